@@ -1,0 +1,38 @@
+"""The errors that users are meant to see. Anything else that escapes is a bug."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Problem(NamedTuple):
+    """One mistake: what is wrong and what to do, and where (`file:line`, an override, a flag)."""
+
+    message: str
+    place: str = ""
+    excerpt: str = ""
+
+    def __str__(self) -> str:
+        headline = f"{self.place}: {self.message}" if self.place else self.message
+        return f"{headline}\n    {self.excerpt}" if self.excerpt else headline
+
+
+class LauncherError(Exception):
+    """Carries every problem that was found, and the exit code of the command."""
+
+    exit_code = 1
+
+    def __init__(self, problems: str | Iterable[Problem]) -> None:
+        self.problems = [Problem(problems)] if isinstance(problems, str) else list(dict.fromkeys(problems))
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+class InputError(LauncherError):
+    """The pipeline, a profile or the command line is wrong."""
+
+    exit_code = 2
+
+
+class TargetError(LauncherError):
+    """The machine or the cluster cannot do what was asked."""
+
+    exit_code = 3

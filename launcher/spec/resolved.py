@@ -1,0 +1,212 @@
+"""A pipeline with every decision made. This is all that the layers above `spec` see of it.
+
+Defaults, profiles, overrides, typed tasks and `<<global_vars.x>>` are already applied. Only
+`<<sweep.x>>` is left, because it differs from shard to shard.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from launcher.errors import Problem
+
+
+class EnvReference(Struct, frozen=True):
+    """`$NAME`, `${NAME}` or `${NAME:-default}` in an argument, expanded inside the sandbox."""
+
+    name: str
+    default: str | None = None
+    braced: bool = False
+
+    def __str__(self) -> str:
+        if self.default is not None:
+            return f"${{{self.name}:-{self.default}}}"
+        return f"${{{self.name}}}" if self.braced else f"${self.name}"
+
+
+Word = tuple[str | EnvReference, ...]
+"""One argument: literal text and references, joined with nothing between them."""
+
+
+def word_text(word: Word) -> str:
+    return "".join(map(str, word))
+
+
+class EnvValue(Struct, frozen=True):
+    """`text` is the value itself for `lit`, and a variable's name for `host` and `runtime`."""
+
+    kind: Literal["lit", "host", "runtime"]
+    text: str
+
+
+class Mount(Struct, frozen=True):
+    """`source` is absolute or starts with `~`, unless `base` names what it is relative to.
+
+    `code` is the task's copy of the project. A source under `job_dir` is made if it is missing.
+    """
+
+    source: str
+    target: str
+    read_only: bool = False
+    base: Literal["code", "job_dir"] | None = None
+
+
+class Array(Struct, frozen=True):
+    indices: tuple[int, ...]
+    throttle: int | None = None
+
+
+class Signal(Struct, frozen=True):
+    """A warning `seconds` before the time limit. `name` has no `SIG`."""
+
+    name: str
+    seconds: int
+
+
+class Resources(Struct, frozen=True, kw_only=True):
+    """The resolved `slurm_config`. `None` means that it was not asked for."""
+
+    container: str | None = None
+    container_mounts: tuple[Mount, ...] = ()
+    mount_home: bool = False
+    docker_user: str | None = None
+    nodes: int = 1
+    ntasks_per_node: int = 1
+    gpus_per_node: int | None = None
+    cpus_per_task: int | None = None
+    mem_mib: int | None = None  # 0 is all of the node's
+    time_seconds: int | None = None  # 0 is unlimited
+    partition: str | None = None  # `cpu_partition` is already applied
+    account: str | None = None
+    qos: str | None = None
+    constraint: str | None = None
+    reservation: str | None = None
+    exclusive: bool = False
+    segment: int | None = None
+    array: Array | None = None  # a sweep sets it too
+    requeue: bool = False
+    signal: Signal | None = None
+    mpi: str | None = None
+    srun_args: tuple[str, ...] = ()
+    additional_parameters: dict[str, str | None] = {}  # long sbatch options, no dashes; None is a flag
+
+
+class Isolation(Struct, frozen=True):
+    """The resolved `sandbox`."""
+
+    network: Literal["host", "none"] = "host"
+    read_only: bool = False
+
+
+class Program(Struct, frozen=True, kw_only=True):
+    """What tasks and services have in common. Exactly one of `script` and `inline` is set."""
+
+    name: str
+    script: str | None = None
+    args: tuple[Word, ...] = ()
+    inline: str | None = None
+    reqs: tuple[str, ...] = ()
+    reqs_file: str | None = None
+    environment: dict[str, EnvValue] = {}
+    resources: Resources = Resources()
+    isolation: Isolation = Isolation()
+
+
+class Readiness(Struct, frozen=True):
+    """`target` is the path for `http`, bash for `command`, and empty for `tcp`."""
+
+    kind: Literal["http", "tcp", "command"] = "tcp"
+    target: str = ""
+    timeout_seconds: int = 1800
+
+
+class Service(Program, frozen=True, kw_only=True):
+    """Holds what it inherits from its task: container, mounts, user, isolation and environment."""
+
+    ready: Readiness = Readiness()
+    replicas: int = 1
+
+
+class Gate(Struct, frozen=True):
+    """`metric` is a path of keys into the newest JSON file that matches the glob `file`."""
+
+    metric: tuple[str, ...]
+    file: str = "metrics.json"
+    min: float | None = None
+    max: float | None = None
+
+
+class Task(Program, frozen=True, kw_only=True):
+    """`needs` is explicit, and the pipeline's `allow_to_fail` and `skip` are folded in."""
+
+    needs: tuple[str, ...] = ()
+    retries: int = 0
+    continuations: int = 0
+    allow_to_fail: bool = False
+    skip: bool = False
+    services: tuple[Service, ...] = ()
+    gates: tuple[Gate, ...] = ()
+    sweep: dict[str, tuple[str, ...]] = {}  # shard 0 has the first values; the last name varies fastest
+
+
+class Code(Struct, frozen=True, kw_only=True):
+    """What is shipped. `include` and `exclude` are gitignore patterns; `exclude` wins."""
+
+    root: str  # absolute
+    include: tuple[str, ...] = ()  # shipped although git ignores it
+    exclude: tuple[str, ...] = ()
+    extra: dict[str, str] = {}  # a path in the snapshot -> the absolute file or folder to put there
+    max_bytes: int = 1 << 30
+
+
+class Pipeline(Struct, frozen=True, kw_only=True):
+    """`tasks` are in the file's order, which need not be an order that they can run in."""
+
+    job_name: str
+    tasks: tuple[Task, ...]
+    code: Code
+    global_vars: dict[str, str] = {}
+    assets: tuple[str, ...] = ()  # absolute paths inside the sandbox that must exist under a mount
+    note: str | None = None
+
+
+class Cluster(Struct, frozen=True, kw_only=True):
+    """A profile with `extends` applied. Its `slurm_config` and `environment` are in the tasks."""
+
+    name: str = "local"
+    backend: Literal["local", "slurm", "nemo"] = "local"
+    host: str | None = None  # None: this machine
+    user: str | None = None
+    port: int | None = None
+    identity: str | None = None
+    ssh_options: tuple[str, ...] = ()  # each is `Key=value`, for `ssh -o`
+    job_dir: str | None = None
+    runtime: str | None = None  # None: detect it
+    cpu_partition: str | None = None
+    prepare_on: str | None = None
+    gpu_option: Literal["gpus-per-node", "gres", "none"] = "gpus-per-node"
+    executor: dict[str, object] | None = None
+
+
+class Origin(Struct, frozen=True):
+    """Where a value came from. `layer` is flag, override, task, defaults, profile or factory."""
+
+    layer: str
+    place: str
+    excerpt: str = ""
+
+
+class Resolution(Struct, frozen=True, kw_only=True):
+    """`origins` is keyed like an override, less `pipeline.`: `tasks.train.slurm_config.nodes`."""
+
+    pipeline: Pipeline
+    cluster: Cluster
+    origins: dict[str, Origin] = {}
+    warnings: tuple[Problem, ...] = ()
+
+    def problem(self, key: str, message: str) -> Problem:
+        """Place a message at `key`, or at the nearest thing around it that has a place."""
+        while key and key not in self.origins:
+            key = key.rpartition(".")[0]
+        origin = self.origins.get(key)
+        return Problem(message, origin.place, origin.excerpt) if origin else Problem(message)
