@@ -50,5 +50,7 @@ remove_containers() {
 docker_down() {
   if is_running dockerd; then remove_containers || say "some containers could not be removed"; fi
   stop_daemon dockerd
+  # dockerd can leave these mounted, and then the cluster's folder cannot be deleted.
+  umount "$CLUSTER/run/docker/netns/default" "$CLUSTER/docker" 2>/dev/null || true
   stop_daemon registry
 }
