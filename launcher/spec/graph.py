@@ -1,0 +1,48 @@
+"""The order of tasks: cycles in `needs`, and what is left of it under `--only`."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+Needs = Mapping[str, Sequence[str]]
+
+
+def _runnable_order(needs: Needs) -> list[str]:
+    """Leaves out the tasks in or behind a cycle."""
+    waiting = {name: len(parents) for name, parents in needs.items()}
+    children: dict[str, list[str]] = {name: [] for name in needs}
+    for name, parents in needs.items():
+        for parent in parents:
+            children[parent].append(name)
+    order = [name for name, count in waiting.items() if not count]
+    for name in order:
+        for child in children[name]:
+            waiting[child] -= 1
+            if not waiting[child]:
+                order.append(child)
+    return order
+
+
+def find_cycles(needs: Needs) -> list[list[str]]:
+    """In each, a task needs the next, and the last needs the first."""
+    runnable = set(_runnable_order(needs))
+    seen = set(runnable)
+    cycles = []
+    for name in needs:
+        walk = []
+        while name not in seen:
+            seen.add(name)
+            walk.append(name)
+            name = next(parent for parent in needs[name] if parent not in runnable)
+        if name in walk:
+            cycles.append(walk[walk.index(name) :])
+    return cycles
+
+
+def needs_among(needs: Needs, kept: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """Kept tasks stay in order, also where that order ran through a task that is left out."""
+    nearest_kept: dict[str, tuple[str, ...]] = {}
+    for name in _runnable_order(needs):
+        found = (
+            each for parent in needs[name] for each in ((parent,) if parent in kept else nearest_kept[parent])
+        )
+        nearest_kept[name] = tuple(dict.fromkeys(found))
+    return {name: nearest_kept[name] for name in needs if name in kept}

@@ -1,0 +1,107 @@
+"""From a file or an authored pipeline to a `Resolution`. Every mistake is raised in one `InputError`."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from launcher.spec.clusters import Profile, Profiles
+from launcher.spec.nodes import Node, Source
+from launcher.spec.outline import open_document, outline
+from launcher.spec.overrides import Override, parse_overrides
+from launcher.spec.report import Report
+from launcher.spec.resolved import Cluster, Pipeline, Resolution
+from launcher.spec.resolver import Options, Resolver
+
+if TYPE_CHECKING:
+    from launcher.spec.model import SandboxPipeline
+
+_FIXED_ON_RESUME = {
+    "global_vars": "their values are already in the tasks; override the task's own key, or start a new run",
+    "code": "a run keeps the code that it was submitted with; start a new run",
+    "job_name": "a run keeps its name; start a new run",
+    "task_configs": "a run keeps its tasks; start a new run",
+}
+
+
+def resolve(
+    pipeline: "SandboxPipeline",
+    *,
+    cluster: str | None = None,
+    runtime: str | None = None,
+    image: str | None = None,
+    gpus: int | str | None = None,
+    only: Sequence[str] = (),
+    test_level: int = 0,
+) -> Resolution:
+    from launcher.spec.from_python import pipeline_node
+
+    report = Report()
+    profile = Profiles(report).find(cluster)
+    root = outline(pipeline_node(pipeline, report), [], report)
+    return Resolver(root, profile, Options(runtime, image, gpus, only, test_level), report).resolve()
+
+
+def resolve_file(
+    path: str | os.PathLike[str],
+    overrides: Iterable[str] = (),
+    *,
+    cluster: str | None = None,
+    runtime: str | None = None,
+    image: str | None = None,
+    gpus: int | str | None = None,
+    only: Sequence[str] = (),
+    test_level: int = 0,
+) -> Resolution:
+    report = Report()
+    profile = Profiles(report).find(cluster)
+    options = Options(runtime, image, gpus, only, test_level, profile_is_known=not report.problems)
+    parsed = parse_overrides(overrides, report)
+    root = outline(open_document(path, report), parsed, report)
+    return Resolver(root, profile, options, report).resolve()
+
+
+def amend(pipeline: Pipeline, overrides: Iterable[str]) -> Pipeline:
+    """Apply overrides to a run's stored pipeline. Its tasks, shards and code must stay as they are."""
+    from launcher.spec.dump import to_data
+    from launcher.spec.from_python import Converter
+
+    report = Report()
+    parsed = [
+        each
+        for override in parse_overrides(overrides, report)
+        for each in _spread(override, pipeline, report)
+    ]
+    stored = Node("", Source("the stored pipeline"))
+    root = Converter(report, stored, verbatim=True).convert(to_data(pipeline), "")
+    amended = (
+        Resolver(outline(root, parsed, report), Profile(Cluster()), Options(), report).resolve().pipeline
+    )
+    at = Node("", Source("overrides"))
+    if [task.name for task in amended.tasks] != [task.name for task in pipeline.tasks]:
+        report.stop(at, "resume cannot change the set of tasks; start a new run")
+    if amended.code != pipeline.code:
+        report.stop(at, f"resume cannot change code: {_FIXED_ON_RESUME['code']}")
+    for before, after in zip(pipeline.tasks, amended.tasks, strict=True):
+        old, new = (task.resources.array and task.resources.array.indices for task in (before, after))
+        if old != new or list(before.sweep.items()) != list(after.sweep.items()):
+            report.add(
+                at, f"resume cannot change the shards of '{before.name}', as some are done; start a new run"
+            )
+    report.raise_if_any()
+    return amended
+
+
+def _spread(override: Override, pipeline: Pipeline, report: Report) -> list[Override]:
+    """`defaults` are already folded into a stored pipeline, so they are set on each task instead."""
+    key, *rest = override.path[1:] or override.path
+    if key in _FIXED_ON_RESUME or key == "pipeline":
+        reason = _FIXED_ON_RESUME.get(key, "override its keys one by one")
+        report.add(override.value, f"resume cannot change {key}: {reason}")
+        return []
+    if key == "defaults" and not rest:
+        report.add(override.value, "resume sets defaults one at a time; write pipeline.defaults.KEY=VALUE")
+        return []
+    if key not in ("defaults", "allow_to_fail", "skip"):
+        return [override]
+    inner = rest if key == "defaults" else [key, *rest]
+    return [override._replace(path=("pipeline", "tasks", task.name, *inner)) for task in pipeline.tasks]
