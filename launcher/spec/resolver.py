@@ -12,7 +12,7 @@ from launcher.spec.clusters import Profile
 from launcher.spec.code import read_code
 from launcher.spec.keys import PIPELINE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.spec.layers import check_name
-from launcher.spec.modelopt import CommandLine, ModelOpt, read_asset
+from launcher.spec.modelopt.preset import CommandLine, ModelOpt, read_asset
 from launcher.spec.nodes import Node, Source, clip, quoted
 from launcher.spec.outline import check_task_count, entries
 from launcher.spec.reader import Reader

@@ -7,7 +7,7 @@ from launcher.spec import checks
 from launcher.spec.clusters import Profile
 from launcher.spec.keys import JOB_KEYS, PROGRAM_KEYS
 from launcher.spec.layers import read_layer
-from launcher.spec.modelopt import ModelOpt
+from launcher.spec.modelopt.preset import ModelOpt
 from launcher.spec.nodes import Node
 from launcher.spec.reader import Reader
 from launcher.spec.settings import FORMS, MOUNTS, PARAMETERS, Layer, merge, setting, under, value_of
