@@ -94,8 +94,6 @@ def _shard_texts(program: Layer) -> Iterator[tuple[str, Setting, bool]]:
             yield "\n".join(found.value), found, False
         elif key == "gates":
             yield "\n".join(gate.file for gate in found.value), found, False
-        elif key == "ready":
-            yield found.value.target, found, found.value.kind == "command"
 
 
 def _check_sweep_names(program: Layer, task: Layer, report: Report) -> None:

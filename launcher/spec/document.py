@@ -12,6 +12,7 @@ from launcher.spec.report import Mistake, Report
 
 MAX_FILE_BYTES = 10 << 20
 LITERAL_TAG = "!literal"
+_TOO_DEEP = f"over the limit of {MAX_DEPTH} levels of nesting; flatten it"
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _MARKS = (
@@ -85,6 +86,8 @@ def _explain(error: yaml.MarkedYAMLError, source: Source) -> BadYaml:
     unclosed = "quoted scalar" in context or "flow" in context or "simple key" in context
     mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
     line = min(mark.line + 1 if mark else 1, len(source.lines))
+    if "nesting depth" in problem:  # the parser's own limit, met as it reads ahead
+        return BadYaml(_TOO_DEEP, line)
     text = source.lines[line - 1]
     indent = text[: len(text) - len(text.lstrip())]
     if "\t" in indent or "tab character" in problem:
@@ -172,7 +175,7 @@ class _Builder:
 
     def _check_depth(self, height: int, line: int) -> None:
         if len(self.open) + height > MAX_DEPTH:
-            raise BadYaml(f"over the limit of {MAX_DEPTH} levels of nesting; flatten it", line)
+            raise BadYaml(_TOO_DEEP, line)
 
     def _start(self, event: Any, node: Node) -> None:
         self._check_depth(1, node.line)

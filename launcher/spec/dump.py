@@ -25,6 +25,9 @@ Data = dict[str, Any]
 _FIELDS = {
     key: RENAMED.get(key, key) for key in SLURM_KEYS if RENAMED.get(key, key) in Resources.__struct_fields__
 }
+# Written even at their defaults, or a profile would replace them when the file is run again.
+_SHAPE = ("nodes", "ntasks_per_node", "gpus_per_node")
+_SWITCHES = ("container", "mount_home", "exclusive", "requeue")
 _SPELLINGS: Data = {
     "container_mounts": lambda mounts: [format_mount(mount) for mount in mounts],
     "mem": lambda mebibytes: units.format_bytes(mebibytes << 20),
@@ -88,8 +91,12 @@ def _describe_program(program: Program) -> Data:
             for name, value in program.environment.items()
         },
         "slurm_config": _slurm_config(program.resources, service=isinstance(program, Service)),
-        "sandbox": {"network": program.isolation.network, "read_only": program.isolation.read_only},
+        "sandbox": _sandbox(program),
     }
+
+
+def _sandbox(program: Program) -> Data:
+    return {"network": program.isolation.network, "read_only": program.isolation.read_only}
 
 
 def _slurm_config(resources: Resources, *, service: bool = False) -> Data:
@@ -142,12 +149,11 @@ def _program(program: Program, task: Task | None = None) -> Data:
     base = Resources(
         container=inherited.container, mount_home=inherited.mount_home, docker_user=inherited.docker_user
     )
-    slurm_config = _changed(_slurm_config(program.resources), _slurm_config(base))
-    mounts = [
-        _mount(mount)
-        for mount in program.resources.container_mounts
-        if mount not in inherited.container_mounts
-    ]
+    resources = _slurm_config(program.resources)
+    shared = inherited.container_mounts if program.resources.container or not inherited.container else ()
+    pinned = {key: resources[key] for key in (_SHAPE if task else _SHAPE + _SWITCHES)}
+    slurm_config = pinned | _changed(resources, _slurm_config(base))
+    mounts = [_mount(mount) for mount in program.resources.container_mounts if mount not in shared]
     slurm_config |= {"container_mounts": mounts, "srun_args": _words(program.resources.srun_args)}
     if isinstance(program, Task) and program.sweep:
         del slurm_config["array"]
@@ -163,7 +169,7 @@ def _program(program: Program, task: Task | None = None) -> Data:
             "reqs_file": program.reqs_file,
             "environment": environment,
             "slurm_config": {key: value for key, value in slurm_config.items() if value != []},
-            "sandbox": _changed(_describe_program(program)["sandbox"], _describe_program(parent)["sandbox"]),
+            "sandbox": _changed(_sandbox(program), _sandbox(parent)),
         }
     )
 

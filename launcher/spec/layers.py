@@ -11,7 +11,7 @@ from launcher.spec.nodes import Node, clip, quoted
 from launcher.spec.reader import Reader
 from launcher.spec.report import Mistake, nearest, unknown
 from launcher.spec.settings import MOUNTS, PARAMETERS, SRUN_ARGS, Layer, setting
-from launcher.spec.variables import check_exportable
+from launcher.spec.variables import check_exportable, check_fits_exec
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _OTHER_TOOLS_WORDS = {
@@ -128,7 +128,9 @@ class _LayerBuilder:
 
         def read_value(name: str, child: Node) -> object:
             check_exportable(name)
-            return values.read_env_value(self.reader, child)
+            value = values.read_env_value(self.reader, child)
+            check_fits_exec(value.text, f"{name}=")
+            return value
 
         self.reader.each("environment", node, read_group)
 
@@ -147,10 +149,7 @@ class _LayerBuilder:
         def read_item(item: Node) -> list[str]:
             if isinstance(item.value, list):
                 return self.reader.each("srun_args", item, self.reader.line)
-            words = values.read_plain_words(self.reader, item)
-            return [
-                self.reader.line(Node(word, item.source, verbatim="<<sweep." not in word)) for word in words
-            ]
+            return [self.reader.one_line(word) for word in values.read_plain_words(self.reader, item)]
 
         words = [word for item in self.reader.each("srun_args", node, read_item) for word in item]
         kept, meant = slurm_options.sort_srun_words(words)

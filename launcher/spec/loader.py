@@ -56,7 +56,7 @@ def _authored(kind: str, node: Node) -> Any:
         return {name: _texts(child) for name, child in entries(node).items()}
     if node.is_empty:
         return ""
-    if kind in ("gates", "ready", "any_map"):
+    if kind in ("gates", "ready", "sweep", "any_map"):
         return _texts(node, guess=True)
     if kind in ("integer", "boolean") and isinstance(node.value, str):
         try:

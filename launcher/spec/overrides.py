@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from launcher.spec.document import BadYaml, parse
@@ -62,17 +63,17 @@ def _value(path: tuple[str, ...], appends: bool, source: Source, report: Report)
         return as_text
     names = [part for part in path if not _INDEX.fullmatch(part)]
     parent = names[-2] if len(names) > 1 else ""
-    in_config = "config" in path[3:-1]
+    steps = pairwise(path[:-1])
+    in_config = any(step == "config" and before not in ("tasks", "services") for before, step in steps)
     chosen_by_user = parent in ("tasks", "services", "sweep")
     if not in_config and (parent in _TEXT_MAPS or (names[-1] in _TEXT_KEYS and not chosen_by_user)):
         return as_text
     try:
-        node = parse(source, report)
+        return parse(source, report)
     except BadYaml as error:
         if in_config or (names[-1] == "args" and path[-1] != "args"):
             return as_text
         raise Mistake(f"a value that starts with [ or {{ is read as YAML: {error}") from None
-    return node
 
 
 def apply_override(root: Node, override: Override, report: Report) -> Node:

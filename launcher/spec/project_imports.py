@@ -40,8 +40,11 @@ class ProjectImports:
         sys.dont_write_bytecode = True  # `plan` has no side effect
         try:
             with redirect_stdout(sys.stderr):  # standard output may be one JSON document
-                if "common" not in sys.modules:
+                if not self.modules:
                     importlib.invalidate_caches()
+                # The project's own `common` is run only for a target that is in it or imports it.
+                wanted = self.top == "common" or not _has_module(self.root, ["common"])
+                if wanted and "common" not in sys.modules:
                     self._import_common()
                 yield
         finally:

@@ -69,8 +69,10 @@ class Reader:
         return self.variables.expand(self.unexpanded(node), node, for_shell=True)
 
     def text(self, node: Node) -> str:
-        text = self.shard_text(node)
-        if not node.verbatim and (match := SWEEP.search(text)):
+        return self.for_all_shards(self.shard_text(node))
+
+    def for_all_shards(self, text: str) -> str:
+        if match := SWEEP.search(text):
             raise Mistake(
                 f"{clip(match[0])} cannot be used here, as all shards share this value; "
                 "use it in script, args, inline, reqs, environment or a gate's file"
@@ -79,7 +81,10 @@ class Reader:
 
     def line(self, node: Node) -> str:
         """Text that ends up in a line of a batch script or of another tool's configuration."""
-        text = self.text(node)
+        return self.one_line(self.shard_text(node))
+
+    def one_line(self, text: str) -> str:
+        self.for_all_shards(text)
         if "\n" in text or "\r" in text:
             raise Mistake(f"{quoted(text)} has a line break; write it on one line")
         return text

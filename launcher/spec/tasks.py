@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from launcher.spec.typed import TypedTasks
 
 GPUS = "slurm_config.gpus_per_node"
+CONTAINER = "slurm_config.container"
 _INHERITED = (
-    "slurm_config.container",
+    CONTAINER,
     "slurm_config.mount_home",
     "slurm_config.docker_user",
     "slurm_config.local",
@@ -71,7 +72,15 @@ class TaskStack:
             bases = [*self.service_bases, inherited]
             merged = self._merge(bases, found.value, f"{key}.services.{service}", found.node, service=True)
             merged |= {key: flag for key, flag in self.flags.items() if key != GPUS or value_of(merged, GPUS)}
-            services[service] = self.preset.complete(merged, service=True)
+            if value_of(settings, CONTAINER) and not value_of(merged, CONTAINER):  # the host takes no mounts
+                merged = {
+                    key: each
+                    for key, each in merged.items()
+                    if key in found.value or not key.startswith(MOUNTS)
+                }
+            merged = self.preset.complete(merged, service=True)
+            in_task_order = {key: merged[key] for key in inherited if key in merged}
+            services[service] = in_task_order | merged
         self._choose_partition(settings, list(services.values()))
         checks.check_task(settings, services, self.reader.report)
         return settings, services

@@ -61,7 +61,7 @@ class TypedTasks:
         cls = vars(module).get(name)
         if cls is None:
             choices = [key for key, value in vars(module).items() if _is_typed_task(value)]
-            raise Mistake(unknown(f"typed task in {module_name}:", name, choices))
+            raise Mistake(unknown("typed task", name, choices))
         if not _is_typed_task(cls):
             raise Mistake(
                 f"{module_name}.{name} is not a subclass of launcher.TypedTask, so it is not called"

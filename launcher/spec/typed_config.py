@@ -28,15 +28,13 @@ class ConfigReader:
         fields = {field.name: field for field in dataclasses.fields(cls) if field.init}
         given = self.reader.mapping(node)
         strays = [name for name in given if name not in fields]
+        wanted = [name for name, field in fields.items() if name not in given and _is_required(field)]
         for name in strays:
-            self.reader.report.add(given[name], unknown(f"field of {cls.__name__}:", name, fields))
-        misspelled = {nearest(name, fields) for name in strays}
-        missing = [
-            name
-            for name, field in fields.items()
-            if (name not in given and _is_required(field) and name not in misspelled)
-            or (name in given and given[name].value == MISSING and not given[name].verbatim)
-        ]
+            likely = wanted if nearest(name, wanted) else fields
+            self.reader.report.add(given[name], unknown(f"{cls.__name__} field", name, likely))
+        misspelled = {nearest(name, wanted) for name in strays}
+        missing = [name for name in wanted if name not in misspelled]
+        missing += [name for name, child in given.items() if name in fields and child.value == MISSING]
         for name in missing:
             message = (
                 f"{cls.__name__} needs a value for '{name}'; set it, or override it with {key}.{name}=VALUE"

@@ -5,7 +5,7 @@ from launcher.spec.nodes import Node, quoted
 from launcher.spec.reader import Reader
 from launcher.spec.report import Mistake
 from launcher.spec.resolved import Array, EnvValue, Gate, Readiness, Word, word_text
-from launcher.spec.variables import IDENTIFIER, AlreadyReported
+from launcher.spec.variables import IDENTIFIER, AlreadyReported, check_fits_exec
 from launcher.spec.words import is_json_object, map_text, split_words
 
 GATE_KEYS = ("metric", "file", "min", "max")
@@ -14,14 +14,22 @@ _REQUIREMENT_OPERATORS = ("==", "!=", "<=", ">=", "~=", "<", ">", "@", ";", ",")
 
 
 def read_args(reader: Reader, node: Node) -> tuple[Word, ...]:
+    def read_whole(item: Node) -> Word:
+        return (check_fits_exec(reader.shard_text(item)),)
+
     def read_item(item: Node) -> list[Word]:
         if isinstance(item.value, list):
-            return [(text,) for text in reader.each("args", item, reader.shard_text)]
+            return reader.each("args", item, read_whole)
+        if item.plain and not item.value:  # a dash with nothing after it
+            return []
         if isinstance(item.value, dict) and is_json_object(typed := item.spelling or ""):
             item = item.holding(typed)
         text = reader.unexpanded(item)
         words: list[Word] = [(text,)] if not text or is_json_object(text) else split_words(text)
-        return [map_text(word, lambda part: reader.variables.expand(part, item)) for word in words]
+        return [
+            map_text(word, lambda part: check_fits_exec(reader.variables.expand(part, item)))
+            for word in words
+        ]
 
     return tuple(word for words in reader.each("args", node, read_item) for word in words)
 
@@ -110,9 +118,9 @@ def read_ready(reader: Reader, node: Node) -> Readiness:
     if len(fields.keys() - {"timeout"}) > 1:
         raise Mistake("give only one of http, tcp and command")
     if "command" in fields:
-        return Readiness("command", reader.bash(fields["command"]), timeout)
+        return Readiness("command", reader.for_all_shards(reader.bash(fields["command"])), timeout)
     if "http" in fields:
-        path = reader.shard_text(fields["http"])
+        path = reader.text(fields["http"])
         if not path.startswith("/") or len(path.split()) > 1:
             raise Mistake(f"http takes a path with no spaces, such as /health, not {quoted(path)}")
         return Readiness("http", path, timeout)

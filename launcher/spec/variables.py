@@ -14,7 +14,9 @@ SWEEP = re.compile(r"<<sweep\.([^<>\n]*)>>")
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 MISSING = "???"
 _MAX_TEXT = 64 << 20
-_SHELL_SPECIAL = re.compile(r"[^\w@%+=:,./^\x80-\U0010ffff-]")
+_OVERHEAD = 32  # for each text, so that a flood of tiny ones is stopped too
+_MAX_EXEC_STRING = 128 << 10  # Linux's MAX_ARG_STRLEN
+_SHELL_SPECIAL = re.compile(r"""[\x00-\x20\x7f!"#$&'()*;<>?\[\\\]`{|}~]""")
 _UNSENDABLE = re.compile(r"[\x00\ud800-\udfff]")
 _BASH_OWNS = frozenset(
     "_ BASHOPTS BASHPID BASH_ALIASES BASH_ARGC BASH_ARGV BASH_CMDS BASH_COMMAND BASH_LINENO BASH_SOURCE "  # noqa: SIM905
@@ -36,6 +38,13 @@ def check_sendable(text: str) -> str:
     if bad := _UNSENDABLE.search(text):
         what = "a NUL character" if bad[0] == "\0" else "bytes that are not UTF-8"
         raise Mistake(f"the text has {what}, which cannot be passed on; remove that, or use a file")
+    return text
+
+
+def check_fits_exec(text: str, prefix: str = "") -> str:
+    """A longer argument or variable would fail every command in the sandbox, after the queue."""
+    if len(text) > _MAX_EXEC_STRING // 8 and len((prefix + text).encode()) >= _MAX_EXEC_STRING:
+        raise Mistake("over the limit of 128 KiB that Linux sets on one argument or variable; use a file")
     return text
 
 
@@ -89,7 +98,7 @@ class Variables:
         return check_sendable(expanded)
 
     def _charge(self, text: str, node: Node) -> str:
-        self._characters += len(text)
+        self._characters += len(text) + _OVERHEAD
         if self._characters > _MAX_TEXT:
             self._report.stop(node, "over the limit of 64 MiB of text once expanded; keep data in files")
         return text
@@ -141,9 +150,10 @@ class Variables:
                 raise Mistake(f"the variable {quoted(name)} is {node.shape}; quote it to make it text")
             if node.value == MISSING and not node.verbatim:
                 raise Mistake(f"??? must be overridden; add pipeline.global_vars.{clip(name)}=VALUE")
-            if not node.verbatim and SWEEP.search(node.value):
+            value = check_fits_exec(self.expand(node.value, node), "SANDBOX_VAR_=" + name)
+            if SWEEP.search(value):
                 raise Mistake("<<sweep.x>> differs from task to task; use it in the task, not in global_vars")
-            return self.expand(node.value, node)
+            return value
         except Mistake as mistake:
             self._report.add(node, mistake)
         except AlreadyReported:

@@ -8,6 +8,7 @@ from launcher.spec.report import Mistake
 from launcher.spec.resolved import EnvReference, Word
 from launcher.spec.variables import PLACEHOLDER, SWEEP
 
+_MAX_LENGTH = 1 << 20
 _BLANKS = " \t\r\n"
 _ORDINARY = re.compile(r"""[^ \t\r\n'"\\$<}]+""")
 _REFERENCE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(\}|:-))", re.ASCII)
@@ -17,6 +18,8 @@ _Parts = list[str | EnvReference]
 
 def split_words(text: str, *, references: bool = True) -> list[Word]:
     """Placeholders pass through whole, so that the caller can fill them in afterwards."""
+    if len(text) > _MAX_LENGTH:
+        raise Mistake("over the limit of 1 MiB for one item, which no command line holds; use a file")
     scanner = _Scanner(text, references)
     words = []
     while scanner.position < len(text):
