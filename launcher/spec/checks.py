@@ -66,16 +66,17 @@ def check_task(settings: Layer, services: dict[str, Layer], report: Report) -> N
 def check_time(settings: Layer, report: Report) -> None:
     """Apart from the rest, since a profile may supply any of these keys."""
     limit = value_of(settings, "slurm_config.time")
+    unlimited = limit == 0 or not is_given(settings, "slurm_config.time")
     if signal := value_of(settings, "slurm_config.signal"):
         at = settings["slurm_config.signal"].node
-        if limit == 0 or not is_given(settings, "slurm_config.time"):
+        if unlimited:
             report.add(at, "signal warns before the time limit, and there is none; set slurm_config.time")
         elif limit and signal.seconds >= limit:
             report.add(
                 at, f"the warning would come before the start, as time is {format_time(limit)}; warn later"
             )
-    if value_of(settings, "continuations") and not is_given(settings, "slurm_config.signal"):
-        message = "continuations requeue the task at its warning; add `signal: USR1@300` to slurm_config"
+    elif value_of(settings, "continuations") and unlimited:
+        message = "continuations start at the time limit, and there is none; set slurm_config.time"
         report.add(settings["continuations"].node, message)
 
 

@@ -92,8 +92,10 @@ def _explain(error: yaml.MarkedYAMLError, source: Source) -> BadYaml:
     indent = text[: len(text) - len(text.lstrip())]
     if "\t" in indent or "tab character" in problem:
         hint = "indent with spaces, not tabs"
-    elif "\xa0" in text:
-        hint = "the line has a no-break space; replace it with an ordinary one"
+    elif text.startswith("```"):
+        hint = "remove the lines of backticks, which belong to Markdown"
+    elif any("\xa0" in nearby for nearby in source.lines[max(line - 2, 0) : line]):
+        hint = "this line or the one before has a no-break space; replace it with an ordinary one"
     elif "escape" in problem or "hexdecimal" in problem:
         hint = "a backslash is special in double quotes; use single quotes"
     elif "quoted scalar" in context:

@@ -112,7 +112,7 @@ PROGRAM_KEYS = {
 TASK_KEYS = PROGRAM_KEYS | {
     "needs": Key("texts", "Tasks that must succeed first. The default is the task before.", _read_needs),
     "retries": _count("Further attempts after a failure."),
-    "continuations": _count("How often the task may be requeued at its warning signal."),
+    "continuations": _count("How often the task may be requeued at its warning or time limit."),
     "allow_to_fail": _boolean("A failure stops no other task, and does not fail the run."),
     "skip": _boolean("Do not run this task. It blocks nothing."),
     "services": Key("services", "Servers that run beside the task, in its allocation."),

@@ -1,5 +1,7 @@
 """Readers for the values that have a grammar of their own."""
 
+import re
+
 from launcher.spec import units
 from launcher.spec.nodes import Node, quoted
 from launcher.spec.reader import Reader
@@ -10,6 +12,7 @@ from launcher.spec.words import is_json_object, map_text, split_words
 
 GATE_KEYS = ("metric", "file", "min", "max")
 READY_KEYS = ("http", "tcp", "command", "timeout")
+_TYPESET_OPTION = re.compile(r"^[\u2013\u2014]-?[A-Za-z]|^--?[\w-]+\xa0")
 _REQUIREMENT_OPERATORS = ("==", "!=", "<=", ">=", "~=", "<", ">", "@", ";", ",")
 
 
@@ -25,6 +28,11 @@ def read_args(reader: Reader, node: Node) -> tuple[Word, ...]:
         if isinstance(item.value, dict) and is_json_object(typed := item.spelling or ""):
             item = item.holding(typed)
         text = reader.unexpanded(item)
+        if not item.verbatim and not text.isascii() and _TYPESET_OPTION.search(text):
+            message = (
+                "this option has a typeset dash or a no-break space, as in text from a web page; retype it"
+            )
+            reader.report.warn(item, message)
         words: list[Word] = [(text,)] if not text or is_json_object(text) else split_words(text)
         return [
             map_text(word, lambda part: check_fits_exec(reader.variables.expand(part, item)))

@@ -55,6 +55,8 @@ def test_every_way_of_saving_means_the_same(folder, data):
         (b"pipeline:\n  note: *nope\n", "p.yaml:2: *nope has no complete &nope"),
         (b"pipeline: &p\n  note: *p\n", "*p has no complete &p"),
         (b"a: 1\n---\nb: 2\n", "p.yaml:3: a second YAML document"),
+        (b"```yaml\npipeline: {}\n```\n", "belong to Markdown"),
+        (b"job_name:\xc2\xa0x\npipeline: {}\n", "no-break space"),
         (b"", "the file is empty"),
         (b"- a\n", "the file holds a list"),
         (b"tasks:\n  a: {inline: x}\n", "put them under `pipeline:`"),
@@ -79,6 +81,13 @@ def test_a_path_that_is_no_file(folder, path):
 def test_the_job_is_named_after_its_file(folder):
     path = folder.write("données/my run.yaml", folder.one_task("inline: x"))
     assert resolve_file(path).pipeline.job_name == "my run"
+
+
+@pytest.mark.parametrize("item", ["\u2013lr 1", "--lr\xa01"])
+def test_an_option_pasted_from_a_web_page_is_kept_with_a_warning(folder, item):
+    resolution = folder.resolve(folder.one_task(f"script: x, args: [{item}]"))
+    assert resolution.pipeline.tasks[0].args[0] == (item.split(" ")[0],)
+    assert "retype it" in resolution.warnings[0].message
 
 
 def test_python_tags_are_refused(folder):

@@ -45,7 +45,7 @@ KEY_MISTAKES = [
     ("gates: [{metric: a, min: 2, max: 1}]", "min 2 is above max 1"),
     ("gates: [{metric: a, min: .nan}]", "finite number"),
     ("gates: [{metric: a, minn: 1}]", "did you mean 'min'?"),
-    ("continuations: 2", "signal: USR1@300"),
+    ("continuations: 2", "continuations start at the time limit"),
     ("sandbox: {network: none}, slurm_config: {nodes: 2}", "use one node"),
     ("sandbox: {network: none}, services: {s: {inline: y}}", "off from its services"),
     ("services: {s: {inline: y, retries: 1}}", "a key of tasks, not of services"),

@@ -1,4 +1,5 @@
 import pytest
+from pathspec import GitIgnoreSpec
 
 from launcher.cli.modelopt import is_upstream_spelling, main
 from launcher.errors import InputError
@@ -110,6 +111,10 @@ def test_modules_are_shipped_and_mounted(folder, monkeypatch, linked):
         "modules/Megatron-LM/megatron": f"{folder.path}/modules/Megatron-LM/megatron",
         "modules/Megatron-LM/pretrain.py": f"{folder.path}/modules/Megatron-LM/pretrain.py",
     }
+    is_excluded = GitIgnoreSpec.from_lines(pipeline.code.exclude).match_file
+    assert is_excluded("modules/Megatron-LM/docs/d.md")
+    assert not is_excluded("modules/Megatron-LM/pretrain.py")
+    assert not is_excluded("modules/Model-Optimizer/modelopt/deep/a.py")
     assert pipeline.tasks[0].resources.container_mounts[2:] == (
         Mount("modules/Model-Optimizer/modelopt", "/site/modelopt", base="code"),
         Mount("modules/Model-Optimizer/modelopt_recipes", "/site/modelopt_recipes", base="code"),

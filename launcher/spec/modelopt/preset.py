@@ -203,9 +203,10 @@ class ModelOpt:
     def complete_code(self, code: Code) -> Code:
         if not self.used or not self._modules:
             return code
-        # Only the named parts go: the rest is large, and the link leads back to this very folder.
-        whole = [f"/{module}" for module in (_MODELOPT, _MEGATRON) if f"/{module}" not in code.exclude]
-        return replace(code, extra=self._modules | code.extra, exclude=(*code.exclude, *whole))
+        # Only the named parts go, as the rest is large. The user's own patterns come last, and win.
+        patterns = [f"/{_MODELOPT}/*", f"/{_MEGATRON}/*", *(f"!/{inside}" for inside in self._modules)]
+        exclude = tuple(dict.fromkeys([*patterns, *code.exclude]))
+        return replace(code, extra=self._modules | code.extra, exclude=exclude)
 
     def _note_login(self, settings: Layer) -> None:
         for key in ("host", "port", "user"):
