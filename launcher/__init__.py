@@ -1,1 +1,55 @@
-"""Run one pipeline on a laptop, in Docker or on Slurm, with the same meaning everywhere."""
+"""Run one pipeline on a laptop, in Docker or on Slurm, with the same meaning everywhere.
+
+from launcher import load, submit
+
+status = submit(load("pipeline.yaml"), cluster="lab").wait()
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from launcher.version import __version__
+
+if TYPE_CHECKING:
+    from launcher.api.run import Run, list_runs, open_run
+    from launcher.api.submission import plan_pipeline, submit
+    from launcher.errors import InputError, LauncherError, TargetError
+    from launcher.spec.loader import load
+    from launcher.spec.model import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
+
+__all__ = [
+    "InputError",
+    "LauncherError",
+    "Run",
+    "SandboxPipeline",
+    "SandboxTask",
+    "SlurmConfig",
+    "TargetError",
+    "TypedTask",
+    "__version__",
+    "list_runs",
+    "load",
+    "open_run",
+    "plan_pipeline",
+    "submit",
+]
+
+# Imported on first use, since every command pays for what this file imports.
+_MODULES = {
+    "api.run": ("Run", "list_runs", "open_run"),
+    "api.submission": ("plan_pipeline", "submit"),
+    "errors": ("InputError", "LauncherError", "TargetError"),
+    "spec.loader": ("load",),
+    "spec.model": ("SandboxPipeline", "SandboxTask", "SlurmConfig", "TypedTask"),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"launcher.{module}"), name)
+    raise AttributeError(f"module 'launcher' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

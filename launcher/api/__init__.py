@@ -1,0 +1,1 @@
+"""What the commands do, as functions. The command line is a thin layer over this."""

@@ -1,0 +1,114 @@
+"""The mistakes that show without asking the target: what cannot be honoured, and what is not there."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from itertools import product
+
+from launcher.backends.base import Backend
+from launcher.errors import Problem
+from launcher.plan.images import is_placeholder
+from launcher.plan.jobs import programs_of, runtime_name
+from launcher.plan.shell import SWEEP_PLACEHOLDER
+from launcher.runtimes import get_runtime
+from launcher.spec.bundled import common_dir
+from launcher.spec.resolved import Pipeline, Resolution
+
+
+def refusals(resolution: Resolution, backend: Backend, container_runtime: str | None) -> Iterator[Problem]:
+    yield from backend.refusals(resolution)
+    cluster = resolution.cluster
+    if container_runtime and cluster.backend not in get_runtime(container_runtime).backends:
+        usable = " or ".join(get_runtime(container_runtime).backends)
+        yield Problem(
+            f"the {container_runtime} runtime does not work on cluster {cluster.name}, whose backend is "
+            f"{cluster.backend}; use a {usable} cluster, or another --runtime"
+        )
+        return
+    for key, program in programs_of(resolution.pipeline):
+        for field, message in get_runtime(runtime_name(program, container_runtime)).refusals(program):
+            yield resolution.problem(f"{key}.{field}", message)
+
+
+def placeholder_images(resolution: Resolution) -> Iterator[Problem]:
+    for key, program in programs_of(resolution.pipeline):
+        image = program.resources.container
+        if image and resolution.cluster.runtime != "host" and is_placeholder(image):
+            message = f"{image!r} is a placeholder, not an image's name; put a real one here, or pass --image"
+            yield resolution.problem(f"{key}.slurm_config.container", message)
+
+
+def unset_secrets(resolution: Resolution) -> Iterator[Problem]:
+    for key, program in programs_of(resolution.pipeline):
+        for name, value in program.environment.items():
+            if value.kind == "host" and value.text not in os.environ:
+                message = f"{name} is host:{value.text}, but this shell has no {value.text}; export it first"
+                yield resolution.problem(f"{key}.environment.{name}", message)
+
+
+def secret_variables(pipeline: Pipeline) -> frozenset[str]:
+    """Those of skipped tasks too: they are secrets all the same."""
+    programs = [program for task in pipeline.tasks for program in (task, *task.services)]
+    return frozenset(
+        value.text for each in programs for value in each.environment.values() if value.kind == "host"
+    )
+
+
+def needed_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
+    """(key, field, path in the project) of every script and requirements file, at every sweep point."""
+    sweeps = {task.name: task.sweep for task in pipeline.tasks}
+    for key, program in programs_of(pipeline):
+        sweep = sweeps[key.split(".")[1]]
+        for field, path in (("script", program.script), ("reqs_file", program.reqs_file)):
+            if not path:
+                continue
+            names = [name for name in dict.fromkeys(SWEEP_PLACEHOLDER.findall(path)) if name in sweep]
+            for values in product(*(sweep[name] for name in names)):
+                point = path
+                for name, value in zip(names, values, strict=True):
+                    point = point.replace(f"<<sweep.{name}>>", value)
+                if not os.path.isabs(point):
+                    yield key, field, os.path.normpath(point)
+
+
+def bundled_files(pipeline: Pipeline, is_in_project: Callable[[str], bool]) -> dict[str, str]:
+    """The launcher's own `common/`, if a task asks for a file of it that the project lacks."""
+    paths = {path for _, _, path in needed_files(pipeline) if path.startswith("common/")}
+    paths |= {
+        path
+        for _, program in programs_of(pipeline)
+        for path in re.findall(r"\bcommon/[\w./-]+", program.inline or "")
+    }
+    root = common_dir()
+    if not any(not is_in_project(path) and (root.parent / path).is_file() for path in paths):
+        return {}
+    found = (path for path in root.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    # Without __init__.py, or a project whose own `common` has none would change its meaning.
+    files = {str(path.relative_to(root.parent)): str(path) for path in found if path.name != "__init__.py"}
+    return {name: source for name, source in files.items() if not is_in_project(name)}
+
+
+def missing_files(resolution: Resolution, is_shipped: Callable[[str], bool]) -> Iterator[Problem]:
+    root = resolution.pipeline.code.root
+    for key, field, path in needed_files(resolution.pipeline):
+        if is_shipped(path):
+            continue
+        if path.startswith("../"):
+            fix = "lies outside the project; run from a folder above it, or set code.root"
+        elif os.path.isfile(f"{root}/{path}"):
+            fix = "is not shipped, because of .gitignore, code.exclude or a link; add it to code.include"
+        else:
+            hint = _nearest(root, path) or "paths start at the project, not at the YAML file"
+            fix = f"does not exist in {root}; {hint}"
+        yield resolution.problem(f"{key}.{field}", f"{field} {path} {fix}")
+
+
+def _nearest(root: str, path: str) -> str | None:
+    from difflib import get_close_matches
+
+    folder, name = os.path.split(path)
+    if " " in path and os.path.isfile(f"{root}/{path.split()[0]}"):
+        return "its arguments belong in `args`"
+    neighbours = os.listdir(f"{root}/{folder}") if os.path.isdir(f"{root}/{folder}") else []
+    close = get_close_matches(name, [each for each in neighbours if each != name], n=1, cutoff=0.75)
+    return f"did you mean {os.path.join(folder, close[0])}?" if close else None

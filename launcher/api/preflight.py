@@ -1,0 +1,129 @@
+"""The cheap checks that come before every submission. A failed one costs seconds, not a queue wait."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from launcher.api import inputs
+from launcher.backends.base import Backend
+from launcher.backends.survey import assume_folders
+from launcher.errors import InputError, Problem, TargetError
+from launcher.plan.images import image_file_path, is_image_file
+from launcher.plan.jobs import Target, programs_of
+from launcher.plan.sandbox import Bind, outside_path
+from launcher.spec.resolved import Pipeline, Resolution
+from launcher.store.files import format_size
+from launcher.store.paths import launcher_home
+from launcher.store.project import project_files
+from launcher.store.snapshot import Snapshot, take_snapshot
+
+SPARE_BYTES = 16 << 20
+
+
+class Wanted(NamedTuple):
+    """A path that must exist on the target, and what to say if it does not."""
+
+    path: str
+    key: str
+    complaint: str
+
+
+def shipped_files(resolution: Resolution) -> dict[str, str]:
+    pipeline = resolution.pipeline
+    own = [str(launcher_home())] + (
+        [] if resolution.cluster.host else [assume_folders(resolution.cluster).base]
+    )
+    files = project_files(pipeline.code, own)
+    return files | inputs.bundled_files(pipeline, files.__contains__)
+
+
+def input_problems(resolution: Resolution, backend: Backend, files: dict[str, str] | None) -> list[Problem]:
+    """`files` is None where the code is that of an earlier submission."""
+    # A runtime that is yet to be detected is asked later; tasks with no container need none.
+    undecided = resolution.cluster.runtime is None
+    tasks = resolution.pipeline.tasks
+    decided = [
+        task
+        for task in tasks
+        if not (undecided and any(each.resources.container for each in (task, *task.services)))
+    ]
+    known = replace(resolution, pipeline=replace(resolution.pipeline, tasks=tuple(decided)))
+    problems = [
+        *inputs.refusals(known, backend, resolution.cluster.runtime),
+        *inputs.placeholder_images(resolution),
+    ]
+    if files is not None:
+        problems += inputs.missing_files(resolution, lambda path: _is_shipped(path, files))
+    return [*problems, *inputs.unset_secrets(resolution)]
+
+
+def _is_shipped(path: str, files: dict[str, str]) -> bool:
+    """Also through a link to another folder of the project."""
+    link, rest = path, ""
+    while link and link not in files:
+        link, name = os.path.split(link)
+        rest = f"/{name}{rest}"
+    return bool(link) and os.path.isfile(files[link] + rest)
+
+
+def snapshot_project(pipeline: Pipeline, files: dict[str, str]) -> Snapshot:
+    scripts = {
+        path
+        for _, field, path in inputs.needed_files(pipeline)
+        if field == "script" and not path.endswith(".py")
+    }
+    return take_snapshot(pipeline.code.root, files, scripts, pipeline.code.max_bytes)
+
+
+def wanted_paths(resolution: Resolution) -> Iterator[Wanted]:
+    pipeline, cluster = resolution.pipeline, resolution.cluster
+    for key, program in programs_of(pipeline):
+        image = program.resources.container
+        if not image or cluster.runtime == "host":
+            continue
+        if is_image_file(image):
+            yield Wanted(
+                image_file_path(image, cluster),
+                f"{key}.slurm_config.container",
+                f"the image {image} does not exist",
+            )
+        mounts = [mount for mount in program.resources.container_mounts if mount.base is None]
+        for mount in mounts:
+            complaint = f"mount source {mount.source} does not exist, or is a link that leads nowhere,"
+            yield Wanted(mount.source, f"{key}.slurm_config.container_mounts.{mount.target}", complaint)
+        for asset in pipeline.assets:
+            if path := outside_path(asset, tuple(Bind(mount.source, mount.target) for mount in mounts)):
+                yield Wanted(path, "assets", f"asset {asset} needs {path}, which does not exist")
+
+
+def survey(
+    resolution: Resolution, backend: Backend, snapshot: Snapshot | None, *, trust_paths: bool
+) -> Target:
+    """Raises InputError for what the pipeline names wrongly, and TargetError for what the target lacks."""
+    wanted = [] if trust_paths else list(wanted_paths(resolution))
+    found = backend.survey(resolution.pipeline, list(dict.fromkeys(each.path for each in wanted)), snapshot)
+    target = found.target
+    where = backend.transport.name
+    escape = (
+        ""
+        if resolution.cluster.backend == "local"
+        else ", or pass --no-check if only the compute nodes have it"
+    )
+    problems = list(inputs.refusals(resolution, backend, target.runtime))
+    problems += [
+        resolution.problem(each.key, f"{each.complaint} on {where}; mend the path{escape}")
+        for each in wanted
+        if each.path in found.missing
+    ]
+    if problems:
+        raise InputError(problems)
+    copies = sum(not task.skip for task in resolution.pipeline.tasks) + (not target.has_code)
+    needed = SPARE_BYTES + (snapshot.archive.stat().st_size * copies if snapshot else 0)
+    if not trust_paths and found.free_bytes is not None and found.free_bytes < needed:
+        raise TargetError(
+            f"{target.base} on {where} has {format_size(found.free_bytes)} free, and the run needs "
+            f"{format_size(needed)} before it writes anything; make room, for instance with `launcher gc`"
+        )
+    return target

@@ -1,0 +1,21 @@
+"""Where and when tasks run. A backend is one package with a `Backend` subclass, and one line here."""
+
+from importlib import import_module
+
+from launcher.backends.base import Backend
+from launcher.errors import InputError
+from launcher.spec.resolved import Cluster
+
+BACKENDS = {
+    "local": "launcher.backends.local:LocalBackend",
+    "slurm": "launcher.backends.slurm:SlurmBackend",
+}
+
+
+def get_backend(cluster: Cluster, hidden: frozenset[str] = frozenset()) -> Backend:
+    """`hidden` names the variables of this shell that are secrets, and must reach no job unasked."""
+    if cluster.backend not in BACKENDS:
+        raise InputError(f"cluster {cluster.name}: there is no backend {cluster.backend!r}")
+    module, _, attribute = BACKENDS[cluster.backend].partition(":")
+    backend: Backend = getattr(import_module(module), attribute)(cluster, hidden)
+    return backend

@@ -1,0 +1,33 @@
+"""What of the launching shell a job may inherit."""
+
+import os
+from fnmatch import fnmatchcase
+
+# Launching from inside another job or task must not change this one. These are shell patterns too.
+INHERITED = (
+    *("SLURM*", "SBATCH_*", "SRUN_*", "SALLOC_*", "SQUEUE_*", "SACCT_*", "SCANCEL_*", "PMI_*", "PMIX_RANK"),
+    *(
+        "SANDBOX_*",
+        "sb_*",
+        "RANK",
+        "LOCAL_RANK",
+        "WORLD_SIZE",
+        "LOCAL_WORLD_SIZE",
+        "MASTER_ADDR",
+        "MASTER_PORT",
+    ),
+    *("SHELLOPTS", "BASHOPTS", "CDPATH"),
+)
+CLIENT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+# A task may ask for these as `host:NAME`, but they are no secret and nothing works without them.
+ESSENTIAL = frozenset({"PATH", "HOME", "USER", "LOGNAME", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "DOCKER_HOST"})
+
+
+def job_environment(hidden: frozenset[str]) -> dict[str, str]:
+    def is_kept(name: str) -> bool:
+        if name in ESSENTIAL or name in CLIENT_SETTINGS:
+            return True
+        return name not in hidden and not any(fnmatchcase(name, pattern) for pattern in INHERITED)
+
+    return {name: value for name, value in os.environ.items() if is_kept(name)}

@@ -1,0 +1,72 @@
+"""This machine. One detached supervisor for each run does what Slurm does on a cluster."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from launcher.backends.base import Backend, Monitor, Survey
+from launcher.errors import Problem, TargetError
+from launcher.plan.jobs import Plan, Target, programs_of, runtime_name
+from launcher.runtimes import container_runtimes, get_runtime
+from launcher.runtimes.base import Notify
+from launcher.spec.resolved import Pipeline, Resolution
+from launcher.store.runs import Image, RunRecord
+from launcher.store.snapshot import Snapshot
+
+
+class LocalBackend(Backend):
+    def refusals(self, resolution: Resolution) -> Iterator[Problem]:
+        if self.cluster.host:
+            yield Problem(
+                f"cluster {self.cluster.name} has a host, which the local backend cannot use; drop one"
+            )
+
+    def assume(self) -> Target:
+        from launcher.backends.survey import assume_folders
+
+        runtime = self.cluster.runtime or container_runtimes("local")[0].name
+        assumptions = () if self.cluster.runtime else (f"containers run in {runtime}",)
+        return replace(assume_folders(self.cluster), runtime=runtime, assumptions=assumptions)
+
+    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
+        from launcher.backends.local.gpus import check_gpus
+        from launcher.backends.survey import survey_target
+
+        survey, _ = survey_target(self.cluster, self.transport, paths, snapshot)
+        has_containers = any(program.resources.container for _, program in programs_of(pipeline))
+        runtime = self._detect_runtime() if has_containers else self.cluster.runtime
+        check_gpus(pipeline)
+        return survey._replace(target=replace(survey.target, runtime=runtime))
+
+    def _detect_runtime(self) -> str:
+        named = self.cluster.runtime
+        complaints = []
+        for runtime in [get_runtime(named)] if named else container_runtimes("local"):
+            complaint = runtime.why_unavailable()
+            if complaint is None:
+                return runtime.name
+            complaints.append(f"\n    {runtime.name}: {complaint}")
+        raise TargetError(
+            "a task names a container, and no container runtime works on this machine. Mend one, "
+            f"or pass --runtime host to run the task with no container:{''.join(complaints)}"
+        )
+
+    def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
+        images = {}
+        for _, program in programs_of(pipeline):
+            name, runtime = program.resources.container, runtime_name(program, target.runtime)
+            if name and runtime != "host" and name not in images:
+                pinned = target.images.get(name)
+                fetched = get_runtime(runtime).fetch_image(pinned.reference if pinned else name, notify)
+                images[name] = pinned or fetched
+        return images
+
+    def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
+        from launcher.backends.local.detach import start_supervisor
+
+        start_supervisor(plan, run, secrets, self.hidden, lock)
+
+    def monitor(self, run: RunRecord) -> Monitor:
+        from launcher.backends.local.monitor import LocalMonitor
+
+        return LocalMonitor(self, run)

@@ -1,0 +1,83 @@
+"""This machine's GPUs, and handing each to one task at a time, across runs too."""
+
+import fcntl
+import os
+import subprocess
+from functools import cache
+
+from launcher.errors import TargetError
+from launcher.plan.jobs import Step, place_steps
+from launcher.spec.resolved import Pipeline
+from launcher.store.paths import launcher_home
+
+
+@cache
+def visible_gpus() -> tuple[str, ...]:
+    """By UUID, since CUDA and nvidia-smi may number them differently."""
+    try:
+        listing = subprocess.run(
+            ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"],
+            capture_output=True,
+            text=True,
+            timeout=60,
+            check=True,
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ()
+    uuids = {
+        index.strip(): uuid.strip()
+        for index, _, uuid in (line.partition(",") for line in listing.splitlines())
+    }
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if allowed is None:
+        return tuple(uuids.values())
+    entries = (entry.strip() for entry in allowed.split(","))
+    return tuple(
+        uuids.get(entry, entry) for entry in entries if entry in uuids or entry.startswith(("GPU-", "MIG-"))
+    )
+
+
+def gpus_needed(steps: tuple[Step, ...]) -> int:
+    return sum((step.program.resources.gpus_per_node or 0) * step.program.resources.nodes for step in steps)
+
+
+def check_gpus(pipeline: Pipeline) -> None:
+    for task in pipeline.tasks:
+        needed = 0 if task.skip else gpus_needed(place_steps(task)[0])
+        if needed and needed > len(visible_gpus()):
+            raise TargetError(
+                f"task {task.name} needs {needed} GPU{'s' * (needed > 1)}, and this machine offers "
+                f"{len(visible_gpus()) or 'none'}; pass --gpus N, --gpus none or --cluster"
+            )
+
+
+class GpuLease:
+    """The locks go with the process, so a supervisor that dies frees its GPUs."""
+
+    def __init__(self) -> None:
+        self._locks: dict[str, int] = {}
+
+    @property
+    def devices(self) -> list[str]:
+        return list(self._locks)
+
+    def acquire(self, count: int) -> bool:
+        """All of them or none, without waiting."""
+        for device in visible_gpus() if count else ():
+            folder = launcher_home() / "gpu-locks"
+            folder.mkdir(exist_ok=True)
+            descriptor = os.open(folder / device.replace("/", "-"), os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                os.close(descriptor)
+                continue
+            self._locks[device] = descriptor
+            if len(self._locks) == count:
+                return True
+        self.release()
+        return count == 0
+
+    def release(self) -> None:
+        while self._locks:
+            os.close(self._locks.popitem()[1])

@@ -1,0 +1,52 @@
+"""A local run from outside. Its supervisor holds the run's lock for as long as it lives."""
+
+import time
+
+from launcher.backends.base import Backend, Monitor, Verdict
+from launcher.backends.status import verdict_of
+from launcher.errors import TargetError
+from launcher.runtimes import get_runtime
+from launcher.store.attempts import Attempt, read_tail
+from launcher.store.runs import RunRecord, is_held
+
+
+class LocalMonitor(Monitor):
+    def __init__(self, backend: Backend, run: RunRecord) -> None:
+        super().__init__(backend, run)
+        self._marker = run.folder.cancel_marker(run.latest.number)
+        self._is_supervised = True
+
+    def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
+        was_supervised, self._is_supervised = self._is_supervised, is_held(self.run.folder)
+        return was_supervised != self._is_supervised
+
+    def explain(self, task: str, shard: int, attempt: Attempt | None) -> Verdict:
+        if self._is_supervised:
+            return Verdict("running") if attempt else Verdict("pending")
+        if self._marker.exists():
+            return Verdict("cancelled", "cancelled", cause="cancel")
+        if attempt and attempt.failure:
+            return verdict_of(attempt)
+        said = read_tail(self.run.folder.backend_log(f"supervisor-{self.run.latest.number}"), 2000).strip()
+        return Verdict(
+            "failed", "the supervisor died" + (f": {said.splitlines()[-1]}" if said else ""), cause="lost"
+        )
+
+    def cancel(self) -> None:
+        self._marker.touch()
+
+    def clear(self, *, succeeded: bool) -> bool:
+        runtime = self.run.latest.runtime
+        if succeeded or not runtime or not self.run.latest.images:
+            return True
+        deadline = time.monotonic() + 2
+        while is_held(self.run.folder):  # the supervisor is on its way out, or a resume is on its way in
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.01)
+        try:
+            get_runtime(runtime).clear(self.run)
+        except TargetError as error:
+            self.trouble = str(error)
+            return False
+        return True

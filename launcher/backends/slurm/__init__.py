@@ -1,0 +1,155 @@
+"""Slurm, from a login node or over ssh. Slurm does the scheduling; the launcher may go away."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from launcher.backends.base import Backend, Monitor, Survey
+from launcher.backends.slurm.queue import Queue, parse_ledger
+from launcher.backends.slurm.script import array_pieces, render_batch_script, render_submit_script
+from launcher.errors import TargetError
+from launcher.plan.jobs import Plan, Target, programs_of
+from launcher.plan.shell import join, quote
+from launcher.plan.task_file import private_input, secret_names
+from launcher.runtimes import container_runtimes, get_runtime
+from launcher.runtimes.base import Runtime
+from launcher.spec.resolved import Pipeline
+from launcher.store.runs import RunRecord
+from launcher.store.snapshot import Snapshot
+
+
+class SlurmBackend(Backend):
+    def assume(self) -> Target:
+        from launcher.backends.survey import assume_folders
+
+        target = replace(
+            assume_folders(self.cluster), runtime=self.cluster.runtime or self._candidates()[0].name
+        )
+        assumptions = [] if self.cluster.runtime else [f"containers run in {target.runtime}"]
+        return replace(target, assumptions=(*assumptions, f"MaxArraySize is {target.max_array_size}"))
+
+    def _candidates(self) -> list[Runtime]:
+        return [get_runtime(self.cluster.runtime)] if self.cluster.runtime else container_runtimes("slurm")
+
+    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
+        from launcher.backends.survey import survey_target
+
+        has_containers = any(program.resources.container for _, program in programs_of(pipeline))
+        script = ["hash sbatch 2>/dev/null || { answer no_slurm 1; exit; }"]
+        if any(task.resources.array for task in pipeline.tasks):
+            script.append(
+                'answer config "$(scontrol show config 2>/dev/null | grep -E "MaxArraySize|max_array_tasks")"'
+            )
+        if has_containers:
+            script += [
+                f"{each.detection} 2>/dev/null && answer runtime {each.name} && exit"
+                for each in self._candidates()
+            ]
+        survey, answers = survey_target(self.cluster, self.transport, paths, snapshot, "\n".join(script))
+        if "no_slurm" in answers:
+            fix = (
+                "name the cluster's login node as its host" if self.cluster.host is None else "check its host"
+            )
+            raise TargetError(f"there is no sbatch on {self.transport.name}; {fix}, or use --cluster local")
+        # A runtime that the profile names is trusted: it may be installed on the compute nodes alone.
+        runtime = self.cluster.runtime or answers.get("runtime")
+        if has_containers and runtime is None:
+            raise TargetError(
+                f"a task names a container, and {self.transport.name} has none of "
+                f"{', '.join(each.name for each in self._candidates())}; name the one that its compute nodes "
+                "have with --runtime, or pass --runtime host to run the task with no container"
+            )
+        if has_containers and "runtime" not in answers and self._candidates()[0].is_needed_to_submit:
+            raise TargetError(f"{self.transport.name} has no {runtime}; {self._candidates()[0].install_hint}")
+        limits = [
+            int(limit)
+            for limit in re.findall(r"(?:MaxArraySize\s*= |max_array_tasks=)(\d+)", answers.get("config", ""))
+        ]
+        if 0 in limits:
+            raise TargetError("this cluster allows no job arrays (MaxArraySize is 0); split the task by hand")
+        size = min(limits, default=survey.target.max_array_size)
+        return survey._replace(target=replace(survey.target, runtime=runtime, max_array_size=size))
+
+    def render(self, plan: Plan) -> dict[Path, str]:
+        scripts = {
+            plan.files.batch_script(job.task.name): render_batch_script(plan, job) for job in plan.jobs
+        }
+        return scripts | super().render(plan) | {plan.files.submit_script: render_submit_script(plan)}
+
+    def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
+        lines = []
+        for job in plan.jobs:
+            indices = next(iter(array_pieces(job, plan.target.max_array_size).values()))
+            options = join([f"--array={indices}"] if indices else [])
+            script = quote(render_batch_script(plan, job))
+            lines.append(
+                f"said=$(printf %s {script} | sbatch --test-only {options} 2>&1) || "
+                f'answer {quote(job.task.name)} "$said"'
+            )
+        answers = self.transport.ask("\n".join(lines), timeout=600)
+        for job in plan.jobs:
+            said = answers.get(job.task.name)
+            yield job.task.name, None if said is None else _tidy(said)
+
+    def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
+        ledger, log = (
+            plan.folder.ledger(plan.submission),
+            plan.folder.backend_log(f"submit-{plan.submission}"),
+        )
+        script = [
+            "unset CUDA_VISIBLE_DEVICES",  # it describes this machine, not the job's
+            f": >>{quote(ledger)} || exit",
+            *self._write_secrets(plan, secrets),
+            # In a process group of its own and deaf to a hang-up, so that it ends properly without us.
+            f"trap '' HUP PIPE; set -m; bash {quote(plan.files.submit_script)} >>{quote(log)} 2>&1 & wait",
+            f'answer ledger "$(cat {quote(ledger)})"; answer log "$(tail -n 3 {quote(log)})"',
+        ]
+        answers = self.transport.ask("\n".join(script), timeout=None)
+        text = answers.get("ledger", "") + "\n"
+        if self.transport.is_remote:
+            run.folder.ledger(plan.submission).write_bytes(os.fsencode(text.lstrip()))
+        outcome = parse_ledger(text)
+        if outcome.refusal:
+            task, message = outcome.refusal
+            what = "the pipeline" if task == "-" else f"task {task}"
+            raise TargetError(f"Slurm refused {what}, so nothing is queued: {_tidy(message)}")
+        if not outcome.is_complete:
+            self.monitor(run).cancel()
+            raise TargetError(
+                f"the run could not be submitted: {answers.get('log') or 'its folder cannot be written'}"
+            )
+
+    def _write_secrets(self, plan: Plan, secrets: dict[str, str]) -> Iterator[str]:
+        """With the shell's own printf, so that they are in no command line."""
+        files = {
+            plan.folder.secret_file(job.task.name, step.secrets_name): names
+            for job in plan.jobs
+            for step in job.steps
+            if (names := secret_names(step.program))
+        }
+        if files:
+            yield f"(umask 077; mkdir -p -- {quote(plan.folder.secrets)} || exit"
+            for path, names in files.items():
+                records = private_input({name: secrets[name] for name in names}, {}).split("\0")[:-1]
+                yield f"printf '%s\\0' {join(records)} >{quote(path)} || exit"
+            yield f") || {{ rm -rf -- {quote(plan.folder.secrets)}; exit; }}"
+
+    @cached_property
+    def _queue(self) -> Queue:
+        return Queue(self.transport)
+
+    def monitor(self, run: RunRecord) -> Monitor:
+        from launcher.backends.slurm.monitor import SlurmMonitor
+
+        return SlurmMonitor(self, run, self._queue)
+
+
+def _tidy(complaint: str) -> str:
+    pieces = re.split(
+        r"(?:sbatch: (?:error: )?|allocation failure: |Batch job submission failed: )+", complaint
+    )
+    return "; ".join(dict.fromkeys(" ".join(piece.split()) for piece in pieces if piece.strip()))

@@ -1,0 +1,262 @@
+"""A Slurm run from outside: one query for all its jobs, and only while some shard has no result."""
+
+import contextlib
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from launcher.backends.base import Backend, Monitor, Verdict
+from launcher.backends.slurm.queue import (
+    ENDED,
+    QUEUED,
+    Piece,
+    Queue,
+    Sighting,
+    parse_sacct,
+    parse_squeue,
+    read_ledger,
+)
+from launcher.backends.status import verdict_of
+from launcher.errors import TargetError
+from launcher.plan.shell import join, quote
+from launcher.store.attempts import Attempt
+from launcher.store.files import write_atomically
+from launcher.store.paths import RunFolder
+from launcher.store.runs import RunRecord, is_held
+
+FORGOTTEN = "FORGOTTEN"
+SLOWEST_POLL = 30.0
+SLOWEST_SYNC = 5.0
+# How long a job's own record may lag behind the scheduler, on shared storage.
+LAG = {"COMPLETED": 30.0, FORGOTTEN: 20.0, "FAILED": 10.0}
+SUBMIT_LAG = 60.0
+FAULTS = {
+    "TIMEOUT": ("time", "time limit"),
+    "DEADLINE": ("time", "time limit: its deadline passed"),
+    "OUT_OF_MEMORY": ("memory", "out of memory"),
+    "NODE_FAIL": ("node", "node failure"),
+    "BOOT_FAIL": ("node", "node failure: it did not boot"),
+    "PREEMPTED": ("preempted", "preempted"),
+    FORGOTTEN: ("lost", "the job left the queue with no result, and Slurm has forgotten why"),
+}
+
+
+class SlurmMonitor(Monitor):
+    def __init__(self, backend: Backend, run: RunRecord, queue: Queue) -> None:
+        super().__init__(backend, run)
+        self._queue = queue
+        self._name_ending = quote(f".{run.latest.number}.{run.run_id}")
+        self._job_folder = RunFolder(run.job_folder)
+        self._seen_file = run.folder.submission(run.latest.number).last_seen
+        self._is_array = {task.name: task.shards is not None for task in run.tasks}
+        self._seen: dict[str, Sighting] = {}
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            self._seen = msgspec.json.decode(self._seen_file.read_bytes(), type=dict[str, Sighting])
+        self._listed: set[str] | None = None  # what the last good query showed
+        self._asked_at = self._synced_at = float("-inf")
+        self._began = time.monotonic()
+        self._is_abandoned = self._has_lost_a_job = False
+        self._to_hasten: set[str] = set()
+        self._hastened: set[tuple[str, int]] = set()
+        self._forgotten_secrets: set[str] = set()
+        self._read_ledger()
+
+    def _read_ledger(self) -> None:
+        self._ledger = read_ledger(self.run.folder.ledger(self.run.latest.number))
+        self._pieces: dict[str, list[Piece]] = {}
+        for piece in self._ledger.pieces:
+            self._pieces.setdefault(piece.task, []).append(piece)
+
+    def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
+        now = time.monotonic()
+        # The longer it has taken, the less a few seconds matter.
+        patience = 1.0 if urgent else min(SLOWEST_POLL, 2 + (now - self._began) / 10)
+        should_ask = self._has_lost_a_job or bool(self._to_hasten) or now - self._asked_at >= patience
+        is_remote = self.backend.transport.is_remote
+        should_sync = is_remote and now - self._synced_at >= min(SLOWEST_SYNC, 0.3 + (now - self._began) / 30)
+        if not should_ask and not should_sync:
+            return False
+        try:
+            is_submitting = not self._ledger.is_complete and is_held(self.run.folder)
+            if should_ask:
+                self._asked_at = now
+                self._ask()
+            if is_remote:  # after the query, so that the files are at least as new as its answer
+                self._synced_at = now
+                self.sync(with_logs=with_logs)
+            if not self._ledger.is_complete:
+                self._read_ledger()
+                self._notice_abandonment(is_submitting)
+        except TargetError as error:
+            self.trouble = str(error)
+        return True
+
+    def sync(self, *, with_logs: bool) -> None:
+        if self.backend.transport.is_remote:
+            leave_out = [".*", *(() if with_logs else ("rank-*.log",))]
+            records = self._job_folder.records
+            self.backend.transport.fetch_folder(
+                records, self.run.folder.records, grows_only=True, leave_out=leave_out
+            )
+
+    def _notice_abandonment(self, is_submitting: bool) -> None:
+        """The submit script outlives its launcher, so only its silence shows that it is gone."""
+        if self._ledger.is_complete or is_submitting:
+            return
+        path = self.run.folder.ledger(self.run.latest.number)
+        last_sign = path.stat().st_mtime if path.exists() else self.run.latest.created - SUBMIT_LAG + 3
+        if time.time() - last_sign > SUBMIT_LAG:
+            self.cancel()  # its marker also stops a script that was merely slow
+            self._is_abandoned = True
+
+    def _ask(self) -> None:
+        was_submitted = self._ledger.is_complete
+        # Slurm keeps a requeued job waiting for two minutes, unless told otherwise from outside it.
+        chores = [f"scontrol update JobId={quote(key)} StartTime=now+2" for key in sorted(self._to_hasten)]
+        # Accounting is slow and optional, so it is asked only about what the queue has forgotten.
+        forgotten = {key.partition("_")[0] for key, each in self._seen.items() if each.state == FORGOTTEN}
+        self._to_hasten.clear()
+        self._has_lost_a_job = False
+        queue, history = self._queue.ask(self, chores, sorted(forgotten))
+        self.trouble = None
+        # Accounting lags, so what it shows as live is no news.
+        found = {key: each for key, each in parse_sacct(history, self.run.run_id) if each.state in ENDED}
+        found.update(parse_squeue(queue, self.run.run_id))
+        self._listed = set(found) if was_submitted else None
+        now, before = time.time(), dict(self._seen)
+        for key, sighting in found.items():
+            is_same = key in before and before[key].state == sighting.state
+            self._seen[key] = replace(sighting, since=before[key].since if is_same else now)
+        if forgotten or self._seen != before:
+            with contextlib.suppress(OSError):  # only a help to later commands
+                write_atomically(self._seen_file, msgspec.json.encode(self._seen))
+
+    def _key(self, task: str, shard: int) -> str | None:
+        pieces = [piece for piece in self._pieces.get(task, ()) if piece.offset <= shard]
+        if not pieces:
+            return None
+        return (
+            f"{pieces[-1].job_id}_{shard - pieces[-1].offset}" if self._is_array[task] else pieces[-1].job_id
+        )
+
+    def job_id(self, task: str) -> str | None:
+        for submission in reversed(self.run.submissions):
+            if task in submission.shards:
+                is_latest = submission is self.run.latest
+                ledger = self._ledger if is_latest else read_ledger(self.run.folder.ledger(submission.number))
+                pieces = self._pieces.get(task, []) if is_latest else ledger.pieces
+                return ",".join(piece.job_id for piece in pieces if piece.task == task) or None
+        return None
+
+    def explain(self, task: str, shard: int, attempt: Attempt | None) -> Verdict:
+        if self._ledger.refusal and not attempt:
+            culprit, message = self._ledger.refusal
+            if message == "the run was cancelled":
+                return Verdict("cancelled", "cancelled", cause="cancel")
+            if culprit in (task, "-"):
+                return Verdict("failed", f"Slurm refused it: {message}", cause="refused")
+            return Verdict("skipped", f"Slurm refused {culprit}")
+        if self._is_abandoned:
+            return Verdict("failed", "the launcher died before the run was submitted", cause="lost")
+        key = self._key(task, shard)
+        sighting = self._sighting(key) if key else None
+        if key is None or sighting is None:
+            return Verdict("running") if attempt else Verdict("pending")
+        if sighting.state in QUEUED and (attempt is None or sighting.restarts > attempt.restart):
+            if (
+                sighting.restarts
+                and sighting.reason == "BeginTime"
+                and (key, sighting.restarts) not in self._hastened
+            ):
+                self._hastened.add((key, sighting.restarts))
+                self._to_hasten.add(key)
+            return Verdict("pending", sighting.reason or None)
+        if sighting.state not in ENDED and sighting.state != FORGOTTEN:
+            return Verdict("running")
+        return self._explain_end(sighting, attempt)
+
+    def _sighting(self, key: str) -> Sighting | None:
+        sighting = self._seen.get(key)
+        is_over = sighting is not None and (sighting.state in ENDED or sighting.state == FORGOTTEN)
+        if self._listed is not None and key not in self._listed and not is_over:
+            sighting = self._seen[key] = Sighting(FORGOTTEN, since=time.time())
+            self._has_lost_a_job = True
+        return sighting
+
+    def _explain_end(self, sighting: Sighting, attempt: Attempt | None) -> Verdict:
+        failure = attempt.failure if attempt else None
+        is_cancelled = self.run.folder.cancel_marker(self.run.latest.number).exists()
+        own_exit_code = failure.exit_code if failure else None
+        if sighting.state == "CANCELLED" or (is_cancelled and sighting.state == FORGOTTEN):
+            return Verdict(
+                "cancelled", "cancelled" if is_cancelled else "cancelled in Slurm", own_exit_code, "cancel"
+            )
+        has_result = (
+            attempt is not None and attempt.ended is not None and attempt.restart >= sighting.restarts
+        )
+        if not has_result and time.time() - sighting.since < LAG.get(sighting.state, 0):
+            return Verdict("running", "waiting for its result")
+        if sighting.state == "COMPLETED":  # the batch script exits 0 only after a success
+            return Verdict("succeeded", exit_code=0)
+        if attempt and failure and failure.cause != "interrupted" and sighting.state != "NODE_FAIL":
+            return verdict_of(attempt)
+        if sighting.state in FAULTS:
+            cause, reason = FAULTS[sighting.state]
+            return Verdict("failed", reason, own_exit_code, cause)
+        if is_cancelled:
+            return Verdict("cancelled", "cancelled", own_exit_code, "cancel")
+        if attempt and failure:
+            return verdict_of(attempt)
+        reason = f"the job ended with exit code {sighting.exit_code} and left no record"
+        return Verdict(
+            "failed",
+            reason + (f" ({sighting.reason})" if sighting.reason else ""),
+            sighting.exit_code or 1,
+            "launch",
+        )
+
+    def _cancel_script(self) -> str:
+        """By name, which no other run's job has, and which also finds a job whose id was lost."""
+        return f"""ids=
+queue=$(squeue --noheader --all --user=$UID '--format=%F %T %j' 2>&1) || {{ answer error "$queue"; exit; }}
+while read -r id state name; do
+  [[ $name == *{self._name_ending} ]] || continue
+  [[ $state == COMPLETING ]] || ids+=" $id"
+done <<<"$queue"
+[[ ! $ids ]] || said=$(scancel --quiet $ids 2>&1) || answer error "$said"
+"""
+
+    def cancel(self) -> None:
+        marker = self._job_folder.cancel_marker(self.run.latest.number)
+        answers = self.backend.transport.ask(f": >>{quote(marker)}\n{self._cancel_script()}")
+        self.run.folder.cancel_marker(self.run.latest.number).touch()
+        if "error" in answers:
+            raise TargetError(f"Slurm could not cancel the run: {answers['error'].strip()}; try again")
+
+    def forget_secrets(self, tasks: list[str]) -> None:
+        wanted = self.run.latest.with_secrets
+        fresh = [task for task in tasks if task in wanted and task not in self._forgotten_secrets]
+        if fresh:
+            files = " ".join(f"{quote(self._job_folder.secret_file(task, ''))}*" for task in fresh)
+            with contextlib.suppress(TargetError):
+                self.backend.transport.ask(f"rm -f -- {files}")
+                self._forgotten_secrets.update(fresh)
+
+    def clear(self, *, succeeded: bool) -> bool:
+        script = f"rm -rf -- {join([self._job_folder.secrets])}\n"
+        try:
+            if succeeded:
+                if self.run.latest.with_secrets:
+                    self.backend.transport.ask(script)
+                return True
+            # A job that has written its result is about to end, and should end by itself.
+            waiting = f"""for round in {{1..60}}; do
+  squeue --noheader --all --user=$UID --format=%j | grep -qF -- {self._name_ending} || exit
+  ((round == 3)) && ({self._cancel_script()})
+  sleep 0.25
+done"""
+            return "error" not in self.backend.transport.ask(script + waiting)
+        except TargetError as error:
+            self.trouble = str(error)
+            return False

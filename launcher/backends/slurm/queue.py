@@ -1,0 +1,149 @@
+"""Asking the scheduler, reading what its commands print, and the ledger of the jobs that were accepted."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from launcher.backends.transport import Answers, Transport
+from launcher.errors import TargetError
+from launcher.plan.shell import quote
+from launcher.store.ranges import parse_ranges
+
+# By user, not by id: squeue fails for an id that it has forgotten.
+SQUEUE = (
+    "SLURM_BITSTR_LEN=0 squeue --noheader --all --user=$UID --states=all "
+    "'--Format=JobArrayID:0|,State:0|,exit_code:0|,RestartCnt:0|,Name:0|,Reason:0'"
+)
+SACCT = "SLURM_BITSTR_LEN=0 sacct --noheader --parsable2 --allocations --format=JobID,State,ExitCode,JobName"
+
+JOB = re.compile(r"(\d+)(?:_(\d+)|_\[([\d,:%-]+)\])?")
+ENDED = frozenset(
+    {
+        "COMPLETED",
+        "FAILED",
+        "CANCELLED",
+        "TIMEOUT",
+        "NODE_FAIL",
+        "OUT_OF_MEMORY",
+        "PREEMPTED",
+        "BOOT_FAIL",
+        "DEADLINE",
+    }
+)
+QUEUED = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
+
+
+class Sighting(Struct, frozen=True, array_like=True):
+    """A job or array element as Slurm showed it. `since` is when it was first seen in this state."""
+
+    state: str
+    exit_code: int = 0
+    restarts: int = 0
+    reason: str = ""
+    since: float = 0.0
+
+
+class Piece(NamedTuple):
+    """One accepted sbatch. Its array indices are shard numbers less `offset`."""
+
+    task: str
+    offset: int
+    job_id: str
+    name: str
+
+
+class Ledger(NamedTuple):
+    pieces: list[Piece]
+    is_complete: bool
+    refusal: tuple[str, str] | None
+
+
+class Queue:
+    """Asks the scheduler. Monitors of several runs share an answer, each using it once."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._answers: Answers | TargetError = {}
+        self._used_by: set[object] | None = None
+
+    def ask(self, asker: object, chores: list[str], forgotten: list[str]) -> tuple[str, str]:
+        """What squeue prints, and what sacct does about the `forgotten` job ids."""
+        if self._used_by is None or asker in self._used_by or chores or forgotten:
+            script = [
+                *chores,
+                f'if queue=$({SQUEUE} 2>&1); then answer queue "$queue"; else answer error "$queue"; fi',
+            ]
+            if forgotten:
+                script.append(f'answer history "$({SACCT} --jobs={quote(",".join(forgotten))} 2>/dev/null)"')
+            self._used_by = set()
+            try:
+                self._answers = self._transport.ask("\n".join(script))
+            except TargetError as error:
+                self._answers = error
+        self._used_by.add(asker)
+        if isinstance(self._answers, TargetError):
+            raise self._answers
+        if "error" in self._answers:
+            raise TargetError(f"squeue failed: {self._answers['error'].strip()}")
+        return self._answers["queue"], self._answers.get("history", "")
+
+
+def parse_ledger(text: str) -> Ledger:
+    pieces, refusal = [], None
+    lines = text.split("\n")[:-1]  # less a line that is still being written
+    for line in lines:
+        kind, *fields = line.split(" ", 4 if line.startswith("job ") else 2)
+        if kind == "job" and len(fields) == 4 and fields[1].isdecimal():
+            pieces.append(Piece(fields[0], int(fields[1]), fields[2], fields[3]))
+        elif kind == "refused" and len(fields) == 2:
+            refusal = (fields[0], fields[1])
+    return Ledger(pieces, "submitted" in lines or refusal is not None, refusal)
+
+
+def read_ledger(path: Path) -> Ledger:
+    try:
+        return parse_ledger(path.read_text(errors="replace"))
+    except FileNotFoundError:
+        return Ledger([], is_complete=False, refusal=None)
+
+
+def job_keys(text: str) -> list[str]:
+    """`12`, `12_3` or `12_[3-9%2]`, as one key for each element. Anything else is no job of ours."""
+    match = JOB.fullmatch(text)
+    if match is None:
+        return []
+    if not match[3]:
+        return [text]
+    try:
+        return [f"{match[1]}_{index}" for index in parse_ranges(match[3])]
+    except ValueError:
+        return []
+
+
+def parse_squeue(output: str, run_id: str) -> Iterator[tuple[str, Sighting]]:
+    """Only this run's jobs: ids are used again once a cluster's counter is reset."""
+    for line in output.splitlines():
+        fields = [field.strip() for field in line.split("|", 5)]
+        if len(fields) == 6 and fields[4].endswith(run_id) and fields[1]:
+            job, state, status, restarts, _, reason = fields
+            wait_status = _count(status)
+            exit_code = 128 + (wait_status & 0x7F) if wait_status & 0x7F else wait_status >> 8 & 0xFF
+            sighting = Sighting(state, exit_code, _count(restarts), "" if reason == "None" else reason)
+            yield from ((key, sighting) for key in job_keys(job))
+
+
+def parse_sacct(output: str, run_id: str) -> Iterator[tuple[str, Sighting]]:
+    for line in output.splitlines():
+        fields = line.split("|", 3)
+        if len(fields) == 4 and fields[3].endswith(run_id) and fields[1].strip():
+            code, _, signal = fields[2].partition(":")
+            state = fields[1].split()[0]  # "CANCELLED by 1000"
+            sighting = Sighting(state, 128 + _count(signal) if _count(signal) else _count(code))
+            yield from ((key, sighting) for key in job_keys(fields[0]))
+
+
+def _count(text: str) -> int:
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 12 else 0

@@ -1,0 +1,199 @@
+"""Batch scripts and the script that submits them. Pure: a plan in, text out."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from launcher.plan.jobs import Job, Plan, Step
+from launcher.plan.sandbox import Sandbox, describe_sandbox
+from launcher.plan.shell import assignments, join, quote
+from launcher.plan.task_file import node_variable_names
+from launcher.runtimes import get_runtime
+from launcher.spec.resolved import Resources
+from launcher.store.ranges import format_ranges
+
+
+def slurm_time(seconds: int) -> str:
+    days, minutes = divmod(math.ceil(seconds / 60), 24 * 60)
+    clock = f"{minutes // 60:02}:{minutes % 60:02}:00"
+    return "UNLIMITED" if seconds == 0 else f"{days}-{clock}" if days else clock
+
+
+def slurm_memory(mib: int) -> str:
+    return "0" if mib == 0 else f"{mib}M" if mib % 1024 else f"{mib // 1024}G"
+
+
+def allocation_options(wants: Resources, gpu_option: str) -> dict[str, str | None]:
+    """Only what was asked for, so that the site's defaults decide the rest. None is a flag."""
+    gpus = wants.gpus_per_node
+    asked = {
+        "nodes": wants.nodes,
+        "ntasks-per-node": wants.ntasks_per_node,
+        "gpus-per-node": gpus if gpu_option == "gpus-per-node" else None,
+        "gres": f"gpu:{gpus}" if gpus and gpu_option == "gres" else None,
+        "cpus-per-task": wants.cpus_per_task,
+        "mem": None if wants.mem_mib is None else slurm_memory(wants.mem_mib),
+        "time": None if wants.time_seconds is None else slurm_time(wants.time_seconds),
+        "partition": wants.partition,
+        "account": wants.account,
+        "qos": wants.qos,
+        "constraint": wants.constraint,
+        "reservation": wants.reservation,
+        "segment": wants.segment,
+    }
+    options: dict[str, str | None] = {name: str(value) for name, value in asked.items() if value is not None}
+    if wants.exclusive:
+        options["exclusive"] = None
+    more = dict(wants.additional_parameters)
+    if options.get("gres") and more.get("gres"):
+        more["gres"] = f"{options['gres']},{more['gres']}"
+    return options | more
+
+
+def job_name(plan: Plan, job: Job, offset: int = 0) -> str:
+    """It ends with what no other job has, so that a job is found again when its id was lost."""
+    label = re.sub(r"[^A-Za-z0-9_-]+", "-", plan.job_name).strip("-")[:40] or "run"
+    return f"{label}.{job.task.name}.{offset}.{plan.submission}.{plan.run_id}"
+
+
+def _directive(name: str, value: str | None) -> str:
+    """sbatch reads these lines by its own rules: double quotes, and a backslash to escape."""
+    if value is not None and not re.fullmatch(r"[\w@%+=:,./-]+", value, re.ASCII):
+        value = '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
+    return f"#SBATCH --{name}" + ("" if value is None else f"={value}")
+
+
+def _output_pattern(plan: Plan) -> str:
+    folder = str(plan.folder.records)
+    # Slurm cannot be given such a path. The steps' logs do not depend on it.
+    return "/dev/null" if re.search(r"[\\\n\r]", folder) else f"{folder.replace('%', '%%')}/slurm-%j.log"
+
+
+def render_batch_script(plan: Plan, job: Job) -> str:
+    task = job.task
+    may_requeue = task.resources.requeue or task.retries or task.continuations
+    options = allocation_options(job.allocation, plan.cluster.gpu_option) | {
+        "requeue" if may_requeue else "no-requeue": None,
+        "output": _output_pattern(plan),
+        "open-mode": "append",
+    }
+    lines = [
+        "#!/bin/bash",
+        *(_directive(name, value) for name, value in options.items()),
+        "",
+        f"source {quote(plan.files.task_file(task.name))} || exit",
+        f"source {quote(plan.files.library / 'slurm_job.sh')} || exit",
+        "",
+        "sb_start_step() {",
+        "  case $1 in",
+    ]
+    for step in job.steps:
+        sandbox = describe_sandbox(plan, job, step)
+        command = ["bash", sandbox.script("entry.sh"), *sandbox.entry_arguments]
+        body = _srun(plan, step, sandbox, _placement(job, step), command)
+        lines += [f"  {quote(step.name)})", *(f"    {line}" for line in body), "    ;;"]
+    lines += ["  esac", "}", *_gates_in_image(plan, job), ""]
+    # A piece of a split array counts from 0, and is told where it starts.
+    lines.append("sb_run_job $((SLURM_ARRAY_TASK_ID + ${1:-0}))" if task.resources.array else "sb_run_job 0")
+    return "\n".join([*lines, ""])
+
+
+def _placement(job: Job, step: Step) -> list[str]:
+    wants = step.program.resources
+    options = [
+        f"--nodes={wants.nodes}",
+        f"--ntasks={wants.nodes * wants.ntasks_per_node}",
+        f"--ntasks-per-node={wants.ntasks_per_node}",
+        "--kill-on-bad-exit=1",
+        "--wait=0",  # a site's WaitTime would kill the ranks that outlast the first
+    ]
+    if len(job.steps) > 1:
+        options += ["--overlap", f"--relative={step.first_node}"]
+    if wants.cpus_per_task:  # srun does not inherit it
+        options.append(f"--cpus-per-task={wants.cpus_per_task}")
+    if wants.mpi:
+        options.append(f"--mpi={wants.mpi}")
+    return options
+
+
+def _srun(
+    plan: Plan, step: Step, sandbox: Sandbox, placement: list[str], command: list[str], rest: str = ""
+) -> Iterator[str]:
+    recipe = get_runtime(plan.runtime_of(step.program)).srun(sandbox, command)
+    if sandbox.image:
+        yield assignments(node_variables=node_variable_names(step.program))
+        yield "sb_keep_only_runtime_variables"
+    yield from recipe.setup
+    yield f"exec srun --export=ALL {join(placement)} \\"
+    for option in (*recipe.options, *sandbox.resources.srun_args):
+        yield f"  {quote(option)} \\"
+    yield f"  {join(recipe.command)}{rest}"
+
+
+def _gates_in_image(plan: Plan, job: Job) -> Iterator[str]:
+    step = job.steps[0]
+    sandbox = describe_sandbox(plan, job, step)
+    if not job.task.gates or not sandbox.image:
+        return
+    command = ["python3", "-I", sandbox.script("gates.py"), sandbox.view.scratch, sandbox.view.attempt]
+    rest = ' "$sb_output_name" "${sb_gates[@]}"'
+    yield ""
+    yield "hash python3 2>/dev/null || sb_run_gates() ("
+    yield from (
+        f"  {line}" for line in _srun(plan, step, sandbox, ["--nodes=1", "--ntasks=1"], command, rest)
+    )
+    yield ")"
+
+
+def array_pieces(job: Job, max_array_size: int) -> dict[int, str | None]:
+    """The `--array` of each job that the task becomes, by its offset. Slurm limits the index."""
+    array = job.task.resources.array
+    if array is None:
+        return {0: None}
+    pieces: dict[int, list[int]] = defaultdict(list)
+    for shard in sorted(job.shards):
+        index = shard % max_array_size
+        pieces[shard - index].append(index)
+    throttle = f"%{array.throttle}" if array.throttle else ""
+    return {offset: format_ranges(indices) + throttle for offset, indices in pieces.items()}
+
+
+def render_submit_script(plan: Plan) -> str:
+    folder = plan.folder
+    pieces = {job.task.name: array_pieces(job, plan.target.max_array_size) for job in plan.jobs}
+    several = sum(map(len, pieces.values())) > 1
+    lines = [
+        "#!/bin/bash",
+        assignments(ledger=folder.ledger(plan.submission)),
+        assignments(cancel_marker=folder.cancel_marker(plan.submission)),
+        assignments(secrets=folder.secrets),
+        f"source {quote(plan.files.library / 'slurm_submit.sh')} || exit",
+        f"cd -- {quote(folder.root)} || exit",
+        "",
+    ]
+    positions: dict[str, list[int]] = defaultdict(list)
+    count = 0
+    for job in plan.jobs:
+        name, array = job.task.name, job.task.resources.array
+        after_success = [position for need in job.after_success for position in positions[need]]
+        after_end = [position for need in job.after_end for position in positions[need]]
+        for offset, indices in pieces[name].items():
+            # The pieces of a throttled array go one after another, or each would have the throttle.
+            previous = positions[name][-1:] if array and array.throttle else []
+            conditions = [
+                kind + "".join(f":${{sb_ids[{position}]}}" for position in parents)
+                for kind, parents in (("afterok", after_success), ("afterany", after_end + previous))
+                if parents
+            ]
+            words = [join([name, offset, job_name(plan, job, offset), plan.files.batch_script(name)])]
+            if conditions:
+                words.append(f'"--dependency={",".join(conditions)}" --kill-on-invalid-dep=yes')
+            elif several:
+                words.append("--hold")
+            if indices:
+                words.append(quote(f"--array={indices}"))
+            lines.append(f"sb_submit {' '.join(words)}")
+            positions[name].append(count)
+            count += 1
+    return "\n".join([*lines, "sb_release", ""])

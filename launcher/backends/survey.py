@@ -1,0 +1,72 @@
+"""The part of a look at the target that is the same for every backend: folders, paths and disk."""
+
+import os
+from pathlib import Path
+
+from launcher.backends.base import Survey
+from launcher.backends.transport import Answers, Transport
+from launcher.errors import TargetError
+from launcher.plan.jobs import Target
+from launcher.plan.sandbox import expand_home
+from launcher.plan.shell import quote, quote_path
+from launcher.spec.resolved import Cluster
+from launcher.store.paths import code_store, launcher_home, runs_folder
+from launcher.store.snapshot import Snapshot
+
+REMOTE_JOB_DIR = "~/.local/share/launcher/jobs"
+
+
+def assume_folders(cluster: Cluster) -> Target:
+    if cluster.host:
+        base = cluster.job_dir or REMOTE_JOB_DIR
+        return Target(home="~", base=base, runs=base)
+    home = os.path.expanduser("~")
+    if cluster.job_dir:
+        base = os.path.abspath(expand_home(cluster.job_dir, home))
+        return Target(home=home, base=base, runs=base)
+    return Target(home=home, base=str(launcher_home()), runs=str(runs_folder()))
+
+
+def survey_target(
+    cluster: Cluster, transport: Transport, paths: list[str], snapshot: Snapshot | None, more: str = ""
+) -> tuple[Survey, Answers]:
+    """`more` is further bash for the same round trip. Only a run, which has a snapshot, makes the folder."""
+    assumed = assume_folders(cluster)
+    lines = [
+        f"base={quote_path(assumed.base)}",
+        "[[ $base == /* ]] || base=$HOME/$base",
+        'answer home "$HOME"; answer base "$base"',
+    ]
+    if snapshot:
+        store = f'"$base"/{quote(code_store(Path()))}'
+        lines += [f"mkdir -p -- {store}", f"[[ -e {store}/{quote(snapshot.name)} ]] && answer has_code 1"]
+    lines += [
+        "there=$base; until [[ -e $there || -L $there || ! $there ]]; do there=${there%/*}; done",
+        "there=${there:-/}",
+        '[[ -d $there && -w $there ]] || answer unwritable "$there"',
+        'answer disk "$(df -Pk -- "$there" 2>/dev/null)"',
+        *(f"[[ -e {quote_path(path)} ]] || answer missing-{index} 1" for index, path in enumerate(paths)),
+        more,
+    ]
+    answers = transport.ask("\n".join(lines))
+    base = os.path.normpath(answers["base"])
+    if "unwritable" in answers:
+        raise TargetError(
+            f"{base} cannot be written on {transport.name}, "
+            f"since {answers['unwritable']} is not a folder of yours; "
+            + (
+                "set the cluster's job_dir to one that is"
+                if cluster.job_dir or cluster.host
+                else "set LAUNCHER_HOME"
+            )
+        )
+    runs = base if assumed.runs == assumed.base else assumed.runs
+    target = Target(home=answers["home"], base=base, runs=runs, has_code="has_code" in answers)
+    missing = frozenset(path for index, path in enumerate(paths) if f"missing-{index}" in answers)
+    return Survey(target, missing, _free_bytes(answers["disk"])), answers
+
+
+def _free_bytes(df_output: str) -> int | None:
+    columns = df_output.partition("\n")[2].split()
+    share = next((index for index, column in enumerate(columns) if column.endswith("%")), 0)
+    return int(columns[share - 1]) << 10 if share and columns[share - 1].isdecimal() else None

@@ -1,0 +1,115 @@
+"""The command line. Each command is imported only when it is the one that runs."""
+
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from launcher.errors import LauncherError, TargetError
+from launcher.version import __version__
+
+COMMANDS = {
+    "run": "run:run",
+    "plan": "plan:plan",
+    "check": "check:check",
+    "ls": "runs:ls",
+    "status": "runs:status",
+    "wait": "run:wait",
+    "logs": "logs:logs",
+    "why": "why:why",
+    "cancel": "run:cancel",
+    "resume": "run:resume",
+    "shell": "shell:shell",
+    "gc": "gc:gc",
+    "doctor": "check:doctor",
+    "init": "authoring:init",
+    "schema": "authoring:schema",
+    "completion": "completion:completion",
+}
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, name = COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(import_module(f"launcher.cli.{module}"), name)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        if name not in COMMANDS and not name.startswith("-") and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            guesses = (
+                [f"run {name}"]
+                if name.endswith((".yaml", ".yml"))
+                else get_close_matches(name, COMMANDS, n=1)
+            )
+            ctx.fail(
+                f"No such command {name!r}."
+                + "".join(f" Did you mean `launcher {each}`?" for each in guesses)
+            )
+        return super().resolve_command(ctx, args)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, prog_name="launcher", message="%(prog)s %(version)s")
+def group() -> None:
+    """Run one YAML pipeline on this machine, in Docker or on a Slurm cluster.
+
+    \b
+    Exit codes: 0 done, 1 a task failed or the run was cancelled, 2 bad input,
+    3 the machine or cluster cannot do it, 130 interrupted.
+
+    Model-Optimizer's spelling works too: launcher --yaml FILE [KEY=VALUE]... --yes
+    """
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if arguments and arguments[0] not in COMMANDS:
+        from launcher.cli import modelopt
+
+        if modelopt.is_upstream_spelling(arguments):
+            return modelopt.main(arguments)
+    return group.main(arguments, prog_name="launcher", standalone_mode=False) or 0
+
+
+def _exit_code(arguments: list[str]) -> int:
+    try:
+        return _dispatch(arguments)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except (KeyboardInterrupt, click.Abort):
+        return INTERRUPTED
+    except LauncherError as error:
+        for problem in error.problems:
+            click.echo(problem if problem.place else f"launcher: {problem}", err=True)
+        return error.exit_code
+    except OSError as error:  # a full disk, a folder that is not ours
+        place = f"{error.filename}: " if error.filename else ""
+        click.echo(f"launcher: {place}{error.strerror or error}", err=True)
+        return TargetError.exit_code
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    code = _exit_code(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.exit(code)

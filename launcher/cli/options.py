@@ -1,0 +1,75 @@
+"""Arguments that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from launcher.errors import LauncherError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _complete_run(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
+    from launcher.store.runs import run_ids
+
+    return [name for name in ["last", *run_ids()[::-1]] if name.startswith(begun)]
+
+
+def _complete_cluster(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
+    from launcher.spec.clusters import all_clusters
+
+    try:
+        return [cluster.name for cluster in all_clusters() if cluster.name.startswith(begun)]
+    except LauncherError:
+        return []
+
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document, and the rest to stderr."
+)
+run_argument = click.argument("name", metavar="RUN", shell_complete=_complete_run)
+file_argument = click.argument("file", type=click.Path(readable=False))
+overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+cluster_option = click.option(
+    "--cluster",
+    metavar="NAME",
+    shell_complete=_complete_cluster,
+    help="A profile of clusters.yaml, local or slurm.",
+)
+runtime_option = click.option(
+    "--runtime", metavar="NAME", help="The container runtime, or host. Default: detected."
+)
+
+target_options: Callable[[Any], Any] = _together(
+    cluster_option,
+    runtime_option,
+    click.option("--image", metavar="IMAGE", help="Use this container image for every task."),
+    click.option("--gpus", metavar="N|none", help="GPUs on each node, for every task."),
+)
+pipeline_options: Callable[[Any], Any] = _together(
+    file_argument,
+    overrides_argument,
+    target_options,
+    click.option("--only", multiple=True, metavar="TASK", help="Leave out the other tasks. May be repeated."),
+    click.option(
+        "--test-level", type=click.IntRange(0), default=0, metavar="N", help="Skip a pipeline above it."
+    ),
+)
+submission_options: Callable[[Any], Any] = _together(
+    click.option("--detach", "-d", is_flag=True, help="Return once it is submitted."),
+    click.option("--no-cache", is_flag=True, help="Install pinned requirements afresh."),
+    click.option(
+        "--no-check", is_flag=True, help="Trust that the nodes have the mounts, image files and room."
+    ),
+    json_option,
+)

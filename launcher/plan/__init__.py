@@ -1,0 +1,1 @@
+"""Pure functions from a resolved pipeline to jobs, their steps and their data files."""

@@ -1,0 +1,190 @@
+"""A plan: one job per task, and in each job the steps that run side by side."""
+
+import math
+from collections.abc import Mapping
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from launcher.spec.resolved import Cluster, Pipeline, Program, Resources, Service, Task
+from launcher.store.paths import RunFolder, SubmissionFolder, cache_folder
+from launcher.store.runs import Image
+
+COMMAND = "command"
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    """Facts about where a run goes: asked of it for `run`, assumed for `plan`."""
+
+    home: str
+    base: str  # the job_dir, or what stands in for it
+    runs: str  # the folder of job folders
+    runtime: str | None = None  # for tasks with a container
+    max_array_size: int = 1001
+    images: dict[str, Image] = {}
+    has_code: bool = False  # the snapshot is there already
+    assumptions: tuple[str, ...] = ()
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    """The task's command, or one replica of a service.
+
+    It runs on the job's nodes from `first_node` on, and on each takes GPUs from its offset on.
+    """
+
+    name: str
+    program: Task | Service
+    replica: int = 0
+    first_node: int = 0
+    gpu_offsets: tuple[int, ...] = ()
+
+    @property
+    def is_service(self) -> bool:
+        return self.name != COMMAND
+
+    @property
+    def secrets_name(self) -> str:
+        """Replicas share their secrets."""
+        return self.name.partition(".")[0] + (".service" if self.is_service else "")
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    """`after_success` must succeed first; `after_end` only has to end."""
+
+    task: Task
+    number: int
+    steps: tuple[Step, ...]
+    allocation: Resources
+    shards: tuple[int, ...]
+    after_success: tuple[str, ...]
+    after_end: tuple[str, ...]
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """`jobs` are in an order that they can be submitted in."""
+
+    run_id: str
+    submission: int
+    job_name: str
+    global_vars: dict[str, str]
+    cluster: Cluster
+    target: Target
+    jobs: tuple[Job, ...]
+    code_hash: str
+    use_cache: bool = True
+
+    @property
+    def folder(self) -> RunFolder:
+        """The job folder, as the target names it."""
+        return RunFolder(f"{self.target.runs}/{self.run_id}")
+
+    @property
+    def files(self) -> SubmissionFolder:
+        return self.folder.submission(self.submission)
+
+    @property
+    def cache(self) -> Path:
+        return cache_folder(Path(self.target.base))
+
+    def runtime_of(self, program: Program) -> str:
+        return runtime_name(program, self.target.runtime)
+
+
+def runtime_name(program: Program, container_runtime: str | None) -> str:
+    return container_runtime if program.resources.container and container_runtime else "host"
+
+
+def programs_of(pipeline: Pipeline) -> list[tuple[str, Task | Service]]:
+    """Every task and service that is to run, with its key in `Resolution.origins`."""
+    programs: list[tuple[str, Task | Service]] = []
+    for task in pipeline.tasks:
+        if not task.skip:
+            programs.append((f"tasks.{task.name}", task))
+            programs += [(f"tasks.{task.name}.services.{each.name}", each) for each in task.services]
+    return programs
+
+
+def shards_of(task: Task) -> tuple[int, ...]:
+    return task.resources.array.indices if task.resources.array else (0,)
+
+
+def effective_needs(pipeline: Pipeline) -> dict[str, tuple[str, ...]]:
+    """In running order. A skipped task blocks nothing, but what it needs still comes first."""
+    tasks = {task.name: task for task in pipeline.tasks}
+    needs: dict[str, tuple[str, ...]] = {}
+    for name in TopologicalSorter({name: task.needs for name, task in tasks.items()}).static_order():
+        found = (
+            each for need in tasks[name].needs for each in (needs[need] if tasks[need].skip else (need,))
+        )
+        needs[name] = tuple(dict.fromkeys(found))
+    return needs
+
+
+def make_jobs(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None) -> tuple[Job, ...]:
+    """`shards` picks what to run; whatever it leaves out has succeeded already."""
+    tasks = {task.name: (number, task) for number, task in enumerate(pipeline.tasks)}
+    jobs: dict[str, Job] = {}
+    for name, needs in effective_needs(pipeline).items():
+        number, task = tasks[name]
+        wanted = shards_of(task) if shards is None else shards.get(name, ())
+        if task.skip or not wanted:
+            continue
+        after_success: dict[str, None] = {}
+        after_end = []
+        for parent in (jobs[need] for need in needs if need in jobs):
+            if parent.task.allow_to_fail:
+                # It may fail, but it must have had its turn.
+                after_end.append(parent.task.name)
+                after_success |= dict.fromkeys(parent.after_success)
+            else:
+                after_success[parent.task.name] = None
+        steps, allocation = place_steps(task)
+        jobs[name] = Job(
+            task=task,
+            number=number,
+            steps=steps,
+            allocation=allocation,
+            shards=wanted,
+            after_success=tuple(after_success),
+            after_end=tuple(after_end),
+        )
+    return tuple(jobs.values())
+
+
+def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
+    """One-node replicas take the task's nodes in turn. Larger ones each get nodes of their own."""
+    if not task.services:
+        return (Step(name=COMMAND, program=task),), task.resources
+    spans = [each.resources.nodes * each.replicas for each in task.services if each.resources.nodes > 1]
+    nodes = max([task.resources.nodes, *spans])
+    gpus, cpus, memory = [0] * nodes, [0] * nodes, [0] * nodes
+    steps = []
+
+    def place(name: str, program: Task | Service, replica: int) -> None:
+        wants = program.resources
+        first = replica * wants.nodes % nodes
+        taken = range(first, first + wants.nodes)
+        offsets = tuple(gpus[node] for node in taken)
+        steps.append(Step(name=name, program=program, replica=replica, first_node=first, gpu_offsets=offsets))
+        for node in taken:
+            gpus[node] += wants.gpus_per_node or 0
+            cpus[node] += (wants.cpus_per_task or 1) * wants.ntasks_per_node
+            memory[node] += wants.mem_mib or 0
+
+    place(COMMAND, task, 0)
+    for service in task.services:
+        for replica in range(service.replicas):
+            place(f"{service.name}.{replica}", service, replica)
+    wanted = [step.program.resources for step in steps]
+    ranks = max(each.ntasks_per_node for each in wanted)
+    allocation = replace(
+        task.resources,
+        nodes=nodes,
+        ntasks_per_node=ranks,
+        gpus_per_node=max(gpus) or None,
+        cpus_per_task=math.ceil(max(cpus) / ranks) if any(each.cpus_per_task for each in wanted) else None,
+        mem_mib=0 if any(each.mem_mib == 0 for each in wanted) else max(memory) or None,
+    )
+    return tuple(steps), allocation

@@ -1,0 +1,115 @@
+"""The description of one step's sandbox, which every runtime takes as its input."""
+
+import os
+from pathlib import Path, PurePosixPath
+
+from msgspec import Struct
+
+from launcher.plan.images import image_file_path, is_image_file
+from launcher.plan.jobs import Job, Plan, Step, Target
+from launcher.spec.resolved import Isolation, Mount, Resources
+from launcher.store.paths import SubmissionFolder
+
+CODE = "/nemo_run/code"
+SCRATCH = "/scratchspace"
+CACHE = "/cache"
+FILES = "/.sandbox/files"
+ATTEMPT = "/.sandbox/attempt"
+NODE = "/.sandbox/node"  # mounted by a runtime whose ranks share no temporary folder
+
+
+class Bind(Struct, frozen=True):
+    """`is_ours` tells the launcher's folders from those that the user asked to mount."""
+
+    source: str
+    target: str
+    read_only: bool = False
+    is_ours: bool = True
+
+
+class View(Struct, frozen=True):
+    """The run's folders as the step sees them."""
+
+    code: str
+    scratch: str
+    cache: str
+    files: str
+    attempt: str
+
+
+class Sandbox(Struct, frozen=True, kw_only=True):
+    """`image` is None, and `binds` empty, on the host. `binds` has parents before their children."""
+
+    run_id: str
+    image: str | None
+    binds: tuple[Bind, ...]
+    view: View
+    resources: Resources
+    isolation: Isolation
+    entry_arguments: tuple[str, ...]
+
+    def script(self, name: str) -> str:
+        return str(SubmissionFolder(self.view.files).library / name)
+
+
+def mount_source(mount: Mount, target: Target, code_copy: Path) -> str:
+    if mount.base:
+        return str((code_copy if mount.base == "code" else Path(target.base)) / mount.source)
+    return expand_home(mount.source, target.home)
+
+
+def expand_home(path: str, home: str) -> str:
+    return home + path[1:] if path == "~" or path.startswith("~/") else path
+
+
+def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = ".") -> Sandbox:
+    """A batch script is written before its attempt has a number, and runs in the attempt's folder."""
+    resources = step.program.resources
+    code = plan.folder.code_copy(job.task.name, plan.code_hash)
+    outside = View(str(code), str(plan.folder.scratch), str(plan.cache), str(plan.files.root), attempt_folder)
+    image, binds, view = None, {}, outside
+    if resources.container and plan.runtime_of(step.program) != "host":
+        known = plan.target.images.get(resources.container)
+        image = known.reference if known else resources.container
+        if not known and is_image_file(image):
+            image = expand_home(image_file_path(image, plan.cluster), plan.target.home)
+        view = View(CODE, SCRATCH, CACHE, FILES, ATTEMPT)
+        wanted = [
+            Bind(outside.code, CODE),
+            Bind(outside.scratch, SCRATCH),
+            Bind(outside.cache, CACHE),
+            Bind(outside.files, FILES, read_only=True),
+            Bind(outside.attempt, ATTEMPT),
+        ]
+        if resources.mount_home:
+            wanted.append(Bind(plan.target.home, plan.target.home, is_ours=False))
+        wanted += [
+            Bind(
+                mount_source(mount, plan.target, code), mount.target, mount.read_only, mount.base is not None
+            )
+            for mount in resources.container_mounts
+        ]
+        binds = {os.path.normpath(bind.target): bind for bind in wanted}
+    task_file = SubmissionFolder(view.files).task_file(job.task.name)
+    return Sandbox(
+        run_id=plan.run_id,
+        image=image,
+        binds=tuple(binds[target] for target in sorted(binds)),
+        view=view,
+        resources=resources,
+        isolation=step.program.isolation,
+        entry_arguments=(str(task_file), step.name, view.attempt),
+    )
+
+
+def outside_path(path: str, binds: tuple[Bind, ...]) -> str | None:
+    """Where `path` in the sandbox really lies, if that is in one of `binds`."""
+    inside = PurePosixPath(path)
+    for bind in sorted(binds, key=lambda each: len(each.target), reverse=True):
+        if inside.is_relative_to(bind.target):
+            return str(bind.source / inside.relative_to(bind.target))
+    return None
+
+
+def nested_mount_point(bind: Bind, binds: tuple[Bind, ...]) -> str | None:
+    return outside_path(bind.target, tuple(other for other in binds if other is not bind))

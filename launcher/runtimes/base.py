@@ -1,0 +1,79 @@
+"""What a backend asks of a runtime."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from launcher.plan.sandbox import Sandbox
+from launcher.spec.resolved import Program
+from launcher.store.runs import Image, RunRecord
+
+Notify = Callable[[str], None]
+"""Takes a line of progress for the user."""
+
+
+class LocalNode(NamedTuple):
+    """One of a step's nodes, played by this machine. `gpus` are the devices that are its alone."""
+
+    name: str
+    number: int
+    gpus: tuple[str, ...]
+    environment: dict[str, str]
+    attempt: Path
+    log: Path
+
+    def command(self, sandbox: Sandbox) -> list[str]:
+        ranks = sandbox.resources.ntasks_per_node
+        return ["bash", sandbox.script("node.sh"), str(self.number), str(ranks), *sandbox.entry_arguments]
+
+
+class RunningNode(Protocol):
+    def send(self, data: bytes) -> None:
+        """Writes to node.sh's standard input. A node that has ended ignores it."""
+
+    def wait(self) -> int:
+        """The exit code, once nothing of the node is left."""
+
+    def kill(self) -> None:
+        """For a node that ignores its orders."""
+
+
+class SrunRecipe(NamedTuple):
+    """How a batch script starts a step: `setup` lines of bash, then `srun OPTIONS COMMAND`."""
+
+    command: list[str]
+    options: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+
+
+class Runtime:
+    name: str
+    backends: tuple[str, ...]
+    install_hint = ""
+    detection = "true"  # bash that succeeds on a login node that has this runtime
+    is_needed_to_submit = False  # else it may well be on the compute nodes alone
+
+    def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
+        """(key, message) for each thing asked of it that it cannot honour."""
+        if program.isolation.network == "none":
+            yield (
+                "sandbox.network",
+                f"the {self.name} runtime cannot cut off the network; use docker, or drop it",
+            )
+
+    def why_unavailable(self) -> str | None:
+        """On this machine, for the local backend."""
+        return None
+
+    def fetch_image(self, name: str, notify: Notify) -> Image:
+        """Makes the image ready on this machine, for the local backend."""
+        return Image(name)
+
+    def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode:
+        raise NotImplementedError(f"{self.name} does not run on the local backend")
+
+    def clear(self, run: RunRecord) -> None:
+        """Removes what a supervisor that died has left of `run` on this machine."""
+
+    def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe:
+        raise NotImplementedError(f"{self.name} does not run under Slurm")

@@ -1,0 +1,188 @@
+"""One node as a container, from its creation to the moment nothing of it is left."""
+
+import contextlib
+import json
+import os
+import subprocess
+from typing import Any
+
+from docker.types import DeviceRequest, Mount, Ulimit
+
+from launcher.plan.sandbox import ATTEMPT, FILES, Bind, Sandbox
+from launcher.runtimes.base import LocalNode
+from launcher.runtimes.docker.engine import ENGINE_ERRORS, client, describe, explained
+from launcher.runtimes.docker.users import User, caller, resolve_user
+from launcher.store.paths import SubmissionFolder
+
+RUN_LABEL = "sandbox-launcher.run"
+HAND_BACK_LABEL = "sandbox-launcher.hand-back"
+
+
+def _mount(bind: Bind) -> Mount:
+    # Not a volume string: with that, Docker makes a missing source itself, as root.
+    return Mount(bind.target, os.path.realpath(bind.source), type="bind", read_only=bind.read_only)
+
+
+def host_settings(sandbox: Sandbox, node: LocalNode, binds: list[Bind], groups: list[int]) -> dict[str, Any]:
+    wants = sandbox.resources
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    settings: dict[str, Any] = {
+        "mounts": [_mount(bind) for bind in binds],
+        "init": True,  # or signals are lost
+        "network_mode": sandbox.isolation.network,
+        "shm_size": memory // 2,  # as on a host; Docker's 64 MB is too little for data loaders
+        "group_add": [str(group) for group in groups],
+    }
+    if sandbox.isolation.read_only:
+        settings |= {"read_only": True, "tmpfs": {"/tmp": "exec,mode=1777"}}
+    if wants.mem_mib:
+        settings |= {"mem_limit": wants.mem_mib << 20, "memswap_limit": wants.mem_mib << 20}
+    if wants.cpus_per_task:
+        settings["nano_cpus"] = min(wants.cpus_per_task * wants.ntasks_per_node, os.cpu_count() or 1) * 10**9
+    if node.gpus:
+        settings["device_requests"] = [DeviceRequest(device_ids=list(node.gpus), capabilities=[["gpu"]])]
+        settings["ulimits"] = [Ulimit(name="memlock", soft=-1, hard=-1)]  # NCCL pins memory
+    return settings
+
+
+class ContainerNode:
+    def __init__(self, sandbox: Sandbox, node: LocalNode) -> None:
+        assert sandbox.image
+        self._log = node.log
+        with explained("start the container"):
+            home = os.path.expanduser("~") if sandbox.resources.mount_home else None
+            user = resolve_user(sandbox.resources.docker_user, sandbox.image, home)
+            labels = {RUN_LABEL: sandbox.run_id}
+            if user.uid != caller()[0]:
+                labels[HAND_BACK_LABEL] = json.dumps(_hand_back_order(sandbox, user))
+                if user.uid:
+                    _share_with_group(sandbox)
+            self._labels = labels
+            self._id = self._create(sandbox, node, user)
+            try:
+                # Its standard input closes with this connection, which tells it if we die.
+                self._input: Any = client().attach_socket(self._id, params={"stdin": 1, "stream": 1})
+                client().start(self._id)
+            except BaseException:
+                client().remove_container(self._id, v=True, force=True)
+                raise
+
+    def _create(self, sandbox: Sandbox, node: LocalNode, user: User) -> str:
+        assert sandbox.image
+        binds = list(sandbox.binds)
+        for name, text in (("passwd", user.passwd), ("group", user.group)):
+            if text is not None and not any(bind.target == f"/etc/{name}" for bind in binds):
+                file = node.log.with_name(f".{name}-{node.number}")
+                file.write_text(text)
+                binds.append(Bind(str(file), f"/etc/{name}", read_only=True))
+        environment = {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
+        if not node.gpus:  # a CUDA image asks for them all, and an engine may be set to oblige
+            environment["NVIDIA_VISIBLE_DEVICES"] = "void"
+        program, *arguments = node.command(sandbox)
+        created = client().create_container(
+            sandbox.image,
+            entrypoint=[program],
+            command=arguments,
+            name=node.name,
+            user=f"{user.uid}:{user.gid}",
+            working_dir=sandbox.view.code,
+            environment=environment,
+            labels=self._labels,
+            stdin_open=True,
+            healthcheck={"test": ["NONE"]},
+            use_config_proxy=False,
+            host_config=client().create_host_config(**host_settings(sandbox, node, binds, user.groups)),
+        )
+        return str(created["Id"])
+
+    def send(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):
+            getattr(self._input, "_sock", self._input).sendall(data)
+
+    def wait(self) -> int:
+        status = 1
+        try:
+            status = int(client().wait(self._id, timeout=None)["StatusCode"])
+            if status:
+                self._note(client().logs(self._id, tail=50).decode(errors="replace"))
+                if client().inspect_container(self._id)["State"].get("OOMKilled"):
+                    self._note("launcher: the container ran out of memory\n")
+        except ENGINE_ERRORS as error:
+            self._note(f"launcher: Docker's engine failed: {describe(error)}\n")
+        with contextlib.suppress(OSError):
+            self._input.close()
+        try:
+            _remove(self._id, self._labels)
+        except ENGINE_ERRORS as error:
+            self._note(f"launcher: the container could not be cleared away: {describe(error)}\n")
+        return status
+
+    def kill(self) -> None:
+        with contextlib.suppress(*ENGINE_ERRORS):
+            client().kill(self._id)
+
+    def _note(self, text: str) -> None:
+        with open(self._log, "a") as log:
+            log.write(text)
+
+
+def remove_containers(run_id: str) -> None:
+    with explained("clear away the run's containers"):
+        for container in client().containers(all=True, filters={"label": f"{RUN_LABEL}={run_id}"}):
+            with contextlib.suppress(*ENGINE_ERRORS):
+                client().kill(container["Id"])
+            _remove(container["Id"], container["Labels"])
+
+
+def _remove(container: str, labels: dict[str, str]) -> None:
+    """The container goes last: while it is there, a later command knows what is left to do."""
+    if HAND_BACK_LABEL in labels:
+        _hand_back(json.loads(labels[HAND_BACK_LABEL]), labels[RUN_LABEL])
+    client().remove_container(container, v=True, force=True)
+
+
+def _share_with_group(sandbox: Sandbox) -> None:
+    for bind in sandbox.binds:
+        if bind.is_ours:
+            mode = "g+rX" if bind.read_only else "g+rwX"
+            subprocess.run(["chmod", "-R", mode, bind.source], stderr=subprocess.DEVNULL, check=False)
+
+
+def _hand_back_order(sandbox: Sandbox, user: User) -> dict[str, Any]:
+    """Of the user's own mounts, only those that the caller owns, and there only what the task changed."""
+    writable = [bind for bind in sandbox.binds if not bind.read_only]
+    ours = [bind for bind in writable if bind.is_ours]
+    theirs = [bind for bind in writable if not bind.is_ours and os.stat(bind.source).st_uid == os.getuid()]
+    files = next(bind for bind in sandbox.binds if bind.target == FILES)
+    script = SubmissionFolder(FILES).library / "hand_back.sh"
+    owner = "{}:{}".format(*caller())
+    return {
+        "image": sandbox.image,
+        "mounts": [_mount(bind) for bind in sorted([files, *ours, *theirs], key=lambda bind: bind.target)],
+        "command": [
+            str(script),
+            str(user.uid),
+            owner,
+            f"{ATTEMPT}/started",
+            *(bind.target for bind in ours),
+            "--",
+            *(bind.target for bind in theirs),
+        ],
+    }
+
+
+def _hand_back(order: dict[str, Any], run_id: str) -> None:
+    """In a container of its own, so that it happens however the task's ended."""
+    helper = client().create_container(
+        order["image"],
+        entrypoint=["bash"],
+        command=order["command"],
+        user="0:0",
+        labels={RUN_LABEL: run_id},
+        host_config=client().create_host_config(mounts=order["mounts"], network_mode="none"),
+    )["Id"]
+    try:
+        client().start(helper)
+        client().wait(helper, timeout=None)
+    finally:
+        client().remove_container(helper, v=True, force=True)

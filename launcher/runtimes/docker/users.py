@@ -1,0 +1,125 @@
+"""Who a task runs as under Docker, with the passwd and group entries that such a user needs."""
+
+import grp
+import io
+import os
+import pwd
+from collections.abc import Callable
+from typing import NamedTuple
+
+from docker.errors import NotFound
+
+from launcher.errors import TargetError
+from launcher.runtimes.docker.engine import client, is_rootless
+from launcher.store.files import write_atomically
+from launcher.store.paths import launcher_home
+
+SPARE_HOME = "/tmp/home"
+
+
+class User(NamedTuple):
+    """`passwd` and `group` are whole files to put over the image's, or None where its own will do."""
+
+    uid: int
+    gid: int
+    name: str
+    home: str
+    groups: list[int]
+    passwd: str | None
+    group: str | None
+
+
+def caller() -> tuple[int, int]:
+    """The caller's uid and gid, as a container sees them."""
+    return (0, 0) if is_rootless() else (os.getuid(), os.getgid())
+
+
+def resolve_user(wanted: str | None, image: str, home: str | None) -> User:
+    """`home` is given where the caller's own is mounted."""
+    users, groups = (_entries(text) for text in _image_accounts(image))
+    if wanted is None:
+        uid, gid = caller()
+    else:
+        user_part, _, group_part = wanted.partition(":")
+        uid = _number(user_part, users, "user")
+        usual_gid = next((int(entry[3]) for entry in users if entry[2] == str(uid)), uid and caller()[1])
+        gid = _number(group_part, groups, "group") if group_part else usual_gid
+    # Another user reaches the run's folders through the caller's group.
+    extra = [] if is_rootless() else os.getgroups() if uid == os.getuid() else [os.getgid()]
+    own = next((entry for entry in users if entry[2] == str(uid)), None)
+    name = own[0] if own else _free_name(lambda: pwd.getpwuid(uid).pw_name, f"user{uid}", users)
+    home = home or (own[5] if own else SPARE_HOME)
+    new_users = [] if own else [[name, "x", str(uid), str(gid), "", home, "/bin/bash"]]
+    new_groups = [
+        [_group_name(number, groups), "x", str(number), name]
+        for number in dict.fromkeys([gid, *extra])
+        if uid and not any(entry[2] == str(number) for entry in groups)
+    ]
+    return User(
+        uid=uid,
+        gid=gid,
+        name=name,
+        home=home,
+        groups=extra if uid else [],
+        passwd=_text(users + new_users) if new_users else None,
+        group=_text(groups + new_groups) if new_groups else None,
+    )
+
+
+def _group_name(number: int, taken: list[list[str]]) -> str:
+    return _free_name(lambda: grp.getgrgid(number).gr_name, f"group{number}", taken)
+
+
+def _free_name(on_host: Callable[[], str], fallback: str, taken: list[list[str]]) -> str:
+    try:
+        name = on_host()
+    except KeyError:
+        return fallback
+    return fallback if any(entry[0] == name for entry in taken) else name
+
+
+def _number(text: str, entries: list[list[str]], kind: str) -> int:
+    if text.isdecimal():
+        return int(text)
+    if text == "root":
+        return 0
+    for entry in entries:
+        if entry[0] == text:
+            return int(entry[2])
+    raise TargetError(f"docker_user: the image has no {kind} {text!r}; use one of its own, root, or uid:gid")
+
+
+def _entries(text: str) -> list[list[str]]:
+    rows = (line.split(":") for line in text.splitlines())
+    return [row for row in rows if len(row) in (4, 7) and row[2].isdecimal()]
+
+
+def _text(entries: list[list[str]]) -> str:
+    return "".join(":".join(entry) + "\n" for entry in entries)
+
+
+def _image_accounts(image: str) -> list[str]:
+    """The image's passwd and group files. Reading them costs a container, so they are kept by image id."""
+    kept = launcher_home() / "docker-accounts" / image.rpartition(":")[2]
+    if not kept.exists():
+        container = client().create_container(image, entrypoint=["true"], network_disabled=True)["Id"]
+        try:
+            files = [_read_file(container, path) for path in ("/etc/passwd", "/etc/group")]
+        finally:
+            client().remove_container(container, v=True, force=True)
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(kept, b"\0".join(files))
+    return kept.read_bytes().decode(errors="replace").split("\0")
+
+
+def _read_file(container: str, path: str) -> bytes:
+    import tarfile
+
+    try:
+        chunks, _ = client().get_archive(container, path)
+    except NotFound:
+        return b""
+    with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
+        member = archive.next()
+        file = archive.extractfile(member) if member and member.isfile() else None
+        return file.read() if file else b""

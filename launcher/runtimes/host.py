@@ -1,0 +1,31 @@
+"""No container: the step is a process of the caller's. It isolates nothing."""
+
+from collections.abc import Iterator
+
+from launcher.plan.sandbox import Sandbox
+from launcher.runtimes.base import LocalNode, RunningNode, Runtime, SrunRecipe
+from launcher.spec.resolved import Program
+
+
+class HostRuntime(Runtime):
+    name = "host"
+    backends = ("local", "slurm")
+
+    def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
+        yield from super().refusals(program)
+        if program.isolation.read_only:
+            yield "sandbox.read_only", "the host runtime cannot be read-only; name a container, or drop it"
+        for mount in program.resources.container_mounts:
+            yield (
+                f"slurm_config.container_mounts.{mount.target}",
+                f"{mount.target} cannot be mounted without a container; name one, or use its source path",
+            )
+
+    def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode:
+        from launcher.runtimes.process import ProcessNode
+
+        environment = node.environment | {"CUDA_VISIBLE_DEVICES": ",".join(node.gpus)}
+        return ProcessNode(node.command(sandbox), node, environment)
+
+    def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe:
+        return SrunRecipe(command)

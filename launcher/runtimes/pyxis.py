@@ -1,0 +1,62 @@
+"""Slurm's container plug-in: the ranks of a node share one enroot container."""
+
+import re
+from collections.abc import Iterator
+
+from launcher.plan.sandbox import Sandbox
+from launcher.plan.shell import quote
+from launcher.runtimes.base import Runtime, SrunRecipe
+from launcher.spec.resolved import Program
+
+# pyxis splits its mounts at commas and colons, and then lets bash expand them in double quotes.
+UNWRITABLE = re.compile(r"""[,:$`"\\\n#!]""")
+
+
+def enroot_reference(image: str) -> str:
+    """`registry#image`, which every version of enroot understands."""
+    if image.startswith(("/", ".", "dockerd://")) or "#" in image:
+        return image
+    image = image.removeprefix("docker://")
+    registry, slash, rest = image.partition("/")
+    if registry == "docker.io":
+        return rest
+    return (
+        f"{registry}#{rest}" if slash and (re.search("[.:]", registry) or registry == "localhost") else image
+    )
+
+
+class PyxisRuntime(Runtime):
+    name = "pyxis"
+    backends = ("slurm",)
+    install_hint = "choose another runtime, or ask for the plug-in to be installed"
+    detection = "[[ $(srun --help) == *--container-image* ]]"
+    is_needed_to_submit = True
+
+    def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
+        yield from super().refusals(program)
+        for mount in program.resources.container_mounts:
+            if character := UNWRITABLE.search(mount.target):
+                yield (
+                    f"slurm_config.container_mounts.{mount.target}",
+                    f"pyxis cannot mount at a path that holds {character[0]!r}; choose another destination",
+                )
+
+    def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe:
+        assert sandbox.image
+        setup = ["export ENROOT_LOGIN_SHELL=n"]  # a login shell would overwrite the image's PATH
+        mounts = []
+        for position, bind in enumerate(sandbox.binds):
+            source = "./" if bind.source == "." else bind.source
+            if UNWRITABLE.search(source):
+                source = f"./.mount-{sandbox.entry_arguments[1]}-{position}"
+                setup.append(f"ln -sfn -- {quote(bind.source)} {quote(source)}")
+            mounts.append(f"{source}:{bind.target}" + (":ro" if bind.read_only else ""))
+        options = (
+            f"--container-image={enroot_reference(sandbox.image)}",
+            f"--container-mounts={','.join(mounts)}",
+            f"--container-workdir={sandbox.view.code}",
+            "--container-readonly" if sandbox.isolation.read_only else "--container-writable",
+            "--no-container-mount-home",  # `mount_home` is one of the mounts, as on every runtime
+            "--no-container-entrypoint",
+        )
+        return SrunRecipe(command, options, tuple(setup))

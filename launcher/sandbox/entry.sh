@@ -1,0 +1,189 @@
+#!/usr/bin/env bash
+# One rank, inside its sandbox. It is the same on every backend and runtime.
+#
+#   entry.sh TASK_FILE STEP ATTEMPT_DIR    with SLURM_PROCID, _LOCALID and _NODEID set,
+#                                          and the step's secrets on standard input
+#
+# This process stays outside the task's environment and keeps the record. Its child, the worker,
+# passes the barrier and becomes the command. TERM stops the worker, HUP kills it, and URG
+# passes on the warning of the time limit.
+# shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared; some calls are made by eval
+
+sb_lib=${BASH_SOURCE[0]%/*}
+source "$sb_lib/records.sh"
+source "$sb_lib/processes.sh"
+source "$sb_lib/ports.sh"
+source "$sb_lib/environment.sh"
+source "$sb_lib/barrier.sh"
+source "$sb_lib/services.sh"
+
+sb_identify_rank() {
+  sb_attempt_dir=$PWD
+  sb_rank=${SLURM_PROCID:?} sb_local_rank=${SLURM_LOCALID:?} sb_node=${SLURM_NODEID:?}
+  sb_read_field started shard && sb_shard=$sb_value
+  sb_read_field started attempt && sb_attempt=$sb_value
+  sb_read_field started key && sb_key=$sb_value.$sb_step
+  sb_select_sweep_point
+  sb_load_step "$sb_step"
+  sb_world_size=$((sb_nodes * sb_ranks_per_node))
+  sb_step_dir=$sb_attempt_dir${sb_service:+/services/$sb_step}
+  sb_mark=$sb_run_id.$sb_task.$sb_shard.$sb_attempt.$sb_step.$sb_rank.
+  sb_address=127.0.0.1
+  [[ $sb_spans_machines ]] && sb_address=$HOSTNAME
+  return 0
+}
+
+# A runtime whose ranks share no /tmp mounts /.sandbox/node. A container's /tmp is often RAM,
+# which a large install would fill. Spaces would break #! lines.
+sb_make_node_dir() {
+  local root roots=("${TMPDIR:-/tmp}" /tmp)
+  [[ $sb_in_container ]] && roots=(/.sandbox/node /var/tmp /tmp)
+  for root in "${roots[@]}"; do
+    [[ -w $root && $root == /* && $root != *[[:space:]:]* ]] || continue
+    sb_node_dir=${root%/}/sandbox-$sb_run_id-$sb_task_number.$sb_shard.$sb_attempt-$sb_step_number.$sb_node
+    (umask 077 && mkdir -p -- "$sb_node_dir") && [[ -O $sb_node_dir ]] && return
+  done
+  sb_node_dir=
+  return 1
+}
+
+sb_leave_node_dir() {
+  [[ $sb_node_dir ]] && : >"$sb_node_dir/left-$sb_local_rank" || return 0
+  sb_count_files "$sb_node_dir" 'left-*'
+  # What lies in a container's own file system goes with it.
+  if ((sb_count == sb_ranks_per_node)) && [[ ! $sb_in_container || $sb_node_dir == /.sandbox/* ]]; then
+    rm -rf -- "$sb_node_dir"
+  fi
+} 2>/dev/null
+
+sb_claim_rank_failure() { # CAUSE EXIT_CODE [REASON]
+  local cause=$1 reason=$3 phase=command
+  [[ $cause == install || $cause == setup ]] && phase=$cause
+  if [[ ! $reason ]]; then
+    sb_describe_exit "$2"
+    reason=$sb_description
+    ((sb_world_size > 1)) && reason+=" on rank $sb_rank"
+    [[ $cause == install ]] && reason="install failed: $sb_description on node $sb_node"
+    [[ $sb_service ]] && reason="service $sb_service died: $reason"
+  fi
+  [[ $sb_service && $phase == command ]] && phase=service
+  sb_claim_failure "$cause" "$reason" "phase=$phase" "exit_code=$(($2 ? $2 : 1))" \
+    "step=$sb_step" "rank=$sb_rank" "node=$sb_node" "host=$HOSTNAME"
+}
+
+sb_fail_rank() { # CAUSE EXIT_CODE [REASON]
+  [[ -e $sb_node_dir/stopped-$sb_local_rank ]] || sb_claim_rank_failure "$@"
+  exit "$2"
+}
+
+sb_claim_worker_failure() { # EXIT_CODE
+  if [[ $sb_service ]] && sb_command_has_ended; then
+    return # it has served its purpose
+  elif [[ ! -e $sb_node_dir/go ]] && { [[ $sb_reqs_file ]] || ((${#sb_reqs[@]})); }; then
+    sb_claim_rank_failure install "$1"
+  else
+    sb_claim_rank_failure exit "$1"
+  fi
+}
+
+sb_become_command() {
+  local sb_file=$sb_node_dir/inline-$sb_rank.sh
+  sb_export_sandbox_environment
+  cd -- "$sb_code" || sb_fail_rank setup 1 "the task's copy of the project cannot be entered"
+  sb_pass_barrier
+  if [[ $sb_service ]]; then sb_prepare_service; else sb_export_service_urls; fi
+  sb_export_task_environment
+  sb_activate_python
+  sb_expand_arguments
+  case $sb_script in
+    '') printf '%s\n' "$sb_inline" >"$sb_file" && exec "$BASH" -e -o pipefail "$sb_file" ;;
+    *.py) exec python -- "$sb_script" "${sb_arguments[@]}" ;;
+    *) exec "$BASH" -- "$sb_script" "${sb_arguments[@]}" ;;
+  esac
+}
+
+# If this process is killed, an orphan that outlives it does the clearing up.
+sb_start_janitor() {
+  sb_find_free_fd
+  sb_janitor_fd=$sb_fd
+  eval "exec $sb_janitor_fd> >(set -m; exec >/dev/null 2>&1; sb_janitor <&0 &)"
+}
+
+sb_janitor() {
+  trap '' TERM HUP INT
+  read -r sb_worker
+  read -r _ && return
+  sb_kill_rank_processes
+  [[ -e $sb_node_dir/stopped-$sb_local_rank ]] || sb_claim_worker_failure 137
+  sb_leave_node_dir
+}
+
+sb_stop_worker() { # SIGNAL
+  sb_stopped=1 sb_interrupted=1
+  : >"$sb_node_dir/stopped-$sb_local_rank"
+  # Slurm sends TERM to every process itself, and a second one would cut a clean shutdown short.
+  [[ $1 == TERM && $SLURM_STEP_ID ]] && return
+  [[ $sb_worker ]] && kill -s "$1" -- "-$sb_worker" 2>/dev/null
+}
+
+sb_run_worker() { # sets sb_status
+  trap 'sb_stop_worker TERM' TERM INT
+  trap 'sb_stop_worker KILL' HUP
+  trap 'sb_interrupted=1; [[ $sb_signal ]] && sb_warn_rank_processes "$sb_signal"' URG
+  set -m # a process group of its own, with no signal ignored
+  eval "(set +m; exec $sb_janitor_fd>&-; sb_become_command) &"
+  set +m
+  sb_worker=$!
+  echo "$sb_worker" >&"$sb_janitor_fd"
+  [[ $sb_stopped ]] && kill -KILL -- "-$sb_worker"
+  sb_interrupted=1
+  while [[ $sb_interrupted ]]; do
+    sb_interrupted=
+    wait "$sb_worker" 2>/dev/null
+    sb_status=$?
+  done
+}
+
+# Through a pipe: with a file there, `echo >/dev/stderr` would truncate the log.
+sb_open_log() {
+  exec > >(
+    trap '' TERM HUP INT
+    exec cat >>"$sb_step_dir/rank-$sb_rank.log"
+  ) 2>&1
+  sb_logger=$!
+}
+
+sb_close_log() {
+  exec >/dev/null 2>&1
+  for _ in {1..400}; do
+    kill -0 "$sb_logger" || return 0
+    sleep 0.005
+  done
+}
+
+sb_step=$2
+# shellcheck source=/dev/null
+source "$1" && cd -- "$3" || exit 1
+sb_read_private_values
+exec </dev/null
+sb_drop_outer_variables
+sb_tools_path=$PATH
+sb_identify_rank
+sb_make_node_dir || sb_fail_rank setup 1 'the sandbox has no writable temporary folder'
+sb_start_janitor
+sb_open_log
+sb_run_worker
+
+sb_kill_rank_processes
+sb_close_log
+if [[ $sb_stopped ]]; then
+  ((sb_status)) || sb_status=143 # what was told to stop has not succeeded
+elif [[ $sb_service ]] || ((sb_status)); then
+  sb_claim_worker_failure "$sb_status"
+  ((sb_status)) || sb_status=1
+fi
+sb_write_record "$sb_step_dir/rank-$sb_rank.exit" "exit_code=$sb_status" "host=$HOSTNAME" "stopped=$sb_stopped" ||
+  sb_status=1
+sb_leave_node_dir
+echo finished >&"$sb_janitor_fd"
+exit "$sb_status"

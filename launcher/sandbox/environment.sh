@@ -1,0 +1,109 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared between these files
+# What a task finds in its environment. It is all set here, inside the sandbox, because every
+# runtime lets something else win: the image's ENV, a login profile, the launching shell.
+
+# NAME=VALUE records, each ended by NUL, and then an empty one.
+sb_read_private_values() {
+  local sb_record
+  while IFS= read -r -d '' sb_record && [[ $sb_record ]]; do
+    printf -v "${sb_record%%=*}" %s "${sb_record#*=}"
+  done
+}
+
+# The runtime itself needed some of the launching shell's variables, and passed them in.
+# sb_outer_NAME holds each one's value, which tells it from a value that the image set.
+sb_drop_outer_variables() {
+  local sb_copy sb_name
+  for sb_copy in "${!sb_outer_@}"; do
+    sb_name=${sb_copy#sb_outer_}
+    [[ ${!sb_name} == "${!sb_copy}" ]] && unset "$sb_name"
+    unset "$sb_copy"
+  done
+  export PATH=${PATH:-/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin}
+}
+
+sb_export_ranks() {
+  export SANDBOX_RANK=$sb_rank SANDBOX_LOCAL_RANK=$sb_local_rank SANDBOX_NODE=$sb_node
+  export SANDBOX_NODES=$sb_nodes SANDBOX_WORLD_SIZE=$sb_world_size SLURM_NNODES=$sb_nodes
+  if ((sb_world_size > 1)); then
+    export RANK=$sb_rank LOCAL_RANK=$sb_local_rank WORLD_SIZE=$sb_world_size
+    export LOCAL_WORLD_SIZE=$sb_ranks_per_node
+  fi
+}
+
+sb_export_shard() {
+  export SANDBOX_SHARD=$sb_shard SANDBOX_SHARDS=$sb_shards
+  export SANDBOX_OUTPUT=$SANDBOX_SCRATCH/$sb_task${sb_is_array:+/$sb_shard}
+  [[ $sb_is_array ]] || return 0
+  # Slurm's own describe one piece of the array after a split or a resume.
+  export SLURM_ARRAY_TASK_ID=$sb_shard SLURM_ARRAY_TASK_COUNT=$sb_shards
+  export SLURM_ARRAY_TASK_MIN=$sb_first_shard SLURM_ARRAY_TASK_MAX=$sb_last_shard
+}
+
+# The steps of one job overlap, so each takes its own stretch of the node's GPUs.
+sb_select_gpus() {
+  local devices IFS=,
+  ((${#sb_gpu_offsets[@]})) && [[ $CUDA_VISIBLE_DEVICES ]] || return 0
+  read -r -a devices <<<"$CUDA_VISIBLE_DEVICES"
+  export CUDA_VISIBLE_DEVICES="${devices[*]:${sb_gpu_offsets[sb_node]}:$sb_gpus}"
+}
+
+sb_ensure_home() {
+  [[ $sb_in_container ]] || return 0
+  [[ -d $HOME ]] || mkdir -p -- "$HOME" 2>/dev/null
+  [[ -w $HOME && $HOME != / ]] && return
+  export HOME=$sb_node_dir/home
+  mkdir -p -- "$HOME"
+}
+
+sb_export_sandbox_environment() {
+  # This shell has read it already; read again, it would overwrite the task's values.
+  unset BASH_ENV
+  export -n sb_lib "${!sb_@}"
+  export SANDBOX_PROCESS_MARK=$sb_mark
+  export SANDBOX_RUN_ID=$sb_run_id SANDBOX_TASK=$sb_task SANDBOX_ATTEMPT=$sb_attempt
+  export SANDBOX_CODE=$sb_code SANDBOX_SCRATCH=$sb_scratch SANDBOX_CACHE=$sb_cache
+  export PIP_CACHE_DIR=${PIP_CACHE_DIR:-$sb_cache/pip} HF_HOME=${HF_HOME:-$sb_cache/huggingface}
+  export TRITON_CACHE_DIR=${TRITON_CACHE_DIR:-$sb_cache/triton} PYTHONUNBUFFERED=${PYTHONUNBUFFERED-1}
+  sb_export_ranks
+  sb_export_shard
+  sb_export_pipeline_variables
+  sb_select_gpus
+  sb_ensure_home
+}
+
+# For `runtime:NAME`. The runtime left the node's value in sb_node_value_NAME. It is taken from
+# here instead where it differs from rank to rank, or where the node has none.
+sb_capture_node_value() { # NAME
+  local sb_copy=sb_node_value_$1
+  case $1 in
+    SLURM* | PMI* | CUDA_* | SANDBOX_* | HOSTNAME | *RANK | *WORLD_SIZE | MASTER_*) ;;
+    *) [[ ${!sb_copy+set} ]] && return ;;
+  esac
+  [[ ${!1+set} ]] && printf -v "$sb_copy" %s "${!1}"
+  return 0
+}
+
+sb_export_node_value() { # NAME SOURCE
+  local sb_copy=sb_node_value_$2
+  if [[ ${!sb_copy+set} ]]; then
+    export "$1=${!sb_copy}"
+  else
+    unset "$1"
+    echo "launcher: $1 is left unset, because this node has no variable $2" >&2
+  fi
+}
+
+# After the task's own values, since those may replace PATH.
+sb_activate_python() {
+  local sb_shims=$sb_node_dir/shims-$sb_rank
+  if [[ -d $sb_node_dir/overlay ]]; then
+    export PATH=$sb_node_dir/overlay/bin:$PATH VIRTUAL_ENV=$sb_node_dir/overlay
+  elif ! hash python 2>/dev/null && hash python3 2>/dev/null; then
+    # shellcheck disable=SC2016  # expanded by the shim
+    PATH=$sb_tools_path mkdir -p -- "$sb_shims" &&
+      printf '#!/bin/sh\nexec python3 "$@"\n' >"$sb_shims/python" &&
+      PATH=$sb_tools_path chmod +x "$sb_shims/python" &&
+      export PATH=$PATH:$sb_shims
+  fi
+}

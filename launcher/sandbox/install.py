@@ -1,0 +1,89 @@
+"""Installs a step's requirements for one node. Started by barrier.sh with the sandbox's Python.
+
+NODE_DIR STEP_DIR CACHE IMAGE REQS_FILE [REQUIREMENT...]     an empty CACHE installs afresh
+"""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+
+from . import pinned_cache
+from .overlay import Overlay, distributions
+from .requirements import Requirements, without_extras
+
+
+def say(message: str) -> None:
+    sys.stderr.write(f"launcher: {message}\n")
+
+
+def private_sources(words: "list[str]", node_dir: str) -> "tuple[list[str], str]":
+    """Builds write into their source folder, and two at once in one folder lose files."""
+    project = os.path.join(node_dir, "project")
+    shutil.copytree(".", project, symlinks=True)
+    private = []
+    for position, word in enumerate(words):
+        path = without_extras(word)
+        is_package = any(os.path.isfile(os.path.join(path, name)) for name in ("pyproject.toml", "setup.py"))
+        if is_package and path.startswith(("/", "..")):
+            copy = os.path.join(node_dir, f"source-{position}", os.path.basename(os.path.abspath(path)))
+            shutil.copytree(path, copy, symlinks=True)
+            word = copy + word[len(path) :]
+        private.append(word)
+    return private, project
+
+
+def run_pip(overlay: Overlay, words: "list[str]", folder: str) -> int:
+    if not overlay.ensure_pip():
+        say("reqs need pip, ensurepip or uv, and this sandbox has none of them; add one to the image")
+        return 1
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT")
+    }
+    environment.update(PIP_USER="0", PIP_NO_INPUT="1", PIP_DISABLE_PIP_VERSION_CHECK="1")
+    environment["PATH"] = os.pathsep.join([overlay.bin, *os.get_exec_path()])
+    status = subprocess.call([overlay.python, overlay.pip, "install", *words], cwd=folder, env=environment)
+    return 128 - status if status < 0 else status
+
+
+def install(node_dir: str, step_dir: str, cache: str, image: str, reqs_file: str, *reqs: str) -> int:
+    words = ["-r", reqs_file, *reqs] if reqs_file else list(reqs)
+    requirements = Requirements(words)
+    overlay = Overlay(os.path.join(node_dir, "overlay"))
+    is_first_node = os.environ["SANDBOX_NODE"] == "0"
+    entry = (
+        pinned_cache.entry_path(cache, image, overlay, requirements) if cache and requirements.pinned else ""
+    )
+    if os.path.isdir(entry):
+        pinned_cache.restore(entry, overlay)
+        with contextlib.suppress(OSError):
+            os.utime(entry)  # `launcher gc` goes by the last use
+        say("the pinned requirements are already installed; --no-cache installs them afresh")
+    else:
+        words, folder = private_sources(words, node_dir) if requirements.has_local else (words, ".")
+        scripts_before = pinned_cache.script_times(overlay)
+        status = run_pip(overlay, words, folder)
+        if status:
+            return status
+        if entry and is_first_node:
+            try:
+                pinned_cache.store(entry, overlay, scripts_before)
+            except OSError as error:
+                say(f"the requirements could not be kept for later runs: {error}")
+    if is_first_node:
+        draft = os.path.join(step_dir, ".packages")
+        with open(draft, "w") as file:
+            file.writelines(line + "\n" for line in distributions([overlay.site, *overlay.layers]))
+        os.replace(draft, os.path.join(step_dir, "packages.txt"))
+    return 0
+
+
+def main() -> None:
+    try:
+        sys.exit(install(*sys.argv[1:]))
+    except OSError as error:
+        say(f"the requirements could not be installed: {error}")
+        sys.exit(1)

@@ -1,0 +1,32 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared between these files
+# Reserving a TCP port that is free, below the kernel's ephemeral range, and no other job's.
+#
+# Bash cannot listen, and the task has to bind the port itself. So the reservation is a UDP socket
+# *aimed at* that number. It sends nothing, every user and container on the node's network sees it
+# in /proc/net/udp, and it goes away with the last process that holds it.
+
+sb_port_is_ours() { # PORT
+  local hex
+  if [[ ! -r /proc/net/udp ]]; then
+    ! (: <>"/dev/tcp/127.0.0.1/$1") 2>/dev/null
+    return
+  fi
+  printf -v hex %04X "$1"
+  (($(grep -cE "^ *[0-9]+: [0-9A-F:]+ 0100007F:$hex " /proc/net/udp) == 1)) &&
+    ! grep -qsE "^ *[0-9]+: [0-9A-F]+:$hex " /proc/net/tcp /proc/net/tcp6
+}
+
+sb_reserve_port() { # sets sb_port
+  local ceiling=32768 floor=20000 range=/proc/sys/net/ipv4/ip_local_port_range
+  [[ -r $range ]] && read -r ceiling _ <<<"$(<$range)"
+  ((ceiling < floor + 1000)) && floor=1025
+  ((ceiling < floor + 1000)) && ceiling=32768 # no room below the range: any free port has to do
+  for _ in {1..200}; do
+    sb_port=$((floor + RANDOM % (ceiling - floor)))
+    sb_find_free_fd
+    eval "exec $sb_fd<>/dev/udp/127.0.0.1/$sb_port" || return
+    sb_port_is_ours "$sb_port" && return
+    eval "exec $sb_fd>&-"
+  done
+  return 1
+}

@@ -1,0 +1,83 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared between these files
+# Finding, signalling and waiting for processes.
+
+# Low numbers may be taken: PMI hands each rank an open descriptor.
+sb_find_free_fd() { # sets sb_fd
+  sb_fd=60
+  while [[ -e /dev/fd/$sb_fd ]]; do sb_fd=$((sb_fd + 1)); done
+}
+
+# Returns when a child ends, a signal arrives, or a moment has passed.
+sb_await_event() {
+  if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 403)); then
+    sleep 0.1
+    return 0
+  fi
+  kill -0 "$sb_tick" 2>/dev/null || {
+    sleep 0.5 </dev/null >/dev/null 2>&1 &
+    sb_tick=$!
+  }
+  wait -n 2>/dev/null
+  return 0
+}
+
+sb_end_tick() {
+  # KILL, because a child that has not yet become `sleep` would run this shell's trap for TERM.
+  { kill -KILL "$sb_tick" && wait "$sb_tick"; } 2>/dev/null
+  return 0
+}
+
+sb_any_alive() { # PID...
+  local pid
+  for pid in "$@"; do kill -0 "$pid" 2>/dev/null && return 0; done
+  return 1
+}
+
+# The mark in their environment finds even the children that left the process group.
+sb_find_rank_processes() { # sets sb_pids
+  local file
+  sb_pids=()
+  while IFS= read -r file; do
+    sb_pids+=("${file//[!0-9]/}")
+  done < <(grep -lsF -- "SANDBOX_PROCESS_MARK=$sb_mark" /proc/[0-9]*/environ)
+}
+
+sb_kill_rank_processes() {
+  [[ $sb_worker ]] && kill -KILL -- "-$sb_worker" 2>/dev/null
+  for _ in 1 2 3 4 5; do # again, for what was forked meanwhile
+    sb_find_rank_processes
+    ((${#sb_pids[@]})) || break
+    kill -KILL "${sb_pids[@]}" 2>/dev/null
+  done
+  return 0
+}
+
+sb_catches_signal() { # PID NUMBER
+  local key mask
+  while read -r key mask; do
+    [[ $key == SigCgt: ]] && return $((!(0x$mask >> ($2 - 1) & 1)))
+  done 2>/dev/null <"/proc/$1/status"
+  return 1
+}
+
+# The warning kills a process that has no handler for it, so only those with one get it.
+# A shell with an EXIT trap seems to catch every signal; it is the last resort.
+sb_warn_rank_processes() { # SIGNAL
+  local pid number unhandled_by_choice listeners=() doubtful=()
+  if [[ ! -d /proc/self ]]; then
+    kill -s "$1" -- "-$sb_worker"
+    return
+  fi
+  number=$(kill -l "$1") unhandled_by_choice=$(kill -l VTALRM)
+  sb_find_rank_processes
+  for pid in "${sb_pids[@]}"; do
+    sb_catches_signal "$pid" "$number" || continue
+    if sb_catches_signal "$pid" "$unhandled_by_choice"; then doubtful+=("$pid"); else listeners+=("$pid"); fi
+  done
+  ((${#listeners[@]})) || listeners=("${doubtful[@]}")
+  if ((${#listeners[@]})); then
+    kill -s "$1" "${listeners[@]}" 2>/dev/null
+  else
+    echo "launcher: the time limit is near, but no process of this rank handles SIG$1" >&2
+  fi
+}

@@ -1,0 +1,61 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared with the task's file
+# Records: small KEY=VALUE files that appear whole or not at all (see docs/records.md).
+# Every global of these scripts starts with sb_, so that none collides with a task's variables.
+
+sb_draft_record() { # PATH FIELD...; sets sb_draft
+  local now=${EPOCHREALTIME:-$(date +%s)}
+  sb_draft=${1%/*}/.${1##*/}.$sb_step.$sb_rank.$$.$RANDOM
+  shift
+  printf '%s\n' "${@//$'\n'/ }" "time=${now/,/.}" end >"$sb_draft"
+}
+
+sb_write_record() { # PATH FIELD...
+  sb_draft_record "$@" && mv -f -- "$sb_draft" "$1"
+}
+
+# Sets sb_value. A task can write to these files, so what is read is never evaluated.
+sb_read_field() { # PATH KEY
+  local line
+  sb_value=
+  [[ -f $1 ]] || return 1
+  while IFS= read -r line; do
+    if [[ $line == "$2="* ]]; then
+      sb_value=${line#*=}
+      return 0
+    fi
+  done <"$1"
+  return 1
+}
+
+# Only the first failure of an attempt is kept: the later ones are its consequences.
+sb_claim_failure() { # CAUSE REASON [FIELD...]
+  local target=$sb_attempt_dir/failure
+  [[ -e $target ]] && return
+  sb_draft_record "$target" "cause=$1" "reason=$2" "${@:3}" || return
+  # A hard link never replaces a file. The rename is for file systems that have no links.
+  ln -- "$sb_draft" "$target" 2>/dev/null || [[ -e $target ]] || mv -- "$sb_draft" "$target"
+  rm -f -- "$sb_draft"
+}
+
+# Lists the folder, because NFS goes on saying "no such file" to a lookup for many seconds.
+sb_count_files() { # FOLDER PATTERN; sets sb_count
+  local file
+  sb_count=0
+  for file in "$1"/$2; do
+    [[ -e $file ]] && sb_count=$((sb_count + 1))
+  done
+  return 0
+}
+
+sb_command_has_ended() {
+  sb_count_files "$sb_attempt_dir" 'rank-*.exit'
+  ((sb_count >= sb_command_ranks))
+}
+
+sb_describe_exit() { # CODE; sets sb_description
+  local name
+  sb_description="exit code $1"
+  if (($1 > 128)) && name=$(kill -l "$1" 2>/dev/null); then
+    sb_description="signal $name (exit code $1)"
+  fi
+}

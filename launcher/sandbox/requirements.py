@@ -1,0 +1,72 @@
+"""What a task's requirements refer to: whether they are all pinned, and which are local."""
+
+import codecs
+import os
+import re
+import shlex
+
+PINNED = re.compile(r"[A-Za-z0-9][\w.-]*\s*(\[[\w\s.,-]*\])?\s*===?\s*[\w.!+-]+\s*(;.*)?$")
+FILE_OPTIONS = ("-r", "--requirement", "-c", "--constraint")
+LINK_OPTIONS = ("-f", "--find-links")
+VALUE_OPTIONS = ("-i", "--index-url", "--extra-index-url", "--trusted-host", "--only-binary", "--no-binary")
+HARMLESS_FLAGS = ("--no-index", "--no-deps", "--pre", "--prefer-binary", "--require-hashes", "--hash", "-q")
+
+
+def read_text(path: str) -> str:
+    with open(path, "rb") as file:
+        data = file.read()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+
+
+def words_of_file(path: str) -> "list[str]":
+    words: list[str] = []
+    for line in re.sub(r"\\\r?\n", " ", read_text(path)).splitlines():
+        line = re.sub(r"(^|\s)#.*", "", line).strip()
+        requirement, options = (
+            ("", line) if line.startswith("-") else [*re.split(r"\s(?=--)", line, maxsplit=1), ""][:2]
+        )
+        if requirement:
+            words.append(requirement.strip())
+        words.extend(shlex.split(options))
+    return words
+
+
+def without_extras(word: str) -> str:
+    return re.sub(r"\[[\w\s.,-]*\]$", "", word)
+
+
+class Requirements:
+    """Whatever is not understood counts as unpinned, so that it is never taken from the cache."""
+
+    def __init__(self, words: "list[str]") -> None:
+        self.pinned = True
+        self.has_local = False
+        self.content: list[str] = []  # the words, with those of nested files
+        self.link_folders: list[str] = []
+        try:
+            self._scan(words, ".", depth=0)
+        except (OSError, ValueError):
+            self.pinned = False  # pip says what is wrong
+
+    def _scan(self, words: "list[str]", folder: str, depth: int) -> None:
+        if depth > 20:
+            raise ValueError("requirement files include each other")
+        self.content.extend(words)
+        remaining = iter(words)
+        for word in remaining:
+            option, equals, value = word.partition("=")
+            if option in FILE_OPTIONS + LINK_OPTIONS + VALUE_OPTIONS:
+                value = value if equals else next(remaining, "")
+                if option in FILE_OPTIONS:
+                    path = os.path.join(folder, value)
+                    self._scan(words_of_file(path), os.path.dirname(path), depth + 1)
+                elif option in LINK_OPTIONS:
+                    self.link_folders += [value, os.path.join(folder, value)]
+                self.pinned &= "${" not in value
+            elif option not in HARMLESS_FLAGS and not PINNED.match(word):
+                self.pinned = False
+                path = without_extras(re.sub(r"^(-e|--editable=)", "", word))
+                self.has_local |= "file:" in path or (
+                    (path.startswith(".") or "/" in path) and os.path.isdir(path)
+                )

@@ -1,0 +1,75 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared between these files
+# Services. Each is probed from inside its own sandbox, and publishes its address once it is ready.
+
+sb_probe_http() { # PATH
+  local status
+  {
+    printf 'GET %s HTTP/1.1\r\nHost: %s:%s\r\nConnection: close\r\n\r\n' "$1" "$sb_address" "$SANDBOX_PORT" >&0
+    read -r -t 30 _ status _
+    # Reading to the end spares the server a broken pipe in its log.
+    while read -r -t 1 _; do :; done
+  } <>"/dev/tcp/$sb_address/$SANDBOX_PORT"
+  [[ ${status%$'\r'} == 200 ]]
+}
+
+sb_probe_service() {
+  case $sb_ready_kind in
+    http) sb_probe_http "$sb_ready_target" 2>/dev/null ;;
+    tcp) (: <>"/dev/tcp/$sb_address/$SANDBOX_PORT") 2>/dev/null ;;
+    command) (
+      sb_export_task_environment
+      sb_activate_python
+      exec "$BASH" -e -o pipefail -c "$sb_ready_target"
+    ) >"$sb_step_dir/probe.txt" 2>&1 ;;
+  esac
+}
+
+# The probe and its deadline are separate processes, since a probe can hang.
+sb_watch_readiness() {
+  local ready=$sb_attempt_dir/services/$sb_step.ready since=$SECONDS
+  ( {
+    until sb_probe_service; do
+      if ((SECONDS - since < 10)); then sleep 0.1; else sleep 1; fi
+    done
+    sb_write_record "$ready" "url=http://$sb_address:$SANDBOX_PORT"
+  } &)
+  ( {
+    sleep "$sb_ready_timeout" || exit
+    [[ -e $ready ]] && exit
+    sb_claim_rank_failure service 1 "service $sb_service was not ready within $sb_ready_timeout s"
+    kill -HUP $$
+  } &)
+}
+
+sb_prepare_service() {
+  local address=$sb_step_dir/port
+  if ((sb_rank == 0)); then
+    sb_reserve_port || sb_fail_rank setup 1 "no free port was found for service $sb_service"
+    sb_write_record "$address" "port=$sb_port"
+  fi
+  sb_await_files "$sb_step_dir" 'por[t]' 1
+  sb_read_field "$address" port
+  export SANDBOX_PORT=$sb_value SANDBOX_SERVICE=$sb_service SANDBOX_REPLICA=$sb_replica
+  if ((sb_rank == 0)); then sb_watch_readiness; fi
+}
+
+sb_await_services() {
+  local replicas total=0
+  for replicas in "${sb_service_replicas[@]}"; do total=$((total + replicas)); done
+  sb_await_files "$sb_attempt_dir/services" '*.ready' "$total"
+}
+
+sb_export_service_urls() {
+  local index replica urls url prefix IFS=,
+  for index in "${!sb_service_names[@]}"; do
+    urls=()
+    for ((replica = 0; replica < sb_service_replicas[index]; replica++)); do
+      sb_read_field "$sb_attempt_dir/services/${sb_service_names[index]}.$replica.ready" url
+      urls+=("$sb_value")
+    done
+    url=${urls[sb_rank % ${#urls[@]}]} prefix=${sb_service_prefixes[index]}
+    export "${prefix}_URLS=${urls[*]}" "${prefix}_URL=$url" "${prefix}_PORT=${url##*:}"
+    url=${url#http://}
+    export "${prefix}_HOST=${url%:*}"
+  done
+}

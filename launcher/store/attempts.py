@@ -1,0 +1,171 @@
+"""Reading what an attempt left in its folder. The scripts in `sandbox/` write it."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from launcher.store.files import read_fields
+
+OUT_OF_MEMORY = re.compile(r"oom[-_]kill|Out Of Memory|ran out of memory")
+
+
+class Failure(Struct, frozen=True, kw_only=True):
+    """`cause` is exit, install, setup, launch, service, gate, time, memory, cancel or interrupted."""
+
+    cause: str
+    reason: str
+    phase: str = "command"
+    exit_code: int | None = None
+    step: str | None = None
+    rank: int | None = None
+    node: int | None = None
+    host: str | None = None
+    time: float | None = None
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    """`next` says what was to follow a failure: retry, continue, requeue, or nothing."""
+
+    path: Path
+    number: int
+    submission: int
+    restart: int
+    host: str
+    started: float
+    ended: float | None = None
+    succeeded: bool = False
+    next: str = ""
+    failure: Failure | None = None
+
+
+def numbered_entries(folder: str | Path) -> list[int]:
+    try:
+        return sorted(int(name) for name in os.listdir(folder) if name.isdecimal())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def latest_attempt(shard_folder: Path) -> Attempt | None:
+    for number in reversed(numbered_entries(shard_folder)):
+        if attempt := read_attempt(shard_folder / str(number)):
+            return attempt
+    return None
+
+
+def all_attempts(shard_folder: Path) -> list[Attempt]:
+    found = (read_attempt(shard_folder / str(number)) for number in numbered_entries(shard_folder))
+    return [attempt for attempt in found if attempt]
+
+
+def read_attempt(path: Path) -> Attempt | None:
+    names = os.listdir(path)  # a listing, since NFS remembers a failed lookup
+    started = read_fields(f"{path}/started") if "started" in names else None
+    if started is None:
+        return None
+    result = read_fields(f"{path}/result") if "result" in names else None
+    succeeded = result is not None and result.get("state") == "succeeded"
+    failure = None if succeeded or "failure" not in names else _read_failure(path, result)
+    if not succeeded and failure is None:
+        result = None  # its reason is yet to arrive
+    return Attempt(
+        path=path,
+        number=int(path.name),
+        submission=_integer(started.get("submission")) or 1,
+        restart=_integer(started.get("restart")) or 0,
+        host=started.get("host", ""),
+        started=_seconds(started.get("time")) or 0.0,
+        ended=_seconds(result.get("time")) if result else None,
+        succeeded=succeeded,
+        next=result.get("next", "") if result else "",
+        failure=failure,
+    )
+
+
+def _read_failure(path: Path, result: dict[str, str] | None) -> Failure | None:
+    fields = read_fields(path / "failure")
+    if fields is None:
+        return None
+    cause, reason = fields.get("cause", "launch"), fields.get("reason", "")
+    exit_code = _integer(fields.get("exit_code"))
+    if exit_code is None and result:  # it was stopped, which is never a success
+        exit_code = _integer(result.get("exit_code")) or 143
+    step = fields.get("step")
+    if result and cause in ("exit", "install", "launch", "service", "interrupted"):
+        said = read_tail(step_folder(path, step) / "launch.log", 65536)
+        if cause == "interrupted" and "DUE TO TIME LIMIT" in said and not result.get("next"):
+            cause, reason = "time", "time limit"
+        elif cause != "interrupted" and OUT_OF_MEMORY.search(said):
+            cause, reason = "memory", f"out of memory: {reason}"
+    return Failure(
+        cause=cause,
+        reason=reason,
+        phase=fields.get("phase", "command"),
+        exit_code=exit_code,
+        step=step,
+        rank=_integer(fields.get("rank")),
+        node=_integer(fields.get("node")),
+        host=fields.get("host"),
+        time=_seconds(fields.get("time")),
+    )
+
+
+def step_folder(attempt: Path, step: str | None) -> Path:
+    return attempt if step in (None, "command") else attempt / "services" / str(step)
+
+
+def read_tail(path: Path, size: int) -> str:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def read_metrics(attempt: Attempt) -> dict[str, Any]:
+    metrics = _read_json(attempt.path / "metrics.json")
+    return metrics if isinstance(metrics, dict) else {}
+
+
+def read_gates(attempt: Attempt) -> list[dict[str, Any]]:
+    gates = _read_json(attempt.path / "gates.json")
+    return gates if isinstance(gates, list) else []
+
+
+def read_packages(attempt: Attempt) -> list[str]:
+    return read_tail(attempt.path / "packages.txt", 1 << 20).split()
+
+
+def read_hosts(attempt: Attempt) -> list[str]:
+    """Without a barrier there is one node, and the attempt started on it."""
+    barrier = attempt.path / "barrier"
+    markers = sorted(barrier.glob("[!.]*.node-*")) if barrier.is_dir() else []
+    hosts = [fields["host"] for fields in map(read_fields, markers) if fields and "host" in fields]
+    return list(dict.fromkeys(hosts)) or [attempt.host]
+
+
+def _read_json(path: Path) -> Any:
+    """NaN and infinities become None, so that what we print is JSON again."""
+
+    def finite(text: str) -> float | None:
+        return number if abs(number := float(text)) != float("inf") else None
+
+    try:
+        return json.loads(path.read_bytes(), parse_constant=lambda _: None, parse_float=finite)
+    except (OSError, ValueError, RecursionError):
+        return None
+
+
+def _integer(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() else None
+
+
+def _seconds(text: str | None) -> float | None:
+    try:
+        return float(text) if text else None
+    except ValueError:
+        return None

@@ -1,0 +1,66 @@
+"""Writing files so that a reader sees all of one or none, and the KEY=VALUE records of attempts."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+
+def draft_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    draft = draft_path(path)
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        import shutil
+
+        shutil.copyfile(source, target)
+
+
+def read_fields(path: str | Path) -> dict[str, str] | None:
+    """None if the record is absent, or is a copy that has not reached its last line yet."""
+    try:
+        with open(path, "rb") as file:
+            lines = file.read().decode(errors="replace").split("\n")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if lines[-2:] != ["end", ""]:
+        return None
+    return {key: value for key, _, value in (line.partition("=") for line in lines[:-2])}
+
+
+def claim_failure(attempt: Path, cause: str, reason: str, **fields: object) -> None:
+    """The twin of sb_claim_failure: only an attempt's first failure is kept."""
+    target = attempt / "failure"
+    record = {"cause": cause, "reason": reason, **fields, "time": time.time()}
+    text = "".join(f"{key}={' '.join(str(value).splitlines())}\n" for key, value in record.items())
+    draft = draft_path(target)
+    draft.write_bytes(f"{text}end\n".encode(errors="replace"))
+    try:
+        with contextlib.suppress(FileExistsError):
+            os.link(draft, target)
+    except OSError:  # a file system without hard links
+        if not target.exists():
+            draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.4g} {unit}"
+        size /= 1024
+    return f"{size:.4g} TiB"

@@ -1,0 +1,104 @@
+"""Where everything lies. docs/records.md describes the same layout for users."""
+
+import os
+from pathlib import Path
+
+
+def launcher_home() -> Path:
+    return Path(
+        os.path.abspath(os.path.expanduser(os.environ.get("LAUNCHER_HOME") or "~/.local/share/launcher"))
+    )
+
+
+def runs_folder() -> Path:
+    return launcher_home() / "runs"
+
+
+def code_store(base: Path) -> Path:
+    """Snapshots by content, under the launcher's home or a `job_dir`. Runs hold hard links to them."""
+    return base / ".code"
+
+
+def cache_folder(base: Path) -> Path:
+    return base / "cache"
+
+
+def requirements_cache(cache: Path) -> Path:
+    return cache / "reqs"
+
+
+class _Child:
+    """A path in a folder, joined when it is asked for: `ls` opens a thousand folders."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, folder: "RunFolder | SubmissionFolder", owner: type) -> Path:
+        return folder.root / self._name
+
+
+class RunFolder:
+    """The layout of a run's folder on this machine, and of its job folder on the target.
+
+    They are one folder unless the cluster has a `job_dir` or a `host`. Then `records` on this
+    machine is a link to the job folder's, or a copy of it, so readers never need to know.
+    """
+
+    record = _Child("run.json")
+    pipeline = _Child("pipeline.yaml")
+    lock = _Child("lock")
+    records = _Child("records")
+    scratch = _Child("scratch")
+    secrets = _Child("secrets")
+    copies = _Child("code")
+    submissions = _Child("submissions")
+
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(root)
+
+    def submission(self, number: int) -> "SubmissionFolder":
+        return SubmissionFolder(f"{self.submissions}/{number}")
+
+    def code_copy(self, task: str, code_hash: str) -> Path:
+        return self.copies / f"{task}-{code_hash[:12]}"
+
+    def task_records(self, task: str) -> Path:
+        return self.records / "tasks" / task
+
+    def attempt(self, task: str, shard: int, number: int) -> Path:
+        return self.task_records(task) / str(shard) / str(number)
+
+    def cancel_marker(self, submission: int) -> Path:
+        return self.records / f"cancelled-{submission}"
+
+    def ledger(self, submission: int) -> Path:
+        """The scheduler's job ids."""
+        return self.records / f"jobs-{submission}"
+
+    def backend_log(self, name: str) -> Path:
+        return self.records / f"{name}.log"
+
+    def secret_file(self, task: str, program: str) -> Path:
+        return self.secrets / f"{task}.{program}"
+
+
+class SubmissionFolder:
+    """What one `run` or `resume` sent."""
+
+    library = _Child("sandbox")
+    code_archive = _Child("code.tar")
+    pipeline_yaml = _Child("pipeline.yaml")
+    pipeline_json = _Child("pipeline.json")
+    submit_script = _Child("submit.sh")
+    final_status = _Child("status.json")
+    last_seen = _Child("scheduler.json")
+    supervisor_pid = _Child("supervisor.pid")
+
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(root)
+
+    def task_file(self, task: str) -> Path:
+        return self.root / f"{task}.task.sh"
+
+    def batch_script(self, task: str) -> Path:
+        return self.root / f"{task}.sbatch"

@@ -1,0 +1,187 @@
+"""Which files make up the project."""
+
+import os
+import re
+import subprocess
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from launcher.errors import InputError
+from launcher.spec.resolved import Code
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+STAGED = re.compile(r"\d{6} [0-9a-f]{40,64} \d\t")
+SUBMODULE_MODE = "160000"
+
+
+def git(root: str, *arguments: str) -> bytes | None:
+    """None where there is no git or no repository. A hook's GIT_DIR would point at another one."""
+    environment = {
+        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")
+    }
+    try:
+        done = subprocess.run(
+            ["git", "--no-optional-locks", *arguments],
+            cwd=root,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
+        )
+    except OSError:
+        return None
+    return done.stdout if done.returncode == 0 else None
+
+
+def git_provenance(root: str) -> dict[str, Any]:
+    status = git(
+        root, "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=normal"
+    )
+    if status is None:
+        return {"git_commit": None, "git_dirty": None}
+    lines = status.decode(errors="replace").splitlines()
+    commit = next((line.split()[2] for line in lines if line.startswith("# branch.oid ")), "(initial)")
+    return {
+        "git_commit": None if commit == "(initial)" else commit,
+        "git_dirty": any(not line.startswith("#") for line in lines),
+    }
+
+
+def project_files(code: Code, own_folders: Iterable[str]) -> dict[str, str]:
+    """Maps each path in the snapshot to the file it comes from. `own_folders` are never shipped."""
+    root = os.path.realpath(code.root)
+    if not os.path.isdir(root):
+        raise InputError(f"code.root is {code.root}, which is not a folder")
+    hidden = {os.path.realpath(folder) for folder in own_folders} - {root}
+    names = [*_unignored(root, hidden), *_included(root, code.include, hidden)]
+    files = {name: f"{root}/{name}" for name in names}
+    for target, source in code.extra.items():
+        source = os.path.realpath(source)
+        if os.path.isdir(source):
+            files |= {f"{target}/{name}": f"{source}/{name}" for name in _unignored(source, hidden)}
+        else:
+            files[target] = source
+    if code.include or code.extra:
+        # A link to a folder gives way to the files that were asked for beneath it.
+        folders = {os.path.dirname(name) for name in files}
+        for folder in folders:
+            while folder:
+                files.pop(folder, None)
+                folder = os.path.dirname(folder)
+    if code.exclude:
+        excluded = _patterns(code.exclude).match_file
+        files = {name: source for name, source in files.items() if not excluded(name)}
+    return files
+
+
+def _unignored(root: str, hidden: set[str]) -> list[str]:
+    listing = git(root, "ls-files", "-z", "--stage", "--cached", "--others", "--exclude-standard")
+    if not listing:  # also a folder that the repository around it ignores as a whole
+        return list(_walk(root, "", hidden, _gitignore_filter(root)))
+    prefixes = tuple(
+        f"{os.path.relpath(folder, root)}/" for folder in hidden if folder.startswith(f"{root}/")
+    )
+    names: list[str] = []
+    for entry in os.fsdecode(listing).split("\0"):
+        tracked = STAGED.match(entry)
+        name = entry[tracked.end() :] if tracked else entry
+        if not name or name.startswith(prefixes):
+            continue
+        if name.endswith("/") or (tracked and entry.startswith(SUBMODULE_MODE)):
+            # git gives a submodule, or a repository inside the project, as one entry.
+            name = name.rstrip("/")
+            if os.path.isdir(f"{root}/{name}") and name != ".":
+                names += [f"{name}/{inner}" for inner in _nested(f"{root}/{name}", hidden)]
+        else:
+            names.append(name)
+    return names
+
+
+def _nested(folder: str, hidden: set[str]) -> list[str]:
+    if os.path.exists(f"{folder}/.git"):
+        return _unignored(folder, hidden)
+    return list(_walk(folder, "", hidden, _gitignore_filter(folder)))
+
+
+def _included(root: str, patterns: tuple[str, ...], hidden: set[str]) -> Iterator[str]:
+    if not patterns:
+        return
+    wanted = _patterns(patterns).match_file
+    starts = set()
+    for pattern in patterns:
+        literal = re.split(r"[^/]*[*?\[\\]", pattern, maxsplit=1)[0].strip("/")
+        if not pattern.startswith("!") and ".." not in literal.split("/"):
+            starts.add(literal)
+            if "/" not in pattern.rstrip("/"):
+                starts.add("")  # as in .gitignore, a bare name matches at any depth
+    for start in starts:
+        if os.path.isdir(f"{root}/{start}"):
+            yield from filter(wanted, _walk(root, f"{start}/" if start else "", hidden, lambda name: False))
+        elif os.path.lexists(f"{root}/{start}"):
+            yield start
+
+
+def _walk(root: str, start: str, hidden: set[str], is_ignored: Callable[[str], bool]) -> Iterator[str]:
+    """Never follows a link, so a loop of them is harmless."""
+    pending = [start]
+    while pending:
+        prefix = pending.pop()
+        try:
+            entries = list(os.scandir(f"{root}/{prefix}"))
+        except OSError as error:
+            raise unreadable(f"{root}/{prefix}", error) from None
+        for entry in entries:
+            name = prefix + entry.name
+            if entry.name == ".git":
+                continue
+            if not entry.is_dir(follow_symlinks=False):
+                if not is_ignored(name):
+                    yield name
+            elif entry.path not in hidden and not is_ignored(f"{name}/"):
+                pending.append(f"{name}/")
+
+
+def _gitignore_filter(root: str) -> Callable[[str], bool]:
+    rules: dict[str, list[tuple[str, GitIgnoreSpec]]] = {}
+
+    def rules_in(folder: str) -> list[tuple[str, "GitIgnoreSpec"]]:
+        if folder not in rules:
+            rules[folder] = rules_in(_parent(folder)) if folder else []
+            if os.path.isfile(path := f"{root}/{folder}.gitignore"):
+                with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+                    rules[folder] = [(folder, _patterns(file.read().splitlines())), *rules[folder]]
+        return rules[folder]
+
+    def is_ignored(name: str) -> bool:
+        for folder, spec in rules_in(_parent(name)):
+            verdict = spec.check_file(name[len(folder) :]).include
+            if verdict is not None:
+                return verdict
+        return False
+
+    return is_ignored
+
+
+def _parent(name: str) -> str:
+    return name[: name.rstrip("/").rfind("/") + 1]
+
+
+def _patterns(lines: Iterable[str]) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec
+
+    def is_valid(line: str) -> bool:  # git passes over a line that it cannot read
+        try:
+            GitIgnoreSpec.from_lines([line])
+        except (ValueError, re.error):
+            return False
+        return True
+
+    return GitIgnoreSpec.from_lines(filter(is_valid, lines))
+
+
+def unreadable(path: str, error: OSError) -> InputError:
+    return InputError(
+        f"{path} cannot be shipped ({error.strerror}); make it readable, or add it to code.exclude"
+    )

@@ -1,0 +1,177 @@
+"""The record of a run: what was submitted, when and where. How it went is in the attempts."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from launcher.errors import InputError, TargetError
+from launcher.spec.resolved import Cluster, Pipeline
+from launcher.store.files import write_atomically
+from launcher.store.paths import RunFolder, runs_folder
+
+FORMAT = 1
+
+
+class TaskRecord(Struct, frozen=True):
+    """`needs` looks through skipped tasks. `shards` is None without an array."""
+
+    name: str
+    needs: tuple[str, ...] = ()
+    skip: bool = False
+    allow_to_fail: bool = False
+    shards: str | None = None
+    ranks: int = 1
+
+
+class Image(Struct, frozen=True):
+    """`reference` is what the runtime is given, so that a tag that moves changes nothing."""
+
+    reference: str
+    digest: str | None = None
+
+
+class Submission(Struct, frozen=True, kw_only=True):
+    """One `run` or `resume`. `shards` names what it was to run, by task."""
+
+    number: int
+    created: float
+    shards: dict[str, str]
+    code_hash: str
+    runtime: str | None = None
+    images: dict[str, Image] = {}
+    with_secrets: tuple[str, ...] = ()
+    provenance: dict[str, Any] = {}
+
+
+class RunRecord(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    run_id: str
+    job_name: str
+    cluster: Cluster
+    job_folder: str
+    tasks: tuple[TaskRecord, ...]
+    submissions: tuple[Submission, ...]
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(runs_folder() / self.run_id)
+
+    @property
+    def latest(self) -> Submission:
+        return self.submissions[-1]
+
+
+def create_run_folder() -> RunFolder:
+    runs_folder().mkdir(parents=True, exist_ok=True)
+    while True:
+        folder = RunFolder(
+            runs_folder() / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
+        )
+        try:
+            folder.root.mkdir()
+        except FileExistsError:
+            continue
+        return folder
+
+
+def save_run(run: RunRecord) -> None:
+    write_atomically(run.folder.record, msgspec.json.format(msgspec.json.encode(run)) + b"\n")
+
+
+class _Version(Struct):
+    format: int
+
+
+def load_run(run_id: str) -> RunRecord:
+    path = RunFolder(runs_folder() / run_id).record
+    try:
+        data = path.read_bytes()
+        version = msgspec.json.decode(data, type=_Version).format
+        if version > FORMAT:
+            raise InputError(
+                f"{path}: a newer launcher wrote this run (format {version}); upgrade to open it"
+            )
+        return msgspec.json.decode(data, type=RunRecord)
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(f"{path}: the run's record cannot be read ({error})") from None
+
+
+def load_pipeline(run: RunRecord) -> Pipeline:
+    path = run.folder.submission(run.latest.number).pipeline_json
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Pipeline)
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(f"{path}: the run's pipeline cannot be read ({error})") from None
+
+
+def run_ids() -> list[str]:
+    """Oldest first, to the second. A folder with no record is one whose submission never began."""
+    root = str(runs_folder())
+    names = os.listdir(root) if os.path.isdir(root) else []
+    return sorted(name for name in names if os.path.exists(f"{root}/{name}/run.json"))
+
+
+def find_run(name: str) -> RunRecord:
+    """`name` is an id, a unique prefix of one, its random ending, or `last`."""
+    if name and "/" not in name and RunFolder(runs_folder() / name).record.is_file():
+        return load_run(name)
+    ids = run_ids()
+    if not ids:
+        raise InputError(f"there is no run in {runs_folder()}; start one with `launcher run FILE`")
+    if name == "last":
+        second = ids[-1].rpartition("-")[0]
+        newest = [load_run(each) for each in ids if each.startswith(second)]
+        return max(newest, key=lambda run: run.submissions[0].created)
+    matches = [each for each in ids if name and (each.startswith(name) or each.endswith(f"-{name}"))]
+    if not matches:
+        raise InputError(f"no run is called {name!r}; `launcher ls` lists them")
+    if len(matches) > 1:
+        raise InputError(
+            f"{name!r} fits {len(matches)} runs, such as {', '.join(matches[-3:])}; give more of the id"
+        )
+    return load_run(matches[0])
+
+
+@contextmanager
+def hold_run(folder: RunFolder, patience: float = 3.0) -> Iterator[int]:
+    """Held by whatever submits or supervises the run. A process that inherits the descriptor keeps it."""
+    descriptor = os.open(folder.lock, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        deadline = time.monotonic() + patience
+        while not _try_lock(descriptor, fcntl.LOCK_EX, folder):
+            if time.monotonic() > deadline:
+                raise InputError(f"run {folder.root.name} is still live; wait for it, or cancel it first")
+            time.sleep(0.02)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def is_held(folder: RunFolder) -> bool:
+    try:
+        descriptor = os.open(folder.lock, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        return not _try_lock(descriptor, fcntl.LOCK_SH, folder)
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int, kind: int, folder: RunFolder) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        raise TargetError(
+            f"{folder.lock} cannot be locked ({error.strerror}); set LAUNCHER_HOME to a file system that "
+            "has locks, and name the shared one as the cluster's job_dir"
+        ) from None
+    return True

@@ -1,0 +1,168 @@
+"""The project as it was at submission: one tar file, named after its content.
+
+One file suits a cluster's file system and rsync's deltas. An index by size and time stamps finds
+the snapshot of an unchanged project without reading any file.
+"""
+
+import codecs
+import hashlib
+import io
+import os
+import stat
+import time
+from collections.abc import Collection
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from launcher.errors import InputError
+from launcher.store.files import draft_path, format_size, write_atomically
+from launcher.store.paths import code_store, launcher_home
+from launcher.store.project import unreadable
+
+SETTLED_NS = 2_000_000_000  # a newer file could change again within its time stamp's precision
+
+
+class Snapshot(NamedTuple):
+    """`name` is its name in a code store."""
+
+    archive: Path
+    code_hash: str
+    name: str
+
+
+def stored_name(root: str, code_hash: str) -> str:
+    """The prefix that a project's snapshots share lets rsync find the last one to build on."""
+    return f"{_digest(root)[:8]}-{code_hash}.tar"
+
+
+class _Member(NamedTuple):
+    name: str
+    source: str
+    status: os.stat_result
+    link: str | None
+
+
+def take_snapshot(
+    root: str, files: dict[str, str], shell_scripts: Collection[str], max_bytes: int
+) -> Snapshot:
+    """`shell_scripts` are stored as bash can read them, however an editor saved them."""
+    members = _members(os.path.realpath(root), files)
+    _check_size(members, max_bytes)
+    store = code_store(launcher_home())
+    store.mkdir(parents=True, exist_ok=True)
+    stamps = "\0".join(
+        f"{name}\0{link}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+        for name, _, status, link in members
+    )
+    index = store / f"{_digest(stamps + repr(sorted(shell_scripts)))}.index"
+    if index.exists():
+        known = index.read_text()
+        if (archive := store / stored_name(root, known)).exists():
+            return Snapshot(archive, known, archive.name)
+    began = time.time_ns()
+    draft = draft_path(store / "snapshot")
+    try:
+        code_hash = _write_archive(draft, members, shell_scripts)
+        archive = store / stored_name(root, code_hash)
+        if not archive.exists():
+            draft.replace(archive)
+    finally:
+        draft.unlink(missing_ok=True)
+    if all(began - member.status.st_ctime_ns > SETTLED_NS for member in members):
+        write_atomically(index, code_hash.encode())
+    return Snapshot(archive, code_hash, archive.name)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()
+
+
+def _members(root: str, files: dict[str, str]) -> list[_Member]:
+    members = []
+    for name in sorted(files):
+        source, link = files[name], None
+        try:
+            status = os.lstat(source)
+        except (FileNotFoundError, NotADirectoryError):
+            continue  # git knows it, but it was deleted
+        except OSError as error:
+            raise unreadable(source, error) from None
+        if stat.S_ISLNK(status.st_mode):
+            link = _link_in_snapshot(root, name, source, files)
+            status = os.stat(source) if link is None else status
+        if link is not None or stat.S_ISREG(status.st_mode):
+            members.append(_Member(name, source, status, link))
+    return members
+
+
+def _link_in_snapshot(root: str, name: str, source: str, files: dict[str, str]) -> str | None:
+    """Where the link should point, or None if it is to be stored as the file that it names."""
+    if not os.path.exists(source):
+        return os.readlink(source)
+    target = os.path.realpath(source)
+    inside = os.path.relpath(target, root)
+    if os.path.isdir(target):
+        if inside.split("/")[0] == "..":
+            return target  # often a data set, and far too large to ship
+    elif inside not in files:
+        return None
+    return os.path.relpath(f"/{inside}", os.path.dirname(f"/{name}"))
+
+
+def _check_size(members: list[_Member], max_bytes: int) -> None:
+    total = sum(member.status.st_size for member in members)
+    if total > max_bytes:
+        largest = sorted(members, key=lambda member: -member.status.st_size)[:5]
+        listing = "".join(f"\n    {format_size(each.status.st_size):>10}  {each.name}" for each in largest)
+        raise InputError(
+            f"the project holds {format_size(total)}, over the limit of {format_size(max_bytes)} of code; "
+            f"leave files out with .gitignore or code.exclude, or raise code.max_size. The largest:{listing}"
+        )
+
+
+class _HashingReader(io.RawIOBase):
+    """Hashes exactly the bytes that go into the archive, even if the file is being edited."""
+
+    def __init__(self, file: BinaryIO, digest: "hashlib._Hash") -> None:
+        self._file, self._digest = file, digest
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self._digest.update(data)
+        return data
+
+
+def _write_archive(path: Path, members: list[_Member], shell_scripts: Collection[str]) -> str:
+    import tarfile
+
+    digest = hashlib.sha256()
+    with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as archive:
+        for name, source, status, link in members:
+            info = tarfile.TarInfo(name)
+            info.mtime = max(0, int(min(status.st_mtime, time.time())))
+            info.mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
+            if link is not None:
+                info.type, info.linkname = tarfile.SYMTYPE, link
+                digest.update(os.fsencode(f"{name}\0link\0{link}\0"))
+                archive.addfile(info)
+                continue
+            with _open(source, as_shell_script=name in shell_scripts) as file:
+                info.size = file.seek(0, os.SEEK_END)
+                file.seek(0)
+                digest.update(os.fsencode(f"{name}\0{info.mode}\0{info.size}\0"))
+                archive.addfile(info, _HashingReader(file, digest))
+    return digest.hexdigest()
+
+
+def _open(source: str, *, as_shell_script: bool) -> BinaryIO:
+    try:
+        if not as_shell_script:
+            return open(source, "rb")
+        data = Path(source).read_bytes()
+    except OSError as error:
+        raise unreadable(source, error) from None
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", "replace").encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    saved_on_windows = data.partition(b"\n")[0].endswith(b"\r")
+    return io.BytesIO(data.replace(b"\r\n", b"\n") if saved_on_windows else data)

@@ -1,0 +1,102 @@
+"""Exit code 0 means that the work was done."""
+
+import pytest
+
+TOUCH = {"inline": 'touch "$SANDBOX_OUTPUT/ran"'}
+
+
+def test_a_failure_keeps_its_code_and_holds_back_only_its_dependents(project):
+    project.write("exits.py", "raise SystemExit(200)")
+    status = project.run(
+        {
+            "pipe": {"inline": "(exit 7) | cat\necho not reached"},
+            "child": TOUCH,
+            "grandchild": TOUCH,
+            "script": {"script": "exits.py", "needs": []},
+            "signal": {"inline": "kill -SEGV $$", "needs": []},
+            "apart": TOUCH | {"needs": []},
+        },
+        expect=1,
+    )
+    assert status["state"] == "failed"
+    assert {task["name"]: (task["state"], task["exit_code"], task["reason"]) for task in status["tasks"]} == {
+        "pipe": ("failed", 7, "exit code 7"),
+        "child": ("skipped", None, "needs pipe, which failed"),
+        "grandchild": ("skipped", None, "needs child, which was skipped"),
+        "script": ("failed", 200, "exit code 200"),
+        "signal": ("failed", 139, "signal SEGV (exit code 139)"),
+        "apart": ("succeeded", 0, None),
+    }
+    assert [path.parent.name for path in status.scratch.glob("*/ran")] == ["apart"]
+    project.assert_nothing_left(status.id)
+
+
+def test_one_failing_rank_stops_the_others_and_gives_its_code(project):
+    inline = """
+        trap '' TERM
+        (setsid sleep 600 &)
+        touch "$SANDBOX_OUTPUT/$RANK"
+        if ((RANK != 4)); then sleep 600; fi
+        until (($(ls "$SANDBOX_OUTPUT" | wc -l) == 6)); do sleep 0.1; done
+        echo "the real trouble"
+        exit 42
+    """
+    status = project.run(
+        {"a": {"inline": inline, "slurm_config": {"nodes": 2, "ntasks_per_node": 3}}}, expect=1
+    )
+    assert (status.task("a")["exit_code"], status.task("a")["reason"]) == (42, "exit code 42 on rank 4")
+    failure = project.json("why", status.id)["failure"]
+    assert (failure["rank"], failure["node"], failure["phase"]) == (4, 1, "command")
+    assert (failure["lines"], failure["cause"]) == (["the real trouble"], None)
+    project.assert_nothing_left(status.id)
+
+
+def test_a_task_that_may_fail_stops_nothing_but_one_that_never_ran_does(project):
+    may_fail = {"inline": "exit 3", "allow_to_fail": True}
+    status = project.run({"a": may_fail, "unwanted": {"inline": "exit 1", "skip": True}, "b": TOUCH})
+    assert (status["state"], status.states) == (
+        "succeeded",
+        {"a": "failed", "unwanted": "skipped", "b": "succeeded"},
+    )
+
+    status = project.run({"a": {"inline": "exit 3"}, "b": may_fail, "c": TOUCH}, expect=1)
+    assert status.states == {"a": "failed", "b": "skipped", "c": "skipped"}
+    project.assert_nothing_left(status.id)
+    assert not (status.scratch / "c").exists()
+
+
+def test_running_out_of_time_is_a_failure_even_with_exit_0(project):
+    inline = """trap 'sleep 1; echo tidied >> "$SANDBOX_OUTPUT/grace"; exit 0' TERM; sleep 600 & wait"""
+    limit = "0:12" if project.target.image_kind else "0:04"  # a busy machine is slow to unpack an image
+    status = project.run({"a": {"inline": inline, "slurm_config": {"time": limit}}, "b": TOUCH}, expect=1)
+    assert (status.states, status.task("a")["reason"]) == ({"a": "failed", "b": "skipped"}, "time limit")
+    assert status.task("a")["exit_code"] == 143
+    assert status.read("a/grace") == "tidied"
+    project.assert_nothing_left(status.id)
+
+
+def test_background_children_end_with_their_task(project):
+    status = project.run(
+        {"a": {"inline": "sleep 600 &\n(setsid sleep 600 &)\necho one\necho two > /dev/stderr"}}
+    )
+    assert project.logs(status.id, "a", "--rank=0") == "one\ntwo\n"
+    project.assert_nothing_left(status.id)
+
+
+def test_independent_tasks_run_side_by_side(project):
+    def meeting(other):
+        inline = (
+            f'touch "$SANDBOX_OUTPUT/here"; until [[ -e $SANDBOX_SCRATCH/{other}/here ]]; do sleep 0.1; done'
+        )
+        return {"inline": inline, "needs": []}
+
+    after = {"inline": 'ls "$SANDBOX_SCRATCH"/{a,b}/here', "needs": ["a", "b"]}
+    status = project.run({"after": after, "a": meeting("b"), "b": meeting("a")})
+    assert set(status.states.values()) == {"succeeded"}
+
+
+@pytest.mark.on("host", "slurm")
+def test_retries_run_out(project):
+    status = project.run({"a": {"inline": "exit $((10 + SANDBOX_ATTEMPT))", "retries": 2}}, expect=1)
+    assert (status.task("a")["attempts"], status.task("a")["exit_code"]) == (3, 13)
+    project.assert_nothing_left(status.id)

@@ -1,0 +1,167 @@
+"""Requirements and their barrier."""
+
+import os
+import signal
+
+import pytest
+
+from tests.support.project import eventually, processes_of
+
+TWO_BY_THREE = {"nodes": 2, "ntasks_per_node": 3}
+MARK_START = 'touch "$SANDBOX_OUTPUT/started-$SANDBOX_RANK"'
+
+
+def test_one_install_per_node_serves_every_rank_and_no_other_task(project, index):
+    status = project.run(
+        {
+            "with": {
+                "reqs": "greeter<2",
+                "inline": """
+                    python -c 'import greeter; print(greeter.VERSION)' > "$SANDBOX_OUTPUT/$RANK"
+                    greeter >> "$SANDBOX_OUTPUT/$RANK"
+                    if ((RANK == 5)); then pip freeze > "$SANDBOX_OUTPUT/frozen"; fi
+                """,
+                "slurm_config": TWO_BY_THREE,
+            },
+            "without": {"inline": "if python -c 'import greeter' || command -v greeter; then exit 9; fi"},
+        },
+        defaults={"environment": index.environment},
+    )
+    assert [status.read(f"with/{rank}") for rank in range(6)] == ["1.0\ngreeter 1.0"] * 6
+    assert "greeter==1.0" in status.read("with/frozen").split()
+    assert len(index.downloads) == 2
+    assert "greeter==1.0" in status.task("with")["packages"]
+
+
+def test_no_command_starts_until_the_slowest_node_is_done(project, index):
+    index.hold_from = 2
+    task = {
+        "reqs": "greeter",
+        "inline": MARK_START,
+        "environment": index.environment,
+        "slurm_config": TWO_BY_THREE,
+    }
+    status = project.detach({"a": task})
+    eventually(lambda: list(status.scratch.parent.glob("records/tasks/a/0/1/barrier/*.node-*")), "one node")
+    eventually(lambda: len(index.downloads) == 2, "the other node's download")
+    assert project.json("status", status.id)["state"] == "running"
+    assert list(status.scratch.glob("a/*")) == []
+    index.release.set()
+    project.json("wait", status.id)
+    assert len(list(status.scratch.glob("a/started-*"))) == 6
+
+
+def test_a_failed_install_starts_no_command_and_skips_dependents(project, index):
+    task = {"reqs": "nonesuch", "inline": f"{MARK_START}; true", "slurm_config": TWO_BY_THREE}
+    status = project.run(
+        {"a": task, "b": {"inline": MARK_START}}, defaults={"environment": index.environment}, expect=1
+    )
+    assert status.states == {"a": "failed", "b": "skipped"}
+    assert (status.task("a")["exit_code"], status.task("a")["reason"][:14]) == (1, "install failed")
+    assert list(status.scratch.glob("*/started-*")) == []
+    assert "pip found no such package" in status.stderr
+    project.assert_nothing_left(status.id)
+
+
+@pytest.mark.parametrize("victim", ["pip", "rank"])
+def test_a_killed_installer_fails_every_rank_while_the_other_node_still_installs(project, index, victim):
+    index.hold_from = 1
+    task = {
+        "reqs": "greeter",
+        "inline": MARK_START,
+        "environment": index.environment,
+        "slurm_config": TWO_BY_THREE,
+    }
+    status = project.detach({"a": task})
+    eventually(lambda: len(index.downloads) == 2, "both downloads")
+    pid = next(pid for pid, command in processes_of(status.id).items() if "/pip install" in command)
+    for _ in range(3 if victim == "rank" else 0):  # pip, the installer, the worker, entry.sh
+        with open(f"/proc/{pid}/stat") as stat:
+            pid = int(stat.read().rpartition(")")[2].split()[1])
+    os.kill(pid, signal.SIGKILL)
+    status = project.json("wait", status.id, expect=1)
+    assert (status.task("a")["exit_code"], status.task("a")["reason"][:14]) == (137, "install failed")
+    assert list(status.scratch.glob("a/*")) == []
+    project.assert_nothing_left(status.id)
+
+
+def test_pinned_requirements_are_installed_once_with_what_they_pulled_in(project, index):
+    index.add("app", "1.0", requires=["greeter"])
+    project.write("requirements.txt", b"\xef\xbb\xbfapp==1.0  # pinned\r\n")
+    task = {
+        "reqs_file": "requirements.txt",
+        "inline": '{ app; greeter; } > "$SANDBOX_OUTPUT/said"',
+        "environment": index.environment,
+    }
+    assert project.run({"a": task}).read("a/said") == "app 1.0\ngreeter 1.0"
+    index.add("greeter", "2.0")
+    assert project.run({"a": task}).read("a/said") == "app 1.0\ngreeter 1.0"
+    assert len(index.downloads) == 2
+    assert project.run({"a": task}, "--no-cache").read("a/said") == "app 1.0\ngreeter 2.0"
+
+
+@pytest.mark.on("host", "docker")
+def test_unpinned_requirements_and_other_indexes_never_come_from_the_cache(project, index):
+    def version(reqs, **more):
+        task = {
+            "reqs": reqs,
+            "inline": 'greeter > "$SANDBOX_OUTPUT/said"',
+            "environment": index.environment | more,
+        }
+        return project.run({"a": task}).read("a/said")
+
+    assert version("greeter==1.*") == version("greeter==1.0") == "greeter 1.0"
+    index.add("greeter", "1.1")
+    assert version("greeter==1.*") == "greeter 1.1"
+    assert version("greeter==1.0", PIP_INDEX_URL=index.url + "/other") == "greeter 1.0"
+    assert len(index.downloads) == 4
+
+
+@pytest.mark.on("host", "docker", "pyxis")
+def test_a_local_package_is_built_from_a_copy_that_no_other_node_shares(project, index):
+    project.write(
+        "pkg/pyproject.toml", '[build-system]\nrequires = []\nbuild-backend = "build"\nbackend-path = ["."]'
+    )
+    project.write("pkg/greeter-1.0-py3-none-any.whl", index.wheels["greeter-1.0-py3-none-any.whl"])
+    project.write(
+        "pkg/build.py",
+        """
+        import os, shutil
+
+        def build_wheel(folder, *settings, **more):
+            os.mkdir("building")  # fails in a folder that another build has used
+            return os.path.basename(shutil.copy("greeter-1.0-py3-none-any.whl", folder))
+        """,
+    )
+    task = {"reqs": "./pkg", "inline": 'test ! -e pkg/building; greeter > "$SANDBOX_OUTPUT/$RANK"'}
+    status = project.run({"a": task | {"environment": index.environment, "slurm_config": {"nodes": 2}}})
+    assert status.read("a/0") == status.read("a/1") == "greeter 1.0"
+
+
+@pytest.mark.on("container")
+def test_the_image_keeps_its_packages_and_its_scripts_see_the_new_ones(project, index):
+    """The image's Python is a venv with no pip, and its root is read-only."""
+    index.add("app", "1.0", requires=["image_tool"])
+    task = {
+        "reqs": "app",
+        "inline": 'image-tool app > "$SANDBOX_OUTPUT/said"; if touch /var/tmp/x; then exit 9; fi',
+        "environment": index.environment,
+        "sandbox": {"read_only": True},
+        "slurm_config": {"container": project.target.image("VENV_")},
+    }
+    assert project.run({"a": task}).read("a/said") == "app"
+    assert index.downloads == ["app-1.0-py3-none-any.whl"]
+
+
+def test_a_retry_installs_again_and_finds_its_earlier_files(project, index):
+    task = {
+        "reqs": "greeter",
+        "retries": 1,
+        "inline": 'greeter >> "$SANDBOX_OUTPUT/$RANK"; ((SANDBOX_ATTEMPT == 2 || RANK == 1))',
+        "environment": index.environment,
+        "slurm_config": {"ntasks_per_node": 2},
+    }
+    status = project.run({"a": task, "b": {"inline": "true"}})
+    assert (status.task("a")["attempts"], len(index.downloads)) == (2, 2)
+    assert status.read("a/0") == "greeter 1.0\ngreeter 1.0"
+    assert status.states == {"a": "succeeded", "b": "succeeded"}

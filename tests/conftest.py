@@ -1,0 +1,55 @@
+"""A test that takes `project` runs on every target, or on those that `@pytest.mark.on` names."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.index import Index  # noqa: E402
+from tests.support.project import Project  # noqa: E402
+from tests.support.targets import TARGETS, require  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--targets", default="", help="Only these targets, separated by commas: host,docker,...")
+
+
+def pytest_generate_tests(metafunc):
+    if "target" not in metafunc.fixturenames:
+        return
+    mark = metafunc.definition.get_closest_marker("on")
+    unknown = set(mark.args if mark else ()) - {trait for each in TARGETS.values() for trait in each.traits}
+    assert not unknown, f"no target is {unknown}"
+    targets = [each for each in TARGETS.values() if mark is None or each.traits & set(mark.args)]
+    metafunc.parametrize("target", targets, ids=lambda each: each.name)
+
+
+def pytest_collection_modifyitems(config, items):
+    if chosen := set(filter(None, config.getoption("targets").split(","))):
+        targets = (getattr(getattr(item, "callspec", None), "params", {}).get("target") for item in items)
+        names = [getattr(target, "name", None) for target in targets]
+        items[:] = [item for item, name in zip(items, names, strict=True) if name is None or name in chosen]
+
+
+@pytest.fixture
+def project(target):
+    require(*target.needs)
+    # Each node of the test cluster has a /tmp of its own, so its jobs need the shared folder.
+    folder = Path(tempfile.mkdtemp(prefix="test-", dir=os.environ.get("LAUNCHER_TEST_SHARE"))).resolve()
+    folder.chmod(0o755)
+    made = Project(folder, target)
+    yield made
+    made.close()
+    if not os.environ.get("LAUNCHER_TEST_KEEP"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def index():
+    served = Index()
+    yield served
+    served.close()

@@ -1,0 +1,83 @@
+"""A package index on loopback, with real wheels that the tests make."""
+
+import io
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def make_wheel(name, version, requires=()):
+    """A module `name` with `VERSION`, and a console script `name` that prints it."""
+    info = f"{name}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+    files = {
+        f"{name}.py": f"VERSION = {version!r}\n\ndef main():\n    print({name!r}, VERSION)\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nGenerator: tests\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)
+    return f"{name}-{version}-py3-none-any.whl", data.getvalue()
+
+
+class Index:
+    """`downloads` lists the wheels that were asked for. From the `hold_from`th on, they wait for `release`."""
+
+    def __init__(self):
+        self.wheels, self.downloads = {}, []
+        self.hold_from = None
+        self.release = threading.Event()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
+        self._server.handle_error = lambda *_: None  # a killed pip hangs up
+        self.url = f"http://127.0.0.1:{self._server.server_port}/simple"
+        # For a task: this index and nothing else, whatever the machine's or the image's settings.
+        self.environment = {
+            "PIP_INDEX_URL": self.url,
+            "PIP_CONFIG_FILE": "/dev/null",
+            "PIP_FIND_LINKS": "",
+            "PIP_EXTRA_INDEX_URL": "",
+            "PIP_RETRIES": "0",
+            "PIP_DEFAULT_TIMEOUT": "200",
+        }
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        self.add("greeter", "1.0")
+
+    def add(self, name, version, requires=()):
+        file, data = make_wheel(name, version, requires)
+        self.wheels[file] = data
+
+    def close(self):
+        self.release.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _answer(self, path):
+        name = path.rstrip("/").rpartition("/")[2]
+        if name in self.wheels:
+            self.downloads.append(name)
+            if self.hold_from is not None and len(self.downloads) >= self.hold_from:
+                self.release.wait(200)
+            return self.wheels[name]
+        files = [file for file in self.wheels if file.startswith(f"{name.replace('-', '_')}-")]
+        return "".join(f'<a href="/files/{file}">{file}</a>' for file in files).encode()
+
+    def _handler(self):
+        answer = self._answer
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                body = answer(self.path)
+                self.send_response(200 if body else 404)
+                self.send_header("Content-Type", "text/html")
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, *arguments):
+                pass
+
+        return Handler

@@ -1,0 +1,90 @@
+"""The places that the behaviour suite runs on, and whether this machine has them."""
+
+import os
+import shutil
+from dataclasses import dataclass, field
+
+import pytest
+
+# What `.ci/cluster env` exports for each part.
+EVIDENCE = {
+    "docker": "LAUNCHER_TEST_IMAGE",
+    "slurm": "LAUNCHER_TEST_SHARE",
+    "ssh": "LAUNCHER_TEST_SSH_PORT",
+    "pyxis": "LAUNCHER_TEST_PYXIS",
+    "apptainer": "LAUNCHER_TEST_SIF",
+    "registry": "LAUNCHER_TEST_REGISTRY",
+}
+
+
+def has(part):
+    if part == "enroot":
+        return bool(shutil.which("enroot") and os.environ.get("LAUNCHER_TEST_SQSH"))
+    return bool(os.environ.get(EVIDENCE[part]))
+
+
+def require(*parts):
+    """Skips without them, or fails where LAUNCHER_TEST_REQUIRE says that they must be there."""
+    for part in parts:
+        if not has(part):
+            stop = (
+                pytest.fail if part in os.environ.get("LAUNCHER_TEST_REQUIRE", "").split(",") else pytest.skip
+            )
+            stop(f"needs {part}: see docs/testing.md for the test cluster")
+
+
+def ssh_settings(user=None):
+    return {
+        "host": "127.0.0.1",
+        "port": os.environ["LAUNCHER_TEST_SSH_PORT"],
+        "identity": os.environ["LAUNCHER_TEST_SSH_KEY"],
+        "ssh_options": [
+            "StrictHostKeyChecking=no",
+            "UserKnownHostsFile=/dev/null",
+            "LogLevel=ERROR",
+            "ControlPersist=5",
+        ],
+        **({"user": user} if user else {}),
+    }
+
+
+@dataclass(frozen=True)
+class Target:
+    """`image_kind` ends the name of the variable that holds its image: IMAGE, SQSH or SIF."""
+
+    name: str
+    needs: tuple = ()
+    profile: dict = field(default_factory=dict)
+    image_kind: str | None = None
+
+    @property
+    def traits(self):
+        """What `@pytest.mark.on` matches."""
+        return {self.name, self.profile["backend"] + "-backend", *(["container"] if self.image_kind else [])}
+
+    @property
+    def is_slurm(self):
+        return "slurm" in self.needs
+
+    def image(self, variant=""):
+        return os.environ[f"LAUNCHER_TEST_{variant}{self.image_kind}"] if self.image_kind else None
+
+    def cluster(self, folder):
+        profile = dict(self.profile)
+        if "ssh" in self.needs:
+            profile |= ssh_settings() | {"job_dir": str(folder / "jobs")}
+        if self.image_kind:
+            profile["slurm_config"] = {"container": self.image()}
+        return profile
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("host", (), {"backend": "local"}),
+        Target("docker", ("docker",), {"backend": "local", "runtime": "docker"}, "IMAGE"),
+        Target("slurm", ("slurm",), {"backend": "slurm"}),
+        Target("pyxis", ("slurm", "pyxis"), {"backend": "slurm", "runtime": "pyxis"}, "SQSH"),
+        Target("ssh", ("slurm", "ssh"), {"backend": "slurm"}),
+    )
+}
