@@ -9,6 +9,7 @@ from launcher.spec.resolved import Cluster
 BACKENDS = {
     "local": "launcher.backends.local:LocalBackend",
     "slurm": "launcher.backends.slurm:SlurmBackend",
+    "nemo": "launcher.backends.nemo:NemoBackend",
 }
 
 

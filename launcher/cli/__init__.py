@@ -21,6 +21,8 @@ COMMANDS = {
     "why": "why:why",
     "cancel": "run:cancel",
     "resume": "run:resume",
+    "results": "results:results",
+    "image": "image:image",
     "shell": "shell:shell",
     "gc": "gc:gc",
     "doctor": "check:doctor",

@@ -21,9 +21,12 @@ class LocalNode(NamedTuple):
     environment: dict[str, str]
     attempt: Path
     log: Path
+    is_interactive: bool = False  # for `launcher shell`: one rank, on the caller's terminal
 
     def command(self, sandbox: Sandbox) -> list[str]:
         ranks = sandbox.resources.ntasks_per_node
+        if self.is_interactive:
+            return ["bash", sandbox.script("entry.sh"), *sandbox.entry_arguments, "interactive"]
         return ["bash", sandbox.script("node.sh"), str(self.number), str(ranks), *sandbox.entry_arguments]
 
 

@@ -75,7 +75,7 @@ def test_a_killed_installer_fails_every_rank_while_the_other_node_still_installs
     status = project.detach({"a": task})
     eventually(lambda: len(index.downloads) == 2, "both downloads")
     pid = next(pid for pid, command in processes_of(status.id).items() if "/pip install" in command)
-    for _ in range(3 if victim == "rank" else 0):  # pip, the installer, the worker, entry.sh
+    for _ in range(3 if victim == "rank" else 0):  # up from pip: the installer, the worker, entry.sh
         with open(f"/proc/{pid}/stat") as stat:
             pid = int(stat.read().rpartition(")")[2].split()[1])
     os.kill(pid, signal.SIGKILL)

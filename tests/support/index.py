@@ -25,7 +25,7 @@ def make_wheel(name, version, requires=()):
 
 
 class Index:
-    """`downloads` lists the wheels that were asked for. From the `hold_from`th on, they wait for `release`."""
+    """`downloads` lists the wheels asked for. From the `hold_from`th on, they wait for `release`."""
 
     def __init__(self):
         self.wheels, self.downloads = {}, []

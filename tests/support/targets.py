@@ -1,10 +1,13 @@
 """The places that the behaviour suite runs on, and whether this machine has them."""
 
+import importlib.util
 import os
 import shutil
 from dataclasses import dataclass, field
 
 import pytest
+
+from tests.support.nemo import NEMO_TARGETS, complete_nemo_profile
 
 # What `.ci/cluster env` exports for each part.
 EVIDENCE = {
@@ -20,6 +23,8 @@ EVIDENCE = {
 def has(part):
     if part == "enroot":
         return bool(shutil.which("enroot") and os.environ.get("LAUNCHER_TEST_SQSH"))
+    if part == "nemo":
+        return importlib.util.find_spec("nemo_run") is not None
     return bool(os.environ.get(EVIDENCE[part]))
 
 
@@ -75,7 +80,7 @@ class Target:
             profile |= ssh_settings() | {"job_dir": str(folder / "jobs")}
         if self.image_kind:
             profile["slurm_config"] = {"container": self.image()}
-        return profile
+        return complete_nemo_profile(profile, folder) if "nemo" in self.needs else profile
 
 
 TARGETS = {
@@ -86,5 +91,6 @@ TARGETS = {
         Target("slurm", ("slurm",), {"backend": "slurm"}),
         Target("pyxis", ("slurm", "pyxis"), {"backend": "slurm", "runtime": "pyxis"}, "SQSH"),
         Target("ssh", ("slurm", "ssh"), {"backend": "slurm"}),
+        *(Target(name, needs, profile) for name, needs, profile in NEMO_TARGETS),
     )
 }
