@@ -17,7 +17,7 @@ from launcher.spec.resolved import Pipeline, Resolution
 
 def refusals(resolution: Resolution, backend: Backend, container_runtime: str | None) -> Iterator[Problem]:
     yield from backend.refusals(resolution)
-    cluster = resolution.cluster
+    cluster = backend.cluster
     if container_runtime and cluster.backend not in get_runtime(container_runtime).backends:
         usable = " or ".join(get_runtime(container_runtime).backends)
         yield Problem(

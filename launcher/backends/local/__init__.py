@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from launcher.backends.base import Backend, Monitor, Survey
 from launcher.errors import Problem, TargetError
-from launcher.plan.jobs import Plan, Target, programs_of, runtime_name
+from launcher.plan.jobs import Job, Plan, Step, Target, programs_of, runtime_name
+from launcher.plan.sandbox import Sandbox
 from launcher.runtimes import container_runtimes, get_runtime
-from launcher.runtimes.base import Notify
+from launcher.runtimes.base import LocalNode, Notify, RunningNode
 from launcher.spec.resolved import Pipeline, Resolution
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
@@ -65,6 +66,10 @@ class LocalBackend(Backend):
         from launcher.backends.local.detach import start_supervisor
 
         start_supervisor(plan, run, secrets, self.hidden, lock)
+
+    def start_node(self, plan: Plan, job: Job, step: Step, sandbox: Sandbox, node: LocalNode) -> RunningNode:
+        """Called by the supervisor."""
+        return get_runtime(plan.runtime_of(step.program)).start(sandbox, node)
 
     def monitor(self, run: RunRecord) -> Monitor:
         from launcher.backends.local.monitor import LocalMonitor

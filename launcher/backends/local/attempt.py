@@ -8,12 +8,13 @@ import threading
 import time
 from pathlib import Path
 
+from launcher.backends import get_backend
+from launcher.backends.local import LocalBackend
 from launcher.backends.local.detach import Orders
 from launcher.errors import LauncherError
 from launcher.plan.jobs import COMMAND, Job, Step
 from launcher.plan.sandbox import describe_sandbox
 from launcher.plan.task_file import node_variable_names, private_input, secret_names
-from launcher.runtimes import get_runtime
 from launcher.runtimes.base import LocalNode, RunningNode
 from launcher.store.attempts import read_attempt, step_folder
 from launcher.store.files import claim_failure
@@ -74,6 +75,7 @@ class _Attempt:
         """The first step to end, and its exit code."""
         try:
             self._start_nodes()
+            self._began = time.monotonic()  # waiting for a machine is not the task's time
         except (LauncherError, OSError) as error:
             claim_failure(self._folder, "launch", str(error), phase="launch", exit_code=1)
             self._outcome = (COMMAND, 1)
@@ -88,6 +90,8 @@ class _Attempt:
     def _start_nodes(self) -> None:
         runner, orders = self._runner, self._runner.orders
         plan, job = orders.plan, runner.job
+        backend = get_backend(plan.cluster)
+        assert isinstance(backend, LocalBackend)
         gpus = iter(runner.gpus)
         for step in job.steps:
             program = step.program
@@ -110,7 +114,7 @@ class _Attempt:
                     attempt=self._folder,
                     log=step_folder(self._folder, step.name) / "launch.log",
                 )
-                running = get_runtime(plan.runtime_of(program)).start(sandbox, node)
+                running = backend.start_node(plan, job, step, sandbox, node)
                 self._nodes[running] = step
                 threading.Thread(target=self._await_node, args=(running,)).start()
                 running.send(os.fsencode(private))

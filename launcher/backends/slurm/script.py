@@ -70,14 +70,18 @@ def _output_pattern(plan: Plan) -> str:
     return "/dev/null" if re.search(r"[\\\n\r]", folder) else f"{folder.replace('%', '%%')}/slurm-%j.log"
 
 
-def render_batch_script(plan: Plan, job: Job) -> str:
+def batch_options(plan: Plan, job: Job) -> dict[str, str | None]:
     task = job.task
     may_requeue = task.resources.requeue or task.retries or task.continuations
-    options = allocation_options(job.allocation, plan.cluster.gpu_option) | {
+    return allocation_options(job.allocation, plan.cluster.gpu_option) | {
         "requeue" if may_requeue else "no-requeue": None,
         "output": _output_pattern(plan),
         "open-mode": "append",
     }
+
+
+def render_batch_script(plan: Plan, job: Job) -> str:
+    task, options = job.task, batch_options(plan, job)
     lines = [
         "#!/bin/bash",
         *(_directive(name, value) for name, value in options.items()),
