@@ -1,17 +1,18 @@
 """The cheap checks that come before every submission. A failed one costs seconds, not a queue wait."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from launcher.api import inputs
-from launcher.backends.base import Backend
+from launcher.api.causes import likely_cause
+from launcher.backends.base import Backend, Survey
 from launcher.backends.survey import assume_folders
 from launcher.errors import InputError, Problem, TargetError
 from launcher.plan.images import image_file_path, is_image_file
-from launcher.plan.jobs import Target, programs_of
+from launcher.plan.jobs import Job, Plan, Target, programs_of
 from launcher.plan.sandbox import Bind, outside_path
 from launcher.spec.resolved import Pipeline, Resolution
 from launcher.store.files import format_size
@@ -98,32 +99,76 @@ def wanted_paths(resolution: Resolution) -> Iterator[Wanted]:
                 yield Wanted(path, "assets", f"asset {asset} needs {path}, which does not exist")
 
 
-def survey(
-    resolution: Resolution, backend: Backend, snapshot: Snapshot | None, *, trust_paths: bool
-) -> Target:
+def survey(resolution: Resolution, backend: Backend, snapshot: Snapshot, *, trust_paths: bool) -> Target:
     """Raises InputError for what the pipeline names wrongly, and TargetError for what the target lacks."""
     wanted = [] if trust_paths else list(wanted_paths(resolution))
     found = backend.survey(resolution.pipeline, list(dict.fromkeys(each.path for each in wanted)), snapshot)
-    target = found.target
-    where = backend.transport.name
+    refusals = inputs.refusals(resolution, backend, found.target.runtime)
+    if problems := [*refusals, *missing_paths(resolution, backend, wanted, found)]:
+        raise InputError(problems)
+    if not trust_paths and (shortage := lack_of_room(resolution, found, snapshot.archive.stat().st_size)):
+        raise TargetError(shortage)
+    return found.target
+
+
+def missing_paths(
+    resolution: Resolution, backend: Backend, wanted: list[Wanted], found: Survey
+) -> list[Problem]:
     escape = (
         ""
         if resolution.cluster.backend == "local"
         else ", or pass --no-check if only the compute nodes have it"
     )
-    problems = list(inputs.refusals(resolution, backend, target.runtime))
-    problems += [
-        resolution.problem(each.key, f"{each.complaint} on {where}; mend the path{escape}")
+    return [
+        resolution.problem(each.key, f"{each.complaint} on {backend.transport.name}; mend the path{escape}")
         for each in wanted
         if each.path in found.missing
     ]
-    if problems:
-        raise InputError(problems)
-    copies = sum(not task.skip for task in resolution.pipeline.tasks) + (not target.has_code)
-    needed = SPARE_BYTES + (snapshot.archive.stat().st_size * copies if snapshot else 0)
-    if not trust_paths and found.free_bytes is not None and found.free_bytes < needed:
-        raise TargetError(
-            f"{target.base} on {where} has {format_size(found.free_bytes)} free, and the run needs "
+
+
+def lack_of_room(resolution: Resolution, found: Survey, code_bytes: int) -> list[Problem]:
+    copies = sum(not task.skip for task in resolution.pipeline.tasks) + (not found.target.has_code)
+    needed = SPARE_BYTES + code_bytes * copies
+    if found.free_bytes is None or found.free_bytes >= needed:
+        return []
+    return [
+        Problem(
+            f"the disk of {found.target.base} has {format_size(found.free_bytes)} free, and the run needs "
             f"{format_size(needed)} before it writes anything; make room, for instance with `launcher gc`"
         )
-    return target
+    ]
+
+
+def try_allocations(
+    plan: Plan, backend: Backend, jobs: Iterable[Job]
+) -> Iterator[tuple[list[str], str | None]]:
+    """(tasks, why the scheduler would refuse them or None), asking once for each distinct allocation."""
+    alike: dict[str, list[Job]] = {}
+    for job in jobs:
+        alike.setdefault(repr(job.allocation), []).append(job)
+    groups = {group[0].task.name: group for group in alike.values()}
+    if groups:
+        for name, complaint in backend.try_out(
+            replace(plan, jobs=tuple(group[0] for group in groups.values()))
+        ):
+            yield [job.task.name for job in groups[name]], complaint
+
+
+def refusal_message(tasks: list[str], complaint: str) -> str:
+    known = likely_cause("refused", "submit", [complaint], "")
+    named = f"task{'s' * (len(tasks) > 1)} {', '.join(tasks[:5])}{', ...' * (len(tasks) > 5)}"
+    return f"Slurm would refuse {named}: {complaint}" + (f"; {known.fix}" if known else "")
+
+
+def refuse_what_would_wait_for_ever(plan: Plan, backend: Backend) -> None:
+    """sbatch refuses most mistakes itself, but queues a job that is too large or long for its partition."""
+    doubtful = (
+        job for job in plan.jobs if job.allocation.nodes > 1 or job.allocation.time_seconds is not None
+    )
+    refused = [
+        Problem(refusal_message(tasks, said))
+        for tasks, said in try_allocations(plan, backend, doubtful)
+        if said
+    ]
+    if refused:
+        raise TargetError([*refused, Problem("nothing was submitted; --no-check submits it all the same")])

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -34,6 +35,21 @@ def write_submission(
     resolved = to_yaml(pipeline).encode()
     files.pipeline_yaml.write_bytes(resolved)
     write_atomically(folder.pipeline, resolved)
+
+
+def write_provenance(folder: RunFolder, plan: Plan, pipeline: Pipeline, git: dict[str, Any]) -> None:
+    """For tasks that report on the run, as $SANDBOX_PROVENANCE."""
+    document = {
+        "run_id": plan.run_id,
+        "job_name": plan.job_name,
+        "cluster": plan.cluster.name,
+        **git,
+        "code_hash": plan.code_hash,
+        "images": {name: image.digest for name, image in plan.target.images.items()},
+        "global_vars": plan.global_vars,
+        "sweeps": {task.name: task.sweep for task in pipeline.tasks if task.sweep},
+    }
+    folder.submission(plan.submission).provenance.write_bytes(msgspec.json.encode(document))
 
 
 def send_submission(

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from launcher.api import inputs, preflight
 from launcher.api.planning import make_plan, preview
 from launcher.api.run import Run
-from launcher.api.staging import send_submission, write_submission
+from launcher.api.staging import send_submission, write_provenance, write_submission
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.backends.transport import Unreachable
@@ -56,7 +56,7 @@ class Choices(NamedTuple):
     notify: Notify = _say_nothing
 
 
-class _Ready(NamedTuple):
+class Ready(NamedTuple):
     """Everything that was found out before anything is written."""
 
     resolution: Resolution
@@ -91,11 +91,11 @@ def plan_pipeline(pipeline: "SandboxPipeline", cluster: str | None = None, **opt
 
 
 def submit_resolution(resolution: Resolution, choices: Choices) -> Run:
-    ready = _prepare(resolution, choices)
+    ready = prepare(resolution, choices)
     folder = create_run_folder()
     with hold_run(folder) as lock:
         try:
-            plan, run = _stage(ready, folder, choices, earlier=(), shards=None)
+            plan, run = stage(ready, folder, choices, earlier=(), shards=None)
         except BaseException:
             shutil.rmtree(folder.root, ignore_errors=True)
             raise
@@ -121,19 +121,19 @@ def resume_run(run: Run, overrides: Sequence[str], *, current_code: bool, choice
     resolution = Resolution(pipeline=pipeline, cluster=record.cluster)
     remaining = tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
     to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
-    ready = _prepare(to_check, choices, record, keep_code=not current_code)._replace(resolution=resolution)
+    ready = prepare(to_check, choices, record, keep_code=not current_code)._replace(resolution=resolution)
     with hold_run(record.folder) as lock:
         if load_run(run.run_id).latest.number != record.latest.number:
             raise InputError(f"run {run.run_id} has just been resumed by another command")
         # What a resume that was killed left of its submission.
         shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
-        plan, resumed = _stage(ready, record.folder, choices, record.submissions, shards)
+        plan, resumed = stage(ready, record.folder, choices, record.submissions, shards)
         return _launch(ready, plan, resumed, lock)
 
 
-def _prepare(
+def prepare(
     resolution: Resolution, choices: Choices, earlier: RunRecord | None = None, *, keep_code: bool = False
-) -> _Ready:
+) -> Ready:
     pipeline = resolution.pipeline
     backend = get_backend(resolution.cluster, inputs.secret_variables(pipeline))
     files = None if keep_code else preflight.shipped_files(resolution)
@@ -148,6 +148,8 @@ def _prepare(
         snapshot = Snapshot(archive, last.code_hash, stored_name(pipeline.code.root, last.code_hash))
         provenance = {name: value for name, value in last.provenance.items() if name.startswith("git_")}
     target = preflight.survey(resolution, backend, snapshot, trust_paths=not choices.check)
+    if choices.check:
+        preflight.refuse_what_would_wait_for_ever(make_plan(resolution, target), backend)
     if earlier:
         pinned = {
             name: image
@@ -157,11 +159,11 @@ def _prepare(
         }
         target = replace(target, runs=os.path.dirname(earlier.job_folder), images=pinned)
     target = replace(target, images=target.images | backend.fetch_images(pipeline, target, choices.notify))
-    return _Ready(resolution, backend, target, snapshot, provenance)
+    return Ready(resolution, backend, target, snapshot, provenance)
 
 
-def _stage(
-    ready: _Ready,
+def stage(
+    ready: Ready,
     folder: RunFolder,
     choices: Choices,
     earlier: tuple[Submission, ...],
@@ -178,6 +180,7 @@ def _stage(
         use_cache=choices.use_cache,
     )
     write_submission(folder, plan, pipeline, ready.backend, ready.snapshot)
+    write_provenance(folder, plan, pipeline, ready.provenance)
     send_submission(folder, plan, ready.backend, ready.snapshot, choices.notify)
     submission = Submission(
         number=plan.submission,
@@ -221,7 +224,7 @@ def _task_records(pipeline: Pipeline) -> tuple[TaskRecord, ...]:
     )
 
 
-def _launch(ready: _Ready, plan: Plan, record: RunRecord, lock: int) -> Run:
+def _launch(ready: Ready, plan: Plan, record: RunRecord, lock: int) -> Run:
     """The record comes first, so that whatever is submitted can be found again."""
     secrets = {
         name: os.environ[name]

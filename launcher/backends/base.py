@@ -103,6 +103,12 @@ class Backend(ABC):
         """(task, why the target would refuse it or None), without submitting anything."""
         return iter(())
 
+    def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
+        """Runs bash on this terminal, in the sandbox of the plan's one job."""
+        from launcher.backends.shell import open_shell
+
+        return open_shell(self, plan, secrets)
+
     @abstractmethod
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
         """All or nothing. The files are in the job folder already, and `lock` is the run's."""

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -16,7 +16,7 @@ from launcher.cli.options import (
     run_argument,
     submission_options,
 )
-from launcher.cli.output import show, show_json, tell
+from launcher.cli.output import show_json, tell, write
 from launcher.cli.summary import print_summary
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def run_resolution(
 
     for warning in resolution.warnings:
         tell(f"warning: {warning}")
-    return _attach(lambda: submit_resolution(resolution, Choices(use_cache, check, tell)), detach, as_json)
+    return _start(lambda: submit_resolution(resolution, Choices(use_cache, check, tell)), detach, as_json)
 
 
 @click.command()
@@ -84,13 +84,11 @@ def resume(
     from launcher.api.submission import Choices, resume_run
 
     earlier = open_run(name)
-    if earlier.status()["state"] in ("succeeded", "skipped") and not any(
-        task["state"] in ("failed", "cancelled") for task in earlier.status()["tasks"]
-    ):
+    if all(task["state"] == "succeeded" or task["reason"] == "skip" for task in earlier.status()["tasks"]):
         tell(f"run {earlier.run_id} has nothing left to do")
         return _report(earlier, as_json)
     choices = Choices(not no_cache, not no_check, tell)
-    return _attach(
+    return _start(
         lambda: resume_run(earlier, overrides, current_code=current_code, choices=choices), detach, as_json
     )
 
@@ -113,58 +111,58 @@ def cancel(name: str, as_json: bool) -> int:
     """Stop a run, and wait until nothing of it is left."""
     cancelled = open_run(name)
     cancelled.cancel()
-    print_status(cancelled.status(), as_json)
+    _report(cancelled, as_json)
     return 0
 
 
-def _attach(start: Callable[[], Run], detach: bool, as_json: bool) -> int:
+def _start(start: Callable[[], Run], detach: bool, as_json: bool) -> int:
+    code, status = attach(start, detach=detach, as_json=as_json)
+    if as_json:
+        show_json(status)
+    return code
+
+
+def attach(
+    start: Callable[[], Run], *, detach: bool = False, as_json: bool = False
+) -> tuple[int, Status | None]:
+    """Starts a run and sees it through. With `as_json`, standard output is left to the caller."""
     from launcher.api.submission import Interrupted
 
     started, feed = None, None
-    log_stream = sys.stderr if as_json else sys.stdout
+    stream = sys.stderr if as_json else sys.stdout
     try:
         started = start()
         if detach:
-            return _report_detached(started, as_json)
+            write(stream, f"{started.run_id}\n")
+            tell(f"submitted; follow it with `launcher wait {started.run_id}`, or with `logs -f`")
+            return 0, started.status() if as_json else None
         tell(f"run {started.run_id} on {started.record.cluster.name}")
         feed = LogFeed(started, since=started.record.latest.number)
-        follow(started, feed, log_stream)
+        follow(started, feed, stream)
     except KeyboardInterrupt as interrupt:
         started = interrupt.run if isinstance(interrupt, Interrupted) else started
         if started is None:
             raise
         tell(f"\ncancelling run {started.run_id}; another Ctrl-C stops waiting for that")
         started.cancel(wait=False)
-        follow(started, feed, log_stream)
-        print_status(started.status(), as_json)
-        return INTERRUPTED
-    return _report(started, as_json)
+        follow(started, feed, stream)
+        return INTERRUPTED, _summarize(started, stream)[1]
+    return _summarize(started, stream)
 
 
-def _report_detached(started: Run, as_json: bool) -> int:
-    if as_json:
-        show_json(started.status())
-    else:
-        show(started.run_id)
-    tell(f"submitted; follow it with `launcher wait {started.run_id}` or `launcher logs -f {started.run_id}`")
-    return 0
-
-
-def print_status(status: Status, as_json: bool) -> None:
-    if as_json:
-        show_json(status)
-    else:
-        print_summary(status, sys.stdout)
-
-
-def _report(ended: Run, as_json: bool) -> int:
+def _summarize(ended: Run, stream: TextIO) -> tuple[int, Status]:
     status = ended.status()
-    if as_json:
-        print_summary(status, sys.stderr)
-    print_status(status, as_json)
+    print_summary(status, stream)
     if status["state"] == "failed":
         from launcher.cli.why import print_diagnosis
 
         tell("")
         print_diagnosis(ended, sys.stderr)
-    return 0 if status["state"] in ("succeeded", "skipped") else 1
+    return 0 if status["state"] in ("succeeded", "skipped") else 1, status
+
+
+def _report(ended: Run, as_json: bool) -> int:
+    code, status = _summarize(ended, sys.stderr if as_json else sys.stdout)
+    if as_json:
+        show_json(status)
+    return code

@@ -10,7 +10,7 @@ from launcher.plan.sandbox import describe_sandbox, nested_mount_point
 from launcher.plan.shell import assignments, quote, quote_with_sweep, word_assignment
 from launcher.spec.resolved import Program, Service, Task
 from launcher.spec.variables import shell_name
-from launcher.store.paths import requirements_cache
+from launcher.store.paths import SubmissionFolder, requirements_cache
 
 
 def render_task_file(plan: Plan, job: Job) -> str:
@@ -55,6 +55,7 @@ def _function(name: str, body: Iterator[str]) -> list[str]:
 def _task_data(plan: Plan, job: Job) -> Iterator[str]:
     task, wants, folder = job.task, job.task.resources, plan.folder
     shards = shards_of(task)
+    yield assignments(job_name=plan.job_name)
     yield assignments(run_id=plan.run_id, submission=plan.submission, task=task.name, task_number=job.number)
     yield assignments(
         is_array=wants.array is not None, shards=len(shards), first_shard=min(shards), last_shard=max(shards)
@@ -133,6 +134,7 @@ def _step_data(plan: Plan, job: Job, step: Step, number: int) -> Iterator[str]:
     yield assignments(step_number=number, nodes=wants.nodes, ranks_per_node=wants.ntasks_per_node)
     yield assignments(in_container=sandbox.image is not None, image=sandbox.image)
     yield assignments(code=view.code, scratch=view.scratch, cache=view.cache)
+    yield assignments(provenance=SubmissionFolder(view.files).provenance)
     yield assignments(reqs_cache=plan.use_cache and requirements_cache(Path(view.cache)))
     # The local supervisor hands each step its own GPUs, so there is nothing to pick from.
     offsets = () if plan.cluster.backend == "local" else step.gpu_offsets

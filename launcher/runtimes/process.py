@@ -10,6 +10,9 @@ from launcher.runtimes.base import LocalNode
 
 class ProcessNode:
     def __init__(self, command: list[str], node: LocalNode, environment: dict[str, str]) -> None:
+        if node.is_interactive:
+            self._process = subprocess.Popen(command, cwd=node.attempt, env=environment)
+            return
         with open(node.log, "ab") as log:
             self._process = subprocess.Popen(
                 command,
@@ -29,9 +32,9 @@ class ProcessNode:
 
     def wait(self) -> int:
         status = self._process.wait()
-        assert self._process.stdin
-        with contextlib.suppress(OSError):
-            self._process.stdin.close()
+        if self._process.stdin:
+            with contextlib.suppress(OSError):
+                self._process.stdin.close()
         return 128 - status if status < 0 else status
 
     def kill(self) -> None:

@@ -84,6 +84,8 @@ sb_plan_next() { # NUMBER
 }
 
 sb_claim_step_failure() { # STEP STATUS; for a step whose ranks left no word of their own
+  # The janitor of a rank that was killed knows more, and is about to say it.
+  if (($2 == 137)); then for _ in {1..10}; do [[ -e $sb_attempt_dir/failure ]] || sleep 0.05; done; fi
   sb_describe_exit "$2"
   if [[ $1 == command ]]; then
     sb_claim_failure launch "the sandbox ended with $sb_description before its command did" \

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # One rank, inside its sandbox. It is the same on every backend and runtime.
 #
-#   entry.sh TASK_FILE STEP ATTEMPT_DIR    with SLURM_PROCID, _LOCALID and _NODEID set,
-#                                          and the step's secrets on standard input
+#   entry.sh TASK_FILE STEP ATTEMPT_DIR [interactive]
+#
+# SLURM_PROCID, _LOCALID and _NODEID say which rank it is. Standard input brings the step's secrets.
 #
 # This process stays outside the task's environment and keeps the record. Its child, the worker,
 # passes the barrier and becomes the command. TERM stops the worker, HUP kills it, and URG
@@ -95,6 +96,7 @@ sb_become_command() {
   sb_export_task_environment
   sb_activate_python
   sb_expand_arguments
+  [[ $sb_is_interactive ]] && PS1="($sb_task) \w \\$ " TERM=$sb_terminal exec "$BASH" --norc
   case $sb_script in
     '') printf '%s\n' "$sb_inline" >"$sb_file" && exec "$BASH" -e -o pipefail "$sb_file" ;;
     *.py) exec python -- "$sb_script" "${sb_arguments[@]}" ;;
@@ -113,8 +115,8 @@ sb_janitor() {
   trap '' TERM HUP INT
   read -r sb_worker
   read -r _ && return
-  sb_kill_rank_processes
   [[ -e $sb_node_dir/stopped-$sb_local_rank ]] || sb_claim_worker_failure 137
+  sb_kill_rank_processes
   sb_leave_node_dir
 }
 
@@ -161,17 +163,32 @@ sb_close_log() {
   done
 }
 
-sb_step=$2
+sb_run_shell() {
+  trap : INT
+  trap 'exit 129' HUP TERM
+  trap 'sb_kill_rank_processes; sb_leave_node_dir' EXIT
+  (sb_become_command)
+  exit
+}
+
+sb_step=$2 sb_is_interactive=$4 sb_terminal=${TERM:-xterm}
 # shellcheck source=/dev/null
 source "$1" && cd -- "$3" || exit 1
-sb_read_private_values
-exec </dev/null
+if [[ $sb_is_interactive ]]; then # standard input is the user's, so the secrets are in a file
+  export SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0
+  sb_read_private_values <.private
+  rm -f .private
+else
+  sb_read_private_values
+  exec </dev/null
+fi
 sb_drop_outer_variables
 sb_tools_path=$PATH
 sb_identify_rank
 sb_make_node_dir || sb_fail_rank setup 1 'the sandbox has no writable temporary folder'
-sb_start_janitor
+[[ $sb_is_interactive ]] && sb_run_shell
 sb_open_log
+sb_start_janitor # second, or the logger would hold its pipe open
 sb_run_worker
 
 sb_kill_rank_processes

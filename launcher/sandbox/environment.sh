@@ -62,6 +62,7 @@ sb_export_sandbox_environment() {
   export -n sb_lib "${!sb_@}"
   export SANDBOX_PROCESS_MARK=$sb_mark
   export SANDBOX_RUN_ID=$sb_run_id SANDBOX_TASK=$sb_task SANDBOX_ATTEMPT=$sb_attempt
+  export SANDBOX_JOB_NAME=$sb_job_name SANDBOX_PROVENANCE=$sb_provenance
   export SANDBOX_CODE=$sb_code SANDBOX_SCRATCH=$sb_scratch SANDBOX_CACHE=$sb_cache
   export PIP_CACHE_DIR=${PIP_CACHE_DIR:-$sb_cache/pip} HF_HOME=${HF_HOME:-$sb_cache/huggingface}
   export TRITON_CACHE_DIR=${TRITON_CACHE_DIR:-$sb_cache/triton} PYTHONUNBUFFERED=${PYTHONUNBUFFERED-1}

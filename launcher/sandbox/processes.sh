@@ -14,7 +14,7 @@ sb_await_event() {
     return 0
   fi
   kill -0 "$sb_tick" 2>/dev/null || {
-    sleep 0.5 </dev/null >/dev/null 2>&1 &
+    sleep 0.5 >/dev/null 2>&1 &
     sb_tick=$!
   }
   wait -n 2>/dev/null

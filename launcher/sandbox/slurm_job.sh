@@ -21,7 +21,7 @@ sb_keep_only_runtime_variables() {
   for sb_name in $(compgen -e); do
     case $sb_name in
       SLURM* | PMI* | CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | HOME | USER | LOGNAME | sb_*) ;;
-      PATH | LD_LIBRARY_PATH | TMPDIR | XDG_* | ENROOT_* | APPTAINER_* | SSL_CERT_* | DOCKER_* | \
+      PATH | LD_LIBRARY_PATH | TMPDIR | TERM | XDG_* | ENROOT_* | APPTAINER_* | SSL_CERT_* | DOCKER_* | \
         http_proxy | https_proxy | no_proxy | all_proxy | HTTP_PROXY | HTTPS_PROXY | NO_PROXY)
         export "sb_outer_$sb_name=${!sb_name}"
         ;;
@@ -30,7 +30,8 @@ sb_keep_only_runtime_variables() {
   done
   for sb_name in $(compgen -A function); do export -nf "${sb_name?}"; done
   # A CUDA image asks for the driver, which a CPU node does not have.
-  [[ -e /dev/nvidiactl ]] || export NVIDIA_VISIBLE_DEVICES=void sb_outer_NVIDIA_VISIBLE_DEVICES=void
+  [[ -e /dev/nvidiactl || $sb_on_login_node ]] ||
+    export NVIDIA_VISIBLE_DEVICES=void sb_outer_NVIDIA_VISIBLE_DEVICES=void
 }
 
 sb_launch_step() { # STEP; in the background

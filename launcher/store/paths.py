@@ -89,6 +89,7 @@ class SubmissionFolder:
     code_archive = _Child("code.tar")
     pipeline_yaml = _Child("pipeline.yaml")
     pipeline_json = _Child("pipeline.json")
+    provenance = _Child("provenance.json")
     submit_script = _Child("submit.sh")
     final_status = _Child("status.json")
     last_seen = _Child("scheduler.json")

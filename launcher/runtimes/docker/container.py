@@ -48,7 +48,7 @@ def host_settings(sandbox: Sandbox, node: LocalNode, binds: list[Bind], groups: 
 class ContainerNode:
     def __init__(self, sandbox: Sandbox, node: LocalNode) -> None:
         assert sandbox.image
-        self._log = node.log
+        self._log, self._is_interactive = node.log, node.is_interactive
         with explained("start the container"):
             home = os.path.expanduser("~") if sandbox.resources.mount_home else None
             user = resolve_user(sandbox.resources.docker_user, sandbox.image, home)
@@ -61,7 +61,10 @@ class ContainerNode:
             self._id = self._create(sandbox, node, user)
             try:
                 # Its standard input closes with this connection, which tells it if we die.
-                self._input: Any = client().attach_socket(self._id, params={"stdin": 1, "stream": 1})
+                streams = {"stdin": 1, "stream": 1} | (
+                    {"stdout": 1, "stderr": 1} if node.is_interactive else {}
+                )
+                self._input: Any = client().attach_socket(self._id, params=streams)
                 client().start(self._id)
             except BaseException:
                 client().remove_container(self._id, v=True, force=True)
@@ -89,6 +92,7 @@ class ContainerNode:
             environment=environment,
             labels=self._labels,
             stdin_open=True,
+            tty=node.is_interactive and os.isatty(0),
             healthcheck={"test": ["NONE"]},
             use_config_proxy=False,
             host_config=client().create_host_config(**host_settings(sandbox, node, binds, user.groups)),
@@ -102,6 +106,10 @@ class ContainerNode:
     def wait(self) -> int:
         status = 1
         try:
+            if self._is_interactive:
+                from launcher.runtimes.docker.terminal import relay_terminal
+
+                relay_terminal(self._id, self._input)
             status = int(client().wait(self._id, timeout=None)["StatusCode"])
             if status:
                 self._note(client().logs(self._id, tail=50).decode(errors="replace"))
