@@ -1,0 +1,14 @@
+"""Ready typed tasks: `_target_: common.ready.MergeShards`. docs/evaluation.md describes them.
+
+These classes run on the launching machine. The files that they name, in `common/scripts/`, run in
+the sandbox, where `launcher` is not installed; each of those stands alone.
+"""
+
+from common.ready.chat import ChatSmoke
+from common.ready.distributed import TorchDistributed
+from common.ready.export import MlflowExport
+from common.ready.harness import LmEval
+from common.ready.merge import MergeShards
+from common.ready.serving import VllmServer
+
+__all__ = ["ChatSmoke", "LmEval", "MergeShards", "MlflowExport", "TorchDistributed", "VllmServer"]

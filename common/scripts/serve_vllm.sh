@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# serve_vllm.sh MODEL [OPTION]...
+set -euo pipefail
+
+if ! command -v vllm >/dev/null; then
+  echo "vllm is not installed here; use an image that has it, or add vllm to the service's reqs" >&2
+  exit 127
+fi
+exec vllm serve "$@" --port "${SANDBOX_PORT:?VllmServer is a service; put it under the services of a task}"
