@@ -49,19 +49,29 @@ class SrunRecipe(NamedTuple):
     setup: tuple[str, ...] = ()
 
 
+class ImageFormat(NamedTuple):
+    """The kind of file that a runtime runs, and the command that makes one."""
+
+    tool: str
+    suffix: str
+
+
 class Runtime:
     name: str
     backends: tuple[str, ...]
     install_hint = ""
     detection = "true"  # bash that succeeds on a login node that has this runtime
     is_needed_to_submit = False  # else it may well be on the compute nodes alone
+    image_format: ImageFormat | None = None  # with one, its images come from the image cache
+    leaves_containers = False  # when it is killed; `container.sh sweep` removes them
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         """(key, message) for each thing asked of it that it cannot honour."""
         if program.isolation.network == "none":
             yield (
                 "sandbox.network",
-                f"the {self.name} runtime cannot cut off the network; use docker, or drop it",
+                f"the {self.name} runtime cannot cut off the network; "
+                "use a container under docker, enroot or apptainer, or drop it",
             )
 
     def why_unavailable(self) -> str | None:
@@ -69,7 +79,7 @@ class Runtime:
         return None
 
     def fetch_image(self, name: str, notify: Notify) -> Image:
-        """Makes the image ready on this machine, for the local backend."""
+        """Makes the image ready on this machine, for a runtime that has no `image_format`."""
         return Image(name)
 
     def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode:

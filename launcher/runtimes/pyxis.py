@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from launcher.plan.sandbox import Sandbox
 from launcher.plan.shell import quote
 from launcher.runtimes.base import Runtime, SrunRecipe
+from launcher.runtimes.enroot import SQUASHFS, refuse_sif
 from launcher.spec.resolved import Program
 
 # pyxis splits its mounts at commas and colons, and then lets bash expand them in double quotes.
@@ -31,9 +32,11 @@ class PyxisRuntime(Runtime):
     install_hint = "choose another runtime, or ask for the plug-in to be installed"
     detection = "[[ $(srun --help) == *--container-image* ]]"
     is_needed_to_submit = True
+    image_format = SQUASHFS
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         yield from super().refusals(program)
+        yield from refuse_sif(self.name, program)
         for mount in program.resources.container_mounts:
             if character := UNWRITABLE.search(mount.target):
                 yield (

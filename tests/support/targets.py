@@ -90,6 +90,12 @@ TARGETS = {
         Target("docker", ("docker",), {"backend": "local", "runtime": "docker"}, "IMAGE"),
         Target("slurm", ("slurm",), {"backend": "slurm"}),
         Target("pyxis", ("slurm", "pyxis"), {"backend": "slurm", "runtime": "pyxis"}, "SQSH"),
+        Target("enroot", ("enroot",), {"backend": "local", "runtime": "enroot"}, "SQSH"),
+        Target("slurm-enroot", ("slurm", "enroot"), {"backend": "slurm", "runtime": "enroot"}, "SQSH"),
+        Target("apptainer", ("apptainer",), {"backend": "local", "runtime": "apptainer"}, "SIF"),
+        Target(
+            "slurm-apptainer", ("slurm", "apptainer"), {"backend": "slurm", "runtime": "apptainer"}, "SIF"
+        ),
         Target("ssh", ("slurm", "ssh"), {"backend": "slurm"}),
         *(Target(name, needs, profile) for name, needs, profile in NEMO_TARGETS),
     )

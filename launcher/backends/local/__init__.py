@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from launcher.backends.base import Backend, Monitor, Survey
 from launcher.errors import Problem, TargetError
+from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan, Step, Target, programs_of, runtime_name
-from launcher.plan.sandbox import Sandbox
-from launcher.runtimes import container_runtimes, get_runtime
+from launcher.plan.sandbox import Sandbox, expand_home
+from launcher.runtimes import container_runtimes, fittest_first, get_runtime
 from launcher.runtimes.base import LocalNode, Notify, RunningNode
 from launcher.spec.resolved import Pipeline, Resolution
 from launcher.store.runs import Image, RunRecord
@@ -35,14 +36,16 @@ class LocalBackend(Backend):
 
         survey, _ = survey_target(self.cluster, self.transport, paths, snapshot)
         has_containers = any(program.resources.container for _, program in programs_of(pipeline))
-        runtime = self._detect_runtime() if has_containers else self.cluster.runtime
+        runtime = self._detect_runtime(pipeline) if has_containers else self.cluster.runtime
         check_gpus(pipeline)
         return survey._replace(target=replace(survey.target, runtime=runtime))
 
-    def _detect_runtime(self) -> str:
+    def _detect_runtime(self, pipeline: Pipeline) -> str:
         named = self.cluster.runtime
         complaints = []
-        for runtime in [get_runtime(named)] if named else container_runtimes("local"):
+        for runtime in (
+            [get_runtime(named)] if named else fittest_first(container_runtimes("local"), pipeline)
+        ):
             complaint = runtime.why_unavailable()
             if complaint is None:
                 return runtime.name
@@ -57,6 +60,9 @@ class LocalBackend(Backend):
         for _, program in programs_of(pipeline):
             name, runtime = program.resources.container, runtime_name(program, target.runtime)
             if name and runtime != "host" and name not in images:
+                if is_image_file(name):
+                    images[name] = Image(expand_home(image_file_path(name, self.cluster), target.home))
+                    continue
                 pinned = target.images.get(name)
                 fetched = get_runtime(runtime).fetch_image(pinned.reference if pinned else name, notify)
                 images[name] = pinned or fetched

@@ -15,7 +15,7 @@ from launcher.errors import TargetError
 from launcher.plan.jobs import Plan, Target, programs_of
 from launcher.plan.shell import join, quote
 from launcher.plan.task_file import private_input, secret_names
-from launcher.runtimes import container_runtimes, get_runtime
+from launcher.runtimes import container_runtimes, fittest_first, get_runtime
 from launcher.runtimes.base import Runtime
 from launcher.spec.resolved import Pipeline
 from launcher.store.runs import RunRecord
@@ -47,7 +47,7 @@ class SlurmBackend(Backend):
         if has_containers:
             script += [
                 f"{each.detection} 2>/dev/null && answer runtime {each.name} && exit"
-                for each in self._candidates()
+                for each in fittest_first(self._candidates(), pipeline)
             ]
         survey, answers = survey_target(self.cluster, self.transport, paths, snapshot, "\n".join(script))
         if "no_slurm" in answers:

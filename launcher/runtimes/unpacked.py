@@ -1,0 +1,67 @@
+"""Runtimes with no daemon. On each node `sandbox/container.sh` unpacks the image, and removes it again."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from launcher.plan.sandbox import FILES, Sandbox
+from launcher.runtimes.base import LocalNode, RunningNode, Runtime, SrunRecipe
+from launcher.spec.resolved import Program
+from launcher.store.paths import SubmissionFolder
+from launcher.store.runs import RunRecord
+
+
+class UnpackedRuntime(Runtime):
+    """`name` is that of its command, and of its file in `sandbox/`."""
+
+    backends = ("local", "slurm")
+    leaves_containers = True
+
+    def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
+        return iter(())
+
+    def why_unavailable(self) -> str | None:
+        if shutil.which(self.name) is None:
+            return f"there is no {self.name} on PATH; {self.install_hint}"
+        return None
+
+    def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode:
+        from launcher.runtimes.process import ProcessNode
+
+        devices = ",".join(node.gpus)
+        command = self._in_container(sandbox, node.command(sandbox), ["--gpus", devices])
+        environment = node.environment | {"CUDA_VISIBLE_DEVICES": devices}
+        return ProcessNode([*_cpu_limit(sandbox), *command], node, environment)
+
+    def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe:
+        return SrunRecipe(self._in_container(sandbox, command, []))
+
+    def clear(self, run: RunRecord) -> None:
+        import subprocess
+
+        script = Path(__file__).parents[1] / "sandbox" / "container.sh"
+        subprocess.run(["bash", script, "sweep", self.name], stdin=subprocess.DEVNULL, check=False)
+
+    def _in_container(self, sandbox: Sandbox, command: list[str], options: list[str]) -> list[str]:
+        assert sandbox.image
+        files = next(bind.source for bind in sandbox.binds if bind.target == FILES)
+        script = SubmissionFolder(files).library / "container.sh"
+        words = ["bash", str(script), "run", self.name, sandbox.run_id, sandbox.image, sandbox.view.code]
+        if sandbox.isolation.read_only:
+            words.append("--read-only")
+        if sandbox.isolation.network == "none":
+            words.append("--no-network")
+        for bind in sandbox.binds:
+            words += ["--mount", bind.source, bind.target, "ro" if bind.read_only else "rw"]
+        return [*words, *options, "--", *command]
+
+
+def _cpu_limit(sandbox: Sandbox) -> list[str]:
+    """From a random place on, so that tasks side by side do not all crowd onto the first CPUs."""
+    wants, cpus = sandbox.resources, sorted(os.sched_getaffinity(0))
+    count = (wants.cpus_per_task or 0) * wants.ntasks_per_node
+    if not 0 < count < len(cpus):
+        return []
+    first = int.from_bytes(os.urandom(4)) % (len(cpus) // count) * count
+    return ["taskset", "--cpu-list", ",".join(map(str, cpus[first : first + count]))]

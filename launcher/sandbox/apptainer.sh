@@ -1,0 +1,76 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared with container.sh
+# Every call of Apptainer's. The image is unpacked: its own writable layer is small and belongs to
+# one rank, and mounting a SIF needs FUSE, which not every node allows.
+
+sb_preferred_root=$APPTAINER_TMPDIR
+
+# Sets sb_path. A link in the image must lead to a place in the image, never to one on the node.
+sb_find_in_image() { # PATH
+  local rest=$1/ part link hops=0
+  sb_path=
+  while [[ $rest ]]; do
+    part=${rest%%/*} rest=${rest#*/}
+    if [[ $part == .. ]]; then
+      sb_path=${sb_path%/*}
+    elif [[ -L $sb_folder/root$sb_path/$part ]]; then
+      ((hops++ < 40)) && link=$(readlink -- "$sb_folder/root$sb_path/$part") || return
+      [[ $link == /* ]] && sb_path=
+      rest=$link/$rest
+    elif [[ $part && $part != . ]]; then
+      sb_path+=/$part
+    fi
+  done
+  sb_path=$sb_folder/root$sb_path
+}
+
+# In an unpacked image, Apptainer makes none.
+sb_make_mount_point() { # SOURCE TARGET
+  sb_find_in_image "$2" || return
+  [[ $sb_path == "$sb_folder"/root/tmp/* ]] && sb_path=$sb_folder${sb_path#"$sb_folder"/root}
+  [[ -e $sb_path ]] && return
+  if [[ -d $1 ]]; then mkdir -p -- "$sb_path"; else mkdir -p -- "${sb_path%/*}" && : >"$sb_path"; fi
+}
+
+# A .sqsh file keeps the image's ENV where enroot looks for it.
+sb_adopt_enroot_environment() {
+  local line value quote="'\\''" variables
+  [[ $sb_image == *.sqsh || $sb_image == *.squashfs ]] && sb_find_in_image /etc/environment && [[ -f $sb_path ]] ||
+    return 0
+  variables=$sb_path
+  sb_find_in_image /.singularity.d/env/10-enroot.sh || return
+  while IFS= read -r line; do
+    [[ $line =~ ^[A-Za-z_][A-Za-z0-9_]*= ]] || continue
+    value=${line#*=}
+    printf "export %s='%s'\n" "${line%%=*}" "${value//\'/"$quote"}"
+  done <"$variables" >"$sb_path"
+}
+
+sb_create_container() {
+  local index file
+  APPTAINER_TMPDIR=$sb_folder apptainer build --sandbox "$sb_folder/root" "$sb_image" || return
+  sb_adopt_enroot_environment || return
+  for file in /etc/hosts /etc/resolv.conf /etc/passwd /etc/group ${sb_devices:+/usr/bin/nvidia-smi}; do
+    sb_make_mount_point /dev/null "$file" || return
+  done
+  # The mounts that lie in another mount have theirs already; one more in the image does no harm.
+  for index in "${!sb_targets[@]}"; do
+    sb_make_mount_point "$sb_folder/mount-$index" "${sb_targets[index]}" || return
+  done
+}
+
+sb_start_container() { # COMMAND...
+  local index mount options=(--cleanenv --no-eval --no-mount 'home,tmp,cwd,hostfs,bind-paths' --pwd /)
+  options+=(--mount 'type=bind,source=/etc/hosts,destination=/etc/hosts,ro')
+  [[ $sb_read_only ]] || options+=(--writable)
+  [[ $sb_devices ]] && options+=(--nv)
+  for index in "${!sb_targets[@]}"; do
+    mount="type=bind,source=$sb_folder/mount-$index,\"destination=${sb_targets[index]//\"/\"\"}\""
+    [[ ${sb_modes[index]} == ro ]] && mount+=,ro
+    options+=(--mount "$mount")
+  done
+  # With the caller's variables it would add mounts, overlays and proxies that the task never named.
+  exec "${sb_prefix[@]}" env -i "PATH=$PATH" "HOME=$HOME" ${LD_LIBRARY_PATH:+"LD_LIBRARY_PATH=$LD_LIBRARY_PATH"} \
+    apptainer --silent exec "${options[@]}" "$sb_folder/root" "$@"
+}
+
+sb_remove_container() { :; } # it lies in the container's folder

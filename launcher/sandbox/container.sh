@@ -1,0 +1,182 @@
+#!/usr/bin/env bash
+# A node's container, for the tools that have no daemon to look after it. It runs outside the
+# container, once for each rank under Slurm. The first rank unpacks the image and the last removes it.
+#
+#   container.sh run TOOL RUN_ID IMAGE WORKDIR [OPTION...] -- COMMAND...
+#   container.sh sweep TOOL                 removes this user's containers that nobody is in
+#
+# OPTION is --read-only, --no-network, --gpus DEVICES or --mount SOURCE TARGET ro|rw.
+# TOOL.sh defines sb_create_container, sb_start_container and sb_remove_container.
+# shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared with TOOL.sh
+
+sb_lib=${BASH_SOURCE[0]%/*}
+sb_node_mount=/.sandbox/node sb_prefix=()
+
+sb_give_up() { # MESSAGE
+  echo "launcher: $1" >&2
+  exit 1
+}
+
+# The tools' mount options cannot hold every character.
+sb_choose_root() {
+  for sb_root in "$sb_preferred_root" "$TMPDIR" /tmp; do
+    [[ -d $sb_root && -w $sb_root && $sb_root =~ ^/[[:alnum:]/._-]*$ ]] && return
+  done
+  sb_give_up "$HOSTNAME has no writable temporary folder; set TMPDIR to one"
+}
+
+sb_select_container() { # NAME
+  sb_name=$1 sb_folder=$sb_root/$1
+}
+
+sb_delete() { # FOLDER; an image may hold folders that their owner cannot write to
+  rm -rf -- "$1" 2>/dev/null || { chmod -R u+rwX -- "$1" && rm -rf -- "$1"; }
+}
+
+# Every rank holds a shared lock, so whoever gets it exclusively knows that they are all gone.
+sb_join_container() {
+  until exec {sb_users}>>"$sb_folder.lock" && flock --shared "$sb_users" &&
+    [[ /dev/fd/$sb_users -ef $sb_folder.lock ]]; do
+    ((++sb_tries < 10)) || sb_give_up "$sb_folder.lock cannot be locked; set TMPDIR to a disk of the node's"
+  done
+  (umask 077 && mkdir -p -- "$sb_folder")
+  [[ -O $sb_folder && ! -L $sb_folder ]] || sb_give_up "$sb_folder cannot be made"
+}
+
+sb_remove_if_unused() ( # SECONDS_TO_WAIT
+  trap '' TERM HUP INT
+  [[ -O $sb_folder.lock ]] && exec 9<"$sb_folder.lock" && flock --wait "$1" 9 || exit 0
+  [[ /dev/fd/9 -ef $sb_folder.lock ]] || exit 0
+  sb_remove_container
+  sb_delete "$sb_folder" && rm -f -- "$sb_folder.lock"
+)
+
+sb_sweep() (
+  for sb_lock in "$sb_root/sandbox-$sb_tool-$HOSTNAME-"*.lock; do
+    sb_lock=${sb_lock##*/}
+    sb_select_container "${sb_lock%.lock}"
+    sb_remove_if_unused 0
+  done
+)
+
+# If this process is killed, an orphan that outlives it does the clearing up.
+sb_start_janitor() {
+  exec {sb_janitor}> >(
+    set -m
+    exec >/dev/null 2>&1
+    { read -r _ || sb_remove_if_unused 2; } <&0 &
+  )
+}
+
+sb_leave_container() {
+  exec {sb_users}>&-
+  sb_remove_if_unused 0
+  echo finished >&"$sb_janitor"
+}
+
+# One network for the node's ranks, with only a loopback. A process has to hold it for them to join.
+sb_make_network() {
+  local ready
+  read -r ready < <(
+    exec {sb_users}>&- {sb_janitor}>&- {sb_setup}>&- </dev/null
+    unshare --map-current-user --keep-caps --net bash "$sb_lib/hold_network.sh" "$sb_folder" &
+  )
+  [[ $ready ]] && echo "$ready" >"$sb_folder/network"
+}
+
+sb_set_up_container() {
+  exec {sb_setup}>>"$sb_folder/setup" && flock "$sb_setup" || exit 1
+  if [[ ! -e $sb_folder/ready ]]; then
+    mkdir -- "$sb_folder/node" 2>/dev/null || exit 1 # another rank has tried, and has said why it failed
+    mkdir -m 1777 -- "$sb_folder/tmp" || exit 1
+    sb_sweep
+    [[ -e $sb_image ]] || sb_give_up "the image $sb_image does not exist on $HOSTNAME"
+    sb_link_sources || exit 1
+    sb_create_container >"$sb_folder/log" 2>&1 </dev/null || {
+      tail -n 20 "$sb_folder/log" >&2
+      sb_give_up "$sb_tool could not unpack the image $sb_image on $HOSTNAME"
+    }
+    [[ ! $sb_no_network ]] || sb_make_network ||
+      sb_give_up "$HOSTNAME cannot cut off the network: that needs user namespaces and util-linux 2.35"
+    : >"$sb_folder/ready"
+  fi
+  exec {sb_setup}>&-
+}
+
+# Through a link, a source may have any name.
+sb_link_sources() {
+  local index source
+  for index in "${!sb_sources[@]}"; do
+    source=${sb_sources[index]}
+    [[ $source == /* ]] || source=$PWD/$source
+    ln -s -- "$source" "$sb_folder/mount-$index" || return
+  done
+}
+
+sb_add_mount() { # SOURCE TARGET ro|rw
+  sb_sources+=("$1") sb_targets+=("$2") sb_modes+=("$3")
+}
+
+# The tools mangle the values that they are given, so enter.sh reads them from a file.
+sb_write_variables() { # FILE
+  local name
+  for name in $(compgen -e); do
+    case $name in
+      SLURM_JWT) continue ;;
+      SLURM* | PMI*) [[ $SLURM_PROCID ]] || continue ;;
+      CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | HOME | USER | LOGNAME | sb_node_value_*) ;;
+      TERM) [[ -t 0 ]] || continue ;;
+      *) continue ;;
+    esac
+    printf '%s=%s\0' "$name" "${!name}"
+  done >"$1"
+}
+
+sb_read_options() { # sets sb_command
+  sb_add_mount "$sb_folder/node" $sb_node_mount rw
+  sb_add_mount "$sb_folder/tmp" /tmp rw
+  [[ -d $PMIX_SERVER_TMPDIR ]] && sb_add_mount "$PMIX_SERVER_TMPDIR" "$PMIX_SERVER_TMPDIR" rw
+  # Slurm has fenced off the GPUs that are not this job's.
+  [[ $SLURM_JOB_ID && -e /dev/nvidiactl ]] && sb_devices=all
+  while [[ $1 != -- ]]; do
+    case $1 in
+      --read-only) sb_read_only=1 ;;
+      --no-network) sb_no_network=1 ;;
+      --gpus) sb_devices=$2 && shift ;;
+      --mount) sb_add_mount "$2" "$3" "$4" && shift 3 ;;
+      *) sb_give_up "container.sh has no option $1" ;;
+    esac
+    shift
+  done
+  sb_command=("${@:2}")
+}
+
+sb_run() { # RUN_ID IMAGE WORKDIR OPTION... -- COMMAND...
+  local step=$$
+  sb_image=$2
+  hash "$sb_tool" 2>/dev/null || sb_give_up "there is no $sb_tool on $HOSTNAME; choose another --runtime"
+  [[ $SLURM_STEP_ID ]] && step=$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}.$SLURM_STEP_ID.$SLURM_NODEID
+  sb_select_container "sandbox-$sb_tool-$HOSTNAME-$1-$step"
+  sb_read_options "${@:4}"
+  sb_start_janitor
+  sb_join_container
+  trap sb_leave_container EXIT
+  trap 'exit 143' TERM HUP INT
+  sb_set_up_container
+  sb_write_variables "$sb_folder/node/variables-$$"
+  [[ $sb_no_network ]] && sb_prefix=(nsenter "--target=$(<"$sb_folder/network")" --user --net --preserve-credentials)
+  trap : TERM HUP INT # the ranks get these too, and decide what follows
+  (
+    exec {sb_users}>&- {sb_janitor}>&-
+    sb_start_container bash /.sandbox/files/sandbox/enter.sh "$sb_node_mount/variables-$$" "$3" "${sb_command[@]}"
+  )
+}
+
+sb_tool=$2
+# shellcheck source=/dev/null
+source "$sb_lib/$sb_tool.sh" || exit
+sb_choose_root
+case $1 in
+  run) sb_run "${@:3}" ;;
+  sweep) sb_sweep ;;
+esac

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# The first thing that runs in a container of container.sh's: it takes over what was left outside.
+#
+#   enter.sh VARIABLES_FILE WORKDIR COMMAND...
+
+while IFS= read -r -d '' sb_record; do export "${sb_record?}"; done <"$1" || exit
+rm -f -- "$1"
+unset APPTAINER_BIND # an apptainer that the task starts would mount these too
+cd -- "$2" || exit
+# enroot closes every descriptor but the first three, so MPI's came in as standard output.
+if [[ $PMI_FD =~ ^[0-9]+$ && -S /dev/fd/1 && ! -S /dev/fd/$PMI_FD ]]; then
+  eval "exec $PMI_FD>&1 >&2"
+fi
+exec "${@:3}"
