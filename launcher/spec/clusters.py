@@ -68,6 +68,14 @@ def _read_executor(reader: Reader, node: Node) -> Any:
     return _read_untyped(reader, node.holding(reader.mapping(node)))
 
 
+def _tunnel_keys(executor: dict[str, Any]) -> dict[str, Any]:
+    """A nemo-run tunnel names the login node and the job_dir. The nemo backend checks its fields."""
+    tunnel = executor.get("tunnel")
+    kinds = {"host": str, "user": str, "port": int, "identity": str, "job_dir": str}
+    entries = tunnel.items() if isinstance(tunnel, dict) else ()
+    return {key: value for key, value in entries if value and type(value) is kinds.get(key)}
+
+
 PROFILE_KEYS = {
     "extends": Key("text", "The profile that this one starts from."),
     "backend": Key("backend", "local, slurm or nemo.", lambda reader, node: reader.choice(node, BACKENDS)),
@@ -173,6 +181,8 @@ class Profiles:
         values.setdefault(
             "backend", "slurm" if values.get("host") else "nemo" if values.get("executor") else "local"
         )
+        if values["backend"] == "nemo":
+            values = _tunnel_keys(values.get("executor") or {}) | {k: v for k, v in values.items() if v}
         values["job_dir"] = settle_job_dir(values.get("job_dir"), values.get("host"))
         cluster = Cluster(name=name, **{key: value for key, value in values.items() if value is not None})
         self._check(cluster, places)
@@ -219,7 +229,7 @@ class Profiles:
         return node.holding(task_keys)
 
     def _check(self, cluster: Cluster, places: dict[str, Node]) -> None:
-        if cluster.host and cluster.backend != "slurm" and not self.report.problems:
+        if cluster.host and "host" in places and cluster.backend != "slurm" and not self.report.problems:
             self.report.add(
                 places["host"], f"the {cluster.backend} backend reaches no host; set `backend: slurm`"
             )
