@@ -120,7 +120,7 @@ class Readiness(Struct, frozen=True):
     timeout_seconds: int = 1800
 
 
-class Service(Program, frozen=True, kw_only=True):
+class Service(Program, frozen=True, kw_only=True, tag=True):
     """Holds what it inherits from its task: container, mounts, user, isolation and environment."""
 
     ready: Readiness = Readiness()
@@ -136,7 +136,7 @@ class Gate(Struct, frozen=True):
     max: float | None = None
 
 
-class Task(Program, frozen=True, kw_only=True):
+class Task(Program, frozen=True, kw_only=True, tag=True):
     """`needs` is explicit, and the pipeline's `allow_to_fail` and `skip` are folded in."""
 
     needs: tuple[str, ...] = ()
