@@ -38,6 +38,9 @@ json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON document, and the rest to stderr."
 )
 run_argument = click.argument("name", metavar="RUN", shell_complete=_complete_run)
+runs_argument = click.argument(
+    "names", nargs=-1, required=True, metavar="RUN...", shell_complete=_complete_run
+)
 file_argument = click.argument("file", type=click.Path(readable=False))
 overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 cluster_option = click.option(

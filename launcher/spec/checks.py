@@ -51,6 +51,7 @@ def check_task(settings: Layer, services: dict[str, Layer], report: Report) -> N
         check_distinct(what, nodes, lambda name: shell_name(name).upper(), report)
     if sweep and value_of(settings, "slurm_config.array"):
         report.add(settings["slurm_config.array"].node, "a sweep makes its own array; remove array or sweep")
+    _check_service_names(settings, services, report)
     for program in (settings, *services.values()):
         _check_sweep_names(program, settings, report)
         if value_of(program, "sandbox.network") == "none":
@@ -61,6 +62,16 @@ def check_task(settings: Layer, services: dict[str, Layer], report: Report) -> N
                 )
             elif value_of(settings, "slurm_config.nodes", 1) > 1:
                 report.add(at, "`network: none` would cut the nodes off from each other; use one node")
+
+
+def _check_service_names(settings: Layer, services: dict[str, Layer], report: Report) -> None:
+    known = [f"SANDBOX_SERVICE_{shell_name(name).upper()}_URL" for name in services]
+    for word in value_of(settings, "args", ()):
+        for name in (part.name for part in word if not isinstance(part, str) and part.default is None):
+            is_url = name.startswith("SANDBOX_SERVICE_") and name.endswith("_URL")
+            if is_url and name not in known and f"environment.{name}" not in settings:
+                fix = f"use ${' or $'.join(known)}" if known else "add it under services"
+                report.add(settings["args"].node, f"${name} names no service of this task; {fix}")
 
 
 def check_time(settings: Layer, report: Report) -> None:

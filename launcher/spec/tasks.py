@@ -105,6 +105,10 @@ class TaskStack:
             name: found for name, found in merge(bases).items() if name not in (*FORMS, "config", "args")
         }
         merged = merge([weaker, layer, rest])
+        if value_of(layer, "gates") and value_of(rest, "gates"):  # a bound in `config` must not get lost
+            merged["gates"] = setting(
+                (*layer["gates"].value, *rest["gates"].value), rest["gates"].node, "task"
+            )
         checks.check_form(f"what {target.value} builds", merged, target.node, self.reader.report)
         return merged
 
