@@ -1,0 +1,128 @@
+"""The examples with their real packages and model. They need a package index and huggingface.co."""
+
+import json
+import os
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import REPOSITORY
+
+pytestmark = [pytest.mark.heavy, pytest.mark.on("docker", "pyxis")]
+
+PATIENCE = 3600
+PASSED_ON = ("PIP_FIND_LINKS", "PIP_INDEX_URL", "PIP_CERT", "HF_HUB_", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
+
+
+@pytest.fixture
+def examples(project):
+    """The project holds the examples, finds packages as this shell does, and installs them only once."""
+    shutil.copytree(REPOSITORY / "examples", project.root / "examples")
+    cache = Path(os.environ.get("LAUNCHER_TEST_SHARE", tempfile.gettempdir()), f"heavy-cache-{os.getuid()}")
+    cache.mkdir(exist_ok=True)
+    project.home.mkdir(exist_ok=True)
+    (project.home / "cache").symlink_to(cache)
+    wheels = [folder for folder in os.environ.get("PIP_FIND_LINKS", "").split() if os.path.isdir(folder)]
+    project.profile(
+        environment={name: value for name, value in os.environ.items() if name.startswith(PASSED_ON)},
+        slurm_config={
+            "container": project.target.image(),
+            "container_mounts": [f"{folder}:{folder}:ro" for folder in wheels],
+        },
+    )
+    return project
+
+
+def query(database, statement):
+    with closing(sqlite3.connect(database)) as connection:
+        return connection.execute(statement).fetchall()
+
+
+def test_a_model_is_served_smoke_tested_scored_gated_and_exported(examples):
+    store = "pipeline.tasks.export.config.tracking_uri=sqlite:///$SANDBOX_SCRATCH/mlflow.db"
+    run = examples.json("run", "examples/evaluate_llm.yaml", store, timeout=PATIENCE)
+
+    reply = json.loads(json.loads(run.read("smoke/replies.jsonl"))["body"])
+    assert "cat" in reply["choices"][0]["message"]["content"].lower()
+    (samples,) = run.scratch.glob("score/**/samples_capitals_*.jsonl")
+    marks = [json.loads(line)["acc"] for line in samples.read_text().splitlines()]
+    (gate,) = run.task("score")["gates"]
+    assert len(marks) == 8
+    assert (gate["metric"], gate["value"], gate["passed"]) == ("capitals.acc", sum(marks) / 8, True)
+    database = run.scratch / "mlflow.db"
+    assert query(database, "SELECT value FROM metrics WHERE key = 'capitals.acc'") == [(gate["value"],)]
+    assert query(database, "SELECT status FROM runs") == [("FINISHED",)] * 2
+    assert ("model", "HuggingFaceTB/SmolLM2-135M-Instruct") in query(
+        database, "SELECT key, value FROM params"
+    )
+    assert ("launcher.run_id", run.id) in query(database, "SELECT key, value FROM tags")
+    examples.assert_nothing_left(run.id)
+
+
+def test_an_impossible_bound_exits_1_and_holds_the_export_back(examples):
+    overrides = ["pipeline.tasks.score.config.min_accuracy=1.1", "pipeline.tasks.smoke.skip=true"]
+    run = examples.json("run", "examples/evaluate_llm.yaml", *overrides, expect=1, timeout=PATIENCE)
+
+    assert (run.states["score"], run.states["export"]) == ("failed", "skipped")
+    accuracy = run.task("score")["metrics"]["capitals"]["acc"]
+    assert run.task("score")["reason"] == f"gate capitals.acc: {accuracy} is below the minimum 1.1"
+
+
+def test_a_failed_export_is_its_own_and_exporting_again_makes_no_duplicate(examples):
+    config = {
+        "tracking_uri": "sqlite:///$SANDBOX_SCRATCH/store/mlflow.db",
+        "experiment": "e",
+        "tasks": ["score"],
+    }
+    export = {"_target_": "common.ready.MlflowExport", "config": config}
+    score = """echo '{"a": {"acc,strict": 0.<<sweep.shots>>}}' > "$SANDBOX_OUTPUT/metrics.json" """
+    examples.pipeline({"score": {"inline": score, "sweep": {"shots": [1, 5]}}, "one": export, "two": export})
+
+    run = examples.json("run", "p.yaml", expect=1, timeout=PATIENCE)
+    assert run.states == {"score": "succeeded", "one": "failed", "two": "skipped"}
+    assert "/scratchspace/store does not exist" in examples.logs(run.id, "one")
+
+    (run.scratch / "store").mkdir()
+    run = examples.json("resume", run.id, timeout=PATIENCE)
+    assert run.task("score")["attempts"] == 1
+    assert query(
+        run.scratch / "store/mlflow.db",
+        "SELECT p.key, p.value, m.key, m.value FROM runs JOIN params p USING (run_uuid) "
+        "JOIN metrics m USING (run_uuid) ORDER BY p.value",
+    ) == [("sweep.shots", "1", "a.acc_strict", 0.1), ("sweep.shots", "5", "a.acc_strict", 0.5)]
+
+
+def test_two_nodes_of_two_ranks_get_the_right_all_reduce(examples):
+    run = examples.json("run", "examples/torch_distributed.yaml", timeout=PATIENCE)
+
+    metrics = run.task("all-reduce")["metrics"]
+    assert (metrics["all_reduce"], metrics["world_size"]) == (1 + 2 + 3 + 4, 4)
+    assert examples.logs(run.id).count("the sum is 10") == 4
+    if examples.target.is_slurm:
+        assert metrics["hosts"] == 2
+
+
+def test_vla_eval_runs_as_one_server_and_four_shards(examples):
+    run = examples.json("run", "examples/vla_eval.yaml", timeout=PATIENCE)
+
+    recording = run.scratch / "rollout/recording-reach.sqlite"
+    assert query(recording, "SELECT shard_id, complete FROM eval_shards ORDER BY 1") == [
+        (n, 1) for n in range(4)
+    ]
+    [(successes,)] = query(recording, "SELECT COUNT(*) FROM episode_results WHERE status = 'success'")
+    metrics = run.task("merge")["metrics"]
+    assert 0 < successes < 20
+    assert (metrics["expected"], metrics["success_rate"]) == (20, successes / 20)
+
+
+def test_a_vla_eval_shard_that_is_cut_short_fails_the_merge(examples):
+    quit_early = "pipeline.tasks.rollout.environment.QUIT_AT=far-3"
+    run = examples.json("run", "examples/vla_eval.yaml", quit_early, expect=1, timeout=PATIENCE)
+
+    assert run.states == {"rollout": "succeeded", "merge": "failed"}
+    assert json.loads(run.read("merge/report.json"))["missing"] == ["task_name=far episode_id=3"]
+    assert "success_rate" not in run.task("merge")["metrics"]

@@ -1,0 +1,155 @@
+import csv
+import io
+import json
+import shutil
+from html.parser import HTMLParser
+
+import pytest
+
+from launcher.api.results_csv import render_csv
+from launcher.api.results_html import render_html
+
+SCORE = {
+    "inline": """echo '{"acc": 0.<<sweep.shots>>, "by": {"loss": NaN}}' > "$SANDBOX_OUTPUT/metrics.json" """,
+    "sweep": {"seed": ["007"], "shots": [2, 7]},
+    "gates": [{"metric": "acc", "min": 0.5}],
+}
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.elements, self.texts = [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+    def styles(self, css):
+        return [attributes["style"] for _, attributes in self.elements if attributes.get("class") == css]
+
+
+@pytest.mark.on("host", "ssh")
+def test_results_span_sweep_points_and_tasks_and_outputs_are_fetched(project):
+    run = project.run({"score": SCORE, "after": {"inline": "true"}}, expect=1)
+    done = project.launcher("results", run.id, "--json", "--fetch", "out", "--html", "page.html")
+
+    (document,) = json.loads(done.stdout)
+    assert [
+        (each["task"], each["sweep"], each["state"], each["metrics"]) for each in document["results"]
+    ] == [
+        ("score", {"seed": "007", "shots": "2"}, "failed", {"acc": 0.2, "by": {"loss": None}}),
+        ("score", {"seed": "007", "shots": "7"}, "succeeded", {"acc": 0.7, "by": {"loss": None}}),
+        ("after", {}, "skipped", {}),
+    ]
+    assert '"acc": 0.7' in (project.root / "out" / run.id / "score/1/metrics.json").read_text()
+    page = Page((project.root / "page.html").read_text())
+    assert page.styles("bound") == ["left:50.00%"] * 2
+    assert (page.styles("dot failed"), page.styles("dot passed")) == (["left:20.00%"], ["left:70.00%"])
+    assert len(page.styles("bar failed")) == 1 and run["provenance"]["code_hash"] in page.texts
+
+    shutil.rmtree(run.scratch)
+    assert "are gone" in project.launcher("results", run.id, "--fetch", "again", expect=3).stderr
+
+
+@pytest.mark.on("host")
+def test_runs_are_compared_in_a_table_and_in_csv(project):
+    first = project.run({"score": SCORE}, expect=1)
+    own_file = {"inline": """echo '{"acc": 0.49999999}' > "$SANDBOX_OUTPUT/r.json" """}
+    second = project.run(
+        {"b": own_file | {"gates": [{"file": "r.json", "metric": "acc", "min": 0.5}]}}, expect=1
+    )
+
+    table = [
+        " ".join(line.split()) for line in project.launcher("results", first.id, "last").stdout.splitlines()
+    ]
+    assert f"{first.id} score seed=007 shots=7 succeeded acc 0.7 >= 0.5 passed" in table
+    assert table[-1].startswith(f"{second.id} b failed acc 0.49999999 >= 0.5 failed gate acc:")
+    rows = rows_of(project.launcher("results", first.id, second.id, "last", "--csv").stdout)
+    assert [(row["sweep.shots"], row["metric"], row["value"], row["gate"]) for row in rows] == [
+        ("2", "acc", "0.2", "failed"),
+        ("2", "by.loss", "", ""),
+        ("7", "acc", "0.7", "passed"),
+        ("7", "by.loss", "", ""),
+        ("", "acc", "0.49999999", "failed"),
+    ]
+    for arguments, message in (
+        (["--json", "--csv"], "give one of them"),
+        (["--html", "absent/page.html"], "there is no folder absent"),
+        (["--fetch", second.scratch / "b"], "is inside the outputs"),
+        (["nonesuch"], "no run is called"),
+    ):
+        assert message in project.launcher("results", "last", *arguments, expect=2).stderr
+
+
+@pytest.mark.on("host")
+def test_a_task_that_is_running_again_shows_no_old_score(project):
+    inline = (
+        """((SANDBOX_ATTEMPT == 1)) || sleep 600; echo '{"acc": 1}' > "$SANDBOX_OUTPUT/metrics.json"; false"""
+    )
+    run = project.run({"score": {"inline": inline}}, expect=1)
+    assert project.json("results", run.id)[0]["results"][0]["metrics"] == {"acc": 1}
+    project.launcher("resume", run.id, "--detach")
+    done = project.launcher("results", run.id, "--json")
+    assert json.loads(done.stdout)[0]["results"][0]["metrics"] == {}
+    assert "results are not whole" in done.stderr
+
+
+def run_with(text, value):
+    gate = {
+        "metric": text,
+        "file": text,
+        "min": 0,
+        "max": None,
+        "value": None,
+        "passed": False,
+        "reason": text,
+    }
+    result = {"task": "t", "shard": 0, "sweep": {"s": text}, "state": "failed", "reason": text}
+    task = {
+        "name": "t",
+        "state": "failed",
+        "reason": text,
+        "started": None,
+        "ended": None,
+        "packages": [text],
+    }
+    return {
+        **dict.fromkeys(("job_name", "cluster", "scratch_dir"), text),
+        "run_id": "id",
+        "state": "failed",
+        "provenance": {"submitted": "2026-01-01T00:00:00+00:00", "project": text},
+        "global_vars": {text: text},
+        "tasks": [task | {"shards": {"total": 1}}],
+        "results": [result | {"metrics": {text: value}, "gates": [gate]}],
+    }
+
+
+@pytest.mark.parametrize(
+    "text", ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", " =1", "007", "1.10", "12:30:00"]
+)
+def test_text_that_a_spreadsheet_would_change_is_marked_as_text(text):
+    row = rows_of(render_csv([run_with(text, text)]))[1]
+    assert {row[name] for name in ("job_name", "sweep.s", "metric", "value")} == {f"'{text}"}
+
+
+@pytest.mark.parametrize("text", ['a,"b"\r\n=c', "é", "-0.5", "5"])
+def test_other_text_and_numbers_reach_csv_unchanged(text):
+    row = rows_of(render_csv([run_with(text, -1e-9)]))[1]
+    assert (row["sweep.s"], float(row["value"])) == (text, -1e-9)
+
+
+@pytest.mark.parametrize("value", ["<img src=x>", 10**400, 1e308, -3, True, [1]], ids=lambda v: str(v)[:9])
+def test_the_page_holds_text_as_text_and_loads_nothing(value):
+    text = '"></title><script>alert(1)</script>&amp;'
+    page = Page(render_html([run_with(text, value), run_with(text, 0)]))
+    assert text in page.texts
+    assert not {"script", "img", "link"} & {tag for tag, _ in page.elements}
+    assert not any({"src", "href"} & attributes.keys() for _, attributes in page.elements)
