@@ -163,15 +163,15 @@ class Project:
     def run_ids(self):
         return sorted(path.parent.name for path in self.home.glob("runs/*/run.json"))
 
-    def assert_nothing_left(self, run_id):
+    def assert_nothing_left(self, run_id, seconds=20):
         if self.target.is_slurm:
-            eventually(lambda: not queued_jobs(run_id), "the queue to empty", 20)
-        if "docker" in self.target.needs:
-            assert containers_of(run_id) == []
+            eventually(lambda: not queued_jobs(run_id), "the queue to empty", seconds)
         try:
-            eventually(lambda: not processes_of(run_id), seconds=20)
+            eventually(lambda: not processes_of(run_id), seconds=seconds)
         except AssertionError:
             raise AssertionError(f"still running: {processes_of(run_id)}") from None
+        if "docker" in self.target.needs:
+            eventually(lambda: not containers_of(run_id), "its containers to go", seconds)
 
     def close(self):
         for process in self._started:

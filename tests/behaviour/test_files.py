@@ -1,0 +1,99 @@
+"""The code that runs, mounts, and who owns what a task leaves."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.support.project import eventually
+
+
+def foreign_files(*folders):
+    paths = [path for folder in folders for path in folder.rglob("*")]
+    return [path for path in paths if path.lstat().st_uid != os.getuid()]
+
+
+def test_each_task_has_its_own_copy_of_the_project_as_it_was(project):
+    project.write("note.txt", "as submitted")
+    project.write("windows.sh", b'\xef\xbb\xbfset -e\r\ncp note.txt "$SANDBOX_OUTPUT/"\r\n')
+    hold = "echo scribbled > note.txt; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done"
+    status = project.detach(
+        {
+            "a": {"inline": hold},
+            "b": {"script": "windows.sh"},
+            "c": {"script": "common/smoke/hostname.sh", "needs": []},
+        }
+    )
+    project.write("note.txt", "edited while queued")
+    (status.scratch / "go").touch()
+    project.json("wait", status.id)
+    assert status.read("b/note.txt") == "as submitted"
+    assert (project.root / "note.txt").read_text() == "edited while queued"
+    assert "rank 0 of 1, on node 0 of 1" in project.logs(status.id, "c")
+
+
+@pytest.mark.on("container")
+def test_mounts_home_and_caches_work_for_an_ordinary_user(project):
+    data, shared = project.write("../data/in.txt", "in").parent, project.write("../shared/keep", "").parent
+    (project.folder / "link").symlink_to(data)
+    inline = """
+        cat /data/in.txt /scratchspace/nested/deep/in.txt > /shared/out.txt
+        if touch /data/x; then exit 9; fi
+        touch ~/file "$SANDBOX_CACHE/kept"
+        python -c 'import getpass, grp, os, pwd; pwd.getpwuid(os.getuid()); grp.getgrgid(os.getgid()); getpass.getuser()'
+        (($(df -k --output=size /dev/shm | tail -n 1) > 65536))
+        id -u > /shared/uid
+    """
+    mounts = [f"{project.folder}/link:/data:ro", f"{shared}:/shared", f"{data}:/scratchspace/nested/deep:ro"]
+    status = project.run({"a": {"inline": inline, "slurm_config": {"container_mounts": mounts}}})
+    assert ((shared / "out.txt").read_text(), int((shared / "uid").read_text())) == ("inin", os.getuid())
+    assert (project.home / "cache/kept").exists()
+    assert not os.path.exists(os.path.expanduser("~/file"))
+    assert foreign_files(project.folder) == []
+    shutil.rmtree(status["run_dir"])
+
+
+@pytest.mark.on("docker")
+@pytest.mark.parametrize(
+    ("user", "ending"),
+    [("root", "exit 3"), ("root", "cancel"), ("root", "supervisor"), ("1234:1234", "exit 3")],
+)
+def test_what_another_user_leaves_is_the_callers_to_delete(project, index, user, ending):
+    shared = project.folder / "shared"
+    shared.mkdir()
+    shared.chmod(0o777)
+    inline = f"""
+        greeter; whoami
+        for folder in "$SANDBOX_OUTPUT" "$SANDBOX_CACHE" . /shared; do
+          mkdir -p "$folder/deep/er"; touch "$folder/deep/er/file"; chmod 000 "$folder/deep/er/file" "$folder/deep/er"
+        done
+        echo "$(id -u) $TOKEN" > "$SANDBOX_OUTPUT/said"
+        {ending if ending.startswith("exit") else "sleep 600"}
+    """
+    task = {
+        "inline": inline,
+        "reqs": "greeter==1.0",
+        "environment": index.environment | {"TOKEN": "host:MY_TOKEN"},
+        "slurm_config": {"docker_user": user, "container_mounts": [f"{shared}:/shared"]},
+    }
+    status = project.detach({"a": task}, env={"MY_TOKEN": "t"})
+    eventually(lambda: (status.scratch / "a/said").exists() and status.read("a/said"), "the task")
+    assert status.read("a/said") == f"{user.replace('root', '0')[:4]} t"
+    if ending == "cancel":
+        project.launcher("cancel", status.id)
+    elif ending == "supervisor":
+        os.kill(int(next(project.home.glob("runs/*/submissions/1/supervisor.pid")).read_text()), 9)
+    project.json("wait", status.id, expect=1)
+    assert foreign_files(project.home, shared) == []
+    project.assert_nothing_left(status.id)
+    shutil.rmtree(shared)
+    shutil.rmtree(project.home)
+
+
+@pytest.mark.on("docker")
+def test_a_memory_limit_is_enforced_named_and_raised_by_resume(project):
+    task = {"inline": "python -c 'data = b\"x\" * (300 << 20)'", "slurm_config": {"mem": "100M"}}
+    status = project.run({"a": task}, expect=1)
+    assert status.task("a")["reason"].startswith("out of memory")
+    assert f"launcher resume {status.id} pipeline.tasks.a.slurm_config.mem=" in status.stderr
+    assert project.json("resume", status.id, "pipeline.tasks.a.slurm_config.mem=1G")["state"] == "succeeded"

@@ -1,0 +1,143 @@
+"""Detaching, interrupting, cancelling, resuming and continuing."""
+
+import os
+import signal
+
+import pytest
+
+from tests.support.project import eventually
+
+HOLD = 'touch "$SANDBOX_OUTPUT/begun"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done'
+CHECKPOINTING = """
+    import os, pathlib, signal, sys, time
+
+    steps = pathlib.Path(os.environ["SANDBOX_OUTPUT"], "steps")
+    done = int(steps.read_text()) if steps.exists() else 0
+
+    def checkpoint(*_):
+        time.sleep(0.3)
+        steps.write_text(str(done + 1))
+        sys.exit(0)
+
+    signal.signal(signal.SIGUSR1, checkpoint)
+    if done < 2:
+        time.sleep(600)
+    print("trained")
+"""
+
+
+def begun(project, task="a"):
+    """The status of the project's one run, once `task` is at work."""
+    eventually(lambda: list(project.folder.glob(f"**/scratch/{task}/begun")), f"task {task} to begin")
+    return project.json("status", "last")
+
+
+def test_killing_the_launcher_stops_nothing(project):
+    project.pipeline({"a": {"inline": HOLD}, "b": {"inline": "echo second; exit 5"}})
+    attached = project.start("run", "p.yaml")
+    status = begun(project)
+    os.killpg(attached.pid, signal.SIGKILL)
+    attached.communicate()
+    assert "still live" in project.launcher("resume", status.id, expect=2).stderr
+    (status.scratch / "go").touch()
+    assert project.logs(status.id[:-2], "b", "--follow", "--rank=0") == "second\n"
+    status = project.json("wait", status.id, expect=1)
+    assert (status.states, status.task("b")["exit_code"]) == ({"a": "succeeded", "b": "failed"}, 5)
+    assert [(run["run_id"], run["state"]) for run in project.json("ls")] == [(status.id, "failed")]
+
+
+def test_one_ctrl_c_leaves_nothing_behind(project):
+    inline = (
+        f"trap 'echo tidied > \"$SANDBOX_OUTPUT/grace\"; exit 0' TERM; (setsid sleep 600 &); {HOLD} & wait"
+    )
+    project.pipeline({"a": {"inline": inline, "retries": 3, "allow_to_fail": True}, "b": {"inline": "true"}})
+    attached = project.start("run", "p.yaml")
+    status = begun(project)
+    os.killpg(attached.pid, signal.SIGINT)
+    attached.communicate(timeout=120)
+    assert attached.returncode == 130
+    project.assert_nothing_left(status.id)
+    status = project.json("wait", status.id, expect=1)
+    assert (status["state"], status.states) == ("cancelled", {"a": "cancelled", "b": "cancelled"})
+    assert (status.read("a/grace"), status.task("a")["attempts"]) == ("tidied", 1)
+
+
+@pytest.mark.on("host", "docker", "slurm", "ssh")
+def test_cancel_touches_no_other_run_and_ctrl_c_on_wait_cancels_nothing(project):
+    spared, doomed = (project.detach({"a": {"inline": f"trap '' TERM; {HOLD}"}}) for _ in range(2))
+    eventually(lambda: all((run.scratch / "a/begun").exists() for run in (spared, doomed)), "both runs")
+    waiting = project.start("wait", spared.id)
+    assert waiting.stderr.readline().startswith("a: ")
+    os.killpg(waiting.pid, signal.SIGINT)
+    waiting.communicate()
+    assert waiting.returncode == 130
+    assert project.json("cancel", doomed.id)["state"] == "cancelled"
+    project.assert_nothing_left(doomed.id)
+    (spared.scratch / "go").touch()
+    project.json("wait", spared.id)
+    assert project.json("cancel", spared.id)["state"] == "succeeded"
+
+
+@pytest.mark.on("host", "docker")
+def test_a_supervisor_that_dies_takes_its_tasks_along_and_says_so(project):
+    status = project.detach({"a": {"inline": HOLD}, "b": {"inline": "true"}})
+    begun(project)
+    os.kill(int(next(project.home.glob("runs/*/submissions/1/supervisor.pid")).read_text()), signal.SIGKILL)
+    status = project.json("wait", status.id, expect=1)
+    assert (status.states, status.task("a")["reason"]) == (
+        {"a": "failed", "b": "skipped"},
+        "the supervisor died",
+    )
+    project.assert_nothing_left(status.id)
+    (status.scratch / "go").touch()
+    assert project.json("resume", status.id).task("a")["attempts"] == 2
+
+
+@pytest.mark.on("host", "docker", "slurm", "pyxis")
+def test_three_time_limits_of_work_continue_from_checkpoints(project):
+    project.write("train.py", CHECKPOINTING)
+    seconds = 10 if project.target.name == "pyxis" else 4  # until the warning; an image takes time to unpack
+    task = {
+        "inline": "trap 'echo bye' EXIT; python train.py | cat",
+        "continuations": 2,
+        "slurm_config": {"time": "0:50", "signal": f"USR1@{50 - seconds}"},
+    }
+    status = project.run({"a": task, "b": {"inline": "true"}})
+    assert (status.task("a")["attempts"], status.read("a/steps")) == (3, "2")
+
+
+@pytest.mark.on("host", "slurm")
+def test_a_task_is_not_done_when_its_continuations_are_used_up(project):
+    task = {"inline": "sleep 600", "continuations": 1, "slurm_config": {"time": "0:02"}}
+    status = project.run({"a": task, "b": {"inline": "true"}}, expect=1)
+    assert (status.task("a")["attempts"], status.task("a")["reason"]) == (2, "time limit")
+    assert status.states["b"] == "skipped"
+    project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("host", "ssh")
+def test_resume_ships_the_current_code_only_when_asked(project):
+    project.write("job.sh", "exit 4")
+    status = project.run(
+        {"a": {"inline": 'echo once >> "$SANDBOX_OUTPUT/ran"'}, "b": {"script": "job.sh"}}, expect=1
+    )
+    project.write("job.sh", "exit 0")
+    assert project.json("resume", "last", expect=1).task("b")["exit_code"] == 4
+    mended = project.json("resume", "last", "--current-code")
+    assert (mended.task("b")["attempts"], mended.read("a/ran")) == (3, "once")
+    assert mended["provenance"]["code_hash"] != status["provenance"]["code_hash"]
+    assert project.json("resume", "last").task("b")["attempts"] == 3
+
+
+@pytest.mark.on("host", "docker", "pyxis", "ssh")
+def test_a_shell_has_the_tasks_sandbox_and_leaves_nothing(project, index):
+    task = {
+        "inline": "exit 1",
+        "reqs": "greeter",
+        "environment": index.environment | {"TOKEN": "host:MY_TOKEN"},
+    }
+    project.pipeline({"first": {"inline": "exit 1"}, "a": task})
+    shell = project.start("shell", "p.yaml", "a", stdin=-1, env={"MY_TOKEN": "t0ken"})
+    stdout, stderr = shell.communicate('echo "$(greeter) $TOKEN $(ls)"; exit 7\n', timeout=120)
+    assert (shell.returncode, stdout.splitlines()[-1:]) == (7, ["greeter 1.0 t0ken p.yaml"]), stderr
+    assert list(project.folder.glob("**/submissions")) == []
