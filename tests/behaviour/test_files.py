@@ -5,8 +5,6 @@ import shutil
 
 import pytest
 
-from tests.support.project import eventually
-
 
 def foreign_files(*folders):
     paths = [path for folder in folders for path in folder.rglob("*")]
@@ -77,8 +75,7 @@ def test_what_another_user_leaves_is_the_callers_to_delete(project, index, user,
         "slurm_config": {"docker_user": user, "container_mounts": [f"{shared}:/shared"]},
     }
     status = project.detach({"a": task}, env={"MY_TOKEN": "t"})
-    eventually(lambda: (status.scratch / "a/said").exists() and status.read("a/said"), "the task")
-    assert status.read("a/said") == f"{user.replace('root', '0')[:4]} t"
+    assert project.await_output(status, "a/said") == f"{user.replace('root', '0')[:4]} t"
     if ending == "cancel":
         project.launcher("cancel", status.id)
     elif ending == "supervisor":

@@ -33,7 +33,7 @@ def test_a_secret_is_in_no_script_record_or_command_line(project):
         },
         env={"MY_TOKEN": secret},
     )
-    eventually(lambda: (status.scratch / "a/digest").exists() and status.read("a/digest"), "the task")
+    project.await_output(status, "a/digest")
     eventually(lambda: project.json("status", status.id).states["other"] == "succeeded", "the other task")
     assert status.read("a/digest").split()[0] == hashlib.sha256(secret.encode()).hexdigest()
 

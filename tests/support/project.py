@@ -157,6 +157,17 @@ class Project:
     def detach(self, tasks, *arguments, **options):
         return self.run(tasks, "--detach", *arguments, **options)
 
+    def await_output(self, status, path):
+        """Until a task has written `path` in the scratch folder. Fails soon if the run ends first."""
+        for _ in range(50):
+            is_live = self.json("status", status.id)["state"] in ("pending", "running")
+            for _ in range(40):
+                if (status.scratch / path).exists() and (text := status.read(path)):
+                    return text
+                time.sleep(0.05)
+            assert is_live, self.launcher("why", status.id).stdout
+        raise AssertionError(f"waited in vain for {path}")
+
     def logs(self, *arguments):
         return self.launcher("logs", *arguments, "--raw").stdout
 

@@ -1,0 +1,224 @@
+"""A real Slurm that refuses, requeues, forgets and stutters. Stand-ins wrap its commands to make it so."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.project import eventually, output_of, queued_jobs
+
+pytestmark = pytest.mark.on("slurm")
+
+HOLD = 'echo yes > "$SANDBOX_OUTPUT/begun"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done'
+COUNT = {"inline": 'echo ran >> "$SANDBOX_OUTPUT/count"'}
+
+
+def wrap(project, command, script):
+    """`script` finds the real command in $real, and a folder for its notes in $notes."""
+    project.stand_in(command, f"real={shutil.which(command)} notes={project.folder}\n{script}")
+
+
+@pytest.mark.on("slurm", "ssh")
+def test_a_refused_second_job_leaves_no_first_job(project):
+    second = {
+        "inline": "true",
+        "environment": {"T": "host:MY_TOKEN"},
+        "slurm_config": {"partition": "nonesuch"},
+    }
+    project.pipeline({"a": COUNT, "b": second})
+    said = project.launcher("run", "p.yaml", expect=3, env={"MY_TOKEN": "t"}).stderr
+    assert "Slurm refused task b, so nothing is queued" in said
+    status = project.json("status", "last")
+    assert (status["state"], status.states) == ("failed", {"a": "skipped", "b": "failed"})
+    assert queued_jobs(status.id) == []
+    assert list(status.scratch.iterdir()) == list(project.folder.glob("**/secrets/*")) == []
+    assert project.json("why", "last")["failure"]["phase"] == "submit"
+    mended = project.json(
+        "resume", "last", "pipeline.tasks.b.slurm_config.partition=cpu", env={"MY_TOKEN": "t"}
+    )
+    assert mended.read("a/count") == "ran"
+
+
+def test_a_job_that_could_never_start_is_refused_before_the_queue(project):
+    project.pipeline({"a": {"inline": "true", "slurm_config": {"nodes": 2, "partition": "cpu"}}})
+    assert "Slurm would refuse task a" in project.launcher("run", "p.yaml", expect=3).stderr
+    assert project.run_ids() == []
+
+
+@pytest.mark.on("slurm", "pyxis")
+def test_a_requeued_job_installs_again_keeps_both_logs_and_its_dependents(project, index):
+    task = {
+        "reqs": "greeter",
+        "inline": f'echo "attempt $SANDBOX_ATTEMPT: $(greeter)"; {HOLD}',
+        "environment": index.environment | {"T": "host:MY_TOKEN"},
+        "slurm_config": {"requeue": True, "ntasks_per_node": 2},
+    }
+    task["inline"] += "; [[ $T == kept ]]"
+    status = project.detach({"a": task, "b": COUNT}, env={"MY_TOKEN": "kept"})
+    project.await_output(status, "a/begun")
+    eventually(lambda: project.logs(status.id, "a").count("attempt 1") == 2, "both ranks")
+    output_of("scontrol", "requeue", status.task("a")["job_id"])
+    eventually(lambda: project.json("status", status.id).states["a"] == "pending", "the requeue")
+    (status.scratch / "go").touch()
+    status = project.json("wait", status.id)
+    assert (status.task("a")["attempts"], len(index.downloads), status.read("b/count")) == (2, 2, "ran")
+    assert project.logs(status.id, "a", "--rank=1") == "attempt 1: greeter 1.0\nattempt 2: greeter 1.0\n"
+
+
+def test_scancel_by_hand_is_a_cancellation_and_uses_no_retry(project):
+    status = project.detach({"a": {"inline": HOLD, "retries": 2}, "b": COUNT})
+    project.await_output(status, "a/begun")
+    output_of("scancel", status.task("a")["job_id"])
+    status = project.json("wait", status.id, expect=1)
+    assert (status["state"], status.states) == ("cancelled", {"a": "cancelled", "b": "skipped"})
+    assert status.task("a")["attempts"] == 1
+    project.assert_nothing_left(status.id)
+
+
+def test_an_sbatch_that_times_out_after_accepting_doubles_nothing(project):
+    complaint = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
+    wrap(project, "sbatch", f'"$real" "$@" >/dev/null; echo "{complaint}" >&2; exit 1')
+    status = project.run({"a": COUNT, "b": COUNT})
+    assert status.read("a/count") == status.read("b/count") == "ran"
+
+
+def test_a_parent_cannot_end_before_its_child_is_submitted(project):
+    wrap(
+        project,
+        "sbatch",
+        '[[ $* == *--dependency* ]] && sleep 3 && ls "$notes"/home/runs/*/scratch > "$notes/early"; exec "$real" "$@"',
+    )
+    status = project.run({"a": {"inline": "exit 1"}, "b": COUNT}, expect=1)
+    assert ((project.folder / "early").read_text(), status.states["b"]) == ("", "skipped")
+
+
+def test_a_launcher_killed_while_submitting_leaves_one_whole_run(project):
+    wrap(
+        project,
+        "sbatch",
+        '[[ $* == *--dependency* ]] && touch "$notes/halfway" && sleep 1; exec "$real" "$@"',
+    )
+    project.pipeline({"a": COUNT, "b": COUNT})
+    attached = project.start("run", "p.yaml")
+    eventually((project.folder / "halfway").exists, "the second sbatch")
+    os.killpg(attached.pid, signal.SIGKILL)
+    status = project.json("wait", "last")
+    assert status.read("a/count") == status.read("b/count") == "ran"
+
+
+def test_ctrl_c_while_submitting_leaves_nothing(project):
+    wrap(
+        project,
+        "sbatch",
+        '[[ $* == *--dependency* ]] && touch "$notes/halfway" && sleep 1; exec "$real" "$@"',
+    )
+    project.pipeline({"a": {"inline": HOLD}, "b": COUNT})
+    attached = project.start("run", "p.yaml")
+    eventually((project.folder / "halfway").exists, "the second sbatch")
+    os.killpg(attached.pid, signal.SIGINT)
+    attached.communicate(timeout=120)
+    assert attached.returncode == 130
+    project.assert_nothing_left(project.run_ids()[0])
+
+
+def test_a_failing_squeue_changes_no_state_and_files_alone_are_enough(project):
+    status = project.detach({"a": {"inline": HOLD}})
+    project.await_output(status, "a/begun")
+    wrap(project, "squeue", "echo 'slurm_load_jobs error: Socket timed out' >&2; exit 1")
+    during = project.json("status", status.id)
+    assert (during["state"], "squeue failed" in during.stderr) == ("running", True)
+    (status.scratch / "go").touch()
+    project.json("wait", status.id)
+
+
+@pytest.mark.parametrize("accounting", [True, False])
+def test_a_job_that_slurm_has_forgotten_does_not_wait_for_ever(project, accounting):
+    if not accounting:
+        project.environment["SLURM_CONF"] = os.environ["LAUNCHER_TEST_SLURM_CONF_NO_ACCOUNTING"]
+    status = project.detach(
+        {"a": {"inline": "true", "slurm_config": {"additional_parameters": {"begin": "now+1hour"}}}}
+    )
+    assert status.task("a")["state"] == "pending"
+    output_of("scancel", status.task("a")["job_id"])
+    wrap(project, "squeue", "exit 0")
+    task = project.json("wait", status.id, expect=1).task("a")
+    assert task["state"] == ("cancelled" if accounting else "failed")
+    assert accounting or "forgotten" in task["reason"]
+
+
+def test_a_result_that_shows_up_after_the_job_has_gone_is_a_success(project):
+    status = project.detach({"a": {"inline": 'echo \'{"n": 1}\' > "$SANDBOX_OUTPUT/metrics.json"; ' + HOLD}})
+    project.await_output(status, "a/begun")
+    (status.scratch / "go").touch()
+    project.assert_nothing_left(status.id)
+    result = next(project.home.glob("runs/*/records/tasks/a/0/1/result"))
+    hidden = result.rename(project.folder / "result")
+    wrap(project, "squeue", "exit 0")
+    wrap(project, "sacct", "exit 1")
+    assert project.json("status", status.id)["state"] == "running"
+    hidden.rename(result)
+    assert project.json("wait", status.id).task("a")["metrics"] == {"n": 1}
+
+
+def test_a_node_that_dies_under_a_job_is_reported(project):
+    """Only root can stop a slurmd, so here Slurm's word for it is put into its real answer."""
+    status = project.detach({"a": {"inline": HOLD}, "b": COUNT})
+    project.await_output(status, "a/begun")
+    wrap(project, "squeue", '"$real" "$@" | sed "s/|RUNNING|/|NODE_FAIL|/"')
+    status = project.json("wait", status.id, expect=1)
+    assert (status.task("a")["reason"], status.states["b"]) == ("node failure", "skipped")
+    project.assert_nothing_left(status.id)
+
+
+def test_a_large_array_costs_one_sbatch_and_one_query(project):
+    for command in ("sbatch", "squeue", "sacct", "scontrol"):
+        wrap(project, command, f'echo {command} >> "$notes/calls"; exec "$real" "$@"')
+    waiting = {"array": "0-99%2", "additional_parameters": {"begin": "now+1hour"}}
+    project.detach({"a": {"inline": "true", "slurm_config": waiting}})
+    calls = project.folder / "calls"
+    assert calls.read_text().split().count("sbatch") == 1
+    project.detach({"a": {"inline": "true", "slurm_config": waiting}})
+    for command in (["status", "last"], ["ls"]):
+        calls.unlink()
+        assert "pending" in project.launcher(*command).stdout
+        assert calls.read_text().split() == ["squeue"]
+    assert project.json("status", "last").task("a")["reason"] == "BeginTime"
+    assert project.json("cancel", "last").task("a")["state"] == "cancelled"
+
+
+def test_slurm_gets_the_options_that_were_asked_for_as_they_were_written(project):
+    comment = 'it\'s "a" \\ # $(b) %j'
+    config = {"nodes": 2, "gpus_per_node": 1, "cpus_per_task": 2, "mem": "1G", "time": "90m", "mpi": "pmi2"}
+    inline = 'scontrol show job "$SLURM_JOB_ID" > "$SANDBOX_OUTPUT/$PMI_RANK"; [[ -e /proc/self/fd/$PMI_FD ]]'
+    status = project.run(
+        {"a": {"inline": inline, "slurm_config": config | {"additional_parameters": {"comment": comment}}}}
+    )
+    shown = status.read("a/1")
+    for setting in (
+        "NumNodes=2",
+        "gpu:1",
+        "CPUs/Task=2",
+        "MinMemoryNode=1G",
+        "TimeLimit=01:30:00",
+        "Requeue=0",
+        f"Comment={comment}",
+    ):
+        assert setting in shown
+
+
+def test_gates_use_the_images_python_where_the_node_has_none(project):
+    if not os.environ.get("LAUNCHER_TEST_PYXIS"):
+        pytest.skip("needs pyxis")
+    tools = project.folder / "tools"
+    tools.mkdir()
+    subprocess.run(f"ln -s /usr/bin/* {tools}/; rm {tools}/python*", shell=True, check=True)
+    task = {
+        "inline": 'echo \'{"n": 1}\' > "$SANDBOX_OUTPUT/metrics.json"',
+        "gates": [{"metric": "n", "min": 2}],
+    }
+    status = project.run(
+        {"a": task}, "--image", os.environ["LAUNCHER_TEST_SQSH"], env={"PATH": str(tools)}, expect=1
+    )
+    assert status.task("a")["reason"] == "gate n: 1 is below the minimum 2.0"

@@ -1,0 +1,117 @@
+"""A cluster behind a real sshd."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.project import eventually, queued_jobs
+from tests.support.targets import ssh_settings
+
+pytestmark = pytest.mark.on("ssh")
+
+HOLD = 'echo yes > "$SANDBOX_OUTPUT/begun"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done'
+
+
+def record_ssh(project):
+    """Notes every command that goes over ssh, and makes each fail while the file `down` exists."""
+    project.stand_in(
+        "ssh",
+        f"""
+        if [[ $* != *" -G "* ]]; then
+          echo "${{*: -1}}" >> {project.folder}/calls
+          [[ -e {project.folder}/down ]] && echo "ssh: connect to host: Network is unreachable" >&2 && exit 255
+        fi
+        exec {shutil.which("ssh")} "$@"
+        """,
+    )
+    return project.folder / "calls"
+
+
+def test_round_trips_do_not_grow_with_the_tasks_and_code_goes_once(project):
+    calls = record_ssh(project)
+    project.write("weights.bin", os.urandom(1 << 20))
+    waiting = {
+        "inline": "true",
+        "needs": [],
+        "slurm_config": {"additional_parameters": {"begin": "now+1hour"}},
+    }
+
+    def trips(count):
+        calls.unlink(missing_ok=True)
+        project.pipeline({f"t{number}": waiting for number in range(count)}, code={"exclude": ["p.yaml"]})
+        project.launcher("run", "p.yaml", "--detach")
+        return len(calls.read_text().splitlines())
+
+    assert (trips(1), trips(1), trips(20)) == (5, 4, 4)
+    assert len({path.stat().st_ino for path in project.folder.glob("jobs/*/submissions/1/code.tar")}) == 1
+
+
+def test_waiting_outlasts_a_dropped_connection(project):
+    record_ssh(project)
+    status = project.detach({"a": {"inline": f"{HOLD}; exit 3"}})
+    project.await_output(status, "a/begun")
+    (project.folder / "down").touch()
+    waiting = project.start("wait", status.id)
+    eventually(lambda: "still trying" in waiting.stderr.readline(), "a warning")
+    (status.scratch / "go").touch()
+    eventually(lambda: not queued_jobs(status.id), "the job to end")
+    (project.folder / "down").unlink()
+    assert "exit code 3" in waiting.communicate(timeout=120)[0]
+    assert waiting.returncode == 1
+
+
+def test_a_login_with_tcsh_and_a_banner_works(project):
+    jobs = project.folder / "their jobs!"
+    jobs.mkdir()
+    jobs.chmod(0o777)
+    project.profile(**ssh_settings(os.environ["LAUNCHER_TEST_SSH_TCSH_USER"]), job_dir=str(jobs))
+    status = project.run(
+        {"a": {"inline": 'echo "$T" from "$(whoami)"', "environment": {"T": "host:MY_TOKEN"}}},
+        env={"MY_TOKEN": "!x $y"},
+    )
+    assert f"!x $y from {os.environ['LAUNCHER_TEST_SSH_TCSH_USER']}\n" in project.logs(status.id)
+    project.launcher("gc", status.id)
+    assert not status.scratch.exists()
+
+
+def test_the_users_own_master_connection_and_jump_host_are_used(project):
+    """As after MFA: the master is open, and a new connection could not log in."""
+    settings = ssh_settings()
+    key = shutil.copy(settings["identity"], project.folder / "key")
+    config = project.write(
+        "../ssh_config",
+        f"""
+        Host cluster
+          ProxyJump gateway
+          ControlPath {project.folder}/master
+        Host *
+          HostName 127.0.0.1
+          Port {settings["port"]}
+          IdentityFile {key}
+          IdentitiesOnly yes
+          BatchMode yes
+          StrictHostKeyChecking no
+          UserKnownHostsFile /dev/null
+        """,
+    )
+    ssh = [shutil.which("ssh"), "-F", str(config)]
+    project.stand_in("ssh", f'exec {" ".join(ssh)} "$@"')
+    project.profile(host="cluster", port=None, identity=None, ssh_options=[])
+    with subprocess.Popen([*ssh, "-M", "-N", "cluster"], stderr=subprocess.DEVNULL) as master:
+        try:
+            eventually((project.folder / "master").exists, "the master connection")
+            os.unlink(key)
+            assert project.run({"a": {"inline": "true"}})["state"] == "succeeded"
+        finally:
+            master.terminate()
+
+
+def test_a_host_that_does_not_answer_is_exit_3(project):
+    record_ssh(project)
+    (project.folder / "down").touch()
+    project.pipeline({"a": {"inline": "true"}})
+    assert "cannot reach 127.0.0.1 over ssh" in project.launcher("run", "p.yaml", expect=3).stderr
+    assert "failed" in project.launcher("check", "p.yaml", expect=3).stdout
+    assert project.run_ids() == []
