@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import sys
+import zlib
 from pathlib import Path
 
 import torch
@@ -23,15 +24,18 @@ def main() -> None:
     rank, size = distributed.get_rank(), distributed.get_world_size()
     number = torch.tensor([rank + 1], device=device)
     distributed.all_reduce(number)
-    hosts = [""] * size
-    distributed.all_gather_object(hosts, socket.gethostname())
-    distributed.destroy_process_group()
+    # Checksums, since gathering text needs numpy, which torch does not bring along.
+    hosts = torch.zeros(size, dtype=torch.int64, device=device)
+    hosts[rank] = zlib.crc32(socket.gethostname().encode())
+    distributed.all_reduce(hosts)
+    host_count = len(set(hosts.tolist()))
     total, expected = int(number.item()), size * (size + 1) // 2
-    print(f"rank {rank} of {size} on {hosts[rank]}: the sum is {total}")
+    distributed.destroy_process_group()
+    print(f"rank {rank} of {size} on {socket.gethostname()}: the sum is {total}")
     if total != expected:
         sys.exit(f"the all-reduce is wrong: the sum should be {expected}")
     if rank == 0:
-        metrics = {"all_reduce": total, "world_size": size, "hosts": len(set(hosts))}
+        metrics = {"all_reduce": total, "world_size": size, "hosts": host_count}
         Path(os.environ["SANDBOX_OUTPUT"], "metrics.json").write_text(json.dumps(metrics))
 
 
