@@ -13,16 +13,11 @@ from typing import Any
 
 
 def command(options: argparse.Namespace, folder: Path) -> list[str]:
-    is_chat = options.api == "chat"
-    model_args = {"tokenized_requests": False, **options.model_args}
-    model_args.update(model=options.model, base_url=options.url)
+    chat = ["--model=local-chat-completions", "--apply_chat_template"]
+    model_args = {**options.model_args, "model": options.model, "base_url": options.url}
     return [
         *(sys.executable, "-m", "lm_eval"),
-        *(
-            ["--model=local-chat-completions", "--apply_chat_template"]
-            if is_chat
-            else ["--model=local-completions"]
-        ),
+        *(chat if options.api == "chat" else ["--model=local-completions"]),
         f"--model_args={json.dumps(model_args)}",
         f"--tasks={','.join(options.task)}",
         f"--output_path={folder}",

@@ -14,6 +14,7 @@ from tests.support.project import REPOSITORY
 
 pytestmark = [pytest.mark.heavy, pytest.mark.on("docker", "pyxis")]
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PATIENCE = 3600
 PASSED_ON = ("PIP_FIND_LINKS", "PIP_INDEX_URL", "PIP_CERT", "HF_HUB_", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
 
@@ -56,9 +57,7 @@ def test_a_model_is_served_smoke_tested_scored_gated_and_exported(examples):
     database = run.scratch / "mlflow.db"
     assert query(database, "SELECT value FROM metrics WHERE key = 'capitals.acc'") == [(gate["value"],)]
     assert query(database, "SELECT status FROM runs") == [("FINISHED",)] * 2
-    assert ("model", "HuggingFaceTB/SmolLM2-135M-Instruct") in query(
-        database, "SELECT key, value FROM params"
-    )
+    assert ("model", MODEL) in query(database, "SELECT key, value FROM params")
     assert ("launcher.run_id", run.id) in query(database, "SELECT key, value FROM tags")
     examples.assert_nothing_left(run.id)
 
@@ -70,6 +69,55 @@ def test_an_impossible_bound_exits_1_and_holds_the_export_back(examples):
     assert (run.states["score"], run.states["export"]) == ("failed", "skipped")
     accuracy = run.task("score")["metrics"]["capitals"]["acc"]
     assert run.task("score")["reason"] == f"gate capitals.acc: {accuracy} is below the minimum 1.1"
+
+
+@pytest.mark.on("docker")
+def test_a_bound_on_a_multiple_choice_task_is_on_acc_and_not_acc_norm(examples):
+    # To this server all tokens are equally likely: the short choice wins, but the long one per letter.
+    examples.write(
+        "server.py",
+        """
+        import json, os
+        from http.server import BaseHTTPRequestHandler, HTTPServer
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                [tokens] = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["prompt"]
+                count = len(tokens) + 1
+                logprobs = {"token_logprobs": [-1.0] * count, "top_logprobs": [{"x": -1.0}] * count}
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(json.dumps({"choices": [{"index": 0, "logprobs": logprobs}]}).encode())
+
+        HTTPServer(("127.0.0.1", int(os.environ["SANDBOX_PORT"])), Handler).serve_forever()
+        """,
+    )
+    examples.write("tasks/data.jsonl", '{"q": "Pick:", "choices": ["a", "something important"], "gold": 1}')
+    examples.write(
+        "tasks/pick.yaml",
+        """
+        task: pick
+        dataset_path: json
+        dataset_kwargs: {data_files: {test: tasks/data.jsonl}}
+        test_split: test
+        output_type: multiple_choice
+        doc_to_text: q
+        doc_to_choice: choices
+        doc_to_target: gold
+        """,
+    )
+    config = {"url": "$SANDBOX_SERVICE_LLM_URL/v1/completions", "model": MODEL, "tasks": ["pick"]}
+    config |= {
+        "include_path": "tasks",
+        "min_accuracy": 0.5,
+        "model_args": {"tokenizer_backend": "huggingface"},
+    }
+    task = {"_target_": "common.ready.LmEval", "config": config, "services": {"llm": {"script": "server.py"}}}
+    examples.pipeline({"score": task | {"environment": {"HF_DATASETS_OFFLINE": "1"}}})
+    run = examples.json("run", "p.yaml", expect=1, timeout=PATIENCE)
+
+    assert run.task("score")["reason"] == "gate pick.acc: 0.0 is below the minimum 0.5"
+    assert run.task("score")["metrics"]["pick"]["acc_norm"] == 1
 
 
 def test_a_failed_export_is_its_own_and_exporting_again_makes_no_duplicate(examples):
