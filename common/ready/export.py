@@ -27,6 +27,7 @@ class MlflowExport(TypedTask):
             args=[*expanding(literal_options(tracking_uri=self.tracking_uri)), options],
             reqs=["mlflow-skinny==3.18.2", *(["sqlalchemy==2.1.10", "alembic==1.20.1"] if is_sqlite else [])],
             slurm_config=one_cpu_process(),
+            needs=self.tasks,
         )
 
     def _check(self) -> None:

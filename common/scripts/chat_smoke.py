@@ -44,7 +44,7 @@ class NoRedirects(urllib.request.HTTPRedirectHandler):
 
 def without_key(text: str) -> str:
     """Some servers repeat the key that they refuse, and JSON has several ways to spell it."""
-    spellings = (rf"(?:\\*{re.escape(each)}|\\+u(?i:{ord(each):04x}))" for each in KEY)
+    spellings = (rf"(?:\\{{0,3}}{re.escape(each)}|\\{{1,2}}u(?i:{ord(each):04x}))" for each in KEY)
     return re.sub("".join(spellings), "[key]", text) if KEY else text
 
 
@@ -78,7 +78,7 @@ def post(options: argparse.Namespace, body: dict[str, Any]) -> Reply:
         except urllib.error.HTTPError as refusal:
             response = refusal
         with response:
-            text = without_key(response.read(LONGEST_REPLY).decode(errors="replace"))
+            text = response.read(LONGEST_REPLY).decode(errors="replace")
             return Reply(response.getcode(), response.headers, text, time.monotonic() - began)
     except (OSError, http.client.HTTPException) as error:
         cause = getattr(error, "reason", error)
@@ -114,7 +114,7 @@ def advice(reply: Reply, options: argparse.Namespace) -> str:
 
 
 def excerpt(body: str) -> str:
-    return " ".join(body.split())[:300] or "nothing"
+    return " ".join(without_key(body).split())[:300] or "nothing"
 
 
 def ask(options: argparse.Namespace, number: int, prompt: str, metrics: dict[str, float]) -> Reply:
@@ -129,7 +129,7 @@ def ask(options: argparse.Namespace, number: int, prompt: str, metrics: dict[str
         metrics["requests"] += 1
         keep("requests.jsonl", prompt=number, attempt=attempt, url=options.url, body=body)
         reply = post(options, body)
-        said = {"status": reply.status, "seconds": reply.seconds, "body": reply.body}
+        said = {"status": reply.status, "seconds": reply.seconds, "body": without_key(reply.body)}
         keep("replies.jsonl", prompt=number, attempt=attempt, **said)
         if reply.status == 200:
             return reply

@@ -30,8 +30,9 @@ class ReadyTask:
 
     def resolve(self, name, config, **keys):
         task = {"_target_": f"common.ready.{name}", "config": config, **keys}
-        Path("p.yaml").write_text(yaml.safe_dump({"pipeline": {"tasks": {"it": task}}}, sort_keys=False))
-        return resolve_file("p.yaml", ()).pipeline.tasks[0]
+        tasks = {"a": {"inline": "true"}, "it": task}
+        Path("p.yaml").write_text(yaml.safe_dump({"pipeline": {"tasks": tasks}}, sort_keys=False))
+        return resolve_file("p.yaml", ()).pipeline.tasks[-1]
 
     def refusal(self, name, config, **keys):
         with pytest.raises(InputError) as raised:

@@ -92,6 +92,12 @@ def test_an_unusable_key_is_not_sent(ready, endpoint, key, message):
     assert endpoint.requests == []
 
 
+def test_a_dummy_key_that_is_part_of_every_reply_does_not_spoil_it(ready, endpoint):
+    endpoint.replies.append(completion("hi"))
+    ready.run("ChatSmoke", endpoint.config, expect=0, env={"MY_KEY": "3"})
+    assert ready.json("metrics.json")["completion_tokens"] == 3
+
+
 @pytest.mark.on("host", "docker")
 def test_the_example_takes_three_overrides_and_never_writes_the_key(project, endpoint):
     example, prompt = REPOSITORY / "examples/chat_smoke.yaml", 'it\'s $HOME, $(id) and "é"'

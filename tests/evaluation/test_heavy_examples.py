@@ -128,7 +128,13 @@ def test_a_failed_export_is_its_own_and_exporting_again_makes_no_duplicate(examp
     }
     export = {"_target_": "common.ready.MlflowExport", "config": config}
     score = """echo '{"a": {"acc,strict": 0.<<sweep.shots>>}}' > "$SANDBOX_OUTPUT/metrics.json" """
-    examples.pipeline({"score": {"inline": score, "sweep": {"shots": [1, 5]}}, "one": export, "two": export})
+    examples.pipeline(
+        {
+            "score": {"inline": score, "sweep": {"shots": [1, 5]}},
+            "one": export,
+            "two": export | {"needs": ["one"]},
+        }
+    )
 
     run = examples.json("run", "p.yaml", expect=1, timeout=PATIENCE)
     assert run.states == {"score": "succeeded", "one": "failed", "two": "skipped"}

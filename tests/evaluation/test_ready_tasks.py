@@ -42,6 +42,7 @@ GOOD = {
         ("MlflowExport", {"tracking_uri": "sqlite:///mlflow.db"}, "an absolute path"),
         ("MlflowExport", {"tracking_uri": "https://me:secret@127.0.0.1"}, "holds a password"),
         ("MlflowExport", {"tasks": ["../a"]}, "give a task's name"),
+        ("MlflowExport", {"tasks": ["nonesuch"]}, "nonesuch"),
         ("TorchDistributed", {"nodes": 1}, "make one rank"),
         ("VllmServer", {"toggles": {"TP": "2"}}, "is no VLLM_ variable"),
         ("VllmServer", {"extra_args": ["--port=8000"]}, "the launcher picks a free port"),
