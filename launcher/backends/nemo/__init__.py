@@ -1,0 +1,22 @@
+"""Through one of nemo-run's executors. nemo-run launches; the scripts and the states are the launcher's.
+
+Slurm can run a whole pipeline by itself, so `SlurmExecutor` builds on the Slurm backend. The other
+executors know nothing of dependencies, retries or limits, so the local supervisor drives them.
+"""
+
+from launcher.backends.base import Backend
+from launcher.backends.nemo.executors import executor_name
+from launcher.spec.resolved import Cluster
+
+
+class NemoBackend:
+    """Stands for the backend that suits the profile's executor."""
+
+    def __new__(cls, cluster: Cluster, hidden: frozenset[str]) -> Backend:  # type: ignore[misc]
+        if executor_name(cluster) == "SlurmExecutor":
+            from launcher.backends.nemo.slurm import NemoSlurmBackend
+
+            return NemoSlurmBackend(cluster, hidden)
+        from launcher.backends.nemo.supervised import SupervisedBackend
+
+        return SupervisedBackend(cluster, hidden)

@@ -1,0 +1,73 @@
+"""node.sh's standard input, for a job that nemo-run gives none: first the secrets, then orders."""
+
+import contextlib
+import os
+import threading
+import time
+from pathlib import Path
+
+HEARTBEAT = 2  # seconds; nemo_node.sh takes a long silence for the supervisor's death
+
+
+class PipeChannel:
+    """A named pipe. Secrets touch no disk, and the node sees at once when the supervisor dies."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "orders"
+        os.mkfifo(self._path, 0o600)
+        self._descriptor: int | None = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
+        self._unsent = b""
+        self._lock = threading.Lock()
+
+    def send(self, data: bytes) -> None:
+        with self._lock, contextlib.suppress(BlockingIOError):
+            self._unsent += data
+            if self._unsent and self._descriptor is not None:
+                self._unsent = self._unsent[os.write(self._descriptor, self._unsent) :]
+
+    def tend(self) -> None:
+        self.send(b"")
+
+    def close(self) -> None:
+        with self._lock:
+            if self._descriptor is not None:
+                os.close(self._descriptor)
+                self._path.unlink(missing_ok=True)
+            self._descriptor = None
+
+
+class FileChannel:
+    """Files in the shared job folder. The node removes that of the secrets as soon as it has read it."""
+
+    def __init__(self, folder: Path, private: Path) -> None:
+        self._orders, self._private = folder / "orders", private
+        self._orders.touch()
+        self._has_sent_secrets = self._is_closed = False
+        self._beat_at = time.monotonic()
+        self._lock = threading.Lock()
+
+    def send(self, data: bytes) -> None:
+        with self._lock:
+            if self._is_closed:
+                return
+            if not self._has_sent_secrets:
+                self._private.parent.mkdir(mode=0o700, exist_ok=True)
+                with open(os.open(self._private, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                    file.write(data)
+                self._has_sent_secrets, data = True, b"begin\n"
+            self._append(data)
+
+    def tend(self) -> None:
+        if time.monotonic() - self._beat_at >= HEARTBEAT:
+            self._beat_at = time.monotonic()
+            with contextlib.suppress(OSError):  # a full disk is the task's to report
+                self._append(b"\n")
+
+    def _append(self, data: bytes) -> None:
+        with open(self._orders, "ab") as orders:
+            orders.write(data)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._private.unlink(missing_ok=True)

@@ -1,0 +1,140 @@
+"""What is known of nemo-run's executors without importing them, and the checks of a profile's `executor`."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from launcher.errors import InputError, Problem
+from launcher.spec.report import unknown
+from launcher.spec.resolved import Cluster
+
+
+class Kind(NamedTuple):
+    """The executor's fields for the task's container and GPUs. `is_here`: it runs on this machine."""
+
+    image_field: str | None = "container_image"
+    gpus_field: str | None = "gpus_per_node"
+    is_here: bool = False
+
+
+# nemo-run picks its scheduler by the exact class, so no subclass of these can run.
+EXECUTORS = {
+    "LocalExecutor": Kind(None, None, is_here=True),
+    "DockerExecutor": Kind(gpus_field=None, is_here=True),
+    "SlurmExecutor": Kind(),
+    "SkypilotExecutor": Kind(),
+    "SkypilotJobsExecutor": Kind(),
+    "LeptonExecutor": Kind(),
+    "DGXCloudExecutor": Kind(),
+    "KubeflowExecutor": Kind("image"),
+}
+
+# Fields that the pipeline decides, and the key of a profile or a task that says the same.
+SAID_BY = {
+    "container_image": "slurm_config.container",
+    "image": "slurm_config.container",
+    "container_mounts": "slurm_config.container_mounts",
+    "container_env": "environment",
+    "env_vars": "environment",
+    "nodes": "slurm_config.nodes",
+    "num_nodes": "slurm_config.nodes",
+    "ntasks_per_node": "slurm_config.ntasks_per_node",
+    "nprocs_per_node": "slurm_config.ntasks_per_node",
+    "torchrun_nproc_per_node": "slurm_config.ntasks_per_node",
+    "launcher": "slurm_config.ntasks_per_node (every rank has RANK and MASTER_ADDR)",
+    "gpus_per_node": "slurm_config.gpus_per_node",
+    "num_gpus": "slurm_config.gpus_per_node",
+    "cpus_per_task": "slurm_config.cpus_per_task",
+    "array": "slurm_config.array",
+    "signal": "slurm_config.signal",
+    "srun_args": "slurm_config.srun_args",
+    "additional_parameters": "slurm_config.additional_parameters",
+    "retries": "the task's retries",
+    "dependencies": "the task's needs",
+    "dependency_type": "the task's needs",
+    "packager": "the pipeline's code",
+    "job_dir": "the profile's job_dir",
+}
+SBATCH_FIELDS = (
+    *("account", "partition", "qos", "time", "constraint", "exclude", "exclusive", "comment", "network"),
+    *("mem", "mem_per_cpu", "mem_per_gpu", "gres", "gpus_per_task", "cpus_per_gpu", "segment"),
+)
+TUNNELS = {
+    "LocalTunnel": ("job_dir",),
+    "SSHTunnel": ("host", "user", "port", "identity", "job_dir", "pre_command"),
+}
+NOT_FOR_A_SHELL = re.compile(r"[^\w@+=./-]")
+
+
+def class_name(target: object) -> str | None:
+    """`nemo_run.X`, or its full name. Only the class's name is used: no other module is imported."""
+    match = re.fullmatch(r"nemo_run\.(?:core\.\w+\.\w+\.)?(\w+)", str(target))
+    return match[1] if match else None
+
+
+def executor_name(cluster: Cluster) -> str:
+    target = (cluster.executor or {}).get("_target_")
+    name = class_name(target)
+    if name not in EXECUTORS:
+        known = [f"nemo_run.{each}" for each in EXECUTORS]
+        raise InputError(f"cluster {cluster.name}: {unknown('executor._target_', str(target), known)}")
+    return name
+
+
+def executor_fields(cluster: Cluster) -> dict[str, Any]:
+    entries = (cluster.executor or {}).items()
+    return {key: value for key, value in entries if key != "_target_" and value is not None}
+
+
+def profile_problems(cluster: Cluster) -> Iterator[Problem]:
+    name = executor_name(cluster)
+    for key, value in executor_fields(cluster).items():
+        for message in _field_problems(name, key, value):
+            yield Problem(message, f"cluster {cluster.name}: executor.{key}")
+
+
+def _field_problems(name: str, key: str, value: Any) -> Iterator[str]:
+    if key in SAID_BY:
+        yield f"the launcher sets this for each task; remove it, and use {SAID_BY[key]}"
+    elif name == "LocalExecutor":
+        yield "LocalExecutor takes no fields here; remove it"
+    elif name != "SlurmExecutor":
+        if key == "tunnel" or _names_a_class(value):
+            yield f"{name} takes plain values only; remove it"
+    elif key == "tunnel":
+        yield from _tunnel_problems(value)
+    elif key not in (*SBATCH_FIELDS, "setup_lines"):
+        yield unknown("or unsupported field", key, (*SBATCH_FIELDS, "setup_lines", "tunnel"))
+    elif isinstance(value, dict | list) or (key != "setup_lines" and not str(value).isprintable()):
+        yield "give one value, on one line"
+
+
+def _names_a_class(value: object) -> bool:
+    if isinstance(value, dict):
+        return "_target_" in value or _names_a_class(list(value.values()))
+    return isinstance(value, list) and any(map(_names_a_class, value))
+
+
+def _tunnel_problems(tunnel: object) -> Iterator[str]:
+    if not isinstance(tunnel, dict) or (name := class_name(tunnel.get("_target_"))) not in TUNNELS:
+        yield "give a mapping whose _target_ is nemo_run.SSHTunnel or nemo_run.LocalTunnel"
+        return
+    fields = {key: value for key, value in tunnel.items() if key != "_target_" and value is not None}
+    for key, value in fields.items():
+        if key not in TUNNELS[name]:
+            yield unknown(f"or unsupported field of {name}", key, TUNNELS[name])
+        elif type(value) is not (int if key == "port" else str):
+            yield f"{key} must be {'a number' if key == 'port' else 'text; put it in quotes'}"
+        elif key in ("host", "user", "identity") and re.search(r"^-|[^\w@+=./:~-]", str(value)):
+            yield f"nemo-run would hand the {key} {value!r} to a shell unquoted; give a plainer one"
+    if name == "SSHTunnel" and (missing := [key for key in ("host", "user") if not fields.get(key)]):
+        yield f"SSHTunnel needs a {' and a '.join(missing)}; add it"
+
+
+def unquotable_folder(cluster: Cluster, folder: str, setting: str) -> Iterator[Problem]:
+    if character := NOT_FOR_A_SHELL.search(folder):
+        yield Problem(
+            f"nemo-run hands its folders to a shell unquoted, and {folder!r} holds {character[0]!r}; "
+            f"set {setting} to a plainer path",
+            f"cluster {cluster.name}",
+        )

@@ -1,0 +1,29 @@
+"""Finding and importing nemo-run, which is optional and takes seconds to import."""
+
+import importlib
+import importlib.util
+from types import ModuleType
+
+from launcher.errors import TargetError
+
+INSTALL = "pip install 'sandbox-launcher[nemo]'"
+
+
+def require_nemo_run() -> None:
+    """Without importing it."""
+    if importlib.util.find_spec("nemo_run") is None:
+        raise TargetError(f"nemo-run is not installed; install it with: {INSTALL}")
+
+
+def import_nemo_run() -> ModuleType:
+    require_nemo_run()
+    try:
+        return importlib.import_module("nemo_run")
+    except Exception as error:  # with the wrong leptonai, for one
+        raise TargetError(f"nemo-run cannot be imported ({error}); mend it with: {INSTALL}") from None
+
+
+def describe_error(error: BaseException) -> str:
+    """For a command that failed, what the command said."""
+    said = getattr(getattr(error, "result", None), "stderr", "")
+    return " ".join(str(said or error).split()) or type(error).__name__

@@ -1,0 +1,126 @@
+"""SlurmExecutor: nemo-run queues each job, held, and the usual submit script links and releases them."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from launcher.backends.base import Survey
+from launcher.backends.environment import job_environment
+from launcher.backends.nemo.executors import (
+    SBATCH_FIELDS,
+    executor_fields,
+    profile_problems,
+    unquotable_folder,
+)
+from launcher.backends.nemo.package import require_nemo_run
+from launcher.backends.slurm import SlurmBackend
+from launcher.backends.slurm.script import allocation_options, array_pieces, job_name
+from launcher.errors import InputError, Problem, TargetError
+from launcher.plan.jobs import Job, Plan
+from launcher.plan.shell import assignments, quote
+from launcher.spec.resolved import Cluster, Pipeline, Resolution
+from launcher.store.paths import launcher_home
+from launcher.store.runs import RunRecord
+from launcher.store.snapshot import Snapshot
+
+MEMORY_OPTIONS = {"mem", "mem-per-cpu", "mem-per-gpu"}  # sbatch takes only one of them
+
+
+class Handover(msgspec.Struct):
+    """What the submitting process reads from standard input."""
+
+    plan: Plan
+    run: RunRecord
+    secrets: dict[str, str]
+    lock: int
+
+
+def complaint_file(plan: Plan) -> Path:
+    """Why nemo-run could not queue a job."""
+    return plan.folder.backend_log(f"nemo-refusal-{plan.submission}")
+
+
+class NemoSlurmBackend(SlurmBackend):
+    def __init__(self, cluster: Cluster, hidden: frozenset[str]) -> None:
+        super().__init__(replace(cluster, backend="slurm"), hidden)
+
+    def refusals(self, resolution: Resolution) -> Iterator[Problem]:
+        yield from super().refusals(resolution)
+        yield from profile_problems(self.cluster)
+        if self.cluster.host or not self.cluster.job_dir:
+            yield from unquotable_folder(self.cluster, str(launcher_home()), "LAUNCHER_HOME")
+        yield from unquotable_folder(self.cluster, (self.cluster.job_dir or "").removeprefix("~"), "job_dir")
+
+    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
+        require_nemo_run()
+        survey = super().survey(pipeline, paths, snapshot)
+        if problems := list(unquotable_folder(self.cluster, survey.target.runs, "job_dir")):
+            raise InputError(problems)
+        return survey
+
+    def for_slurm(self, plan: Plan) -> Plan:
+        """The executor's sbatch options fill in what a task leaves open."""
+        fields = executor_fields(self.cluster)
+        defaults = {
+            name.replace("_", "-"): None if fields[name] is True else str(fields[name])
+            for name in SBATCH_FIELDS
+            if fields.get(name, False) is not False and fields[name] != ""
+        }
+
+        def fill_in(job: Job) -> Job:
+            taken = set(allocation_options(job.allocation, self.cluster.gpu_option))
+            taken |= MEMORY_OPTIONS if taken & MEMORY_OPTIONS else set()
+            more = {name: value for name, value in defaults.items() if name not in taken}
+            parameters = job.allocation.additional_parameters | more
+            return replace(job, allocation=replace(job.allocation, additional_parameters=parameters))
+
+        return replace(plan, cluster=self.cluster, jobs=tuple(map(fill_in, plan.jobs)))
+
+    def render(self, plan: Plan) -> dict[Path, str]:
+        files = super().render(self.for_slurm(plan))
+        names = [
+            job_name(plan, job, offset)
+            for job in plan.jobs
+            for offset in array_pieces(job, plan.target.max_array_size)
+        ]
+        adoption = [
+            "# nemo-run has queued these jobs, with the options of their batch scripts.",
+            assignments(nemo_jobs=names, nemo_complaint=complaint_file(plan)),
+            f"source {quote(plan.files.library / 'nemo_submit.sh')} || exit",
+        ]
+        head, mark, rest = files[plan.files.submit_script].partition("\nsb_submit ")
+        return files | {plan.files.submit_script: "\n".join([head, *adoption, mark + rest])}
+
+    def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
+        return super().try_out(self.for_slurm(plan))
+
+    def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
+        """In a process of its own: nemo-run has global state, and gives sbatch its whole environment."""
+        module = "launcher.backends.nemo.slurm_submit"
+        program = (
+            f"import sys; sys.path.append({str(Path(__file__).parents[3])!a}); import {module} as m; m.main()"
+        )
+        log = run.folder.backend_log(f"nemo-{plan.submission}")
+        with open(log, "ab") as output:
+            done = subprocess.run(
+                [sys.executable, "-P", "-c", program, plan.run_id],
+                input=json.dumps(msgspec.to_builtins(Handover(plan, run, secrets, lock))).encode(),
+                stdout=subprocess.PIPE,
+                stderr=output,
+                env=job_environment(self.hidden),
+                pass_fds=[lock],
+                check=False,
+            )
+        if done.returncode:
+            said = done.stdout.decode(errors="replace")
+            if not said:
+                self.monitor(run).cancel()
+            raise TargetError(said or f"the submission through nemo-run was cut short; see {log}")
+
+    def link_and_release(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
+        super().submit(self.for_slurm(plan), run, secrets, lock)

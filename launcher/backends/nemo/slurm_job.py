@@ -1,0 +1,44 @@
+"""One job of a plan, as the SlurmExecutor and the Script that nemo-run is given."""
+
+from typing import Any
+
+from launcher.backends.nemo.executors import executor_fields
+from launcher.backends.nemo.package import import_nemo_run
+from launcher.backends.slurm.script import batch_options
+from launcher.plan.jobs import Job, Plan
+from launcher.plan.shell import join
+
+# nemo-run passes --requeue to sbatch whatever the script says, so nemo_job.sh undoes that.
+SET_BY_THE_JOB = ("requeue", "no-requeue")
+
+
+def describe_job(
+    plan: Plan, job: Job, offset: int, tunnel: Any, more_options: dict[str, str | None]
+) -> tuple[Any, Any]:
+    """The job takes over in `setup_lines`, which is the one place outside nemo-run's own srun.
+
+    Gates, services and the clock need the whole allocation, and must outlive the ranks.
+    """
+    run = import_nemo_run()
+    options = batch_options(plan, job) | more_options
+    arguments = [str(plan.files.batch_script(job.task.name)), str(offset)]
+    script = run.Script(str(plan.files.library / "nemo_job.sh"), args=arguments)
+    own_lines = executor_fields(plan.cluster).get("setup_lines", "")
+    executor = run.SlurmExecutor(
+        account=None,
+        time=None,
+        job_name_prefix="sandbox.",
+        tunnel=tunnel,
+        packager=run.Packager(),
+        # Never started. With none, nemo-run would rewrite every "/nemo_run" in the script's paths.
+        container_image="unused",
+        poll_estimated_start_time=False,
+        # nemo-run quotes for a shell, but sbatch takes a backslash as an escape inside quotes too.
+        additional_parameters={
+            name.replace("-", "_"): True if value is None else value.replace("\\", "\\\\")
+            for name, value in options.items()
+            if name not in SET_BY_THE_JOB
+        },
+        setup_lines=f"\nset +vx\n{own_lines}\nexec bash {join([script.path, *arguments])}\n",
+    )
+    return script, executor

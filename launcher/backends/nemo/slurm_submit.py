@@ -1,0 +1,95 @@
+"""The process that submits a run through nemo-run. It ends properly if the launcher dies."""
+
+import json
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from launcher.backends.nemo.executors import executor_fields
+from launcher.backends.nemo.package import describe_error, import_nemo_run
+from launcher.backends.nemo.slurm import Handover, NemoSlurmBackend, complaint_file
+from launcher.backends.nemo.slurm_job import describe_job
+from launcher.backends.slurm.script import array_pieces, job_name
+from launcher.errors import LauncherError
+from launcher.plan.jobs import Plan
+from launcher.plan.shell import quote
+
+TITLE = "launcher"
+
+
+def _tunnel(run: Any, plan: Plan) -> Any:
+    cluster, folder = plan.cluster, str(plan.folder.root / "nemo" / "experiments")
+    if not cluster.host:
+        return run.LocalTunnel(job_dir=folder)
+    return run.SSHTunnel(
+        host=cluster.host,
+        user=cluster.user,
+        port=cluster.port,
+        identity=cluster.identity and os.path.expanduser(cluster.identity),
+        job_dir=folder,
+        pre_command=executor_fields(cluster)["tunnel"].get("pre_command"),
+    )
+
+
+def _queue_held_jobs(plan: Plan, home: Path) -> None:
+    """One experiment, and so one log-in. Its jobs are named so that they sort in the plan's order."""
+    os.environ["NEMORUN_HOME"] = str(home)
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # it describes this machine, not the job's
+    run = import_nemo_run()
+    with run.Experiment(
+        TITLE,
+        id=f"{TITLE}_{plan.submission}",
+        threadpool_workers=1,
+        clean_mode=True,
+        enable_goodbye_message=False,
+        skip_status_at_exit=True,
+        serialize_metadata_for_scripts=False,
+    ) as experiment:
+        for position, job in enumerate(plan.jobs):
+            for offset, indices in array_pieces(job, plan.target.max_array_size).items():
+                options = {
+                    "job-name": job_name(plan, job, offset),
+                    "hold": None,
+                    "kill-on-invalid-dep": "yes",
+                }
+                options |= {"array": indices} if indices else {}
+                script, executor = describe_job(plan, job, offset, _tunnel(run, plan), options)
+                experiment.add(script, executor, name=f"{position:04}-{job.task.name}-{offset}")
+        experiment.run(detach=True)
+
+
+def _submit(given: Handover) -> None:
+    backend = NemoSlurmBackend(given.plan.cluster, frozenset())
+    plan = backend.for_slurm(given.plan)
+    folder = given.run.folder if plan.cluster.host else plan.folder
+    try:
+        _queue_held_jobs(plan, folder.root / "nemo")
+    except (Exception, SystemExit) as error:  # it exits when it cannot log in
+        traceback.print_exc()
+        said = "it could not log in" if isinstance(error, SystemExit) else describe_error(error)
+        # The submit script finds what was queued all the same, and withdraws it unless that is everything.
+        backend.transport.ask(f"echo {quote(f'through nemo-run: {said}')} >{quote(complaint_file(plan))}")
+    backend.link_and_release(given.plan, given.run, given.secrets, given.lock)
+
+
+def main() -> None:
+    # It stays on the caller's terminal, where SSHTunnel may ask for a password.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    answer = os.dup(1)
+    os.dup2(2, 1)
+    given = msgspec.convert(json.load(sys.stdin), Handover)
+    os.set_inheritable(given.lock, False)
+    status = 0
+    try:
+        _submit(given)
+    except LauncherError as error:
+        os.write(answer, str(error).encode(errors="replace"))
+        status = error.exit_code
+    sys.stdout.flush()
+    os._exit(status)  # unloading nemo-run takes half a second

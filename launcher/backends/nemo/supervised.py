@@ -1,0 +1,154 @@
+"""Every executor but Slurm's: the local supervisor has nemo-run launch each node of each attempt."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from launcher.backends.base import Survey
+from launcher.backends.local import LocalBackend
+from launcher.backends.nemo.executors import (
+    EXECUTORS,
+    SAID_BY,
+    executor_fields,
+    executor_name,
+    profile_problems,
+    unquotable_folder,
+)
+from launcher.backends.nemo.package import describe_error, import_nemo_run
+from launcher.errors import InputError, Problem, TargetError
+from launcher.plan.images import is_image_file
+from launcher.plan.jobs import Job, Plan, Step, Target, programs_of
+from launcher.plan.sandbox import Sandbox
+from launcher.runtimes.base import LocalNode, RunningNode
+from launcher.spec.report import unknown
+from launcher.spec.resolved import Cluster, Pipeline, Program, Resolution, Task
+from launcher.store.runs import RunRecord
+from launcher.store.snapshot import Snapshot
+
+
+class SupervisedBackend(LocalBackend):
+    """The executor brings the container, so to the rest of the launcher every task runs on `host`."""
+
+    def __init__(self, cluster: Cluster, hidden: frozenset[str]) -> None:
+        super().__init__(replace(cluster, backend="local", runtime="host"), hidden)
+        self._asked_runtime = cluster.runtime
+        self._name = executor_name(cluster)
+        self._kind = EXECUTORS[self._name]
+
+    def refusals(self, resolution: Resolution) -> Iterator[Problem]:
+        yield from profile_problems(self.cluster)
+        is_contained = self._kind.image_field is not None
+        if self._asked_runtime not in ((None,) if is_contained else (None, "host")):
+            yield Problem(
+                f"{self._name} cannot use the {self._asked_runtime} runtime; drop it, or use --cluster local",
+                f"cluster {self.cluster.name}",
+            )
+        if is_contained:
+            setting = "job_dir" if self.cluster.job_dir else "LAUNCHER_HOME"
+            yield from unquotable_folder(self.cluster, self.assume().runs, setting)
+        for key, program in programs_of(resolution.pipeline):
+            for field, message in self._beyond_it(program):
+                yield resolution.problem(f"{key}.{field}", f"{self._name} {message}")
+
+    def _beyond_it(self, program: Program) -> Iterator[tuple[str, str]]:
+        wants, container = program.resources, "slurm_config.container"
+        if self._kind.image_field is None:
+            if wants.container and self._asked_runtime != "host":
+                yield container, "starts no container; use DockerExecutor, or pass --runtime host"
+            return
+        if not wants.container and not self._name.startswith("Skypilot"):
+            yield container, "needs a container; name one, or pass --image"
+        if is_image_file(wants.container or ""):
+            yield container, f"cannot run the file {wants.container}; name an image, with --image"
+        if wants.nodes > 1:
+            yield "slurm_config.nodes", "cannot start several nodes together here; use one, or Slurm"
+        if isinstance(program, Task) and program.services:
+            yield "services", "cannot run a service beside its task; start it in the task, or use Slurm"
+        for name in ("container_mounts", "mount_home", "cpus_per_task", "mem_mib", "docker_user"):
+            if getattr(wants, name) and (name != "docker_user" or self._kind.is_here):
+                key = name.removesuffix("_mib")
+                yield f"slurm_config.{key}", f"cannot be given {key}; use the executor's own field for it"
+
+    def assume(self) -> Target:
+        shared = f"{self._name}'s jobs mount job_dir at the same path as this machine"
+        return replace(super().assume(), assumptions=() if self._kind.is_here else (shared,))
+
+    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
+        if not self._kind.is_here and not self.cluster.job_dir:
+            raise TargetError(
+                f"cluster {self.cluster.name}: {self._name} has no shared scratch, which a run needs for its "
+                "code, logs and results; set job_dir to a folder that this machine and the jobs both mount "
+                "at that path"
+            )
+        self._check_fields()
+        if self._name == "DockerExecutor":
+            from launcher.runtimes import get_runtime
+
+            if complaint := get_runtime("docker").why_unavailable():
+                raise TargetError(f"DockerExecutor cannot run here: {complaint}")
+        tasks = pipeline.tasks if self._kind.is_here else tuple(map(_without_gpus, pipeline.tasks))
+        return super().survey(replace(pipeline, tasks=tasks), paths, snapshot)
+
+    def _check_fields(self) -> None:
+        """Against the class, not an instance: making one may already contact its service."""
+        fields = [each for each in dataclasses.fields(getattr(import_nemo_run(), self._name)) if each.init]
+        known = [each.name for each in fields if each.name not in (*SAID_BY, "experiment_id")]
+        given, place = executor_fields(self.cluster), f"cluster {self.cluster.name}: executor"
+        problems = [Problem(unknown("field", name, known), place) for name in given if name not in known]
+        problems += [
+            Problem(f"{self._name} needs {each.name}; add it", place)
+            for each in fields
+            if each.name in known and each.name not in given and each.default is each.default_factory
+        ]
+        if problems:
+            raise InputError(problems)
+
+    def _as_planned(self, plan: Plan) -> Plan:
+        # Pinned requirements are cached by image, and on `host` the image is not known.
+        return replace(plan, use_cache=plan.use_cache and self._kind.image_field is None)
+
+    def render(self, plan: Plan) -> dict[Path, str]:
+        return super().render(replace(self._as_planned(plan), cluster=self.cluster))
+
+    def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
+        def elsewhere(job: Job) -> Job:
+            """The supervisor must not wait for this machine's GPUs. `job.task` still says how many."""
+            return replace(job, steps=(replace(job.steps[0], program=_without_gpus(job.task)),))
+
+        jobs = plan.jobs if self._kind.is_here else tuple(map(elsewhere, plan.jobs))
+        super().submit(replace(plan, jobs=jobs), run, secrets, lock)
+
+    def start_node(self, plan: Plan, job: Job, step: Step, sandbox: Sandbox, node: LocalNode) -> RunningNode:
+        from launcher.backends.nemo.node import NemoNode, enter_nemo_run
+
+        run = enter_nemo_run(plan, node.environment)
+        try:
+            executor = getattr(run, self._name)(**self._fields_for(plan, job, node))
+            executor.packager = run.Packager()  # the project is in the job folder already
+            return NemoNode(plan, executor, self._kind, sandbox, node)
+        except Exception as error:
+            raise TargetError(f"{self._name} could not start it: {describe_error(error)}") from None
+
+    def _fields_for(self, plan: Plan, job: Job, node: LocalNode) -> dict[str, Any]:
+        fields, wants = executor_fields(self.cluster), job.task.resources
+        if self._kind.image_field:
+            fields[self._kind.image_field] = wants.container
+        if self._kind.gpus_field and wants.gpus_per_node:
+            fields[self._kind.gpus_field] = wants.gpus_per_node
+        if self._name == "DockerExecutor":
+            folders = (plan.folder.root, plan.cache)
+            fields["volumes"] = [*fields.get("volumes", ()), *(f"{each}:{each}" for each in folders)]
+            options: dict[str, Any] = {"user": f"{os.getuid()}:{os.getgid()}", "init": True, "entrypoint": ""}
+            if node.gpus:
+                options["device_requests"] = [{"DeviceIDs": list(node.gpus), "Capabilities": [["gpu"]]}]
+            fields["additional_kwargs"] = options | fields.get("additional_kwargs", {})
+            fields = {"network": "host", "shm_size": "8g"} | fields
+        return fields
+
+
+def _without_gpus(task: Task) -> Task:
+    return replace(task, resources=replace(task.resources, gpus_per_node=None))

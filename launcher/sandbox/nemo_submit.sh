@@ -1,0 +1,47 @@
+# shellcheck shell=bash disable=SC2154,SC2317  # sb_* variables come from the submit script, and so do the calls
+# Makes slurm_submit.sh adopt the jobs that nemo-run has queued, all held and with no dependency,
+# where it would submit its own. nemo-run can neither mix kinds of dependency nor withdraw a pipeline.
+
+declare -A sb_nemo_ids
+for sb_name in "${sb_nemo_jobs[@]}"; do sb_nemo_ids[$sb_name]=; done
+
+sb_list_nemo_jobs() {
+  local id name queue
+  queue=$(squeue --noheader --all --user="$UID" '--format=%F %j' 2>&1) || { echo "$queue" >>"$sb_nemo_complaint" && return 1; }
+  while read -r id name; do
+    [[ $name && ${sb_nemo_ids[$name]+set} ]] && sb_nemo_ids[$name]=$id
+  done <<<"$queue"
+  return 0
+}
+
+sb_withdraw_unless_submitted() {
+  # shellcheck disable=SC2048,SC2086  # the ids are numbers, and some may be missing
+  (($1)) && [[ ${sb_nemo_ids[*]} == *[0-9]* ]] && scancel --quiet ${sb_nemo_ids[*]}
+}
+
+sbatch() { # --parsable --job-name=NAME OPTION... SCRIPT SHARD_OFFSET
+  local name=${2#--job-name=} id option is_held=
+  if [[ ! ${sb_nemo_ids[$name]+set} ]]; then
+    command sbatch "$@"
+    return
+  fi
+  id=${sb_nemo_ids[$name]}
+  if [[ ! $id ]]; then
+    cat -- "$sb_nemo_complaint" 2>/dev/null || echo 'its job is no longer in the queue'
+    return 1
+  fi
+  for option in "${@:3}"; do
+    case $option in
+      --hold) is_held=1 ;;
+      --dependency=*) scontrol update "JobId=$id" "Dependency=${option#*=}" || return ;;
+    esac
+  done
+  [[ $is_held ]] || scontrol release "$id" || return
+  echo "$id"
+}
+
+# Being in the queue does not show that a job was given its dependencies.
+sb_find_job() { return 1; }
+
+trap 'sb_withdraw_unless_submitted $?' EXIT
+sb_list_nemo_jobs || { sleep 2 && sb_list_nemo_jobs; }
