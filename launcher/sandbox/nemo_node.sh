@@ -13,7 +13,7 @@ sb_silence_limit=90 # the supervisor adds a line every few seconds; shared stora
 
 # Ends when the supervisor falls silent, which node.sh takes as an order to abort.
 sb_follow_orders() {
-  local offset=0 news heard=$SECONDS
+  local offset=0 news has_begun heard=$SECONDS
   while ((SECONDS - heard < sb_silence_limit)) && kill -0 $$ 2>/dev/null; do
     # Opened afresh each time, since NFS shows an open file no news.
     news=$(tail -c "+$((offset + 1))" -- "$sb_folder/orders" && echo .)
@@ -22,9 +22,9 @@ sb_follow_orders() {
       heard=$SECONDS offset=$((offset + ${#news}))
       if [[ $news == *begin* ]]; then
         cat -- "$sb_private" && rm -f -- "$sb_private" || return
-        news=${news#*begin}
+        news=${news#*begin} has_begun=1
       fi
-      printf %s "$news"
+      [[ $has_begun ]] && printf %s "$news"
     fi
     sleep 0.2
   done

@@ -99,6 +99,9 @@ class NemoSlurmBackend(SlurmBackend):
     def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
         return super().try_out(self.for_slurm(plan))
 
+    def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
+        return super().shell(self.for_slurm(plan), secrets)
+
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
         """In a process of its own: nemo-run has global state, and gives sbatch its whole environment."""
         module = "launcher.backends.nemo.slurm_submit"
@@ -121,6 +124,12 @@ class NemoSlurmBackend(SlurmBackend):
             if not said:
                 self.monitor(run).cancel()
             raise TargetError(said or f"the submission through nemo-run was cut short; see {log}")
+
+    def send_secrets(self, plan: Plan, secrets: dict[str, str]) -> None:
+        """For a job that someone else will submit."""
+        lines = list(self._write_secrets(plan, secrets))
+        if lines and "done" not in self.transport.ask("\n".join([*lines, "answer done 1"])):
+            raise TargetError(f"the job folder {plan.folder.root} cannot be written")
 
     def link_and_release(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
         super().submit(self.for_slurm(plan), run, secrets, lock)

@@ -6,10 +6,10 @@ from launcher.backends.nemo.executors import executor_fields
 from launcher.backends.nemo.package import import_nemo_run
 from launcher.backends.slurm.script import batch_options
 from launcher.plan.jobs import Job, Plan
-from launcher.plan.shell import join
+from launcher.plan.shell import join, quote
 
-# nemo-run passes --requeue to sbatch whatever the script says, so nemo_job.sh undoes that.
-SET_BY_THE_JOB = ("requeue", "no-requeue")
+# nemo-run passes --requeue to sbatch whatever the script says, and fills its output with a shell trace.
+SET_BY_THE_JOB = ("requeue", "no-requeue", "output")
 
 
 def describe_job(
@@ -23,7 +23,12 @@ def describe_job(
     options = batch_options(plan, job) | more_options
     arguments = [str(plan.files.batch_script(job.task.name)), str(offset)]
     script = run.Script(str(plan.files.library / "nemo_job.sh"), args=arguments)
-    own_lines = executor_fields(plan.cluster).get("setup_lines", "")
+    lines = [
+        "set +vx",
+        f'exec >>{quote(plan.folder.records)}/"slurm-$SLURM_JOB_ID.log" 2>&1',
+        str(executor_fields(plan.cluster).get("setup_lines", "")),
+        f"exec bash {join([script.path, *arguments])}",
+    ]
     executor = run.SlurmExecutor(
         account=None,
         time=None,
@@ -39,6 +44,6 @@ def describe_job(
             for name, value in options.items()
             if name not in SET_BY_THE_JOB
         },
-        setup_lines=f"\nset +vx\n{own_lines}\nexec bash {join([script.path, *arguments])}\n",
+        setup_lines="\n".join(["", *lines, ""]),
     )
     return script, executor

@@ -23,10 +23,11 @@ from launcher.errors import InputError, Problem, TargetError
 from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Job, Plan, Step, Target, programs_of
 from launcher.plan.sandbox import Sandbox
-from launcher.runtimes.base import LocalNode, RunningNode
+from launcher.runtimes import get_runtime
+from launcher.runtimes.base import LocalNode, Notify, RunningNode
 from launcher.spec.report import unknown
 from launcher.spec.resolved import Cluster, Pipeline, Program, Resolution, Task
-from launcher.store.runs import RunRecord
+from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 
 
@@ -85,11 +86,8 @@ class SupervisedBackend(LocalBackend):
                 "at that path"
             )
         self._check_fields()
-        if self._name == "DockerExecutor":
-            from launcher.runtimes import get_runtime
-
-            if complaint := get_runtime("docker").why_unavailable():
-                raise TargetError(f"DockerExecutor cannot run here: {complaint}")
+        if self._name == "DockerExecutor" and (complaint := get_runtime("docker").why_unavailable()):
+            raise TargetError(f"DockerExecutor cannot run here: {complaint}")
         tasks = pipeline.tasks if self._kind.is_here else tuple(map(_without_gpus, pipeline.tasks))
         return super().survey(replace(pipeline, tasks=tasks), paths, snapshot)
 
@@ -107,12 +105,16 @@ class SupervisedBackend(LocalBackend):
         if problems:
             raise InputError(problems)
 
-    def _as_planned(self, plan: Plan) -> Plan:
-        # Pinned requirements are cached by image, and on `host` the image is not known.
-        return replace(plan, use_cache=plan.use_cache and self._kind.image_field is None)
+    def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
+        """Given a tag, DockerExecutor would pull it again for every attempt."""
+        if self._name != "DockerExecutor":
+            return {}
+        return super().fetch_images(pipeline, replace(target, runtime="docker"), notify)
 
     def render(self, plan: Plan) -> dict[Path, str]:
-        return super().render(replace(self._as_planned(plan), cluster=self.cluster))
+        # Pinned requirements are cached by image, and on `host` the image is not known.
+        use_cache = plan.use_cache and self._kind.image_field is None
+        return super().render(replace(plan, cluster=self.cluster, use_cache=use_cache))
 
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
         def elsewhere(job: Job) -> Job:
@@ -136,7 +138,8 @@ class SupervisedBackend(LocalBackend):
     def _fields_for(self, plan: Plan, job: Job, node: LocalNode) -> dict[str, Any]:
         fields, wants = executor_fields(self.cluster), job.task.resources
         if self._kind.image_field:
-            fields[self._kind.image_field] = wants.container
+            pinned = plan.target.images.get(wants.container or "")
+            fields[self._kind.image_field] = pinned.reference if pinned else wants.container
         if self._kind.gpus_field and wants.gpus_per_node:
             fields[self._kind.gpus_field] = wants.gpus_per_node
         if self._name == "DockerExecutor":

@@ -1,0 +1,183 @@
+"""Sandboxed tasks in a user's own nemo-run experiment, and their executor as a cluster profile.
+
+with run.Experiment("tune", executor=executor) as experiment:
+    added = add_task(experiment, SandboxTask(inline="python prune.py", reqs="fire"), name="prune")
+    experiment.add(run.Script("report.sh"), dependencies=[added.job_id])
+    experiment.run()
+"""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from launcher.api.planning import make_plan
+from launcher.api.staging import send_submission, write_provenance, write_submission
+from launcher.api.submission import Choices, Ready, prepare
+from launcher.backends.nemo import foreground
+from launcher.backends.nemo.package import import_nemo_run
+from launcher.backends.nemo.slurm import NemoSlurmBackend
+from launcher.backends.nemo.slurm_job import describe_job
+from launcher.backends.nemo.translation import translate
+from launcher.errors import InputError
+from launcher.plan.jobs import Plan
+from launcher.plan.shell import quote
+from launcher.plan.task_file import secret_names
+from launcher.spec.clusters import Profile, Profiles
+from launcher.spec.from_python import Converter, pipeline_node
+from launcher.spec.model import AnyTask, SandboxPipeline
+from launcher.spec.nodes import Node, Source
+from launcher.spec.outline import outline
+from launcher.spec.report import Report
+from launcher.spec.resolved import Resolution
+from launcher.spec.resolver import Options, Resolver
+from launcher.store.paths import RunFolder
+
+__all__ = ["AddedTask", "add_task", "cluster_profile"]
+
+
+class AddedTask(NamedTuple):
+    """`job_id` is nemo-run's. The folders are on the machine that runs the task."""
+
+    job_id: str
+    output_dir: Path
+    scratch_dir: Path
+    records_dir: Path
+
+
+def cluster_profile(executor: Any, backend: Literal["slurm", "nemo"] = "slurm") -> dict[str, Any]:
+    """An entry for `clusters.yaml`. A `slurm` profile needs no nemo-run; a `nemo` one submits through it."""
+    if not isinstance(executor, import_nemo_run().SlurmExecutor):
+        raise InputError(f"cluster_profile takes a SlurmExecutor, not a {type(executor).__name__}")
+    if backend not in ("slurm", "nemo"):
+        raise InputError(f"cluster_profile has no backend {backend!r}; choose slurm or nemo")
+    profile, report = translate(executor, backend), Report()
+    _resolve(SandboxPipeline(tasks={"task": {"inline": ":"}}), _read_profile(profile, report), report)
+    return profile
+
+
+def add_task(
+    experiment: Any,
+    task: AnyTask,
+    *,
+    name: str,
+    executor: Any = None,
+    dependencies: Sequence[str] = (),
+    code: Mapping[str, Any] | None = None,
+    tail_logs: bool = False,
+) -> AddedTask:
+    """Checks the task, ships the project, and adds one job. `experiment.run()` starts it.
+
+    The executor, by default the experiment's, is the task's cluster profile. `code` is a pipeline's.
+    """
+    run = import_nemo_run()
+    executor = executor or experiment.executor
+    known = [job.id for job in experiment.jobs]
+    if name in known:
+        raise InputError(f"the experiment has a job called {name!r} already; choose another name")
+    if missing := [each for each in dependencies if each not in known]:
+        raise InputError(
+            f"task {name} depends on {missing[0]!r}, which is no job of the experiment; add it first"
+        )
+    if type(executor) not in (run.LocalExecutor, run.SlurmExecutor):
+        raise InputError(
+            f"add_task cannot use a {type(executor).__name__}, whose jobs have no shared scratch; use "
+            "LocalExecutor or SlurmExecutor, or run a pipeline on a cluster with `backend: nemo`"
+        )
+    is_slurm = isinstance(executor, run.SlurmExecutor)
+    profile = translate(executor, "nemo" if is_slurm else "local")
+    base = executor.tunnel.job_dir if is_slurm else None
+    profile["job_dir"] = os.path.join(base or run.config.get_nemorun_home(), "sandbox")
+    report = Report()
+    pipeline = SandboxPipeline(job_name=name, tasks={name: task}, code=code)
+    resolution = _resolve(pipeline, _read_profile(profile, report), report)
+    _refuse_what_takes_a_pipeline(resolution)
+    ready = prepare(resolution, Choices())
+    # One job folder for the experiment, so that its tasks share their scratch.
+    plan = _stage(ready, re.sub(r"[^\w.-]", "_", experiment._id, flags=re.ASCII), len(known) + 1)
+    script, own = _slurm_job(ready, plan, executor) if is_slurm else _local_job(plan, dependencies)
+    job_id = experiment.add(script, own, name=name, dependencies=list(dependencies), tail_logs=tail_logs)
+    if is_slurm:
+        _show_log_to_nemo_run(plan, experiment.jobs[-1].executor)
+    return AddedTask(job_id, plan.folder.scratch / name, plan.folder.scratch, plan.folder.task_records(name))
+
+
+class _ProfilesOfNoFile(Profiles):
+    def _read_file(self, path: str, *, may_set_default: bool) -> None:
+        pass
+
+
+def _read_profile(profile: dict[str, Any], report: Report) -> Profile:
+    profiles = _ProfilesOfNoFile(report)
+    at = Node("", Source("the executor", layer="profile"))
+    profiles.nodes = {"executor": Converter(report, at, verbatim=True).convert(profile, "")}
+    return profiles.find("executor")
+
+
+def _resolve(pipeline: SandboxPipeline, profile: Profile, report: Report) -> Resolution:
+    return Resolver(
+        outline(pipeline_node(pipeline, report), [], report), profile, Options(), report
+    ).resolve()
+
+
+def _refuse_what_takes_a_pipeline(resolution: Resolution) -> None:
+    task = resolution.pipeline.tasks[0]
+    asked = {
+        "an array or sweep": task.resources.array,
+        "skip": task.skip,
+        "allow_to_fail": task.allow_to_fail,
+    }
+    for what in (what for what, value in asked.items() if value):
+        raise InputError(f"task {task.name}: a job of an experiment cannot have {what}; use launcher.submit")
+
+
+def _stage(ready: Ready, run_id: str, number: int) -> Plan:
+    pipeline, snapshot = ready.resolution.pipeline, ready.snapshot
+    plan = make_plan(
+        ready.resolution, ready.target, run_id=run_id, submission=number, code_hash=snapshot.code_hash
+    )
+    with tempfile.TemporaryDirectory() as drafts:
+        folder = RunFolder(f"{drafts}/{run_id}")
+        write_submission(folder, plan, pipeline, ready.backend, snapshot)
+        write_provenance(folder, plan, pipeline, ready.provenance)
+        send_submission(folder, plan, ready.backend, snapshot, Choices().notify)
+    return plan
+
+
+def _local_job(plan: Plan, dependencies: Sequence[str]) -> tuple[Any, Any]:
+    run = import_nemo_run()
+    staged = {path.name.removesuffix(".task.sh") for path in plan.folder.submissions.glob("*/*.task.sh")}
+    path = plan.files.root / "staged.json"
+    path.write_bytes(msgspec.json.encode(foreground.Staged(plan, sorted(staged & set(dependencies)))))
+    arguments = ["-m", foreground.__name__, str(path).replace("$", "$$")]  # nemo-run reads it as a template
+    return run.Script("-P", entrypoint=sys.executable, args=arguments), run.LocalExecutor()
+
+
+def _slurm_job(ready: Ready, plan: Plan, executor: Any) -> tuple[Any, Any]:
+    backend = ready.backend
+    assert isinstance(backend, NemoSlurmBackend)
+    plan = backend.for_slurm(plan)
+    job = plan.jobs[0]
+    backend.send_secrets(
+        plan, {name: os.environ[name] for step in job.steps for name in secret_names(step.program)}
+    )
+    script, own = describe_job(plan, job, 0, executor.tunnel, {"kill-on-invalid-dep": "yes"})
+    own.job_name_prefix = executor.job_name_prefix or own.job_name_prefix
+    own.dependency_type = executor.dependency_type
+    return script, own
+
+
+def _show_log_to_nemo_run(plan: Plan, executor: Any) -> None:
+    """Rank 0's log, linked to where `experiment.logs` looks."""
+    name = plan.jobs[0].task.name
+    log = f"{quote(plan.folder.task_records(name))}/0/$((SLURM_RESTART_COUNT + 1))/rank-0.log"
+    link = (
+        quote(f"{executor.tunnel.job_dir}/{name}/log-{name}_")
+        + "${SLURM_JOB_ID}_${SLURM_RESTART_COUNT:-0}.out"
+    )
+    executor.setup_lines = f"\nln -sfn -- {log} {link}{executor.setup_lines}"

@@ -1,0 +1,99 @@
+"""What the behaviour suite cannot see: that nemo-run does the launching, and what it is given."""
+
+import json
+import os
+import shutil
+import zlib
+from base64 import urlsafe_b64decode
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import eventually, output_of, queued_jobs
+from tests.support.targets import require, ssh_settings
+
+SECRET = "hunter2 $(id) 'ünï'\nline two"
+TELL = {
+    "inline": 'printf %s "$TOKEN" | cksum > "$SANDBOX_OUTPUT/sum"',
+    "environment": {"TOKEN": "host:TOKEN"},
+}
+
+
+def assert_secret_arrived_and_left_no_trace(project, status, task):
+    assert status.read(f"{task}/sum").split()[1] == str(len(SECRET.encode()))
+    for path in project.folder.rglob("*"):
+        if path.is_file():
+            assert b"hunter2" not in path.read_bytes(), path
+    for path in project.folder.rglob("_TASKS"):  # nemo-run compresses these
+        for job in json.loads(path.read_text()):
+            assert all(b"hunter2" not in zlib.decompress(urlsafe_b64decode(part)) for part in job)
+
+
+@pytest.mark.on("nemo-slurm")
+def test_slurm_over_an_ssh_tunnel(project):
+    require("ssh")
+    ssh = ssh_settings(output_of("id", "-un").strip())
+    options = ssh.pop("ssh_options")
+    # nemo-run's rsync takes no options, and the test server's key is in no known_hosts.
+    project.stand_in("ssh", f'exec {shutil.which("ssh")} {" ".join(f"-o {each}" for each in options)} "$@"')
+    jobs = project.folder / "nemo_run"  # nemo-run rewrites this word in a script that has no container
+    comment = """it's a \\ "test" # $(id)"""
+    tunnel = ssh | {"_target_": "nemo_run.SSHTunnel", "port": int(ssh["port"]), "job_dir": str(jobs)}
+    executor = {"tunnel": tunnel, "comment": comment, "setup_lines": "export SITE=loaded"}
+    project.profile(executor={"_target_": "nemo_run.SlurmExecutor", **executor})
+    show = '{ echo "$SITE ${TOKEN-none}"; scontrol show job "$SLURM_JOB_ID"; } > "$SANDBOX_OUTPUT/job"'
+    status = project.run({"a": TELL, "b": {"inline": show}}, env={"TOKEN": SECRET})
+
+    shown = status.read("b/job")
+    assert shown.startswith("loaded none\n")
+    assert f"Comment={comment}" in shown and "Requeue=0" in shown
+    assert f"Command={jobs}/{status.id}/nemo/experiments/" in shown
+    known_to_nemo_run = Path(status["run_dir"], "nemo/.slurm_jobs").read_text().splitlines()
+    assert [line.split()[0] for line in known_to_nemo_run] == [task["job_id"] for task in status["tasks"]]
+    assert_secret_arrived_and_left_no_trace(project, status, "a")
+
+
+@pytest.mark.on("nemo-slurm")
+def test_one_refused_job_withdraws_those_that_nemo_run_queued(project):
+    ran = {"inline": 'touch "$SANDBOX_SCRATCH/ran"', "needs": []}
+    project.pipeline({"a": ran, "b": ran | {"slurm_config": {"partition": "nonesuch"}}, "c": ran})
+    said = project.launcher("run", "p.yaml", expect=3).stderr
+    assert "Slurm refused task b" in said and "invalid partition" in said
+    [run_id] = project.run_ids()
+    eventually(lambda: not queued_jobs(run_id), "the queue to empty", 20)
+    assert list(project.folder.rglob("ran")) == []
+
+
+@pytest.mark.on("nemo-local")
+def test_the_local_executor_starts_every_node_and_leaves_nothing_in_the_environment(project):
+    inline = 'env > "$SANDBOX_OUTPUT/$RANK"'
+    status = project.run({"a": {"inline": inline, "slurm_config": {"nodes": 2}}}, env={"SLURM_JOB_ID": "7"})
+    jobs = json.loads(Path(status["run_dir"], "nemo/.local_jobs.json").read_text())
+    assert [state for state, *_ in jobs.values()] == ["SUCCEEDED"] * 2
+    assert not [
+        line for line in status.read("a/1").splitlines() if line.startswith(("TORCH", "SLURM_JOB_ID"))
+    ]
+
+
+@pytest.mark.on("nemo-local")
+def test_the_docker_executor_gets_secrets_and_orders_through_the_job_folder(project):
+    """As a cloud's executor would."""
+    require("docker")
+    image = os.environ["LAUNCHER_TEST_IMAGE"]
+    project.profile(executor={"_target_": "nemo_run.DockerExecutor"}, slurm_config={"container": image})
+    wait = """test -e /.dockerenv; trap 'touch "$SANDBOX_OUTPUT/tidied"; exit 0' TERM
+        touch "$SANDBOX_OUTPUT/up"; sleep 600 & wait"""
+    tasks = {
+        "tell": TELL | {"slurm_config": {"ntasks_per_node": 2}},
+        "fail": {"inline": "exit 42", "needs": [], "allow_to_fail": True},
+        "wait": {"inline": wait, "needs": ["tell", "fail"]},
+    }
+    status = project.detach(tasks, env={"TOKEN": SECRET})
+    eventually((status.scratch / "wait/up").exists, "the last task")
+    project.launcher("cancel", status.id, expect=None)
+    status = project.json("status", status.id, expect=None)
+    assert status.states == {"tell": "succeeded", "fail": "failed", "wait": "cancelled"}
+    assert status.task("fail")["exit_code"] == 42
+    assert (status.scratch / "wait/tidied").stat().st_uid == os.getuid()
+    assert_secret_arrived_and_left_no_trace(project, status, "tell")
+    project.assert_nothing_left(status.id)
