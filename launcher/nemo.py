@@ -6,11 +6,13 @@ with run.Experiment("tune", executor=executor) as experiment:
     experiment.run()
 """
 
+import atexit
 import os
 import re
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -24,7 +26,7 @@ from launcher.backends.nemo.package import import_nemo_run
 from launcher.backends.nemo.slurm import NemoSlurmBackend
 from launcher.backends.nemo.slurm_job import describe_job
 from launcher.backends.nemo.translation import translate
-from launcher.errors import InputError
+from launcher.errors import InputError, TargetError
 from launcher.plan.jobs import Plan
 from launcher.plan.shell import quote
 from launcher.plan.task_file import secret_names
@@ -104,6 +106,8 @@ def add_task(
     job_id = experiment.add(script, own, name=name, dependencies=list(dependencies), tail_logs=tail_logs)
     if is_slurm:
         _show_log_to_nemo_run(plan, experiment.jobs[-1].executor)
+        if any(secret_names(step.program) for step in plan.jobs[0].steps):
+            atexit.register(_remove_unused_secrets, ready, plan, experiment.jobs[-1])
     return AddedTask(job_id, plan.folder.scratch / name, plan.folder.scratch, plan.folder.task_records(name))
 
 
@@ -181,3 +185,10 @@ def _show_log_to_nemo_run(plan: Plan, executor: Any) -> None:
         + "${SLURM_JOB_ID}_${SLURM_RESTART_COUNT:-0}.out"
     )
     executor.setup_lines = f"\nln -sfn -- {log} {link}{executor.setup_lines}"
+
+
+def _remove_unused_secrets(ready: Ready, plan: Plan, job: Any) -> None:
+    """A job removes its own, but not if it never starts."""
+    if not job.launched or job.state.name in ("FAILED", "CANCELLED"):
+        with suppress(TargetError):
+            ready.backend.transport.ask(f"rm -f -- {quote(plan.folder.secret_file(job.id, ''))}*")

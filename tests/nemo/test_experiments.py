@@ -11,6 +11,8 @@ from launcher import InputError
 from launcher.nemo import add_task, cluster_profile
 from tests.support.targets import require
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of what nemo-run imports
+
 SCRIPT = """
     import json, os, sys
     import nemo_run as run
@@ -118,7 +120,7 @@ def test_what_no_profile_can_say_is_refused(run):
         cluster_profile(run.SlurmExecutor(account="ml", packager=run.GitArchivePackager(ref="v1"), **fields))
     places = {problem.place.removeprefix("SlurmExecutor.") for problem in raised.value.problems}
     assert places == {"launcher", "packager", "setup_lines", "env_vars.PATH"}
-    with pytest.raises(InputError, match="the executor: .*time"):
+    with pytest.raises(InputError, match=r"the executor: .*time"):
         cluster_profile(run.SlurmExecutor(account="ml", time="soon"))
 
 
