@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,9 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.index import Index  # noqa: E402
 from tests.support.project import Project  # noqa: E402
 from tests.support.targets import TARGETS, require  # noqa: E402
+
+# In a background job SIGINT is ignored, and the launchers that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

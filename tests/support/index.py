@@ -6,12 +6,12 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-def make_wheel(name, version, requires=()):
-    """A module `name` with `VERSION`, and a console script `name` that prints it."""
+def make_wheel(name, version, requires=(), source=None):
+    """A module `name` with `VERSION`, and a console script `name` that calls its `main`."""
     info = f"{name}-{version}.dist-info"
     needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
     files = {
-        f"{name}.py": f"VERSION = {version!r}\n\ndef main():\n    print({name!r}, VERSION)\n",
+        f"{name}.py": source or f"VERSION = {version!r}\n\ndef main():\n    print({name!r}, VERSION)\n",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nGenerator: tests\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
@@ -46,8 +46,8 @@ class Index:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         self.add("greeter", "1.0")
 
-    def add(self, name, version, requires=()):
-        file, data = make_wheel(name, version, requires)
+    def add(self, name, version, requires=(), source=None):
+        file, data = make_wheel(name, version, requires, source)
         self.wheels[file] = data
 
     def close(self):
