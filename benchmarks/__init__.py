@@ -1,0 +1,1 @@
+"""Speed beside the raw commands (`make bench`), and the soak test (`make soak`)."""
