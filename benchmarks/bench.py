@@ -100,7 +100,7 @@ class Bench:
         tools, log = self.folder / "counted", self.folder / "calls"
         tools.mkdir(exist_ok=True)
         for name in programs:
-            note = f'[[ $* == *" -G "* ]] || echo {name} >>{log}'  # `ssh -G` only reads the configuration
+            note = f'[[ $* == *" -G "* ]] || echo {name} >>{log}'  # -G makes no connection
             (tools / name).write_text(f'#!/bin/bash\n{note}\nexec {shutil.which(name)} "$@"\n')
             (tools / name).chmod(0o755)
         self.environment["PATH"] = f"{tools}:{os.environ['PATH']}"
