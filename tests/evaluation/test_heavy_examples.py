@@ -28,8 +28,9 @@ def examples(project):
     project.home.mkdir(exist_ok=True)
     (project.home / "cache").symlink_to(cache)
     wheels = [folder for folder in os.environ.get("PIP_FIND_LINKS", "").split() if os.path.isdir(folder)]
+    environment = {name: value for name, value in os.environ.items() if name.startswith(PASSED_ON)}
     project.profile(
-        environment={name: value for name, value in os.environ.items() if name.startswith(PASSED_ON)},
+        environment=environment | {"OMP_NUM_THREADS": "1"},  # torch's threads crawl on a busy machine
         slurm_config={
             "container": project.target.image(),
             "container_mounts": [f"{folder}:{folder}:ro" for folder in wheels],
