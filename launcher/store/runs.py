@@ -30,10 +30,14 @@ class TaskRecord(Struct, frozen=True):
 
 
 class Image(Struct, frozen=True):
-    """`reference` is what the runtime is given, so that a tag that moves changes nothing."""
+    """`reference` is what the runtime is given, so that a tag that moves changes nothing.
+
+    `import_for` is an architecture, if a job has to import the image first.
+    """
 
     reference: str
     digest: str | None = None
+    import_for: str | None = None
 
 
 class Submission(Struct, frozen=True, kw_only=True):
