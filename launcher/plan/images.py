@@ -1,8 +1,10 @@
-"""What kind of thing a `container` names."""
+"""What kind of thing a `container` names, and where the image cache keeps it."""
 
 import os
 import re
+from typing import NamedTuple
 
+from launcher.plan.shell import assignments
 from launcher.spec.resolved import Cluster
 
 IMAGE_NAME = re.compile(r"[A-Za-z0-9][\w.:/@#+-]*", re.ASCII)
@@ -22,3 +24,66 @@ def image_file_path(image: str, cluster: Cluster) -> str:
     if image.startswith(("/", "~/")):
         return image
     return f"~/{os.path.normpath(image)}" if cluster.host else os.path.abspath(image)
+
+
+class ImageName(NamedTuple):
+    """Docker's, enroot's and Apptainer's spellings of one image all give the same."""
+
+    registry: str
+    repository: str
+    tag: str
+    digest: str | None
+
+    def __str__(self) -> str:
+        path = f"{self.registry}/{self.repository}".removeprefix("docker.io/").removeprefix("library/")
+        return f"{path}@{self.digest}" if self.digest else f"{path}:{self.tag}"
+
+
+def parse_image_name(image: str) -> ImageName:
+    text = re.sub(r"^dockerd?://", "", image)
+    if found := re.search(r"[@:](sha256:[0-9a-f]{64})$", text):
+        text = text[: found.start()]
+    registry, separator, rest = text.partition("#" if "#" in text else "/")
+    if separator != "#" and not (separator and (re.search("[.:]", registry) or registry == "localhost")):
+        registry, rest = "docker.io", text
+    registry = registry.rpartition("@")[2]  # enroot finds the user in its credentials file
+    repository, _, tag = rest.partition(":")
+    if registry in ("docker.io", "index.docker.io", "registry-1.docker.io"):
+        registry, repository = "docker.io", repository if "/" in repository else f"library/{repository}"
+    return ImageName(registry, repository, tag or "latest", found[1] if found else None)
+
+
+class ImageFormat(NamedTuple):
+    """The kind of file that a runtime runs, and the command that makes one."""
+
+    tool: str
+    suffix: str
+
+
+def image_folder(base: str) -> str:
+    """Not in the cache folder, which every task can write to."""
+    return f"{base}/images"
+
+
+def cached_image_path(base: str, kind: ImageFormat, digest: str, architecture: str) -> str:
+    return f"{image_folder(base)}/{digest.rpartition(':')[2]}-{architecture}{kind.suffix}"
+
+
+def image_data(base: str, kind: ImageFormat, image: str, architecture: str, pinned: str | None = None) -> str:
+    """What sandbox/image_cache.sh needs to know. `pinned` is a digest to use whatever the tag says."""
+    from hashlib import sha256
+
+    name = parse_image_name(image)
+    return assignments(
+        images=image_folder(base),
+        tool=kind.tool,
+        suffix=kind.suffix,
+        architecture=architecture,
+        name=str(name),
+        key=f"{sha256(os.fsencode(str(name))).hexdigest()[:32]}-{architecture}{kind.suffix}",
+        registry=name.registry,
+        repository=name.repository,
+        tag=name.tag,
+        digest=pinned or name.digest,
+        is_pinned=pinned is not None,
+    )

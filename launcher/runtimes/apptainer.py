@@ -1,6 +1,6 @@
 """Apptainer, on a workstation or under Slurm."""
 
-from launcher.runtimes.base import ImageFormat
+from launcher.plan.images import ImageFormat
 from launcher.runtimes.unpacked import UnpackedRuntime
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from launcher.plan.images import ImageFormat
 from launcher.plan.sandbox import Sandbox
 from launcher.spec.resolved import Program
 from launcher.store.runs import Image, RunRecord
@@ -49,13 +50,6 @@ class SrunRecipe(NamedTuple):
     setup: tuple[str, ...] = ()
 
 
-class ImageFormat(NamedTuple):
-    """The kind of file that a runtime runs, and the command that makes one."""
-
-    tool: str
-    suffix: str
-
-
 class Runtime:
     name: str
     backends: tuple[str, ...]
@@ -63,6 +57,7 @@ class Runtime:
     detection = "true"  # bash that succeeds on a login node that has this runtime
     is_needed_to_submit = False  # else it may well be on the compute nodes alone
     image_format: ImageFormat | None = None  # with one, its images come from the image cache
+    limits_memory = True  # of a container on the local backend
     leaves_containers = False  # when it is killed; `container.sh sweep` removes them
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:

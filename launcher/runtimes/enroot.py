@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from launcher.runtimes.base import ImageFormat
+from launcher.plan.images import ImageFormat
 from launcher.runtimes.unpacked import UnpackedRuntime
 from launcher.spec.resolved import Program
 

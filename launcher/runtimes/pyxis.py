@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from launcher.plan.images import parse_image_name
 from launcher.plan.sandbox import Sandbox
 from launcher.plan.shell import quote
 from launcher.runtimes.base import Runtime, SrunRecipe
@@ -15,15 +16,11 @@ UNWRITABLE = re.compile(r"""[,:$`"\\\n#!]""")
 
 def enroot_reference(image: str) -> str:
     """`registry#image`, which every version of enroot understands."""
-    if image.startswith(("/", ".", "dockerd://")) or "#" in image:
+    if image.startswith(("/", ".", "~/", "dockerd://")):
         return image
-    image = image.removeprefix("docker://")
-    registry, slash, rest = image.partition("/")
-    if registry == "docker.io":
-        return rest
-    return (
-        f"{registry}#{rest}" if slash and (re.search("[.:]", registry) or registry == "localhost") else image
-    )
+    name = parse_image_name(image)
+    registry = "" if name.registry == "docker.io" else f"{name.registry}#"
+    return f"{registry}{name.repository}:{name.digest or name.tag}"
 
 
 class PyxisRuntime(Runtime):

@@ -16,6 +16,7 @@ class UnpackedRuntime(Runtime):
     """`name` is that of its command, and of its file in `sandbox/`."""
 
     backends = ("local", "slurm")
+    limits_memory = False
     leaves_containers = True
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:

@@ -33,7 +33,7 @@ sb_make_mount_point() { # SOURCE TARGET
 
 # A .sqsh file keeps the image's ENV where enroot looks for it.
 sb_adopt_enroot_environment() {
-  local line value quote="'\\''" variables
+  local line value quote="'\"'\"'" variables
   [[ $sb_image == *.sqsh || $sb_image == *.squashfs ]] && sb_find_in_image /etc/environment && [[ -f $sb_path ]] ||
     return 0
   variables=$sb_path

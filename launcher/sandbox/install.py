@@ -49,29 +49,51 @@ def run_pip(overlay: Overlay, words: "list[str]", folder: str) -> int:
     return 128 - status if status < 0 else status
 
 
+def prepared_entry(step_dir: str, image: str, overlay: Overlay, requirements: Requirements) -> str:
+    """Where `prepare_on` leaves an install for the tasks of one submission, whose nodes may be offline."""
+    attempt = step_dir if os.path.exists(f"{step_dir}/started") else f"{step_dir}/../.."
+    with open(f"{attempt}/started") as file:
+        submission = next(line for line in file if line.startswith("submission="))
+    folder = os.path.join(os.environ["SANDBOX_CACHE"], "reqs")
+    return pinned_cache.entry_path(
+        folder, f"{image} {os.environ['SANDBOX_RUN_ID']} {submission}", overlay, requirements
+    )
+
+
 def install(node_dir: str, step_dir: str, cache: str, image: str, reqs_file: str, *reqs: str) -> int:
     words = ["-r", reqs_file, *reqs] if reqs_file else list(reqs)
     requirements = Requirements(words)
     overlay = Overlay(os.path.join(node_dir, "overlay"))
     is_first_node = os.environ["SANDBOX_NODE"] == "0"
-    entry = (
-        pinned_cache.entry_path(cache, image, overlay, requirements) if cache and requirements.pinned else ""
-    )
+    is_preparing = "SANDBOX_PREPARING" in os.environ
+    is_reusable = bool(cache) and requirements.pinned
+    if is_reusable:
+        entry = pinned_cache.entry_path(cache, image, overlay, requirements)
+    else:
+        entry = prepared_entry(step_dir, image, overlay, requirements)
     if os.path.isdir(entry):
         pinned_cache.restore(entry, overlay)
         with contextlib.suppress(OSError):
             os.utime(entry)  # `launcher gc` goes by the last use
-        say("the pinned requirements are already installed; --no-cache installs them afresh")
+        if is_reusable:
+            say("the pinned requirements are already installed; --no-cache installs them afresh")
+        else:
+            say("the requirements were installed before the job, because of prepare_on")
     else:
-        words, folder = private_sources(words, node_dir) if requirements.has_local else (words, ".")
+        sources = node_dir
+        if is_preparing and any(word.startswith(("-e", "--editable")) for word in requirements.content):
+            sources = f"{entry}-sources-{os.urandom(4).hex()}"  # the tasks will import from there
+        words, folder = private_sources(words, sources) if requirements.has_local else (words, ".")
         scripts_before = pinned_cache.script_times(overlay)
         status = run_pip(overlay, words, folder)
         if status:
             return status
-        if entry and is_first_node:
+        if is_preparing or (is_reusable and is_first_node):
             try:
                 pinned_cache.store(entry, overlay, scripts_before)
             except OSError as error:
+                if is_preparing and not os.path.isdir(entry):
+                    raise
                 say(f"the requirements could not be kept for later runs: {error}")
     if is_first_node:
         draft = os.path.join(step_dir, ".packages")

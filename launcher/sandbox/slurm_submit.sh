@@ -1,11 +1,11 @@
-# shellcheck shell=bash disable=SC2154  # sb_* variables come from the submit script
+# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables come from the submit script
 # Submits a pipeline, all or nothing. It runs on the login node, and ends properly by itself
 # if the launcher or the connection dies. Each accepted job is a line of $sb_ledger.
 #
 # The first jobs are held until the last is accepted: a refusal then wastes no work, and no parent
 # can end and be forgotten before its child is known, which Slurm would take for a success.
 
-sb_ids=() sb_held=()
+sb_ids=() sb_held=() sb_unprepared=()
 
 sb_refuse() { # TASK MESSAGE
   # The marker stops a job that Slurm accepted without saying so.
@@ -49,4 +49,18 @@ sb_release() {
       sb_refuse - "$answer"
   fi
   echo submitted >>"$sb_ledger"
+}
+
+# Some partitions take no job without a GPU.
+sb_option_if_refused() { # SCRIPT OPTION
+  sbatch --test-only "$1" >/dev/null 2>&1 || echo "$2"
+}
+
+# For the jobs of a task whose preparation on this machine has failed. Slurm drops their dependents.
+sb_drop() { # JOB_ID...
+  local answer index
+  answer=$(scancel --quiet "$@" 2>&1) || sb_refuse - "$answer"
+  for index in "${!sb_held[@]}"; do
+    [[ " $* " == *" ${sb_held[index]} "* ]] && unset "sb_held[index]"
+  done
 }

@@ -1,5 +1,6 @@
 """This machine. One detached supervisor for each run does what Slurm does on a cluster."""
 
+import os
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan, Step, Target, programs_of, runtime_name
 from launcher.plan.sandbox import Sandbox, expand_home
 from launcher.runtimes import container_runtimes, fittest_first, get_runtime
-from launcher.runtimes.base import LocalNode, Notify, RunningNode
+from launcher.runtimes.base import LocalNode, Notify, RunningNode, Runtime
 from launcher.spec.resolved import Pipeline, Resolution
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
@@ -57,16 +58,27 @@ class LocalBackend(Backend):
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
         images = {}
-        for _, program in programs_of(pipeline):
-            name, runtime = program.resources.container, runtime_name(program, target.runtime)
-            if name and runtime != "host" and name not in images:
-                if is_image_file(name):
-                    images[name] = Image(expand_home(image_file_path(name, self.cluster), target.home))
-                    continue
-                pinned = target.images.get(name)
-                fetched = get_runtime(runtime).fetch_image(pinned.reference if pinned else name, notify)
-                images[name] = pinned or fetched
+        for key, program in programs_of(pipeline):
+            name, runtime = program.resources.container, get_runtime(runtime_name(program, target.runtime))
+            if not name or runtime.name == "host":
+                continue
+            if program.resources.mem_mib and not runtime.limits_memory:
+                notify(f"{key}: {runtime.name} cannot enforce `mem` on this machine; docker can")
+            if name not in images:
+                images[name] = self._fetch_image(name, runtime, target, notify)
         return images
+
+    def _fetch_image(self, name: str, runtime: Runtime, target: Target, notify: Notify) -> Image:
+        pinned = target.images.get(name)
+        if is_image_file(name):
+            return pinned or Image(expand_home(image_file_path(name, self.cluster), target.home))
+        if runtime.image_format is None:
+            fetched = runtime.fetch_image(pinned.reference if pinned else name, notify)
+            return pinned or fetched
+        from launcher.backends.images.cache import ImageCache
+
+        cache = ImageCache(self.transport, target.base, runtime.image_format, os.uname().machine, notify)
+        return cache.fetch(name, pinned)
 
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
         from launcher.backends.local.detach import start_supervisor

@@ -9,16 +9,19 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from launcher.backends.base import Backend, Monitor, Survey
+from launcher.backends.slurm.preparation_scripts import render_preparations, with_assumed_images
 from launcher.backends.slurm.queue import Queue, parse_ledger
 from launcher.backends.slurm.script import array_pieces, render_batch_script, render_submit_script
 from launcher.errors import TargetError
+from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Plan, Target, programs_of
+from launcher.plan.preparations import LOGIN, plan_preparations
 from launcher.plan.shell import join, quote
 from launcher.plan.task_file import private_input, secret_names
 from launcher.runtimes import container_runtimes, fittest_first, get_runtime
-from launcher.runtimes.base import Runtime
+from launcher.runtimes.base import Notify, Runtime
 from launcher.spec.resolved import Pipeline
-from launcher.store.runs import RunRecord
+from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 
 
@@ -30,6 +33,8 @@ class SlurmBackend(Backend):
             assume_folders(self.cluster), runtime=self.cluster.runtime or self._candidates()[0].name
         )
         assumptions = [] if self.cluster.runtime else [f"containers run in {target.runtime}"]
+        if get_runtime(target.runtime or "host").image_format:
+            assumptions.append("no image is in the cache yet")
         return replace(target, assumptions=(*assumptions, f"MaxArraySize is {target.max_array_size}"))
 
     def _candidates(self) -> list[Runtime]:
@@ -74,8 +79,35 @@ class SlurmBackend(Backend):
         size = min(limits, default=survey.target.max_array_size)
         return survey._replace(target=replace(survey.target, runtime=runtime, max_array_size=size))
 
+    def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
+        """Those with an `import_for` are left to a job."""
+        kind = get_runtime(target.runtime or "host").image_format
+        partitions: dict[str, set[str | None]] = {}
+        for task in (task for task in pipeline.tasks if not task.skip):
+            for name in (program.resources.container for program in (task, *task.services)):
+                if name and not is_image_file(name):
+                    partitions.setdefault(name, set()).add(task.resources.partition)
+        if kind is None or not partitions:
+            return {}
+        from launcher.backends.images.cache import ImageCache
+        from launcher.backends.slurm.architecture import architectures_of
+
+        known = architectures_of(self.transport, set().union(*partitions.values()))
+        images = {}
+        for name, used_in in partitions.items():
+            architectures = sorted({known[partition] for partition in used_in})
+            if len(architectures) > 1:
+                raise TargetError(
+                    f"the image {name} is used on {' and '.join(architectures)} nodes in one run; "
+                    "name each architecture's image by its own tag or digest"
+                )
+            cache = ImageCache(self.transport, target.base, kind, architectures[0], notify)
+            images[name] = cache.fetch(name, target.images.get(name), in_job=self.cluster.prepare_on != LOGIN)
+        return images
+
     def render(self, plan: Plan) -> dict[Path, str]:
-        scripts = {
+        plan = with_assumed_images(plan)
+        scripts = render_preparations(plan, plan_preparations(plan)) | {
             plan.files.batch_script(job.task.name): render_batch_script(plan, job) for job in plan.jobs
         }
         return scripts | super().render(plan) | {plan.files.submit_script: render_submit_script(plan)}
@@ -116,6 +148,8 @@ class SlurmBackend(Backend):
         if outcome.refusal:
             task, message = outcome.refusal
             what = "the pipeline" if task == "-" else f"task {task}"
+            if task.startswith("prepare+"):
+                what = "the CPU job that fetches images or reqs (see the cluster's prepare_on)"
             raise TargetError(f"Slurm refused {what}, so nothing is queued: {_tidy(message)}")
         if not outcome.is_complete:
             self.monitor(run).cancel()
@@ -127,7 +161,7 @@ class SlurmBackend(Backend):
         """With the shell's own printf, so that they are in no command line."""
         files = {
             plan.folder.secret_file(job.task.name, step.secrets_name): names
-            for job in plan.jobs
+            for job in (*plan.jobs, *(each.install for each in plan_preparations(plan) if each.install))
             for step in job.steps
             if (names := secret_names(step.program))
         }

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from launcher.plan.jobs import Job, Plan, Step
+from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
 from launcher.plan.sandbox import Sandbox, describe_sandbox
 from launcher.plan.shell import assignments, join, quote
 from launcher.plan.task_file import node_variable_names
@@ -51,20 +52,21 @@ def allocation_options(wants: Resources, gpu_option: str) -> dict[str, str | Non
     return options | more
 
 
-def job_name(plan: Plan, job: Job, offset: int = 0) -> str:
+def job_name(plan: Plan, job: Job | Preparation, offset: int = 0) -> str:
     """It ends with what no other job has, so that a job is found again when its id was lost."""
     label = re.sub(r"[^A-Za-z0-9_-]+", "-", plan.job_name).strip("-")[:40] or "run"
-    return f"{label}.{job.task.name}.{offset}.{plan.submission}.{plan.run_id}"
+    name = job.task.name if isinstance(job, Job) else job.name
+    return f"{label}.{name}.{offset}.{plan.submission}.{plan.run_id}"
 
 
-def _directive(name: str, value: str | None) -> str:
+def directive(name: str, value: str | None) -> str:
     """sbatch reads these lines by its own rules: double quotes, and a backslash to escape."""
     if value is not None and not re.fullmatch(r"[\w@%+=:,./-]+", value, re.ASCII):
         value = '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
     return f"#SBATCH --{name}" + ("" if value is None else f"={value}")
 
 
-def _output_pattern(plan: Plan) -> str:
+def output_pattern(plan: Plan) -> str:
     folder = str(plan.folder.records)
     # Slurm cannot be given such a path. The steps' logs do not depend on it.
     return "/dev/null" if re.search(r"[\\\n\r]", folder) else f"{folder.replace('%', '%%')}/slurm-%j.log"
@@ -75,7 +77,7 @@ def batch_options(plan: Plan, job: Job) -> dict[str, str | None]:
     may_requeue = task.resources.requeue or task.retries or task.continuations
     return allocation_options(job.allocation, plan.cluster.gpu_option) | {
         "requeue" if may_requeue else "no-requeue": None,
-        "output": _output_pattern(plan),
+        "output": output_pattern(plan),
         "open-mode": "append",
     }
 
@@ -84,7 +86,7 @@ def render_batch_script(plan: Plan, job: Job) -> str:
     task, options = job.task, batch_options(plan, job)
     lines = [
         "#!/bin/bash",
-        *(_directive(name, value) for name, value in options.items()),
+        *(directive(name, value) for name, value in options.items()),
         "",
         f"source {quote(plan.files.task_file(task.name))} || exit",
         f"source {quote(plan.files.library / 'slurm_job.sh')} || exit",
@@ -177,7 +179,9 @@ def array_pieces(job: Job, max_array_size: int) -> dict[int, str | None]:
 def render_submit_script(plan: Plan) -> str:
     folder = plan.folder
     pieces = {job.task.name: array_pieces(job, plan.target.max_array_size) for job in plan.jobs}
-    several = sum(map(len, pieces.values())) > 1
+    preparations = plan_preparations(plan)
+    queued, at_once = ([], preparations) if plan.cluster.prepare_on == LOGIN else (preparations, [])
+    several = sum(map(len, pieces.values())) + len(preparations) > 1
     lines = [
         "#!/bin/bash",
         assignments(ledger=folder.ledger(plan.submission)),
@@ -188,10 +192,19 @@ def render_submit_script(plan: Plan) -> str:
         "",
     ]
     positions: dict[str, list[int]] = defaultdict(list)
-    count = 0
+    prepared_by: dict[str, list[int]] = defaultdict(list)
+    for position, each in enumerate(queued):
+        lines.append(_submit_preparation(plan, each, positions[each.after] if each.after else []))
+        positions[each.name].append(position)
+        for task in each.tasks:
+            prepared_by[task].append(position)
+    for index, each in enumerate(at_once):
+        lines.append(f"bash {quote(plan.files.batch_script(each.name))} || sb_unprepared[{index}]=1")
+    count = len(queued)
     for job in plan.jobs:
         name, array = job.task.name, job.task.resources.array
         after_success = [position for need in job.after_success for position in positions[need]]
+        after_success += prepared_by[name]
         after_end = [position for need in job.after_end for position in positions[need]]
         for offset, indices in pieces[name].items():
             # The pieces of a throttled array go one after another, or each would have the throttle.
@@ -211,4 +224,22 @@ def render_submit_script(plan: Plan) -> str:
             lines.append(f"sb_submit {' '.join(words)}")
             positions[name].append(count)
             count += 1
+    for index, each in enumerate(at_once):
+        ids = " ".join(f'"${{sb_ids[{position}]}}"' for task in each.tasks for position in positions[task])
+        lines.append(f"[[ ${{sb_unprepared[{index}]}} ]] && sb_drop {ids}")
     return "\n".join([*lines, "sb_release", ""])
+
+
+def _submit_preparation(plan: Plan, preparation: Preparation, parents: list[int]) -> str:
+    script, cluster = plan.files.batch_script(preparation.name), plan.cluster
+    words = [join([preparation.name, 0, job_name(plan, preparation), script])]
+    words += [
+        f'"--dependency=afterok:${{sb_ids[{parent}]}}" --kill-on-invalid-dep=yes' for parent in parents
+    ] or ["--hold"]
+    gpus = allocation_options(
+        Resources(gpus_per_node=preparation.model.allocation.gpus_per_node), cluster.gpu_option
+    )
+    if not (cluster.prepare_on or cluster.cpu_partition):
+        for name in gpus.keys() & {"gres", "gpus-per-node"}:
+            words.append(f"$(sb_option_if_refused {join([script, f'--{name}={gpus[name]}'])})")
+    return f"sb_submit {' '.join(words)}"

@@ -1,0 +1,128 @@
+"""What `launcher image` does."""
+
+import os
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from launcher.api.run import Run
+from launcher.backends import get_backend
+from launcher.backends.base import Backend
+from launcher.backends.images.cache import ImageCache
+from launcher.backends.images.engine import build_image
+from launcher.backends.images.inventory import CachedImage, list_images, remove_images
+from launcher.backends.slurm.architecture import architectures_of
+from launcher.backends.survey import survey_target
+from launcher.errors import InputError, LauncherError
+from launcher.plan.images import is_image_file, is_placeholder, parse_image_name
+from launcher.plan.jobs import Target
+from launcher.runtimes import get_runtime
+from launcher.runtimes.base import Notify
+from launcher.spec.clusters import find_cluster
+from launcher.spec.resolved import Code, Pipeline, Resources, Task
+from launcher.store.runs import Image, load_run, run_ids
+
+
+def pull_images(
+    names: Sequence[str], cluster: str | None, runtime: str | None, notify: Notify
+) -> dict[str, Image]:
+    backend, target = _find_target(names, cluster, runtime)
+    return {name: _pull(name, backend, target, notify) for name in names}
+
+
+def build_for_target(
+    folder: str, tag: str, options: list[str], cluster: str | None, runtime: str | None, notify: Notify
+) -> Image:
+    if not os.path.isfile(f"{folder}/Dockerfile"):
+        raise InputError(f"{folder} has no Dockerfile; name a folder that has one")
+    backend, target = _find_target([tag], cluster, runtime)  # first, since a build is slow
+    name = str(parse_image_name(tag))
+    build_image(os.path.abspath(folder), name, options)
+    return _pull(f"dockerd://{name}", backend, target, notify)
+
+
+def cached_images(cluster: str | None) -> list[CachedImage]:
+    backend = get_backend(find_cluster(cluster))
+    return list_images(backend.transport, _base_of(backend))
+
+
+def remove_cached_images(
+    names: Sequence[str], age: int | None, cluster: str | None, notify: Notify
+) -> list[CachedImage]:
+    backend = get_backend(find_cluster(cluster))
+    base = _base_of(backend)
+    images = list_images(backend.transport, base)
+    named = [image for name in names for image in _images_called(name, images)]
+    old = [image for image in images if age is not None and time.time() - image.last_used >= age]
+    users = _live_users(backend) if named or old else {}
+    removed = []
+    for image in images:
+        user = users.get(image.digest) or next((users[name] for name in image.names if name in users), None)
+        if user and image in named:
+            raise InputError(f"run {user} is live and needs {image.path}; wait for it, or cancel it first")
+        if user and image in old:
+            notify(f"keeping {image.path}, which run {user} needs")
+        elif image in named or image in old:
+            removed.append(image)
+    remove_images(backend.transport, base, removed)
+    return removed
+
+
+def _find_target(names: Sequence[str], cluster: str | None, runtime: str | None) -> tuple[Backend, Target]:
+    """The runtime is detected as for a task with these images."""
+    for name in names:
+        if is_image_file(name) or is_placeholder(name):
+            raise InputError(
+                f"{name!r} is not an image's name, such as python:3.12; a file is used where it lies"
+            )
+    found = find_cluster(cluster)
+    backend = get_backend(replace(found, runtime=runtime or found.runtime))
+    named = backend.cluster.runtime
+    if named == "host" or (named and backend.cluster.backend not in get_runtime(named).backends):
+        raise InputError(f"the {named} runtime runs no image on cluster {found.name}; pass another --runtime")
+    tasks = tuple(Task(name=name, resources=Resources(container=name)) for name in names)
+    return backend, backend.survey(Pipeline(job_name="", tasks=tasks, code=Code(root="/")), [], None).target
+
+
+def _pull(name: str, backend: Backend, target: Target, notify: Notify) -> Image:
+    runtime = get_runtime(target.runtime or "host")
+    if runtime.image_format is None:
+        return runtime.fetch_image(name, notify)
+    architecture = os.uname().machine
+    if backend.cluster.backend == "slurm":
+        architecture = architectures_of(backend.transport, {None})[None]
+    cache = ImageCache(backend.transport, target.base, runtime.image_format, architecture, notify)
+    return cache.fetch(name, refresh=True)
+
+
+def _base_of(backend: Backend) -> str:
+    return survey_target(backend.cluster, backend.transport, [], None)[0].target.base
+
+
+def _images_called(name: str, images: list[CachedImage]) -> list[CachedImage]:
+    """A name or digest may have a file for each format and architecture."""
+    parsed, start = parse_image_name(name), f"sha256:{name.removeprefix('sha256:')}"
+    found = [each for each in images if str(parsed) in each.names or parsed.digest == each.digest]
+    if not found and len(start) >= len("sha256:") + 6:
+        found = [each for each in images if each.digest.startswith(start)]
+        if len({each.digest for each in found}) > 1:
+            raise InputError(f"{name!r} fits several images; give more of the digest")
+    if not found:
+        raise InputError(f"the cache has no image {name!r}; `launcher image ls` lists them")
+    return found
+
+
+def _live_users(backend: Backend) -> dict[str, str]:
+    """A live run, by the digest of each of its images, or the name where the digest is yet to be found."""
+    users: dict[str, str] = {}
+    for run_id in run_ids():
+        try:
+            run = Run(load_run(run_id))
+        except LauncherError:
+            continue
+        cluster, images = run.record.cluster, run.record.latest.images
+        is_here = (cluster.host, cluster.job_dir) == (backend.cluster.host, backend.cluster.job_dir)
+        if is_here and images and not run.is_settled and run.status()["state"] in ("pending", "running"):
+            users |= {image.digest or str(parse_image_name(name)): run_id for name, image in images.items()}
+    return users

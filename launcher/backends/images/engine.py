@@ -1,0 +1,86 @@
+"""Images in this machine's Docker engine, as a source for the other runtimes. Through its command,
+which knows the user's contexts and builders."""
+
+import io
+import json
+import re
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+from typing import NamedTuple
+
+from launcher.errors import TargetError
+from launcher.plan.images import ImageFormat
+
+ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
+
+
+class EngineImage(NamedTuple):
+    """One that is not `is_published` was built here, and no registry has it."""
+
+    id: str
+    architecture: str
+    is_published: bool
+    environment: list[str]
+
+
+def find_in_engine(name: str) -> EngineImage | None:
+    """None also where there is no engine."""
+    try:
+        details = json.loads(_docker("image", "inspect", "--", name, timeout=30))[0]
+    except TargetError:
+        return None
+    return EngineImage(
+        id=details["Id"],
+        architecture=ARCHITECTURES.get(details["Architecture"], details["Architecture"]),
+        is_published=bool(details.get("RepoDigests")),
+        environment=(details.get("Config") or {}).get("Env") or [],
+    )
+
+
+def export_image(image: EngineImage, kind: ImageFormat, archive: Path) -> None:
+    """What sb_convert_archive takes. enroot's own dockerd:// needs the engine beside it, and a CMD."""
+    if kind.tool == "apptainer":
+        _docker("save", f"--output={archive}", image.id)
+        return
+    container = _docker("create", "--entrypoint=true", image.id).strip()
+    try:
+        _docker("export", f"--output={archive}", container)
+    finally:
+        _docker("rm", "--volumes", container)
+    variables = "".join(f"{line}\n" for line in image.environment if "\n" not in line).encode()
+    entry = tarfile.TarInfo("etc/environment")
+    entry.size = len(variables)
+    with tarfile.open(archive, "a") as files:
+        files.addfile(entry, io.BytesIO(variables))
+
+
+def build_image(folder: str, tag: str, options: list[str]) -> None:
+    """The build's own output goes to standard error."""
+    _require_docker()
+    if subprocess.call(["docker", "build", f"--tag={tag}", *options, "--", folder], stdout=2):
+        raise TargetError(f"Docker could not build {folder}; its own words are above")
+
+
+def _require_docker() -> None:
+    if shutil.which("docker") is None:
+        raise TargetError("there is no docker on this machine; install it")
+
+
+def _docker(*arguments: str, timeout: float | None = None) -> str:
+    _require_docker()
+    try:
+        done = subprocess.run(
+            ["docker", *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=timeout,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise TargetError("Docker's engine does not answer") from None
+    if done.returncode:
+        said = re.sub(r"\s+", " ", done.stderr.decode(errors="replace")).strip()
+        raise TargetError(f"docker {arguments[0]} failed: {said}")
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,142 @@
+"""The scripts of the preparations. Each runs as a batch job, or under bash on the login node."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from launcher.backends.slurm.script import allocation_options, directive, output_pattern
+from launcher.plan.images import cached_image_path, image_data, is_image_file
+from launcher.plan.jobs import Job, Plan
+from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
+from launcher.plan.sandbox import describe_sandbox
+from launcher.plan.shell import assignments, join, quote
+from launcher.plan.task_file import node_variable_names, render_task_file
+from launcher.runtimes import get_runtime
+from launcher.spec.resolved import Resources
+from launcher.store.preparations import INDEX, PreparationRecord, outcome_stem
+from launcher.store.runs import Image
+
+MOST_MINUTES, FEWEST_MINUTES = 120, 30
+MOST_CPUS, MOST_MIB = 8, 32 << 10
+SITE_OPTIONS = ("comment", "wckey")  # some sites take no job without them
+
+
+def with_assumed_images(plan: Plan) -> Plan:
+    """For `plan`, which asks no registry: every image is yet to be imported."""
+    kind = get_runtime(plan.target.runtime or "host").image_format
+    names = dict.fromkeys(step.program.resources.container for job in plan.jobs for step in job.steps)
+    unknown = [name for name in names if name and name not in plan.target.images and not is_image_file(name)]
+    if kind is None or not unknown:
+        return plan
+    import_for = None if plan.cluster.prepare_on == LOGIN else "ARCHITECTURE"
+    assumed = {
+        name: Image(
+            cached_image_path(plan.target.base, kind, f"DIGEST_{number}", "ARCHITECTURE"), None, import_for
+        )
+        for number, name in enumerate(unknown, 1)
+    }
+    return replace(plan, target=replace(plan.target, images=plan.target.images | assumed))
+
+
+def render_preparations(plan: Plan, preparations: list[Preparation]) -> dict[Path, str]:
+    files = {}
+    for each in preparations:
+        files[plan.files.batch_script(each.name)] = render_preparation_script(plan, each)
+        if each.install:
+            files[plan.files.task_file(each.name)] = render_task_file(plan, each.install)
+    if preparations:
+        images = plan.target.images
+        records = [
+            PreparationRecord(
+                each.name,
+                each.subject,
+                tuple(each.tasks),
+                tuple(name for name in images if each.image and images[name] == images[each.image]),
+            )
+            for each in preparations
+        ]
+        files[plan.files.root / INDEX] = msgspec.json.encode(records).decode() + "\n"
+    return files
+
+
+def prepare_in_allocation(plan: Plan, secrets: Path) -> Iterator[str]:
+    """Bash for `launcher shell`, which holds its node already. `secrets` is the task's file of them."""
+    where = plan.cluster.prepare_on
+    start = (
+        "bash" if where == LOGIN else "sbatch --quiet --wait" if where else "srun --nodes=1 --ntasks=1 bash"
+    )
+    inherited = "" if where in (LOGIN, None) else 'unset "${!SLURM_JOB@}" "${!SLURM_N@}" "${!SLURM_MEM@}"; '
+    for each in plan_preparations(plan):
+        log = f"{outcome_stem(plan.folder, plan.submission, each.name)}.log"
+        yield f"echo {quote(f'launcher: waiting for {each.subject}')} >&2"
+        if each.install:
+            link = plan.folder.secret_file(each.name, "command")
+            yield f"mkdir -p -- {quote(link.parent)} && ln -s -- {join([secrets, link])}"
+        script = quote(plan.files.batch_script(each.name))
+        yield f"({inherited}{start} {script}) </dev/null || {{ tail -n 20 -- {quote(log)} >&2; exit 3; }}"
+
+
+def render_preparation_script(plan: Plan, preparation: Preparation) -> str:
+    options = {} if plan.cluster.prepare_on == LOGIN else _options(plan, preparation.model)
+    lines = [
+        "#!/bin/bash",
+        *(directive(name, value) for name, value in options.items()),
+        "",
+        assignments(outcome=outcome_stem(plan.folder, plan.submission, preparation.name)),
+        assignments(cancel_marker=plan.folder.cancel_marker(plan.submission)),
+        f"source {quote(plan.files.library / 'prepare.sh')} || exit",
+        *(_install(plan, preparation.install) if preparation.install else _import(plan, preparation.image)),
+    ]
+    return "\n".join([*lines, ""])
+
+
+def _options(plan: Plan, model: Job) -> dict[str, str | None]:
+    """No GPU, and of the task's wishes only who pays, and what Slurm has to grant it anyway."""
+    wants, cluster = model.allocation, plan.cluster
+    partition = cluster.prepare_on or cluster.cpu_partition or wants.partition
+    is_same = partition == wants.partition
+    asked = Resources(
+        partition=partition,
+        account=wants.account,
+        qos=wants.qos,
+        reservation=wants.reservation if is_same else None,
+        constraint=wants.constraint if is_same else None,
+        cpus_per_task=min(wants.cpus_per_task, MOST_CPUS) if wants.cpus_per_task else None,
+        mem_mib=min(wants.mem_mib, MOST_MIB) if wants.mem_mib else None,
+        time_seconds=MOST_MINUTES * 60,
+        additional_parameters={
+            name: value for name, value in wants.additional_parameters.items() if name in SITE_OPTIONS
+        },
+    )
+    # With this, a partition whose limit is lower grants what it can.
+    minutes = min(FEWEST_MINUTES, -(-(wants.time_seconds or 0) // 60) or FEWEST_MINUTES)
+    more = {"time-min": str(minutes), "no-requeue": None, "output": output_pattern(plan)}
+    return allocation_options(asked, cluster.gpu_option) | more
+
+
+def _import(plan: Plan, name: str | None) -> Iterator[str]:
+    kind = get_runtime(plan.target.runtime or "host").image_format
+    assert name and kind
+    image = plan.target.images[name]
+    yield image_data(plan.target.base, kind, name, image.import_for or "")
+    yield assignments(reference=image.reference, **({"digest": image.digest} if image.digest else {}))
+    yield "sb_prepare_image"
+
+
+def _install(plan: Plan, job: Job) -> Iterator[str]:
+    sandbox = describe_sandbox(plan, job, job.steps[0])
+    runtime = get_runtime(plan.runtime_of(job.task))
+    # With no srun there is no pyxis, but there is the enroot that it is built on.
+    direct = get_runtime(runtime.image_format.tool) if runtime.image_format else runtime
+    recipe = direct.srun(sandbox, ["bash", sandbox.script("entry.sh"), *sandbox.entry_arguments])
+    yield f"source {quote(plan.files.task_file(job.task.name))} || exit"
+    yield "sb_start_step() {"
+    if sandbox.image:
+        yield f"  {assignments(node_variables=node_variable_names(job.task))}"
+        yield "  sb_keep_only_runtime_variables"
+    yield from (f"  {line}" for line in recipe.setup)
+    yield f"  exec {join(recipe.command)}"
+    yield "}"
+    yield f"sb_prepare_requirements {join(job.shards)}"

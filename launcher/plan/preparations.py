@@ -1,0 +1,109 @@
+"""What has to be fetched before a plan's jobs can start on a cluster: images, and with `prepare_on`, reqs."""
+
+import math
+
+from msgspec import Struct
+
+from launcher.plan.jobs import Job, Plan, place_steps
+from launcher.plan.shell import SWEEP_PLACEHOLDER
+from launcher.spec.resolved import EnvValue, Program, Resources, Task
+
+LOGIN = "login"
+
+
+class Preparation(Struct, kw_only=True):
+    """Imports `image`, or else runs `install`. `model` is the first job that needs it, and `tasks` all.
+
+    The `+` in its name keeps it apart from every task's.
+    """
+
+    name: str
+    model: Job
+    tasks: dict[str, None]
+    image: str | None = None
+    install: Job | None = None
+    after: str | None = None
+
+    @property
+    def subject(self) -> str:
+        return f"the import of {self.image}" if self.image else "the install of its reqs"
+
+
+def plan_preparations(plan: Plan) -> list[Preparation]:
+    """Each once, however many tasks need it, and an image before what is installed in it."""
+    found: dict[object, Preparation] = {}
+    for job in plan.jobs:
+        for step in job.steps:
+            program, after = step.program, None
+            image = plan.target.images.get(program.resources.container or "")
+            if image and image.import_for and plan.runtime_of(program) != "host":
+                fresh = Preparation(
+                    name=f"prepare+{len(found) + 1}", model=job, tasks={}, image=program.resources.container
+                )
+                found.setdefault(image.reference, fresh).tasks[job.task.name] = None
+                after = found[image.reference].name
+            if plan.cluster.prepare_on and (program.reqs or program.reqs_file):
+                key, shards = _install_identity(job, program)
+                if key not in found:
+                    install = _install_job(len(found) + 1, job, program, shards)
+                    found[key] = Preparation(
+                        name=install.task.name, model=job, tasks={}, install=install, after=after
+                    )
+                found[key].tasks[job.task.name] = None
+    return list(found.values())
+
+
+def _install_identity(job: Job, program: Program) -> tuple[str, tuple[int, ...]]:
+    """What decides the install's content, and one shard for each different install of a sweep."""
+    settings = {
+        name: value
+        for name, value in program.environment.items()
+        if name.startswith(("PIP_", "PATH", "HOME", "PYTHON"))
+    }
+    wants = program.resources
+    text = repr(
+        (
+            wants.container,
+            wants.container_mounts,
+            wants.mount_home,
+            program.isolation,
+            program.reqs,
+            program.reqs_file,
+            settings,
+        )
+    )
+    sweep, mentioned = job.task.sweep, set(SWEEP_PLACEHOLDER.findall(text))
+    sizes = [len(values) for values in sweep.values()]
+    strides = {name: math.prod(sizes[index + 1 :]) for index, name in enumerate(sweep) if name in mentioned}
+    points = {
+        tuple(sweep[name][shard // stride % len(sweep[name])] for name, stride in strides.items()): shard
+        for shard in job.shards
+    }
+    return f"{text}{list(points)}", tuple(points.values())
+
+
+def _install_job(number: int, job: Job, program: Program, shards: tuple[int, ...]) -> Job:
+    """One rank in the same sandbox, with nothing to do but install."""
+    wants = program.resources
+    task = Task(
+        name=f"prepare+{number}",
+        inline=":",
+        reqs=program.reqs,
+        reqs_file=program.reqs_file,
+        environment=program.environment | {"SANDBOX_PREPARING": EnvValue("lit", "1")},
+        resources=Resources(
+            container=wants.container, container_mounts=wants.container_mounts, mount_home=wants.mount_home
+        ),
+        isolation=program.isolation,
+        sweep=job.task.sweep,
+    )
+    steps, allocation = place_steps(task)
+    return Job(
+        task=task,
+        number=-number,
+        steps=steps,
+        allocation=allocation,
+        shards=shards,
+        after_success=(),
+        after_end=(),
+    )

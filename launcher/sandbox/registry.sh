@@ -1,0 +1,86 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared with image_cache.sh
+# Asking a registry which digest a tag stands for, with the credentials of the tool that will import it.
+
+sb_manifest_types=application/vnd.oci.image.index.v1+json,application/vnd.oci.image.manifest.v1+json
+sb_manifest_types+=,application/vnd.docker.distribution.manifest.list.v2+json
+sb_manifest_types+=,application/vnd.docker.distribution.manifest.v2+json
+
+sb_registry_host() {
+  if [[ $sb_registry == docker.io ]]; then echo registry-1.docker.io; else echo "$sb_registry"; fi
+}
+
+# As for Docker, a registry on this very machine needs no TLS.
+sb_registry_is_plain() {
+  [[ $sb_registry =~ ^(localhost|127\.[0-9.]+)(:[0-9]+)?$ || $APPTAINER_NOHTTPS ]]
+}
+
+# Prints what `apptainer registry login` or `docker login` has stored, in base64.
+sb_stored_login() {
+  local file text key=$sb_registry
+  [[ $sb_tool == apptainer ]] || return 0
+  if [[ $APPTAINER_DOCKER_USERNAME ]]; then
+    printf %s:%s "$APPTAINER_DOCKER_USERNAME" "$APPTAINER_DOCKER_PASSWORD" | base64 | tr -d '\n'
+    return
+  fi
+  [[ $key == docker.io ]] && key=index.docker.io/v1/
+  for file in "${APPTAINER_CONFIGDIR:-$HOME/.apptainer}/docker-config.json" "$HOME/.docker/config.json"; do
+    [[ -r $file ]] || continue
+    text=$(tr -d ' \t\r\n' <"$file")
+    [[ $text =~ \"(https://)?"$key"\":\{[^}]*\"auth\":\"([^\"]+) ]] && echo "${BASH_REMATCH[2]}" && return
+  done
+}
+
+# The authorization goes in on standard input, so that it is in no command line.
+sb_curl() { # AUTHORIZATION ARGUMENT...
+  printf '%s\n' "${1:+header = \"Authorization: $1\"}" |
+    curl --silent --location --connect-timeout 5 --max-time 30 --config - "${@:2}" | tr -d '\r'
+}
+
+sb_authorization_for() { # HEADERS_OF_A_REFUSAL
+  local login query=(--data-urlencode "scope=repository:$sb_repository:pull")
+  login=$(sb_stored_login)
+  if [[ $1 =~ [Bb]earer\ .*realm=\"(https?://[^\"]+) ]]; then
+    query+=(--url "${BASH_REMATCH[1]}")
+    [[ $1 =~ service=\"([^\"]+) ]] && query+=(--data-urlencode "service=${BASH_REMATCH[1]}")
+    [[ $(sb_curl "${login:+Basic $login}" --get "${query[@]}") =~ \"(access_)?token\":\ *\"([^\"]+) ]] &&
+      echo "Bearer ${BASH_REMATCH[2]}"
+  else
+    echo "${login:+Basic $login}"
+  fi
+}
+
+sb_ask_registry() { # prints the headers of its answer
+  local headers address request=(--head --header "Accept: $sb_manifest_types")
+  address=$(sb_registry_host)/v2/$sb_repository/manifests/$sb_tag
+  headers=$(sb_curl '' "${request[@]}" "https://$address") address=https://$address
+  if [[ ! $headers ]] && sb_registry_is_plain; then
+    address=http${address#https}
+    headers=$(sb_curl '' "${request[@]}" "$address")
+  fi
+  [[ $headers =~ HTTP/[0-9.]+\ 401 ]] && headers=$(sb_curl "$(sb_authorization_for "$headers")" "${request[@]}" "$address")
+  printf '%s\n' "$headers"
+}
+
+# Sets sb_digest if the registry tells it. Else sb_denial, if it says that an import is hopeless.
+sb_resolve_tag() {
+  local said absent="$sb_registry has no such image; check its name and tag"
+  sb_denial=
+  if [[ $sb_tool == enroot && $(enroot help 2>&1) == *' digest '* ]] 2>/dev/null; then
+    said=$(ENROOT_CONNECT_TIMEOUT=5 enroot digest --arch "$sb_architecture" "$(sb_enroot_uri "$sb_tag")" 2>&1)
+    [[ $said =~ (^|$'\n')(sha256:[0-9a-f]{64})$ ]] && sb_digest=${BASH_REMATCH[2]} && return
+    [[ $said =~ code:\ (HTTP/[0-9.]+\ )?40[13] ]] &&
+      sb_denial="$sb_registry has no such image, or wants a login for it in enroot's .credentials file"
+    # Some registries tell enroot this of an image that they do have, so it is asked again.
+    [[ $said =~ code:\ (HTTP/[0-9.]+\ )?404 ]] || return 1
+    sb_denial=$absent
+  fi
+  said=$(sb_ask_registry 2>/dev/null)
+  [[ ${said,,} =~ docker-content-digest:\ *(sha256:[0-9a-f]{64}) ]] && sb_digest=${BASH_REMATCH[1]} sb_denial='' && return
+  [[ $said =~ HTTP/[0-9.]+\ 404 ]] && sb_denial=$absent
+  return 1
+}
+
+# With `#`, and a digest in the place of the tag, because every version of enroot understands that.
+sb_enroot_uri() { # TAG_OR_DIGEST
+  echo "docker://$(sb_registry_host)#$sb_repository:$1"
+}

@@ -1,0 +1,126 @@
+"""What a runtime isolates, what it refuses, and that its containers go however a task ends."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import eventually, processes_of
+
+on = pytest.mark.on
+
+
+def leftovers(run_id):
+    nodes = Path(os.environ["LAUNCHER_TEST_NODE_TMP"])
+    patterns = [(Path("/tmp"), "sandbox-*"), (nodes, "*/sandbox-*")]
+    patterns += [(nodes.parent, f"{disk}/enroot-{os.getuid()}/data/*") for disk in ("local", "node-disks/*")]
+    return [path for folder, pattern in patterns for path in folder.glob(pattern) if run_id in path.name]
+
+
+@on("slurm-enroot", "apptainer")
+def test_a_read_only_sandbox_still_installs_its_reqs(project, index):
+    task = {
+        "reqs": "greeter",
+        "environment": index.environment,
+        "sandbox": {"read_only": True},
+        "inline": "greeter; touch /tmp/fine; if touch /usr/changed; then exit 9; fi",
+    }
+    log = project.logs(project.run({"a": task}).id, "a")
+    assert "greeter 1.0" in log
+    assert "Read-only file system" in log
+
+
+@on("enroot", "slurm-apptainer")
+def test_without_a_network_the_ranks_reach_each_other_and_nothing_else(tiny, index):
+    port = index.url.split(":")[2].split("/")[0]
+    probe = f"""if (: <>/dev/tcp/127.0.0.1/{port}); then echo reached; else echo "cut off"; fi
+        echo "$FROM_IMAGE" >/shared-$SANDBOX_RANK
+        until [[ -e /shared-0 && -e /shared-$((SANDBOX_WORLD_SIZE - 1)) ]]; do sleep 0.05; done
+        [[ $SANDBOX_RANK == 0 ]] || exit 0
+        cat /shared-0"""
+    # Rank 0 reserves MASTER_PORT with a socket, which only a rank in the same network can see.
+    sharing = """until [[ -e /tmp/looked ]]; do
+          if [[ $RANK == 1 ]]; then grep "$(printf :%04X $MASTER_PORT)" /proc/net/udp; touch /tmp/looked; fi
+          sleep 0.05
+        done\n"""
+    cut = {"inline": sharing + probe, "sandbox": {"network": "none"}, "slurm_config": {"ntasks_per_node": 2}}
+    status = tiny.run({"open": {"inline": probe}, "cut": cut | {"needs": []}})
+    assert tiny.logs(status.id, "open").splitlines() == ["reached", "it's $here"]
+    log = tiny.logs(status.id, "cut")
+    assert (log.count("cut off"), log.count("Connection refused") > 0, "reached" in log) == (2, True, False)
+    tiny.assert_nothing_left(status.id)
+
+
+@on("enroot", "apptainer")
+def test_mounts_take_any_name_and_never_touch_the_host(tiny):
+    source = tiny.folder / "a b,$c\"'"
+    source.mkdir()
+    (source / "file").write_text("mounted")
+    mounts = [f'{source}:/x y,"z\\040:ro', f"{source}/file:/tmp/deep/file"]
+    inline = """cat '/x y,"z\\040/file' /tmp/deep/file; if touch /x*/new; then exit 9; fi; env"""
+    if tiny.target.name == "apptainer":  # /var/link leads out of the image, and enroot refuses that
+        mounts.append(f"{source}:/var/link/inner")
+        inline += "; cat /var/link/inner/file"
+    leaks = {"APPTAINERENV_LEAK": "1", "APPTAINER_BIND": "/absent", "ENROOT_MOUNT_HOME": "y", "LEAK": "1"}
+    inline += "; [[ ! -e $HOME/.ssh && ! $LEAK ]]"
+    status = tiny.run({"a": {"inline": inline, "slurm_config": {"container_mounts": mounts}}}, env=leaks)
+    assert tiny.logs(status.id, "a").startswith("mountedmounted")
+    assert not (tiny.folder / "outside").exists()
+
+
+@on("slurm-enroot", "slurm-apptainer")
+def test_containers_are_removed_when_slurm_kills_the_other_ranks(tiny):
+    task = {
+        "inline": "[[ $RANK == 3 ]] && exit 7; sleep 200",
+        "slurm_config": {"nodes": 2, "ntasks_per_node": 2},
+    }
+    status = tiny.run({"a": task}, expect=1)
+    assert status.task("a")["exit_code"] == 7
+    tiny.assert_nothing_left(status.id)
+    assert leftovers(status.id) == []
+
+
+@on("enroot")
+def test_the_container_is_removed_when_the_supervisor_and_its_script_are_killed(tiny):
+    status = tiny.detach({"a": {"inline": 'touch "$SANDBOX_OUTPUT/up"; sleep 200'}})
+    eventually((status.scratch / "a/up").exists)
+    assert any("/data/" in str(path) for path in leftovers(status.id))
+    supervisor = int((Path(status["run_dir"]) / "submissions/1/supervisor.pid").read_text())
+    scripts = [pid for pid in processes_of(status.id) if os.getsid(pid) == pid and pid != supervisor]
+    for pid in (*scripts, supervisor):
+        os.kill(pid, signal.SIGKILL)
+    tiny.assert_nothing_left(status.id)
+    assert scripts
+    assert leftovers(status.id) == []
+
+
+@on("enroot", "slurm-apptainer")
+def test_a_file_that_is_no_image_fails_the_task_with_the_tools_words(project):
+    project.write("broken.sqsh", "not an image")
+    status = project.run({"a": {"inline": "true", "slurm_config": {"container": "./broken.sqsh"}}}, expect=1)
+    assert "could not unpack the image" in project.launcher("why", status.id, expect=None).stdout
+    eventually(lambda: not leftovers(status.id))
+
+
+@on("apptainer")
+def test_side_by_side_tasks_get_their_own_gpus_and_cpus(tiny):
+    """There is no GPU here: nvidia-smi is a fake, and only the choice of devices is tested."""
+    tiny.stand_in("nvidia-smi", "printf '0, GPU-a\\n1, GPU-b\\n'")
+    inline = """echo "$CUDA_VISIBLE_DEVICES $(nproc)" >"$SANDBOX_OUTPUT/seen"
+        until [[ -s /scratchspace/a/seen && -s /scratchspace/b/seen ]]; do sleep 0.05; done"""
+    task = {
+        "inline": inline,
+        "needs": [],
+        "slurm_config": {"gpus_per_node": 1, "cpus_per_task": 1, "mem": "1G"},
+    }
+    status = tiny.run({"a": task, "b": task})
+    assert sorted(status.read(f"{name}/seen") for name in "ab") == ["GPU-a 1", "GPU-b 1"]
+    assert "apptainer cannot enforce `mem`" in status.stderr
+
+
+@on("pyxis", "slurm", "host")
+def test_isolation_that_cannot_be_given_is_refused(project):
+    project.pipeline({"a": {"inline": "true", "sandbox": {"network": "none"}}})
+    assert "cannot cut off the network" in project.launcher("run", "p.yaml", expect=2).stderr
+    assert project.run_ids() == []

@@ -1,0 +1,71 @@
+"""Nodes with no internet: the package index is stopped before the task's job may start."""
+
+import pytest
+
+from tests.support.index import Index
+from tests.support.project import eventually, output_of
+
+LATER = {"additional_parameters": {"begin": "now+3600"}}
+
+
+def start_now(status, task):
+    output_of("scontrol", "update", f"JobId={status.task(task)['job_id']}", "StartTime=now")
+
+
+@pytest.mark.on("pyxis")
+def test_reqs_install_although_the_index_is_gone(project):
+    project.profile(prepare_on="login")
+    index = Index()
+    try:
+        # The index's address is a secret, as one with a token in it would be.
+        environment = index.environment | {"PIP_INDEX_URL": "host:PRIVATE_INDEX"}
+        task = {"reqs": "greeter<2", "environment": environment, "inline": "greeter", "slurm_config": LATER}
+        status = project.detach({"a": task}, env={"PRIVATE_INDEX": index.url})
+    finally:
+        index.close()
+    start_now(status, "a")
+    assert project.json("wait", status.id).task("a")["state"] == "succeeded"
+    assert "greeter 1.0" in project.logs(status.id, "a")
+    assert [path.name for path in status.scratch.iterdir()] == ["a"]
+
+
+@pytest.mark.on("slurm")
+def test_a_partition_prepares_each_point_of_a_sweep(project):
+    project.profile(prepare_on="cpu")
+    index = Index()
+    try:
+        index.add("greeter", "2.0")
+        task = {
+            "reqs": "greeter<<<sweep.below>>",
+            "sweep": {"below": ["2", "3"]},
+            "environment": index.environment,
+            "inline": 'greeter >"$SANDBOX_OUTPUT/seen"',
+            "slurm_config": LATER,
+        }
+        status = project.detach({"a": task})
+        records = project.home / "runs" / status.id / "records"
+        eventually(
+            lambda: [*records.glob("prepare*.done"), *records.glob("prepare*.failure")], "the preparation"
+        )
+    finally:
+        index.close()
+    start_now(status, "a")
+    project.launcher("wait", status.id)
+    assert [status.read(f"a/{shard}/seen") for shard in (0, 1)] == ["greeter 1.0", "greeter 2.0"]
+    assert "host=n4" in (records / "tasks/prepare+1/0/1/started").read_text()
+
+
+@pytest.mark.on("slurm")
+@pytest.mark.parametrize("where", ["login", "cpu"])
+def test_a_failed_preparation_fails_only_its_tasks(project, index, where):
+    project.profile(prepare_on=where)
+    tasks = {
+        "a": {"reqs": "absent", "environment": index.environment, "inline": "true"},
+        "b": {"inline": "true"},
+        "c": {"inline": "true", "needs": []},
+    }
+    status = project.run(tasks, expect=1)
+    assert status.states == {"a": "failed", "b": "skipped", "c": "succeeded"}
+    assert "reqs could not be prepared" in status.task("a")["reason"]
+    assert "No matching distribution" in project.launcher("why", status.id, expect=None).stdout
+    project.assert_nothing_left(status.id)
