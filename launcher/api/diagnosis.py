@@ -9,6 +9,7 @@ from launcher.api.run import Run
 from launcher.backends.status import ShardState, TaskState
 from launcher.store.attempts import Attempt, read_tail, step_folder
 from launcher.store.logs import logs_of_attempt
+from launcher.store.preparations import unfinished_logs
 
 LINES_SHOWN = 15
 BYTES_SEARCHED = 1 << 16
@@ -17,7 +18,7 @@ SCHEDULER_CHATTER = re.compile(
     r"^srun: (error: \S+: tasks? |launch/slurm|Terminating|Job step aborted|got SIG|forcing)"
 )
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-PHASES = {"refused": "submit", "lost": "unknown", "launch": "launch"}
+PHASES = {"refused": "submit", "lost": "unknown", "launch": "launch", "prepare": "prepare"}
 
 
 class Diagnosis(NamedTuple):
@@ -65,6 +66,8 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
     )
     failure = attempt.failure if attempt else None
     candidates = _candidate_logs(attempt, name, number) if attempt else []
+    if verdict.cause == "prepare":
+        candidates += unfinished_logs(run.record, name)
     if job_id := run.monitor.job_id(name):
         candidates.append(run.record.folder.backend_log(f"slurm-{job_id}"))
     tails = {path: lines for path in candidates if (lines := _tail(path))}

@@ -8,6 +8,7 @@ from launcher.backends.base import Monitor
 from launcher.backends.status import LIVE, StateReader, TaskState, run_state
 from launcher.store.attempts import read_gates, read_hosts, read_metrics, read_packages
 from launcher.store.paths import RunFolder
+from launcher.store.preparations import image_digests
 from launcher.store.ranges import parse_ranges
 
 
@@ -24,7 +25,7 @@ def describe_run(reader: StateReader, tasks: list[TaskState], monitor: Monitor) 
     provenance = run.latest.provenance | {
         "code_hash": run.latest.code_hash,
         "runtime": run.latest.runtime,
-        "images": {name: image.digest for name, image in run.latest.images.items()},
+        "images": image_digests(run),
         "hosts": sorted({host for task in described for host in task["hosts"]}),
         "submitted": _timestamp(run.submissions[0].created),
         "ended": _timestamp(ended),

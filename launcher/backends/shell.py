@@ -66,6 +66,7 @@ def _local_shell(backend: Backend, plan: Plan, attempt: Path) -> int:
 
 
 def _slurm_shell(backend: Backend, plan: Plan, attempt: Path) -> int:
+    from launcher.backends.slurm.preparation_scripts import prepare_in_allocation
     from launcher.backends.slurm.script import _srun, allocation_options, job_name
 
     job = plan.jobs[0]
@@ -75,6 +76,7 @@ def _slurm_shell(backend: Backend, plan: Plan, attempt: Path) -> int:
         f"source {quote(plan.files.task_file(job.task.name))}",
         f"source {quote(plan.files.library / 'slurm_job.sh')}",
         f"sb_on_login_node=1; cd -- {quote(attempt)} || exit",
+        *prepare_in_allocation(plan, attempt / ".private"),
         *_srun(
             plan, step, sandbox, ["--nodes=1", "--ntasks=1", *(["--pty"] if os.isatty(0) else [])], command
         ),

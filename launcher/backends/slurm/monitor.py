@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from launcher.backends.base import Backend, Monitor, Verdict
+from launcher.backends.slurm.preparation_states import PreparationStates
 from launcher.backends.slurm.queue import (
     ENDED,
     QUEUED,
@@ -60,6 +61,7 @@ class SlurmMonitor(Monitor):
         self._to_hasten: set[str] = set()
         self._hastened: set[tuple[str, int]] = set()
         self._forgotten_secrets: set[str] = set()
+        self._preparations = PreparationStates(run, self._sighting_of_preparation)
         self._read_ledger()
 
     def _read_ledger(self) -> None:
@@ -159,6 +161,8 @@ class SlurmMonitor(Monitor):
             return Verdict("skipped", f"Slurm refused {culprit}")
         if self._is_abandoned:
             return Verdict("failed", "the launcher died before the run was submitted", cause="lost")
+        if attempt is None and self._ledger.is_complete and (verdict := self._preparations.explain(task)):
+            return verdict
         key = self._key(task, shard)
         sighting = self._sighting(key) if key else None
         if key is None or sighting is None:
@@ -175,6 +179,9 @@ class SlurmMonitor(Monitor):
         if sighting.state not in ENDED and sighting.state != FORGOTTEN:
             return Verdict("running")
         return self._explain_end(sighting, attempt)
+
+    def _sighting_of_preparation(self, name: str) -> Sighting | None:
+        return self._sighting(self._pieces[name][0].job_id) if name in self._pieces else None
 
     def _sighting(self, key: str) -> Sighting | None:
         sighting = self._seen.get(key)
