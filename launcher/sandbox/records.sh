@@ -2,6 +2,9 @@
 # Records: small KEY=VALUE files that appear whole or not at all (see docs/records.md).
 # Every global of these scripts starts with sb_, so that none collides with a task's variables.
 
+# bash trusts an inherited HOSTNAME, and srun hands the first node's to all the others.
+{ read -r HOSTNAME </proc/sys/kernel/hostname; } 2>/dev/null || HOSTNAME=$(uname -n)
+
 sb_draft_record() { # PATH FIELD...; sets sb_draft
   local now=${EPOCHREALTIME:-$(date +%s)}
   sb_draft=${1%/*}/.${1##*/}.$sb_step.$sb_rank.$$.$RANDOM
