@@ -207,3 +207,17 @@ def test_a_shell_imports_its_image_first(project, repository):
     shell = project.start("shell", "p.yaml", "a", stdin=subprocess.PIPE)
     stdout, stderr = shell.communicate("cat /version; exit 5\n", timeout=200)
     assert (stdout, shell.returncode) == ("one", 5), stderr
+
+
+@on("slurm-enroot")
+def test_an_import_takes_a_gpu_only_where_no_job_may_go_without(project, repository):
+    """The test cluster has no such partition, so a wrapper refuses what sbatch would refuse there."""
+    repository.push("v1", "one")
+    project.stand_in(
+        "sbatch",
+        f"""[[ $* == *prepare+* && $* != *--gpus-per-node=2* ]] && echo 'submission failed: no GPU' >&2 && exit 1
+        exec {shutil.which("sbatch")} "$@" """,
+    )
+    task = show_version(f"{repository.name}:v1")
+    task["slurm_config"]["gpus_per_node"] = 2
+    assert seen(project.run({"a": task})) == "one"

@@ -124,3 +124,11 @@ def test_isolation_that_cannot_be_given_is_refused(project):
     project.pipeline({"a": {"inline": "true", "sandbox": {"network": "none"}}})
     assert "cannot cut off the network" in project.launcher("run", "p.yaml", expect=2).stderr
     assert project.run_ids() == []
+
+
+@on("slurm-enroot", "slurm-apptainer")
+def test_a_rank_can_talk_to_slurms_pmi(tiny):
+    inline = """echo 'cmd=init pmi_version=1 pmi_subversion=1' >&$PMI_FD; read -r answer <&$PMI_FD; echo "$answer"
+        echo cmd=finalize >&$PMI_FD; read -r _ <&$PMI_FD"""
+    status = tiny.run({"a": {"inline": inline, "slurm_config": {"mpi": "pmi2"}}})
+    assert tiny.logs(status.id, "a").startswith("cmd=response_to_init rc=0")

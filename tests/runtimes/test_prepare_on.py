@@ -69,3 +69,10 @@ def test_a_failed_preparation_fails_only_its_tasks(project, index, where):
     assert "reqs could not be prepared" in status.task("a")["reason"]
     assert "No matching distribution" in project.launcher("why", status.id, expect=None).stdout
     project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("slurm")
+def test_check_names_a_prepare_on_that_is_no_partition(project):
+    project.profile(prepare_on="nowhere")
+    project.pipeline({"a": {"reqs": "greeter", "inline": "true"}})
+    assert "prepare_on" in project.launcher("check", "p.yaml", expect=3).stdout

@@ -9,7 +9,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from launcher.backends.base import Backend, Monitor, Survey
-from launcher.backends.slurm.preparation_scripts import render_preparations, with_assumed_images
+from launcher.backends.slurm.preparation_scripts import (
+    preparation_options,
+    render_preparations,
+    with_assumed_images,
+)
 from launcher.backends.slurm.queue import Queue, parse_ledger
 from launcher.backends.slurm.script import array_pieces, render_batch_script, render_submit_script
 from launcher.errors import TargetError
@@ -81,6 +85,12 @@ class SlurmBackend(Backend):
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
         """Those with an `import_for` are left to a job."""
+        if self.cluster.prepare_on == LOGIN and any(
+            each.reqs or each.reqs_file for _, each in programs_of(pipeline)
+        ):
+            notify(
+                f"reqs are installed on {self.transport.name} before the jobs are queued, which takes a while"
+            )
         kind = get_runtime(target.runtime or "host").image_format
         partitions: dict[str, set[str | None]] = {}
         for task in (task for task in pipeline.tasks if not task.skip):
@@ -122,6 +132,13 @@ class SlurmBackend(Backend):
                 f"said=$(printf %s {script} | sbatch --test-only {options} 2>&1) || "
                 f'answer {quote(job.task.name)} "$said"'
             )
+            if self.cluster.prepare_on not in (None, LOGIN):
+                asked = preparation_options(plan, job).items()
+                options = join(f"--{name}" if value is None else f"--{name}={value}" for name, value in asked)
+                lines[-1] = (
+                    f"if ! said=$(sbatch --test-only {options} --wrap=: 2>&1); then "
+                    f'answer {quote(job.task.name)} "with prepare_on: $said"; else {lines[-1]}; fi'
+                )
         answers = self.transport.ask("\n".join(lines), timeout=600)
         for job in plan.jobs:
             said = answers.get(job.task.name)

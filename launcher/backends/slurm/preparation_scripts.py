@@ -79,7 +79,7 @@ def prepare_in_allocation(plan: Plan, secrets: Path) -> Iterator[str]:
 
 
 def render_preparation_script(plan: Plan, preparation: Preparation) -> str:
-    options = {} if plan.cluster.prepare_on == LOGIN else _options(plan, preparation.model)
+    options = {} if plan.cluster.prepare_on == LOGIN else preparation_options(plan, preparation.model)
     lines = [
         "#!/bin/bash",
         *(directive(name, value) for name, value in options.items()),
@@ -92,7 +92,7 @@ def render_preparation_script(plan: Plan, preparation: Preparation) -> str:
     return "\n".join([*lines, ""])
 
 
-def _options(plan: Plan, model: Job) -> dict[str, str | None]:
+def preparation_options(plan: Plan, model: Job) -> dict[str, str | None]:
     """No GPU, and of the task's wishes only who pays, and what Slurm has to grant it anyway."""
     wants, cluster = model.allocation, plan.cluster
     partition = cluster.prepare_on or cluster.cpu_partition or wants.partition

@@ -1,0 +1,52 @@
+"""Finding a tag's digest behind a login. The registry is a mock: the test cluster's asks for none."""
+
+import base64
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qs, urlparse
+
+import pytest
+
+DIGEST = "sha256:" + "ab" * 32
+LOGIN = base64.b64encode(b"me:password").decode()
+
+
+class TokenRegistry(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        if self.headers["Authorization"] == "Bearer granted":
+            self.answer(200, {"Docker-Content-Digest": DIGEST})
+        else:
+            realm = f"http://{self.headers['Host']}/token"
+            self.answer(401, {"WWW-Authenticate": f'Bearer realm="{realm}",service="mock"'})
+
+    def do_GET(self):
+        asked = (self.headers["Authorization"], parse_qs(urlparse(self.path).query))
+        is_granted = asked == (f"Basic {LOGIN}", {"service": ["mock"], "scope": ["repository:team/app:pull"]})
+        self.answer(200 if is_granted else 401, {})
+        self.wfile.write(b'{"token": "granted"}' if is_granted else b"{}")
+
+    def answer(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def parse_request(self):
+        return self.raw_requestline[:1].isalpha() and super().parse_request()  # hangs up on TLS
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.mark.on("slurm-apptainer")
+def test_apptainers_stored_login_is_used(project):
+    with HTTPServer(("127.0.0.1", 0), TokenRegistry) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        registry = f"127.0.0.1:{server.server_port}"
+        logins = {"auths": {"other.example": {"auth": "d3Jvbmc="}, registry: {"auth": LOGIN}}}
+        config = project.write("config/docker-config.json", json.dumps(logins, indent=2))
+        project.pipeline({"a": {"inline": "true", "slurm_config": {"container": f"{registry}/team/app:v1"}}})
+        report = project.launcher("check", "p.yaml", env={"APPTAINER_CONFIGDIR": str(config.parent)})
+        server.shutdown()
+    assert DIGEST in report.stdout
