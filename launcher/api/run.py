@@ -60,12 +60,14 @@ class Run:
 
     def status(self) -> Status:
         """What `status --json` prints."""
+        self._catch_up()
         if final := _final_status(self.record.folder, self.record.latest.number):
             return final
         return self._describe(self.tasks())
 
     def wait(self, timeout: float | None = None) -> Status:
         """The final status. Raises TimeoutError if the run is still live after `timeout` seconds."""
+        self._catch_up()
         deadline = None if timeout is None else time.monotonic() + timeout
         for tasks in () if self.is_settled else self.watch():
             if deadline and time.monotonic() > deadline and any(task.is_live for task in tasks):
@@ -74,6 +76,7 @@ class Run:
 
     def cancel(self, *, wait: bool = True) -> Status | None:
         """Stops this run's work alone. A run that is over stays as it is."""
+        self._catch_up()
         if not self.is_settled:
             self.monitor.cancel()
         return self.wait() if wait else None
@@ -115,6 +118,13 @@ class Run:
             self.monitor.sync(with_logs=True)
         except TargetError as error:
             notify(f"warning: showing only what was fetched before: {error}")
+
+    def _catch_up(self) -> None:
+        """With a resume, by this process or another."""
+        if self.record.folder.submission(self.record.latest.number + 1).root.exists():
+            self.record, self._tasks = load_run(self.run_id), None
+            for name in ("monitor", "_reader"):
+                vars(self).pop(name, None)
 
     def _describe(self, tasks: list[TaskState]) -> Status:
         status = describe_run(self._reader, tasks, self.monitor)

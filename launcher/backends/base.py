@@ -54,6 +54,10 @@ class Monitor(ABC):
     def sync(self, *, with_logs: bool) -> None:  # noqa: B027 - most records are on this machine
         """Brings the records of a remote run up to date. Raises TargetError."""
 
+    def refusal(self, task: str) -> Verdict | None:
+        """The task's state if the submission as a whole came to nothing, whatever the task needs."""
+        return None
+
     def job_id(self, task: str) -> str | None:
         return None
 

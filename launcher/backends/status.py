@@ -76,7 +76,7 @@ class StateReader:
     def _read_task(self, task: TaskRecord, states: dict[str, TaskState]) -> TaskState:
         if task.skip:
             return TaskState(task, Verdict("skipped", "skip"), {})
-        held_back = self._held_back([states[need] for need in task.needs])
+        held_back = self._monitor.refusal(task.name) or self._held_back([states[need] for need in task.needs])
         records = self._folder.task_records(task.name)
         begun = set(numbered_entries(records))
         final = self._final[task.name]

@@ -6,8 +6,8 @@
 # SLURM_PROCID, _LOCALID and _NODEID say which rank it is. Standard input brings the step's secrets.
 #
 # This process stays outside the task's environment and keeps the record. Its child, the worker,
-# passes the barrier and becomes the command. TERM stops the worker, HUP kills it, and URG
-# passes on the warning of the time limit.
+# passes the barrier and becomes the command. TERM or WINCH stops the worker, HUP kills it, and
+# URG passes on the warning of the time limit.
 # shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared; some calls are made by eval
 
 sb_lib=${BASH_SOURCE[0]%/*}
@@ -120,16 +120,18 @@ sb_janitor() {
   sb_leave_node_dir
 }
 
-sb_stop_worker() { # SIGNAL
+# The worker gets one TERM only: a second would cut a clean shutdown short.
+sb_stop_worker() { # SIGNAL [SENT_ALREADY]
+  local was_stopped=$sb_stopped
   sb_stopped=1 sb_interrupted=1
   : >"$sb_node_dir/stopped-$sb_local_rank"
-  # Slurm sends TERM to every process itself, and a second one would cut a clean shutdown short.
-  [[ $1 == TERM && $SLURM_STEP_ID ]] && return
+  [[ $1 == TERM && ($2 || $was_stopped) ]] && return
   [[ $sb_worker ]] && kill -s "$1" -- "-$sb_worker" 2>/dev/null
 }
 
 sb_run_worker() { # sets sb_status
-  trap 'sb_stop_worker TERM' TERM INT
+  trap 'sb_stop_worker TERM "$SLURM_STEP_ID"' TERM # Slurm sends its own to every process
+  trap 'sb_stop_worker TERM' WINCH INT
   trap 'sb_stop_worker KILL' HUP
   trap 'sb_interrupted=1; [[ $sb_signal ]] && sb_warn_rank_processes "$sb_signal"' URG
   set -m # a process group of its own, with no signal ignored

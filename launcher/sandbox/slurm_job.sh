@@ -75,10 +75,18 @@ sb_request_requeue() {
 }
 
 sb_stop_steps() {
-  [[ $sb_kill_at ]] && return
-  sb_kill_at=$((SECONDS + sb_stop_grace))
-  # Not through srun, which answers TERM by killing the ranks outright.
-  sb_any_alive "${sb_step_pids[@]}" && scancel --quiet --signal=TERM "$sb_job"
+  sb_kill_at=${sb_kill_at:-$((SECONDS + sb_stop_grace))}
+}
+
+# srun answers TERM by killing the ranks outright, so they get WINCH, which each turns into one TERM
+# for its command. It is repeated, because a step that is still starting misses it.
+sb_press_stop() {
+  if ((SECONDS >= sb_kill_at)); then
+    kill -TERM "${sb_step_pids[@]}" 2>/dev/null
+  elif ((SECONDS >= sb_ask_again_at)); then
+    sb_ask_again_at=$((SECONDS + 3))
+    scancel --quiet --signal="$(kill -l WINCH)" "$sb_job"
+  fi
 }
 
 sb_mind_clock() {
@@ -122,7 +130,7 @@ sb_supervise_steps() {
     else
       sb_mind_clock
     fi
-    [[ $sb_kill_at ]] && ((SECONDS >= sb_kill_at)) && kill -TERM "${sb_step_pids[@]}" 2>/dev/null
+    [[ $sb_kill_at ]] && sb_press_stop
     sb_await_event
   done
   [[ $sb_ended_step ]] || sb_find_ended_step

@@ -27,7 +27,7 @@ def test_jobs_that_cannot_run_are_named_and_nothing_is_submitted(project):
 
 @pytest.mark.on("docker", "pyxis")
 def test_links_that_would_dangle_in_the_sandbox_are_named(project):
-    outside = project.write("../elsewhere/model.bin", "")
+    outside = project.write("../elsewhere/model.bin", "").resolve()
     for name, destination in (("broken", "nothing"), ("escaping", outside), ("fine", "../data.txt")):
         project.write(f"../{name}/data.txt", "")
         (project.folder / name / "sub").mkdir()

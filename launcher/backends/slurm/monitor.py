@@ -151,8 +151,8 @@ class SlurmMonitor(Monitor):
                 return ",".join(piece.job_id for piece in pieces if piece.task == task) or None
         return None
 
-    def explain(self, task: str, shard: int, attempt: Attempt | None) -> Verdict:
-        if self._ledger.refusal and not attempt:
+    def refusal(self, task: str) -> Verdict | None:
+        if self._ledger.refusal:
             culprit, message = self._ledger.refusal
             if message == "the run was cancelled":
                 return Verdict("cancelled", "cancelled", cause="cancel")
@@ -163,6 +163,9 @@ class SlurmMonitor(Monitor):
             return Verdict("failed", "the launcher died before the run was submitted", cause="lost")
         if attempt is None and self._ledger.is_complete and (verdict := self._preparations.explain(task)):
             return verdict
+        return None
+
+    def explain(self, task: str, shard: int, attempt: Attempt | None) -> Verdict:
         key = self._key(task, shard)
         sighting = self._sighting(key) if key else None
         if key is None or sighting is None:
