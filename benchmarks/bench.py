@@ -90,7 +90,8 @@ class Bench:
     def peak_megabytes(self, *arguments: str) -> float:
         """From a small parent, since a child's peak starts at that of the process it was forked from."""
         probe = (
-            "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "
+            "import resource, subprocess, sys; "
+            "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "
             "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
         )
         return int(self.call(sys.executable, "-S", "-c", probe, LAUNCHER, *arguments)) * 1024 / 1e6

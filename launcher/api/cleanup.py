@@ -126,8 +126,7 @@ def _remove_run(run: Run, sweeper: _Sweeper, here: Transport) -> Iterator[Remova
         if load_run(run.run_id).latest.number != record.latest.number:
             return  # it has just been resumed
         is_apart = record.cluster.host or Path(record.job_folder) != record.folder.root
-        # A home that was copied elsewhere still names the original as the job folder.
-        if is_apart and (record.cluster.host or record.folder.records.is_symlink()):
+        if is_apart:
             yield from sweeper.run(run.backend.transport, f"remove {quote(record.job_folder)} outputs")
         yield from sweeper.run(here, f"remove {quote(record.folder.root)} run")
 

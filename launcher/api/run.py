@@ -145,7 +145,11 @@ def _final_status(folder: RunFolder, submission: int) -> Status | None:
         status: Status = msgspec.json.decode(folder.submission(submission).final_status.read_bytes())
     except (OSError, msgspec.DecodeError):
         return None
-    return status | {"run_dir": str(folder.root)}
+    if status["run_dir"] != str(folder.root):  # the home has moved
+        if status["scratch_dir"] == str(RunFolder(status["run_dir"]).scratch):
+            status["scratch_dir"] = str(folder.scratch)
+        status["run_dir"] = str(folder.root)
+    return status
 
 
 def open_run(name: str) -> Run:

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.errors import InputError, TargetError
 from launcher.spec.resolved import Cluster, Pipeline
@@ -101,7 +102,9 @@ def load_run(run_id: str) -> RunRecord:
             raise InputError(
                 f"{path}: a newer launcher wrote this run (format {version}); upgrade to open it"
             )
-        return msgspec.json.decode(data, type=RunRecord)
+        run = msgspec.json.decode(data, type=RunRecord)
+        is_apart = run.cluster.host or run.cluster.job_dir
+        return run if is_apart else replace(run, job_folder=str(path.parent))  # the home may have moved
     except (OSError, msgspec.DecodeError) as error:
         raise InputError(f"{path}: the run's record cannot be read ({error})") from None
 

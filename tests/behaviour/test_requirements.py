@@ -165,3 +165,29 @@ def test_a_retry_installs_again_and_finds_its_earlier_files(project, index):
     assert (status.task("a")["attempts"], len(index.downloads)) == (2, 2)
     assert status.read("a/0") == "greeter 1.0\ngreeter 1.0"
     assert status.states == {"a": "succeeded", "b": "succeeded"}
+
+
+@pytest.mark.on("host", "slurm")
+def test_tasks_and_runs_on_one_node_each_wait_for_their_own_install(project, index):
+    index.add("greeter", "2.0")
+    index.hold_from = 1
+
+    def task(reqs):
+        config = {"partition": "cpu", "ntasks_per_node": 2}
+        inline = 'greeter > "$SANDBOX_OUTPUT/$RANK"'
+        return {
+            "reqs": reqs,
+            "inline": inline,
+            "needs": [],
+            "environment": index.environment,
+            "slurm_config": config,
+        }
+
+    slow = project.detach({"a": task("greeter<2"), "b": task("greeter>1")})
+    eventually(lambda: len(index.downloads) == 2, "both downloads")
+    index.hold_from = None
+    assert project.run({"a": task("greeter>1")}).read("a/1") == "greeter 2.0"
+    assert list(slow.scratch.glob("*/*")) == []
+    index.release.set()
+    project.json("wait", slow.id)
+    assert (slow.read("a/1"), slow.read("b/1")) == ("greeter 1.0", "greeter 2.0")

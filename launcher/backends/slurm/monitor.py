@@ -161,11 +161,11 @@ class SlurmMonitor(Monitor):
             return Verdict("skipped", f"Slurm refused {culprit}")
         if self._is_abandoned:
             return Verdict("failed", "the launcher died before the run was submitted", cause="lost")
-        if attempt is None and self._ledger.is_complete and (verdict := self._preparations.explain(task)):
-            return verdict
         return None
 
     def explain(self, task: str, shard: int, attempt: Attempt | None) -> Verdict:
+        if attempt is None and self._ledger.is_complete and (verdict := self._preparations.explain(task)):
+            return verdict
         key = self._key(task, shard)
         sighting = self._sighting(key) if key else None
         if key is None or sighting is None:
