@@ -9,10 +9,11 @@ from launcher.backends.base import Backend
 from launcher.errors import Problem
 from launcher.plan.images import is_placeholder
 from launcher.plan.jobs import programs_of, runtime_name
+from launcher.plan.sandbox import SCRATCH
 from launcher.plan.shell import SWEEP_PLACEHOLDER
 from launcher.runtimes import get_runtime
 from launcher.spec.bundled import common_dir
-from launcher.spec.resolved import Pipeline, Resolution
+from launcher.spec.resolved import Pipeline, Resolution, Task
 
 
 def refusals(resolution: Resolution, backend: Backend, container_runtime: str | None) -> Iterator[Problem]:
@@ -28,6 +29,10 @@ def refusals(resolution: Resolution, backend: Backend, container_runtime: str | 
     for key, program in programs_of(resolution.pipeline):
         for field, message in get_runtime(runtime_name(program, container_runtime)).refusals(program):
             yield resolution.problem(f"{key}.{field}", message)
+        for gate in program.gates if isinstance(program, Task) else ():
+            if gate.file.startswith("/") and not gate.file.startswith(f"{SCRATCH}/"):
+                message = f"a gate cannot read {gate.file}; name a file under $SANDBOX_OUTPUT instead"
+                yield resolution.problem(f"{key}.gates", message)
 
 
 def placeholder_images(resolution: Resolution) -> Iterator[Problem]:

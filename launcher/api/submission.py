@@ -107,14 +107,23 @@ def resume_run(run: Run, overrides: Sequence[str], *, current_code: bool, choice
     if run.status()["state"] in ("pending", "running"):
         raise InputError(f"run {run.run_id} is still live; wait for it, or cancel it first")
     record = run.record
-    shards = {
-        task.record.name: tuple(
-            number for number, shard in task.shards.items() if shard.verdict.state != "succeeded"
-        )
-        for task in run.tasks()
-    }
     pipeline = amend(load_pipeline(record), overrides)
+    done = {
+        (task.record.name, number)
+        for task in run.tasks()
+        for number, shard in task.shards.items()
+        if shard.verdict.state == "succeeded"
+    }
+    shards = {
+        task.name: tuple(
+            shard for shard in shards_of(task) if not task.skip and (task.name, shard) not in done
+        )
+        for task in pipeline.tasks
+    }
+    if run.status()["state"] not in ("succeeded", "skipped") and not any(shards.values()):
+        raise InputError(f"with these overrides nothing is left to run, so run {run.run_id} stays as it is")
     if not any(shards.values()):
+        choices.notify(f"run {run.run_id} has nothing left to do")
         return run
     if not run.is_settled:
         raise TargetError(f"run {run.run_id} cannot be resumed until it is cleared away: {run.trouble}")

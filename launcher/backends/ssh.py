@@ -149,6 +149,10 @@ class SshTransport(Transport):
             complaints.seek(0)
             said = complaints.read().decode(errors="replace").strip().splitlines()
         if process.returncode not in (0, RSYNC_FILES_VANISHED):
+            if any("protect-args" in line for line in said):
+                raise TargetError(
+                    "a remote cluster needs rsync 3 at both ends; on a Mac, `brew install rsync`"
+                )
             kind = Unreachable if process.returncode in RSYNC_BROKEN_LINK else TargetError
             raise kind(f"rsync with {self._host} failed: {said[0] if said else process.returncode}")
 

@@ -34,8 +34,12 @@ class TaskState(NamedTuple):
     @property
     def is_excused(self) -> bool:
         """It stands in the way of neither its dependents nor the run's success."""
-        return self.record.skip or (
-            self.record.allow_to_fail and self.verdict.state in ("failed", "cancelled")
+        if self.record.skip:
+            return True
+        # It may fail. Being cancelled, or never having had its turn, is another matter.
+        return self.record.allow_to_fail and all(
+            shard.verdict.state in ("succeeded", "failed") and shard.verdict.cause not in ("lost", "refused")
+            for shard in self.shards.values()
         )
 
 

@@ -84,9 +84,6 @@ def resume(
     from launcher.api.submission import Choices, resume_run
 
     earlier = open_run(name)
-    if all(task["state"] == "succeeded" or task["reason"] == "skip" for task in earlier.status()["tasks"]):
-        tell(f"run {earlier.run_id} has nothing left to do")
-        return _report(earlier, as_json)
     choices = Choices(not no_cache, not no_check, tell)
     return _start(
         lambda: resume_run(earlier, overrides, current_code=current_code, choices=choices), detach, as_json
@@ -136,9 +133,10 @@ def attach(
             write(stream, f"{started.run_id}\n")
             tell(f"submitted; follow it with `launcher wait {started.run_id}`, or with `logs -f`")
             return 0, started.status() if as_json else None
-        tell(f"run {started.run_id} on {started.record.cluster.name}")
-        feed = LogFeed(started, since=started.record.latest.number)
-        follow(started, feed, stream)
+        if not started.is_settled:
+            tell(f"run {started.run_id} on {started.record.cluster.name}")
+            feed = LogFeed(started, since=started.record.latest.number)
+            follow(started, feed, stream)
     except KeyboardInterrupt as interrupt:
         started = interrupt.run if isinstance(interrupt, Interrupted) else started
         if started is None:

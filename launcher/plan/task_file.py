@@ -69,6 +69,7 @@ def _task_data(plan: Plan, job: Job) -> Iterator[str]:
         signal_lead=wants.signal and wants.signal.seconds,
     )
     yield assignments(
+        wants_gpus=bool(job.allocation.gpus_per_node),
         command_ranks=wants.nodes * wants.ntasks_per_node,
         spans_machines=plan.cluster.backend != "local" and job.allocation.nodes > 1,
     )
@@ -81,6 +82,8 @@ def _task_data(plan: Plan, job: Job) -> Iterator[str]:
     yield assignments(records=folder.task_records(task.name))
     yield assignments(cancel_marker=folder.cancel_marker(plan.submission))
     yield assignments(secrets=folder.secrets)
+    with_secrets = sorted({step.secrets_name for step in job.steps if secret_names(step.program)})
+    yield assignments(secret_names=with_secrets, submitted_shards=len(job.shards))
     yield assignments(code_archive=plan.files.code_archive)
     yield assignments(job_code=folder.code_copy(task.name, plan.code_hash))
     yield assignments(job_scratch=folder.scratch)

@@ -124,7 +124,10 @@ sb_check_gates() {
 }
 
 sb_keep_metrics() {
-  local metrics=$sb_output/metrics.json
+  local metrics=$sb_output/metrics.json target
+  if [[ -L $metrics ]] && target=$(readlink "$metrics") && [[ $target == /scratchspace/* ]]; then
+    metrics=$sb_job_scratch${target#/scratchspace} # a link that was made in a container
+  fi
   [[ -f $metrics && ! $sb_attempt_dir/started -nt $metrics ]] || return 0
   cp -- "$metrics" "$sb_attempt_dir/.metrics" && mv -- "$sb_attempt_dir/.metrics" "$sb_attempt_dir/metrics.json"
 }

@@ -120,18 +120,35 @@ sb_janitor() {
   sb_leave_node_dir
 }
 
+# Depending on the site's proctrack plug-in, Slurm signals a rank's first process or all of them.
+# A bystander that dies of TERM tells which.
+sb_start_bystander() {
+  [[ $SLURM_STEP_ID ]] || return 0
+  eval "SANDBOX_PROCESS_MARK=\$sb_mark sleep 2147483647 >/dev/null 2>&1 $sb_janitor_fd>&- &"
+  sb_bystander=$!
+  disown
+}
+
+sb_everyone_got_term() {
+  [[ $sb_bystander ]] || return 1
+  for _ in 1 2 3 4 5; do
+    kill -0 "$sb_bystander" 2>/dev/null || return 0
+    sleep 0.05
+  done
+  return 1
+}
+
 # The worker gets one TERM only: a second would cut a clean shutdown short.
-sb_stop_worker() { # SIGNAL [SENT_ALREADY]
+sb_stop_worker() { # SIGNAL
   local was_stopped=$sb_stopped
   sb_stopped=1 sb_interrupted=1
   : >"$sb_node_dir/stopped-$sb_local_rank"
-  [[ $1 == TERM && ($2 || $was_stopped) ]] && return
+  [[ $1 == TERM ]] && { [[ $was_stopped ]] || sb_everyone_got_term; } && return
   [[ $sb_worker ]] && kill -s "$1" -- "-$sb_worker" 2>/dev/null
 }
 
 sb_run_worker() { # sets sb_status
-  trap 'sb_stop_worker TERM "$SLURM_STEP_ID"' TERM # Slurm sends its own to every process
-  trap 'sb_stop_worker TERM' WINCH INT
+  trap 'sb_stop_worker TERM' TERM WINCH INT
   trap 'sb_stop_worker KILL' HUP
   trap 'sb_interrupted=1; [[ $sb_signal ]] && sb_warn_rank_processes "$sb_signal"' URG
   set -m # a process group of its own, with no signal ignored
@@ -191,6 +208,7 @@ sb_make_node_dir || sb_fail_rank setup 1 'the sandbox has no writable temporary 
 [[ $sb_is_interactive ]] && sb_run_shell
 sb_open_log
 sb_start_janitor # second, or the logger would hold its pipe open
+sb_start_bystander
 sb_run_worker
 
 sb_kill_rank_processes

@@ -17,6 +17,16 @@ class Undecided(Exception):
     """The value that a gate asks for is not there."""
 
 
+def seen_from_outside(path: str, scratch: str) -> str:
+    """A link that was made in a container names the scratch folder as it is called there."""
+    real = os.path.realpath(path)
+    return (
+        scratch + real[len("/scratchspace") :]
+        if real.startswith("/scratchspace/") and not os.path.exists(real)
+        else path
+    )
+
+
 def newest_match(pattern: str, scratch: str, output: str, since: float) -> str:
     for prefix, folder in (
         ("/scratchspace/", scratch),
@@ -27,7 +37,8 @@ def newest_match(pattern: str, scratch: str, output: str, since: float) -> str:
         if pattern.startswith(prefix):
             full_pattern = os.path.join(glob.escape(folder), pattern[len(prefix) :])
             break
-    files = [path for path in glob.glob(full_pattern, recursive=True) if os.path.isfile(path)]
+    matches = (seen_from_outside(path, scratch) for path in glob.glob(full_pattern, recursive=True))
+    files = [path for path in matches if os.path.isfile(path)]
     fresh = [path for path in files if os.path.getmtime(path) >= since]
     if not fresh:
         raise Undecided(

@@ -7,14 +7,15 @@
 
 task_uid=$1 caller=$2 since=$3
 shift 3
-filter=()
+filter=() mode=u+rwX
+# Another task may still be running as that user, who is in the caller's group.
+((task_uid)) && mode=ug+rwX
 for folder in "$@"; do
   if [[ $folder == -- ]]; then
     filter=(-cnewer "$since")
     continue
   fi
   # Deeper mounts are on the list themselves, if they are to be touched. Links are never followed.
-  find "$folder" -xdev -user "$task_uid" "${filter[@]}" -exec chown -h "$caller" {} + \
-    ! -type l ! -perm -u+rw -exec chmod u+rwX {} +
-  find "$folder" -xdev -type d "${filter[@]}" ! -perm -u+rwx -exec chmod u+rwx {} +
+  find "$folder" -xdev -user "$task_uid" "${filter[@]}" ! -type l -exec chmod "$mode" {} +
+  find "$folder" -xdev -user "$task_uid" "${filter[@]}" -exec chown -h "$caller" {} +
 done

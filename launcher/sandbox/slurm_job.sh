@@ -18,10 +18,15 @@ sb_keep_only_runtime_variables() {
   for sb_name in "${sb_node_variables[@]}"; do
     [[ ${!sb_name+set} ]] && export "sb_node_value_$sb_name=${!sb_name}"
   done
+  if [[ ! -e /dev/nvidiactl && ! $sb_on_login_node ]]; then
+    export NVIDIA_VISIBLE_DEVICES=void # a CUDA image asks for the driver, which a CPU node lacks
+  elif [[ $sb_wants_gpus ]]; then      # any other image does not ask. Slurm hides the GPUs of others
+    export NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=${NVIDIA_DRIVER_CAPABILITIES:-compute,utility,video}
+  fi
   for sb_name in $(compgen -e); do
     case $sb_name in
       SLURM* | PMI* | CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | HOME | USER | LOGNAME | sb_*) ;;
-      PATH | LD_LIBRARY_PATH | TMPDIR | TERM | XDG_* | ENROOT_* | APPTAINER_* | SSL_CERT_* | DOCKER_* | \
+      PATH | LD_LIBRARY_PATH | TMPDIR | TERM | XDG_* | NVIDIA_* | MELLANOX_* | ENROOT_* | APPTAINER_* | SSL_CERT_* | DOCKER_* | \
         http_proxy | https_proxy | no_proxy | all_proxy | HTTP_PROXY | HTTPS_PROXY | NO_PROXY)
         export "sb_outer_$sb_name=${!sb_name}"
         ;;
@@ -29,9 +34,6 @@ sb_keep_only_runtime_variables() {
     esac
   done
   for sb_name in $(compgen -A function); do export -nf "${sb_name?}"; done
-  # A CUDA image asks for the driver, which a CPU node does not have.
-  [[ -e /dev/nvidiactl || $sb_on_login_node ]] ||
-    export NVIDIA_VISIBLE_DEVICES=void sb_outer_NVIDIA_VISIBLE_DEVICES=void
 }
 
 sb_launch_step() { # STEP; in the background
@@ -67,6 +69,8 @@ sb_set_deadline() {
 
 sb_request_requeue() {
   [[ $sb_requeued ]] && return
+  # Slurm would also requeue a job that has been cancelled.
+  [[ -e $sb_cancel_marker || $(squeue --noheader --jobs="$sb_job" --format=%T) == COMPLETING ]] && return 1
   for _ in 1 2 3; do
     scontrol requeue "$sb_job" && sb_requeued=1 && return
     sleep 2
@@ -153,13 +157,30 @@ sb_await_own_term() {
   for _ in {1..20}; do
     [[ $sb_terminated ]] || sleep 0.1
   done
+  # At the start of a preemption's grace time, it signals the steps alone.
+  grep -qs '^stopped=1' rank-*.exit && sb_claim_failure interrupted 'stopped by Slurm' phase=command
+}
+
+sb_check_secrets() {
+  local name
+  for name in "${sb_secret_names[@]}"; do
+    [[ -e $sb_secrets/$sb_task.$name ]] ||
+      sb_fail_setup 'its secrets are gone, since it had ended once; use "launcher resume"' || return
+  done
+}
+
+# The last shard to end removes them.
+sb_release_secrets() {
+  ((${#sb_secret_names[@]})) && : >"$sb_secrets/$sb_task.ended-$sb_shard" || return 0
+  sb_count_files "$sb_secrets" "$sb_task.ended-*"
+  if ((sb_count >= sb_submitted_shards)); then rm -f -- "$sb_secrets/$sb_task".*; fi
 }
 
 sb_run_job() { # SHARD
   local step
   sb_shard=$1 sb_step_names=() sb_step_pids=()
   [[ -e $sb_cancel_marker ]] && exit 1
-  if sb_begin_attempt "$SLURM_JOB_ID" "${SLURM_RESTART_COUNT:-0}" && cd -- "$sb_attempt_dir"; then
+  if sb_begin_attempt "$SLURM_JOB_ID" "${SLURM_RESTART_COUNT:-0}" && sb_check_secrets && cd -- "$sb_attempt_dir"; then
     trap sb_on_term TERM
     sb_set_deadline
     for step in command "${sb_service_steps[@]}"; do sb_launch_step "$step"; done
@@ -174,9 +195,8 @@ sb_run_job() { # SHARD
     # What Slurm stopped is Slurm's to requeue. Asking for it would undo a cancellation.
     [[ $sb_next && ! $sb_terminated ]] && sb_request_requeue
   fi
-  # Other shards and later attempts need the secrets still. The next command on the run clears up.
-  if [[ ! $sb_is_array && ! $sb_requeued ]] && [[ $sb_status == 0 || ! $sb_next || ! $sb_terminated ]]; then
-    rm -f -- "$sb_secrets/$sb_task".*
-  fi
+  # Where Slurm stopped a job that it may start again, the next command on the run clears up.
+  [[ $sb_requeued ]] || { [[ $sb_terminated && ! -e $sb_cancel_marker ]] && ((sb_requeue + sb_retries + sb_continuations)); } ||
+    sb_release_secrets
   exit "$sb_status"
 }

@@ -1,5 +1,8 @@
 """Exit code 0 means that the work was done."""
 
+import os
+import signal
+
 import pytest
 
 TOUCH = {"inline": 'touch "$SANDBOX_OUTPUT/ran"'}
@@ -100,3 +103,24 @@ def test_retries_run_out(project):
     status = project.run({"a": {"inline": "exit $((10 + SANDBOX_ATTEMPT))", "retries": 2}}, expect=1)
     assert (status.task("a")["attempts"], status.task("a")["exit_code"]) == (3, 13)
     project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("host")
+def test_a_task_that_may_fail_is_not_excused_for_being_lost(project):
+    status = project.detach(
+        {"a": {"inline": 'echo yes > "$SANDBOX_OUTPUT/begun"; sleep 600'}, "b": TOUCH}, allow_to_fail=True
+    )
+    project.await_output(status, "a/begun")
+    os.kill(int(next(project.home.glob("runs/*/submissions/1/supervisor.pid")).read_text()), signal.SIGKILL)
+    assert project.json("wait", status.id, expect=1).states == {"a": "failed", "b": "skipped"}
+
+
+@pytest.mark.on("host")
+def test_resume_runs_a_task_that_is_no_longer_skipped(project):
+    status = project.run({"a": {"inline": "exit 9", "skip": True}, "b": TOUCH})
+    status = project.json("resume", status.id, "pipeline.tasks.a.skip=false", expect=1)
+    assert [(task["exit_code"], task["attempts"]) for task in status["tasks"]] == [(9, 1), (0, 1)]
+    assert (
+        "nothing is left"
+        in project.launcher("resume", status.id, "pipeline.tasks.a.skip=true", expect=2).stderr
+    )

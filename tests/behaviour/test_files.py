@@ -94,3 +94,14 @@ def test_a_memory_limit_is_enforced_named_and_raised_by_resume(project):
     assert status.task("a")["reason"].startswith("out of memory")
     assert f"launcher resume {status.id} pipeline.tasks.a.slurm_config.mem=" in status.stderr
     assert project.json("resume", status.id, "pipeline.tasks.a.slurm_config.mem=1G")["state"] == "succeeded"
+
+
+@pytest.mark.on("docker")
+def test_handing_files_back_does_not_lock_out_a_task_that_still_runs(project):
+    slow = 'mkdir "$SANDBOX_OUTPUT/ckpt"; echo yes > "$SANDBOX_OUTPUT/ckpt/1"; until [[ -e $SANDBOX_SCRATCH/after ]]; do sleep 0.1; done; echo more | tee "$SANDBOX_OUTPUT"/ckpt/{1,2}'
+    quick = "until [[ -s $SANDBOX_SCRATCH/slow/ckpt/1 ]]; do sleep 0.1; done"
+    tasks = {"slow": {"inline": slow}, "quick": {"inline": quick, "needs": []}, "after": {"inline": "true"}}
+    assert (
+        project.run(tasks, defaults={"slurm_config": {"docker_user": "1234:1234"}}).read("slow/ckpt/2")
+        == "more"
+    )

@@ -141,3 +141,18 @@ def test_a_shell_has_the_tasks_sandbox_and_leaves_nothing(project, index):
     stdout, stderr = shell.communicate('echo "$(greeter) $TOKEN $(ls)"; exit 7\n', timeout=120)
     assert (shell.returncode, stdout.splitlines()[-1:]) == (7, ["greeter 1.0 t0ken p.yaml"]), stderr
     assert list(project.folder.glob("**/submissions")) == []
+
+
+@pytest.mark.on("host")
+def test_a_machine_that_cannot_see_the_lock_does_not_declare_a_run_dead(project):
+    status = project.detach({"a": {"inline": HOLD}})
+    begun(project)
+    folder = project.home / "runs" / status.id
+    (folder / "lock").unlink()
+    record = folder / "run.json"
+    record.write_text(
+        record.read_text().replace(f'"launched_from": "{os.uname().nodename}"', '"launched_from": "other"')
+    )
+    assert project.json("status", status.id)["state"] == "running"
+    (status.scratch / "go").touch()
+    project.json("wait", status.id)

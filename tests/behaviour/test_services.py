@@ -158,3 +158,16 @@ def test_a_gate_that_cannot_be_decided_fails(project):
     for name, (_, reason) in cases.items():
         assert reason in status.task(name)["reason"]
     assert status.task("stale")["metrics"] == {}
+
+
+@pytest.mark.on("host", "docker")
+def test_metrics_behind_a_link_count_and_a_gate_outside_the_run_is_refused(project):
+    inline = (
+        writing('{"n": 1}', "sub/best.json")
+        + '; ln -s "$SANDBOX_OUTPUT/sub/best.json" "$SANDBOX_OUTPUT/metrics.json"'
+    )
+    assert project.run({"a": {"inline": inline, "gates": [{"metric": "n", "min": 1}]}}).task("a")[
+        "metrics"
+    ] == {"n": 1}
+    project.pipeline({"a": {"inline": "true", "gates": [{"file": "/data/m.json", "metric": "n", "min": 1}]}})
+    assert "cannot read /data/m.json" in project.launcher("run", "p.yaml", expect=2).stderr

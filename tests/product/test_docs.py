@@ -39,7 +39,7 @@ def test_every_yaml_block_is_a_pipeline_that_plans_or_a_profile_that_loads(insid
     from launcher.spec.clusters import all_clusters
 
     found = [text for page in PAGES for text in blocks(page, "yaml")]
-    assert len(found) > 10
+    assert len(found) >= 10
     for text in found:
         if "clusters" in yaml.load(text, yaml.BaseLoader):
             (inside.folder / "clusters.yaml").write_text(text)

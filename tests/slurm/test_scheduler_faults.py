@@ -222,3 +222,53 @@ def test_gates_use_the_images_python_where_the_node_has_none(project):
         {"a": task}, "--image", os.environ["LAUNCHER_TEST_SQSH"], env={"PATH": str(tools)}, expect=1
     )
     assert status.task("a")["reason"] == "gate n: 1 is below the minimum 2.0"
+
+
+@pytest.mark.parametrize("signalled", ["first process", "all processes"])
+def test_a_preemptions_grace_time_brings_one_term_and_a_requeue(project, signalled):
+    """proctrack/cgroup signals a rank's first process, and this cluster's linuxproc all of them."""
+    inline = """
+        ((SANDBOX_ATTEMPT == 1)) || exec test "$T" = kept
+        trap 'echo term >> "$SANDBOX_OUTPUT/terms"' TERM
+        echo "$PPID" > "$SANDBOX_OUTPUT/entry"
+        sleep 600 & wait $! || sleep 1 || true
+    """
+    task = {"inline": inline, "environment": {"T": "host:MY_TOKEN"}, "slurm_config": {"requeue": True}}
+    status = project.detach({"a": task}, env={"MY_TOKEN": "kept"})
+    entry = int(project.await_output(status, "a/entry"))
+    if signalled == "first process":
+        os.kill(entry, signal.SIGTERM)
+    else:
+        output_of("scancel", "--signal=TERM", status.task("a")["job_id"])
+    status = project.json("wait", status.id)
+    assert (status.task("a")["attempts"], status.read("a/terms")) == (2, "term")
+
+
+def test_a_job_that_slurm_starts_again_has_its_secrets_and_can_be_cancelled_meanwhile(project):
+    inline = 'trap "" TERM; echo "$T" > "$SANDBOX_OUTPUT/$SANDBOX_ATTEMPT"; sleep 600'
+    task = {
+        "inline": inline,
+        "environment": {"T": "host:MY_TOKEN"},
+        "continuations": 1,
+        "slurm_config": {"time": "1h"},
+    }
+    status = project.detach({"a": task}, env={"MY_TOKEN": "kept"})
+    project.start("wait", status.id)
+    for attempt in (1, 2):
+        assert project.await_output(status, f"a/{attempt}") == "kept"
+        output_of("scontrol", "requeue", status.task("a")["job_id"])
+    assert project.json("cancel", status.id).task("a")["attempts"] == 2
+    project.assert_nothing_left(status.id)
+
+
+def test_the_last_shard_removes_the_secrets(project):
+    task = {
+        "inline": "[[ $T == kept ]]",
+        "environment": {"T": "host:MY_TOKEN"},
+        "slurm_config": {"array": "0-2%1"},
+    }
+    project.pipeline({"a": task})
+    run_id = project.launcher("run", "p.yaml", "--detach", env={"MY_TOKEN": "kept"}).stdout.strip()
+    project.assert_nothing_left(run_id, seconds=120)
+    assert list(project.home.glob("runs/*/secrets/*")) == []
+    project.json("wait", run_id)

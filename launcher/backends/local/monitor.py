@@ -1,5 +1,6 @@
 """A local run from outside. Its supervisor holds the run's lock for as long as it lives."""
 
+import os
 import time
 
 from launcher.backends.base import Backend, Monitor, Verdict
@@ -7,7 +8,10 @@ from launcher.backends.status import verdict_of
 from launcher.errors import TargetError
 from launcher.runtimes import get_runtime
 from launcher.store.attempts import Attempt, read_tail
+from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, is_held
+
+SILENCE = 120  # seconds; NFS may show a file's time a minute late
 
 
 class LocalMonitor(Monitor):
@@ -17,8 +21,19 @@ class LocalMonitor(Monitor):
         self._is_supervised = True
 
     def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
-        was_supervised, self._is_supervised = self._is_supervised, is_held(self.run.folder)
+        was_supervised, self._is_supervised = (
+            self._is_supervised,
+            is_held(self.run.folder) or self._beats_elsewhere(),
+        )
         return was_supervised != self._is_supervised
+
+    def _beats_elsewhere(self) -> bool:
+        """Machines that share the home folder do not always share its locks."""
+        if self.run.latest.provenance.get("launched_from") == os.uname().nodename:
+            return False
+        heartbeat = RunFolder(self.run.job_folder).submission(self.run.latest.number).supervisor_pid
+        last_beat = heartbeat.stat().st_mtime if heartbeat.exists() else self.run.latest.created
+        return time.time() - last_beat < SILENCE
 
     def explain(self, task: str, shard: int, attempt: Attempt | None) -> Verdict:
         if self._is_supervised:

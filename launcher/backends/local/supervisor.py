@@ -1,9 +1,11 @@
 """Starts each shard when its turn has come. Every running shard has a thread."""
 
+import contextlib
 import os
 import queue
 import signal
 import threading
+import time
 import traceback
 from collections import defaultdict, deque
 
@@ -12,6 +14,7 @@ from launcher.backends.local.detach import Orders
 from launcher.backends.local.gpus import GpuLease, gpus_needed
 from launcher.plan.jobs import Job
 
+HEARTBEAT = 10  # seconds between signs of life, for a machine that cannot see our lock
 CPUS = os.cpu_count() or 1
 SHARDS_AT_ONCE = max(8, CPUS)  # of an array with no throttle of its own
 RUNNING_AT_ONCE = max(64, 4 * CPUS)
@@ -48,7 +51,12 @@ class Supervisor:
             signal.signal(number, lambda *_: marker.touch())
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # tasks inherit the mask
         plan.files.supervisor_pid.write_text(f"{os.getpid()}\n")
+        last_beat = time.monotonic()
         while self._running or self._ready:
+            if time.monotonic() - last_beat > HEARTBEAT:
+                last_beat = time.monotonic()
+                with contextlib.suppress(OSError):
+                    plan.files.supervisor_pid.touch()
             if marker.exists():
                 self._cancelled.set()
                 self._ready.clear()

@@ -24,7 +24,7 @@ from launcher.plan.shell import join, quote
 from launcher.store.attempts import Attempt
 from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder
-from launcher.store.runs import RunRecord, is_held
+from launcher.store.runs import RunRecord, is_held, load_run
 
 FORGOTTEN = "FORGOTTEN"
 SLOWEST_POLL = 30.0
@@ -116,6 +116,9 @@ class SlurmMonitor(Monitor):
         was_submitted = self._ledger.is_complete
         # Slurm keeps a requeued job waiting for two minutes, unless told otherwise from outside it.
         chores = [f"scontrol update JobId={quote(key)} StartTime=now+2" for key in sorted(self._to_hasten)]
+        if self.run.folder.cancel_marker(self.run.latest.number).exists():  # a requeue may have crossed it
+            waiting = {key.partition("_")[0] for key, each in self._seen.items() if each.state in QUEUED}
+            chores += [f"scancel --quiet {join(sorted(waiting))}"] if waiting else []
         # Accounting is slow and optional, so it is asked only about what the queue has forgotten.
         forgotten = {key.partition("_")[0] for key, each in self._seen.items() if each.state == FORGOTTEN}
         self._to_hasten.clear()
@@ -229,10 +232,10 @@ class SlurmMonitor(Monitor):
     def _cancel_script(self) -> str:
         """By name, which no other run's job has, and which also finds a job whose id was lost."""
         return f"""ids=
-queue=$(squeue --noheader --all --user=$UID '--format=%F %T %j' 2>&1) || {{ answer error "$queue"; exit; }}
-while read -r id state name; do
+queue=$(squeue --noheader --all --user=$UID '--format=%F %j' 2>&1) || {{ answer error "$queue"; exit; }}
+while read -r id name; do
   [[ $name == *{self._name_ending} ]] || continue
-  [[ $state == COMPLETING ]] || ids+=" $id"
+  ids+=" $id"
 done <<<"$queue"
 [[ ! $ids ]] || said=$(scancel --quiet $ids 2>&1) || answer error "$said"
 """
@@ -244,17 +247,23 @@ done <<<"$queue"
         if "error" in answers:
             raise TargetError(f"Slurm could not cancel the run: {answers['error'].strip()}; try again")
 
+    def _is_superseded(self) -> bool:
+        """By a resume, whose secrets lie in the same folder."""
+        return load_run(self.run.run_id).latest.number != self.run.latest.number
+
     def forget_secrets(self, tasks: list[str]) -> None:
         wanted = self.run.latest.with_secrets
         fresh = [task for task in tasks if task in wanted and task not in self._forgotten_secrets]
-        if fresh:
+        if fresh and not self._is_superseded():
             files = " ".join(f"{quote(self._job_folder.secret_file(task, ''))}*" for task in fresh)
             with contextlib.suppress(TargetError):
                 self.backend.transport.ask(f"rm -f -- {files}")
                 self._forgotten_secrets.update(fresh)
 
     def clear(self, *, succeeded: bool) -> bool:
-        script = f"rm -rf -- {join([self._job_folder.secrets])}\n"
+        if self._is_superseded():
+            return False
+        script = f"rm -rf -- {quote(self._job_folder.secrets)}\n"
         try:
             if succeeded:
                 if self.run.latest.with_secrets:
