@@ -9,17 +9,16 @@ sb_folder=$1
 # shellcheck source=/dev/null
 source "$sb_folder/data.sh" && cd -- "$sb_attempt_dir" || exit 1
 
-sb_silence_limit=90 # the supervisor adds a line every few seconds; shared storage may lag
-
 # Ends when the supervisor falls silent, which node.sh takes as an order to abort.
+# It counts rounds, not seconds: the clock jumps when a laptop wakes.
 sb_follow_orders() {
-  local offset=0 news has_begun heard=$SECONDS
-  while ((SECONDS - heard < sb_silence_limit)) && kill -0 $$ 2>/dev/null; do
+  local offset=0 news has_begun silence=0
+  while ((silence++ < 5 * sb_silence_seconds)) && kill -0 $$ 2>/dev/null; do
     # Opened afresh each time, since NFS shows an open file no news.
     news=$(tail -c "+$((offset + 1))" -- "$sb_folder/orders" && echo .)
     news=${news%.}
     if [[ $news ]]; then
-      heard=$SECONDS offset=$((offset + ${#news}))
+      silence=0 offset=$((offset + ${#news}))
       if [[ $news == *begin* ]]; then
         cat -- "$sb_private" && rm -f -- "$sb_private" || return
         news=${news#*begin} has_begun=1
@@ -31,6 +30,11 @@ sb_follow_orders() {
 }
 
 exec >>"$sb_log" 2>&1
+if [[ -e $sb_folder/started ]]; then
+  echo 'launcher: the executor started this node again, but only the supervisor may retry'
+  [[ -e $sb_folder/exit ]] || sb_write_record "$sb_folder/exit" exit_code=1
+  exit 1
+fi
 if [[ -p $sb_folder/orders ]]; then
   # Opened for writing too for a moment, or this would hang if the supervisor were dead already.
   exec 3<>"$sb_folder/orders"

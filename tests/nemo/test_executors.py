@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import zlib
 from base64 import urlsafe_b64decode
 from pathlib import Path
@@ -96,4 +97,18 @@ def test_the_docker_executor_gets_secrets_and_orders_through_the_job_folder(proj
     assert status.task("fail")["exit_code"] == 42
     assert (status.scratch / "wait/tidied").stat().st_uid == os.getuid()
     assert_secret_arrived_and_left_no_trace(project, status, "tell")
+    project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("nemo-local")
+@pytest.mark.parametrize("executor", ["LocalExecutor", "DockerExecutor"])
+def test_jobs_stop_when_their_supervisor_dies(project, executor):
+    if executor == "DockerExecutor":
+        require("docker")
+        container = {"container": os.environ["LAUNCHER_TEST_IMAGE"]}
+        project.profile(executor={"_target_": "nemo_run.DockerExecutor"}, slurm_config=container)
+    status = project.detach({"a": {"inline": 'touch "$SANDBOX_OUTPUT/up"; sleep 600'}})
+    eventually((status.scratch / "a/up").exists, "the task")
+    os.kill(int(Path(status["run_dir"], "submissions/1/supervisor.pid").read_text()), signal.SIGKILL)
+    assert "the supervisor died" in project.json("wait", status.id, expect=1).task("a")["reason"]
     project.assert_nothing_left(status.id)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import threading
-import time
 from pathlib import Path
 
 HEARTBEAT = 2  # seconds; nemo_node.sh takes a long silence for the supervisor's death
@@ -42,13 +41,14 @@ class FileChannel:
     def __init__(self, folder: Path, private: Path) -> None:
         self._orders, self._private = folder / "orders", private
         self._orders.touch()
-        self._has_sent_secrets = self._is_closed = False
-        self._beat_at = time.monotonic()
+        self._has_sent_secrets = False
+        self._closed = threading.Event()
         self._lock = threading.Lock()
+        threading.Thread(target=self._beat, daemon=True).start()
 
     def send(self, data: bytes) -> None:
         with self._lock:
-            if self._is_closed:
+            if self._closed.is_set():
                 return
             if not self._has_sent_secrets:
                 self._private.parent.mkdir(mode=0o700, exist_ok=True)
@@ -58,9 +58,11 @@ class FileChannel:
             self._append(data)
 
     def tend(self) -> None:
-        if time.monotonic() - self._beat_at >= HEARTBEAT:
-            self._beat_at = time.monotonic()
-            with contextlib.suppress(OSError):  # a full disk is the task's to report
+        """Nothing is ever left unsent."""
+
+    def _beat(self) -> None:
+        while not self._closed.wait(HEARTBEAT):
+            with self._lock, contextlib.suppress(OSError):  # a full disk is the task's to report
                 self._append(b"\n")
 
     def _append(self, data: bytes) -> None:
@@ -69,5 +71,5 @@ class FileChannel:
 
     def close(self) -> None:
         with self._lock:
-            self._is_closed = True
+            self._closed.set()
             self._private.unlink(missing_ok=True)

@@ -10,11 +10,15 @@ from launcher.spec.resolved import Cluster
 
 
 class Kind(NamedTuple):
-    """The executor's fields for the task's container and GPUs. `is_here`: it runs on this machine."""
+    """The executor's fields for the task's container and GPUs. `is_here`: it runs on this machine.
+
+    `extra` is a module that it needs, and the extra of nemo-run that brings it.
+    """
 
     image_field: str | None = "container_image"
     gpus_field: str | None = "gpus_per_node"
     is_here: bool = False
+    extra: tuple[str, str] | None = None
 
 
 # nemo-run picks its scheduler by the exact class, so no subclass of these can run.
@@ -22,11 +26,11 @@ EXECUTORS = {
     "LocalExecutor": Kind(None, None, is_here=True),
     "DockerExecutor": Kind(gpus_field=None, is_here=True),
     "SlurmExecutor": Kind(),
-    "SkypilotExecutor": Kind(),
-    "SkypilotJobsExecutor": Kind(),
+    "SkypilotExecutor": Kind(extra=("sky", "skypilot")),
+    "SkypilotJobsExecutor": Kind(extra=("sky", "skypilot")),
     "LeptonExecutor": Kind(),
     "DGXCloudExecutor": Kind(),
-    "KubeflowExecutor": Kind("image"),
+    "KubeflowExecutor": Kind("image", extra=("kubernetes", "kubeflow")),
 }
 
 # Fields that the pipeline decides, and the key of a profile or a task that says the same.

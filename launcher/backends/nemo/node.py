@@ -62,6 +62,7 @@ class NemoNode:
             attempt_dir=node.attempt,
             log=node.log,
             settings=[] if is_contained else [f"{key}={value}" for key, value in settings.items()],
+            silence_seconds=10 if kind.is_here else 90,
             private=plan.folder.secret_file(name, "node"),
         )
         (self._folder / "data.sh").write_bytes(os.fsencode(f"{data}\n"))

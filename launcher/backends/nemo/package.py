@@ -15,6 +15,13 @@ def require_nemo_run() -> None:
         raise TargetError(f"nemo-run is not installed; install it with: {INSTALL}")
 
 
+def require_extra(executor: str, module: str, extra: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise TargetError(
+            f"{executor} needs more of nemo-run; install it with: pip install 'nemo-run[{extra}]'"
+        )
+
+
 def import_nemo_run() -> ModuleType:
     require_nemo_run()
     try:

@@ -18,7 +18,7 @@ from launcher.backends.nemo.executors import (
     profile_problems,
     unquotable_folder,
 )
-from launcher.backends.nemo.package import describe_error, import_nemo_run
+from launcher.backends.nemo.package import describe_error, import_nemo_run, require_extra
 from launcher.errors import InputError, Problem, TargetError
 from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Job, Plan, Step, Target, programs_of
@@ -85,6 +85,8 @@ class SupervisedBackend(LocalBackend):
                 "code, logs and results; set job_dir to a folder that this machine and the jobs both mount "
                 "at that path"
             )
+        if self._kind.extra:
+            require_extra(self._name, *self._kind.extra)
         self._check_fields()
         if self._name == "DockerExecutor" and (complaint := get_runtime("docker").why_unavailable()):
             raise TargetError(f"DockerExecutor cannot run here: {complaint}")
@@ -116,6 +118,11 @@ class SupervisedBackend(LocalBackend):
         use_cache = plan.use_cache and self._kind.image_field is None
         return super().render(replace(plan, cluster=self.cluster, use_cache=use_cache))
 
+    def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
+        if self._kind.image_field:
+            raise InputError(f"{self._name} has no terminal to offer; use --cluster local")
+        return super().shell(replace(plan, cluster=self.cluster), secrets)
+
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
         def elsewhere(job: Job) -> Job:
             """The supervisor must not wait for this machine's GPUs. `job.task` still says how many."""
@@ -142,6 +149,8 @@ class SupervisedBackend(LocalBackend):
             fields[self._kind.image_field] = pinned.reference if pinned else wants.container
         if self._kind.gpus_field and wants.gpus_per_node:
             fields[self._kind.gpus_field] = wants.gpus_per_node
+        if self._name == "SkypilotExecutor" and "cluster_name" not in fields:
+            fields.setdefault("autodown", True)  # each attempt brings up a cluster of its own
         if self._name == "DockerExecutor":
             folders = (plan.folder.root, plan.cache)
             fields["volumes"] = [*fields.get("volumes", ()), *(f"{each}:{each}" for each in folders)]
