@@ -17,10 +17,12 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from launcher.api.planning import make_plan
 from launcher.api.staging import send_submission, write_provenance, write_submission
 from launcher.api.submission import Choices, Ready, prepare
+from launcher.backends import get_backend
 from launcher.backends.nemo import foreground
 from launcher.backends.nemo.package import import_nemo_run
 from launcher.backends.nemo.slurm import NemoSlurmBackend
@@ -28,6 +30,7 @@ from launcher.backends.nemo.slurm_job import describe_job
 from launcher.backends.nemo.translation import translate
 from launcher.errors import InputError, TargetError
 from launcher.plan.jobs import Plan
+from launcher.plan.preparations import LOGIN
 from launcher.plan.shell import quote
 from launcher.plan.task_file import secret_names
 from launcher.spec.clusters import Profile, Profiles
@@ -99,7 +102,7 @@ def add_task(
     pipeline = SandboxPipeline(job_name=name, tasks={name: task}, code=code)
     resolution = _resolve(pipeline, _read_profile(profile, report), report)
     _refuse_what_takes_a_pipeline(resolution)
-    ready = prepare(resolution, Choices())
+    ready = _with_images_imported(prepare(resolution, Choices()))
     # One job folder for the experiment, so that its tasks share their scratch.
     plan = _stage(ready, re.sub(r"[^\w.-]", "_", experiment._id, flags=re.ASCII), len(known) + 1)
     script, own = _slurm_job(ready, plan, executor) if is_slurm else _local_job(plan, dependencies)
@@ -138,6 +141,16 @@ def _refuse_what_takes_a_pipeline(resolution: Resolution) -> None:
     }
     for what in (what for what, value in asked.items() if value):
         raise InputError(f"task {task.name}: a job of an experiment cannot have {what}; use launcher.submit")
+
+
+def _with_images_imported(ready: Ready) -> Ready:
+    """On the login node, since the experiment has no job to do it."""
+    if not any(image.import_for for image in ready.target.images.values()):
+        return ready
+    backend = get_backend(replace(ready.resolution.cluster, prepare_on=LOGIN), ready.backend.hidden)
+    target = replace(ready.target, images={})
+    images = backend.fetch_images(ready.resolution.pipeline, target, Choices().notify)
+    return ready._replace(target=replace(target, images=images))
 
 
 def _stage(ready: Ready, run_id: str, number: int) -> Plan:

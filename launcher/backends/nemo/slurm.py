@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -21,13 +22,15 @@ from launcher.backends.nemo.package import require_nemo_run
 from launcher.backends.slurm import SlurmBackend
 from launcher.backends.slurm.script import allocation_options, array_pieces, job_name
 from launcher.errors import InputError, Problem, TargetError
-from launcher.plan.jobs import Job, Plan
+from launcher.plan.jobs import Job, Plan, Target
 from launcher.plan.shell import assignments, quote
+from launcher.runtimes.base import Notify
 from launcher.spec.resolved import Cluster, Pipeline, Resolution
 from launcher.store.paths import launcher_home
-from launcher.store.runs import RunRecord
+from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 
+QUEUE_OPTIONS = ("account", "partition", "qos", "constraint")  # an import job takes these too
 MEMORY_OPTIONS = {"mem", "mem-per-cpu", "mem-per-gpu"}  # sbatch takes only one of them
 
 
@@ -63,6 +66,17 @@ class NemoSlurmBackend(SlurmBackend):
             raise InputError(problems)
         return survey
 
+    def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
+        """The partition decides an image's architecture."""
+        default = executor_fields(self.cluster).get("partition")
+        tasks = (
+            replace(task, resources=replace(task.resources, partition=str(default)))
+            if default and not task.resources.partition
+            else task
+            for task in pipeline.tasks
+        )
+        return super().fetch_images(replace(pipeline, tasks=tuple(tasks)), target, notify)
+
     def for_slurm(self, plan: Plan) -> Plan:
         """The executor's sbatch options fill in what a task leaves open."""
         fields = executor_fields(self.cluster)
@@ -76,8 +90,9 @@ class NemoSlurmBackend(SlurmBackend):
             taken = set(allocation_options(job.allocation, self.cluster.gpu_option))
             taken |= MEMORY_OPTIONS if taken & MEMORY_OPTIONS else set()
             more = {name: value for name, value in defaults.items() if name not in taken}
+            queue: dict[str, Any] = {name: more.pop(name) for name in QUEUE_OPTIONS if name in more}
             parameters = job.allocation.additional_parameters | more
-            return replace(job, allocation=replace(job.allocation, additional_parameters=parameters))
+            return replace(job, allocation=replace(job.allocation, additional_parameters=parameters, **queue))
 
         return replace(plan, cluster=self.cluster, jobs=tuple(map(fill_in, plan.jobs)))
 
