@@ -41,8 +41,8 @@ def shadow_nemo_run(user, file, source):
         ),
         (
             "SlurmExecutor",
-            {"tunnel": {"_target_": "nemo_run.SSHTunnel", "host": "a;b", "job_dir": "/x/$(id)"}},
-            ["hand the host 'a;b' to a shell", "needs a user", "holds '$'; set job_dir"],
+            {"tunnel": {"_target_": "nemo_run.SSHTunnel", "host": "a;b"}},
+            ["hand the host 'a;b' to a shell", "needs a user"],
         ),
     ],
 )
@@ -59,8 +59,9 @@ def test_what_an_executor_cannot_do_is_refused_by_name(user):
 
     wide = {"container": "some/image:1", "nodes": 2, "mem": "1G"}
     tasks = {"a": HELLO, "b": HELLO | {"slurm_config": wide}, "c": IN_IMAGE | {"services": {"s": HELLO}}}
-    use(user, "LeptonExecutor", tasks)
+    use(user, "LeptonExecutor", tasks, job_dir="/x/$(id)")
     said = user.launcher("plan", "p.yaml", expect=2).stderr
+    assert "holds '$'; set job_dir" in said
     for words in (
         "needs a container",
         "cannot start several nodes",

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from launcher.backends.base import Survey
 from launcher.backends.environment import job_environment
 from launcher.backends.nemo.executors import (
+    NOT_FOR_A_SHELL,
     SBATCH_FIELDS,
     executor_fields,
     profile_problems,
@@ -55,14 +56,16 @@ class NemoSlurmBackend(SlurmBackend):
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         yield from super().refusals(resolution)
         yield from profile_problems(self.cluster)
-        if self.cluster.host or not self.cluster.job_dir:
-            yield from unquotable_folder(self.cluster, str(launcher_home()), "LAUNCHER_HOME")
-        yield from unquotable_folder(self.cluster, (self.cluster.job_dir or "").removeprefix("~"), "job_dir")
 
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
         require_nemo_run()
         survey = super().survey(pipeline, paths, snapshot)
-        if problems := list(unquotable_folder(self.cluster, survey.target.runs, "job_dir")):
+        target, problems = survey.target, list[Problem]()
+        if NOT_FOR_A_SHELL.search(target.home):
+            problems += unquotable_folder(self.cluster, target.runs, "job_dir")
+        if self.cluster.host and NOT_FOR_A_SHELL.search(str(Path.home())):
+            problems += unquotable_folder(self.cluster, str(launcher_home()), "LAUNCHER_HOME")
+        if problems:
             raise InputError(problems)
         return survey
 

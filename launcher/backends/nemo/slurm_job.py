@@ -21,13 +21,13 @@ def describe_job(
     """
     run = import_nemo_run()
     options = batch_options(plan, job) | more_options
-    arguments = [str(plan.files.batch_script(job.task.name)), str(offset)]
-    script = run.Script(str(plan.files.library / "nemo_job.sh"), args=arguments)
+    command = [plan.files.library / "nemo_job.sh", plan.files.batch_script(job.task.name), offset]
+    script = run.Script("never-reached")
     lines = [
         "set +vx",
         f'exec >>{quote(plan.folder.records)}/"slurm-$SLURM_JOB_ID.log" 2>&1',
         str(executor_fields(plan.cluster).get("setup_lines", "")),
-        f"exec bash {join([script.path, *arguments])}",
+        f"exec bash {join(command)}",
     ]
     executor = run.SlurmExecutor(
         account=None,

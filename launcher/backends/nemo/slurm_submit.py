@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from launcher.backends.nemo.executors import executor_fields
+from launcher.backends.nemo.executors import NOT_FOR_A_SHELL, executor_fields
 from launcher.backends.nemo.package import describe_error, import_nemo_run
 from launcher.backends.nemo.slurm import Handover, NemoSlurmBackend, complaint_file
 from launcher.backends.nemo.slurm_job import describe_job
@@ -18,12 +18,18 @@ from launcher.backends.slurm.script import array_pieces, job_name
 from launcher.errors import LauncherError
 from launcher.plan.jobs import Plan
 from launcher.plan.shell import quote
+from launcher.store.paths import RunFolder
 
 TITLE = "launcher"
 
 
+def _nemo_home(folder: RunFolder, home: str | Path) -> Path:
+    """In the run's folder, unless nemo-run would mangle its name: it hands it to a shell unquoted."""
+    return Path(home, ".nemo_run") if NOT_FOR_A_SHELL.search(str(folder.root)) else folder.root / "nemo"
+
+
 def _tunnel(run: Any, plan: Plan) -> Any:
-    cluster, folder = plan.cluster, str(plan.folder.root / "nemo" / "experiments")
+    cluster, folder = plan.cluster, str(_nemo_home(plan.folder, plan.target.home) / "experiments")
     if not cluster.host:
         return run.LocalTunnel(job_dir=folder)
     return run.SSHTunnel(
@@ -43,7 +49,7 @@ def _queue_held_jobs(plan: Plan, home: Path) -> None:
     run = import_nemo_run()
     with run.Experiment(
         TITLE,
-        id=f"{TITLE}_{plan.submission}",
+        id=f"{TITLE}_{plan.run_id}-{plan.submission}",
         threadpool_workers=1,
         clean_mode=True,
         enable_goodbye_message=False,
@@ -68,7 +74,7 @@ def _submit(given: Handover) -> None:
     plan = backend.for_slurm(given.plan)
     folder = given.run.folder if plan.cluster.host else plan.folder
     try:
-        _queue_held_jobs(plan, folder.root / "nemo")
+        _queue_held_jobs(plan, _nemo_home(folder, Path.home()))
     except (Exception, SystemExit) as error:  # it exits when it cannot log in
         traceback.print_exc()
         said = "it could not log in" if isinstance(error, SystemExit) else describe_error(error)
