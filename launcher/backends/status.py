@@ -134,6 +134,8 @@ def _combine(task: TaskRecord, shards: dict[int, ShardState]) -> Verdict:
         each for each in (*LIVE[::-1], "failed", "cancelled", "skipped", "succeeded") if each in first
     )
     verdict = shards[first[state]].verdict
+    if state == "pending" and len(first) > 1:  # between one shard's end and the next one's start
+        return verdict._replace(state="running")
     if task.shards is not None and state == "failed":
         failed = sum(shard.verdict.state == "failed" for shard in shards.values())
         return verdict._replace(

@@ -1,5 +1,6 @@
 """The command line. Each command is imported only when it is the one that runs."""
 
+import gc as collector
 import os
 import sys
 from importlib import import_module
@@ -106,6 +107,7 @@ def _exit_code(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    collector.set_threshold(50_000)  # imports make many objects and no garbage
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
@@ -114,4 +116,5 @@ def main() -> NoReturn:
         sys.stdout.flush()
     except BrokenPipeError:  # `| head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    collector.freeze()  # or the exit walks them all once more
     sys.exit(code)

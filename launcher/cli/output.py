@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TextIO
 
+import click
+
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-STYLES = {"succeeded": "green", "ok": "green", "failed": "bold red", "cancelled": "yellow", "running": "cyan"}
+COLOURS = {"succeeded": "green", "ok": "green", "failed": "red", "cancelled": "yellow", "running": "cyan"}
 
 
 def write(stream: TextIO, data: str | bytes) -> None:
@@ -57,17 +59,32 @@ def duration(seconds: float | None) -> str:
 def print_table(
     header: Sequence[str], rows: Sequence[Sequence[object]], stream: TextIO | None = None
 ) -> None:
-    """Plain columns in a pipe. On a terminal, colour and wrapping, for which rich is worth its import."""
+    """Aligned columns. On a terminal, states have colour, and the last column, which is prose, is wrapped."""
     stream = stream or sys.stdout
-    if is_terminal(stream):
-        from launcher.cli.terminal import console_for, make_table
-
-        console_for(stream).print(make_table(header, rows, wrap=True))
-        return
     cells = [list(header), *([one_line(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = (
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        for row in cells
-    )
+    widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)][:-1]
+    columns = (os.get_terminal_size(stream.fileno()).columns or 80) if is_terminal(stream) else None
+    has_colour = bool(columns) and not os.environ.get("NO_COLOR")
+    lines = []
+    for *fixed, prose in cells:
+        start = "".join(
+            (click.style(cell, fg=COLOURS[cell]) if has_colour and cell in COLOURS else cell)
+            + " " * (width - len(cell))
+            for cell, width in zip(fixed, widths, strict=True)
+        )
+        lines.append((start + _fitted(prose, sum(widths), columns)).rstrip())
     write(stream, "".join(f"{line}\n" for line in lines))
+
+
+def _fitted(prose: str, indent: int, columns: int | None) -> str:
+    if columns is None or indent + len(prose) <= columns:
+        return prose
+    import textwrap
+
+    has_room = columns - indent >= 30
+    margin = " " * (indent if has_room else 4)  # else it goes below its row
+    # A path stays in one piece, so that it can be copied.
+    pieces = textwrap.wrap(
+        prose, max(columns - len(margin), 10), break_long_words=False, break_on_hyphens=False
+    )
+    return f"\n{margin}".join(pieces if has_room else ["", *pieces])

@@ -20,9 +20,9 @@ def _detail(task: dict[str, Any]) -> str:
     notes = [task["reason"]]
     if task["state"] == "failed" and task["allow_to_fail"]:
         notes.append("allowed to fail")
-    if shards["total"] > 1:
+    if shards["total"] > 1 and not shards["failed"]:
         notes.append(f"{shards['succeeded']} of {shards['total']} shards succeeded")
-    else:
+    elif shards["total"] == 1:
         numbers = [(name, value) for name, value in task["metrics"].items() if type(value) in (int, float)]
         notes.append(" ".join(f"{name}={value:.6g}" for name, value in numbers[:4] if abs(value) < 1e300))
     if task["attempts"] > 1:
