@@ -11,6 +11,7 @@ from launcher.plan.shell import quote
 from launcher.runtimes.base import Notify
 
 REPEAT_AFTER = 15.0
+PROGRESS_LINE = r"^(\[?INFO|Copying|waiting)"  # the tools also print tables of statistics
 
 
 def ask_with_progress(transport: Transport, script: str, folder: str, notify: Notify) -> Answers:
@@ -42,7 +43,7 @@ echo $! >"$log.pid"; wait; rm -f -- "$log" "$log.pid"
 
 
 def _last_line(transport: Transport, log: str) -> str:
+    script = f'answer line "$(grep -aE {quote(PROGRESS_LINE)} -- {quote(log)} | tail -n 1)"'
     with suppress(TargetError):
-        lines = transport.ask(f'answer tail "$(tail -c 1000 -- {quote(log)})"')["tail"].splitlines()
-        return next((line.strip()[:100] for line in reversed(lines) if line.strip()), "")
+        return transport.ask(script)["line"].strip()[:100]
     return ""

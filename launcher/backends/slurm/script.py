@@ -99,7 +99,7 @@ def render_batch_script(plan: Plan, job: Job) -> str:
         command = ["bash", sandbox.script("entry.sh"), *sandbox.entry_arguments]
         body = _srun(plan, step, sandbox, _placement(job, step), command)
         lines += [f"  {quote(step.name)})", *(f"    {line}" for line in body), "    ;;"]
-    lines += ["  esac", "}", *_gates_in_image(plan, job), *_sweep_after_failure(plan, job), ""]
+    lines += ["  esac", "}", *_gates_in_image(plan, job), *_sweep_containers(plan, job), ""]
     # A piece of a split array counts from 0, and is told where it starts.
     lines.append("sb_run_job $((SLURM_ARRAY_TASK_ID + ${1:-0}))" if task.resources.array else "sb_run_job 0")
     return "\n".join([*lines, ""])
@@ -152,15 +152,16 @@ def _gates_in_image(plan: Plan, job: Job) -> Iterator[str]:
     yield ")"
 
 
-def _sweep_after_failure(plan: Plan, job: Job) -> Iterator[str]:
-    """When a rank fails Slurm kills the others, with whatever would have removed their containers."""
+def _sweep_containers(plan: Plan, job: Job) -> Iterator[str]:
+    """Slurm kills a failed rank's siblings, and a service that is slow to go, before they have cleared up."""
     for name in dict.fromkeys(plan.runtime_of(step.program) for step in job.steps):
         if get_runtime(name).leaves_containers:
             sweep = ["bash", plan.files.library / "container.sh", "sweep", name]
             srun = f"srun --quiet --overlap --immediate=5 --ntasks={job.allocation.nodes} --ntasks-per-node=1"
             yield ""
             yield f"sb_sweep_nodes() {{ {srun} --export=ALL {join(sweep)} 2>/dev/null; }}"
-            yield "trap '(($? == 0)) || [[ $sb_terminated || $sb_requeued ]] || sb_sweep_nodes' EXIT"
+            is_clean = "" if job.task.services else "(($? == 0)) || "
+            yield f"trap '{is_clean}[[ $sb_terminated || $sb_requeued ]] || sb_sweep_nodes' EXIT"
 
 
 def array_pieces(job: Job, max_array_size: int) -> dict[int, str | None]:
