@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 PYTEST_ARGS ?=
+# With `test,nemo`, the tests and benchmarks that need nemo-run run too.
+EXTRAS ?= test
 
 BIN := $(abspath $(VENV))/bin
 # Tests and tasks find `launcher` and `python` as they would in an activated environment.
@@ -18,10 +20,10 @@ install: $(VENV)/.installed
 demo: $(VENV)/.installed
 	$(ACTIVATED) launcher run examples/hello.yaml
 
-test: $(VENV)/.installed-test
+test: $(VENV)/.installed-$(EXTRAS)
 	$(ACTIVATED) pytest $(PYTEST_ARGS)
 
-test-examples: $(VENV)/.installed-test
+test-examples: $(VENV)/.installed-$(EXTRAS)
 	$(ACTIVATED) pytest -m heavy $(PYTEST_ARGS)
 
 lint: $(VENV)/.installed-lint
@@ -32,10 +34,10 @@ lint: $(VENV)/.installed-lint
 	shellcheck --external-sources $(SHELL_FILES)
 	"$(BIN)/lint-imports"
 
-bench: $(VENV)/.installed
+bench: $(VENV)/.installed-$(EXTRAS)
 	$(ACTIVATED) python -m benchmarks
 
-soak: $(VENV)/.installed
+soak: $(VENV)/.installed-$(EXTRAS)
 	$(ACTIVATED) python -m benchmarks.soak
 
 # Debian and Ubuntu ship venv without ensurepip; the system's pip can stand in for it.

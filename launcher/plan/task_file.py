@@ -164,6 +164,6 @@ def _environment(program: Program, sweep: list[str]) -> Iterator[str]:
         if value.kind == "lit":
             yield f"export {name}={quote_with_sweep(value.text, sweep)}"
         elif value.kind == "host":
-            yield f'export {name}="$sb_secret_{value.text}"'
+            yield f'export {name}="${{sb_secret_{value.text}?did not reach the sandbox}}"'
         else:
             yield f"sb_export_node_value {name} {quote(value.text)}"

@@ -213,7 +213,9 @@ sb_run_worker
 
 sb_kill_rank_processes
 sb_close_log
-if [[ $sb_stopped ]]; then
+if [[ $sb_service ]] && sb_command_has_ended; then
+  sb_status=0 # it has served its purpose, however it ended
+elif [[ $sb_stopped ]]; then
   ((sb_status)) || sb_status=143 # what was told to stop has not succeeded
 elif [[ $sb_service ]] || ((sb_status)); then
   sb_claim_worker_failure "$sb_status"
