@@ -14,21 +14,31 @@ from tests.support.index import Index  # noqa: E402
 from tests.support.project import Project  # noqa: E402
 from tests.support.targets import TARGETS, require  # noqa: E402
 
+MAIN_TARGETS = ("host", "docker", "slurm", "pyxis", "ssh")
+
 # In a background job SIGINT is ignored, and the launchers that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
     parser.addoption("--targets", default="", help="Only these targets, separated by commas: host,docker,...")
+    parser.addoption(
+        "--quick", action="store_true", help="On the further targets, only the essential behaviour tests"
+    )
 
 
 def pytest_generate_tests(metafunc):
-    if "target" not in metafunc.fixturenames:
+    if "project" not in metafunc.fixturenames:
         return
     mark = metafunc.definition.get_closest_marker("on")
     unknown = set(mark.args if mark else ()) - {trait for each in TARGETS.values() for trait in each.traits}
     assert not unknown, f"no target is {unknown}"
     targets = [each for each in TARGETS.values() if mark is None or each.traits & set(mark.args)]
+    is_spared = "behaviour" in metafunc.definition.path.parts and not metafunc.definition.get_closest_marker(
+        "essential"
+    )
+    if metafunc.config.getoption("quick") and is_spared:
+        targets = [each for each in targets if each.name in MAIN_TARGETS]
     metafunc.parametrize("target", targets, ids=lambda each: each.name)
 
 

@@ -34,6 +34,7 @@ def test_a_failure_keeps_its_code_and_holds_back_only_its_dependents(project):
     project.assert_nothing_left(status.id)
 
 
+@pytest.mark.essential
 def test_one_failing_rank_stops_the_others_and_gives_its_code(project):
     inline = """
         trap '' TERM

@@ -31,6 +31,7 @@ def test_each_task_has_its_own_copy_of_the_project_as_it_was(project):
 
 
 @pytest.mark.on("container")
+@pytest.mark.essential
 def test_mounts_home_and_caches_work_for_an_ordinary_user(project):
     data, shared = project.write("../data/in.txt", "in").parent, project.write("../shared/keep", "").parent
     (project.folder / "link").symlink_to(data)

@@ -46,6 +46,7 @@ def test_killing_the_launcher_stops_nothing(project):
     assert [(run["run_id"], run["state"]) for run in project.json("ls")] == [(status.id, "failed")]
 
 
+@pytest.mark.essential
 def test_one_ctrl_c_leaves_nothing_behind(project):
     inline = (
         f"trap 'echo tidied > \"$SANDBOX_OUTPUT/grace\"; exit 0' TERM; (setsid sleep 600 &); {HOLD} & wait"

@@ -11,6 +11,7 @@ TWO_BY_THREE = {"nodes": 2, "ntasks_per_node": 3}
 MARK_START = 'touch "$SANDBOX_OUTPUT/started-$SANDBOX_RANK"'
 
 
+@pytest.mark.essential
 def test_one_install_per_node_serves_every_rank_and_no_other_task(project, index):
     status = project.run(
         {
@@ -51,6 +52,7 @@ def test_no_command_starts_until_the_slowest_node_is_done(project, index):
     assert len(list(status.scratch.glob("a/started-*"))) == 6
 
 
+@pytest.mark.essential
 def test_a_failed_install_starts_no_command_and_skips_dependents(project, index):
     task = {"reqs": "nonesuch", "inline": f"{MARK_START}; true", "slurm_config": TWO_BY_THREE}
     status = project.run(
@@ -139,6 +141,7 @@ def test_a_local_package_is_built_from_a_copy_that_no_other_node_shares(project,
 
 
 @pytest.mark.on("container")
+@pytest.mark.essential
 def test_the_image_keeps_its_packages_and_its_scripts_see_the_new_ones(project, index):
     """The image's Python is a venv with no pip, and its root is read-only."""
     index.add("app", "1.0", requires=["image_tool"])

@@ -24,6 +24,7 @@ def command_lines():
             continue
 
 
+@pytest.mark.essential
 def test_a_secret_is_in_no_script_record_or_command_line(project):
     secret = f"hf_{os.urandom(12).hex()}"
     status = project.detach(

@@ -27,6 +27,7 @@ def dumped(status, task="a", rank=0):
     return json.loads(status.read(f"{task}/{rank}"))
 
 
+@pytest.mark.essential
 def test_arguments_values_and_names_survive(project):
     project.write("odd $(name)'s.py", DUMP)
     environment = {f"V{index}": f"lit:{text}" for index, text in enumerate(HOSTILE)}
@@ -136,6 +137,7 @@ def test_the_tasks_value_beats_the_launchers_and_the_shells(project):
 
 
 @pytest.mark.on("container")
+@pytest.mark.essential
 def test_a_container_has_the_images_values_under_the_tasks_and_none_of_the_shells(project):
     project.write("dump.py", DUMP)
     task = {"script": "dump.py", "slurm_config": {"container": project.target.image("VENV_")}}
