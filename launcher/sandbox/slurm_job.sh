@@ -126,6 +126,13 @@ sb_find_ended_step() {
   return 1
 }
 
+# The ranks have all ended, and a large container takes longer to remove than their grace lasts.
+sb_is_clearing_up() {
+  local step
+  ((SECONDS < sb_kill_at + 120)) && sb_command_has_ended || return 1
+  for step in "${sb_service_steps[@]}"; do [[ -e services/$step/rank-0.exit ]] || return 1; done
+}
+
 sb_supervise_steps() {
   while [[ $sb_ended_step ]] || sb_find_ended_step; sb_any_alive "${sb_step_pids[@]}"; do
     if [[ $sb_ended_step ]]; then
@@ -134,7 +141,7 @@ sb_supervise_steps() {
     else
       sb_mind_clock
     fi
-    [[ $sb_kill_at ]] && sb_press_stop
+    [[ $sb_kill_at ]] && ! sb_is_clearing_up && sb_press_stop
     sb_await_event
   done
   [[ $sb_ended_step ]] || sb_find_ended_step

@@ -1,6 +1,7 @@
 """What a runtime isolates, what it refuses, and that its containers go however a task ends."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -132,3 +133,19 @@ def test_a_rank_can_talk_to_slurms_pmi(tiny):
         echo cmd=finalize >&$PMI_FD; read -r _ <&$PMI_FD"""
     status = tiny.run({"a": {"inline": inline, "slurm_config": {"mpi": "pmi2"}}})
     assert tiny.logs(status.id, "a").startswith("cmd=response_to_init rc=0")
+
+
+@on("slurm-enroot")
+def test_a_slow_removal_changes_no_exit_code(tiny):
+    """The wrapper makes it outlast the ten seconds of grace, as a large image does."""
+    tiny.stand_in(
+        "enroot",
+        f'[[ $1 == remove && $* == *-$SLURM_JOB_ID* ]] && sleep 12\nexec {shutil.which("enroot")} "$@"',
+    )
+    service = {"inline": "sleep 200", "ready": {"command": "true"}}
+    status = tiny.run(
+        {"a": {"inline": "sleep 200", "services": {"idle": service}, "slurm_config": {"time": "0:06"}}},
+        expect=1,
+    )
+    assert (status.task("a")["exit_code"], status.task("a")["reason"]) == (143, "time limit")
+    assert leftovers(status.id) == []
