@@ -11,8 +11,10 @@ NODES=(n1 n2 n3 n4)
 DAEMONS=(dockerd registry sshd munged mariadbd slurmdbd slurmctld "${NODES[@]}")
 
 SHARE=$CLUSTER/share
-NODE_TMP=$CLUSTER/node-tmp
-NODE_DISK=$CLUSTER/local # one path, with a different folder behind it on each node
+MEMORY=$CLUSTER/memory # a tmpfs: on some disks, deleting one unpacked image takes seconds
+NODE_TMP=$MEMORY/node-tmp
+NODE_DISKS=$MEMORY/node-disks
+NODE_DISK=$MEMORY/local # one path, with a different folder behind it on each node
 MUNGE_SOCKET=$CLUSTER/run/munge.sock
 SSH_KEY=$CLUSTER/etc/user_key
 SLURM_CONF_NO_ACCOUNTING=$CLUSTER/etc/slurm-no-accounting.conf

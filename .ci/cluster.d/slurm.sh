@@ -53,11 +53,11 @@ slurm_fingerprint() { { slurm_conf; cat "$CLUSTER/etc/plugstack.conf"; } | sha25
 # Jobs of an earlier life must not come back, and job ids start again, so accounting goes too.
 reset_slurm() {
   local node gpu
-  rm -rf --one-file-system "$CLUSTER"/{slurm,node-disks} "$NODE_TMP"
+  rm -rf --one-file-system "$CLUSTER/slurm" "$NODE_DISKS" "$NODE_TMP"
   mkdir -p "$CLUSTER"/slurm/{state,spool}
   for node in "${NODES[@]}"; do
     mkdir "$CLUSTER/slurm/spool/$node"
-    install -d -m 1777 "$NODE_TMP/$node" "$CLUSTER/node-disks/$node"
+    install -d -m 1777 "$NODE_TMP/$node" "$NODE_DISKS/$node"
   done
   # Slurm exports CUDA_VISIBLE_DEVICES only for GPUs that have a device file; these are null devices.
   for gpu in 0 1; do mknod "$CLUSTER/slurm/gpu$gpu" c 1 3; done
@@ -86,7 +86,7 @@ start_node() { # NAME
     mount --bind "$2" /etc/hosts
     mount --bind "$3" /tmp
     mount --bind "$4" "$5"
-    exec slurmd -D -N "$1"' sh "$1" "$CLUSTER/etc/hosts" "$NODE_TMP/$1" "$CLUSTER/node-disks/$1" "$NODE_DISK"
+    exec slurmd -D -N "$1"' sh "$1" "$CLUSTER/etc/hosts" "$NODE_TMP/$1" "$NODE_DISKS/$1" "$NODE_DISK"
 }
 
 node_is_ready() { # NAME

@@ -48,5 +48,10 @@ def print_diagnosis(run: Run, stream: TextIO) -> None:
     if found.cause:
         lines += [f"  cause: {found.cause}", f"  fix:   {found.fix}"]
     else:
-        lines.append(f"  cause: not known to the launcher; see `launcher logs {run.run_id} {found.task}`")
+        more = (
+            f"`launcher logs {run.run_id} {found.task}`"
+            if found.attempt
+            else found.log or run.record.folder.records
+        )
+        lines.append(f"  cause: not known to the launcher; see {more}")
     write(stream, "".join(f"{line}\n" for line in lines))

@@ -10,6 +10,7 @@
 # shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared with TOOL.sh
 
 sb_lib=${BASH_SOURCE[0]%/*}
+source "$sb_lib/processes.sh"
 sb_node_mount=/.sandbox/node sb_prefix=()
 
 sb_give_up() { # MESSAGE
@@ -165,11 +166,36 @@ sb_run() { # RUN_ID IMAGE WORKDIR OPTION... -- COMMAND...
   sb_set_up_container
   sb_write_variables "$sb_folder/node/variables-$$"
   [[ $sb_no_network ]] && sb_prefix=(nsenter "--target=$(<"$sb_folder/network")" --user --net --preserve-credentials)
-  trap : TERM HUP INT # the ranks get these too, and decide what follows
-  (
-    exec {sb_users}>&- {sb_janitor}>&-
-    sb_start_container bash /.sandbox/files/sandbox/enter.sh "$sb_node_mount/variables-$$" "$3" "${sb_command[@]}"
-  )
+  trap : TERM HUP INT # the ranks decide what follows
+  if [[ $SLURM_STEP_ID && ! -t 0 ]]; then sb_relay_signals_to_rank "$3"; else (sb_enter_container "$3"); fi
+}
+
+sb_enter_container() { # WORKDIR
+  exec {sb_users}>&- {sb_janitor}>&-
+  sb_start_container bash /.sandbox/files/sandbox/enter.sh "$sb_node_mount/variables-$$" "$1" "${sb_command[@]}"
+}
+
+# With cgroups, Slurm signals only this process. entry.sh does not mind getting a signal twice.
+sb_relay_signals_to_rank() { # WORKDIR
+  local sb_name_of_signal sb_child
+  set -m # or the task would start with INT and QUIT ignored
+  sb_enter_container "$1" <&0 &
+  set +m
+  sb_child=$!
+  for sb_name_of_signal in TERM HUP INT WINCH URG; do
+    # shellcheck disable=SC2064  # the signal's name is meant to be put in now
+    trap "sb_relay_signal $sb_name_of_signal" $sb_name_of_signal
+  done
+  sb_wait_through_signals "$sb_child"
+  return "$sb_status"
+}
+
+sb_relay_signal() { # SIGNAL
+  local rank
+  sb_interrupted=1
+  { read -r rank <"$sb_folder/node/variables-$$.pid"; } 2>/dev/null
+  [[ $rank =~ ^[1-9][0-9]+$ ]] || rank=$sb_child
+  kill -s "$1" "$rank" 2>/dev/null
 }
 
 sb_tool=$2

@@ -150,19 +150,14 @@ sb_stop_worker() { # SIGNAL
 sb_run_worker() { # sets sb_status
   trap 'sb_stop_worker TERM' TERM WINCH INT
   trap 'sb_stop_worker KILL' HUP
-  trap 'sb_interrupted=1; [[ $sb_signal ]] && sb_warn_rank_processes "$sb_signal"' URG
+  trap 'sb_interrupted=1; [[ $sb_signal ]] && sb_warn_rank_processes "$sb_signal"; sb_signal=' URG
   set -m # a process group of its own, with no signal ignored
   eval "(set +m; exec $sb_janitor_fd>&-; sb_become_command) &"
   set +m
   sb_worker=$!
   echo "$sb_worker" >&"$sb_janitor_fd"
   [[ $sb_stopped ]] && kill -KILL -- "-$sb_worker"
-  sb_interrupted=1
-  while [[ $sb_interrupted ]]; do
-    sb_interrupted=
-    wait "$sb_worker" 2>/dev/null
-    sb_status=$?
-  done
+  sb_wait_through_signals "$sb_worker"
 }
 
 # Through a pipe: with a file there, `echo >/dev/stderr` would truncate the log.

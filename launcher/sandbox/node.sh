@@ -43,13 +43,12 @@ sb_start_ranks() { # NODE RANKS_PER_NODE ENTRY_ARGUMENT...
 }
 
 sb_collect_ended_ranks() {
-  local index status
+  local index
   for index in "${!sb_ranks[@]}"; do
     kill -0 "${sb_ranks[index]}" 2>/dev/null && continue
-    wait "${sb_ranks[index]}" 2>/dev/null
-    status=$?
+    sb_collect "${sb_ranks[index]}"
     unset "sb_ranks[index]"
-    ((sb_first_failure)) || sb_first_failure=$status
+    ((sb_first_failure)) || sb_first_failure=$sb_status
   done
 }
 
@@ -64,8 +63,9 @@ sb_relay=$!
 while sb_collect_ended_ranks; ((${#sb_ranks[@]})); do
   ((sb_first_failure)) && sb_stop_ranks $sb_abort_grace
   [[ $sb_deadline ]] && ((SECONDS >= sb_deadline)) && kill -HUP "${sb_ranks[@]}" 2>/dev/null
+  [[ $sb_deadline ]] && ((SECONDS >= sb_deadline + 10)) && kill -KILL "${sb_ranks[@]}" 2>/dev/null
   sb_await_event
 done
-{ kill -KILL "$sb_relay" && wait "$sb_relay"; } 2>/dev/null
-sb_end_tick
+sb_discard "$sb_relay"
+sb_discard "$sb_tick"
 exit "$sb_first_failure"

@@ -21,10 +21,32 @@ sb_await_event() {
   return 0
 }
 
-sb_end_tick() {
-  # KILL, because a child that has not yet become `sleep` would run this shell's trap for TERM.
-  { kill -KILL "$sb_tick" && wait "$sb_tick"; } 2>/dev/null
+# KILL, because a child that is still a copy of this shell would run its trap for TERM.
+sb_discard() { # PID
+  [[ $1 ]] && disown "$1" 2>/dev/null && kill -KILL "$1" 2>/dev/null
   return 0
+}
+
+# Sets sb_status, for a child that is gone. If a trapped signal comes just as `wait` reaps a child,
+# bash loses it: it still lists it as running, and would wait for it for ever. That is never a success.
+sb_collect() { # PID
+  if [[ $'\n'$(jobs -pr)$'\n' == *$'\n'"$1"$'\n'* ]]; then
+    sb_status=143
+  else
+    wait "$1" 2>/dev/null
+    sb_status=$?
+  fi
+}
+
+# Sets sb_status. Every trap that may come meanwhile has to set sb_interrupted.
+sb_wait_through_signals() { # PID
+  while kill -0 "$1" 2>/dev/null; do
+    sb_interrupted=
+    wait "$1" 2>/dev/null
+    sb_status=$?
+    [[ $sb_interrupted ]] || return 0
+  done
+  sb_collect "$1"
 }
 
 sb_any_alive() { # PID...

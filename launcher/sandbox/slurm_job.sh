@@ -97,6 +97,7 @@ sb_mind_clock() {
   [[ $sb_deadline ]] || return 0
   [[ $sb_signal && ! $sb_warned ]] && ((SECONDS >= sb_deadline - sb_signal_lead)) || ((SECONDS >= sb_deadline)) ||
     return 0
+  sb_command_has_ended && return # in time; only its container is left to go
   sb_set_deadline # an administrator may have given the job more time
   [[ $sb_deadline ]] || return 0
   if [[ $sb_signal && ! $sb_warned ]]; then
@@ -119,8 +120,8 @@ sb_find_ended_step() {
     kill -0 "${sb_step_pids[index]}" 2>/dev/null && continue
     # The command's srun takes a moment to follow its ranks.
     ((index)) && sb_command_has_ended && return 1
-    wait "${sb_step_pids[index]}"
-    sb_ended_status=$? sb_ended_step=${sb_step_names[index]}
+    sb_collect "${sb_step_pids[index]}"
+    sb_ended_status=$sb_status sb_ended_step=${sb_step_names[index]}
     return 0
   done
   return 1
@@ -145,7 +146,7 @@ sb_supervise_steps() {
     sb_await_event
   done
   [[ $sb_ended_step ]] || sb_find_ended_step
-  sb_end_tick
+  sb_discard "$sb_tick"
 }
 
 sb_on_term() {

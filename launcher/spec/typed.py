@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 from launcher.errors import InputError
@@ -13,7 +14,7 @@ from launcher.spec.project_imports import ProjectImports
 from launcher.spec.reader import Reader
 from launcher.spec.report import Mistake, unknown
 from launcher.spec.typed_config import ConfigReader
-from launcher.spec.variables import AlreadyReported
+from launcher.spec.variables import PLACEHOLDER, AlreadyReported
 
 
 class TypedTasks:
@@ -49,6 +50,7 @@ class TypedTasks:
             raise Mistake(f"{clip(target, 200)} failed: {_describe(error)}") from None
         assert isinstance(built.value, dict)
         built.value.pop("name", None)
+        _keep_literals(config, built)
         return built
 
     def _find_class(self, module_name: str, name: str) -> Any:
@@ -77,6 +79,22 @@ class TypedTasks:
         folders = getattr(importlib.import_module(parent), "__path__", []) if parent else [self.root]
         found = dict.fromkeys(module.name for module in pkgutil.iter_modules(folders))
         return f"cannot import {missing} from {self.root}: {unknown('module', last, found)}"
+
+
+def _texts(node: Node) -> Iterator[Node]:
+    if isinstance(node.value, str):
+        yield node
+    else:
+        for child in node.value.values() if isinstance(node.value, dict) else node.value:
+            yield from _texts(child)
+
+
+def _keep_literals(config: Node | None, built: Node) -> None:
+    """What `build()` returns may use variables, but what was `!literal` in `config` stays as it is."""
+    given = (str(node.value) for node in (_texts(config) if config else ()) if node.verbatim)
+    literals = {match[0] for text in given for match in PLACEHOLDER.finditer(text)}
+    for node in _texts(built) if literals else ():
+        node.verbatim = any(literal in node.value for literal in literals)
 
 
 def _is_typed_task(value: object) -> bool:

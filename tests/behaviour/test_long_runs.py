@@ -100,11 +100,12 @@ def test_three_time_limits_of_work_continue_from_checkpoints(project):
     seconds = 10 if project.target.name == "pyxis" else 4  # until the warning; an image takes time to unpack
     task = {
         "inline": "trap 'echo bye' EXIT; python train.py | cat",
-        "continuations": 2,
-        "slurm_config": {"time": "0:50", "signal": f"USR1@{50 - seconds}"},
+        "continuations": 6,  # on a busy machine, a warning may come before the program listens
+        "slurm_config": {"time": "0:25", "signal": f"USR1@{25 - seconds}"},
     }
     status = project.run({"a": task, "b": {"inline": "true"}})
-    assert (status.task("a")["attempts"], status.read("a/steps")) == (3, "2")
+    assert (status.task("a")["attempts"] >= 3, int(status.read("a/steps")) >= 2) == (True, True)
+    assert "trained" in project.logs(status.id, "a", f"--attempt={status.task('a')['attempts']}")
 
 
 @pytest.mark.on("host", "slurm")

@@ -107,3 +107,25 @@ def test_a_terminal_gets_a_live_table_and_colour_unless_told_not_to(project, no_
     os.close(ours)
     assert (process.wait(), screen.count(b"STATE") > 1, b"[a] [bold]as text" in screen) == (0, True, True)
     assert (b"\x1b[32m" in screen) == (not no_colour)
+
+
+def test_a_literal_in_a_typed_tasks_config_is_not_expanded_after_build(project):
+    project.write(
+        "jobs.py",
+        """
+        from dataclasses import dataclass
+        from launcher import SandboxTask, TypedTask
+
+        @dataclass
+        class Say(TypedTask):
+            text: str
+
+            def build(self):
+                return SandboxTask(script="jobs.py", args=[[self.text, "<<global_vars.x>>"]])
+        """,
+    )
+    project.write(
+        "p.yaml",
+        'pipeline: {global_vars: {x: y}, tasks: {a: {_target_: jobs.Say, config: {text: !literal "${oc.env:HOME}"}}}}',
+    )
+    assert project.json("plan", "p.yaml").task("a")["args"] == ["${oc.env:HOME}", "y"]

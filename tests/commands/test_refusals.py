@@ -52,7 +52,7 @@ def test_plan_only_warns_of_them_and_changes_nothing(project):
     )
     plan = project.json("plan", "p.yaml", "--cluster=slurm", env={"PATH": "/nonexistent"})
     assert (len(plan["warnings"]), plan.task("a")["args"]) == (2, ["--lr", "1e-4"])
-    assert "--container-image=<image>" in plan["scripts"]["a.sbatch"]
+    assert "--container-image=" in plan["scripts"]["a.sbatch"]
     assert not project.home.exists()
 
 

@@ -272,3 +272,26 @@ def test_the_last_shard_removes_the_secrets(project):
     project.assert_nothing_left(run_id, seconds=120)
     assert list(project.home.glob("runs/*/secrets/*")) == []
     project.json("wait", run_id)
+
+
+@pytest.mark.on("pyxis", "slurm-enroot", "slurm-apptainer")
+def test_signals_reach_the_command_from_the_ranks_first_process_alone(project):
+    """As with proctrack/cgroup. URG is how the batch script passes on the warning of the time limit."""
+    inline = """
+        trap 'echo warned >> "$SANDBOX_OUTPUT/usr1"' USR1
+        trap 'echo term >> "$SANDBOX_OUTPUT/term"; exit 0' TERM
+        echo "$$" > "$SANDBOX_OUTPUT/pid"
+        while true; do sleep 0.1; done
+    """
+    status = project.detach({"a": {"inline": inline, "slurm_config": {"time": "1h", "signal": "USR1@60"}}})
+    first = int(project.await_output(status, "a/pid"))
+    while "slurmstepd" not in output_of(
+        "ps", "-o", "comm=", parent := output_of("ps", "-o", "ppid=", str(first)).strip()
+    ):
+        first = int(parent)
+    os.kill(first, signal.SIGURG)
+    assert project.await_output(status, "a/usr1") == "warned"
+    os.kill(first, signal.SIGTERM)
+    status = project.json("wait", status.id, expect=1)
+    assert (status.read("a/term"), status.task("a")["reason"]) == ("term", "stopped by Slurm")
+    project.assert_nothing_left(status.id)

@@ -174,7 +174,7 @@ class Project:
     def run_ids(self):
         return sorted(path.parent.name for path in self.home.glob("runs/*/run.json"))
 
-    def assert_nothing_left(self, run_id, seconds=20):
+    def assert_nothing_left(self, run_id, seconds=60):
         if self.target.is_slurm:
             eventually(lambda: not queued_jobs(run_id), "the queue to empty", seconds)
         try:

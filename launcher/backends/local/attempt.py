@@ -132,9 +132,8 @@ class _Attempt:
         if self._outcome:
             return
         if step.is_service:
-            wants = self._runner.job.task.resources
-            if len(list(self._folder.glob("rank-*.exit"))) == wants.nodes * wants.ntasks_per_node:
-                return  # the command's container takes a moment to follow its ranks
+            if self._command_has_ended():
+                return
             self._outcome = (step.name, status)
             reason = f"service {step.program.name} died: exit code {status}"
             claim_failure(
@@ -145,6 +144,11 @@ class _Attempt:
             self._outcome = (COMMAND, status)
             self._stop("abort" if status else "stop")
 
+    def _command_has_ended(self) -> bool:
+        """Its containers take a moment to follow its ranks."""
+        wants = self._runner.job.task.resources
+        return len(list(self._folder.glob("rank-*.exit"))) == wants.nodes * wants.ntasks_per_node
+
     def _mind_clock(self) -> None:
         task, now = self._runner.job.task, time.monotonic()
         limit, warning = task.resources.time_seconds, task.resources.signal
@@ -154,10 +158,18 @@ class _Attempt:
         elif self._runner.cancelled.is_set():
             claim_failure(self._folder, "cancel", "cancelled", phase="command")
             self._stop("stop")
-        elif limit and now - self._began >= limit:
+        elif not (self._has_warned and task.continuations) and (self._folder / "failure").exists():
+            self._stop("abort")  # sooner than the failed node's end would tell
+        elif (
+            not limit
+            or now - self._began < limit - (warning.seconds if warning else 0)
+            or self._command_has_ended()
+        ):
+            return
+        elif now - self._began >= limit:
             claim_failure(self._folder, "time", "time limit", phase="command")
             self._stop("stop")
-        elif limit and warning and not self._has_warned and now - self._began >= limit - warning.seconds:
+        elif not self._has_warned:
             self._has_warned = True
             if task.continuations:  # from here on, an exit means "checkpointed", not "done"
                 claim_failure(self._folder, "time", "time limit", phase="command")
