@@ -67,7 +67,7 @@ def _local_shell(backend: Backend, plan: Plan, attempt: Path) -> int:
 
 def _slurm_shell(backend: Backend, plan: Plan, attempt: Path) -> int:
     from launcher.backends.slurm.preparation_scripts import prepare_in_allocation
-    from launcher.backends.slurm.script import _srun, allocation_options, job_name
+    from launcher.backends.slurm.script import allocation_options, job_name, srun_lines
 
     job = plan.jobs[0]
     step, sandbox = job.steps[0], describe_sandbox(plan, job, job.steps[0])
@@ -77,7 +77,7 @@ def _slurm_shell(backend: Backend, plan: Plan, attempt: Path) -> int:
         f"source {quote(plan.files.library / 'slurm_job.sh')}",
         f"sb_on_login_node=1; cd -- {quote(attempt)} || exit",
         *prepare_in_allocation(plan, attempt / ".private"),
-        *_srun(
+        *srun_lines(
             plan, step, sandbox, ["--nodes=1", "--ntasks=1", *(["--pty"] if os.isatty(0) else [])], command
         ),
     ]

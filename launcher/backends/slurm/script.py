@@ -97,7 +97,7 @@ def render_batch_script(plan: Plan, job: Job) -> str:
     for step in job.steps:
         sandbox = describe_sandbox(plan, job, step)
         command = ["bash", sandbox.script("entry.sh"), *sandbox.entry_arguments]
-        body = _srun(plan, step, sandbox, _placement(job, step), command)
+        body = srun_lines(plan, step, sandbox, _placement(job, step), command)
         lines += [f"  {quote(step.name)})", *(f"    {line}" for line in body), "    ;;"]
     lines += ["  esac", "}", *_gates_in_image(plan, job), *_sweep_containers(plan, job), ""]
     # A piece of a split array counts from 0, and is told where it starts.
@@ -123,7 +123,7 @@ def _placement(job: Job, step: Step) -> list[str]:
     return options
 
 
-def _srun(
+def srun_lines(
     plan: Plan, step: Step, sandbox: Sandbox, placement: list[str], command: list[str], rest: str = ""
 ) -> Iterator[str]:
     recipe = get_runtime(plan.runtime_of(step.program)).srun(sandbox, command)
@@ -147,7 +147,7 @@ def _gates_in_image(plan: Plan, job: Job) -> Iterator[str]:
     yield ""
     yield "hash python3 2>/dev/null || sb_run_gates() ("
     yield from (
-        f"  {line}" for line in _srun(plan, step, sandbox, ["--nodes=1", "--ntasks=1"], command, rest)
+        f"  {line}" for line in srun_lines(plan, step, sandbox, ["--nodes=1", "--ntasks=1"], command, rest)
     )
     yield ")"
 
