@@ -28,10 +28,10 @@ def imports(bench: Bench) -> Action:
 def peer(bench: Bench, work: str) -> Action | None:
     if not importlib.util.find_spec("nemo_run"):
         return None
+    bench.call("git", "init", "-q")  # nemo-run packages the last commit
+    bench.call("git", "-c", "user.name=b", "-c", "user.email=b@localhost", "commit", "-qm.", "--allow-empty")
     bench.environment["NEMORUN_HOME"] = str(bench.folder / "nemo")
-    return bench.command(
-        sys.executable, str(Path(__file__).with_name("peer.py")), work, str(bench.folder / "peer")
-    )
+    return bench.command(sys.executable, str(Path(__file__).with_name("peer.py")), work)
 
 
 def many(count: int, task: dict[str, Any]) -> dict[str, Any]:

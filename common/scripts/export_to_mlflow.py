@@ -49,6 +49,8 @@ def with_mlflow_names(pairs: list[tuple[str, Any]], place: str) -> dict[str, Any
 
 def read_result(name: str, parameters: list[tuple[str, str]]) -> Result:
     path = Path(os.environ["SANDBOX_SCRATCH"], name, "metrics.json")
+    if path.with_name(".metrics-are-stale").exists():
+        sys.exit(f"{name} wrote its metrics.json in an earlier attempt, not in its last; nothing is exported")
     try:
         numbers = list(numbers_in(json.loads(path.read_bytes())))
     except FileNotFoundError:
@@ -66,9 +68,8 @@ def read_results(task: str, provenance: dict[str, Any]) -> list[Result]:
         names = [f"sweep.{name}" for name in sweep]
         points = enumerate(itertools.product(*sweep.values()))
         return [read_result(f"{task}/{shard}", [*variables, *zip(names, point)]) for shard, point in points]
-    folder = Path(os.environ["SANDBOX_SCRATCH"], task)
-    shards = sorted(int(path.name) for path in folder.glob("*") if path.is_dir() and path.name.isdecimal())
-    if not shards or (folder / "metrics.json").exists():
+    shards = provenance["shards"].get(task)
+    if not shards:
         return [read_result(task, variables)]
     return [read_result(f"{task}/{shard}", variables) for shard in shards]
 
@@ -77,7 +78,7 @@ def provenance_tags(provenance: dict[str, Any]) -> dict[str, str]:
     return {
         f"launcher.{name}": value if isinstance(value, str) else json.dumps(value)
         for name, value in provenance.items()
-        if name not in ("global_vars", "sweeps") and value is not None
+        if name not in ("global_vars", "sweeps", "shards") and value is not None
     }
 
 

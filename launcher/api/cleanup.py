@@ -27,7 +27,7 @@ SETTLING_MINUTES = 10  # what is younger may belong to a submission that is unde
 # `remove PATH KIND`. Renamed first, so that what is half removed is never taken for whole.
 REMOVE = """count=0
 remove() {
-  [[ -e $1 ]] || return 0
+  [[ -e $1 || -L $1 ]] || return 0
   local size doomed=${1%/*}/.removing-${1##*/}
   size=$(du -sk -- "$1" 2>/dev/null) count=$((count + 1))
   if [[ ! $dry_run ]]; then

@@ -11,8 +11,11 @@ from launcher.api.run import Status
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-# Digits that a spreadsheet would drop (007, 1.10, a long id), or read as a date or a time.
-_REWRITTEN = re.compile(r"-?(0[0-9]+|[0-9]+\.[0-9]+0|[0-9]{16,})|[0-9]{1,4}([-/:][0-9]{1,4})+")
+# What a spreadsheet would write another way (007, 1.10, 1e-4, true, a long id), or read as a date or a time.
+_REWRITTEN = re.compile(
+    r"-?(0[0-9]+|[0-9]+\.[0-9]*0|[0-9]{16,}|[0-9.]+e[-+]?[0-9]+)|[0-9]{1,4}([-/:][0-9]{1,4})+|true|false",
+    re.IGNORECASE,
+)
 
 
 def _cell(value: object) -> str:

@@ -48,6 +48,9 @@ def write_provenance(folder: RunFolder, plan: Plan, pipeline: Pipeline, git: dic
         "images": {name: image.digest for name, image in plan.target.images.items()},
         "global_vars": plan.global_vars,
         "sweeps": {task.name: task.sweep for task in pipeline.tasks if task.sweep},
+        "shards": {
+            task.name: task.resources.array.indices for task in pipeline.tasks if task.resources.array
+        },
     }
     folder.submission(plan.submission).provenance.write_bytes(msgspec.json.encode(document))
 

@@ -58,7 +58,8 @@ def _install_identity(job: Job, program: Program) -> tuple[str, tuple[int, ...]]
     settings = {
         name: value
         for name, value in program.environment.items()
-        if name.startswith(("PIP_", "PATH", "HOME", "PYTHON"))
+        # A requirements file may use any variable.
+        if program.reqs_file or name.startswith(("PIP_", "PATH", "HOME", "PYTHON"))
     }
     wants = program.resources
     text = repr(

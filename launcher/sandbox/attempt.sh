@@ -128,7 +128,13 @@ sb_keep_metrics() {
   if [[ -L $metrics ]] && target=$(readlink "$metrics") && [[ $target == /scratchspace/* ]]; then
     metrics=$sb_job_scratch${target#/scratchspace} # a link that was made in a container
   fi
-  [[ -f $metrics && ! $sb_attempt_dir/started -nt $metrics ]] || return 0
+  [[ -f $metrics ]] || return 0
+  # The file stays, as the task's own. The mark tells later tasks that it is not this attempt's.
+  if [[ $sb_attempt_dir/started -nt $metrics ]]; then
+    : >"$sb_output/.metrics-are-stale"
+    return 0
+  fi
+  rm -f -- "$sb_output/.metrics-are-stale"
   cp -- "$metrics" "$sb_attempt_dir/.metrics" && mv -- "$sb_attempt_dir/.metrics" "$sb_attempt_dir/metrics.json"
 }
 

@@ -70,6 +70,7 @@ sb_apptainer_build() { # SOURCE
   [[ $APPTAINER_CACHEDIR ]] || options+=(--disable-cache) # or the layers would fill the home folder
   [[ $1 == docker://* ]] && sb_registry_is_plain && options+=(--no-https)
   case $sb_architecture in
+    "$(uname -m)") ;; # older versions have no --arch
     x86_64) options+=(--arch amd64) ;;
     aarch64) options+=(--arch arm64) ;;
     *) options+=(--arch "$sb_architecture") ;;

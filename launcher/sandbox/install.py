@@ -49,14 +49,14 @@ def run_pip(overlay: Overlay, words: "list[str]", folder: str) -> int:
     return 128 - status if status < 0 else status
 
 
-def prepared_entry(step_dir: str, image: str, overlay: Overlay, requirements: Requirements) -> str:
+def prepared_entry(step_dir: str, image: str, requirements: Requirements) -> str:
     """Where `prepare_on` leaves an install for the tasks of one submission, whose nodes may be offline."""
     attempt = step_dir if os.path.exists(f"{step_dir}/started") else f"{step_dir}/../.."
     with open(f"{attempt}/started") as file:
         submission = next(line for line in file if line.startswith("submission="))
     folder = os.path.join(os.environ["SANDBOX_CACHE"], "reqs")
-    return pinned_cache.entry_path(
-        folder, f"{image} {os.environ['SANDBOX_RUN_ID']} {submission}", overlay, requirements
+    return pinned_cache.prepared_path(
+        folder, image, f"{os.environ['SANDBOX_RUN_ID']} {submission}", requirements
     )
 
 
@@ -67,10 +67,9 @@ def install(node_dir: str, step_dir: str, cache: str, image: str, reqs_file: str
     is_first_node = os.environ["SANDBOX_NODE"] == "0"
     is_preparing = "SANDBOX_PREPARING" in os.environ
     is_reusable = bool(cache) and requirements.pinned
-    if is_reusable:
+    entry = prepared = prepared_entry(step_dir, image, requirements)
+    if is_reusable and not os.path.isdir(prepared):
         entry = pinned_cache.entry_path(cache, image, overlay, requirements)
-    else:
-        entry = prepared_entry(step_dir, image, overlay, requirements)
     if os.path.isdir(entry):
         pinned_cache.restore(entry, overlay)
         with contextlib.suppress(OSError):
@@ -95,6 +94,9 @@ def install(node_dir: str, step_dir: str, cache: str, image: str, reqs_file: str
                 if is_preparing and not os.path.isdir(entry):
                     raise
                 say(f"the requirements could not be kept for later runs: {error}")
+    if is_preparing and entry != prepared:
+        with contextlib.suppress(FileExistsError):
+            os.symlink(os.path.basename(entry), prepared)
     if is_first_node:
         draft = os.path.join(step_dir, ".packages")
         with open(draft, "w") as file:

@@ -17,12 +17,13 @@ NOT_ABOUT_CONTENT = ("PIP_CACHE_DIR", "PIP_DEFAULT_TIMEOUT", "PIP_DISABLE_PIP_VE
 VENV_ITSELF = ("bin", "lib", "lib64", "borrowed", "pyvenv.cfg", "pip.conf", ".gitignore")
 
 
+def _pip_variables() -> "list[tuple[str, str]]":
+    names = (name for name in os.environ if name.startswith("PIP_") and name not in NOT_ABOUT_CONTENT)
+    return [(name, os.environ[name]) for name in sorted(names)]
+
+
 def index_settings(link_folders: "list[str]") -> "list[object]":
-    variables = {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith("PIP_") and name not in NOT_ABOUT_CONTENT
-    }
+    variables = dict(_pip_variables())
     files = [
         "/etc/pip.conf",
         "/etc/xdg/pip/pip.conf",
@@ -41,20 +42,35 @@ def index_settings(link_folders: "list[str]") -> "list[object]":
         if entry.is_file()
     ]
     texts = [read_text(path) for path in files if os.path.isfile(path)]
-    return [sorted(variables.items()), texts, sorted(wheels)]
+    return [variables, texts, sorted(wheels)]
 
 
 def entry_path(cache: str, image: str, overlay: Overlay, requirements: Requirements) -> str:
-    identity = [
-        image,
+    # pip takes what is on PYTHONPATH for installed, too.
+    visible = [
+        folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if os.path.isdir(folder)
+    ]
+    machine = [
         sys.version,
-        sys.prefix,
-        os.uname().machine,
-        distributions(overlay.layers),  # a tag can move, and a host's packages change
-        requirements.content,
+        distributions([*visible, *overlay.layers]),  # a tag can move, and a host's packages change
         index_settings(requirements.link_folders),
     ]
-    return os.path.join(cache, hashlib.sha256(ascii(identity).encode()).hexdigest()[:32])
+    return _named(cache, [image, machine], requirements)
+
+
+def prepared_path(cache: str, image: str, submission: str, requirements: Requirements) -> str:
+    """Looser, because the machine that prepares and those that run are seldom quite alike."""
+    return _named(
+        cache,
+        [image, submission, sys.version_info[:2], _pip_variables(), os.environ.get("PYTHONPATH")],
+        requirements,
+    )
+
+
+def _named(cache: str, identity: "list[object]", requirements: Requirements) -> str:
+    content = [os.path.expandvars(word) for word in requirements.content]  # as pip does in a file
+    whole = [*identity, sys.prefix, os.uname().machine, content]
+    return os.path.join(cache, hashlib.sha256(ascii(whole).encode()).hexdigest()[:32])
 
 
 def script_times(overlay: Overlay) -> "dict[str, tuple[int, int]]":
@@ -89,14 +105,18 @@ def store(entry: str, overlay: Overlay, scripts_before: "dict[str, tuple[int, in
 
 def restore(entry: str, overlay: Overlay) -> None:
     with open(os.path.join(entry, "python"), "rb") as file:
-        old_first_line = b"#!" + file.read()
+        old_python = file.read()
     overlay.add_layer(os.path.join(entry, "site-packages"), first=True)
     for script in os.scandir(os.path.join(entry, "bin")):
         target = os.path.join(overlay.bin, script.name)
         if os.path.lexists(target):
             os.unlink(target)
         with open(script.path, "rb") as file:
-            if file.readline(4096).startswith(old_first_line):
+            first = file.readline(4096)
+            # Where the path is too long for a #! line, pip writes three lines of sh instead.
+            if first == b"#!/bin/sh\n" and old_python in file.readline(4096):
+                overlay.write_script(script.name, file.read().partition(b"\n")[2])
+            elif first.startswith(b"#!" + old_python):
                 overlay.write_script(script.name, file.read())
             else:
                 os.symlink(script.path, target)

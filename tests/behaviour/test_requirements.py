@@ -194,3 +194,24 @@ def test_tasks_and_runs_on_one_node_each_wait_for_their_own_install(project, ind
     index.release.set()
     project.json("wait", slow.id)
     assert (slow.read("a/1"), slow.read("b/1")) == ("greeter 1.0", "greeter 2.0")
+
+
+@pytest.mark.on("host")
+def test_the_cache_is_not_misled_by_pythonpath_or_by_a_long_temporary_folder(project, index):
+    project.write(
+        "vendor/greeter-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeter\nVersion: 1.0\n"
+    )
+    task = {"reqs": "greeter==1.0", "inline": 'greeter > "$SANDBOX_OUTPUT/said"'}
+    vendored = task | {"inline": "true", "environment": {"PYTHONPATH": "vendor"}}
+    temporary = project.folder / ("long" * 15)
+    temporary.mkdir()
+    status = project.run(
+        {"a": vendored, "b": task, "c": task},
+        defaults={"environment": index.environment},
+        env={"TMPDIR": str(temporary)},
+    )
+    assert (status.read("b/said"), status.read("c/said"), len(index.downloads)) == (
+        "greeter 1.0",
+        "greeter 1.0",
+        1,
+    )

@@ -80,7 +80,7 @@ def test_the_export_lands_on_the_cpu_partition_whatever_defaults_ask_for(ready, 
     ],
 )
 def test_an_export_of_nothing_or_of_clashing_names_fails(ready, metrics, message):
-    provenance = ready.write("provenance.json", '{"global_vars": {}, "sweeps": {}}')
+    provenance = ready.write("provenance.json", '{"global_vars": {}, "sweeps": {}, "shards": {}}')
     if metrics:
         ready.write("a/metrics.json", metrics)
     env = {"SANDBOX_PROVENANCE": str(provenance)}
@@ -151,3 +151,13 @@ def test_a_distributed_script_gets_a_rendezvous_on_every_rank(project):
     run = project.run({"train": {"_target_": "common.ready.TorchDistributed", "config": config}})
     (seen,) = {run.read(f"train/{rank}") for rank in range(4)}
     assert seen.startswith("it's $HOME gloo 4 127.0.0.1:")
+
+
+@pytest.mark.on("host")
+def test_the_metrics_of_an_earlier_attempt_are_never_exported(project):
+    inline = (
+        """((SANDBOX_ATTEMPT > 1)) || { echo '{"acc": 0.99}' > "$SANDBOX_OUTPUT/metrics.json"; exit 1; }"""
+    )
+    export = {"_target_": "common.ready.MlflowExport", "config": GOOD["MlflowExport"], "reqs": ""}
+    status = project.run({"a": {"inline": inline, "retries": 1}, "export": export}, expect=1)
+    assert "in an earlier attempt" in project.logs(status.id, "export")

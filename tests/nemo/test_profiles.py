@@ -102,7 +102,7 @@ def test_a_missing_or_broken_nemo_run_is_exit_3_with_the_install_command(user, n
     use(user, name)
     shadow_nemo_run(user, file, source)
     said = user.launcher("run", "p.yaml", expect=3).stderr
-    assert words in said and "pip install 'sandbox-launcher[nemo]'" in said
+    assert words in said and "pip install 'nemo-run>=0.11.1,<0.12' 'leptonai<0.28'" in said
     assert user.run_ids() == []
 
 

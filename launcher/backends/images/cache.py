@@ -55,6 +55,11 @@ class ImageCache:
         if found["denial"] and (refresh or "recalled" not in found):
             raise TargetError(f"the image {name} cannot be had: {found['denial']}")
         if in_job and not found["denial"]:
+            if "recalled" in found:
+                self._notify(
+                    f"the registry does not say what {name} is now; "
+                    "unless it tells the job, the cached image is used"
+                )
             return self._promise(found["digest"] or None)
         self._notify(f"pulling {name}")
         script = f"sb_digest={quote(found['digest'])} sb_refresh={'1' * refresh}; if sb_fetch_image; {REPORT}"

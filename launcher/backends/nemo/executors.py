@@ -129,10 +129,16 @@ def _tunnel_problems(tunnel: object) -> Iterator[str]:
             yield unknown(f"or unsupported field of {name}", key, TUNNELS[name])
         elif type(value) is not (int if key == "port" else str):
             yield f"{key} must be {'a number' if key == 'port' else 'text; put it in quotes'}"
-        elif key in ("host", "user", "identity") and re.search(r"^-|[^\w@+=./:~-]", str(value)):
-            yield f"nemo-run would hand the {key} {value!r} to a shell unquoted; give a plainer one"
+        elif key in ("host", "user", "identity") and (complaint := unquotable_login(key, str(value))):
+            yield complaint
     if name == "SSHTunnel" and (missing := [key for key in ("host", "user") if not fields.get(key)]):
         yield f"SSHTunnel needs a {' and a '.join(missing)}; add it"
+
+
+def unquotable_login(key: str, value: str) -> str | None:
+    if re.search(r"^-|[^\w@+=./:~-]", value):
+        return f"nemo-run would hand the {key} {value!r} to a shell unquoted; give a plainer one"
+    return None
 
 
 def unquotable_folder(cluster: Cluster, folder: str, setting: str) -> Iterator[Problem]:

@@ -6,7 +6,7 @@ from types import ModuleType
 
 from launcher.errors import TargetError
 
-INSTALL = "pip install 'sandbox-launcher[nemo]'"
+INSTALL = "pip install 'nemo-run>=0.11.1,<0.12' 'leptonai<0.28'"
 
 
 def require_nemo_run() -> None:

@@ -18,6 +18,7 @@ from launcher.backends.nemo.executors import (
     executor_fields,
     profile_problems,
     unquotable_folder,
+    unquotable_login,
 )
 from launcher.backends.nemo.package import require_nemo_run
 from launcher.backends.slurm import SlurmBackend
@@ -32,6 +33,7 @@ from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 
 QUEUE_OPTIONS = ("account", "partition", "qos", "constraint")  # an import job takes these too
+GPU_OPTIONS = {"gres", "gpus-per-task", "cpus-per-gpu", "mem-per-gpu"}
 MEMORY_OPTIONS = {"mem", "mem-per-cpu", "mem-per-gpu"}  # sbatch takes only one of them
 
 
@@ -56,6 +58,9 @@ class NemoSlurmBackend(SlurmBackend):
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         yield from super().refusals(resolution)
         yield from profile_problems(self.cluster)
+        for key in ("host", "user", "identity"):
+            if complaint := unquotable_login(key, getattr(self.cluster, key) or ""):
+                yield Problem(complaint, f"cluster {self.cluster.name}")
 
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
         require_nemo_run()
@@ -92,6 +97,8 @@ class NemoSlurmBackend(SlurmBackend):
         def fill_in(job: Job) -> Job:
             taken = set(allocation_options(job.allocation, self.cluster.gpu_option))
             taken |= MEMORY_OPTIONS if taken & MEMORY_OPTIONS else set()
+            if self.cluster.cpu_partition and job.allocation.partition == self.cluster.cpu_partition:
+                taken |= GPU_OPTIONS
             more = {name: value for name, value in defaults.items() if name not in taken}
             queue: dict[str, Any] = {name: more.pop(name) for name in QUEUE_OPTIONS if name in more}
             parameters = job.allocation.additional_parameters | more
