@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -62,7 +63,7 @@ class Job(Struct, frozen=True, kw_only=True):
     after_end: tuple[str, ...]
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class Plan(Struct, frozen=True, kw_only=True, dict=True):
     """`jobs` are in an order that they can be submitted in."""
 
     run_id: str
@@ -75,16 +76,16 @@ class Plan(Struct, frozen=True, kw_only=True):
     code_hash: str
     use_cache: bool = True
 
-    @property
+    @cached_property
     def folder(self) -> RunFolder:
         """The job folder, as the target names it."""
         return RunFolder(f"{self.target.runs}/{self.run_id}")
 
-    @property
+    @cached_property
     def files(self) -> SubmissionFolder:
         return self.folder.submission(self.submission)
 
-    @property
+    @cached_property
     def cache(self) -> Path:
         return cache_folder(Path(self.target.base))
 

@@ -28,13 +28,17 @@ def requirements_cache(cache: Path) -> Path:
 
 
 class _Child:
-    """A path in a folder, joined when it is asked for: `ls` opens a thousand folders."""
+    """A path in a folder, joined when it is first asked for: `ls` opens a thousand folders."""
 
     def __init__(self, name: str) -> None:
         self._name = name
 
+    def __set_name__(self, owner: type, attribute: str) -> None:
+        self._attribute = attribute
+
     def __get__(self, folder: "RunFolder | SubmissionFolder", owner: type) -> Path:
-        return folder.root / self._name
+        path = vars(folder)[self._attribute] = folder.root / self._name
+        return path
 
 
 class RunFolder:
