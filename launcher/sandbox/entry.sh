@@ -36,23 +36,31 @@ sb_identify_rank() {
 
 # A runtime whose ranks share no /tmp mounts /.sandbox/node. A container's /tmp is often RAM,
 # which a large install would fill. Spaces would break #! lines.
-sb_make_node_dir() {
+sb_choose_node_dir() {
   local root roots=("${TMPDIR:-/tmp}" /tmp)
   [[ $sb_in_container ]] && roots=(/.sandbox/node /var/tmp /tmp)
   for root in "${roots[@]}"; do
-    [[ -w $root && $root == /* && $root != *[[:space:]:]* ]] || continue
+    [[ -d $root && -w $root && $root == /* && $root != *[[:space:]:]* ]] || continue
     sb_node_dir=${root%/}/sandbox-$sb_run_id-$sb_task_number.$sb_shard.$sb_attempt-$sb_step_number.$sb_node
-    (umask 077 && mkdir -p -- "$sb_node_dir") && [[ -O $sb_node_dir ]] && return
+    return
   done
-  sb_node_dir=
   return 1
 }
 
+sb_join_node_dir() {
+  (umask 077 && mkdir -p -- "$sb_node_dir") && [[ -O $sb_node_dir ]] && : >"$sb_node_dir/here-$sb_local_rank"
+}
+
+# The last rank removes the folder. Once the attempt is lost, ranks that never came are not waited for.
 sb_leave_node_dir() {
-  [[ $sb_node_dir ]] && : >"$sb_node_dir/left-$sb_local_rank" || return 0
-  sb_count_files "$sb_node_dir" 'left-*'
   # What lies in a container's own file system goes with it.
-  if ((sb_count == sb_ranks_per_node)) && [[ ! $sb_in_container || $sb_node_dir == /.sandbox/* ]]; then
+  [[ -O $sb_node_dir && (! $sb_in_container || $sb_node_dir == /.sandbox/*) ]] || return 0
+  : >"$sb_node_dir/left-$sb_local_rank"
+  rm -f -- "$sb_node_dir/here-$sb_local_rank"
+  sb_count_files "$sb_node_dir" 'here-*'
+  ((sb_count)) && return
+  sb_count_files "$sb_node_dir" 'left-*'
+  if ((sb_count == sb_ranks_per_node)) || [[ $sb_stopped || -e $sb_attempt_dir/failure ]]; then
     rm -rf -- "$sb_node_dir"
   fi
 } 2>/dev/null
@@ -109,6 +117,7 @@ sb_start_janitor() {
   sb_find_free_fd
   sb_janitor_fd=$sb_fd
   eval "exec $sb_janitor_fd> >(set -m; exec >/dev/null 2>&1; sb_janitor <&0 &)"
+  wait $! 2>/dev/null # until it is an orphan
 }
 
 sb_janitor() {
@@ -116,6 +125,7 @@ sb_janitor() {
   read -r sb_worker
   read -r _ && return
   [[ -e $sb_node_dir/stopped-$sb_local_rank ]] || sb_claim_worker_failure 137
+  sb_stopped=1
   sb_kill_rank_processes
   sb_leave_node_dir
 }
@@ -142,7 +152,7 @@ sb_everyone_got_term() {
 sb_stop_worker() { # SIGNAL
   local was_stopped=$sb_stopped
   sb_stopped=1 sb_interrupted=1
-  : >"$sb_node_dir/stopped-$sb_local_rank"
+  : 2>/dev/null >"$sb_node_dir/stopped-$sb_local_rank"
   [[ $1 == TERM ]] && { [[ $was_stopped ]] || sb_everyone_got_term; } && return
   [[ $sb_worker ]] && kill -s "$1" -- "-$sb_worker" 2>/dev/null
 }
@@ -199,10 +209,13 @@ fi
 sb_drop_outer_variables
 sb_tools_path=$PATH
 sb_identify_rank
-sb_make_node_dir || sb_fail_rank setup 1 'the sandbox has no writable temporary folder'
+sb_choose_node_dir || sb_fail_rank setup 1 'the sandbox has no writable temporary folder'
+if [[ ! $sb_is_interactive ]]; then
+  sb_open_log
+  sb_start_janitor # after the logger, which would hold its pipe open, and before there is anything to clear up
+fi
+sb_join_node_dir || sb_fail_rank setup 1 "the temporary folder $sb_node_dir cannot be made"
 [[ $sb_is_interactive ]] && sb_run_shell
-sb_open_log
-sb_start_janitor # second, or the logger would hold its pipe open
 sb_start_bystander
 sb_run_worker
 
