@@ -295,3 +295,9 @@ def test_signals_reach_the_command_from_the_ranks_first_process_alone(project):
     status = project.json("wait", status.id, expect=1)
     assert (status.read("a/term"), status.task("a")["reason"]) == ("term", "stopped by Slurm")
     project.assert_nothing_left(status.id)
+
+
+def test_a_step_that_a_restarted_controller_left_behind_blocks_nothing(project):
+    holder = '"$real" sh -c "touch $notes/held; sleep 600" </dev/null >/dev/null 2>&1 &'
+    wrap(project, "srun", f'{holder}\nuntil [[ -e $notes/held ]]; do sleep 0.1; done; exec "$real" "$@"')
+    assert project.run({"a": COUNT | {"slurm_config": {"time": "1:30"}}}).read("a/count") == "ran"

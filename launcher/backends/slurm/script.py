@@ -114,8 +114,12 @@ def _placement(job: Job, step: Step) -> list[str]:
         "--kill-on-bad-exit=1",
         "--wait=0",  # a site's WaitTime would kill the ranks that outlast the first
     ]
+    # Also for a lone step. If the controller restarts as it grants one, srun asks again, and would
+    # wait for ever for the nodes that its first request holds.
+    if len(job.steps) > 1 or not any(word.startswith("--exclusive") for word in wants.srun_args):
+        options.append("--overlap")
     if len(job.steps) > 1:
-        options += ["--overlap", f"--relative={step.first_node}"]
+        options.append(f"--relative={step.first_node}")
     if wants.cpus_per_task:  # srun does not inherit it
         options.append(f"--cpus-per-task={wants.cpus_per_task}")
     if wants.mpi:
