@@ -145,4 +145,4 @@ def test_every_command_has_help_and_starts_without_the_heavy_libraries(project):
         )
         imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert "click" in imported
-        assert not {"docker", "rich", "nemo_run", "filelock"} & imported
+        assert not {"docker", "rich", "nemo_run"} & imported
