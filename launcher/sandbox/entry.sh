@@ -120,13 +120,15 @@ sb_start_janitor() {
   wait $! 2>/dev/null # until it is an orphan
 }
 
+# By the time that it has to act, the container may be gone, with its programs, /dev and /proc.
 sb_janitor() {
   trap '' TERM HUP INT
+  cd /proc || :
   read -r sb_worker
   read -r _ && return
   [[ -e $sb_node_dir/stopped-$sb_local_rank ]] || sb_claim_worker_failure 137
   sb_stopped=1
-  sb_kill_rank_processes
+  sb_kill_rank_processes sb_find_rank_processes_unaided
   sb_leave_node_dir
 }
 
@@ -190,7 +192,7 @@ sb_close_log() {
 sb_run_shell() {
   trap : INT
   trap 'exit 129' HUP TERM
-  trap 'sb_kill_rank_processes; sb_leave_node_dir' EXIT
+  trap 'sb_kill_rank_processes 2>/dev/null; sb_leave_node_dir' EXIT
   (sb_become_command)
   exit
 }
@@ -219,7 +221,7 @@ sb_join_node_dir || sb_fail_rank setup 1 "the temporary folder $sb_node_dir cann
 sb_start_bystander
 sb_run_worker
 
-sb_kill_rank_processes
+sb_kill_rank_processes 2>/dev/null
 sb_close_log
 if [[ $sb_service ]] && sb_command_has_ended; then
   sb_status=0 # it has served its purpose, however it ended

@@ -64,12 +64,24 @@ sb_find_rank_processes() { # sets sb_pids
   done < <(grep -lsF -- "SANDBOX_PROCESS_MARK=$sb_mark" /proc/[0-9]*/environ)
 }
 
-sb_kill_rank_processes() {
-  [[ $sb_worker ]] && kill -KILL -- "-$sb_worker" 2>/dev/null
+# The same, more slowly, with /proc as the working directory and no file of the sandbox's.
+sb_find_rank_processes_unaided() { # sets sb_pids
+  local file variable
+  sb_pids=()
+  for file in [0-9]*/environ; do
+    [[ -r $file ]] || continue
+    while IFS= read -r -d '' variable; do
+      [[ $variable == "SANDBOX_PROCESS_MARK=$sb_mark" ]] && sb_pids+=("${file%/*}")
+    done <"$file"
+  done
+}
+
+sb_kill_rank_processes() { # [FINDER]
+  [[ $sb_worker ]] && kill -KILL -- "-$sb_worker"
   for _ in 1 2 3 4 5; do # again, for what was forked meanwhile
-    sb_find_rank_processes
+    "${1:-sb_find_rank_processes}"
     ((${#sb_pids[@]})) || break
-    kill -KILL "${sb_pids[@]}" 2>/dev/null
+    kill -KILL "${sb_pids[@]}"
   done
   return 0
 }

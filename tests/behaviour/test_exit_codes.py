@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from tests.support.project import parent_of, processes_of
+
 TOUCH = {"inline": 'touch "$SANDBOX_OUTPUT/ran"'}
 
 
@@ -125,3 +127,21 @@ def test_resume_runs_a_task_that_is_no_longer_skipped(project):
         "nothing is left"
         in project.launcher("resume", status.id, "pipeline.tasks.a.skip=true", expect=2).stderr
     )
+
+
+@pytest.mark.on("pyxis", "slurm-enroot", "slurm-apptainer")
+@pytest.mark.essential
+def test_a_killed_ranks_children_are_ended_even_after_its_container_has_gone(project):
+    inline = '(setsid sleep 600 &); echo $PPID > "$SANDBOX_OUTPUT/rank"; sleep 600'
+    status = project.detach({"a": {"inline": inline}})
+    rank = int(project.await_output(status, "a/rank"))
+    processes = processes_of(status.id)
+    copies = [pid for pid, command in processes.items() if command == processes[rank] and pid != rank]
+    (janitor,) = (pid for pid in copies if parent_of(pid) != rank)
+    os.kill(janitor, signal.SIGSTOP)  # as on a busy node
+    try:
+        os.kill(rank, signal.SIGKILL)
+        project.json("wait", status.id, expect=1)
+    finally:
+        os.kill(janitor, signal.SIGCONT)
+    project.assert_nothing_left(status.id, seconds=20)
