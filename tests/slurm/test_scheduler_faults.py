@@ -184,7 +184,8 @@ def test_a_large_array_costs_one_sbatch_and_one_query(project):
         calls.unlink()
         assert "pending" in project.launcher(*command).stdout
         assert calls.read_text().split() == ["squeue"]
-    assert project.json("status", "last").task("a")["reason"] == "BeginTime"
+    # Slurm gives a reason only at its next round of scheduling.
+    assert eventually(lambda: project.json("status", "last").task("a")["reason"]) == "BeginTime"
     assert project.json("cancel", "last").task("a")["state"] == "cancelled"
 
 
