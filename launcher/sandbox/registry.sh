@@ -14,6 +14,9 @@ sb_registry_is_plain() {
   [[ $sb_registry =~ ^(localhost|127\.[0-9.]+)(:[0-9]+)?$ || $APPTAINER_NOHTTPS ]]
 }
 
+sb_login_files=("${APPTAINER_CONFIGDIR:-$HOME/.apptainer}/docker-config.json" "$HOME/.docker/config.json")
+[[ $APPTAINER_AUTH_FILE ]] && sb_login_files=("$APPTAINER_AUTH_FILE")
+
 # Prints what `apptainer registry login` or `docker login` has stored, in base64.
 sb_stored_login() {
   local file text key=$sb_registry
@@ -23,11 +26,17 @@ sb_stored_login() {
     return
   fi
   [[ $key == docker.io ]] && key=index.docker.io/v1/
-  for file in "${APPTAINER_CONFIGDIR:-$HOME/.apptainer}/docker-config.json" "$HOME/.docker/config.json"; do
+  for file in "${sb_login_files[@]}"; do
     [[ -r $file ]] || continue
     text=$(tr -d ' \t\r\n' <"$file")
     [[ $text =~ \"(https://)?"$key"\":\{[^}]*\"auth\":\"([^\"]+) ]] && echo "${BASH_REMATCH[2]}" && return
   done
+}
+
+# Otherwise the tool may get in where curl is refused.
+sb_knows_every_login() {
+  [[ $sb_tool == apptainer && ! $DOCKER_USERNAME$SINGULARITY_DOCKER_USERNAME$SINGULARITY_AUTH_FILE ]] &&
+    ! grep -qsE '"(credsStore|credHelpers|identitytoken|registrytoken)"' "${sb_login_files[@]}"
 }
 
 # The authorization goes in on standard input, so that it is in no command line.
@@ -77,6 +86,8 @@ sb_resolve_tag() {
   said=$(sb_ask_registry 2>/dev/null)
   [[ ${said,,} =~ docker-content-digest:\ *(sha256:[0-9a-f]{64}) ]] && sb_digest=${BASH_REMATCH[1]} sb_denial='' && return
   [[ $said =~ HTTP/[0-9.]+\ 404 ]] && sb_denial=$absent
+  [[ $said =~ HTTP/[0-9.]+\ 40[13] ]] && sb_knows_every_login &&
+    sb_denial="$sb_registry has no such image, or wants a login for it: apptainer registry login"
   return 1
 }
 

@@ -39,14 +39,39 @@ class TokenRegistry(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.mark.on("slurm-apptainer")
-def test_apptainers_stored_login_is_used(project):
+@pytest.fixture
+def registry(project):
+    """Its address. The project's pipeline wants an image from it."""
     with HTTPServer(("127.0.0.1", 0), TokenRegistry) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        registry = f"127.0.0.1:{server.server_port}"
-        logins = {"auths": {"other.example": {"auth": "d3Jvbmc="}, registry: {"auth": LOGIN}}}
-        config = project.write("config/docker-config.json", json.dumps(logins, indent=2))
-        project.pipeline({"a": {"inline": "true", "slurm_config": {"container": f"{registry}/team/app:v1"}}})
-        report = project.launcher("check", "p.yaml", env={"APPTAINER_CONFIGDIR": str(config.parent)})
+        address = f"127.0.0.1:{server.server_port}"
+        project.pipeline({"a": {"inline": "true", "slurm_config": {"container": f"{address}/team/app:v1"}}})
+        yield address
         server.shutdown()
-    assert DIGEST in report.stdout
+
+
+def with_logins(project, logins, variable="APPTAINER_CONFIGDIR"):
+    config = project.write("config/docker-config.json", json.dumps(logins, indent=2))
+    return {variable: str(config if variable.endswith("FILE") else config.parent)}
+
+
+@pytest.mark.on("slurm-apptainer")
+@pytest.mark.parametrize("variable", ["APPTAINER_CONFIGDIR", "APPTAINER_AUTH_FILE"])
+def test_apptainers_stored_login_is_used(project, registry, variable):
+    logins = {"auths": {"other.example": {"auth": "d3Jvbmc="}, registry: {"auth": LOGIN}}}
+    assert DIGEST in project.launcher("check", "p.yaml", env=with_logins(project, logins, variable)).stdout
+
+
+@pytest.mark.on("slurm-apptainer")
+@pytest.mark.parametrize("has_login", [False, True])
+def test_a_missing_or_wrong_login_is_refused_before_the_queue(project, registry, has_login):
+    logins = {"auths": {registry: {"auth": "d3Jvbmc="}} if has_login else {}}
+    refused = project.launcher("run", "p.yaml", env=with_logins(project, logins), expect=3)
+    assert "apptainer registry login" in refused.stderr
+    assert project.run_ids() == []
+
+
+@pytest.mark.on("slurm-apptainer")
+def test_a_login_that_only_a_credential_helper_knows_is_left_to_the_import(project, registry):
+    report = project.launcher("check", "p.yaml", env=with_logins(project, {"credsStore": "pass"}))
+    assert "registry login" not in report.stdout
