@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from launcher.plan.jobs import Job, Plan, place_steps
 from launcher.plan.shell import SWEEP_PLACEHOLDER
+from launcher.sandbox.requirements import BUILD_VARIABLE
 from launcher.spec.resolved import EnvValue, Program, Resources, Task
 
 LOGIN = "login"
@@ -53,13 +54,37 @@ def plan_preparations(plan: Plan) -> list[Preparation]:
     return list(found.values())
 
 
+def tasks_to_outwait(plan: Plan, preparations: list[Preparation]) -> dict[str, list[str]]:
+    """For each task, those that only have to end first.
+
+    A failed preparation ends its tasks before their turn. So behind a task that needs one that this task
+    does not, whatever that task waited for counts as well.
+    """
+    prepared_by: dict[str, set[str]] = {job.task.name: set() for job in plan.jobs}
+    for each in preparations:
+        for task in each.tasks:
+            prepared_by[task].add(each.name)
+    after_end = {job.task.name: job.after_end for job in plan.jobs}
+    found = {}
+    for name, parents in after_end.items():
+        waits, seen = list(parents), set(parents)
+        for parent in waits:  # it grows
+            if prepared_by[parent] - prepared_by[name]:
+                waits += [earlier for earlier in after_end[parent] if earlier not in seen]
+                seen.update(after_end[parent])
+        found[name] = waits
+    return found
+
+
 def _install_identity(job: Job, program: Program) -> tuple[str, tuple[int, ...]]:
     """What decides the install's content, and one shard for each different install of a sweep."""
     settings = {
         name: value
         for name, value in program.environment.items()
         # A requirements file may use any variable.
-        if program.reqs_file or name.startswith(("PIP_", "PATH", "HOME", "PYTHON"))
+        if program.reqs_file
+        or name.startswith(("PIP_", "PATH", "HOME", "PYTHON"))
+        or BUILD_VARIABLE.match(name)
     }
     wants = program.resources
     text = repr(

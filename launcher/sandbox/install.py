@@ -11,7 +11,7 @@ import sys
 
 from . import pinned_cache
 from .overlay import Overlay, distributions
-from .requirements import Requirements, without_extras
+from .requirements import Requirements, build_settings, without_extras
 
 
 def say(message: str) -> None:
@@ -44,6 +44,9 @@ def run_pip(overlay: Overlay, words: "list[str]", folder: str) -> int:
         if name not in ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT")
     }
     environment.update(PIP_USER="0", PIP_NO_INPUT="1", PIP_DISABLE_PIP_VERSION_CHECK="1")
+    # pip hands out a wheel that it once built, whatever the settings were then.
+    if build_settings() and environment.get("PIP_CACHE_DIR") == f"{environment['SANDBOX_CACHE']}/pip":
+        environment["PIP_CACHE_DIR"] += f"/built-with-{pinned_cache.digest_of(build_settings())}"
     environment["PATH"] = os.pathsep.join([overlay.bin, *os.get_exec_path()])
     status = subprocess.call([overlay.python, overlay.pip, "install", *words], cwd=folder, env=environment)
     return 128 - status if status < 0 else status

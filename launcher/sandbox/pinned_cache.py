@@ -11,7 +11,7 @@ import sys
 import tempfile
 
 from .overlay import LAYERS_FILE, Overlay, distributions
-from .requirements import Requirements, read_text
+from .requirements import Requirements, build_settings, read_text
 
 NOT_ABOUT_CONTENT = ("PIP_CACHE_DIR", "PIP_DEFAULT_TIMEOUT", "PIP_DISABLE_PIP_VERSION_CHECK")
 VENV_ITSELF = ("bin", "lib", "lib64", "borrowed", "pyvenv.cfg", "pip.conf", ".gitignore")
@@ -69,8 +69,12 @@ def prepared_path(cache: str, image: str, submission: str, requirements: Require
 
 def _named(cache: str, identity: "list[object]", requirements: Requirements) -> str:
     content = [os.path.expandvars(word) for word in requirements.content]  # as pip does in a file
-    whole = [*identity, sys.prefix, os.uname().machine, content]
-    return os.path.join(cache, hashlib.sha256(ascii(whole).encode()).hexdigest()[:32])
+    whole = [*identity, sys.prefix, os.uname().machine, content, *build_settings()]
+    return os.path.join(cache, digest_of(whole))
+
+
+def digest_of(identity: object) -> str:
+    return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
 
 def script_times(overlay: Overlay) -> "dict[str, tuple[int, int]]":

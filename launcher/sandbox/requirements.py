@@ -9,6 +9,11 @@ PINNED = re.compile(r"[A-Za-z0-9][\w.-]*\s*(\[[\w\s.,-]*\])?\s*===?\s*[\w.!+-]+\
 FILE_OPTIONS = ("-r", "--requirement", "-c", "--constraint")
 LINK_OPTIONS = ("-f", "--find-links")
 VALUE_OPTIONS = ("-i", "--index-url", "--extra-index-url", "--trusted-host", "--only-binary", "--no-binary")
+# What commonly decides how a package is built from source.
+BUILD_VARIABLE = re.compile(
+    r"(CC|CXX|FC|CUDACXX|(C|CPP|CXX|F|LD|RUST|NVCC_\w+_)FLAGS|CMAKE_ARGS|FORCE_(CMAKE|CUDA)"
+    r"|(SKBUILD|DS_BUILD)_\w+|\w+_FORCE_BUILD|\w*(CUDA|ROCM)_?ARCH\w*)$"
+)
 HARMLESS_FLAGS = ("--no-index", "--no-deps", "--pre", "--prefer-binary", "--require-hashes", "--hash", "-q")
 
 
@@ -17,6 +22,10 @@ def read_text(path: str) -> str:
         data = file.read()
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+
+
+def build_settings() -> "list[str]":
+    return [f"{name}={value}" for name, value in sorted(os.environ.items()) if BUILD_VARIABLE.match(name)]
 
 
 def words_of_file(path: str) -> "list[str]":

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.support.project import eventually, processes_of
+from tests.support.project import eventually, parent_of, processes_of
 
 TWO_BY_THREE = {"nodes": 2, "ntasks_per_node": 3}
 MARK_START = 'touch "$SANDBOX_OUTPUT/started-$SANDBOX_RANK"'
@@ -78,8 +78,7 @@ def test_a_killed_installer_fails_every_rank_while_the_other_node_still_installs
     eventually(lambda: len(index.downloads) == 2, "both downloads")
     pid = next(pid for pid, command in processes_of(status.id).items() if "/pip install" in command)
     for _ in range(3 if victim == "rank" else 0):  # up from pip: the installer, the worker, entry.sh
-        with open(f"/proc/{pid}/stat") as stat:
-            pid = int(stat.read().rpartition(")")[2].split()[1])
+        pid = parent_of(pid)
     os.kill(pid, signal.SIGKILL)
     status = project.json("wait", status.id, expect=1)
     assert (status.task("a")["exit_code"], status.task("a")["reason"][:14]) == (137, "install failed")
@@ -215,3 +214,15 @@ def test_the_cache_is_not_misled_by_pythonpath_or_by_a_long_temporary_folder(pro
         "greeter 1.0",
         1,
     )
+
+
+@pytest.mark.on("host", "docker")
+def test_a_build_from_source_is_reused_only_with_the_same_settings(project, index):
+    task = {"reqs": "built==1.0", "inline": 'built > "$SANDBOX_OUTPUT/said"'}
+    settings = {"a": "-DCUDA=on", "b": "-DCUDA=off", "c": "-DCUDA=on"}
+    status = project.run(
+        {name: task | {"environment": {"CMAKE_ARGS": value}} for name, value in settings.items()},
+        defaults={"environment": index.environment},
+    )
+    assert {name: status.read(f"{name}/said") for name in settings} == settings
+    assert len(index.downloads) == 2

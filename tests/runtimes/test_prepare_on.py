@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.index import Index
-from tests.support.project import eventually, output_of
+from tests.support.project import eventually, output_of, queued_jobs
 
 LATER = {"additional_parameters": {"begin": "now+3600"}}
 
@@ -69,6 +69,38 @@ def test_a_failed_preparation_fails_only_its_tasks(project, index, where):
     assert "reqs could not be prepared" in status.task("a")["reason"]
     assert "No matching distribution" in project.launcher("why", status.id, expect=None).stdout
     project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("slurm")
+@pytest.mark.parametrize("where", ["login", "cpu"])
+def test_a_failed_preparation_lets_no_later_task_jump_the_line(project, index, where):
+    project.profile(prepare_on=where)
+    broken = {"reqs": "absent", "environment": index.environment, "inline": "true"}
+    tasks = {
+        "first": {"inline": 'touch "$SANDBOX_SCRATCH/first-ran"', "slurm_config": LATER},
+        "second": broken,
+        "third": broken,
+        "last": {"inline": 'test -e "$SANDBOX_SCRATCH/first-ran"'},
+    }
+    status = project.detach(tasks, allow_to_fail=True)
+    eventually(lambda: not any(".third." in job for job in queued_jobs(status.id)), "the dropped jobs to go")
+    waits_for = output_of("squeue", "-h", "-o%E", f"--jobs={status.task('last')['job_id']}")
+    assert f"afterany:{status.task('first')['job_id']}(unfulfilled)" in waits_for
+    start_now(status, "first")
+    states = project.json("wait", status.id).states
+    assert states == {"first": "succeeded", "second": "failed", "third": "failed", "last": "succeeded"}
+
+
+@pytest.mark.on("slurm")
+def test_tasks_with_other_build_settings_are_prepared_apart(project, index):
+    project.profile(prepare_on="login")
+    task = {"reqs": "built", "inline": 'built > "$SANDBOX_OUTPUT/said"', "needs": []}
+    status = project.run(
+        {name: task | {"environment": {"CMAKE_ARGS": name}} for name in "ab"},
+        defaults={"environment": index.environment},
+    )
+    assert (status.read("a/said"), status.read("b/said")) == ("a", "b")
+    assert status.stderr.count("installed before the job") == 2
 
 
 @pytest.mark.on("slurm")

@@ -1,6 +1,7 @@
 """A package index on loopback, with real wheels that the tests make."""
 
 import io
+import tarfile
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -24,6 +25,34 @@ def make_wheel(name, version, requires=(), source=None):
     return f"{name}-{version}-py3-none-any.whl", data.getvalue()
 
 
+SOURCE_BACKEND = """
+import os, zipfile
+
+def build_wheel(folder, *settings, **more):
+    name = "built-1.0-py3-none-any.whl"
+    with zipfile.ZipFile("template.whl") as template, zipfile.ZipFile(f"{folder}/{name}", "w") as wheel:
+        for path in template.namelist():
+            wheel.writestr(path, template.read(path).replace(b"SETTING", os.environb[b"CMAKE_ARGS"]))
+    return name
+"""
+
+
+def make_source_package():
+    """`built` 1.0, whose console script prints the CMAKE_ARGS of its build."""
+    files = {
+        "pyproject.toml": b'[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
+        "backend.py": SOURCE_BACKEND.encode(),
+        "template.whl": make_wheel("built", "1.0", source="def main():\n    print('SETTING')\n")[1],
+    }
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w:gz") as archive:
+        for path, content in files.items():
+            member = tarfile.TarInfo(f"built-1.0/{path}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return "built-1.0.tar.gz", data.getvalue()
+
+
 class Index:
     """`downloads` lists the wheels asked for. From the `hold_from`th on, they wait for `release`."""
 
@@ -45,6 +74,7 @@ class Index:
         }
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         self.add("greeter", "1.0")
+        self.wheels.update([make_source_package()])
 
     def add(self, name, version, requires=(), source=None):
         file, data = make_wheel(name, version, requires, source)

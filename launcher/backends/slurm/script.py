@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from launcher.plan.jobs import Job, Plan, Step
-from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
+from launcher.plan.preparations import LOGIN, Preparation, plan_preparations, tasks_to_outwait
 from launcher.plan.sandbox import Sandbox, describe_sandbox
 from launcher.plan.shell import assignments, join, quote
 from launcher.plan.task_file import node_variable_names
@@ -205,12 +205,12 @@ def render_submit_script(plan: Plan) -> str:
             prepared_by[task].append(position)
     for index, each in enumerate(at_once):
         lines.append(f"bash {quote(plan.files.batch_script(each.name))} || sb_unprepared[{index}]=1")
-    count = len(queued)
+    count, to_outwait = len(queued), tasks_to_outwait(plan, preparations)
     for job in plan.jobs:
         name, array = job.task.name, job.task.resources.array
         after_success = [position for need in job.after_success for position in positions[need]]
         after_success += prepared_by[name]
-        after_end = [position for need in job.after_end for position in positions[need]]
+        after_end = [position for need in to_outwait[name] for position in positions[need]]
         for offset, indices in pieces[name].items():
             # The pieces of a throttled array go one after another, or each would have the throttle.
             previous = positions[name][-1:] if array and array.throttle else []
