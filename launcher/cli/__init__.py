@@ -108,6 +108,8 @@ def _exit_code(arguments: list[str]) -> int:
 
 def main() -> NoReturn:
     collector.set_threshold(50_000)  # imports make many objects and no garbage
+    # An engine behind ssh is refused, so Docker's SDK need not load paramiko, which doubles its import.
+    sys.modules["docker.transport.sshconn"] = None  # type: ignore[assignment]
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")

@@ -75,6 +75,12 @@ def test_no_docker_is_exit_3_and_never_the_host(project):
     assert project.json("run", "p.yaml", "--runtime=host")["state"] == "succeeded"
 
 
+def test_an_engine_behind_ssh_is_refused_as_such(project):
+    project.pipeline({"a": {"inline": "true", "slurm_config": {"container": "python:3.12"}}})
+    said = refused(project, "--runtime=docker", expect=3, env={"DOCKER_HOST": "ssh://127.0.0.1:1"})
+    assert "on another machine" in said
+
+
 def test_an_image_that_cannot_be_pulled_is_exit_3(project):
     require("docker", "registry")
     project.pipeline({"a": {"inline": "true"}})

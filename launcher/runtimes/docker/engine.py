@@ -5,9 +5,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import docker
+from docker.constants import MINIMUM_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException, NotFound
+from docker.utils import kwargs_from_env
 
 from launcher.errors import TargetError
 from launcher.runtimes.base import Notify
@@ -23,10 +26,23 @@ def client() -> docker.APIClient:
 @cache
 def _client_of_process(pid: int) -> docker.APIClient:
     """By process, since a forked supervisor must not share its parent's connections."""
+    return docker.APIClient(**_address(), version=_api_version(), timeout=600)
+
+
+def _address() -> dict[str, Any]:
     context = None if os.environ.get("DOCKER_HOST") else docker.ContextAPI.get_current_context()
     if context and context.name != "default":
-        return docker.APIClient(base_url=context.Host, tls=context.TLSConfig or False, timeout=600)
-    return docker.from_env(timeout=600).api
+        return {"base_url": context.Host, "tls": context.TLSConfig or False}
+    return dict(kwargs_from_env())
+
+
+@cache
+def _api_version() -> str | None:
+    """From a ping. The SDK would ask for /version, for which the engine starts three programs."""
+    with docker.APIClient(**_address(), version=MINIMUM_DOCKER_API_VERSION) as probe:
+        answer = probe.get(f"{probe.base_url}/_ping", timeout=60)
+    answer.raise_for_status()
+    return answer.headers.get("API-Version")
 
 
 def describe(error: BaseException) -> str:
@@ -47,7 +63,9 @@ def explained(doing: str) -> Iterator[None]:
 
 def why_unavailable() -> str | None:
     try:
-        address = client().base_url
+        if _address().get("base_url", "").startswith("ssh://"):
+            return "Docker's engine is on another machine, which cannot mount this one's folders; run there"
+        client()
     except ENGINE_ERRORS as error:
         fix = (
             "join the `docker` group"
@@ -55,8 +73,6 @@ def why_unavailable() -> str | None:
             else "start it, or set DOCKER_HOST"
         )
         return f"Docker's engine does not answer ({describe(error)}); {fix}"
-    if address == "http+docker://ssh":
-        return "DOCKER_HOST is another machine, which cannot mount this one's folders; run the launcher there"
     return None
 
 
