@@ -41,13 +41,24 @@ sb_submit() { # TASK SHARD_OFFSET JOB_NAME SCRIPT [SBATCH_OPTION...]
   echo "job $1 $2 $id $3" >>"$sb_ledger" || sb_refuse "$1" 'the job folder cannot be written'
 }
 
+# scontrol asks for one job after another, so a long list goes in up to four parts at once.
+sb_release_held_jobs() {
+  local IFS=, size=$((${#sb_held[@]} / 4 + 1)) start part pid pids=() status=0
+  ((size < 16)) && size=16
+  for ((start = 0; start < ${#sb_held[@]}; start += size)); do
+    part=${sb_held[*]:start:size}
+    scontrol release "$part" || { sleep 2 && scontrol release "$part"; } &
+    pids+=($!)
+  done
+  for pid in "${pids[@]}"; do wait "$pid" || status=1; done
+  return $status
+}
+
 sb_release() {
-  local answer IFS=,
+  local answer
   [[ -e $sb_cancel_marker ]] && sb_refuse - 'the run was cancelled'
-  if ((${#sb_held[@]})); then
-    answer=$(scontrol release "${sb_held[*]}" 2>&1 || { sleep 2 && scontrol release "${sb_held[*]}" 2>&1; }) ||
-      sb_refuse - "$answer"
-  fi
+  sb_held=("${sb_held[@]}") # sb_drop leaves gaps
+  ((${#sb_held[@]} == 0)) || answer=$(sb_release_held_jobs 2>&1) || sb_refuse - "$answer"
   echo submitted >>"$sb_ledger"
 }
 

@@ -172,6 +172,23 @@ def test_a_node_that_dies_under_a_job_is_reported(project):
     project.assert_nothing_left(status.id)
 
 
+@pytest.mark.parametrize("fails", [False, True])
+def test_many_held_jobs_are_all_released_or_all_withdrawn(project, fails):
+    if fails:  # the last part only
+        wrap(project, "scontrol", '[[ $2 == *,*,*,*,* ]] && exec "$real" "$@"; echo "no answer" >&2; exit 1')
+    waiting = {
+        "inline": "true",
+        "needs": [],
+        "slurm_config": {"additional_parameters": {"begin": "now+1hour"}},
+    }
+    project.pipeline(dict.fromkeys((f"t{number}" for number in range(35)), waiting))
+    done = project.launcher("run", "p.yaml", "--detach", expect=3 if fails else 0)
+    jobs = output_of("squeue", "--noheader", "--format=%j %Q").splitlines()
+    priorities = [int(job.split()[-1]) for job in jobs if project.run_ids()[0] in job]
+    assert (len(priorities), "no answer" in done.stderr) == (0 if fails else 35, fails)
+    assert all(priorities)  # a held job has none
+
+
 def test_a_large_array_costs_one_sbatch_and_one_query(project):
     for command in ("sbatch", "squeue", "sacct", "scontrol"):
         wrap(project, command, f'echo {command} >> "$notes/calls"; exec "$real" "$@"')
