@@ -5,11 +5,12 @@
 # The first jobs are held until the last is accepted: a refusal then wastes no work, and no parent
 # can end and be forgotten before its child is known, which Slurm would take for a success.
 
-sb_ids=() sb_held=() sb_unprepared=()
+sb_ids=() sb_held=() sb_unprepared=() sb_under_way=()
 
 sb_refuse() { # TASK MESSAGE
   # The marker stops a job that Slurm accepted without saying so.
   : >"$sb_cancel_marker"
+  while ((${#sb_under_way[@]})); do sb_take_answer; done
   ((${#sb_ids[@]})) && scancel --quiet "${sb_ids[@]}"
   rm -rf -- "$sb_secrets"
   printf 'refused %s %s\n' "$1" "${2//$'\n'/ }" >>"$sb_ledger"
@@ -27,18 +28,51 @@ sb_find_job() { # NAME
   return 1
 }
 
-sb_submit() { # TASK SHARD_OFFSET JOB_NAME SCRIPT [SBATCH_OPTION...]
+sb_call_sbatch() { # as sb_submit; prints `accepted ID`, or the complaint
   local answer id pattern=$'(^|\n)([0-9]+)(;[^\n]*)?($|\n)'
-  [[ -e $sb_cancel_marker ]] && sb_refuse "$1" 'the run was cancelled'
   if answer=$(sbatch --parsable --job-name="$3" "${@:5}" "$4" "$2" 2>&1) && [[ $answer =~ $pattern ]]; then
     id=${BASH_REMATCH[2]}
   elif [[ $answer == *'submission failed'* && $answer != *imed\ out* && $answer != *[Ss]ocket* &&
     $answer != *transmitted* && $answer != *[Cc]onnect* ]] || ! id=$(sb_find_job "$3"); then
-    sb_refuse "$1" "$answer"
+    printf %s "$answer"
+    return
   fi
-  sb_ids+=("$id")
-  [[ $5 == --hold ]] && sb_held+=("$id")
-  echo "job $1 $2 $id $3" >>"$sb_ledger" || sb_refuse "$1" 'the job folder cannot be written'
+  printf 'accepted %s' "$id"
+}
+
+# Of the oldest call under way. If it fails, sb_complaint and sb_culprit say why.
+sb_take_answer() {
+  local descriptor offset name is_held
+  # shellcheck disable=SC2086  # none of the words has a space or a wildcard
+  set -- ${sb_under_way[0]}
+  descriptor=$1 sb_culprit=$2 offset=$3 name=$4 is_held=$5 sb_under_way=("${sb_under_way[@]:1}")
+  IFS= read -r -d '' -u "$descriptor" sb_complaint
+  exec {descriptor}<&-
+  [[ $sb_complaint =~ ^accepted\ ([0-9]+)$ ]] || return 1
+  sb_ids+=("${BASH_REMATCH[1]}") sb_complaint='the job folder cannot be written'
+  [[ $is_held ]] && sb_held+=("${BASH_REMATCH[1]}")
+  echo "job $sb_culprit $offset ${BASH_REMATCH[1]} $name" >>"$sb_ledger"
+}
+
+sb_settle() { # CALLS_TO_LEAVE_UNDER_WAY
+  while ((${#sb_under_way[@]} > $1)); do
+    sb_take_answer || sb_refuse "$sb_culprit" "$sb_complaint"
+  done
+}
+
+# Returns before its job is accepted, so that the next call can overlap it.
+sb_submit_ahead() { # as sb_submit
+  local descriptor is_held=
+  [[ -e $sb_cancel_marker ]] && sb_refuse "$1" 'the run was cancelled'
+  [[ $5 == --hold ]] && is_held=1
+  exec {descriptor}< <(sb_call_sbatch "$@") || sb_refuse "$1" 'sbatch could not be started'
+  sb_under_way+=("$descriptor $1 $2 $3 $is_held")
+  sb_settle 1
+}
+
+sb_submit() { # TASK SHARD_OFFSET JOB_NAME SCRIPT [SBATCH_OPTION...]
+  sb_submit_ahead "$@"
+  sb_settle 0
 }
 
 # scontrol asks for one job after another, so a long list goes in up to four parts at once.

@@ -172,21 +172,35 @@ def test_a_node_that_dies_under_a_job_is_reported(project):
     project.assert_nothing_left(status.id)
 
 
-@pytest.mark.parametrize("fails", [False, True])
-def test_many_held_jobs_are_all_released_or_all_withdrawn(project, fails):
-    if fails:  # the last part only
-        wrap(project, "scontrol", '[[ $2 == *,*,*,*,* ]] && exec "$real" "$@"; echo "no answer" >&2; exit 1')
-    waiting = {
-        "inline": "true",
-        "needs": [],
-        "slurm_config": {"additional_parameters": {"begin": "now+1hour"}},
+def many_jobs():
+    """Enough to be submitted and released in overlapping calls. They never start."""
+    later = {"additional_parameters": {"begin": "now+1hour"}}
+    return {f"t{number}": {"inline": "true", "needs": [], "slurm_config": later} for number in range(35)}
+
+
+@pytest.mark.on("slurm", "nemo-slurm")
+def test_each_of_many_jobs_is_known_by_its_own_id_and_released(project):
+    status = project.detach(many_jobs() | {"last": {"inline": "true", "needs": ["t34"]}})
+    lines = output_of("squeue", "--noheader", "--format=%j %i %Q %E").splitlines()
+    jobs = {line.split(".")[1]: line.split()[1:] for line in lines if status.id in line}
+    assert {name: job[0] for name, job in jobs.items()} == {
+        each["name"]: each["job_id"] for each in status["tasks"]
     }
-    project.pipeline(dict.fromkeys((f"t{number}" for number in range(35)), waiting))
-    done = project.launcher("run", "p.yaml", "--detach", expect=3 if fails else 0)
-    jobs = output_of("squeue", "--noheader", "--format=%j %Q").splitlines()
-    priorities = [int(job.split()[-1]) for job in jobs if project.run_ids()[0] in job]
-    assert (len(priorities), "no answer" in done.stderr) == (0 if fails else 35, fails)
-    assert all(priorities)  # a held job has none
+    assert all(int(job[1]) for job in jobs.values())  # a held job has no priority
+    assert jobs["last"][2] == f"afterok:{jobs['t34'][0]}(unfulfilled)"
+
+
+@pytest.mark.parametrize(
+    ("command", "fails_if"), [("sbatch", "$* == *.t20.*"), ("scontrol", "$2 != *,*,*,*,*")]
+)
+def test_one_failed_call_among_many_withdraws_every_job(project, command, fails_if):
+    wrap(
+        project, command, f'[[ {fails_if} ]] && echo "submission failed: no" >&2 && exit 1; exec "$real" "$@"'
+    )
+    project.pipeline(many_jobs())
+    said = project.launcher("run", "p.yaml", "--detach", expect=3).stderr
+    assert f"Slurm refused {'task t20' if command == 'sbatch' else 'the pipeline'}" in said
+    assert queued_jobs(project.run_ids()[0]) == []
 
 
 def test_a_large_array_costs_one_sbatch_and_one_query(project):

@@ -118,7 +118,7 @@ class NemoSlurmBackend(SlurmBackend):
             assignments(nemo_jobs=names, nemo_complaint=complaint_file(plan)),
             f"source {quote(plan.files.library / 'nemo_submit.sh')} || exit",
         ]
-        head, mark, rest = files[plan.files.submit_script].partition("\nsb_submit ")
+        head, mark, rest = files[plan.files.submit_script].partition("\nsb_submit")
         return files | {plan.files.submit_script: "\n".join([head, *adoption, mark + rest])}
 
     def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:

@@ -1,5 +1,6 @@
 """Batch scripts and the script that submits them. Pure: a plan in, text out."""
 
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -13,6 +14,8 @@ from launcher.plan.task_file import node_variable_names
 from launcher.runtimes import get_runtime
 from launcher.spec.resolved import Resources
 from launcher.store.ranges import format_ranges
+
+MANY_JOBS = 16
 
 
 def slurm_time(seconds: int) -> str:
@@ -232,7 +235,16 @@ def render_submit_script(plan: Plan) -> str:
     for index, each in enumerate(at_once):
         ids = " ".join(f'"${{sb_ids[{position}]}}"' for task in each.tasks for position in positions[task])
         lines.append(f"[[ ${{sb_unprepared[{index}]}} ]] && sb_drop {ids}")
-    return "\n".join([*lines, "sb_release", ""])
+    return "\n".join([*_overlapping(lines), "sb_release", ""])
+
+
+def _overlapping(lines: list[str]) -> Iterator[str]:
+    """Of many held jobs in a row, two are submitted at a time. A few keep their exact order."""
+    for is_held, group in itertools.groupby(lines, lambda line: line.endswith(" --hold")):
+        *first, last = group
+        is_long = is_held and len(first) >= MANY_JOBS
+        yield from (line.replace("sb_submit", "sb_submit_ahead", 1) if is_long else line for line in first)
+        yield last
 
 
 def _submit_preparation(plan: Plan, preparation: Preparation, parents: list[int]) -> str:
