@@ -114,10 +114,8 @@ sb_become_command() {
 
 # If this process is killed, an orphan that outlives it does the clearing up.
 sb_start_janitor() {
-  sb_find_free_fd
+  sb_start_orphan sb_janitor
   sb_janitor_fd=$sb_fd
-  eval "exec $sb_janitor_fd> >(set -m; exec >/dev/null 2>&1; sb_janitor <&0 &)"
-  wait $! 2>/dev/null # until it is an orphan
 }
 
 # By the time that it has to act, the container may be gone, with its programs, /dev and /proc.

@@ -7,6 +7,14 @@ sb_find_free_fd() { # sets sb_fd
   while [[ -e /dev/fd/$sb_fd ]]; do sb_fd=$((sb_fd + 1)); done
 }
 
+# Runs FUNCTION outside this process's tree and group, reading what is written to descriptor sb_fd.
+sb_start_orphan() { # FUNCTION; sets sb_fd
+  sb_find_free_fd
+  eval "exec $sb_fd> >(set -m; exec >/dev/null 2>&1; $1 <&0 &)"
+  # Not `wait`: bash now and then loses a process substitution that ends quickly, and waits for ever.
+  while kill -0 $! 2>/dev/null; do sleep 0.001; done
+}
+
 # Returns when a child ends, a signal arrives, or a moment has passed.
 sb_await_event() {
   if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 403)); then
