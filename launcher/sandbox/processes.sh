@@ -40,10 +40,17 @@ sb_discard() { # PID
 sb_collect() { # PID
   if [[ $'\n'$(jobs -pr)$'\n' == *$'\n'"$1"$'\n'* ]]; then
     sb_status=143
-  else
-    wait "$1" 2>/dev/null
-    sb_status=$?
+    return
   fi
+  wait "$1" 2>/dev/null
+  sb_status=$?
+  # Above 128, it may be a signal to this shell that cut `wait` short. The child's own comes again.
+  for _ in 1 2 3 4 5; do
+    ((sb_status > 128)) || break
+    wait "$1" 2>/dev/null
+    set -- "$1" $?
+    (($2 == 127)) || sb_status=$2
+  done
 }
 
 # Sets sb_status. Every trap that may come meanwhile has to set sb_interrupted.
@@ -52,7 +59,7 @@ sb_wait_through_signals() { # PID
     sb_interrupted=
     wait "$1" 2>/dev/null
     sb_status=$?
-    [[ $sb_interrupted ]] || return 0
+    [[ $sb_interrupted ]] || ((sb_status > 128)) || return 0
   done
   sb_collect "$1"
 }

@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from tests.support.project import REPOSITORY
 
 ROUNDS = """
@@ -16,10 +18,21 @@ for _ in {1..300}; do
   ((sb_status == 7)) || exit 1
 done
 """
+SIGNALLED_ROUNDS = """
+source "$0"
+trap 'sb_interrupted=1' WINCH
+(while kill -WINCH $$ && kill -WINCH $$; do sleep 0.001; done) 2>/dev/null &
+for _ in {1..300}; do
+  (sleep 0.002; exit 7) &
+  sb_wait_through_signals $!
+  ((sb_status == 7 || sb_status == 143)) || exit "$sb_status" # 143: bash has lost the child
+done
+"""
 
 
-def test_no_wait_for_a_quick_child_hangs_or_loses_its_code():
-    command = ["bash", "-c", ROUNDS, REPOSITORY / "launcher/sandbox/processes.sh"]
+@pytest.mark.parametrize("script", [ROUNDS, SIGNALLED_ROUNDS], ids=["quick", "signalled"])
+def test_no_wait_for_a_child_hangs_or_mistakes_its_code(script):
+    command = ["bash", "-c", script, REPOSITORY / "launcher/sandbox/processes.sh"]
     shells = [subprocess.Popen(command) for _ in range(6)]
     try:
         assert [shell.wait(timeout=120) for shell in shells] == [0] * 6
