@@ -3,17 +3,22 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import product
 
+from msgspec.structs import replace
+
 from launcher.backends.base import Backend
-from launcher.errors import Problem
+from launcher.errors import InputError, Problem
 from launcher.plan.images import is_placeholder
 from launcher.plan.jobs import programs_of, runtime_name
 from launcher.plan.sandbox import SCRATCH
 from launcher.plan.shell import SWEEP_PLACEHOLDER
 from launcher.runtimes import get_runtime
 from launcher.spec.bundled import common_dir
+from launcher.spec.layers import NAME
 from launcher.spec.resolved import Pipeline, Resolution, Task
+from launcher.spec.resolver import PartlyResolved
 
 
 def refusals(resolution: Resolution, backend: Backend, container_runtime: str | None) -> Iterator[Problem]:
@@ -106,6 +111,25 @@ def missing_files(resolution: Resolution, is_shipped: Callable[[str], bool]) -> 
             hint = _nearest(root, path) or "paths start at the project, not at the YAML file"
             fix = f"does not exist in {root}; {hint}"
         yield resolution.problem(f"{key}.{field}", f"{field} {path} {fix}")
+
+
+@contextmanager
+def naming_what_is_missing_too() -> Iterator[None]:
+    """Adds missing files and secrets to the mistakes of a file, so that one round of mending is enough."""
+    try:
+        yield
+    except PartlyResolved as error:
+        assert error.resolution
+        pipeline, root = error.resolution.pipeline, error.resolution.pipeline.code.root
+        tasks = tuple(task for task in pipeline.tasks if NAME.fullmatch(task.name))
+        readable = replace(error.resolution, pipeline=replace(pipeline, tasks=tasks))
+
+        def may_be_shipped(path: str) -> bool:
+            is_elsewhere = pipeline.code.extra or path.startswith("common/") or "<<" in path
+            return bool(is_elsewhere) or os.path.exists(f"{root}/{path}") or not os.path.isdir(root)
+
+        more = [*missing_files(readable, may_be_shipped), *unset_secrets(readable)]
+        raise InputError([*error.problems, *more]) from None
 
 
 def _nearest(root: str, path: str) -> str | None:

@@ -40,9 +40,11 @@ def run(
     KEY=VALUE changes the file for this run, as in pipeline.tasks.train.slurm_config.nodes=4.
     One Ctrl-C cancels the run. If this process dies any other way, the run goes on.
     """
+    from launcher.api.inputs import naming_what_is_missing_too
     from launcher.spec.resolve import resolve_file
 
-    resolution = resolve_file(file, overrides, **flags)
+    with naming_what_is_missing_too():
+        resolution = resolve_file(file, overrides, **flags)
     return run_resolution(
         resolution, detach=detach, as_json=as_json, use_cache=not no_cache, check=not no_check
     )

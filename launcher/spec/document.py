@@ -230,9 +230,12 @@ class _Builder:
             entries[key.value] = node
 
     def _merge(self, parent: _Open, node: Node) -> None:
+        """As in PyYAML, the first of a list wins, and the last of several merge keys."""
+        merged: dict[str, Node] = {}
         for item in node.value if isinstance(node.value, list) else [node]:
             if isinstance(item.value, dict):
                 for name, value in item.value.items():
-                    parent.merged.setdefault(name, value)
+                    merged.setdefault(name, value)
             else:
                 self.report.add(item, f"'<<' merges mappings, not {item.shape}; write `<<: *anchor`")
+        parent.merged |= merged

@@ -1,12 +1,15 @@
 """Python objects to nodes, so that a pipeline built in code is read just as a file is."""
 
 import os
+import re
 from collections.abc import Mapping
 from enum import Enum
 
 from launcher.spec.model import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
 from launcher.spec.nodes import MAX_DEPTH, MAX_NODES, Node, Source, clip
 from launcher.spec.report import Report
+
+_ARGUMENTS = re.compile(r"(?<!\.sweep)(^|\.)args(\.[0-9]+)?$")
 
 
 def pipeline_node(pipeline: SandboxPipeline, report: Report) -> Node:
@@ -42,6 +45,8 @@ class Converter:
             }
             return self._collection(entries, at, loaded)
         if isinstance(value, list | tuple | range):
+            if _ARGUMENTS.search(path) and ".config." not in path:
+                value = [self._argument(item, at, is_split=path.endswith("args")) for item in value]
             earlier = dict(enumerate(before)) if isinstance(before, list) else {}
             items = [
                 self.convert(item, f"{path}.{n}", earlier.get(n), depth + 1) for n, item in enumerate(value)
@@ -56,6 +61,13 @@ class Converter:
         if loaded and before == text:
             return loaded
         return Node(text, at.source, at.line, plain=not isinstance(value, str), verbatim=self.verbatim)
+
+    def _argument(self, item: object, at: Node, *, is_split: bool) -> object:
+        if item is None:
+            self.report.add(
+                at, "None cannot be an argument; leave it out, with the option that it belongs to"
+            )
+        return [item] if is_split and isinstance(item, os.PathLike) else item
 
     def _collection(self, value: list[Node] | dict[str, Node], at: Node, loaded: Node | None) -> Node:
         if loaded is None:

@@ -181,6 +181,8 @@ class _LayerBuilder:
             check_name("service" if group == "services" else "sweep variable", name)
             return read(child)
 
+        if node.is_empty:
+            self.layer[group] = setting(None, node, self.strength)
         for name, child in self.reader.mapping(node).items():
             self._put(
                 f"{group}.{clip(name, 200)}", child, partial(read_entry, name), may_clear=group == "services"

@@ -41,7 +41,7 @@ def _authored(kind: str, node: Node) -> Any:
         return SlurmConfig(**_keywords(node, SLURM_KEYS))
     if kind == "task":
         return _task(node)
-    if kind in ("tasks", "services"):
+    if kind == "tasks" or (kind == "services" and not node.is_empty):
         return {
             name: "" if kind == "services" and child.is_empty else _task(child)
             for name, child in entries(node).items()

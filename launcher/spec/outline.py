@@ -49,17 +49,23 @@ def entries(node: Node | None) -> dict[str, Node]:
 
 def outline(root: Node, overrides: list[Override], report: Report) -> Node:
     _check_top(root, report)
-    # Those that replace the list of tasks come first, so that the others can find a task by name.
-    early = [each for each in overrides if _replaces_tasks(each.path)]
-    for override in early:
+    # Those that decide the list of tasks come first, so that the others can find a task by name.
+    for override in (each for each in overrides if _replaces_tasks(each.path)):
         root = apply_override(root, override, report)
-    root = _gather_tasks(root, report)
     declared = set(entries(entries(entries(root)["pipeline"]).get("global_vars")))
+    for override in (each for each in overrides if _sets_variables(each.path)):
+        root = apply_override(root, override, report)
+    as_written, root = root, _gather_tasks(root, report)
     for override in overrides:
-        if not _replaces_tasks(override.path) and (aimed := _aim(override, root, report)):
+        is_applied = _replaces_tasks(override.path) or _sets_variables(override.path)
+        if not is_applied and (aimed := _aim(override, root, report)):
             root = apply_override(root, aimed, report)
-    _check_new_variables(root, declared, overrides, report)
+    _check_new_variables(root.holding([as_written, root]), declared, overrides, report)
     return root
+
+
+def _sets_variables(path: tuple[str, ...]) -> bool:
+    return path[:2] == ("pipeline", "global_vars")
 
 
 def _replaces_tasks(path: tuple[str, ...]) -> bool:
@@ -184,7 +190,7 @@ def _aim(override: Override, root: Node, report: Report) -> Override | None:
 def _check_new_variables(root: Node, declared: set[str], overrides: list[Override], report: Report) -> None:
     """Setting a variable that nothing declares or mentions is a typo."""
     for override in overrides:
-        if override.path[:2] == ("pipeline", "global_vars") and len(override.path) == 3:
+        if _sets_variables(override.path) and len(override.path) == 3:
             name = override.path[2]
             spellings = (f"<<global_vars.{name}>>", f"SANDBOX_VAR_{shell_name(name)}")
             if name not in declared and not _mentions(root, spellings):

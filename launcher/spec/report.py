@@ -27,7 +27,7 @@ class Report:
         near = message.near if isinstance(message, Mistake) else ""
         self.problems[_placed(node, str(message), near)] = None
         if len(self.problems) >= MAX_PROBLEMS:
-            raise InputError([*self._in_order(), Problem(f"stopped after {MAX_PROBLEMS} mistakes")])
+            raise InputError([*self.in_order(), Problem(f"stopped after {MAX_PROBLEMS} mistakes")])
 
     def warn(self, node: Node, message: str) -> None:
         self.warnings[_placed(node, message)] = None
@@ -35,13 +35,13 @@ class Report:
     def stop(self, node: Node, message: str) -> NoReturn:
         """For a mistake after which reading on makes no sense."""
         self.add(node, message)
-        raise InputError(self._in_order())
+        raise InputError(self.in_order())
 
     def raise_if_any(self) -> None:
         if self.problems:
-            raise InputError(self._in_order())
+            raise InputError(self.in_order())
 
-    def _in_order(self) -> list[Problem]:
+    def in_order(self) -> list[Problem]:
         files: dict[str, int] = {}
 
         def position(problem: Problem) -> tuple[int, int]:

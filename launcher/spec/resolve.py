@@ -1,9 +1,10 @@
 """From a file or an authored pipeline to a `Resolution`. Every mistake is raised in one `InputError`."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from launcher.errors import InputError
 from launcher.spec.clusters import Profile, Profiles
 from launcher.spec.nodes import Node, Source
 from launcher.spec.outline import open_document, outline
@@ -34,7 +35,13 @@ def resolve(
     test_level: int = 0,
 ) -> Resolution:
     from launcher.spec.from_python import pipeline_node
+    from launcher.spec.model import SandboxPipeline
 
+    if not isinstance(pipeline, SandboxPipeline):
+        kind = type(pipeline).__name__
+        raise InputError(
+            f"expected a SandboxPipeline, not a {kind}; use load(FILE) or SandboxPipeline(tasks=...)"
+        )
     report = Report()
     profile = Profiles(report).find(cluster)
     root = outline(pipeline_node(pipeline, report), [], report)
@@ -60,28 +67,37 @@ def resolve_file(
     return Resolver(root, profile, options, report).resolve()
 
 
-def amend(pipeline: Pipeline, overrides: Iterable[str]) -> Pipeline:
-    """Apply overrides to a run's stored pipeline. Its tasks, shards and code must stay as they are."""
+def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str] = ()) -> Pipeline:
+    """Apply overrides to a run's stored pipeline. Its shards, code and `finished` tasks stay as they are."""
     from launcher.spec.dump import to_data
     from launcher.spec.from_python import Converter
 
     report = Report()
+    unfinished = [task.name for task in pipeline.tasks if task.name not in finished]
     parsed = [
         each
         for override in parse_overrides(overrides, report)
-        for each in _spread(override, pipeline, report)
+        for each in _spread(override, unfinished, report)
     ]
     stored = Node("", Source("the stored pipeline"))
     root = Converter(report, stored, verbatim=True).convert(to_data(pipeline), "")
-    amended = (
-        Resolver(outline(root, parsed, report), Profile(Cluster()), Options(), report).resolve().pipeline
-    )
+
+    def read(changes: list[Override]) -> Pipeline:
+        return (
+            Resolver(outline(root, changes, report), Profile(Cluster()), Options(), report).resolve().pipeline
+        )
+
+    amended = read(parsed)
+    unamended = read([]) if parsed else amended
     at = Node("", Source("overrides"))
     if [task.name for task in amended.tasks] != [task.name for task in pipeline.tasks]:
         report.stop(at, "resume cannot change the set of tasks; start a new run")
     if amended.code != pipeline.code:
         report.stop(at, f"resume cannot change code: {_FIXED_ON_RESUME['code']}")
-    for before, after in zip(pipeline.tasks, amended.tasks, strict=True):
+    for before, after in zip(unamended.tasks, amended.tasks, strict=True):
+        if before.name in finished and before != after:
+            report.add(at, f"'{before.name}' has succeeded, so resume will not run it; start a new run")
+            continue
         old, new = (task.resources.array and task.resources.array.indices for task in (before, after))
         if old != new or list(before.sweep.items()) != list(after.sweep.items()):
             report.add(
@@ -91,7 +107,7 @@ def amend(pipeline: Pipeline, overrides: Iterable[str]) -> Pipeline:
     return amended
 
 
-def _spread(override: Override, pipeline: Pipeline, report: Report) -> list[Override]:
+def _spread(override: Override, tasks: list[str], report: Report) -> list[Override]:
     """`defaults` are already folded into a stored pipeline, so they are set on each task instead."""
     key, *rest = override.path[1:] or override.path
     if key in _FIXED_ON_RESUME or key == "pipeline":
@@ -104,4 +120,4 @@ def _spread(override: Override, pipeline: Pipeline, report: Report) -> list[Over
     if key not in ("defaults", "allow_to_fail", "skip"):
         return [override]
     inner = rest if key == "defaults" else [key, *rest]
-    return [override._replace(path=("pipeline", "tasks", task.name, *inner)) for task in pipeline.tasks]
+    return [override._replace(path=("pipeline", "tasks", task, *inner)) for task in tasks]

@@ -1,11 +1,12 @@
 """One pass from an outlined document to a `Resolution`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.errors import InputError, Problem
 from launcher.spec import checks, graph
 from launcher.spec.assemble import assemble_task, shard_count
 from launcher.spec.clusters import Profile
@@ -26,6 +27,14 @@ from launcher.spec.variables import Variables, check_sendable, shell_name
 _MAX_SETTINGS = 2_000_000
 
 
+class PartlyResolved(InputError):
+    """`resolution` has what could be read despite the mistakes. It is only for finding more of them."""
+
+    def __init__(self, problems: str | Iterable[Problem], resolution: Resolution | None = None) -> None:
+        super().__init__(problems)
+        self.resolution = resolution
+
+
 class Options(NamedTuple):
     runtime: str | None = None
     image: str | None = None
@@ -38,6 +47,11 @@ class Options(NamedTuple):
 
 def _flag(name: str, value: object) -> Node:
     return Node(str(value), Source(f"--{name} {clip(str(value))}", layer="flag"), verbatim=True)
+
+
+def _outranks(own: Setting | None, forced: Setting) -> bool:
+    """Only an override of the task beats what the file sets for every task."""
+    return own is not None and own.origin.layer == "override" and forced.origin.layer == "task"
 
 
 class Resolver:
@@ -77,11 +91,13 @@ class Resolver:
             note=self._value("note") or None,
         )
         cluster = preset.complete_cluster()
-        self.report.raise_if_any()
         self._record_pipeline_origins()
-        return Resolution(
+        resolution = Resolution(
             pipeline=pipeline, cluster=cluster, origins=self.origins, warnings=tuple(self.report.warnings)
         )
+        if self.report.problems:
+            raise PartlyResolved(self.report.in_order(), resolution)
+        return resolution
 
     def _declared_variables(self) -> dict[str, Node]:
         def check(name: str, _: Node) -> None:
@@ -144,7 +160,7 @@ class Resolver:
         level = self._value("test_level") or 0
         if level > self.options.test_level:
             at = self.body["test_level"]
-            forced["skip"] = setting(True, at, "task")
+            forced["skip"] = setting(True, at, "flag")
             self.report.warn(at, f"every task is skipped; pass --test-level {level} to run them")
         return forced
 
@@ -165,7 +181,9 @@ class Resolver:
             except Mistake as mistake:
                 self.report.add(node, mistake)
             settings, services = stack.stack(clip(name, 128), node)
-            settings |= forced
+            settings |= {
+                key: found for key, found in forced.items() if not _outranks(settings.get(key), found)
+            }
             if self.options.profile_is_known:
                 checks.check_time(settings, self.report)
             self._record_origins(f"tasks.{name}", node, settings, services)
@@ -206,7 +224,7 @@ class Resolver:
             self.report.add(at, f"dependency cycle: {' -> '.join(shown)}, where each needs the next; {fix}")
 
     def _chosen(self, tasks: dict[str, Task]) -> tuple[Task, ...]:
-        only = [self.options.only] if isinstance(self.options.only, str) else self.options.only
+        only = [self.options.only] if isinstance(self.options.only, str) else self.options.only or ()
         kept = dict.fromkeys(name.strip() for names in only for name in names.split(","))
         for name in kept:
             if name not in tasks:

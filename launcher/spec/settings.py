@@ -62,6 +62,8 @@ def merge(layers: Iterable[Layer]) -> Layer:
     for layer in layers:
         if any(is_given(layer, form) for form in FORMS):
             _drop_other_forms(merged, layer)
+        if cleared := tuple(f"{group}." for group in ("services", "sweep") if group in layer):
+            merged = {key: found for key, found in merged.items() if not key.startswith(cleared)}
         for key, stronger in layer.items():
             weaker = merged.get(key)
             merged[key] = _combine(key, weaker, stronger) if weaker and weaker.value else stronger

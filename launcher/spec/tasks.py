@@ -38,6 +38,26 @@ def _for_services(layer: Layer) -> Layer:
     return {key: found for key, found in layer.items() if applies(*key.split(".", 2))}
 
 
+def _without_raw_gpu_options(settings: Layer) -> Layer:
+    """The changes by which `--gpus` also beats a request in additional_parameters."""
+    changes = {}
+    for option, found in under(settings, PARAMETERS).items():
+        if _asks_for_gpus(option, found.value):
+            others = (
+                []
+                if option.startswith("gpus")
+                else [each for each in found.value.split(",") if "gpu" not in each]
+            )
+            changes[f"{PARAMETERS}.{option}"] = setting(
+                ",".join(others) or None, found.node, found.origin.layer
+            )
+    return changes
+
+
+def _asks_for_gpus(option: str, value: str) -> bool:
+    return option.startswith("gpus") or (option in ("gres", "tres-per-task") and "gpu" in value)
+
+
 class TaskStack:
     def __init__(
         self,
@@ -65,6 +85,8 @@ class TaskStack:
         settings = (
             self._merge([self.profile_layer, self.defaults], own, key, node, service=False) | self.flags
         )
+        if GPUS in self.flags:
+            settings |= _without_raw_gpu_options(settings)
         settings = self.preset.complete(settings, service=False)
         inherited = {key: found for key, found in settings.items() if key.startswith(_INHERITED)}
         services = {}
@@ -127,9 +149,8 @@ class TaskStack:
         # An empty gpus_per_node is for sites whose GPU nodes are not asked for by count.
         if any(GPUS in program and program[GPUS].value != 0 for program in (settings, *services)):
             return
-        for option, found in under(settings, PARAMETERS).items():
-            if option.startswith("gpus") or (option in ("gres", "tres-per-task") and "gpu" in found.value):
-                return
+        if any(_asks_for_gpus(option, found.value) for option, found in under(settings, PARAMETERS).items()):
+            return
         settings["slurm_config.partition"] = setting(
             partition, self.profile.places["cpu_partition"], "profile"
         )

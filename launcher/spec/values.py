@@ -7,12 +7,14 @@ from launcher.spec.nodes import Node, quoted
 from launcher.spec.reader import Reader
 from launcher.spec.report import Mistake
 from launcher.spec.resolved import Array, EnvValue, Gate, Readiness, Word, word_text
-from launcher.spec.variables import IDENTIFIER, AlreadyReported, check_fits_exec
+from launcher.spec.variables import IDENTIFIER, MISSING, AlreadyReported, check_fits_exec
 from launcher.spec.words import is_json_object, map_text, split_words
 
 GATE_KEYS = ("metric", "file", "min", "max")
 READY_KEYS = ("http", "tcp", "command", "timeout")
 _TYPESET_OPTION = re.compile(r"^[\u2013\u2014]-?[A-Za-z]|^--?[\w-]+\xa0")
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*+"|\\.""", re.DOTALL)
+_MISSING_WORD = re.compile(r"([\w.+-]+=)?\?\?\?")
 _REQUIREMENT_OPERATORS = ("==", "!=", "<=", ">=", "~=", "<", ">", "@", ";", ",")
 
 
@@ -33,7 +35,19 @@ def read_args(reader: Reader, node: Node) -> tuple[Word, ...]:
                 "this option has a typeset dash or a no-break space, as in text from a web page; retype it"
             )
             reader.report.warn(item, message)
-        words: list[Word] = [(text,)] if not text or is_json_object(text) else split_words(text)
+        if is_json_object(text):
+            filled = check_fits_exec(reader.variables.expand(text, item))
+            if not is_json_object(filled):
+                reader.report.warn(
+                    item, "this is no longer JSON once its variables are in; escape their quotes"
+                )
+            return [(filled,)]
+        words: list[Word] = split_words(text) if text else [("",)]
+        unquoted = _QUOTED.sub("_", text).split() if MISSING in text and not item.verbatim else []
+        if any(map(_MISSING_WORD.fullmatch, unquoted)):
+            raise Mistake(
+                "??? must be overridden; give this item a value, or quote it if it is meant as text"
+            )
         return [
             map_text(word, lambda part: check_fits_exec(reader.variables.expand(part, item)))
             for word in words

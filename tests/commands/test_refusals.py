@@ -152,3 +152,16 @@ def test_every_command_has_help_and_starts_without_the_heavy_libraries(project):
         imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert "click" in imported
         assert not {"docker", "rich", "nemo_run"} & imported
+
+
+def test_a_typo_does_not_hide_what_is_missing(project):
+    project.write("here.sh", "")
+    tasks = {
+        "a": {"script": "here.sh", "retrys": 2, "environment": {"T": "host:NO_SUCH_TOKEN"}},
+        "b": {"script": "absent.sh"},
+        "c.d": {"script": "<<sweep.x>>.sh", "sweep": {"x": []}},
+    }
+    project.pipeline(tasks)
+    said = refused(project, expect=2)
+    assert all(words in said for words in ("'retries'?", "no NO_SUCH_TOKEN", "absent.sh does not exist"))
+    assert said.count("does not exist") == 1

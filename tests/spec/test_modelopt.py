@@ -164,3 +164,19 @@ def test_a_bad_command_line(folder, line, expected):
     with pytest.raises(InputError) as raised:
         main(line.split())
     assert expected in str(raised.value)
+
+
+def test_pythons_none_clears_a_setting(folder, monkeypatch):
+    monkeypatch.setenv("SLURM_QOS", "q")
+    wants = first_task(folder, f"{CONFIG}.qos=None", f"{CONFIG}.time=None").resources
+    assert (wants.qos, wants.time_seconds) == (None, None)
+
+
+def test_an_override_that_costs_the_factorys_mount_is_warned_of(folder):
+    resolution = launch(folder, f"{CONFIG}.container_mounts+=[/x:/data]", dry_run=True).resolution
+    assert any("there is no /hf-local" in warning.message for warning in resolution.warnings)
+
+
+def test_on_the_host_no_cache_lies_in_a_mount_that_is_not_there(folder):
+    task = folder.task("inline: x, slurm_config: {_factory_: slurm_factory}", runtime="host")
+    assert not task.environment.keys() & {"HF_HOME", "TRITON_CACHE_DIR"}

@@ -128,3 +128,32 @@ def test_amend_refuses(folder, override, reason):
     with pytest.raises(InputError, match=reason) as raised:
         amend(folder.resolve(TEXT).pipeline, [override])
     assert len(raised.value.problems) == 1
+
+
+@pytest.mark.parametrize("declared", ["{size: small}", "{size: '???'}", "{}"])
+def test_a_variable_that_picks_a_task_file_can_be_overridden(folder, declared):
+    for size in ("small", "big"):
+        folder.write(f"{size}.yaml", f"inline: run {size}")
+    text = f"pipeline: {{global_vars: {declared}, task_configs: ['<<global_vars.size>>.yaml']}}"
+    assert folder.tasks(text, "pipeline.global_vars.size=big")["task_0"].inline == "run big"
+
+
+def test_an_override_of_a_task_beats_what_the_file_sets_for_all(folder):
+    text = "pipeline: {skip: true, tasks: {a: {inline: x}, b: {inline: x, skip: false}}}"
+    tasks = folder.tasks(text, "pipeline.tasks.a.skip=false")
+    assert (tasks["a"].skip, tasks["b"].skip) == (False, True)
+    assert folder.tasks(text, "pipeline.tasks.a.skip=false", "pipeline.test_level=1")["a"].skip
+
+
+def test_resume_changes_no_task_that_has_succeeded(folder):
+    stored = folder.resolve(TEXT).pipeline
+    amended = amend(stored, ["pipeline.defaults.retries=2"], finished={"task_0"})
+    assert [task.retries for task in amended.tasks] == [0, 2]
+    with pytest.raises(InputError, match="'task_0' has succeeded"):
+        amend(stored, ["pipeline.task_0.args=[--other]"], finished={"task_0"})
+
+
+@pytest.mark.parametrize(("asked", "left"), [("gres: 'gpu:2,nvme:1'", {"gres": "nvme:1"}), ("gpus: 2", {})])
+def test_the_gpus_flag_beats_a_raw_request(folder, asked, left):
+    task = folder.task(f"inline: x, slurm_config: {{additional_parameters: {{{asked}}}}}", gpus="none")
+    assert task.resources.additional_parameters == left

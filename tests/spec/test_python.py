@@ -111,3 +111,23 @@ def test_describe_task(folder):
         "container_mounts": ["/a:/b:ro"],
     }
     assert expected.items() <= described["slurm_config"].items()
+
+
+def test_a_path_is_one_argument_and_none_is_a_mistake(folder):
+    def words(*args):
+        return resolve(SandboxPipeline(tasks=[SandboxTask(script="x", args=args)])).pipeline.tasks[0].args
+
+    assert words("--out", Path("/my run"), [Path("/b c")]) == (("--out",), ("/my run",), ("/b c",))
+    for args in (["--seed", None], [["--seed", None]]):
+        with pytest.raises(InputError, match="None cannot be an argument"):
+            words(*args)
+
+
+def test_a_file_name_in_place_of_a_pipeline_is_a_mistake():
+    with pytest.raises(InputError, match="use load"):
+        resolve("p.yaml")
+
+
+def test_a_loaded_task_still_leaves_the_default_services(folder):
+    text = "pipeline: {defaults: {services: {s: {inline: x}}}, task_0: {inline: x, services: null}}"
+    assert resolve(load(folder.write("p.yaml", text))).pipeline.tasks[0].services == ()

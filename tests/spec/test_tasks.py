@@ -231,3 +231,43 @@ def test_code(folder):
     code = folder.resolve(text).pipeline.code
     assert (code.root, code.include, code.exclude) == (f"{folder.path}/src", ("*.bin",), ("data/",))
     assert code.max_bytes == 2 << 30
+
+
+@pytest.mark.parametrize("item", ["--model ???", "--model=???", "model=??? -v"])
+def test_a_missing_word_of_an_argument_must_be_overridden(folder, item):
+    assert "??? must be overridden" in folder.task_refusal(f'script: x, args: ["{item}"]')
+
+
+def test_quoted_question_marks_are_text(folder):
+    task = folder.task("""script: x, args: ["'???' 'what ??? is' why???", ["a ???"]]""")
+    assert task.args == (("???",), ("what ??? is",), ("why???",), ("a ???",))
+
+
+def test_a_variable_that_breaks_a_json_argument_is_warned_of(folder):
+    text = """pipeline: {global_vars: {p: hi}, task_0: {script: x, args: ['{"p": "<<global_vars.p>>"}']}}"""
+    assert folder.resolve(text).warnings == ()
+    (warning,) = folder.resolve(text, 'pipeline.global_vars.p=say "hi"').warnings
+    assert "no longer JSON" in warning.message
+
+
+def test_a_task_can_leave_the_default_sweep_and_services(folder):
+    tasks = folder.tasks(
+        """
+        pipeline:
+          defaults: {inline: x, sweep: {seed: [1, 2]}, services: {s: {inline: serve}}}
+          tasks: {a: {}, b: {sweep: null, services: null}}
+        """
+    )
+    assert [(len(each.sweep), len(each.services)) for each in tasks.values()] == [(1, 1), (0, 0)]
+    assert tasks["b"].resources.array is None
+
+
+def test_merge_keys_rank_as_in_pyyaml(folder):
+    tasks = folder.tasks(
+        """
+        x-one: &one {inline: one}
+        x-two: &two {inline: two}
+        pipeline: {tasks: {a: {<<: *one, <<: *two}, b: {<<: [*one, *two]}}}
+        """
+    )
+    assert [task.inline for task in tasks.values()] == ["two", "one"]

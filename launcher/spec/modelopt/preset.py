@@ -86,6 +86,15 @@ class ModelOpt:
             factory = {
                 key: found for key, found in self._factory.items() if not key.startswith(replaced + shared)
             }
+            if (
+                replaced
+                and settings[MOUNTS].origin.layer == "override"
+                and not self._mounts_hf_local(settings)
+            ):
+                message = (
+                    f"these mounts replace the factory's, so there is no {HF_LOCAL}; add it if it is used"
+                )
+                self.reader.report.warn(settings[MOUNTS].node, message)
             settings = factory | settings
         in_container = bool(value_of(settings, "slurm_config.container"))
         if self.command and self.command.hf_local:
@@ -98,7 +107,12 @@ class ModelOpt:
                 settings = {
                     key: found for key, found in settings.items() if not _is_implied_mount(key, found)
                 }
+            if self.cluster.runtime == "host" or not (in_container or service):  # a service keeps its task's
+                settings = {key: found for key, found in settings.items() if not _is_implied_cache(found)}
         return settings
+
+    def _mounts_hf_local(self, settings: Layer) -> bool:
+        return f"{MOUNTS}.{HF_LOCAL}" in settings or bool(self.command and self.command.hf_local)
 
     @cached_property
     def _factory(self) -> Layer:
@@ -264,3 +278,8 @@ class ModelOpt:
 
 def _is_implied_mount(key: str, found: Setting) -> bool:
     return key.startswith(MOUNTS) and found.origin.layer == "factory"
+
+
+def _is_implied_cache(found: Setting) -> bool:
+    is_in_mount = isinstance(found.value, EnvValue) and found.value.text.startswith("/cicd/")
+    return is_in_mount and found.origin.layer == "factory"
