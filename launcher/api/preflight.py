@@ -14,7 +14,7 @@ from launcher.errors import InputError, Problem, TargetError
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan, Target, programs_of
 from launcher.plan.sandbox import Bind, outside_path
-from launcher.spec.resolved import Pipeline, Resolution
+from launcher.spec.resolved import Pipeline, Resolution, Resources
 from launcher.store.files import format_size
 from launcher.store.paths import launcher_home
 from launcher.store.project import project_files
@@ -160,11 +160,14 @@ def refusal_message(tasks: list[str], complaint: str) -> str:
     return f"Slurm would refuse {named}: {complaint}" + (f"; {known.fix}" if known else "")
 
 
+def _has_a_size(wants: Resources) -> bool:
+    amounts = (wants.time_seconds, wants.cpus_per_task, wants.mem_mib, wants.gpus_per_node)
+    return wants.nodes * wants.ntasks_per_node > 1 or any(amount is not None for amount in amounts)
+
+
 def refuse_what_would_wait_for_ever(plan: Plan, backend: Backend) -> None:
     """sbatch refuses most mistakes itself, but queues a job that is too large or long for its partition."""
-    doubtful = (
-        job for job in plan.jobs if job.allocation.nodes > 1 or job.allocation.time_seconds is not None
-    )
+    doubtful = (job for job in plan.jobs if _has_a_size(job.allocation))
     refused = [
         Problem(refusal_message(tasks, said))
         for tasks, said in try_allocations(plan, backend, doubtful)

@@ -1,6 +1,7 @@
 """A run's metrics and gates, shard by shard, and a copy of its outputs."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from launcher.api.run import Run, Status
 from launcher.backends.status import LIVE, ShardState
 from launcher.errors import InputError, TargetError
+from launcher.plan.sandbox import SCRATCH
 from launcher.plan.shell import quote
 from launcher.store.attempts import read_gates, read_metrics
 from launcher.store.paths import RunFolder
@@ -132,4 +134,15 @@ def fetch_outputs(run: Run, folder: Path) -> Path:
     if "found" not in transport.ask(f"[[ -d {quote(source)} ]] && answer found 1"):
         raise TargetError(f"the outputs of run {run.run_id} are gone: {transport.name} has no {source}")
     transport.fetch_folder(source, target, grows_only=False)
+    _repoint_links(target, (Path(SCRATCH), source))
     return target
+
+
+def _repoint_links(copy: Path, originals: Sequence[Path]) -> None:
+    """A link by full path from one output to another leads nowhere on this machine, or not for long."""
+    for folder, subfolders, files in os.walk(copy):
+        for link in filter(Path.is_symlink, (Path(folder, name) for name in (*subfolders, *files))):
+            aim = link.readlink()
+            if original := next(filter(aim.is_relative_to, originals), None):
+                link.unlink()
+                link.symlink_to(os.path.relpath(copy / aim.relative_to(original), folder))

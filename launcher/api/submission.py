@@ -107,7 +107,8 @@ def resume_run(run: Run, overrides: Sequence[str], *, current_code: bool, choice
     if run.status()["state"] in ("pending", "running"):
         raise InputError(f"run {run.run_id} is still live; wait for it, or cancel it first")
     record = run.record
-    pipeline = amend(load_pipeline(record), overrides)
+    finished = {task.record.name for task in run.tasks() if task.verdict.state == "succeeded"}
+    pipeline = amend(load_pipeline(record), overrides, finished)
     done = {
         (task.record.name, number)
         for task in run.tasks()
@@ -213,13 +214,13 @@ def stage(
         job_name=pipeline.job_name,
         cluster=plan.cluster,
         job_folder=str(plan.folder.root),
-        tasks=_task_records(pipeline),
+        tasks=_task_records(pipeline, shards),
         submissions=(*earlier, submission),
     )
 
 
-def _task_records(pipeline: Pipeline) -> tuple[TaskRecord, ...]:
-    needs = effective_needs(pipeline)
+def _task_records(pipeline: Pipeline, shards: dict[str, tuple[int, ...]] | None) -> tuple[TaskRecord, ...]:
+    needs = effective_needs(pipeline, shards)
     return tuple(
         TaskRecord(
             name=task.name,

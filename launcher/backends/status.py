@@ -113,6 +113,8 @@ class StateReader:
             name, state = parent.record.name, parent.verdict.state
             if state == "cancelled" and self.is_cancelled:
                 return Verdict("cancelled", "cancelled", cause="cancel")
+            if state == "cancelled" and parent.record.allow_to_fail:
+                continue  # by hand, in Slurm, which starts its dependents all the same
             if not parent.is_live and state != "succeeded" and not parent.is_excused:
                 return Verdict(
                     "skipped", f"needs {name}, which {'failed' if state == 'failed' else f'was {state}'}"
@@ -130,9 +132,8 @@ def _combine(task: TaskRecord, shards: dict[int, ShardState]) -> Verdict:
     first: dict[str, int] = {}
     for number, shard in shards.items():
         first.setdefault(shard.verdict.state, number)
-    state = next(
-        each for each in (*LIVE[::-1], "failed", "cancelled", "skipped", "succeeded") if each in first
-    )
+    faults = ("cancelled", "failed") if task.allow_to_fail else ("failed", "cancelled")
+    state = next(each for each in (*LIVE[::-1], *faults, "skipped", "succeeded") if each in first)
     verdict = shards[first[state]].verdict
     if state == "pending" and len(first) > 1:  # between one shard's end and the next one's start
         return verdict._replace(state="running")

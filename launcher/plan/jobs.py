@@ -111,14 +111,19 @@ def shards_of(task: Task) -> tuple[int, ...]:
     return task.resources.array.indices if task.resources.array else (0,)
 
 
-def effective_needs(pipeline: Pipeline) -> dict[str, tuple[str, ...]]:
-    """In running order. A skipped task blocks nothing, but what it needs still comes first."""
+def effective_needs(
+    pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None
+) -> dict[str, tuple[str, ...]]:
+    """In running order. A task that is skipped, or has no `shards` left, still passes on what it needs."""
     tasks = {task.name: task for task in pipeline.tasks}
     needs: dict[str, tuple[str, ...]] = {}
     for name in TopologicalSorter({name: task.needs for name, task in tasks.items()}).static_order():
-        found = (
+        found = [
             each for need in tasks[name].needs for each in (needs[need] if tasks[need].skip else (need,))
-        )
+        ]
+        if shards is not None:
+            done = [need for need in found if not shards.get(need)]
+            found += [each for need in done for each in needs[need] if shards.get(each)]
         needs[name] = tuple(dict.fromkeys(found))
     return needs
 
@@ -127,7 +132,7 @@ def make_jobs(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None =
     """`shards` picks what to run; whatever it leaves out has succeeded already."""
     tasks = {task.name: (number, task) for number, task in enumerate(pipeline.tasks)}
     jobs: dict[str, Job] = {}
-    for name, needs in effective_needs(pipeline).items():
+    for name, needs in effective_needs(pipeline, shards).items():
         number, task = tasks[name]
         wanted = shards_of(task) if shards is None else shards.get(name, ())
         if task.skip or not wanted:

@@ -26,6 +26,7 @@ sb_identify_rank() {
   sb_read_field started key && sb_key=$sb_value.$sb_step
   sb_select_sweep_point
   sb_load_step "$sb_step"
+  [[ $sb_service ]] && sb_signal= # the command may need it while it saves its work
   sb_world_size=$((sb_nodes * sb_ranks_per_node))
   sb_step_dir=$sb_attempt_dir${sb_service:+/services/$sb_step}
   sb_mark=$sb_run_id.$sb_task.$sb_shard.$sb_attempt.$sb_step.$sb_rank.

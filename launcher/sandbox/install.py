@@ -34,7 +34,22 @@ def private_sources(words: "list[str]", node_dir: str) -> "tuple[list[str], str]
     return private, project
 
 
-def run_pip(overlay: Overlay, words: "list[str]", folder: str) -> int:
+def pip_cache(overlay: Overlay, image: str, *, afresh: bool) -> str:
+    """Downloads are shared, but not builds: pip would reuse one whatever it was built against."""
+    shared = os.environ.get("PIP_CACHE_DIR", "")
+    if shared != f"{os.environ['SANDBOX_CACHE']}/pip":
+        return shared
+    identity = pinned_cache.digest_of([image, sys.version, distributions(overlay.layers), build_settings()])
+    own = f"{overlay.root}-pip" if afresh else f"{shared}/builds/{identity}"
+    for name in ("http", "http-v2"):
+        with contextlib.suppress(OSError):  # pip does without
+            os.makedirs(f"{shared}/{name}", exist_ok=True)
+            os.makedirs(own, exist_ok=True)
+            os.symlink(f"{shared}/{name}" if afresh else f"../../{name}", f"{own}/{name}")
+    return own
+
+
+def run_pip(overlay: Overlay, words: "list[str]", folder: str, cache: str) -> int:
     if not overlay.ensure_pip():
         say("reqs need pip, ensurepip or uv, and this sandbox has none of them; add one to the image")
         return 1
@@ -44,9 +59,7 @@ def run_pip(overlay: Overlay, words: "list[str]", folder: str) -> int:
         if name not in ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT")
     }
     environment.update(PIP_USER="0", PIP_NO_INPUT="1", PIP_DISABLE_PIP_VERSION_CHECK="1")
-    # pip hands out a wheel that it once built, whatever the settings were then.
-    if build_settings() and environment.get("PIP_CACHE_DIR") == f"{environment['SANDBOX_CACHE']}/pip":
-        environment["PIP_CACHE_DIR"] += f"/built-with-{pinned_cache.digest_of(build_settings())}"
+    environment["PIP_CACHE_DIR"] = cache
     environment["PATH"] = os.pathsep.join([overlay.bin, *os.get_exec_path()])
     status = subprocess.call([overlay.python, overlay.pip, "install", *words], cwd=folder, env=environment)
     return 128 - status if status < 0 else status
@@ -87,7 +100,7 @@ def install(node_dir: str, step_dir: str, cache: str, image: str, reqs_file: str
             sources = f"{entry}-sources-{os.urandom(4).hex()}"  # the tasks will import from there
         words, folder = private_sources(words, sources) if requirements.has_local else (words, ".")
         scripts_before = pinned_cache.script_times(overlay)
-        status = run_pip(overlay, words, folder)
+        status = run_pip(overlay, words, folder, pip_cache(overlay, image, afresh=not cache))
         if status:
             return status
         if is_preparing or (is_reusable and is_first_node):

@@ -11,10 +11,19 @@ LINK_OPTIONS = ("-f", "--find-links")
 VALUE_OPTIONS = ("-i", "--index-url", "--extra-index-url", "--trusted-host", "--only-binary", "--no-binary")
 # What commonly decides how a package is built from source.
 BUILD_VARIABLE = re.compile(
-    r"(CC|CXX|FC|CUDACXX|(C|CPP|CXX|F|LD|RUST|NVCC_\w+_)FLAGS|CMAKE_ARGS|FORCE_(CMAKE|CUDA)"
+    r"(?!SANDBOX_)(CC|CXX|FC|CUDACXX|(C|CPP|CXX|F|LD|RUST|NVCC_\w+_)FLAGS|CMAKE_ARGS|FORCE_(CMAKE|CUDA)"
     r"|(SKBUILD|DS_BUILD)_\w+|\w+_FORCE_BUILD|\w*(CUDA|ROCM)_?ARCH\w*)$"
 )
-HARMLESS_FLAGS = ("--no-index", "--no-deps", "--pre", "--prefer-binary", "--require-hashes", "--hash", "-q")
+HARMLESS_FLAGS = (
+    "--no-index",
+    "--no-deps",
+    "--pre",
+    "--prefer-binary",
+    "--require-hashes",
+    "--hash",
+    "-q",
+    "--no-build-isolation",
+)
 
 
 def read_text(path: str) -> str:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from launcher.store.files import read_fields
 
 OUT_OF_MEMORY = re.compile(r"oom[-_]kill|Out Of Memory|ran out of memory")
+DEEPEST_METRIC = 100  # levels; encoders give up somewhere beyond
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -149,15 +150,27 @@ def read_hosts(attempt: Attempt) -> list[str]:
 
 
 def _read_json(path: Path) -> Any:
-    """NaN and infinities become None, so that what we print is JSON again."""
+    """NaN and infinities become None, and half a character `?`, so that it can be JSON again."""
 
     def finite(text: str) -> float | None:
         return number if abs(number := float(text)) != float("inf") else None
 
     try:
-        return json.loads(path.read_bytes(), parse_constant=lambda _: None, parse_float=finite)
+        value = json.loads(path.read_bytes(), parse_constant=lambda _: None, parse_float=finite)
+        return _printable(value, DEEPEST_METRIC)
     except (OSError, ValueError, RecursionError):
         return None
+
+
+def _printable(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    if isinstance(value, dict):
+        inner = ((_printable(key, 0), _printable(each, depth - 1)) for key, each in value.items())
+        return dict(inner) if depth else None
+    if isinstance(value, list):
+        return [_printable(each, depth - 1) for each in value] if depth else None
+    return value
 
 
 def _integer(text: str | None) -> int | None:

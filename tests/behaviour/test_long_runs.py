@@ -48,9 +48,12 @@ def test_killing_the_launcher_stops_nothing(project):
 
 @pytest.mark.essential
 def test_one_ctrl_c_leaves_nothing_behind(project):
-    inline = (
-        f"trap 'echo tidied > \"$SANDBOX_OUTPUT/grace\"; exit 0' TERM; (setsid sleep 600 &); {HOLD} & wait"
-    )
+    inline = f"""
+        trap 'echo tidied > "$SANDBOX_OUTPUT/grace"; exit 0' TERM
+        (setsid sleep 600 &)
+        {HOLD} & wait
+        while :; do sleep 0.1 || :; done  # Slurm may signal the children first
+    """
     project.pipeline({"a": {"inline": inline, "retries": 3, "allow_to_fail": True}, "b": {"inline": "true"}})
     attached = project.start("run", "p.yaml")
     status = begun(project)
@@ -158,3 +161,44 @@ def test_a_machine_that_cannot_see_the_lock_does_not_declare_a_run_dead(project)
     assert project.json("status", status.id)["state"] == "running"
     (status.scratch / "go").touch()
     project.json("wait", status.id)
+
+
+@pytest.mark.on("host", "slurm")
+def test_resume_keeps_the_order_through_a_task_that_is_done(project):
+    tasks = {
+        "a": {
+            "inline": 'test $SANDBOX_ATTEMPT = 2; sleep 2; touch "$SANDBOX_OUTPUT/made"',
+            "allow_to_fail": True,
+        },
+        "b": {"inline": "true"},
+        "c": {"inline": 'test -e "$SANDBOX_SCRATCH/a/made"'},
+    }
+    project.run(tasks, expect=1)
+    assert "has succeeded" in project.launcher("resume", "last", "pipeline.tasks.b.inline=x", expect=2).stderr
+    assert set(project.json("resume", "last").states.values()) == {"succeeded"}
+
+
+@pytest.mark.on("host", "slurm")
+def test_the_warning_of_the_time_limit_spares_services(project):
+    listening = (
+        "trap 'touch \"$SANDBOX_OUTPUT/{0}\"' USR1; until [[ -e $SANDBOX_OUTPUT/{1} ]]; do sleep 0.1; done"
+    )
+    task = {
+        "inline": listening.format("command", "command") + "; sleep 1",
+        "services": {"s": {"inline": listening.format("service", "never"), "ready": {"command": "true"}}},
+        "slurm_config": {"time": "0:59", "signal": "USR1@53"},
+    }
+    assert [path.name for path in project.run({"a": task}).scratch.glob("a/*")] == ["command"]
+
+
+@pytest.mark.on("host", "slurm")
+def test_a_cancelled_array_that_may_fail_is_cancelled_not_failed(project):
+    array = {
+        "inline": f"test $SANDBOX_SHARD = 1; {HOLD}",
+        "allow_to_fail": True,
+        "slurm_config": {"array": "0-1"},
+    }
+    status = project.detach({"a": array, "b": {"inline": "true"}})
+    eventually(lambda: project.json("status", "last").task("a")["shards"]["failed"], "shard 0 to fail")
+    status = project.json("cancel", status.id)
+    assert (status["state"], status.states) == ("cancelled", {"a": "cancelled", "b": "cancelled"})

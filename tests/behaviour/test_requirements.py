@@ -226,3 +226,20 @@ def test_a_build_from_source_is_reused_only_with_the_same_settings(project, inde
     )
     assert {name: status.read(f"{name}/said") for name in settings} == settings
     assert len(index.downloads) == 2
+
+
+@pytest.mark.on("docker")
+def test_a_build_serves_one_image_and_no_cache_builds_again(project, index):
+    def built(mark, *flags, image=""):
+        task = {
+            "reqs": "built==1.0 --no-build-isolation",
+            "inline": 'built > "$SANDBOX_OUTPUT/said"',
+            "environment": index.environment | {"BUILT_AS": mark},
+            "slurm_config": {"container": project.target.image(image)},
+        }
+        status = project.run({"a": task}, *flags)
+        return status.read("a/said"), "already installed" in status.stderr
+
+    assert [built("first"), built("second")] == [("first", False), ("first", True)]
+    assert built("elsewhere", image="VENV_") == ("elsewhere", False)
+    assert built("afresh", "--no-cache") == ("afresh", False)

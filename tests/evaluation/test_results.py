@@ -153,3 +153,24 @@ def test_the_page_holds_text_as_text_and_loads_nothing(value):
     assert text in page.texts
     assert not {"script", "img", "link"} & {tag for tag, _ in page.elements}
     assert not any({"src", "href"} & attributes.keys() for _, attributes in page.elements)
+
+
+@pytest.mark.on("host")
+def test_no_metrics_file_can_break_a_command(project):
+    project.write("metrics.json", '{"ok": 1, "f\\udce9": ["\\ud83d"], "deep": ' + "[" * 900 + "]" * 900 + "}")
+    status = project.run(
+        {"a": {"inline": 'cp metrics.json "$SANDBOX_OUTPUT"', "gates": [{"metric": "ok", "min": 1}]}}
+    )
+    assert status.task("a")["metrics"]["f?"] == ["?"]
+    for command in (["ls"], ["results", "last"], ["results", "last", "--csv"], ["gc", status.id]):
+        project.launcher(*command)
+
+
+@pytest.mark.on("host", "docker", "ssh")
+def test_fetched_links_lead_to_the_fetched_outputs(project):
+    inline = 'cd "$SANDBOX_OUTPUT"; mkdir step; echo kept > step/file; ln -s "$SANDBOX_OUTPUT/step" best'
+    status = project.run({"a": {"inline": inline}})
+    for _ in range(2):
+        project.launcher("results", "last", "--fetch", project.folder / "copy")
+    project.launcher("gc", status.id)
+    assert (project.folder / "copy" / status.id / "a/best/file").read_text() == "kept\n"

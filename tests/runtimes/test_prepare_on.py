@@ -37,7 +37,7 @@ def test_a_partition_prepares_each_point_of_a_sweep(project):
         index.add("greeter", "2.0")
         task = {
             "reqs": "greeter<<<sweep.below>>",
-            "sweep": {"below": ["2", "3"]},
+            "sweep": {"below": ["2", "3"], "CUDA_ARCH": ["80", "90"]},
             "environment": index.environment,
             "inline": 'greeter >"$SANDBOX_OUTPUT/seen"',
             "slurm_config": LATER,
@@ -51,8 +51,8 @@ def test_a_partition_prepares_each_point_of_a_sweep(project):
         index.close()
     start_now(status, "a")
     project.launcher("wait", status.id)
-    assert [status.read(f"a/{shard}/seen") for shard in (0, 1)] == ["greeter 1.0", "greeter 2.0"]
-    assert "host=n4" in (records / "tasks/prepare+1/0/1/started").read_text()
+    assert [status.read(f"a/{shard}/seen") for shard in (1, 2)] == ["greeter 1.0", "greeter 2.0"]
+    assert "host=n4" in (records / "tasks/prepare+1/1/1/started").read_text()
 
 
 @pytest.mark.on("slurm")

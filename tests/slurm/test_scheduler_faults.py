@@ -64,7 +64,8 @@ def test_a_requeued_job_installs_again_keeps_both_logs_and_its_dependents(projec
     (status.scratch / "go").touch()
     status = project.json("wait", status.id)
     assert (status.task("a")["attempts"], len(index.downloads), status.read("b/count")) == (2, 2, "ran")
-    assert project.logs(status.id, "a", "--rank=1") == "attempt 1: greeter 1.0\nattempt 2: greeter 1.0\n"
+    log = project.logs(status.id, "a", "--rank=1").replace("Terminated\n", "")  # bash's word on a child
+    assert log == "attempt 1: greeter 1.0\nattempt 2: greeter 1.0\n"
 
 
 def test_scancel_by_hand_is_a_cancellation_and_uses_no_retry(project):
@@ -200,6 +201,7 @@ def test_one_failed_call_among_many_withdraws_every_job(project, command, fails_
     project.pipeline(many_jobs())
     said = project.launcher("run", "p.yaml", "--detach", expect=3).stderr
     assert f"Slurm refused {'task t20' if command == 'sbatch' else 'the pipeline'}" in said
+    assert ("any that had started are cancelled" in said) == (command == "scontrol")
     assert queued_jobs(project.run_ids()[0]) == []
 
 
@@ -333,3 +335,18 @@ def test_a_step_that_a_restarted_controller_left_behind_blocks_nothing(project):
     holder = '"$real" sh -c "touch $notes/held; sleep 600" </dev/null >/dev/null 2>&1 &'
     wrap(project, "srun", f'{holder}\nuntil [[ -e $notes/held ]]; do sleep 0.1; done; exec "$real" "$@"')
     assert project.run({"a": COUNT | {"slurm_config": {"time": "1:30"}}}).read("a/count") == "ran"
+
+
+def test_a_task_that_may_fail_and_is_cancelled_by_hand_holds_nothing_back(project):
+    later = {"additional_parameters": {"begin": "now+1hour"}}
+    first = {"inline": "true", "allow_to_fail": True, "slurm_config": later}
+    status = project.detach({"a": first, "b": COUNT | {"slurm_config": later}})
+    output_of("scancel", status.task("a")["job_id"])
+    assert project.json("status", "last").states == {"a": "cancelled", "b": "pending"}
+    output_of("scontrol", "update", f"JobId={status.task('b')['job_id']}", "StartTime=now")
+    assert project.json("wait", "last", expect=1).states == {"a": "cancelled", "b": "succeeded"}
+
+
+def test_more_cpus_than_a_node_has_are_refused_not_queued_for_ever(project):
+    project.pipeline({"a": COUNT | {"slurm_config": {"cpus_per_task": 99}}})
+    assert "Slurm would refuse task a" in project.launcher("run", "p.yaml", "--detach", expect=3).stderr

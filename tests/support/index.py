@@ -32,13 +32,13 @@ def build_wheel(folder, *settings, **more):
     name = "built-1.0-py3-none-any.whl"
     with zipfile.ZipFile("template.whl") as template, zipfile.ZipFile(f"{folder}/{name}", "w") as wheel:
         for path in template.namelist():
-            wheel.writestr(path, template.read(path).replace(b"SETTING", os.environb[b"CMAKE_ARGS"]))
+            wheel.writestr(path, template.read(path).replace(b"SETTING", os.environb.get(b"BUILT_AS") or os.environb[b"CMAKE_ARGS"]))
     return name
 """
 
 
 def make_source_package():
-    """`built` 1.0, whose console script prints the CMAKE_ARGS of its build."""
+    """`built` 1.0, whose console script prints the BUILT_AS, or else the CMAKE_ARGS, of its build."""
     files = {
         "pyproject.toml": b'[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]',
         "backend.py": SOURCE_BACKEND.encode(),
