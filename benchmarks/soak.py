@@ -40,6 +40,7 @@ SHAPES = {"a": (2, 2), "b": (1, 3), "c": (1, 2), "d": (1, 2)}
 WORK = """echo began >> "$SANDBOX_OUTPUT/$RANK"; greeter; (setsid sleep 600 &); sleep 0.2
 echo done >> "$SANDBOX_OUTPUT/$RANK" """
 PATIENCE = 180
+CROWD = 2500
 
 
 class Cluster:
@@ -236,6 +237,21 @@ class Trial:
         return True
 
 
+def crowd(cluster: Cluster) -> list[str]:
+    """Thousands of short ranks on a busy machine, with no fault: for races too rare for the trials."""
+    folder = cluster.folder / "crowd"
+    (folder / "project").mkdir(parents=True)
+    os.chown(folder, cluster.user.pw_uid, cluster.user.pw_gid)
+    task = {"inline": "true", "slurm_config": {"array": f"1-{CROWD}%12", "ntasks_per_node": 4, "time": "1"}}
+    (folder / "project/p.yaml").write_text(yaml.safe_dump({"pipeline": {"tasks": {"a": task}}}))
+    attached = cluster.start(
+        *COMMAND, "run", "p.yaml", "--json", cwd=folder / "project", LAUNCHER_HOME=str(folder / "home")
+    )
+    (outcome,) = json.loads(attached.communicate()[0])["tasks"]
+    wrong = "hangs" if "time limit" in (outcome["reason"] or "") else "failures with no fault"
+    return [wrong] * (CROWD - outcome["shards"]["succeeded"])
+
+
 def _is_launcher(pid: int) -> bool:
     try:
         return b"launcher" in Path(f"/proc/{pid}/cmdline").read_bytes()
@@ -264,8 +280,9 @@ def main() -> int:
             if found:
                 print(f"{trial.folder}: {trial.target}, {trial.fault}: {', '.join(found)}", flush=True)
     index.close()
+    wrongs.update(crowd(cluster))
     struck = Counter(trial.fault for trial in trials if trial.has_struck)
-    print(f"{len(trials)} runs, {rounds} barrier rounds, seed {options.seed}")
+    print(f"{len(trials)} runs, {rounds} barrier rounds, seed {options.seed}; then {CROWD} shards")
     print(f"targets: {dict(Counter(trial.target for trial in trials))}\nfaults that landed: {dict(struck)}")
     print("\n".join(f"{name}: {wrongs[name]}" for name in WRONGS))
     if not wrongs:
