@@ -40,6 +40,7 @@ SHAPES = {"a": (2, 2), "b": (1, 3), "c": (1, 2), "d": (1, 2)}
 WORK = """echo began >> "$SANDBOX_OUTPUT/$RANK"; greeter; (setsid sleep 600 &); sleep 0.2
 echo done >> "$SANDBOX_OUTPUT/$RANK" """
 PATIENCE = 180
+NODES = ("n1", "n2", "n3")
 CROWD = 2500
 
 
@@ -76,6 +77,8 @@ class Cluster:
             began = time.monotonic()
             self.restarts.append((began, float("inf")))
             subprocess.run([CLUSTER, "restart", daemon], capture_output=True, check=True)
+            for node in NODES if daemon == "slurmctld" else ():  # slurmd 22.05 has crashed at that
+                subprocess.run([CLUSTER, "start", node], capture_output=True, check=True)
             self.restarts[-1] = (began, time.monotonic())
 
     def listing(self, *command: str) -> str:
@@ -272,6 +275,7 @@ def main() -> int:
     cluster, index = Cluster(), Index()
     trials = [Trial(cluster, index, number, options.seed) for number in range(options.runs)]
     wrongs: Counter[str] = Counter()
+    containers = set(cluster.listing("docker", "ps", "--all", "--quiet").split())
     rounds = 0
     with ThreadPoolExecutor(options.at_once) as pool:
         for trial, (found, barriers) in zip(trials, pool.map(Trial.carry_out, trials), strict=True):
@@ -280,14 +284,15 @@ def main() -> int:
             if found:
                 print(f"{trial.folder}: {trial.target}, {trial.fault}: {', '.join(found)}", flush=True)
     index.close()
+    wrongs["leftovers"] += len(set(cluster.listing("docker", "ps", "--all", "--quiet").split()) - containers)
     wrongs.update(crowd(cluster))
     struck = Counter(trial.fault for trial in trials if trial.has_struck)
     print(f"{len(trials)} runs, {rounds} barrier rounds, seed {options.seed}; then {CROWD} shards")
     print(f"targets: {dict(Counter(trial.target for trial in trials))}\nfaults that landed: {dict(struck)}")
     print("\n".join(f"{name}: {wrongs[name]}" for name in WRONGS))
-    if not wrongs:
+    if not wrongs.total():
         shutil.rmtree(cluster.folder, ignore_errors=True)
-    return 1 if wrongs else 0
+    return 1 if wrongs.total() else 0
 
 
 if __name__ == "__main__":

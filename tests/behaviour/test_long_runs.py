@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from tests.support.project import eventually
+from tests.support.engine import SlowEngine
+from tests.support.project import eventually, output_of
 
 HOLD = 'touch "$SANDBOX_OUTPUT/begun"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done'
 CHECKPOINTING = """
@@ -202,3 +203,17 @@ def test_a_cancelled_array_that_may_fail_is_cancelled_not_failed(project):
     eventually(lambda: project.json("status", "last").task("a")["shards"]["failed"], "shard 0 to fail")
     status = project.json("cancel", status.id)
     assert (status["state"], status.states) == ("cancelled", {"a": "cancelled", "b": "cancelled"})
+
+
+@pytest.mark.on("docker")
+def test_a_container_that_the_engine_makes_after_the_supervisor_died_is_removed(project):
+    """A relay to the engine holds back the first `create`, until the run's containers have been listed."""
+    with SlowEngine(project.folder / "engine.sock") as engine:
+        project.environment["DOCKER_HOST"] = engine.address
+        status = project.detach({"a": {"inline": "true"}})
+        assert engine.is_holding.wait(90)
+        pid = (project.home / "runs" / status.id / "submissions/1/supervisor.pid").read_text()
+        os.kill(int(pid), signal.SIGKILL)
+        assert "supervisor died" in project.json("wait", status.id, expect=1).task("a")["reason"]
+        assert engine.has_made.wait(90)
+    assert output_of("docker", "ps", "--all", "--quiet", f"--filter=id={engine.container}") == ""

@@ -12,6 +12,7 @@ from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, is_held
 
 SILENCE = 120  # seconds; NFS may show a file's time a minute late
+ENGINE_LAG = 3  # seconds for an engine to finish making a container whose client has died
 
 
 class LocalMonitor(Monitor):
@@ -19,6 +20,7 @@ class LocalMonitor(Monitor):
         super().__init__(backend, run)
         self._marker = run.folder.cancel_marker(run.latest.number)
         self._is_supervised = True
+        self._died_starting = False
 
     def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
         was_supervised, self._is_supervised = (
@@ -38,6 +40,7 @@ class LocalMonitor(Monitor):
     def explain(self, task: str, shard: int, attempt: Attempt | None) -> Verdict:
         if self._is_supervised:
             return Verdict("running") if attempt else Verdict("pending")
+        self._died_starting |= attempt is not None and not any(attempt.path.glob("rank-*.exit"))
         if self._marker.exists():
             return Verdict("cancelled", "cancelled", cause="cancel")
         if attempt and attempt.failure:
@@ -61,6 +64,9 @@ class LocalMonitor(Monitor):
             time.sleep(0.01)
         try:
             get_runtime(runtime).clear(self.run)
+            if self._died_starting:
+                time.sleep(ENGINE_LAG)
+                get_runtime(runtime).clear(self.run)
         except TargetError as error:
             self.trouble = str(error)
             return False

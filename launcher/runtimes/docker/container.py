@@ -51,8 +51,8 @@ class ContainerNode:
         self._log, self._is_interactive = node.log, node.is_interactive
         with explained("start the container"):
             home = os.path.expanduser("~") if sandbox.resources.mount_home else None
-            user = resolve_user(sandbox.resources.docker_user, sandbox.image, home)
             labels = {RUN_LABEL: sandbox.run_id}
+            user = resolve_user(sandbox.resources.docker_user, sandbox.image, home, labels)
             if user.uid != caller()[0]:
                 labels[HAND_BACK_LABEL] = json.dumps(_hand_back_order(sandbox, user))
                 if user.uid:

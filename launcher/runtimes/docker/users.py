@@ -34,9 +34,9 @@ def caller() -> tuple[int, int]:
     return (0, 0) if is_rootless() else (os.getuid(), os.getgid())
 
 
-def resolve_user(wanted: str | None, image: str, home: str | None) -> User:
-    """`home` is given where the caller's own is mounted."""
-    users, groups = (_entries(text) for text in _image_accounts(image))
+def resolve_user(wanted: str | None, image: str, home: str | None, labels: dict[str, str]) -> User:
+    """`home` is given where the caller's own is mounted. `labels` mark any container that this takes."""
+    users, groups = (_entries(text) for text in _image_accounts(image, labels))
     if wanted is None:
         uid, gid = caller()
     else:
@@ -98,11 +98,12 @@ def _text(entries: list[list[str]]) -> str:
     return "".join(":".join(entry) + "\n" for entry in entries)
 
 
-def _image_accounts(image: str) -> list[str]:
+def _image_accounts(image: str, labels: dict[str, str]) -> list[str]:
     """The image's passwd and group files. Reading them costs a container, so they are kept by image id."""
     kept = launcher_home() / "docker-accounts" / image.rpartition(":")[2]
     if not kept.exists():
-        container = client().create_container(image, entrypoint=["true"], network_disabled=True)["Id"]
+        made = client().create_container(image, entrypoint=["true"], network_disabled=True, labels=labels)
+        container = made["Id"]
         try:
             files = [_read_file(container, path) for path in ("/etc/passwd", "/etc/group")]
         finally:
