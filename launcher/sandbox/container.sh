@@ -72,7 +72,7 @@ sb_start_janitor() {
 sb_leave_container() {
   exec {sb_users}>&-
   sb_remove_if_unused 0
-  echo finished >&"$sb_janitor"
+  sb_tell_orphan "$sb_janitor" finished
 }
 
 # One network for the node's ranks, with only a loopback. A process has to hold it for them to join.

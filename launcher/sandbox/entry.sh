@@ -123,8 +123,10 @@ sb_start_janitor() {
 sb_janitor() {
   trap '' TERM HUP INT
   cd /proc || :
-  read -r sb_worker
-  read -r _ && return
+  while read -r; do
+    [[ $REPLY == finished ]] && return
+    sb_worker=${REPLY:-$sb_worker}
+  done
   [[ -e $sb_node_dir/stopped-$sb_local_rank ]] || sb_claim_worker_failure 137
   sb_stopped=1
   sb_kill_rank_processes sb_find_rank_processes_unaided
@@ -163,10 +165,11 @@ sb_run_worker() { # sets sb_status
   trap 'sb_stop_worker KILL' HUP
   trap 'sb_interrupted=1; [[ $sb_signal ]] && sb_warn_rank_processes "$sb_signal"; sb_signal=' URG
   set -m # a process group of its own, with no signal ignored
-  eval "(set +m; exec $sb_janitor_fd>&-; sb_become_command) &"
+  # The worker names itself too, in case this process is killed before it can.
+  eval "(set +m; sb_tell_orphan $sb_janitor_fd \"\$BASHPID\"; exec $sb_janitor_fd>&-; sb_become_command) &"
   set +m
   sb_worker=$!
-  echo "$sb_worker" >&"$sb_janitor_fd"
+  sb_tell_orphan "$sb_janitor_fd" "$sb_worker"
   [[ $sb_stopped ]] && kill -KILL -- "-$sb_worker"
   sb_wait_through_signals "$sb_worker"
 }
@@ -233,5 +236,5 @@ fi
 sb_write_record "$sb_step_dir/rank-$sb_rank.exit" "exit_code=$sb_status" "host=$HOSTNAME" "stopped=$sb_stopped" ||
   sb_status=1
 sb_leave_node_dir
-echo finished >&"$sb_janitor_fd"
+sb_tell_orphan "$sb_janitor_fd" finished
 exit "$sb_status"

@@ -15,6 +15,13 @@ sb_start_orphan() { # FUNCTION; sets sb_fd
   while kill -0 $! 2>/dev/null; do sleep 0.001; done
 }
 
+# It may have been killed, which must not end this process too.
+sb_tell_orphan() { # DESCRIPTOR LINE
+  trap '' PIPE
+  { echo "$2" >&"$1"; } 2>/dev/null
+  trap - PIPE
+}
+
 # Returns when a child ends, a signal arrives, or a moment has passed.
 sb_await_event() {
   if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 403)); then

@@ -129,15 +129,34 @@ def test_resume_runs_a_task_that_is_no_longer_skipped(project):
     )
 
 
+def janitor_of(status, rank):
+    """The copy of a rank's first process that is not its child."""
+    processes = processes_of(status.id)
+    copies = [pid for pid, command in processes.items() if command == processes[rank] and pid != rank]
+    (janitor,) = (pid for pid in copies if parent_of(pid) != rank)
+    return janitor
+
+
+@pytest.mark.on("host", "pyxis")
+def test_a_rank_does_without_its_janitor(project):
+    inline = """
+        echo $PPID > "$SANDBOX_OUTPUT/rank"
+        until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done
+        yes | head -n 1 || echo "${PIPESTATUS[0]}" > "$SANDBOX_OUTPUT/broken-pipe"
+    """
+    status = project.detach({"a": {"inline": inline}})
+    os.kill(janitor_of(status, int(project.await_output(status, "a/rank"))), signal.SIGKILL)
+    (status.scratch / "go").touch()
+    assert project.json("wait", status.id).read("a/broken-pipe") == "141"  # the command's PIPE is as usual
+
+
 @pytest.mark.on("pyxis", "slurm-enroot", "slurm-apptainer")
 @pytest.mark.essential
 def test_a_killed_ranks_children_are_ended_even_after_its_container_has_gone(project):
     inline = '(setsid sleep 600 &); echo $PPID > "$SANDBOX_OUTPUT/rank"; sleep 600'
     status = project.detach({"a": {"inline": inline}})
     rank = int(project.await_output(status, "a/rank"))
-    processes = processes_of(status.id)
-    copies = [pid for pid, command in processes.items() if command == processes[rank] and pid != rank]
-    (janitor,) = (pid for pid in copies if parent_of(pid) != rank)
+    janitor = janitor_of(status, rank)
     os.kill(janitor, signal.SIGSTOP)  # as on a busy node
     try:
         os.kill(rank, signal.SIGKILL)
