@@ -77,9 +77,16 @@ class Cluster:
             began = time.monotonic()
             self.restarts.append((began, float("inf")))
             subprocess.run([CLUSTER, "restart", daemon], capture_output=True, check=True)
-            for node in NODES if daemon == "slurmctld" else ():  # slurmd 22.05 has crashed at that
-                subprocess.run([CLUSTER, "start", node], capture_output=True, check=True)
             self.restarts[-1] = (began, time.monotonic())
+
+    def revive_nodes(self) -> None:
+        """Under this load slurmd 22.05 crashes now and then. That counts as one more restart."""
+        while True:
+            time.sleep(1)
+            running = subprocess.run(["pgrep", "-a", "slurmd"], capture_output=True, text=True, check=False)
+            for node in (node for node in NODES if f"-N {node}" not in running.stdout):
+                print(f"the slurmd of {node} has crashed; starting it again", flush=True)
+                self.restart(node)
 
     def listing(self, *command: str) -> str:
         with self._restarting:
@@ -273,6 +280,7 @@ def main() -> int:
     if os.getuid():
         parser.error("it restarts the test cluster's daemons, which takes root")
     cluster, index = Cluster(), Index()
+    threading.Thread(target=cluster.revive_nodes, daemon=True).start()
     trials = [Trial(cluster, index, number, options.seed) for number in range(options.runs)]
     wrongs: Counter[str] = Counter()
     containers = set(cluster.listing("docker", "ps", "--all", "--quiet").split())

@@ -134,12 +134,12 @@ sb_janitor() {
 }
 
 # Depending on the site's proctrack plug-in, Slurm signals a rank's first process or all of them.
-# A bystander that dies of TERM tells which.
+# A bystander that dies of TERM tells which. It ends with this process, whose pipe it reads.
 sb_start_bystander() {
   [[ $SLURM_STEP_ID ]] || return 0
-  eval "SANDBOX_PROCESS_MARK=\$sb_mark sleep 2147483647 >/dev/null 2>&1 $sb_janitor_fd>&- &"
-  sb_bystander=$!
-  disown
+  sb_find_free_fd
+  eval "exec $sb_fd> >(exec cat >/dev/null 2>&1 $sb_janitor_fd>&-)"
+  sb_bystander=$! sb_bystander_fd=$sb_fd
 }
 
 sb_everyone_got_term() {
@@ -165,8 +165,9 @@ sb_run_worker() { # sets sb_status
   trap 'sb_stop_worker KILL' HUP
   trap 'sb_interrupted=1; [[ $sb_signal ]] && sb_warn_rank_processes "$sb_signal"; sb_signal=' URG
   set -m # a process group of its own, with no signal ignored
+  local sb_close="exec $sb_janitor_fd>&- ${sb_bystander_fd:+$sb_bystander_fd>&-}"
   # The worker names itself too, in case this process is killed before it can.
-  eval "(set +m; sb_tell_orphan $sb_janitor_fd \"\$BASHPID\"; exec $sb_janitor_fd>&-; sb_become_command) &"
+  eval "(set +m; sb_tell_orphan $sb_janitor_fd \"\$BASHPID\"; $sb_close; sb_become_command) &"
   set +m
   sb_worker=$!
   sb_tell_orphan "$sb_janitor_fd" "$sb_worker"
