@@ -40,6 +40,7 @@ SHAPES = {"a": (2, 2), "b": (1, 3), "c": (1, 2), "d": (1, 2)}
 WORK = """echo began >> "$SANDBOX_OUTPUT/$RANK"; greeter; (setsid sleep 600 &); sleep 0.2
 echo done >> "$SANDBOX_OUTPUT/$RANK" """
 PATIENCE = 180
+SRUN_BACK_OFF = 130  # seconds that srun sleeps if it asks for a step just after the controller has restarted
 NODES = ("n1", "n2", "n3")
 CROWD = 2500
 
@@ -181,6 +182,15 @@ class Trial:
                     self.has_struck = True
             time.sleep(0.1)
 
+    def _await(self, process: "subprocess.Popen[str]", began: float) -> tuple[str, str]:
+        try:
+            return process.communicate(timeout=PATIENCE)
+        except subprocess.TimeoutExpired:
+            if self.target in ("host", "docker") or not any(end > began for _, end in self.cluster.restarts):
+                raise
+            print(f"{self.folder}: slow after a restart; allowing for srun's back-off", flush=True)
+            return process.communicate(timeout=2 * SRUN_BACK_OFF)
+
     def carry_out(self) -> tuple[list[str], int]:
         """What went wrong, and how many barriers its ranks came to."""
         began = time.monotonic()
@@ -188,14 +198,14 @@ class Trial:
         striker = threading.Thread(target=self._strike, args=(attached,))
         striker.start()
         try:
-            said = attached.communicate(timeout=PATIENCE)[1]
+            said = self._await(attached, began)[1]
             striker.join()
             run_id = self._run_id()
             if run_id is None:
                 return ["false successes"] * (attached.returncode == 0), 0
             self.cluster.listing("true")  # until no daemon is down
             waiting = self._launcher("wait", run_id, "--json")
-            document, more = waiting.communicate(timeout=PATIENCE)
+            document, more = self._await(waiting, began)
         except subprocess.TimeoutExpired:
             attached.kill()
             self._launcher("cancel", "last")

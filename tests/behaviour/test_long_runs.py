@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.support.engine import SlowEngine
+from tests.support.engine import FaultyEngine
 from tests.support.project import eventually, output_of
 
 HOLD = 'touch "$SANDBOX_OUTPUT/begun"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done'
@@ -207,8 +207,7 @@ def test_a_cancelled_array_that_may_fail_is_cancelled_not_failed(project):
 
 @pytest.mark.on("docker")
 def test_a_container_that_the_engine_makes_after_the_supervisor_died_is_removed(project):
-    """A relay to the engine holds back the first `create`, until the run's containers have been listed."""
-    with SlowEngine(project.folder / "engine.sock") as engine:
+    with FaultyEngine(project.folder / "engine.sock", "slow") as engine:
         project.environment["DOCKER_HOST"] = engine.address
         status = project.detach({"a": {"inline": "true"}})
         assert engine.is_holding.wait(90)
@@ -217,3 +216,12 @@ def test_a_container_that_the_engine_makes_after_the_supervisor_died_is_removed(
         assert "supervisor died" in project.json("wait", status.id, expect=1).task("a")["reason"]
         assert engine.has_made.wait(90)
     assert output_of("docker", "ps", "--all", "--quiet", f"--filter=id={engine.container}") == ""
+
+
+@pytest.mark.on("docker")
+def test_a_container_is_removed_although_the_engine_restarts_just_then(project):
+    project.run({"a": {"inline": "true"}})  # so that the image's accounts are known
+    with FaultyEngine(project.folder / "engine.sock", "restart") as engine:
+        status = project.run({"a": {"inline": "true"}}, env={"DOCKER_HOST": engine.address})
+    assert engine.fault is None
+    project.assert_nothing_left(status.id, seconds=5)

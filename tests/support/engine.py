@@ -1,4 +1,7 @@
-"""A relay in front of the test cluster's Docker engine, which is slow to make its first container."""
+"""A relay in front of the test cluster's Docker engine, with one fault: `slow` or `restart`.
+
+It holds back the first `create` until containers have been listed, or hangs up on the first removal.
+"""
 
 import contextlib
 import os
@@ -8,11 +11,12 @@ import socketserver
 import threading
 
 
-class SlowEngine(socketserver.ThreadingUnixStreamServer):
+class FaultyEngine(socketserver.ThreadingUnixStreamServer):
     daemon_threads, block_on_close = True, False
 
-    def __init__(self, path):
+    def __init__(self, path, fault):
         super().__init__(str(path), _Relay)
+        self.fault = fault
         self.address, self.container = f"unix://{path}", None
         self.is_holding, self.has_listed, self.has_made = (threading.Event() for _ in range(3))
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -29,7 +33,10 @@ class _Relay(socketserver.BaseRequestHandler):
             answers = threading.Thread(target=self._relay_answers, args=(engine,), daemon=True)
             answers.start()
             while data := self.request.recv(65536):
-                if b"/containers/create" in data:
+                if self.server.fault == "restart" and data.startswith(b"DELETE"):
+                    self.server.fault = None
+                    break
+                if self.server.fault == "slow" and b"/containers/create" in data:
                     while not data.endswith(b"}") and (more := self.request.recv(65536)):
                         data += more
                     self.server.is_holding.set()

@@ -4,8 +4,10 @@ import contextlib
 import json
 import os
 import subprocess
+import time
 from typing import Any
 
+from docker.errors import DockerException
 from docker.types import DeviceRequest, Mount, Ulimit
 
 from launcher.plan.sandbox import ATTEMPT, FILES, Bind, Sandbox
@@ -16,6 +18,7 @@ from launcher.store.paths import SubmissionFolder
 
 RUN_LABEL = "sandbox-launcher.run"
 HAND_BACK_LABEL = "sandbox-launcher.hand-back"
+RESTART_SECONDS = 20
 
 
 def _mount(bind: Bind) -> Mount:
@@ -120,7 +123,7 @@ class ContainerNode:
         with contextlib.suppress(OSError):
             self._input.close()
         try:
-            _remove(self._id, self._labels)
+            _remove_patiently(self._id, self._labels)
         except ENGINE_ERRORS as error:
             self._note(f"launcher: the container could not be cleared away: {describe(error)}\n")
         return status
@@ -140,6 +143,18 @@ def remove_containers(run_id: str) -> None:
             with contextlib.suppress(*ENGINE_ERRORS):
                 client().kill(container["Id"])
             _remove(container["Id"], container["Labels"])
+
+
+def _remove_patiently(container: str, labels: dict[str, str]) -> None:
+    """The engine may be restarting, and no later command clears up after a run that succeeded."""
+    deadline = time.monotonic() + RESTART_SECONDS
+    while True:
+        try:
+            return _remove(container, labels)
+        except ENGINE_ERRORS as error:
+            if isinstance(error, DockerException) or time.monotonic() > deadline:
+                raise  # it has answered, or is gone for good
+        time.sleep(0.5)
 
 
 def _remove(container: str, labels: dict[str, str]) -> None:
