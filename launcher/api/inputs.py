@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from launcher.plan.shell import SWEEP_PLACEHOLDER
 from launcher.runtimes import get_runtime
 from launcher.spec.bundled import common_dir
 from launcher.spec.layers import NAME
+from launcher.spec.resolve import resolve_file
 from launcher.spec.resolved import Pipeline, Resolution, Task
 from launcher.spec.resolver import PartlyResolved
 
@@ -113,11 +114,10 @@ def missing_files(resolution: Resolution, is_shipped: Callable[[str], bool]) -> 
         yield resolution.problem(f"{key}.{field}", f"{field} {path} {fix}")
 
 
-@contextmanager
-def naming_what_is_missing_too() -> Iterator[None]:
+def resolve_for_running(file: str, overrides: Iterable[str], **flags: Any) -> Resolution:
     """Adds missing files and secrets to the mistakes of a file, so that one round of mending is enough."""
     try:
-        yield
+        return resolve_file(file, overrides, **flags)
     except PartlyResolved as error:
         assert error.resolution
         pipeline, root = error.resolution.pipeline, error.resolution.pipeline.code.root

@@ -23,11 +23,9 @@ def check(file: str, overrides: tuple[str, ...], canary: bool, as_json: bool, **
     Without --canary no job is submitted.
     """
     from launcher.api.check import check_pipeline
-    from launcher.api.inputs import naming_what_is_missing_too
-    from launcher.spec.resolve import resolve_file
+    from launcher.api.inputs import resolve_for_running
 
-    with naming_what_is_missing_too():
-        resolution = resolve_file(file, overrides, **flags)
+    resolution = resolve_for_running(file, overrides, **flags)
     findings = list(check_pipeline(resolution, tell))
     print_table(
         ["CHECK", "RESULT", "DETAIL"], [each[:3] for each in findings], sys.stderr if as_json else sys.stdout

@@ -40,11 +40,9 @@ def run(
     KEY=VALUE changes the file for this run, as in pipeline.tasks.train.slurm_config.nodes=4.
     One Ctrl-C cancels the run. If this process dies any other way, the run goes on.
     """
-    from launcher.api.inputs import naming_what_is_missing_too
-    from launcher.spec.resolve import resolve_file
+    from launcher.api.inputs import resolve_for_running
 
-    with naming_what_is_missing_too():
-        resolution = resolve_file(file, overrides, **flags)
+    resolution = resolve_for_running(file, overrides, **flags)
     return run_resolution(
         resolution, detach=detach, as_json=as_json, use_cache=not no_cache, check=not no_check
     )

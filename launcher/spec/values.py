@@ -37,7 +37,7 @@ def read_args(reader: Reader, node: Node) -> tuple[Word, ...]:
             reader.report.warn(item, message)
         if is_json_object(text):
             filled = check_fits_exec(reader.variables.expand(text, item))
-            if not is_json_object(filled):
+            if filled != text and not is_json_object(filled):
                 reader.report.warn(
                     item, "this is no longer JSON once its variables are in; escape their quotes"
                 )
