@@ -62,24 +62,25 @@ sb_sweep() (
 
 # If this process is killed, an orphan that outlives it does the clearing up.
 sb_start_janitor() {
-  exec {sb_janitor}> >(
-    set -m
-    exec >/dev/null 2>&1
-    { read -r _ || sb_remove_if_unused 2; } <&0 &
-  )
+  sb_start_orphan sb_janitor
+  sb_janitor_fd=$sb_fd
+}
+
+sb_janitor() {
+  read -r _ || sb_remove_if_unused 2
 }
 
 sb_leave_container() {
   exec {sb_users}>&-
   sb_remove_if_unused 0
-  sb_tell_orphan "$sb_janitor" finished
+  sb_tell_orphan "$sb_janitor_fd" finished
 }
 
 # One network for the node's ranks, with only a loopback. A process has to hold it for them to join.
 sb_make_network() {
   local ready
   read -r ready < <(
-    exec {sb_users}>&- {sb_janitor}>&- {sb_setup}>&- </dev/null
+    exec {sb_users}>&- {sb_janitor_fd}>&- {sb_setup}>&- </dev/null
     unshare --map-current-user --keep-caps --net bash "$sb_lib/hold_network.sh" "$sb_folder" &
   )
   [[ $ready ]] && echo "$ready" >"$sb_folder/network"
@@ -171,21 +172,22 @@ sb_run() { # RUN_ID IMAGE WORKDIR OPTION... -- COMMAND...
 }
 
 sb_enter_container() { # WORKDIR
-  exec {sb_users}>&- {sb_janitor}>&-
+  exec {sb_users}>&- {sb_janitor_fd}>&-
   sb_start_container bash /.sandbox/files/sandbox/enter.sh "$sb_node_mount/variables-$$" "$1" "${sb_command[@]}"
 }
 
 # With cgroups, Slurm signals only this process. entry.sh does not mind getting a signal twice.
 sb_relay_signals_to_rank() { # WORKDIR
-  local sb_name_of_signal sb_child
-  set -m # or the task would start with INT and QUIT ignored
-  sb_enter_container "$1" <&0 &
-  set +m
-  sb_child=$!
+  local sb_name_of_signal sb_child sb_early_signals=()
   for sb_name_of_signal in TERM HUP INT WINCH URG; do
     # shellcheck disable=SC2064  # the signal's name is meant to be put in now
     trap "sb_relay_signal $sb_name_of_signal" $sb_name_of_signal
   done
+  set -m # or the task would start with INT and QUIT ignored
+  sb_enter_container "$1" <&0 &
+  set +m
+  sb_child=$!
+  for sb_name_of_signal in "${sb_early_signals[@]}"; do sb_relay_signal "$sb_name_of_signal"; done
   sb_wait_through_signals "$sb_child"
   return "$sb_status"
 }
@@ -193,6 +195,7 @@ sb_relay_signals_to_rank() { # WORKDIR
 sb_relay_signal() { # SIGNAL
   local rank
   sb_interrupted=1
+  [[ $sb_child ]] || { sb_early_signals+=("$1") && return; }
   { read -r rank <"$sb_folder/node/variables-$$.pid"; } 2>/dev/null
   [[ $rank =~ ^[1-9][0-9]+$ ]] || rank=$sb_child
   kill -s "$1" "$rank" 2>/dev/null

@@ -160,18 +160,27 @@ sb_stop_worker() { # SIGNAL
   [[ $sb_worker ]] && kill -s "$1" -- "-$sb_worker" 2>/dev/null
 }
 
+# On a busy node the worker could be deep in the command before its parent is able to pass a stop on.
+sb_await_parent() {
+  until [[ -e $sb_node_dir/watched-$sb_local_rank ]]; do
+    kill -0 $$ 2>/dev/null || exit 1
+    sb_abort_if_failed
+    sleep 0.002
+  done
+  [[ ! -e $sb_node_dir/stopped-$sb_local_rank ]] || exit 143
+}
+
 sb_run_worker() { # sets sb_status
   trap 'sb_stop_worker TERM' TERM WINCH INT
   trap 'sb_stop_worker KILL' HUP
   trap 'sb_interrupted=1; [[ $sb_signal ]] && sb_warn_rank_processes "$sb_signal"; sb_signal=' URG
   set -m # a process group of its own, with no signal ignored
   local sb_close="exec $sb_janitor_fd>&- ${sb_bystander_fd:+$sb_bystander_fd>&-}"
-  # The worker names itself too, in case this process is killed before it can.
-  eval "(set +m; sb_tell_orphan $sb_janitor_fd \"\$BASHPID\"; $sb_close; sb_become_command) &"
+  eval "(set +m; $sb_close; sb_await_parent; sb_become_command) &"
   set +m
   sb_worker=$!
   sb_tell_orphan "$sb_janitor_fd" "$sb_worker"
-  [[ $sb_stopped ]] && kill -KILL -- "-$sb_worker"
+  { [[ ! $sb_stopped ]] && : >"$sb_node_dir/watched-$sb_local_rank"; } || kill -KILL -- "-$sb_worker"
   sb_wait_through_signals "$sb_worker"
 }
 

@@ -53,10 +53,11 @@ sb_collect_ended_ranks() {
 }
 
 while IFS= read -r -d '' sb_record || exit 1; [[ $sb_record ]]; do sb_private+=("$sb_record"); done
-sb_start_ranks "$@"
 trap 'sb_stop_ranks $sb_stop_grace' TERM INT
 trap 'sb_stop_ranks $sb_abort_grace' HUP
 trap 'kill -URG "${sb_ranks[@]}" 2>/dev/null' URG
+sb_start_ranks "$@"
+[[ $sb_deadline ]] && kill -TERM "${sb_ranks[@]}" 2>/dev/null # for those that were not listed yet
 sb_relay_orders <&0 &
 sb_relay=$!
 

@@ -1,0 +1,47 @@
+"""On a busy node a child can be well under way before its parent has gone past the fork."""
+
+import shutil
+
+import pytest
+
+PAUSE_AFTER_EACH_FORK = """
+[[ $0 == */sandbox/{script} ]] || return 0
+set -o functrace
+trap '[[ $BASHPID != $$ || $! == "$seen" ]] || {{ seen=$!; echo >> {note}; sleep 1.5; }}' DEBUG
+"""
+SIGNAL_AN_ANCESTOR = """
+trap 'echo term >> "$SANDBOX_OUTPUT/terms"; exit' TERM
+target=$PPID
+until grep -qF sandbox/{script} /proc/$target/cmdline; do read -r _ _ _ target _ < /proc/$target/stat; done
+kill -TERM $target
+for _ in {{1..300}}; do sleep 0.1; done
+"""
+
+
+def assert_term_passes_through_a_slow(script, project):
+    note, start_up = project.folder / "paused", project.folder / "pause.sh"
+    start_up.write_text(PAUSE_AFTER_EACH_FORK.format(script=script, note=note))
+    if project.target.is_slurm:
+        project.stand_in("srun", f'BASH_ENV={start_up} exec {shutil.which("srun")} "$@"')
+    else:
+        project.environment["BASH_ENV"] = str(start_up)
+    status = project.run({"a": {"inline": SIGNAL_AN_ANCESTOR.format(script=script)}}, expect=1)
+    assert note.exists()
+    assert status.read("a/terms") == "term"
+    project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("host", "slurm")
+def test_a_command_that_has_begun_gets_one_term_from_its_rank(project):
+    assert_term_passes_through_a_slow("entry.sh", project)
+
+
+@pytest.mark.on("host")
+def test_a_command_that_has_begun_gets_one_term_from_its_node(project):
+    assert_term_passes_through_a_slow("node.sh", project)
+
+
+@pytest.mark.on("slurm-enroot", "slurm-apptainer")
+@pytest.mark.essential
+def test_a_command_that_has_begun_gets_one_term_from_outside_its_container(project):
+    assert_term_passes_through_a_slow("container.sh", project)
