@@ -29,8 +29,8 @@ class Report:
         if len(self.problems) >= MAX_PROBLEMS:
             raise InputError([*self.in_order(), Problem(f"stopped after {MAX_PROBLEMS} mistakes")])
 
-    def warn(self, node: Node, message: str) -> None:
-        self.warnings[_placed(node, message)] = None
+    def warn(self, node: Node, message: str, near: str = "") -> None:
+        self.warnings[_placed(node, message, near)] = None
 
     def stop(self, node: Node, message: str) -> NoReturn:
         """For a mistake after which reading on makes no sense."""

@@ -11,6 +11,7 @@ PLACEHOLDER = re.compile(
     r"|\$\{oc\.env:(?P<env>(?:[^{}]|\{[^{}]*\})*+)\}"
 )
 SWEEP = re.compile(r"<<sweep\.([^<>\n]*)>>")
+_HALF_BRACKETED = re.compile(r"(?<!<)(<<?)((?:global_vars|sweep)\.[\w.-]++)(>>?)")
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 MISSING = "???"
 _MAX_TEXT = 64 << 20
@@ -77,6 +78,8 @@ class Variables:
     def expand(self, text: str, node: Node, *, for_shell: bool = False) -> str:
         """Raises `Mistake`, or `AlreadyReported`. `text` is `node`'s, or a part of it."""
         self._charge(text, node)
+        if "<" in text and not node.verbatim:
+            self._warn_of_lost_brackets(text, node)
         if node.verbatim or ("<<" not in text and "${oc.env:" not in text):
             return check_sendable(text)
         failed = False
@@ -96,6 +99,13 @@ class Variables:
         if failed:
             raise AlreadyReported
         return check_sendable(expanded)
+
+    def _warn_of_lost_brackets(self, text: str, node: Node) -> None:
+        for match in _HALF_BRACKETED.finditer(text):
+            if len(match[1] + match[3]) == 3:  # with two, it may be a redirection or a tag
+                message = f"{quoted(match[0])} lacks a bracket, so it stays text; write <<{clip(match[2])}>>"
+                self._report.warn(node, message, near=match[0])
+                return
 
     def _charge(self, text: str, node: Node) -> str:
         self._characters += len(text) + _OVERHEAD

@@ -271,3 +271,16 @@ def test_merge_keys_rank_as_in_pyyaml(folder):
         """
     )
     assert [task.inline for task in tasks.values()] == ["two", "one"]
+
+
+@pytest.mark.parametrize("text", ["<<global_vars.p>", "<global_vars.p>>", "a<<sweep.p>/b"])
+def test_a_placeholder_that_lacks_a_bracket_is_warned_of(folder, text):
+    resolution = folder.resolve(f"pipeline: {{task_0: {{script: x, args: [['{text}']]}}}}")
+    assert resolution.pipeline.tasks[0].args == ((text,),)
+    assert ["lacks a bracket" in warning.message for warning in resolution.warnings] == [True]
+
+
+@pytest.mark.parametrize("text", ["<<global_vars.p>>", "sort <sweep.csv>sorted", "cat <<<global_vars.p>>"])
+def test_whole_placeholders_and_redirections_bring_no_warning(folder, text):
+    file = f"pipeline: {{global_vars: {{p: x}}, task_0: {{inline: '{text}'}}}}"
+    assert folder.resolve(file).warnings == ()
