@@ -56,7 +56,8 @@ def _check_target(
 ) -> Iterator[Finding]:
     pipeline = resolution.pipeline
     wanted = list(preflight.wanted_paths(resolution))
-    survey = backend.survey(pipeline, list(dict.fromkeys(each.path for each in wanted)), None)
+    outside = list(dict.fromkeys(preflight.files_outside_project(resolution)))
+    survey = backend.survey(pipeline, list(dict.fromkeys(each.path for each in wanted + outside)), None)
     target = survey.target
     yield Finding("target", "ok", f"{backend.transport.name} answers, and {target.base} can be written")
     shortage = preflight.lack_of_room(resolution, survey, code_bytes)
@@ -70,11 +71,16 @@ def _check_target(
         "runtime", refusals, InputError.exit_code, (has_containers and target.runtime) or "host"
     )
     plan = make_plan(resolution, target)
+    missing = preflight.missing_paths(resolution, backend, wanted, survey)
     if wanted:
-        missing = preflight.missing_paths(resolution, backend, wanted, survey)
         yield from _findings(
             "paths", missing, InputError.exit_code, "mount sources, image files and assets exist"
         )
+    for each in outside:
+        if each.path in survey.missing:
+            fix = "mend the path, unless an earlier task writes it or only the compute nodes have it"
+            problem = resolution.problem(each.key, f"{each.complaint} on {backend.transport.name}; {fix}")
+            yield Finding("paths", "warning", str(problem._replace(excerpt="")))
     for problem, is_fatal in inspect_mounts(resolution, plan, backend.transport):
         detail = str(problem._replace(excerpt=""))
         yield (
@@ -85,7 +91,7 @@ def _check_target(
     if refusals or any(inputs.placeholder_images(resolution)):
         return
     yield from _check_allocations(plan, backend)
-    if has_containers and target.runtime != "host" and not survey.missing:
+    if has_containers and target.runtime != "host" and not missing:
         yield from _check_images(resolution, plan, backend, notify)
 
 

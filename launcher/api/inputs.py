@@ -65,8 +65,8 @@ def secret_variables(pipeline: Pipeline) -> frozenset[str]:
     )
 
 
-def needed_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
-    """(key, field, path in the project) of every script and requirements file, at every sweep point."""
+def named_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
+    """(key, field, path) of every script and requirements file, at every sweep point."""
     sweeps = {task.name: task.sweep for task in pipeline.tasks}
     for key, program in programs_of(pipeline):
         sweep = sweeps[key.split(".")[1]]
@@ -78,8 +78,12 @@ def needed_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
                 point = path
                 for name, value in zip(names, values, strict=True):
                     point = point.replace(f"<<sweep.{name}>>", value)
-                if not os.path.isabs(point):
-                    yield key, field, os.path.normpath(point)
+                yield key, field, os.path.normpath(point)
+
+
+def needed_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
+    """Those that the project has to hold."""
+    return ((key, field, path) for key, field, path in named_files(pipeline) if not os.path.isabs(path))
 
 
 def bundled_files(pipeline: Pipeline, is_in_project: Callable[[str], bool]) -> dict[str, str]:
@@ -115,21 +119,24 @@ def missing_files(resolution: Resolution, is_shipped: Callable[[str], bool]) -> 
 
 
 def resolve_for_running(file: str, overrides: Iterable[str], **flags: Any) -> Resolution:
-    """Adds missing files and secrets to the mistakes of a file, so that one round of mending is enough."""
     try:
         return resolve_file(file, overrides, **flags)
     except PartlyResolved as error:
-        assert error.resolution
-        pipeline, root = error.resolution.pipeline, error.resolution.pipeline.code.root
-        tasks = tuple(task for task in pipeline.tasks if NAME.fullmatch(task.name))
-        readable = replace(error.resolution, pipeline=replace(pipeline, tasks=tasks))
+        raise with_what_is_missing(error) from None
 
-        def may_be_shipped(path: str) -> bool:
-            is_elsewhere = pipeline.code.extra or path.startswith("common/") or "<<" in path
-            return bool(is_elsewhere) or os.path.exists(f"{root}/{path}") or not os.path.isdir(root)
 
-        more = [*missing_files(readable, may_be_shipped), *unset_secrets(readable)]
-        raise InputError([*error.problems, *more]) from None
+def with_what_is_missing(error: PartlyResolved) -> InputError:
+    """Adds missing files and secrets to the mistakes of a file, so that one round of mending is enough."""
+    assert error.resolution
+    pipeline, root = error.resolution.pipeline, error.resolution.pipeline.code.root
+    tasks = tuple(task for task in pipeline.tasks if NAME.fullmatch(task.name))
+    readable = replace(error.resolution, pipeline=replace(pipeline, tasks=tasks))
+
+    def may_be_shipped(path: str) -> bool:
+        is_elsewhere = pipeline.code.extra or path.startswith("common/") or "<<" in path
+        return bool(is_elsewhere) or os.path.exists(f"{root}/{path}") or not os.path.isdir(root)
+
+    return InputError([*error.problems, *missing_files(readable, may_be_shipped), *unset_secrets(readable)])
 
 
 def _nearest(root: str, path: str) -> str | None:

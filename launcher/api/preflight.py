@@ -13,7 +13,7 @@ from launcher.backends.survey import assume_folders
 from launcher.errors import InputError, Problem, TargetError
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan, Target, programs_of
-from launcher.plan.sandbox import Bind, outside_path
+from launcher.plan.sandbox import SCRATCH, Bind, outside_path
 from launcher.spec.resolved import Pipeline, Resolution, Resources
 from launcher.store.files import format_size
 from launcher.store.paths import launcher_home
@@ -90,13 +90,29 @@ def wanted_paths(resolution: Resolution) -> Iterator[Wanted]:
                 f"{key}.slurm_config.container",
                 f"the image {image} does not exist",
             )
-        mounts = [mount for mount in program.resources.container_mounts if mount.base is None]
+        mounts = _users_mounts(program.resources)
         for mount in mounts:
             complaint = f"mount source {mount.source} does not exist, or is a link that leads nowhere,"
             yield Wanted(mount.source, f"{key}.slurm_config.container_mounts.{mount.target}", complaint)
         for asset in pipeline.assets:
-            if path := outside_path(asset, tuple(Bind(mount.source, mount.target) for mount in mounts)):
+            if path := outside_path(asset, mounts):
                 yield Wanted(path, "assets", f"asset {asset} needs {path}, which does not exist")
+
+
+def files_outside_project(resolution: Resolution) -> Iterator[Wanted]:
+    """Scripts and requirements files named by absolute path, unless that lies in an image or the run."""
+    programs = dict(programs_of(resolution.pipeline))
+    for key, field, named in inputs.named_files(resolution.pipeline):
+        if not os.path.isabs(named) or named.startswith(f"{SCRATCH}/"):
+            continue
+        resources = programs[key].resources
+        is_contained = resources.container and resolution.cluster.runtime != "host"
+        if path := outside_path(named, _users_mounts(resources)) if is_contained else named:
+            yield Wanted(path, f"{key}.{field}", f"{field} {path} does not exist")
+
+
+def _users_mounts(resources: Resources) -> tuple[Bind, ...]:
+    return tuple(Bind(each.source, each.target) for each in resources.container_mounts if each.base is None)
 
 
 def survey(resolution: Resolution, backend: Backend, snapshot: Snapshot, *, trust_paths: bool) -> Target:

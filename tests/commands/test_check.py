@@ -55,6 +55,20 @@ def test_links_that_would_dangle_in_the_sandbox_are_named(project):
     assert "fine/" not in said
 
 
+@pytest.mark.on("host", "docker", "ssh")
+def test_an_absent_script_outside_the_project_is_a_warning(project):
+    folder = project.write("../tools/there.sh", "").resolve().parent
+    inside, config = folder, {}
+    if project.target.name == "docker":
+        inside, config = "/tools", {"container_mounts": [f"{folder}:/tools"]}
+    scripts = {"a": f"{inside}/there.sh", "b": f"{inside}/absent.sh", "c": "/scratchspace/a/made.sh"}
+    project.pipeline({name: {"script": path, "slurm_config": config} for name, path in scripts.items()})
+    checks = project.json("check", "p.yaml")["checks"]
+    (warning,) = (each["detail"] for each in checks if each["check"] == "paths" and each["result"] != "ok")
+    assert f"script {folder}/absent.sh does not exist" in warning
+    assert any(each["check"] == "image" for each in checks) == (project.target.name == "docker")
+
+
 @pytest.mark.on("host")
 def test_a_disk_with_no_room_is_named(project):
     project.stand_in(
