@@ -56,9 +56,15 @@ def _command(
     Other arguments: job_name=, job_dir=, user=, identity=, detach=true, and pipeline.KEY=VALUE.
     """
     from launcher.spec.modelopt.arguments import resolve_arguments
-    from launcher.spec.resolver import Options
+    from launcher.spec.resolver import Options, PartlyResolved
 
-    launch = resolve_arguments(file, arguments, Options(**flags), dry_run=dry_run or out is not None)
+    only_shows = dry_run or out is not None
+    try:
+        launch = resolve_arguments(file, arguments, Options(**flags), dry_run=only_shows)
+    except PartlyResolved as error:
+        from launcher.api.inputs import with_what_is_missing
+
+        raise (error if only_shows else with_what_is_missing(error)) from None
     if out is not None:
         from launcher.spec.dump import to_yaml
 

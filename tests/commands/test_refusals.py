@@ -164,4 +164,5 @@ def test_a_typo_does_not_hide_what_is_missing(project):
     project.pipeline(tasks)
     said = refused(project, expect=2)
     assert all(words in said for words in ("'retries'?", "no NO_SUCH_TOKEN", "absent.sh does not exist"))
+    assert "absent.sh does not exist" in project.launcher("--yaml", "p.yaml", "--yes", expect=2).stderr
     assert said.count("does not exist") == 1
