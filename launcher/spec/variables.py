@@ -11,7 +11,9 @@ PLACEHOLDER = re.compile(
     r"|\$\{oc\.env:(?P<env>(?:[^{}]|\{[^{}]*\})*+)\}"
 )
 SWEEP = re.compile(r"<<sweep\.([^<>\n]*)>>")
-_HALF_BRACKETED = re.compile(r"(?<!<)(<<?)((?:global_vars|sweep)\.[\w.-]++)(>>?)")
+_HALF_BRACKETED = re.compile(  # <sweep.csv>> is more likely a pair of redirections
+    r"(?<!<)(?:<<((?:global_vars|sweep)\.[\w.-]++)>(?!>)|<(global_vars\.[\w.-]++)>>)"
+)
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 MISSING = "???"
 _MAX_TEXT = 64 << 20
@@ -101,11 +103,10 @@ class Variables:
         return check_sendable(expanded)
 
     def _warn_of_lost_brackets(self, text: str, node: Node) -> None:
-        for match in _HALF_BRACKETED.finditer(text):
-            if len(match[1] + match[3]) == 3:  # with two, it may be a redirection or a tag
-                message = f"{quoted(match[0])} lacks a bracket, so it stays text; write <<{clip(match[2])}>>"
-                self._report.warn(node, message, near=match[0])
-                return
+        if match := _HALF_BRACKETED.search(text):
+            meant = f"<<{clip(match[1] or match[2])}>>"
+            message = f"{quoted(match[0])} lacks a bracket, so it stays text; write {meant}"
+            self._report.warn(node, message, near=match[0])
 
     def _charge(self, text: str, node: Node) -> str:
         self._characters += len(text) + _OVERHEAD

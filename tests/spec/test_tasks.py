@@ -280,7 +280,7 @@ def test_a_placeholder_that_lacks_a_bracket_is_warned_of(folder, text):
     assert ["lacks a bracket" in warning.message for warning in resolution.warnings] == [True]
 
 
-@pytest.mark.parametrize("text", ["<<global_vars.p>>", "sort <sweep.csv>sorted", "cat <<<global_vars.p>>"])
+@pytest.mark.parametrize("text", ["<<global_vars.p>>", "sort <sweep.csv>>sorted", "cat <<<global_vars.p>>"])
 def test_whole_placeholders_and_redirections_bring_no_warning(folder, text):
     file = f"pipeline: {{global_vars: {{p: x}}, task_0: {{inline: '{text}'}}}}"
     assert folder.resolve(file).warnings == ()
