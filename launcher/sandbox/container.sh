@@ -167,8 +167,12 @@ sb_run() { # RUN_ID IMAGE WORKDIR OPTION... -- COMMAND...
   sb_set_up_container
   sb_write_variables "$sb_folder/node/variables-$$"
   [[ $sb_no_network ]] && sb_prefix=(nsenter "--target=$(<"$sb_folder/network")" --user --net --preserve-credentials)
-  trap : TERM HUP INT # the ranks decide what follows
-  if [[ $SLURM_STEP_ID && ! -t 0 ]]; then sb_relay_signals_to_rank "$3"; else (sb_enter_container "$3"); fi
+  if [[ $SLURM_STEP_ID && ! -t 0 ]]; then
+    sb_relay_signals_to_rank "$3"
+  else
+    trap : TERM HUP INT # the ranks decide what follows
+    (sb_enter_container "$3")
+  fi
 }
 
 sb_enter_container() { # WORKDIR

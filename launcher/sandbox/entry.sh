@@ -145,6 +145,7 @@ sb_start_bystander() {
 sb_everyone_got_term() {
   [[ $sb_bystander ]] || return 1
   for _ in 1 2 3 4 5; do
+    grep -qs '^ShdPnd:.*[1-9a-f]' "/proc/$sb_bystander/status" && return 0 # it has not had time to die
     kill -0 "$sb_bystander" 2>/dev/null || return 0
     sleep 0.05
   done
@@ -170,17 +171,29 @@ sb_await_parent() {
   [[ ! -e $sb_node_dir/stopped-$sb_local_rank ]] || exit 143
 }
 
+# Not before the worker is known: a second child would take its place in $!.
+sb_pass_on_warning() {
+  sb_interrupted=1
+  [[ $sb_worker && $sb_signal ]] || return 0
+  (sb_close_pipes && sb_warn_rank_processes "$sb_signal") &
+  sb_signal=
+}
+
+sb_close_pipes() {
+  eval "exec $sb_janitor_fd>&- ${sb_bystander_fd:+$sb_bystander_fd>&-}"
+}
+
 sb_run_worker() { # sets sb_status
   trap 'sb_stop_worker TERM' TERM WINCH INT
   trap 'sb_stop_worker KILL' HUP
-  trap 'sb_interrupted=1; [[ $sb_signal ]] && sb_warn_rank_processes "$sb_signal"; sb_signal=' URG
+  trap sb_pass_on_warning URG
   set -m # a process group of its own, with no signal ignored
-  local sb_close="exec $sb_janitor_fd>&- ${sb_bystander_fd:+$sb_bystander_fd>&-}"
-  eval "(set +m; $sb_close; sb_await_parent; sb_become_command) &"
+  (set +m && sb_close_pipes && sb_await_parent && sb_become_command) &
   set +m
   sb_worker=$!
   sb_tell_orphan "$sb_janitor_fd" "$sb_worker"
   { [[ ! $sb_stopped ]] && : >"$sb_node_dir/watched-$sb_local_rank"; } || kill -KILL -- "-$sb_worker"
+  [[ -e $sb_attempt_dir/warned ]] && kill -URG $$ # it came while this rank was starting
   sb_wait_through_signals "$sb_worker"
 }
 

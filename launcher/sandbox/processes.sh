@@ -116,24 +116,31 @@ sb_catches_signal() { # PID NUMBER
   return 1
 }
 
-# The warning kills a process that has no handler for it, so only those with one get it.
-# A shell with an EXIT trap seems to catch every signal; it is the last resort.
-sb_warn_rank_processes() { # SIGNAL
-  local pid number unhandled_by_choice listeners=() doubtful=()
-  if [[ ! -d /proc/self ]]; then
-    kill -s "$1" -- "-$sb_worker"
-    return
-  fi
+# A shell with an EXIT trap seems to catch every signal.
+sb_find_listeners() { # SIGNAL; sets sb_listeners and sb_doubtful
+  local pid number unhandled_by_choice
+  sb_listeners=() sb_doubtful=()
   number=$(kill -l "$1") unhandled_by_choice=$(kill -l VTALRM)
   sb_find_rank_processes
   for pid in "${sb_pids[@]}"; do
     sb_catches_signal "$pid" "$number" || continue
-    if sb_catches_signal "$pid" "$unhandled_by_choice"; then doubtful+=("$pid"); else listeners+=("$pid"); fi
+    if sb_catches_signal "$pid" "$unhandled_by_choice"; then sb_doubtful+=("$pid"); else sb_listeners+=("$pid"); fi
   done
-  ((${#listeners[@]})) || listeners=("${doubtful[@]}")
-  if ((${#listeners[@]})); then
-    kill -s "$1" "${listeners[@]}" 2>/dev/null
-  else
-    echo "launcher: the time limit is near, but no process of this rank handles SIG$1" >&2
+}
+
+# The warning kills a process that has no handler for it, so it is kept until one has.
+sb_warn_rank_processes() { # SIGNAL; in the background, where it ends with the worker
+  if [[ ! -d /proc/self ]]; then
+    kill -s "$1" -- "-$sb_worker"
+    return
   fi
+  sb_find_listeners "$1"
+  ((${#sb_listeners[@]})) || sb_listeners=("${sb_doubtful[@]}")
+  ((${#sb_listeners[@]})) || echo "launcher: the time limit is near, but no process of this rank handles SIG$1 yet" >&2
+  exec >/dev/null 2>&1
+  until ((${#sb_listeners[@]})); do
+    sleep 0.5 && kill -0 "$sb_worker" || return
+    sb_find_listeners "$1"
+  done
+  kill -s "$1" "${sb_listeners[@]}"
 }

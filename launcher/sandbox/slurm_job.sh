@@ -104,6 +104,7 @@ sb_mind_clock() {
     ((SECONDS >= sb_deadline - sb_signal_lead)) || return 0
     sb_warned=1
     ((sb_continuations)) && sb_claim_failure time 'time limit' phase=command
+    : >warned # for the ranks that are still starting
     scancel --quiet --signal=URG "$sb_job"
   elif ((SECONDS >= sb_deadline)); then
     sb_deadline=

@@ -10,25 +10,37 @@ set -o functrace
 trap '[[ $BASHPID != $$ || $! == "$seen" ]] || {{ seen=$!; echo >> {note}; sleep 1.5; }}' DEBUG
 """
 SIGNAL_AN_ANCESTOR = """
-trap 'echo term >> "$SANDBOX_OUTPUT/terms"; exit' TERM
+trap 'echo term >> "$SANDBOX_OUTPUT/terms"' TERM
 target=$PPID
 until grep -qF sandbox/{script} /proc/$target/cmdline; do read -r _ _ _ target _ < /proc/$target/stat; done
 kill -TERM $target
-for _ in {{1..300}}; do sleep 0.1; done
+for _ in {{1..300}}; do [[ -e $SANDBOX_OUTPUT/terms ]] || sleep 0.1 || true; done
+sleep 0.5 || true # long enough to notice a second one
+"""
+LISTEN_LATE = """
+sleep 2
+trap 'echo warned >> "$SANDBOX_OUTPUT/warnings"' USR1
+for _ in {1..200}; do [[ -e $SANDBOX_OUTPUT/warnings ]] || sleep 0.1; done
+sleep 1
 """
 
 
-def assert_term_passes_through_a_slow(script, project):
+def run_behind_a_slow(script, project, task, expect):
     note, start_up = project.folder / "paused", project.folder / "pause.sh"
     start_up.write_text(PAUSE_AFTER_EACH_FORK.format(script=script, note=note))
     if project.target.is_slurm:
         project.stand_in("srun", f'BASH_ENV={start_up} exec {shutil.which("srun")} "$@"')
     else:
         project.environment["BASH_ENV"] = str(start_up)
-    status = project.run({"a": {"inline": SIGNAL_AN_ANCESTOR.format(script=script)}}, expect=1)
+    status = project.run({"a": task}, expect=expect)
     assert note.exists()
-    assert status.read("a/terms") == "term"
     project.assert_nothing_left(status.id)
+    return status
+
+
+def assert_term_passes_through_a_slow(script, project):
+    task = {"inline": SIGNAL_AN_ANCESTOR.format(script=script)}
+    assert run_behind_a_slow(script, project, task, expect=1).read("a/terms") == "term"
 
 
 @pytest.mark.on("host", "slurm")
@@ -45,3 +57,10 @@ def test_a_command_that_has_begun_gets_one_term_from_its_node(project):
 @pytest.mark.essential
 def test_a_command_that_has_begun_gets_one_term_from_outside_its_container(project):
     assert_term_passes_through_a_slow("container.sh", project)
+
+
+@pytest.mark.on("host", "slurm")
+@pytest.mark.parametrize("seconds", [1, 6], ids=["as the rank starts", "as its worker starts"])
+def test_the_warning_of_the_time_limit_waits_for_a_handler(project, seconds):
+    task = {"inline": LISTEN_LATE, "slurm_config": {"time": "0:59", "signal": f"USR1@{59 - seconds}"}}
+    assert run_behind_a_slow("entry.sh", project, task, expect=0).read("a/warnings") == "warned"

@@ -258,14 +258,21 @@ def test_gates_use_the_images_python_where_the_node_has_none(project):
     assert status.task("a")["reason"] == "gate n: 1 is below the minimum 2.0"
 
 
-@pytest.mark.parametrize("signalled", ["first process", "all processes"])
+def bystander_of(rank):
+    children = output_of("pgrep", "--parent", str(rank)).split()
+    (bystander,) = (pid for pid in children if os.path.realpath(f"/proc/{pid}/fd/1") == "/dev/null")
+    return int(bystander)
+
+
+@pytest.mark.parametrize("signalled", ["first process", "all processes", "all, and one is slow to die"])
 def test_a_preemptions_grace_time_brings_one_term_and_a_requeue(project, signalled):
     """proctrack/cgroup signals a rank's first process, and this cluster's linuxproc all of them."""
     inline = """
         ((SANDBOX_ATTEMPT == 1)) || exec test "$T" = kept
         trap 'echo term >> "$SANDBOX_OUTPUT/terms"' TERM
         echo "$PPID" > "$SANDBOX_OUTPUT/entry"
-        sleep 600 & wait $! || sleep 1 || true
+        until [[ -e $SANDBOX_OUTPUT/terms ]]; do sleep 0.1 || true; done
+        sleep 1 || true # long enough to notice a second one
     """
     task = {"inline": inline, "environment": {"T": "host:MY_TOKEN"}, "slurm_config": {"requeue": True}}
     status = project.detach({"a": task}, env={"MY_TOKEN": "kept"})
@@ -273,6 +280,8 @@ def test_a_preemptions_grace_time_brings_one_term_and_a_requeue(project, signall
     if signalled == "first process":
         os.kill(entry, signal.SIGTERM)
     else:
+        if signalled != "all processes":
+            os.kill(bystander_of(entry), signal.SIGSTOP)
         output_of("scancel", "--signal=TERM", status.task("a")["job_id"])
     status = project.json("wait", status.id)
     assert (status.task("a")["attempts"], status.read("a/terms")) == (2, "term")
@@ -287,10 +296,13 @@ def test_a_job_that_slurm_starts_again_has_its_secrets_and_can_be_cancelled_mean
         "slurm_config": {"time": "1h"},
     }
     status = project.detach({"a": task}, env={"MY_TOKEN": "kept"})
-    project.start("wait", status.id)
-    for attempt in (1, 2):
-        assert project.await_output(status, f"a/{attempt}") == "kept"
-        output_of("scontrol", "requeue", status.task("a")["job_id"])
+    waiting = project.start("wait", status.id)
+    assert project.await_output(status, "a/1") == "kept"
+    output_of("scontrol", "requeue", status.task("a")["job_id"])
+    assert project.await_output(status, "a/2") == "kept"
+    waiting.kill()  # or it would hasten a third attempt
+    waiting.communicate()
+    output_of("scontrol", "requeue", status.task("a")["job_id"])
     assert project.json("cancel", status.id).task("a")["attempts"] == 2
     project.assert_nothing_left(status.id)
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from launcher.backends import get_backend
@@ -173,6 +174,8 @@ class _Attempt:
             self._has_warned = True
             if task.continuations:  # from here on, an exit means "checkpointed", not "done"
                 claim_failure(self._folder, "time", "time limit", phase="command")
+            with suppress(OSError):
+                (self._folder / "warned").touch()  # for the ranks that are still starting
             self._order("warn")
 
     def _stop(self, order: str) -> None:
