@@ -72,9 +72,15 @@ def test_a_task_that_may_fail_stops_nothing_but_one_that_never_ran_does(project)
 
 
 def test_running_out_of_time_is_a_failure_even_with_exit_0(project):
-    inline = """trap 'sleep 1; echo tidied >> "$SANDBOX_OUTPUT/grace"; exit 0' TERM; sleep 600 & wait"""
-    limit = "0:12" if project.target.image_kind else "0:04"  # a busy machine is slow to unpack an image
-    status = project.run({"a": {"inline": inline, "slurm_config": {"time": limit}}, "b": TOUCH}, expect=1)
+    inline = """
+        trap 'sleep 1; echo tidied >> "$SANDBOX_OUTPUT/grace"; exit 0' TERM
+        : > "$SANDBOX_OUTPUT/listening"
+        sleep 600 & wait
+    """
+    for limit in ("0:12" if project.target.image_kind else "0:04", "0:40"):
+        status = project.run({"a": {"inline": inline, "slurm_config": {"time": limit}}, "b": TOUCH}, expect=1)
+        if (status.scratch / "a/listening").exists():  # on a busy machine, time may be up before it begins
+            break
     assert (status.states, status.task("a")["reason"]) == ({"a": "failed", "b": "skipped"}, "time limit")
     assert status.task("a")["exit_code"] == 143
     assert status.read("a/grace") == "tidied"

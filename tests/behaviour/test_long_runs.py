@@ -29,7 +29,9 @@ CHECKPOINTING = """
 
 def begun(project, task="a"):
     """The status of the project's one run, once `task` is at work."""
-    eventually(lambda: list(project.folder.glob(f"**/scratch/{task}/begun")), f"task {task} to begin")
+    # Not `**`, which fails if a folder goes away while it looks.
+    patterns = [f"{base}/*/scratch/{task}/begun" for base in ("home/runs", "jobs")]
+    eventually(lambda: any(any(project.folder.glob(each)) for each in patterns), f"task {task} to begin")
     return project.json("status", "last")
 
 

@@ -102,7 +102,11 @@ def test_services_get_gpus_of_their_own_and_may_span_nodes(project):
                 "slurm_config": {"nodes": 2, "gpus_per_node": 1},
             }
         },
-        "inline": f'{ASK} "$SANDBOX_SERVICE_WIDE_URL"; echo "$HOSTNAME $CUDA_VISIBLE_DEVICES" > "$SANDBOX_OUTPUT/own"',
+        "inline": f"""
+            {ASK} "$SANDBOX_SERVICE_WIDE_URL"
+            echo "$HOSTNAME $CUDA_VISIBLE_DEVICES" > "$SANDBOX_OUTPUT/own"
+            until [[ -s $SANDBOX_OUTPUT/wide-1 ]]; do sleep 0.1; done
+        """,
         "slurm_config": {"gpus_per_node": 1},
     }
     status = project.run({"a": task})

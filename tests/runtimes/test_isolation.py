@@ -82,13 +82,20 @@ def test_containers_are_removed_when_slurm_kills_the_other_ranks(tiny):
     assert leftovers(status.id) == []
 
 
+def leads_a_session(pid):
+    try:
+        return os.getsid(pid) == pid
+    except ProcessLookupError:
+        return False
+
+
 @on("enroot")
 def test_the_container_is_removed_when_the_supervisor_and_its_script_are_killed(tiny):
     status = tiny.detach({"a": {"inline": 'touch "$SANDBOX_OUTPUT/up"; sleep 200'}})
     eventually((status.scratch / "a/up").exists)
     assert any("/data/" in str(path) for path in leftovers(status.id))
     supervisor = int((Path(status["run_dir"]) / "submissions/1/supervisor.pid").read_text())
-    scripts = [pid for pid in processes_of(status.id) if os.getsid(pid) == pid and pid != supervisor]
+    scripts = [pid for pid in processes_of(status.id) if leads_a_session(pid) and pid != supervisor]
     for pid in (*scripts, supervisor):
         os.kill(pid, signal.SIGKILL)
     tiny.assert_nothing_left(status.id)

@@ -41,6 +41,8 @@ class _Relay(socketserver.BaseRequestHandler):
                         data += more
                     self.server.is_holding.set()
                     self.server.has_listed.wait(90)
+                elif self.server.has_listed.is_set() and self.server.is_holding.is_set():
+                    self.server.has_made.wait(90)  # however slow the engine is, a second look finds it
                 engine.sendall(data)
             if self.server.is_holding.is_set():
                 self.server.has_made.wait(90)  # or the engine would drop the request
