@@ -3,11 +3,18 @@
 from math import prod
 from typing import Any
 
+from launcher.spec.keys import SLURM_KEYS
 from launcher.spec.resolved import Array, Isolation, Readiness, Resources, Service, Task
 from launcher.spec.settings import MOUNTS, PARAMETERS, Layer, under, value_of
 
 RENAMED = {"mem": "mem_mib", "time": "time_seconds"}
 _RESOURCES = frozenset(Resources.__struct_fields__)
+# A stored pipeline leaves these out where they are empty.
+_OPTIONAL = frozenset(
+    key
+    for key in SLURM_KEYS.keys() - {"container", "gpus_per_node"}
+    if getattr(Resources(), RENAMED.get(key, key), False) is None
+)
 
 
 def _values(layer: Layer, key: str) -> dict[str, Any]:
@@ -19,6 +26,13 @@ def shard_count(settings: Layer) -> int:
     if sweep := _values(settings, "sweep"):
         return prod(map(len, sweep.values()))
     return len(value_of(settings, "slurm_config.array", Array(())).indices)
+
+
+def _cleared(settings: Layer) -> tuple[str, ...]:
+    emptied = (key.removeprefix("slurm_config.") for key, found in settings.items() if found.value is None)
+    return tuple(
+        sorted(key for key in emptied if key in _OPTIONAL or key.startswith("additional_parameters."))
+    )
 
 
 def _program(name: str, settings: Layer) -> dict[str, Any]:
@@ -41,6 +55,7 @@ def _program(name: str, settings: Layer) -> dict[str, Any]:
         "environment": _values(settings, "environment"),
         "resources": Resources(**resources),
         "isolation": Isolation(**_values(settings, "sandbox")),
+        "cleared": _cleared(settings),
     }
 
 

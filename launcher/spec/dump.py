@@ -157,6 +157,12 @@ def _program(program: Program, task: Task | None = None) -> Data:
     slurm_config |= {"container_mounts": mounts, "srun_args": _words(program.resources.srun_args)}
     if isinstance(program, Task) and program.sweep:
         del slurm_config["array"]
+    for key in program.cleared:
+        group, _, option = key.partition(".")
+        if option:
+            slurm_config[group] = slurm_config.get(group, {}) | {option: False}
+        elif not (key == "docker_user" and key in parent.cleared):
+            slurm_config[key] = None
     environment = {
         name: _env_value(value) for name, value in _changed(program.environment, parent.environment).items()
     }

@@ -99,7 +99,11 @@ class Isolation(Struct, frozen=True):
 
 
 class Program(Struct, frozen=True, kw_only=True):
-    """What tasks and services have in common. Exactly one of `script` and `inline` is set."""
+    """What tasks and services have in common. Exactly one of `script` and `inline` is set.
+
+    `cleared` has the keys under `slurm_config` that were emptied on purpose, which a profile must not
+    fill when the stored pipeline runs again.
+    """
 
     name: str
     script: str | None = None
@@ -110,6 +114,7 @@ class Program(Struct, frozen=True, kw_only=True):
     environment: dict[str, EnvValue] = {}
     resources: Resources = Resources()
     isolation: Isolation = Isolation()
+    cleared: tuple[str, ...] = ()
 
 
 class Readiness(Struct, frozen=True):

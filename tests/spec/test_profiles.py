@@ -3,7 +3,8 @@ import pytest
 from launcher.errors import InputError
 from launcher.spec.clusters import all_clusters, find_cluster
 from launcher.spec.dump import to_yaml
-from launcher.spec.resolved import Cluster
+from launcher.spec.resolve import amend
+from launcher.spec.resolved import Cluster, Resources
 
 PROFILES = """
     default: lab
@@ -107,6 +108,27 @@ def test_a_stored_pipeline_is_the_same_under_its_profile_again(folder):
     first = folder.resolve(text, cluster="debug", gpus="none").pipeline
     assert first.tasks[0].resources.srun_args == ("-l", "-u")
     assert folder.resolve(to_yaml(first), cluster="debug").pipeline == first
+
+
+def test_what_a_task_cleared_stays_cleared_in_its_stored_pipeline(folder):
+    profile = "qos: low, mem: 1G, cpus_per_task: 2, additional_parameters: {gres: 'gpu:4', nice: 5}"
+    folder.write("clusters.yaml", f"clusters: {{lab: {{backend: slurm, slurm_config: {{{profile}}}}}}}")
+    text = folder.one_task(
+        "inline: x, slurm_config: {qos: null, mem: null, additional_parameters: {nice: false}}, "
+        "services: {s: {inline: y, slurm_config: {cpus_per_task: null}}}"
+    )
+    first = folder.resolve(text, cluster="lab", gpus="none").pipeline
+    for stored in (first, amend(first, [])):  # resume writes the file anew
+        (task,) = folder.resolve(to_yaml(stored), cluster="lab").pipeline.tasks
+        assert task.resources == Resources(cpus_per_task=2)
+        assert task.services[0].resources.cpus_per_task is None
+        assert task == first.tasks[0]
+
+
+def test_a_stored_pipeline_takes_what_it_never_named_from_another_profile(folder):
+    folder.write("clusters.yaml", PROFILES)
+    first = folder.resolve(folder.one_task("inline: x"), cluster="local").pipeline
+    assert folder.tasks(to_yaml(first), cluster="lab")["a"].resources.account == "profile"
 
 
 @pytest.mark.parametrize(
