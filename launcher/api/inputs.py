@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import product
 from typing import Any
 
@@ -119,14 +120,20 @@ def missing_files(resolution: Resolution, is_shipped: Callable[[str], bool]) -> 
 
 
 def resolve_for_running(file: str, overrides: Iterable[str], **flags: Any) -> Resolution:
-    try:
+    with naming_what_is_missing():
         return resolve_file(file, overrides, **flags)
+
+
+@contextmanager
+def naming_what_is_missing() -> Iterator[None]:
+    """Adds missing files and secrets to the other mistakes, so that one round of mending is enough."""
+    try:
+        yield
     except PartlyResolved as error:
         raise with_what_is_missing(error) from None
 
 
 def with_what_is_missing(error: PartlyResolved) -> InputError:
-    """Adds missing files and secrets to the mistakes of a file, so that one round of mending is enough."""
     assert error.resolution
     pipeline, root = error.resolution.pipeline, error.resolution.pipeline.code.root
     tasks = tuple(task for task in pipeline.tasks if NAME.fullmatch(task.name))

@@ -79,9 +79,16 @@ def submit(
     check: bool = True,
 ) -> Run:
     """Starts the pipeline and returns at once. The run goes on if this process ends."""
-    resolution = resolve(
-        pipeline, cluster=cluster, runtime=runtime, image=image, gpus=gpus, only=only, test_level=test_level
-    )
+    with inputs.naming_what_is_missing():
+        resolution = resolve(
+            pipeline,
+            cluster=cluster,
+            runtime=runtime,
+            image=image,
+            gpus=gpus,
+            only=only,
+            test_level=test_level,
+        )
     return submit_resolution(resolution, Choices(use_cache, check))
 
 

@@ -52,6 +52,14 @@ def test_a_run_can_be_timed_out_on_cancelled_and_resumed(inside):
         launcher.submit(SandboxPipeline(tasks=[SandboxTask(script="absent.sh")]))
 
 
+def test_submit_names_what_is_missing_beside_the_other_mistakes(inside):
+    task = SandboxTask(script="absent.sh", environment={"KEY": "host:NOT_SET_ANYWHERE"}, needs=["nobody"])
+    with pytest.raises(launcher.InputError) as raised:
+        launcher.submit(SandboxPipeline(tasks={"a": task}))
+    assert len(raised.value.problems) == 3
+    assert all(word in str(raised.value) for word in ("nobody", "absent.sh", "NOT_SET_ANYWHERE"))
+
+
 def test_the_stored_pipeline_runs_again_as_it_is_and_provenance_is_true(project):
     git = ["git", "-C", str(project.root), "-c", "user.name=t", "-c", "user.email=t@localhost"]
     project.pipeline(
