@@ -59,6 +59,7 @@ class Runtime:
     image_format: ImageFormat | None = None  # with one, its images come from the image cache
     limits_memory = True  # of a container on the local backend
     leaves_containers = False  # when it is killed; `container.sh sweep` removes them
+    creation_lag = 0  # seconds for which it may go on making a container whose client has died
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         """(key, message) for each thing asked of it that it cannot honour."""

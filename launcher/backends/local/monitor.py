@@ -12,7 +12,6 @@ from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, is_held
 
 SILENCE = 120  # seconds; NFS may show a file's time a minute late
-ENGINE_LAG = 3  # seconds for an engine to finish making a container whose client has died
 
 
 class LocalMonitor(Monitor):
@@ -54,19 +53,19 @@ class LocalMonitor(Monitor):
         self._marker.touch()
 
     def clear(self, *, succeeded: bool) -> bool:
-        runtime = self.run.latest.runtime
-        if succeeded or not runtime or not self.run.latest.images:
+        if succeeded or not self.run.latest.runtime or not self.run.latest.images:
             return True
+        runtime = get_runtime(self.run.latest.runtime)
         deadline = time.monotonic() + 2
         while is_held(self.run.folder):  # the supervisor is on its way out, or a resume is on its way in
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.01)
         try:
-            get_runtime(runtime).clear(self.run)
-            if self._died_starting:
-                time.sleep(ENGINE_LAG)
-                get_runtime(runtime).clear(self.run)
+            runtime.clear(self.run)
+            if self._died_starting and runtime.creation_lag:
+                time.sleep(runtime.creation_lag)
+                runtime.clear(self.run)
         except TargetError as error:
             self.trouble = str(error)
             return False

@@ -13,6 +13,7 @@ class DockerRuntime(Runtime):
     name = "docker"
     backends = ("local",)
     install_hint = "install Docker and start its engine"
+    creation_lag = 3
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         image = program.resources.container or ""
