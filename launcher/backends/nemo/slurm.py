@@ -22,7 +22,8 @@ from launcher.backends.nemo.executors import (
 )
 from launcher.backends.nemo.package import require_nemo_run
 from launcher.backends.slurm import SlurmBackend
-from launcher.backends.slurm.script import allocation_options, array_pieces, job_name
+from launcher.backends.slurm.script import allocation_options, job_name
+from launcher.backends.slurm.submit_script import array_pieces
 from launcher.errors import InputError, Problem, TargetError
 from launcher.plan.jobs import Job, Plan, Target
 from launcher.plan.shell import assignments, quote

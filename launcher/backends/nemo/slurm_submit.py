@@ -14,7 +14,8 @@ from launcher.backends.nemo.executors import NOT_FOR_A_SHELL, executor_fields
 from launcher.backends.nemo.package import describe_error, import_nemo_run
 from launcher.backends.nemo.slurm import Handover, NemoSlurmBackend, complaint_file
 from launcher.backends.nemo.slurm_job import describe_job
-from launcher.backends.slurm.script import array_pieces, job_name
+from launcher.backends.slurm.script import job_name
+from launcher.backends.slurm.submit_script import array_pieces
 from launcher.errors import LauncherError
 from launcher.plan.jobs import Plan
 from launcher.plan.shell import quote

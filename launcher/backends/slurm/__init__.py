@@ -15,7 +15,8 @@ from launcher.backends.slurm.preparation_scripts import (
     with_assumed_images,
 )
 from launcher.backends.slurm.queue import Queue, parse_ledger
-from launcher.backends.slurm.script import array_pieces, render_batch_script, render_submit_script
+from launcher.backends.slurm.script import render_batch_script
+from launcher.backends.slurm.submit_script import array_pieces, render_submit_script
 from launcher.errors import TargetError
 from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Plan, Target, programs_of

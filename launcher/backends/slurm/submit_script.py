@@ -1,0 +1,115 @@
+"""The script that submits a plan's batch scripts. Pure: a plan in, text out."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from launcher.backends.slurm.script import allocation_options, job_name
+from launcher.plan.jobs import Job, Plan
+from launcher.plan.preparations import LOGIN, Preparation, plan_preparations, tasks_to_outwait
+from launcher.plan.shell import assignments, join, quote
+from launcher.spec.resolved import Resources
+from launcher.store.ranges import format_ranges
+
+MANY_JOBS = 16
+HOLD = "--hold"
+
+
+class _Sbatch(NamedTuple):
+    """`job` is the first four arguments of sb_submit, and `options` the rest. Both are bash."""
+
+    job: str
+    options: list[str]
+
+
+def array_pieces(job: Job, max_array_size: int) -> dict[int, str | None]:
+    """The `--array` of each job that the task becomes, by its offset. Slurm limits the index."""
+    array = job.task.resources.array
+    if array is None:
+        return {0: None}
+    pieces: dict[int, list[int]] = defaultdict(list)
+    for shard in sorted(job.shards):
+        index = shard % max_array_size
+        pieces[shard - index].append(index)
+    throttle = f"%{array.throttle}" if array.throttle else ""
+    return {offset: format_ranges(indices) + throttle for offset, indices in pieces.items()}
+
+
+def render_submit_script(plan: Plan) -> str:
+    folder = plan.folder
+    pieces = {job.task.name: array_pieces(job, plan.target.max_array_size) for job in plan.jobs}
+    preparations = plan_preparations(plan)
+    queued, at_once = ([], preparations) if plan.cluster.prepare_on == LOGIN else (preparations, [])
+    several = sum(map(len, pieces.values())) + len(preparations) > 1
+    lines = [
+        "#!/bin/bash",
+        assignments(ledger=folder.ledger(plan.submission)),
+        assignments(cancel_marker=folder.cancel_marker(plan.submission)),
+        assignments(secrets=folder.secrets),
+        f"source {quote(plan.files.library / 'slurm_submit.sh')} || exit",
+        f"cd -- {quote(folder.root)} || exit",
+        "",
+    ]
+    calls: list[_Sbatch] = []
+    positions: dict[str, list[int]] = defaultdict(list)  # in `calls`, and so in $sb_ids
+    prepared_by: dict[str, list[int]] = defaultdict(list)
+    for position, each in enumerate(queued):
+        calls.append(_submit_preparation(plan, each, positions[each.after] if each.after else []))
+        positions[each.name].append(position)
+        for task in each.tasks:
+            prepared_by[task].append(position)
+    for index, each in enumerate(at_once):
+        lines.append(f"bash {quote(plan.files.batch_script(each.name))} || sb_unprepared[{index}]=1")
+    to_outwait = tasks_to_outwait(plan, preparations)
+    for job in plan.jobs:
+        name, array = job.task.name, job.task.resources.array
+        after_success = [position for need in job.after_success for position in positions[need]]
+        after_success += prepared_by[name]
+        after_end = [position for need in to_outwait[name] for position in positions[need]]
+        for offset, indices in pieces[name].items():
+            # The pieces of a throttled array go one after another, or each would have the throttle.
+            previous = positions[name][-1:] if array and array.throttle else []
+            conditions = [
+                kind + "".join(f":${{sb_ids[{position}]}}" for position in parents)
+                for kind, parents in (("afterok", after_success), ("afterany", after_end + previous))
+                if parents
+            ]
+            options = []
+            if conditions:
+                options.append(f'"--dependency={",".join(conditions)}" --kill-on-invalid-dep=yes')
+            elif several:
+                options.append(HOLD)
+            if indices:
+                options.append(quote(f"--array={indices}"))
+            positions[name].append(len(calls))
+            script = plan.files.batch_script(name)
+            calls.append(_Sbatch(join([name, offset, job_name(plan, job, offset), script]), options))
+    lines += _submit_lines(calls)
+    for index, each in enumerate(at_once):
+        ids = " ".join(f'"${{sb_ids[{position}]}}"' for task in each.tasks for position in positions[task])
+        lines.append(f"[[ ${{sb_unprepared[{index}]}} ]] && sb_drop {ids}")
+    return "\n".join([*lines, "sb_release", ""])
+
+
+def _submit_lines(calls: list[_Sbatch]) -> Iterator[str]:
+    """Of many held jobs in a row, two are submitted at a time. A few keep their exact order."""
+    for is_held, group in itertools.groupby(calls, lambda call: call.options == [HOLD]):
+        *first, last = group
+        function = "sb_submit_ahead" if is_held and len(first) >= MANY_JOBS else "sb_submit"
+        yield from (" ".join([function, call.job, *call.options]) for call in first)
+        yield " ".join(["sb_submit", last.job, *last.options])
+
+
+def _submit_preparation(plan: Plan, preparation: Preparation, parents: list[int]) -> _Sbatch:
+    script, cluster = plan.files.batch_script(preparation.name), plan.cluster
+    options = [
+        f'"--dependency=afterok:${{sb_ids[{parent}]}}" --kill-on-invalid-dep=yes' for parent in parents
+    ] or [HOLD]
+    gpus = allocation_options(
+        Resources(gpus_per_node=preparation.model.allocation.gpus_per_node), cluster.gpu_option
+    )
+    if not (cluster.prepare_on or cluster.cpu_partition):
+        for name in gpus.keys() & {"gres", "gpus-per-node"}:
+            options.append(f"$(sb_option_if_refused {join([script, f'--{name}={gpus[name]}'])})")
+    return _Sbatch(join([preparation.name, 0, job_name(plan, preparation), script]), options)
