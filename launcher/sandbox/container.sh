@@ -60,12 +60,6 @@ sb_sweep() (
   done
 )
 
-# If this process is killed, an orphan that outlives it does the clearing up.
-sb_start_janitor() {
-  sb_start_orphan sb_janitor
-  sb_janitor_fd=$sb_fd
-}
-
 sb_janitor() {
   read -r _ || sb_remove_if_unused 2
 }

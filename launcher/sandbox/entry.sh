@@ -113,12 +113,6 @@ sb_become_command() {
   esac
 }
 
-# If this process is killed, an orphan that outlives it does the clearing up.
-sb_start_janitor() {
-  sb_start_orphan sb_janitor
-  sb_janitor_fd=$sb_fd
-}
-
 # By the time that it has to act, the container may be gone, with its programs, /dev and /proc.
 sb_janitor() {
   trap '' TERM HUP INT

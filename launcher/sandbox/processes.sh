@@ -15,6 +15,12 @@ sb_start_orphan() { # FUNCTION; sets sb_fd
   while kill -0 $! 2>/dev/null; do sleep 0.001; done
 }
 
+# If this process is killed, an orphan that outlives it does the clearing up.
+sb_start_janitor() { # runs the script's own sb_janitor; sets sb_janitor_fd
+  sb_start_orphan sb_janitor
+  sb_janitor_fd=$sb_fd
+}
+
 # It may have been killed, which must not end this process too.
 sb_tell_orphan() { # DESCRIPTOR LINE
   trap '' PIPE
