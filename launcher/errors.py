@@ -11,9 +11,12 @@ class Problem(NamedTuple):
     place: str = ""
     excerpt: str = ""
 
+    @property
+    def headline(self) -> str:
+        return f"{self.place}: {self.message}" if self.place else self.message
+
     def __str__(self) -> str:
-        headline = f"{self.place}: {self.message}" if self.place else self.message
-        return f"{headline}\n    {self.excerpt}" if self.excerpt else headline
+        return f"{self.headline}\n    {self.excerpt}" if self.excerpt else self.headline
 
 
 class LauncherError(Exception):

@@ -25,10 +25,7 @@ class Finding(NamedTuple):
 
 
 def _findings(check: str, problems: Iterable[Problem], exit_code: int, otherwise: str) -> list[Finding]:
-    failures = [
-        Finding(check, "failed", str(problem._replace(excerpt="")), exit_code)
-        for problem in dict.fromkeys(problems)
-    ]
+    failures = [Finding(check, "failed", problem.headline, exit_code) for problem in dict.fromkeys(problems)]
     return failures or [Finding(check, "ok", otherwise)]
 
 
@@ -76,17 +73,14 @@ def _check_target(
         yield from _findings(
             "paths", missing, InputError.exit_code, "mount sources, image files and assets exist"
         )
-    for each in outside:
-        if each.path in survey.missing:
-            fix = "mend the path, unless an earlier task writes it or only the compute nodes have it"
-            problem = resolution.problem(each.key, f"{each.complaint} on {backend.transport.name}; {fix}")
-            yield Finding("paths", "warning", str(problem._replace(excerpt="")))
+    escape = ", unless an earlier task writes it or only the compute nodes have it"
+    for problem in preflight.missing_paths(resolution, backend, outside, survey, escape):
+        yield Finding("paths", "warning", problem.headline)
     for problem, is_fatal in inspect_mounts(resolution, plan, backend.transport):
-        detail = str(problem._replace(excerpt=""))
         yield (
-            Finding("mounts", "failed", detail, InputError.exit_code)
+            Finding("mounts", "failed", problem.headline, InputError.exit_code)
             if is_fatal
-            else Finding("mounts", "warning", detail)
+            else Finding("mounts", "warning", problem.headline)
         )
     if refusals or any(inputs.placeholder_images(resolution)):
         return

@@ -64,4 +64,4 @@ def abilities() -> Iterator[Ability]:
     try:
         yield Ability("clusters", True, ", ".join(cluster.name for cluster in all_clusters()))
     except LauncherError as error:
-        yield Ability("clusters", False, str(error.problems[0]._replace(excerpt="")))
+        yield Ability("clusters", False, error.problems[0].headline)

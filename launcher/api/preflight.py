@@ -128,13 +128,11 @@ def survey(resolution: Resolution, backend: Backend, snapshot: Snapshot, *, trus
 
 
 def missing_paths(
-    resolution: Resolution, backend: Backend, wanted: list[Wanted], found: Survey
+    resolution: Resolution, backend: Backend, wanted: list[Wanted], found: Survey, escape: str = ""
 ) -> list[Problem]:
-    escape = (
-        ""
-        if resolution.cluster.backend == "local"
-        else ", or pass --no-check if only the compute nodes have it"
-    )
+    """`escape` ends the advice to mend the path."""
+    if not escape and resolution.cluster.backend != "local":
+        escape = ", or pass --no-check if only the compute nodes have it"
     return [
         resolution.problem(each.key, f"{each.complaint} on {backend.transport.name}; mend the path{escape}")
         for each in wanted
