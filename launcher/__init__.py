@@ -12,10 +12,10 @@ from launcher.version import __version__
 
 if TYPE_CHECKING:
     from launcher.api.run import Run, list_runs, open_run
-    from launcher.api.submission import plan_pipeline, submit
+    from launcher.api.submit.submission import plan_pipeline, submit
+    from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
+    from launcher.config.load import load
     from launcher.errors import InputError, LauncherError, TargetError
-    from launcher.spec.loader import load
-    from launcher.spec.model import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
 
 __all__ = [
     "InputError",
@@ -37,10 +37,10 @@ __all__ = [
 # Imported on first use, since every command pays for what this file imports.
 _MODULES = {
     "api.run": ("Run", "list_runs", "open_run"),
-    "api.submission": ("plan_pipeline", "submit"),
+    "api.submit.submission": ("plan_pipeline", "submit"),
     "errors": ("InputError", "LauncherError", "TargetError"),
-    "spec.loader": ("load",),
-    "spec.model": ("SandboxPipeline", "SandboxTask", "SlurmConfig", "TypedTask"),
+    "config.load": ("load",),
+    "config.classes": ("SandboxPipeline", "SandboxTask", "SlurmConfig", "TypedTask"),
 }
 
 

@@ -19,28 +19,28 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from launcher.api.planning import make_plan
-from launcher.api.staging import send_submission, write_provenance, write_submission
-from launcher.api.submission import Choices, Ready, prepare
+from launcher.api.submit.planning import make_plan
+from launcher.api.submit.staging import send_submission, write_provenance, write_submission
+from launcher.api.submit.submission import Choices, Ready, prepare
 from launcher.backends import get_backend
 from launcher.backends.nemo import foreground
 from launcher.backends.nemo.package import import_nemo_run
 from launcher.backends.nemo.slurm import NemoSlurmBackend
 from launcher.backends.nemo.slurm_job import describe_job
 from launcher.backends.nemo.translation import translate
+from launcher.config.classes import AnyTask, SandboxPipeline
+from launcher.config.merge.outline import outline
+from launcher.config.merge.pipeline import Options, Resolver
+from launcher.config.mistakes import Report
+from launcher.config.profiles import Profile, Profiles
+from launcher.config.syntax.from_python import Converter, pipeline_node
+from launcher.config.syntax.nodes import Node, Source
 from launcher.errors import InputError, TargetError
+from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import Plan
 from launcher.plan.preparations import LOGIN
 from launcher.plan.shell import quote
 from launcher.plan.task_file import secret_names
-from launcher.spec.clusters import Profile, Profiles
-from launcher.spec.from_python import Converter, pipeline_node
-from launcher.spec.model import AnyTask, SandboxPipeline
-from launcher.spec.nodes import Node, Source
-from launcher.spec.outline import outline
-from launcher.spec.report import Report
-from launcher.spec.resolved import Resolution
-from launcher.spec.resolver import Options, Resolver
 from launcher.store.paths import RunFolder
 
 __all__ = ["AddedTask", "add_task", "cluster_profile"]

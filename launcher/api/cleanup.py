@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from launcher.api.run import Run, open_run
-from launcher.backends.transport import LocalTransport, Transport
 from launcher.errors import InputError, TargetError
 from launcher.plan.shell import quote
 from launcher.runtimes.base import Notify
@@ -21,6 +20,7 @@ from launcher.store.paths import (
     runs_folder,
 )
 from launcher.store.runs import hold_run, is_held, load_run, run_ids
+from launcher.transport.base import LocalTransport, Transport
 
 SETTLING_MINUTES = 10  # what is younger may belong to a submission that is under way
 

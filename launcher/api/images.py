@@ -9,18 +9,18 @@ from msgspec.structs import replace
 from launcher.api.run import Run
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
-from launcher.backends.images.cache import ImageCache
-from launcher.backends.images.engine import build_image
-from launcher.backends.images.inventory import CachedImage, list_images, remove_images
 from launcher.backends.slurm.architecture import architectures_of
 from launcher.backends.survey import survey_target
+from launcher.config.profiles import find_cluster
 from launcher.errors import InputError, LauncherError
+from launcher.images.cache import ImageCache
+from launcher.images.engine import build_image
+from launcher.images.inventory import CachedImage, list_images, remove_images
+from launcher.model.pipeline import Code, Pipeline, Resources, Task
 from launcher.plan.images import is_image_file, is_placeholder, parse_image_name
 from launcher.plan.jobs import Target
 from launcher.runtimes import get_runtime
 from launcher.runtimes.base import Notify
-from launcher.spec.clusters import find_cluster
-from launcher.spec.resolved import Code, Pipeline, Resources, Task
 from launcher.store.runs import Image, load_run, run_ids
 
 

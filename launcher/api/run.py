@@ -10,17 +10,17 @@ import msgspec
 
 from launcher.backends import get_backend
 from launcher.backends.base import Backend, Monitor
-from launcher.backends.report import describe_run
-from launcher.backends.status import StateReader, TaskState
 from launcher.errors import InputError, TargetError
 from launcher.runtimes.base import Notify
+from launcher.state.document import describe_run
+from launcher.state.reader import StateReader, TaskState
 from launcher.store.attempts import numbered_entries
 from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder, runs_folder
 from launcher.store.runs import RunRecord, find_run, load_run, run_ids
 
 if TYPE_CHECKING:
-    from launcher.spec.resolved import Cluster
+    from launcher.model.pipeline import Cluster
 
 Status = dict[str, Any]
 
@@ -83,7 +83,7 @@ class Run:
 
     def resume(self, overrides: Sequence[str] = (), *, current_code: bool = False) -> "Run":
         """Runs again what did not succeed, under the same id."""
-        from launcher.api.submission import Choices, resume_run
+        from launcher.api.submit.submission import Choices, resume_run
 
         return resume_run(self, overrides, current_code=current_code, choices=Choices())
 

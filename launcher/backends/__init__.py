@@ -4,7 +4,7 @@ from importlib import import_module
 
 from launcher.backends.base import Backend
 from launcher.errors import InputError
-from launcher.spec.resolved import Cluster
+from launcher.model.pipeline import Cluster
 
 BACKENDS = {
     "local": "launcher.backends.local:LocalBackend",

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from launcher.errors import Problem
+from launcher.model.pipeline import Cluster, Pipeline, Resolution
 from launcher.plan.jobs import Plan, Target
 from launcher.plan.task_file import render_task_file
 from launcher.runtimes.base import Notify
-from launcher.spec.resolved import Cluster, Pipeline, Resolution
 from launcher.store.attempts import Attempt
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from launcher.backends.transport import Transport
+    from launcher.transport.base import Transport
 
 
 class Verdict(NamedTuple):
@@ -79,7 +79,7 @@ class Backend(ABC):
 
     @cached_property
     def transport(self) -> "Transport":
-        from launcher.backends.transport import open_transport
+        from launcher.transport.base import open_transport
 
         return open_transport(self.cluster, self.hidden)
 

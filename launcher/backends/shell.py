@@ -5,7 +5,6 @@ import signal
 from pathlib import Path
 
 from launcher.backends.base import Backend
-from launcher.backends.environment import job_environment
 from launcher.errors import InputError, TargetError
 from launcher.plan.jobs import Plan
 from launcher.plan.sandbox import describe_sandbox
@@ -13,6 +12,7 @@ from launcher.plan.shell import join, quote
 from launcher.plan.task_file import node_variable_names, private_input
 from launcher.runtimes import get_runtime
 from launcher.runtimes.base import LocalNode
+from launcher.transport.environment import job_environment
 
 
 def open_shell(backend: Backend, plan: Plan, secrets: dict[str, str]) -> int:

@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 
 from launcher.backends.base import Survey
-from launcher.backends.transport import Answers, Transport
 from launcher.errors import TargetError
+from launcher.model.pipeline import Cluster
 from launcher.plan.jobs import Target
 from launcher.plan.sandbox import expand_home
 from launcher.plan.shell import quote, quote_path
-from launcher.spec.resolved import Cluster
 from launcher.store.paths import code_store, launcher_home, runs_folder
 from launcher.store.snapshot import Snapshot
+from launcher.transport.base import Answers, Transport
 
 REMOTE_JOB_DIR = "~/.local/share/launcher/jobs"
 

@@ -42,7 +42,7 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module, _, name = COMMANDS[cmd_name].partition(":")
-        command: click.Command = getattr(import_module(f"launcher.cli.{module}"), name)
+        command: click.Command = getattr(import_module(f"launcher.cli.commands.{module}"), name)
         return command
 
     def resolve_command(
@@ -81,7 +81,7 @@ def group() -> None:
 
 def _dispatch(arguments: list[str]) -> int:
     if arguments and arguments[0] not in COMMANDS:
-        from launcher.cli import modelopt
+        from launcher.cli.commands import modelopt
 
         if modelopt.is_upstream_spelling(arguments):
             return modelopt.main(arguments)

@@ -26,7 +26,7 @@ def _complete_run(context: click.Context, parameter: click.Parameter, begun: str
 
 
 def _complete_cluster(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-    from launcher.spec.clusters import all_clusters
+    from launcher.config.profiles import all_clusters
 
     try:
         return [cluster.name for cluster in all_clusters() if cluster.name.startswith(begun)]

@@ -4,8 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
+from launcher.model.pipeline import Cluster
 from launcher.plan.shell import assignments
-from launcher.spec.resolved import Cluster
 
 IMAGE_NAME = re.compile(r"[A-Za-z0-9][\w.:/@#+-]*", re.ASCII)
 IMAGE_FILES = (".sqsh", ".squashfs", ".sif")

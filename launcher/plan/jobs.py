@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from launcher.spec.resolved import Cluster, Pipeline, Program, Resources, Service, Task
+from launcher.model.pipeline import Cluster, Pipeline, Program, Resources, Service, Task
 from launcher.store.paths import RunFolder, SubmissionFolder, cache_folder
 from launcher.store.runs import Image
 

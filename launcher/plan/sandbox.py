@@ -5,9 +5,9 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
+from launcher.model.pipeline import Isolation, Mount, Resources
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan, Step, Target
-from launcher.spec.resolved import Isolation, Mount, Resources
 from launcher.store.paths import SubmissionFolder
 
 CODE = "/nemo_run/code"

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 
-from launcher.spec.resolved import EnvReference, Word
+from launcher.model.pipeline import EnvReference, Word
 
 SWEEP_PLACEHOLDER = re.compile(r"<<sweep\.([^<>]+)>>")
 

@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from launcher.config.syntax.variables import shell_name
+from launcher.model.pipeline import Program, Service, Task
 from launcher.plan.jobs import Job, Plan, Step, shards_of
 from launcher.plan.sandbox import describe_sandbox, nested_mount_point
 from launcher.plan.shell import assignments, quote, quote_with_sweep, word_assignment
-from launcher.spec.resolved import Program, Service, Task
-from launcher.spec.variables import shell_name
 from launcher.store.paths import SubmissionFolder, requirements_cache
 
 

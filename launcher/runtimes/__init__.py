@@ -4,9 +4,9 @@ from functools import cache
 from importlib import import_module
 
 from launcher.errors import InputError
+from launcher.model.pipeline import Pipeline
 from launcher.plan.jobs import programs_of
 from launcher.runtimes.base import Runtime
-from launcher.spec.resolved import Pipeline
 
 # In the order of preference, for a cluster that names none.
 RUNTIMES = {

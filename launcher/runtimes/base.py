@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from launcher.model.pipeline import Program
 from launcher.plan.images import ImageFormat
 from launcher.plan.sandbox import Sandbox
-from launcher.spec.resolved import Program
 from launcher.store.runs import Image, RunRecord
 
 Notify = Callable[[str], None]

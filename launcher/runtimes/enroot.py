@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from launcher.model.pipeline import Program
 from launcher.plan.images import ImageFormat
 from launcher.runtimes.unpacked import UnpackedRuntime
-from launcher.spec.resolved import Program
 
 SQUASHFS = ImageFormat(tool="enroot", suffix=".sqsh")
 

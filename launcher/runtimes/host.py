@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from launcher.model.pipeline import Program
 from launcher.plan.sandbox import Sandbox
 from launcher.runtimes.base import LocalNode, RunningNode, Runtime, SrunRecipe
-from launcher.spec.resolved import Program
 
 
 class HostRuntime(Runtime):

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from launcher.model.pipeline import Program
 from launcher.plan.images import parse_image_name
 from launcher.plan.sandbox import Sandbox
 from launcher.plan.shell import quote
 from launcher.runtimes.base import Runtime, SrunRecipe
 from launcher.runtimes.enroot import SQUASHFS, refuse_sif
-from launcher.spec.resolved import Program
 
 # pyxis splits its mounts at commas and colons, and then lets bash expand them in double quotes.
 UNWRITABLE = re.compile(r"""[,:$`"\\\n#!]""")

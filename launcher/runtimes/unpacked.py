@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from launcher.model.pipeline import Program
 from launcher.plan.sandbox import FILES, Sandbox
 from launcher.runtimes.base import LocalNode, RunningNode, Runtime, SrunRecipe
-from launcher.spec.resolved import Program
 from launcher.store.paths import SubmissionFolder
 from launcher.store.runs import RunRecord
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from launcher.errors import InputError
-from launcher.spec.resolved import Code
+from launcher.model.pipeline import Code
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

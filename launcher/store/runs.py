@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.errors import InputError, TargetError
-from launcher.spec.resolved import Cluster, Pipeline
+from launcher.model.pipeline import Cluster, Pipeline
 from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder, runs_folder
 

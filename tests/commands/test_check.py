@@ -2,7 +2,7 @@
 
 import pytest
 
-from launcher.api.causes import likely_cause
+from launcher.api.debug.causes import likely_cause
 
 
 def failures(report):

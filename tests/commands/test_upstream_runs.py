@@ -128,9 +128,9 @@ def test_an_array_on_a_remote_host_detached(project):
 def test_every_file_has_scripts_that_bash_can_read_for_slurm_and_docker(project, monkeypatch):
     import subprocess
 
-    from launcher.api.planning import preview
-    from launcher.spec.modelopt.arguments import resolve_arguments
-    from launcher.spec.resolver import Options
+    from launcher.api.submit.planning import preview
+    from launcher.config.merge.pipeline import Options
+    from launcher.config.modelopt.arguments import resolve_arguments
 
     monkeypatch.chdir(project.root)
     monkeypatch.setenv("SLURM_HOST", "login.invalid")

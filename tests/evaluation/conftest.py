@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from launcher.config.resolve import resolve_file
 from launcher.errors import InputError
-from launcher.spec.resolve import resolve_file
 from tests.support.project import REPOSITORY
 
 

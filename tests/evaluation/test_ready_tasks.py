@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from launcher.spec.resolve import resolve_file
+from launcher.config.resolve import resolve_file
 from tests.support.project import REPOSITORY
 
 URL = "http://127.0.0.1:9/v1/chat/completions"

@@ -6,8 +6,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from launcher.api.results_csv import render_csv
-from launcher.api.results_html import render_html
+from launcher.api.results.page import render_html
+from launcher.api.results.spreadsheet import render_csv
 
 SCORE = {
     "inline": """echo '{"acc": 0.<<sweep.shots>>, "by": {"loss": NaN}}' > "$SANDBOX_OUTPUT/metrics.json" """,

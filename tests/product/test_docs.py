@@ -22,8 +22,8 @@ def blocks(page, language):
 
 
 def plan(file, overrides=(), **options):
-    from launcher.api.planning import preview
-    from launcher.spec.resolve import resolve_file
+    from launcher.api.submit.planning import preview
+    from launcher.config.resolve import resolve_file
 
     return preview(resolve_file(file, overrides, **options))
 
@@ -36,7 +36,7 @@ def inside(project, monkeypatch):
 
 
 def test_every_yaml_block_is_a_pipeline_that_plans_or_a_profile_that_loads(inside):
-    from launcher.spec.clusters import all_clusters
+    from launcher.config.profiles import all_clusters
 
     found = [text for page in PAGES for text in blocks(page, "yaml")]
     assert len(found) >= 10

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launcher.backends.slurm.queue import Sighting, job_keys, parse_ledger, parse_sacct, parse_squeue
-from launcher.store.ranges import format_ranges, parse_ranges
+from launcher.model.ranges import format_ranges, parse_ranges
 
 SLURM_LIKE = st.text("0123456789|_[]-%:, \nRUNjob²", max_size=60)
 

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from launcher.errors import InputError
-from launcher.spec.resolved import Code
+from launcher.model.pipeline import Code
 from launcher.store import snapshot
 from launcher.store.project import project_files
 

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from launcher.backends.base import Backend, Monitor, Survey
 from launcher.errors import Problem, TargetError
+from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan, Step, Target, programs_of, runtime_name
 from launcher.plan.sandbox import Sandbox, expand_home
 from launcher.runtimes import container_runtimes, fittest_first, get_runtime
 from launcher.runtimes.base import LocalNode, Notify, RunningNode, Runtime
-from launcher.spec.resolved import Pipeline, Resolution
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 
@@ -75,7 +75,7 @@ class LocalBackend(Backend):
         if runtime.image_format is None:
             fetched = runtime.fetch_image(pinned.reference if pinned else name, notify)
             return pinned or fetched
-        from launcher.backends.images.cache import ImageCache
+        from launcher.images.cache import ImageCache
 
         cache = ImageCache(self.transport, target.base, runtime.image_format, os.uname().machine, notify)
         return cache.fetch(name, pinned)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import msgspec
 
-from launcher.backends.environment import job_environment
 from launcher.plan.jobs import Plan
 from launcher.plan.task_file import node_variable_names
 from launcher.store.runs import RunRecord
+from launcher.transport.environment import job_environment
 
 
 class Orders(msgspec.Struct):

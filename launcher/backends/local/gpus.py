@@ -6,8 +6,8 @@ import subprocess
 from functools import cache
 
 from launcher.errors import TargetError
+from launcher.model.pipeline import Pipeline
 from launcher.plan.jobs import Step, place_steps
-from launcher.spec.resolved import Pipeline
 from launcher.store.paths import launcher_home
 
 

@@ -4,9 +4,9 @@ import os
 import time
 
 from launcher.backends.base import Backend, Monitor, Verdict
-from launcher.backends.status import verdict_of
 from launcher.errors import TargetError
 from launcher.runtimes import get_runtime
+from launcher.state.reader import verdict_of
 from launcher.store.attempts import Attempt, read_tail
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, is_held

@@ -6,7 +6,7 @@ executors know nothing of dependencies, retries or limits, so the local supervis
 
 from launcher.backends.base import Backend
 from launcher.backends.nemo.executors import executor_name
-from launcher.spec.resolved import Cluster
+from launcher.model.pipeline import Cluster
 
 
 class NemoBackend:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from launcher.config.mistakes import unknown
 from launcher.errors import InputError, Problem
-from launcher.spec.report import unknown
-from launcher.spec.resolved import Cluster
+from launcher.model.pipeline import Cluster
 
 
 class Kind(NamedTuple):

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from launcher.backends.environment import job_environment
 from launcher.backends.local.detach import Orders
 from launcher.backends.local.supervisor import Supervisor
 from launcher.plan.jobs import Plan
 from launcher.plan.task_file import node_variable_names, secret_names
 from launcher.store.attempts import latest_attempt
+from launcher.transport.environment import job_environment
 
 
 class Staged(msgspec.Struct):

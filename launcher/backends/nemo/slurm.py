@@ -11,7 +11,6 @@ import msgspec
 from msgspec.structs import replace
 
 from launcher.backends.base import Survey
-from launcher.backends.environment import job_environment
 from launcher.backends.nemo.executors import (
     NOT_FOR_A_SHELL,
     SBATCH_FIELDS,
@@ -25,13 +24,14 @@ from launcher.backends.slurm import SlurmBackend
 from launcher.backends.slurm.script import allocation_options, job_name
 from launcher.backends.slurm.submit_script import array_pieces
 from launcher.errors import InputError, Problem, TargetError
+from launcher.model.pipeline import Cluster, Pipeline, Resolution
 from launcher.plan.jobs import Job, Plan, Target
 from launcher.plan.shell import assignments, quote
 from launcher.runtimes.base import Notify
-from launcher.spec.resolved import Cluster, Pipeline, Resolution
 from launcher.store.paths import launcher_home
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
+from launcher.transport.environment import job_environment
 
 QUEUE_OPTIONS = ("account", "partition", "qos", "constraint")  # an import job takes these too
 GPU_OPTIONS = {"gres", "gpus-per-task", "cpus-per-gpu", "mem-per-gpu"}

@@ -19,14 +19,14 @@ from launcher.backends.nemo.executors import (
     unquotable_folder,
 )
 from launcher.backends.nemo.package import describe_error, import_nemo_run, require_extra
+from launcher.config.mistakes import unknown
 from launcher.errors import InputError, Problem, TargetError
+from launcher.model.pipeline import Cluster, Pipeline, Program, Resolution, Task
 from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Job, Plan, Step, Target, programs_of
 from launcher.plan.sandbox import Sandbox
 from launcher.runtimes import get_runtime
 from launcher.runtimes.base import LocalNode, Notify, RunningNode
-from launcher.spec.report import unknown
-from launcher.spec.resolved import Cluster, Pipeline, Program, Resolution, Task
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 

@@ -18,6 +18,7 @@ from launcher.backends.slurm.queue import Queue, parse_ledger
 from launcher.backends.slurm.script import render_batch_script
 from launcher.backends.slurm.submit_script import array_pieces, render_submit_script
 from launcher.errors import TargetError
+from launcher.model.pipeline import Pipeline
 from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Plan, Target, programs_of
 from launcher.plan.preparations import LOGIN, plan_preparations
@@ -25,7 +26,6 @@ from launcher.plan.shell import join, quote
 from launcher.plan.task_file import private_input, secret_names
 from launcher.runtimes import container_runtimes, fittest_first, get_runtime
 from launcher.runtimes.base import Notify, Runtime
-from launcher.spec.resolved import Pipeline
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 
@@ -100,8 +100,8 @@ class SlurmBackend(Backend):
                     partitions.setdefault(name, set()).add(task.resources.partition)
         if kind is None or not partitions:
             return {}
-        from launcher.backends.images.cache import ImageCache
         from launcher.backends.slurm.architecture import architectures_of
+        from launcher.images.cache import ImageCache
 
         known = architectures_of(self.transport, set().union(*partitions.values()))
         images = {}

@@ -2,8 +2,8 @@
 
 import re
 
-from launcher.backends.transport import Transport
 from launcher.plan.shell import quote
+from launcher.transport.base import Transport
 
 
 def architectures_of(transport: Transport, partitions: set[str | None]) -> dict[str | None, str]:

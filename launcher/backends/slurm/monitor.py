@@ -18,9 +18,9 @@ from launcher.backends.slurm.queue import (
     parse_squeue,
     read_ledger,
 )
-from launcher.backends.status import verdict_of
 from launcher.errors import TargetError
 from launcher.plan.shell import join, quote
+from launcher.state.reader import verdict_of
 from launcher.store.attempts import Attempt
 from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder

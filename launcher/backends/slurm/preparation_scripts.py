@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from launcher.backends.slurm.script import allocation_options, directive, output_pattern
+from launcher.model.pipeline import Resources
 from launcher.plan.images import cached_image_path, image_data, is_image_file
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
@@ -14,7 +15,6 @@ from launcher.plan.sandbox import describe_sandbox
 from launcher.plan.shell import assignments, join, quote
 from launcher.plan.task_file import node_variable_names, render_task_file
 from launcher.runtimes import get_runtime
-from launcher.spec.resolved import Resources
 from launcher.store.preparations import INDEX, PreparationRecord, outcome_stem
 from launcher.store.runs import Image
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from launcher.backends.transport import Answers, Transport
 from launcher.errors import TargetError
+from launcher.model.ranges import parse_ranges
 from launcher.plan.shell import quote
-from launcher.store.ranges import parse_ranges
+from launcher.transport.base import Answers, Transport
 
 # By user, not by id: squeue fails for an id that it has forgotten.
 SQUEUE = (

@@ -4,13 +4,13 @@ import math
 import re
 from collections.abc import Iterator
 
+from launcher.model.pipeline import Resources
 from launcher.plan.jobs import Job, Plan, Step
 from launcher.plan.preparations import Preparation
 from launcher.plan.sandbox import Sandbox, describe_sandbox
 from launcher.plan.shell import assignments, join, quote
 from launcher.plan.task_file import node_variable_names
 from launcher.runtimes import get_runtime
-from launcher.spec.resolved import Resources
 
 
 def slurm_time(seconds: int) -> str:

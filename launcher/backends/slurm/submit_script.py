@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from launcher.backends.slurm.script import allocation_options, job_name
+from launcher.model.pipeline import Resources
+from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.preparations import LOGIN, Preparation, plan_preparations, tasks_to_outwait
 from launcher.plan.shell import assignments, join, quote
-from launcher.spec.resolved import Resources
-from launcher.store.ranges import format_ranges
 
 MANY_JOBS = 16
 HOLD = "--hold"

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from launcher.model.pipeline import Program
 from launcher.plan.images import is_image_file
 from launcher.plan.sandbox import Sandbox
 from launcher.runtimes.base import LocalNode, Notify, RunningNode, Runtime
-from launcher.spec.resolved import Program
 from launcher.store.runs import Image, RunRecord
 
 

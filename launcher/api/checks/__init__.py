@@ -1,0 +1,1 @@
+"""`check` and `doctor`: finding mistakes before the queue."""

@@ -1,0 +1,115 @@
+"""What a plan cannot see, asked of the real target. Unlike `run`, it goes on after a fault."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from launcher.api.checks.mounts import inspect_mounts
+from launcher.api.submit import inputs, preflight
+from launcher.api.submit.planning import make_plan
+from launcher.backends import get_backend
+from launcher.backends.base import Backend
+from launcher.errors import InputError, LauncherError, Problem, TargetError
+from launcher.model.pipeline import Resolution
+from launcher.plan.jobs import Plan, programs_of
+from launcher.runtimes.base import Notify
+from launcher.store.files import format_size
+
+
+class Finding(NamedTuple):
+    """`result` is ok, warning or failed. `exit_code` is what a failure makes of the command's."""
+
+    check: str
+    result: str
+    detail: str
+    exit_code: int = 0
+
+
+def _findings(check: str, problems: Iterable[Problem], exit_code: int, otherwise: str) -> list[Finding]:
+    failures = [Finding(check, "failed", problem.headline, exit_code) for problem in dict.fromkeys(problems)]
+    return failures or [Finding(check, "ok", otherwise)]
+
+
+def check_pipeline(resolution: Resolution, notify: Notify) -> Iterator[Finding]:
+    pipeline = resolution.pipeline
+    backend = get_backend(resolution.cluster, inputs.secret_variables(pipeline))
+    yield from (Finding("pipeline", "warning", str(warning)) for warning in resolution.warnings)
+    files, code_bytes = None, 0
+    try:
+        files = preflight.shipped_files(resolution)
+        code_bytes = preflight.snapshot_project(pipeline, files).archive.stat().st_size
+        yield Finding("code", "ok", f"{len(files)} files, {format_size(code_bytes)}")
+    except InputError as error:
+        yield from _findings("code", error.problems, error.exit_code, "")
+    early = preflight.input_problems(resolution, backend, files)
+    yield from _findings("pipeline", early, InputError.exit_code, "its scripts and host: variables are there")
+    try:
+        yield from _check_target(resolution, backend, code_bytes, set(early), notify)
+    except LauncherError as error:
+        yield from _findings("target", error.problems, error.exit_code, "")
+
+
+def _check_target(
+    resolution: Resolution, backend: Backend, code_bytes: int, reported: set[Problem], notify: Notify
+) -> Iterator[Finding]:
+    pipeline = resolution.pipeline
+    wanted = list(preflight.wanted_paths(resolution))
+    outside = list(dict.fromkeys(preflight.files_outside_project(resolution)))
+    survey = backend.survey(pipeline, list(dict.fromkeys(each.path for each in wanted + outside)), None)
+    target = survey.target
+    yield Finding("target", "ok", f"{backend.transport.name} answers, and {target.base} can be written")
+    shortage = preflight.lack_of_room(resolution, survey, code_bytes)
+    if survey.free_bytes is not None:
+        yield from _findings(
+            "disk", shortage, TargetError.exit_code, f"{format_size(survey.free_bytes)} free"
+        )
+    refusals = [each for each in inputs.refusals(resolution, backend, target.runtime) if each not in reported]
+    has_containers = any(program.resources.container for _, program in programs_of(pipeline))
+    yield from _findings(
+        "runtime", refusals, InputError.exit_code, (has_containers and target.runtime) or "host"
+    )
+    plan = make_plan(resolution, target)
+    missing = preflight.missing_paths(resolution, backend, wanted, survey)
+    if wanted:
+        yield from _findings(
+            "paths", missing, InputError.exit_code, "mount sources, image files and assets exist"
+        )
+    escape = ", unless an earlier task writes it or only the compute nodes have it"
+    for problem in preflight.missing_paths(resolution, backend, outside, survey, escape):
+        yield Finding("paths", "warning", problem.headline)
+    for problem, is_fatal in inspect_mounts(resolution, plan, backend.transport):
+        yield (
+            Finding("mounts", "failed", problem.headline, InputError.exit_code)
+            if is_fatal
+            else Finding("mounts", "warning", problem.headline)
+        )
+    if refusals or any(inputs.placeholder_images(resolution)):
+        return
+    yield from _check_allocations(plan, backend)
+    if has_containers and target.runtime != "host" and not missing:
+        yield from _check_images(resolution, plan, backend, notify)
+
+
+def _check_allocations(plan: Plan, backend: Backend) -> Iterator[Finding]:
+    for tasks, complaint in preflight.try_allocations(plan, backend, plan.jobs):
+        if complaint is None:
+            yield Finding(
+                "scheduler", "ok", f"Slurm would accept {', '.join(tasks[:5])}{', ...' * (len(tasks) > 5)}"
+            )
+        else:
+            yield Finding(
+                "scheduler", "failed", preflight.refusal_message(tasks, complaint), TargetError.exit_code
+            )
+
+
+def _check_images(resolution: Resolution, plan: Plan, backend: Backend, notify: Notify) -> Iterator[Finding]:
+    try:
+        images = backend.fetch_images(resolution.pipeline, plan.target, notify)
+    except LauncherError as error:
+        yield from _findings("image", error.problems, error.exit_code, "")
+        return
+    names = (program.resources.container for _, program in programs_of(resolution.pipeline))
+    for name in filter(None, dict.fromkeys(names)):
+        if name in images and images[name].digest:
+            yield Finding("image", "ok", f"{name} is {images[name].digest}")
+        else:
+            yield Finding("image", "warning", f"{name} was not opened; `check --canary` starts it on a node")

@@ -1,0 +1,71 @@
+"""Looking into the user's mounts for links that would lead nowhere inside the sandbox."""
+
+import os
+from collections.abc import Iterator
+
+from launcher.errors import Problem
+from launcher.model.pipeline import Resolution
+from launcher.plan.jobs import Plan
+from launcher.plan.sandbox import Bind, describe_sandbox, outside_path
+from launcher.plan.shell import quote
+from launcher.transport.base import Transport
+
+# A mount may hold a data set of millions of files, so the search is bounded. This depth reaches
+# the files of a Hugging Face cache.
+DEPTH, MOST_LINKS, SECONDS = 6, 5000, 20
+OF_THE_IMAGE = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/", "/opt/", "/dev/", "/proc/", "/sys/")
+FIELD = "\x1f"
+
+
+def inspect_mounts(
+    resolution: Resolution, plan: Plan, transport: Transport
+) -> Iterator[tuple[Problem, bool]]:
+    """Each problem, and whether it is sure to hurt."""
+    mounts: dict[tuple[Bind, frozenset[str]], tuple[str, tuple[Bind, ...]]] = {}
+    for job in plan.jobs:
+        for step in job.steps:
+            owner = f"tasks.{job.task.name}" + (f".services.{step.program.name}" if step.is_service else "")
+            binds = describe_sandbox(plan, job, step).binds
+            for bind in binds:
+                if not bind.is_ours:
+                    key = f"{owner}.slurm_config.container_mounts.{bind.target}"
+                    mounts.setdefault((bind, frozenset(each.target for each in binds)), (key, binds))
+    sources = list(dict.fromkeys(bind.source for bind, _ in mounts))
+    if not sources:
+        return
+    script = (
+        f"""folder={quote(source)}; [[ -w $folder || ! -e $folder ]] || answer unwritable-{index} 1
+limit=(); hash timeout 2>/dev/null && limit=(timeout {SECONDS})
+answer links-{index} "$("${{limit[@]}}" find "$folder/" \\
+  -maxdepth {1 if source == plan.target.home else DEPTH} -type l \\
+  -printf '%P\\037%l\\037%Y\\n' 2>/dev/null | head -n {MOST_LINKS})" """
+        for index, source in enumerate(sources)
+    )
+    answers = transport.ask("\n".join(script), timeout=60 + SECONDS * len(sources))
+    for (bind, _), (key, binds) in mounts.items():
+        index = sources.index(bind.source)
+        if f"unwritable-{index}" in answers and not bind.read_only:
+            yield (
+                resolution.problem(key, f"you cannot write to {bind.source}; add :ro if the task only reads"),
+                False,
+            )
+        faults = list(_broken_links(answers.get(f"links-{index}", ""), bind, binds))
+        if faults:
+            more = f" ({len(faults) - 1} more like it)" if len(faults) > 1 else ""
+            # A home folder has many links that no task follows.
+            yield resolution.problem(key, faults[0] + more), bind.source != plan.target.home
+
+
+def _broken_links(listing: str, bind: Bind, binds: tuple[Bind, ...]) -> Iterator[str]:
+    for line in listing.split("\n"):
+        if line.count(FIELD) != 2:
+            continue
+        name, destination, kind = line.split(FIELD)
+        inside = os.path.normpath(os.path.join(bind.target, os.path.dirname(name), destination))
+        on_host = os.path.normpath(os.path.join(bind.source, os.path.dirname(name), destination))
+        mounted = outside_path(inside, binds)
+        link = f"the link {os.path.join(bind.source, name)}"
+        if kind in ("N", "L") and (mounted == on_host or not (mounted or inside.startswith(OF_THE_IMAGE))):
+            yield f"{link} leads to {destination}, which does not exist; mend or remove it"
+        elif mounted is None and not inside.startswith(OF_THE_IMAGE):
+            yield f"{link} leads out of the mount, so it would dangle; also mount {on_host}:{inside}"

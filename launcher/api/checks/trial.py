@@ -1,0 +1,104 @@
+"""Small versions of a pipeline's sandboxes: for a canary, and for a shell."""
+
+import os
+import shutil
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from launcher.api.submit.submission import Choices, prepare, stage
+from launcher.errors import InputError, TargetError
+from launcher.model.pipeline import Array, Program, Resolution, Task
+from launcher.plan.shell import quote
+from launcher.plan.task_file import secret_names
+from launcher.store.runs import create_run_folder, hold_run
+
+CANARY_SECONDS = 20 * 60
+
+
+def alone(program: Program, task: Task, name: str, inline: str) -> Task:
+    """One rank in `program`'s sandbox, at the first point of its task's sweep."""
+    queue = {
+        key: getattr(task.resources, key)
+        for key in ("partition", "account", "qos", "constraint", "reservation")
+    }
+    resources = replace(
+        program.resources,
+        **queue,
+        nodes=1,
+        ntasks_per_node=1,
+        segment=None,
+        array=Array((0,)) if task.sweep else None,
+        signal=None,
+        requeue=False,
+        mpi=None,
+    )
+    return Task(
+        name=name,
+        inline=inline,
+        reqs=program.reqs,
+        reqs_file=program.reqs_file,
+        environment=program.environment,
+        resources=resources,
+        isolation=program.isolation,
+        sweep=task.sweep,
+    )
+
+
+def canary_of(resolution: Resolution) -> Resolution:
+    """Each distinct sandbox once. It installs its requirements, and looks for the scripts of its image."""
+    canaries: dict[str, tuple[Task, dict[str, None]]] = {}
+    for task in resolution.pipeline.tasks:
+        for program in () if task.skip else (task, *task.services):
+            name = task.name if program is task else f"{task.name}--{program.name}"
+            small = alone(program, task, name, "")
+            wants = small.resources
+            resources = replace(
+                wants,
+                gpus_per_node=1 if wants.gpus_per_node else None,
+                cpus_per_task=None,
+                mem_mib=None,
+                exclusive=False,
+                time_seconds=min(task.resources.time_seconds or CANARY_SECONDS, CANARY_SECONDS),
+            )
+            sandbox = repr(replace(small, name="", resources=replace(resources, time_seconds=None)))
+            checks = canaries.setdefault(sandbox, (replace(small, resources=resources), {}))[1]
+            checks |= dict.fromkeys(_script_checks(program))
+    tasks = (
+        replace(task, inline="\n".join([*checks, "echo the sandbox works"]))
+        for task, checks in canaries.values()
+    )
+    pipeline = replace(
+        resolution.pipeline, job_name=f"{resolution.pipeline.job_name} (canary)", tasks=tuple(tasks)
+    )
+    return replace(resolution, pipeline=pipeline)
+
+
+def _script_checks(program: Program) -> list[str]:
+    script = program.script or ""
+    checks = ["python --version"] if script.endswith(".py") else []
+    # What lies in the scratch folder is an earlier task's to make.
+    if script.startswith("/") and not script.startswith("/scratchspace/") and "<<sweep." not in script:
+        checks.append(f"ls -L -- {quote(script)}")
+    return checks
+
+
+def open_shell(resolution: Resolution, name: str, choices: Choices) -> int:
+    """The shell's exit code. It has a run folder like any task's, which goes when it ends."""
+    tasks = {task.name: task for task in resolution.pipeline.tasks}
+    if name not in tasks:
+        raise InputError(f"the pipeline has no task {name!r}; its tasks are {', '.join(list(tasks)[:20])}")
+    task = alone(tasks[name], tasks[name], name, ":")
+    skipped = (replace(other, skip=True, needs=()) for other in tasks.values() if other.name != name)
+    ready = prepare(
+        replace(resolution, pipeline=replace(resolution.pipeline, tasks=(task, *skipped))), choices
+    )
+    folder = create_run_folder()
+    with hold_run(folder):
+        try:
+            plan, _ = stage(ready, folder, choices, earlier=(), shards=None)
+            return ready.backend.shell(plan, {name: os.environ[name] for name in secret_names(task)})
+        finally:
+            with suppress(TargetError):
+                ready.backend.transport.ask(f"rm -rf -- {quote(ready.target.runs)}/{quote(folder.root.name)}")
+            shutil.rmtree(folder.root, ignore_errors=True)

@@ -1,0 +1,123 @@
+"""Why a run failed: its first failure, not its loudest."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from launcher.api.debug.causes import likely_cause
+from launcher.api.run import Run
+from launcher.state.reader import ShardState, TaskState
+from launcher.store.attempts import Attempt, read_tail, step_folder
+from launcher.store.logs import logs_of_attempt
+from launcher.store.preparations import unfinished_logs
+
+LINES_SHOWN = 15
+BYTES_SEARCHED = 1 << 16
+ALARMING = re.compile(r"error|exception|fatal|fail|denied|killed|not found|no such", re.IGNORECASE)
+SCHEDULER_CHATTER = re.compile(
+    r"^srun: (error: \S+: tasks? |launch/slurm|Terminating|Job step aborted|got SIG|forcing)"
+)
+ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+PHASES = {"refused": "submit", "lost": "unknown", "launch": "launch", "prepare": "prepare"}
+
+
+class Diagnosis(NamedTuple):
+    """`cause` and `fix` are None where the logs match no known cause."""
+
+    task: str
+    shard: int | None
+    attempt: int | None
+    phase: str
+    service: str | None
+    rank: int | None
+    node: int | None
+    host: str | None
+    reason: str | None
+    exit_code: int | None
+    log: str | None
+    lines: list[str]
+    cause: str | None
+    fix: str | None
+
+
+def diagnose(run: Run) -> Diagnosis | None:
+    """None if nothing has failed. A task that was allowed to fail comes last."""
+    failed = [
+        (task, number, shard)
+        for task in run.tasks()
+        for number, shard in task.shards.items()
+        if shard.verdict.state == "failed"
+    ]
+    if not failed:
+        return None
+    task, number, shard = min(failed, key=lambda each: (each[0].record.allow_to_fail, _failed_at(each[2])))
+    return _diagnose_shard(run, task, number, shard)
+
+
+def _failed_at(shard: ShardState) -> float:
+    attempt = shard.attempt
+    return (attempt and ((attempt.failure and attempt.failure.time) or attempt.ended)) or float("inf")
+
+
+def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -> Diagnosis:
+    verdict, name = shard.verdict, task.record.name
+    attempt = (
+        shard.attempt if shard.attempt and shard.attempt.submission == run.record.latest.number else None
+    )
+    failure = attempt.failure if attempt else None
+    candidates = _candidate_logs(attempt, name, number) if attempt else []
+    if verdict.cause == "prepare":
+        candidates += unfinished_logs(run.record, name)
+    if job_id := run.monitor.job_id(name):
+        candidates.append(run.record.folder.backend_log(f"slurm-{job_id}"))
+    tails = {path: lines for path in candidates if (lines := _tail(path))}
+    log = next(iter(tails), None)
+    phase = failure.phase if failure else PHASES.get(verdict.cause or "", "command")
+    evidence = [verdict.reason or "", *(line for lines in tails.values() for line in reversed(lines))]
+    known = likely_cause(verdict.cause or "", phase, evidence, f"{run.run_id} pipeline.tasks.{name}")
+    return Diagnosis(
+        task=name,
+        shard=number if task.record.shards is not None else None,
+        attempt=attempt.number if attempt else None,
+        phase=phase,
+        service=failure.step if failure and failure.step != "command" else None,
+        rank=failure.rank if failure else None,
+        node=failure.node if failure else None,
+        host=(failure and failure.host) or (attempt.host if attempt else None),
+        reason=verdict.reason,
+        exit_code=verdict.exit_code,
+        log=str(log) if log else None,
+        lines=_telling_lines(tails[log], known.line if known else None) if log else [],
+        cause=known.cause if known else None,
+        fix=known.fix if known else None,
+    )
+
+
+def _candidate_logs(attempt: Attempt, task: str, shard: int) -> list[Path]:
+    """The likeliest first: that of the rank that failed, then what the runtime said."""
+    failure = attempt.failure
+    folder = step_folder(attempt.path, failure.step if failure else None)
+    if failure and failure.rank is not None:
+        return [folder / f"rank-{failure.rank}.log", folder / "probe.txt", folder / "launch.log"]
+    ranks = [
+        log.path
+        for log in logs_of_attempt(attempt.path, task, shard)
+        if log.path.parent == folder and log.rank == 0
+    ]
+    launch = [folder / "launch.log"]
+    return launch + ranks if failure and failure.phase in ("launch", "setup", "service") else ranks + launch
+
+
+def _tail(path: Path) -> list[str]:
+    text = ESCAPES.sub("", read_tail(path, BYTES_SEARCHED))
+    lines = (line.rstrip("\r").rpartition("\r")[2][:500] for line in text.split("\n"))
+    return [line for line in lines if line.strip() and not SCHEDULER_CHATTER.match(line)]
+
+
+def _telling_lines(lines: list[str], matched: str | None) -> list[str]:
+    """The end of the log, and ahead of it the line that matters if chatter has pushed that away."""
+    last, earlier = lines[-LINES_SHOWN:], lines[:-LINES_SHOWN]
+    if matched in last or (matched is None and any(map(ALARMING.search, last))):
+        return last
+    telling = matched if matched in earlier else next(filter(ALARMING.search, reversed(earlier)), None)
+    return last if telling is None else [telling, "...", *last[2:]]

@@ -1,0 +1,1 @@
+"""Metrics and outputs, as tables and reports."""

@@ -1,0 +1,148 @@
+"""A run's metrics and gates, shard by shard, and a copy of its outputs."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from launcher.api.run import Run, Status
+from launcher.errors import InputError, TargetError
+from launcher.plan.sandbox import SCRATCH
+from launcher.plan.shell import quote
+from launcher.state.reader import LIVE, ShardState
+from launcher.store.attempts import read_gates, read_metrics
+from launcher.store.paths import RunFolder
+from launcher.store.runs import load_pipeline
+
+_DEEPEST_NAME = 20
+
+
+class Measurement(NamedTuple):
+    """One line of a table: a metric of one item of a run's `results`, with a gate on it if there is one."""
+
+    run: Status
+    result: dict[str, Any]
+    metric: str = ""
+    value: Any = None
+    gate: dict[str, Any] | None = None
+
+    @property
+    def verdict(self) -> str:
+        return "" if self.gate is None else "passed" if self.gate["passed"] else "failed"
+
+    @property
+    def bounds(self) -> tuple[float | None, float | None]:
+        return (self.gate["min"], self.gate["max"]) if self.gate else (None, None)
+
+    @property
+    def reason(self) -> str:
+        """Why the gate failed, or why there is no metric."""
+        if self.gate:
+            return self.gate["reason"] or ""
+        return "" if self.metric else self.result["reason"] or ""
+
+    @property
+    def point(self) -> str:
+        """The sweep's values, or else the shard's number."""
+        shard = self.result["shard"]
+        values = " ".join(f"{name}={value}" for name, value in self.result["sweep"].items())
+        return values or ("" if shard is None else f"shard {shard}")
+
+
+def collect_results(run: Run) -> Status:
+    """The run's status, its `global_vars`, and in `results` one item for each task or shard."""
+    tasks = run.tasks()
+    status, pipeline = run.status(), load_pipeline(run.record)
+    sweeps = {task.name: task.sweep for task in pipeline.tasks}
+    results = []
+    for task, described in zip(tasks, status["tasks"], strict=True):
+        name, is_array = task.record.name, task.record.shards is not None and bool(task.shards)
+        for number, shard in (task.shards or {0: ShardState(task.verdict, None)}).items():
+            # The kept status outlasts the scheduler's memory of a job that never started.
+            is_own_word = is_array and (shard.verdict.state not in LIVE or described["state"] in LIVE)
+            state = shard.verdict.state if is_own_word else described["state"]
+            # A shard that waits, or was held back, still has the attempt from before a resume.
+            has_ended = shard.attempt and shard.attempt.ended and state not in (*LIVE, "skipped")
+            attempt = shard.attempt if has_ended else None
+            results.append(
+                {
+                    "task": name,
+                    "shard": number if is_array else None,
+                    "sweep": sweep_point(sweeps[name], number) if is_array else {},
+                    "state": state,
+                    "reason": shard.verdict.reason if is_own_word else described["reason"],
+                    "metrics": read_metrics(attempt) if attempt else {},
+                    "gates": read_gates(attempt) if attempt else [],
+                }
+            )
+    return status | {"global_vars": pipeline.global_vars, "results": results}
+
+
+def sweep_point(sweep: Mapping[str, Sequence[str]], shard: int) -> dict[str, str]:
+    point = {}
+    for name in reversed(list(sweep)):  # the last name varies fastest
+        shard, index = divmod(shard, len(sweep[name]))
+        point[name] = sweep[name][index]
+    return {name: point[name] for name in sweep}
+
+
+def measurements(runs: Sequence[Status]) -> Iterator[Measurement]:
+    """Gated metrics come first. A task or shard with no metric still has a line, so none goes unseen."""
+    for run in runs:
+        for result in run["results"]:
+            gates = result["gates"]
+            gated = {gate["metric"] for gate in gates if gate["file"] == "metrics.json"}
+            lines = [Measurement(run, result, gate["metric"], gate["value"], gate) for gate in gates]
+            lines += [
+                Measurement(run, result, name, value)
+                for name, value in _flattened(result["metrics"])
+                if name not in gated
+            ]
+            yield from lines or [Measurement(run, result)]
+
+
+def _flattened(metrics: dict[str, Any], keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
+    for key, value in metrics.items():
+        if isinstance(value, dict) and value and len(keys) < _DEEPEST_NAME:
+            yield from _flattened(value, (*keys, key))
+        else:
+            yield ".".join((*keys, key)), value
+
+
+def short_value(line: Measurement) -> str:
+    """For people. A gated value keeps every digit where rounding would put it on its bound."""
+    value = line.value
+    if isinstance(value, float):
+        rounded = f"{value:.6g}"
+        return repr(value) if float(rounded) != value and float(rounded) in line.bounds else rounded
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) if line.metric else ""
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def short_bounds(line: Measurement) -> str:
+    sides = zip((">=", "<="), line.bounds, strict=True)
+    return ", ".join(f"{sign} {bound:.15g}" for sign, bound in sides if bound is not None)
+
+
+def fetch_outputs(run: Run, folder: Path) -> Path:
+    """Copies the run's scratch folder to `folder/RUN_ID`, over what an earlier fetch left there."""
+    source, target = RunFolder(run.record.job_folder).scratch, folder / run.run_id
+    transport = run.backend.transport
+    if not transport.is_remote and target.resolve().is_relative_to(source.resolve()):
+        raise InputError(f"--fetch {folder} is inside the outputs that it would copy; name another folder")
+    if "found" not in transport.ask(f"[[ -d {quote(source)} ]] && answer found 1"):
+        raise TargetError(f"the outputs of run {run.run_id} are gone: {transport.name} has no {source}")
+    transport.fetch_folder(source, target, grows_only=False)
+    _repoint_links(target, (Path(SCRATCH), source))
+    return target
+
+
+def _repoint_links(copy: Path, originals: Sequence[Path]) -> None:
+    """A link by full path from one output to another leads nowhere on this machine, or not for long."""
+    for folder, subfolders, files in os.walk(copy):
+        for link in filter(Path.is_symlink, (Path(folder, name) for name in (*subfolders, *files))):
+            aim = link.readlink()
+            if original := next(filter(aim.is_relative_to, originals), None):
+                link.unlink()
+                link.symlink_to(os.path.relpath(copy / aim.relative_to(original), folder))

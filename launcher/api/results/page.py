@@ -1,0 +1,181 @@
+"""Results as one page that needs no network and runs no script."""
+
+import json
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from html import escape
+from pathlib import Path
+from time import time
+from typing import TypeGuard
+
+from launcher.api.results.collect import Measurement, measurements, short_bounds, short_value
+from launcher.api.run import Status
+
+_MOST_PLOTS, _MOST_POINTS = 100, 200
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+class _Markup(str):
+    """Made by `_tag` alone. Any other text is escaped on its way in."""
+
+
+def _tag(name: str, *children: object, css: str = "", style: str = "") -> _Markup:
+    attributes = "".join(
+        f' {key}="{escape(value)}"' for key, value in (("class", css), ("style", style)) if value
+    )
+    inside = "".join(each if isinstance(each, _Markup) else escape(str(each)) for each in children)
+    return _Markup(f"<{name}{attributes}>{inside}</{name}>")
+
+
+def _state(word: str) -> _Markup:
+    return _tag("span", word, css=f"state {word}")
+
+
+def _mark(css: str, left: float, right: float | None = None) -> _Markup:
+    width = "" if right is None else f";width:{right - left:.2%}"
+    return _tag("i", css=css, style=f"left:{left:.2%}{width}")
+
+
+def _row(label: str, marks: Sequence[_Markup], detail: Sequence[object], note: str | None) -> _Markup:
+    cells = [_tag("div", label), _tag("div", *marks, css="track"), _tag("div", *detail)]
+    return _tag("div", *cells, *([_tag("div", note, css="note")] if note else []), css="row")
+
+
+def _axis(first: str, last: str) -> _Markup:
+    return _tag("div", _tag("div", _tag("span", first), _tag("span", last), css="axis"), css="row")
+
+
+def _run_heading(run: Status) -> _Markup:
+    return _tag("h3", run["job_name"], " ", _tag("small", run["run_id"]))
+
+
+def _seconds(timestamp: str | None) -> float:
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else time()
+
+
+def _duration(seconds: float) -> str:
+    return f"{max(seconds, 0):.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+
+
+def _timeline(run: Status) -> Iterator[_Markup]:
+    spans = {
+        task["name"]: (_seconds(task["started"]), _seconds(task["ended"]))
+        for task in run["tasks"]
+        if task["started"]
+    }
+    moments = [_seconds(run["provenance"]["submitted"]), *(each for span in spans.values() for each in span)]
+    first, length = min(moments), max(max(moments) - min(moments), 0.1)
+    yield _run_heading(run)
+    for task in run["tasks"]:
+        marks = []
+        detail: list[object] = [_state(task["state"])]
+        if span := spans.get(task["name"]):
+            marks.append(_mark(f"bar {task['state']}", *((each - first) / length for each in span)))
+            detail.append(f" {_duration(span[1] - span[0])}")
+        if task["shards"]["total"] > 1:
+            detail.append(f", {task['shards']['succeeded']}/{task['shards']['total']} shards")
+        yield _row(task["name"], marks, detail, task["reason"])
+    yield _axis("submitted", _duration(length))
+
+
+def _is_plottable(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+
+
+def _plot(title: str, lines: Sequence[Measurement], *, with_run: bool) -> _Markup:
+    numbers = [each for line in lines for each in (line.value, *line.bounds) if _is_plottable(each)]
+    low, high = min([0, *numbers]), max([0, *numbers])
+    if low >= 0 and high <= 1 and (high >= 0.1 or high == 0):  # most such metrics are rates
+        high = 1
+
+    def position(number: float) -> float:
+        return float((min(max(number, low), high) - low) / (high - low))
+
+    rows = []
+    for line in lines[:_MOST_POINTS]:
+        least, most = line.bounds
+        marks = [_mark("bound", position(bound)) for bound in line.bounds if bound is not None]
+        if line.gate:
+            allowed = position(low if least is None else least), position(high if most is None else most)
+            marks.insert(0, _mark("allowed", *allowed))
+        if _is_plottable(line.value):
+            marks.append(_mark(f"dot {line.verdict or 'ungated'}", position(line.value)))
+        label = f"{line.run['run_id'] if with_run else ''} {line.point}".strip() or line.result["task"]
+        detail: list[object] = [_tag("b", short_value(line))]
+        if line.gate:
+            detail += [" ", _state(line.verdict), " ", _tag("small", short_bounds(line))]
+        elif line.result["state"] != "succeeded":
+            detail += [" ", _tag("small", f"from a {line.result['state']} task")]
+        rows.append(_row(label, marks, detail, line.reason))
+    rows.append(_axis(f"{low:.6g}", f"{high:.6g}"))
+    if len(lines) > _MOST_POINTS:
+        rows.append(_tag("p", f"The first {_MOST_POINTS} of {len(lines)}; the table has all.", css="note"))
+    return _tag("figure", _tag("figcaption", title), *rows)
+
+
+def _plots(lines: Sequence[Measurement], *, with_run: bool) -> Iterator[_Markup]:
+    """A plot is worth its room if it has a bound, or values to compare."""
+    groups: dict[str, list[Measurement]] = {}
+    for line in lines:
+        if line.gate or _is_plottable(line.value):
+            groups.setdefault(f"{line.result['task']}: {line.metric}", []).append(line)
+    gated = {title: group for title, group in groups.items() if any(line.gate for line in group)}
+    chosen = gated | {title: group for title, group in groups.items() if len({e.value for e in group}) > 1}
+    if gated:
+        yield _tag("p", "A line is a gate's bound, and the shaded stretch is what passes.", css="note")
+    for title, group in list(chosen.items())[:_MOST_PLOTS]:
+        yield _plot(title, group, with_run=with_run)
+    if len(chosen) > _MOST_PLOTS:
+        yield _tag("p", f"The first {_MOST_PLOTS} of {len(chosen)} plots; the table has all.", css="note")
+
+
+def _table(lines: Sequence[Measurement], *, with_run: bool) -> _Markup:
+    first = 0 if with_run else 1
+    header = ["Run", "Task", "Point", "State", "Metric", "Value", "Bound", "Gate"]
+    rows = [_tag("tr", *(_tag("th", name) for name in header[first:]))]
+    for line in lines:
+        cells = [line.run["run_id"], line.result["task"], line.point, _state(line.result["state"])]
+        cells += [line.metric, short_value(line), short_bounds(line), _state(line.verdict)]
+        rows.append(_tag("tr", *(_tag("td", cell) for cell in cells[first:])))
+    return _tag("div", _tag("table", *rows), css="scroll")
+
+
+def _provenance(run: Status) -> Iterator[_Markup]:
+    facts = {"cluster": run["cluster"], "outputs": run["scratch_dir"], **run["provenance"]}
+    facts |= {f"global_vars.{name}": value for name, value in run["global_vars"].items()}
+    facts |= {f"packages of {task['name']}": " ".join(task["packages"]) or None for task in run["tasks"]}
+    items = []
+    for name, value in facts.items():
+        if value not in (None, [], {}):
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            items += [_tag("dt", name), _tag("dd", text)]
+    yield _run_heading(run)
+    yield _tag("dl", *items)
+
+
+def render_html(runs: Sequence[Status]) -> str:
+    lines, with_run = list(measurements(runs)), len(runs) > 1
+    title = ", ".join(dict.fromkeys(run["job_name"] for run in runs))
+    plots = list(_plots(lines, with_run=with_run))
+    body = [
+        _tag("h1", title),
+        *(_tag("p", _state(run["state"]), f" run {run['run_id']} on {run['cluster']}") for run in runs),
+        *([_tag("h2", "Metrics"), *plots] if plots else []),
+        _tag("h2", "Timeline"),
+        *(part for run in runs for part in _timeline(run)),
+        _tag("h2", "All results"),
+        _table(lines, with_run=with_run),
+        _tag("h2", "Provenance"),
+        *(part for run in runs for part in _provenance(run)),
+    ]
+    return "\n".join(
+        [
+            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+            _tag("title", title),
+            f"<style>\n{Path(__file__).with_name('page.css').read_text()}</style>",
+            *body,
+            "</html>\n",
+        ]
+    )

@@ -1,0 +1,1 @@
+"""From a resolved pipeline to a submitted run."""

@@ -1,0 +1,77 @@
+"""What `run` would submit, worked out with no side effect, no network and no cluster."""
+
+import os
+from typing import Any, NamedTuple
+
+from launcher.api.submit import inputs
+from launcher.backends import get_backend
+from launcher.config.fields.dump import describe_task
+from launcher.errors import InputError, Problem
+from launcher.model.pipeline import Resolution
+from launcher.plan.jobs import Plan, Target, make_jobs
+
+
+class Preview(NamedTuple):
+    resolution: Resolution
+    plan: Plan
+    scripts: dict[str, str]
+    warnings: list[Problem]
+
+    def describe(self) -> dict[str, Any]:
+        """The document of `plan --json`."""
+        pipeline = self.resolution.pipeline
+        return {
+            "job_name": pipeline.job_name,
+            "cluster": self.resolution.cluster.name,
+            "tasks": [describe_task(task) for task in pipeline.tasks],
+            "scripts": self.scripts,
+            "assumptions": list(self.plan.target.assumptions),
+            "warnings": [str(warning) for warning in self.warnings],
+        }
+
+
+def make_plan(
+    resolution: Resolution,
+    target: Target,
+    *,
+    run_id: str = "RUN_ID",
+    submission: int = 1,
+    code_hash: str = "CODE_HASH",
+    shards: dict[str, tuple[int, ...]] | None = None,
+    use_cache: bool = True,
+) -> Plan:
+    pipeline = resolution.pipeline
+    return Plan(
+        run_id=run_id,
+        submission=submission,
+        job_name=pipeline.job_name,
+        global_vars=pipeline.global_vars,
+        cluster=resolution.cluster,
+        target=target,
+        jobs=make_jobs(pipeline, shards),
+        code_hash=code_hash,
+        use_cache=use_cache,
+    )
+
+
+def preview(resolution: Resolution) -> Preview:
+    backend = get_backend(resolution.cluster)
+    target = backend.assume()
+    if problems := list(inputs.refusals(resolution, backend, target.runtime)):
+        raise InputError(problems)
+    code = resolution.pipeline.code
+
+    def exists(path: str) -> bool:
+        extra = next((name for name in code.extra if f"{path}/".startswith(f"{name}/")), None)
+        return os.path.isfile(code.extra[extra] + path[len(extra) :] if extra else f"{code.root}/{path}")
+
+    bundled = inputs.bundled_files(resolution.pipeline, exists)
+    warnings = [
+        *resolution.warnings,
+        *inputs.missing_files(resolution, lambda path: path in bundled or exists(path)),
+        *inputs.placeholder_images(resolution),
+        *inputs.unset_secrets(resolution),
+    ]
+    plan = make_plan(resolution, target)
+    scripts = {path.name: text for path, text in backend.render(plan).items()}
+    return Preview(resolution, plan, scripts, list(dict.fromkeys(warnings)))

@@ -1,0 +1,191 @@
+"""The cheap checks that come before every submission. A failed one costs seconds, not a queue wait."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from launcher.api.debug.causes import likely_cause
+from launcher.api.submit import inputs
+from launcher.backends.base import Backend, Survey
+from launcher.backends.survey import assume_folders
+from launcher.errors import InputError, Problem, TargetError
+from launcher.model.pipeline import Pipeline, Resolution, Resources
+from launcher.plan.images import image_file_path, is_image_file
+from launcher.plan.jobs import Job, Plan, Target, programs_of
+from launcher.plan.sandbox import SCRATCH, Bind, outside_path
+from launcher.store.files import format_size
+from launcher.store.paths import launcher_home
+from launcher.store.project import project_files
+from launcher.store.snapshot import Snapshot, take_snapshot
+
+SPARE_BYTES = 16 << 20
+
+
+class Wanted(NamedTuple):
+    """A path that must exist on the target, and what to say if it does not."""
+
+    path: str
+    key: str
+    complaint: str
+
+
+def shipped_files(resolution: Resolution) -> dict[str, str]:
+    pipeline = resolution.pipeline
+    own = [str(launcher_home())] + (
+        [] if resolution.cluster.host else [assume_folders(resolution.cluster).base]
+    )
+    files = project_files(pipeline.code, own)
+    return files | inputs.bundled_files(pipeline, files.__contains__)
+
+
+def input_problems(resolution: Resolution, backend: Backend, files: dict[str, str] | None) -> list[Problem]:
+    """`files` is None where the code is that of an earlier submission."""
+    # A runtime that is yet to be detected is asked later; tasks with no container need none.
+    undecided = resolution.cluster.runtime is None
+    tasks = resolution.pipeline.tasks
+    decided = [
+        task
+        for task in tasks
+        if not (undecided and any(each.resources.container for each in (task, *task.services)))
+    ]
+    known = replace(resolution, pipeline=replace(resolution.pipeline, tasks=tuple(decided)))
+    problems = [
+        *inputs.refusals(known, backend, resolution.cluster.runtime),
+        *inputs.placeholder_images(resolution),
+    ]
+    if files is not None:
+        problems += inputs.missing_files(resolution, lambda path: _is_shipped(path, files))
+    return [*problems, *inputs.unset_secrets(resolution)]
+
+
+def _is_shipped(path: str, files: dict[str, str]) -> bool:
+    """Also through a link to another folder of the project."""
+    link, rest = path, ""
+    while link and link not in files:
+        link, name = os.path.split(link)
+        rest = f"/{name}{rest}"
+    return bool(link) and os.path.isfile(files[link] + rest)
+
+
+def snapshot_project(pipeline: Pipeline, files: dict[str, str]) -> Snapshot:
+    scripts = {
+        path
+        for _, field, path in inputs.needed_files(pipeline)
+        if field == "script" and not path.endswith(".py")
+    }
+    return take_snapshot(pipeline.code.root, files, scripts, pipeline.code.max_bytes)
+
+
+def wanted_paths(resolution: Resolution) -> Iterator[Wanted]:
+    pipeline, cluster = resolution.pipeline, resolution.cluster
+    for key, program in programs_of(pipeline):
+        image = program.resources.container
+        if not image or cluster.runtime == "host":
+            continue
+        if is_image_file(image):
+            yield Wanted(
+                image_file_path(image, cluster),
+                f"{key}.slurm_config.container",
+                f"the image {image} does not exist",
+            )
+        mounts = _users_mounts(program.resources)
+        for mount in mounts:
+            complaint = f"mount source {mount.source} does not exist, or is a link that leads nowhere,"
+            yield Wanted(mount.source, f"{key}.slurm_config.container_mounts.{mount.target}", complaint)
+        for asset in pipeline.assets:
+            if path := outside_path(asset, mounts):
+                yield Wanted(path, "assets", f"asset {asset} needs {path}, which does not exist")
+
+
+def files_outside_project(resolution: Resolution) -> Iterator[Wanted]:
+    """Scripts and requirements files named by absolute path, unless that lies in an image or the run."""
+    programs = dict(programs_of(resolution.pipeline))
+    for key, field, named in inputs.named_files(resolution.pipeline):
+        if not os.path.isabs(named) or named.startswith(f"{SCRATCH}/"):
+            continue
+        resources = programs[key].resources
+        is_contained = resources.container and resolution.cluster.runtime != "host"
+        if path := outside_path(named, _users_mounts(resources)) if is_contained else named:
+            yield Wanted(path, f"{key}.{field}", f"{field} {path} does not exist")
+
+
+def _users_mounts(resources: Resources) -> tuple[Bind, ...]:
+    return tuple(Bind(each.source, each.target) for each in resources.container_mounts if each.base is None)
+
+
+def survey(resolution: Resolution, backend: Backend, snapshot: Snapshot, *, trust_paths: bool) -> Target:
+    """Raises InputError for what the pipeline names wrongly, and TargetError for what the target lacks."""
+    wanted = [] if trust_paths else list(wanted_paths(resolution))
+    found = backend.survey(resolution.pipeline, list(dict.fromkeys(each.path for each in wanted)), snapshot)
+    refusals = inputs.refusals(resolution, backend, found.target.runtime)
+    if problems := [*refusals, *missing_paths(resolution, backend, wanted, found)]:
+        raise InputError(problems)
+    if not trust_paths and (shortage := lack_of_room(resolution, found, snapshot.archive.stat().st_size)):
+        raise TargetError(shortage)
+    return found.target
+
+
+def missing_paths(
+    resolution: Resolution, backend: Backend, wanted: list[Wanted], found: Survey, escape: str = ""
+) -> list[Problem]:
+    """`escape` ends the advice to mend the path."""
+    if not escape and resolution.cluster.backend != "local":
+        escape = ", or pass --no-check if only the compute nodes have it"
+    return [
+        resolution.problem(each.key, f"{each.complaint} on {backend.transport.name}; mend the path{escape}")
+        for each in wanted
+        if each.path in found.missing
+    ]
+
+
+def lack_of_room(resolution: Resolution, found: Survey, code_bytes: int) -> list[Problem]:
+    copies = sum(not task.skip for task in resolution.pipeline.tasks) + (not found.target.has_code)
+    needed = SPARE_BYTES + code_bytes * copies
+    if found.free_bytes is None or found.free_bytes >= needed:
+        return []
+    return [
+        Problem(
+            f"the disk of {found.target.base} has {format_size(found.free_bytes)} free, and the run needs "
+            f"{format_size(needed)} before it writes anything; make room, for instance with `launcher gc`"
+        )
+    ]
+
+
+def try_allocations(
+    plan: Plan, backend: Backend, jobs: Iterable[Job]
+) -> Iterator[tuple[list[str], str | None]]:
+    """(tasks, why the scheduler would refuse them or None), asking once for each distinct allocation."""
+    alike: dict[str, list[Job]] = {}
+    for job in jobs:
+        alike.setdefault(repr(job.allocation), []).append(job)
+    groups = {group[0].task.name: group for group in alike.values()}
+    if groups:
+        for name, complaint in backend.try_out(
+            replace(plan, jobs=tuple(group[0] for group in groups.values()))
+        ):
+            yield [job.task.name for job in groups[name]], complaint
+
+
+def refusal_message(tasks: list[str], complaint: str) -> str:
+    known = likely_cause("refused", "submit", [complaint], "")
+    named = f"task{'s' * (len(tasks) > 1)} {', '.join(tasks[:5])}{', ...' * (len(tasks) > 5)}"
+    return f"Slurm would refuse {named}: {complaint}" + (f"; {known.fix}" if known else "")
+
+
+def _has_a_size(wants: Resources) -> bool:
+    amounts = (wants.time_seconds, wants.cpus_per_task, wants.mem_mib, wants.gpus_per_node)
+    return wants.nodes * wants.ntasks_per_node > 1 or any(amount is not None for amount in amounts)
+
+
+def refuse_what_would_wait_for_ever(plan: Plan, backend: Backend) -> None:
+    """sbatch refuses most mistakes itself, but queues a job that is too large or long for its partition."""
+    doubtful = (job for job in plan.jobs if _has_a_size(job.allocation))
+    refused = [
+        Problem(refusal_message(tasks, said))
+        for tasks, said in try_allocations(plan, backend, doubtful)
+        if said
+    ]
+    if refused:
+        raise TargetError([*refused, Problem("nothing was submitted; --no-check submits it all the same")])

@@ -1,0 +1,82 @@
+"""Writing a submission into the run folder, and getting it to the job folder."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from launcher import sandbox
+from launcher.backends.base import Backend
+from launcher.config.fields.dump import to_yaml
+from launcher.errors import TargetError
+from launcher.model.pipeline import Pipeline
+from launcher.plan.jobs import Plan
+from launcher.plan.shell import join
+from launcher.runtimes.base import Notify
+from launcher.store.files import link_or_copy, write_atomically
+from launcher.store.paths import RunFolder, code_store
+from launcher.store.snapshot import Snapshot
+
+
+def write_submission(
+    folder: RunFolder, plan: Plan, pipeline: Pipeline, backend: Backend, snapshot: Snapshot
+) -> None:
+    files = folder.submission(plan.submission)
+    files.library.mkdir(parents=True)
+    # Copies, so that an upgrade of the launcher changes no job that is in the queue.
+    for entry in os.scandir(os.path.dirname(sandbox.__file__)):
+        if entry.name.endswith((".sh", ".py")):
+            (files.library / entry.name).write_bytes(Path(entry.path).read_bytes())
+    for path, text in backend.render(plan).items():
+        (files.root / path.name).write_bytes(os.fsencode(text))
+    link_or_copy(snapshot.archive, files.code_archive)
+    files.pipeline_json.write_bytes(msgspec.json.encode(pipeline))
+    resolved = to_yaml(pipeline).encode()
+    files.pipeline_yaml.write_bytes(resolved)
+    write_atomically(folder.pipeline, resolved)
+
+
+def write_provenance(folder: RunFolder, plan: Plan, pipeline: Pipeline, git: dict[str, Any]) -> None:
+    """For tasks that report on the run, as $SANDBOX_PROVENANCE."""
+    document = {
+        "run_id": plan.run_id,
+        "job_name": plan.job_name,
+        "cluster": plan.cluster.name,
+        **git,
+        "code_hash": plan.code_hash,
+        "images": {name: image.digest for name, image in plan.target.images.items()},
+        "global_vars": plan.global_vars,
+        "sweeps": {task.name: task.sweep for task in pipeline.tasks if task.sweep},
+        "shards": {
+            task.name: task.resources.array.indices for task in pipeline.tasks if task.resources.array
+        },
+    }
+    folder.submission(plan.submission).provenance.write_bytes(msgspec.json.encode(document))
+
+
+def send_submission(
+    folder: RunFolder, plan: Plan, backend: Backend, snapshot: Snapshot, notify: Notify
+) -> None:
+    transport, job_folder = backend.transport, plan.folder
+    folders = [job_folder.records, job_folder.scratch, job_folder.copies]
+    if not transport.is_remote and job_folder.root.resolve() == folder.root.resolve():
+        for each in folders:
+            each.mkdir(exist_ok=True)
+        return
+    files, stored = folder.submission(plan.submission), code_store(Path(plan.target.base)) / snapshot.name
+    if not plan.target.has_code:
+        transport.send_file(snapshot.archive, stored, notify)
+    runs = folder.root.parent
+    transport.send_folder(
+        runs, files.root.relative_to(runs), plan.target.runs, leave_out=files.code_archive.name
+    )
+    both = join([stored, plan.files.code_archive])
+    make = f"mkdir -p -- {join(folders)} && {{ ln -f -- {both} || cp -- {both}; }}"
+    answers = transport.ask(f'said=$({{ {make}; }} 2>&1) || answer error "$said"')
+    if "error" in answers:
+        raise TargetError(f"the job folder {job_folder.root} cannot be made: {answers['error']}")
+    if transport.is_remote:
+        folder.records.mkdir(exist_ok=True)
+    elif not folder.records.is_symlink():
+        folder.records.symlink_to(job_folder.records)

@@ -1,0 +1,288 @@
+"""Submitting a pipeline, and submitting again what of a run did not succeed."""
+
+import os
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec.structs import replace
+
+from launcher.api.run import Run
+from launcher.api.submit import inputs, preflight
+from launcher.api.submit.planning import make_plan, preview
+from launcher.api.submit.staging import send_submission, write_provenance, write_submission
+from launcher.backends import get_backend
+from launcher.backends.base import Backend
+from launcher.config.resolve import amend, resolve
+from launcher.errors import InputError, LauncherError, TargetError
+from launcher.model.pipeline import Pipeline, Resolution
+from launcher.model.ranges import format_ranges
+from launcher.plan.jobs import Plan, Target, effective_needs, shards_of
+from launcher.plan.task_file import secret_names
+from launcher.runtimes.base import Notify
+from launcher.store.paths import RunFolder
+from launcher.store.project import git_provenance
+from launcher.store.runs import (
+    RunRecord,
+    Submission,
+    TaskRecord,
+    create_run_folder,
+    hold_run,
+    load_pipeline,
+    load_run,
+    save_run,
+)
+from launcher.store.snapshot import Snapshot, stored_name
+from launcher.transport.base import Unreachable
+from launcher.version import __version__
+
+if TYPE_CHECKING:
+    from launcher.config.classes import SandboxPipeline
+
+
+def _say_nothing(message: str) -> None:
+    pass
+
+
+class Choices(NamedTuple):
+    """`check=False` trusts that the target has the paths and the room."""
+
+    use_cache: bool = True
+    check: bool = True
+    notify: Notify = _say_nothing
+
+
+class Ready(NamedTuple):
+    """Everything that was found out before anything is written."""
+
+    resolution: Resolution
+    backend: Backend
+    target: Target
+    snapshot: Snapshot
+    provenance: dict[str, Any]
+
+
+def submit(
+    pipeline: "SandboxPipeline",
+    cluster: str | None = None,
+    *,
+    runtime: str | None = None,
+    image: str | None = None,
+    gpus: int | str | None = None,
+    only: Sequence[str] = (),
+    test_level: int = 0,
+    use_cache: bool = True,
+    check: bool = True,
+) -> Run:
+    """Starts the pipeline and returns at once. The run goes on if this process ends."""
+    with inputs.naming_what_is_missing():
+        resolution = resolve(
+            pipeline,
+            cluster=cluster,
+            runtime=runtime,
+            image=image,
+            gpus=gpus,
+            only=only,
+            test_level=test_level,
+        )
+    return submit_resolution(resolution, Choices(use_cache, check))
+
+
+def plan_pipeline(pipeline: "SandboxPipeline", cluster: str | None = None, **options: Any) -> dict[str, Any]:
+    """What `plan --json` prints. `options` are `submit`'s, from `runtime` to `test_level`."""
+    return preview(resolve(pipeline, cluster=cluster, **options)).describe()
+
+
+def submit_resolution(resolution: Resolution, choices: Choices) -> Run:
+    ready = prepare(resolution, choices)
+    folder = create_run_folder()
+    with hold_run(folder) as lock:
+        try:
+            plan, run = stage(ready, folder, choices, earlier=(), shards=None)
+        except BaseException:
+            shutil.rmtree(folder.root, ignore_errors=True)
+            raise
+        return _launch(ready, plan, run, lock)
+
+
+def resume_run(run: Run, overrides: Sequence[str], *, current_code: bool, choices: Choices) -> Run:
+    """The same run, if all of it has succeeded."""
+    if run.status()["state"] in ("pending", "running"):
+        raise InputError(f"run {run.run_id} is still live; wait for it, or cancel it first")
+    record = run.record
+    finished = {task.record.name for task in run.tasks() if task.verdict.state == "succeeded"}
+    pipeline = amend(load_pipeline(record), overrides, finished)
+    done = {
+        (task.record.name, number)
+        for task in run.tasks()
+        for number, shard in task.shards.items()
+        if shard.verdict.state == "succeeded"
+    }
+    shards = {
+        task.name: tuple(
+            shard for shard in shards_of(task) if not task.skip and (task.name, shard) not in done
+        )
+        for task in pipeline.tasks
+    }
+    if run.status()["state"] not in ("succeeded", "skipped") and not any(shards.values()):
+        raise InputError(f"with these overrides nothing is left to run, so run {run.run_id} stays as it is")
+    if not any(shards.values()):
+        choices.notify(f"run {run.run_id} has nothing left to do")
+        return run
+    if not run.is_settled:
+        raise TargetError(f"run {run.run_id} cannot be resumed until it is cleared away: {run.trouble}")
+    resolution = Resolution(pipeline=pipeline, cluster=record.cluster)
+    remaining = tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
+    to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
+    ready = prepare(to_check, choices, record, keep_code=not current_code)._replace(resolution=resolution)
+    with hold_run(record.folder) as lock:
+        if load_run(run.run_id).latest.number != record.latest.number:
+            raise InputError(f"run {run.run_id} has just been resumed by another command")
+        # What a resume that was killed left of its submission.
+        shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
+        plan, resumed = stage(ready, record.folder, choices, record.submissions, shards)
+        return _launch(ready, plan, resumed, lock)
+
+
+def prepare(
+    resolution: Resolution, choices: Choices, earlier: RunRecord | None = None, *, keep_code: bool = False
+) -> Ready:
+    pipeline = resolution.pipeline
+    backend = get_backend(resolution.cluster, inputs.secret_variables(pipeline))
+    files = None if keep_code else preflight.shipped_files(resolution)
+    if problems := preflight.input_problems(resolution, backend, files):
+        raise InputError(problems)
+    if files is not None:
+        snapshot, provenance = preflight.snapshot_project(pipeline, files), git_provenance(pipeline.code.root)
+    else:
+        assert earlier
+        last = earlier.latest
+        archive = earlier.folder.submission(last.number).code_archive
+        snapshot = Snapshot(archive, last.code_hash, stored_name(pipeline.code.root, last.code_hash))
+        provenance = {name: value for name, value in last.provenance.items() if name.startswith("git_")}
+    target = preflight.survey(resolution, backend, snapshot, trust_paths=not choices.check)
+    if choices.check:
+        preflight.refuse_what_would_wait_for_ever(make_plan(resolution, target), backend)
+    if earlier:
+        pinned = {
+            name: image
+            for each in earlier.submissions
+            if each.runtime == target.runtime
+            for name, image in each.images.items()
+        }
+        target = replace(target, runs=os.path.dirname(earlier.job_folder), images=pinned)
+    target = replace(target, images=target.images | backend.fetch_images(pipeline, target, choices.notify))
+    return Ready(resolution, backend, target, snapshot, provenance)
+
+
+def stage(
+    ready: Ready,
+    folder: RunFolder,
+    choices: Choices,
+    earlier: tuple[Submission, ...],
+    shards: dict[str, tuple[int, ...]] | None,
+) -> tuple[Plan, RunRecord]:
+    pipeline = ready.resolution.pipeline
+    plan = make_plan(
+        ready.resolution,
+        ready.target,
+        run_id=folder.root.name,
+        submission=len(earlier) + 1,
+        code_hash=ready.snapshot.code_hash,
+        shards=shards,
+        use_cache=choices.use_cache,
+    )
+    write_submission(folder, plan, pipeline, ready.backend, ready.snapshot)
+    write_provenance(folder, plan, pipeline, ready.provenance)
+    send_submission(folder, plan, ready.backend, ready.snapshot, choices.notify)
+    submission = Submission(
+        number=plan.submission,
+        created=time.time(),
+        shards={job.task.name: format_ranges(job.shards) for job in plan.jobs},
+        code_hash=plan.code_hash,
+        runtime=plan.target.runtime,
+        images=plan.target.images,
+        with_secrets=tuple(
+            job.task.name for job in plan.jobs if any(secret_names(step.program) for step in job.steps)
+        ),
+        provenance=ready.provenance
+        | {
+            "project": pipeline.code.root,
+            "launched_from": os.uname().nodename,
+            "launcher_version": __version__,
+        },
+    )
+    return plan, RunRecord(
+        run_id=plan.run_id,
+        job_name=pipeline.job_name,
+        cluster=plan.cluster,
+        job_folder=str(plan.folder.root),
+        tasks=_task_records(pipeline, shards),
+        submissions=(*earlier, submission),
+    )
+
+
+def _task_records(pipeline: Pipeline, shards: dict[str, tuple[int, ...]] | None) -> tuple[TaskRecord, ...]:
+    needs = effective_needs(pipeline, shards)
+    return tuple(
+        TaskRecord(
+            name=task.name,
+            needs=needs[task.name],
+            skip=task.skip,
+            allow_to_fail=task.allow_to_fail,
+            shards=format_ranges(shards_of(task)) if task.resources.array else None,
+            ranks=task.resources.nodes * task.resources.ntasks_per_node,
+        )
+        for task in pipeline.tasks
+    )
+
+
+def _launch(ready: Ready, plan: Plan, record: RunRecord, lock: int) -> Run:
+    """The record comes first, so that whatever is submitted can be found again."""
+    secrets = {
+        name: os.environ[name]
+        for job in plan.jobs
+        for step in job.steps
+        for name in secret_names(step.program)
+    }
+    with _cancelling_on_interrupt(record, ready.backend):
+        save_run(record)
+        try:
+            if plan.jobs:
+                ready.backend.submit(plan, record, secrets, lock)
+        except Unreachable as error:
+            raise TargetError(
+                f"{error}. `launcher status {record.run_id}` tells whether it was submitted"
+            ) from None
+    return Run(record, ready.backend)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C came during a submission, and `run` has been told to cancel."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+@contextmanager
+def _cancelling_on_interrupt(record: RunRecord, backend: Backend) -> Iterator[None]:
+    """A submission is never cut in half: Ctrl-C takes effect once it is over."""
+    is_ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not is_ours or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    interrupts: list[int] = []
+    signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if interrupts:
+            run = Run(record, backend)
+            with suppress(LauncherError):
+                run.cancel(wait=False)
+            raise Interrupted(run)

@@ -1,0 +1,65 @@
+"""Trying out a pipeline on its target, and this machine."""
+
+import sys
+from typing import Any
+
+import click
+
+from launcher.cli.options import json_option, pipeline_options
+from launcher.cli.render.output import print_table, show_json, tell
+from launcher.errors import TargetError
+
+
+@click.command()
+@pipeline_options
+@click.option(
+    "--canary", is_flag=True, help="Then start each distinct sandbox once, and install its requirements."
+)
+@json_option
+def check(file: str, overrides: tuple[str, ...], canary: bool, as_json: bool, **flags: Any) -> int:
+    """Ask the real target what a plan cannot see.
+
+    That is ssh, account, partition, size, runtime, images, mounts, disk and host: variables.
+    Without --canary no job is submitted.
+    """
+    from launcher.api.checks.check import check_pipeline
+    from launcher.api.submit.inputs import resolve_for_running
+
+    resolution = resolve_for_running(file, overrides, **flags)
+    findings = list(check_pipeline(resolution, tell))
+    print_table(
+        ["CHECK", "RESULT", "DETAIL"], [each[:3] for each in findings], sys.stderr if as_json else sys.stdout
+    )
+    code = min((each.exit_code for each in findings if each.exit_code), default=0)
+    canary_status = None
+    if canary and not code:
+        from launcher.api.checks.trial import canary_of
+        from launcher.api.run import Run
+        from launcher.api.submit.submission import Choices, submit_resolution
+        from launcher.cli.commands.run import attach
+
+        def start() -> Run:
+            return submit_resolution(canary_of(resolution), Choices(notify=tell))
+
+        code, canary_status = attach(start, as_json=as_json)
+    if as_json:
+        checks = [{"check": each.check, "result": each.result, "detail": each.detail} for each in findings]
+        show_json({"ok": code == 0, "checks": checks, "canary": canary_status})
+    return code
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> int:
+    """Say what works on this machine."""
+    from launcher.api.checks.doctor import abilities
+
+    found = list(abilities())
+    if as_json:
+        show_json([ability._asdict() for ability in found])
+    else:
+        print_table(
+            ["WHAT", "WORKS", "DETAIL"],
+            [[each.name, "ok" if each.works else "no", each.detail] for each in found],
+        )
+    return TargetError.exit_code if any(each.essential and not each.works for each in found) else 0

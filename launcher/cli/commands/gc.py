@@ -1,0 +1,43 @@
+"""Clearing up."""
+
+import click
+
+from launcher.cli.options import json_option
+from launcher.cli.render.output import print_table, show, show_json, tell
+from launcher.errors import InputError
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[RUN]...")
+@click.option(
+    "--older-than", metavar="AGE", help="Also remove the runs that ended this long ago: 30d, 12h, 0."
+)
+@click.option("--dry-run", is_flag=True, help="Only list what would go.")
+@json_option
+def gc(names: tuple[str, ...], older_than: str | None, dry_run: bool, as_json: bool) -> None:
+    """Free disk space, here and on the clusters that runs have used.
+
+    It removes cached requirements, unused code snapshots and what killed commands left. A run,
+    with its logs and outputs, goes only if it is named or --older-than says so, and never while live.
+    """
+    from launcher.api.cleanup import collect_garbage
+    from launcher.model.units import parse_time
+    from launcher.store.files import format_size
+
+    try:
+        age = None if older_than is None else parse_time(older_than, bare_unit=24 * 3600)
+    except ValueError as error:
+        raise InputError(f"--older-than: {error}") from None
+    removals = []
+    try:
+        for removal in collect_garbage(names, age, dry_run=dry_run, notify=tell):
+            removals.append(removal)
+    finally:
+        if as_json:
+            show_json([removal._asdict() for removal in removals])
+        elif removals:
+            rows = [[each.kind, format_size(each.size), each.where, each.path] for each in removals]
+            print_table(["WHAT", "SIZE", "ON", "PATH"], rows)
+    if not as_json:
+        total = format_size(sum(removal.size for removal in removals))
+        show(f"{'would free' if dry_run else 'freed'} {total}" if removals else "there is nothing to remove")

@@ -1,0 +1,126 @@
+"""The image cache of a cluster, or of this machine."""
+
+import time
+
+import click
+
+from launcher.cli.options import cluster_option, json_option, runtime_option
+from launcher.cli.render.output import print_table, show, show_json, tell
+from launcher.errors import InputError
+from launcher.store.files import format_size
+from launcher.store.runs import Image
+
+
+@click.group()
+def image() -> None:
+    """Convert images once, for enroot, pyxis and Apptainer. Docker keeps its own."""
+
+
+def _show_ready(images: dict[str, Image], as_json: bool) -> None:
+    if as_json:
+        show_json(
+            [{"name": name, "digest": each.digest, "path": each.reference} for name, each in images.items()]
+        )
+    else:
+        print_table(
+            ["IMAGE", "DIGEST", "PATH"],
+            [[name, each.digest, each.reference] for name, each in images.items()],
+        )
+
+
+@image.command()
+@click.argument("names", nargs=-1, required=True, metavar="IMAGE...")
+@cluster_option
+@runtime_option
+@json_option
+def pull(names: tuple[str, ...], cluster: str | None, runtime: str | None, as_json: bool) -> None:
+    """Fetch images now, on this machine or the cluster's login node."""
+    from launcher.api.images import pull_images
+
+    _show_ready(pull_images(names, cluster, runtime, tell), as_json)
+
+
+@image.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False))
+@click.option("--tag", "-t", required=True, metavar="IMAGE", help="The name that pipelines will use.")
+@click.option("--base", metavar="IMAGE", help="Short for --build-arg BASE=IMAGE.")
+@click.option(
+    "--build-arg", "arguments", multiple=True, metavar="NAME=VALUE", help="For the Dockerfile's ARG."
+)
+@click.option("--network", metavar="MODE", help="Docker's network for the build, such as host.")
+@click.option(
+    "--platform", metavar="PLATFORM", help="Such as linux/amd64, if the target's is not this machine's."
+)
+@cluster_option
+@runtime_option
+@json_option
+def build(
+    folder: str,
+    tag: str,
+    base: str | None,
+    arguments: tuple[str, ...],
+    network: str | None,
+    platform: str | None,
+    cluster: str | None,
+    runtime: str | None,
+    as_json: bool,
+) -> None:
+    """Build FOLDER's Dockerfile with this machine's Docker, and convert it for the target."""
+    from launcher.api.images import build_for_target
+
+    options = [f"--build-arg={each}" for each in (*arguments, *([f"BASE={base}"] if base else []))]
+    options += [
+        f"--{name}={value}" for name, value in (("network", network), ("platform", platform)) if value
+    ]
+    _show_ready({tag: build_for_target(folder, tag, options, cluster, runtime, tell)}, as_json)
+
+
+@image.command()
+@cluster_option
+@json_option
+def ls(cluster: str | None, as_json: bool) -> None:
+    """List the cached images."""
+    from launcher.api.images import cached_images
+
+    images = cached_images(cluster)
+    if as_json:
+        show_json([each._asdict() for each in images])
+    elif images:
+        rows = [
+            [
+                ", ".join(each.names) or "-",
+                each.digest.removeprefix("sha256:")[:12],
+                each.architecture,
+                each.format,
+                format_size(each.size),
+                time.strftime("%Y-%m-%d %H:%M", time.localtime(each.last_used)),
+            ]
+            for each in images
+        ]
+        print_table(["IMAGE", "DIGEST", "ARCHITECTURE", "FORMAT", "SIZE", "LAST USED"], rows)
+    else:
+        tell("the image cache is empty")
+
+
+@image.command()
+@click.argument("names", nargs=-1, metavar="[IMAGE|DIGEST]...")
+@click.option("--older-than", metavar="AGE", help="Remove those not used for this long: 30d, 12h, 0.")
+@cluster_option
+@json_option
+def rm(names: tuple[str, ...], older_than: str | None, cluster: str | None, as_json: bool) -> None:
+    """Remove cached images, but none that a live run of yours needs."""
+    from launcher.api.images import remove_cached_images
+    from launcher.model.units import parse_time
+
+    if not names and older_than is None:
+        raise InputError("name the images to remove, or pass --older-than; `launcher image ls` lists them")
+    try:
+        age = None if older_than is None else parse_time(older_than, bare_unit=24 * 3600)
+    except ValueError as error:
+        raise InputError(f"--older-than: {error}") from None
+    removed = remove_cached_images(names, age, cluster, tell)
+    if as_json:
+        show_json([each._asdict() for each in removed])
+    else:
+        size = format_size(sum(each.size for each in removed))
+        show(f"removed {len(removed)} image{'s' * (len(removed) != 1)}, {size}")

@@ -1,0 +1,68 @@
+"""Printing a run's logs."""
+
+import sys
+
+import click
+
+from launcher.api.run import open_run
+from launcher.cli.options import run_argument
+from launcher.cli.render.follow import LogFeed
+from launcher.cli.render.output import tell
+from launcher.errors import InputError
+from launcher.store.logs import Log
+
+
+@click.command()
+@run_argument
+@click.argument("task", required=False)
+@click.option(
+    "--follow", "-f", is_flag=True, help="Go on until the run or task is over. Ctrl-C only stops watching."
+)
+@click.option("--shard", type=click.IntRange(0), metavar="N", help="Only this shard of an array.")
+@click.option("--rank", type=click.IntRange(0), metavar="N", help="Only this rank.")
+@click.option(
+    "--attempt", type=click.IntRange(1), metavar="N", help="Only this attempt. Default: all, oldest first."
+)
+@click.option("--service", metavar="NAME", help="Only this service.")
+@click.option("--raw", is_flag=True, help="As the task wrote them, with no [task] labels.")
+def logs(
+    name: str,
+    task: str | None,
+    follow: bool,
+    shard: int | None,
+    rank: int | None,
+    attempt: int | None,
+    service: str | None,
+    raw: bool,
+) -> None:
+    """Print the logs of a run, or of one of its tasks."""
+    run = open_run(name)
+    names = [each.name for each in run.record.tasks]
+    if task is not None and task not in names:
+        raise InputError(f"run {run.run_id} has no task {task!r}; its tasks are {', '.join(names[:20])}")
+    matched = False
+
+    def is_wanted(log: Log) -> bool:
+        nonlocal matched
+        pairs = ((shard, log.shard), (rank, log.rank), (attempt, log.attempt))
+        replica = log.service or ""
+        is_step = service in (replica, replica.partition(".")[0]) if service else rank is None or not replica
+        fits = is_step and all(wanted in (None, actual) for wanted, actual in pairs)
+        matched |= fits
+        return fits
+
+    feed = LogFeed(run, since=1, wanted=is_wanted)
+    run.fetch_logs(tell)
+    for states in run.watch(with_logs=True):
+        chosen = [state for state in states if task in (None, state.record.name)]
+        for chunk in feed.read(chosen, with_labels=not raw):
+            sys.stdout.buffer.write(chunk)
+        sys.stdout.flush()
+        if not follow or not any(state.is_live for state in chosen):
+            break
+    if not matched:
+        if any(choice is not None for choice in (shard, rank, attempt, service)):
+            raise InputError(
+                f"run {run.run_id} has no such log; without the options, `launcher logs` shows what it has"
+            )
+        tell("there are no logs, because nothing has started")

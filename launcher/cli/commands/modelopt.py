@@ -1,0 +1,105 @@
+"""Model-Optimizer's spelling of the command: `launcher --yaml FILE [KEY=VALUE...] --yes`."""
+
+import sys
+from typing import Any
+
+import click
+
+from launcher.errors import InputError
+
+_OWN_OPTIONS = ("--yaml", "--yes", "-y", "--no-confirm", "--dryrun", "--to-yaml")
+
+
+def is_upstream_spelling(argv: list[str]) -> bool:
+    """True where `argv`, less the program's name, has no subcommand and has that launcher's words."""
+    if not argv or not argv[0].startswith("-"):
+        return bool(argv) and "=" in argv[0]
+    return any(word.partition("=")[0] in _OWN_OPTIONS or word.startswith("pipeline=@") for word in argv)
+
+
+def main(argv: list[str]) -> int:
+    try:
+        with _command.make_context("launcher", list(argv)) as context:
+            return int(_command.invoke(context))
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.UsageError as error:
+        raise InputError(f"{error.format_message()} See `launcher --yaml FILE --help`.") from None
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("arguments", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--yaml", "file", metavar="FILE", help="The pipeline file; or give pipeline=@FILE.")
+@click.option("--yes", "-y", "--no-confirm", "confirmed", is_flag=True, help="Submit without asking.")
+@click.option("--dryrun", "--dry-run", "dry_run", is_flag=True, help="Show the plan, and submit nothing.")
+@click.option("--to-yaml", "out", metavar="OUT", help="Write the resolved pipeline, and submit nothing.")
+@click.option("--detach", is_flag=True, help="Return once it is submitted, as detach=true does.")
+@click.option("--test-level", type=click.IntRange(0), default=0, help="Skip a pipeline above this level.")
+@click.option("--runtime", help="Use this container runtime.")
+@click.option("--image", help="Use this image for every task.")
+@click.option("--gpus", metavar="N|none", help="GPUs on each node, for every task.")
+@click.option("--only", multiple=True, metavar="TASK", help="Run only this task.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@click.option("--verbose", "-v", is_flag=True, hidden=True, expose_value=False)  # all is shown already
+def _command(
+    arguments: tuple[str, ...],
+    file: str | None,
+    confirmed: bool,
+    dry_run: bool,
+    out: str | None,
+    detach: bool,
+    as_json: bool,
+    **flags: Any,
+) -> int:
+    """Run a pipeline on Slurm at $SLURM_HOST or, with hf_local=DIR, in Docker on this machine.
+
+    Other arguments: job_name=, job_dir=, user=, identity=, detach=true, and pipeline.KEY=VALUE.
+    """
+    from launcher.config.merge.pipeline import Options, PartlyResolved
+    from launcher.config.modelopt.arguments import resolve_arguments
+
+    only_shows = dry_run or out is not None
+    try:
+        launch = resolve_arguments(file, arguments, Options(**flags), dry_run=only_shows)
+    except PartlyResolved as error:
+        from launcher.api.submit.inputs import with_what_is_missing
+
+        raise (error if only_shows else with_what_is_missing(error)) from None
+    if out is not None:
+        from launcher.config.fields.dump import to_yaml
+
+        _write(out, to_yaml(launch.resolution.pipeline))
+        if not dry_run:
+            return 0
+    if dry_run:
+        from launcher.cli.commands.plan import show_plan
+
+        return show_plan(launch.resolution, as_json=as_json)
+    cluster, pipeline = launch.resolution.cluster, launch.resolution.pipeline
+    if not confirmed and not _agrees(f"Run {pipeline.job_name} on {cluster.host or cluster.name}?"):
+        click.echo("Nothing was submitted.", err=True)
+        return 1
+    from launcher.cli.commands.run import run_resolution
+
+    return run_resolution(launch.resolution, detach=detach or launch.detach, as_json=as_json)
+
+
+def _write(path: str, text: str) -> None:
+    if path == "-":
+        click.echo(text, nl=False)
+        return
+    try:
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise InputError(f"--to-yaml: cannot write {path} ({error.strerror}); choose another path") from None
+    click.echo(f"Wrote {path}", err=True)
+
+
+def _agrees(question: str) -> bool:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise InputError("there is no terminal to ask on; add --yes to submit, or --dryrun to see the plan")
+    try:
+        return click.confirm(question, err=True)
+    except click.Abort:
+        raise KeyboardInterrupt from None

@@ -1,0 +1,92 @@
+"""Showing what `run` would submit."""
+
+from typing import Any
+
+import click
+
+from launcher.api.submit.planning import Preview, preview
+from launcher.cli.options import json_option, pipeline_options
+from launcher.cli.render.output import one_line, print_table, show, show_json, tell
+from launcher.config.resolve import resolve_file
+from launcher.model.pipeline import Resolution
+from launcher.model.units import format_time
+from launcher.plan.jobs import Job, Plan
+
+
+@click.command()
+@pipeline_options
+@click.option("--brief", is_flag=True, help="Only the table of tasks, without the scripts.")
+@click.option("--origins", is_flag=True, help="Where each value came from, instead of the scripts.")
+@json_option
+def plan(
+    file: str, overrides: tuple[str, ...], brief: bool, origins: bool, as_json: bool, **flags: Any
+) -> int:
+    """Show what `run` would submit, scripts included.
+
+    It changes nothing, and needs no network and no cluster.
+    """
+    return show_plan(resolve_file(file, overrides, **flags), as_json=as_json, brief=brief, origins=origins)
+
+
+def show_plan(
+    resolution: Resolution, *, as_json: bool = False, brief: bool = False, origins: bool = False
+) -> int:
+    planned = preview(resolution)
+    if as_json:
+        sources = {
+            key: {"layer": each.layer, "place": each.place} for key, each in resolution.origins.items()
+        }
+        show_json(planned.describe() | ({"origins": sources} if origins else {}))
+    else:
+        _print_tasks(planned)
+        if origins:
+            show()
+            rows = [
+                [key, each.layer, each.place, each.excerpt.strip()]
+                for key, each in resolution.origins.items()
+            ]
+            print_table(["KEY", "FROM", "PLACE", "TEXT"], rows)
+        elif not brief:
+            show("".join(f"\n==> {name} <==\n{text}" for name, text in planned.scripts.items()).rstrip())
+    for warning in planned.warnings:
+        tell(f"warning: {warning}")
+    return 0
+
+
+def _print_tasks(planned: Preview) -> None:
+    pipeline, plan = planned.resolution.pipeline, planned.plan
+    jobs = {job.task.name: job for job in plan.jobs}
+    show(
+        f"{one_line(pipeline.job_name)} on {plan.cluster.name}"
+        + "".join(f"\n{one_line(note)}" for note in [pipeline.note] if note)
+    )
+    rows = [
+        [
+            task.name,
+            ", ".join(task.needs),
+            *(_describe(plan, jobs[task.name]) if task.name in jobs else ("skipped", "")),
+        ]
+        for task in pipeline.tasks
+    ]
+    print_table(["TASK", "NEEDS", "RESOURCES", "SANDBOX"], rows)
+    if plan.target.assumptions:
+        show(f"assumed, since a plan asks no machine: {'; '.join(plan.target.assumptions)}")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _describe(plan: Plan, job: Job) -> tuple[str, str]:
+    wants, runtime = job.allocation, plan.runtime_of(job.task)
+    parts = [
+        f"{_counted(wants.nodes, 'node')} x {_counted(wants.ntasks_per_node, 'rank')}",
+        wants.gpus_per_node and f"{wants.gpus_per_node} GPU/node",
+        wants.array and f"{len(job.shards)} shards",
+        wants.time_seconds and format_time(wants.time_seconds),
+        plan.cluster.backend != "local" and wants.partition,
+        *(f"service {service.name}" for service in job.task.services),
+    ]
+    return ", ".join(
+        str(part) for part in parts if part
+    ), runtime if runtime == "host" else f"{runtime} {wants.container}"

@@ -1,0 +1,166 @@
+"""The commands that start, follow and stop a run. They share its exit code."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from launcher.api.run import Run, Status, open_run
+from launcher.cli import INTERRUPTED
+from launcher.cli.options import (
+    json_option,
+    overrides_argument,
+    pipeline_options,
+    run_argument,
+    submission_options,
+)
+from launcher.cli.render.follow import LogFeed, follow
+from launcher.cli.render.output import show_json, tell, write
+from launcher.cli.render.summary import print_summary
+
+if TYPE_CHECKING:
+    from launcher.model.pipeline import Resolution
+
+
+@click.command()
+@pipeline_options
+@submission_options
+def run(
+    file: str,
+    overrides: tuple[str, ...],
+    detach: bool,
+    no_cache: bool,
+    no_check: bool,
+    as_json: bool,
+    **flags: Any,
+) -> int:
+    """Run a pipeline, show its logs and wait for it.
+
+    KEY=VALUE changes the file for this run, as in pipeline.tasks.train.slurm_config.nodes=4.
+    One Ctrl-C cancels the run. If this process dies any other way, the run goes on.
+    """
+    from launcher.api.submit.inputs import resolve_for_running
+
+    resolution = resolve_for_running(file, overrides, **flags)
+    return run_resolution(
+        resolution, detach=detach, as_json=as_json, use_cache=not no_cache, check=not no_check
+    )
+
+
+def run_resolution(
+    resolution: "Resolution",
+    *,
+    detach: bool = False,
+    as_json: bool = False,
+    use_cache: bool = True,
+    check: bool = True,
+) -> int:
+    from launcher.api.submit.submission import Choices, submit_resolution
+
+    for warning in resolution.warnings:
+        tell(f"warning: {warning}")
+    return _start(lambda: submit_resolution(resolution, Choices(use_cache, check, tell)), detach, as_json)
+
+
+@click.command()
+@run_argument
+@overrides_argument
+@click.option("--current-code", is_flag=True, help="Ship the project as it is now, not as it was.")
+@submission_options
+def resume(
+    name: str,
+    overrides: tuple[str, ...],
+    current_code: bool,
+    detach: bool,
+    no_cache: bool,
+    no_check: bool,
+    as_json: bool,
+) -> int:
+    """Run again what did not succeed, under the same id.
+
+    KEY=VALUE changes it first, as in pipeline.tasks.train.slurm_config.mem=64G.
+    """
+    from launcher.api.submit.submission import Choices, resume_run
+
+    earlier = open_run(name)
+    choices = Choices(not no_cache, not no_check, tell)
+    return _start(
+        lambda: resume_run(earlier, overrides, current_code=current_code, choices=choices), detach, as_json
+    )
+
+
+@click.command()
+@run_argument
+@json_option
+def wait(name: str, as_json: bool) -> int:
+    """Wait for a run, and exit as `run` would have. Ctrl-C only stops the waiting."""
+    watched = open_run(name)
+    if not watched.is_settled:
+        follow(watched, None, None)
+    return _report(watched, as_json)
+
+
+@click.command()
+@run_argument
+@json_option
+def cancel(name: str, as_json: bool) -> int:
+    """Stop a run, and wait until nothing of it is left."""
+    cancelled = open_run(name)
+    cancelled.cancel()
+    _report(cancelled, as_json)
+    return 0
+
+
+def _start(start: Callable[[], Run], detach: bool, as_json: bool) -> int:
+    code, status = attach(start, detach=detach, as_json=as_json)
+    if as_json:
+        show_json(status)
+    return code
+
+
+def attach(
+    start: Callable[[], Run], *, detach: bool = False, as_json: bool = False
+) -> tuple[int, Status | None]:
+    """Starts a run and sees it through. With `as_json`, standard output is left to the caller."""
+    from launcher.api.submit.submission import Interrupted
+
+    started, feed = None, None
+    stream = sys.stderr if as_json else sys.stdout
+    try:
+        started = start()
+        if detach:
+            write(stream, f"{started.run_id}\n")
+            tell(f"submitted; follow it with `launcher wait {started.run_id}`, or with `logs -f`")
+            return 0, started.status() if as_json else None
+        if not started.is_settled:
+            tell(f"run {started.run_id} on {started.record.cluster.name}")
+            feed = LogFeed(started, since=started.record.latest.number)
+            follow(started, feed, stream)
+    except KeyboardInterrupt as interrupt:
+        started = interrupt.run if isinstance(interrupt, Interrupted) else started
+        if started is None:
+            raise
+        tell(f"\ncancelling run {started.run_id}; another Ctrl-C stops waiting for that")
+        started.cancel(wait=False)
+        follow(started, feed, stream)
+        return INTERRUPTED, _summarize(started, stream)[1]
+    return _summarize(started, stream)
+
+
+def _summarize(ended: Run, stream: TextIO) -> tuple[int, Status]:
+    status = ended.status()
+    print_summary(status, stream)
+    if status["state"] == "failed":
+        from launcher.cli.commands.why import print_diagnosis
+
+        tell("")
+        print_diagnosis(ended, sys.stderr)
+    return 0 if status["state"] in ("succeeded", "skipped") else 1, status
+
+
+def _report(ended: Run, as_json: bool) -> int:
+    code, status = _summarize(ended, sys.stderr if as_json else sys.stdout)
+    if as_json:
+        show_json(status)
+    return code

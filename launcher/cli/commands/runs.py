@@ -1,0 +1,57 @@
+"""Looking at runs without waiting for them."""
+
+import sys
+import time
+
+import click
+
+from launcher.api.run import list_runs, open_run
+from launcher.cli.options import json_option, run_argument
+from launcher.cli.render.output import print_table, show_json, tell
+from launcher.cli.render.summary import elapsed, print_summary, seconds_of
+
+
+@click.command()
+@run_argument
+@json_option
+def status(name: str, as_json: bool) -> None:
+    """Show the state of a run and its tasks.
+
+    RUN is an id, a unique prefix of one, or `last`.
+    """
+    run = open_run(name)
+    document = run.status()
+    if not run.is_settled and run.trouble:
+        tell(f"warning: this may be out of date: {run.trouble}")
+    if as_json:
+        show_json(document)
+    else:
+        print_summary(document, sys.stdout)
+
+
+@click.command()
+@click.option("--limit", "-n", type=click.IntRange(1), metavar="N", help="Only the newest N.")
+@json_option
+def ls(limit: int | None, as_json: bool) -> None:
+    """List runs, newest first."""
+    runs = list_runs(limit, tell)
+    if as_json:
+        show_json([{key: value for key, value in run.items() if key != "tasks"} for run in runs])
+        return
+    rows = []
+    for run in runs:
+        submitted, ended = (seconds_of(run["provenance"][key]) for key in ("submitted", "ended"))
+        done = f"{sum(task['state'] == 'succeeded' for task in run['tasks'])}/{len(run['tasks'])}"
+        when = time.strftime("%b %d %H:%M", time.localtime(submitted))
+        rows.append(
+            [
+                run["run_id"],
+                run["state"],
+                done,
+                run["cluster"],
+                when,
+                elapsed(submitted, ended),
+                run["job_name"],
+            ]
+        )
+    print_table(["RUN", "STATE", "TASKS", "CLUSTER", "SUBMITTED", "TIME", "NAME"], rows)

@@ -1,0 +1,26 @@
+"""A shell in a task's sandbox."""
+
+from typing import Any
+
+import click
+
+from launcher.cli.options import file_argument, overrides_argument, target_options
+from launcher.cli.render.output import tell
+
+
+@click.command()
+@file_argument
+@click.argument("task")
+@overrides_argument
+@target_options
+def shell(file: str, task: str, overrides: tuple[str, ...], **flags: Any) -> int:
+    """Open bash in a task's sandbox.
+
+    It has the task's image, mounts, environment and requirements, as one rank with no services.
+    Its scratch folder starts empty and is removed at the end. The exit code is the shell's.
+    """
+    from launcher.api.checks.trial import open_shell
+    from launcher.api.submit.submission import Choices
+    from launcher.config.resolve import resolve_file
+
+    return open_shell(resolve_file(file, overrides, **flags), task, Choices(notify=tell))

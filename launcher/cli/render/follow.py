@@ -1,0 +1,152 @@
+"""Following a run: its logs as they grow, and its tasks as they change."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TextIO
+
+from launcher.api.run import Run
+from launcher.cli.render.output import is_terminal, one_line, tell, write
+from launcher.cli.render.summary import elapsed
+from launcher.state.document import task_span
+from launcher.state.reader import LIVE, TaskState
+from launcher.store.attempts import all_attempts
+from launcher.store.logs import Log, LogReader, logs_of_attempt
+
+if TYPE_CHECKING:
+    from launcher.cli.render.terminal import LiveTable
+
+
+def label(log: Log, *, is_array: bool, has_ranks: bool) -> bytes:
+    words = [f"{log.task}/{log.shard}" if is_array else log.task, log.service]
+    if log.rank is not None and has_ranks:
+        words.append(f"rank {log.rank}")
+    if log.attempt > 1:
+        words.append(f"attempt {log.attempt}")
+    return f"[{' '.join(filter(None, words))}] ".encode()
+
+
+def labelled(chunk: bytes, prefix: bytes) -> bytes:
+    body = chunk[:-1] if chunk.endswith((b"\n", b"\r")) else chunk
+    return prefix + body.replace(b"\n", b"\n" + prefix) + b"\n"
+
+
+class LogFeed:
+    """What is new in the logs of a run's attempts, from submission `since` on."""
+
+    def __init__(self, run: Run, since: int, wanted: Callable[[Log], bool] = lambda log: True) -> None:
+        self._folder, self._since, self._wanted = run.record.folder, since, wanted
+        self._reader = LogReader()
+        self._drained: dict[tuple[str, int], int] = {}  # the last attempt of each shard that is done with
+
+    def read(self, tasks: list[TaskState], *, with_labels: bool = True) -> Iterator[bytes]:
+        for task in tasks:
+            name, is_array = task.record.name, task.record.shards is not None
+            for number, shard in task.shards.items():
+                drained = self._drained.get((name, number), 0)
+                if shard.attempt is None or shard.attempt.number == drained:
+                    continue
+                is_only = shard.attempt.number == drained + 1
+                for attempt in [shard.attempt] if is_only else all_attempts(shard.attempt.path.parent):
+                    if attempt.number <= drained or attempt.submission < self._since:
+                        continue
+                    complete = shard.verdict.state not in LIVE or attempt.number < shard.attempt.number
+                    for log in filter(self._wanted, logs_of_attempt(attempt.path, name, number)):
+                        has_ranks = bool(log.rank) or (task.record.ranks > 1 and log.service is None)
+                        prefix = label(log, is_array=is_array, has_ranks=has_ranks)
+                        for chunk in self._reader.read(log, complete=complete):
+                            yield labelled(chunk, prefix) if with_labels else chunk
+                    if complete:
+                        self._drained[name, number] = attempt.number
+
+
+def _progress(task: TaskState) -> str | None:
+    if task.record.shards is None or not task.is_live:
+        return task.verdict.reason
+    states = [shard.verdict.state for shard in task.shards.values()]
+    counts = (
+        f"{count} {state}"
+        for state in ("succeeded", "failed", "running", "pending")
+        if (count := states.count(state))
+    )
+    return ", ".join(counts) + (f" ({task.verdict.reason})" if task.verdict.reason else "")
+
+
+class _Display:
+    """A live table on a terminal; in a pipe, a line for each change."""
+
+    def __init__(self, log_stream: TextIO | None, submitted: float) -> None:
+        self._log_stream, self._submitted = log_stream, submitted
+        self._table: LiveTable | None = None
+        self._drawn_at = 0.0
+        self._told: dict[str, tuple[str, str | None]] = {}
+        if is_terminal(sys.stderr):
+            from launcher.cli.render import terminal
+
+            self._table = terminal.LiveTable()
+
+    def log(self, chunk: bytes) -> None:
+        assert self._log_stream
+        if self._table and self._log_stream.isatty():
+            self._table.print_above(chunk.decode(errors="replace"))
+        else:
+            write(self._log_stream, chunk)
+
+    def note(self, text: str) -> None:
+        if self._table:
+            self._table.print_above(f"{text}\n")
+        else:
+            tell(text)
+
+    def update(self, tasks: list[TaskState]) -> None:
+        if self._table is None:
+            for task in tasks:
+                self._tell_change(task)
+        elif time.monotonic() - self._drawn_at > 0.2:
+            self._drawn_at = time.monotonic()
+            order = {"running": 0, "failed": 1, "pending": 2}
+            room = self._table.room
+            shown = (
+                tasks
+                if len(tasks) <= room
+                else sorted(tasks, key=lambda task: order.get(task.verdict.state, 3))
+            )
+            rows = [
+                [task.record.name, task.verdict.state, self._time(task), _progress(task)]
+                for task in shown[:room]
+            ]
+            more = [[f"and {len(tasks) - room} more", "", "", ""]] if len(tasks) > room else []
+            self._table.update(["TASK", "STATE", "TIME", "DETAIL"], rows + more)
+
+    def _time(self, task: TaskState) -> str:
+        return (
+            elapsed(self._submitted, None) if task.verdict.state == "pending" else elapsed(*task_span(task))
+        )
+
+    def _tell_change(self, task: TaskState) -> None:
+        name, (state, reason, *_) = task.record.name, task.verdict
+        is_plain_wait = state == "pending" and (reason is None or reason.startswith("needs "))
+        if self._told.get(name) != (state, reason) and not is_plain_wait:
+            self._told[name] = (state, reason)
+            tell(f"{name}: {state}" + (f" ({one_line(reason)})" if reason else ""))
+
+    def close(self) -> None:
+        if self._table:
+            self._table.close()
+
+
+def follow(run: Run, feed: LogFeed | None, log_stream: TextIO | None) -> None:
+    """Until the run is over."""
+    display, trouble = _Display(log_stream, run.record.latest.created), None
+    try:
+        for tasks in run.watch(with_logs=feed is not None):
+            for chunk in feed.read(tasks) if feed else ():
+                display.log(chunk)
+            display.update(tasks)
+            if bool(run.trouble) != bool(trouble):
+                display.note(
+                    f"warning: {run.trouble}; still trying" if run.trouble else "the cluster answers again"
+                )
+            trouble = run.trouble
+    finally:
+        display.close()

@@ -1,0 +1,50 @@
+"""A run's status as a table."""
+
+import time
+from datetime import datetime
+from typing import Any, TextIO
+
+from launcher.cli.render.output import duration, one_line, print_table, write
+
+
+def seconds_of(timestamp: str | None) -> float | None:
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else None
+
+
+def elapsed(started: float | None, ended: float | None) -> str:
+    return duration(None if started is None else (ended or time.time()) - started)
+
+
+def _detail(task: dict[str, Any]) -> str:
+    shards = task["shards"]
+    notes = [task["reason"]]
+    if task["state"] == "failed" and task["allow_to_fail"]:
+        notes.append("allowed to fail")
+    if shards["total"] > 1 and not shards["failed"]:
+        notes.append(f"{shards['succeeded']} of {shards['total']} shards succeeded")
+    elif shards["total"] == 1:
+        numbers = [(name, value) for name, value in task["metrics"].items() if type(value) in (int, float)]
+        notes.append(" ".join(f"{name}={value:.6g}" for name, value in numbers[:4] if abs(value) < 1e300))
+    if task["attempts"] > 1:
+        notes.append(f"attempt {task['attempts']}")
+    return "; ".join(filter(None, notes))
+
+
+def print_summary(status: dict[str, Any], stream: TextIO) -> None:
+    tasks = status["tasks"]
+    has_jobs = any(task["job_id"] for task in tasks)
+    rows = [
+        [
+            task["name"],
+            task["state"],
+            task["exit_code"],
+            elapsed(seconds_of(task["started"]), seconds_of(task["ended"])),
+            *([task["job_id"]] if has_jobs else []),
+            _detail(task),
+        ]
+        for task in tasks
+    ]
+    print_table(["TASK", "STATE", "EXIT", "TIME", *(["JOB"] if has_jobs else []), "DETAIL"], rows, stream)
+    name = one_line(status["job_name"])
+    write(stream, f"run {status['run_id']} ({name}) on {status['cluster']}: {status['state']}\n")
+    write(stream, f"outputs: {status['scratch_dir']}\n")

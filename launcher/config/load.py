@@ -1,0 +1,82 @@
+"""A pipeline file as objects that Python code can read and change."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig
+from launcher.config.fields.keys import PIPELINE_KEYS, SANDBOX_KEYS, SERVICE_KEYS, SLURM_KEYS, TASK_KEYS, Key
+from launcher.config.merge.outline import entries, open_document, outline
+from launcher.config.merge.pipeline import Options, Resolver
+from launcher.config.mistakes import Mistake, Report
+from launcher.config.profiles import Profile
+from launcher.config.syntax.nodes import Node, guess_scalar
+from launcher.config.syntax.overrides import parse_overrides
+from launcher.model.pipeline import Cluster
+from launcher.model.units import parse_boolean, parse_integer
+
+
+def load(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> SandboxPipeline:
+    """Read and check a file. Values stay as they were written, `<<global_vars.x>>` included."""
+    report = Report()
+    parsed = parse_overrides(overrides, report)
+    root = outline(open_document(path, report), parsed, report)
+    Resolver(root, Profile(Cluster()), Options(profile_is_known=False), report).resolve()
+    top = entries(root)
+    pipeline = SandboxPipeline(job_name=_texts(top["job_name"]), **_keywords(top["pipeline"], PIPELINE_KEYS))
+    pipeline._loaded_from = root
+    return pipeline
+
+
+def _keywords(node: Node, keys: dict[str, Key]) -> dict[str, Any]:
+    return {name: _authored(keys[name].kind, child) for name, child in entries(node).items()}
+
+
+def _task(node: Node) -> SandboxTask:
+    return SandboxTask(**_keywords(node, TASK_KEYS | SERVICE_KEYS))
+
+
+def _authored(kind: str, node: Node) -> Any:
+    if kind == "slurm_config":
+        return SlurmConfig(**_keywords(node, SLURM_KEYS))
+    if kind == "task":
+        return _task(node)
+    if kind == "tasks" or (kind == "services" and not node.is_empty):
+        return {
+            name: "" if kind == "services" and child.is_empty else _task(child)
+            for name, child in entries(node).items()
+        }
+    if kind == "sandbox":
+        return _keywords(node, SANDBOX_KEYS)
+    if kind == "environment":
+        if isinstance(node.value, list):  # flattened in place, so that each variable keeps its line
+            node.value = {name: child for group in node.value for name, child in entries(group).items()}
+        return {name: _texts(child) for name, child in entries(node).items()}
+    if kind == "text_map":
+        return {name: _texts(child) for name, child in entries(node).items()}
+    if node.is_empty:
+        return ""
+    if kind in ("gates", "ready", "sweep", "any_map"):
+        return _texts(node, guess=True)
+    if kind in ("integer", "boolean") and isinstance(node.value, str):
+        try:
+            return parse_integer(node.value) if kind == "integer" else parse_boolean(node.value)
+        except Mistake:  # a placeholder
+            pass
+    return _texts(node)
+
+
+def _texts(node: Node, *, guess: bool = False) -> Any:
+    """With `guess`, numbers and booleans are typed where that loses nothing of their spelling."""
+    if isinstance(node.value, dict):
+        return {name: _texts(child, guess=guess) for name, child in node.value.items()}
+    if isinstance(node.value, list):
+        return [_texts(child, guess=guess) for child in node.value]
+    if (
+        guess
+        and node.plain
+        and str(typed := guess_scalar(node.value)).lower() == node.value
+        and typed is not None
+    ):
+        return typed
+    return node.value

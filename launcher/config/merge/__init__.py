@@ -1,0 +1,1 @@
+"""Merges profile, defaults, task and flags into one resolved pipeline."""

@@ -1,0 +1,126 @@
+"""Mistakes that show only once a task's layers are merged."""
+
+from collections.abc import Callable, Iterator
+
+from launcher.config.merge.settings import FORMS, Layer, Setting, is_given, under, value_of
+from launcher.config.mistakes import Mistake, Report, unknown
+from launcher.config.syntax.nodes import Node, clip, quoted
+from launcher.config.syntax.variables import SWEEP, shell_name, shell_would_interpret
+from launcher.model.pipeline import word_text
+from launcher.model.units import format_time
+
+
+def check_form(what: str, settings: Layer, at: Node, report: Report) -> None:
+    forms = [form for form in FORMS if value_of(settings, form) is not None]
+    if len(forms) > 1:
+        report.add(settings[forms[-1]].node, f"{what} has {' and '.join(forms)}; keep exactly one of them")
+    elif not any(is_given(settings, form) for form in FORMS):
+        report.add(at, f"{what} has nothing to run; give it script, inline or _target_")
+    elif forms and not settings[forms[0]].value.strip():
+        report.add(settings[forms[0]].node, f"{forms[0]} is blank; give {what} something to run")
+    if forms == ["inline"] and value_of(settings, "args"):
+        report.add(
+            settings["args"].node, "args cannot be used with inline; write them in the command, or use script"
+        )
+    if (
+        forms
+        and "_target_" not in forms
+        and value_of(settings, "config")
+        and not is_given(settings, "_target_")
+    ):
+        report.add(
+            settings["config"].node, "config fills the fields of a _target_; add one, or remove config"
+        )
+    if "\n" in value_of(settings, "script", ""):
+        report.add(settings["script"].node, "script names a file; for lines of bash, use inline")
+
+
+def check_distinct(what: str, nodes: dict[str, Node], spell: Callable[[str], str], report: Report) -> None:
+    seen: dict[str, str] = {}
+    for name, node in nodes.items():
+        first = seen.setdefault(spell(name), name)
+        if first != name:
+            message = f"the {what} {quoted(first)} and {quoted(name)} would both be {clip(spell(name))}"
+            report.add(node, f"{message} in a variable's name; rename one")
+
+
+def check_task(settings: Layer, services: dict[str, Layer], report: Report) -> None:
+    sweep = under(settings, "sweep")
+    for what, group in (("services", under(settings, "services")), ("sweep names", sweep)):
+        nodes = {name: found.node for name, found in group.items()}
+        check_distinct(what, nodes, lambda name: shell_name(name).upper(), report)
+    if sweep and value_of(settings, "slurm_config.array"):
+        report.add(settings["slurm_config.array"].node, "a sweep makes its own array; remove array or sweep")
+    _check_service_names(settings, services, report)
+    for program in (settings, *services.values()):
+        _check_sweep_names(program, settings, report)
+        if value_of(program, "sandbox.network") == "none":
+            at = program["sandbox.network"].node
+            if services:
+                report.add(
+                    at, "`network: none` would cut the task off from its services; remove one of the two"
+                )
+            elif value_of(settings, "slurm_config.nodes", 1) > 1:
+                report.add(at, "`network: none` would cut the nodes off from each other; use one node")
+
+
+def _check_service_names(settings: Layer, services: dict[str, Layer], report: Report) -> None:
+    known = [f"SANDBOX_SERVICE_{shell_name(name).upper()}_URL" for name in services]
+    for word in value_of(settings, "args", ()):
+        for name in (part.name for part in word if not isinstance(part, str) and part.default is None):
+            is_url = name.startswith("SANDBOX_SERVICE_") and name.endswith("_URL")
+            if is_url and name not in known and f"environment.{name}" not in settings:
+                fix = f"use ${' or $'.join(known)}" if known else "add it under services"
+                report.add(settings["args"].node, f"${name} names no service of this task; {fix}")
+
+
+def check_time(settings: Layer, report: Report) -> None:
+    """Apart from the rest, since a profile may supply any of these keys."""
+    limit = value_of(settings, "slurm_config.time")
+    unlimited = limit == 0 or not is_given(settings, "slurm_config.time")
+    if signal := value_of(settings, "slurm_config.signal"):
+        at = settings["slurm_config.signal"].node
+        if unlimited:
+            report.add(at, "signal warns before the time limit, and there is none; set slurm_config.time")
+        elif limit and signal.seconds >= limit:
+            report.add(
+                at, f"the warning would come before the start, as time is {format_time(limit)}; warn later"
+            )
+    elif value_of(settings, "continuations") and unlimited:
+        message = "continuations start at the time limit, and there is none; set slurm_config.time"
+        report.add(settings["continuations"].node, message)
+
+
+def _shard_texts(program: Layer) -> Iterator[tuple[str, Setting, bool]]:
+    """Each text that may hold `<<sweep.x>>`, and whether bash will read it."""
+    for key, found in program.items():
+        if found.value is None:
+            continue
+        if key in ("script", "inline"):
+            yield found.value, found, key == "inline"
+        elif key.startswith("environment."):
+            yield found.value.text, found, False
+        elif key == "args":
+            yield "\n".join(map(word_text, found.value)), found, False
+        elif key == "reqs":
+            yield "\n".join(found.value), found, False
+        elif key == "gates":
+            yield "\n".join(gate.file for gate in found.value), found, False
+
+
+def _check_sweep_names(program: Layer, task: Layer, report: Report) -> None:
+    for text, found, for_shell in _shard_texts(program):
+        for name in dict.fromkeys(SWEEP.findall(text)):
+            placeholder = f"<<sweep.{name}>>"
+            if f"sweep.{name}" not in task:
+                message = unknown("sweep variable", name, under(task, "sweep"))
+                report.add(found.node, Mistake(message, placeholder))
+            elif for_shell and (
+                bad := next(filter(shell_would_interpret, task[f"sweep.{name}"].value or ()), None)
+            ):
+                variable = shell_name(name).upper()
+                message = (
+                    f"the shell would interpret the value {quoted(bad)} of {placeholder}; "
+                    f'add `{variable}: {placeholder}` to environment, and write "${variable}"'
+                )
+                report.add(found.node, Mistake(message, placeholder))

@@ -1,0 +1,205 @@
+"""Brings a document into one shape, `job_name` and `pipeline.tasks` by name, and applies overrides."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from launcher.config.fields.keys import PIPELINE_KEYS, TASK_KEYS
+from launcher.config.fields.reader import Reader
+from launcher.config.mistakes import Report, nearest, unknown
+from launcher.config.syntax.nodes import Node, clip, quoted
+from launcher.config.syntax.overrides import Override, apply_override
+from launcher.config.syntax.variables import Variables, shell_name
+from launcher.config.syntax.yaml_reader import read_document
+
+MAX_TASKS = 10_000
+NUMBERED_TASK = re.compile(r"task_[0-9]{1,9}")
+_OTHER_TOOLS = {
+    "a file of cluster profiles (pick one with --cluster)": {"clusters"},
+    "a Kubernetes manifest": {"apiVersion", "kind"},
+    "a GitHub Actions workflow": {"on", "jobs"},
+    "a Docker Compose file": {"services"},
+    "a GitLab CI or DVC file": {"stages"},
+    "a conda environment": {"dependencies"},
+    "a pre-commit configuration": {"repos"},
+    "a SkyPilot task": {"resources", "run"},
+    "a NeMo Evaluator configuration": {"execution", "evaluation"},
+    "an Accelerate configuration": {"distributed_type"},
+    "an lm-eval task": {"task", "dataset_path"},
+    "a Hydra configuration": {"defaults"},
+}
+_START = "a pipeline file has `pipeline:` with `tasks:` under it (`launcher init` writes one)"
+
+
+def open_document(path: str | os.PathLike[str], report: Report) -> Node:
+    """The file's tree. A missing `job_name` is the file's name."""
+    root = read_document(os.fspath(path), report)
+    if root is None:
+        report.raise_if_any()
+    assert root is not None
+    if isinstance(root.value, dict) and ("job_name" not in root.value or root.value["job_name"].is_empty):
+        stem = os.path.splitext(os.path.basename(path))[0].encode(errors="replace").decode()
+        return root.holding(root.value | {"job_name": Node(stem, root.source, verbatim=True)})
+    return root
+
+
+def entries(node: Node | None) -> dict[str, Node]:
+    return node.value if node and isinstance(node.value, dict) else {}
+
+
+def outline(root: Node, overrides: list[Override], report: Report) -> Node:
+    _check_top(root, report)
+    # Those that decide the list of tasks come first, so that the others can find a task by name.
+    for override in (each for each in overrides if _replaces_tasks(each.path)):
+        root = apply_override(root, override, report)
+    declared = set(entries(entries(entries(root)["pipeline"]).get("global_vars")))
+    for override in (each for each in overrides if _sets_variables(each.path)):
+        root = apply_override(root, override, report)
+    as_written, root = root, _gather_tasks(root, report)
+    for override in overrides:
+        is_applied = _replaces_tasks(override.path) or _sets_variables(override.path)
+        if not is_applied and (aimed := _aim(override, root, report)):
+            root = apply_override(root, aimed, report)
+    _check_new_variables(root.holding([as_written, root]), declared, overrides, report)
+    return root
+
+
+def _sets_variables(path: tuple[str, ...]) -> bool:
+    return path[:2] == ("pipeline", "global_vars")
+
+
+def _replaces_tasks(path: tuple[str, ...]) -> bool:
+    if path[0] != "pipeline" or len(path) == 1:
+        return path[0] == "pipeline"
+    return path[1] == "task_configs" or path[1:] == ("tasks",)
+
+
+def _check_top(root: Node, report: Report) -> None:
+    if not isinstance(root.value, dict):
+        report.stop(root, f"the file {'is empty' if root.is_empty else 'holds ' + root.shape}; {_START}")
+    keys = root.value.keys()
+    if "pipeline" not in keys and not any(nearest(key, ["pipeline"]) for key in list(keys)[:100]):
+        if any(key in ("tasks", "task_configs") or NUMBERED_TASK.fullmatch(key) for key in keys):
+            report.stop(root, "the tasks are at the top of the file; put them under `pipeline:`")
+        tool = next((tool for tool, signs in _OTHER_TOOLS.items() if signs <= keys), None)
+        report.stop(
+            root, f"this looks like {tool}, not a pipeline; {_START}" if tool else f"not a pipeline; {_START}"
+        )
+    for key, node in root.value.items():
+        if key in PIPELINE_KEYS or NUMBERED_TASK.fullmatch(key):
+            report.add(node, f"{key} belongs under pipeline; indent it")
+        elif key not in ("job_name", "pipeline") and not key.startswith(("x-", ".")):  # those hold anchors
+            report.add(node, unknown("top-level key", key, ["job_name", "pipeline"]))
+    if "pipeline" not in keys:
+        report.raise_if_any()
+        report.stop(root, f"not a pipeline; {_START}")
+
+
+def _gather_tasks(root: Node, report: Report) -> Node:
+    pipeline = entries(root)["pipeline"]
+    if not isinstance(pipeline.value, dict):
+        report.stop(pipeline, f"pipeline holds {pipeline.shape}; {_START}")
+    body = {key: node for key, node in pipeline.value.items() if not NUMBERED_TASK.fullmatch(key)}
+    numbered = {key: node for key, node in pipeline.value.items() if key not in body and not node.is_empty}
+    listed = body.get("tasks", pipeline.holding(""))
+    tasks = dict(sorted(numbered.items(), key=lambda entry: int(entry[0][5:])))
+    if numbered and listed.value and not listed.is_empty:
+        report.add(
+            listed, f"both tasks and {next(iter(tasks))} are given, so the order is unclear; keep one style"
+        )
+    if isinstance(listed.value, dict):
+        tasks |= listed.value
+    elif isinstance(listed.value, list):
+        _add_listed(tasks, listed.value, report)
+    elif not listed.is_empty:
+        report.stop(listed, f"tasks holds {listed.shape}; give a mapping of names to tasks, or a list")
+    if "task_configs" in body:
+        _add_listed(tasks, _read_task_files(body.pop("task_configs"), body, report), report)
+    check_task_count(len(tasks), listed, report)
+    body["tasks"] = listed.holding(
+        {name: _without_own_name(name, task, report) for name, task in tasks.items()}
+    )
+    return root.holding(entries(root) | {"pipeline": pipeline.holding(body)})
+
+
+def check_task_count(count: int, node: Node, report: Report) -> None:
+    if count > MAX_TASKS:
+        report.stop(node, f"over the limit of {MAX_TASKS:,} tasks; use an array or a sweep")
+
+
+def _add_listed(tasks: dict[str, Node], items: Iterable[Node], report: Report) -> None:
+    for index, item in enumerate(items, len(tasks)):
+        given = entries(item).get("name")
+        name = f"task_{index}"
+        if given and not given.is_empty:
+            name = Reader(report).attempt("name", given, Reader(report).unexpanded) or name
+        if name in tasks:
+            report.add(given or item, f"two tasks are named {quoted(name)}; rename one")
+        tasks.setdefault(name, item)
+
+
+def _without_own_name(name: str, task: Node, report: Report) -> Node:
+    given = entries(task).get("name")
+    if given is None:
+        return task
+    if isinstance(given.value, str) and given.value != name and not given.is_empty:
+        report.add(given, f"this task is already named {quoted(name)} by its key; remove name")
+    return task.holding({key: node for key, node in entries(task).items() if key != "name"})
+
+
+def _read_task_files(node: Node, body: dict[str, Node], report: Report) -> list[Node]:
+    reader = Reader(report, Variables(entries(body.get("global_vars")), report))
+    check_task_count(len(node.value) if isinstance(node.value, list) else 1, node, report)
+    documents: dict[str, Node | None] = {}
+    tasks = []
+    for path, item in reader.each("task_configs", node, lambda item: (reader.text(item), item)):
+        beside = os.path.join(os.path.dirname(item.source.name), path)
+        found = next((each for each in (os.path.expanduser(path), beside) if os.path.exists(each)), None)
+        if found is None:
+            report.add(item, f"there is no file {quoted(path)} in the current folder or beside the pipeline")
+            continue
+        if found not in documents:
+            documents[found] = read_document(found, report)
+        tasks.append(documents[found])
+    return [task for task in tasks if task]
+
+
+def _aim(override: Override, root: Node, report: Report) -> Override | None:
+    """The same override, with its task named as `pipeline.tasks.<name>`."""
+    path = override.path
+    if path[0] != "pipeline":
+        return override
+    tasks = entries(entries(entries(root)["pipeline"])["tasks"])
+    if NUMBERED_TASK.fullmatch(path[1]):
+        path = ("pipeline", "tasks", *path[1:])
+    elif path[1] not in PIPELINE_KEYS and (path[1] in tasks or path[1] in TASK_KEYS):
+        place = "tasks" if path[1] in tasks else "defaults"
+        report.add(override.value, f"unknown key; write pipeline.{place}.{clip('.'.join(path[1:]))}")
+        return None
+    if path[1] != "tasks":
+        return override
+    name = path[2]
+    if name not in tasks and re.fullmatch(r"[0-9]{1,9}", name) and int(name) < len(tasks):
+        name = list(tasks)[int(name)]
+    if name not in tasks and not (len(path) == 3 and isinstance(override.value.value, dict)):
+        report.add(override.value, unknown("task", name, tasks))
+        return None
+    return override._replace(path=("pipeline", "tasks", name, *path[3:]))
+
+
+def _check_new_variables(root: Node, declared: set[str], overrides: list[Override], report: Report) -> None:
+    """Setting a variable that nothing declares or mentions is a typo."""
+    for override in overrides:
+        if _sets_variables(override.path) and len(override.path) == 3:
+            name = override.path[2]
+            spellings = (f"<<global_vars.{name}>>", f"SANDBOX_VAR_{shell_name(name)}")
+            if name not in declared and not _mentions(root, spellings):
+                hint = "" if nearest(name, declared) else " (a new one must be declared under global_vars)"
+                report.add(override.value, unknown("global variable", name, sorted(declared)) + hint)
+
+
+def _mentions(node: Node, spellings: tuple[str, ...]) -> bool:
+    if isinstance(node.value, str):
+        return any(spelling in node.value for spelling in spellings)
+    children = node.value.values() if isinstance(node.value, dict) else node.value
+    return any(_mentions(child, spellings) for child in children)

@@ -1,0 +1,261 @@
+"""One pass from an outlined document to a `Resolution`."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from launcher.config.fields.code import read_code
+from launcher.config.fields.keys import PIPELINE_KEYS, SLURM_KEYS, TASK_KEYS
+from launcher.config.fields.reader import Reader
+from launcher.config.merge import checks, graph
+from launcher.config.merge.assemble import assemble_task, shard_count
+from launcher.config.merge.layers import check_name
+from launcher.config.merge.outline import check_task_count, entries
+from launcher.config.merge.settings import Layer, Setting, origin_of, setting, value_of
+from launcher.config.merge.tasks import TaskStack
+from launcher.config.mistakes import Mistake, Report, unknown
+from launcher.config.modelopt.preset import CommandLine, ModelOpt, read_asset
+from launcher.config.profiles import Profile
+from launcher.config.syntax.nodes import Node, Source, clip, quoted
+from launcher.config.syntax.variables import Variables, check_sendable, shell_name
+from launcher.errors import InputError, Problem
+from launcher.model.pipeline import Origin, Pipeline, Resolution, Task
+from launcher.model.units import MAX_SHARDS
+
+_MAX_SETTINGS = 2_000_000
+
+
+class PartlyResolved(InputError):
+    """`resolution` has what could be read despite the mistakes. It is only for finding more of them."""
+
+    def __init__(self, problems: str | Iterable[Problem], resolution: Resolution | None = None) -> None:
+        super().__init__(problems)
+        self.resolution = resolution
+
+
+class Options(NamedTuple):
+    runtime: str | None = None
+    image: str | None = None
+    gpus: int | str | None = None
+    only: Sequence[str] = ()
+    test_level: int = 0
+    command: CommandLine | None = None
+    profile_is_known: bool = True  # if not, what a profile could supply is not missed
+
+
+def _flag(name: str, value: object) -> Node:
+    return Node(str(value), Source(f"--{name} {clip(str(value))}", layer="flag"), verbatim=True)
+
+
+def _outranks(own: Setting | None, forced: Setting) -> bool:
+    """Only an override of the task beats what the file sets for every task."""
+    return own is not None and own.origin.layer == "override" and forced.origin.layer == "task"
+
+
+class Resolver:
+    def __init__(self, root: Node, profile: Profile, options: Options, report: Report) -> None:
+        self.top = entries(root)
+        self.body = entries(self.top["pipeline"])
+        self.profile = profile
+        self.options = options
+        self.report = report
+        self.origins: dict[str, Origin] = {}
+        self.reader = Reader(report, Variables(self._declared_variables(), report))
+        self.needs_at: dict[str, Node] = {}
+        self.shards = 0
+
+    def resolve(self) -> Resolution:
+        self._check_keys()
+        global_vars = self.reader.variables.values()
+        code = read_code(self.reader, self.body.get("code"))
+        cluster = replace(self.profile.cluster, runtime=self.options.runtime or self.profile.cluster.runtime)
+        preset = ModelOpt(self.reader, cluster, code.root, self.options.command)
+        stack = TaskStack(
+            self.reader, self.profile, self.body.get("defaults"), self._flags(), preset, code.root
+        )
+        tasks = self._tasks(stack)
+        self._check_cycles(tasks)
+        name = self.top.get("job_name")
+        job_name = self.reader.attempt("job_name", name, self.reader.text) if name else None
+        assets = self.body.get("assets")
+        pipeline = Pipeline(
+            job_name=job_name or "pipeline",
+            tasks=self._chosen(tasks),
+            code=preset.complete_code(code),
+            global_vars=global_vars,
+            assets=tuple(self.reader.each("assets", assets, partial(read_asset, self.reader)))
+            if assets
+            else (),
+            note=self._value("note") or None,
+        )
+        cluster = preset.complete_cluster()
+        self._record_pipeline_origins()
+        resolution = Resolution(
+            pipeline=pipeline, cluster=cluster, origins=self.origins, warnings=tuple(self.report.warnings)
+        )
+        if self.report.problems:
+            raise PartlyResolved(self.report.in_order(), resolution)
+        return resolution
+
+    def _declared_variables(self) -> dict[str, Node]:
+        def check(name: str, _: Node) -> None:
+            if not 0 < len(check_sendable(name)) <= 200:
+                raise Mistake(f"{quoted(name)} cannot name a variable; use 1 to 200 characters")
+
+        reader, node = Reader(self.report), self.body.get("global_vars")
+        declared = (node and reader.attempt("global_vars", node, reader.mapping)) or {}
+        for name, child in declared.items():
+            reader.attempt("global_vars", child, partial(check, name))
+        checks.check_distinct("global variables", declared, shell_name, self.report)
+        return declared
+
+    def _check_keys(self) -> None:
+        for key, node in self.body.items():
+            if key in PIPELINE_KEYS:
+                continue
+            if key == "job_name":
+                self.report.add(
+                    node, "job_name belongs at the top of the file, beside pipeline; move it there"
+                )
+            elif key in TASK_KEYS:
+                self.report.add(node, f"{key} is a key of tasks; move it into a task, or under defaults")
+            elif (
+                key[:5] != "task_"
+                and key[:2] != "de"
+                and entries(node).keys() & {"script", "inline", "_target_"}
+            ):
+                self.report.add(node, f"unknown pipeline key {quoted(key)}; a named task goes under `tasks:`")
+            else:
+                self.report.add(node, unknown("pipeline key", key, [*PIPELINE_KEYS, "task_0"]))
+
+    def _value(self, key: str) -> Any:
+        node, read = self.body.get(key), PIPELINE_KEYS[key].read
+        assert read
+        return (
+            None if not node or node.is_empty else self.reader.attempt(key, node, partial(read, self.reader))
+        )
+
+    def _flags(self) -> Layer:
+        layer = {}
+        for flag, key, given in (
+            ("image", "container", self.options.image),
+            ("gpus", "gpus_per_node", self.options.gpus),
+        ):
+            if given is not None:
+                node, read = _flag(flag, given), SLURM_KEYS[key].read
+                assert read
+                layer[f"slurm_config.{key}"] = setting(
+                    self.reader.attempt(key, node, partial(read, self.reader)), node
+                )
+        return layer
+
+    def _for_every_task(self) -> Layer:
+        forced = {
+            key: setting(True, self.body[key], "task")
+            for key in ("allow_to_fail", "skip")
+            if self._value(key)
+        }
+        level = self._value("test_level") or 0
+        if level > self.options.test_level:
+            at = self.body["test_level"]
+            forced["skip"] = setting(True, at, "flag")
+            self.report.warn(at, f"every task is skipped; pass --test-level {level} to run them")
+        return forced
+
+    def _tasks(self, stack: TaskStack) -> dict[str, Task]:
+        listed = self.body["tasks"]
+        nodes = entries(listed)
+        check_task_count(len(nodes), listed, self.report)
+        if not nodes and not self.report.problems:
+            self.report.add(
+                listed, "the pipeline has no tasks; add one, such as `tasks: {hello: {inline: echo hi}}`"
+            )
+        forced = self._for_every_task()
+        tasks: dict[str, Task] = {}
+        previous: tuple[str, ...] = ()
+        for name, node in nodes.items():
+            try:
+                check_name("task", name)
+            except Mistake as mistake:
+                self.report.add(node, mistake)
+            settings, services = stack.stack(clip(name, 128), node)
+            settings |= {
+                key: found for key, found in forced.items() if not _outranks(settings.get(key), found)
+            }
+            if self.options.profile_is_known:
+                checks.check_time(settings, self.report)
+            self._record_origins(f"tasks.{name}", node, settings, services)
+            self.shards += shard_count(settings)
+            if self.shards > MAX_SHARDS:
+                self.report.stop(
+                    node, f"over the limit of {MAX_SHARDS:,} shards in a run; give each more work"
+                )
+            needs = (
+                self._needs(name, settings["needs"], nodes)
+                if value_of(settings, "needs") is not None
+                else previous
+            )
+            tasks[name] = assemble_task(name, settings, services, needs)
+            previous = (name,)
+        return tasks
+
+    def _needs(self, name: str, given: Setting, tasks: dict[str, Node]) -> tuple[str, ...]:
+        self.needs_at[name] = given.node
+        needs: dict[str, None] = {}
+        for parent, node in given.value:
+            if parent not in tasks:
+                self.report.add(node, "needs: " + unknown("task", parent, tasks))
+            elif parent != name or given.origin.layer != "defaults":
+                needs[parent] = None
+        return tuple(needs)
+
+    def _check_cycles(self, tasks: dict[str, Task]) -> None:
+        for cycle in graph.find_cycles({name: task.needs for name, task in tasks.items()}):
+            shown = [*cycle, cycle[0]] if len(cycle) < 20 else [*cycle[:9], "...", *cycle[-9:], cycle[0]]
+            implicit = next((name for name in cycle if name not in self.needs_at), None)
+            fix = (
+                f"{implicit} follows the task before it unless it has `needs: []`"
+                if implicit
+                else "remove one need"
+            )
+            at = next(self.needs_at[name] for name in cycle if name in self.needs_at)
+            self.report.add(at, f"dependency cycle: {' -> '.join(shown)}, where each needs the next; {fix}")
+
+    def _chosen(self, tasks: dict[str, Task]) -> tuple[Task, ...]:
+        only = [self.options.only] if isinstance(self.options.only, str) else self.options.only or ()
+        kept = dict.fromkeys(name.strip() for names in only for name in names.split(","))
+        for name in kept:
+            if name not in tasks:
+                self.report.add(_flag("only", name), unknown("task", name, tasks))
+        if not kept or self.report.problems:
+            return tuple(tasks.values())
+        needs = graph.needs_among({name: task.needs for name, task in tasks.items()}, kept)
+        self.origins = {key: origin for key, origin in self.origins.items() if key.split(".", 2)[1] in kept}
+        return tuple(replace(tasks[name], needs=parents) for name, parents in needs.items())
+
+    def _record_origins(self, key: str, node: Node, settings: Layer, services: dict[str, Layer]) -> None:
+        self.origins[key] = origin_of(node, "task")
+        for name, found in settings.items():
+            self.origins[f"{key}.{name}"] = found.origin
+        for service, layer in services.items():
+            for name, found in layer.items():
+                self.origins[f"{key}.services.{service}.{name}"] = found.origin
+        if len(self.origins) > _MAX_SETTINGS:
+            self.report.stop(
+                node, f"over the limit of {_MAX_SETTINGS:,} values, with defaults applied; split it"
+            )
+
+    def _record_pipeline_origins(self) -> None:
+        nodes = {key: node for key, node in self.body.items() if key not in ("tasks", "defaults")}
+        for group in ("global_vars", "code"):
+            nodes |= {f"{group}.{key}": node for key, node in entries(self.body.get(group)).items()}
+        if "job_name" in self.top:
+            nodes["job_name"] = self.top["job_name"]
+        self.origins |= {key: origin_of(node, "task") for key, node in nodes.items()}
+        self.origins |= {
+            f"cluster.{key}": origin_of(node, "profile") for key, node in self.profile.places.items()
+        }
+        if self.options.runtime:
+            self.origins["cluster.runtime"] = origin_of(_flag("runtime", self.options.runtime), "flag")

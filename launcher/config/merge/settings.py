@@ -1,0 +1,104 @@
+"""Layers of typed values under dotted keys, so that merging them is little more than `update`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from launcher.config.syntax.nodes import Node
+from launcher.model.pipeline import Origin
+
+FORMS = ("script", "inline", "_target_")
+MOUNTS = "slurm_config.container_mounts"
+SRUN_ARGS = "slurm_config.srun_args"
+PARAMETERS = "slurm_config.additional_parameters"
+
+
+class Setting(Struct):
+    """A `value` of None clears what weaker layers say. `failed` ones are already reported."""
+
+    value: Any
+    node: Node
+    origin: Origin
+    failed: bool = False
+
+
+Layer = dict[str, Setting]
+
+
+def origin_of(node: Node, layer: str) -> Origin:
+    return Origin(node.source.layer or layer, node.source.place(node.line), node.source.excerpt(node.line))
+
+
+def setting(value: object, node: Node, layer: str = "", *, failed: bool = False) -> Setting:
+    return Setting(value, node, origin_of(node, layer), failed)
+
+
+def value_of(layer: Layer, key: str, default: Any = None) -> Any:
+    found = layer.get(key)
+    return default if found is None or found.value is None else found.value
+
+
+def is_given(layer: Layer, key: str) -> bool:
+    """True for a value with a mistake too, which must not be reported again as missing."""
+    found = layer.get(key)
+    return found is not None and (found.failed or found.value is not None)
+
+
+def under(layer: Layer, key: str) -> Layer:
+    """The entries of the mapping at `key` that have a value."""
+    prefix = key + "."
+    start = len(prefix)
+    return {
+        name[start:]: found
+        for name, found in layer.items()
+        if name.startswith(prefix) and found.value is not None
+    }
+
+
+def merge(layers: Iterable[Layer]) -> Layer:
+    """Weakest first."""
+    merged: Layer = {}
+    for layer in layers:
+        if any(is_given(layer, form) for form in FORMS):
+            _drop_other_forms(merged, layer)
+        if cleared := tuple(f"{group}." for group in ("services", "sweep") if group in layer):
+            merged = {key: found for key, found in merged.items() if not key.startswith(cleared)}
+        for key, stronger in layer.items():
+            weaker = merged.get(key)
+            merged[key] = _combine(key, weaker, stronger) if weaker and weaker.value else stronger
+    return merged
+
+
+def _drop_other_forms(merged: Layer, stronger: Layer) -> None:
+    for form in FORMS:
+        merged.pop(form, None)
+    if not is_given(stronger, "script"):
+        merged.pop("args", None)
+    if not is_given(stronger, "_target_"):
+        merged.pop("config", None)
+
+
+def _combine(key: str, weaker: Setting, stronger: Setting) -> Setting:
+    if key == SRUN_ARGS:
+        added = stronger.value or ()
+        # A stored pipeline already starts with its profile's.
+        value = added if added[: len(weaker.value)] == weaker.value else weaker.value + added
+    elif stronger.value is None:
+        return stronger
+    elif key == "config":
+        value = _merge_nodes(weaker.value, stronger.value)
+    elif key.startswith("services."):
+        value = merge([weaker.value, stronger.value])
+    else:
+        return stronger
+    return Setting(value, stronger.node, stronger.origin)
+
+
+def _merge_nodes(weaker: Node, stronger: Node) -> Node:
+    if not (isinstance(weaker.value, dict) and isinstance(stronger.value, dict)):
+        return stronger
+    merged = dict(weaker.value)
+    for key, node in stronger.value.items():
+        merged[key] = _merge_nodes(merged[key], node) if key in merged else node
+    return stronger.holding(merged)

@@ -1,0 +1,156 @@
+"""Stacks the layers of one task: profile, defaults, what a typed task builds, the task, flags."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from launcher.config.fields.keys import JOB_KEYS, PROGRAM_KEYS
+from launcher.config.fields.reader import Reader
+from launcher.config.merge import checks
+from launcher.config.merge.layers import read_layer
+from launcher.config.merge.settings import FORMS, MOUNTS, PARAMETERS, Layer, merge, setting, under, value_of
+from launcher.config.modelopt.preset import ModelOpt
+from launcher.config.profiles import Profile
+from launcher.config.syntax.nodes import Node
+
+if TYPE_CHECKING:
+    from launcher.config.typed.build import TypedTasks
+
+GPUS = "slurm_config.gpus_per_node"
+CONTAINER = "slurm_config.container"
+_INHERITED = (
+    CONTAINER,
+    "slurm_config.mount_home",
+    "slurm_config.docker_user",
+    "slurm_config.local",
+    "slurm_config.modelopt_install_path",
+    MOUNTS,
+    "environment.",
+    "sandbox.",
+)
+
+
+def _for_services(layer: Layer) -> Layer:
+    """Less the keys of tasks, and of the allocation that a service shares."""
+
+    def applies(top: str, inner: str = "", *_: str) -> bool:
+        return top in PROGRAM_KEYS and not (top == "slurm_config" and inner in JOB_KEYS)
+
+    return {key: found for key, found in layer.items() if applies(*key.split(".", 2))}
+
+
+def _without_raw_gpu_options(settings: Layer) -> Layer:
+    """The changes by which `--gpus` also beats a request in additional_parameters."""
+    changes = {}
+    for option, found in under(settings, PARAMETERS).items():
+        if _asks_for_gpus(option, found.value):
+            others = (
+                []
+                if option.startswith("gpus")
+                else [each for each in found.value.split(",") if "gpu" not in each]
+            )
+            changes[f"{PARAMETERS}.{option}"] = setting(
+                ",".join(others) or None, found.node, found.origin.layer
+            )
+    return changes
+
+
+def _asks_for_gpus(option: str, value: str) -> bool:
+    return option.startswith("gpus") or (option in ("gres", "tres-per-task") and "gpu" in value)
+
+
+class TaskStack:
+    def __init__(
+        self,
+        reader: Reader,
+        profile: Profile,
+        defaults: Node | None,
+        flags: Layer,
+        preset: ModelOpt,
+        root: str,
+    ) -> None:
+        self.reader = reader
+        self.profile = profile
+        self.flags = flags
+        self.preset = preset
+        self.root = root
+        self.profile_layer = merge(read_layer(reader, node, "profile") for node in profile.task_keys)
+        self.defaults = read_layer(reader, defaults, "defaults") if defaults else {}
+        self.service_bases = [_for_services(self.profile_layer), _for_services(self.defaults)]
+        self.typed: TypedTasks | None = None
+
+    def stack(self, name: str, node: Node) -> tuple[Layer, dict[str, Layer]]:
+        """The settings of the task, and of each of its services."""
+        key = f"pipeline.tasks.{name}"
+        own = read_layer(self.reader, node, "task")
+        settings = (
+            self._merge([self.profile_layer, self.defaults], own, key, node, service=False) | self.flags
+        )
+        if GPUS in self.flags:
+            settings |= _without_raw_gpu_options(settings)
+        settings = self.preset.complete(settings, service=False)
+        inherited = {key: found for key, found in settings.items() if key.startswith(_INHERITED)}
+        services = {}
+        for service, found in under(settings, "services").items():
+            bases = [*self.service_bases, inherited]
+            merged = self._merge(bases, found.value, f"{key}.services.{service}", found.node, service=True)
+            merged |= {key: flag for key, flag in self.flags.items() if key != GPUS or value_of(merged, GPUS)}
+            if value_of(settings, CONTAINER) and not value_of(merged, CONTAINER):  # the host takes no mounts
+                merged = {
+                    key: each
+                    for key, each in merged.items()
+                    if key in found.value or not key.startswith(MOUNTS)
+                }
+            merged = self.preset.complete(merged, service=True)
+            in_task_order = {key: merged[key] for key in inherited if key in merged}
+            services[service] = in_task_order | merged
+        self._choose_partition(settings, list(services.values()))
+        checks.check_task(settings, services, self.reader.report)
+        return settings, services
+
+    def _merge(self, bases: list[Layer], own: Layer, key: str, at: Node, *, service: bool) -> Layer:
+        what = f"the {'service' if service else 'task'} '{key.rpartition('.')[2]}'"
+        merged = merge([*bases, own])
+        checks.check_form(what, merged, at, self.reader.report)
+        if not value_of(merged, "_target_") or value_of(merged, "script") or value_of(merged, "inline"):
+            return merged
+        target = merged["_target_"]
+        built = self.reader.attempt(
+            "_target_",
+            target.node,
+            lambda node: self._typed().build(target.value, node, value_of(merged, "config"), key),
+        )
+        if built is None:
+            return merged
+        layer = read_layer(self.reader, built, "task", service=service)
+        rest = {name: found for name, found in own.items() if name not in (*FORMS, "config")}
+        weaker = {
+            name: found for name, found in merge(bases).items() if name not in (*FORMS, "config", "args")
+        }
+        merged = merge([weaker, layer, rest])
+        if value_of(layer, "gates") and value_of(rest, "gates"):  # a bound in `config` must not get lost
+            merged["gates"] = setting(
+                (*layer["gates"].value, *rest["gates"].value), rest["gates"].node, "task"
+            )
+        checks.check_form(f"what {target.value} builds", merged, target.node, self.reader.report)
+        return merged
+
+    def _typed(self) -> "TypedTasks":
+        if self.typed is None:
+            from launcher.config.typed.build import TypedTasks  # dataclasses and importlib are slow to import
+
+            self.typed = TypedTasks(self.reader, self.root)
+        return self.typed
+
+    def _choose_partition(self, settings: Layer, services: Sequence[Layer]) -> None:
+        partition = self.profile.cluster.cpu_partition
+        named = settings.get("slurm_config.partition")
+        if not partition or (named and named.value and named.origin.layer not in ("profile", "factory")):
+            return
+        # An empty gpus_per_node is for sites whose GPU nodes are not asked for by count.
+        if any(GPUS in program and program[GPUS].value != 0 for program in (settings, *services)):
+            return
+        if any(_asks_for_gpus(option, found.value) for option, found in under(settings, PARAMETERS).items()):
+            return
+        settings["slurm_config.partition"] = setting(
+            partition, self.profile.places["cpu_partition"], "profile"
+        )

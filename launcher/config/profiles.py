@@ -1,0 +1,238 @@
+"""Cluster profiles: where they are found, `extends`, and their keys."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from launcher.config.fields.keys import SLURM_KEYS, Key
+from launcher.config.fields.reader import Reader
+from launcher.config.fields.values import read_plain_words
+from launcher.config.mistakes import Mistake, Report, unknown
+from launcher.config.syntax.nodes import Node, Source, clip, guess_scalar, quoted
+from launcher.config.syntax.yaml_reader import read_document
+from launcher.model.pipeline import Cluster
+
+BUILT_IN = ("local", "slurm")
+BACKENDS = ("local", "slurm", "nemo")
+GPU_OPTIONS = ("gpus-per-node", "gres", "none")
+_SSH_FLAGS = {"-J": "ProxyJump", "-i": "IdentityFile", "-p": "Port", "-l": "User"}
+
+
+def check_ssh_word(text: str) -> str:
+    if not re.fullmatch(r"[^\s-]\S*", text):
+        raise Mistake(f"{quoted(text)} is not a name for ssh; give no options or spaces here")
+    return text
+
+
+def _read_ssh_word(reader: Reader, node: Node) -> str:
+    return check_ssh_word(reader.line(node))
+
+
+def _read_ssh_options(reader: Reader, node: Node) -> tuple[str, ...]:
+    if isinstance(node.value, dict):
+        words = [f"{key}={reader.line(child)}" for key, child in node.value.items()]
+    else:
+
+        def read_item(item: Node) -> list[str]:
+            text = reader.line(item)
+            return read_plain_words(reader, item) if text.startswith("-") else [text]
+
+        words = [word for item in reader.each("ssh_options", node, read_item) for word in item]
+    options = []
+    remaining = iter(words)
+    for word in remaining:
+        if word[:2] == "-o":
+            word = word[2:] or next(remaining, "")
+        elif word[:2] in _SSH_FLAGS:
+            word = f"{_SSH_FLAGS[word[:2]]}={word[2:] or next(remaining, '')}"
+        if not (match := re.fullmatch(r"([A-Za-z][A-Za-z0-9]*)[= ] *(\S.*)", word)):
+            raise Mistake(f"{quoted(word)} is not an ssh option; write Key=value, as for ssh -o")
+        options.append(f"{match[1]}={match[2]}")
+    return tuple(options)
+
+
+def _read_untyped(reader: Reader, node: Node) -> Any:
+    if isinstance(node.value, dict):
+        return {
+            key: reader.attempt(key, child, partial(_read_untyped, reader))
+            for key, child in node.value.items()
+        }
+    if isinstance(node.value, list):
+        return [reader.attempt("executor", child, partial(_read_untyped, reader)) for child in node.value]
+    return guess_scalar(reader.text(node)) if node.plain else reader.text(node)
+
+
+def _read_executor(reader: Reader, node: Node) -> Any:
+    return _read_untyped(reader, node.holding(reader.mapping(node)))
+
+
+def _tunnel_keys(executor: dict[str, Any]) -> dict[str, Any]:
+    """A nemo-run tunnel names the login node and the job_dir. The nemo backend checks its fields."""
+    tunnel = executor.get("tunnel")
+    kinds = {"host": str, "user": str, "port": int, "identity": str, "job_dir": str}
+    entries = tunnel.items() if isinstance(tunnel, dict) else ()
+    return {key: value for key, value in entries if value and type(value) is kinds.get(key)}
+
+
+PROFILE_KEYS = {
+    "extends": Key("text", "The profile that this one starts from."),
+    "backend": Key("backend", "local, slurm or nemo.", lambda reader, node: reader.choice(node, BACKENDS)),
+    "host": Key("text", "The login node, reached with your own ssh.", _read_ssh_word),
+    "user": Key("text", "The user on the login node.", _read_ssh_word),
+    "port": Key("integer", "The login node's ssh port.", Reader.port),
+    "identity": Key(
+        "text", "The private key for ssh.", lambda reader, node: os.path.expanduser(reader.line(node))
+    ),
+    "ssh_options": Key("ssh_options", "Each is Key=value, as for ssh -o.", _read_ssh_options),
+    "job_dir": Key("text", "Where runs are kept, on a file system that the nodes share.", Reader.line),
+    "runtime": Key(
+        "text", "host, docker, enroot, pyxis or apptainer. The default is to detect it.", Reader.line
+    ),
+    "cpu_partition": Key("text", "The partition for tasks that name none and want no GPU.", Reader.line),
+    "prepare_on": Key("text", "login or a partition: where images and wheels are fetched.", Reader.line),
+    "gpu_option": Key(
+        "gpu_option", "How GPUs are asked for.", lambda reader, node: reader.choice(node, GPU_OPTIONS)
+    ),
+    "executor": Key("any_map", "For the nemo backend: a nemo-run _target_ and its fields.", _read_executor),
+    "slurm_config": Key("slurm_config", "Resources for every task, weaker than the pipeline's."),
+    "environment": Key("environment", "Variables for every task, weaker than the pipeline's."),
+}
+
+
+class Profile(NamedTuple):
+    """`task_keys` holds the `slurm_config` and `environment` of each link of `extends`, weakest first."""
+
+    cluster: Cluster
+    task_keys: tuple[Node, ...] = ()
+    places: dict[str, Node] = {}  # noqa: RUF012
+
+
+def find_cluster(name: str | None) -> Cluster:
+    """The profile of that name; with None, the `default` one, or else `local`."""
+    report = Report()
+    profile = Profiles(report).find(name)
+    report.raise_if_any()
+    return profile.cluster
+
+
+def all_clusters() -> list[Cluster]:
+    report = Report()
+    profiles = Profiles(report)
+    clusters = [profiles.find(name).cluster for name in profiles.names]
+    report.raise_if_any()
+    return clusters
+
+
+def settle_job_dir(job_dir: str | None, host: str | None) -> str | None:
+    """A path on another machine is for that machine to resolve."""
+    return os.path.abspath(os.path.expanduser(job_dir)) if job_dir and not host else job_dir
+
+
+class Profiles:
+    """Every profile file. Where two define a name, the one that is looked at first wins."""
+
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        self.reader = Reader(report)
+        self.nodes: dict[str, Node] = {}
+        self.default: Node | None = None
+        self.complete = True
+        named = os.environ.get("LAUNCHER_CLUSTERS")
+        if named:
+            self._read_file(os.path.expanduser(named), may_set_default=True)
+        for path in ("clusters.yaml", os.path.expanduser("~/.config/launcher/clusters.yaml")):
+            if os.path.exists(path):
+                self._read_file(path, may_set_default=not named)
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*BUILT_IN, *self.nodes]))
+
+    def _read_file(self, path: str, *, may_set_default: bool) -> None:
+        mistakes = len(self.report.problems)
+        if root := read_document(path, self.report):
+            top = self.reader.attempt("profiles", root, self.reader.mapping) or {}
+            for key, node in top.items():
+                if key == "clusters":
+                    self.nodes = (self.reader.attempt(key, node, self.reader.mapping) or {}) | self.nodes
+                elif key == "default":
+                    self.default = self.default or (node if may_set_default and not node.is_empty else None)
+                elif not key.startswith(("x-", ".")):
+                    hint = " (profiles go under `clusters:`)" if isinstance(node.value, dict) else ""
+                    self.report.add(node, unknown("top-level key", key, ["default", "clusters"]) + hint)
+        self.complete &= len(self.report.problems) == mistakes
+
+    def find(self, name: str | None) -> Profile:
+        at = Node("", Source(f"--cluster {clip(name or '')}", layer="flag"))
+        if name is None and self.default:
+            at, name = self.default, self.reader.attempt("default", self.default, self.reader.text)
+        name = "local" if name is None else name
+        chain = self._chain(name, at)
+        values: dict[str, Any] = {}
+        places: dict[str, Node] = {}
+        task_keys = []
+        for link in reversed(chain):
+            if link in BUILT_IN and "backend" not in values:
+                values["backend"] = link
+            if link in self.nodes:
+                task_keys.append(self._read_profile(self.nodes[link], values, places))
+        values.setdefault(
+            "backend", "slurm" if values.get("host") else "nemo" if values.get("executor") else "local"
+        )
+        if values["backend"] == "nemo":
+            values = _tunnel_keys(values.get("executor") or {}) | {k: v for k, v in values.items() if v}
+        values["job_dir"] = settle_job_dir(values.get("job_dir"), values.get("host"))
+        cluster = Cluster(name=name, **{key: value for key, value in values.items() if value is not None})
+        self._check(cluster, places)
+        return Profile(cluster, tuple(task_keys), places)
+
+    def _chain(self, name: str, at: Node) -> list[str]:
+        """The profile, the one that it extends, and so on."""
+        chain: dict[str, None] = {}
+        link: str | None = name
+        while link is not None:
+            if link in chain:
+                circle = " -> ".join(map(clip, [*chain, link]))
+                self.report.add(at, f"profiles extend each other in a circle ({circle}); break it")
+                break
+            if link not in self.nodes and link not in BUILT_IN:
+                if self.complete:
+                    self.report.add(at, unknown("cluster", link, self.names))
+                break
+            chain[link] = None
+            keys = self.nodes[link].value if link in self.nodes else {}
+            if not isinstance(keys, dict) or "extends" not in keys or keys["extends"].is_empty:
+                break
+            at = keys["extends"]
+            link = self.reader.attempt("extends", at, self.reader.text)
+        return list(chain)
+
+    def _read_profile(self, node: Node, values: dict[str, Any], places: dict[str, Node]) -> Node:
+        task_keys = {}
+        for key, child in (self.reader.attempt("profile", node, self.reader.mapping) or {}).items():
+            if key in ("slurm_config", "environment"):
+                task_keys[key] = child
+            elif key not in PROFILE_KEYS:
+                moved = f"{key} belongs under slurm_config; move it there"
+                self.report.add(
+                    child, moved if key in SLURM_KEYS else unknown("profile key", key, PROFILE_KEYS)
+                )
+            elif read := PROFILE_KEYS[key].read:
+                reading: Callable[[Node], Any] = partial(read, self.reader)
+                value = None if child.is_empty else self.reader.attempt(key, child, reading)
+                values[key] = (
+                    values[key] | value if key == "executor" and values.get(key) and value else value
+                )
+                places[key] = child
+        return node.holding(task_keys)
+
+    def _check(self, cluster: Cluster, places: dict[str, Node]) -> None:
+        if cluster.host and "host" in places and cluster.backend != "slurm" and not self.report.problems:
+            self.report.add(
+                places["host"], f"the {cluster.backend} backend reaches no host; set `backend: slurm`"
+            )
+        if cluster.backend == "nemo" and not (cluster.executor or {}).get("_target_"):
+            at = places.get("executor") or places["backend"]
+            self.report.add(at, "the nemo backend needs `executor: {_target_: nemo_run.<Executor>, ...}`")

@@ -1,0 +1,123 @@
+"""From a file or an authored pipeline to a `Resolution`. Every mistake is raised in one `InputError`."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from launcher.config.merge.outline import open_document, outline
+from launcher.config.merge.pipeline import Options, Resolver
+from launcher.config.mistakes import Report
+from launcher.config.profiles import Profile, Profiles
+from launcher.config.syntax.nodes import Node, Source
+from launcher.config.syntax.overrides import Override, parse_overrides
+from launcher.errors import InputError
+from launcher.model.pipeline import Cluster, Pipeline, Resolution
+
+if TYPE_CHECKING:
+    from launcher.config.classes import SandboxPipeline
+
+_FIXED_ON_RESUME = {
+    "global_vars": "their values are already in the tasks; override the task's own key, or start a new run",
+    "code": "a run keeps the code that it was submitted with; start a new run",
+    "job_name": "a run keeps its name; start a new run",
+    "task_configs": "a run keeps its tasks; start a new run",
+}
+
+
+def resolve(
+    pipeline: "SandboxPipeline",
+    *,
+    cluster: str | None = None,
+    runtime: str | None = None,
+    image: str | None = None,
+    gpus: int | str | None = None,
+    only: Sequence[str] = (),
+    test_level: int = 0,
+) -> Resolution:
+    from launcher.config.classes import SandboxPipeline
+    from launcher.config.syntax.from_python import pipeline_node
+
+    if not isinstance(pipeline, SandboxPipeline):
+        kind = type(pipeline).__name__
+        raise InputError(
+            f"expected a SandboxPipeline, not a {kind}; use load(FILE) or SandboxPipeline(tasks=...)"
+        )
+    report = Report()
+    profile = Profiles(report).find(cluster)
+    root = outline(pipeline_node(pipeline, report), [], report)
+    return Resolver(root, profile, Options(runtime, image, gpus, only, test_level), report).resolve()
+
+
+def resolve_file(
+    path: str | os.PathLike[str],
+    overrides: Iterable[str] = (),
+    *,
+    cluster: str | None = None,
+    runtime: str | None = None,
+    image: str | None = None,
+    gpus: int | str | None = None,
+    only: Sequence[str] = (),
+    test_level: int = 0,
+) -> Resolution:
+    report = Report()
+    profile = Profiles(report).find(cluster)
+    options = Options(runtime, image, gpus, only, test_level, profile_is_known=not report.problems)
+    parsed = parse_overrides(overrides, report)
+    root = outline(open_document(path, report), parsed, report)
+    return Resolver(root, profile, options, report).resolve()
+
+
+def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str] = ()) -> Pipeline:
+    """Apply overrides to a run's stored pipeline. Its shards, code and `finished` tasks stay as they are."""
+    from launcher.config.fields.dump import to_data
+    from launcher.config.syntax.from_python import Converter
+
+    report = Report()
+    unfinished = [task.name for task in pipeline.tasks if task.name not in finished]
+    parsed = [
+        each
+        for override in parse_overrides(overrides, report)
+        for each in _spread(override, unfinished, report)
+    ]
+    stored = Node("", Source("the stored pipeline"))
+    root = Converter(report, stored, verbatim=True).convert(to_data(pipeline), "")
+
+    def read(changes: list[Override]) -> Pipeline:
+        return (
+            Resolver(outline(root, changes, report), Profile(Cluster()), Options(), report).resolve().pipeline
+        )
+
+    amended = read(parsed)
+    unamended = read([]) if parsed else amended
+    at = Node("", Source("overrides"))
+    if [task.name for task in amended.tasks] != [task.name for task in pipeline.tasks]:
+        report.stop(at, "resume cannot change the set of tasks; start a new run")
+    if amended.code != pipeline.code:
+        report.stop(at, f"resume cannot change code: {_FIXED_ON_RESUME['code']}")
+    for before, after in zip(unamended.tasks, amended.tasks, strict=True):
+        if before.name in finished and before != after:
+            report.add(at, f"'{before.name}' has succeeded, so resume will not run it; start a new run")
+            continue
+        old, new = (task.resources.array and task.resources.array.indices for task in (before, after))
+        if old != new or list(before.sweep.items()) != list(after.sweep.items()):
+            report.add(
+                at, f"resume cannot change the shards of '{before.name}', as some are done; start a new run"
+            )
+    report.raise_if_any()
+    return amended
+
+
+def _spread(override: Override, tasks: list[str], report: Report) -> list[Override]:
+    """`defaults` are already folded into a stored pipeline, so they are set on each task instead."""
+    key, *rest = override.path[1:] or override.path
+    if key in _FIXED_ON_RESUME or key == "pipeline":
+        reason = _FIXED_ON_RESUME.get(key, "override its keys one by one")
+        report.add(override.value, f"resume cannot change {key}: {reason}")
+        return []
+    if key == "defaults" and not rest:
+        report.add(override.value, "resume sets defaults one at a time; write pipeline.defaults.KEY=VALUE")
+        return []
+    if key not in ("defaults", "allow_to_fail", "skip"):
+        return [override]
+    inner = rest if key == "defaults" else [key, *rest]
+    return [override._replace(path=("pipeline", "tasks", task, *inner)) for task in tasks]

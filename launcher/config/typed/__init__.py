@@ -1,0 +1,1 @@
+"""Typed tasks: `_target_` and `config`."""

@@ -1,0 +1,133 @@
+"""A target's image cache. The work is done there, by sandbox/image_cache.sh."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from launcher import sandbox
+from launcher.errors import TargetError
+from launcher.images.engine import EngineImage, export_image, find_in_engine
+from launcher.images.progress import ask_with_progress
+from launcher.plan.images import ImageFormat, cached_image_path, image_data, image_folder, parse_image_name
+from launcher.plan.shell import quote
+from launcher.runtimes.base import Notify
+from launcher.store.paths import launcher_home
+from launcher.store.runs import Image
+from launcher.transport.base import Answers, Transport
+
+REPORT = 'then answer digest "$sb_digest"; answer stale "$sb_is_stale"; else answer error "$sb_complaint"; fi'
+
+
+class ImageCache:
+    def __init__(
+        self, transport: Transport, base: str, kind: ImageFormat, architecture: str, notify: Notify
+    ) -> None:
+        self._transport, self._base, self._kind = transport, base, kind
+        self._architecture, self._notify = architecture, notify
+        self._work = f"{image_folder(base)}/.work"
+
+    def fetch(
+        self, name: str, pinned: Image | None = None, *, in_job: bool = False, refresh: bool = False
+    ) -> Image:
+        """`pinned` is what an earlier submission used. `in_job` leaves a download to a job."""
+        digest = self._digest_of(pinned) if pinned else None
+        if digest and "cached" in self._ask(name, digest, "sb_is_cached && answer cached 1"):
+            return self._image(digest)
+        local = (
+            None if parse_image_name(name).digest else find_in_engine(digest or str(parse_image_name(name)))
+        )
+        if name.startswith("dockerd://") and local is None:
+            raise TargetError(f"this machine's Docker engine has no image {digest or name}; build or pull it")
+        if local and (digest or name.startswith("dockerd://") or not local.is_published):
+            return self.adopt(name, local, is_pinned=digest is not None)
+        found = self._ask(
+            name,
+            digest,
+            'sb_locate_image && answer cached 1; answer digest "$sb_digest"; answer denial "$sb_denial"\n'
+            '[[ $sb_digest ]] || { sb_recall_name && answer recalled "$sb_digest"; }',
+        )
+        if "cached" in found:
+            return self._image(found["digest"])
+        if local and not found["digest"] and (found["denial"] or not in_job):
+            self._notify(f"the registry does not offer {name}; using the one in this machine's Docker engine")
+            return self.adopt(name, local)
+        if found["denial"] and (refresh or "recalled" not in found):
+            raise TargetError(f"the image {name} cannot be had: {found['denial']}")
+        if in_job and not found["denial"]:
+            if "recalled" in found:
+                self._notify(
+                    f"the registry does not say what {name} is now; "
+                    "unless it tells the job, the cached image is used"
+                )
+            return self._promise(found["digest"] or None)
+        self._notify(f"pulling {name}")
+        script = f"sb_digest={quote(found['digest'])} sb_refresh={'1' * refresh}; if sb_fetch_image; {REPORT}"
+        return self._import(name, digest, script)
+
+    def adopt(self, name: str, local: EngineImage, *, is_pinned: bool = False) -> Image:
+        if local.architecture != self._architecture:
+            raise TargetError(
+                f"the image {name} in this machine's Docker engine is for {local.architecture}, and the "
+                f"target has {self._architecture}; build it with --platform"
+            )
+        pinned, known = local.id if is_pinned else None, f"sb_digest={quote(local.id)}"
+        look = (
+            f"mkdir -p -- {quote(self._work)}; {known}; sb_is_cached && sb_remember_name && answer cached 1"
+        )
+        if "cached" in self._ask(name, pinned, look):
+            return self._image(local.id)
+        self._notify(f"converting {name} from this machine's Docker engine")
+        there = Path(self._work) / f"archive-{os.urandom(6).hex()}.tar"
+        launcher_home().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=launcher_home()) as folder:  # /tmp may be RAM
+            archive = Path(folder) / there.name
+            export_image(local, self._kind, archive)
+            self._transport.send_file(
+                archive, there, lambda line: self._notify(line.replace("the project", name))
+            )
+        script = f"{known}; if sb_convert_archive {quote(there)}; {REPORT}; rm -f -- {quote(there)}"
+        return self._import(name, pinned, script)
+
+    def _digest_of(self, pinned: Image) -> str | None:
+        if pinned.digest:
+            return pinned.digest
+        target = self._transport.ask(f'answer target "$(readlink -- {quote(pinned.reference)})"')["target"]
+        found = re.search(r"/([0-9a-f]{64})-[^/]*$", target)
+        return f"sha256:{found[1]}" if found else None
+
+    def _image(self, digest: str) -> Image:
+        return Image(cached_image_path(self._base, self._kind, digest, self._architecture), digest)
+
+    def _promise(self, digest: str | None) -> Image:
+        """Without a digest the file's name is not known yet, so the job will leave a link to it."""
+        link = f"{image_folder(self._base)}/links/{os.urandom(8).hex()}{self._kind.suffix}"
+        return Image(self._image(digest).reference if digest else link, digest, self._architecture)
+
+    def _script(self, name: str, pinned: str | None, script: str) -> str:
+        library = [
+            Path(sandbox.__file__).with_name(file).read_text() for file in ("registry.sh", "image_cache.sh")
+        ]
+        return "\n".join(
+            [*library, image_data(self._base, self._kind, name, self._architecture, pinned), script]
+        )
+
+    def _ask(self, name: str, pinned: str | None, script: str) -> Answers:
+        return self._transport.ask(self._script(name, pinned, script))
+
+    def _import(self, name: str, pinned: str | None, script: str) -> Image:
+        answers = ask_with_progress(
+            self._transport,
+            self._script(name, pinned, script),
+            self._work,
+            lambda line: self._notify(f"{name}: {line}"),
+        )
+        if "digest" not in answers:
+            raise TargetError(
+                f"the image {name} could not be imported: {answers.get('error') or 'it was killed'}"
+            )
+        if answers["stale"]:
+            self._notify(
+                f"the registry does not say what {name} is now; using the cached {answers['digest']}"
+            )
+        return self._image(answers["digest"])

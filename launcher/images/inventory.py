@@ -1,0 +1,69 @@
+"""What a target's image cache holds, and taking things out of it."""
+
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from launcher.errors import TargetError
+from launcher.plan.images import image_folder
+from launcher.plan.shell import join, quote
+from launcher.transport.base import Transport
+
+FILE = re.compile(r"(\d+) (\d+) (([0-9a-f]{64})-(\w+)\.(sqsh|sif))")
+
+
+class CachedImage(NamedTuple):
+    """`names` is empty once every tag that led to it has moved on."""
+
+    names: list[str]
+    digest: str
+    architecture: str
+    format: str
+    size: int
+    last_used: int
+    path: str
+
+
+def list_images(transport: Transport, base: str) -> list[CachedImage]:
+    """The most recently used first."""
+    folder = image_folder(base)
+    answers = transport.ask(f"""cd -- {quote(folder)} || exit
+answer files "$(stat -c '%s %Y %n' -- *.sqsh *.sif)"
+for key in names/*; do
+  {{ read -r digest && read -r name; }} <"$key" && answer "$key" "$digest $name"
+done""")
+    names: dict[str, list[str]] = defaultdict(list)
+    for key, record in answers.items():
+        if key.startswith("names/"):
+            digest, _, name = record.partition(" ")
+            names[f"{digest.removeprefix('sha256:')}-{key.partition('-')[2]}"].append(name)
+    found = (FILE.fullmatch(line) for line in answers.get("files", "").splitlines())
+    images = [
+        CachedImage(
+            sorted(names[file]),
+            f"sha256:{digest}",
+            architecture,
+            kind,
+            int(size),
+            int(used),
+            f"{folder}/{file}",
+        )
+        for size, used, file, digest, architecture, kind in (each.groups() for each in found if each)
+    ]
+    return sorted(images, key=lambda image: -image.last_used)
+
+
+def remove_images(transport: Transport, base: str, images: list[CachedImage]) -> None:
+    """Also what killed imports left a day ago or more."""
+    answers = transport.ask(
+        f"""cd -- {quote(image_folder(base))} || exit
+said=$(rm -f -- {join(image.path for image in images)} 2>&1) || answer error "$said"
+for key in names/*; do
+  read -r digest <"$key" && [[ ! -e ${{digest#*:}}-${{key#*-}} ]] && rm -f -- "$key"
+done
+find .work -mindepth 1 -maxdepth 1 -mtime +0 ! -name '*.lock' \\
+  -exec chmod -R u+rwX {{}} + -exec rm -rf {{}} +""",
+        timeout=None,
+    )
+    if "error" in answers:
+        raise TargetError(f"an image could not be removed on {transport.name}: {answers['error']}")

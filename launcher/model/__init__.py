@@ -1,0 +1,1 @@
+"""Data only: the pipeline, states and causes, units and sweeps."""

@@ -1,0 +1,1 @@
+"""How a run is doing: the judge, and the status document."""

@@ -1,0 +1,92 @@
+"""A run's state as the document that `status --json` prints."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+from launcher.backends.base import Monitor
+from launcher.model.ranges import parse_ranges
+from launcher.state.reader import LIVE, StateReader, TaskState, run_state
+from launcher.store.attempts import read_gates, read_hosts, read_metrics, read_packages
+from launcher.store.paths import RunFolder
+from launcher.store.preparations import image_digests
+
+
+def describe_run(reader: StateReader, tasks: list[TaskState], monitor: Monitor) -> dict[str, Any]:
+    run = reader.run
+    attempts = [shard.attempt for task in tasks for shard in task.shards.values() if shard.attempt]
+    described = [_describe_task(task, monitor) for task in tasks]
+    state = run_state(tasks, is_cancelled=reader.is_cancelled)
+    ended = (
+        None
+        if state in LIVE
+        else max([run.latest.created, *(each.ended or each.started for each in attempts)])
+    )
+    provenance = run.latest.provenance | {
+        "code_hash": run.latest.code_hash,
+        "runtime": run.latest.runtime,
+        "images": image_digests(run),
+        "hosts": sorted({host for task in described for host in task["hosts"]}),
+        "submitted": _timestamp(run.submissions[0].created),
+        "ended": _timestamp(ended),
+        "submissions": len(run.submissions),
+    }
+    return {
+        "run_id": run.run_id,
+        "job_name": run.job_name,
+        "cluster": run.cluster.name,
+        "state": state,
+        "run_dir": str(run.folder.root),
+        "scratch_dir": str(RunFolder(run.job_folder).scratch),
+        "provenance": provenance,
+        "tasks": described,
+    }
+
+
+def task_span(task: TaskState) -> tuple[float | None, float | None]:
+    """When the shards' latest attempts began, and when the last of them ended."""
+    attempts = [shard.attempt for shard in task.shards.values() if shard.attempt]
+    if not attempts or task.verdict.state in ("skipped", "pending"):
+        return None, None
+    ends = [each.ended or (each.failure and each.failure.time) or each.started for each in attempts]
+    return min(each.started for each in attempts), None if task.is_live else max(ends)
+
+
+def _describe_task(task: TaskState, monitor: Monitor) -> dict[str, Any]:
+    attempts = {number: shard.attempt for number, shard in task.shards.items() if shard.attempt}
+    ended = {number: attempt for number, attempt in attempts.items() if attempt.ended}
+    metrics = {str(number): found for number, attempt in ended.items() if (found := read_metrics(attempt))}
+    is_array = task.record.shards is not None
+    counts = Counter(shard.verdict.state for shard in task.shards.values())
+    started, finished = task_span(task)
+    return {
+        "name": task.record.name,
+        "state": task.verdict.state,
+        "exit_code": task.verdict.exit_code,
+        "reason": task.verdict.reason,
+        "attempts": max((attempt.number for attempt in attempts.values()), default=0),
+        "job_id": monitor.job_id(task.record.name),
+        "metrics": metrics if is_array else metrics.get("0", {}),
+        "shards": {
+            "total": len(task.shards) or len(parse_ranges(task.record.shards or "0")),
+            "succeeded": counts["succeeded"],
+            "failed": counts["failed"],
+        },
+        "gates": [
+            gate | {"shard": number} if is_array else gate
+            for number, attempt in ended.items()
+            for gate in read_gates(attempt)
+        ],
+        "needs": list(task.record.needs),
+        "allow_to_fail": task.record.allow_to_fail,
+        "started": _timestamp(started),
+        "ended": _timestamp(finished),
+        "hosts": sorted({host for attempt in attempts.values() for host in read_hosts(attempt)}),
+        "packages": next(filter(None, map(read_packages, attempts.values())), []),
+    }
+
+
+def _timestamp(seconds: float | None) -> str | None:
+    return (
+        None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+    )

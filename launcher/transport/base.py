@@ -1,0 +1,138 @@
+"""The one way to a target's commands and files: on this machine, or over ssh."""
+
+import os
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+from launcher.errors import TargetError
+from launcher.model.pipeline import Cluster
+from launcher.runtimes.base import Notify
+from launcher.store.files import draft_path, link_or_copy
+from launcher.transport.environment import job_environment
+
+Answers = dict[str, str]
+
+# What a script says with `answer` is told apart from banners and stray output by these marks.
+PRELUDE = r"""answer() { printf '\0launcher-answer\0%s\0%s\0' "$1" "$2"; }"""
+END = "end-of-answers"
+
+
+class Unreachable(TargetError):
+    """The command may or may not have run."""
+
+
+class Transport(ABC):
+    is_remote = False
+
+    def ask(self, script: str, timeout: float | None = 120) -> Answers:
+        """Runs bash on the target, and returns what it reported with `answer KEY VALUE`.
+
+        The script travels on standard input, so it may hold secrets. It is one compound command,
+        which bash reads to the end before running any of it.
+        """
+        whole = f"{{\n{PRELUDE}\n{self.prelude()}\n(\n:\n{script}\n)\nanswer {END} 1\n}} </dev/null\n"
+        try:
+            done = self._run_bash(os.fsencode(whole), timeout)
+        except subprocess.TimeoutExpired:
+            raise Unreachable(f"{self.name} did not answer within {timeout:g} s") from None
+        except OSError as error:
+            raise TargetError(f"{error.filename} cannot be started ({error.strerror}); install it") from None
+        pieces = os.fsdecode(done.stdout).split("\0launcher-answer\0")[1:]
+        answers = {fields[0]: fields[1] for piece in pieces if len(fields := piece.split("\0")) > 2}
+        if answers.pop(END, None) is None:
+            raise Unreachable(self._explain(done.stderr.decode(errors="replace").strip()))
+        return answers
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    def prelude(self) -> str:
+        return ""
+
+    def _explain(self, complaint: str) -> str:
+        return f"a command on {self.name} was cut short: {complaint}"
+
+    @abstractmethod
+    def _run_bash(self, script: bytes, timeout: float | None) -> "subprocess.CompletedProcess[bytes]": ...
+
+    @abstractmethod
+    def send_folder(self, base: Path, relative: Path, target_base: str, leave_out: str) -> None:
+        """Copies `base/relative` to `target_base/relative`, less the file called `leave_out`."""
+
+    @abstractmethod
+    def send_file(self, source: Path, target: Path, notify: Notify) -> None:
+        """It appears whole or not at all. Its folder exists."""
+
+    @abstractmethod
+    def fetch_folder(
+        self, source: Path, target: Path, *, grows_only: bool, leave_out: Sequence[str] = ()
+    ) -> None:
+        """With `grows_only`, files are never rewritten at the source, so only new bytes are copied."""
+
+    @abstractmethod
+    def interactive(self, command: list[str]) -> int:
+        """Runs `command` on the target with this terminal, and returns its exit code."""
+
+
+class LocalTransport(Transport):
+    def __init__(self, hidden: frozenset[str]) -> None:
+        self._hidden = hidden
+
+    @property
+    def name(self) -> str:
+        return "this machine"
+
+    def _run_bash(self, script: bytes, timeout: float | None) -> "subprocess.CompletedProcess[bytes]":
+        return subprocess.run(
+            ["bash", "-s"],
+            input=script,
+            capture_output=True,
+            timeout=timeout,
+            env=job_environment(self._hidden),
+            start_new_session=True,  # Ctrl-C must not cut a submission in half
+            check=False,
+        )
+
+    def send_folder(self, base: Path, relative: Path, target_base: str, leave_out: str) -> None:
+        ignore = shutil.ignore_patterns(leave_out)
+        shutil.copytree(base / relative, target_base / relative, ignore=ignore, dirs_exist_ok=True)
+
+    def send_file(self, source: Path, target: Path, notify: Notify) -> None:
+        draft = draft_path(target)
+        try:
+            link_or_copy(source, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def fetch_folder(
+        self, source: Path, target: Path, *, grows_only: bool, leave_out: Sequence[str] = ()
+    ) -> None:
+        def replace(file: str, copy: str) -> None:
+            Path(copy).unlink(missing_ok=True)
+            shutil.copy2(file, copy, follow_symlinks=False)
+
+        target.mkdir(parents=True, exist_ok=True)
+        ignore = shutil.ignore_patterns(*leave_out)
+        for folder, subfolders, files in os.walk(source):
+            copy = target / os.path.relpath(folder, source)
+            copy.mkdir(exist_ok=True)
+            links = [name for name in subfolders if os.path.islink(f"{folder}/{name}")]
+            for name in {*files, *links} - ignore(folder, files):
+                if os.path.islink(path := f"{folder}/{name}") or os.path.isfile(path):
+                    replace(path, f"{copy}/{name}")
+
+    def interactive(self, command: list[str]) -> int:
+        return subprocess.call(command, env=job_environment(self._hidden))
+
+
+def open_transport(cluster: Cluster, hidden: frozenset[str]) -> Transport:
+    if cluster.host is None:
+        return LocalTransport(hidden)
+    from launcher.transport.ssh import SshTransport
+
+    return SshTransport(cluster, hidden)
