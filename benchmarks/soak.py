@@ -154,7 +154,11 @@ class Trial:
             files = self.cluster.folder.glob(f"jobs/{run_id}/submissions/1/supervisor.pid")
             texts = [path.read_text() for path in files]
             return [int(text) for text in texts if text.strip() and _is_launcher(int(text))]
-        signs = ("/pip install", "sandbox.install") if self.fault == "installer" else ("entry.sh", "/inline-")
+        signs = (
+            ("/pip install", "sandbox.packages.install")
+            if self.fault == "installer"
+            else ("entry.sh", "/inline-")
+        )
         commands = processes_of(run_id)
         return [
             pid

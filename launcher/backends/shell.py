@@ -24,7 +24,7 @@ def open_shell(backend: Backend, plan: Plan, secrets: dict[str, str]) -> int:
     private = private_input(secrets, {name: os.environ[name] for name in names if name in os.environ})
     answers = backend.transport.ask(
         f"""source {quote(plan.files.task_file(job.task.name))}
-source {quote(plan.files.library / "attempt.sh")}
+source {quote(plan.files.library / "attempt/attempt.sh")}
 sb_shard={job.shards[0]}
 sb_begin_attempt shell 0 ||
   {{ sb_read_field "$sb_attempt_dir/failure" reason; answer error "$sb_value"; exit; }}
@@ -71,10 +71,10 @@ def _slurm_shell(backend: Backend, plan: Plan, attempt: Path) -> int:
 
     job = plan.jobs[0]
     step, sandbox = job.steps[0], describe_sandbox(plan, job, job.steps[0])
-    command = ["bash", sandbox.script("entry.sh"), *sandbox.entry_arguments, "interactive"]
+    command = ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments, "interactive"]
     script = [
         f"source {quote(plan.files.task_file(job.task.name))}",
-        f"source {quote(plan.files.library / 'slurm_job.sh')}",
+        f"source {quote(plan.files.library / 'slurm/job.sh')}",
         f"sb_on_login_node=1; cd -- {quote(attempt)} || exit",
         *prepare_in_allocation(plan, attempt / ".private"),
         *srun_lines(

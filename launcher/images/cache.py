@@ -1,4 +1,4 @@
-"""A target's image cache. The work is done there, by sandbox/image_cache.sh."""
+"""A target's image cache. The work is done there, by sandbox/images/cache.sh."""
 
 import os
 import re
@@ -106,7 +106,8 @@ class ImageCache:
 
     def _script(self, name: str, pinned: str | None, script: str) -> str:
         library = [
-            Path(sandbox.__file__).with_name(file).read_text() for file in ("registry.sh", "image_cache.sh")
+            (Path(sandbox.__file__).parent / file).read_text()
+            for file in ("images/registry.sh", "images/cache.sh")
         ]
         return "\n".join(
             [*library, image_data(self._base, self._kind, name, self._architecture, pinned), script]

@@ -70,7 +70,7 @@ def cached_image_path(base: str, kind: ImageFormat, digest: str, architecture: s
 
 
 def image_data(base: str, kind: ImageFormat, image: str, architecture: str, pinned: str | None = None) -> str:
-    """What sandbox/image_cache.sh needs to know. `pinned` is a digest to use whatever the tag says."""
+    """What sandbox/images/cache.sh needs to know. `pinned` is a digest to use whatever the tag says."""
     from hashlib import sha256
 
     name = parse_image_name(image)

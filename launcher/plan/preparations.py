@@ -7,7 +7,7 @@ from msgspec import Struct
 from launcher.model.pipeline import EnvValue, Program, Resources, Task
 from launcher.plan.jobs import Job, Plan, place_steps
 from launcher.plan.shell import SWEEP_PLACEHOLDER
-from launcher.sandbox.requirements import BUILD_VARIABLE
+from launcher.sandbox.packages.requirements import BUILD_VARIABLE
 
 LOGIN = "login"
 

@@ -27,8 +27,14 @@ class LocalNode(NamedTuple):
     def command(self, sandbox: Sandbox) -> list[str]:
         ranks = sandbox.resources.ntasks_per_node
         if self.is_interactive:
-            return ["bash", sandbox.script("entry.sh"), *sandbox.entry_arguments, "interactive"]
-        return ["bash", sandbox.script("node.sh"), str(self.number), str(ranks), *sandbox.entry_arguments]
+            return ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments, "interactive"]
+        return [
+            "bash",
+            sandbox.script("rank/node.sh"),
+            str(self.number),
+            str(ranks),
+            *sandbox.entry_arguments,
+        ]
 
 
 class RunningNode(Protocol):

@@ -1,4 +1,4 @@
-"""Runtimes with no daemon. On each node `sandbox/container.sh` unpacks the image, and removes it again."""
+"""Runtimes with no daemon. On each node `sandbox/containers/container.sh` unpacks the image, and removes it again."""
 
 import os
 import shutil
@@ -41,13 +41,13 @@ class UnpackedRuntime(Runtime):
     def clear(self, run: RunRecord) -> None:
         import subprocess
 
-        script = Path(__file__).parents[1] / "sandbox" / "container.sh"
+        script = Path(__file__).parents[1] / "sandbox" / "containers/container.sh"
         subprocess.run(["bash", script, "sweep", self.name], stdin=subprocess.DEVNULL, check=False)
 
     def _in_container(self, sandbox: Sandbox, command: list[str], options: list[str]) -> list[str]:
         assert sandbox.image
         files = next(bind.source for bind in sandbox.binds if bind.target == FILES)
-        script = SubmissionFolder(files).library / "container.sh"
+        script = SubmissionFolder(files).library / "containers/container.sh"
         words = ["bash", str(script), "run", self.name, sandbox.run_id, sandbox.image, sandbox.view.code]
         if sandbox.isolation.read_only:
             words.append("--read-only")

@@ -45,22 +45,22 @@ def assert_term_passes_through_a_slow(script, project):
 
 @pytest.mark.on("host", "slurm")
 def test_a_command_that_has_begun_gets_one_term_from_its_rank(project):
-    assert_term_passes_through_a_slow("entry.sh", project)
+    assert_term_passes_through_a_slow("rank/entry.sh", project)
 
 
 @pytest.mark.on("host")
 def test_a_command_that_has_begun_gets_one_term_from_its_node(project):
-    assert_term_passes_through_a_slow("node.sh", project)
+    assert_term_passes_through_a_slow("rank/node.sh", project)
 
 
 @pytest.mark.on("slurm-enroot", "slurm-apptainer")
 @pytest.mark.essential
 def test_a_command_that_has_begun_gets_one_term_from_outside_its_container(project):
-    assert_term_passes_through_a_slow("container.sh", project)
+    assert_term_passes_through_a_slow("containers/container.sh", project)
 
 
 @pytest.mark.on("host", "slurm")
 @pytest.mark.parametrize("seconds", [1, 6], ids=["as the rank starts", "as its worker starts"])
 def test_the_warning_of_the_time_limit_waits_for_a_handler(project, seconds):
     task = {"inline": LISTEN_LATE, "slurm_config": {"time": "0:59", "signal": f"USR1@{59 - seconds}"}}
-    assert run_behind_a_slow("entry.sh", project, task, expect=0).read("a/warnings") == "warned"
+    assert run_behind_a_slow("rank/entry.sh", project, task, expect=0).read("a/warnings") == "warned"

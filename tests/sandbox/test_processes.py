@@ -32,7 +32,7 @@ done
 
 @pytest.mark.parametrize("script", [ROUNDS, SIGNALLED_ROUNDS], ids=["quick", "signalled"])
 def test_no_wait_for_a_child_hangs_or_mistakes_its_code(script):
-    command = ["bash", "-c", script, REPOSITORY / "launcher/sandbox/processes.sh"]
+    command = ["bash", "-c", script, REPOSITORY / "launcher/sandbox/lib/processes.sh"]
     shells = [subprocess.Popen(command) for _ in range(6)]
     try:
         assert [shell.wait(timeout=120) for shell in shells] == [0] * 6

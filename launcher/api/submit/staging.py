@@ -19,15 +19,23 @@ from launcher.store.paths import RunFolder, code_store
 from launcher.store.snapshot import Snapshot
 
 
+def copy_library(library: Path) -> None:
+    source = os.path.dirname(sandbox.__file__)
+    for folder, _, names in os.walk(source):
+        if scripts := [name for name in names if name.endswith((".sh", ".py"))]:
+            copy = f"{library}{folder.removeprefix(source)}"
+            os.makedirs(copy, exist_ok=True)
+            for name in scripts:
+                with open(f"{folder}/{name}", "rb") as script, open(f"{copy}/{name}", "wb") as file:
+                    file.write(script.read())
+
+
 def write_submission(
     folder: RunFolder, plan: Plan, pipeline: Pipeline, backend: Backend, snapshot: Snapshot
 ) -> None:
     files = folder.submission(plan.submission)
-    files.library.mkdir(parents=True)
     # Copies, so that an upgrade of the launcher changes no job that is in the queue.
-    for entry in os.scandir(os.path.dirname(sandbox.__file__)):
-        if entry.name.endswith((".sh", ".py")):
-            (files.library / entry.name).write_bytes(Path(entry.path).read_bytes())
+    copy_library(files.library)
     for path, text in backend.render(plan).items():
         (files.root / path.name).write_bytes(os.fsencode(text))
     link_or_copy(snapshot.archive, files.code_archive)

@@ -47,7 +47,7 @@ class ShardRunner:
         files = self.orders.plan.files
         command = [
             "bash",
-            files.library / "attempt.sh",
+            files.library / "attempt/attempt.sh",
             verb,
             files.task_file(self.job.task.name),
             self.shard,

@@ -5,7 +5,7 @@ import os
 import threading
 from pathlib import Path
 
-HEARTBEAT = 2  # seconds; nemo_node.sh takes a long silence for the supervisor's death
+HEARTBEAT = 2  # seconds; nemo/node.sh takes a long silence for the supervisor's death
 
 
 class PipeChannel:

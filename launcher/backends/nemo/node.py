@@ -1,4 +1,4 @@
-"""One node as a nemo-run job. Its command is always nemo_node.sh, and the rest is in a folder."""
+"""One node as a nemo-run job. Its command is always nemo/node.sh, and the rest is in a folder."""
 
 import contextlib
 import hashlib
@@ -90,7 +90,7 @@ class NemoNode:
         # nemo-run fills in a command as a Python template.
         path, folder = (str(each).replace("$", "$$") for each in (plan.files.library, self._folder))
         executor.assign(name, str(_home(plan) / "experiments" / name), task_id=name, task_dir="job")
-        self._job = Job(name, Script(f"{path}/nemo_node.sh", args=[folder]), executor)
+        self._job = Job(name, Script(f"{path}/nemo/node.sh", args=[folder]), executor)
         self._job.prepare(serialize_metadata_for_scripts=False)
         with _nemo_lock:
             self._runner = get_runner()

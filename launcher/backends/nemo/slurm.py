@@ -117,7 +117,7 @@ class NemoSlurmBackend(SlurmBackend):
         adoption = [
             "# nemo-run has queued these jobs, with the options of their batch scripts.",
             assignments(nemo_jobs=names, nemo_complaint=complaint_file(plan)),
-            f"source {quote(plan.files.library / 'nemo_submit.sh')} || exit",
+            f"source {quote(plan.files.library / 'nemo/submit.sh')} || exit",
         ]
         head, mark, rest = files[plan.files.submit_script].partition("\nsb_submit")
         return files | {plan.files.submit_script: "\n".join([head, *adoption, mark + rest])}

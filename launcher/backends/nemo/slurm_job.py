@@ -21,7 +21,7 @@ def describe_job(
     """
     run = import_nemo_run()
     options = batch_options(plan, job) | more_options
-    command = [plan.files.library / "nemo_job.sh", plan.files.batch_script(job.task.name), offset]
+    command = [plan.files.library / "nemo/job.sh", plan.files.batch_script(job.task.name), offset]
     script = run.Script("never-reached")
     lines = [
         "set +vx",

@@ -86,7 +86,7 @@ def render_preparation_script(plan: Plan, preparation: Preparation) -> str:
         "",
         assignments(outcome=outcome_stem(plan.folder, plan.submission, preparation.name)),
         assignments(cancel_marker=plan.folder.cancel_marker(plan.submission)),
-        f"source {quote(plan.files.library / 'prepare.sh')} || exit",
+        f"source {quote(plan.files.library / 'slurm/prepare.sh')} || exit",
         *(_install(plan, preparation.install) if preparation.install else _import(plan, preparation.image)),
     ]
     return "\n".join([*lines, ""])
@@ -130,7 +130,7 @@ def _install(plan: Plan, job: Job) -> Iterator[str]:
     runtime = get_runtime(plan.runtime_of(job.task))
     # With no srun there is no pyxis, but there is the enroot that it is built on.
     direct = get_runtime(runtime.image_format.tool) if runtime.image_format else runtime
-    recipe = direct.srun(sandbox, ["bash", sandbox.script("entry.sh"), *sandbox.entry_arguments])
+    recipe = direct.srun(sandbox, ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments])
     yield f"source {quote(plan.files.task_file(job.task.name))} || exit"
     yield "sb_start_step() {"
     if sandbox.image:

@@ -87,14 +87,14 @@ def render_batch_script(plan: Plan, job: Job) -> str:
         *(directive(name, value) for name, value in options.items()),
         "",
         f"source {quote(plan.files.task_file(task.name))} || exit",
-        f"source {quote(plan.files.library / 'slurm_job.sh')} || exit",
+        f"source {quote(plan.files.library / 'slurm/job.sh')} || exit",
         "",
         "sb_start_step() {",
         "  case $1 in",
     ]
     for step in job.steps:
         sandbox = describe_sandbox(plan, job, step)
-        command = ["bash", sandbox.script("entry.sh"), *sandbox.entry_arguments]
+        command = ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments]
         body = srun_lines(plan, step, sandbox, _placement(job, step), command)
         lines += [f"  {quote(step.name)})", *(f"    {line}" for line in body), "    ;;"]
     lines += ["  esac", "}", *_gates_in_image(plan, job), *_sweep_containers(plan, job), ""]
@@ -144,7 +144,13 @@ def _gates_in_image(plan: Plan, job: Job) -> Iterator[str]:
     sandbox = describe_sandbox(plan, job, step)
     if not job.task.gates or not sandbox.image:
         return
-    command = ["python3", "-I", sandbox.script("gates.py"), sandbox.view.scratch, sandbox.view.attempt]
+    command = [
+        "python3",
+        "-I",
+        sandbox.script("attempt/gates.py"),
+        sandbox.view.scratch,
+        sandbox.view.attempt,
+    ]
     rest = ' "$sb_output_name" "${sb_gates[@]}"'
     yield ""
     yield "hash python3 2>/dev/null || sb_run_gates() ("
@@ -158,7 +164,7 @@ def _sweep_containers(plan: Plan, job: Job) -> Iterator[str]:
     """Slurm kills a failed rank's siblings, and a service that is slow to go, before they have cleared up."""
     for name in dict.fromkeys(plan.runtime_of(step.program) for step in job.steps):
         if get_runtime(name).leaves_containers:
-            sweep = ["bash", plan.files.library / "container.sh", "sweep", name]
+            sweep = ["bash", plan.files.library / "containers/container.sh", "sweep", name]
             srun = f"srun --quiet --overlap --immediate=5 --ntasks={job.allocation.nodes} --ntasks-per-node=1"
             yield ""
             yield f"sb_sweep_nodes() {{ {srun} --export=ALL {join(sweep)} 2>/dev/null; }}"

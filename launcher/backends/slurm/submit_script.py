@@ -47,7 +47,7 @@ def render_submit_script(plan: Plan) -> str:
         assignments(ledger=folder.ledger(plan.submission)),
         assignments(cancel_marker=folder.cancel_marker(plan.submission)),
         assignments(secrets=folder.secrets),
-        f"source {quote(plan.files.library / 'slurm_submit.sh')} || exit",
+        f"source {quote(plan.files.library / 'slurm/submit.sh')} || exit",
         f"cd -- {quote(folder.root)} || exit",
         "",
     ]

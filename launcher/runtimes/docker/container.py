@@ -177,7 +177,7 @@ def _hand_back_order(sandbox: Sandbox, user: User) -> dict[str, Any]:
     ours = [bind for bind in writable if bind.is_ours]
     theirs = [bind for bind in writable if not bind.is_ours and os.stat(bind.source).st_uid == os.getuid()]
     files = next(bind for bind in sandbox.binds if bind.target == FILES)
-    script = SubmissionFolder(FILES).library / "hand_back.sh"
+    script = SubmissionFolder(FILES).library / "containers/hand_back.sh"
     owner = "{}:{}".format(*caller())
     return {
         "image": sandbox.image,

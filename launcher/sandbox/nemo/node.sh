@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # The one command that nemo-run's executors are given, Slurm's apart: a node, fed by the supervisor.
 #
-#   nemo_node.sh FOLDER    which holds data.sh and orders, and gets the records `started` and `exit`
+#   nemo/node.sh FOLDER    which holds data.sh and orders, and gets the records `started` and `exit`
 # shellcheck disable=SC2154  # sb_* variables come from data.sh
 
-source "${BASH_SOURCE[0]%/*}/records.sh"
+source "${BASH_SOURCE[0]%/*/*}/lib/records.sh"
 sb_folder=$1
 # shellcheck source=/dev/null
 source "$sb_folder/data.sh" && cd -- "$sb_attempt_dir" || exit 1

@@ -2,9 +2,9 @@
 # What is done for tasks before they start, in a CPU job or on the login node: importing an image,
 # or installing requirements where there is a network. It ends with $sb_outcome.done or .failure.
 
-source "${BASH_SOURCE[0]%/*}/slurm_job.sh"
-source "$sb_lib/registry.sh"
-source "$sb_lib/image_cache.sh"
+source "${BASH_SOURCE[0]%/*}/job.sh"
+source "$sb_lib/images/registry.sh"
+source "$sb_lib/images/cache.sh"
 
 sb_end_preparation() { # STATUS [FIELD...]
   if (($1)); then

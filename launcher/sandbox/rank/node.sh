@@ -7,8 +7,8 @@
 # (stop with hardly any grace). Its end means that the supervisor has died, and is an abort too.
 # shellcheck disable=SC2154  # sb_* variables are shared with the sourced files
 
-sb_lib=${BASH_SOURCE[0]%/*}
-source "$sb_lib/processes.sh"
+sb_lib=${BASH_SOURCE[0]%/*/*}
+source "$sb_lib/lib/processes.sh"
 
 sb_stop_grace=10 sb_abort_grace=2
 sb_ranks=() sb_private=() sb_first_failure=0 sb_deadline=
@@ -36,7 +36,7 @@ sb_start_ranks() { # NODE RANKS_PER_NODE ENTRY_ARGUMENT...
   set -m # or the ranks would start with INT and QUIT ignored
   for ((sb_index = 0; sb_index < $2; sb_index++)); do
     SLURM_NODEID=$1 SLURM_LOCALID=$sb_index SLURM_PROCID=$(($1 * $2 + sb_index)) \
-      "$BASH" "$sb_lib/entry.sh" "${@:3}" < <(printf '%s\0' "${sb_private[@]}" '') &
+      "$BASH" "$sb_lib/rank/entry.sh" "${@:3}" < <(printf '%s\0' "${sb_private[@]}" '') &
     sb_ranks+=($!)
   done
   set +m

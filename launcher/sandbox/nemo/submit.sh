@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154,SC2317  # sb_* variables come from the submit script, and so do the calls
-# Makes slurm_submit.sh adopt the jobs that nemo-run has queued, all held and with no dependency,
+# Makes slurm/submit.sh adopt the jobs that nemo-run has queued, all held and with no dependency,
 # where it would submit its own. nemo-run can neither mix kinds of dependency nor withdraw a pipeline.
 
 declare -A sb_nemo_ids

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Where a job that nemo-run submitted to Slurm becomes the task's own batch script.
 #
-#   nemo_job.sh BATCH_SCRIPT SHARD_OFFSET
+#   nemo/job.sh BATCH_SCRIPT SHARD_OFFSET
 
 # nemo-run makes every job requeueable, on sbatch's command line.
 if grep -qx -e '#SBATCH --no-requeue' -- "$1"; then

@@ -6,8 +6,8 @@
 #   attempt.sh finish TASK_FILE SHARD ATTEMPT STEP STATUS   STEP is the first that ended
 # shellcheck disable=SC2034,SC2154  # sb_* variables are shared with the task's file
 
-sb_lib=${BASH_SOURCE[0]%/*}
-source "$sb_lib/records.sh"
+sb_lib=${BASH_SOURCE[0]%/*/*}
+source "$sb_lib/lib/records.sh"
 
 sb_select_attempt() { # NUMBER
   sb_attempt=$1 sb_attempt_dir=$sb_records/$sb_shard/$1
@@ -110,7 +110,7 @@ sb_verify_ranks() {
 }
 
 sb_run_gates() {
-  "${sb_python:-python3}" -I "$sb_lib/gates.py" "$sb_job_scratch" "$sb_attempt_dir" "$sb_output_name" "${sb_gates[@]}"
+  "${sb_python:-python3}" -I "$sb_lib/attempt/gates.py" "$sb_job_scratch" "$sb_attempt_dir" "$sb_output_name" "${sb_gates[@]}"
 }
 
 sb_check_gates() {

@@ -10,13 +10,13 @@
 # URG passes on the warning of the time limit.
 # shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared; some calls are made by eval
 
-sb_lib=${BASH_SOURCE[0]%/*}
-source "$sb_lib/records.sh"
-source "$sb_lib/processes.sh"
-source "$sb_lib/ports.sh"
-source "$sb_lib/environment.sh"
-source "$sb_lib/barrier.sh"
-source "$sb_lib/services.sh"
+sb_lib=${BASH_SOURCE[0]%/*/*}
+source "$sb_lib/lib/records.sh"
+source "$sb_lib/lib/processes.sh"
+source "$sb_lib/lib/ports.sh"
+source "$sb_lib/rank/environment.sh"
+source "$sb_lib/rank/barrier.sh"
+source "$sb_lib/rank/services.sh"
 
 sb_identify_rank() {
   sb_attempt_dir=$PWD

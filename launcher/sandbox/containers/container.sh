@@ -9,8 +9,8 @@
 # TOOL.sh defines sb_create_container, sb_start_container and sb_remove_container.
 # shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared with TOOL.sh
 
-sb_lib=${BASH_SOURCE[0]%/*}
-source "$sb_lib/processes.sh"
+sb_lib=${BASH_SOURCE[0]%/*/*}
+source "$sb_lib/lib/processes.sh"
 sb_node_mount=/.sandbox/node sb_prefix=()
 
 sb_give_up() { # MESSAGE
@@ -75,7 +75,7 @@ sb_make_network() {
   local ready
   read -r ready < <(
     exec {sb_users}>&- {sb_janitor_fd}>&- {sb_setup}>&- </dev/null
-    unshare --map-current-user --keep-caps --net bash "$sb_lib/hold_network.sh" "$sb_folder" &
+    unshare --map-current-user --keep-caps --net bash "$sb_lib/containers/hold_network.sh" "$sb_folder" &
   )
   [[ $ready ]] && echo "$ready" >"$sb_folder/network"
 }
@@ -171,7 +171,7 @@ sb_run() { # RUN_ID IMAGE WORKDIR OPTION... -- COMMAND...
 
 sb_enter_container() { # WORKDIR
   exec {sb_users}>&- {sb_janitor_fd}>&-
-  sb_start_container bash /.sandbox/files/sandbox/enter.sh "$sb_node_mount/variables-$$" "$1" "${sb_command[@]}"
+  sb_start_container bash /.sandbox/files/sandbox/containers/enter.sh "$sb_node_mount/variables-$$" "$1" "${sb_command[@]}"
 }
 
 # With cgroups, Slurm signals only this process. entry.sh does not mind getting a signal twice.
@@ -201,7 +201,7 @@ sb_relay_signal() { # SIGNAL
 
 sb_tool=$2
 # shellcheck source=/dev/null
-source "$sb_lib/$sb_tool.sh" || exit
+source "$sb_lib/containers/$sb_tool.sh" || exit
 sb_choose_root
 case $1 in
   run) sb_run "${@:3}" ;;

@@ -23,7 +23,7 @@ sb_install_requirements() (
   # Not the working directory: a module of the project could hide one of Python's own.
   exec "$sb_python" -c 'import sys
 sys.path[:] = [sys.argv.pop(1)] + [folder for folder in sys.path if folder]
-from sandbox.install import main
+from sandbox.packages.install import main
 sys.path.pop(0)
 main()' "${sb_lib%/*}" "$sb_node_dir" "$sb_step_dir" "$sb_reqs_cache" "$sb_image" "$sb_reqs_file" "${sb_reqs[@]}"
 )

@@ -2,8 +2,8 @@
 # The body of every batch script: one attempt, its steps, its clock, and what follows a failure.
 # The batch script defines sb_start_step, which runs the srun of one step.
 
-source "${BASH_SOURCE[0]%/*}/attempt.sh"
-source "$sb_lib/processes.sh"
+source "${BASH_SOURCE[0]%/*/*}/attempt/attempt.sh"
+source "$sb_lib/lib/processes.sh"
 
 sb_stop_grace=10
 sb_requeue_margin=5 # a job that Slurm times out has failed for its dependents, so it asks in time

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared with image_cache.sh
+# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared with images/cache.sh
 # Asking a registry which digest a tag stands for, with the credentials of the tool that will import it.
 
 sb_manifest_types=application/vnd.oci.image.index.v1+json,application/vnd.oci.image.manifest.v1+json

@@ -23,7 +23,7 @@ sb_start_container() { # COMMAND...
   [[ $sb_read_only ]] && ENROOT_ROOTFS_WRITABLE=n
   export NVIDIA_VISIBLE_DEVICES=${sb_devices:-void} sb_fstab=$sb_folder/fstab
   [[ $PMI_FD =~ ^[0-9]+$ && -S /dev/fd/$PMI_FD && ! -t 1 ]] && exec >&"$PMI_FD" # see enter.sh
-  exec "${sb_prefix[@]}" enroot start --conf "$sb_lib/enroot_config.sh" -- "$sb_name" "$@"
+  exec "${sb_prefix[@]}" enroot start --conf "$sb_lib/containers/enroot_config.sh" -- "$sb_name" "$@"
 }
 
 sb_remove_container() {

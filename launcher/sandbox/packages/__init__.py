@@ -1,0 +1,1 @@
+"""Installs a step's pip requirements on top of the sandbox's Python."""
