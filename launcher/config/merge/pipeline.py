@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from launcher.config.fields.code import read_code
 from launcher.config.fields.keys import PIPELINE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.reader import Reader
-from launcher.config.merge import checks, graph
+from launcher.config.merge import checks
+from launcher.model import graph
 from launcher.config.merge.assemble import assemble_task, shard_count
 from launcher.config.merge.layers import check_name
 from launcher.config.merge.outline import check_task_count, entries
