@@ -39,3 +39,23 @@ class TargetError(LauncherError):
     """The machine or the cluster cannot do what was asked."""
 
     exit_code = 3
+
+
+class Mistake(ValueError):
+    """Raised by a parser that knows what is wrong, and placed by the caller that knows where."""
+
+    def __init__(self, message: str, near: str = "") -> None:
+        super().__init__(message)
+        self.near = near
+
+
+def clip(text: str, width: int = 60) -> str:
+    """Shorten text for a message, and keep control characters off the terminal."""
+    shown = text if len(text) <= width else text[: width - 3] + "..."
+    if shown.isprintable():
+        return shown
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
+
+
+def quoted(text: str) -> str:
+    return f"'{clip(text)}'"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from launcher import SlurmConfig
-from launcher.config.mistakes import Mistake
+from launcher.errors import Mistake
 
 _SANDBOX_VARIABLE = re.compile(r"(\$SANDBOX_\w+|\$\{SANDBOX_\w+\})", re.ASCII)
 _SERVICE_URL = re.compile(r"\$(\{)?SANDBOX_SERVICE_\w+_URL(?(1)\})", re.ASCII)

@@ -3,19 +3,11 @@
 from collections.abc import Iterable
 from typing import NoReturn
 
-from launcher.config.syntax.nodes import Node, clip, quoted
-from launcher.errors import InputError, Problem
+from launcher.config.syntax.nodes import Node
+from launcher.errors import InputError, Mistake, Problem, clip, quoted
 
 MAX_PROBLEMS = 100
 _MAX_LISTED = 30
-
-
-class Mistake(ValueError):
-    """Raised by a parser that knows what is wrong, and placed by the caller that knows where."""
-
-    def __init__(self, message: str, near: str = "") -> None:
-        super().__init__(message)
-        self.near = near
 
 
 class Report:

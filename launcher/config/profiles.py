@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from launcher.config.fields.keys import SLURM_KEYS, Key
 from launcher.config.fields.reader import Reader
 from launcher.config.fields.values import read_plain_words
-from launcher.config.mistakes import Mistake, Report, unknown
-from launcher.config.syntax.nodes import Node, Source, clip, guess_scalar, quoted
+from launcher.config.mistakes import Report, unknown
+from launcher.config.syntax.nodes import Node, Source, guess_scalar
 from launcher.config.syntax.yaml_reader import read_document
+from launcher.errors import Mistake, clip, quoted
 from launcher.model.pipeline import Cluster
 
 BUILT_IN = ("local", "slurm")

@@ -3,9 +3,9 @@
 import math
 import re
 
-from launcher.config.mistakes import Mistake
-from launcher.config.syntax.nodes import quoted
+from launcher.errors import Mistake, quoted
 from launcher.model.pipeline import Array, Signal
+from launcher.model.ranges import format_ranges
 
 MAX_SHARDS = 100_000
 _MAX_INDEX = 2**31 - 1
@@ -71,6 +71,11 @@ def format_time(seconds: int) -> str:
     return f"{days}-{clock}" if days else clock
 
 
+def slurm_time(seconds: int) -> str:
+    """For `--time`, which counts whole minutes."""
+    return format_time(-(-seconds // 60) * 60).upper()
+
+
 def parse_bytes(text: str, bare_unit: int = 1) -> int:
     """Every unit is a power of 1024, as it is to Slurm and Docker."""
     match = re.fullmatch(rf"({_AMOUNT}) ?(?:([kmgt])(?:i?b?)|(b))?", text.strip().lower())
@@ -120,13 +125,7 @@ def _spaced(text: str) -> bool:
 
 
 def format_array(array: Array) -> str:
-    runs: list[list[int]] = []
-    for index in array.indices:
-        if runs and runs[-1][1] == index - 1:
-            runs[-1][1] = index
-        else:
-            runs.append([index, index])
-    text = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+    text = format_ranges(array.indices)
     return f"{text}%{array.throttle}" if array.throttle else text
 
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launcher.config.mistakes import Mistake
 from launcher.config.syntax.words import quote_word, split_words
+from launcher.errors import Mistake
 from launcher.model import units
 from launcher.model.pipeline import Array, EnvReference, Signal, word_text
 

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import product
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,10 +15,10 @@ from launcher.config.resolve import resolve_file
 from launcher.config.typed.bundled import common_dir
 from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Pipeline, Resolution, Task
+from launcher.model.sweeps import spellings
 from launcher.plan.images import is_placeholder
 from launcher.plan.jobs import programs_of, runtime_name
 from launcher.plan.sandbox import SCRATCH
-from launcher.plan.shell import SWEEP_PLACEHOLDER
 from launcher.runtimes import get_runtime
 
 
@@ -68,18 +67,11 @@ def secret_variables(pipeline: Pipeline) -> frozenset[str]:
 
 def named_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
     """(key, field, path) of every script and requirements file, at every sweep point."""
-    sweeps = {task.name: task.sweep for task in pipeline.tasks}
+    tasks = {task.name: task for task in pipeline.tasks}
     for key, program in programs_of(pipeline):
-        sweep = sweeps[key.split(".")[1]]
         for field, path in (("script", program.script), ("reqs_file", program.reqs_file)):
-            if not path:
-                continue
-            names = [name for name in dict.fromkeys(SWEEP_PLACEHOLDER.findall(path)) if name in sweep]
-            for values in product(*(sweep[name] for name in names)):
-                point = path
-                for name, value in zip(names, values, strict=True):
-                    point = point.replace(f"<<sweep.{name}>>", value)
-                yield key, field, os.path.normpath(point)
+            for each in spellings(path, tasks[key.split(".")[1]].sweep) if path else ():
+                yield key, field, os.path.normpath(each)
 
 
 def needed_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from launcher.config.fields.keys import CODE_KEYS
 from launcher.config.fields.reader import Reader
-from launcher.config.mistakes import Mistake
-from launcher.config.syntax.nodes import Node, quoted
+from launcher.config.syntax.nodes import Node
 from launcher.config.syntax.variables import check_sendable
+from launcher.errors import Mistake, quoted
 from launcher.model import units
 from launcher.model.pipeline import Code
 

@@ -5,8 +5,8 @@ import posixpath
 from typing import Literal
 
 from launcher.config.fields.reader import Reader
-from launcher.config.mistakes import Mistake
-from launcher.config.syntax.nodes import Node, quoted
+from launcher.config.syntax.nodes import Node
+from launcher.errors import Mistake, quoted
 from launcher.model.pipeline import Mount
 
 MOUNT_KEYS = ("source", "target", "read_only")

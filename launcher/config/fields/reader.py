@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from launcher.config.mistakes import Mistake, Report, unknown
-from launcher.config.syntax.nodes import Node, clip, quoted
+from launcher.config.mistakes import Report, unknown
+from launcher.config.syntax.nodes import Node
 from launcher.config.syntax.variables import MISSING, SWEEP, AlreadyReported, Variables
+from launcher.errors import Mistake, clip, quoted
 from launcher.model import units
 
 T = TypeVar("T")

@@ -2,8 +2,7 @@
 
 import re
 
-from launcher.config.mistakes import Mistake
-from launcher.config.syntax.nodes import clip, quoted
+from launcher.errors import Mistake, clip, quoted
 
 _LOGS = "the launcher keeps a log for each rank; read it with `launcher logs`"
 _OWN = "the launcher controls it; remove it"

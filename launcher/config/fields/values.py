@@ -3,10 +3,10 @@
 import re
 
 from launcher.config.fields.reader import Reader
-from launcher.config.mistakes import Mistake
-from launcher.config.syntax.nodes import Node, quoted
+from launcher.config.syntax.nodes import Node
 from launcher.config.syntax.variables import IDENTIFIER, MISSING, AlreadyReported, check_fits_exec
 from launcher.config.syntax.words import is_json_object, map_text, split_words
+from launcher.errors import Mistake, quoted
 from launcher.model import units
 from launcher.model.pipeline import Array, EnvValue, Gate, Readiness, Word, word_text
 

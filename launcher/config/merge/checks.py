@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from launcher.config.merge.settings import FORMS, Layer, Setting, is_given, under, value_of
-from launcher.config.mistakes import Mistake, Report, unknown
-from launcher.config.syntax.nodes import Node, clip, quoted
+from launcher.config.mistakes import Report, unknown
+from launcher.config.syntax.nodes import Node
 from launcher.config.syntax.variables import SWEEP, shell_name, shell_would_interpret
+from launcher.errors import Mistake, clip, quoted
 from launcher.model.pipeline import word_text
 from launcher.model.units import format_time
 

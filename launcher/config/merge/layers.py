@@ -17,9 +17,10 @@ from launcher.config.fields.keys import (
 from launcher.config.fields.mounts import read_mount
 from launcher.config.fields.reader import Reader
 from launcher.config.merge.settings import MOUNTS, PARAMETERS, SRUN_ARGS, Layer, setting
-from launcher.config.mistakes import Mistake, nearest, unknown
-from launcher.config.syntax.nodes import Node, clip, quoted
+from launcher.config.mistakes import nearest, unknown
+from launcher.config.syntax.nodes import Node
 from launcher.config.syntax.variables import check_exportable, check_fits_exec
+from launcher.errors import Mistake, clip, quoted
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _OTHER_TOOLS_WORDS = {

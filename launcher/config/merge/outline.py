@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from launcher.config.fields.keys import PIPELINE_KEYS, TASK_KEYS
 from launcher.config.fields.reader import Reader
 from launcher.config.mistakes import Report, nearest, unknown
-from launcher.config.syntax.nodes import Node, clip, quoted
+from launcher.config.syntax.nodes import Node
 from launcher.config.syntax.overrides import Override, apply_override
 from launcher.config.syntax.variables import Variables, shell_name
 from launcher.config.syntax.yaml_reader import read_document
+from launcher.errors import clip, quoted
 
 MAX_TASKS = 10_000
 NUMBERED_TASK = re.compile(r"task_[0-9]{1,9}")

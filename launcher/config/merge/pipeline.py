@@ -10,18 +10,18 @@ from launcher.config.fields.code import read_code
 from launcher.config.fields.keys import PIPELINE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
-from launcher.model import graph
 from launcher.config.merge.assemble import assemble_task, shard_count
 from launcher.config.merge.layers import check_name
 from launcher.config.merge.outline import check_task_count, entries
 from launcher.config.merge.settings import Layer, Setting, origin_of, setting, value_of
 from launcher.config.merge.tasks import TaskStack
-from launcher.config.mistakes import Mistake, Report, unknown
+from launcher.config.mistakes import Report, unknown
 from launcher.config.modelopt.preset import CommandLine, ModelOpt, read_asset
 from launcher.config.profiles import Profile
-from launcher.config.syntax.nodes import Node, Source, clip, quoted
+from launcher.config.syntax.nodes import Node, Source
 from launcher.config.syntax.variables import Variables, check_sendable, shell_name
-from launcher.errors import InputError, Problem
+from launcher.errors import InputError, Mistake, Problem, clip, quoted
+from launcher.model import graph
 from launcher.model.pipeline import Origin, Pipeline, Resolution, Task
 from launcher.model.units import MAX_SHARDS
 

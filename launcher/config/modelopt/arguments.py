@@ -9,9 +9,9 @@ from launcher.config.merge.pipeline import Options, Resolver
 from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.modelopt.preset import CommandLine
 from launcher.config.profiles import Profile
-from launcher.config.syntax.nodes import Node, Source, clip
+from launcher.config.syntax.nodes import Node, Source
 from launcher.config.syntax.overrides import parse_overrides
-from launcher.errors import InputError
+from launcher.errors import InputError, clip
 from launcher.model.pipeline import Resolution
 
 _TEXTS = ("hf_local", "job_dir", "user", "identity")

@@ -16,9 +16,9 @@ from launcher.config.fields.mounts import make_mount
 from launcher.config.fields.reader import Reader
 from launcher.config.merge.layers import read_layer
 from launcher.config.merge.settings import MOUNTS, Layer, Setting, setting, value_of
-from launcher.config.mistakes import Mistake
 from launcher.config.profiles import check_ssh_word, settle_job_dir
-from launcher.config.syntax.nodes import Node, Source, quoted
+from launcher.config.syntax.nodes import Node, Source
+from launcher.errors import Mistake, quoted
 from launcher.model.pipeline import Cluster, Code, EnvValue, Mount
 
 IMAGE = "nvcr.io/nvidia/tensorrt-llm/release:1.3.0rc20"

@@ -7,7 +7,8 @@ from enum import Enum
 
 from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
 from launcher.config.mistakes import Report
-from launcher.config.syntax.nodes import MAX_DEPTH, MAX_NODES, Node, Source, clip
+from launcher.config.syntax.nodes import MAX_DEPTH, MAX_NODES, Node, Source
+from launcher.errors import clip
 
 _ARGUMENTS = re.compile(r"(?<!\.sweep)(^|\.)args(\.[0-9]+)?$")
 

@@ -6,6 +6,8 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
+from launcher.errors import clip, quoted
+
 MAX_DEPTH = 100
 MAX_NODES = 1_000_000
 NULL_WORDS = frozenset({"~", "null", "Null", "NULL"})
@@ -60,18 +62,6 @@ class Node(Struct, gc=False):
 
     def holding(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
         return replace(self, value=value, span=None)
-
-
-def clip(text: str, width: int = 60) -> str:
-    """Shorten text for a message, and keep control characters off the terminal."""
-    shown = text if len(text) <= width else text[: width - 3] + "..."
-    if shown.isprintable():
-        return shown
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
-
-
-def quoted(text: str) -> str:
-    return f"'{clip(text)}'"
 
 
 def guess_scalar(text: str) -> object:

@@ -6,9 +6,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from launcher.config.fields.keys import CODE_KEYS, PIPELINE_KEYS, SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
-from launcher.config.mistakes import Mistake, Report, nearest, unknown
-from launcher.config.syntax.nodes import MAX_DEPTH, Node, Source, clip, quoted
+from launcher.config.mistakes import Report, nearest, unknown
+from launcher.config.syntax.nodes import MAX_DEPTH, Node, Source
 from launcher.config.syntax.yaml_reader import BadYaml, parse
+from launcher.errors import Mistake, clip, quoted
 
 _KEYS = PIPELINE_KEYS | CODE_KEYS | TASK_KEYS | SERVICE_KEYS | SLURM_KEYS
 _TEXT_KEYS = {name for name, key in _KEYS.items() if key.kind == "text"} | {"job_name", "command", "file"}

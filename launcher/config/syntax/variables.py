@@ -3,14 +3,16 @@
 import os
 import re
 
-from launcher.config.mistakes import Mistake, Report, unknown
-from launcher.config.syntax.nodes import MAX_DEPTH, Node, clip, quoted
+from launcher.config.mistakes import Report, unknown
+from launcher.config.syntax.nodes import MAX_DEPTH, Node
+from launcher.errors import Mistake, clip, quoted
+from launcher.model import sweeps
 
 PLACEHOLDER = re.compile(
     r"<<(?P<space> ?(?i:global[_-]?vars?|globals?))\.(?P<name>[^<>\n]*)>>"
     r"|\$\{oc\.env:(?P<env>(?:[^{}]|\{[^{}]*\})*+)\}"
 )
-SWEEP = re.compile(r"<<sweep\.([^<>\n]*)>>")
+SWEEP = sweeps.PLACEHOLDER
 _HALF_BRACKETED = re.compile(  # <sweep.csv>> is more likely a pair of redirections
     r"(?<!<)(?:<<((?:global_vars|sweep)\.[\w.-]++)>(?!>)|<(global_vars\.[\w.-]++)>>)"
 )

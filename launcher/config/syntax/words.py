@@ -3,9 +3,8 @@
 import re
 from collections.abc import Callable, Iterable
 
-from launcher.config.mistakes import Mistake
-from launcher.config.syntax.nodes import quoted
 from launcher.config.syntax.variables import PLACEHOLDER, SWEEP
+from launcher.errors import Mistake, quoted
 from launcher.model.pipeline import EnvReference, Word
 
 _MAX_LENGTH = 1 << 20

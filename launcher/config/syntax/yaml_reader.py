@@ -7,8 +7,9 @@ from typing import Any
 import yaml
 from msgspec.structs import replace
 
-from launcher.config.mistakes import Mistake, Report
-from launcher.config.syntax.nodes import MAX_DEPTH, MAX_NODES, Node, Source, clip, quoted
+from launcher.config.mistakes import Report
+from launcher.config.syntax.nodes import MAX_DEPTH, MAX_NODES, Node, Source
+from launcher.errors import Mistake, clip, quoted
 
 MAX_FILE_BYTES = 10 << 20
 LITERAL_TAG = "!literal"

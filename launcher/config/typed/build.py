@@ -8,13 +8,13 @@ from typing import Any
 
 from launcher.config.classes import SandboxTask, TypedTask
 from launcher.config.fields.reader import Reader
-from launcher.config.mistakes import Mistake, unknown
+from launcher.config.mistakes import unknown
 from launcher.config.syntax.from_python import Converter
-from launcher.config.syntax.nodes import Node, clip, quoted
+from launcher.config.syntax.nodes import Node
 from launcher.config.syntax.variables import PLACEHOLDER, AlreadyReported
 from launcher.config.typed.fill import ConfigReader
 from launcher.config.typed.project_imports import ProjectImports
-from launcher.errors import InputError
+from launcher.errors import InputError, Mistake, clip, quoted
 
 
 class TypedTasks:

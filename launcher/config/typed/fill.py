@@ -10,9 +10,10 @@ from typing import Any
 
 from launcher.config.classes import SandboxTask, SlurmConfig
 from launcher.config.fields.reader import Reader
-from launcher.config.mistakes import Mistake, Report, nearest, unknown
-from launcher.config.syntax.nodes import Node, clip, guess_scalar
+from launcher.config.mistakes import Report, nearest, unknown
+from launcher.config.syntax.nodes import Node, guess_scalar
 from launcher.config.syntax.variables import MISSING, AlreadyReported
+from launcher.errors import Mistake, clip
 from launcher.model import units
 
 _SEQUENCES: dict[Any, Any] = {list: list, tuple: tuple, set: set, frozenset: frozenset, abc.Sequence: list}

@@ -1,0 +1,57 @@
+"""Which values each shard of a sweep gets."""
+
+import re
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+Point = dict[str, str]
+Sweep = Mapping[str, Sequence[str]] | Sequence[Mapping[str, str]]
+"""A grid (`{lr: [0.1, 0.3]}`, the last name varying fastest), or a list of points with the same names."""
+
+PLACEHOLDER = re.compile(r"<<sweep\.([^<>\n]*)>>")
+
+
+class Axis(NamedTuple):
+    """Shard `n` has `values[n // stride % len(values)]`."""
+
+    values: Sequence[str]
+    stride: int
+
+    def at(self, shard: int) -> str:
+        return self.values[shard // self.stride % len(self.values)]
+
+
+def size(sweep: Sweep) -> int:
+    """The number of shards; 0 if there is no sweep."""
+    return prod(map(len, sweep.values())) if sweep and isinstance(sweep, Mapping) else len(sweep)
+
+
+def axes(sweep: Sweep) -> dict[str, Axis]:
+    """Each name's values, in the order of the file."""
+    if not isinstance(sweep, Mapping):
+        return {name: Axis([each[name] for each in sweep], 1) for name in (sweep[0] if sweep else ())}
+    found, stride = {}, size(sweep)
+    for name, values in sweep.items():
+        stride //= len(values)
+        found[name] = Axis(values, stride)
+    return found
+
+
+def point(sweep: Sweep, shard: int) -> Point:
+    """Empty if there is no sweep."""
+    if sweep and not isinstance(sweep, Mapping):
+        return dict(sweep[shard])
+    return {name: axis.at(shard) for name, axis in axes(sweep).items()}
+
+
+def fill(text: str, values: Point) -> str:
+    """`text` with each `<<sweep.x>>` replaced by its value."""
+    return PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
+
+
+def spellings(text: str, sweep: Sweep) -> list[str]:
+    """Every different text that `text` becomes in some shard."""
+    if not sweep or not PLACEHOLDER.search(text):
+        return [text]
+    return list(dict.fromkeys(fill(text, point(sweep, shard)) for shard in range(size(sweep))))
