@@ -89,16 +89,21 @@ class Run:
 
     def tasks(self, *, with_logs: bool = False) -> list[TaskState]:
         """The state now, shard by shard."""
-        if self._tasks is None or _is_live(self._tasks):
+        if self._tasks is None or self._may_change(self._tasks):
             self._tasks = self._reader.read()
             for _ in range(2):  # a second round asks accounting about what the queue has forgotten
                 urgent = self._reader.awaits_scheduler or self._reader.is_cancelled
-                if not _is_live(self._tasks) or not self.monitor.refresh(urgent=urgent, with_logs=with_logs):
+                if not self._may_change(self._tasks) or not self.monitor.refresh(
+                    urgent=urgent, with_logs=with_logs
+                ):
                     break
                 self._tasks = self._reader.read()
             if _is_live(self._tasks):
                 self.monitor.forget_secrets([task.record.name for task in self._tasks if not task.is_live])
         return self._tasks
+
+    def _may_change(self, tasks: list[TaskState]) -> bool:
+        return _is_live(tasks) or self.monitor.is_behind
 
     def watch(self, *, with_logs: bool = False) -> Iterator[list[TaskState]]:
         """The state again and again, until the run is over. The last one is final."""
@@ -115,7 +120,7 @@ class Run:
     def fetch_logs(self, notify: Notify) -> None:
         """The logs of a remote run come to this machine only when someone wants them."""
         try:
-            self.monitor.sync(with_logs=True)
+            self.monitor.fetch_logs(notify)
         except TargetError as error:
             notify(f"warning: showing only what was fetched before: {error}")
 

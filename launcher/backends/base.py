@@ -42,6 +42,7 @@ class Monitor(ABC):
     def __init__(self, backend: "Backend", run: RunRecord) -> None:
         self.backend, self.run = backend, run
         self.trouble: str | None = None  # why the last refresh learned nothing
+        self.is_behind = False  # a remote run may have records that are not copied to this machine yet
 
     @abstractmethod
     def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
@@ -51,8 +52,8 @@ class Monitor(ABC):
     def explain(self, task: str, shard: int, attempt: Attempt | None) -> Verdict:
         """`attempt` is the shard's latest of this submission."""
 
-    def sync(self, *, with_logs: bool) -> None:  # noqa: B027 - most records are on this machine
-        """Brings the records of a remote run up to date. Raises TargetError."""
+    def fetch_logs(self, notify: Notify | None) -> None:  # noqa: B027 - most logs are on this machine
+        """Copies what is new in the logs of a remote run. Raises TargetError."""
 
     def refusal(self, task: str) -> Verdict | None:
         """The task's state if the submission as a whole came to nothing, whatever the task needs."""

@@ -83,9 +83,7 @@ class ImageCache:
         with tempfile.TemporaryDirectory(prefix=".export-", dir=launcher_home()) as folder:  # /tmp may be RAM
             archive = Path(folder) / there.name
             export_image(local, self._kind, archive)
-            self._transport.send_file(
-                archive, there, lambda line: self._notify(line.replace("the project", name))
-            )
+            self._transport.send_file(archive, there, self._notify)
         script = f"{known}; if sb_convert_archive {quote(there)}; {REPORT}; rm -f -- {quote(there)}"
         return self._import(name, pinned, script)
 

@@ -11,6 +11,7 @@ from launcher.errors import TargetError
 from launcher.model.pipeline import Cluster
 from launcher.runtimes.base import Notify
 from launcher.store.files import draft_path, link_or_copy
+from launcher.transport.calls import Call, script_for
 from launcher.transport.environment import job_environment
 
 Answers = dict[str, str]
@@ -24,8 +25,23 @@ class Unreachable(TargetError):
     """The command may or may not have run."""
 
 
+class NoSuchFolder(TargetError):
+    """The folder to copy does not exist."""
+
+
 class Transport(ABC):
     is_remote = False
+
+    def call(self, function: str, *arguments: object, timeout: float | None = 120) -> Answers:
+        """Runs one bash function on the target, such as `call("login/gc.sh:sb_remove", path)`.
+
+        Returns what the function reported with `answer KEY VALUE`. See `Call` for the arguments.
+        """
+        return self.call_all([Call(function, *arguments)], timeout)
+
+    def call_all(self, calls: Sequence[Call], timeout: float | None = 120) -> Answers:
+        """Runs several functions in one shell and one round trip. An `exit` skips the rest."""
+        return self.ask(script_for(calls), timeout)
 
     def ask(self, script: str, timeout: float | None = 120) -> Answers:
         """Runs bash on the target, and returns what it reported with `answer KEY VALUE`.
@@ -69,7 +85,13 @@ class Transport(ABC):
 
     @abstractmethod
     def fetch_folder(
-        self, source: Path, target: Path, *, grows_only: bool, leave_out: Sequence[str] = ()
+        self,
+        source: Path,
+        target: Path,
+        notify: Notify | None,
+        *,
+        grows_only: bool,
+        leave_out: Sequence[str] = (),
     ) -> None:
         """With `grows_only`, files are never rewritten at the source, so only new bytes are copied."""
 
@@ -110,12 +132,20 @@ class LocalTransport(Transport):
             draft.unlink(missing_ok=True)
 
     def fetch_folder(
-        self, source: Path, target: Path, *, grows_only: bool, leave_out: Sequence[str] = ()
+        self,
+        source: Path,
+        target: Path,
+        notify: Notify | None,
+        *,
+        grows_only: bool,
+        leave_out: Sequence[str] = (),
     ) -> None:
         def replace(file: str, copy: str) -> None:
             Path(copy).unlink(missing_ok=True)
             shutil.copy2(file, copy, follow_symlinks=False)
 
+        if not source.is_dir():
+            raise NoSuchFolder(f"{self.name} has no {source}")
         target.mkdir(parents=True, exist_ok=True)
         ignore = shutil.ignore_patterns(*leave_out)
         for folder, subfolders, files in os.walk(source):

@@ -3,8 +3,7 @@
 # side first prints a mark, and everything up to it is dropped. $0 is rsync's name for the host.
 
 mark=sandbox-launcher-rsync-begins
-eval "ssh=($LAUNCHER_SSH)"
-# shellcheck disable=SC2154  # set by the eval above
+declare -a ssh="($LAUNCHER_SSH)"
 "${ssh[@]}" "echo $mark; exec $*" | {
   while IFS= read -r line && [[ $line != *"$mark" ]]; do :; done
   exec cat

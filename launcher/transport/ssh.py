@@ -6,7 +6,6 @@ import re
 import shlex
 import subprocess
 import tempfile
-import time
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,12 +13,12 @@ from pathlib import Path
 from launcher.errors import TargetError
 from launcher.model.pipeline import Cluster
 from launcher.runtimes.base import Notify
-from launcher.transport.base import Transport, Unreachable
+from launcher.transport.base import Transport
 from launcher.transport.environment import CLIENT_SETTINGS, INHERITED, job_environment
+from launcher.transport.rsync import KEEP_PARTIAL, Rsync
 
 DEFAULTS = {"ControlPersist": "10m", "ServerAliveInterval": "15", "ConnectTimeout": "30"}
 NOT_SET = (None, "no", "none", "false", "0")
-RSYNC_FILES_VANISHED, RSYNC_BROKEN_LINK = 24, (10, 12, 30, 35, 255)
 
 # Many clusters put Slurm on PATH in a login profile, which ssh does not read for a command.
 REMOTE_PRELUDE = f"""
@@ -93,23 +92,29 @@ class SshTransport(Transport):
         return f"cannot reach {self._host} over ssh: {said.rstrip('.')}; see that `ssh {self._host}` works"
 
     def send_folder(self, base: Path, relative: Path, target_base: str, leave_out: str) -> None:
-        self._rsync(
-            ["--relative", f"--exclude={leave_out}", f"./{relative}", self._remote(f"{target_base}/")], base
-        )
+        options = ["--relative", f"--exclude={leave_out}", f"./{relative}", f"cluster:{target_base}/"]
+        self._rsync.copy(options, base)
 
     def send_file(self, source: Path, target: Path, notify: Notify) -> None:
         # --fuzzy builds on the project's last snapshot, so a small edit is a small upload.
-        options = ["--fuzzy", "--compress", "--progress", f"./{source.name}", self._remote(str(target))]
-        self._rsync(options, source.parent, notify)
+        options = ["--fuzzy", "--compress", KEEP_PARTIAL, f"./{source.name}", f"cluster:{target}"]
+        self._rsync.copy(options, source.parent, lambda news: notify(f"uploading to {self._host}: {news}"))
 
     def fetch_folder(
-        self, source: Path, target: Path, *, grows_only: bool, leave_out: Sequence[str] = ()
+        self,
+        source: Path,
+        target: Path,
+        notify: Notify | None,
+        *,
+        grows_only: bool,
+        leave_out: Sequence[str] = (),
     ) -> None:
         target.mkdir(parents=True, exist_ok=True)
-        options = [*(["--append"] if grows_only else []), *(f"--exclude={pattern}" for pattern in leave_out)]
+        options = ["--append" if grows_only else KEEP_PARTIAL, *(f"--exclude={each}" for each in leave_out)]
         # The far side expands wildcards in a source, even with --protect-args.
         literal = re.sub(r"[][*?\\]", r"\\\g<0>", str(source)) if re.search(r"[*?[]", str(source)) else source
-        self._rsync([*options, self._remote(f"{literal}/"), "./"], target)
+        report = (lambda news: notify(f"downloading from {self._host}: {news}")) if notify else None
+        self._rsync.copy([*options, f"cluster:{literal}/", "./"], target, report)
 
     def interactive(self, command: list[str]) -> int:
         # Hex, because the login shell may be one with other rules of quoting.
@@ -119,51 +124,9 @@ class SshTransport(Transport):
         terminal = "-t" if os.isatty(0) else "-T"
         return subprocess.call([*self._ssh, terminal, "--", self._host, remote], env=self._environment)
 
-    def _remote(self, path: str) -> str:
-        return f"cluster:{path}"
-
-    def _rsync(self, arguments: list[str], folder: Path, notify: Notify | None = None) -> None:
-        # rsync splits its shell command by rules of its own, so the words travel in variables.
-        environment = self._environment | {
-            "LAUNCHER_SSH": shlex.join([*self._ssh, "-T", "--", self._host]),
-            "LAUNCHER_RSYNC_SHELL": str(Path(__file__).with_name("rsync_shell.sh")),
-        }
-        shell = """bash -c 'source "$LAUNCHER_RSYNC_SHELL"'"""
-        command = ["rsync", "--recursive", "--links", "--times", "--protect-args", "--rsh", shell, *arguments]
-        with tempfile.TemporaryFile() as complaints:
-            try:
-                process = subprocess.Popen(
-                    command,
-                    cwd=folder,
-                    env=environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=complaints,
-                    text=True,
-                    errors="replace",
-                )
-            except FileNotFoundError:
-                raise TargetError("a remote cluster needs rsync on this machine; install it") from None
-            with process:
-                self._relay_progress(process, notify)
-            complaints.seek(0)
-            said = complaints.read().decode(errors="replace").strip().splitlines()
-        if process.returncode not in (0, RSYNC_FILES_VANISHED):
-            if any("protect-args" in line for line in said):
-                raise TargetError(
-                    "a remote cluster needs rsync 3 at both ends; on a Mac, `brew install rsync`"
-                )
-            kind = Unreachable if process.returncode in RSYNC_BROKEN_LINK else TargetError
-            raise kind(f"rsync with {self._host} failed: {said[0] if said else process.returncode}")
-
-    def _relay_progress(self, process: "subprocess.Popen[str]", notify: Notify | None) -> None:
-        assert process.stdout
-        last_told = time.monotonic()
-        for line in process.stdout:
-            progress = re.search(r"(\d+%)\s+(\S+/s)", line)
-            if progress and notify and time.monotonic() - last_told > 1:
-                last_told = time.monotonic()
-                notify(f"uploading the project to {self._host}: {progress[1]} at {progress[2]}")
+    @cached_property
+    def _rsync(self) -> Rsync:
+        return Rsync(self._host, [*self._ssh, "-T", "--", self._host], self._environment)
 
 
 def _socket_folder() -> Path:

@@ -1,5 +1,6 @@
 """A cluster behind a real sshd."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -7,10 +8,12 @@ import subprocess
 import pytest
 
 from tests.support.project import eventually, queued_jobs
+from tests.support.relay import Relay
 from tests.support.targets import ssh_settings
 
 pytestmark = pytest.mark.on("ssh")
 
+MB = 1_000_000
 HOLD = 'echo yes > "$SANDBOX_OUTPUT/begun"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done'
 
 
@@ -67,11 +70,15 @@ def test_a_login_with_tcsh_and_a_banner_works(project):
     jobs.mkdir()
     jobs.chmod(0o777)
     project.profile(**ssh_settings(os.environ["LAUNCHER_TEST_SSH_TCSH_USER"]), job_dir=str(jobs))
+    project.environment["BASH_ENV"] = str(project.write("../greet.sh", "echo hello from BASH_ENV"))
+    fill = f'head -c {20 * MB} /dev/urandom > "$SANDBOX_OUTPUT/model"'
     status = project.run(
-        {"a": {"inline": 'echo "$T" from "$(whoami)"', "environment": {"T": "host:MY_TOKEN"}}},
+        {"a": {"inline": f'echo "$T" from "$(whoami)"; {fill}', "environment": {"T": "host:MY_TOKEN"}}},
         env={"MY_TOKEN": "!x $y"},
     )
     assert f"!x $y from {os.environ['LAUNCHER_TEST_SSH_TCSH_USER']}\n" in project.logs(status.id)
+    project.launcher("results", status.id, "--fetch", "out")
+    assert digest(project.root / "out" / status.id / "a/model") == digest(status.scratch / "a/model")
     project.launcher("gc", status.id)
     assert not status.scratch.exists()
 
@@ -114,4 +121,64 @@ def test_a_host_that_does_not_answer_is_exit_3(project):
     project.pipeline({"a": {"inline": "true"}})
     assert "cannot reach 127.0.0.1 over ssh" in project.launcher("run", "p.yaml", expect=3).stderr
     assert "failed" in project.launcher("check", "p.yaml", expect=3).stdout
+    assert project.run_ids() == []
+
+
+def digest(path):
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@pytest.fixture
+def link(project):
+    """The cluster is reached through a relay that can drop the connection."""
+    with Relay(int(ssh_settings()["port"])) as relay:
+        project.profile(port=relay.port)
+        yield relay
+
+
+def test_outputs_come_back_whole_and_a_dropped_download_goes_on(project, link):
+    status = project.run({"a": {"inline": f'head -c {80 * MB} /dev/urandom > "$SANDBOX_OUTPUT/model"'}})
+    link.drop_after(50 * MB)
+    said = project.launcher("results", status.id, "--fetch", "out").stderr
+    copy = project.root / "out" / status.id / "a"
+    assert (link.drops, os.listdir(copy)) == (1, ["model"])
+    assert digest(copy / "model") == digest(status.scratch / "a/model")
+    assert "trying again" in said
+    assert link.carried < 100 * MB, "it began again from the start"
+
+
+def test_a_large_project_goes_up_whole_through_a_dropped_connection(project, link):
+    weights = project.write("weights.bin", os.urandom(40 * MB))
+    link.drop_after(25 * MB)
+    status = project.run({"a": {"inline": 'sha256sum < weights.bin > "$SANDBOX_OUTPUT/sum"'}})
+    assert (link.drops, status.read("a/sum").split()[0]) == (1, digest(weights))
+    assert link.carried < 55 * MB, "it began again from the start"
+
+
+def test_results_do_not_wait_for_logs_and_a_failed_copy_is_not_final(project, link):
+    loud = f"""head -c {60 * MB} /dev/zero | tr '\\0' x; echo '{{"loss": 1}}' > "$SANDBOX_OUTPUT/metrics.json\""""
+    status = project.detach({"a": {"inline": loud}})
+    eventually(lambda: not queued_jobs(status.id), "the job to end")
+    # As when the disk is full: the result arrives, and the metrics do not.
+    refusal = f'{shutil.which("rsync")} --exclude=metrics.json "$@"; echo "No space left" >&2; exit 23'
+    project.stand_in("rsync", refusal)
+    for _ in range(2):
+        assert "No space left" in project.launcher("results", status.id).stderr
+    assert not list(project.home.glob("runs/*/submissions/1/status.json"))
+    (project.folder / "bin/rsync").unlink()
+    assert project.json("results", status.id)[0]["results"][0]["metrics"] == {"loss": 1}
+    assert link.carried < MB
+    link.drop_after(20 * MB)
+    assert (project.logs(status.id).count("x"), link.drops) == (60 * MB, 1)
+
+
+def test_a_run_whose_job_folder_was_deleted_still_ends(project):
+    status = project.detach(
+        {"a": {"inline": "true", "slurm_config": {"additional_parameters": {"begin": "now+1hour"}}}}
+    )
+    shutil.rmtree(status.scratch.parent)
+    assert project.json("cancel", status.id, expect=None)["state"] == "cancelled"
+    assert "are gone" in project.launcher("results", status.id, "--fetch", "out", expect=3).stderr
+    project.launcher("gc", status.id)
     assert project.run_ids() == []

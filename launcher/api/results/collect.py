@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from launcher.api.run import Run, Status
 from launcher.errors import InputError, TargetError
 from launcher.plan.sandbox import SCRATCH
-from launcher.plan.shell import quote
+from launcher.runtimes.base import Notify
 from launcher.state.reader import LIVE, ShardState
 from launcher.store.attempts import read_gates, read_metrics
 from launcher.store.paths import RunFolder
 from launcher.store.runs import load_pipeline
+from launcher.transport.base import NoSuchFolder
 
 _DEEPEST_NAME = 20
 
@@ -125,15 +126,18 @@ def short_bounds(line: Measurement) -> str:
     return ", ".join(f"{sign} {bound:.15g}" for sign, bound in sides if bound is not None)
 
 
-def fetch_outputs(run: Run, folder: Path) -> Path:
+def fetch_outputs(run: Run, folder: Path, notify: Notify) -> Path:
     """Copies the run's scratch folder to `folder/RUN_ID`, over what an earlier fetch left there."""
     source, target = RunFolder(run.record.job_folder).scratch, folder / run.run_id
     transport = run.backend.transport
     if not transport.is_remote and target.resolve().is_relative_to(source.resolve()):
         raise InputError(f"--fetch {folder} is inside the outputs that it would copy; name another folder")
-    if "found" not in transport.ask(f"[[ -d {quote(source)} ]] && answer found 1"):
-        raise TargetError(f"the outputs of run {run.run_id} are gone: {transport.name} has no {source}")
-    transport.fetch_folder(source, target, grows_only=False)
+    try:
+        transport.fetch_folder(source, target, notify, grows_only=False)
+    except NoSuchFolder:
+        raise TargetError(
+            f"the outputs of run {run.run_id} are gone: {transport.name} has no {source}"
+        ) from None
     _repoint_links(target, (Path(SCRATCH), source))
     return target
 

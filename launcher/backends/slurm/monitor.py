@@ -20,11 +20,13 @@ from launcher.backends.slurm.queue import (
 )
 from launcher.errors import TargetError
 from launcher.plan.shell import join, quote
+from launcher.runtimes.base import Notify
 from launcher.state.reader import verdict_of
 from launcher.store.attempts import Attempt
 from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, is_held, load_run
+from launcher.transport.base import NoSuchFolder
 
 FORGOTTEN = "FORGOTTEN"
 SLOWEST_POLL = 30.0
@@ -62,6 +64,8 @@ class SlurmMonitor(Monitor):
         self._hastened: set[tuple[str, int]] = set()
         self._forgotten_secrets: set[str] = set()
         self._preparations = PreparationStates(run, self._sighting_of_preparation)
+        is_settled = run.folder.submission(run.latest.number).final_status.exists()
+        self.is_behind = bool(run.cluster.host) and not is_settled
         self._read_ledger()
 
     def _read_ledger(self) -> None:
@@ -81,25 +85,32 @@ class SlurmMonitor(Monitor):
             return False
         try:
             is_submitting = not self._ledger.is_complete and is_held(self.run.folder)
+            self.is_behind = is_remote
             if should_ask:
                 self._asked_at = now
                 self._ask()
             if is_remote:  # after the query, so that the files are at least as new as its answer
                 self._synced_at = now
-                self.sync(with_logs=with_logs)
+                self._copy_records(None, leave_out=["rank-*.log"])
+                self.is_behind = False
             if not self._ledger.is_complete:
                 self._read_ledger()
                 self._notice_abandonment(is_submitting)
+            if with_logs:  # last, so that no result waits for a large log
+                self.fetch_logs(None)
         except TargetError as error:
             self.trouble = str(error)
         return True
 
-    def sync(self, *, with_logs: bool) -> None:
+    def fetch_logs(self, notify: Notify | None) -> None:
         if self.backend.transport.is_remote:
-            leave_out = [".*", *(() if with_logs else ("rank-*.log",))]
-            records = self._job_folder.records
+            self._copy_records(notify, leave_out=[])
+
+    def _copy_records(self, notify: Notify | None, leave_out: list[str]) -> None:
+        source, target = self._job_folder.records, self.run.folder.records
+        with contextlib.suppress(NoSuchFolder):  # the job folder was deleted, so nothing more will come
             self.backend.transport.fetch_folder(
-                records, self.run.folder.records, grows_only=True, leave_out=leave_out
+                source, target, notify, grows_only=True, leave_out=[".*", *leave_out]
             )
 
     def _notice_abandonment(self, is_submitting: bool) -> None:
@@ -208,7 +219,7 @@ class SlurmMonitor(Monitor):
         has_result = (
             attempt is not None and attempt.ended is not None and attempt.restart >= sighting.restarts
         )
-        if not has_result and time.time() - sighting.since < LAG.get(sighting.state, 0):
+        if not has_result and (self.is_behind or time.time() - sighting.since < LAG.get(sighting.state, 0)):
             return Verdict("running", "waiting for its result")
         if sighting.state == "COMPLETED":  # the batch script exits 0 only after a success
             return Verdict("succeeded", exit_code=0)
@@ -261,7 +272,7 @@ done <<<"$queue"
                 self._forgotten_secrets.update(fresh)
 
     def clear(self, *, succeeded: bool) -> bool:
-        if self._is_superseded():
+        if self.is_behind or self._is_superseded():
             return False
         script = f"rm -rf -- {quote(self._job_folder.secrets)}\n"
         try:

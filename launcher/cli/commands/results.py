@@ -65,7 +65,7 @@ def results(
         tell(f"wrote {page}")
     if folder:
         for run in runs:
-            tell(f"fetched {fetch_outputs(run, folder)}")
+            tell(f"fetched {fetch_outputs(run, folder, tell)}")
     if as_json:
         show_json(documents)
     elif as_csv:

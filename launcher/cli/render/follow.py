@@ -35,7 +35,7 @@ class LogFeed:
     """What is new in the logs of a run's attempts, from submission `since` on."""
 
     def __init__(self, run: Run, since: int, wanted: Callable[[Log], bool] = lambda log: True) -> None:
-        self._folder, self._since, self._wanted = run.record.folder, since, wanted
+        self._run, self._since, self._wanted = run, since, wanted
         self._reader = LogReader()
         self._drained: dict[tuple[str, int], int] = {}  # the last attempt of each shard that is done with
 
@@ -56,7 +56,7 @@ class LogFeed:
                         prefix = label(log, is_array=is_array, has_ranks=has_ranks)
                         for chunk in self._reader.read(log, complete=complete):
                             yield labelled(chunk, prefix) if with_labels else chunk
-                    if complete:
+                    if complete and not self._run.trouble:  # after a failed copy, more may come
                         self._drained[name, number] = attempt.number
 
 
@@ -148,5 +148,7 @@ def follow(run: Run, feed: LogFeed | None, log_stream: TextIO | None) -> None:
                     f"warning: {run.trouble}; still trying" if run.trouble else "the cluster answers again"
                 )
             trouble = run.trouble
+        if feed and trouble:
+            display.note(f"warning: the logs above may be incomplete; run `launcher logs {run.run_id}` later")
     finally:
         display.close()

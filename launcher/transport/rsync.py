@@ -1,0 +1,92 @@
+"""Copying with rsync over ssh: it reports progress, and continues after a dropped connection."""
+
+import re
+import shlex
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from launcher.errors import TargetError
+from launcher.runtimes.base import Notify
+from launcher.transport.base import NoSuchFolder, Unreachable
+
+# An unfinished file waits here for the next try, so it never has its final name while it is incomplete.
+KEEP_PARTIAL = "--partial-dir=.launcher-partial"
+FILES_VANISHED, CONNECTION_LOST = 24, (10, 12, 30, 35, 255)  # rsync's exit codes
+RETRY_PAUSES = (0, 1, 2, 4, 8, 15, 30)  # seconds
+COMMAND = (
+    *("rsync", "--recursive", "--links", "--times", "--protect-args", "--info=progress2"),
+    "--blocking-io",  # the `cat` in rsync_shell.sh fails on a non-blocking output that is full
+    # rsync splits this by rules of its own, so the words travel in variables. -p skips BASH_ENV.
+    """--rsh=bash --norc -p -c 'source "$LAUNCHER_RSYNC_SHELL"'""",
+)
+
+
+class _Outcome(NamedTuple):
+    exit_code: int
+    complaint: str
+    has_begun: bool
+
+
+class Rsync:
+    """In its arguments, a path on `host` is written `cluster:PATH`."""
+
+    def __init__(self, host: str, ssh: list[str], environment: dict[str, str]) -> None:
+        self._host = host
+        self._environment = environment | {
+            "LAUNCHER_SSH": shlex.join(ssh),
+            "LAUNCHER_RSYNC_SHELL": str(Path(__file__).with_name("rsync_shell.sh")),
+        }
+
+    def copy(self, arguments: list[str], folder: Path, notify: Notify | None = None) -> None:
+        """Only a copy that had begun is retried, so a host that is down is reported at once."""
+        outcome = self._run(arguments, folder, notify)
+        failures = 0 if outcome.has_begun else len(RETRY_PAUSES)
+        while outcome.exit_code in CONNECTION_LOST and failures < len(RETRY_PAUSES):
+            if notify:
+                notify("the connection was lost; trying again")
+            time.sleep(RETRY_PAUSES[failures])
+            outcome = self._run(arguments, folder, notify)
+            failures += 1
+        if outcome.exit_code not in (0, FILES_VANISHED):
+            raise self._error(outcome)
+
+    def _error(self, outcome: _Outcome) -> TargetError:
+        if re.search("protect-args|--info", outcome.complaint):
+            return TargetError("a remote cluster needs rsync 3.1 or newer; on a Mac, `brew install rsync`")
+        lines = outcome.complaint.splitlines() or [f"exit code {outcome.exit_code}"]
+        # A login may print a banner to standard error too.
+        cause = next((line for line in lines if line.startswith(("rsync: ", "ssh: "))), lines[0])
+        message = f"rsync with {self._host} failed: {cause}"
+        if re.search(r"change_dir .*\(2\)$", cause):
+            return NoSuchFolder(message)
+        return Unreachable(message) if outcome.exit_code in CONNECTION_LOST else TargetError(message)
+
+    def _run(self, arguments: list[str], folder: Path, notify: Notify | None) -> _Outcome:
+        # Into a file: ssh's master connection would hold a pipe open for ever.
+        with tempfile.TemporaryFile() as complaints:
+            try:
+                process = subprocess.Popen(
+                    [*COMMAND, *arguments],
+                    cwd=folder,
+                    env=self._environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=complaints,
+                    text=True,
+                    errors="replace",
+                )
+            except FileNotFoundError:
+                raise TargetError("a remote cluster needs rsync on this machine; install it") from None
+            has_begun, last_told = False, time.monotonic()
+            with process:
+                for line in process.stdout or ():
+                    if progress := re.search(r"(\d+%)\s+(\S+/s)", line):
+                        has_begun = True
+                        if notify and time.monotonic() - last_told > 2:
+                            last_told = time.monotonic()
+                            notify(f"{progress[1]} at {progress[2]}")
+            complaints.seek(0)
+            return _Outcome(process.returncode, complaints.read().decode(errors="replace").strip(), has_begun)
