@@ -1,0 +1,22 @@
+"""The Python names, commands, flags, keys and JSON fields of the release are all still there."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+RELEASED = set(Path(__file__).with_name("released.txt").read_text().splitlines())
+
+
+def surface(variables):
+    script = Path(__file__).with_name("surface.py")
+    printed = subprocess.check_output([sys.executable, "-P", script], env=os.environ | variables, text=True)
+    return set(printed.splitlines())
+
+
+def test_nothing_that_was_released_is_gone():
+    assert sorted(RELEASED - surface({})) == []
+
+
+def test_the_list_is_that_of_the_release(released):
+    assert surface(released) == RELEASED

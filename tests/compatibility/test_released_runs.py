@@ -1,0 +1,100 @@
+"""Runs that the release really made open, cancel and resume with today's code."""
+
+import pytest
+
+pytestmark = pytest.mark.on("host", "docker", "slurm", "ssh")
+
+SCORE = """echo scored; echo '{"score": 7}' >$SANDBOX_OUTPUT/metrics.json"""
+# Shard 1 fails until its output folder has the file that its first attempt leaves.
+FAILS_ONCE = """
+echo "shard <<sweep.n>>"
+[[ <<sweep.n>> == 0 || -e $SANDBOX_OUTPUT/tried ]] || { touch $SANDBOX_OUTPUT/tried; exit 7; }
+"""
+WAITS = """
+echo waiting; echo yes >$SANDBOX_OUTPUT/began
+until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done
+"""
+
+
+def holds(new, old):
+    """Whether `new` has every field and value of `old`. It may have more fields."""
+    if isinstance(old, dict):
+        return isinstance(new, dict) and all(key in new and holds(new[key], old[key]) for key in old)
+    if isinstance(old, list):
+        return isinstance(new, list) and len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def forget_final_status(project):
+    """As if nobody had looked at the run since it ended."""
+    for path in project.home.glob("runs/*/submissions/*/status.json"):
+        path.unlink()
+
+
+def test_a_failed_run_opens_and_resumes(project, released):
+    tasks = {
+        "score": {"inline": SCORE, "gates": [{"metric": "score", "min": 5}]},
+        "flaky": {"inline": FAILS_ONCE, "sweep": {"n": [0, 1]}, "needs": []},
+        "after": {"inline": "cat note.txt", "needs": ["score", "flaky"]},
+    }
+    project.write("note.txt", "from the snapshot\n")
+    old = project.run(tasks, expect=1, env=released)
+    assert old.states == {"score": "succeeded", "flaky": "failed", "after": "skipped"}
+    assert holds(project.json("status", old.id), old)
+    assert holds(project.json("ls"), project.json("ls", env=released))
+    assert project.launcher("ls").stdout.splitlines()[1].split()[:3] == [old.id, "failed", "1/3"]
+    assert project.logs(old.id, "flaky", "--shard=1", "--rank=0") == "shard 1\n"
+    failure = project.json("why", old.id)["failure"]
+    assert holds(failure, {"task": "flaky", "shard": 1, "exit_code": 7, "lines": ["shard 1"]})
+    results = project.json("results", old.id, expect=None)
+    assert holds(results, project.json("results", old.id, expect=None, env=released))
+    forget_final_status(project)
+    assert holds(project.json("status", old.id), old)
+
+    project.write("note.txt", "edited since\n")
+    new = project.json("resume", old.id)
+    assert [task["attempts"] for task in new["tasks"]] == [1, 2, 1]
+    assert new.task("flaky")["shards"] == {"total": 2, "succeeded": 2, "failed": 0}
+    assert new.task("score")["metrics"] == {"score": 7}
+    assert project.logs(old.id, "after") == "from the snapshot\n"
+
+
+def test_a_run_that_the_release_resumed_to_its_end_stays_succeeded(project, released):
+    tasks = {"flaky": {"inline": FAILS_ONCE + SCORE, "sweep": {"n": [0, 1]}}}
+    first = project.run(tasks, expect=1, env=released)
+    old = project.json("resume", first.id, env=released)
+    assert old.task("flaky")["metrics"] == {"0": {"score": 7}, "1": {"score": 7}}
+    assert holds(project.json("status", old.id), old)
+    forget_final_status(project)
+    assert holds(project.json("wait", old.id), old)
+    assert project.json("why", old.id)["failure"] is None
+    assert "nothing left to do" in project.json("resume", old.id).stderr
+
+
+def start_waiting(project, released):
+    tasks = {"first": {"inline": WAITS}, "second": {"inline": SCORE}}
+    old = project.detach(tasks, env=released)
+    project.await_output(old, "first/began")
+    return old
+
+
+def test_a_live_run_goes_on_to_its_end(project, released):
+    old = start_waiting(project, released)
+    assert project.json("status", old.id).states == {"first": "running", "second": "pending"}
+    assert [run["state"] for run in project.json("ls")] == ["running"]
+    assert "still live" in project.launcher("resume", old.id, expect=2).stderr
+    (old.scratch / "go").touch()
+    assert project.json("wait", old.id).task("second")["metrics"] == {"score": 7}
+    assert project.logs(old.id, "first") == "waiting\n"
+
+
+def test_a_live_run_is_cancelled_and_resumed(project, released):
+    old = start_waiting(project, released)
+    assert project.json("cancel", old.id).states == {"first": "cancelled", "second": "cancelled"}
+    project.assert_nothing_left(old.id)
+    (old.scratch / "go").touch()
+    new = project.json("resume", old.id)
+    assert [(task["state"], task["attempts"]) for task in new["tasks"]] == [
+        ("succeeded", 2),
+        ("succeeded", 1),
+    ]
