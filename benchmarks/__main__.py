@@ -1,13 +1,15 @@
 """Prints medians and ratios as a Markdown table: python -m benchmarks [NAME...]"""
 
+import importlib
 import os
+import pkgutil
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.bench import Bench, Row
-from benchmarks.rows import BENCHMARKS
+from benchmarks import topics
+from benchmarks.bench import BENCHMARKS, Bench, Row
 from tests.support.targets import has
 
 ROUNDS = 9
@@ -23,6 +25,8 @@ def format_row(row: Row) -> str:
 
 
 def main(names: list[str]) -> int:
+    for topic in pkgutil.iter_modules(topics.__path__):
+        importlib.import_module(f"{topics.__name__}.{topic.name}")
     known = [benchmark.__name__ for benchmark in BENCHMARKS]
     if unknown := set(names) - set(known):
         sys.exit(f"there is no benchmark {unknown.pop()}; choose from {', '.join(known)}")

@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +31,20 @@ class Row(NamedTuple):
 
 def ratio_row(work: str, ours: float, raw: float, goal: float, peer: float | None = None) -> Row:
     return Row(work, ours, raw, f"{goal:g}x", ours <= goal * raw, peer)
+
+
+Benchmark = Callable[["Bench"], Iterator[Row]]
+BENCHMARKS: dict[Benchmark, tuple[str, ...]] = {}
+
+
+def benchmark(*needs: str) -> Callable[[Benchmark], Benchmark]:
+    """Registers a function that yields rows. It is skipped without the test cluster's parts in `needs`."""
+
+    def register(function: Benchmark) -> Benchmark:
+        BENCHMARKS[function] = needs
+        return function
+
+    return register
 
 
 class Bench:

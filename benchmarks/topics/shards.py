@@ -1,0 +1,39 @@
+"""What a tiny local shard costs, against a Snakemake job. $SNAKEMAKE names the program, or else PATH."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+
+from benchmarks.bench import Bench, Row, benchmark
+
+SHARDS, AT_ONCE = 200, 8
+SNAKEFILE = f"""
+rule all:
+    input: expand("out/{{shard}}", shard=range({SHARDS}))
+
+rule shard:
+    output: "out/{{shard}}"
+    shell: "touch {{output}}"
+"""
+
+
+@benchmark()
+def tiny_shards(bench: Bench) -> Iterator[Row]:
+    snakemake = shutil.which(os.environ.get("SNAKEMAKE", "snakemake"))
+    if snakemake is None:
+        print("tiny_shards needs Snakemake; see docs/performance.md", file=sys.stderr)
+        return
+    task = {"inline": 'touch "$SANDBOX_OUTPUT/done"', "slurm_config": {"array": f"1-{SHARDS}%{AT_ONCE}"}}
+    ours = bench.launcher("run", bench.pipeline("shards", {"a": task}))
+    folder = bench.folder / "snakemake"
+
+    def theirs() -> None:
+        work = folder / os.urandom(4).hex()  # a new folder each time, as each of our runs has
+        work.mkdir(parents=True)
+        (work / "Snakefile").write_text(SNAKEFILE)
+        bench.call(snakemake, f"--cores={AT_ONCE}", f"--snakefile={work}/Snakefile", f"--directory={work}")
+        assert len(os.listdir(work / "out")) == SHARDS
+
+    each, baseline = (1000 * seconds / SHARDS for seconds in bench.medians([ours, theirs], rounds=3))
+    yield Row("A tiny local shard, against a Snakemake job", each, baseline, "1x", each < baseline, unit="ms")
