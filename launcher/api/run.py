@@ -1,28 +1,26 @@
 """A handle on a run, live or over. It holds no state that the run folder does not."""
 
-import contextlib
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
-import msgspec
 
 from launcher.backends import get_backend
-from launcher.backends.base import Backend, Monitor
-from launcher.errors import InputError, TargetError
+from launcher.backends.base import Backend
+from launcher.errors import LauncherError, TargetError
+from launcher.model.pipeline import Cluster
+from launcher.model.states import State
 from launcher.runtimes.base import Notify
 from launcher.state.document import describe_run
-from launcher.state.reader import StateReader, TaskState
+from launcher.state.monitor import Monitor
+from launcher.state.reader import StateReader
+from launcher.state.tasks import TaskState
+from launcher.store import final_status
 from launcher.store.attempts import numbered_entries
-from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder, runs_folder
 from launcher.store.runs import RunRecord, find_run, load_run, run_ids
 
-if TYPE_CHECKING:
-    from launcher.model.pipeline import Cluster
-
-Status = dict[str, Any]
+Status = final_status.Status
 
 
 class Run:
@@ -55,15 +53,20 @@ class Run:
 
     @property
     def is_settled(self) -> bool:
-        """It is over, and nothing of it is queued, running or secret any more."""
-        return self.record.folder.submission(self.record.latest.number).final_status.exists()
+        """Whether it is over, its jobs and secrets are gone, and its final status is stored."""
+        return final_status.has_status(self.record.folder, self.record.latest.number)
 
     def status(self) -> Status:
         """What `status --json` prints."""
         self._catch_up()
-        if final := _final_status(self.record.folder, self.record.latest.number):
-            return final
-        return self._describe(self.tasks())
+        stored = final_status.load_status(self.record.folder, self.record.latest.number)
+        return stored or self._describe(with_metrics=True)
+
+    def summary(self) -> Status:
+        """The status without metrics: of each task, only its name, state and shards."""
+        self._catch_up()
+        stored = final_status.load_summary(self.record.folder, self.record.latest.number)
+        return stored or final_status.summary_of(self._describe(with_metrics=False))
 
     def wait(self, timeout: float | None = None) -> Status:
         """The final status. Raises TimeoutError if the run is still live after `timeout` seconds."""
@@ -75,9 +78,9 @@ class Run:
         return self.status()
 
     def cancel(self, *, wait: bool = True) -> Status | None:
-        """Stops this run's work alone. A run that is over stays as it is."""
+        """Stops this run. A run that is over stays as it is."""
         self._catch_up()
-        if not self.is_settled:
+        if not final_status.load_summary(self.record.folder, self.record.latest.number):
             self.monitor.cancel()
         return self.wait() if wait else None
 
@@ -125,36 +128,25 @@ class Run:
             notify(f"warning: showing only what was fetched before: {error}")
 
     def _catch_up(self) -> None:
-        """With a resume, by this process or another."""
+        """Switches to the newest submission, if this or another process has resumed the run."""
         if self.record.folder.submission(self.record.latest.number + 1).root.exists():
             self.record, self._tasks = load_run(self.run_id), None
             for name in ("monitor", "_reader"):
                 vars(self).pop(name, None)
 
-    def _describe(self, tasks: list[TaskState]) -> Status:
-        status = describe_run(self._reader, tasks, self.monitor)
-        all_succeeded = all(task.record.skip or task.verdict.state == "succeeded" for task in tasks)
+    def _describe(self, *, with_metrics: bool) -> Status:
+        tasks = self.tasks()
+        is_cancelled = self._reader.is_cancelled
+        status = describe_run(self.monitor, tasks, is_cancelled=is_cancelled, with_metrics=with_metrics)
+        all_succeeded = all(task.record.skip or task.verdict.state is State.SUCCEEDED for task in tasks)
         if not _is_live(tasks) and self.monitor.clear(succeeded=all_succeeded):
-            with contextlib.suppress(OSError):  # someone else's run, or a full disk: it is worked out again
-                final = self.record.folder.submission(self.record.latest.number).final_status
-                write_atomically(final, msgspec.json.encode(status))
+            save = final_status.save_status if with_metrics else final_status.save_summary
+            save(self.record.folder, self.record.latest.number, status)
         return status
 
 
 def _is_live(tasks: list[TaskState]) -> bool:
     return any(task.is_live for task in tasks)
-
-
-def _final_status(folder: RunFolder, submission: int) -> Status | None:
-    try:
-        status: Status = msgspec.json.decode(folder.submission(submission).final_status.read_bytes())
-    except (OSError, msgspec.DecodeError):
-        return None
-    if status["run_dir"] != str(folder.root):  # the home has moved
-        if status["scratch_dir"] == str(RunFolder(status["run_dir"]).scratch):
-            status["scratch_dir"] = str(folder.scratch)
-        status["run_dir"] = str(folder.root)
-    return status
 
 
 def open_run(name: str) -> Run:
@@ -163,28 +155,43 @@ def open_run(name: str) -> Run:
 
 
 def list_runs(limit: int | None = None, notify: Notify | None = None) -> list[Status]:
-    """Newest first. Live runs on one cluster share one query of its scheduler."""
+    """The status of each run, newest first. A damaged run is left out, with a warning to `notify`."""
+    return _list(limit, notify or (lambda message: None), with_metrics=True)
+
+
+def list_summaries(limit: int | None, notify: Notify) -> list[Status]:
+    """Like `list_runs`, but each is a `Run.summary`, so no metric is read."""
+    return _list(limit, notify, with_metrics=False)
+
+
+def _list(limit: int | None, notify: Notify, *, with_metrics: bool) -> list[Status]:
+    load = final_status.load_status if with_metrics else final_status.load_summary
     root = runs_folder()
-    backends: list[tuple[Cluster, Backend]] = []
-    found: list[Status | Run] = []
+    backends: list[tuple[Cluster, Backend]] = []  # runs on one cluster share one query of its scheduler
+    statuses, unsettled = [], []
     for run_id in run_ids()[::-1][:limit]:
-        folder = RunFolder(f"{root}/{run_id}")
-        if final := _final_status(folder, max(numbered_entries(folder.submissions), default=1)):
-            found.append(final)
-            continue
-        try:
+        with _skipping_damage(run_id, notify):
+            folder = RunFolder(f"{root}/{run_id}")
+            if stored := load(folder, max(numbered_entries(folder.submissions), default=1)):
+                statuses.append(stored)
+                continue
             record = load_run(run_id)
-        except InputError as error:
-            if notify:
-                notify(f"warning: {error}")
-            continue
-        if not any(cluster == record.cluster for cluster, _ in backends):
-            backends.append((record.cluster, get_backend(record.cluster)))
-        run = Run(record, next(backend for cluster, backend in backends if cluster == record.cluster))
-        run.monitor  # noqa: B018 - it must know the run's jobs before the shared query is made
-        found.append(run)
-    statuses = [each.status() if isinstance(each, Run) else each for each in found]
-    for trouble in {each.trouble for each in found if isinstance(each, Run)}:
-        if notify and trouble:
-            notify(f"warning: some states may be out of date: {trouble}")
+            if not any(cluster == record.cluster for cluster, _ in backends):
+                backends.append((record.cluster, get_backend(record.cluster)))
+            run = Run(record, next(backend for cluster, backend in backends if cluster == record.cluster))
+            run.monitor  # noqa: B018 - it must know the run's jobs before the shared query is made
+            unsettled.append(run)
+    for run in unsettled:
+        with _skipping_damage(run.run_id, notify):
+            statuses.append(run.status() if with_metrics else run.summary())
+    for trouble in {run.trouble for run in unsettled if run.trouble}:
+        notify(f"warning: some states may be out of date: {trouble}")
     return sorted(statuses, key=lambda status: status["provenance"]["submitted"], reverse=True)
+
+
+@contextmanager
+def _skipping_damage(run_id: str, notify: Notify) -> Iterator[None]:
+    try:
+        yield
+    except (LauncherError, OSError) as error:
+        notify(f"warning: run {run_id} is not listed: {error}")

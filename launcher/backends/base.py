@@ -11,21 +11,12 @@ from launcher.model.pipeline import Cluster, Pipeline, Resolution
 from launcher.plan.jobs import Plan, Target
 from launcher.plan.task_file import render_task_file
 from launcher.runtimes.base import Notify
-from launcher.store.attempts import Attempt
+from launcher.state.monitor import Monitor
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from launcher.transport.base import Transport
-
-
-class Verdict(NamedTuple):
-    """A shard's state. For `pending`, `reason` is what it waits for."""
-
-    state: str
-    reason: str | None = None
-    exit_code: int | None = None
-    cause: str | None = None
 
 
 class Survey(NamedTuple):
@@ -34,44 +25,6 @@ class Survey(NamedTuple):
     target: Target
     missing: frozenset[str]
     free_bytes: int | None
-
-
-class Monitor(ABC):
-    """Answers for the shards of one run whose own files do not say how they ended."""
-
-    def __init__(self, backend: "Backend", run: RunRecord) -> None:
-        self.backend, self.run = backend, run
-        self.trouble: str | None = None  # why the last refresh learned nothing
-        self.is_behind = False  # a remote run may have records that are not copied to this machine yet
-
-    @abstractmethod
-    def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
-        """Asks the scheduler if that is due. True if the files should be read again."""
-
-    @abstractmethod
-    def explain(self, task: str, shard: int, attempt: Attempt | None) -> Verdict:
-        """`attempt` is the shard's latest of this submission."""
-
-    def fetch_logs(self, notify: Notify | None) -> None:  # noqa: B027 - most logs are on this machine
-        """Copies what is new in the logs of a remote run. Raises TargetError."""
-
-    def refusal(self, task: str) -> Verdict | None:
-        """The task's state if the submission as a whole came to nothing, whatever the task needs."""
-        return None
-
-    def job_id(self, task: str) -> str | None:
-        return None
-
-    @abstractmethod
-    def cancel(self) -> None:
-        """Returns at once; the states follow."""
-
-    @abstractmethod
-    def clear(self, *, succeeded: bool) -> bool:
-        """Removes whatever an ended run still has queued, running or secret. False if it could not yet."""
-
-    def forget_secrets(self, tasks: list[str]) -> None:  # noqa: B027 - most backends store none
-        """These tasks are over, although the run is not."""
 
 
 class Backend(ABC):

@@ -4,19 +4,23 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
-from launcher.backends.base import Monitor
 from launcher.model.ranges import parse_ranges
-from launcher.state.reader import LIVE, StateReader, TaskState, run_state
+from launcher.model.states import LIVE, State
+from launcher.state.monitor import Monitor
+from launcher.state.tasks import TaskState, run_state
 from launcher.store.attempts import read_gates, read_hosts, read_metrics, read_packages
+from launcher.store.final_status import Status
 from launcher.store.paths import RunFolder
 from launcher.store.preparations import image_digests
 
 
-def describe_run(reader: StateReader, tasks: list[TaskState], monitor: Monitor) -> dict[str, Any]:
-    run = reader.run
+def describe_run(
+    monitor: Monitor, tasks: list[TaskState], *, is_cancelled: bool, with_metrics: bool
+) -> Status:
+    run = monitor.run
     attempts = [shard.attempt for task in tasks for shard in task.shards.values() if shard.attempt]
-    described = [_describe_task(task, monitor) for task in tasks]
-    state = run_state(tasks, is_cancelled=reader.is_cancelled)
+    described = [_describe_task(task, monitor, with_metrics) for task in tasks]
+    state = run_state(tasks, is_cancelled=is_cancelled)
     ended = (
         None
         if state in LIVE
@@ -35,7 +39,7 @@ def describe_run(reader: StateReader, tasks: list[TaskState], monitor: Monitor) 
         "run_id": run.run_id,
         "job_name": run.job_name,
         "cluster": run.cluster.name,
-        "state": state,
+        "state": state.value,
         "run_dir": str(run.folder.root),
         "scratch_dir": str(RunFolder(run.job_folder).scratch),
         "provenance": provenance,
@@ -46,22 +50,22 @@ def describe_run(reader: StateReader, tasks: list[TaskState], monitor: Monitor) 
 def task_span(task: TaskState) -> tuple[float | None, float | None]:
     """When the shards' latest attempts began, and when the last of them ended."""
     attempts = [shard.attempt for shard in task.shards.values() if shard.attempt]
-    if not attempts or task.verdict.state in ("skipped", "pending"):
+    if not attempts or task.verdict.state in (State.SKIPPED, State.PENDING):
         return None, None
     ends = [each.ended or (each.failure and each.failure.time) or each.started for each in attempts]
     return min(each.started for each in attempts), None if task.is_live else max(ends)
 
 
-def _describe_task(task: TaskState, monitor: Monitor) -> dict[str, Any]:
+def _describe_task(task: TaskState, monitor: Monitor, with_metrics: bool) -> dict[str, Any]:
     attempts = {number: shard.attempt for number, shard in task.shards.items() if shard.attempt}
-    ended = {number: attempt for number, attempt in attempts.items() if attempt.ended}
+    ended = {number: attempt for number, attempt in attempts.items() if attempt.ended and with_metrics}
     metrics = {str(number): found for number, attempt in ended.items() if (found := read_metrics(attempt))}
     is_array = task.record.shards is not None
     counts = Counter(shard.verdict.state for shard in task.shards.values())
     started, finished = task_span(task)
     return {
         "name": task.record.name,
-        "state": task.verdict.state,
+        "state": task.verdict.state.value,
         "exit_code": task.verdict.exit_code,
         "reason": task.verdict.reason,
         "attempts": max((attempt.number for attempt in attempts.values()), default=0),
@@ -69,8 +73,8 @@ def _describe_task(task: TaskState, monitor: Monitor) -> dict[str, Any]:
         "metrics": metrics if is_array else metrics.get("0", {}),
         "shards": {
             "total": len(task.shards) or len(parse_ranges(task.record.shards or "0")),
-            "succeeded": counts["succeeded"],
-            "failed": counts["failed"],
+            "succeeded": counts[State.SUCCEEDED],
+            "failed": counts[State.FAILED],
         },
         "gates": [
             gate | {"shard": number} if is_array else gate

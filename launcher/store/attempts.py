@@ -2,22 +2,19 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from launcher.model.states import Cause
 from launcher.store.files import read_fields
 
-OUT_OF_MEMORY = re.compile(r"oom[-_]kill|Out Of Memory|ran out of memory")
 DEEPEST_METRIC = 100  # levels; encoders give up somewhere beyond
 
 
 class Failure(Struct, frozen=True, kw_only=True):
-    """`cause` is exit, install, setup, launch, service, gate, time, memory, cancel or interrupted."""
-
-    cause: str
+    cause: Cause
     reason: str
     phase: str = "command"
     exit_code: int | None = None
@@ -29,7 +26,10 @@ class Failure(Struct, frozen=True, kw_only=True):
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
-    """`next` says what was to follow a failure: retry, continue, requeue, or nothing."""
+    """`next` says what was to follow a failure: retry, continue, requeue, or nothing.
+
+    `submission` is 0 if the disk was too full to record it.
+    """
 
     path: Path
     number: int
@@ -41,6 +41,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     succeeded: bool = False
     next: str = ""
     failure: Failure | None = None
+    disk_was_full: bool = False
 
 
 def numbered_entries(folder: str | Path) -> list[int]:
@@ -65,17 +66,20 @@ def all_attempts(shard_folder: Path) -> list[Attempt]:
 def read_attempt(path: Path) -> Attempt | None:
     names = os.listdir(path)  # a listing, since NFS remembers a failed lookup
     started = read_fields(f"{path}/started") if "started" in names else None
+    disk_was_full = "disk-full" in names
     if started is None:
-        return None
+        if not disk_was_full:
+            return None
+        started = {"time": str(os.path.getmtime(f"{path}/disk-full"))}
     result = read_fields(f"{path}/result") if "result" in names else None
     succeeded = result is not None and result.get("state") == "succeeded"
     failure = None if succeeded or "failure" not in names else _read_failure(path, result)
-    if not succeeded and failure is None:
+    if not succeeded and failure is None and not disk_was_full:
         result = None  # its reason is yet to arrive
     return Attempt(
         path=path,
         number=int(path.name),
-        submission=_integer(started.get("submission")) or 1,
+        submission=_integer(started.get("submission")) or 0,
         restart=_integer(started.get("restart")) or 0,
         host=started.get("host", ""),
         started=_seconds(started.get("time")) or 0.0,
@@ -83,6 +87,7 @@ def read_attempt(path: Path) -> Attempt | None:
         succeeded=succeeded,
         next=result.get("next", "") if result else "",
         failure=failure,
+        disk_was_full=disk_was_full,
     )
 
 
@@ -90,23 +95,15 @@ def _read_failure(path: Path, result: dict[str, str] | None) -> Failure | None:
     fields = read_fields(path / "failure")
     if fields is None:
         return None
-    cause, reason = fields.get("cause", "launch"), fields.get("reason", "")
     exit_code = _integer(fields.get("exit_code"))
     if exit_code is None and result:  # it was stopped, which is never a success
         exit_code = _integer(result.get("exit_code")) or 143
-    step = fields.get("step")
-    if result and cause in ("exit", "install", "launch", "service", "interrupted"):
-        said = read_tail(step_folder(path, step) / "launch.log", 65536)
-        if cause == "interrupted" and "DUE TO TIME LIMIT" in said and not result.get("next"):
-            cause, reason = "time", "time limit"
-        elif cause != "interrupted" and OUT_OF_MEMORY.search(said):
-            cause, reason = "memory", f"out of memory: {reason}"
     return Failure(
-        cause=cause,
-        reason=reason,
+        cause=Cause(fields.get("cause", Cause.LAUNCH)),
+        reason=fields.get("reason", ""),
         phase=fields.get("phase", "command"),
         exit_code=exit_code,
-        step=step,
+        step=fields.get("step"),
         rank=_integer(fields.get("rank")),
         node=_integer(fields.get("node")),
         host=fields.get("host"),
@@ -116,6 +113,13 @@ def _read_failure(path: Path, result: dict[str, str] | None) -> Failure | None:
 
 def step_folder(attempt: Path, step: str | None) -> Path:
     return attempt if step in (None, "command") else attempt / "services" / str(step)
+
+
+def read_launch_log(attempt: Attempt) -> str:
+    """The end of what srun or the runtime printed for the step that failed. Empty until there is a result."""
+    if attempt.failure is None or attempt.ended is None:
+        return ""
+    return read_tail(step_folder(attempt.path, attempt.failure.step) / "launch.log", 65536)
 
 
 def read_tail(path: Path, size: int) -> str:
@@ -146,7 +150,7 @@ def read_hosts(attempt: Attempt) -> list[str]:
     barrier = attempt.path / "barrier"
     markers = sorted(barrier.glob("[!.]*.node-*")) if barrier.is_dir() else []
     hosts = [fields["host"] for fields in map(read_fields, markers) if fields and "host" in fields]
-    return list(dict.fromkeys(hosts)) or [attempt.host]
+    return list(dict.fromkeys(hosts)) or ([attempt.host] if attempt.host else [])
 
 
 def _read_json(path: Path) -> Any:

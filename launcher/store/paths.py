@@ -96,6 +96,8 @@ class SubmissionFolder:
     provenance = _Child("provenance.json")
     submit_script = _Child("submit.sh")
     final_status = _Child("status.json")
+    summary = _Child("summary.json")
+    record_copy = _Child("run.json")
     last_seen = _Child("scheduler.json")
     supervisor_pid = _Child("supervisor.pid")
 

@@ -86,7 +86,20 @@ def create_run_folder() -> RunFolder:
 
 
 def save_run(run: RunRecord) -> None:
-    write_atomically(run.folder.record, msgspec.json.format(msgspec.json.encode(run)) + b"\n")
+    data = msgspec.json.format(msgspec.json.encode(run)) + b"\n"
+    write_atomically(run.folder.submission(run.latest.number).record_copy, data)  # to repair a damaged one
+    write_atomically(run.folder.record, data)
+
+
+class DamagedRun(InputError):
+    """Its run.json cannot be read."""
+
+    def __init__(self, folder: RunFolder, detail: object) -> None:
+        self.folder, run_id = folder, folder.root.name
+        super().__init__(
+            f"{folder.record}: the run's record cannot be read ({detail}); "
+            f"`launcher cancel {run_id}` stops the run, and `launcher gc {run_id}` deletes it"
+        )
 
 
 class _Version(Struct):
@@ -94,19 +107,22 @@ class _Version(Struct):
 
 
 def load_run(run_id: str) -> RunRecord:
-    path = RunFolder(runs_folder() / run_id).record
+    folder = RunFolder(runs_folder() / run_id)
     try:
-        data = path.read_bytes()
+        data = folder.record.read_bytes()
         version = msgspec.json.decode(data, type=_Version).format
         if version > FORMAT:
             raise InputError(
-                f"{path}: a newer launcher wrote this run (format {version}); upgrade to open it"
+                f"{folder.record}: a newer launcher wrote this run (format {version}); upgrade to open it"
             )
         run = msgspec.json.decode(data, type=RunRecord)
-        is_apart = run.cluster.host or run.cluster.job_dir
-        return run if is_apart else replace(run, job_folder=str(path.parent))  # the home may have moved
-    except (OSError, msgspec.DecodeError) as error:
-        raise InputError(f"{path}: the run's record cannot be read ({error})") from None
+        names = {task.name for task in run.tasks}
+        if not run.submissions or not all(names.issuperset(task.needs) for task in run.tasks):
+            raise ValueError("a submission or a task is missing")
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise DamagedRun(folder, error) from None
+    is_apart = run.cluster.host or run.cluster.job_dir
+    return run if is_apart else replace(run, job_folder=str(folder.root))  # the home may have moved
 
 
 def load_pipeline(run: RunRecord) -> Pipeline:

@@ -1,5 +1,6 @@
 """Reading Slurm's output."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -33,6 +34,23 @@ def test_squeue_gives_true_exit_codes_and_only_this_runs_jobs():
     }
 
 
+@pytest.mark.parametrize(
+    ("printed", "exit_code"),
+    [("768", 3), ("3:0", 3), ("9", 137), ("0:9", 137), ("0", 0), ("0:0", 0), ("255:0", 255), ("N/A", 0)],
+)
+def test_an_exit_code_is_read_as_old_and_new_slurm_print_it(printed, exit_code):
+    assert dict(parse_squeue(f"7|FAILED|{printed}|0|n.RUN|None", "RUN")) == {
+        "7": Sighting("FAILED", exit_code)
+    }
+
+
+@pytest.mark.parametrize(
+    ("state", "is_over"), [("REVOKED", True), ("COMPLETING", False), ("REQUEUED", False)]
+)
+def test_a_revoked_job_is_over(state, is_over):
+    assert dict(parse_squeue(f"7|{state}|0:0|0|n.RUN|None", "RUN"))["7"].is_over == is_over
+
+
 def test_sacct_states_lose_their_suffix():
     output = "7|CANCELLED by 1000|0:15|n.RUN\n8_3|OUT_OF_MEMORY|1:0|n.RUN\n"
     assert dict(parse_sacct(output, "RUN")) == {
@@ -47,16 +65,30 @@ def test_a_ledger_line_counts_only_once_it_is_whole():
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
-@given(SLURM_LIKE, SLURM_LIKE)
-def test_no_output_breaks_a_parser(job, rest):
+@given(SLURM_LIKE, st.integers(0, 255), st.sets(st.integers(0, 40), min_size=1))
+def test_noise_between_the_lines_changes_no_job(noise, code, indices):
+    """Such as a site's banner. It is no job of this run, because it does not have the run's id."""
+    job, keys = f"12_[{format_ranges(indices)}]", [f"12_{index}" for index in indices]
     for parse, line in (
-        (parse_squeue, f"{job}|RUNNING|{rest}|0|RUN|"),
-        (parse_sacct, f"{job}|FAILED|{rest}|RUN"),
+        (parse_squeue, f"{job}|FAILED|{code << 8}|0|n.ours|None"),
+        (parse_squeue, f"{job}|FAILED|{code}:0|0|n.ours|None"),
+        (parse_sacct, f"{job}|FAILED|{code}:0|n.ours"),
     ):
-        for key, sighting in parse(f"{line}\n{job}{rest}", "RUN"):
-            assert key.replace("_", "", 1).isdecimal()
-            assert sighting.exit_code >= 0
-    assert all(piece.offset >= 0 for piece in parse_ledger(f"job {job}\n{rest}\n").pieces)
+        assert dict(parse(f"{noise}\n{line}\n{noise}", "ours")) == dict.fromkeys(
+            keys, Sighting("FAILED", code)
+        )
+    ledger = parse_ledger(f"job {noise.replace(' ', '')}\njob a {code} 41 name\nsubmitted\n")
+    assert ledger == ([("a", code, "41", "name")], True, None)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(SLURM_LIKE.filter(lambda text: not set(text) & set("|\n")))
+def test_an_unreadable_exit_code_does_not_hide_the_state(garbled):
+    for parse, line in (
+        (parse_squeue, f"7|FAILED|{garbled}|0|RUN|"),
+        (parse_sacct, f"7|FAILED|{garbled}|RUN"),
+    ):
+        assert [(key, sighting.state) for key, sighting in parse(line, "RUN")] == [("7", "FAILED")]
 
 
 @settings(derandomize=True, deadline=None)

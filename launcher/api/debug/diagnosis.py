@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from launcher.api.debug.causes import likely_cause
 from launcher.api.run import Run
-from launcher.state.reader import ShardState, TaskState
+from launcher.state.tasks import ShardState, TaskState
 from launcher.store.attempts import Attempt, read_tail, step_folder
 from launcher.store.logs import logs_of_attempt
 from launcher.store.preparations import unfinished_logs

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from launcher.api.run import Run, Status
 from launcher.errors import InputError, TargetError
+from launcher.model.states import LIVE
 from launcher.plan.sandbox import SCRATCH
 from launcher.runtimes.base import Notify
-from launcher.state.reader import LIVE, ShardState
+from launcher.state.tasks import ShardState
 from launcher.store.attempts import read_gates, read_metrics
 from launcher.store.paths import RunFolder
 from launcher.store.runs import load_pipeline

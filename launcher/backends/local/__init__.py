@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from launcher.backends.base import Backend, Monitor, Survey
+from launcher.backends.base import Backend, Survey
 from launcher.errors import Problem, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.images import image_file_path, is_image_file
@@ -13,6 +13,7 @@ from launcher.plan.jobs import Job, Plan, Step, Target, programs_of, runtime_nam
 from launcher.plan.sandbox import Sandbox, expand_home
 from launcher.runtimes import container_runtimes, fittest_first, get_runtime
 from launcher.runtimes.base import LocalNode, Notify, RunningNode, Runtime
+from launcher.state.monitor import Monitor
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 
@@ -92,4 +93,4 @@ class LocalBackend(Backend):
     def monitor(self, run: RunRecord) -> Monitor:
         from launcher.backends.local.monitor import LocalMonitor
 
-        return LocalMonitor(self, run)
+        return LocalMonitor(run)

@@ -3,10 +3,11 @@
 import os
 import time
 
-from launcher.backends.base import Backend, Monitor, Verdict
 from launcher.errors import TargetError
+from launcher.model.states import Cause
 from launcher.runtimes import get_runtime
-from launcher.state.reader import verdict_of
+from launcher.state.judge import JobState, JobView
+from launcher.state.monitor import Monitor
 from launcher.store.attempts import Attempt, read_tail
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, is_held
@@ -15,9 +16,8 @@ SILENCE = 120  # seconds; NFS may show a file's time a minute late
 
 
 class LocalMonitor(Monitor):
-    def __init__(self, backend: Backend, run: RunRecord) -> None:
-        super().__init__(backend, run)
-        self._marker = run.folder.cancel_marker(run.latest.number)
+    def __init__(self, run: RunRecord) -> None:
+        super().__init__(run)
         self._is_supervised = True
         self._died_starting = False
 
@@ -36,21 +36,16 @@ class LocalMonitor(Monitor):
         last_beat = heartbeat.stat().st_mtime if heartbeat.exists() else self.run.latest.created
         return time.time() - last_beat < SILENCE
 
-    def explain(self, task: str, shard: int, attempt: Attempt | None) -> Verdict:
+    def look(self, task: str, shard: int, attempt: Attempt | None) -> JobView:
         if self._is_supervised:
-            return Verdict("running") if attempt else Verdict("pending")
+            return JobView()
         self._died_starting |= attempt is not None and not any(attempt.path.glob("rank-*.exit"))
-        if self._marker.exists():
-            return Verdict("cancelled", "cancelled", cause="cancel")
-        if attempt and attempt.failure:
-            return verdict_of(attempt)
         said = read_tail(self.run.folder.backend_log(f"supervisor-{self.run.latest.number}"), 2000).strip()
-        return Verdict(
-            "failed", "the supervisor died" + (f": {said.splitlines()[-1]}" if said else ""), cause="lost"
-        )
+        reason = "the supervisor died"
+        return JobView(JobState.FAILED, f"{reason}: {said.splitlines()[-1]}" if said else reason, Cause.LOST)
 
     def cancel(self) -> None:
-        self._marker.touch()
+        self.run.folder.cancel_marker(self.run.latest.number).touch()
 
     def clear(self, *, succeeded: bool) -> bool:
         if succeeded or not self.run.latest.runtime or not self.run.latest.images:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from launcher.backends.base import Backend, Monitor, Survey
+from launcher.backends.base import Backend, Survey
 from launcher.backends.slurm.preparation_scripts import (
     preparation_options,
     render_preparations,
@@ -26,6 +26,7 @@ from launcher.plan.shell import join, quote
 from launcher.plan.task_file import private_input, secret_names
 from launcher.runtimes import container_runtimes, fittest_first, get_runtime
 from launcher.runtimes.base import Notify, Runtime
+from launcher.state.monitor import Monitor
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 
@@ -197,7 +198,7 @@ class SlurmBackend(Backend):
     def monitor(self, run: RunRecord) -> Monitor:
         from launcher.backends.slurm.monitor import SlurmMonitor
 
-        return SlurmMonitor(self, run, self._queue)
+        return SlurmMonitor(run, self.transport, self._queue)
 
 
 def _tidy(complaint: str) -> str:

@@ -6,10 +6,10 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from launcher.backends.base import Backend, Monitor, Verdict
 from launcher.backends.slurm.preparation_states import PreparationStates
 from launcher.backends.slurm.queue import (
     ENDED,
+    FORGOTTEN,
     QUEUED,
     Piece,
     Queue,
@@ -19,36 +19,56 @@ from launcher.backends.slurm.queue import (
     read_ledger,
 )
 from launcher.errors import TargetError
+from launcher.model.states import Cause
 from launcher.plan.shell import join, quote
 from launcher.runtimes.base import Notify
-from launcher.state.reader import verdict_of
+from launcher.state.judge import JobState, JobView
+from launcher.state.monitor import Monitor
 from launcher.store.attempts import Attempt
 from launcher.store.files import write_atomically
+from launcher.store.final_status import has_status
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, is_held, load_run
-from launcher.transport.base import NoSuchFolder
+from launcher.transport.base import NoSuchFolder, Transport
 
-FORGOTTEN = "FORGOTTEN"
 SLOWEST_POLL = 30.0
 SLOWEST_SYNC = 5.0
 # How long a job's own record may lag behind the scheduler, on shared storage.
 LAG = {"COMPLETED": 30.0, FORGOTTEN: 20.0, "FAILED": 10.0}
 SUBMIT_LAG = 60.0
 FAULTS = {
-    "TIMEOUT": ("time", "time limit"),
-    "DEADLINE": ("time", "time limit: its deadline passed"),
-    "OUT_OF_MEMORY": ("memory", "out of memory"),
-    "NODE_FAIL": ("node", "node failure"),
-    "BOOT_FAIL": ("node", "node failure: it did not boot"),
-    "PREEMPTED": ("preempted", "preempted"),
-    FORGOTTEN: ("lost", "the job left the queue with no result, and Slurm has forgotten why"),
+    "TIMEOUT": (Cause.TIME, "time limit"),
+    "DEADLINE": (Cause.TIME, "time limit: its deadline passed"),
+    "OUT_OF_MEMORY": (Cause.MEMORY, "out of memory"),
+    "NODE_FAIL": (Cause.NODE, "node failure"),
+    "BOOT_FAIL": (Cause.NODE, "node failure: it did not boot"),
+    "PREEMPTED": (Cause.PREEMPTED, "preempted"),
+    "REVOKED": (Cause.LOST, "Slurm revoked the job, because another cluster of the federation started it"),
+    FORGOTTEN: (Cause.LOST, "the job left the queue with no result, and Slurm has forgotten why"),
 }
 
 
+def _view_of(sighting: Sighting) -> JobView:
+    if sighting.state in QUEUED:
+        return JobView(JobState.QUEUED, sighting.reason or None)
+    if not sighting.is_over:
+        return JobView(JobState.RUNNING)
+    if sighting.state == "COMPLETED":
+        return JobView(JobState.COMPLETED)
+    if sighting.state == "CANCELLED":
+        return JobView(JobState.CANCELLED, "cancelled in Slurm")
+    if sighting.state in FAULTS:
+        cause, reason = FAULTS[sighting.state]
+        return JobView(JobState.FAILED, reason, cause)
+    reason = f"the job ended with exit code {sighting.exit_code} and left no record"
+    reason += f" ({sighting.reason})" if sighting.reason else ""
+    return JobView(JobState.FAILED, reason, Cause.LAUNCH, sighting.exit_code or 1)
+
+
 class SlurmMonitor(Monitor):
-    def __init__(self, backend: Backend, run: RunRecord, queue: Queue) -> None:
-        super().__init__(backend, run)
-        self._queue = queue
+    def __init__(self, run: RunRecord, transport: Transport, queue: Queue) -> None:
+        super().__init__(run)
+        self._transport, self._queue = transport, queue
         self._name_ending = quote(f".{run.latest.number}.{run.run_id}")
         self._job_folder = RunFolder(run.job_folder)
         self._seen_file = run.folder.submission(run.latest.number).last_seen
@@ -64,8 +84,7 @@ class SlurmMonitor(Monitor):
         self._hastened: set[tuple[str, int]] = set()
         self._forgotten_secrets: set[str] = set()
         self._preparations = PreparationStates(run, self._sighting_of_preparation)
-        is_settled = run.folder.submission(run.latest.number).final_status.exists()
-        self.is_behind = bool(run.cluster.host) and not is_settled
+        self.is_behind = bool(run.cluster.host) and not has_status(run.folder, run.latest.number)
         self._read_ledger()
 
     def _read_ledger(self) -> None:
@@ -79,7 +98,7 @@ class SlurmMonitor(Monitor):
         # The longer it has taken, the less a few seconds matter.
         patience = 1.0 if urgent else min(SLOWEST_POLL, 2 + (now - self._began) / 10)
         should_ask = self._has_lost_a_job or bool(self._to_hasten) or now - self._asked_at >= patience
-        is_remote = self.backend.transport.is_remote
+        is_remote = self._transport.is_remote
         should_sync = is_remote and now - self._synced_at >= min(SLOWEST_SYNC, 0.3 + (now - self._began) / 30)
         if not should_ask and not should_sync:
             return False
@@ -103,13 +122,13 @@ class SlurmMonitor(Monitor):
         return True
 
     def fetch_logs(self, notify: Notify | None) -> None:
-        if self.backend.transport.is_remote:
+        if self._transport.is_remote:
             self._copy_records(notify, leave_out=[])
 
     def _copy_records(self, notify: Notify | None, leave_out: list[str]) -> None:
         source, target = self._job_folder.records, self.run.folder.records
         with contextlib.suppress(NoSuchFolder):  # the job folder was deleted, so nothing more will come
-            self.backend.transport.fetch_folder(
+            self._transport.fetch_folder(
                 source, target, notify, grows_only=True, leave_out=[".*", *leave_out]
             )
 
@@ -165,80 +184,44 @@ class SlurmMonitor(Monitor):
                 return ",".join(piece.job_id for piece in pieces if piece.task == task) or None
         return None
 
-    def refusal(self, task: str) -> Verdict | None:
+    def refusal(self, task: str) -> JobView | None:
         if self._ledger.refusal:
             culprit, message = self._ledger.refusal
             if message == "the run was cancelled":
-                return Verdict("cancelled", "cancelled", cause="cancel")
+                return JobView(JobState.NOT_SUBMITTED, message, Cause.CANCEL)
             if culprit in (task, "-"):
-                return Verdict("failed", f"Slurm refused it: {message}", cause="refused")
-            return Verdict("skipped", f"Slurm refused {culprit}")
+                return JobView(JobState.NOT_SUBMITTED, f"Slurm refused it: {message}", Cause.REFUSED)
+            return JobView(JobState.NOT_SUBMITTED, f"Slurm refused {culprit}")
         if self._is_abandoned:
-            return Verdict("failed", "the launcher died before the run was submitted", cause="lost")
+            reason = "the launcher died before the run was submitted"
+            return JobView(JobState.NOT_SUBMITTED, reason, Cause.LOST)
         return None
 
-    def explain(self, task: str, shard: int, attempt: Attempt | None) -> Verdict:
-        if attempt is None and self._ledger.is_complete and (verdict := self._preparations.explain(task)):
-            return verdict
+    def look(self, task: str, shard: int, attempt: Attempt | None) -> JobView:
+        if attempt is None and self._ledger.is_complete and (view := self._preparations.look(task)):
+            return view
         key = self._key(task, shard)
         sighting = self._sighting(key) if key else None
         if key is None or sighting is None:
-            return Verdict("running") if attempt else Verdict("pending")
-        if sighting.state in QUEUED and (attempt is None or sighting.restarts > attempt.restart):
-            if (
-                sighting.restarts
-                and sighting.reason == "BeginTime"
-                and (key, sighting.restarts) not in self._hastened
-            ):
-                self._hastened.add((key, sighting.restarts))
-                self._to_hasten.add(key)
-            return Verdict("pending", sighting.reason or None)
-        if sighting.state not in ENDED and sighting.state != FORGOTTEN:
-            return Verdict("running")
-        return self._explain_end(sighting, attempt)
+            return JobView()
+        is_requeued = sighting.restarts > (attempt.restart if attempt else 0)
+        is_delayed = sighting.state in QUEUED and sighting.reason == "BeginTime"
+        if is_requeued and is_delayed and (key, sighting.restarts) not in self._hastened:
+            self._hastened.add((key, sighting.restarts))
+            self._to_hasten.add(key)
+        may_lag = self.is_behind or time.time() - sighting.since < LAG.get(sighting.state, 0)
+        return _view_of(sighting)._replace(restarts=sighting.restarts, records_may_lag=may_lag)
 
     def _sighting_of_preparation(self, name: str) -> Sighting | None:
         return self._sighting(self._pieces[name][0].job_id) if name in self._pieces else None
 
     def _sighting(self, key: str) -> Sighting | None:
         sighting = self._seen.get(key)
-        is_over = sighting is not None and (sighting.state in ENDED or sighting.state == FORGOTTEN)
+        is_over = sighting is not None and sighting.is_over
         if self._listed is not None and key not in self._listed and not is_over:
             sighting = self._seen[key] = Sighting(FORGOTTEN, since=time.time())
             self._has_lost_a_job = True
         return sighting
-
-    def _explain_end(self, sighting: Sighting, attempt: Attempt | None) -> Verdict:
-        failure = attempt.failure if attempt else None
-        is_cancelled = self.run.folder.cancel_marker(self.run.latest.number).exists()
-        own_exit_code = failure.exit_code if failure else None
-        if sighting.state == "CANCELLED" or (is_cancelled and sighting.state == FORGOTTEN):
-            return Verdict(
-                "cancelled", "cancelled" if is_cancelled else "cancelled in Slurm", own_exit_code, "cancel"
-            )
-        has_result = (
-            attempt is not None and attempt.ended is not None and attempt.restart >= sighting.restarts
-        )
-        if not has_result and (self.is_behind or time.time() - sighting.since < LAG.get(sighting.state, 0)):
-            return Verdict("running", "waiting for its result")
-        if sighting.state == "COMPLETED":  # the batch script exits 0 only after a success
-            return Verdict("succeeded", exit_code=0)
-        if attempt and failure and failure.cause != "interrupted" and sighting.state != "NODE_FAIL":
-            return verdict_of(attempt)
-        if sighting.state in FAULTS:
-            cause, reason = FAULTS[sighting.state]
-            return Verdict("failed", reason, own_exit_code, cause)
-        if is_cancelled:
-            return Verdict("cancelled", "cancelled", own_exit_code, "cancel")
-        if attempt and failure:
-            return verdict_of(attempt)
-        reason = f"the job ended with exit code {sighting.exit_code} and left no record"
-        return Verdict(
-            "failed",
-            reason + (f" ({sighting.reason})" if sighting.reason else ""),
-            sighting.exit_code or 1,
-            "launch",
-        )
 
     def _cancel_script(self) -> str:
         """By name, which no other run's job has, and which also finds a job whose id was lost."""
@@ -253,7 +236,7 @@ done <<<"$queue"
 
     def cancel(self) -> None:
         marker = self._job_folder.cancel_marker(self.run.latest.number)
-        answers = self.backend.transport.ask(f": >>{quote(marker)}\n{self._cancel_script()}")
+        answers = self._transport.ask(f": >>{quote(marker)}\n{self._cancel_script()}")
         self.run.folder.cancel_marker(self.run.latest.number).touch()
         if "error" in answers:
             raise TargetError(f"Slurm could not cancel the run: {answers['error'].strip()}; try again")
@@ -268,7 +251,7 @@ done <<<"$queue"
         if fresh and not self._is_superseded():
             files = " ".join(f"{quote(self._job_folder.secret_file(task, ''))}*" for task in fresh)
             with contextlib.suppress(TargetError):
-                self.backend.transport.ask(f"rm -f -- {files}")
+                self._transport.ask(f"rm -f -- {files}")
                 self._forgotten_secrets.update(fresh)
 
     def clear(self, *, succeeded: bool) -> bool:
@@ -278,7 +261,7 @@ done <<<"$queue"
         try:
             if succeeded:
                 if self.run.latest.with_secrets:
-                    self.backend.transport.ask(script)
+                    self._transport.ask(script)
                 return True
             # A job that has written its result is about to end, and should end by itself.
             waiting = f"""for round in {{1..60}}; do
@@ -286,7 +269,7 @@ done <<<"$queue"
   ((round == 3)) && ({self._cancel_script()})
   sleep 0.25
 done"""
-            return "error" not in self.backend.transport.ask(script + waiting)
+            return "error" not in self._transport.ask(script + waiting)
         except TargetError as error:
             self.trouble = str(error)
             return False

@@ -1,11 +1,15 @@
-"""What preparations mean for a task. Of a job whose dependency failed, Slurm says only `cancelled`."""
+"""The jobs that fetch a task's image or requirements.
+
+If one fails, Slurm shows the task's own job only as cancelled, so the real reason comes from here.
+"""
 
 import time
 from collections.abc import Callable
 from functools import cached_property
 
-from launcher.backends.base import Verdict
-from launcher.backends.slurm.queue import ENDED, Sighting
+from launcher.backends.slurm.queue import Sighting
+from launcher.model.states import Cause
+from launcher.state.judge import JobState, JobView
 from launcher.store.preparations import PreparationRecord, read_outcome, read_preparations
 from launcher.store.runs import RunRecord
 
@@ -32,29 +36,29 @@ class PreparationStates:
                 needed.setdefault(task, []).append(each)
         return needed
 
-    def explain(self, task: str) -> Verdict | None:
+    def look(self, task: str) -> JobView | None:
         """For a task that has not started. None if no preparation holds it back."""
-        verdicts = [verdict for each in self._needed_by.get(task, ()) if (verdict := self._explain(each))]
-        return next((each for each in verdicts if each.state == "failed"), verdicts[0] if verdicts else None)
+        views = [view for each in self._needed_by.get(task, ()) if (view := self._look_at(each))]
+        return next((each for each in views if each.state is JobState.FAILED), views[0] if views else None)
 
-    def _explain(self, preparation: PreparationRecord) -> Verdict | None:
+    def _look_at(self, preparation: PreparationRecord) -> JobView | None:
         run, name = self._run, preparation.name
         if name in self._done or read_outcome(run, name, "done") is not None:
             self._done.add(name)
             return None
         if failure := read_outcome(run, name, "failure"):
-            return Verdict("failed", failure.get("reason"), 1, "prepare")
+            return JobView(JobState.FAILED, failure.get("reason"), Cause.PREPARE, 1)
         if run.folder.cancel_marker(run.latest.number).exists():
             return None
         sighting = self._sighting_of(name)
-        waiting = Verdict("pending", f"waits for {preparation.subject}")
+        waiting = JobView(JobState.QUEUED, f"waits for {preparation.subject}")
         if sighting and sighting.state == "COMPLETED":
             return None
-        if sighting is None or sighting.state not in (*ENDED, "FORGOTTEN"):
+        if sighting is None or not sighting.is_over:
             return waiting
-        # One that never ran was dropped because of another, whose own word may be on its way.
+        # Slurm drops a job whose dependency failed. The failure record of that one may still be on its way.
         is_unexplained = sighting.state not in ENDINGS or sighting.reason.startswith("Dependency")
         if is_unexplained and time.time() - sighting.since < RECORD_LAG:
             return waiting
         ending = ENDINGS.get(sighting.state, f"ended with no result (exit code {sighting.exit_code})")
-        return Verdict("failed", f"the job for {preparation.subject} {ending}", 1, "prepare")
+        return JobView(JobState.FAILED, f"the job for {preparation.subject} {ending}", Cause.PREPARE, 1)

@@ -31,8 +31,10 @@ ENDED = frozenset(
         "PREEMPTED",
         "BOOT_FAIL",
         "DEADLINE",
+        "REVOKED",
     }
 )
+FORGOTTEN = "FORGOTTEN"  # not a state of Slurm's: squeue no longer lists the job
 QUEUED = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
 
 
@@ -44,6 +46,10 @@ class Sighting(Struct, frozen=True, array_like=True):
     restarts: int = 0
     reason: str = ""
     since: float = 0.0
+
+    @property
+    def is_over(self) -> bool:
+        return self.state in ENDED or self.state == FORGOTTEN
 
 
 class Piece(NamedTuple):
@@ -129,9 +135,9 @@ def parse_squeue(output: str, run_id: str) -> Iterator[tuple[str, Sighting]]:
         fields = [field.strip() for field in line.split("|", 5)]
         if len(fields) == 6 and fields[4].endswith(run_id) and fields[1]:
             job, state, status, restarts, _, reason = fields
-            wait_status = _count(status)
-            exit_code = 128 + (wait_status & 0x7F) if wait_status & 0x7F else wait_status >> 8 & 0xFF
-            sighting = Sighting(state, exit_code, _count(restarts), "" if reason == "None" else reason)
+            sighting = Sighting(
+                state, _exit_code(status), _count(restarts), "" if reason == "None" else reason
+            )
             yield from ((key, sighting) for key in job_keys(job))
 
 
@@ -139,10 +145,18 @@ def parse_sacct(output: str, run_id: str) -> Iterator[tuple[str, Sighting]]:
     for line in output.splitlines():
         fields = line.split("|", 3)
         if len(fields) == 4 and fields[3].endswith(run_id) and fields[1].strip():
-            code, _, signal = fields[2].partition(":")
             state = fields[1].split()[0]  # "CANCELLED by 1000"
-            sighting = Sighting(state, 128 + _count(signal) if _count(signal) else _count(code))
+            sighting = Sighting(state, _exit_code(fields[2]))
             yield from ((key, sighting) for key in job_keys(fields[0]))
+
+
+def _exit_code(text: str) -> int:
+    """sacct and newer squeues print CODE:SIGNAL, such as `3:0`. Older squeues print the wait status, 768."""
+    if ":" in text:
+        code, signal = map(_count, text.split(":", 1))
+    else:
+        code, signal = _count(text) >> 8 & 0xFF, _count(text) & 0x7F
+    return 128 + signal if signal else code
 
 
 def _count(text: str) -> int:

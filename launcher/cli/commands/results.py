@@ -17,7 +17,7 @@ from launcher.api.run import Status, open_run
 from launcher.cli.options import json_option, runs_argument
 from launcher.cli.render.output import print_table, show_json, tell, write
 from launcher.errors import InputError
-from launcher.state.reader import LIVE
+from launcher.model.states import LIVE
 
 _HEADER = ("RUN", "TASK", "POINT", "STATE", "METRIC", "VALUE", "BOUND", "GATE", "REASON")
 

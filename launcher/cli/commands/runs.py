@@ -5,7 +5,7 @@ import time
 
 import click
 
-from launcher.api.run import list_runs, open_run
+from launcher.api.run import list_summaries, open_run
 from launcher.cli.options import json_option, run_argument
 from launcher.cli.render.output import print_table, show_json, tell
 from launcher.cli.render.summary import elapsed, print_summary, seconds_of
@@ -34,7 +34,7 @@ def status(name: str, as_json: bool) -> None:
 @json_option
 def ls(limit: int | None, as_json: bool) -> None:
     """List runs, newest first."""
-    runs = list_runs(limit, tell)
+    runs = list_summaries(limit, tell)
     if as_json:
         show_json([{key: value for key, value in run.items() if key != "tasks"} for run in runs])
         return

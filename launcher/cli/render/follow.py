@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, TextIO
 from launcher.api.run import Run
 from launcher.cli.render.output import is_terminal, one_line, tell, write
 from launcher.cli.render.summary import elapsed
+from launcher.model.states import LIVE, State
 from launcher.state.document import task_span
-from launcher.state.reader import LIVE, TaskState
+from launcher.state.tasks import TaskState
 from launcher.store.attempts import all_attempts
 from launcher.store.logs import Log, LogReader, logs_of_attempt
 
@@ -66,7 +67,7 @@ def _progress(task: TaskState) -> str | None:
     states = [shard.verdict.state for shard in task.shards.values()]
     counts = (
         f"{count} {state}"
-        for state in ("succeeded", "failed", "running", "pending")
+        for state in (State.SUCCEEDED, State.FAILED, State.RUNNING, State.PENDING)
         if (count := states.count(state))
     )
     return ", ".join(counts) + (f" ({task.verdict.reason})" if task.verdict.reason else "")

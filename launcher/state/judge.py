@@ -1,0 +1,123 @@
+"""The one place that decides a shard's state. It is pure: it reads no file and no clock."""
+
+import re
+from enum import Enum, auto
+from typing import NamedTuple
+
+from launcher.model.states import Cause, State, Verdict
+from launcher.store.attempts import Attempt
+
+SUCCEEDED = Verdict(State.SUCCEEDED, exit_code=0)
+CANCELLED = Verdict(State.CANCELLED, "cancelled", cause=Cause.CANCEL)
+OUT_OF_MEMORY = re.compile(r"oom[-_]kill|Out Of Memory|ran out of memory")
+MAY_HIDE_OUT_OF_MEMORY = (Cause.EXIT, Cause.INSTALL, Cause.LAUNCH, Cause.SERVICE)
+
+
+class Records(NamedTuple):
+    """What the run's files say about one shard."""
+
+    attempt: Attempt | None = None  # the latest of this submission
+    launch_log: str = ""  # the end of what srun or the runtime printed, if the attempt failed
+    is_submitted: bool = True  # a resume leaves out the shards that have succeeded
+    succeeded_before: bool = False
+    is_cancelled: bool = False  # the user cancelled the run
+    held_back: Verdict | None = None  # by the tasks that it needs
+
+
+class JobState(Enum):
+    UNSEEN = auto()  # no news: only the records show whether it has started
+    NOT_SUBMITTED = auto()  # the submission failed; `cause` is None if another task's job was at fault
+    QUEUED = auto()
+    RUNNING = auto()
+    COMPLETED = auto()
+    CANCELLED = auto()
+    FAILED = auto()  # it ended in any other way, or vanished; `cause` and `reason` say how
+
+
+class JobView(NamedTuple):
+    """What Slurm, or the supervisor's lock, shows of the job that runs one shard."""
+
+    state: JobState = JobState.UNSEEN
+    reason: str | None = None
+    cause: Cause | None = None
+    exit_code: int | None = None
+    restarts: int = 0
+    records_may_lag: bool = False  # it has only just ended, or its records are not copied here yet
+
+
+def judge(records: Records, job: JobView) -> Verdict:
+    if verdict := final_verdict(records):
+        return verdict
+    attempt = records.attempt
+    if job.state is JobState.NOT_SUBMITTED:
+        if job.cause is Cause.CANCEL:
+            return CANCELLED
+        return Verdict(State.FAILED if job.cause else State.SKIPPED, job.reason, cause=job.cause)
+    if records.held_back and attempt is None:
+        return records.held_back
+    if job.state is JobState.QUEUED and (attempt is None or job.restarts > attempt.restart):
+        return Verdict(State.PENDING, job.reason)
+    if job.state is JobState.UNSEEN and attempt is None:
+        return Verdict(State.PENDING)
+    if job.state in (JobState.UNSEEN, JobState.QUEUED, JobState.RUNNING):
+        return Verdict(State.RUNNING)
+    return _after_the_job_ended(records, job)
+
+
+def final_verdict(records: Records) -> Verdict | None:
+    """The verdict, if the records settle it for good and the scheduler need not be asked."""
+    if not records.is_submitted:
+        if records.succeeded_before:
+            return SUCCEEDED
+        return Verdict(State.FAILED, "it was not resumed, and no record shows a success", cause=Cause.LOST)
+    attempt = records.attempt
+    if attempt is None or attempt.ended is None or attempt.next:
+        return None
+    if failure := _recorded_failure(records):
+        return None if failure.cause is Cause.INTERRUPTED else failure
+    return SUCCEEDED if attempt.succeeded else None
+
+
+def _recorded_failure(records: Records) -> Verdict | None:
+    attempt = records.attempt
+    if attempt is None:
+        return None
+    failure = attempt.failure
+    if failure and failure.cause is Cause.CANCEL:
+        return CANCELLED._replace(exit_code=failure.exit_code)
+    if attempt.disk_was_full:
+        reason = "the disk is full, so a log or record could not be written"
+        return Verdict(State.FAILED, reason, failure.exit_code if failure else None, Cause.DISK)
+    if failure is None:
+        return None
+    cause, reason = failure.cause, failure.reason
+    if cause is Cause.INTERRUPTED and "DUE TO TIME LIMIT" in records.launch_log and not attempt.next:
+        cause, reason = Cause.TIME, "time limit"
+    elif cause in MAY_HIDE_OUT_OF_MEMORY and OUT_OF_MEMORY.search(records.launch_log):
+        cause, reason = Cause.MEMORY, f"out of memory: {reason}"
+    return Verdict(State.FAILED, reason, failure.exit_code, cause)
+
+
+def _after_the_job_ended(records: Records, job: JobView) -> Verdict:
+    """The attempt has no result, or was to be followed by another that never came."""
+    attempt, recorded = records.attempt, _recorded_failure(records)
+    exit_code = recorded.exit_code if recorded else None
+    if records.is_cancelled and (job.state is JobState.CANCELLED or job.cause is Cause.LOST):
+        return CANCELLED._replace(exit_code=exit_code)
+    if job.state is JobState.CANCELLED:
+        return Verdict(State.CANCELLED, job.reason, exit_code, Cause.CANCEL)
+    if recorded and recorded.cause is Cause.DISK:  # so no result is on its way
+        return recorded
+    has_result = attempt is not None and attempt.ended is not None and attempt.restart >= job.restarts
+    if job.records_may_lag and not has_result:
+        return Verdict(State.RUNNING, "waiting for its result")
+    if job.state is JobState.COMPLETED:  # the batch script exits 0 only after a success
+        return SUCCEEDED
+    # When a node fails, what the ranks on the other nodes record is only its effect.
+    if recorded and recorded.cause is not Cause.INTERRUPTED and job.cause is not Cause.NODE:
+        return recorded
+    if job.cause is not Cause.LAUNCH:  # the scheduler knows more than an exit code
+        return Verdict(State.FAILED, job.reason, exit_code or job.exit_code, job.cause)
+    if records.is_cancelled:
+        return CANCELLED._replace(exit_code=exit_code)
+    return recorded or Verdict(State.FAILED, job.reason, job.exit_code, job.cause)

@@ -1,0 +1,44 @@
+"""What each backend provides to watch and stop a run. A monitor reports what it sees; the judge decides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from launcher.state.judge import JobView
+from launcher.store.attempts import Attempt
+from launcher.store.runs import RunRecord
+
+
+class Monitor(ABC):
+    def __init__(self, run: RunRecord) -> None:
+        self.run = run
+        self.trouble: str | None = None  # why the last refresh learned nothing
+        self.is_behind = False  # a remote run may have records that are not copied to this machine yet
+
+    @abstractmethod
+    def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
+        """Asks the scheduler if that is due. True if the files should be read again."""
+
+    @abstractmethod
+    def look(self, task: str, shard: int, attempt: Attempt | None) -> JobView:
+        """The shard's job, as of the last refresh. `attempt` is the shard's latest of this submission."""
+
+    def refusal(self, task: str) -> JobView | None:
+        """Why the task has no job, if the submission as a whole failed."""
+        return None
+
+    def job_id(self, task: str) -> str | None:
+        return None
+
+    def fetch_logs(self, notify: Callable[[str], None] | None) -> None:  # noqa: B027 - most logs are local
+        """Copies what is new in the logs of a remote run. Raises TargetError."""
+
+    @abstractmethod
+    def cancel(self) -> None:
+        """Asks the run to stop, and returns without waiting for that."""
+
+    @abstractmethod
+    def clear(self, *, succeeded: bool) -> bool:
+        """Removes the jobs, containers and secrets that an ended run left. False if it could not yet."""
+
+    def forget_secrets(self, tasks: list[str]) -> None:  # noqa: B027 - most backends store none
+        """Deletes the stored secrets of tasks that have ended while the run goes on."""

@@ -1,0 +1,105 @@
+"""The stored status of a run that is over, and its summary, which has no metrics.
+
+A file that is missing or damaged reads as None, and the status is then worked out from the records again.
+"""
+
+import contextlib
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from launcher.model.states import State
+from launcher.store.files import write_atomically
+from launcher.store.paths import RunFolder
+
+Status = dict[str, Any]
+
+
+class _Shards(Struct):
+    succeeded: int
+
+
+class _Task(Struct):
+    name: str
+    state: State
+    shards: _Shards
+
+
+class _Provenance(Struct):
+    submitted: datetime
+    ended: datetime
+
+
+class _Outline(Struct):
+    """What both files must hold. msgspec skips the other fields, such as metrics, without building them."""
+
+    run_id: str
+    job_name: str
+    cluster: str
+    state: State
+    run_dir: str
+    scratch_dir: str
+    provenance: _Provenance
+    tasks: list[_Task]
+
+
+def summary_of(status: Status) -> Status:
+    tasks = [{key: task[key] for key in _Task.__struct_fields__} for task in status["tasks"]]
+    return status | {"tasks": tasks}
+
+
+def save_status(folder: RunFolder, submission: int, status: Status) -> None:
+    _save(folder.submission(submission).final_status, status)
+    save_summary(folder, submission, status)
+
+
+def save_summary(folder: RunFolder, submission: int, status: Status) -> None:
+    _save(folder.submission(submission).summary, summary_of(status))
+
+
+def load_status(folder: RunFolder, submission: int) -> Status | None:
+    return _load(folder.submission(submission).final_status, folder, with_metrics=True)
+
+
+def has_status(folder: RunFolder, submission: int) -> bool:
+    return _load(folder.submission(submission).final_status, folder) is not None
+
+
+def load_summary(folder: RunFolder, submission: int) -> Status | None:
+    """The first release stored no summary, so its runs get one when they are first listed."""
+    files = folder.submission(submission)
+    summary = _load(files.summary, folder)
+    if summary is None and (summary := _load(files.final_status, folder)):
+        _save(files.summary, summary)
+    return summary
+
+
+def succeeded_shards(folder: RunFolder, submission: int) -> dict[str, int]:
+    """How many shards of each task had succeeded when that submission ended."""
+    summary = load_summary(folder, submission)
+    return {task["name"]: task["shards"]["succeeded"] for task in summary["tasks"]} if summary else {}
+
+
+def _save(path: Path, status: Status) -> None:
+    with contextlib.suppress(OSError):  # someone else's run, or a full disk
+        write_atomically(path, msgspec.json.encode(status))
+
+
+def _load(path: Path, folder: RunFolder, *, with_metrics: bool = False) -> Status | None:
+    try:
+        data = path.read_bytes()
+        tasks = msgspec.to_builtins(msgspec.json.decode(data, type=_Outline).tasks)
+        status = {
+            key: tasks if key == "tasks" and not with_metrics else msgspec.json.decode(value)
+            for key, value in msgspec.json.decode(data, type=dict[str, Raw]).items()
+        }
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None
+    if status["run_dir"] != str(folder.root):  # the launcher's home has moved
+        if status["scratch_dir"] == str(RunFolder(status["run_dir"]).scratch):
+            status["scratch_dir"] = str(folder.scratch)
+        status["run_dir"] = str(folder.root)
+    return status
