@@ -20,7 +20,8 @@ from launcher.store.paths import (
     runs_folder,
 )
 from launcher.store.runs import hold_run, is_held, load_run, run_ids
-from launcher.transport.base import LocalTransport, Transport
+from launcher.transport.base import Transport
+from launcher.transport.local import LocalTransport
 
 SETTLING_MINUTES = 10  # what is younger may belong to a submission that is under way
 

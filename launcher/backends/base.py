@@ -33,7 +33,7 @@ class Backend(ABC):
 
     @cached_property
     def transport(self) -> "Transport":
-        from launcher.transport.base import open_transport
+        from launcher.transport.choice import open_transport
 
         return open_transport(self.cluster, self.hidden)
 

@@ -1,6 +1,7 @@
 """The part of a look at the target that is the same for every backend: folders, paths and disk."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from launcher.backends.base import Survey
@@ -8,10 +9,10 @@ from launcher.errors import TargetError
 from launcher.model.pipeline import Cluster
 from launcher.plan.jobs import Target
 from launcher.plan.sandbox import expand_home
-from launcher.plan.shell import quote, quote_path
 from launcher.store.paths import code_store, launcher_home, runs_folder
 from launcher.store.snapshot import Snapshot
 from launcher.transport.base import Answers, Transport
+from launcher.transport.calls import Call
 
 REMOTE_JOB_DIR = "~/.local/share/launcher/jobs"
 
@@ -28,27 +29,20 @@ def assume_folders(cluster: Cluster) -> Target:
 
 
 def survey_target(
-    cluster: Cluster, transport: Transport, paths: list[str], snapshot: Snapshot | None, more: str = ""
+    cluster: Cluster,
+    transport: Transport,
+    paths: list[str],
+    snapshot: Snapshot | None,
+    more: Sequence[Call] = (),
 ) -> tuple[Survey, Answers]:
-    """`more` is further bash for the same round trip. Only a run, which has a snapshot, makes the folder."""
+    """`more` shares the round trip. Only a run, which has a snapshot, creates the folder."""
     assumed = assume_folders(cluster)
-    lines = [
-        f"base={quote_path(assumed.base)}",
-        "[[ $base == /* ]] || base=$HOME/$base",
-        'answer home "$HOME"; answer base "$base"',
+    stored = code_store(Path()) / snapshot.name if snapshot else None
+    calls = [
+        Call("login/survey.sh:sb_survey_base", assumed.base, stored),
+        Call("login/survey.sh:sb_report_missing", *paths),
     ]
-    if snapshot:
-        store = f'"$base"/{quote(code_store(Path()))}'
-        lines += [f"mkdir -p -- {store}", f"[[ -e {store}/{quote(snapshot.name)} ]] && answer has_code 1"]
-    lines += [
-        "there=$base; until [[ -e $there || -L $there || ! $there ]]; do there=${there%/*}; done",
-        "there=${there:-/}",
-        '[[ -d $there && -w $there ]] || answer unwritable "$there"',
-        'answer disk "$(df -Pk -- "$there" 2>/dev/null)"',
-        *(f"[[ -e {quote_path(path)} ]] || answer missing-{index} 1" for index, path in enumerate(paths)),
-        more,
-    ]
-    answers = transport.ask("\n".join(lines))
+    answers = transport.call_all([*calls, *more])
     base = os.path.normpath(answers["base"])
     if "unwritable" in answers:
         raise TargetError(
@@ -62,7 +56,7 @@ def survey_target(
         )
     runs = base if assumed.runs == assumed.base else assumed.runs
     target = Target(home=answers["home"], base=base, runs=runs, has_code="has_code" in answers)
-    missing = frozenset(path for index, path in enumerate(paths) if f"missing-{index}" in answers)
+    missing = frozenset(path for path in paths if f"missing {path}" in answers)
     return Survey(target, missing, _free_bytes(answers["disk"])), answers
 
 

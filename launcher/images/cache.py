@@ -5,18 +5,21 @@ import re
 import tempfile
 from pathlib import Path
 
-from launcher import sandbox
 from launcher.errors import TargetError
 from launcher.images.engine import EngineImage, export_image, find_in_engine
-from launcher.images.progress import ask_with_progress
-from launcher.plan.images import ImageFormat, cached_image_path, image_data, image_folder, parse_image_name
-from launcher.plan.shell import quote
+from launcher.images.progress import call_with_progress
+from launcher.plan.images import (
+    ImageFormat,
+    cached_image_path,
+    image_arguments,
+    image_folder,
+    parse_image_name,
+)
 from launcher.runtimes.base import Notify
 from launcher.store.paths import launcher_home
 from launcher.store.runs import Image
 from launcher.transport.base import Answers, Transport
-
-REPORT = 'then answer digest "$sb_digest"; answer stale "$sb_is_stale"; else answer error "$sb_complaint"; fi'
+from launcher.transport.calls import Call
 
 
 class ImageCache:
@@ -32,7 +35,7 @@ class ImageCache:
     ) -> Image:
         """`pinned` is what an earlier submission used. `in_job` leaves a download to a job."""
         digest = self._digest_of(pinned) if pinned else None
-        if digest and "cached" in self._ask(name, digest, "sb_is_cached && answer cached 1"):
+        if digest and "cached" in self._ask(name, digest, "sb_report_if_cached"):
             return self._image(digest)
         local = (
             None if parse_image_name(name).digest else find_in_engine(digest or str(parse_image_name(name)))
@@ -41,12 +44,7 @@ class ImageCache:
             raise TargetError(f"this machine's Docker engine has no image {digest or name}; build or pull it")
         if local and (digest or name.startswith("dockerd://") or not local.is_published):
             return self.adopt(name, local, is_pinned=digest is not None)
-        found = self._ask(
-            name,
-            digest,
-            'sb_locate_image && answer cached 1; answer digest "$sb_digest"; answer denial "$sb_denial"\n'
-            '[[ $sb_digest ]] || { sb_recall_name && answer recalled "$sb_digest"; }',
-        )
+        found = self._ask(name, digest, "sb_report_location")
         if "cached" in found:
             return self._image(found["digest"])
         if local and not found["digest"] and (found["denial"] or not in_job):
@@ -62,8 +60,7 @@ class ImageCache:
                 )
             return self._promise(found["digest"] or None)
         self._notify(f"pulling {name}")
-        script = f"sb_digest={quote(found['digest'])} sb_refresh={'1' * refresh}; if sb_fetch_image; {REPORT}"
-        return self._import(name, digest, script)
+        return self._import(name, digest, "sb_pull", found["digest"], refresh)
 
     def adopt(self, name: str, local: EngineImage, *, is_pinned: bool = False) -> Image:
         if local.architecture != self._architecture:
@@ -71,11 +68,8 @@ class ImageCache:
                 f"the image {name} in this machine's Docker engine is for {local.architecture}, and the "
                 f"target has {self._architecture}; build it with --platform"
             )
-        pinned, known = local.id if is_pinned else None, f"sb_digest={quote(local.id)}"
-        look = (
-            f"mkdir -p -- {quote(self._work)}; {known}; sb_is_cached && sb_remember_name && answer cached 1"
-        )
-        if "cached" in self._ask(name, pinned, look):
+        pinned = local.id if is_pinned else None
+        if "cached" in self._ask(name, pinned, "sb_name_if_cached", local.id):
             return self._image(local.id)
         self._notify(f"converting {name} from this machine's Docker engine")
         there = Path(self._work) / f"archive-{os.urandom(6).hex()}.tar"
@@ -84,13 +78,12 @@ class ImageCache:
             archive = Path(folder) / there.name
             export_image(local, self._kind, archive)
             self._transport.send_file(archive, there, self._notify)
-        script = f"{known}; if sb_convert_archive {quote(there)}; {REPORT}; rm -f -- {quote(there)}"
-        return self._import(name, pinned, script)
+        return self._import(name, pinned, "sb_adopt", local.id, there)
 
     def _digest_of(self, pinned: Image) -> str | None:
         if pinned.digest:
             return pinned.digest
-        target = self._transport.ask(f'answer target "$(readlink -- {quote(pinned.reference)})"')["target"]
+        target = self._transport.call("login/images.sh:sb_report_link", pinned.reference)["target"]
         found = re.search(r"/([0-9a-f]{64})-[^/]*$", target)
         return f"sha256:{found[1]}" if found else None
 
@@ -102,24 +95,23 @@ class ImageCache:
         link = f"{image_folder(self._base)}/links/{os.urandom(8).hex()}{self._kind.suffix}"
         return Image(self._image(digest).reference if digest else link, digest, self._architecture)
 
-    def _script(self, name: str, pinned: str | None, script: str) -> str:
-        library = [
-            (Path(sandbox.__file__).parent / file).read_text()
-            for file in ("images/registry.sh", "images/cache.sh")
-        ]
-        return "\n".join(
-            [*library, image_data(self._base, self._kind, name, self._architecture, pinned), script]
+    def _select(self, name: str, pinned: str | None) -> Call:
+        arguments = image_arguments(self._base, self._kind, name, self._architecture, pinned)
+        return Call("login/images.sh:sb_select_image", *arguments)
+
+    def _ask(self, name: str, pinned: str | None, function: str, *arguments: object) -> Answers:
+        return self._transport.call_all(
+            [self._select(name, pinned), Call(f"login/images.sh:{function}", *arguments)]
         )
 
-    def _ask(self, name: str, pinned: str | None, script: str) -> Answers:
-        return self._transport.ask(self._script(name, pinned, script))
-
-    def _import(self, name: str, pinned: str | None, script: str) -> Image:
-        answers = ask_with_progress(
-            self._transport,
-            self._script(name, pinned, script),
-            self._work,
-            lambda line: self._notify(f"{name}: {line}"),
+    def _import(self, name: str, pinned: str | None, function: str, *arguments: object) -> Image:
+        log = f"{self._work}/progress-{os.urandom(6).hex()}"
+        calls = [
+            self._select(name, pinned),
+            Call("login/images.sh:sb_with_progress", log, function, *arguments),
+        ]
+        answers = call_with_progress(
+            self._transport, calls, log, lambda line: self._notify(f"{name}: {line}")
         )
         if "digest" not in answers:
             raise TargetError(

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from launcher.errors import TargetError
 from launcher.plan.images import image_folder
-from launcher.plan.shell import join, quote
 from launcher.transport.base import Transport
 
 FILE = re.compile(r"(\d+) (\d+) (([0-9a-f]{64})-(\w+)\.(sqsh|sif))")
@@ -27,11 +26,7 @@ class CachedImage(NamedTuple):
 def list_images(transport: Transport, base: str) -> list[CachedImage]:
     """The most recently used first."""
     folder = image_folder(base)
-    answers = transport.ask(f"""cd -- {quote(folder)} || exit
-answer files "$(stat -c '%s %Y %n' -- *.sqsh *.sif)"
-for key in names/*; do
-  {{ read -r digest && read -r name; }} <"$key" && answer "$key" "$digest $name"
-done""")
+    answers = transport.call("login/images.sh:sb_list_images", folder)
     names: dict[str, list[str]] = defaultdict(list)
     for key, record in answers.items():
         if key.startswith("names/"):
@@ -55,15 +50,7 @@ done""")
 
 def remove_images(transport: Transport, base: str, images: list[CachedImage]) -> None:
     """Also what killed imports left a day ago or more."""
-    answers = transport.ask(
-        f"""cd -- {quote(image_folder(base))} || exit
-said=$(rm -f -- {join(image.path for image in images)} 2>&1) || answer error "$said"
-for key in names/*; do
-  read -r digest <"$key" && [[ ! -e ${{digest#*:}}-${{key#*-}} ]] && rm -f -- "$key"
-done
-find .work -mindepth 1 -maxdepth 1 -mtime +0 ! -name '*.lock' \\
-  -exec chmod -R u+rwX {{}} + -exec rm -rf {{}} +""",
-        timeout=None,
-    )
+    files = [image.path for image in images]
+    answers = transport.call("login/images.sh:sb_remove_images", image_folder(base), *files, timeout=None)
     if "error" in answers:
         raise TargetError(f"an image could not be removed on {transport.name}: {answers['error']}")

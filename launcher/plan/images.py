@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from launcher.model.pipeline import Cluster
-from launcher.plan.shell import assignments
+from launcher.plan.shell import join
 
 IMAGE_NAME = re.compile(r"[A-Za-z0-9][\w.:/@#+-]*", re.ASCII)
 IMAGE_FILES = (".sqsh", ".squashfs", ".sif")
@@ -69,21 +69,18 @@ def cached_image_path(base: str, kind: ImageFormat, digest: str, architecture: s
     return f"{image_folder(base)}/{digest.rpartition(':')[2]}-{architecture}{kind.suffix}"
 
 
-def image_data(base: str, kind: ImageFormat, image: str, architecture: str, pinned: str | None = None) -> str:
-    """What sandbox/images/cache.sh needs to know. `pinned` is a digest to use whatever the tag says."""
+def image_arguments(
+    base: str, kind: ImageFormat, image: str, architecture: str, pinned: str | None = None
+) -> list[str]:
+    """For sb_select_image. `pinned` is a digest to use whatever the tag says."""
     from hashlib import sha256
 
     name = parse_image_name(image)
-    return assignments(
-        images=image_folder(base),
-        tool=kind.tool,
-        suffix=kind.suffix,
-        architecture=architecture,
-        name=str(name),
-        key=f"{sha256(os.fsencode(str(name))).hexdigest()[:32]}-{architecture}{kind.suffix}",
-        registry=name.registry,
-        repository=name.repository,
-        tag=name.tag,
-        digest=pinned or name.digest,
-        is_pinned=pinned is not None,
-    )
+    key = f"{sha256(os.fsencode(str(name))).hexdigest()[:32]}-{architecture}{kind.suffix}"
+    cache = [image_folder(base), kind.tool, kind.suffix, architecture, key]
+    return [*cache, str(name), name.registry, name.repository, name.tag, name.digest or "", pinned or ""]
+
+
+def image_data(base: str, kind: ImageFormat, image: str, architecture: str) -> str:
+    """The line that chooses the image in a job's script."""
+    return join(["sb_select_image", *image_arguments(base, kind, image, architecture)])

@@ -14,18 +14,12 @@ from launcher.errors import TargetError
 from launcher.model.pipeline import Cluster
 from launcher.runtimes.base import Notify
 from launcher.transport.base import Transport
+from launcher.transport.calls import Call, script_for
 from launcher.transport.environment import CLIENT_SETTINGS, INHERITED, job_environment
 from launcher.transport.rsync import KEEP_PARTIAL, Rsync
 
 DEFAULTS = {"ControlPersist": "10m", "ServerAliveInterval": "15", "ConnectTimeout": "30"}
 NOT_SET = (None, "no", "none", "false", "0")
-
-# Many clusters put Slurm on PATH in a login profile, which ssh does not read for a command.
-REMOTE_PRELUDE = f"""
-hash sbatch 2>/dev/null || {{ source /etc/profile; source ~/.bash_profile; }} >/dev/null 2>&1
-for name in $(compgen -e); do
-  case $name in {" | ".join(CLIENT_SETTINGS)}) ;; {" | ".join(INHERITED)}) export -n "$name" ;; esac
-done"""
 
 
 class SshTransport(Transport):
@@ -41,7 +35,9 @@ class SshTransport(Transport):
         return self._host
 
     def prelude(self) -> str:
-        return REMOTE_PRELUDE
+        return script_for(
+            [Call("login/ssh.sh:sb_set_up_login", " ".join(INHERITED), " ".join(CLIENT_SETTINGS))]
+        )
 
     @cached_property
     def _ssh(self) -> list[str]:
@@ -118,7 +114,7 @@ class SshTransport(Transport):
 
     def interactive(self, command: list[str]) -> int:
         # Hex, because the login shell may be one with other rules of quoting.
-        script = f"{REMOTE_PRELUDE}\nexec {shlex.join(command)}"
+        script = f"{self.prelude()}\nexec {shlex.join(command)}"
         spelled = "".join(f"\\x{byte:02x}" for byte in os.fsencode(script))
         remote = f"""bash -c 'eval "$(printf "{spelled}")"'"""
         terminal = "-t" if os.isatty(0) else "-T"

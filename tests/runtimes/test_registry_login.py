@@ -11,6 +11,9 @@ import pytest
 DIGEST = "sha256:" + "ab" * 32
 LOGIN = base64.b64encode(b"me:password").decode()
 
+# Any valid JSON must do: an escaped letter, a line break, and the same key at another depth.
+TOKEN_REPLY = b'{"issuer": {"token": "other"},\n "token"\n : "gr\\u0061nted"}'
+
 
 class TokenRegistry(BaseHTTPRequestHandler):
     def do_HEAD(self):
@@ -24,7 +27,7 @@ class TokenRegistry(BaseHTTPRequestHandler):
         asked = (self.headers["Authorization"], parse_qs(urlparse(self.path).query))
         is_granted = asked == (f"Basic {LOGIN}", {"service": ["mock"], "scope": ["repository:team/app:pull"]})
         self.answer(200 if is_granted else 401, {})
-        self.wfile.write(b'{"token": "granted"}' if is_granted else b"{}")
+        self.wfile.write(TOKEN_REPLY if is_granted else b"{}")
 
     def answer(self, status, headers):
         self.send_response(status)
@@ -58,7 +61,7 @@ def with_logins(project, logins, variable="APPTAINER_CONFIGDIR"):
 @pytest.mark.on("slurm-apptainer")
 @pytest.mark.parametrize("variable", ["APPTAINER_CONFIGDIR", "APPTAINER_AUTH_FILE"])
 def test_apptainers_stored_login_is_used(project, registry, variable):
-    logins = {"auths": {"other.example": {"auth": "d3Jvbmc="}, registry: {"auth": LOGIN}}}
+    logins = {"auths": {"other.example": {"auth": "d3Jvbmc="}, registry: {"labels": {}, "auth": LOGIN}}}
     assert DIGEST in project.launcher("check", "p.yaml", env=with_logins(project, logins, variable)).stdout
 
 

@@ -20,7 +20,7 @@ from launcher.backends.nemo.executors import (
     unquotable_login,
 )
 from launcher.backends.nemo.package import require_nemo_run
-from launcher.backends.slurm import SlurmBackend
+from launcher.backends.slurm import SlurmBackend, store_secrets
 from launcher.backends.slurm.script import allocation_options, job_name
 from launcher.backends.slurm.submit_script import array_pieces
 from launcher.errors import InputError, Problem, TargetError
@@ -153,8 +153,8 @@ class NemoSlurmBackend(SlurmBackend):
 
     def send_secrets(self, plan: Plan, secrets: dict[str, str]) -> None:
         """For a job that someone else will submit."""
-        lines = list(self._write_secrets(plan, secrets))
-        if lines and "done" not in self.transport.ask("\n".join([*lines, "answer done 1"])):
+        calls = list(store_secrets(plan, secrets))
+        if calls and "no_secrets" in self.transport.call_all(calls):
             raise TargetError(f"the job folder {plan.folder.root} cannot be written")
 
     def link_and_release(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:

@@ -22,13 +22,13 @@ from launcher.model.pipeline import Pipeline
 from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Plan, Target, programs_of
 from launcher.plan.preparations import LOGIN, plan_preparations
-from launcher.plan.shell import join, quote
 from launcher.plan.task_file import private_input, secret_names
 from launcher.runtimes import container_runtimes, fittest_first, get_runtime
 from launcher.runtimes.base import Notify, Runtime
 from launcher.state.monitor import Monitor
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
+from launcher.transport.calls import Call
 
 
 class SlurmBackend(Backend):
@@ -50,17 +50,10 @@ class SlurmBackend(Backend):
         from launcher.backends.survey import survey_target
 
         has_containers = any(program.resources.container for _, program in programs_of(pipeline))
-        script = ["hash sbatch 2>/dev/null || { answer no_slurm 1; exit; }"]
-        if any(task.resources.array for task in pipeline.tasks):
-            script.append(
-                'answer config "$(scontrol show config 2>/dev/null | grep -E "MaxArraySize|max_array_tasks")"'
-            )
-        if has_containers:
-            script += [
-                f"{each.detection} 2>/dev/null && answer runtime {each.name} && exit"
-                for each in fittest_first(self._candidates(), pipeline)
-            ]
-        survey, answers = survey_target(self.cluster, self.transport, paths, snapshot, "\n".join(script))
+        calls = [Call("login/slurm.sh:sb_survey_slurm", any(task.resources.array for task in pipeline.tasks))]
+        for each in fittest_first(self._candidates(), pipeline) if has_containers else ():
+            calls.append(Call("login/slurm.sh:sb_detect_runtime", each.name, each.detection))
+        survey, answers = survey_target(self.cluster, self.transport, paths, snapshot, calls)
         if "no_slurm" in answers:
             fix = (
                 "name the cluster's login node as its host" if self.cluster.host is None else "check its host"
@@ -125,41 +118,31 @@ class SlurmBackend(Backend):
         return scripts | super().render(plan) | {plan.files.submit_script: render_submit_script(plan)}
 
     def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
-        lines = []
+        calls = []
         for job in plan.jobs:
             indices = next(iter(array_pieces(job, plan.target.max_array_size).values()))
-            options = join([f"--array={indices}"] if indices else [])
-            script = quote(render_batch_script(plan, job))
-            lines.append(
-                f"said=$(printf %s {script} | sbatch --test-only {options} 2>&1) || "
-                f'answer {quote(job.task.name)} "$said"'
+            options = [f"--array={indices}"] if indices else []
+            calls.append(
+                Call("login/slurm.sh:sb_try_job", job.task.name, render_batch_script(plan, job), *options)
             )
-            if self.cluster.prepare_on not in (None, LOGIN):
+            if self.cluster.prepare_on not in (None, LOGIN):  # last, so that its refusal is the one reported
                 asked = preparation_options(plan, job).items()
-                options = join(f"--{name}" if value is None else f"--{name}={value}" for name, value in asked)
-                lines[-1] = (
-                    f"if ! said=$(sbatch --test-only {options} --wrap=: 2>&1); then "
-                    f'answer {quote(job.task.name)} "with prepare_on: $said"; else {lines[-1]}; fi'
-                )
-        answers = self.transport.ask("\n".join(lines), timeout=600)
+                options = [f"--{name}" if value is None else f"--{name}={value}" for name, value in asked]
+                calls.append(Call("login/slurm.sh:sb_try_preparation", job.task.name, *options))
+        answers = self.transport.call_all(calls, timeout=600)
         for job in plan.jobs:
             said = answers.get(job.task.name)
             yield job.task.name, None if said is None else _tidy(said)
 
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
-        ledger, log = (
-            plan.folder.ledger(plan.submission),
-            plan.folder.backend_log(f"submit-{plan.submission}"),
-        )
-        script = [
-            "unset CUDA_VISIBLE_DEVICES",  # it describes this machine, not the job's
-            f": >>{quote(ledger)} || exit",
-            *self._write_secrets(plan, secrets),
-            # In a process group of its own and deaf to a hang-up, so that it ends properly without us.
-            f"trap '' HUP PIPE; set -m; bash {quote(plan.files.submit_script)} >>{quote(log)} 2>&1 & wait",
-            f'answer ledger "$(cat {quote(ledger)})"; answer log "$(tail -n 3 {quote(log)})"',
+        ledger = plan.folder.ledger(plan.submission)
+        log = plan.folder.backend_log(f"submit-{plan.submission}")
+        calls = [
+            Call("login/slurm.sh:sb_open_ledger", ledger),
+            *store_secrets(plan, secrets),
+            Call("login/slurm.sh:sb_run_submit_script", plan.files.submit_script, ledger, log),
         ]
-        answers = self.transport.ask("\n".join(script), timeout=None)
+        answers = self.transport.call_all(calls, timeout=None)
         text = answers.get("ledger", "") + "\n"
         if self.transport.is_remote:
             run.folder.ledger(plan.submission).write_bytes(os.fsencode(text.lstrip()))
@@ -176,21 +159,6 @@ class SlurmBackend(Backend):
                 f"the run could not be submitted: {answers.get('log') or 'its folder cannot be written'}"
             )
 
-    def _write_secrets(self, plan: Plan, secrets: dict[str, str]) -> Iterator[str]:
-        """With the shell's own printf, so that they are in no command line."""
-        files = {
-            plan.folder.secret_file(job.task.name, step.secrets_name): names
-            for job in (*plan.jobs, *(each.install for each in plan_preparations(plan) if each.install))
-            for step in job.steps
-            if (names := secret_names(step.program))
-        }
-        if files:
-            yield f"(umask 077; mkdir -p -- {quote(plan.folder.secrets)} || exit"
-            for path, names in files.items():
-                records = private_input({name: secrets[name] for name in names}, {}).split("\0")[:-1]
-                yield f"printf '%s\\0' {join(records)} >{quote(path)} || exit"
-            yield f") || {{ rm -rf -- {quote(plan.folder.secrets)}; exit; }}"
-
     @cached_property
     def _queue(self) -> Queue:
         return Queue(self.transport)
@@ -199,6 +167,18 @@ class SlurmBackend(Backend):
         from launcher.backends.slurm.monitor import SlurmMonitor
 
         return SlurmMonitor(run, self.transport, self._queue)
+
+
+def store_secrets(plan: Plan, secrets: dict[str, str]) -> Iterator[Call]:
+    files = {
+        plan.folder.secret_file(job.task.name, step.secrets_name): names
+        for job in (*plan.jobs, *(each.install for each in plan_preparations(plan) if each.install))
+        for step in job.steps
+        if (names := secret_names(step.program))
+    }
+    for path, names in files.items():
+        records = private_input({name: secrets[name] for name in names}, {}).split("\0")[:-1]
+        yield Call("login/slurm.sh:sb_store_secrets", path, *records)
 
 
 def _tidy(complaint: str) -> str:

@@ -1,5 +1,5 @@
-# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables come from launcher/plan/images.py
-# The image cache, on whichever machine fills it. It needs registry.sh.
+# shellcheck shell=bash
+# The image cache, on whichever machine fills it.
 #
 #   $sb_images/HEX-ARCHITECTURE.sqsh|.sif   an image. It appears by rename, so it is whole or absent
 #   $sb_images/names/KEY                    the digest that a name last stood for, and the name
@@ -7,6 +7,16 @@
 #
 # A function that fails leaves the reason in sb_complaint.
 
+source "${BASH_SOURCE%/*}/registry.sh"
+
+# Chooses the image that the other functions work on. See image_arguments in launcher/plan/images.py.
+sb_select_image() { # FOLDER TOOL SUFFIX ARCHITECTURE KEY NAME REGISTRY REPOSITORY TAG DIGEST PINNED_DIGEST
+  sb_images=$1 sb_tool=$2 sb_suffix=$3 sb_architecture=$4 sb_key=$5
+  sb_name=$6 sb_registry=$7 sb_repository=$8 sb_tag=$9 sb_digest=${11:-${10}} sb_is_pinned=${11:+1}
+  sb_refresh='' sb_is_stale='' sb_denial=''
+}
+
+# shellcheck disable=SC2034  # the caller reports it
 sb_complain() {
   sb_complaint=$1
   return 1
@@ -99,6 +109,7 @@ sb_publish_image() {
 sb_fetch_image() {
   sb_locate_image && return
   if [[ ! $sb_digest && ! $sb_refresh ]] && sb_recall_name; then
+    # shellcheck disable=SC2034  # the caller reports it
     sb_is_stale=1
     echo "$sb_registry does not say what $sb_name is now; using the cached $sb_digest" >&2
     return

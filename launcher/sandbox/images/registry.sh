@@ -1,5 +1,7 @@
-# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared with images/cache.sh
+# shellcheck shell=bash
 # Asking a registry which digest a tag stands for, with the credentials of the tool that will import it.
+
+declare -g sb_tool sb_architecture sb_registry sb_repository sb_tag # set by sb_select_image in cache.sh
 
 sb_manifest_types=application/vnd.oci.image.index.v1+json,application/vnd.oci.image.manifest.v1+json
 sb_manifest_types+=,application/vnd.docker.distribution.manifest.list.v2+json
@@ -17,27 +19,46 @@ sb_registry_is_plain() {
 sb_login_files=("${APPTAINER_CONFIGDIR:-$HOME/.apptainer}/docker-config.json" "$HOME/.docker/config.json")
 [[ $APPTAINER_AUTH_FILE ]] && sb_login_files=("$APPTAINER_AUTH_FILE")
 
+# Prints a value of the JSON on standard input, and fails if it is missing or empty. Every site with
+# enroot has jq. A site with Apptainer may have only python3.
+sb_json_value() { # KEY...
+  if hash jq; then
+    jq -r --arg keys "$*" 'getpath($keys | split(" ")) | select(length > 0)' | grep .
+  else
+    python3 -I -c 'import functools, json, sys
+print(functools.reduce(dict.get, sys.argv[1:], json.load(sys.stdin)) or sys.exit(1))' "$@"
+  fi
+} 2>/dev/null
+
+sb_login_field() { # FIELD; of this registry's entry in the first login file that has it
+  local file key=$sb_registry
+  [[ $key == docker.io ]] && key=index.docker.io/v1/
+  for file in "${sb_login_files[@]}"; do
+    [[ -r $file ]] || continue
+    sb_json_value auths "$key" "$1" <"$file" || sb_json_value auths "https://$key" "$1" <"$file" && return
+  done
+  return 1
+}
+
 # Prints what `apptainer registry login` or `docker login` has stored, in base64.
 sb_stored_login() {
-  local file text key=$sb_registry
   [[ $sb_tool == apptainer ]] || return 0
   if [[ $APPTAINER_DOCKER_USERNAME ]]; then
     printf %s:%s "$APPTAINER_DOCKER_USERNAME" "$APPTAINER_DOCKER_PASSWORD" | base64 | tr -d '\n'
     return
   fi
-  [[ $key == docker.io ]] && key=index.docker.io/v1/
-  for file in "${sb_login_files[@]}"; do
-    [[ -r $file ]] || continue
-    text=$(tr -d ' \t\r\n' <"$file")
-    [[ $text =~ \"(https://)?"$key"\":\{[^}]*\"auth\":\"([^\"]+) ]] && echo "${BASH_REMATCH[2]}" && return
-  done
+  sb_login_field auth
 }
 
 # Otherwise the tool may get in where curl is refused.
 sb_knows_every_login() {
+  local file
+  for file in "${sb_login_files[@]}"; do
+    [[ -r $file ]] && { sb_json_value credsStore <"$file" || sb_json_value credHelpers <"$file"; } && return 1
+  done
   [[ $sb_tool == apptainer && ! $DOCKER_USERNAME$SINGULARITY_DOCKER_USERNAME$SINGULARITY_AUTH_FILE ]] &&
-    ! grep -qsE '"(credsStore|credHelpers|identitytoken|registrytoken)"' "${sb_login_files[@]}"
-}
+    { hash jq || hash python3; } && ! sb_login_field identitytoken && ! sb_login_field registrytoken
+} >/dev/null 2>&1
 
 # The authorization goes in on standard input, so that it is in no command line.
 sb_curl() { # AUTHORIZATION ARGUMENT...
@@ -46,13 +67,15 @@ sb_curl() { # AUTHORIZATION ARGUMENT...
 }
 
 sb_authorization_for() { # HEADERS_OF_A_REFUSAL
-  local login query=(--data-urlencode "scope=repository:$sb_repository:pull")
+  local login reply field token query=(--data-urlencode "scope=repository:$sb_repository:pull")
   login=$(sb_stored_login)
   if [[ $1 =~ [Bb]earer\ .*realm=\"(https?://[^\"]+) ]]; then
     query+=(--url "${BASH_REMATCH[1]}")
     [[ $1 =~ service=\"([^\"]+) ]] && query+=(--data-urlencode "service=${BASH_REMATCH[1]}")
-    [[ $(sb_curl "${login:+Basic $login}" --get "${query[@]}") =~ \"(access_)?token\":\ *\"([^\"]+) ]] &&
-      echo "Bearer ${BASH_REMATCH[2]}"
+    reply=$(sb_curl "${login:+Basic $login}" --get "${query[@]}")
+    for field in token access_token; do
+      token=$(printf %s "$reply" | sb_json_value $field) && echo "Bearer $token" && return
+    done
   else
     echo "${login:+Basic $login}"
   fi
@@ -71,6 +94,7 @@ sb_ask_registry() { # prints the headers of its answer
 }
 
 # Sets sb_digest if the registry tells it. Else sb_denial, if it says that an import is hopeless.
+# shellcheck disable=SC2034  # cache.sh reads both
 sb_resolve_tag() {
   local said absent="$sb_registry has no such image; check its name and tag"
   sb_denial=

@@ -1,11 +1,12 @@
-# shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables come from the submit script
+# shellcheck shell=bash
 # Submits a pipeline, all or nothing. It runs on the login node, and ends properly by itself
 # if the launcher or the connection dies. Each accepted job is a line of $sb_ledger.
 #
 # The first jobs are held until the last is accepted: a refusal then wastes no work, and no parent
 # can end and be forgotten before its child is known, which Slurm would take for a success.
 
-sb_ids=() sb_held=() sb_unprepared=() sb_under_way=()
+declare -g sb_ledger sb_cancel_marker sb_secrets # set by the submit script
+sb_ids=() sb_held=() sb_under_way=()
 
 sb_refuse() { # TASK MESSAGE
   # The marker stops a job that Slurm accepted without saying so.

@@ -1,0 +1,86 @@
+# shellcheck shell=bash
+# What launcher/images asks of the image cache. sb_select_image has chosen the image.
+
+source "${BASH_SOURCE%/*}/../images/cache.sh"
+
+sb_report_if_cached() {
+  sb_is_cached && answer cached 1
+}
+
+# Downloads nothing. `recalled` is the cached image that the name stood for last time.
+sb_report_location() {
+  sb_locate_image && answer cached 1
+  answer digest "$sb_digest"
+  answer denial "$sb_denial"
+  [[ $sb_digest ]] || { sb_recall_name && answer recalled "$sb_digest"; }
+}
+
+sb_name_if_cached() { # DIGEST
+  mkdir -p -- "$sb_images/.work"
+  sb_digest=$1
+  sb_is_cached && sb_remember_name && answer cached 1
+}
+
+sb_report_import() { # EXIT_CODE
+  if (($1)); then
+    answer error "$sb_complaint"
+  else
+    answer digest "$sb_digest"
+    answer stale "$sb_is_stale"
+  fi
+}
+
+sb_pull() { # DIGEST REFRESH
+  sb_digest=$1 sb_refresh=$2
+  sb_fetch_image
+  sb_report_import $?
+}
+
+sb_adopt() { # DIGEST ARCHIVE
+  sb_digest=$1
+  sb_convert_archive "$2"
+  sb_report_import $?
+  rm -f -- "$2"
+}
+
+# Runs COMMAND in its own process group, so that sb_stop_import can stop all of it.
+sb_with_progress() { # LOG COMMAND...
+  { mkdir -p -- "${1%/*}" && : >"$1"; } || { answer error "${1%/*} cannot be written" && return; }
+  set -m
+  (set +m && "${@:2}") 2>>"$1" &
+  echo $! >"$1.pid"
+  wait
+  rm -f -- "$1" "$1.pid"
+}
+
+sb_report_progress() { # LOG; the tools also print tables of statistics, which are left out
+  answer line "$(grep -aE '^(\[?INFO|Copying|waiting)' -- "$1" | tail -n 1)"
+}
+
+sb_stop_import() { # LOG
+  kill -TERM -- "-$(<"$1.pid")"
+}
+
+sb_report_link() { # LINK
+  answer target "$(readlink -- "$1")"
+}
+
+sb_list_images() { # FOLDER
+  local key digest name
+  cd -- "$1" || return
+  answer files "$(stat -c '%s %Y %n' -- *.sqsh *.sif)"
+  for key in names/*; do
+    { read -r digest && read -r name; } <"$key" && answer "$key" "$digest $name"
+  done
+}
+
+# Also removes what killed imports left a day ago or more.
+sb_remove_images() { # FOLDER FILE...
+  local said key digest
+  cd -- "$1" || return
+  said=$(rm -f -- "${@:2}" 2>&1) || answer error "$said"
+  for key in names/*; do
+    read -r digest <"$key" && [[ ! -e ${digest#*:}-${key#*-} ]] && rm -f -- "$key"
+  done
+  find .work -mindepth 1 -maxdepth 1 -mtime +0 ! -name '*.lock' -exec chmod -R u+rwX {} + -exec rm -rf {} +
+}

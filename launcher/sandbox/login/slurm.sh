@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# Asking Slurm what it offers, and starting a submission.
+
+sb_survey_slurm() { # NEEDS_ARRAY_LIMITS
+  hash sbatch 2>/dev/null || { answer no_slurm 1 && exit; }
+  [[ $1 ]] && answer config "$(scontrol show config 2>/dev/null | grep -E 'MaxArraySize|max_array_tasks')"
+}
+
+# The first runtime that is found ends the search. DETECTION is the runtime's own test, never user text.
+sb_detect_runtime() { # NAME DETECTION
+  eval "$2" 2>/dev/null && answer runtime "$1" && exit
+}
+
+# An empty PARTITION is the default one, which sinfo marks with a star.
+sb_report_architectures() { # PARTITION...
+  local listing wanted partition node nodes
+  answer login "$(uname -m)"
+  listing=$(sinfo --noheader --Node '--format=%P %N' 2>/dev/null)
+  for wanted; do
+    # Up to 20 nodes, because a node that is powered down has not reported its architecture.
+    nodes=$(while read -r partition node; do
+      [[ ${partition%\*} == "${wanted%%,*}" || (! $wanted && $partition == *\*) ]] && echo "$node"
+    done <<<"$listing" | head -n 20)
+    [[ $nodes ]] && answer "partition $wanted" "$(scontrol show node "${nodes//$'\n'/,}" | grep -m 1 Arch=)"
+  done
+}
+
+sb_try_job() { # TASK BATCH_SCRIPT [SBATCH_OPTION...]
+  local said
+  said=$(printf %s "$2" | sbatch --test-only "${@:3}" 2>&1) || answer "$1" "$said"
+}
+
+sb_try_preparation() { # TASK SBATCH_OPTION...
+  local said
+  said=$(sbatch --test-only "${@:2}" --wrap=: 2>&1) || answer "$1" "with prepare_on: $said"
+}
+
+# printf is built into bash, so the secrets appear in no command line.
+sb_store_secrets() { # FILE RECORD...
+  (umask 077 && mkdir -p -- "${1%/*}" && printf '%s\0' "${@:2}" >"$1") || {
+    rm -rf -- "${1%/*}"
+    answer no_secrets 1
+    exit
+  }
+}
+
+sb_open_ledger() { # LEDGER
+  : >>"$1" || exit
+}
+
+# The script gets its own process group and ignores a hang-up, so it finishes even if the launcher dies.
+sb_run_submit_script() { # SCRIPT LEDGER LOG
+  unset CUDA_VISIBLE_DEVICES # it describes this machine, not the job's
+  trap '' HUP PIPE
+  set -m
+  bash "$1" >>"$3" 2>&1 &
+  wait
+  answer ledger "$(cat -- "$2")"
+  answer log "$(tail -n 3 -- "$3")"
+}

@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# What a submission has to know about the target's folders.
+
+# A leading ~ is the home folder of the machine that this runs on.
+sb_expand_home() { # PATH; sets sb_path
+  sb_path=$1
+  if [[ $1 == \~ || $1 == \~/* ]]; then sb_path=$HOME${1:1}; fi
+}
+
+# SNAPSHOT is a path inside BASE. If it is empty, no folder is created.
+sb_survey_base() { # BASE SNAPSHOT
+  local base existing
+  sb_expand_home "$1"
+  base=$sb_path
+  [[ $base == /* ]] || base=$HOME/$base
+  answer home "$HOME"
+  answer base "$base"
+  if [[ $2 ]]; then
+    mkdir -p -- "$base/${2%/*}"
+    [[ -e $base/$2 ]] && answer has_code 1
+  fi
+  existing=$base
+  until [[ -e $existing || -L $existing || ! $existing ]]; do existing=${existing%/*}; done
+  existing=${existing:-/}
+  [[ -d $existing && -w $existing ]] || answer unwritable "$existing"
+  answer disk "$(df -Pk -- "$existing" 2>/dev/null)"
+}
+
+sb_report_missing() { # PATH...
+  local path
+  for path; do
+    sb_expand_home "$path"
+    [[ -e $sb_path ]] || answer "missing $path" 1
+  done
+}

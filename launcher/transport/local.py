@@ -1,0 +1,72 @@
+"""This machine as the target: a local run, or Slurm from its login node."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from launcher.runtimes.base import Notify
+from launcher.store.files import draft_path, link_or_copy
+from launcher.transport.base import NoSuchFolder, Transport
+from launcher.transport.environment import job_environment
+
+
+class LocalTransport(Transport):
+    def __init__(self, hidden: frozenset[str]) -> None:
+        self._hidden = hidden
+
+    @property
+    def name(self) -> str:
+        return "this machine"
+
+    def _run_bash(self, script: bytes, timeout: float | None) -> "subprocess.CompletedProcess[bytes]":
+        return subprocess.run(
+            ["bash", "-s"],
+            input=script,
+            capture_output=True,
+            timeout=timeout,
+            env=job_environment(self._hidden),
+            start_new_session=True,  # Ctrl-C must not cut a submission in half
+            check=False,
+        )
+
+    def send_folder(self, base: Path, relative: Path, target_base: str, leave_out: str) -> None:
+        ignore = shutil.ignore_patterns(leave_out)
+        shutil.copytree(base / relative, target_base / relative, ignore=ignore, dirs_exist_ok=True)
+
+    def send_file(self, source: Path, target: Path, notify: Notify) -> None:
+        draft = draft_path(target)
+        try:
+            link_or_copy(source, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def fetch_folder(
+        self,
+        source: Path,
+        target: Path,
+        notify: Notify | None,
+        *,
+        grows_only: bool,
+        leave_out: Sequence[str] = (),
+    ) -> None:
+        def replace(file: str, copy: str) -> None:
+            Path(copy).unlink(missing_ok=True)
+            shutil.copy2(file, copy, follow_symlinks=False)
+
+        if not source.is_dir():
+            raise NoSuchFolder(f"{self.name} has no {source}")
+        target.mkdir(parents=True, exist_ok=True)
+        ignore = shutil.ignore_patterns(*leave_out)
+        for folder, subfolders, files in os.walk(source):
+            copy = target / os.path.relpath(folder, source)
+            copy.mkdir(exist_ok=True)
+            links = [name for name in subfolders if os.path.islink(f"{folder}/{name}")]
+            for name in {*files, *links} - ignore(folder, files):
+                if os.path.islink(path := f"{folder}/{name}") or os.path.isfile(path):
+                    replace(path, f"{copy}/{name}")
+
+    def interactive(self, command: list[str]) -> int:
+        return subprocess.call(command, env=job_environment(self._hidden))
