@@ -3,7 +3,6 @@
 import filecmp
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
 
 from benchmarks.bench import LAUNCHER, Bench, Row, benchmark, ratio_row
@@ -61,9 +60,7 @@ def download(bench: Bench) -> Iterator[Row]:
     yield ratio_row("Fetch 1 GB of outputs over ssh, against rsync", *_time_downloads(bench, port, None), 1.3)
     with Relay(port) as relay:
         times = _time_downloads(bench, relay.port, relay)
-    yield ratio_row(
-        "The same with the connection dropped halfway, against `rsync --partial` twice", *times, 1.3
-    )
+    yield ratio_row("The same, cut off halfway, against an unbroken rsync", *times, 1.3)
 
 
 def _time_downloads(bench: Bench, port: int, relay: Relay | None) -> list[float]:
@@ -73,27 +70,20 @@ def _time_downloads(bench: Bench, port: int, relay: Relay | None) -> list[float]
         bench.json("run", bench.pipeline("model", {"a": task}))["scratch_dir"],
         bench.folder / "copy",
     )
-    rsync = ["rsync", "-a", "--partial", "-e", plain_ssh(bench, port), f"127.0.0.1:{scratch}/", f"{copy}/"]
+    rsync = ["rsync", "-a", "-e", plain_ssh(bench, port), f"127.0.0.1:{scratch}/", f"{copy}/"]
 
-    def theirs() -> None:
-        if relay:
-            subprocess.run(rsync, capture_output=True, check=False)  # this one is cut off
-        bench.call(*rsync)
-
-    def plan_a_drop() -> None:
+    def ours() -> None:
         if relay:
             relay.drop_after(GIGABYTE // 2)
+        bench.call(LAUNCHER, "results", "last", f"--fetch={copy}")
 
     def check_and_reset() -> None:
         (model,) = copy.rglob("model")
         assert filecmp.cmp(model, f"{scratch}/a/model", shallow=False), "the copy differs"
         filecmp.clear_cache()
         shutil.rmtree(copy)
-        plan_a_drop()
 
-    plan_a_drop()
-    ours = bench.launcher("results", "last", f"--fetch={copy}")
-    times = bench.medians([ours, theirs], rounds=3, between=check_and_reset)
-    assert relay is None or relay.drops == 8, "a copy was not cut off"
+    times = bench.medians([ours, bench.command(*rsync)], rounds=3, between=check_and_reset)
+    assert relay is None or relay.drops == 4, "a copy was not cut off"
     shutil.rmtree(scratch)
     return times

@@ -1,10 +1,12 @@
 """Copying with rsync over ssh: it reports progress, and continues after a dropped connection."""
 
+import contextlib
 import re
 import shlex
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +15,8 @@ from launcher.runtimes.base import Notify
 from launcher.transport.base import NoSuchFolder, Unreachable
 
 # An unfinished file waits here for the next try, so it never has its final name while it is incomplete.
-KEEP_PARTIAL = "--partial-dir=.launcher-partial"
+PARTIAL = ".launcher-partial"
+KEEP_PARTIAL = f"--partial-dir={PARTIAL}"
 FILES_VANISHED, CONNECTION_LOST = 24, (10, 12, 30, 35, 255)  # rsync's exit codes
 RETRY_PAUSES = (0, 1, 2, 4, 8, 15, 30)  # seconds
 COMMAND = (
@@ -31,7 +34,7 @@ class _Outcome(NamedTuple):
 
 
 class Rsync:
-    """In its arguments, a path on `host` is written `cluster:PATH`."""
+    """In an upload's arguments, a path on `host` is written `cluster:PATH`."""
 
     def __init__(self, host: str, ssh: list[str], environment: dict[str, str]) -> None:
         self._host = host
@@ -40,16 +43,44 @@ class Rsync:
             "LAUNCHER_RSYNC_SHELL": str(Path(__file__).with_name("rsync_shell.sh")),
         }
 
-    def copy(self, arguments: list[str], folder: Path, notify: Notify | None = None) -> None:
+    def upload(self, arguments: list[str], folder: Path, notify: Notify | None = None) -> None:
+        self._retry(lambda: self._run(arguments, folder, notify), notify)
+
+    def download(self, source: Path, target: Path, options: list[str], notify: Notify | None) -> None:
+        """Copies the content of the folder `source` into `target`."""
+
+        def attempt() -> _Outcome:
+            for partial in list(target.glob(f"**/{PARTIAL}/*")) if KEEP_PARTIAL in options else ():
+                final = partial.parents[1] / partial.name
+                outcome = self._complete(source / final.relative_to(target), partial, final, notify)
+                if outcome.exit_code in CONNECTION_LOST:
+                    return outcome
+            return self._run([*options, f"{_literal(source)}/", "./"], target, notify)
+
+        self._retry(attempt, notify)
+
+    def _complete(self, source: Path, partial: Path, final: Path, notify: Notify | None) -> _Outcome:
+        """Left to itself, rsync would search the file for known blocks, which is several times slower."""
+        size = partial.stat().st_size
+        outcome = self._run(
+            ["--append-verify", _literal(source), f"./{partial.name}"], partial.parent, notify
+        )
+        if outcome.exit_code == 0 and partial.stat().st_size > size:
+            partial.replace(final)
+            with contextlib.suppress(OSError):  # it may hold another file
+                partial.parent.rmdir()
+        return outcome
+
+    def _retry(self, attempt: Callable[[], _Outcome], notify: Notify | None) -> None:
         """Only a copy that had begun is retried, so a host that is down is reported at once."""
-        outcome = self._run(arguments, folder, notify)
-        failures = 0 if outcome.has_begun else len(RETRY_PAUSES)
-        while outcome.exit_code in CONNECTION_LOST and failures < len(RETRY_PAUSES):
+        outcome = attempt()
+        for pause in RETRY_PAUSES if outcome.has_begun else ():
+            if outcome.exit_code not in CONNECTION_LOST:
+                break
             if notify:
                 notify("the connection was lost; trying again")
-            time.sleep(RETRY_PAUSES[failures])
-            outcome = self._run(arguments, folder, notify)
-            failures += 1
+            time.sleep(pause)
+            outcome = attempt()
         if outcome.exit_code not in (0, FILES_VANISHED):
             raise self._error(outcome)
 
@@ -90,3 +121,9 @@ class Rsync:
                             notify(f"{progress[1]} at {progress[2]}")
             complaints.seek(0)
             return _Outcome(process.returncode, complaints.read().decode(errors="replace").strip(), has_begun)
+
+
+def _literal(source: Path) -> str:
+    """The far side expands wildcards in a source, even with --protect-args."""
+    text = str(source)
+    return "cluster:" + (re.sub(r"[][*?\\]", r"\\\g<0>", text) if re.search(r"[*?[]", text) else text)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import shlex
 import subprocess
 import tempfile
@@ -89,12 +88,12 @@ class SshTransport(Transport):
 
     def send_folder(self, base: Path, relative: Path, target_base: str, leave_out: str) -> None:
         options = ["--relative", f"--exclude={leave_out}", f"./{relative}", f"cluster:{target_base}/"]
-        self._rsync.copy(options, base)
+        self._rsync.upload(options, base)
 
     def send_file(self, source: Path, target: Path, notify: Notify) -> None:
         # --fuzzy builds on the project's last snapshot, so a small edit is a small upload.
         options = ["--fuzzy", "--compress", KEEP_PARTIAL, f"./{source.name}", f"cluster:{target}"]
-        self._rsync.copy(options, source.parent, lambda news: notify(f"uploading to {self._host}: {news}"))
+        self._rsync.upload(options, source.parent, lambda news: notify(f"uploading to {self._host}: {news}"))
 
     def fetch_folder(
         self,
@@ -107,10 +106,8 @@ class SshTransport(Transport):
     ) -> None:
         target.mkdir(parents=True, exist_ok=True)
         options = ["--append" if grows_only else KEEP_PARTIAL, *(f"--exclude={each}" for each in leave_out)]
-        # The far side expands wildcards in a source, even with --protect-args.
-        literal = re.sub(r"[][*?\\]", r"\\\g<0>", str(source)) if re.search(r"[*?[]", str(source)) else source
         report = (lambda news: notify(f"downloading from {self._host}: {news}")) if notify else None
-        self._rsync.copy([*options, f"cluster:{literal}/", "./"], target, report)
+        self._rsync.download(source, target, options, report)
 
     def interactive(self, command: list[str]) -> int:
         # Hex, because the login shell may be one with other rules of quoting.

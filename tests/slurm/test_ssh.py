@@ -182,3 +182,11 @@ def test_a_run_whose_job_folder_was_deleted_still_ends(project):
     assert "are gone" in project.launcher("results", status.id, "--fetch", "out", expect=3).stderr
     project.launcher("gc", status.id)
     assert project.run_ids() == []
+
+
+@pytest.mark.parametrize("stale", [b"old", b"much longer than the output is now"])
+def test_the_rest_of_an_interrupted_download_is_not_trusted(project, stale):
+    status = project.run({"a": {"inline": 'echo the new model > "$SANDBOX_OUTPUT/m[1]*"'}})
+    copy = project.write(f"out/{status.id}/a/.launcher-partial/m[1]*", stale).parents[1]
+    project.launcher("results", status.id, "--fetch", "out")
+    assert {path.name: path.read_text() for path in copy.iterdir()} == {"m[1]*": "the new model\n"}
