@@ -1,5 +1,6 @@
 """Finding a run's logs, and following them in bounded memory."""
 
+import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -61,9 +62,14 @@ class LogReader:
                 if not (complete and len(data) == remaining):
                     # A progress bar ends its lines with a carriage return.
                     line_end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
-                    data = data[:line_end] if line_end or len(data) < CHUNK else data
+                    data = data[:line_end] if line_end or len(data) < CHUNK else _whole_characters(data)
                 if not data:
                     return
                 offset, remaining = offset + len(data), remaining - len(data)
                 self._offsets[log.path] = offset
                 yield data
+
+
+def _whole_characters(data: bytes) -> bytes:
+    """Leaves a UTF-8 character that the chunk ends in the middle of for the next chunk."""
+    return data[: codecs.utf_8_decode(data, "ignore", False)[1]]

@@ -2,12 +2,15 @@ import csv
 import io
 import json
 import shutil
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import pytest
 
 from launcher.api.results.page import render_html
-from launcher.api.results.spreadsheet import render_csv
+from launcher.api.results.spreadsheet import csv_rows, render_csv
+from tests.support.project import COMMAND
 
 SCORE = {
     "inline": """echo '{"acc": 0.<<sweep.shots>>, "by": {"loss": NaN}}' > "$SANDBOX_OUTPUT/metrics.json" """,
@@ -18,6 +21,10 @@ SCORE = {
 
 def rows_of(text):
     return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+def csv_of(run):
+    return render_csv(csv_rows([run], list(run["results"][0]["sweep"])))
 
 
 class Page(HTMLParser):
@@ -99,7 +106,7 @@ def test_a_task_that_is_running_again_shows_no_old_score(project):
     project.launcher("resume", run.id, "--detach")
     done = project.launcher("results", run.id, "--json")
     assert json.loads(done.stdout)[0]["results"][0]["metrics"] == {}
-    assert "results are not whole" in done.stderr
+    assert "results are incomplete" in done.stderr
 
 
 def run_with(text, value):
@@ -136,13 +143,13 @@ def run_with(text, value):
     "text", ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", " =1", "007", "1.10", "12:30:00"]
 )
 def test_text_that_a_spreadsheet_would_change_is_marked_as_text(text):
-    row = rows_of(render_csv([run_with(text, text)]))[1]
+    row = rows_of(csv_of(run_with(text, text)))[1]
     assert {row[name] for name in ("job_name", "sweep.s", "metric", "value")} == {f"'{text}"}
 
 
 @pytest.mark.parametrize("text", ['a,"b"\r\n=c', "é", "-0.5", "5"])
 def test_other_text_and_numbers_reach_csv_unchanged(text):
-    row = rows_of(render_csv([run_with(text, -1e-9)]))[1]
+    row = rows_of(csv_of(run_with(text, -1e-9)))[1]
     assert (row["sweep.s"], float(row["value"])) == (text, -1e-9)
 
 
@@ -174,3 +181,52 @@ def test_fetched_links_lead_to_the_fetched_outputs(project):
         project.launcher("results", "last", "--fetch", project.folder / "copy")
     project.launcher("gc", status.id)
     assert (project.folder / "copy" / status.id / "a/best/file").read_text() == "kept\n"
+
+
+@pytest.mark.on("host")
+@pytest.mark.parametrize(
+    ("metrics", "metric", "value"),
+    [
+        ({"eval": {"accuracy": 0.9}}, ["eval.accuracy"], "0.9"),
+        ({"eval.accuracy": 0.9}, ["eval", "accuracy"], "0.9"),
+        ({"eval": {"accuracy": "high"}}, ["eval", "accuracy"], "high"),
+    ],
+)
+def test_a_gate_that_finds_no_number_does_not_hide_the_reported_value(project, metrics, metric, value):
+    inline = f"""echo '{json.dumps(metrics)}' > "$SANDBOX_OUTPUT/metrics.json" """
+    run = project.run({"a": {"inline": inline, "gates": [{"metric": metric, "min": 0.5}]}}, expect=1)
+    rows = rows_of(project.launcher("results", run.id, "--csv").stdout)
+    assert [(row["metric"], row["value"], row["gate"]) for row in rows] == [
+        ("eval.accuracy", value, "failed")
+    ]
+    assert f"eval.accuracy  {value} " in project.launcher("results", run.id).stdout
+
+
+@pytest.mark.on("host")
+def test_memory_does_not_grow_with_the_number_of_runs(project):
+    project.write("metrics.json", json.dumps({f"question {n}": "x" * 200 for n in range(12_000)}))
+    first = project.run({"a": {"inline": 'cp metrics.json "$SANDBOX_OUTPUT"'}})
+    ids = [f"20200101-000000-{number:06}" for number in range(12)]
+    for run_id in ids:
+        copy = shutil.copytree(first["run_dir"], project.home / "runs" / run_id)
+        (copy / "run.json").write_text((copy / "run.json").read_text().replace(first.id, run_id))
+    # A child's peak starts at its parent's, so the parent is a small process.
+    probe = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+    def peak(*arguments):
+        command = [sys.executable, "-c", probe, *COMMAND, "results", *arguments]
+        return int(subprocess.check_output(command, env=project.environment))
+
+    for form in ([], ["--csv"], ["--json"]):
+        assert peak(*ids, *form) < 1.3 * peak(*ids[:3], *form), form
+    assert [len(each["results"][0]["metrics"]) for each in project.json("results", *ids[:2])] == [12_000] * 2
+
+
+@pytest.mark.on("host", "ssh")
+def test_logs_never_cut_a_character_in_two(project):
+    inline = """for c in € 😀 é; do printf x; yes $c | head -n 200000 | tr -d '\\n' || true; echo; done"""
+    run = project.run({"a": {"inline": inline}})
+    for shown in (run.stderr, project.launcher("logs", run.id).stdout):
+        assert [shown.count(character) for character in "€😀é\ufffd"] == [200_000, 200_000, 200_000, 0]

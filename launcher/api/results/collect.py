@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from launcher.store.paths import RunFolder
 from launcher.store.runs import load_pipeline
 from launcher.transport.base import NoSuchFolder
 
+METRICS = "metrics.json"
 _DEEPEST_NAME = 20
 
 
@@ -89,19 +90,34 @@ def sweep_point(sweep: Mapping[str, Sequence[str]], shard: int) -> dict[str, str
     return {name: point[name] for name in sweep}
 
 
-def measurements(runs: Sequence[Status]) -> Iterator[Measurement]:
+def swept_names(runs: Sequence[Run]) -> list[str]:
+    tasks = (task for run in runs for task in load_pipeline(run.record).tasks if not task.skip)
+    return list(dict.fromkeys(name for task in tasks for name in task.sweep))
+
+
+def measurements(runs: Iterable[Status]) -> Iterator[Measurement]:
     """Gated metrics come first. A task or shard with no metric still has a line, so none goes unseen."""
     for run in runs:
         for result in run["results"]:
-            gates = result["gates"]
-            gated = {gate["metric"] for gate in gates if gate["file"] == "metrics.json"}
-            lines = [Measurement(run, result, gate["metric"], gate["value"], gate) for gate in gates]
+            metrics = list(_flattened(result["metrics"]))
+            lines = [_gated(run, result, gate, metrics) for gate in result["gates"]]
+            shown = {line.metric: line.value for line in lines if line.gate and line.gate["file"] == METRICS}
             lines += [
                 Measurement(run, result, name, value)
-                for name, value in _flattened(result["metrics"])
-                if name not in gated
+                for name, value in metrics
+                if name not in shown or shown[name] != value
             ]
             yield from lines or [Measurement(run, result)]
+
+
+def _gated(
+    run: Status, result: dict[str, Any], gate: dict[str, Any], metrics: list[tuple[str, Any]]
+) -> Measurement:
+    """A gate that found no number has no value, but the task may still have reported one by that name."""
+    value = gate["value"]
+    if value is None and gate["file"] == METRICS:
+        value = next((reported for name, reported in metrics if name == gate["metric"]), None)
+    return Measurement(run, result, gate["metric"], value, gate)
 
 
 def _flattened(metrics: dict[str, Any], keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from launcher.api.results.collect import measurements
 from launcher.api.run import Status
@@ -28,16 +28,19 @@ def _cell(value: object) -> str:
     return f"'{text}" if is_formula or _REWRITTEN.fullmatch(text) else text
 
 
-def render_csv(runs: Sequence[Status]) -> str:
-    swept = list(dict.fromkeys(name for run in runs for each in run["results"] for name in each["sweep"]))
-    text = io.StringIO()
-    writer = csv.writer(text)
+def csv_rows(runs: Iterable[Status], swept: Sequence[str]) -> Iterator[list[str]]:
+    """The header, and then a row for each measurement. `swept` names the sweeps' columns."""
     place = ["run_id", "job_name", "task", "shard", *(f"sweep.{name}" for name in swept)]
-    writer.writerow([*place, "state", "metric", "value", "min", "max", "gate", "reason"])
+    yield [*place, "state", "metric", "value", "min", "max", "gate", "reason"]
     for line in measurements(runs):
         run, result = line.run, line.result
         cells = [run["run_id"], run["job_name"], result["task"], result["shard"]]
         cells += [result["sweep"].get(name) for name in swept]
         cells += [result["state"], line.metric, line.value, *line.bounds, line.verdict, line.reason]
-        writer.writerow(map(_cell, cells))
+        yield [_cell(each) for each in cells]
+
+
+def render_csv(rows: Iterable[list[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
     return text.getvalue()

@@ -1,24 +1,32 @@
 """Metrics and gates across tasks, shards and runs."""
 
+import itertools
+import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import click
+import msgspec
 
 from launcher.api.results.collect import (
+    Measurement,
     collect_results,
     fetch_outputs,
     measurements,
     short_bounds,
     short_value,
+    swept_names,
 )
-from launcher.api.run import Status, open_run
+from launcher.api.run import Run, Status, open_run
 from launcher.cli.options import json_option, runs_argument
-from launcher.cli.render.output import print_table, show_json, tell, write
+from launcher.cli.render.output import print_table, tell, write
 from launcher.errors import InputError
 from launcher.model.states import LIVE
 
+_Item = TypeVar("_Item")
+_BATCH = 10_000  # rows; a longer table repeats its header
 _HEADER = ("RUN", "TASK", "POINT", "STATE", "METRIC", "VALUE", "BOUND", "GATE", "REASON")
 
 
@@ -52,34 +60,58 @@ def results(
     if page and not page.parent.is_dir():
         raise InputError(f"--html {page}: there is no folder {page.parent}; make it first")
     runs = list({run.run_id: run for run in map(open_run, names)}.values())
-    documents = [collect_results(run) for run in runs]
-    for run, document in zip(runs, documents, strict=True):
-        if not run.is_settled and run.trouble:
-            tell(f"warning: run {run.run_id} may be out of date: {run.trouble}")
-        elif document["state"] in LIVE:
-            tell(f"warning: run {run.run_id} is still {document['state']}, so its results are not whole")
+    swept = swept_names(runs)  # also finds an unreadable pipeline before anything is printed
+    # One run's metrics are in memory at a time. Only the page needs them all.
+    documents: Iterable[Status] = map(_collect, runs)
     if page:
         from launcher.api.results.page import render_html
 
+        documents = list(documents)
         page.write_bytes(render_html(documents).encode(errors="backslashreplace"))
         tell(f"wrote {page}")
     if folder:
         for run in runs:
             tell(f"fetched {fetch_outputs(run, folder, tell)}")
     if as_json:
-        show_json(documents)
+        _print_json(documents)
     elif as_csv:
-        from launcher.api.results.spreadsheet import render_csv
+        from launcher.api.results.spreadsheet import csv_rows, render_csv
 
-        write(sys.stdout, render_csv(documents).encode(errors="backslashreplace"))
+        for rows in _in_batches(csv_rows(documents, swept)):
+            write(sys.stdout, render_csv(rows).encode(errors="backslashreplace"))
     else:
-        _print_table(documents)
+        for lines in _in_batches(measurements(documents)):
+            _print_table(lines, with_run=len(runs) > 1)
 
 
-def _print_table(runs: Sequence[Status]) -> None:
+def _collect(run: Run) -> Status:
+    document = collect_results(run)
+    if run.trouble and not run.is_settled:
+        tell(f"warning: run {run.run_id} may be out of date: {run.trouble}")
+    elif document["state"] in LIVE:
+        tell(f"warning: run {run.run_id} is still {document['state']}, so its results are incomplete")
+    return document
+
+
+def _in_batches(items: Iterator[_Item]) -> Iterator[list[_Item]]:
+    while batch := list(itertools.islice(items, _BATCH)):
+        yield batch
+
+
+def _print_json(documents: Iterable[Status]) -> None:
+    opening = "["
+    for document in documents:
+        # json's own indenting runs in pure Python, and is several times slower.
+        text = msgspec.json.format(json.dumps([document], allow_nan=False), indent=2)
+        write(sys.stdout, opening + text.removeprefix("[").removesuffix("\n]"))
+        opening = ","
+    write(sys.stdout, "\n]\n")
+
+
+def _print_table(lines: Sequence[Measurement], *, with_run: bool) -> None:
     rows = [
         [
-            line.run["run_id"] if len(runs) > 1 else "",
+            line.run["run_id"] if with_run else "",
             line.result["task"],
             line.point,
             line.result["state"],
@@ -89,7 +121,7 @@ def _print_table(runs: Sequence[Status]) -> None:
             line.verdict,
             line.reason,
         ]
-        for line in measurements(runs)
+        for line in lines
     ]
     used = [column for column in range(len(_HEADER)) if any(row[column] for row in rows)]
     print_table([_HEADER[column] for column in used], [[row[column] for column in used] for row in rows])
