@@ -27,6 +27,17 @@ def pytest_addoption(parser):
     )
 
 
+def chosen_targets(config):
+    return set(filter(None, config.getoption("targets").split(",")))
+
+
+def pytest_configure(config):
+    if unknown := chosen_targets(config) - set(TARGETS):
+        raise pytest.UsageError(
+            f"--targets: there is no target {min(unknown)!r}; choose from {', '.join(TARGETS)}"
+        )
+
+
 def pytest_generate_tests(metafunc):
     if "project" not in metafunc.fixturenames:
         return
@@ -43,7 +54,7 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    if chosen := set(filter(None, config.getoption("targets").split(","))):
+    if chosen := chosen_targets(config):
         targets = (getattr(getattr(item, "callspec", None), "params", {}).get("target") for item in items)
         names = [getattr(target, "name", None) for target in targets]
         items[:] = [item for item, name in zip(items, names, strict=True) if name is None or name in chosen]

@@ -41,7 +41,7 @@ class ImageName(NamedTuple):
 
 def parse_image_name(image: str) -> ImageName:
     text = re.sub(r"^dockerd?://", "", image)
-    if found := re.search(r"[@:](sha256:[0-9a-f]{64})$", text):
+    if found := re.search(r"[@:](sha256:[0-9a-f]{64})\Z", text):
         text = text[: found.start()]
     registry, separator, rest = text.partition("#" if "#" in text else "/")
     if separator != "#" and not (separator and (re.search("[.:]", registry) or registry == "localhost")):

@@ -49,7 +49,9 @@ def test_a_secret_is_in_no_script_record_or_command_line(project):
         ]
     assert not [text for text in shown if secret in text]
     stored = files_holding(secret, project.folder)
-    assert [(path.parent.name, path.stat().st_mode & 0o777) for path in stored] in ([], [("secrets", 0o600)])
+    # A Slurm job outlives the launcher, so it needs a private file. Elsewhere a secret is never on disk.
+    allowed = [("secrets", 0o600)] if project.target.is_slurm else []
+    assert [(path.parent.name, path.stat().st_mode & 0o777) for path in stored] == allowed
 
     (status.scratch / "go").touch()
     project.assert_nothing_left(status.id)

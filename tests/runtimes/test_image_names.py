@@ -1,5 +1,6 @@
 """Image names, fuzzed."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -7,7 +8,18 @@ from launcher.plan.images import ImageName, is_placeholder, parse_image_name
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=300)
 WORD = st.from_regex(r"[a-z][a-z0-9_-]{0,5}", fullmatch=True)
-PIECES = ["docker://", "dockerd://", "docker.io", "localhost", "sha256:", "ab" * 32, *"a1./:@#$<é \n"]
+DIGEST = "sha256:" + "ab" * 32
+PIECES = [
+    DIGEST,
+    f"@{DIGEST}",
+    "docker://",
+    "dockerd://",
+    "docker.io",
+    "localhost",
+    "sha256:",
+    "ab" * 32,
+    *"a1./:@#$<é \n",
+]
 
 
 @SEEDED
@@ -25,7 +37,22 @@ def test_each_spelling_gives_back_its_parts(registry, path, tag):
 
 @SEEDED
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
-def test_no_text_breaks_the_parser_or_gains_a_digest(text):
-    name = parse_image_name(text)
-    assert name.tag
-    assert name.digest is None or name.digest in text
+def test_any_text_parses_and_only_a_digest_at_its_end_counts(text):
+    is_pinned = text.endswith((f"@{DIGEST}", f":{DIGEST}"))
+    assert parse_image_name(text).digest == (DIGEST if is_pinned else None)
+
+
+@pytest.mark.parametrize(
+    ("spelled", "expected"),
+    [
+        ("python", ("docker.io", "library/python", "latest", None)),
+        ("index.docker.io/python:3.12", ("docker.io", "library/python", "3.12", None)),
+        ("dockerd://vllm/vllm-openai:v1", ("docker.io", "vllm/vllm-openai", "v1", None)),
+        ("docker://me@nvcr.io#nvidia/pytorch:25.01", ("nvcr.io", "nvidia/pytorch", "25.01", None)),
+        ("localhost:5000/app", ("localhost:5000", "app", "latest", None)),
+        (f"python:3.12@{DIGEST}", ("docker.io", "library/python", "3.12", DIGEST)),
+        (f"nvcr.io#team/app:{DIGEST}", ("nvcr.io", "team/app", "latest", DIGEST)),
+    ],
+)
+def test_names_as_users_write_them(spelled, expected):
+    assert parse_image_name(spelled) == expected
