@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Collection
 
 import msgspec
 from msgspec.structs import replace
@@ -20,7 +21,6 @@ from launcher.backends.slurm.queue import (
 )
 from launcher.errors import TargetError
 from launcher.model.states import Cause
-from launcher.plan.shell import join, quote
 from launcher.runtimes.base import Notify
 from launcher.state.judge import JobState, JobView
 from launcher.state.monitor import Monitor
@@ -30,6 +30,7 @@ from launcher.store.final_status import has_status
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, is_held, load_run
 from launcher.transport.base import NoSuchFolder, Transport
+from launcher.transport.calls import Call
 
 SLOWEST_POLL = 30.0
 SLOWEST_SYNC = 5.0
@@ -69,7 +70,7 @@ class SlurmMonitor(Monitor):
     def __init__(self, run: RunRecord, transport: Transport, queue: Queue) -> None:
         super().__init__(run)
         self._transport, self._queue = transport, queue
-        self._name_ending = quote(f".{run.latest.number}.{run.run_id}")
+        self._name_ending = f".{run.latest.number}.{run.run_id}"
         self._job_folder = RunFolder(run.job_folder)
         self._seen_file = run.folder.submission(run.latest.number).last_seen
         self._is_array = {task.name: task.shards is not None for task in run.tasks}
@@ -144,16 +145,14 @@ class SlurmMonitor(Monitor):
 
     def _ask(self) -> None:
         was_submitted = self._ledger.is_complete
-        # Slurm keeps a requeued job waiting for two minutes, unless told otherwise from outside it.
-        chores = [f"scontrol update JobId={quote(key)} StartTime=now+2" for key in sorted(self._to_hasten)]
-        if self.run.folder.cancel_marker(self.run.latest.number).exists():  # a requeue may have crossed it
-            waiting = {key.partition("_")[0] for key, each in self._seen.items() if each.state in QUEUED}
-            chores += [f"scancel --quiet {join(sorted(waiting))}"] if waiting else []
+        # A job may have been requeued at the moment that the run was cancelled.
+        is_cancelled = self.run.folder.cancel_marker(self.run.latest.number).exists()
+        to_cancel = self._jobs_in(QUEUED) if is_cancelled else set()
         # Accounting is slow and optional, so it is asked only about what the queue has forgotten.
-        forgotten = {key.partition("_")[0] for key, each in self._seen.items() if each.state == FORGOTTEN}
-        self._to_hasten.clear()
+        forgotten = self._jobs_in({FORGOTTEN})
+        to_hasten, self._to_hasten = self._to_hasten, set()
         self._has_lost_a_job = False
-        queue, history = self._queue.ask(self, chores, sorted(forgotten))
+        queue, history = self._queue.ask(self, hasten=to_hasten, cancel=to_cancel, forgotten=forgotten)
         self.trouble = None
         # Accounting lags, so what it shows as live is no news.
         found = {key: each for key, each in parse_sacct(history, self.run.run_id) if each.state in ENDED}
@@ -166,6 +165,9 @@ class SlurmMonitor(Monitor):
         if forgotten or self._seen != before:
             with contextlib.suppress(OSError):  # only a help to later commands
                 write_atomically(self._seen_file, msgspec.json.encode(self._seen))
+
+    def _jobs_in(self, states: Collection[str]) -> set[str]:
+        return {key.partition("_")[0] for key, each in self._seen.items() if each.state in states}
 
     def _key(self, task: str, shard: int) -> str | None:
         pieces = [piece for piece in self._pieces.get(task, ()) if piece.offset <= shard]
@@ -223,53 +225,36 @@ class SlurmMonitor(Monitor):
             self._has_lost_a_job = True
         return sighting
 
-    def _cancel_script(self) -> str:
-        """By name, which no other run's job has, and which also finds a job whose id was lost."""
-        return f"""ids=
-queue=$(squeue --noheader --all --user=$UID '--format=%F %j' 2>&1) || {{ answer error "$queue"; exit; }}
-while read -r id name; do
-  [[ $name == *{self._name_ending} ]] || continue
-  ids+=" $id"
-done <<<"$queue"
-[[ ! $ids ]] || said=$(scancel --quiet $ids 2>&1) || answer error "$said"
-"""
-
     def cancel(self) -> None:
         marker = self._job_folder.cancel_marker(self.run.latest.number)
-        answers = self._transport.ask(f": >>{quote(marker)}\n{self._cancel_script()}")
+        answers = self._transport.call("login/monitor.sh:sb_cancel_run", marker, self._name_ending)
         self.run.folder.cancel_marker(self.run.latest.number).touch()
         if "error" in answers:
             raise TargetError(f"Slurm could not cancel the run: {answers['error'].strip()}; try again")
 
     def _is_superseded(self) -> bool:
-        """By a resume, whose secrets lie in the same folder."""
+        """Whether the run has been resumed. The secrets in its folder then belong to the new submission."""
         return load_run(self.run.run_id).latest.number != self.run.latest.number
 
     def forget_secrets(self, tasks: list[str]) -> None:
         wanted = self.run.latest.with_secrets
         fresh = [task for task in tasks if task in wanted and task not in self._forgotten_secrets]
         if fresh and not self._is_superseded():
-            files = " ".join(f"{quote(self._job_folder.secret_file(task, ''))}*" for task in fresh)
+            prefixes = (self._job_folder.secret_file(task, "") for task in fresh)
             with contextlib.suppress(TargetError):
-                self._transport.ask(f"rm -f -- {files}")
+                self._transport.call("login/monitor.sh:sb_remove_task_secrets", *prefixes)
                 self._forgotten_secrets.update(fresh)
 
     def clear(self, *, succeeded: bool) -> bool:
         if self.is_behind or self._is_superseded():
             return False
-        script = f"rm -rf -- {quote(self._job_folder.secrets)}\n"
+        if succeeded and not self.run.latest.with_secrets:
+            return True
+        calls = [Call("login/monitor.sh:sb_remove_secrets", self._job_folder.secrets)]
+        if not succeeded:
+            calls.append(Call("login/monitor.sh:sb_clear_queue", self._name_ending))
         try:
-            if succeeded:
-                if self.run.latest.with_secrets:
-                    self._transport.ask(script)
-                return True
-            # A job that has written its result is about to end, and should end by itself.
-            waiting = f"""for round in {{1..60}}; do
-  squeue --noheader --all --user=$UID --format=%j | grep -qF -- {self._name_ending} || exit
-  ((round == 3)) && ({self._cancel_script()})
-  sleep 0.25
-done"""
-            return "error" not in self._transport.ask(script + waiting)
+            return "error" not in self._transport.call_all(calls)
         except TargetError as error:
             self.trouble = str(error)
             return False

@@ -1,7 +1,7 @@
 """Asking the scheduler, reading what its commands print, and the ledger of the jobs that were accepted."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,15 +9,7 @@ from msgspec import Struct
 
 from launcher.errors import TargetError
 from launcher.model.ranges import parse_ranges
-from launcher.plan.shell import quote
 from launcher.transport.base import Answers, Transport
-
-# By user, not by id: squeue fails for an id that it has forgotten.
-SQUEUE = (
-    "SLURM_BITSTR_LEN=0 squeue --noheader --all --user=$UID --states=all "
-    "'--Format=JobArrayID:0|,State:0|,exit_code:0|,RestartCnt:0|,Name:0|,Reason:0'"
-)
-SACCT = "SLURM_BITSTR_LEN=0 sacct --noheader --parsable2 --allocations --format=JobID,State,ExitCode,JobName"
 
 JOB = re.compile(r"(\d+)(?:_(\d+)|_\[([\d,:%-]+)\])?")
 ENDED = frozenset(
@@ -75,18 +67,15 @@ class Queue:
         self._answers: Answers | TargetError = {}
         self._used_by: set[object] | None = None
 
-    def ask(self, asker: object, chores: list[str], forgotten: list[str]) -> tuple[str, str]:
-        """What squeue prints, and what sacct does about the `forgotten` job ids."""
-        if self._used_by is None or asker in self._used_by or chores or forgotten:
-            script = [
-                *chores,
-                f'if queue=$({SQUEUE} 2>&1); then answer queue "$queue"; else answer error "$queue"; fi',
-            ]
-            if forgotten:
-                script.append(f'answer history "$({SACCT} --jobs={quote(",".join(forgotten))} 2>/dev/null)"')
+    def ask(
+        self, asker: object, *, hasten: Collection[str], cancel: Collection[str], forgotten: Collection[str]
+    ) -> tuple[str, str]:
+        """Returns what squeue prints, and what sacct prints about the `forgotten` jobs."""
+        if self._used_by is None or asker in self._used_by or hasten or cancel or forgotten:
+            lists = (",".join(sorted(jobs)) for jobs in (hasten, cancel, forgotten))
             self._used_by = set()
             try:
-                self._answers = self._transport.ask("\n".join(script))
+                self._answers = self._transport.call("login/monitor.sh:sb_query_queue", *lists)
             except TargetError as error:
                 self._answers = error
         self._used_by.add(asker)

@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# Watching and stopping a run's Slurm jobs, on the login node.
+# A run's jobs are found by the ending of their names, which also finds a job whose id was never recorded.
+
+# The arguments are lists with commas, and may be empty.
+sb_query_queue() { # JOBS_TO_HASTEN JOBS_TO_CANCEL FORGOTTEN_JOBS
+  local job queue
+  local fields='JobArrayID:0|,State:0|,exit_code:0|,RestartCnt:0|,Name:0|,Reason:0'
+  export SLURM_BITSTR_LEN=0 # do not shorten lists of array indices
+  # Slurm keeps a requeued job waiting for two minutes, unless told otherwise from outside the job.
+  for job in ${1//,/ }; do scontrol update "JobId=$job" StartTime=now+2; done
+  # shellcheck disable=SC2086  # one word for each job
+  [[ ! $2 ]] || scancel --quiet ${2//,/ }
+  # By user, not by id: squeue fails for an id that it has forgotten.
+  if queue=$(squeue --noheader --all "--user=$UID" --states=all "--Format=$fields" 2>&1); then
+    answer queue "$queue"
+  else
+    answer error "$queue"
+  fi
+  [[ $3 ]] || return 0
+  answer history "$(sacct --noheader --parsable2 --allocations --format=JobID,State,ExitCode,JobName "--jobs=$3" 2>/dev/null)"
+}
+
+sb_cancel_jobs() { # NAME_ENDING
+  local queue id name said ids=()
+  if ! queue=$(squeue --noheader --all "--user=$UID" '--format=%F %j' 2>&1); then
+    answer error "$queue"
+    return
+  fi
+  while read -r id name; do
+    [[ $name == *"$1" ]] && ids+=("$id")
+  done <<<"$queue"
+  ((${#ids[@]})) || return 0
+  said=$(scancel --quiet "${ids[@]}" 2>&1) || answer error "$said"
+}
+
+sb_cancel_run() { # MARKER NAME_ENDING
+  : >>"$1"
+  sb_cancel_jobs "$2"
+}
+
+sb_remove_task_secrets() { # PATH_PREFIX...
+  local prefix
+  for prefix; do rm -f -- "$prefix"*; done
+}
+
+sb_remove_secrets() { # FOLDER
+  rm -rf -- "$1"
+}
+
+# A job that has written its result is about to end, so it gets a moment to end by itself.
+sb_clear_queue() { # NAME_ENDING
+  local round
+  for round in {1..60}; do
+    squeue --noheader --all "--user=$UID" --format=%j | grep -qF -- "$1" || return 0
+    ((round == 3)) && sb_cancel_jobs "$1"
+    sleep 0.25
+  done
+}
