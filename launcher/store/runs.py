@@ -51,6 +51,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     runtime: str | None = None
     images: dict[str, Image] = {}
     with_secrets: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()  # by --only
     provenance: dict[str, Any] = {}
 
 
@@ -137,7 +138,15 @@ def run_ids() -> list[str]:
     """Oldest first, to the second. A folder with no record is one whose submission never began."""
     root = str(runs_folder())
     names = os.listdir(root) if os.path.isdir(root) else []
-    return sorted(name for name in names if os.path.exists(f"{root}/{name}/run.json"))
+    return sorted(name for name in names if _may_exist(f"{root}/{name}/run.json"))
+
+
+def _may_exist(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
 
 
 def find_run(name: str) -> RunRecord:

@@ -106,9 +106,13 @@ def wait(name: str, as_json: bool) -> int:
 @json_option
 def cancel(name: str, as_json: bool) -> int:
     """Stop a run, and wait until nothing of it is left."""
-    cancelled = open_run(name)
-    cancelled.cancel()
-    _report(cancelled, as_json)
+    from launcher.api.damaged import cancel_run
+
+    cancelled = cancel_run(name, tell)
+    if isinstance(cancelled, Run):
+        _report(cancelled, as_json)
+    elif as_json:
+        show_json({"run_id": cancelled, "state": None})
     return 0
 
 
