@@ -208,6 +208,7 @@ class Resolution(Struct, frozen=True, kw_only=True):
     cluster: Cluster
     origins: dict[str, Origin] = {}
     warnings: tuple[Problem, ...] = ()
+    left_out: tuple[str, ...] = ()  # the tasks that --only dropped
 
     def problem(self, key: str, message: str) -> Problem:
         """Place a message at `key`, or at the nearest thing around it that has a place."""

@@ -1,7 +1,10 @@
-"""The failures that users meet again and again, how each shows, and what mends it."""
+"""Common failures: how to recognise each in a log, and how to fix it."""
 
 import re
 from typing import NamedTuple
+
+from launcher.model.states import Cause
+from launcher.store.runs import RunRecord
 
 
 class Known(NamedTuple):
@@ -18,23 +21,25 @@ class _Sign(NamedTuple):
 
 
 MORE_MEMORY = "ask for more: `launcher resume {resume}.slurm_config.mem=64G`"
+REQUEUE = "run it again with `launcher resume {run}`; with `requeue: true`, Slurm does that by itself"
 
-# What the launcher or the scheduler itself has established.
+# Causes that the judge has established, which need no search of the logs.
 CERTAIN = {
-    "memory": Known("it ran out of memory", MORE_MEMORY),
-    "time": Known(
+    Cause.MEMORY: Known("it ran out of memory", MORE_MEMORY),
+    Cause.TIME: Known(
         "it reached its time limit",
         "ask for more with `launcher resume {resume}.slurm_config.time=8:00:00`, "
         "or have it checkpoint with `signal` and `continuations`",
     ),
-    "node": Known(
-        "a node failed under it", "`launcher resume` it; with `requeue: true` Slurm does that itself"
+    Cause.NODE: Known("a node failed while the task ran on it", REQUEUE),
+    Cause.PREEMPTED: Known("it was preempted", REQUEUE),
+    Cause.GATE: Known(
+        "a gate did not pass", "improve the result, or correct the gate's `file`, `metric`, `min` or `max`"
     ),
-    "preempted": Known(
-        "it was preempted", "`launcher resume` it; with `requeue: true` Slurm does that itself"
+    Cause.LOST: Known(
+        "the process or job that supervised the task ended before it recorded a result",
+        "run the task again with `launcher resume {run}`",
     ),
-    "gate": Known("a gate did not pass", "mend the result, or the gate's file, metric or bound"),
-    "lost": Known("what ran it went away before it could say how it ended", "`launcher resume` it"),
 }
 
 # The first that matches wins, so the particular come before the general.
@@ -47,8 +52,8 @@ SIGNS = (
     ),
     _Sign(
         r"(?i)invalid (account|partition|qos)",
-        "Slurm does not know a name",
-        "mend it in slurm_config or the profile; `sinfo` and `sacctmgr show assoc` list them",
+        "Slurm does not know the account, partition or QOS",
+        "correct it in slurm_config or the profile; `sinfo` and `sacctmgr show assoc` list them",
         ("submit",),
     ),
     _Sign(
@@ -61,13 +66,29 @@ SIGNS = (
     _Sign(
         r"mount source .* does not exist|bind source path does not exist|failed to mount",
         "a mount's source is missing on the node",
-        "make it there, or mend `container_mounts`; `launcher check --canary` tries it on a node",
+        "create it there, or correct `container_mounts`; `launcher check --canary` tries it on a node",
     ),
     _Sign(
-        r"failed to import docker image|pull access denied|manifest unknown"
-        r"|failed to create container filesystem|No such image",
-        "the image could not be pulled or unpacked",
+        r"No space left on device|Disk quota exceeded",
+        "a disk is full",
+        "free some space, for example with `launcher gc`",
+    ),
+    _Sign(
+        r"File already exists: \S*pyxis_",
+        "an earlier start of this job left its container on the node, because Slurm cut its clean-up short",
+        "`launcher resume {run}` submits a new job, whose container has a new name",
+        ("launch", "service"),
+    ),
+    _Sign(
+        r"failed to import docker image|pull access denied|manifest unknown|No such image",
+        "the image could not be pulled",
         "check its name and tag, and the registry credentials of the runtime",
+        ("launch", "service", "prepare"),
+    ),
+    _Sign(
+        r"failed to create container filesystem",
+        "the image could not be unpacked on the node",
+        "check that the image file is complete and readable there, and that enroot's data folder has room",
         ("launch", "service", "prepare"),
     ),
     _Sign(
@@ -79,11 +100,6 @@ SIGNS = (
         r"could not select device driver",
         "Docker cannot use the GPUs",
         "install NVIDIA's container toolkit, or pass --gpus none",
-    ),
-    _Sign(
-        r"No space left on device|Disk quota exceeded",
-        "a disk is full",
-        "make room, for instance with `launcher gc`",
     ),
     _Sign(
         r"ResolutionImpossible|conflicting dependencies",
@@ -144,9 +160,17 @@ SIGNS = (
 )
 
 
+def full_disk(run: RunRecord) -> Known:
+    place = f"{run.job_folder} on {run.cluster.host}" if run.cluster.host else run.job_folder
+    return Known(
+        f"the disk that holds {place} is full, or your quota there is used up",
+        f"free some space there; once there is room, `launcher resume {run.run_id}` runs the task again",
+    )
+
+
 def likely_cause(cause: str, phase: str, evidence: list[str], resume: str) -> Known | None:
     """`evidence` has the most telling lines first. `resume` is the run's id and the task's key."""
-    found = CERTAIN.get(cause) or next(
+    found = CERTAIN.get(Cause(cause)) or next(
         (
             Known(sign.cause, sign.fix, line)
             for sign in SIGNS
@@ -155,4 +179,4 @@ def likely_cause(cause: str, phase: str, evidence: list[str], resume: str) -> Kn
         ),
         None,
     )
-    return found and found._replace(fix=found.fix.format(resume=resume))
+    return found and found._replace(fix=found.fix.format(resume=resume, run=resume.partition(" ")[0]))

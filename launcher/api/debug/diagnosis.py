@@ -1,11 +1,14 @@
-"""Why a run failed: its first failure, not its loudest."""
+"""Why a run failed: the failure that came first, since the later ones are usually its effects."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from launcher.api.debug.causes import likely_cause
+from launcher.api.debug.causes import Known, full_disk, likely_cause
 from launcher.api.run import Run
+from launcher.errors import LauncherError
+from launcher.model.states import Cause, State
 from launcher.state.tasks import ShardState, TaskState
 from launcher.store.attempts import Attempt, read_tail, step_folder
 from launcher.store.logs import logs_of_attempt
@@ -18,7 +21,7 @@ SCHEDULER_CHATTER = re.compile(
     r"^srun: (error: \S+: tasks? |launch/slurm|Terminating|Job step aborted|got SIG|forcing)"
 )
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-PHASES = {"refused": "submit", "lost": "unknown", "launch": "launch", "prepare": "prepare"}
+PHASES = {Cause.REFUSED: "submit", Cause.LOST: "unknown", Cause.LAUNCH: "launch", Cause.PREPARE: "prepare"}
 
 
 class Diagnosis(NamedTuple):
@@ -46,7 +49,7 @@ def diagnose(run: Run) -> Diagnosis | None:
         (task, number, shard)
         for task in run.tasks()
         for number, shard in task.shards.items()
-        if shard.verdict.state == "failed"
+        if shard.verdict.state is State.FAILED
     ]
     if not failed:
         return None
@@ -56,25 +59,31 @@ def diagnose(run: Run) -> Diagnosis | None:
 
 def _failed_at(shard: ShardState) -> float:
     attempt = shard.attempt
+    if attempt and shard.verdict.cause is Cause.DISK:  # it could not record when it failed
+        return attempt.started
     return (attempt and ((attempt.failure and attempt.failure.time) or attempt.ended)) or float("inf")
 
 
 def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -> Diagnosis:
-    verdict, name = shard.verdict, task.record.name
+    verdict, name, cause = shard.verdict, task.record.name, shard.verdict.cause or Cause.UNKNOWN
     attempt = (
         shard.attempt if shard.attempt and shard.attempt.submission == run.record.latest.number else None
     )
     failure = attempt.failure if attempt else None
     candidates = _candidate_logs(attempt, name, number) if attempt else []
-    if verdict.cause == "prepare":
+    if cause is Cause.PREPARE:
         candidates += unfinished_logs(run.record, name)
     if job_id := run.monitor.job_id(name):
         candidates.append(run.record.folder.backend_log(f"slurm-{job_id}"))
     tails = {path: lines for path in candidates if (lines := _tail(path))}
     log = next(iter(tails), None)
-    phase = failure.phase if failure else PHASES.get(verdict.cause or "", "command")
+    phase = failure.phase if failure else PHASES.get(cause, "command")
     evidence = [verdict.reason or "", *(line for lines in tails.values() for line in reversed(lines))]
-    known = likely_cause(verdict.cause or "", phase, evidence, f"{run.run_id} pipeline.tasks.{name}")
+    known = likely_cause(cause, phase, evidence, f"{run.run_id} pipeline.tasks.{name}")
+    if cause is Cause.DISK:
+        known = full_disk(run.record)
+    elif cause in (Cause.EXIT, Cause.SERVICE):
+        known = _missing_thing(run, name, evidence, known) or known
     return Diagnosis(
         task=name,
         shard=number if task.record.shards is not None else None,
@@ -83,7 +92,7 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
         service=failure.step if failure and failure.step != "command" else None,
         rank=failure.rank if failure else None,
         node=failure.node if failure else None,
-        host=(failure and failure.host) or (attempt.host if attempt else None),
+        host=(failure and failure.host) or (attempt and attempt.host) or None,
         reason=verdict.reason,
         exit_code=verdict.exit_code,
         log=str(log) if log else None,
@@ -91,6 +100,21 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
         cause=known.cause if known else None,
         fix=known.fix if known else None,
     )
+
+
+def _missing_thing(run: Run, task: str, evidence: list[str], known: Known | None) -> Known | None:
+    """Only lines from the end of the log count, and none that came before the line of a known cause."""
+    from launcher.api.debug.missing import MissingThings
+
+    lines = evidence[: 1 + LINES_SHOWN]
+    if known and known.line in lines:
+        lines = lines[: lines.index(known.line) + 1]
+    with suppress(OSError, LauncherError):  # the project may have moved, or be someone else's
+        missing = MissingThings(run.record, task)
+        for line in lines:
+            if found := missing.explain(line):
+                return found._replace(line=line)
+    return None
 
 
 def _candidate_logs(attempt: Attempt, task: str, shard: int) -> list[Path]:

@@ -209,6 +209,7 @@ def stage(
         with_secrets=tuple(
             job.task.name for job in plan.jobs if any(secret_names(step.program) for step in job.steps)
         ),
+        left_out=ready.resolution.left_out,
         provenance=ready.provenance
         | {
             "project": pipeline.code.root,

@@ -15,7 +15,7 @@ from launcher.cli.render.output import one_line, show_json, tell, write
 @run_argument
 @json_option
 def why(name: str, as_json: bool) -> None:
-    """Explain the first failure of a run, and what may mend it."""
+    """Explain the first failure of a run, and suggest a fix."""
     run = open_run(name)
     if not as_json:
         print_diagnosis(run, sys.stdout)

@@ -94,7 +94,11 @@ class Resolver:
         cluster = preset.complete_cluster()
         self._record_pipeline_origins()
         resolution = Resolution(
-            pipeline=pipeline, cluster=cluster, origins=self.origins, warnings=tuple(self.report.warnings)
+            pipeline=pipeline,
+            cluster=cluster,
+            origins=self.origins,
+            warnings=tuple(self.report.warnings),
+            left_out=tuple(sorted(tasks.keys() - {task.name for task in pipeline.tasks})),
         )
         if self.report.problems:
             raise PartlyResolved(self.report.in_order(), resolution)

@@ -1,0 +1,95 @@
+"""Why a task could not find a module or a file, where the run and the project can tell."""
+
+import os
+import re
+import tarfile
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from launcher.api.debug.causes import Known
+from launcher.plan.sandbox import CODE, SCRATCH
+from launcher.store.paths import RunFolder, launcher_home
+from launcher.store.project import project_files
+from launcher.store.runs import RunRecord, load_pipeline
+
+NO_MODULE = re.compile(r"No module named '?([\w.]+)")
+NO_FILE = re.compile(r"No such file|not found|does not exist|FileNotFoundError")
+# As in "No such file or directory: 'data/a.csv'", or "cat: data/a.csv: No such file or directory".
+PATHS = re.compile(r"""'([^']+)'|"([^"]+)"|(?:^|: )([^:'"]+): No such file""")
+
+
+class MissingThings:
+    def __init__(self, run: RunRecord, task: str) -> None:
+        self._run, self._task = run, task
+        self._code = load_pipeline(run).code
+
+    def explain(self, line: str) -> Known | None:
+        if module := NO_MODULE.search(line):
+            return self._module(module[1])
+        paths = ["".join(groups) for groups in PATHS.findall(line)] if NO_FILE.search(line) else []
+        return next(filter(None, map(self._file, paths)), None)
+
+    @cached_property
+    def _shipped(self) -> set[str]:
+        with tarfile.open(self._run.folder.submission(self._run.latest.number).code_archive) as archive:
+            return set(archive.getnames())
+
+    def _module(self, name: str) -> Known | None:
+        stem = name.replace(".", "/")
+        source = re.compile(rf"(.*/)?{re.escape(stem)}(\.py|/[^/]+\.py)")
+        folders = {match[1] or "" for match in map(source.fullmatch, self._shipped) if match}
+        # In a package, `utils/yaml.py` is `utils.yaml`, and not the `yaml` that is missing.
+        roots = [each for each in folders if not each or f"{each}__init__.py" not in self._shipped]
+        if not roots:
+            paths = (
+                f"{folder}{stem}{ending}" for folder in ("", "src/") for ending in (".py", "/__init__.py")
+            )
+            return next(filter(None, map(self._unshipped, paths)), None)
+        folder = min(roots, key=lambda each: (each.count("/"), each != "src/", each))
+        return Known(
+            f"the project has {folder}{stem}, but Python does not look for modules in {folder or './'}",
+            f"to import it, give the task `environment: {{PYTHONPATH: {folder.rstrip('/') or '.'}}}`; "
+            "use `reqs` only if you mean a published package of the same name",
+        )
+
+    def _file(self, path: str) -> Known | None:
+        job_folder = RunFolder(self._run.job_folder)
+        output = _inside(path, SCRATCH, job_folder.scratch)
+        if output and (task := output.partition("/")[0]) in self._run.submissions[0].left_out:
+            return Known(
+                f"{output} is an output of task {task}, which --only left out",
+                f"add `--from RUN` to start from the outputs of an earlier run, or add `--only {task}`",
+            )
+        copy = job_folder.code_copy(self._task, self._run.latest.code_hash)
+        name = _inside(os.path.join(CODE, path), CODE, copy)
+        return self._unshipped(name) if name else None
+
+    def _unshipped(self, name: str) -> Known | None:
+        path = Path(self._code.root, name)
+        if not (path.is_file() or (path.is_dir() and any(path.iterdir()))) or _has(self._shipped, name):
+            return None
+        if _has(set(project_files(self._code, [str(launcher_home())])), name):
+            return Known(
+                f"{name} was not in the project when the run was submitted",
+                f"`launcher resume {self._run.run_id} --current-code` ships the project as it is now",
+            )
+        if _has(set(project_files(replace(self._code, exclude=()), [str(launcher_home())])), name):
+            return Known(f"{name} was not shipped, because `code.exclude` matches it", "remove that pattern")
+        if any(each.is_symlink() for each in path.parents if each.is_relative_to(self._code.root)):
+            return None  # a link is shipped as a link, whatever git ignores
+        return Known(
+            f"{name} was not shipped, because git ignores it",
+            f"add {name} to `code.include` in the pipeline file and run it again; mount large data instead",
+        )
+
+
+def _inside(path: str, *folders: str | Path) -> str | None:
+    """The rest of `path`, if it lies in one of `folders`."""
+    normal = Path(os.path.normpath(path))
+    return next((str(normal.relative_to(each)) for each in folders if Path(each) in normal.parents), None)
+
+
+def _has(files: set[str], name: str) -> bool:
+    return name in files or any(each.startswith(f"{name}/") for each in files)
