@@ -21,7 +21,7 @@ class Records(NamedTuple):
     is_submitted: bool = True  # a resume leaves out the shards that have succeeded
     succeeded_before: bool = False
     is_cancelled: bool = False  # the user cancelled the run
-    held_back: Verdict | None = None  # by the tasks that it needs
+    held_back: Verdict | None = None  # by the tasks that it needs, if it has not started
 
 
 class JobState(Enum):
@@ -53,7 +53,7 @@ def judge(records: Records, job: JobView) -> Verdict:
         if job.cause is Cause.CANCEL:
             return CANCELLED
         return Verdict(State.FAILED if job.cause else State.SKIPPED, job.reason, cause=job.cause)
-    if records.held_back and attempt is None:
+    if records.held_back:
         return records.held_back
     if job.state is JobState.QUEUED and (attempt is None or job.restarts > attempt.restart):
         return Verdict(State.PENDING, job.reason)

@@ -40,38 +40,41 @@ class StateReader:
     def _read_task(self, task: TaskRecord, states: dict[str, TaskState]) -> TaskState:
         if task.skip:
             return TaskState(task, Verdict(State.SKIPPED, "skip"), {})
-        name, numbers, final = task.name, parse_ranges(task.shards or "0"), self._final[task.name]
         held_back = held_back_by([states[need] for need in task.needs], is_cancelled=self.is_cancelled)
-        refusal, submitted = self._monitor.refusal(name), self._submitted.get(name, set())
-        folder = self._folder.task_records(name)
+        folder, final = self._folder.task_records(task.name), self._final[task.name]
         begun = set(numbered_entries(folder))
         shards = {}
-        for number in numbers:
-            if number in final:
-                shards[number] = final[number]
+        for shard in parse_ranges(task.shards or "0"):
+            if shard in final:
+                shards[shard] = final[shard]
                 continue
-            latest = self._dated(latest_attempt(folder / str(number))) if number in begun else None
-            attempt = latest if latest and latest.submission == self.run.latest.number else None
-            if number in submitted:
-                log = read_launch_log(attempt) if attempt else ""
-                records = Records(attempt, log, is_cancelled=self.is_cancelled, held_back=held_back)
-            else:
-                has_record = latest is not None and latest.succeeded
-                is_proven = has_record or self._succeeded_before.get(name, 0) >= len(numbers) - len(submitted)
-                records = Records(is_submitted=False, succeeded_before=is_proven)
+            latest = self._dated(latest_attempt(folder / str(shard))) if shard in begun else None
+            records = self._records(task.name, shard, latest, held_back)
             if verdict := final_verdict(records):
-                final[number] = ShardState(verdict, latest)
-            elif attempt:
-                verdict = judge(records, self._monitor.look(name, number, attempt))
-                self.awaits_scheduler |= attempt.ended is not None and verdict.state is State.RUNNING
-            else:  # a job that waits for its parents is not looked up
-                job = refusal or (JobView() if held_back else self._monitor.look(name, number, None))
-                verdict = judge(records, job)
-            shards[number] = ShardState(verdict, latest)
+                final[shard] = ShardState(verdict, latest)
+            else:
+                verdict = judge(records, self._job(task.name, shard, records))
+                has_ended = records.attempt is not None and records.attempt.ended is not None
+                self.awaits_scheduler |= has_ended and verdict.state is State.RUNNING
+            shards[shard] = ShardState(verdict, latest)
         state = TaskState(task, task_verdict(task, shards), shards)
         if len(final) == len(shards):
-            self._ended[name] = state
+            self._ended[task.name] = state
         return state
+
+    def _records(self, task: str, shard: int, latest: Attempt | None, held_back: Verdict | None) -> Records:
+        if shard not in self._submitted.get(task, ()):
+            succeeded = (latest is not None and latest.succeeded) or task in self._vouched_for
+            return Records(is_submitted=False, succeeded_before=succeeded)
+        if latest is None or latest.submission != self.run.latest.number:
+            return Records(is_cancelled=self.is_cancelled, held_back=held_back)
+        return Records(latest, read_launch_log(latest), is_cancelled=self.is_cancelled)
+
+    def _job(self, task: str, shard: int, records: Records) -> JobView:
+        if records.attempt is None and (refusal := self._monitor.refusal(task)):
+            return refusal
+        # Looking up a job that Slurm has dropped along with its parent would cost a query of accounting.
+        return JobView() if records.held_back else self._monitor.look(task, shard, records.attempt)
 
     def _dated(self, attempt: Attempt | None) -> Attempt | None:
         """On a full disk an attempt cannot record its submission, so its time has to tell."""
@@ -80,6 +83,15 @@ class StateReader:
         return attempt
 
     @cached_property
-    def _succeeded_before(self) -> dict[str, int]:
-        """Slurm may have seen a job complete whose result never reached the shared storage."""
-        return succeeded_shards(self._folder, self.run.latest.number - 1)
+    def _vouched_for(self) -> set[str]:
+        """The tasks for which the previous status counts a success for each shard that was not resumed.
+
+        Slurm may have seen a job complete whose result never reached the shared storage.
+        """
+        succeeded = succeeded_shards(self._folder, self.run.latest.number - 1)
+        return {
+            task.name
+            for task in self.run.tasks
+            if succeeded.get(task.name, 0) + len(self._submitted.get(task.name, ()))
+            >= len(parse_ranges(task.shards or "0"))
+        }

@@ -6,48 +6,46 @@ A file that is missing or damaged reads as None, and the status is then worked o
 import contextlib
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
-from msgspec import Raw, Struct
 
-from launcher.model.states import State
 from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder
 
 Status = dict[str, Any]
 
 
-class _Shards(Struct):
+class _Shards(TypedDict):
     succeeded: int
 
 
-class _Task(Struct):
+class _Task(TypedDict):
     name: str
-    state: State
+    state: str
     shards: _Shards
 
 
-class _Provenance(Struct):
+class _Provenance(TypedDict):
     submitted: datetime
     ended: datetime
 
 
-class _Outline(Struct):
+class _Outline(TypedDict):
     """What both files must hold. msgspec skips the other fields, such as metrics, without building them."""
 
     run_id: str
     job_name: str
     cluster: str
-    state: State
+    state: str
     run_dir: str
     scratch_dir: str
-    provenance: _Provenance
+    provenance: dict[str, Any]
     tasks: list[_Task]
 
 
 def summary_of(status: Status) -> Status:
-    tasks = [{key: task[key] for key in _Task.__struct_fields__} for task in status["tasks"]]
+    tasks = [{key: task[key] for key in _Task.__annotations__} for task in status["tasks"]]
     return status | {"tasks": tasks}
 
 
@@ -61,18 +59,18 @@ def save_summary(folder: RunFolder, submission: int, status: Status) -> None:
 
 
 def load_status(folder: RunFolder, submission: int) -> Status | None:
-    return _load(folder.submission(submission).final_status, folder, with_metrics=True)
+    return _load(folder.submission(submission).final_status, folder, Status)
 
 
 def has_status(folder: RunFolder, submission: int) -> bool:
-    return _load(folder.submission(submission).final_status, folder) is not None
+    return _load(folder.submission(submission).final_status, folder, _Outline) is not None
 
 
 def load_summary(folder: RunFolder, submission: int) -> Status | None:
     """The first release stored no summary, so its runs get one when they are first listed."""
     files = folder.submission(submission)
-    summary = _load(files.summary, folder)
-    if summary is None and (summary := _load(files.final_status, folder)):
+    summary = _load(files.summary, folder, Status)
+    if summary is None and (summary := _load(files.final_status, folder, _Outline)):
         _save(files.summary, summary)
     return summary
 
@@ -88,14 +86,11 @@ def _save(path: Path, status: Status) -> None:
         write_atomically(path, msgspec.json.encode(status))
 
 
-def _load(path: Path, folder: RunFolder, *, with_metrics: bool = False) -> Status | None:
+def _load(path: Path, folder: RunFolder, shape: type) -> Status | None:
     try:
-        data = path.read_bytes()
-        tasks = msgspec.to_builtins(msgspec.json.decode(data, type=_Outline).tasks)
-        status = {
-            key: tasks if key == "tasks" and not with_metrics else msgspec.json.decode(value)
-            for key, value in msgspec.json.decode(data, type=dict[str, Raw]).items()
-        }
+        status: Status = msgspec.json.decode(path.read_bytes(), type=shape)
+        msgspec.convert(status, _Outline)
+        msgspec.convert(status["provenance"], _Provenance)
     except (OSError, ValueError, msgspec.DecodeError):
         return None
     if status["run_dir"] != str(folder.root):  # the launcher's home has moved
