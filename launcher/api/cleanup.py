@@ -1,43 +1,30 @@
-"""Clearing up. Nothing that a live run uses is touched, and no run goes unless that was asked for."""
+"""What `launcher gc` does. It never removes what a live run uses, and removes a run only when asked to."""
 
 import os
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from launcher.api.run import Run, open_run
-from launcher.errors import InputError, TargetError
-from launcher.plan.shell import quote
+import msgspec
+
+from launcher.api.run import Run
+from launcher.errors import InputError, LauncherError, Problem, TargetError
 from launcher.runtimes.base import Notify
-from launcher.store.paths import (
-    RunFolder,
-    cache_folder,
-    code_store,
-    launcher_home,
-    requirements_cache,
-    runs_folder,
-)
-from launcher.store.runs import hold_run, is_held, load_run, run_ids
-from launcher.transport.base import Transport
+from launcher.store.attempts import numbered_entries
+from launcher.store.cache_lock import clearing_caches
+from launcher.store.final_status import load_summary
+from launcher.store.paths import RunFolder, cache_folder, code_store, launcher_home, requirements_cache, runs_folder
+from launcher.store.runs import DamagedRun, RunRecord, find_run, hold_run, is_held, load_run, run_ids
+from launcher.transport.base import Answers, Transport
+from launcher.transport.calls import Call
+from launcher.transport.choice import open_transport
 from launcher.transport.local import LocalTransport
 
-SETTLING_MINUTES = 10  # what is younger may belong to a submission that is under way
-
-# `remove PATH KIND`. Renamed first, so that what is half removed is never taken for whole.
-REMOVE = """count=0
-remove() {
-  [[ -e $1 || -L $1 ]] || return 0
-  local size doomed=${1%/*}/.removing-${1##*/}
-  size=$(du -sk -- "$1" 2>/dev/null) count=$((count + 1))
-  if [[ ! $dry_run ]]; then
-    mv -- "$1" "$doomed" || { answer "kept-$count" "$1"; return 1; }
-    rm -rf -- "$doomed" 2>/dev/null || { chmod -R u+rwX -- "$doomed"; rm -rf -- "$doomed"; } ||
-      { mv -- "$doomed" "$1"; answer "kept-$count" "$1"; return 1; }
-  fi
-  answer "removed-$count" "${size%%[!0-9]*} $2 $1"
-}"""
+SETTLING_SECONDS = 600  # a newer folder may belong to a submission that is under way
+HERE = LocalTransport(frozenset())
 
 
 class Removal(NamedTuple):
@@ -47,120 +34,174 @@ class Removal(NamedTuple):
     size: int
 
 
-class _Sweeper(NamedTuple):
-    dry_run: bool
-    notify: Notify
+class _Found(NamedTuple):
+    """A run as gc saw it. `ended` is None unless it is known to be over."""
 
-    def run(self, transport: Transport, script: str) -> Iterator[Removal]:
-        """Raises TargetError if something could not be removed."""
-        answers = transport.ask(f"dry_run={'1' if self.dry_run else ''}\n{REMOVE}\n{script}", timeout=None)
-        for key, value in answers.items():
-            if key.startswith("removed-"):
-                size, kind, path = value.split(" ", 2)
-                yield Removal(kind, transport.name, path, int(size or 0) << 10)
-        if kept := [value for key, value in answers.items() if key.startswith("kept-")]:
-            raise TargetError(f"{kept[0]} on {transport.name} cannot be removed; see who owns its files")
+    folder: RunFolder
+    submission: int
+    record: RunRecord | None
+    ended: float | None
+    is_damaged: bool = False
+
+    @property
+    def run_id(self) -> str:
+        return self.folder.root.name
+
+    @property
+    def transport(self) -> Transport:
+        return open_transport(self.record.cluster, frozenset()) if self.record else HERE
+
+    @property
+    def is_apart(self) -> bool:
+        """Whether it has a job folder besides its run folder."""
+        return bool(self.record and (self.record.cluster.host or self.record.cluster.job_dir))
 
 
 def collect_garbage(
     names: Sequence[str], older_than: float | None, *, dry_run: bool, notify: Notify
 ) -> Iterator[Removal]:
-    """Raises TargetError at the end if a target could not be reached or cleared."""
-    named = {open_run(name).run_id for name in names}
-    runs, is_all_known = _open_runs(notify)
-    if live := [run.run_id for run in runs if run.run_id in named and not run.is_settled]:
-        raise InputError(f"run {live[0]} is still live, or cannot be reached; cancel it first")
-    sweeper, here = _Sweeper(dry_run, notify), LocalTransport(frozenset())
-    troubles = []
-    bases: dict[tuple[str | None, str], tuple[Transport, list[Run]]] = {
-        (None, str(launcher_home())): (here, [])
-    }
+    """With only `names`, nothing but those runs goes. Raises TargetError at the end for what is left."""
+    named = sorted({_run_id(name) for name in names})
+    is_general = older_than is not None or not named
+    runs = [_inspect(run_id, notify) for run_id in (run_ids() if is_general else named)]
     for run in runs:
-        parent = os.path.dirname(run.record.job_folder)
-        base = (
-            str(launcher_home()) if parent == str(runs_folder()) and not run.record.cluster.host else parent
-        )
-        bases.setdefault((run.record.cluster.host, base), (run.backend.transport, []))[1].append(run)
-    in_use = {key for key, (_, users) in bases.items() if not all(run.is_settled for run in users)}
+        if run.run_id in named and _may_be_live(run):
+            raise InputError(f"run {run.run_id} is still live, or cannot be reached; cancel it first")
+    remover = _Remover(dry_run)
     for run in runs:
-        if run.is_settled and (run.run_id in named or (older_than is not None and _age(run) >= older_than)):
-            try:
-                yield from _remove_run(run, sweeper, here)
-            except (InputError, TargetError) as error:
-                troubles += error.problems
-    yield from sweeper.run(
-        here, "\n".join(f"remove {quote(folder)} leftover" for folder in _abandoned_folders())
-    )
-    is_submitting = any(is_held(RunFolder(folder)) for folder in _unrecorded_folders())
-    for key, (transport, users) in bases.items():
-        is_idle = is_all_known and not is_submitting and key not in in_use
+        is_old = older_than is not None and run.ended is not None and time.time() - run.ended >= older_than
+        if run.run_id in named or is_old:
+            yield from remover.remove_run(run, notify)
+    if is_general:
+        yield from remover.clear_caches(runs, notify)
+    if remover.problems:
+        raise TargetError(remover.problems)
+
+
+def _run_id(name: str) -> str:
+    try:
+        return find_run(name).run_id
+    except DamagedRun as damage:
+        return damage.folder.root.name
+
+
+def _inspect(run_id: str, notify: Notify) -> _Found:
+    """Asking for a run's state also clears away what a run that died has left."""
+    folder, record = RunFolder(runs_folder() / run_id), None
+    submission = _last_submission(folder)
+    try:
+        record = load_run(run_id)
+        Run(record).summary()
+    except (LauncherError, OSError) as error:
+        notify(f"warning: run {run_id} cannot be read: {error}")
+        with suppress(OSError, msgspec.DecodeError):  # the copy still says where its outputs are
+            copy = folder.submission(submission).record_copy
+            record = record or msgspec.json.decode(copy.read_bytes(), type=RunRecord)
+        return _Found(folder, submission, record, None, is_damaged=True)
+    summary = load_summary(folder, record.latest.number)
+    ended = datetime.fromisoformat(summary["provenance"]["ended"]).timestamp() if summary else None
+    return _Found(folder, submission, record, ended)
+
+
+def _last_submission(folder: RunFolder) -> int:
+    with suppress(PermissionError):
+        return max(numbered_entries(folder.submissions), default=0)
+    return 0
+
+
+def _may_be_live(run: _Found) -> bool:
+    if not run.is_damaged:
+        return run.ended is None
+    if load_summary(run.folder, run.submission):
+        return False
+    if is_held(run.folder):
+        return True
+    is_on_slurm = os.path.exists(run.folder.submission(run.submission).submit_script)
+    return is_on_slurm and "queued" in run.transport.call("login/gc.sh:sb_report_if_queued", run.run_id)
+
+
+class _Remover:
+    """Removes with sandbox/login/gc.sh, and collects what went wrong so that the rest still goes."""
+
+    def __init__(self, dry_run: bool) -> None:
+        self._dry_run = dry_run
+        self.problems: list[Problem] = []
+
+    def remove_run(self, run: _Found, notify: Notify) -> Iterator[Removal]:
+        with self._noting_problems(), hold_run(run.folder, patience=0.5):
+            if _last_submission(run.folder) != run.submission:
+                return  # it has just been resumed
+            if run.record is None:
+                notify(f"warning: if run {run.run_id} has a folder in a cluster's job_dir, delete that by hand")
+            elif run.is_apart:
+                yield from self._remove(run.transport, "outputs", run.record.job_folder)
+            yield from self._remove(HERE, "run", run.folder.root)
+
+    def clear_caches(self, runs: list[_Found], notify: Notify) -> Iterator[Removal]:
+        set_aside: list[tuple[Transport, Answers]] = []
+        with clearing_caches() as is_free:
+            if not is_free:
+                notify("the caches are kept, because a run is being submitted or a shell is open")
+                return
+            for transport, calls in self._cache_calls(runs):
+                with self._noting_problems():
+                    set_aside.append((transport, transport.call_all(calls)))
+        for transport, kinds in set_aside:
+            with self._noting_problems():
+                yield from self._delete(transport, kinds)
+
+    def _cache_calls(self, runs: list[_Found]) -> Iterator[tuple[Transport, list[Call]]]:
+        """For the launcher's home, and each job_dir that a run has used."""
+        home = (None, launcher_home())
+        bases: dict[tuple[str | None, Path], list[_Found]] = {home: []}
+        for run in runs:
+            if run.record and run.is_apart:
+                bases.setdefault((run.record.cluster.host, Path(run.record.job_folder).parent), []).append(run)
+            else:
+                bases[home].append(run)
+        # A run that was submitted or resumed since gc looked, or has no record, could use any cache.
+        seen = {run.run_id: run.submission for run in runs if run.record}
+        is_all_seen = all(seen.get(each) == _last_submission(RunFolder(runs_folder() / each)) for each in run_ids())
+        for key, users in bases.items():
+            base = key[1]
+            calls = [self._call("sb_set_aside_snapshots", code_store(base))]
+            calls.append(self._call("sb_set_aside_leftovers", runs_folder() if key == home else base))
+            if key == home:
+                calls.append(self._call("sb_set_aside", "leftover", *_abandoned_folders()))
+            if is_all_seen and all(run.ended or not run.folder.root.exists() for run in users):
+                cache = requirements_cache(cache_folder(base))
+                calls.append(self._call("sb_set_aside_requirements", cache, base, *(run.run_id for run in users)))
+            yield HERE if key == home else users[0].transport, calls
+
+    def _call(self, function: str, *arguments: object) -> Call:
+        return Call(f"login/gc.sh:{function}", self._dry_run, *arguments)
+
+    def _remove(self, transport: Transport, kind: str, path: str | Path) -> Iterator[Removal]:
+        return self._delete(transport, transport.call_all([self._call("sb_set_aside", kind, path)]))
+
+    def _delete(self, transport: Transport, kinds: Answers) -> Iterator[Removal]:
+        """`kinds` is what sb_set_aside reported, by path."""
+        calls = [self._call("sb_delete", kind, path) for path, kind in kinds.items() if kind != "kept"]
+        sizes = kinds | (transport.call_all(calls, timeout=None) if calls else {})
+        for path, size in sizes.items():
+            if size != "kept":
+                yield Removal(kinds[path], transport.name, path, int(size or 0) << 10)
+        if kept := [path for path, size in sizes.items() if size == "kept"]:
+            raise TargetError(f"{kept[0]} on {transport.name} cannot be removed; see who owns its files")
+
+    @contextmanager
+    def _noting_problems(self) -> Iterator[None]:
         try:
-            yield from sweeper.run(
-                transport, _cache_script(Path(key[1]), [run.run_id for run in users], is_idle)
-            )
-        except TargetError as error:
-            troubles += error.problems
-    if troubles:
-        raise TargetError(troubles)
-
-
-def _open_runs(notify: Notify) -> tuple[list[Run], bool]:
-    """Asking for a run's state also clears away what one that died has left."""
-    runs, ids = [], run_ids()
-    for run_id in ids:
-        try:
-            runs.append(Run(load_run(run_id)))
-        except InputError as error:
-            notify(f"warning: {error}; it is left alone")
-            continue
-        runs[-1].status()
-    return runs, len(runs) == len(ids)
-
-
-def _age(run: Run) -> float:
-    return time.time() - datetime.fromisoformat(run.status()["provenance"]["ended"]).timestamp()
-
-
-def _remove_run(run: Run, sweeper: _Sweeper, here: Transport) -> Iterator[Removal]:
-    record = run.record
-    with hold_run(record.folder, patience=0.5):
-        if load_run(run.run_id).latest.number != record.latest.number:
-            return  # it has just been resumed
-        is_apart = record.cluster.host or Path(record.job_folder) != record.folder.root
-        if is_apart:
-            yield from sweeper.run(run.backend.transport, f"remove {quote(record.job_folder)} outputs")
-        yield from sweeper.run(here, f"remove {quote(record.folder.root)} run")
-
-
-def _unrecorded_folders() -> list[Path]:
-    """Those of a shell or a submission that is under way, or was killed before it began."""
-    return [folder for folder in runs_folder().glob("[0-9]*-*-*") if not RunFolder(folder).record.exists()]
+            yield
+        except LauncherError as error:
+            self.problems += error.problems
+        except OSError as error:
+            self.problems.append(Problem(str(error)))
 
 
 def _abandoned_folders() -> list[Path]:
-    oldest = time.time() - SETTLING_MINUTES * 60
-    return [
-        each
-        for each in _unrecorded_folders()
-        if each.stat().st_mtime < oldest and not is_held(RunFolder(each))
-    ]
-
-
-def _cache_script(base: Path, known_runs: list[str], is_idle: bool) -> str:
-    """A run holds a hard link to its snapshot, so one with a single link is nobody's."""
-    script = f"""while IFS= read -r -d '' file; do remove "$file" snapshot; done < <(
-  find {quote(code_store(base))} -type f -links 1 -mmin +{SETTLING_MINUTES} -print0 2>/dev/null)
-"""
-    if not is_idle:
-        return script
-    # Another machine's launcher may have a run going in the same job_dir.
-    return f"""{script}known=" "{quote(" ".join(known_runs))}" "
-for folder in {quote(base)}/[0-9]*-*-*; do
-  [[ $known == *" ${{folder##*/}} "* ]] && continue
-  for started in "$folder"/records/tasks/*/*/*/started; do
-    [[ -e $started && ! -e ${{started%/*}}/result ]] && exit
-  done
-done
-for entry in {quote(requirements_cache(cache_folder(base)))}/{{*,.draft-*}}; do
-  remove "$entry" requirements
-done"""
+    """Those of a shell or a submission that was killed before it wrote its record."""
+    oldest = time.time() - SETTLING_SECONDS
+    folders = (RunFolder(each) for each in runs_folder().glob("[0-9]*-*-*"))
+    unrecorded = (each for each in folders if os.access(each.root, os.X_OK) and not each.record.exists())
+    return [each.root for each in unrecorded if each.root.stat().st_mtime < oldest and not is_held(each)]

@@ -17,10 +17,12 @@ from launcher.images.cache import ImageCache
 from launcher.images.engine import build_image
 from launcher.images.inventory import CachedImage, list_images, remove_images
 from launcher.model.pipeline import Code, Pipeline, Resources, Task
+from launcher.model.states import LIVE
 from launcher.plan.images import is_image_file, is_placeholder, parse_image_name
 from launcher.plan.jobs import Target
 from launcher.runtimes import get_runtime
 from launcher.runtimes.base import Notify
+from launcher.store.cache_lock import clearing_caches
 from launcher.store.runs import Image, load_run, run_ids
 
 
@@ -51,6 +53,13 @@ def remove_cached_images(
     names: Sequence[str], age: int | None, cluster: str | None, notify: Notify
 ) -> list[CachedImage]:
     backend = get_backend(find_cluster(cluster))
+    with clearing_caches() as is_free:
+        if not is_free:
+            raise InputError("a run is being submitted or a shell is open, and may need the image; try again later")
+        return _remove_images(names, age, backend, notify)
+
+
+def _remove_images(names: Sequence[str], age: int | None, backend: Backend, notify: Notify) -> list[CachedImage]:
     base = _base_of(backend)
     images = list_images(backend.transport, base)
     named = [image for name in names for image in _images_called(name, images)]
@@ -123,6 +132,13 @@ def _live_users(backend: Backend) -> dict[str, str]:
             continue
         cluster, images = run.record.cluster, run.record.latest.images
         is_here = (cluster.host, cluster.job_dir) == (backend.cluster.host, backend.cluster.job_dir)
-        if is_here and images and not run.is_settled and run.status()["state"] in ("pending", "running"):
+        if is_here and images and _may_be_live(run):
             users |= {image.digest or str(parse_image_name(name)): run_id for name, image in images.items()}
     return users
+
+
+def _may_be_live(run: Run) -> bool:
+    try:
+        return run.summary()["state"] in LIVE
+    except OSError:
+        return True

@@ -1,6 +1,12 @@
 """`gc` frees space, and never what a live run uses."""
 
+import os
+import shutil
+from pathlib import Path
+
 import pytest
+
+from tests.support.project import eventually
 
 HOLD = 'greeter > "$SANDBOX_OUTPUT/begun"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done; greeter'
 
@@ -30,3 +36,118 @@ def test_only_what_is_over_and_was_asked_for_goes(project, index):
         [],
         True,
     )
+
+
+def pinned(index, inline):
+    return {"a": {"reqs": "greeter==1.0", "environment": index.environment, "inline": inline}}
+
+
+def cached_requirements(project):
+    return list(project.folder.glob("**/cache/reqs/*"))
+
+
+def age(project, pattern):
+    paths = list(project.folder.glob(pattern))
+    for path in paths:
+        os.utime(path, (0, 0))
+    return paths
+
+
+def pause_in(project, program):
+    """Makes the launcher's next such call wait. The result resumes it."""
+    paused, go = project.folder / "paused", project.folder / "resumed"
+    wait = f"if mkdir {paused} 2>/dev/null; then until [[ -e {go} ]]; do sleep 0.05; done; fi"
+    project.stand_in(program, f'{wait}\nexec {shutil.which(program)} "$@"')
+    return paused, go.touch
+
+
+@pytest.mark.on("host", "ssh")
+def test_naming_a_run_removes_nothing_else(project, index):
+    ended = project.run(pinned(index, "true"))
+    snapshots = age(project, "*/.code/*.tar")
+    assert {each["kind"] for each in project.json("gc", ended.id)} <= {"run", "outputs"}
+    assert (project.run_ids(), ended.scratch.exists()) == ([], False)
+    assert cached_requirements(project) and snapshots and all(path.exists() for path in snapshots)
+
+
+@pytest.mark.on("host", "ssh")
+def test_a_run_that_starts_during_gc_keeps_its_requirements(project, index):
+    project.run(pinned(index, "true"))
+    paused, resume = pause_in(project, "du")
+    gc = project.start("gc", "--older-than=0")
+    eventually(paused.exists, "gc to begin removing")
+    live = project.detach(pinned(index, HOLD))
+    project.await_output(live, "a/begun")
+    resume()
+    assert "requirements" not in gc.communicate(timeout=60)[0]
+    (live.scratch / "go").touch()
+    project.json("wait", live.id)
+    assert (gc.returncode, project.run_ids()) == (0, [live.id])
+
+
+@pytest.mark.on("host", "ssh")
+def test_a_run_that_is_being_submitted_keeps_its_snapshot(project):
+    project.launcher("gc", project.run({"a": {"inline": "true"}}).id)
+    snapshots = age(project, "*/.code/*.tar")
+    # Both are first called after the snapshot is chosen, and before the run links to it.
+    paused, resume = pause_in(project, "ssh" if project.target.is_slurm else "df")
+    run = project.start("run", "p.yaml")
+    eventually(paused.exists, "the submission to begin")
+    assert "being submitted" in project.launcher("gc").stderr
+    assert all(path.exists() for path in snapshots)
+    resume()
+    run.communicate(timeout=120)
+    assert run.returncode == 0
+    project.launcher("gc", "--older-than=0")
+    assert not any(path.exists() for path in snapshots if path.parent.parent == project.home)
+
+
+@pytest.mark.on("ssh")
+def test_another_machines_queued_run_keeps_the_requirements(project, index):
+    project.run(pinned(index, "true"))
+    elsewhere = {"LAUNCHER_HOME": str(project.folder / "other-home")}
+    later = {"inline": "true", "slurm_config": {"additional_parameters": {"begin": "now+1hour"}}}
+    queued = project.detach({"a": later}, env=elsewhere)
+    try:
+        age(project, "jobs/*/submissions")
+        assert project.json("gc") == []
+    finally:
+        project.launcher("cancel", queued.id, env=elsewhere, expect=None)
+    assert [each["kind"] for each in project.json("gc")] == ["requirements"]
+
+
+def forget_final_status(folder):
+    for name in ("status.json", "summary.json"):
+        (folder / "submissions/1" / name).write_text("{}")
+
+
+def lock_a_task(folder):
+    forget_final_status(folder)
+    (folder / "records/tasks/a").chmod(0)
+
+
+def empty_the_record(folder):
+    (folder / "run.json").write_text("")
+
+
+@pytest.mark.on("host", "ssh")
+@pytest.mark.parametrize(("damage", "lines"), [(forget_final_status, 0), (lock_a_task, 1), (empty_the_record, 1)])
+def test_gc_goes_past_a_damaged_run_and_can_remove_it(project, damage, lines):
+    damaged, sound = (project.run({"a": {"inline": "true"}}) for _ in range(2))
+    damage(Path(damaged["run_dir"]))
+    said = project.launcher("gc", sound.id, "--older-than=1d").stderr.splitlines()
+    assert [damaged.id in line for line in said] == [True] * lines
+    assert project.run_ids() == [damaged.id]
+    project.launcher("gc", damaged.id)
+    assert (os.listdir(project.home / "runs"), damaged.scratch.exists()) == ([], False)
+
+
+@pytest.mark.on("host", "slurm", "ssh")
+def test_a_damaged_run_that_is_live_is_not_removed(project):
+    live = project.detach({"a": {"inline": HOLD.replace("greeter", "echo yes")}})
+    project.await_output(live, "a/begun")
+    empty_the_record(Path(live["run_dir"]))
+    assert "still live" in project.launcher("gc", live.id, expect=2).stderr
+    project.launcher("cancel", live.id, expect=None)
+    project.launcher("gc", live.id)
+    assert not live.scratch.exists()

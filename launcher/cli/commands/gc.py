@@ -17,8 +17,9 @@ from launcher.errors import InputError
 def gc(names: tuple[str, ...], older_than: str | None, dry_run: bool, as_json: bool) -> None:
     """Free disk space, here and on the clusters that runs have used.
 
-    It removes cached requirements, unused code snapshots and what killed commands left. A run,
-    with its logs and outputs, goes only if it is named or --older-than says so, and never while live.
+    With RUN, it deletes only that run, with its logs and outputs. Otherwise it deletes cached
+    requirements, unused code snapshots and what killed commands left. It never deletes a live run
+    or anything that one uses.
     """
     from launcher.api.cleanup import collect_garbage
     from launcher.model.units import parse_time
