@@ -16,7 +16,14 @@ from launcher.runtimes.base import Notify
 from launcher.store.attempts import numbered_entries
 from launcher.store.cache_lock import clearing_caches
 from launcher.store.final_status import load_summary
-from launcher.store.paths import RunFolder, cache_folder, code_store, launcher_home, requirements_cache, runs_folder
+from launcher.store.paths import (
+    RunFolder,
+    cache_folder,
+    code_store,
+    launcher_home,
+    requirements_cache,
+    runs_folder,
+)
 from launcher.store.runs import DamagedRun, RunRecord, find_run, hold_run, is_held, load_run, run_ids
 from launcher.transport.base import Answers, Transport
 from launcher.transport.calls import Call
@@ -132,7 +139,9 @@ class _Remover:
             if _last_submission(run.folder) != run.submission:
                 return  # it has just been resumed
             if run.record is None:
-                notify(f"warning: if run {run.run_id} has a folder in a cluster's job_dir, delete that by hand")
+                notify(
+                    f"warning: if run {run.run_id} has jobs or a folder on a cluster, remove those by hand"
+                )
             elif run.is_apart:
                 yield from self._remove(run.transport, "outputs", run.record.job_folder)
             yield from self._remove(HERE, "run", run.folder.root)
@@ -156,12 +165,16 @@ class _Remover:
         bases: dict[tuple[str | None, Path], list[_Found]] = {home: []}
         for run in runs:
             if run.record and run.is_apart:
-                bases.setdefault((run.record.cluster.host, Path(run.record.job_folder).parent), []).append(run)
+                bases.setdefault((run.record.cluster.host, Path(run.record.job_folder).parent), []).append(
+                    run
+                )
             else:
                 bases[home].append(run)
         # A run that was submitted or resumed since gc looked, or has no record, could use any cache.
         seen = {run.run_id: run.submission for run in runs if run.record}
-        is_all_seen = all(seen.get(each) == _last_submission(RunFolder(runs_folder() / each)) for each in run_ids())
+        is_all_seen = all(
+            seen.get(each) == _last_submission(RunFolder(runs_folder() / each)) for each in run_ids()
+        )
         for key, users in bases.items():
             base = key[1]
             calls = [self._call("sb_set_aside_snapshots", code_store(base))]
@@ -170,7 +183,9 @@ class _Remover:
                 calls.append(self._call("sb_set_aside", "leftover", *_abandoned_folders()))
             if is_all_seen and all(run.ended or not run.folder.root.exists() for run in users):
                 cache = requirements_cache(cache_folder(base))
-                calls.append(self._call("sb_set_aside_requirements", cache, base, *(run.run_id for run in users)))
+                calls.append(
+                    self._call("sb_set_aside_requirements", cache, base, *(run.run_id for run in users))
+                )
             yield HERE if key == home else users[0].transport, calls
 
     def _call(self, function: str, *arguments: object) -> Call:

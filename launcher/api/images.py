@@ -55,11 +55,15 @@ def remove_cached_images(
     backend = get_backend(find_cluster(cluster))
     with clearing_caches() as is_free:
         if not is_free:
-            raise InputError("a run is being submitted or a shell is open, and may need the image; try again later")
+            raise InputError(
+                "a run is being submitted or a shell is open, and may need the image; try again later"
+            )
         return _remove_images(names, age, backend, notify)
 
 
-def _remove_images(names: Sequence[str], age: int | None, backend: Backend, notify: Notify) -> list[CachedImage]:
+def _remove_images(
+    names: Sequence[str], age: int | None, backend: Backend, notify: Notify
+) -> list[CachedImage]:
     base = _base_of(backend)
     images = list_images(backend.transport, base)
     named = [image for name in names for image in _images_called(name, images)]

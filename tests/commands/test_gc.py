@@ -131,7 +131,9 @@ def empty_the_record(folder):
 
 
 @pytest.mark.on("host", "ssh")
-@pytest.mark.parametrize(("damage", "lines"), [(forget_final_status, 0), (lock_a_task, 1), (empty_the_record, 1)])
+@pytest.mark.parametrize(
+    ("damage", "lines"), [(forget_final_status, 0), (lock_a_task, 1), (empty_the_record, 1)]
+)
 def test_gc_goes_past_a_damaged_run_and_can_remove_it(project, damage, lines):
     damaged, sound = (project.run({"a": {"inline": "true"}}) for _ in range(2))
     damage(Path(damaged["run_dir"]))

@@ -7,8 +7,8 @@ from launcher.errors import Problem
 from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import Plan
 from launcher.plan.sandbox import Bind, describe_sandbox, outside_path
-from launcher.plan.shell import quote
 from launcher.transport.base import Transport
+from launcher.transport.calls import Call
 
 # A mount may hold a data set of millions of files, so the search is bounded. This depth reaches
 # the files of a Hugging Face cache.
@@ -33,23 +33,18 @@ def inspect_mounts(
     sources = list(dict.fromkeys(bind.source for bind, _ in mounts))
     if not sources:
         return
-    script = (
-        f"""folder={quote(source)}; [[ -w $folder || ! -e $folder ]] || answer unwritable-{index} 1
-limit=(); hash timeout 2>/dev/null && limit=(timeout {SECONDS})
-answer links-{index} "$("${{limit[@]}}" find "$folder/" \\
-  -maxdepth {1 if source == plan.target.home else DEPTH} -type l \\
-  -printf '%P\\037%l\\037%Y\\n' 2>/dev/null | head -n {MOST_LINKS})" """
-        for index, source in enumerate(sources)
-    )
-    answers = transport.ask("\n".join(script), timeout=60 + SECONDS * len(sources))
+    depths = {source: 1 if source == plan.target.home else DEPTH for source in sources}
+    calls = [
+        Call("login/mounts.sh:sb_inspect_mount", each, depths[each], MOST_LINKS, SECONDS) for each in sources
+    ]
+    answers = transport.call_all(calls, timeout=60 + SECONDS * len(sources))
     for (bind, _), (key, binds) in mounts.items():
-        index = sources.index(bind.source)
-        if f"unwritable-{index}" in answers and not bind.read_only:
+        if f"unwritable {bind.source}" in answers and not bind.read_only:
             yield (
                 resolution.problem(key, f"you cannot write to {bind.source}; add :ro if the task only reads"),
                 False,
             )
-        faults = list(_broken_links(answers.get(f"links-{index}", ""), bind, binds))
+        faults = list(_broken_links(answers.get(f"links {bind.source}", ""), bind, binds))
         if faults:
             more = f" ({len(faults) - 1} more like it)" if len(faults) > 1 else ""
             # A home folder has many links that no task follows.

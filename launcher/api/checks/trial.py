@@ -11,6 +11,7 @@ from launcher.errors import InputError, TargetError
 from launcher.model.pipeline import Array, Program, Resolution, Task
 from launcher.plan.shell import quote
 from launcher.plan.task_file import secret_names
+from launcher.store.cache_lock import using_caches
 from launcher.store.runs import create_run_folder, hold_run
 
 CANARY_SECONDS = 20 * 60
@@ -83,6 +84,7 @@ def _script_checks(program: Program) -> list[str]:
     return checks
 
 
+@using_caches()
 def open_shell(resolution: Resolution, name: str, choices: Choices) -> int:
     """The shell's exit code. It has a run folder like any task's, which goes when it ends."""
     tasks = {task.name: task for task in resolution.pipeline.tasks}
@@ -100,5 +102,7 @@ def open_shell(resolution: Resolution, name: str, choices: Choices) -> int:
             return ready.backend.shell(plan, {name: os.environ[name] for name in secret_names(task)})
         finally:
             with suppress(TargetError):
-                ready.backend.transport.ask(f"rm -rf -- {quote(ready.target.runs)}/{quote(folder.root.name)}")
+                ready.backend.transport.call(
+                    "login/gc.sh:sb_delete_tree", f"{ready.target.runs}/{folder.root.name}"
+                )
             shutil.rmtree(folder.root, ignore_errors=True)

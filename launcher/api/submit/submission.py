@@ -24,6 +24,7 @@ from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Plan, Target, effective_needs, shards_of
 from launcher.plan.task_file import secret_names
 from launcher.runtimes.base import Notify
+from launcher.store.cache_lock import using_caches
 from launcher.store.paths import RunFolder
 from launcher.store.project import git_provenance
 from launcher.store.runs import (
@@ -97,6 +98,7 @@ def plan_pipeline(pipeline: "SandboxPipeline", cluster: str | None = None, **opt
     return preview(resolve(pipeline, cluster=cluster, **options)).describe()
 
 
+@using_caches()
 def submit_resolution(resolution: Resolution, choices: Choices) -> Run:
     ready = prepare(resolution, choices)
     folder = create_run_folder()
@@ -109,6 +111,7 @@ def submit_resolution(resolution: Resolution, choices: Choices) -> Run:
         return _launch(ready, plan, run, lock)
 
 
+@using_caches()
 def resume_run(run: Run, overrides: Sequence[str], *, current_code: bool, choices: Choices) -> Run:
     """The same run, if all of it has succeeded."""
     if run.status()["state"] in ("pending", "running"):
