@@ -7,11 +7,11 @@ from typing import Any
 from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig
 from launcher.config.fields.keys import PIPELINE_KEYS, SANDBOX_KEYS, SERVICE_KEYS, SLURM_KEYS, TASK_KEYS, Key
 from launcher.config.merge.outline import entries, open_document, outline
+from launcher.config.merge.overrides import parse_overrides
 from launcher.config.merge.pipeline import Options, Resolver
 from launcher.config.mistakes import Report
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node, guess_scalar
-from launcher.config.syntax.overrides import parse_overrides
 from launcher.errors import Mistake
 from launcher.model.pipeline import Cluster
 from launcher.model.units import parse_boolean, parse_integer

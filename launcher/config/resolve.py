@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from launcher.config.merge.outline import open_document, outline
+from launcher.config.merge.overrides import Override, parse_overrides
 from launcher.config.merge.pipeline import Options, Resolver
 from launcher.config.mistakes import Report
 from launcher.config.profiles import Profile, Profiles
 from launcher.config.syntax.nodes import Node, Source
-from launcher.config.syntax.overrides import Override, parse_overrides
 from launcher.errors import InputError
 from launcher.model.pipeline import Cluster, Pipeline, Resolution
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from launcher.config.fields.keys import PIPELINE_KEYS, TASK_KEYS
 from launcher.config.fields.reader import Reader
+from launcher.config.merge.overrides import Override, apply_override
 from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import Node
-from launcher.config.syntax.overrides import Override, apply_override
 from launcher.config.syntax.variables import Variables, shell_name
 from launcher.config.syntax.yaml_reader import read_document
 from launcher.errors import clip, quoted
