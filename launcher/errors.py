@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+INTERRUPTED = 130  # the exit code after Ctrl-C
+
 
 class Problem(NamedTuple):
     """One mistake: what is wrong and what to do, and where (`file:line`, an override, a flag)."""
@@ -10,10 +12,16 @@ class Problem(NamedTuple):
     message: str
     place: str = ""
     excerpt: str = ""
+    file: str | None = None
+    line: int | None = None
 
     @property
     def headline(self) -> str:
         return f"{self.place}: {self.message}" if self.place else self.message
+
+    def describe(self) -> dict[str, str | int | None]:
+        """An item of `errors` in JSON. A place that is not a file, such as a flag, starts the message."""
+        return {"file": self.file, "line": self.line, "message": self.message if self.file else self.headline}
 
     def __str__(self) -> str:
         return f"{self.headline}\n    {self.excerpt}" if self.excerpt else self.headline

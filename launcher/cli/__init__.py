@@ -4,11 +4,12 @@ import gc as collector
 import os
 import sys
 from importlib import import_module
+from itertools import takewhile
 from typing import NoReturn
 
 import click
 
-from launcher.errors import LauncherError, TargetError
+from launcher.errors import INTERRUPTED, LauncherError, Problem, TargetError
 from launcher.version import __version__
 
 COMMANDS = {
@@ -31,7 +32,6 @@ COMMANDS = {
     "schema": "authoring:schema",
     "completion": "completion:completion",
 }
-INTERRUPTED = 130
 
 
 class _Commands(click.Group):
@@ -91,22 +91,41 @@ def _dispatch(arguments: list[str]) -> int:
 def _exit_code(arguments: list[str]) -> int:
     try:
         return _dispatch(arguments)
-    except click.ClickException as error:
-        error.show()
-        return error.exit_code
     except (KeyboardInterrupt, click.Abort):
         return INTERRUPTED
+    except click.ClickException as error:
+        error.show()
+        problems, code = [Problem(error.format_message())], error.exit_code
     except LauncherError as error:
-        for problem in error.problems:
-            click.echo(problem if problem.place else f"launcher: {problem}", err=True)
-        return error.exit_code
+        problems, code = _shown(error.problems), error.exit_code
     except OSError as error:  # a full disk, a folder that is not ours
         place = f"{error.filename}: " if error.filename else ""
-        click.echo(f"launcher: {place}{error.strerror or error}", err=True)
-        return TargetError.exit_code
+        problems, code = _shown([Problem(f"{place}{error.strerror or error}")]), TargetError.exit_code
+    if "--json" in takewhile("--".__ne__, arguments):  # a usage error leaves no parsed options to ask
+        from launcher.cli.render.output import show_json
+
+        show_json({"errors": [problem.describe() for problem in problems]})
+    return code
+
+
+def _shown(problems: list[Problem]) -> list[Problem]:
+    for problem in problems:
+        click.echo(problem if problem.place else f"launcher: {problem}", err=True)
+    return problems
+
+
+def _open_closed_streams() -> None:
+    """After `<&-` or `>&-`, the next file that is opened would take the place of that stream."""
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)  # it gets the lowest free number
+            setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", closefd=False))
 
 
 def main() -> NoReturn:
+    _open_closed_streams()
     collector.set_threshold(50_000)  # imports make many objects and no garbage
     # An engine behind ssh is refused, so Docker's SDK need not load paramiko, which doubles its import.
     sys.modules["docker.transport.sshconn"] = None  # type: ignore[assignment]

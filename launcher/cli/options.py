@@ -65,7 +65,11 @@ pipeline_options: Callable[[Any], Any] = _together(
     target_options,
     click.option("--only", multiple=True, metavar="TASK", help="Leave out the other tasks. May be repeated."),
     click.option(
-        "--test-level", type=click.IntRange(0), default=0, metavar="N", help="Skip a pipeline above it."
+        "--test-level",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="Skip the pipeline if its test_level is greater than N (default 0).",
     ),
 )
 submission_options: Callable[[Any], Any] = _together(

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig
-from launcher.config.fields.keys import PIPELINE_KEYS, SANDBOX_KEYS, SERVICE_KEYS, SLURM_KEYS, TASK_KEYS, Key
+from launcher.config.fields.keys import PIPELINE_KEYS, SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
+from launcher.config.fields.kinds import Kind, Table
 from launcher.config.merge.outline import entries, open_document, outline
 from launcher.config.merge.overrides import parse_overrides
 from launcher.config.merge.pipeline import Options, Resolver
@@ -29,39 +30,37 @@ def load(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Sandbox
     return pipeline
 
 
-def _keywords(node: Node, keys: dict[str, Key]) -> dict[str, Any]:
-    return {name: _authored(keys[name].kind, child) for name, child in entries(node).items()}
+def _keywords(node: Node, keys: Table) -> dict[str, Any]:
+    return {name: _authored(name, keys[name].kind, child) for name, child in entries(node).items()}
 
 
 def _task(node: Node) -> SandboxTask:
     return SandboxTask(**_keywords(node, TASK_KEYS | SERVICE_KEYS))
 
 
-def _authored(kind: str, node: Node) -> Any:
-    if kind == "slurm_config":
+def _authored(key: str, kind: Kind, node: Node) -> Any:
+    if key == "slurm_config":
         return SlurmConfig(**_keywords(node, SLURM_KEYS))
-    if kind == "task":
+    if key == "defaults":
         return _task(node)
-    if kind == "tasks" or (kind == "services" and not node.is_empty):
+    if key == "tasks" or (key == "services" and not node.is_empty):
         return {
-            name: "" if kind == "services" and child.is_empty else _task(child)
+            name: "" if key == "services" and child.is_empty else _task(child)
             for name, child in entries(node).items()
         }
-    if kind == "sandbox":
-        return _keywords(node, SANDBOX_KEYS)
-    if kind == "environment":
+    if kind.keys and kind.gather:
+        return _keywords(node, kind.keys)
+    if kind.shape == "text_map":
         if isinstance(node.value, list):  # flattened in place, so that each variable keeps its line
             node.value = {name: child for group in node.value for name, child in entries(group).items()}
         return {name: _texts(child) for name, child in entries(node).items()}
-    if kind == "text_map":
-        return {name: _texts(child) for name, child in entries(node).items()}
     if node.is_empty:
         return ""
-    if kind in ("gates", "ready", "sweep", "any_map"):
+    if key != "code" and (kind.keys or kind.shape == "data"):
         return _texts(node, guess=True)
-    if kind in ("integer", "boolean") and isinstance(node.value, str):
+    if kind.shape in ("integer", "boolean") and isinstance(node.value, str):
         try:
-            return parse_integer(node.value) if kind == "integer" else parse_boolean(node.value)
+            return parse_integer(node.value) if kind.shape == "integer" else parse_boolean(node.value)
         except Mistake:  # a placeholder
             pass
     return _texts(node)

@@ -37,10 +37,9 @@ class Report:
         files: dict[str, int] = {}
 
         def position(problem: Problem) -> tuple[int, int]:
-            name, _, line = problem.place.rpartition(":")
-            if not (problem.excerpt and line.isdecimal()):
+            if not (problem.file and problem.line):
                 return MAX_PROBLEMS, 0
-            return files.setdefault(name, len(files)), int(line)
+            return files.setdefault(problem.file, len(files)), problem.line
 
         return sorted(self.problems, key=position)
 
@@ -50,7 +49,7 @@ def _placed(node: Node, message: str, near: str = "") -> Problem:
     if near and line and isinstance(node.value, str):  # point into a block of several lines
         block = node.source.lines[line - 1 : line + node.value.count("\n") + 50]
         line += next((offset for offset, text in enumerate(block) if near in text), 0)
-    return Problem(message, node.source.place(line), node.source.excerpt(line))
+    return Problem(message, *node.source.locate(line))
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

@@ -2,11 +2,24 @@
 
 import os
 import re
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from launcher.config.fields.keys import SLURM_KEYS, Key
+from launcher.config.fields.keys import SLURM_KEYS, TASK_KEYS
+from launcher.config.fields.kinds import (
+    ANY_TEXT,
+    LINE,
+    PORT,
+    TEXT,
+    Key,
+    Kind,
+    Table,
+    any_of,
+    choice,
+    mapping,
+    read_key,
+    some,
+)
 from launcher.config.fields.reader import Reader
 from launcher.config.fields.values import read_plain_words
 from launcher.config.mistakes import Report, unknown
@@ -16,8 +29,6 @@ from launcher.errors import Mistake, clip, quoted
 from launcher.model.pipeline import Cluster
 
 BUILT_IN = ("local", "slurm")
-BACKENDS = ("local", "slurm", "nemo")
-GPU_OPTIONS = ("gpus-per-node", "gres", "none")
 _SSH_FLAGS = {"-J": "ProxyJump", "-i": "IdentityFile", "-p": "Port", "-l": "User"}
 
 
@@ -77,28 +88,44 @@ def _tunnel_keys(executor: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in entries if value and type(value) is kinds.get(key)}
 
 
-PROFILE_KEYS = {
-    "extends": Key("text", "The profile that this one starts from."),
-    "backend": Key("backend", "local, slurm or nemo.", lambda reader, node: reader.choice(node, BACKENDS)),
-    "host": Key("text", "The login node, reached with your own ssh.", _read_ssh_word),
-    "user": Key("text", "The user on the login node.", _read_ssh_word),
-    "port": Key("integer", "The login node's ssh port.", Reader.port),
-    "identity": Key(
-        "text", "The private key for ssh.", lambda reader, node: os.path.expanduser(reader.line(node))
+_SSH_OPTIONS = Kind(_read_ssh_options, any_of(some(ANY_TEXT), mapping(ANY_TEXT)))
+_HOME_PATH = Kind(lambda reader, node: os.path.expanduser(reader.line(node)))
+_FOR_EVERY_TASK = "For every task, weaker than the pipeline's"
+
+PROFILE_KEYS: Table = {
+    "extends": Key(TEXT, "The profile that this one starts from", "local", None),
+    "backend": Key(
+        choice("local", "slurm", "nemo"),
+        "`local`, `slurm` or `nemo`. Left out, `host` implies `slurm` and `executor` implies `nemo`",
+        "slurm",
     ),
-    "ssh_options": Key("ssh_options", "Each is Key=value, as for ssh -o.", _read_ssh_options),
-    "job_dir": Key("text", "Where runs are kept, on a file system that the nodes share.", Reader.line),
-    "runtime": Key(
-        "text", "host, docker, enroot, pyxis or apptainer. The default is to detect it.", Reader.line
+    "host": Key(
+        Kind(_read_ssh_word), "The login node, for your own ssh. Default: this machine", "login.example.org"
     ),
-    "cpu_partition": Key("text", "The partition for tasks that name none and want no GPU.", Reader.line),
-    "prepare_on": Key("text", "login or a partition: where images and wheels are fetched.", Reader.line),
+    "user": Key(Kind(_read_ssh_word), "The user on the login node", "me"),
+    "port": Key(PORT, "The login node's ssh port", "2222"),
+    "identity": Key(_HOME_PATH, "The private key for ssh", "~/.ssh/cluster"),
+    "ssh_options": Key(_SSH_OPTIONS, "Each is `Key=value`, as for `ssh -o`", "[ProxyJump=bastion]"),
+    "job_dir": Key(LINE, "Where runs are kept, on a file system that the nodes share", "/lustre/me/runs"),
+    "runtime": Key(LINE, "`host`, `docker`, `enroot`, `pyxis` or `apptainer`. Default: detected", "pyxis"),
+    "cpu_partition": Key(
+        LINE, "For tasks that name no partition and, with their services, want no GPU", "cpu"
+    ),
+    "prepare_on": Key(
+        LINE, "`login` or a partition: where images and wheels are fetched if nodes are offline", "login"
+    ),
     "gpu_option": Key(
-        "gpu_option", "How GPUs are asked for.", lambda reader, node: reader.choice(node, GPU_OPTIONS)
+        choice("gpus-per-node", "gres", "none"),
+        "How GPUs are asked for: `gpus-per-node` (the default), `gres` or `none`",
+        "gres",
     ),
-    "executor": Key("any_map", "For the nemo backend: a nemo-run _target_ and its fields.", _read_executor),
-    "slurm_config": Key("slurm_config", "Resources for every task, weaker than the pipeline's."),
-    "environment": Key("environment", "Variables for every task, weaker than the pipeline's."),
+    "executor": Key(
+        Kind(_read_executor, mapping({})),
+        "For `nemo`: an executor's fields",
+        "{_target_: nemo_run.LocalExecutor}",
+    ),
+    "slurm_config": TASK_KEYS["slurm_config"]._replace(help=_FOR_EVERY_TASK, field=None),
+    "environment": TASK_KEYS["environment"]._replace(help=_FOR_EVERY_TASK, field=None),
 }
 
 
@@ -220,9 +247,8 @@ class Profiles:
                 self.report.add(
                     child, moved if key in SLURM_KEYS else unknown("profile key", key, PROFILE_KEYS)
                 )
-            elif read := PROFILE_KEYS[key].read:
-                reading: Callable[[Node], Any] = partial(read, self.reader)
-                value = None if child.is_empty else self.reader.attempt(key, child, reading)
+            elif PROFILE_KEYS[key].field is not None:
+                value = read_key(self.reader, PROFILE_KEYS, key, child)
                 values[key] = (
                     values[key] | value if key == "executor" and values.get(key) and value else value
                 )

@@ -1,4 +1,4 @@
-"""A pipeline with every decision made. This is all that the layers above `spec` see of it.
+"""A pipeline with every decision made. This is all that the layers above `config` see of it.
 
 Defaults, profiles, overrides, typed tasks and `<<global_vars.x>>` are already applied. Only
 `<<sweep.x>>` is left, because it differs from shard to shard.
@@ -73,6 +73,7 @@ class Resources(Struct, frozen=True, kw_only=True):
     nodes: int = 1
     ntasks_per_node: int = 1
     gpus_per_node: int | None = None
+    gpu_type: str | None = None
     cpus_per_task: int | None = None
     mem_mib: int | None = None  # 0 is all of the node's
     time_seconds: int | None = None  # 0 is unlimited
@@ -89,6 +90,15 @@ class Resources(Struct, frozen=True, kw_only=True):
     mpi: str | None = None
     srun_args: tuple[str, ...] = ()
     additional_parameters: dict[str, str | None] = {}  # long sbatch options, no dashes; None is a flag
+
+    @property
+    def gpus(self) -> int | str | None:
+        """The request as Slurm and the pipeline file spell it: 2 or `h100:2`."""
+        return (
+            f"{self.gpu_type}:{self.gpus_per_node}"
+            if self.gpu_type and self.gpus_per_node
+            else self.gpus_per_node
+        )
 
 
 class Isolation(Struct, frozen=True):
@@ -199,6 +209,8 @@ class Origin(Struct, frozen=True):
     layer: str
     place: str
     excerpt: str = ""
+    file: str | None = None
+    line: int | None = None
 
 
 class Resolution(Struct, frozen=True, kw_only=True):
@@ -215,4 +227,8 @@ class Resolution(Struct, frozen=True, kw_only=True):
         while key and key not in self.origins:
             key = key.rpartition(".")[0]
         origin = self.origins.get(key)
-        return Problem(message, origin.place, origin.excerpt) if origin else Problem(message)
+        return (
+            Problem(message, origin.place, origin.excerpt, origin.file, origin.line)
+            if origin
+            else Problem(message)
+        )

@@ -53,6 +53,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     with_secrets: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()  # by --only
     provenance: dict[str, Any] = {}
+    sources: dict[str, str] = {}  # the SHA-256 of each pipeline and profile file that was read
 
 
 class RunRecord(Struct, frozen=True, kw_only=True):

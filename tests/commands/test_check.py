@@ -1,5 +1,7 @@
 """`check` names what a plan cannot see, and `why` what went wrong."""
 
+import re
+
 import pytest
 
 from launcher.api.debug.causes import likely_cause
@@ -142,3 +144,14 @@ def test_doctor_says_what_is_missing_and_still_exits_0(project):
     found = project.json("doctor", env={"DOCKER_HOST": f"unix://{project.folder}/none.sock"})
     works = {each["name"]: each["works"] for each in found}
     assert (works["host"], works["docker"]) == (True, False)
+
+
+@pytest.mark.on("slurm", "ssh")
+def test_a_job_that_cannot_fit_is_set_beside_its_partition(project):
+    project.profile(cpu_partition="cpu")
+    project.pipeline({"a": {"inline": "true", "slurm_config": {"cpus_per_task": 999}}})
+    for command in ("run", "check"):
+        said = project.json(command, "p.yaml", expect=3)["errors"][0]["message"]
+        assert "--cpus-per-task=999 in partition cpu (the profile's cpu_partition" in said
+        assert re.search(r"Partition cpu has \d+ nodes? with \d+ CPUs, \d+ MiB and", said)
+        assert "launcher check" not in said

@@ -1,5 +1,6 @@
 """Bad input is exit 2 and a machine that cannot do it exit 3, both before anything starts."""
 
+import json
 import os
 import sys
 
@@ -166,3 +167,37 @@ def test_a_typo_does_not_hide_what_is_missing(project):
     assert all(words in said for words in ("'retries'?", "no NO_SUCH_TOKEN", "absent.sh does not exist"))
     assert "absent.sh does not exist" in project.launcher("--yaml", "p.yaml", "--yes", expect=2).stderr
     assert said.count("does not exist") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "place", "words"),
+    [
+        (["run", "bad.yaml"], 2, ("bad.yaml", 3), "did you mean 'retries'?"),
+        (["plan", "absent.yaml"], 2, ("absent.yaml", None), "cannot read"),
+        (
+            ["run", "p.yaml", "pipeline.tasks.a.retries=x:3"],
+            2,
+            (None, None),
+            "override pipeline.tasks.a.retries=x:3",
+        ),
+        (["run", "p.yaml", "--nonesuch"], 2, (None, None), "--nonesuch"),
+        (["status"], 2, (None, None), "RUN"),
+        (["rnu"], 2, (None, None), "No such command"),
+        (["why", "nonesuch"], 2, (None, None), "no run"),
+        (["--yaml", "absent.yaml"], 2, ("absent.yaml", None), "cannot read"),
+        (["check", "missing.yaml"], 2, ("missing.yaml", 2), "absent.sh does not exist"),
+        (["run", "p.yaml", "--gpus=64"], 3, (None, None), "--gpus none"),
+    ],
+)
+def test_with_json_a_refusal_is_json(project, arguments, code, place, words):
+    project.pipeline({"a": {"inline": "true"}})
+    project.write("bad.yaml", "pipeline:\n  task_0:\n    retrys: 1\n    inline: x\n")
+    project.write("missing.yaml", "pipeline:\n  task_0: {script: absent.sh}\n")
+    (error,) = json.loads(project.launcher(*arguments, "--json", expect=code).stdout)["errors"]
+    assert words in error.pop("message")
+    assert error == {"file": place[0], "line": place[1]}
+
+
+def test_the_plan_shows_cpus_and_memory(project):
+    project.pipeline({"a": {"inline": "true", "slurm_config": {"cpus_per_task": 4, "mem": "16G"}}})
+    assert "4 CPUs/rank, 16G memory/node" in project.launcher("plan", "p.yaml", "--brief").stdout

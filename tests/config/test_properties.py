@@ -149,7 +149,7 @@ def assert_resolves_or_is_refused(folder, text, overrides=()):
         assert_loads_back(folder, pipeline)
 
 
-def test_every_key_loads_back(folder):
+def test_keys_that_affect_each_other_load_back(folder):
     assert_loads_back(folder, folder.resolve(RICH).pipeline)
 
 

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from launcher.cli import COMMANDS
+from tests.product import reference
 from tests.support.project import REPOSITORY
 
 pytestmark = pytest.mark.on("host")
@@ -97,7 +98,7 @@ def test_every_command_of_the_skill_works(project):
     assert list(project.folder.glob("fetched/**/metrics.json"))
 
 
-def test_links_lead_somewhere_and_every_command_is_described(project):
+def test_links_lead_somewhere(project):
     for page in PAGES:
         for link, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
             target = page.parent / link if link else page
@@ -109,9 +110,29 @@ def test_links_lead_somewhere_and_every_command_is_described(project):
     assert all(
         f"docs/{page.name}" in (REPOSITORY / "README.md").read_text() for page in REPOSITORY.glob("docs/*.md")
     )
-    assert [
-        name for name in COMMANDS if f"`{name}" not in (REPOSITORY / "docs/commands.md").read_text()
-    ] == []
+
+
+def test_the_table_of_commands_has_a_row_for_each_command_and_no_other(project):
+    table = re.search(
+        r"^\| Command .*\n(?:\|.*\n)+", (REPOSITORY / "docs/commands.md").read_text(), re.MULTILINE
+    )
+    first_cells = " ".join(re.findall(r"^\| (`.*?) \| ", table[0], re.MULTILINE))
+    assert {span.split()[0] for span in re.findall(r"`([^`]+)`", first_cells)} == set(COMMANDS)
+
+
+def test_the_tables_of_keys_are_those_of_the_code(project):
+    text = reference.PAGE.read_text()
+    assert text == reference.with_current_tables(text), "run `python -m tests.product.reference`"
+
+
+def test_the_variables_that_plan_knows_are_those_of_the_manual(project):
+    from launcher.config.merge.checks import SANDBOX_VARIABLES
+
+    text = (REPOSITORY / "docs/tasks.md").read_text()
+    groups = re.findall(r"`SANDBOX_[A-Z_]+`(?:, `_[A-Z_]+`)*", text)
+    named = set(re.findall(r"`(?:SANDBOX)?_([A-Z_]+)`", " ".join(groups)))
+    assert len(named) > 10
+    assert {name for name in named if not name.startswith("SERVICE_")} <= set(SANDBOX_VARIABLES)
 
 
 def test_every_test_that_a_guarantee_names_exists(project):

@@ -22,10 +22,13 @@ class Finding(NamedTuple):
     result: str
     detail: str
     exit_code: int = 0
+    problem: Problem | None = None  # of a failure
 
 
 def _findings(check: str, problems: Iterable[Problem], exit_code: int, otherwise: str) -> list[Finding]:
-    failures = [Finding(check, "failed", problem.headline, exit_code) for problem in dict.fromkeys(problems)]
+    failures = [
+        Finding(check, "failed", problem.headline, exit_code, problem) for problem in dict.fromkeys(problems)
+    ]
     return failures or [Finding(check, "ok", otherwise)]
 
 
@@ -78,27 +81,23 @@ def _check_target(
         yield Finding("paths", "warning", problem.headline)
     for problem, is_fatal in inspect_mounts(resolution, plan, backend.transport):
         yield (
-            Finding("mounts", "failed", problem.headline, InputError.exit_code)
+            Finding("mounts", "failed", problem.headline, InputError.exit_code, problem)
             if is_fatal
             else Finding("mounts", "warning", problem.headline)
         )
     if refusals or any(inputs.placeholder_images(resolution)):
         return
-    yield from _check_allocations(plan, backend)
+    yield from _check_allocations(resolution, plan, backend)
     if has_containers and target.runtime != "host" and not missing:
         yield from _check_images(resolution, plan, backend, notify)
 
 
-def _check_allocations(plan: Plan, backend: Backend) -> Iterator[Finding]:
-    for tasks, complaint in preflight.try_allocations(plan, backend, plan.jobs):
-        if complaint is None:
-            yield Finding(
-                "scheduler", "ok", f"Slurm would accept {', '.join(tasks[:5])}{', ...' * (len(tasks) > 5)}"
-            )
-        else:
-            yield Finding(
-                "scheduler", "failed", preflight.refusal_message(tasks, complaint), TargetError.exit_code
-            )
+def _check_allocations(resolution: Resolution, plan: Plan, backend: Backend) -> Iterator[Finding]:
+    for jobs, complaint in preflight.try_allocations(plan, backend, plan.jobs):
+        refused = [preflight.scheduler_refusal(resolution, backend, jobs, complaint)] if complaint else []
+        yield from _findings(
+            "scheduler", refused, TargetError.exit_code, f"Slurm would accept {preflight.names(jobs)}"
+        )
 
 
 def _check_images(resolution: Resolution, plan: Plan, backend: Backend, notify: Notify) -> Iterator[Finding]:

@@ -34,14 +34,15 @@ def alone(program: Program, task: Task, name: str, inline: str) -> Task:
         requeue=False,
         mpi=None,
     )
-    return Task(
+    sandbox = Task(**{field: getattr(program, field) for field in Program.__struct_fields__})
+    return replace(
+        sandbox,
         name=name,
         inline=inline,
-        reqs=program.reqs,
-        reqs_file=program.reqs_file,
-        environment=program.environment,
+        script=None,
+        args=(),
+        cleared=(),
         resources=resources,
-        isolation=program.isolation,
         sweep=task.sweep,
     )
 

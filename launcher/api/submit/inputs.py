@@ -8,8 +8,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from launcher.api.submit import limits
 from launcher.backends.base import Backend
-from launcher.config.merge.layers import NAME
+from launcher.config.fields.values import NAME
 from launcher.config.merge.pipeline import PartlyResolved
 from launcher.config.resolve import resolve_file
 from launcher.config.typed.bundled import common_dir
@@ -24,6 +25,8 @@ from launcher.runtimes import get_runtime
 
 def refusals(resolution: Resolution, backend: Backend, container_runtime: str | None) -> Iterator[Problem]:
     yield from backend.refusals(resolution)
+    yield from limits.gpu_conflicts(resolution)
+    yield from limits.oversized_commands(resolution)
     cluster = backend.cluster
     if container_runtime and cluster.backend not in get_runtime(container_runtime).backends:
         usable = " or ".join(get_runtime(container_runtime).backends)
@@ -118,7 +121,7 @@ def resolve_for_running(file: str, overrides: Iterable[str], **flags: Any) -> Re
 
 @contextmanager
 def naming_what_is_missing() -> Iterator[None]:
-    """Adds missing files and secrets to the other mistakes, so that one round of mending is enough."""
+    """Adds missing files and secrets to the other mistakes, so that one round of fixes is enough."""
     try:
         yield
     except PartlyResolved as error:

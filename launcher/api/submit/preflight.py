@@ -130,11 +130,11 @@ def survey(resolution: Resolution, backend: Backend, snapshot: Snapshot, *, trus
 def missing_paths(
     resolution: Resolution, backend: Backend, wanted: list[Wanted], found: Survey, escape: str = ""
 ) -> list[Problem]:
-    """`escape` ends the advice to mend the path."""
+    """`escape` ends the advice to fix the path."""
     if not escape and resolution.cluster.backend != "local":
         escape = ", or pass --no-check if only the compute nodes have it"
     return [
-        resolution.problem(each.key, f"{each.complaint} on {backend.transport.name}; mend the path{escape}")
+        resolution.problem(each.key, f"{each.complaint} on {backend.transport.name}; fix the path{escape}")
         for each in wanted
         if each.path in found.missing
     ]
@@ -155,8 +155,8 @@ def lack_of_room(resolution: Resolution, found: Survey, code_bytes: int) -> list
 
 def try_allocations(
     plan: Plan, backend: Backend, jobs: Iterable[Job]
-) -> Iterator[tuple[list[str], str | None]]:
-    """(tasks, why the scheduler would refuse them or None), asking once for each distinct allocation."""
+) -> Iterator[tuple[list[Job], str | None]]:
+    """(jobs, why the scheduler would refuse them or None), asking once for each distinct allocation."""
     alike: dict[str, list[Job]] = {}
     for job in jobs:
         alike.setdefault(repr(job.allocation), []).append(job)
@@ -165,13 +165,23 @@ def try_allocations(
         for name, complaint in backend.try_out(
             replace(plan, jobs=tuple(group[0] for group in groups.values()))
         ):
-            yield [job.task.name for job in groups[name]], complaint
+            yield groups[name], complaint
 
 
-def refusal_message(tasks: list[str], complaint: str) -> str:
-    known = likely_cause("refused", "submit", [complaint], "")
-    named = f"task{'s' * (len(tasks) > 1)} {', '.join(tasks[:5])}{', ...' * (len(tasks) > 5)}"
-    return f"Slurm would refuse {named}: {complaint}" + (f"; {known.fix}" if known else "")
+def names(jobs: list[Job]) -> str:
+    return ", ".join(job.task.name for job in jobs[:5]) + ", ..." * (len(jobs) > 5)
+
+
+def scheduler_refusal(resolution: Resolution, backend: Backend, jobs: list[Job], complaint: str) -> Problem:
+    """`jobs` all ask for the same allocation."""
+    from launcher.backends.slurm.partitions import explain_fit
+
+    key = f"tasks.{jobs[0].task.name}"
+    message = f"Slurm would refuse task{'s' * (len(jobs) > 1)} {names(jobs)}: {complaint}. "
+    message += explain_fit(resolution, key, jobs[0].allocation, backend.transport)
+    if known := likely_cause("refused", "submit", [complaint], ""):
+        message += f". To fix it: {known.fix.removesuffix('; see `launcher check`')}"  # which says just this
+    return resolution.problem(key, message)
 
 
 def _has_a_size(wants: Resources) -> bool:
@@ -179,12 +189,12 @@ def _has_a_size(wants: Resources) -> bool:
     return wants.nodes * wants.ntasks_per_node > 1 or any(amount is not None for amount in amounts)
 
 
-def refuse_what_would_wait_for_ever(plan: Plan, backend: Backend) -> None:
+def refuse_what_would_wait_for_ever(resolution: Resolution, plan: Plan, backend: Backend) -> None:
     """sbatch refuses most mistakes itself, but queues a job that is too large or long for its partition."""
     doubtful = (job for job in plan.jobs if _has_a_size(job.allocation))
     refused = [
-        Problem(refusal_message(tasks, said))
-        for tasks, said in try_allocations(plan, backend, doubtful)
+        scheduler_refusal(resolution, backend, jobs, said)
+        for jobs, said in try_allocations(plan, backend, doubtful)
         if said
     ]
     if refused:

@@ -1,5 +1,6 @@
 """Submitting a pipeline, and submitting again what of a run did not succeed."""
 
+import hashlib
 import os
 import shutil
 import signal
@@ -7,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
@@ -43,6 +45,11 @@ from launcher.version import __version__
 
 if TYPE_CHECKING:
     from launcher.config.classes import SandboxPipeline
+
+_EDITS_ARE_NOT_USED = (
+    "resume runs the stored pipeline, so an edit of the pipeline file or the profile is not used. "
+    "Pass it as an override, such as pipeline.tasks.TASK.inline='...', or start a new run"
+)
 
 
 def _say_nothing(message: str) -> None:
@@ -137,7 +144,17 @@ def resume_run(run: Run, overrides: Sequence[str], *, current_code: bool, choice
         choices.notify(f"run {run.run_id} has nothing left to do")
         return run
     if not run.is_settled:
-        raise TargetError(f"run {run.run_id} cannot be resumed until it is cleared away: {run.trouble}")
+        if run.trouble:
+            raise TargetError(f"run {run.run_id} cannot be resumed until its jobs have ended: {run.trouble}")
+        raise InputError(
+            f"run {run.run_id} is busy: another command is resuming it, or its tasks are still stopping; "
+            f"see `launcher status {run.run_id}`"
+        )
+    for path, digest in record.submissions[0].sources.items():
+        if _digest(path) not in (digest, None):
+            choices.notify(f"warning: {path} has changed since the run began. {_EDITS_ARE_NOT_USED}")
+    if current_code and not record.submissions[0].sources:
+        choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
     resolution = Resolution(pipeline=pipeline, cluster=record.cluster)
     remaining = tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
     to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
@@ -169,7 +186,7 @@ def prepare(
         provenance = {name: value for name, value in last.provenance.items() if name.startswith("git_")}
     target = preflight.survey(resolution, backend, snapshot, trust_paths=not choices.check)
     if choices.check:
-        preflight.refuse_what_would_wait_for_ever(make_plan(resolution, target), backend)
+        preflight.refuse_what_would_wait_for_ever(resolution, make_plan(resolution, target), backend)
     if earlier:
         pinned = {
             name: image
@@ -213,6 +230,7 @@ def stage(
             job.task.name for job in plan.jobs if any(secret_names(step.program) for step in job.steps)
         ),
         left_out=ready.resolution.left_out,
+        sources=_sources(ready.resolution),
         provenance=ready.provenance
         | {
             "project": pipeline.code.root,
@@ -228,6 +246,19 @@ def stage(
         tasks=_task_records(pipeline, shards),
         submissions=(*earlier, submission),
     )
+
+
+def _sources(resolution: Resolution) -> dict[str, str]:
+    files = dict.fromkeys(origin.file for origin in resolution.origins.values() if origin.file)
+    return {os.path.abspath(file): digest for file in files if (digest := _digest(file))}
+
+
+def _digest(path: str) -> str | None:
+    """None for a file that is gone, and for a pipe, which cannot be read twice."""
+    with suppress(OSError):
+        if os.path.isfile(path) and not path.startswith("/dev/"):
+            return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    return None
 
 
 def _task_records(pipeline: Pipeline, shards: dict[str, tuple[int, ...]] | None) -> tuple[TaskRecord, ...]:

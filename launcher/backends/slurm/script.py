@@ -1,10 +1,10 @@
 """Batch scripts. Pure: a plan in, text out."""
 
-import math
 import re
 from collections.abc import Iterator
 
 from launcher.model.pipeline import Resources
+from launcher.model.units import slurm_time
 from launcher.plan.jobs import Job, Plan, Step
 from launcher.plan.preparations import Preparation
 from launcher.plan.sandbox import Sandbox, describe_sandbox
@@ -13,19 +13,13 @@ from launcher.plan.task_file import node_variable_names
 from launcher.runtimes import get_runtime
 
 
-def slurm_time(seconds: int) -> str:
-    days, minutes = divmod(math.ceil(seconds / 60), 24 * 60)
-    clock = f"{minutes // 60:02}:{minutes % 60:02}:00"
-    return "UNLIMITED" if seconds == 0 else f"{days}-{clock}" if days else clock
-
-
 def slurm_memory(mib: int) -> str:
     return "0" if mib == 0 else f"{mib}M" if mib % 1024 else f"{mib // 1024}G"
 
 
 def allocation_options(wants: Resources, gpu_option: str) -> dict[str, str | None]:
     """Only what was asked for, so that the site's defaults decide the rest. None is a flag."""
-    gpus = wants.gpus_per_node
+    gpus = wants.gpus
     asked = {
         "nodes": wants.nodes,
         "ntasks-per-node": wants.ntasks_per_node,

@@ -44,7 +44,11 @@ def check(file: str, overrides: tuple[str, ...], canary: bool, as_json: bool, **
         code, canary_status = attach(start, as_json=as_json)
     if as_json:
         checks = [{"check": each.check, "result": each.result, "detail": each.detail} for each in findings]
-        show_json({"ok": code == 0, "checks": checks, "canary": canary_status})
+        errors = [each.problem.describe() for each in findings if each.problem]
+        show_json(
+            {"ok": code == 0, "checks": checks, "canary": canary_status}
+            | ({"errors": errors} if errors else {})
+        )
     return code
 
 

@@ -9,7 +9,7 @@ from launcher.cli.options import json_option, pipeline_options
 from launcher.cli.render.output import one_line, print_table, show, show_json, tell
 from launcher.config.resolve import resolve_file
 from launcher.model.pipeline import Resolution
-from launcher.model.units import format_time
+from launcher.model.units import format_bytes, format_time
 from launcher.plan.jobs import Job, Plan
 
 
@@ -81,7 +81,10 @@ def _describe(plan: Plan, job: Job) -> tuple[str, str]:
     wants, runtime = job.allocation, plan.runtime_of(job.task)
     parts = [
         f"{_counted(wants.nodes, 'node')} x {_counted(wants.ntasks_per_node, 'rank')}",
-        wants.gpus_per_node and f"{wants.gpus_per_node} GPU/node",
+        wants.gpus_per_node and f"{wants.gpus} GPU/node",
+        wants.cpus_per_task and f"{_counted(wants.cpus_per_task, 'CPU')}/rank",
+        wants.mem_mib is not None
+        and f"{format_bytes(wants.mem_mib << 20) if wants.mem_mib else 'all'} memory/node",
         wants.array and f"{len(job.shards)} shards",
         wants.time_seconds and format_time(wants.time_seconds),
         plan.cluster.backend != "local" and wants.partition,

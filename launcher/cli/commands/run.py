@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from launcher.api.run import Run, Status, open_run
-from launcher.cli import INTERRUPTED
 from launcher.cli.options import (
     json_option,
     overrides_argument,
@@ -18,6 +17,7 @@ from launcher.cli.options import (
 from launcher.cli.render.follow import LogFeed, follow
 from launcher.cli.render.output import show_json, tell, write
 from launcher.cli.render.summary import print_summary
+from launcher.errors import INTERRUPTED
 
 if TYPE_CHECKING:
     from launcher.model.pipeline import Resolution
@@ -66,7 +66,11 @@ def run_resolution(
 @click.command()
 @run_argument
 @overrides_argument
-@click.option("--current-code", is_flag=True, help="Ship the project as it is now, not as it was.")
+@click.option(
+    "--current-code",
+    is_flag=True,
+    help="Ship the project's files as they are now. The pipeline file is not read again.",
+)
 @submission_options
 def resume(
     name: str,

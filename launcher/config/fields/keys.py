@@ -1,146 +1,229 @@
-"""Every key of a task: how it is read, and what editors are told about it."""
+"""Every key of a pipeline file.
 
-from collections.abc import Callable
-from typing import NamedTuple
+Reading, merging, `resume`, `plan --json`, the schema and the manual all come from these tables.
+To add a key, see "Adding a key" in docs/configuration.md.
+"""
 
-from launcher.config.fields import values
+from launcher.config.fields import kinds, mounts, values
+from launcher.config.fields.kinds import (
+    BOOLEAN,
+    COUNT,
+    LINE,
+    NUMBER,
+    PORT,
+    POSITIVE,
+    SECONDS,
+    SHARD_TEXT,
+    TEXT,
+    TEXT_MAP,
+    TIME,
+    Key,
+    Kind,
+    Table,
+    choice,
+    group,
+    list_of,
+    record,
+)
 from launcher.config.fields.reader import Reader
-from launcher.config.syntax.nodes import Node
-from launcher.model import units
+from launcher.model.pipeline import Code, Isolation
 
-Read = Callable[[Reader, Node], object]
-
-
-class Key(NamedTuple):
-    """`kind` names the value's shape. A key with no `read` holds entries that merge one by one."""
-
-    kind: str
-    help: str
-    read: Read | None = None
-
-
-def _parsed(parse: Callable[[str], object]) -> Read:
-    return lambda reader, node: parse(reader.text(node))
-
-
-def _line(help: str) -> Key:
-    return Key("text", help, lambda reader, node: reader.line(node) or None)
-
-
-def _boolean(help: str) -> Key:
-    return Key("boolean", help, Reader.boolean)
-
-
-def _positive(help: str) -> Key:
-    return Key("integer", help, Reader.positive)
-
-
-def _count(help: str) -> Key:
-    return Key("integer", help, Reader.count)
-
-
-def _read_gpus(reader: Reader, node: Node) -> int:
-    text = reader.text(node)
-    return 0 if text.lower() == "none" else units.parse_integer(text)
-
-
-def _read_needs(reader: Reader, node: Node) -> list[tuple[str, Node]]:
-    return reader.each("needs", node, lambda item: (reader.text(item), item))
-
-
-def _read_gates(reader: Reader, node: Node) -> object:
-    return tuple(reader.each("gates", node, lambda item: values.read_gate(reader, item)))
-
-
-STEP_KEYS = {
-    "container": _line("The image. Without one, the task runs on the host."),
-    "container_mounts": Key("mounts", "Each is src:dst or src:dst:ro. They merge by destination."),
-    "mount_home": _boolean("Mount your home folder in the container."),
-    "docker_user": _line("Under Docker: root, a name or uid:gid. The default is you."),
-    "nodes": _positive("How many nodes."),
-    "ntasks_per_node": _positive("How many ranks on each node."),
-    "gpus_per_node": Key("integer", "GPUs on each node. Empty or 0 asks for none.", _read_gpus),
-    "cpus_per_task": _positive("CPUs for each rank."),
-    "mem": Key("text", "Memory on each node, such as 16G. 0 is all of it.", _parsed(units.parse_mebibytes)),
-    "mpi": _line("The value of srun's --mpi, such as pmix."),
-    "srun_args": Key("words", "More options for srun. They add up across layers."),
-    "_factory_": Key(
-        "text", "slurm_factory: Model-Optimizer's defaults.", lambda r, n: r.choice(n, ["slurm_factory"])
+# Under slurm_config, for a task or a service.
+STEP_KEYS: Table = {
+    "container": Key(
+        LINE, "The image. Without one, the task runs on the host", "python:3.12", inherited=True
     ),
-    "modelopt_install_path": _line("Where the image has modelopt; the project's copy is mounted there."),
-    "local": _boolean("With hf_local=, keep container_mounts."),
+    "container_mounts": Key(
+        mounts.MOUNTS,
+        "`src:dst` or `src:dst:ro`; `{source, target, read_only}` for a path with a colon",
+        '["/data:/data:ro"]',
+        inherited=True,
+    ),
+    "mount_home": Key(BOOLEAN, "Mount your home folder in the container", "true", inherited=True),
+    "docker_user": Key(
+        LINE, "Under Docker: `root`, a name or `uid:gid`. Default: you", "root", inherited=True
+    ),
+    "nodes": Key(POSITIVE, "The number of nodes. Default: 1", "2"),
+    "ntasks_per_node": Key(POSITIVE, "The number of ranks on each node. Default: 1", "8"),
+    "gpus_per_node": Key(
+        values.GPUS,
+        "A count, or on Slurm `TYPE:COUNT`. `0` and empty ask for none; only `0` uses `cpu_partition`",
+        "h100:2",
+        "gpus",
+    ),
+    "cpus_per_task": Key(POSITIVE, "CPUs for each rank", "4"),
+    "mem": Key(
+        values.MEMORY, "Memory on each node. A bare number is MiB; `0` is all of it", "16G", "mem_mib"
+    ),
+    "mpi": Key(LINE, "The value of srun's `--mpi`", "pmix"),
+    "srun_args": Key(values.WORDS, "More srun options, split by shell quoting", "[--cpu-bind=none]"),
+    "_factory_": Key(choice("slurm_factory"), "Use Model-Optimizer's defaults", "slurm_factory", None),
+    "modelopt_install_path": Key(
+        LINE,
+        "Where the image has modelopt. Your copy is mounted there",
+        "/opt/modelopt",
+        None,
+        inherited=True,
+    ),
+    "local": Key(BOOLEAN, "With `hf_local=`: keep `container_mounts`", "true", None, inherited=True),
 }
-JOB_KEYS = {
+# Under slurm_config, for a task only: its services share its allocation.
+JOB_KEYS: Table = {
     "time": Key(
-        "text", "The time limit: 90 (minutes), 90m, 1:30:00 or 1-00:00:00.", _parsed(units.parse_time)
+        TIME,
+        "`90` (minutes), `45s`, `1:30:00`, `1-00:00:00` or `unlimited`. As in Slurm, `1:30` is 90 seconds",
+        "1h30m",
+        "time_seconds",
     ),
-    "partition": _line("The Slurm partition."),
-    "account": _line("The Slurm account."),
-    "qos": _line("The Slurm quality of service."),
-    "constraint": _line("Features that the nodes must have."),
-    "reservation": _line("The Slurm reservation."),
-    "exclusive": _boolean("Share the nodes with no other job."),
-    "segment": _positive("Nodes in each block of the network's topology."),
-    "array": Key("texts", "Shard numbers: 0-99, 0-99%8 or 1,4,7.", values.read_array),
-    "requeue": _boolean("Start again after a preemption."),
-    "signal": Key("text", "A warning before the time limit, such as USR1@300.", _parsed(units.parse_signal)),
-    "additional_parameters": Key("text_map", "Other long sbatch options. true is a flag."),
-    "host": _line("With --yaml: the login node, instead of $SLURM_HOST."),
-    "port": Key("integer", "With --yaml: the login node's ssh port.", Reader.port),
-    "user": _line("With --yaml: the user on the login node."),
+    "partition": Key(LINE, "The Slurm partition", "batch"),
+    "account": Key(LINE, "The Slurm account", "my-team"),
+    "qos": Key(LINE, "The Slurm quality of service", "debug"),
+    "constraint": Key(LINE, "Features that the nodes must have", "nvlink"),
+    "reservation": Key(LINE, "The Slurm reservation", "weekend"),
+    "exclusive": Key(BOOLEAN, "Share the nodes with no other job", "true"),
+    "segment": Key(POSITIVE, "Nodes in each block of the network's topology", "2"),
+    "array": Key(values.ARRAY, "Shard numbers: `0-99`, `0-15:4` or `1,4,7`. `%8` runs 8 at once", "0-99%8"),
+    "requeue": Key(BOOLEAN, "Start again after a preemption", "true"),
+    "signal": Key(
+        values.SIGNAL, "Warn the ranks this many seconds before the limit. Needs `time`", "USR1@300"
+    ),
+    "additional_parameters": Key(
+        values.SBATCH_OPTIONS,
+        "Other long sbatch options. `true` is a flag, and `false` leaves the option out",
+        "{mail-type: END, no-kill: true}",
+    ),
+    "host": Key(LINE, "With `--yaml`: the login node, instead of `$SLURM_HOST`", "login.example.org", None),
+    "port": Key(PORT, "With `--yaml`: the login node's ssh port", "2222", None),
+    "user": Key(LINE, "With `--yaml`: the user on the login node", "me", None),
 }
 SLURM_KEYS = STEP_KEYS | JOB_KEYS
 
-SANDBOX_KEYS = {
-    "network": Key("network", "host, or none for no network.", lambda r, n: r.choice(n, ["host", "none"])),
-    "read_only": _boolean("Make the container's root read-only."),
+SANDBOX_KEYS: Table = {
+    "network": Key(choice("host", "none"), "`host`, or `none` for one node and no services", "none"),
+    "read_only": Key(BOOLEAN, "Make the container's root read-only", "true"),
+}
+GATE_KEYS: Table = {
+    "metric": Key(values.METRIC, "A key of the JSON file, or a list of nested keys", "[results, accuracy]"),
+    "file": Key(SHARD_TEXT, "A glob under `$SANDBOX_OUTPUT`. Default: `metrics.json`", '"**/results_*.json"'),
+    "min": Key(NUMBER, "The lowest value that passes. A gate has `min`, `max` or both", "0.5"),
+    "max": Key(NUMBER, "The highest value that passes", "0.9"),
+}
+READY_KEYS: Table = {
+    "http": Key(Kind(Reader.text), "Ready when this path answers", "/health"),
+    "tcp": Key(BOOLEAN, "Ready when the port accepts a connection. This is the default", "true"),
+    "command": Key(values.PROBE, "Ready when this bash command succeeds", "test -e ready.txt"),
+    "timeout": Key(SECONDS, "How long to wait. A bare number is seconds. Default: 30 minutes", "10m"),
 }
 
-PROGRAM_KEYS = {
-    "script": Key("text", "A file in the project, or an absolute path in the image.", Reader.shard_text),
-    "args": Key("args", "The script's arguments. Each item is split by shell quoting.", values.read_args),
-    "inline": Key("text", "Lines of bash, run with -e -o pipefail.", Reader.bash),
-    "_target_": Key("text", "The dotted name of a TypedTask dataclass.", Reader.text),
-    "config": Key(
-        "any_map", "The fields of the _target_.", lambda reader, node: node.holding(reader.mapping(node))
+# For a task or a service.
+PROGRAM_KEYS: Table = {
+    "script": Key(
+        SHARD_TEXT,
+        "A project file, or an absolute path in the image. `.py` runs under `python`, others under `bash`",
+        "train.py",
     ),
-    "reqs": Key("words", "pip requirements, installed on top of the image.", values.read_reqs),
-    "reqs_file": Key("text", "A requirements file in the project.", Reader.text),
-    "environment": Key("environment", "Values are text, lit:text, host:NAME or runtime:NAME."),
-    "slurm_config": Key("slurm_config", "Resources and container, on every backend."),
-    "sandbox": Key("sandbox", "Isolation from the network, and a read-only root."),
+    "args": Key(values.ARGS, "The script's arguments. Each item is split by shell quoting", "[--lr 1e-4]"),
+    "inline": Key(
+        Kind(Reader.bash), "Lines of bash, run with `-e -o pipefail`. It takes no `args`", "echo hi"
+    ),
+    "_target_": Key(TEXT, "The dotted name of a typed task's class", "jobs.Train", None),
+    "config": Key(values.CONFIG, "The fields of the `_target_`", "{model: small}", None),
+    "reqs": Key(
+        values.WORDS._replace(read=values.read_reqs),
+        "pip requirements. One string is split into words. An item of a list stays whole",
+        "[fire, torch >= 2]",
+    ),
+    "reqs_file": Key(TEXT, "A requirements file in the project", "requirements.txt"),
+    "environment": Key(
+        values.ENVIRONMENT,
+        "Variables: a mapping, or a list of them",
+        '{HF_TOKEN: "host:HF_TOKEN"}',
+        inherited=True,
+    ),
+    "slurm_config": Key(
+        group(SLURM_KEYS, values.make_resources), "Resources and container", "{nodes: 2}", "resources"
+    ),
+    "sandbox": Key(
+        group(SANDBOX_KEYS, Isolation), "Isolation", "{read_only: true}", "isolation", inherited=True
+    ),
 }
-TASK_KEYS = PROGRAM_KEYS | {
-    "needs": Key("texts", "Tasks that must succeed first. The default is the task before.", _read_needs),
-    "retries": _count("Further attempts after a failure."),
-    "continuations": _count("How often the task may be requeued at its warning or time limit."),
-    "allow_to_fail": _boolean("A failure stops no other task, and does not fail the run."),
-    "skip": _boolean("Do not run this task. It blocks nothing."),
-    "services": Key("services", "Servers that run beside the task, in its allocation."),
-    "gates": Key("gates", "Bounds that the task's metrics must meet.", _read_gates),
-    "sweep": Key("sweep", "Lists of values. One shard runs for each combination."),
+SERVICE_KEYS: Table = PROGRAM_KEYS | {
+    "slurm_config": PROGRAM_KEYS["slurm_config"]._replace(kind=group(STEP_KEYS, values.make_resources)),
+    "ready": Key(
+        record("ready", READY_KEYS, values.make_readiness)._replace(write=values.write_readiness),
+        "How to tell that the service is ready: one of `http`, `tcp` and `command`",
+        "{http: /health}",
+    ),
+    "replicas": Key(POSITIVE, "How many copies of the service run. Default: 1", "2"),
 }
-SERVICE_KEYS = PROGRAM_KEYS | {
-    "ready": Key("ready", "How to tell that the service is ready.", values.read_ready),
-    "replicas": _positive("How many copies of the service run."),
+TASK_KEYS: Table = PROGRAM_KEYS | {
+    "needs": Key(
+        values.TASK_NAMES, "Tasks that must succeed first. Default: the task before. `[]`: none", "[prepare]"
+    ),
+    "retries": Key(COUNT, "Further attempts after a failure. Default: 0", "2"),
+    "continuations": Key(
+        COUNT,
+        "How often the task may be requeued at its `signal`, or else at its time limit. Needs `time`",
+        "3",
+    ),
+    "allow_to_fail": Key(
+        BOOLEAN, "A failure is shown, but stops no other task and does not fail the run", "true"
+    ),
+    "skip": Key(BOOLEAN, "The task does not run, and blocks nothing", "true"),
+    "services": Key(
+        Kind(None, kinds.mapping(kinds.table_schema(SERVICE_KEYS), values.NAME.pattern), "data"),
+        "Servers that run beside the task, in its allocation",
+        "{llm: {script: serve.py}}",
+    ),
+    "gates": Key(
+        list_of("gates", record("gate", GATE_KEYS, values.make_gate)),
+        "Bounds that the task's metrics must meet",
+        "[{metric: accuracy, min: 0.5}]",
+    ),
+    "sweep": Key(
+        values.SWEEP,
+        "One shard for each combination. The last name varies fastest. Not with `array`",
+        "{seed: [1, 2]}",
+    ),
 }
 
-PIPELINE_KEYS = {
-    "tasks": Key("tasks", "The tasks: a mapping, or a list with optional names."),
-    "task_configs": Key("texts", "Files that hold one task each."),
-    "global_vars": Key("text_map", "Values for <<global_vars.name>>."),
-    "defaults": Key("task", "Task keys for every task and service."),
-    "code": Key("code", "What is shipped."),
-    "allow_to_fail": _boolean("Allow every task to fail."),
-    "skip": _boolean("Skip every task."),
-    "test_level": _count("The pipeline is skipped if this is above --test-level."),
-    "note": Key("text", "A remark that is kept with the run.", Reader.text),
-    "assets": Key("texts", "Paths under /hf-local that must exist."),
+CODE_KEYS: Table = {
+    "root": Key(Kind(values.read_path), "The project's folder. Default: the current one", "/home/me/project"),
+    "include": Key(
+        list_of("include", LINE), "gitignore patterns of files to ship although git ignores them", '["*.so"]'
+    ),
+    "exclude": Key(list_of("exclude", LINE), "Patterns of files not to ship. They beat `include`", "[data/]"),
+    "extra": Key(
+        values.EXTRA, "A path in the snapshot, and the file or folder to put there", "{lib: /opt/lib}"
+    ),
+    "max_size": Key(values.CODE_SIZE, "The most that may be shipped. Default: 1G", "2G", "max_bytes"),
 }
-CODE_KEYS = {
-    "root": Key("text", "The project's folder. The default is the current one."),
-    "include": Key("texts", "gitignore patterns of files to ship although git ignores them."),
-    "exclude": Key("texts", "gitignore patterns of files not to ship."),
-    "extra": Key("text_map", "A path in the snapshot, and the file or folder to put there."),
-    "max_size": Key("text", "The most that may be shipped. The default is 1G."),
+PIPELINE_KEYS: Table = {
+    "tasks": Key(
+        values.TASKS,
+        "A mapping of names to tasks, or a list of tasks with optional `name`s",
+        "{hello: {inline: echo hi}}",
+    ),
+    "task_configs": Key(
+        list_of("task_configs", TEXT),
+        "Files of one task each, added last. Looked for in the current folder, then beside the pipeline",
+        "[score.yaml]",
+        None,
+    ),
+    "global_vars": Key(TEXT_MAP, "Values for `<<global_vars.name>>`. One may use another", "{model: small}"),
+    "defaults": Key(values.TASK, "Task keys for every task and service", "{retries: 1}", None),
+    "code": Key(record("code", CODE_KEYS, Code)._replace(read=None), "What is shipped", "{exclude: [data/]}"),
+    "allow_to_fail": Key(
+        BOOLEAN, "Set it for every task, unless an override of a task says otherwise", "true", None
+    ),
+    "skip": Key(BOOLEAN, "Skip every task, unless an override of a task says otherwise", "true", None),
+    "test_level": Key(COUNT, "Skip every task if this is greater than `--test-level` (default 0)", "1", None),
+    "note": Key(TEXT, "A remark that is kept with the run", "first try"),
+    "assets": Key(
+        list_of("assets", Kind(values.read_asset)),
+        "Paths under `/hf-local` that must exist",
+        "[Qwen/Qwen3-8B]",
+    ),
 }
+
+INHERITED = tuple(path for path, key in kinds.walk(PROGRAM_KEYS) if key.inherited)

@@ -4,12 +4,17 @@ import os
 import posixpath
 from typing import Literal
 
+from launcher.config.fields.kinds import BOOLEAN, LINE, Data, Key, Kind, any_of, some, table_schema
 from launcher.config.fields.reader import Reader
 from launcher.config.syntax.nodes import Node
 from launcher.errors import Mistake, quoted
 from launcher.model.pipeline import Mount
 
-MOUNT_KEYS = ("source", "target", "read_only")
+_KEYS = {
+    "source": Key(LINE, "The path outside the container", "/data"),
+    "target": Key(LINE, "The path inside it", "/data"),
+    "read_only": Key(BOOLEAN, "Forbid writing to it", "true"),
+}
 _BASES: tuple[Literal["code", "job_dir"], ...] = ("code", "job_dir")
 _SANDBOX_FOLDERS = ("/nemo_run/code", "/scratchspace", "/.sandbox")
 
@@ -18,7 +23,7 @@ def read_mount(reader: Reader, node: Node) -> Mount:
     if isinstance(node.value, dict):
         if not {"source", "target"} <= node.value.keys():
             raise Mistake("write src:dst with no space after the colon, or {source: ..., target: ...}")
-        fields = reader.fields("mount", node, MOUNT_KEYS)
+        fields = reader.fields("mount", node, _KEYS)
         read_only = "read_only" in fields and reader.boolean(fields["read_only"])
         return make_mount(reader.line(node.value["source"]), reader.line(node.value["target"]), read_only)
     text = reader.line(node)
@@ -63,3 +68,19 @@ def source_text(mount: Mount) -> str:
 
 def format_mount(mount: Mount) -> str:
     return f"{source_text(mount)}:{mount.target}{':ro' if mount.read_only else ''}"
+
+
+def _write_mount(mount: Mount) -> str | Data:
+    if ":" in mount.source or ":" in mount.target:
+        return {"source": source_text(mount), "target": mount.target, "read_only": mount.read_only}
+    return format_mount(mount)
+
+
+MOUNTS = Kind(
+    None,
+    some(any_of({"type": "string"}, table_schema(_KEYS, required=["source", "target"]))),
+    "list",
+    write=lambda mounts: list(map(_write_mount, mounts)),
+    show=lambda mounts: list(map(format_mount, mounts)),
+    gather=lambda by_target: tuple(by_target.values()),
+)

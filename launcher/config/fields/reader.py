@@ -18,6 +18,7 @@ class Reader:
     def __init__(self, report: Report, variables: Variables | None = None) -> None:
         self.report = report
         self.variables = variables or Variables({}, report)
+        self.failures = 0  # also counts a mistake that was reported before, through an alias
 
     def attempt(self, key: str, node: Node, read: Callable[[Node], T]) -> T | None:
         try:
@@ -26,6 +27,7 @@ class Reader:
             self.report.add(node, Mistake(f"{clip(key)}: {mistake}", mistake.near))
         except AlreadyReported:
             pass
+        self.failures += 1
         return None
 
     def each(self, key: str, node: Node, read: Callable[[Node], T]) -> list[T]:
@@ -48,6 +50,7 @@ class Reader:
         for key, child in self.mapping(node).items():
             if key not in known:
                 self.report.add(child, unknown(f"{what} key", key, known))
+                self.failures += 1
             elif not child.is_empty:
                 found[key] = child
         return found

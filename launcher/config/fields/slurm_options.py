@@ -53,6 +53,24 @@ _SRUN_FLAGS = {
     "--container-mount-home": ("slurm_config.mount_home", True),
     "--container-writable": ("sandbox.read_only", False),
 }
+# The long options of sbatch that have no key, and that the launcher leaves to the user.
+_FREE = frozenset(
+    "acctg-freq batch bb bbf begin cluster-constraint comment contiguous core-spec cores-per-socket cpu-freq "  # noqa: SIM905
+    "cpus-per-gpu deadline delay-boot distribution exclude extra extra-node-info gid gpu-bind gpu-freq "
+    "gpus-per-socket gpus-per-task gres gres-flags hint ignore-pbs licenses mail-type mail-user mcs-label "
+    "mem-bind mem-per-cpu mem-per-gpu mincpus network nice no-kill nodefile nodelist ntasks-per-core "
+    "ntasks-per-socket overcommit oversubscribe prefer priority profile propagate reboot sockets-per-node "
+    "spread-job switches thread-spec threads-per-core time-min tmp tres-bind tres-per-task uid use-min-nodes "
+    "wait-all-nodes wckey".split()
+)
+
+
+def advice_for_key(key: str) -> str | None:
+    """What to do about an sbatch option that is written as a key of `slurm_config`."""
+    name = key.lstrip("-").replace("_", "-")
+    if name in _FREE:
+        return f"{key} is an sbatch option; write it as `additional_parameters: {{{name}: ...}}`"
+    return f"{key} cannot be set here: {_CONTROLLED[name]}" if name in _CONTROLLED else None
 
 
 def _refuse_controlled(name: str, controlled: dict[str, str]) -> None:
@@ -74,7 +92,7 @@ def key_for_sbatch(name: str, value: str) -> str | None:
     """The key of `slurm_config` that says the same as this option, if there is one."""
     if name == "exclusive" and value in ("user", "mcs", "topo"):
         return None
-    if name == "gpus-per-node" and ":" in value:  # a GPU type, which the key cannot hold
+    if name == "gpus-per-node" and ":" in value:  # with a GPU type, it goes to sbatch as it is
         return None
     if name in _SBATCH_KEYS:
         return name.removeprefix("no-").replace("-", "_")

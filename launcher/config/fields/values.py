@@ -1,17 +1,41 @@
-"""Readers for the values that have a grammar of their own."""
+"""The kinds of value that have a grammar of their own."""
 
+import os
+import posixpath
 import re
+from functools import partial
+from typing import Any
 
+from launcher.config.fields.kinds import (
+    ANY_TEXT,
+    PLACEHOLDER,
+    TEXT_MAP,
+    Data,
+    Kind,
+    any_of,
+    list_of,
+    mapping,
+    parsed,
+    some,
+)
 from launcher.config.fields.reader import Reader
 from launcher.config.syntax.nodes import Node
-from launcher.config.syntax.variables import IDENTIFIER, MISSING, AlreadyReported, check_fits_exec
-from launcher.config.syntax.words import is_json_object, map_text, split_words
+from launcher.config.syntax.variables import (
+    IDENTIFIER,
+    MISSING,
+    AlreadyReported,
+    check_fits_exec,
+    check_sendable,
+)
+from launcher.config.syntax.words import is_json_object, map_text, quote_text, quote_word, split_words
 from launcher.errors import Mistake, quoted
 from launcher.model import units
-from launcher.model.pipeline import Array, EnvValue, Gate, Readiness, Word, word_text
+from launcher.model.pipeline import Array, EnvValue, Gate, Readiness, Resources, Word, word_text
 
-GATE_KEYS = ("metric", "file", "min", "max")
-READY_KEYS = ("http", "tcp", "command", "timeout")
+NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
+NUMBERED_TASK = re.compile(r"task_[0-9]{1,9}")
+HF_LOCAL = "/hf-local"
+_SHELL_VARIABLE = re.compile(r"\$\{?[A-Z][A-Z0-9_]+\}?")
 _TYPESET_OPTION = re.compile(r"^[\u2013\u2014]-?[A-Za-z]|^--?[\w-]+\xa0")
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*+"|\\.""", re.DOTALL)
 _MISSING_WORD = re.compile(r"([\w.+-]+=)?\?\?\?")
@@ -94,6 +118,9 @@ def read_env_value(reader: Reader, node: Node) -> EnvValue:
     # The prefix is read first, so that a substituted value can never turn into a reference.
     kind, colon, rest = reader.unexpanded(node).partition(":")
     if not colon or kind not in ("lit", "host", "runtime"):
+        if not node.verbatim and (match := _SHELL_VARIABLE.search(reader.unexpanded(node))):
+            fix = "export the variable in `inline` or your script, or start the value with lit: to keep the $"
+            reader.report.warn(node, f"{match[0]} is not expanded in environment, so it stays text; {fix}")
         return EnvValue("lit", reader.shard_text(node))
     text = reader.variables.expand(rest, node)
     if kind == "lit":
@@ -107,46 +134,72 @@ def read_array(reader: Reader, node: Node) -> Array:
     return units.parse_array(",".join(reader.each("array", node, reader.text)))
 
 
-def read_gate(reader: Reader, node: Node) -> Gate:
-    mistakes = len(reader.report.problems)
-    fields = reader.fields("gate", node, GATE_KEYS)
-    metric = tuple(reader.each("metric", fields["metric"], reader.text)) if "metric" in fields else ()
-    file = reader.attempt("file", fields["file"], reader.shard_text) if "file" in fields else None
-    low, high = (
-        reader.attempt(key, fields[key], reader.number) if key in fields else None for key in ("min", "max")
-    )
-    if len(reader.report.problems) > mistakes:
-        raise AlreadyReported
+def write_env_value(value: EnvValue) -> str:
+    is_plain = value.kind == "lit" and not value.text.startswith(("lit:", "host:", "runtime:"))
+    return value.text if is_plain and "$" not in value.text else f"{value.kind}:{value.text}"
+
+
+def write_words(words: tuple[str, ...]) -> list[Any]:
+    """A word that would not come back as it is goes in a nested list."""
+    return [
+        word if quote_text(word) == word and word[0] not in "=@," and word[-1] not in "=@," else [word]
+        for word in words
+    ]
+
+
+def read_gpus(reader: Reader, node: Node) -> int | str:
+    text = reader.text(node).strip()
+    if not (match := re.fullmatch(r"(?:(\w[\w.+-]*):)?\+?([0-9]{1,6})|(?i:none)", text, re.ASCII)):
+        raise Mistake(
+            f"expected a whole number such as 2, or a type and a count such as h100:2, not {quoted(text)}"
+        )
+    count = int(match[2] or 0)
+    return f"{match[1]}:{count}" if count and match[1] not in (None, "gpu") else count
+
+
+def read_memory(reader: Reader, node: Node) -> int:
+    size = units.parse_mebibytes(text := reader.text(node).strip())
+    if 0 < size < 1024 and text[-1].isdigit():
+        reader.report.warn(
+            node, f"mem: {text} means {text} MiB; write {text}G for GiB, or {text}M to keep it"
+        )
+    return size
+
+
+def make_resources(gpus: int | str = 0, **fields: Any) -> Resources:
+    gpu_type, _, count = str(gpus).rpartition(":")
+    return Resources(gpus_per_node=int(count) or None, gpu_type=gpu_type or None, **fields)
+
+
+def make_gate(metric: tuple[str, ...] = (), file: str = "", **fields: Any) -> Gate:
+    gate = Gate(metric, file or "metrics.json", **fields)
     if not metric:
         raise Mistake("the gate names no metric; write {metric: accuracy, min: 0.5}")
-    if low is None and high is None:
+    if gate.min is None and gate.max is None:
         raise Mistake("the gate has no bound; add min, max or both")
-    if low is not None and high is not None and low > high:
-        raise Mistake(f"no value can pass, as min {low:g} is above max {high:g}; swap them")
-    return Gate(metric, file or "metrics.json", low, high)
+    if gate.min is not None and gate.max is not None and gate.min > gate.max:
+        raise Mistake(f"no value can pass, as min {gate.min:g} is above max {gate.max:g}; swap them")
+    return gate
 
 
-def read_ready(reader: Reader, node: Node) -> Readiness:
-    fields = reader.fields("ready", node, READY_KEYS)
-    timeout = Readiness().timeout_seconds
-    if "timeout" in fields:
-        timeout = units.parse_time(reader.text(fields["timeout"]), bare_unit=1)
-        if not timeout:
-            raise Mistake("the timeout must be more than 0; write it like 30m")
-    if "tcp" in fields and not reader.boolean(fields["tcp"]):
-        del fields["tcp"]
-        if not fields.keys() & {"http", "command"}:
-            raise Mistake("`tcp: false` leaves no way to tell that it is ready; give http or command")
-    if len(fields.keys() - {"timeout"}) > 1:
+def make_readiness(timeout: int = Readiness().timeout_seconds, **ways: Any) -> Readiness:
+    if not timeout:
+        raise Mistake("the timeout must be more than 0; write it like 30m")
+    if ways == {"tcp": False}:
+        raise Mistake("`tcp: false` leaves no way to tell that it is ready; give http or command")
+    if sum(way is not False for way in ways.values()) > 1:
         raise Mistake("give only one of http, tcp and command")
-    if "command" in fields:
-        return Readiness("command", reader.for_all_shards(reader.bash(fields["command"])), timeout)
-    if "http" in fields:
-        path = reader.text(fields["http"])
-        if not path.startswith("/") or len(path.split()) > 1:
-            raise Mistake(f"http takes a path with no spaces, such as /health, not {quoted(path)}")
-        return Readiness("http", path, timeout)
-    return Readiness("tcp", "", timeout)
+    if "command" in ways:
+        return Readiness("command", ways["command"], timeout)
+    if (path := ways.get("http")) is None:
+        return Readiness("tcp", "", timeout)
+    if not path.startswith("/") or len(path.split()) > 1:
+        raise Mistake(f"http takes a path with no spaces, such as /health, not {quoted(path)}")
+    return Readiness("http", path, timeout)
+
+
+def write_readiness(ready: Readiness) -> Data:
+    return {ready.kind: ready.target if ready.kind != "tcp" else True, "timeout": f"{ready.timeout_seconds}s"}
 
 
 def read_sweep_values(reader: Reader, node: Node) -> tuple[str, ...]:
@@ -157,3 +210,84 @@ def read_sweep_values(reader: Reader, node: Node) -> tuple[str, ...]:
     if not values:
         raise AlreadyReported
     return values
+
+
+def read_asset(reader: Reader, node: Node) -> str:
+    path = posixpath.normpath(posixpath.join(HF_LOCAL, text := reader.text(node)))
+    if not text.startswith("/") and not path.startswith(HF_LOCAL + "/"):
+        raise Mistake(f"{quoted(text)} is not under {HF_LOCAL}; name a model or a data set there")
+    return path
+
+
+def read_path(reader: Reader, node: Node) -> str:
+    return os.path.abspath(os.path.expanduser(reader.text(node)))
+
+
+def parse_code_size(text: str) -> int:
+    if not (size := units.parse_bytes(text)):
+        raise Mistake("nothing could be shipped; give a size such as 2G")
+    return size
+
+
+def read_extra(reader: Reader, node: Node) -> dict[str, str]:
+    def read_entry(name: str, child: Node) -> tuple[str, str]:
+        inside = posixpath.normpath(check_sendable(name))
+        if inside.split("/")[0] in ("", ".", "..") or len(inside) > 200:
+            raise Mistake(f"{quoted(name)} is not a short path inside the project; write it like vendor/lib")
+        if child.is_empty:
+            raise Mistake(f"{quoted(name)} has no source; name the file or folder to put there")
+        return inside, read_path(reader, child)
+
+    entries = reader.mapping(node).items()
+    return dict(
+        filter(None, (reader.attempt("extra", child, partial(read_entry, name)) for name, child in entries))
+    )
+
+
+_TEXTS = some(ANY_TEXT)
+ARGS = Kind(
+    read_args,
+    some(any_of(_TEXTS, {"type": "object"})),
+    "list",
+    write=lambda words: list(map(quote_word, words)),
+    show=lambda words: list(map(word_text, words)),
+)
+ARRAY = Kind(read_array, _TEXTS, "list", units.format_array)
+CODE_SIZE = parsed(parse_code_size, units.format_bytes)
+CONFIG = Kind(lambda reader, node: node.holding(reader.mapping(node)), mapping({}), "data")
+ENVIRONMENT = Kind(
+    None,
+    some(mapping(ANY_TEXT, IDENTIFIER.pattern)),
+    "text_map",
+    write=lambda variables: {name: write_env_value(value) for name, value in variables.items()},
+    show=lambda variables: {
+        name: write_env_value(value).removeprefix("lit:") for name, value in variables.items()
+    },
+    gather=dict,
+)
+EXTRA = TEXT_MAP._replace(read=read_extra)
+GPUS = Kind(read_gpus, shape="integer")
+MEMORY = Kind(read_memory, write=lambda mebibytes: units.format_bytes(mebibytes << 20))
+METRIC = list_of("metric", Kind(Reader.text))._replace(
+    write=lambda path: path[0] if len(path) == 1 and path[0] else list(path)
+)
+PROBE = Kind(lambda reader, node: reader.for_all_shards(reader.bash(node)))
+SBATCH_OPTIONS = TEXT_MAP._replace(
+    write=lambda options: {name: value or True for name, value in options.items()},
+    gather=lambda options: {name: text or None for name, text in options.items()},
+)
+SIGNAL = parsed(units.parse_signal, lambda signal: f"{signal.name}@{signal.seconds}")
+SWEEP = Kind(
+    None,
+    mapping(any_of({"type": "array", "items": ANY_TEXT, "minItems": 1}, PLACEHOLDER), NAME.pattern),
+    "data",
+    write=lambda sweep: {name: list(values) for name, values in sweep.items()},
+    gather=dict,
+)
+TASK = Kind(None, {"$ref": "#/definitions/task"}, "data")
+TASKS = Kind(
+    None, any_of(mapping(TASK.schema, NAME.pattern), {"type": "array", "items": TASK.schema}), "data"
+)
+# Each name keeps its node, so that an unknown task can be reported at its line.
+TASK_NAMES = list_of("needs", Kind(lambda reader, node: (reader.text(node), node)))
+WORDS = Kind(None, some(_TEXTS), "list", write_words, show=list)

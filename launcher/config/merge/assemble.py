@@ -1,78 +1,52 @@
 """Makes resolved tasks and services out of merged settings."""
 
-from math import prod
-from typing import Any
+from msgspec.structs import replace
 
-from launcher.config.fields.keys import SLURM_KEYS
-from launcher.config.merge.settings import MOUNTS, PARAMETERS, Layer, under, value_of
-from launcher.model.pipeline import Array, Isolation, Readiness, Resources, Service, Task
+from launcher.config.fields.keys import SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
+from launcher.config.fields.kinds import Data, Table, stored
+from launcher.config.merge.settings import Layer, under, value_of
+from launcher.model import sweeps
+from launcher.model.pipeline import Array, Resources, Service, Task
 
-RENAMED = {"mem": "mem_mib", "time": "time_seconds"}
-_RESOURCES = frozenset(Resources.__struct_fields__)
 # A stored pipeline leaves these out where they are empty.
-_OPTIONAL = frozenset(
-    key
-    for key in SLURM_KEYS.keys() - {"container", "gpus_per_node"}
-    if getattr(Resources(), RENAMED.get(key, key), False) is None
-)
+_OPTIONAL = {name for name, field, _ in stored(SLURM_KEYS) if getattr(Resources(), field) is None}
+_OPTIONAL -= {"container", "gpus_per_node"}
 
 
-def _values(layer: Layer, key: str) -> dict[str, Any]:
-    return {name: found.value for name, found in under(layer, key).items()}
+def _values(settings: Layer, path: str) -> Data:
+    return {name: found.value for name, found in under(settings, path).items()}
 
 
 def shard_count(settings: Layer) -> int:
     """0 for a task that has no shards."""
-    if sweep := _values(settings, "sweep"):
-        return prod(map(len, sweep.values()))
-    return len(value_of(settings, "slurm_config.array", Array(())).indices)
+    array = value_of(settings, "slurm_config.array", Array(()))
+    return sweeps.size(_values(settings, "sweep")) or len(array.indices)
 
 
-def _cleared(settings: Layer) -> tuple[str, ...]:
+def _fields(keys: Table, settings: Layer, prefix: str = "") -> Data:
+    fields = {}
+    for name, field, kind in stored(keys):
+        path = prefix + name
+        if kind.gather:
+            entries = _fields(kind.keys, settings, f"{path}.") if kind.keys else _values(settings, path)
+            fields[field] = kind.gather(entries)
+        elif (value := value_of(settings, path)) is not None:
+            fields[field] = value
+    return fields
+
+
+def _program(name: str, keys: Table, settings: Layer) -> Data:
     emptied = (key.removeprefix("slurm_config.") for key, found in settings.items() if found.value is None)
-    return tuple(
-        sorted(key for key in emptied if key in _OPTIONAL or key.startswith("additional_parameters."))
-    )
-
-
-def _program(name: str, settings: Layer) -> dict[str, Any]:
-    given = {RENAMED.get(key, key): value for key, value in _values(settings, "slurm_config").items()}
-    resources = {key: value for key, value in given.items() if key in _RESOURCES}
-    resources["gpus_per_node"] = resources.get("gpus_per_node") or None
-    resources["container_mounts"] = tuple(_values(settings, MOUNTS).values())
-    resources["additional_parameters"] = {
-        key: text or None for key, text in _values(settings, PARAMETERS).items()
-    }
-    if under(settings, "sweep"):
-        resources["array"] = Array(tuple(range(shard_count(settings))))
-    return {
-        "name": name,
-        "script": value_of(settings, "script"),
-        "args": value_of(settings, "args", ()),
-        "inline": value_of(settings, "inline"),
-        "reqs": value_of(settings, "reqs", ()),
-        "reqs_file": value_of(settings, "reqs_file") or None,
-        "environment": _values(settings, "environment"),
-        "resources": Resources(**resources),
-        "isolation": Isolation(**_values(settings, "sandbox")),
-        "cleared": _cleared(settings),
-    }
-
-
-def assemble_service(name: str, settings: Layer) -> Service:
-    ready = value_of(settings, "ready", Readiness())
-    return Service(**_program(name, settings), ready=ready, replicas=value_of(settings, "replicas", 1))
+    cleared = sorted(key for key in emptied if key in _OPTIONAL or key.startswith("additional_parameters."))
+    return _fields(keys, settings) | {"name": name, "cleared": tuple(cleared)}
 
 
 def assemble_task(name: str, settings: Layer, services: dict[str, Layer], needs: tuple[str, ...]) -> Task:
-    return Task(
-        **_program(name, settings),
-        needs=needs,
-        retries=value_of(settings, "retries", 0),
-        continuations=value_of(settings, "continuations", 0),
-        allow_to_fail=value_of(settings, "allow_to_fail", False),
-        skip=value_of(settings, "skip", False),
-        services=tuple(assemble_service(*service) for service in services.items()),
-        gates=value_of(settings, "gates", ()),
-        sweep=_values(settings, "sweep"),
+    beside = tuple(Service(**_program(each, SERVICE_KEYS, layer)) for each, layer in services.items())
+    task = Task(**_program(name, TASK_KEYS, settings))
+    array = Array(tuple(range(sweeps.size(task.sweep)))) if task.sweep else task.resources.array
+    # The task's job also holds the GPUs of its services.
+    gpu_type = next(filter(None, (each.resources.gpu_type for each in (task, *beside))), None)
+    return replace(
+        task, needs=needs, services=beside, resources=replace(task.resources, array=array, gpu_type=gpu_type)
     )

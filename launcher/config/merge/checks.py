@@ -1,14 +1,22 @@
 """Mistakes that show only once a task's layers are merged."""
 
+import re
 from collections.abc import Callable, Iterator
 
 from launcher.config.merge.settings import FORMS, Layer, Setting, is_given, under, value_of
-from launcher.config.mistakes import Report, unknown
+from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import Node
-from launcher.config.syntax.variables import SWEEP, shell_name, shell_would_interpret
+from launcher.config.syntax.variables import SWEEP, shell_name, shell_would_interpret, warn_of_bare_names
 from launcher.errors import Mistake, clip, quoted
 from launcher.model.pipeline import word_text
 from launcher.model.units import format_time
+
+# What a task may read, as SANDBOX_<name>. A test compares it with the manual.
+SANDBOX_VARIABLES = (
+    "ATTEMPT", "CACHE", "CODE", "JOB_NAME", "LOCAL_RANK", "NODE", "NODES", "OUTPUT", "PORT", "PROCESS_MARK",
+    "PROVENANCE", "RANK", "REPLICA", "RUN_ID", "SCRATCH", "SERVICE", "SHARD", "SHARDS", "TASK", "WORLD_SIZE",
+)  # fmt: skip
+_SANDBOX_REFERENCE = re.compile(r"\$\{?SANDBOX_(?!VAR_|SWEEP_|SERVICE_)(\w+)")
 
 
 def check_form(what: str, settings: Layer, at: Node, report: Report) -> None:
@@ -55,6 +63,7 @@ def check_task(settings: Layer, services: dict[str, Layer], report: Report) -> N
     _check_service_names(settings, services, report)
     for program in (settings, *services.values()):
         _check_sweep_names(program, settings, report)
+        _warn_of_misspelled_variables(program, report)
         if value_of(program, "sandbox.network") == "none":
             at = program["sandbox.network"].node
             if services:
@@ -110,11 +119,14 @@ def _shard_texts(program: Layer) -> Iterator[tuple[str, Setting, bool]]:
 
 
 def _check_sweep_names(program: Layer, task: Layer, report: Report) -> None:
+    swept = under(task, "sweep")
     for text, found, for_shell in _shard_texts(program):
+        if swept and not found.node.verbatim:
+            warn_of_bare_names(text, "sweep", swept, found.node, report)
         for name in dict.fromkeys(SWEEP.findall(text)):
             placeholder = f"<<sweep.{name}>>"
             if f"sweep.{name}" not in task:
-                message = unknown("sweep variable", name, under(task, "sweep"))
+                message = unknown("sweep variable", name, swept)
                 report.add(found.node, Mistake(message, placeholder))
             elif for_shell and (
                 bad := next(filter(shell_would_interpret, task[f"sweep.{name}"].value or ()), None)
@@ -125,3 +137,12 @@ def _check_sweep_names(program: Layer, task: Layer, report: Report) -> None:
                     f'add `{variable}: {placeholder}` to environment, and write "${variable}"'
                 )
                 report.add(found.node, Mistake(message, placeholder))
+
+
+def _warn_of_misspelled_variables(program: Layer, report: Report) -> None:
+    for text, found, _ in _shard_texts(program):
+        for name in dict.fromkeys(_SANDBOX_REFERENCE.findall(text)):
+            is_own = f"environment.SANDBOX_{name}" in program or f"SANDBOX_{name}=" in text
+            if name not in SANDBOX_VARIABLES and not is_own and (meant := nearest(name, SANDBOX_VARIABLES)):
+                message = f"the launcher does not set $SANDBOX_{clip(name)}; did you mean $SANDBOX_{meant}?"
+                report.warn(found.node, message, near=f"SANDBOX_{name}")

@@ -1,6 +1,5 @@
 """Reads what one place (a task, `defaults`, a profile) says into a layer of settings."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 
@@ -8,12 +7,11 @@ from launcher.config.fields import slurm_options, values
 from launcher.config.fields.keys import (
     JOB_KEYS,
     PIPELINE_KEYS,
-    SANDBOX_KEYS,
     SERVICE_KEYS,
     SLURM_KEYS,
     TASK_KEYS,
-    Key,
 )
+from launcher.config.fields.kinds import Table
 from launcher.config.fields.mounts import read_mount
 from launcher.config.fields.reader import Reader
 from launcher.config.merge.settings import MOUNTS, PARAMETERS, SRUN_ARGS, Layer, setting
@@ -22,7 +20,6 @@ from launcher.config.syntax.nodes import Node
 from launcher.config.syntax.variables import check_exportable, check_fits_exec
 from launcher.errors import Mistake, clip, quoted
 
-NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _OTHER_TOOLS_WORDS = {
     "image": "slurm_config.container",
     "gpus": "slurm_config.gpus_per_node",
@@ -42,24 +39,26 @@ _OTHER_TOOLS_WORDS = {
 
 
 def check_name(what: str, name: str) -> None:
-    if not NAME.fullmatch(name):
+    if not values.NAME.fullmatch(name):
         raise Mistake(f"{quoted(name)} cannot name a {what}; use up to 128 letters, digits, _ and -")
 
 
 def read_layer(reader: Reader, node: Node, strength: str, *, service: bool = False) -> Layer:
-    builder = _LayerBuilder(reader, strength, service)
+    builder = _LayerBuilder(reader, strength)
     what, keys = ("service", SERVICE_KEYS) if service else ("task", TASK_KEYS)
     if reader.attempt(what, node, partial(builder.read_keys, what, keys, "")) is None:
         builder.layer["inline"] = setting(None, node, strength, failed=True)
     return builder.layer
 
 
-def _misplaced(what: str, name: str, keys: dict[str, Key]) -> str | None:
+def _misplaced(what: str, name: str, keys: Table) -> str | None:
     """The message for a key that means something in another place."""
     if what == "service" and name in TASK_KEYS:
         return f"{name} is a key of tasks, not of services; move it to the task"
     if what == "task" and name in SERVICE_KEYS:
         return f"{name} is a key of services; move it under services.<name>"
+    if what == "slurm_config" and name in JOB_KEYS:
+        return f"a service shares its task's allocation; set {name} on the task"
     if name in SLURM_KEYS:
         return f"{name} belongs under slurm_config; move it there"
     if name in TASK_KEYS:
@@ -68,20 +67,21 @@ def _misplaced(what: str, name: str, keys: dict[str, Key]) -> str | None:
         return f"{name} belongs directly under pipeline; move it there"
     if name in _OTHER_TOOLS_WORDS:
         return f"unknown {what} key {quoted(name)}; did you mean '{_OTHER_TOOLS_WORDS[name]}'?"
-    if keys is SLURM_KEYS and not nearest(name, keys):
+    if what == "slurm_config" and (advice := slurm_options.advice_for_key(name)):
+        return advice
+    if what == "slurm_config" and not nearest(name, keys):
         return f"unknown {what} key {quoted(name)}; other sbatch options go under additional_parameters"
     return None
 
 
 class _LayerBuilder:
-    def __init__(self, reader: Reader, strength: str, service: bool) -> None:
+    def __init__(self, reader: Reader, strength: str) -> None:
         self.reader = reader
         self.strength = strength
-        self.service = service
         self.layer: Layer = {}
         self.implied: Layer = {}  # by raw sbatch and srun options
 
-    def read_keys(self, what: str, keys: dict[str, Key], prefix: str, node: Node) -> Layer:
+    def read_keys(self, what: str, keys: Table, prefix: str, node: Node) -> Layer:
         for name, child in self.reader.mapping(node).items():
             key = keys.get(name)
             if key is None:
@@ -90,12 +90,12 @@ class _LayerBuilder:
                 )
                 if meant := _OTHER_TOOLS_WORDS.get(name) or nearest(name, keys):
                     self.layer.setdefault(prefix + meant, setting(None, child, self.strength, failed=True))
-            elif self.service and name in JOB_KEYS:
-                self.reader.report.add(
-                    child, f"a service shares its task's allocation; set {name} on the task"
+            elif key.kind.read:
+                self._put(prefix + name, child, partial(key.kind.read, self.reader))
+            elif key.kind.keys:
+                self.reader.attempt(
+                    name, child, partial(self.read_keys, name, key.kind.keys, f"{prefix}{name}.")
                 )
-            elif key.read:
-                self._put(prefix + name, child, partial(key.read, self.reader))
             else:
                 self.reader.attempt(name, child, getattr(self, f"_read_{name}"))
         if not prefix:
@@ -118,12 +118,6 @@ class _LayerBuilder:
                 self.layer[key] = implied
             else:
                 self.reader.report.add(implied.node, f"this contradicts {key}; keep only one of them")
-
-    def _read_slurm_config(self, node: Node) -> None:
-        self.read_keys("slurm_config", SLURM_KEYS, "slurm_config.", node)
-
-    def _read_sandbox(self, node: Node) -> None:
-        self.read_keys("sandbox", SANDBOX_KEYS, "sandbox.", node)
 
     def _read_environment(self, node: Node) -> None:
         def read_group(group: Node) -> None:
@@ -173,9 +167,15 @@ class _LayerBuilder:
         name = slurm_options.sbatch_name(key)
         text = "" if node.is_empty else self.reader.line(node)
         if same := slurm_options.key_for_sbatch(name, text):
-            read = SLURM_KEYS[same].read
+            read = SLURM_KEYS[same].kind.read
             assert read
-            value = read(self.reader, node) if text else True if SLURM_KEYS[same].kind == "boolean" else None
+            value = (
+                read(self.reader, node)
+                if text
+                else True
+                if SLURM_KEYS[same].kind.shape == "boolean"
+                else None
+            )
             value = not value if name.startswith("no-") else value
             self.implied[f"slurm_config.{same}"] = setting(value, node, self.strength)
         elif node.plain and text.lower() in ("true", "false"):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from launcher.config.fields.keys import PIPELINE_KEYS, TASK_KEYS
 from launcher.config.fields.reader import Reader
+from launcher.config.fields.values import NUMBERED_TASK
 from launcher.config.merge.overrides import Override, apply_override
 from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import Node
@@ -14,7 +15,6 @@ from launcher.config.syntax.yaml_reader import read_document
 from launcher.errors import clip, quoted
 
 MAX_TASKS = 10_000
-NUMBERED_TASK = re.compile(r"task_[0-9]{1,9}")
 _OTHER_TOOLS = {
     "a file of cluster profiles (pick one with --cluster)": {"clusters"},
     "a Kubernetes manifest": {"apiVersion", "kind"},

@@ -5,18 +5,21 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
-from launcher.config.fields.keys import CODE_KEYS, PIPELINE_KEYS, SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
+from launcher.config.fields.keys import PIPELINE_KEYS, SERVICE_KEYS, TASK_KEYS
+from launcher.config.fields.kinds import walk
 from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import MAX_DEPTH, Node, Source
 from launcher.config.syntax.yaml_reader import BadYaml, parse
 from launcher.errors import Mistake, clip, quoted
 
-_KEYS = PIPELINE_KEYS | CODE_KEYS | TASK_KEYS | SERVICE_KEYS | SLURM_KEYS
-_TEXT_KEYS = {name for name, key in _KEYS.items() if key.kind == "text"} | {"job_name", "command", "file"}
-_TEXT_MAPS = ("environment", "global_vars", "additional_parameters", "extra")
-_LIST_KEYS = {
-    name for name, key in _KEYS.items() if key.kind in ("args", "words", "texts", "mounts", "gates")
+_SHAPES = {
+    (path.rpartition(".")[2], key.kind.shape)
+    for keys in (PIPELINE_KEYS, TASK_KEYS, SERVICE_KEYS)
+    for path, key in walk(keys)
 }
+_TEXT_KEYS = {name for name, shape in _SHAPES if shape == "text"} | {"job_name"}
+_TEXT_MAPS = {name for name, shape in _SHAPES if shape == "text_map"}
+_LIST_KEYS = {name for name, shape in _SHAPES if shape == "list"}
 _INDEX = re.compile(r"-?[0-9]{1,9}")
 
 

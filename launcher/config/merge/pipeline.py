@@ -1,13 +1,14 @@
 """One pass from an outlined document to a `Resolution`."""
 
+import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from launcher.config.fields.code import read_code
-from launcher.config.fields.keys import PIPELINE_KEYS, SLURM_KEYS, TASK_KEYS
+from launcher.config.fields.keys import CODE_KEYS, PIPELINE_KEYS, SLURM_KEYS, TASK_KEYS
+from launcher.config.fields.kinds import read_fields, read_key
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
 from launcher.config.merge.assemble import assemble_task, shard_count
@@ -16,13 +17,13 @@ from launcher.config.merge.outline import check_task_count, entries
 from launcher.config.merge.settings import Layer, Setting, origin_of, setting, value_of
 from launcher.config.merge.tasks import TaskStack
 from launcher.config.mistakes import Report, unknown
-from launcher.config.modelopt.preset import CommandLine, ModelOpt, read_asset
+from launcher.config.modelopt.preset import CommandLine, ModelOpt
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node, Source
 from launcher.config.syntax.variables import Variables, check_sendable, shell_name
 from launcher.errors import InputError, Mistake, Problem, clip, quoted
 from launcher.model import graph
-from launcher.model.pipeline import Origin, Pipeline, Resolution, Task
+from launcher.model.pipeline import Code, Origin, Pipeline, Resolution, Task
 from launcher.model.units import MAX_SHARDS
 
 _MAX_SETTINGS = 2_000_000
@@ -70,7 +71,7 @@ class Resolver:
     def resolve(self) -> Resolution:
         self._check_keys()
         global_vars = self.reader.variables.values()
-        code = read_code(self.reader, self.body.get("code"))
+        code = self._code()
         cluster = replace(self.profile.cluster, runtime=self.options.runtime or self.profile.cluster.runtime)
         preset = ModelOpt(self.reader, cluster, code.root, self.options.command)
         stack = TaskStack(
@@ -80,16 +81,12 @@ class Resolver:
         self._check_cycles(tasks)
         name = self.top.get("job_name")
         job_name = self.reader.attempt("job_name", name, self.reader.text) if name else None
-        assets = self.body.get("assets")
         pipeline = Pipeline(
             job_name=job_name or "pipeline",
             tasks=self._chosen(tasks),
             code=preset.complete_code(code),
             global_vars=global_vars,
-            assets=tuple(self.reader.each("assets", assets, partial(read_asset, self.reader)))
-            if assets
-            else (),
-            note=self._value("note") or None,
+            **read_fields(self.reader, PIPELINE_KEYS, self.body),
         )
         cluster = preset.complete_cluster()
         self._record_pipeline_origins()
@@ -135,26 +132,25 @@ class Resolver:
             else:
                 self.report.add(node, unknown("pipeline key", key, [*PIPELINE_KEYS, "task_0"]))
 
+    def _code(self) -> Code:
+        """Whatever its mistakes, there is a root, which typed tasks are imported from."""
+        node, read = self.body.get("code"), partial(self.reader.fields, "code", known=CODE_KEYS)
+        nodes = (node and self.reader.attempt("code", node, read)) or {}
+        fields = read_fields(self.reader, CODE_KEYS, nodes)
+        return Code(root=fields.pop("root", None) or os.getcwd(), **fields)
+
     def _value(self, key: str) -> Any:
-        node, read = self.body.get(key), PIPELINE_KEYS[key].read
-        assert read
-        return (
-            None if not node or node.is_empty else self.reader.attempt(key, node, partial(read, self.reader))
-        )
+        return read_key(self.reader, PIPELINE_KEYS, key, self.body.get(key))
 
     def _flags(self) -> Layer:
-        layer = {}
-        for flag, key, given in (
-            ("image", "container", self.options.image),
-            ("gpus", "gpus_per_node", self.options.gpus),
-        ):
-            if given is not None:
-                node, read = _flag(flag, given), SLURM_KEYS[key].read
-                assert read
-                layer[f"slurm_config.{key}"] = setting(
-                    self.reader.attempt(key, node, partial(read, self.reader)), node
-                )
-        return layer
+        flags = {"container": ("image", self.options.image), "gpus_per_node": ("gpus", self.options.gpus)}
+        if self.options.gpus == "":
+            self.report.add(_flag("gpus", ""), "--gpus is empty; give a count, or none")
+        nodes = {key: _flag(name, given) for key, (name, given) in flags.items() if given is not None}
+        return {
+            f"slurm_config.{key}": setting(read_key(self.reader, SLURM_KEYS, key, node), node)
+            for key, node in nodes.items()
+        }
 
     def _for_every_task(self) -> Layer:
         forced = {

@@ -27,7 +27,7 @@ Layer = dict[str, Setting]
 
 
 def origin_of(node: Node, layer: str) -> Origin:
-    return Origin(node.source.layer or layer, node.source.place(node.line), node.source.excerpt(node.line))
+    return Origin(node.source.layer or layer, *node.source.locate(node.line))
 
 
 def setting(value: object, node: Node, layer: str = "", *, failed: bool = False) -> Setting:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from launcher.config.fields.keys import JOB_KEYS, PROGRAM_KEYS
+from launcher.config.fields.keys import INHERITED, JOB_KEYS, PROGRAM_KEYS
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
 from launcher.config.merge.layers import read_layer
@@ -17,16 +17,7 @@ if TYPE_CHECKING:
 
 GPUS = "slurm_config.gpus_per_node"
 CONTAINER = "slurm_config.container"
-_INHERITED = (
-    CONTAINER,
-    "slurm_config.mount_home",
-    "slurm_config.docker_user",
-    "slurm_config.local",
-    "slurm_config.modelopt_install_path",
-    MOUNTS,
-    "environment.",
-    "sandbox.",
-)
+_INHERITED = tuple(f"{path}." for path in INHERITED)
 
 
 def _for_services(layer: Layer) -> Layer:
@@ -88,7 +79,7 @@ class TaskStack:
         if GPUS in self.flags:
             settings |= _without_raw_gpu_options(settings)
         settings = self.preset.complete(settings, service=False)
-        inherited = {key: found for key, found in settings.items() if key.startswith(_INHERITED)}
+        inherited = {key: found for key, found in settings.items() if f"{key}.".startswith(_INHERITED)}
         services = {}
         for service, found in under(settings, "services").items():
             bases = [*self.service_bases, inherited]

@@ -14,16 +14,16 @@ from msgspec.structs import replace
 from launcher.config.fields.keys import JOB_KEYS
 from launcher.config.fields.mounts import make_mount
 from launcher.config.fields.reader import Reader
+from launcher.config.fields.values import HF_LOCAL
 from launcher.config.merge.layers import read_layer
 from launcher.config.merge.settings import MOUNTS, Layer, Setting, setting, value_of
 from launcher.config.profiles import check_ssh_word, settle_job_dir
 from launcher.config.syntax.nodes import Node, Source
-from launcher.errors import Mistake, quoted
+from launcher.errors import Mistake
 from launcher.model.pipeline import Cluster, Code, EnvValue, Mount
 
 IMAGE = "nvcr.io/nvidia/tensorrt-llm/release:1.3.0rc20"
 INSTALL_PATH = "/usr/local/lib/python3.12/dist-packages/modelopt"
-HF_LOCAL = "/hf-local"
 _MODELOPT = "modules/Model-Optimizer"
 _MEGATRON = "modules/Megatron-LM"
 _SECRETS = ("HF_TOKEN", "SPECDEC_BENCH_S3_ENDPOINT", "SPECDEC_BENCH_S3_KEY_ID", "SPECDEC_BENCH_S3_SECRET")
@@ -44,13 +44,6 @@ class CommandLine(NamedTuple):
         if self.hf_local:
             return Cluster(runtime="docker", job_dir=settle_job_dir(self.job_dir, None))
         return Cluster(name="slurm", backend="slurm")
-
-
-def read_asset(reader: Reader, node: Node) -> str:
-    path = posixpath.normpath(posixpath.join(HF_LOCAL, text := reader.text(node)))
-    if not text.startswith("/") and not path.startswith(HF_LOCAL + "/"):
-        raise Mistake(f"{quoted(text)} is not under {HF_LOCAL}; name a model or a data set there")
-    return path
 
 
 def _implied(text: str = "", name: str = "slurm_factory", layer: str = "factory") -> Node:

@@ -17,22 +17,22 @@ _EXCERPT_WIDTH = 120
 class Source:
     """A file, an override or a flag. `layer` is set where the source alone decides its strength."""
 
-    def __init__(self, name: str, text: str = "", *, layer: str = "") -> None:
+    def __init__(self, name: str, text: str = "", *, layer: str = "", file: str | None = None) -> None:
         self.name = name
         self.text = text
         self.layer = layer
+        self.file = file
 
     @cached_property
     def lines(self) -> list[str]:
         return re.split("\r\n|[\n\r\x85\u2028\u2029]", self.text)  # YAML's line breaks
 
-    def place(self, line: int) -> str:
-        return f"{self.name}:{line}" if line and not self.layer else self.name
-
-    def excerpt(self, line: int) -> str:
-        if self.layer or not 0 < line <= len(self.lines):
-            return ""
-        return clip(self.lines[line - 1][:1000].strip(), _EXCERPT_WIDTH)
+    def locate(self, line: int) -> tuple[str, str, str | None, int | None]:
+        """The place, excerpt, file and line of a `Problem` or an `Origin`."""
+        if not (self.file and line):
+            return self.name, "", self.file, None
+        text = self.lines[line - 1][:1000].strip() if line <= len(self.lines) else ""
+        return f"{self.name}:{line}", clip(text, _EXCERPT_WIDTH), self.file, line
 
 
 class Node(Struct, gc=False):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Container
 
 from launcher.config.mistakes import Report, unknown
 from launcher.config.syntax.nodes import MAX_DEPTH, Node
@@ -37,6 +38,12 @@ def shell_name(name: str) -> str:
 
 def shell_would_interpret(text: str) -> bool:
     return bool(_SHELL_SPECIAL.search(text))
+
+
+def warn_of_bare_names(text: str, space: str, declared: Container[str], node: Node, report: Report) -> None:
+    for name in re.findall(r"<<([\w.-]++)>>", text):
+        if name in declared:
+            report.warn(node, f"<<{name}>> stays text; write <<{space}.{name}>>", near=f"<<{name}>>")
 
 
 def check_sendable(text: str) -> str:
@@ -109,6 +116,7 @@ class Variables:
             meant = f"<<{clip(match[1] or match[2])}>>"
             message = f"{quoted(match[0])} lacks a bracket, so it stays text; write {meant}"
             self._report.warn(node, message, near=match[0])
+        warn_of_bare_names(text, "global_vars", self._declared, node, self._report)
 
     def _charge(self, text: str, node: Node) -> str:
         self._characters += len(text) + _OVERHEAD

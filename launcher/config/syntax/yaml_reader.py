@@ -1,6 +1,5 @@
 """YAML files to nodes. Built from the parser's events, so nothing recurses and nothing is typed."""
 
-import codecs
 import re
 from typing import Any
 
@@ -16,12 +15,6 @@ LITERAL_TAG = "!literal"
 _TOO_DEEP = f"over the limit of {MAX_DEPTH} levels of nesting; flatten it"
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class BadYaml(Mistake):
@@ -32,7 +25,7 @@ class BadYaml(Mistake):
 
 def read_document(path: str, report: Report) -> Node | None:
     """Returns None, with the reason in `report`, for a file that cannot be read."""
-    source = Source(clip(path, 500))
+    source = Source(clip(path, 500), file=path)
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -51,35 +44,26 @@ def read_document(path: str, report: Report) -> Node | None:
 def _decode(data: bytes) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise BadYaml("the file is over the limit of 10 MiB; keep data in files of its own", 0)
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:2].count(0) == 1:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
-        return data.decode(encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        message = f"byte 0x{data[error.start]:02x} is not valid {encoding.upper()}; save the file as UTF-8"
-        raise BadYaml(message, line) from None
+        return str(yaml.reader.Reader(data).prefix(len(data))).strip("\ufeff\0")
+    except yaml.reader.ReaderError as error:
+        if error.encoding == "unicode":
+            what = f"YAML does not allow the character U+{error.character:04X}; remove it, or"
+            line = data.decode(errors="replace").count("\n", 0, error.position) + 1
+        else:
+            what = f"byte 0x{data[error.position]:02x} is not valid {error.encoding.upper()};"
+            line = data.count(b"\n", 0, error.position) + 1
+        raise BadYaml(f"{what} save the file as UTF-8", line) from None
 
 
 def parse(source: Source, report: Report) -> Node:
     """Raises `BadYaml` where the text is not YAML, or is past a limit."""
-    if bad := re.search(
-        r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", source.text
-    ):
-        message = (
-            f"YAML does not allow the character U+{ord(bad[0]):04X}; remove it, or save the file as text"
-        )
-        raise BadYaml(message, source.text.count("\n", 0, bad.start()) + 1)
-    parser = _Parser(source.text)
     try:
-        return _Builder(source, report).build(parser)
+        return _Builder(source, report).build(_Parser(source.text))
     except yaml.MarkedYAMLError as error:
         raise _explain(error, source) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise BadYaml(f"not valid YAML: {clip(str(error), 200)}", 0) from None
-    finally:
-        parser.dispose()
 
 
 def _explain(error: yaml.MarkedYAMLError, source: Source) -> BadYaml:
@@ -89,6 +73,9 @@ def _explain(error: yaml.MarkedYAMLError, source: Source) -> BadYaml:
     line = min(mark.line + 1 if mark else 1, len(source.lines))
     if "nesting depth" in problem:  # the parser's own limit, met as it reads ahead
         return BadYaml(_TOO_DEEP, line)
+    stopped = min(error.problem_mark.line + 1 if error.problem_mark else line, len(source.lines))
+    if "flow" in context and re.search(r"[\s\[,=]\?\?\?\s*([,}\]]|$)", source.lines[stopped - 1]):
+        return BadYaml('YAML does not allow a bare ??? inside {...} or [...]; quote it, as "???"', stopped)
     text = source.lines[line - 1]
     indent = text[: len(text) - len(text.lstrip())]
     if "\t" in indent or "tab character" in problem:
