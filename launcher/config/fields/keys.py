@@ -115,6 +115,11 @@ READY_KEYS: Table = {
     "timeout": Key(SECONDS, "How long to wait. A bare number is seconds. Default: 30 minutes", "10m"),
 }
 
+
+def _resources(keys: Table) -> Kind:
+    return group(keys, values.make_resources)._replace(schema={"$ref": "#/definitions/slurm_config"})
+
+
 # For a task or a service.
 PROGRAM_KEYS: Table = {
     "script": Key(
@@ -140,15 +145,13 @@ PROGRAM_KEYS: Table = {
         '{HF_TOKEN: "host:HF_TOKEN"}',
         inherited=True,
     ),
-    "slurm_config": Key(
-        group(SLURM_KEYS, values.make_resources), "Resources and container", "{nodes: 2}", "resources"
-    ),
+    "slurm_config": Key(_resources(SLURM_KEYS), "Resources and container", "{nodes: 2}", "resources"),
     "sandbox": Key(
         group(SANDBOX_KEYS, Isolation), "Isolation", "{read_only: true}", "isolation", inherited=True
     ),
 }
 SERVICE_KEYS: Table = PROGRAM_KEYS | {
-    "slurm_config": PROGRAM_KEYS["slurm_config"]._replace(kind=group(STEP_KEYS, values.make_resources)),
+    "slurm_config": PROGRAM_KEYS["slurm_config"]._replace(kind=_resources(STEP_KEYS)),
     "ready": Key(
         record("ready", READY_KEYS, values.make_readiness)._replace(write=values.write_readiness),
         "How to tell that the service is ready: one of `http`, `tcp` and `command`",
