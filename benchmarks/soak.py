@@ -7,6 +7,7 @@ Python and this checkout. The seed fixes the faults, though not the moment at wh
 import argparse
 import contextlib
 import json
+import math
 import os
 import pwd
 import random
@@ -55,7 +56,7 @@ class Cluster:
         self.user = pwd.getpwnam(self.environment["USER"])
         self.folder = Path(tempfile.mkdtemp(prefix="soak-", dir=self.environment["LAUNCHER_TEST_SHARE"]))
         os.chown(self.folder, self.user.pw_uid, self.user.pw_gid)
-        self.restarts: list[tuple[float, float]] = []
+        self.last_restart = -math.inf  # when it ended; infinite while one is under way
         self._restarting = threading.Lock()
 
     def start(self, *command: str, cwd: Path, **more: str) -> "subprocess.Popen[str]":
@@ -73,12 +74,24 @@ class Cluster:
             start_new_session=True,
         )
 
+    def make_project(self, name: str, **files: object) -> Path:
+        """Writes each keyword as NAME.yaml in the folder's `project`."""
+        folder = self.folder / name
+        (folder / "project").mkdir(parents=True)
+        for file, content in files.items():
+            (folder / f"project/{file}.yaml").write_text(yaml.safe_dump(content))
+        os.chown(folder, self.user.pw_uid, self.user.pw_gid)
+        return folder
+
+    def launcher(self, folder: Path, *arguments: str) -> "subprocess.Popen[str]":
+        home = str(folder / "home")
+        return self.start(*COMMAND, *arguments, cwd=folder / "project", LAUNCHER_HOME=home, SOAK_TOKEN="s0ak")
+
     def restart(self, daemon: str) -> None:
         with self._restarting:
-            began = time.monotonic()
-            self.restarts.append((began, float("inf")))
+            self.last_restart = math.inf
             subprocess.run([CLUSTER, "restart", daemon], capture_output=True, check=True)
-            self.restarts[-1] = (began, time.monotonic())
+            self.last_restart = time.monotonic()
 
     def revive_nodes(self) -> None:
         """Under this load slurmd 22.05 crashes now and then. That counts as one more restart."""
@@ -93,6 +106,9 @@ class Cluster:
         with self._restarting:
             return self.start(*command, cwd=self.folder).communicate()[0]
 
+    def containers(self) -> set[str]:
+        return set(self.listing("docker", "ps", "--all", "--quiet").split())
+
 
 class Trial:
     """One run, one fault, and the audit of what came of it."""
@@ -106,16 +122,17 @@ class Trial:
             "pyxis": int("LAUNCHER_TEST_PYXIS" in cluster.environment),
         }
         self.target = self.random.choices(list(targets), list(targets.values()))[0]
-        is_local = self.target in ("host", "docker")
-        self.fault = self.random.choices(FAULTS, [4, 3, 3, 3 * is_local, 4, 1.5 * (self.target != "host")])[0]
-        self.folder = cluster.folder / str(number)
+        self.is_local = self.target in ("host", "docker")
+        self.fault = self.random.choices(
+            FAULTS, [4, 3, 3, 3 * self.is_local, 4, 1.5 * (self.target != "host")]
+        )[0]
         self.has_struck = False
-        self._write_project(index, is_local)
+        self.folder = self._write_project(str(number), index)
 
-    def _write_project(self, index: Index, is_local: bool) -> None:
+    def _write_project(self, name: str, index: Index) -> Path:
         image = {"docker": "LAUNCHER_TEST_IMAGE", "pyxis": "LAUNCHER_TEST_SQSH"}.get(self.target)
         profile = {
-            "backend": "local" if is_local else "slurm",
+            "backend": "local" if self.is_local else "slurm",
             "job_dir": str(self.cluster.folder / "jobs"),
             "slurm_config": {"container": self.cluster.environment[image]} if image else {},
             "environment": index.environment | {"TOKEN": "host:SOAK_TOKEN"}
@@ -133,18 +150,8 @@ class Trial:
             }
             for name, (nodes, ranks) in SHAPES.items()
         }
-        (self.folder / "project").mkdir(parents=True)
-        (self.folder / "project/p.yaml").write_text(yaml.safe_dump({"pipeline": {"tasks": tasks}}))
-        (self.folder / "project/clusters.yaml").write_text(
-            yaml.safe_dump({"default": "s", "clusters": {"s": profile}})
-        )
-        os.chown(self.folder, self.cluster.user.pw_uid, self.cluster.user.pw_gid)
-
-    def _launcher(self, *arguments: str) -> "subprocess.Popen[str]":
-        home = str(self.folder / "home")
-        return self.cluster.start(
-            *COMMAND, *arguments, cwd=self.folder / "project", LAUNCHER_HOME=home, SOAK_TOKEN="s0ak"
-        )
+        clusters = {"default": "s", "clusters": {"s": profile}}
+        return self.cluster.make_project(name, p={"pipeline": {"tasks": tasks}}, clusters=clusters)
 
     def _run_id(self) -> str | None:
         return next((path.parent.name for path in self.folder.glob("home/runs/*/run.json")), None)
@@ -190,7 +197,7 @@ class Trial:
         try:
             return process.communicate(timeout=PATIENCE)
         except subprocess.TimeoutExpired:
-            if self.target in ("host", "docker") or not any(end > began for _, end in self.cluster.restarts):
+            if self.is_local or self.cluster.last_restart <= began:
                 raise
             print(f"{self.folder}: slow after a restart; allowing for srun's back-off", flush=True)
             return process.communicate(timeout=2 * SRUN_BACK_OFF)
@@ -198,7 +205,7 @@ class Trial:
     def carry_out(self) -> tuple[list[str], int]:
         """What went wrong, and how many barriers its ranks came to."""
         began = time.monotonic()
-        attached = self._launcher("run", "p.yaml")
+        attached = self.cluster.launcher(self.folder, "run", "p.yaml")
         striker = threading.Thread(target=self._strike, args=(attached,))
         striker.start()
         try:
@@ -208,17 +215,17 @@ class Trial:
             if run_id is None:
                 return ["false successes"] * (attached.returncode == 0), 0
             self.cluster.listing("true")  # until no daemon is down
-            waiting = self._launcher("wait", run_id, "--json")
+            waiting = self.cluster.launcher(self.folder, "wait", run_id, "--json")
             document, more = self._await(waiting, began)
         except subprocess.TimeoutExpired:
             attached.kill()
-            self._launcher("cancel", "last")
+            self.cluster.launcher(self.folder, "cancel", "last")
             return ["hangs"], 0
         if waiting.returncode not in (0, 1) or "Traceback" in said + more:
             return ["unreadable records"], 0
         status = json.loads(document)
         was_disturbed = self.has_struck and self.fault != "launcher"
-        was_disturbed |= self.target != "host" and any(end > began for _, end in self.cluster.restarts)
+        was_disturbed |= self.target != "host" and self.cluster.last_restart > began
         never_began = self.fault == "launcher" and not any(task["attempts"] for task in status["tasks"])
         wrongs = self._audit(status, claims_success=0 in (attached.returncode, waiting.returncode))
         wrongs += ["failures with no fault"] * (
@@ -263,14 +270,9 @@ class Trial:
 
 def crowd(cluster: Cluster) -> list[str]:
     """Thousands of short ranks on a busy machine, with no fault: for races too rare for the trials."""
-    folder = cluster.folder / "crowd"
-    (folder / "project").mkdir(parents=True)
-    os.chown(folder, cluster.user.pw_uid, cluster.user.pw_gid)
     task = {"inline": "true", "slurm_config": {"array": f"1-{CROWD}%12", "ntasks_per_node": 4, "time": "1"}}
-    (folder / "project/p.yaml").write_text(yaml.safe_dump({"pipeline": {"tasks": {"a": task}}}))
-    attached = cluster.start(
-        *COMMAND, "run", "p.yaml", "--json", cwd=folder / "project", LAUNCHER_HOME=str(folder / "home")
-    )
+    folder = cluster.make_project("crowd", p={"pipeline": {"tasks": {"a": task}}})
+    attached = cluster.launcher(folder, "run", "p.yaml", "--json")
     (outcome,) = json.loads(attached.communicate()[0])["tasks"]
     wrong = "hangs" if "time limit" in (outcome["reason"] or "") else "failures with no fault"
     return [wrong] * (CROWD - outcome["shards"]["succeeded"])
@@ -297,7 +299,7 @@ def main() -> int:
     threading.Thread(target=cluster.revive_nodes, daemon=True).start()
     trials = [Trial(cluster, index, number, options.seed) for number in range(options.runs)]
     wrongs: Counter[str] = Counter()
-    containers = set(cluster.listing("docker", "ps", "--all", "--quiet").split())
+    containers = cluster.containers()
     rounds = 0
     with ThreadPoolExecutor(options.at_once) as pool:
         for trial, (found, barriers) in zip(trials, pool.map(Trial.carry_out, trials), strict=True):
@@ -306,7 +308,7 @@ def main() -> int:
             if found:
                 print(f"{trial.folder}: {trial.target}, {trial.fault}: {', '.join(found)}", flush=True)
     index.close()
-    wrongs["leftovers"] += len(set(cluster.listing("docker", "ps", "--all", "--quiet").split()) - containers)
+    wrongs["leftovers"] += len(cluster.containers() - containers)
     wrongs.update(crowd(cluster))
     struck = Counter(trial.fault for trial in trials if trial.has_struck)
     print(f"{len(trials)} runs, {rounds} barrier rounds, seed {options.seed}; then {CROWD} shards")
