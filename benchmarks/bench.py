@@ -101,14 +101,14 @@ class Bench:
                         between()
         return [statistics.median(times[1:]) if times else None for times in samples]
 
-    def peak_megabytes(self, *arguments: str) -> float:
+    def peak_megabytes(self, *command: str) -> float:
         """From a small parent, since a child's peak starts at that of the process it was forked from."""
         probe = (
             "import resource, subprocess, sys; "
             "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "
             "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
         )
-        return int(self.call(sys.executable, "-S", "-c", probe, LAUNCHER, *arguments)) * 1024 / 1e6
+        return int(self.call(sys.executable, "-S", "-c", probe, *command)) * 1024 / 1e6
 
     def count_calls(self, *programs: str) -> Callable[[], list[str]]:
         """Wraps programs from now on. The result gives, and forgets, the calls since it was last asked."""

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 
-from benchmarks.bench import Bench, Row, benchmark, ratio_row
+from benchmarks.bench import LAUNCHER, Bench, Row, benchmark, ratio_row
 from benchmarks.workloads import TRUE, imports, many, peer
 
 
@@ -18,7 +18,7 @@ def plan(bench: Bench) -> Iterator[Row]:
     )
     ours, raw, theirs = bench.medians([bench.launcher(*arguments), imports(bench), peer(bench, "plan")])
     yield ratio_row("`plan` of 5 tasks, against the imports", ours, raw, 2.5, theirs)
-    peak = bench.peak_megabytes(*arguments)
+    peak = bench.peak_megabytes(LAUNCHER, *arguments)
     yield Row("`plan` of 5 tasks, peak memory", peak, None, "50 MB", peak < 50, unit="MB")
 
 

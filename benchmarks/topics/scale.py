@@ -52,5 +52,5 @@ def logs(bench: Bench) -> Iterator[Row]:
     follow = [bench.command("bash", "-c", f'"$0" logs -f {run} >/dev/null', LAUNCHER) for run in runs]
     large, small = bench.medians(follow, rounds=3)
     yield ratio_row("`logs -f` of 1 GiB, against a tenth of it", large, small, 10)
-    peak = bench.peak_megabytes("logs", "-f", runs[0])
+    peak = bench.peak_megabytes(LAUNCHER, "logs", "-f", runs[0])
     yield Row("`logs -f` of 1 GiB, peak memory", peak, None, "100 MB", peak < 100, unit="MB")
