@@ -204,4 +204,6 @@ def _remove_unused_secrets(ready: Ready, plan: Plan, job: Any) -> None:
     """A job removes its own, but not if it never starts."""
     if not job.launched or job.state.name in ("FAILED", "CANCELLED"):
         with suppress(TargetError):
-            ready.backend.transport.ask(f"rm -f -- {quote(plan.folder.secret_file(job.id, ''))}*")
+            ready.backend.transport.call(
+                "login/monitor.sh:sb_remove_task_secrets", plan.folder.secret_file(job.id, "")
+            )

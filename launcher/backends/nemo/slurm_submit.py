@@ -18,7 +18,6 @@ from launcher.backends.slurm.script import job_name
 from launcher.backends.slurm.submit_script import array_pieces
 from launcher.errors import LauncherError
 from launcher.plan.jobs import Plan
-from launcher.plan.shell import quote
 from launcher.store.paths import RunFolder
 
 TITLE = "launcher"
@@ -80,7 +79,9 @@ def _submit(given: Handover) -> None:
         traceback.print_exc()
         said = "it could not log in" if isinstance(error, SystemExit) else describe_error(error)
         # The submit script finds what was queued all the same, and withdraws it unless that is everything.
-        backend.transport.ask(f"echo {quote(f'through nemo-run: {said}')} >{quote(complaint_file(plan))}")
+        backend.transport.call(
+            "login/slurm.sh:sb_write_line", complaint_file(plan), f"through nemo-run: {said}"
+        )
     backend.link_and_release(given.plan, given.run, given.secrets, given.lock)
 
 

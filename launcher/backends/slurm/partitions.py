@@ -5,9 +5,6 @@ from launcher.errors import TargetError
 from launcher.model.pipeline import Resolution, Resources
 from launcher.transport.base import Transport
 
-# One line for each kind of node in each partition. A `*` marks the default partition.
-_SINFO = "sinfo --noheader --all --exact --format='%P|%D|%c|%m|%G|%l'"
-
 
 def explain_fit(resolution: Resolution, key: str, wants: Resources, transport: Transport) -> str:
     """`key` is the task's, as in `tasks.train`."""
@@ -34,7 +31,7 @@ def explain_fit(resolution: Resolution, key: str, wants: Resources, transport: T
 def _node_kinds(transport: Transport) -> list[list[str]]:
     """Empty if sinfo does not answer: the refusal matters more than its details."""
     try:
-        listing = transport.ask(f'answer nodes "$({_SINFO} 2>/dev/null)"').get("nodes", "")
+        listing = transport.call("login/slurm.sh:sb_report_node_kinds")["nodes"]
     except TargetError:
         return []
     return [row for line in listing.splitlines() if len(row := line.split("|")) == 6]

@@ -58,3 +58,12 @@ sb_run_submit_script() { # SCRIPT LEDGER LOG
   answer ledger "$(cat -- "$2")"
   answer log "$(tail -n 3 -- "$3")"
 }
+
+# One line for each kind of node in each partition. A star marks the default partition.
+sb_report_node_kinds() {
+  answer nodes "$(sinfo --noheader --all --exact --format='%P|%D|%c|%m|%G|%l' 2>/dev/null)"
+}
+
+sb_write_line() { # FILE TEXT
+  printf '%s\n' "$2" >"$1"
+}
