@@ -1,8 +1,8 @@
 """From a file or an authored pipeline to a `Resolution`. Every mistake is raised in one `InputError`."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Any
 
 from launcher.config.merge.outline import open_document, outline
 from launcher.config.merge.overrides import Override, parse_overrides
@@ -24,16 +24,8 @@ _FIXED_ON_RESUME = {
 }
 
 
-def resolve(
-    pipeline: "SandboxPipeline",
-    *,
-    cluster: str | None = None,
-    runtime: str | None = None,
-    image: str | None = None,
-    gpus: int | str | None = None,
-    only: Sequence[str] = (),
-    test_level: int = 0,
-) -> Resolution:
+def resolve(pipeline: "SandboxPipeline", *, cluster: str | None = None, **flags: Any) -> Resolution:
+    """`flags` are the fields of `Options`."""
     from launcher.config.classes import SandboxPipeline
     from launcher.config.syntax.from_python import pipeline_node
 
@@ -45,23 +37,15 @@ def resolve(
     report = Report()
     profile = Profiles(report).find(cluster)
     root = outline(pipeline_node(pipeline, report), [], report)
-    return Resolver(root, profile, Options(runtime, image, gpus, only, test_level), report).resolve()
+    return Resolver(root, profile, Options(**flags), report).resolve()
 
 
 def resolve_file(
-    path: str | os.PathLike[str],
-    overrides: Iterable[str] = (),
-    *,
-    cluster: str | None = None,
-    runtime: str | None = None,
-    image: str | None = None,
-    gpus: int | str | None = None,
-    only: Sequence[str] = (),
-    test_level: int = 0,
+    path: str | os.PathLike[str], overrides: Iterable[str] = (), *, cluster: str | None = None, **flags: Any
 ) -> Resolution:
     report = Report()
     profile = Profiles(report).find(cluster)
-    options = Options(runtime, image, gpus, only, test_level, profile_is_known=not report.problems)
+    options = Options(**flags, profile_is_known=not report.problems)
     parsed = parse_overrides(overrides, report)
     root = outline(open_document(path, report), parsed, report)
     return Resolver(root, profile, options, report).resolve()

@@ -16,6 +16,21 @@ def test_a_closed_stream_acts_as_dev_null(project, closed):
     assert (process.returncode, status["state"], status.read("a/count").split()) == (0, "succeeded", ["ran"])
 
 
+@pytest.mark.on("host", "docker", "slurm", "pyxis")
+def test_the_longest_names_work(project):
+    secret = {"TOKEN": "host:TOKEN"}
+    service = {"inline": "sleep 300", "ready": {"command": "true"}, "environment": secret}
+    tasks = {
+        "t" * 128: {"inline": 'echo "done $TOKEN"', "services": {"s" * 96: service}, "environment": secret}
+    }
+    assert project.run(tasks, env={"TOKEN": "abc"})["state"] == "succeeded"
+
+
+def test_a_service_name_too_long_for_a_file_name_is_refused(project):
+    project.pipeline({"a": {"inline": "true", "services": {"s" * 97: {"inline": "true"}}}})
+    assert "shorten it to 96" in project.launcher("run", "p.yaml", expect=2).stderr
+
+
 def test_resume_says_that_an_edit_of_the_pipeline_is_not_used_and_how_to_get_it(project):
     project.run({"a": {"inline": "ecoh hi"}}, expect=1)
     assert "not used" not in project.launcher("resume", "last", "--current-code", expect=1).stderr

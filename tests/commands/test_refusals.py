@@ -201,3 +201,9 @@ def test_with_json_a_refusal_is_json(project, arguments, code, place, words):
 def test_the_plan_shows_cpus_and_memory(project):
     project.pipeline({"a": {"inline": "true", "slurm_config": {"cpus_per_task": 4, "mem": "16G"}}})
     assert "4 CPUs/rank, 16G memory/node" in project.launcher("plan", "p.yaml", "--brief").stdout
+
+
+@pytest.mark.on("slurm")
+def test_slurm_is_asked_for_the_gpu_type(project):
+    project.pipeline({"a": {"inline": "true", "slurm_config": {"gpus_per_node": "nonesuch:1"}}})
+    assert "--gpus-per-node=nonesuch:1" in refused(project, expect=3)

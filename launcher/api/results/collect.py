@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from launcher.api.run import Run, Status
 from launcher.errors import InputError, TargetError
 from launcher.model.states import LIVE
+from launcher.model.sweeps import point
 from launcher.plan.sandbox import SCRATCH
 from launcher.runtimes.base import Notify
 from launcher.state.tasks import ShardState
@@ -72,7 +73,7 @@ def collect_results(run: Run) -> Status:
                 {
                     "task": name,
                     "shard": number if is_array else None,
-                    "sweep": sweep_point(sweeps[name], number) if is_array else {},
+                    "sweep": point(sweeps[name], number) if is_array else {},
                     "state": state,
                     "reason": shard.verdict.reason if is_own_word else described["reason"],
                     "metrics": read_metrics(attempt) if attempt else {},
@@ -80,14 +81,6 @@ def collect_results(run: Run) -> Status:
                 }
             )
     return status | {"global_vars": pipeline.global_vars, "results": results}
-
-
-def sweep_point(sweep: Mapping[str, Sequence[str]], shard: int) -> dict[str, str]:
-    point = {}
-    for name in reversed(list(sweep)):  # the last name varies fastest
-        shard, index = divmod(shard, len(sweep[name]))
-        point[name] = sweep[name][index]
-    return {name: point[name] for name in sweep}
 
 
 def swept_names(runs: Sequence[Run]) -> list[str]:

@@ -9,6 +9,7 @@ from launcher.plan.jobs import programs_of
 
 MAX_WORD_BYTES = 128 << 10  # Linux's MAX_ARG_STRLEN, with the closing NUL
 MAX_COMMAND_BYTES = (2 << 20) - (64 << 10)  # ARG_MAX with the usual 8 MiB stack, less the node's variables
+MAX_SERVICE_NAME = 96  # a file's name has 255 bytes, and may hold it twice, or with its task's name
 _POINTER_BYTES = 8
 
 
@@ -47,6 +48,13 @@ def _gpu_conflict(resolution: Resolution, program: Program, task: Task) -> str |
         "in additional_parameters; keep only gpus_per_node, which also takes a type (h100:2). "
         "If the site needs --gres, set `gpu_option: gres` in the profile"
     )
+
+
+def long_names(resolution: Resolution) -> Iterator[Problem]:
+    for key, program, task in _with_tasks(resolution):
+        if program is not task and len(program.name) > MAX_SERVICE_NAME:
+            message = f"a service's name is used in file names; shorten it to {MAX_SERVICE_NAME} characters"
+            yield resolution.problem(key, message)
 
 
 def oversized_commands(resolution: Resolution) -> Iterator[Problem]:
