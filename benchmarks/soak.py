@@ -164,7 +164,7 @@ class Trial:
         signs = (
             ("/pip install", "sandbox.packages.install")
             if self.fault == "installer"
-            else ("entry.sh", "/inline-")
+            else ("entry.sh", " (inline")
         )
         commands = processes_of(run_id)
         return [

@@ -39,8 +39,8 @@ from launcher.errors import InputError, TargetError
 from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import Plan
 from launcher.plan.preparations import LOGIN
+from launcher.plan.private import secret_names, secrets_of
 from launcher.plan.shell import quote
-from launcher.plan.task_file import secret_names
 from launcher.store.paths import RunFolder
 
 __all__ = ["AddedTask", "add_task", "cluster_profile"]
@@ -180,9 +180,7 @@ def _slurm_job(ready: Ready, plan: Plan, executor: Any) -> tuple[Any, Any]:
     assert isinstance(backend, NemoSlurmBackend)
     plan = backend.for_slurm(plan)
     job = plan.jobs[0]
-    backend.send_secrets(
-        plan, {name: os.environ[name] for step in job.steps for name in secret_names(step.program)}
-    )
+    backend.send_secrets(plan, secrets_of(plan))
     script, own = describe_job(plan, job, 0, executor.tunnel, {"kill-on-invalid-dep": "yes"})
     own.job_name_prefix = executor.job_name_prefix or own.job_name_prefix
     own.dependency_type = executor.dependency_type

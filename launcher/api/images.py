@@ -20,8 +20,8 @@ from launcher.model.pipeline import Code, Pipeline, Resources, Task
 from launcher.model.states import LIVE
 from launcher.plan.images import is_image_file, is_placeholder, parse_image_name
 from launcher.plan.jobs import Target
-from launcher.runtimes import get_runtime
-from launcher.runtimes.base import Notify
+from launcher.runtimes import get_runtime, runtime_as
+from launcher.runtimes.base import LocalRuntime, Notify
 from launcher.store.cache_lock import clearing_caches
 from launcher.store.runs import Image, load_run, run_ids
 
@@ -101,7 +101,7 @@ def _find_target(names: Sequence[str], cluster: str | None, runtime: str | None)
 def _pull(name: str, backend: Backend, target: Target, notify: Notify) -> Image:
     runtime = get_runtime(target.runtime or "host")
     if runtime.image_format is None:
-        return runtime.fetch_image(name, notify)
+        return runtime_as(LocalRuntime, runtime.name).fetch_image(name, notify)
     architecture = os.uname().machine
     if backend.cluster.backend == "slurm":
         architecture = architectures_of(backend.transport, {None})[None]

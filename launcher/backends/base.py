@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from launcher.errors import Problem
 from launcher.model.pipeline import Cluster, Pipeline, Resolution
 from launcher.plan.jobs import Plan, Target
-from launcher.plan.task_file import render_task_file
+from launcher.plan.task_file import render_task_files
 from launcher.runtimes.base import Notify
 from launcher.state.monitor import Monitor
 from launcher.store.runs import Image, RunRecord
@@ -28,6 +28,8 @@ class Survey(NamedTuple):
 
 
 class Backend(ABC):
+    may_fork = False  # only the command line allows it: a user's own program may be large, or have threads
+
     def __init__(self, cluster: Cluster, hidden: frozenset[str]) -> None:
         self.cluster, self.hidden = cluster, hidden
 
@@ -55,17 +57,15 @@ class Backend(ABC):
 
     def render(self, plan: Plan) -> dict[Path, str]:
         """The files to submit, by their path on the target. `plan` prints these very ones."""
-        return {plan.files.task_file(job.task.name): render_task_file(plan, job) for job in plan.jobs}
+        return {path: text for job in plan.jobs for path, text in render_task_files(plan, job).items()}
 
     def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
         """(task, why the target would refuse it or None), without submitting anything."""
         return iter(())
 
+    @abstractmethod
     def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
         """Runs bash on this terminal, in the sandbox of the plan's one job."""
-        from launcher.backends.shell import open_shell
-
-        return open_shell(self, plan, secrets)
 
     @abstractmethod
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:

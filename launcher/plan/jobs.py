@@ -25,6 +25,7 @@ class Target(Struct, frozen=True, kw_only=True):
     runtime: str | None = None  # for tasks with a container
     max_array_size: int = 1001
     images: dict[str, Image] = {}
+    is_one_machine: bool = False  # all nodes share its address, and each step is handed its own GPUs
     has_code: bool = False  # the snapshot is there already
     assumptions: tuple[str, ...] = ()
 
@@ -62,6 +63,11 @@ class Job(Struct, frozen=True, kw_only=True):
     after_success: tuple[str, ...]
     after_end: tuple[str, ...]
 
+    @property
+    def throttle(self) -> int | None:
+        """The most shards at once."""
+        return self.task.resources.array.throttle if self.task.resources.array else None
+
 
 class Plan(Struct, frozen=True, kw_only=True, dict=True):
     """`jobs` are in an order that they can be submitted in."""
@@ -91,6 +97,20 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
 
     def runtime_of(self, program: Program) -> str:
         return runtime_name(program, self.target.runtime)
+
+
+def lone_job(task: Task, number: int, shards: tuple[int, ...]) -> Job:
+    """One that waits for nothing."""
+    steps, allocation = place_steps(task)
+    return Job(
+        task=task,
+        number=number,
+        steps=steps,
+        allocation=allocation,
+        shards=shards,
+        after_success=(),
+        after_end=(),
+    )
 
 
 def runtime_name(program: Program, container_runtime: str | None) -> str:
@@ -146,16 +166,8 @@ def make_jobs(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None =
                 after_success |= dict.fromkeys(parent.after_success)
             else:
                 after_success[parent.task.name] = None
-        steps, allocation = place_steps(task)
-        jobs[name] = Job(
-            task=task,
-            number=number,
-            steps=steps,
-            allocation=allocation,
-            shards=wanted,
-            after_success=tuple(after_success),
-            after_end=tuple(after_end),
-        )
+        job = lone_job(task, number, wanted)
+        jobs[name] = replace(job, after_success=tuple(after_success), after_end=tuple(after_end))
     return tuple(jobs.values())
 
 

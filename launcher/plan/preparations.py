@@ -1,13 +1,11 @@
 """What has to be fetched before a plan's jobs can start on a cluster: images, and with `prepare_on`, reqs."""
 
-import math
-
 from msgspec import Struct
 
+from launcher.model import sweeps
 from launcher.model.pipeline import EnvValue, Program, Resources, Task
-from launcher.plan.jobs import Job, Plan, place_steps
-from launcher.plan.shell import SWEEP_PLACEHOLDER
-from launcher.sandbox.packages.requirements import BUILD_VARIABLE
+from launcher.plan.jobs import Job, Plan, lone_job
+from launcher.plan.packages import install_identity, pip_arguments
 
 LOGIN = "login"
 
@@ -43,7 +41,7 @@ def plan_preparations(plan: Plan) -> list[Preparation]:
                 )
                 found.setdefault(image.reference, fresh).tasks[job.task.name] = None
                 after = found[image.reference].name
-            if plan.cluster.prepare_on and (program.reqs or program.reqs_file):
+            if plan.cluster.prepare_on and pip_arguments(program):
                 key, shards = _install_identity(job, program)
                 if key not in found:
                     install = _install_job(len(found) + 1, job, program, shards)
@@ -77,35 +75,11 @@ def tasks_to_outwait(plan: Plan, preparations: list[Preparation]) -> dict[str, l
 
 
 def _install_identity(job: Job, program: Program) -> tuple[str, tuple[int, ...]]:
-    """What decides the install's content, and one shard for each different install of a sweep."""
-    settings = {
-        name: value
-        for name, value in program.environment.items()
-        # A requirements file may use any variable.
-        if program.reqs_file
-        or name.startswith(("PIP_", "PATH", "HOME", "PYTHON"))
-        or BUILD_VARIABLE.match(name)
-    }
-    wants = program.resources
-    text = repr(
-        (
-            wants.container,
-            wants.container_mounts,
-            wants.mount_home,
-            program.isolation,
-            program.reqs,
-            program.reqs_file,
-            settings,
-        )
-    )
-    sweep, mentioned = job.task.sweep, set(SWEEP_PLACEHOLDER.findall(text))
-    sizes = [len(values) for values in sweep.values()]
-    strides = {name: math.prod(sizes[index + 1 :]) for index, name in enumerate(sweep) if name in mentioned}
-    points = {
-        tuple(sweep[name][shard // stride % len(sweep[name])] for name, stride in strides.items()): shard
-        for shard in job.shards
-    }
-    return f"{text}{list(points)}", tuple(points.values())
+    """And one shard for each different install of a sweep."""
+    identity = install_identity(program)
+    axes = [axis for name, axis in sweeps.axes(job.task.sweep).items() if f"<<sweep.{name}>>" in identity]
+    points = {tuple(axis.at(shard) for axis in axes): shard for shard in job.shards}
+    return f"{identity}{list(points)}", tuple(points.values())
 
 
 def _install_job(number: int, job: Job, program: Program, shards: tuple[int, ...]) -> Job:
@@ -123,13 +97,4 @@ def _install_job(number: int, job: Job, program: Program, shards: tuple[int, ...
         isolation=program.isolation,
         sweep=job.task.sweep,
     )
-    steps, allocation = place_steps(task)
-    return Job(
-        task=task,
-        number=-number,
-        steps=steps,
-        allocation=allocation,
-        shards=shards,
-        after_success=(),
-        after_end=(),
-    )
+    return lone_job(task, -number, shards)

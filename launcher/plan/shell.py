@@ -1,16 +1,18 @@
 """Turning text into bash that gives the same text back. Nothing else builds shell from user text."""
 
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 
 from launcher.model.pipeline import EnvReference, Word
+from launcher.model.sweeps import PLACEHOLDER
 
-SWEEP_PLACEHOLDER = re.compile(r"<<sweep\.([^<>]+)>>")
+
+class Quoted(str):
+    """Bash that has been quoted already."""
 
 
 def quote(value: object) -> str:
-    return shlex.quote(str(value))
+    return value if isinstance(value, Quoted) else shlex.quote(str(value))
 
 
 def join(words: Iterable[object]) -> str:
@@ -33,26 +35,30 @@ def quote_path(path: str) -> str:
     return f'"$HOME"{quote(path[1:])}' if path == "~" or path.startswith("~/") else quote(path)
 
 
-def quote_with_sweep(text: str, sweep: Sequence[str]) -> str:
+def quote_with_sweep(text: str, sweep: Sequence[str]) -> Quoted:
     """Each `<<sweep.x>>` becomes the shard's value of it."""
     pieces, done = [], 0
-    for match in SWEEP_PLACEHOLDER.finditer(text):
+    for match in PLACEHOLDER.finditer(text):
         if match[1] in sweep:
             pieces += [_quote_some(text[done : match.start()]), f'"${{sb_sweep[{sweep.index(match[1])}]}}"']
             done = match.end()
-    return "".join([*pieces, _quote_some(text[done:])]) or "''"
+    return Quoted("".join([*pieces, _quote_some(text[done:])]) or "''")
 
 
-def word_assignment(word: Word, sweep: Sequence[str]) -> str:
-    """Sets sb_word. An assignment, because there bash never splits or globs what it expands."""
+def argument_lines(words: Sequence[Word], sweep: Sequence[str]) -> list[str]:
+    """They set sb_arguments, in one command: bash overflows its stack on thousands in a row."""
+    defaults: list[str] = []  # in an array, since quotes work differently inside "${NAME:-...}"
 
     def part(piece: str | EnvReference) -> str:
         if isinstance(piece, str):
             return quote_with_sweep(piece, sweep)
-        default = "" if piece.default is None else f":-{quote_with_sweep(piece.default, sweep)}"
-        return f"${{{piece.name}{default}}}"
+        if piece.default is None:
+            return f'"${{{piece.name}}}"'
+        defaults.append(quote_with_sweep(piece.default, sweep))
+        return f'"${{{piece.name}:-${{sb_defaults[{len(defaults) - 1}]}}}}"'
 
-    return "sb_word=" + "".join(map(part, word))
+    arguments = " ".join("".join(map(part, word)) or "''" for word in words)
+    return [f"sb_defaults=({' '.join(defaults)})"] * bool(defaults) + [f"sb_arguments=({arguments})"]
 
 
 def _quote_some(text: str) -> str:

@@ -1,96 +1,67 @@
-"""A task's file: everything that the scripts in `sandbox/` need to know, as quoted bash data."""
+"""A task's files: everything that the scripts in `sandbox/` need to know, as quoted bash data."""
 
 import json
-import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from msgspec.structs import asdict, replace
+
 from launcher.config.syntax.variables import shell_name
-from launcher.model.pipeline import Program, Service, Task
+from launcher.model import sweeps
+from launcher.model.pipeline import Program, Service
 from launcher.plan.jobs import Job, Plan, Step, shards_of
+from launcher.plan.packages import pip_arguments
+from launcher.plan.private import secret_names
 from launcher.plan.sandbox import describe_sandbox, nested_mount_point
-from launcher.plan.shell import assignments, quote, quote_with_sweep, word_assignment
+from launcher.plan.shell import argument_lines, assignments, join, quote, quote_with_sweep
+from launcher.plan.task_data import StepData, TaskData
 from launcher.store.paths import SubmissionFolder, requirements_cache
 
+POINTS_PER_FILE = 256
 
-def render_task_file(plan: Plan, job: Job) -> str:
+
+def render_task_files(plan: Plan, job: Job) -> dict[Path, str]:
+    """Each list is one command, because bash overflows its stack on thousands of commands in a row."""
+    sweep = list(sweeps.axes(job.task.sweep))
+    variables = {f"SANDBOX_VAR_{shell_name(name)}": value for name, value in plan.global_vars.items()}
+    variables |= {f"SANDBOX_SWEEP_{shell_name(name)}": f"<<sweep.{name}>>" for name in sweep}
+    exports = (f"{name}={quote_with_sweep(value, sweep)}" for name, value in variables.items())
+    gates = [quote_with_sweep(word, sweep) for word in _gate_words(job)]
     lines = [
         "# Data for the scripts in sandbox/, written by sandbox-launcher.",
-        *_task_data(plan, job),
-        *_function("sb_select_sweep_point", _sweep_point(job.task)),
-        *_function("sb_export_pipeline_variables", _pipeline_variables(plan, job.task)),
-        *_function("sb_load_gates", _gates(job.task)),
+        *_variables(_task_data(plan, job)),
+        *_function("sb_export_pipeline_variables", _export(exports)),
+        *_function("sb_load_gates", [assignments(gates=gates)]),
         "sb_load_step() {",
         "  case $1 in",
     ]
     for number, step in enumerate(job.steps):
-        lines += [
-            f"  {quote(step.name)})",
-            *(f"    {line}" for line in _step_data(plan, job, step, number)),
-            "    ;;",
+        body = [
+            *_variables(_step_data(plan, job, step, number, sweep)),
+            *_function("sb_export_task_values", _export(_task_values(step.program, sweep))),
+            *_function("sb_expand_arguments", argument_lines(step.program.args, sweep)),
         ]
-    return "\n".join([*lines, "  esac", "}", ""])
+        lines += [f"  {quote(step.name)})", *(f"    {line}" for line in body), "    ;;"]
+    text = "\n".join([*lines, "  esac", "}", ""])
+    return {plan.files.task_file(job.task.name): text} | _point_files(plan, job)
 
 
-def secret_names(program: Program) -> list[str]:
-    return sorted({value.text for value in program.environment.values() if value.kind == "host"})
+def _variables(data: TaskData | StepData) -> list[str]:
+    return [assignments(**{name: value}) for name, value in asdict(data).items()]
 
 
-def node_variable_names(program: Program) -> list[str]:
-    return sorted({value.text for value in program.environment.values() if value.kind == "runtime"})
+def _function(name: str, body: list[str]) -> list[str]:
+    return [f"{name}() {{", *(f"  {line}" for line in body), "}"] if body else [f"{name}() {{ :; }}"]
 
 
-def private_input(secrets: dict[str, str], node_values: dict[str, str]) -> str:
-    """What entry.sh reads from standard input."""
-    records = [f"sb_secret_{name}={value}" for name, value in secrets.items()]
-    records += [f"sb_node_value_{name}={value}" for name, value in node_values.items()]
-    return "".join(f"{record}\0" for record in [*records, ""])
+def _export(settings: Iterable[str]) -> list[str]:
+    words = " ".join(settings)
+    return [f"export {words}"] if words else []
 
 
-def _function(name: str, body: Iterator[str]) -> list[str]:
-    lines = [f"  {line}" for line in body]
-    return [f"{name}() {{", *lines, "}"] if lines else [f"{name}() {{ :; }}"]
-
-
-def _task_data(plan: Plan, job: Job) -> Iterator[str]:
-    task, wants, folder = job.task, job.task.resources, plan.folder
-    shards = shards_of(task)
-    yield assignments(job_name=plan.job_name)
-    yield assignments(run_id=plan.run_id, submission=plan.submission, task=task.name, task_number=job.number)
-    yield assignments(
-        is_array=wants.array is not None, shards=len(shards), first_shard=min(shards), last_shard=max(shards)
-    )
-    yield assignments(
-        retries=task.retries,
-        continuations=task.continuations,
-        requeue=wants.requeue,
-        time_limit=wants.time_seconds or 0,
-        signal=wants.signal and wants.signal.name,
-        signal_lead=wants.signal and wants.signal.seconds,
-    )
-    yield assignments(
-        wants_gpus=bool(job.allocation.gpus_per_node),
-        command_ranks=wants.nodes * wants.ntasks_per_node,
-        spans_machines=plan.cluster.backend != "local" and job.allocation.nodes > 1,
-    )
-    yield assignments(
-        service_steps=[step.name for step in job.steps if step.is_service],
-        service_names=[service.name for service in task.services],
-        service_replicas=[service.replicas for service in task.services],
-        service_prefixes=[f"SANDBOX_SERVICE_{shell_name(service.name).upper()}" for service in task.services],
-    )
-    yield assignments(records=folder.task_records(task.name))
-    yield assignments(cancel_marker=folder.cancel_marker(plan.submission))
-    yield assignments(secrets=folder.secrets)
-    with_secrets = sorted({step.secrets_name for step in job.steps if secret_names(step.program)})
-    yield assignments(secret_names=with_secrets, submitted_shards=len(job.shards))
-    yield assignments(code_archive=plan.files.code_archive)
-    yield assignments(job_code=folder.code_copy(task.name, plan.code_hash))
-    yield assignments(job_scratch=folder.scratch)
-    yield from _mount_data(plan, job)
-
-
-def _mount_data(plan: Plan, job: Job) -> Iterator[str]:
+def _task_data(plan: Plan, job: Job) -> TaskData:
+    task, wants, folder, shards = job.task, job.task.resources, plan.folder, shards_of(job.task)
     to_make = {plan.cache}
     mounts: dict[tuple[str, str], None] = {}
     for step in job.steps:
@@ -101,69 +72,103 @@ def _mount_data(plan: Plan, job: Job) -> Iterator[str]:
             point = nested_mount_point(bind, binds)
             if point or not bind.is_ours:
                 mounts[bind.source, point or ""] = None
-    yield assignments(folders_to_make=sorted(to_make))
-    yield assignments(
-        mount_sources=[source for source, _ in mounts], mount_points=[point for _, point in mounts]
+    return TaskData(
+        run_id=plan.run_id,
+        job_name=plan.job_name,
+        submission=plan.submission,
+        task=task.name,
+        task_number=job.number,
+        is_array=wants.array is not None,
+        shards=len(shards),
+        submitted_shards=len(job.shards),
+        first_shard=min(shards),
+        last_shard=max(shards),
+        points_per_file=POINTS_PER_FILE if task.sweep else 0,
+        retries=task.retries,
+        continuations=task.continuations,
+        requeue=wants.requeue,
+        time_limit=wants.time_seconds or 0,
+        signal=wants.signal.name if wants.signal else None,
+        signal_lead=wants.signal.seconds if wants.signal else 0,
+        has_gates=bool(task.gates),
+        wants_gpus=bool(job.allocation.gpus_per_node),
+        command_ranks=wants.nodes * wants.ntasks_per_node,
+        spans_machines=job.allocation.nodes > 1 and not plan.target.is_one_machine,
+        service_steps=[step.name for step in job.steps if step.is_service],
+        service_names=[service.name for service in task.services],
+        service_replicas=[service.replicas for service in task.services],
+        service_prefixes=[f"SANDBOX_SERVICE_{shell_name(service.name).upper()}" for service in task.services],
+        records=folder.task_records(task.name),
+        cancel_marker=folder.cancel_marker(plan.submission),
+        secrets=folder.secrets,
+        secret_names=sorted({step.secrets_name for step in job.steps if secret_names(step.program)}),
+        code_archive=plan.files.code_archive,
+        job_code=folder.code_copy(task.name, plan.code_hash),
+        job_scratch=folder.scratch,
+        folders_to_make=sorted(to_make),
+        mount_sources=[source for source, _ in mounts],
+        mount_points=[point for _, point in mounts],
     )
 
 
-def _sweep_point(task: Task) -> Iterator[str]:
-    sizes = [len(values) for values in task.sweep.values()]
-    for index, values in enumerate(task.sweep.values()):
-        yield assignments(choices=values)
-        stride = math.prod(sizes[index + 1 :])
-        yield f"sb_sweep[{index}]=${{sb_choices[sb_shard / {stride} % {sizes[index]}]}}"
-
-
-def _pipeline_variables(plan: Plan, task: Task) -> Iterator[str]:
-    for name, value in plan.global_vars.items():
-        yield f"export SANDBOX_VAR_{shell_name(name)}={quote_with_sweep(value, list(task.sweep))}"
-    for index, name in enumerate(task.sweep):
-        yield f'export SANDBOX_SWEEP_{shell_name(name)}="${{sb_sweep[{index}]}}"'
-
-
-def _gates(task: Task) -> Iterator[str]:
-    yield "sb_gates=()"
-    for gate in task.gates:
-        bounds = ["" if bound is None else repr(bound) for bound in (gate.min, gate.max)]
-        words = [gate.file, json.dumps(gate.metric), *bounds]
-        yield f"sb_gates+=({' '.join(quote_with_sweep(word, list(task.sweep)) for word in words)})"
-
-
-def _step_data(plan: Plan, job: Job, step: Step, number: int) -> Iterator[str]:
-    program, wants, sweep = step.program, step.program.resources, list(job.task.sweep)
+def _step_data(plan: Plan, job: Job, step: Step, number: int, sweep: list[str]) -> StepData:
+    program, wants = step.program, step.program.resources
     sandbox = describe_sandbox(plan, job, step)
     view = sandbox.view
-    yield assignments(step_number=number, nodes=wants.nodes, ranks_per_node=wants.ntasks_per_node)
-    yield assignments(in_container=sandbox.image is not None, image=sandbox.image)
-    yield assignments(code=view.code, scratch=view.scratch, cache=view.cache)
-    yield assignments(provenance=SubmissionFolder(view.files).provenance)
-    yield assignments(reqs_cache=plan.use_cache and requirements_cache(Path(view.cache)))
-    # The local supervisor hands each step its own GPUs, so there is nothing to pick from.
-    offsets = () if plan.cluster.backend == "local" else step.gpu_offsets
-    yield assignments(gpus=wants.gpus_per_node or 0, gpu_offsets=offsets)
-    if isinstance(program, Service):
-        ready = program.ready
-        yield assignments(service=program.name, replica=step.replica)
-        yield assignments(ready_kind=ready.kind, ready_timeout=ready.timeout_seconds)
-        yield f"sb_ready_target={quote_with_sweep(ready.target, sweep)}"
-    else:
-        yield assignments(service=None)
-    yield f"sb_reqs=({' '.join(quote_with_sweep(word, sweep) for word in program.reqs)})"
-    for name in ("reqs_file", "script", "inline"):
-        yield f"sb_{name}={quote_with_sweep(getattr(program, name) or '', sweep)}"
-    yield from _function("sb_export_task_environment", _environment(program, sweep))
-    arguments = (f'{word_assignment(word, sweep)}; sb_arguments+=("$sb_word")' for word in program.args)
-    yield from _function("sb_expand_arguments", arguments)
+    data = StepData(
+        step_number=number,
+        nodes=wants.nodes,
+        ranks_per_node=wants.ntasks_per_node,
+        in_container=sandbox.image is not None,
+        image=sandbox.image,
+        code=view.code,
+        scratch=view.scratch,
+        cache=view.cache,
+        provenance=SubmissionFolder(view.files).provenance,
+        gpus=wants.gpus_per_node or 0,
+        gpu_offsets=() if plan.target.is_one_machine else step.gpu_offsets,
+        packages=[quote_with_sweep(word, sweep) for word in pip_arguments(program)],
+        reqs_cache=requirements_cache(Path(view.cache)) if plan.use_cache else None,
+        script=quote_with_sweep(program.script or "", sweep),
+        inline=quote_with_sweep(program.inline or "", sweep),
+        from_node=[
+            f"{name}={each.text}" for name, each in program.environment.items() if each.kind == "runtime"
+        ],
+    )
+    if not isinstance(program, Service):
+        return data
+    return replace(
+        data,
+        service=program.name,
+        replica=step.replica,
+        ready_kind=program.ready.kind,
+        ready_target=quote_with_sweep(program.ready.target, sweep),
+        ready_timeout=program.ready.timeout_seconds,
+    )
 
 
-def _environment(program: Program, sweep: list[str]) -> Iterator[str]:
-    for name in node_variable_names(program):
-        yield f"sb_capture_node_value {quote(name)}"
+def _task_values(program: Program, sweep: list[str]) -> Iterator[str]:
     for name, value in program.environment.items():
         if value.kind == "lit":
-            yield f"export {name}={quote_with_sweep(value.text, sweep)}"
+            yield f"{name}={quote_with_sweep(value.text, sweep)}"
         elif value.kind == "host":
-            yield f'export {name}="${{sb_secret_{value.text}?did not reach the sandbox}}"'
-        else:
-            yield f"sb_export_node_value {name} {quote(value.text)}"
+            yield f'{name}="${{sb_secret_{value.text}?did not reach the sandbox}}"'
+
+
+def _gate_words(job: Job) -> Iterator[str]:
+    for gate in job.task.gates:
+        yield from (gate.file, json.dumps(gate.metric))
+        yield from ("" if bound is None else repr(bound) for bound in (gate.min, gate.max))
+
+
+def _point_files(plan: Plan, job: Job) -> dict[Path, str]:
+    """For sandbox/lib/sweep.sh."""
+    axes = sweeps.axes(job.task.sweep).values()
+    cases: dict[int, list[str]] = defaultdict(list)
+    for shard in job.shards if axes else ():
+        values = join(axis.at(shard) for axis in axes)
+        cases[shard // POINTS_PER_FILE].append(f"{shard}) sb_sweep=({values}) ;;\n")
+    return {
+        plan.files.root / f"{job.task.name}.points-{number}.sh": f"case $sb_shard in\n{''.join(lines)}esac\n"
+        for number, lines in cases.items()
+    }

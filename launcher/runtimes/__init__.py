@@ -2,11 +2,14 @@
 
 from functools import cache
 from importlib import import_module
+from typing import TypeVar
 
 from launcher.errors import InputError
 from launcher.model.pipeline import Pipeline
 from launcher.plan.jobs import programs_of
 from launcher.runtimes.base import Runtime
+
+Kind = TypeVar("Kind", bound=Runtime)
 
 # In the order of preference, for a cluster that names none.
 RUNTIMES = {
@@ -27,13 +30,20 @@ def get_runtime(name: str) -> Runtime:
     return runtime
 
 
-def container_runtimes(backend: str) -> list[Runtime]:
-    return [
-        runtime for name in RUNTIMES if name != "host" and backend in (runtime := get_runtime(name)).backends
-    ]
+def runtime_as(kind: type[Kind], name: str) -> Kind:
+    """For a runtime that is known to suit the backend."""
+    runtime = get_runtime(name)
+    assert isinstance(runtime, kind)
+    return runtime
 
 
-def fittest_first(runtimes: list[Runtime], pipeline: Pipeline) -> list[Runtime]:
+def container_runtimes(kind: type[Kind], named: str | None = None) -> list[Kind]:
+    """The one that is `named`, or else all, in the order of preference."""
+    names = [named] if named else [name for name in RUNTIMES if name != "host"]
+    return [runtime for runtime in map(get_runtime, names) if isinstance(runtime, kind)]
+
+
+def fittest_first(runtimes: list[Kind], pipeline: Pipeline) -> list[Kind]:
     """Those that can do all that the pipeline asks, such as run a .sif file, come before the others."""
     programs = [program for _, program in programs_of(pipeline) if program.resources.container]
     return sorted(runtimes, key=lambda runtime: any(any(runtime.refusals(each)) for each in programs))

@@ -1,5 +1,6 @@
 """What a backend asks of a runtime."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -56,39 +57,57 @@ class SrunRecipe(NamedTuple):
     setup: tuple[str, ...] = ()
 
 
-class Runtime:
-    name: str
-    backends: tuple[str, ...]
-    install_hint = ""
-    detection = "true"  # bash that succeeds on a login node that has this runtime
-    is_needed_to_submit = False  # else it may well be on the compute nodes alone
-    image_format: ImageFormat | None = None  # with one, its images come from the image cache
-    limits_memory = True  # of a container on the local backend
-    leaves_containers = False  # when it is killed; `container.sh sweep` removes them
-    creation_lag = 0  # seconds for which it may go on making a container whose client has died
+class Runtime(ABC):
+    """A subclass is a `LocalRuntime`, a `SlurmRuntime`, or both."""
 
+    name: str
+    install_hint = ""
+    image_format: ImageFormat | None = None  # with one, its images come from the image cache
+
+    @property
+    def backends(self) -> list[str]:
+        kinds = {"local": LocalRuntime, "slurm": SlurmRuntime}
+        return [name for name, kind in kinds.items() if isinstance(self, kind)]
+
+    @abstractmethod
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         """(key, message) for each thing asked of it that it cannot honour."""
-        if program.isolation.network == "none":
-            yield (
-                "sandbox.network",
-                f"the {self.name} runtime cannot cut off the network; "
-                "use a container under docker, enroot or apptainer, or drop it",
-            )
+
+
+class LocalRuntime(Runtime):
+    """Starts a node on this machine."""
+
+    limits_memory = True
+    creation_lag = 0  # seconds for which it may go on making a container whose client has died
+
+    @abstractmethod
+    def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode: ...
 
     def why_unavailable(self) -> str | None:
-        """On this machine, for the local backend."""
         return None
 
     def fetch_image(self, name: str, notify: Notify) -> Image:
-        """Makes the image ready on this machine, for a runtime that has no `image_format`."""
+        """For a runtime that has no `image_format`."""
         return Image(name)
 
-    def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode:
-        raise NotImplementedError(f"{self.name} does not run on the local backend")
-
     def clear(self, run: RunRecord) -> None:
-        """Removes what a supervisor that died has left of `run` on this machine."""
+        """Removes what a supervisor that died has left of `run`."""
 
-    def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe:
-        raise NotImplementedError(f"{self.name} does not run under Slurm")
+
+class SlurmRuntime(Runtime):
+    """Tells a batch script how to start a step."""
+
+    detection = "true"  # bash that succeeds on a login node that has this runtime
+    is_needed_to_submit = False  # otherwise it may be installed on the compute nodes alone
+
+    @abstractmethod
+    def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe: ...
+
+
+def refuse_no_network(runtime: str, program: Program) -> Iterator[tuple[str, str]]:
+    if program.isolation.network == "none":
+        yield (
+            "sandbox.network",
+            f"the {runtime} runtime cannot cut off the network; "
+            "use a container under docker, enroot or apptainer, or drop it",
+        )

@@ -4,15 +4,21 @@ from collections.abc import Iterator
 
 from launcher.model.pipeline import Program
 from launcher.plan.sandbox import Sandbox
-from launcher.runtimes.base import LocalNode, RunningNode, Runtime, SrunRecipe
+from launcher.runtimes.base import (
+    LocalNode,
+    LocalRuntime,
+    RunningNode,
+    SlurmRuntime,
+    SrunRecipe,
+    refuse_no_network,
+)
 
 
-class HostRuntime(Runtime):
+class HostRuntime(LocalRuntime, SlurmRuntime):
     name = "host"
-    backends = ("local", "slurm")
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
-        yield from super().refusals(program)
+        yield from refuse_no_network(self.name, program)
         if program.isolation.read_only:
             yield "sandbox.read_only", "the host runtime cannot be read-only; name a container, or drop it"
         for mount in program.resources.container_mounts:

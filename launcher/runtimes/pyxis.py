@@ -7,7 +7,7 @@ from launcher.model.pipeline import Program
 from launcher.plan.images import parse_image_name
 from launcher.plan.sandbox import Sandbox
 from launcher.plan.shell import quote
-from launcher.runtimes.base import Runtime, SrunRecipe
+from launcher.runtimes.base import SlurmRuntime, SrunRecipe, refuse_no_network
 from launcher.runtimes.enroot import SQUASHFS, refuse_sif
 
 # pyxis splits its mounts at commas and colons, and then lets bash expand them in double quotes.
@@ -23,16 +23,15 @@ def enroot_reference(image: str) -> str:
     return f"{registry}{name.repository}:{name.digest or name.tag}"
 
 
-class PyxisRuntime(Runtime):
+class PyxisRuntime(SlurmRuntime):
     name = "pyxis"
-    backends = ("slurm",)
     install_hint = "choose another runtime, or ask for the plug-in to be installed"
     detection = "[[ $(srun --help) == *--container-image* ]]"
     is_needed_to_submit = True
     image_format = SQUASHFS
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
-        yield from super().refusals(program)
+        yield from refuse_no_network(self.name, program)
         yield from refuse_sif(self.name, program)
         for mount in program.resources.container_mounts:
             if character := UNWRITABLE.search(mount.target):

@@ -1,4 +1,4 @@
-"""Runtimes with no daemon. On each node `sandbox/containers/container.sh` unpacks the image, and removes it again."""
+"""Runtimes with no daemon. On each node, container.sh unpacks the image and removes it again."""
 
 import os
 import shutil
@@ -7,17 +7,15 @@ from pathlib import Path
 
 from launcher.model.pipeline import Program
 from launcher.plan.sandbox import FILES, Sandbox
-from launcher.runtimes.base import LocalNode, RunningNode, Runtime, SrunRecipe
+from launcher.runtimes.base import LocalNode, LocalRuntime, RunningNode, SlurmRuntime, SrunRecipe
 from launcher.store.paths import SubmissionFolder
 from launcher.store.runs import RunRecord
 
 
-class UnpackedRuntime(Runtime):
+class UnpackedRuntime(LocalRuntime, SlurmRuntime):
     """`name` is that of its command, and of its file in `sandbox/`."""
 
-    backends = ("local", "slurm")
     limits_memory = False
-    leaves_containers = True
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         return iter(())

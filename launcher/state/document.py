@@ -1,6 +1,7 @@
 """A run's state as the document that `status --json` prints."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,7 +9,8 @@ from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, State
 from launcher.state.monitor import Monitor
 from launcher.state.tasks import TaskState, run_state
-from launcher.store.attempts import read_gates, read_hosts, read_metrics, read_packages
+from launcher.store.attempts import Attempt, read_gates, read_hosts, read_metrics, read_packages
+from launcher.store.files import read_fields
 from launcher.store.final_status import Status
 from launcher.store.paths import RunFolder
 from launcher.store.preparations import image_digests
@@ -87,7 +89,15 @@ def _describe_task(task: TaskState, monitor: Monitor, with_metrics: bool) -> dic
         "ended": _timestamp(finished),
         "hosts": sorted({host for attempt in attempts.values() for host in read_hosts(attempt)}),
         "packages": next(filter(None, map(read_packages, attempts.values())), []),
+        "code_changes": _code_changes(monitor, task.record.name, attempts.values()),
     }
+
+
+def _code_changes(monitor: Monitor, task: str, attempts: Iterable[Attempt]) -> dict[str, Any] | None:
+    """The files that a task which succeeded left in its copy of the project."""
+    last = max((attempt.submission for attempt in attempts if attempt.succeeded), default=0)
+    fields = read_fields(monitor.run.folder.task_records(task) / f"code-{last}") if last else None
+    return {"folder": fields["folder"], "files": int(fields["files"])} if fields else None
 
 
 def _timestamp(seconds: float | None) -> str | None:

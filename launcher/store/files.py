@@ -1,8 +1,6 @@
 """Writing files so that a reader sees all of one or none, and the KEY=VALUE records of attempts."""
 
-import contextlib
 import os
-import time
 from pathlib import Path
 
 
@@ -39,23 +37,6 @@ def read_fields(path: str | Path) -> dict[str, str] | None:
     if lines[-2:] != ["end", ""]:
         return None
     return {key: value for key, _, value in (line.partition("=") for line in lines[:-2])}
-
-
-def claim_failure(attempt: Path, cause: str, reason: str, **fields: object) -> None:
-    """The twin of sb_claim_failure: only an attempt's first failure is kept."""
-    target = attempt / "failure"
-    record = {"cause": cause, "reason": reason, **fields, "time": time.time()}
-    text = "".join(f"{key}={' '.join(str(value).splitlines())}\n" for key, value in record.items())
-    draft = draft_path(target)
-    draft.write_bytes(f"{text}end\n".encode(errors="replace"))
-    try:
-        with contextlib.suppress(FileExistsError):
-            os.link(draft, target)
-    except OSError:  # a file system without hard links
-        if not target.exists():
-            draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def format_size(size: float) -> str:

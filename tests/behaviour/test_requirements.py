@@ -243,3 +243,28 @@ def test_a_build_serves_one_image_and_no_cache_builds_again(project, index):
     assert [built("first"), built("second")] == [("first", False), ("first", True)]
     assert built("elsewhere", image="VENV_") == ("elsewhere", False)
     assert built("afresh", "--no-cache") == ("afresh", False)
+
+
+@pytest.mark.on("host")
+@pytest.mark.parametrize(
+    "reqs",
+    ["-e pkg", "-epkg", "--editable pkg", "--editable=pkg[x]", "-rlocal.txt", "--requirement=local.txt"],
+)
+def test_every_spelling_of_a_local_package_is_built_from_a_private_copy(project, index, reqs):
+    project.write("local.txt", "-e pkg")
+    project.write(
+        "pkg/pyproject.toml", '[build-system]\nrequires = []\nbuild-backend = "b"\nbackend-path = ["."]'
+    )
+    project.write("pkg/greeter-1.0-py3-none-any.whl", index.wheels["greeter-1.0-py3-none-any.whl"])
+    project.write(
+        "pkg/b.py",
+        """
+        import os, shutil
+
+        def build_editable(folder, *settings, **more):
+            os.mkdir("building")
+            return os.path.basename(shutil.copy("greeter-1.0-py3-none-any.whl", folder))
+        """,
+    )
+    task = {"reqs": reqs, "inline": 'test ! -e pkg/building; greeter > "$SANDBOX_OUTPUT/said"'}
+    assert project.run({"a": task | {"environment": index.environment}}).read("a/said") == "greeter 1.0"

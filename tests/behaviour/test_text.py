@@ -159,3 +159,24 @@ def test_a_container_has_the_images_values_under_the_tasks_and_none_of_the_shell
     assert env["PATH"].startswith("/opt/venv/bin:")
     assert not {"STRAY", "https_proxy", "LAUNCHER_HOME"} & set(env)
     assert "/stray" not in env.get("LD_LIBRARY_PATH", "")
+
+
+def test_an_error_in_inline_names_the_task_and_the_line(project):
+    inline = 'test -f "$0"; test "$PWD" = "$SANDBOX_CODE"\ntry() {\n  ecoh hi\n}\ntry'
+    status = project.run({"greet": {"inline": inline}}, expect=1)
+    assert project.logs(status.id, "greet", "--rank=0") == "greet (inline): line 3: ecoh: command not found\n"
+
+
+@pytest.mark.on("host", "docker", "enroot", "slurm", "pyxis")
+def test_a_start_up_file_that_prints_breaks_nothing(project):
+    chatter = project.write("../chatter.sh", "echo 'Loading modules: 3 2:00'; echo welcome >&2")
+    gated = {
+        "inline": 'echo \'{"n": 1}\' > "$SANDBOX_OUTPUT/metrics.json"',
+        "gates": [{"metric": "n", "min": 1}],
+    }
+    tasks = {"a": gated | {"slurm_config": {"array": "0-1"}}, "b": {"inline": "exit 5"}}
+    status = project.run(tasks, expect=1, env={"BASH_ENV": str(chatter)})
+    assert [(task["state"], task["exit_code"]) for task in status["tasks"]] == [
+        ("succeeded", 0),
+        ("failed", 5),
+    ]

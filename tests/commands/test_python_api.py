@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import subprocess
+import sys
 
 import pytest
 
@@ -137,3 +138,15 @@ def test_a_literal_in_a_typed_tasks_config_is_not_expanded_after_build(project):
         'pipeline: {global_vars: {x: y}, tasks: {a: {_target_: jobs.Say, config: {text: !literal "${oc.env:HOME}"}}}}',
     )
     assert project.json("plan", "p.yaml").task("a")["args"] == ["${oc.env:HOME}", "y"]
+
+
+@pytest.mark.parametrize("closed", [(0,), (1,), (2,), (0, 1, 2)])
+def test_a_program_with_closed_standard_streams_gets_a_live_run(project, closed):
+    project.pipeline({"a": {"inline": 'echo yes > "$SANDBOX_OUTPUT/begun"; sleep 600'}})
+    program = f"import os, launcher; [os.close(each) for each in {closed}]; launcher.submit(launcher.load('p.yaml'))"
+    subprocess.run([sys.executable, "-c", program], cwd=project.root, env=project.environment, check=True)
+    project.await_output(project.json("status", "last"), "a/begun")
+    assert project.json("status", "last")["state"] == "running"
+    status = project.json("cancel", "last")
+    assert status["state"] == "cancelled"
+    project.assert_nothing_left(status.id)

@@ -26,7 +26,9 @@ for _ in {1..300}; do
   (sleep 0.002; exit 7) &
   sb_wait_through_signals $!
   ((sb_status == 7 || sb_status == 143)) || exit "$sb_status" # 143: bash has lost the child
+  ((sb_status == 7)) || lost=$((lost + 1))
 done
+((lost < 30)) # it is a rare race
 """
 
 

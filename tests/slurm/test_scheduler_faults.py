@@ -362,3 +362,35 @@ def test_a_task_that_may_fail_and_is_cancelled_by_hand_holds_nothing_back(projec
 def test_more_cpus_than_a_node_has_are_refused_not_queued_for_ever(project):
     project.pipeline({"a": COUNT | {"slurm_config": {"cpus_per_task": 99}}})
     assert "Slurm would refuse task a" in project.launcher("run", "p.yaml", "--detach", expect=3).stderr
+
+
+WARNED = """
+    trap 'echo warned > "$SANDBOX_OUTPUT/warned"; exit 0' USR1
+    for _ in {1..450}; do sleep 0.1; done
+"""
+
+
+@pytest.mark.parametrize("failing_calls", ["1", "2", "*"])
+def test_the_warning_comes_although_the_jobs_own_squeue_fails(project, failing_calls):
+    """The job asks when it starts, and again just before it acts."""
+    script = f"""
+        [[ $* == *%L* ]] || exec "$real" "$@"
+        echo >> "$notes/asked"
+        [[ $(wc -l < "$notes/asked") == {failing_calls} ]] && exit 1
+        exec "$real" "$@"
+    """
+    wrap(project, "squeue", script)
+    status = project.run({"a": {"inline": WARNED, "slurm_config": {"time": "1", "signal": "USR1@56"}}})
+    assert status.read("a/warned") == "warned"
+    assert (project.folder / "asked").read_text().count("\n") >= 2
+
+
+@pytest.mark.on("pyxis")
+def test_a_container_that_pyxis_left_behind_does_not_stop_the_requeued_job(project):
+    leave = '[[ $SLURM_RESTART_COUNT || $* != *--container-image* ]] && exec "$real" "$@"; "$real" "$@"; '
+    leave += (
+        'for step in 0 1; do enroot create -n "pyxis_$SLURM_JOB_ID.$step" "$LAUNCHER_TEST_SQSH"; done; exit 1'
+    )
+    wrap(project, "srun", f"LAUNCHER_TEST_SQSH={project.target.image()}\n{leave}")
+    task = {"inline": "((SANDBOX_ATTEMPT == 2))", "retries": 1}
+    assert project.run({"a": task}).task("a")["attempts"] == 2

@@ -16,6 +16,7 @@ EVIDENCE = {
     "ssh": "LAUNCHER_TEST_SSH_PORT",
     "pyxis": "LAUNCHER_TEST_PYXIS",
     "apptainer": "LAUNCHER_TEST_SIF",
+    "python3.6": "LAUNCHER_TEST_OLD_PYTHON",
     "registry": "LAUNCHER_TEST_REGISTRY",
 }
 

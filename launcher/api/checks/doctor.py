@@ -10,6 +10,7 @@ from launcher.backends.local.gpus import visible_gpus
 from launcher.config.profiles import all_clusters
 from launcher.errors import LauncherError
 from launcher.runtimes import container_runtimes
+from launcher.runtimes.base import LocalRuntime, SlurmRuntime
 from launcher.store.paths import launcher_home
 
 
@@ -46,18 +47,17 @@ def abilities() -> Iterator[Ability]:
     yield _program(
         "python", [shutil.which("python") or "python3", "--version"], "reqs and .py scripts on the host"
     )
-    for runtime in container_runtimes("local"):
+    for runtime in container_runtimes(LocalRuntime):
         complaint = runtime.why_unavailable()
         yield Ability(runtime.name, complaint is None, complaint or "runs containers on this machine")
     yield Ability("gpus", bool(visible_gpus()), f"nvidia-smi offers {len(visible_gpus()) or 'none'}")
     slurm = _program("slurm", ["scontrol", "ping"], "--cluster slurm, but not for a cluster over ssh")
     yield slurm
-    for runtime in container_runtimes("slurm") if slurm.works else ():
+    for each in container_runtimes(SlurmRuntime) if slurm.works else ():
         found = (
-            subprocess.run(["bash", "-c", runtime.detection], capture_output=True, check=False).returncode
-            == 0
+            subprocess.run(["bash", "-c", each.detection], capture_output=True, check=False).returncode == 0
         )
-        yield Ability(f"slurm + {runtime.name}", found, "found" if found else "not found on this machine")
+        yield Ability(f"slurm + {each.name}", found, "found" if found else "not found on this machine")
     yield _program("ssh", ["ssh", "-V"], "a cluster with a host")
     yield _program("rsync", ["rsync", "--version"], "a cluster with a host")
     yield _program("git", ["git", "--version"], "the commit in a run's provenance")

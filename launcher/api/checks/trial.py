@@ -1,6 +1,5 @@
 """Small versions of a pipeline's sandboxes: for a canary, and for a shell."""
 
-import os
 import shutil
 from contextlib import suppress
 
@@ -9,8 +8,8 @@ from msgspec.structs import replace
 from launcher.api.submit.submission import Choices, prepare, stage
 from launcher.errors import InputError, TargetError
 from launcher.model.pipeline import Array, Program, Resolution, Task
+from launcher.plan.private import secrets_of
 from launcher.plan.shell import quote
-from launcher.plan.task_file import secret_names
 from launcher.store.cache_lock import using_caches
 from launcher.store.runs import create_run_folder, hold_run
 
@@ -100,7 +99,7 @@ def open_shell(resolution: Resolution, name: str, choices: Choices) -> int:
     with hold_run(folder):
         try:
             plan, _ = stage(ready, folder, choices, earlier=(), shards=None)
-            return ready.backend.shell(plan, {name: os.environ[name] for name in secret_names(task)})
+            return ready.backend.shell(plan, secrets_of(plan))
         finally:
             with suppress(TargetError):
                 ready.backend.transport.call(

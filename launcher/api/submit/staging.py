@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from launcher import sandbox
 from launcher.backends.base import Backend
 from launcher.config.fields.dump import to_yaml
 from launcher.errors import TargetError
@@ -15,26 +14,15 @@ from launcher.plan.jobs import Plan
 from launcher.plan.shell import join
 from launcher.runtimes.base import Notify
 from launcher.store.files import link_or_copy, write_atomically
+from launcher.store.library import copy_library
 from launcher.store.paths import RunFolder, code_store
 from launcher.store.snapshot import Snapshot
-
-
-def copy_library(library: Path) -> None:
-    source = os.path.dirname(sandbox.__file__)
-    for folder, _, names in os.walk(source):
-        if scripts := [name for name in names if name.endswith((".sh", ".py"))]:
-            copy = f"{library}{folder.removeprefix(source)}"
-            os.makedirs(copy, exist_ok=True)
-            for name in scripts:
-                with open(f"{folder}/{name}", "rb") as script, open(f"{copy}/{name}", "wb") as file:
-                    file.write(script.read())
 
 
 def write_submission(
     folder: RunFolder, plan: Plan, pipeline: Pipeline, backend: Backend, snapshot: Snapshot
 ) -> None:
     files = folder.submission(plan.submission)
-    # Copies, so that an upgrade of the launcher changes no job that is in the queue.
     copy_library(files.library)
     for path, text in backend.render(plan).items():
         (files.root / path.name).write_bytes(os.fsencode(text))

@@ -24,7 +24,7 @@ from launcher.errors import InputError, LauncherError, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Plan, Target, effective_needs, shards_of
-from launcher.plan.task_file import secret_names
+from launcher.plan.private import secret_names, secrets_of
 from launcher.runtimes.base import Notify
 from launcher.store.cache_lock import using_caches
 from launcher.store.paths import RunFolder
@@ -278,12 +278,7 @@ def _task_records(pipeline: Pipeline, shards: dict[str, tuple[int, ...]] | None)
 
 def _launch(ready: Ready, plan: Plan, record: RunRecord, lock: int) -> Run:
     """The record comes first, so that whatever is submitted can be found again."""
-    secrets = {
-        name: os.environ[name]
-        for job in plan.jobs
-        for step in job.steps
-        for name in secret_names(step.program)
-    }
+    secrets = secrets_of(plan)
     with _cancelling_on_interrupt(record, ready.backend):
         save_run(record)
         try:

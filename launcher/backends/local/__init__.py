@@ -1,7 +1,10 @@
 """This machine. One detached supervisor for each run does what Slurm does on a cluster."""
 
 import os
+import sys
+import threading
 from collections.abc import Iterator
+from contextlib import closing
 
 from msgspec.structs import replace
 
@@ -10,15 +13,19 @@ from launcher.errors import Problem, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan, Step, Target, programs_of, runtime_name
-from launcher.plan.sandbox import Sandbox, expand_home
-from launcher.runtimes import container_runtimes, fittest_first, get_runtime
-from launcher.runtimes.base import LocalNode, Notify, RunningNode, Runtime
+from launcher.plan.private import PrivateValues
+from launcher.plan.sandbox import Sandbox, describe_sandbox, expand_home
+from launcher.runtimes import container_runtimes, fittest_first, runtime_as
+from launcher.runtimes.base import LocalNode, LocalRuntime, Notify, RunningNode
 from launcher.state.monitor import Monitor
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
+from launcher.transport.environment import job_environment
 
 
 class LocalBackend(Backend):
+    uses_local_gpus = True
+
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         if self.cluster.host:
             yield Problem(
@@ -28,9 +35,11 @@ class LocalBackend(Backend):
     def assume(self) -> Target:
         from launcher.backends.survey import assume_folders
 
-        runtime = self.cluster.runtime or container_runtimes("local")[0].name
+        runtime = self.cluster.runtime or container_runtimes(LocalRuntime)[0].name
         assumptions = () if self.cluster.runtime else (f"containers run in {runtime}",)
-        return replace(assume_folders(self.cluster), runtime=runtime, assumptions=assumptions)
+        return replace(
+            assume_folders(self.cluster), runtime=runtime, is_one_machine=True, assumptions=assumptions
+        )
 
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
         from launcher.backends.local.gpus import check_gpus
@@ -39,28 +48,29 @@ class LocalBackend(Backend):
         survey, _ = survey_target(self.cluster, self.transport, paths, snapshot)
         has_containers = any(program.resources.container for _, program in programs_of(pipeline))
         runtime = self._detect_runtime(pipeline) if has_containers else self.cluster.runtime
-        check_gpus(pipeline)
-        return survey._replace(target=replace(survey.target, runtime=runtime))
+        if self.uses_local_gpus:
+            check_gpus(pipeline)
+        return survey._replace(target=replace(survey.target, runtime=runtime, is_one_machine=True))
 
     def _detect_runtime(self, pipeline: Pipeline) -> str:
-        named = self.cluster.runtime
         complaints = []
-        for runtime in (
-            [get_runtime(named)] if named else fittest_first(container_runtimes("local"), pipeline)
-        ):
+        for runtime in fittest_first(container_runtimes(LocalRuntime, self.cluster.runtime), pipeline):
             complaint = runtime.why_unavailable()
             if complaint is None:
                 return runtime.name
             complaints.append(f"\n    {runtime.name}: {complaint}")
         raise TargetError(
-            "a task names a container, and no container runtime works on this machine. Mend one, "
+            "a task names a container, and no container runtime works on this machine. Fix one, "
             f"or pass --runtime host to run the task with no container:{''.join(complaints)}"
         )
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
         images = {}
         for key, program in programs_of(pipeline):
-            name, runtime = program.resources.container, get_runtime(runtime_name(program, target.runtime))
+            name, runtime = (
+                program.resources.container,
+                runtime_as(LocalRuntime, runtime_name(program, target.runtime)),
+            )
             if not name or runtime.name == "host":
                 continue
             if program.resources.mem_mib and not runtime.limits_memory:
@@ -69,7 +79,7 @@ class LocalBackend(Backend):
                 images[name] = self._fetch_image(name, runtime, target, notify)
         return images
 
-    def _fetch_image(self, name: str, runtime: Runtime, target: Target, notify: Notify) -> Image:
+    def _fetch_image(self, name: str, runtime: LocalRuntime, target: Target, notify: Notify) -> Image:
         pinned = target.images.get(name)
         if is_image_file(name):
             return pinned or Image(expand_home(image_file_path(name, self.cluster), target.home))
@@ -82,13 +92,44 @@ class LocalBackend(Backend):
         return cache.fetch(name, pinned)
 
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
-        from launcher.backends.local.detach import start_supervisor
+        from launcher.backends.local.detach import fork_supervisor, spawn_supervisor
+        from launcher.backends.local.supervisor import Orders
 
-        start_supervisor(plan, run, secrets, self.hidden, lock)
+        private = PrivateValues.from_this_machine(plan, secrets)
+        orders = Orders(plan, private, job_environment(self.hidden), self.uses_local_gpus)
+        log = plan.folder.backend_log(f"supervisor-{plan.submission}")
+        # A fork would keep the secrets of this shell in its /proc/PID/environ.
+        if self.may_fork and not self.hidden and sys.platform == "linux" and threading.active_count() == 1:
+            fork_supervisor(orders, self.start_node, log, lock)
+        else:
+            spawn_supervisor(orders, log, lock)
+
+    def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
+        from launcher.backends.local.gpus import GpuLease, gpus_needed
+        from launcher.backends.shell import shell_attempt
+
+        job, lease = plan.jobs[0], GpuLease()
+        if not lease.acquire(gpus_needed(job.steps)):
+            raise TargetError(
+                "other runs have the GPUs that this task needs; wait for them, or pass --gpus none"
+            )
+        private = PrivateValues.from_this_machine(plan, secrets)
+        with closing(lease), shell_attempt(self.transport, plan, private) as attempt:
+            node = LocalNode(
+                name=f"sandbox-{plan.run_id}-shell",
+                number=0,
+                gpus=tuple(lease.devices),
+                environment=job_environment(self.hidden),
+                attempt=attempt,
+                log=attempt / "launch.log",
+                is_interactive=True,
+            )
+            sandbox = describe_sandbox(plan, job, job.steps[0], str(attempt))
+            return runtime_as(LocalRuntime, plan.runtime_of(job.task)).start(sandbox, node).wait()
 
     def start_node(self, plan: Plan, job: Job, step: Step, sandbox: Sandbox, node: LocalNode) -> RunningNode:
         """Called by the supervisor."""
-        return get_runtime(plan.runtime_of(step.program)).start(sandbox, node)
+        return runtime_as(LocalRuntime, plan.runtime_of(step.program)).start(sandbox, node)
 
     def monitor(self, run: RunRecord) -> Monitor:
         from launcher.backends.local.monitor import LocalMonitor

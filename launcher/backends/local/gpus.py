@@ -1,8 +1,8 @@
 """This machine's GPUs, and handing each to one task at a time, across runs too."""
 
-import fcntl
 import os
 import subprocess
+from contextlib import ExitStack, suppress
 from functools import cache
 
 from launcher.errors import TargetError
@@ -55,29 +55,23 @@ class GpuLease:
     """The locks go with the process, so a supervisor that dies frees its GPUs."""
 
     def __init__(self) -> None:
-        self._locks: dict[str, int] = {}
-
-    @property
-    def devices(self) -> list[str]:
-        return list(self._locks)
+        self.devices: list[str] = []
+        self._locks = ExitStack()
 
     def acquire(self, count: int) -> bool:
         """All of them or none, without waiting."""
         for device in visible_gpus() if count else ():
-            folder = launcher_home() / "gpu-locks"
-            folder.mkdir(exist_ok=True)
-            descriptor = os.open(folder / device.replace("/", "-"), os.O_RDWR | os.O_CREAT, 0o666)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                os.close(descriptor)
-                continue
-            self._locks[device] = descriptor
-            if len(self._locks) == count:
+            from filelock import FileLock, Timeout
+
+            path = launcher_home() / "gpu-locks" / device.replace("/", "-")
+            with suppress(Timeout):
+                self._locks.enter_context(FileLock(path, timeout=0, thread_local=False))
+                self.devices.append(device)
+            if len(self.devices) == count:
                 return True
-        self.release()
+        self.close()
         return count == 0
 
-    def release(self) -> None:
-        while self._locks:
-            os.close(self._locks.popitem()[1])
+    def close(self) -> None:
+        self._locks.close()
+        self.devices = []

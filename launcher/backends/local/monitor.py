@@ -2,10 +2,12 @@
 
 import os
 import time
+from contextlib import suppress
 
 from launcher.errors import TargetError
 from launcher.model.states import Cause
-from launcher.runtimes import get_runtime
+from launcher.runtimes import runtime_as
+from launcher.runtimes.base import LocalRuntime
 from launcher.state.judge import JobState, JobView
 from launcher.state.monitor import Monitor
 from launcher.store.attempts import Attempt, read_tail
@@ -40,6 +42,9 @@ class LocalMonitor(Monitor):
         if self._is_supervised:
             return JobView()
         self._died_starting |= attempt is not None and not any(attempt.path.glob("rank-*.exit"))
+        with suppress(OSError):  # then not even the attempt's folder could be made
+            if os.statvfs(self.run.job_folder).f_bavail < 4:
+                return JobView(JobState.FAILED, "the disk is full, so the task could not start", Cause.DISK)
         said = read_tail(self.run.folder.backend_log(f"supervisor-{self.run.latest.number}"), 2000).strip()
         reason = "the supervisor died"
         return JobView(JobState.FAILED, f"{reason}: {said.splitlines()[-1]}" if said else reason, Cause.LOST)
@@ -50,7 +55,7 @@ class LocalMonitor(Monitor):
     def clear(self, *, succeeded: bool) -> bool:
         if succeeded or not self.run.latest.runtime or not self.run.latest.images:
             return True
-        runtime = get_runtime(self.run.latest.runtime)
+        runtime = runtime_as(LocalRuntime, self.run.latest.runtime)
         deadline = time.monotonic() + 2
         while is_held(self.run.folder):  # the supervisor is on its way out, or a resume is on its way in
             if time.monotonic() > deadline:

@@ -1,105 +1,72 @@
-"""Starts each shard when its turn has come. Every running shard has a thread."""
+"""The process that runs a pipeline on this machine: the scheduler, with this machine as its pool."""
 
-import contextlib
 import os
-import queue
 import signal
-import threading
 import time
-import traceback
-from collections import defaultdict, deque
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
 
-from launcher.backends.local.attempt import ShardRunner
-from launcher.backends.local.detach import Orders
+from msgspec import Struct
+
 from launcher.backends.local.gpus import GpuLease, gpus_needed
-from launcher.plan.jobs import Job
+from launcher.backends.local.shard import Shard, StartNode
+from launcher.plan.jobs import Job, Plan
+from launcher.plan.private import PrivateValues
+from launcher.sandbox.scheduler import Pool, Scheduler, Work
 
 HEARTBEAT = 10  # seconds between signs of life, for a machine that cannot see our lock
 CPUS = os.cpu_count() or 1
 SHARDS_AT_ONCE = max(8, CPUS)  # of an array with no throttle of its own
-RUNNING_AT_ONCE = max(64, 4 * CPUS)
+RUNNING_AT_ONCE = max(64, 4 * CPUS)  # of the whole run, whatever its throttles say
 
 
-class _Progress:
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.waiting = deque(job.shards)
-        self.running = 0
-        self.has_failed = False
-        self.unmet = len(job.after_success) + len(job.after_end)
-        array = job.task.resources.array
-        self.throttle = (array and array.throttle) or SHARDS_AT_ONCE
+class Orders(Struct):
+    """`uses_local_gpus` is false where the nodes run on other machines."""
+
+    plan: Plan
+    private: PrivateValues
+    environment: dict[str, str]
+    uses_local_gpus: bool = True
 
 
-class Supervisor:
-    def __init__(self, orders: Orders) -> None:
-        self._orders = orders
-        self._jobs = {job.task.name: _Progress(job) for job in orders.plan.jobs}
-        self._dependents: dict[str, list[_Progress]] = defaultdict(list)
-        for progress in self._jobs.values():
-            for parent in (*progress.job.after_success, *progress.job.after_end):
-                self._dependents[parent].append(progress)
-        self._ready = [progress for progress in self._jobs.values() if not progress.unmet]
-        self._running = 0
-        self._ended: queue.SimpleQueue[tuple[_Progress, bool]] = queue.SimpleQueue()
-        self._cancelled = threading.Event()
+class Supervisor(Pool):
+    def __init__(self, orders: Orders, start_node: StartNode) -> None:
+        self._orders, self._start_node, plan = orders, start_node, orders.plan
+        self._jobs = {job.task.name: job for job in plan.jobs}
+        self._cancel_marker = plan.folder.cancel_marker(plan.submission)
+        self._last_beat = time.monotonic()
 
     def run(self) -> None:
-        plan = self._orders.plan
-        marker = plan.folder.cancel_marker(plan.submission)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: marker.touch())
+            signal.signal(number, lambda *_: self._cancel_marker.touch())
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # tasks inherit the mask
-        plan.files.supervisor_pid.write_text(f"{os.getpid()}\n")
-        last_beat = time.monotonic()
-        while self._running or self._ready:
-            if time.monotonic() - last_beat > HEARTBEAT:
-                last_beat = time.monotonic()
-                with contextlib.suppress(OSError):
-                    plan.files.supervisor_pid.touch()
-            if marker.exists():
-                self._cancelled.set()
-                self._ready.clear()
-            self._start_what_fits()
-            try:
-                self._note_end(*self._ended.get(timeout=0.1 if self._running or self._ready else 0))
-            except queue.Empty:
-                continue
+        self._orders.plan.files.supervisor_pid.write_text(f"{os.getpid()}\n")
+        tasks = [
+            Work(name, job.shards, job.after_success, job.after_end, job.throttle or SHARDS_AT_ONCE)
+            for name, job in self._jobs.items()
+        ]
+        Scheduler(tasks, self, RUNNING_AT_ONCE).run()
 
-    def _start_what_fits(self) -> None:
-        for progress in self._ready:
-            if self._running >= RUNNING_AT_ONCE:
-                break
-            while progress.waiting and progress.running < progress.throttle:
-                lease = GpuLease()
-                if not lease.acquire(gpus_needed(progress.job.steps)):
-                    break
-                progress.running += 1
-                self._running += 1
-                threading.Thread(
-                    target=self._run_shard, args=(progress, progress.waiting.popleft(), lease)
-                ).start()
-        self._ready = [progress for progress in self._ready if progress.waiting]
+    def is_open(self) -> bool:
+        if time.monotonic() - self._last_beat > HEARTBEAT:
+            self._last_beat = time.monotonic()
+            with suppress(OSError):
+                self._orders.plan.files.supervisor_pid.touch()
+        return not self._cancel_marker.exists()
 
-    def _run_shard(self, progress: _Progress, shard: int, lease: GpuLease) -> None:
-        succeeded = False
-        try:
-            succeeded = ShardRunner(self._orders, progress.job, shard, lease.devices, self._cancelled).run()
-        except Exception:
-            os.write(2, traceback.format_exc().encode(errors="replace"))
-        finally:
-            lease.release()
-            self._ended.put((progress, succeeded))
+    def reserve(self, task: str) -> Callable[[int], bool] | None:
+        job, lease = self._jobs[task], GpuLease()
+        if self._orders.uses_local_gpus and not lease.acquire(gpus_needed(job.steps)):
+            return None
+        return partial(self._run_shard, job, lease)
 
-    def _note_end(self, progress: _Progress, succeeded: bool) -> None:
-        self._running -= 1
-        progress.running -= 1
-        progress.has_failed |= not succeeded
-        if progress.running or progress.waiting:
-            return
-        if progress.has_failed and not progress.job.task.allow_to_fail:
-            return
-        for dependent in self._dependents[progress.job.task.name]:
-            dependent.unmet -= 1
-            if not dependent.unmet:
-                self._ready.append(dependent)
+    def _run_shard(self, job: Job, lease: GpuLease, number: int) -> bool:
+        orders, gpus, devices = self._orders, {}, lease.devices
+        for step in job.steps:
+            count = gpus_needed((step,))
+            gpus[step.name], devices = devices[:count], devices[count:]
+        with closing(lease):
+            return Shard(
+                orders.plan, job, number, gpus, orders.environment, orders.private, self._start_node
+            ).run()

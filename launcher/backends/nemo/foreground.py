@@ -6,12 +6,14 @@ import threading
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from launcher.backends.local.detach import Orders
-from launcher.backends.local.supervisor import Supervisor
+from launcher.backends.local import LocalBackend
+from launcher.backends.local.supervisor import Orders, Supervisor
 from launcher.plan.jobs import Plan
-from launcher.plan.task_file import node_variable_names, secret_names
+from launcher.plan.private import PrivateValues, secrets_of
 from launcher.store.attempts import latest_attempt
+from launcher.store.library import copy_library
 from launcher.transport.environment import job_environment
 
 
@@ -37,21 +39,27 @@ def _relay_logs(shard_folder: Path, is_over: threading.Event) -> None:
 
 
 def run_staged(staged: Staged) -> int:
-    plan = staged.plan
+    plan, backend = staged.plan, LocalBackend(staged.plan.cluster, frozenset())
+    if (
+        not plan.target.is_one_machine
+    ):  # an earlier release staged it, and this supervisor cannot drive its scripts
+        plan = replace(plan, target=replace(plan.target, is_one_machine=True))
+        copy_library(plan.files.library)
+        for path, text in backend.render(plan).items():
+            path.write_bytes(os.fsencode(text))
     job = plan.jobs[0]
     for parent in staged.parents:
         attempt = latest_attempt(plan.folder.task_records(parent) / "0")
         if not (attempt and attempt.succeeded):
             print(f"launcher: {job.task.name} is skipped: it needs {parent}, which did not succeed")
             return 1
-    secrets = {name: os.environ[name] for step in job.steps for name in secret_names(step.program)}
-    asked = {name for step in job.steps for name in node_variable_names(step.program)}
-    node_values = {name: os.environ[name] for name in asked if name in os.environ}
+    secrets = secrets_of(plan)
+    orders = Orders(plan, PrivateValues.from_this_machine(plan, secrets), job_environment(frozenset(secrets)))
     shard_folder, is_over = plan.folder.task_records(job.task.name) / "0", threading.Event()
     relay = threading.Thread(target=_relay_logs, args=(shard_folder, is_over))
     relay.start()
     try:
-        Supervisor(Orders(plan, secrets, job_environment(frozenset(secrets)), node_values)).run()
+        Supervisor(orders, backend.start_node).run()
     finally:
         is_over.set()
         relay.join()

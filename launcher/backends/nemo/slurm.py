@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from launcher.backends.nemo.executors import (
     unquotable_login,
 )
 from launcher.backends.nemo.package import require_nemo_run
+from launcher.backends.python import run_module
 from launcher.backends.slurm import SlurmBackend, store_secrets
 from launcher.backends.slurm.script import allocation_options, job_name
 from launcher.backends.slurm.submit_script import array_pieces
@@ -130,20 +130,16 @@ class NemoSlurmBackend(SlurmBackend):
 
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
         """In a process of its own: nemo-run has global state, and gives sbatch its whole environment."""
-        module = "launcher.backends.nemo.slurm_submit"
-        program = (
-            f"import sys; sys.path.append({str(Path(__file__).parents[3])!a}); import {module} as m; m.main()"
-        )
         log = run.folder.backend_log(f"nemo-{plan.submission}")
         with open(log, "ab") as output:
-            done = subprocess.run(
-                [sys.executable, "-P", "-c", program, plan.run_id],
-                input=json.dumps(msgspec.to_builtins(Handover(plan, run, secrets, lock))).encode(),
+            done = run_module(
+                "launcher.backends.nemo.slurm_submit",
+                plan.run_id,
+                json.dumps(msgspec.to_builtins(Handover(plan, run, secrets, lock))).encode(),
                 stdout=subprocess.PIPE,
                 stderr=output,
                 env=job_environment(self.hidden),
                 pass_fds=[lock],
-                check=False,
             )
         if done.returncode:
             said = done.stdout.decode(errors="replace")

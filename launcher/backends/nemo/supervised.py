@@ -25,9 +25,9 @@ from launcher.model.pipeline import Cluster, Pipeline, Program, Resolution, Task
 from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Job, Plan, Step, Target, programs_of
 from launcher.plan.sandbox import Sandbox
-from launcher.runtimes import get_runtime
 from launcher.runtimes.base import LocalNode, Notify, RunningNode
-from launcher.store.runs import Image, RunRecord
+from launcher.runtimes.docker import DockerRuntime
+from launcher.store.runs import Image
 from launcher.store.snapshot import Snapshot
 
 
@@ -39,6 +39,7 @@ class SupervisedBackend(LocalBackend):
         self._asked_runtime = cluster.runtime
         self._name = executor_name(cluster)
         self._kind = EXECUTORS[self._name]
+        self.uses_local_gpus = self._kind.is_here
 
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         yield from profile_problems(self.cluster)
@@ -88,10 +89,9 @@ class SupervisedBackend(LocalBackend):
         if self._kind.extra:
             require_extra(self._name, *self._kind.extra)
         self._check_fields()
-        if self._name == "DockerExecutor" and (complaint := get_runtime("docker").why_unavailable()):
+        if self._name == "DockerExecutor" and (complaint := DockerRuntime().why_unavailable()):
             raise TargetError(f"DockerExecutor cannot run here: {complaint}")
-        tasks = pipeline.tasks if self._kind.is_here else tuple(map(_without_gpus, pipeline.tasks))
-        return super().survey(replace(pipeline, tasks=tasks), paths, snapshot)
+        return super().survey(pipeline, paths, snapshot)
 
     def _check_fields(self) -> None:
         """Against the class, not an instance: making one may already contact its service."""
@@ -116,20 +116,12 @@ class SupervisedBackend(LocalBackend):
     def render(self, plan: Plan) -> dict[Path, str]:
         # Pinned requirements are cached by image, and on `host` the image is not known.
         use_cache = plan.use_cache and self._kind.image_field is None
-        return super().render(replace(plan, cluster=self.cluster, use_cache=use_cache))
+        return super().render(replace(plan, use_cache=use_cache))
 
     def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
         if self._kind.image_field:
             raise InputError(f"{self._name} has no terminal to offer; use --cluster local")
-        return super().shell(replace(plan, cluster=self.cluster), secrets)
-
-    def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
-        def elsewhere(job: Job) -> Job:
-            """The supervisor must not wait for this machine's GPUs. `job.task` still says how many."""
-            return replace(job, steps=(replace(job.steps[0], program=_without_gpus(job.task)),))
-
-        jobs = plan.jobs if self._kind.is_here else tuple(map(elsewhere, plan.jobs))
-        super().submit(replace(plan, jobs=jobs), run, secrets, lock)
+        return super().shell(plan, secrets)
 
     def start_node(self, plan: Plan, job: Job, step: Step, sandbox: Sandbox, node: LocalNode) -> RunningNode:
         from launcher.backends.nemo.node import NemoNode, enter_nemo_run
@@ -160,7 +152,3 @@ class SupervisedBackend(LocalBackend):
             fields["additional_kwargs"] = options | fields.get("additional_kwargs", {})
             fields = {"network": "host", "shm_size": "8g"} | fields
         return fields
-
-
-def _without_gpus(task: Task) -> Task:
-    return replace(task, resources=replace(task.resources, gpus_per_node=None))

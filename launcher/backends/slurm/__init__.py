@@ -22,9 +22,9 @@ from launcher.model.pipeline import Pipeline
 from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Plan, Target, programs_of
 from launcher.plan.preparations import LOGIN, plan_preparations
-from launcher.plan.task_file import private_input, secret_names
+from launcher.plan.private import PrivateValues, secret_names
 from launcher.runtimes import container_runtimes, fittest_first, get_runtime
-from launcher.runtimes.base import Notify, Runtime
+from launcher.runtimes.base import Notify, SlurmRuntime
 from launcher.state.monitor import Monitor
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
@@ -43,8 +43,8 @@ class SlurmBackend(Backend):
             assumptions.append("no image is in the cache yet")
         return replace(target, assumptions=(*assumptions, f"MaxArraySize is {target.max_array_size}"))
 
-    def _candidates(self) -> list[Runtime]:
-        return [get_runtime(self.cluster.runtime)] if self.cluster.runtime else container_runtimes("slurm")
+    def _candidates(self) -> list[SlurmRuntime]:
+        return container_runtimes(SlurmRuntime, self.cluster.runtime)
 
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
         from launcher.backends.survey import survey_target
@@ -159,6 +159,13 @@ class SlurmBackend(Backend):
                 f"the run could not be submitted: {answers.get('log') or 'its folder cannot be written'}"
             )
 
+    def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
+        from launcher.backends.shell import shell_attempt
+        from launcher.backends.slurm.shell import salloc_command
+
+        with shell_attempt(self.transport, plan, PrivateValues(secrets)) as attempt:
+            return self.transport.interactive(salloc_command(plan, attempt))
+
     @cached_property
     def _queue(self) -> Queue:
         return Queue(self.transport)
@@ -171,13 +178,13 @@ class SlurmBackend(Backend):
 
 def store_secrets(plan: Plan, secrets: dict[str, str]) -> Iterator[Call]:
     files = {
-        plan.folder.secret_file(job.task.name, step.secrets_name): names
+        plan.folder.secret_file(job.task.name, step.secrets_name): step.program
         for job in (*plan.jobs, *(each.install for each in plan_preparations(plan) if each.install))
         for step in job.steps
-        if (names := secret_names(step.program))
+        if secret_names(step.program)
     }
-    for path, names in files.items():
-        records = private_input({name: secrets[name] for name in names}, {}).split("\0")[:-1]
+    for path, program in files.items():
+        records = PrivateValues(secrets).records_for(program)
         yield Call("login/slurm.sh:sb_store_secrets", path, *records)
 
 

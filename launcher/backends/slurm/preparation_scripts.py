@@ -11,10 +11,12 @@ from launcher.model.pipeline import Resources
 from launcher.plan.images import cached_image_path, image_data, is_image_file
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
+from launcher.plan.private import node_variable_names
 from launcher.plan.sandbox import describe_sandbox
 from launcher.plan.shell import assignments, join, quote
-from launcher.plan.task_file import node_variable_names, render_task_file
-from launcher.runtimes import get_runtime
+from launcher.plan.task_file import render_task_files
+from launcher.runtimes import get_runtime, runtime_as
+from launcher.runtimes.base import SlurmRuntime
 from launcher.store.preparations import INDEX, PreparationRecord, outcome_stem
 from launcher.store.runs import Image
 
@@ -45,7 +47,7 @@ def render_preparations(plan: Plan, preparations: list[Preparation]) -> dict[Pat
     for each in preparations:
         files[plan.files.batch_script(each.name)] = render_preparation_script(plan, each)
         if each.install:
-            files[plan.files.task_file(each.name)] = render_task_file(plan, each.install)
+            files |= render_task_files(plan, each.install)
     if preparations:
         images = plan.target.images
         records = [
@@ -129,10 +131,10 @@ def _install(plan: Plan, job: Job) -> Iterator[str]:
     sandbox = describe_sandbox(plan, job, job.steps[0])
     runtime = get_runtime(plan.runtime_of(job.task))
     # With no srun there is no pyxis, but there is the enroot that it is built on.
-    direct = get_runtime(runtime.image_format.tool) if runtime.image_format else runtime
+    direct = runtime_as(SlurmRuntime, runtime.image_format.tool if runtime.image_format else runtime.name)
     recipe = direct.srun(sandbox, ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments])
     yield f"source {quote(plan.files.task_file(job.task.name))} || exit"
-    yield "sb_start_step() {"
+    yield "sb_exec_step() {"
     if sandbox.image:
         yield f"  {assignments(node_variables=node_variable_names(job.task))}"
         yield "  sb_keep_only_runtime_variables"

@@ -7,10 +7,11 @@ from launcher.model.pipeline import Resources
 from launcher.model.units import slurm_time
 from launcher.plan.jobs import Job, Plan, Step
 from launcher.plan.preparations import Preparation
+from launcher.plan.private import node_variable_names
 from launcher.plan.sandbox import Sandbox, describe_sandbox
 from launcher.plan.shell import assignments, join, quote
-from launcher.plan.task_file import node_variable_names
-from launcher.runtimes import get_runtime
+from launcher.runtimes import get_runtime, runtime_as
+from launcher.runtimes.base import SlurmRuntime
 
 
 def slurm_memory(mib: int) -> str:
@@ -76,14 +77,16 @@ def batch_options(plan: Plan, job: Job) -> dict[str, str | None]:
 
 def render_batch_script(plan: Plan, job: Job) -> str:
     task, options = job.task, batch_options(plan, job)
+    runtimes = dict.fromkeys(plan.runtime_of(step.program) for step in job.steps)
     lines = [
         "#!/bin/bash",
         *(directive(name, value) for name, value in options.items()),
         "",
         f"source {quote(plan.files.task_file(task.name))} || exit",
         f"source {quote(plan.files.library / 'slurm/job.sh')} || exit",
+        assignments(runtimes_to_sweep=[name for name in runtimes if get_runtime(name).image_format]),
         "",
-        "sb_start_step() {",
+        "sb_exec_step() {",
         "  case $1 in",
     ]
     for step in job.steps:
@@ -91,7 +94,7 @@ def render_batch_script(plan: Plan, job: Job) -> str:
         command = ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments]
         body = srun_lines(plan, step, sandbox, _placement(job, step), command)
         lines += [f"  {quote(step.name)})", *(f"    {line}" for line in body), "    ;;"]
-    lines += ["  esac", "}", *_gates_in_image(plan, job), *_sweep_containers(plan, job), ""]
+    lines += ["  esac", "}", *_gates_in_image(plan, job), ""]
     # A piece of a split array counts from 0, and is told where it starts.
     lines.append("sb_run_job $((SLURM_ARRAY_TASK_ID + ${1:-0}))" if task.resources.array else "sb_run_job 0")
     return "\n".join([*lines, ""])
@@ -122,7 +125,7 @@ def _placement(job: Job, step: Step) -> list[str]:
 def srun_lines(
     plan: Plan, step: Step, sandbox: Sandbox, placement: list[str], command: list[str], rest: str = ""
 ) -> Iterator[str]:
-    recipe = get_runtime(plan.runtime_of(step.program)).srun(sandbox, command)
+    recipe = runtime_as(SlurmRuntime, plan.runtime_of(step.program)).srun(sandbox, command)
     if sandbox.image:
         yield assignments(node_variables=node_variable_names(step.program))
         yield "sb_keep_only_runtime_variables"
@@ -152,15 +155,3 @@ def _gates_in_image(plan: Plan, job: Job) -> Iterator[str]:
         f"  {line}" for line in srun_lines(plan, step, sandbox, ["--nodes=1", "--ntasks=1"], command, rest)
     )
     yield ")"
-
-
-def _sweep_containers(plan: Plan, job: Job) -> Iterator[str]:
-    """Slurm kills a failed rank's siblings, and a service that is slow to go, before they have cleared up."""
-    for name in dict.fromkeys(plan.runtime_of(step.program) for step in job.steps):
-        if get_runtime(name).leaves_containers:
-            sweep = ["bash", plan.files.library / "containers/container.sh", "sweep", name]
-            srun = f"srun --quiet --overlap --immediate=5 --ntasks={job.allocation.nodes} --ntasks-per-node=1"
-            yield ""
-            yield f"sb_sweep_nodes() {{ {srun} --export=ALL {join(sweep)} 2>/dev/null; }}"
-            is_clean = "" if job.task.services else "(($? == 0)) || "
-            yield f"trap '{is_clean}[[ $sb_terminated || $sb_requeued ]] || sb_sweep_nodes' EXIT"

@@ -132,7 +132,9 @@ def attach(
 ) -> tuple[int, Status | None]:
     """Starts a run and sees it through. With `as_json`, standard output is left to the caller."""
     from launcher.api.submit.submission import Interrupted
+    from launcher.backends.base import Backend
 
+    Backend.may_fork = True
     started, feed = None, None
     stream = sys.stderr if as_json else sys.stdout
     try:

@@ -48,3 +48,7 @@ def print_summary(status: dict[str, Any], stream: TextIO) -> None:
     name = one_line(status["job_name"])
     write(stream, f"run {status['run_id']} ({name}) on {status['cluster']}: {status['state']}\n")
     write(stream, f"outputs: {status['scratch_dir']}\n")
+    for task in tasks:
+        if changes := task.get("code_changes"):
+            count = f"{changes['files']} file{'s' * (changes['files'] > 1)}"
+            write(stream, f"{task['name']} also wrote {count} in its working folder: {changes['folder']}\n")

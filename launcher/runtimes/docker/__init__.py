@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from launcher.model.pipeline import Program
 from launcher.plan.images import is_image_file
 from launcher.plan.sandbox import Sandbox
-from launcher.runtimes.base import LocalNode, Notify, RunningNode, Runtime
+from launcher.runtimes.base import LocalNode, LocalRuntime, Notify, RunningNode
 from launcher.store.runs import Image, RunRecord
 
 
-class DockerRuntime(Runtime):
+class DockerRuntime(LocalRuntime):
     name = "docker"
-    backends = ("local",)
     install_hint = "install Docker and start its engine"
     creation_lag = 3
 

@@ -77,12 +77,6 @@ sb_wait_through_signals() { # PID
   sb_collect "$1"
 }
 
-sb_any_alive() { # PID...
-  local pid
-  for pid in "$@"; do kill -0 "$pid" 2>/dev/null && return 0; done
-  return 1
-}
-
 # The mark in their environment finds even the children that left the process group.
 sb_find_rank_processes() { # sets sb_pids
   local file

@@ -5,11 +5,17 @@
 # bash trusts an inherited HOSTNAME, and srun hands the first node's to all the others.
 { read -r HOSTNAME </proc/sys/kernel/hostname; } 2>/dev/null || HOSTNAME=$(uname -n)
 
+# An empty file needs no block, so it can usually be made on a full disk.
+sb_note_full_disk() {
+  [[ $sb_attempt_dir ]] && : >>"$sb_attempt_dir/disk-full"
+  return 1
+}
+
 sb_draft_record() { # PATH FIELD...; sets sb_draft
   local now=${EPOCHREALTIME:-$(date +%s)}
   sb_draft=${1%/*}/.${1##*/}.$sb_step.$sb_rank.$$.$RANDOM
   shift
-  printf '%s\n' "${@//$'\n'/ }" "time=${now/,/.}" end >"$sb_draft"
+  printf '%s\n' "${@//$'\n'/ }" "time=${now/,/.}" end >"$sb_draft" || sb_note_full_disk
 }
 
 sb_write_record() { # PATH FIELD...
@@ -40,14 +46,28 @@ sb_claim_failure() { # CAUSE REASON [FIELD...]
   rm -f -- "$sb_draft"
 }
 
+sb_claim_step_failure() { # STEP STATUS; for a step whose ranks recorded no failure of their own
+  # The janitor of a rank that was killed knows more, and is about to record it.
+  if (($2 == 137)); then for _ in {1..10}; do sb_attempt_has_failed || sleep 0.05; done; fi
+  sb_describe_exit "$2"
+  if [[ $1 == command ]]; then
+    sb_claim_failure launch "the sandbox ended with $sb_description before its command did" \
+      phase=launch "exit_code=$(($2 ? $2 : 1))"
+  else
+    sb_claim_failure service "service ${1%.*} died: $sb_description" \
+      phase=service "step=$1" "exit_code=$(($2 ? $2 : 1))"
+  fi
+}
+
+sb_attempt_has_failed() {
+  [[ -e $sb_attempt_dir/failure || -e $sb_attempt_dir/disk-full ]]
+}
+
 # Lists the folder, because NFS goes on saying "no such file" to a lookup for many seconds.
 sb_count_files() { # FOLDER PATTERN; sets sb_count
-  local file
-  sb_count=0
-  for file in "$1"/$2; do
-    [[ -e $file ]] && sb_count=$((sb_count + 1))
-  done
-  return 0
+  # shellcheck disable=SC2086  # it is a pattern
+  set -- "$1"/$2
+  if [[ -e $1 ]]; then sb_count=$#; else sb_count=0; fi
 }
 
 sb_command_has_ended() {

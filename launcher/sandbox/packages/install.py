@@ -1,6 +1,6 @@
-"""Installs a step's requirements for one node. Started by barrier.sh with the sandbox's Python.
+"""Installs a step's requirements for one node. Started by packages.sh with the sandbox's Python.
 
-NODE_DIR STEP_DIR CACHE IMAGE REQS_FILE [REQUIREMENT...]     an empty CACHE installs afresh
+NODE_DIR STEP_DIR CACHE IMAGE PIP_ARGUMENT...     an empty CACHE installs afresh
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import sys
 
 from . import pinned_cache
 from .overlay import Overlay, distributions
-from .requirements import Requirements, build_settings, without_extras
+from .requirements import EDITABLE_OPTIONS, Requirements, build_settings, split_option, without_extras
 
 
 def say(message: str) -> None:
@@ -22,8 +22,12 @@ def private_sources(words: "list[str]", node_dir: str) -> "tuple[list[str], str]
     """Builds write into their source folder, and two at once in one folder lose files."""
     project = os.path.join(node_dir, "project")
     shutil.copytree(".", project, symlinks=True)
-    private = []
+    private: list[str] = []
     for position, word in enumerate(words):
+        option, value = split_option(word)
+        if option in EDITABLE_OPTIONS and value:
+            private.append(option)
+            word = value
         path = without_extras(word)
         is_package = any(os.path.isfile(os.path.join(path, name)) for name in ("pyproject.toml", "setup.py"))
         if is_package and path.startswith(("/", "..")):
@@ -76,8 +80,8 @@ def prepared_entry(step_dir: str, image: str, requirements: Requirements) -> str
     )
 
 
-def install(node_dir: str, step_dir: str, cache: str, image: str, reqs_file: str, *reqs: str) -> int:
-    words = ["-r", reqs_file, *reqs] if reqs_file else list(reqs)
+def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: str) -> int:
+    words = list(arguments)
     requirements = Requirements(words)
     overlay = Overlay(os.path.join(node_dir, "overlay"))
     is_first_node = os.environ["SANDBOX_NODE"] == "0"

@@ -7,6 +7,7 @@ import shlex
 
 PINNED = re.compile(r"[A-Za-z0-9][\w.-]*\s*(\[[\w\s.,-]*\])?\s*===?\s*[\w.!+-]+\s*(;.*)?$")
 FILE_OPTIONS = ("-r", "--requirement", "-c", "--constraint")
+EDITABLE_OPTIONS = ("-e", "--editable")
 LINK_OPTIONS = ("-f", "--find-links")
 VALUE_OPTIONS = ("-i", "--index-url", "--extra-index-url", "--trusted-host", "--only-binary", "--no-binary")
 # What commonly decides how a package is built from source.
@@ -50,6 +51,14 @@ def words_of_file(path: str) -> "list[str]":
     return words
 
 
+def split_option(word: str) -> "tuple[str, str]":
+    """pip takes a value as the next word, or joined on: `-rFILE`, `--requirement=FILE`."""
+    if re.match(r"-[rcefi]", word):
+        return word[:2], word[2:]
+    option, _, value = word.partition("=")
+    return option, value
+
+
 def without_extras(word: str) -> str:
     return re.sub(r"\[[\w\s.,-]*\]$", "", word)
 
@@ -73,9 +82,13 @@ class Requirements:
         self.content.extend(words)
         remaining = iter(words)
         for word in remaining:
-            option, equals, value = word.partition("=")
-            if option in FILE_OPTIONS + LINK_OPTIONS + VALUE_OPTIONS:
-                value = value if equals else next(remaining, "")
+            option, value = split_option(word)
+            if option in EDITABLE_OPTIONS:
+                path = without_extras(value or next(remaining, ""))
+                self.pinned = False
+                self.has_local |= "file:" in path or os.path.isdir(path)
+            elif option in FILE_OPTIONS + LINK_OPTIONS + VALUE_OPTIONS:
+                value = value or next(remaining, "")
                 if option in FILE_OPTIONS:
                     path = os.path.join(folder, value)
                     self._scan(words_of_file(path), os.path.dirname(path), depth + 1)
@@ -84,7 +97,7 @@ class Requirements:
                 self.pinned &= "${" not in value
             elif option not in HARMLESS_FLAGS and not PINNED.match(word):
                 self.pinned = False
-                path = without_extras(re.sub(r"^(-e|--editable=)", "", word))
+                path = without_extras(word)
                 self.has_local |= "file:" in path or (
                     (path.startswith(".") or "/" in path) and os.path.isdir(path)
                 )

@@ -1,9 +1,10 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared between these files
-# The requirements barrier. On each node the first rank installs and the others wait; no rank
-# passes until every node is done. There is no time-out, because a slow install is no failure.
+# The barrier. On each node the first rank prepares the node and the others wait; no rank passes
+# until every node is ready. There is no time-out, because a slow install is no failure.
 #
-#   shared      $sb_step_dir/barrier/KEY.node-N   node N is done
-#   node-local  $sb_node_dir/lock, go             its first rank is at work; all may pass
+#   shared      $sb_step_dir/barrier/KEY.node-N     node N is ready
+#               $sb_step_dir/barrier/open/KEY       all nodes are
+#   node-local  $sb_node_dir/lock, go               its first rank is at work; all may pass
 #
 # KEY holds the job, the step and the restart count, and both folders belong to one attempt,
 # so nothing that another job, step, node or attempt left can satisfy a waiter.
@@ -14,49 +15,43 @@ sb_abort_if_failed() {
   exit 1
 }
 
-sb_install_requirements() (
-  sb_export_task_environment
-  if ! sb_python=$(command -v python || command -v python3); then
-    echo "launcher: reqs need python or python3 on PATH, and this sandbox has neither" >&2
-    exit 127
-  fi
-  # Not the working directory: a module of the project could hide one of Python's own.
-  exec "$sb_python" -c 'import sys
-sys.path[:] = [sys.argv.pop(1)] + [folder for folder in sys.path if folder]
-from sandbox.packages.install import main
-sys.path.pop(0)
-main()' "${sb_lib%/*}" "$sb_node_dir" "$sb_step_dir" "$sb_reqs_cache" "$sb_image" "$sb_reqs_file" "${sb_reqs[@]}"
-)
-
 sb_publish_master_address() {
   sb_reserve_port || sb_fail_rank setup 1 'no free port was found for MASTER_PORT'
   sb_write_record "$sb_step_dir/barrier/$sb_key.master" "host=$sb_address" "port=$sb_port"
 }
 
+# A shared file system is asked less often when there are many nodes, or the wait is a long one.
 sb_await_files() { # FOLDER PATTERN COUNT
-  local since=$SECONDS
+  local since=$SECONDS milliseconds
   while sb_count_files "$1" "$2" && ((sb_count < $3)); do
     sb_abort_if_failed
-    # A shared file system is asked less often once the wait is a long one.
-    if ((SECONDS - since < 10)); then sleep 0.02; else sleep 0.2; fi
+    milliseconds=$(((SECONDS - since < 10 ? 20 : 200) * (1 + sb_nodes / 16)))
+    ((milliseconds < 3000)) || milliseconds=3000
+    printf -v milliseconds %04d "$milliseconds"
+    sleep "${milliseconds:0:1}.${milliseconds:1}"
   done
 }
 
-sb_lead_node() {
+# The last node to arrive opens the barrier. In case a slow file system hides the others from it,
+# node 0 keeps counting. The rest watch a folder with one file, however many nodes there are.
+sb_await_nodes() {
+  local folder=$sb_step_dir/barrier
+  sb_write_record "$folder/$sb_key.node-$sb_node" "host=$HOSTNAME" ||
+    sb_fail_rank setup 1 'the run folder cannot be written'
+  sb_await_files "$folder" "$sb_key.node-*" $((sb_node ? 0 : sb_nodes))
+  if ((sb_count >= sb_nodes)); then : >>"$folder/open/$sb_key"; else sb_await_files "$folder/open" "$sb_key*" 1; fi
+}
+
+sb_lead_node() { # FUNCTION
   local lock
   sb_find_free_fd
   lock=$sb_fd
   eval "exec $lock>\"\$sb_node_dir/lock\""
   hash flock 2>/dev/null && flock "$lock"
-  if [[ $sb_reqs_file ]] || ((${#sb_reqs[@]})); then
-    # The installer must not inherit the lock, or it would outlive a killed rank.
-    eval "sb_install_requirements $lock>&-" || sb_fail_rank install $?
-  fi
-  mkdir -p -- "$sb_step_dir/barrier"
+  eval "$1 $lock>&-" # its children must not inherit the lock, or it would outlive a killed rank
+  mkdir -p -- "$sb_step_dir/barrier/open"
   ((sb_rank == 0 && sb_world_size > 1)) && sb_publish_master_address
-  sb_write_record "$sb_step_dir/barrier/$sb_key.node-$sb_node" "host=$HOSTNAME" ||
-    sb_fail_rank setup 1 'the run folder cannot be written'
-  sb_await_files "$sb_step_dir/barrier" "$sb_key.node-*" "$sb_nodes"
+  sb_await_nodes
   [[ $sb_service ]] || sb_await_services
   : >"$sb_node_dir/go"
   eval "exec $lock>&-"
@@ -71,9 +66,9 @@ sb_follow_node_leader() {
   done
 }
 
-sb_pass_barrier() {
-  if ((sb_world_size > 1 || ${#sb_reqs[@]} || ${#sb_service_names[@]})) || [[ $sb_reqs_file ]]; then
-    if ((sb_local_rank == 0)); then sb_lead_node; else sb_follow_node_leader; fi
+sb_pass_barrier() { # FUNCTION, which one rank of each node runs first
+  if ((sb_world_size > 1 || ${#sb_packages[@]} || ${#sb_service_names[@]})); then
+    if ((sb_local_rank == 0)); then sb_lead_node "$1"; else sb_follow_node_leader; fi
   fi
   sb_abort_if_failed
   ((sb_world_size > 1)) || return 0

@@ -14,9 +14,11 @@ sb_lib=${BASH_SOURCE[0]%/*/*}
 source "$sb_lib/lib/records.sh"
 source "$sb_lib/lib/processes.sh"
 source "$sb_lib/lib/ports.sh"
+source "$sb_lib/lib/sweep.sh"
 source "$sb_lib/rank/environment.sh"
 source "$sb_lib/rank/barrier.sh"
 source "$sb_lib/rank/services.sh"
+source "$sb_lib/packages/packages.sh"
 
 sb_identify_rank() {
   sb_attempt_dir=$PWD
@@ -61,7 +63,7 @@ sb_leave_node_dir() {
   sb_count_files "$sb_node_dir" 'here-*'
   ((sb_count)) && return
   sb_count_files "$sb_node_dir" 'left-*'
-  if ((sb_count == sb_ranks_per_node)) || [[ $sb_stopped || -e $sb_attempt_dir/failure ]]; then
+  if ((sb_count == sb_ranks_per_node)) || [[ $sb_stopped ]] || sb_attempt_has_failed; then
     rm -rf -- "$sb_node_dir"
   fi
 } 2>/dev/null
@@ -89,25 +91,36 @@ sb_fail_rank() { # CAUSE EXIT_CODE [REASON]
 sb_claim_worker_failure() { # EXIT_CODE
   if [[ $sb_service ]] && sb_command_has_ended; then
     return # it has served its purpose
-  elif [[ ! -e $sb_node_dir/go ]] && { [[ $sb_reqs_file ]] || ((${#sb_reqs[@]})); }; then
+  elif [[ ! -e $sb_node_dir/go ]] && ((${#sb_packages[@]})); then
     sb_claim_rank_failure install "$1"
   else
     sb_claim_rank_failure exit "$1"
   fi
 }
 
+sb_prepare_node() {
+  ((${#sb_packages[@]} == 0)) || sb_install_packages || sb_fail_rank install $?
+}
+
+# Bash begins its error messages with the script's path as it was given: "train (inline): line 2: ...".
+sb_exec_inline() {
+  local sb_file="${sb_service:-$sb_task} (inline)"
+  ((sb_world_size > 1)) && sb_file="${sb_file%)}, rank $sb_rank)"
+  printf 'BASH_ARGV0=%q; cd -- %q; %s\n' "$sb_node_dir/$sb_file" "$PWD" "$sb_inline" >"$sb_node_dir/$sb_file" &&
+    cd -- "$sb_node_dir" && exec "$BASH" -e -o pipefail -- "$sb_file"
+}
+
 sb_become_command() {
-  local sb_file=$sb_node_dir/inline-$sb_rank.sh
   sb_export_sandbox_environment
   cd -- "$sb_code" || sb_fail_rank setup 1 "the task's copy of the project cannot be entered"
-  sb_pass_barrier
+  sb_pass_barrier sb_prepare_node
   if [[ $sb_service ]]; then sb_prepare_service; else sb_export_service_urls; fi
   sb_export_task_environment
-  sb_activate_python
+  sb_activate_packages
   sb_expand_arguments
   [[ $sb_is_interactive ]] && PS1="($sb_task) \w \\$ " TERM=$sb_terminal exec "$BASH" --norc
   case $sb_script in
-    '') printf '%s\n' "$sb_inline" >"$sb_file" && exec "$BASH" -e -o pipefail "$sb_file" ;;
+    '') sb_exec_inline ;;
     *.py) exec python -- "$sb_script" "${sb_arguments[@]}" ;;
     *) exec "$BASH" -- "$sb_script" "${sb_arguments[@]}" ;;
   esac

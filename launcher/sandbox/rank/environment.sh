@@ -85,26 +85,14 @@ sb_capture_node_value() { # NAME
   return 0
 }
 
-sb_export_node_value() { # NAME SOURCE
-  local sb_copy=sb_node_value_$2
-  if [[ ${!sb_copy+set} ]]; then
-    export "$1=${!sb_copy}"
-  else
-    unset "$1"
-    echo "launcher: $1 is left unset, because this node has no variable $2" >&2
-  fi
-}
-
-# After the task's own values, since those may replace PATH.
-sb_activate_python() {
-  local sb_shims=$sb_node_dir/shims-$sb_rank
-  if [[ -d $sb_node_dir/overlay ]]; then
-    export PATH=$sb_node_dir/overlay/bin:$PATH VIRTUAL_ENV=$sb_node_dir/overlay
-  elif ! hash python 2>/dev/null && hash python3 2>/dev/null; then
-    # shellcheck disable=SC2016  # expanded by the shim
-    PATH=$sb_tools_path mkdir -p -- "$sb_shims" &&
-      printf '#!/bin/sh\nexec python3 "$@"\n' >"$sb_shims/python" &&
-      PATH=$sb_tools_path chmod +x "$sb_shims/python" &&
-      export PATH=$PATH:$sb_shims
-  fi
+sb_export_task_environment() {
+  local sb_pair sb_copy
+  for sb_pair in "${sb_from_node[@]}"; do sb_capture_node_value "${sb_pair#*=}"; done
+  sb_export_task_values
+  for sb_pair in "${sb_from_node[@]}"; do
+    sb_copy=sb_node_value_${sb_pair#*=}
+    [[ ${!sb_copy+set} ]] && export "${sb_pair%=*}=${!sb_copy}" && continue
+    unset "${sb_pair%=*}"
+    echo "launcher: ${sb_pair%=*} is left unset, because this node has no variable ${sb_pair#*=}" >&2
+  done
 }

@@ -3,21 +3,15 @@
 #
 #   node.sh NODE RANKS_PER_NODE TASK_FILE STEP ATTEMPT_DIR
 #
-# Standard input brings the step's secrets, and then orders, one a line: warn, stop, or abort
-# (stop with hardly any grace). Its end means that the supervisor has died, and is an abort too.
-# shellcheck disable=SC2154  # sb_* variables are shared with the sourced files
+# Standard input brings the step's secrets, and then the attempt loop's orders, one on each line.
+# If it ends, the supervisor has died and nobody is left to stop the ranks, so this script does.
+# shellcheck disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 
 sb_lib=${BASH_SOURCE[0]%/*/*}
+source "$sb_lib/lib/records.sh"
 source "$sb_lib/lib/processes.sh"
 
-sb_stop_grace=10 sb_abort_grace=2
-sb_ranks=() sb_private=() sb_first_failure=0 sb_deadline=
-
-sb_stop_ranks() { # GRACE
-  [[ $sb_deadline ]] && return
-  sb_deadline=$((SECONDS + $1))
-  kill -TERM "${sb_ranks[@]}" 2>/dev/null
-}
+sb_step=$4 sb_attempt_dir=$5 sb_ranks=() sb_private=() sb_first_failure=0
 
 sb_relay_orders() {
   local order
@@ -25,10 +19,16 @@ sb_relay_orders() {
     case $order in
       warn) kill -URG $$ ;;
       stop) kill -TERM $$ ;;
-      abort) kill -HUP $$ ;;
+      kill) kill -HUP $$ ;;
     esac
   done
-  kill -HUP $$
+  kill -TERM $$
+  while sleep 2 && kill -HUP $$; do :; done
+}
+
+sb_signal_ranks() { # SIGNAL
+  [[ $1 == URG ]] || sb_last_order=$1
+  kill -s "$1" "${sb_ranks[@]}" 2>/dev/null
 }
 
 sb_start_ranks() { # NODE RANKS_PER_NODE ENTRY_ARGUMENT...
@@ -49,24 +49,21 @@ sb_collect_ended_ranks() {
     sb_collect "${sb_ranks[index]}"
     unset "sb_ranks[index]"
     ((sb_first_failure)) || sb_first_failure=$sb_status
+    # The attempt loop stops the other ranks when it sees a failure, so there has to be one.
+    ((sb_status && ${#sb_ranks[@]})) && sb_claim_step_failure "$sb_step" "$sb_status"
   done
 }
 
 while IFS= read -r -d '' sb_record || exit 1; [[ $sb_record ]]; do sb_private+=("$sb_record"); done
-trap 'sb_stop_ranks $sb_stop_grace' TERM INT
-trap 'sb_stop_ranks $sb_abort_grace' HUP
-trap 'kill -URG "${sb_ranks[@]}" 2>/dev/null' URG
+trap 'sb_signal_ranks TERM' TERM INT
+trap 'sb_signal_ranks HUP' HUP
+trap 'sb_signal_ranks URG' URG
 sb_start_ranks "$@"
-[[ $sb_deadline ]] && kill -TERM "${sb_ranks[@]}" 2>/dev/null # for those that were not listed yet
+[[ $sb_last_order ]] && sb_signal_ranks "$sb_last_order" # for the ranks that were not listed yet
 sb_relay_orders <&0 &
 sb_relay=$!
 
-while sb_collect_ended_ranks; ((${#sb_ranks[@]})); do
-  ((sb_first_failure)) && sb_stop_ranks $sb_abort_grace
-  [[ $sb_deadline ]] && ((SECONDS >= sb_deadline)) && kill -HUP "${sb_ranks[@]}" 2>/dev/null
-  [[ $sb_deadline ]] && ((SECONDS >= sb_deadline + 10)) && kill -KILL "${sb_ranks[@]}" 2>/dev/null
-  sb_await_event
-done
+while sb_collect_ended_ranks; ((${#sb_ranks[@]})); do sb_await_event; done
 sb_discard "$sb_relay"
 sb_discard "$sb_tick"
 exit "$sb_first_failure"

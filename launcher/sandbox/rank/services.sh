@@ -18,7 +18,7 @@ sb_probe_service() {
     tcp) (: <>"/dev/tcp/$sb_address/$SANDBOX_PORT") 2>/dev/null ;;
     command) (
       sb_export_task_environment
-      sb_activate_python
+      sb_activate_packages
       exec "$BASH" -e -o pipefail -c "$sb_ready_target"
     ) >"$sb_step_dir/probe.txt" 2>&1 ;;
   esac

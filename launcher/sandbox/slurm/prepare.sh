@@ -2,7 +2,8 @@
 # What is done for tasks before they start, in a CPU job or on the login node: importing an image,
 # or installing requirements where there is a network. It ends with $sb_outcome.done or .failure.
 
-source "${BASH_SOURCE[0]%/*}/job.sh"
+source "${BASH_SOURCE[0]%/*/*}/attempt/setup.sh"
+source "$sb_lib/slurm/variables.sh"
 source "$sb_lib/images/registry.sh"
 source "$sb_lib/images/cache.sh"
 
@@ -37,7 +38,7 @@ sb_install_for_shard() { # SHARD
   [[ -e $input ]] || input=/dev/null
   sb_shard=$1
   if sb_begin_attempt "${SLURM_JOB_ID:-login}" 0 && cd -- "$sb_attempt_dir"; then
-    (export SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0 && sb_start_step) <"$input" >>launch.log 2>&1
+    (export SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0 && sb_exec_step) <"$input" >>launch.log 2>&1
     status=$?
   fi
   cat -- "$sb_attempt_dir"/{launch,rank-0}.log 2>/dev/null
@@ -46,11 +47,11 @@ sb_install_for_shard() { # SHARD
   sb_complain "its reqs could not be prepared on $HOSTNAME: ${sb_value% on node 0}"
 }
 
-# The script defines sb_start_step: a task with the same sandbox and requirements, and no command.
+# The script defines sb_exec_step: a task with the same sandbox and requirements, and no command.
 sb_prepare_requirements() { # SHARD...
   local shard status=0
   sb_begin_preparation
-  trap 'rm -rf -- "$sb_secrets/$sb_task.command" "$sb_job_code" "${sb_job_scratch:?}/${sb_task:?}"' EXIT
+  trap 'rm -rf -- "$sb_secrets/$sb_task.command" "$sb_job_code"{,.files,.lock} "${sb_job_scratch:?}/${sb_task:?}"' EXIT
   for shard in "$@"; do
     sb_install_for_shard "$shard" || { status=1 && break; }
   done

@@ -1,0 +1,122 @@
+"""One shard on this machine. sandbox/attempt/local.sh runs its attempts, and this starts their nodes."""
+
+import os
+import queue
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from launcher.errors import LauncherError
+from launcher.plan.jobs import Job, Plan, Step
+from launcher.plan.private import PrivateValues
+from launcher.plan.sandbox import Sandbox, describe_sandbox
+from launcher.runtimes.base import LocalNode, RunningNode
+from launcher.store.attempts import step_folder
+
+StartNode = Callable[[Plan, Job, Step, Sandbox, LocalNode], RunningNode]
+TICK = 0.1  # seconds between the attempt loop's looks at the clock
+
+
+class Shard:
+    def __init__(
+        self,
+        plan: Plan,
+        job: Job,
+        number: int,
+        gpus: dict[str, list[str]],
+        environment: dict[str, str],
+        private: PrivateValues,
+        start_node: StartNode,
+    ) -> None:
+        """`gpus` has the devices of each step, by its name."""
+        self._plan, self._job, self._number, self._gpus = plan, job, number, gpus
+        self._environment, self._private, self._start_node = environment, private, start_node
+        self._nodes: dict[RunningNode, Step] = {}
+        self._ended: queue.SimpleQueue[tuple[RunningNode, int]] = queue.SimpleQueue()
+        self._began = time.monotonic()
+
+    def run(self) -> bool:
+        """True if it succeeded."""
+        files = self._plan.files
+        command = [files.library / "attempt/local.sh", files.task_file(self._job.task.name), self._number]
+        environment = self._environment | {"sb_python": sys.executable, "BASH_ENV": ""}
+        ours, theirs = socket.socketpair()
+        with theirs:
+            loop = subprocess.Popen(
+                ["bash", *map(str, command)], stdin=theirs.fileno(), env=environment, start_new_session=True
+            )
+        with loop, ours, ours.makefile("r") as requests:
+            try:
+                with suppress(ConnectionError):
+                    self._serve(requests, ours)
+            finally:  # nodes are left only if the loop was killed
+                self._abandon()
+                while self._nodes:
+                    self._wait()
+        return loop.returncode == 0
+
+    def _serve(self, requests: Iterable[str], connection: socket.socket) -> None:
+        for request in requests:
+            match request.split():
+                case ["start", attempt, step]:
+                    complaint = " ".join(self._start(int(attempt), step).splitlines())
+                    connection.sendall(f"{complaint}\n".encode(errors="replace"))
+                case ["wait"]:
+                    connection.sendall(f"{self._wait()}\n".encode())
+                case ["order", order]:
+                    for node in self._nodes:
+                        node.send(f"{order}\n".encode())
+                case ["abandon"]:
+                    self._abandon()
+
+    def _start(self, attempt: int, name: str) -> str:
+        """Why the step could not be started, or nothing."""
+        plan, job = self._plan, self._job
+        step = next(step for step in job.steps if step.name == name)
+        folder = plan.folder.attempt(job.task.name, self._number, attempt)
+        sandbox, wants = describe_sandbox(plan, job, step, str(folder)), step.program.resources
+        gpus = wants.gpus_per_node or 0
+        name_start = f"sandbox-{plan.run_id}-{job.task.name}-{self._number}-{attempt}-{name}"
+        for index in range(wants.nodes):
+            node = LocalNode(
+                name=f"{name_start}-{index}",
+                number=index,
+                gpus=tuple(self._gpus[name][index * gpus : (index + 1) * gpus]),
+                environment=self._environment,
+                attempt=folder,
+                log=step_folder(folder, name) / "launch.log",
+            )
+            try:
+                running = self._start_node(plan, job, step, sandbox, node)
+            except (LauncherError, OSError) as error:
+                return str(error)
+            self._nodes[running] = step
+            threading.Thread(target=self._await_node, args=(running,)).start()
+            running.send(os.fsencode(self._private.input_for(step.program)))
+        self._began = time.monotonic()  # waiting for a machine is not the task's time
+        return ""
+
+    def _await_node(self, node: RunningNode) -> None:
+        status = 1
+        try:
+            status = node.wait()
+        finally:
+            self._ended.put((node, status))
+
+    def _wait(self) -> str:
+        """SECONDS NODES_LEFT [STEP STATUS]. A step has ended with its last node, or its first bad one."""
+        news = ""
+        with suppress(queue.Empty):
+            node, status = self._ended.get(timeout=TICK if self._nodes else 0)
+            step = self._nodes.pop(node)
+            if status or step.is_service or all(other is not step for other in self._nodes.values()):
+                news = f"{step.name} {status}"
+        return f"{int(time.monotonic() - self._began)} {len(self._nodes)} {news}"
+
+    def _abandon(self) -> None:
+        for node in self._nodes:
+            node.kill()

@@ -1,0 +1,28 @@
+"""An interactive shell in a job's sandbox, under salloc."""
+
+import os
+from pathlib import Path
+
+from launcher.backends.slurm.preparation_scripts import prepare_in_allocation
+from launcher.backends.slurm.script import allocation_options, job_name, srun_lines
+from launcher.plan.jobs import Plan
+from launcher.plan.sandbox import describe_sandbox
+from launcher.plan.shell import quote
+
+
+def salloc_command(plan: Plan, attempt: Path) -> list[str]:
+    job = plan.jobs[0]
+    step, sandbox = job.steps[0], describe_sandbox(plan, job, job.steps[0])
+    command = ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments, "interactive"]
+    script = [
+        f"source {quote(plan.files.task_file(job.task.name))}",
+        f"source {quote(plan.files.library / 'slurm/variables.sh')}",
+        f"sb_on_login_node=1; cd -- {quote(attempt)} || exit",
+        *prepare_in_allocation(plan, attempt / ".private"),
+        *srun_lines(
+            plan, step, sandbox, ["--nodes=1", "--ntasks=1", *(["--pty"] if os.isatty(0) else [])], command
+        ),
+    ]
+    wanted = allocation_options(job.allocation, plan.cluster.gpu_option) | {"job-name": job_name(plan, job)}
+    options = [f"--{name}" if value is None else f"--{name}={value}" for name, value in wanted.items()]
+    return ["salloc", *options, "bash", "-c", "\n".join(script)]

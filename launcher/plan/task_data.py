@@ -1,0 +1,75 @@
+"""What the scripts in `sandbox/` are told about a task. A field `x` is the variable `sb_x` there.
+
+False and None are empty, True is 1, and a list is an array.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+
+class TaskData(Struct, kw_only=True):
+    """Its paths are those outside the sandbox."""
+
+    run_id: str
+    job_name: str
+    submission: int
+    task: str
+    task_number: int
+    is_array: bool
+    shards: int
+    submitted_shards: int  # fewer after a resume
+    first_shard: int
+    last_shard: int
+    points_per_file: int  # 0 without a sweep
+    retries: int
+    continuations: int
+    requeue: bool
+    time_limit: int  # seconds; 0 is none
+    signal: str | None
+    signal_lead: int
+    has_gates: bool
+    wants_gpus: bool
+    command_ranks: int
+    spans_machines: bool
+    service_steps: list[str]  # NAME.REPLICA
+    service_names: list[str]
+    service_replicas: list[int]
+    service_prefixes: list[str]  # of the variables that hold its address
+    records: Path
+    cancel_marker: Path
+    secrets: Path
+    secret_names: list[str]  # of the task's files in `secrets`
+    code_archive: Path
+    job_code: Path
+    job_scratch: Path
+    folders_to_make: list[Path]
+    mount_sources: list[str]
+    mount_points: list[str]  # for each source: where it is mounted inside another mount, or nothing
+
+
+class StepData(Struct, kw_only=True):
+    """Set by `sb_load_step`. Its paths are those inside the sandbox."""
+
+    step_number: int
+    nodes: int
+    ranks_per_node: int
+    in_container: bool
+    image: str | None
+    code: str
+    scratch: str
+    cache: str
+    provenance: Path
+    gpus: int
+    gpu_offsets: Sequence[int]  # its first GPU on each of its nodes, if it shares them with other steps
+    packages: list[str]  # pip's arguments
+    reqs_cache: Path | None
+    script: str
+    inline: str
+    from_node: list[str]  # NAME=VARIABLE_OF_THE_NODE
+    service: str | None = None
+    replica: int = 0
+    ready_kind: str = ""
+    ready_target: str = ""
+    ready_timeout: int = 0

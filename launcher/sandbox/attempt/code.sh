@@ -1,0 +1,59 @@
+# shellcheck shell=bash disable=SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
+# The task's copy of the project. Its shards and attempts share it. Once every shard has succeeded,
+# the files that the task did not change are deleted, so that old runs do not use up an inode quota.
+#
+#   $sb_job_code.files   the files as they were unpacked. It exists only while the copy is complete
+
+sb_list_code() { # a record for each file, which changes when the file does
+  find . -mindepth 1 \( -type d -printf '%p\t\0' -o -printf '%p\t%s,%T@\0' \) 2>/dev/null
+}
+
+sb_unpack_code() {
+  [[ -e $sb_job_code.files ]] || (
+    # Without flock, shards that start together each unpack a draft, and the first one wins.
+    flock 9 2>/dev/null
+    [[ -e $sb_job_code.files ]] && exit
+    draft=$sb_job_code.draft-$sb_shard.$$
+    trap 'rm -rf -- "$draft"' EXIT
+    mkdir -p -- "$draft/${sb_job_code##*/}" && cd -- "$draft"/* && tar -xof - <"$sb_code_archive" || exit
+    sb_list_code >../files
+    # Into the parent folder, so that mv fails if the copy exists. Then only its missing files are added.
+    mv -- "$PWD" "${sb_job_code%/*}/" 2>/dev/null || [[ -d $sb_job_code && ! -s ../files ]] ||
+      tar -xof - --skip-old-files -C "$sb_job_code" <"$sb_code_archive" || exit
+    mv -- "$draft/files" "$sb_job_code.files"
+  ) 9>>"$sb_job_code.lock"
+}
+
+# Each success adds one byte to a file. If a file system loses one, the copy just stays complete.
+sb_is_last_success() {
+  local tally=$sb_records/.successes-$sb_submission
+  ((sb_submitted_shards > 1)) || return 0
+  ((sb_attempt > 1)) && grep -qsx state=succeeded "$sb_records/$sb_shard"/*/result && return 1
+  printf . >>"$tally" || return
+  read -r tally <"$tally"
+  ((${#tally} == sb_submitted_shards))
+}
+
+sb_sort_code() { # UNIQ_OPTION FILE...; prints the paths that uniq selects, children before their folder
+  sb_list_code | LC_ALL=C sort -zr - "${@:2}" | LC_ALL=C uniq -z "$1" | LC_ALL=C sed -z 's/\t[^\t]*$//'
+}
+
+# For `status`, which tells the user that the task left files there.
+sb_record_code_changes() (
+  count=0
+  cd -- "$sb_job_code" && [[ -s $sb_job_code.files ]] || exit
+  while IFS= read -r -d '' path; do
+    [[ -d $path || $path == */__pycache__/* ]] || count=$((count + 1))
+  done < <(sb_sort_code -u "$sb_job_code.files" "$sb_job_code.files")
+  ((count == 0)) ||
+    sb_write_record "$sb_records/code-$sb_submission" "folder=$sb_job_code" "files=$count"
+)
+
+# shellcheck disable=SC2094  # the lock is removed, not read
+sb_delete_unchanged_code() (
+  flock 9
+  cd -- "$sb_job_code" && mv -- "$sb_job_code.files" "$sb_job_code.old" || exit
+  find . -name __pycache__ -prune -exec rm -rf -- {} +
+  sb_sort_code -d "$sb_job_code.old" | xargs -0 rm -df --
+  rm -df -- "$sb_job_code.old" "$sb_job_code.lock" "$sb_job_code"
+) 2>/dev/null 9>>"$sb_job_code.lock"

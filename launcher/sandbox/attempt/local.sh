@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# The attempt loop's driver on this machine. It runs one shard, through all its attempts.
+#
+#   local.sh TASK_FILE SHARD
+#
+# The supervisor starts the nodes, because Docker and nemo-run are driven from Python. Standard input is
+# a socket to it: this script writes a request and reads the answer (see backends/local/shard.py).
+# shellcheck disable=SC2034,SC2154,SC2317  # tests/sandbox/test_variables.py checks the sb_* variables
+
+source "${BASH_SOURCE[0]%/*}/loop.sh"
+# shellcheck source=/dev/null
+source "$1" || exit 1
+sb_shard=$2
+
+# If the supervisor has died, the nodes stop by themselves, and the missing result tells what happened.
+sb_request() { # WORD...
+  echo "$*" >&0 || exit 1
+}
+
+sb_start_step() {
+  local complaint
+  sb_request start "$sb_attempt" "$1"
+  read -r complaint || exit 1
+  [[ $complaint ]] || return 0
+  sb_claim_failure launch "$complaint" phase=launch exit_code=1
+  return 1
+}
+
+sb_await_steps() {
+  local running step status
+  sb_request wait
+  read -r sb_now running step status || exit 1
+  ((running)) && [[ -e $sb_cancel_marker ]] && sb_claim_failure cancel cancelled phase=command &&
+    sb_must_stop=1
+  [[ $step ]] && sb_note_end "$step" "$status"
+  ((running))
+}
+
+sb_order_ranks() { sb_request order "$1"; }
+sb_abandon_steps() { sb_request abandon; }
+sb_update_deadline() { sb_deadline=${sb_time_limit#0}; }
+sb_book_next_attempt() { :; }
+
+for ((sb_restart = 0; ; sb_restart++)); do
+  [[ -e $sb_cancel_marker ]] && exit 1
+  sb_run_attempt "$sb_run_id" "$sb_restart" && exit
+  [[ $sb_next ]] || exit 1
+done

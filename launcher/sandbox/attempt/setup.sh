@@ -1,0 +1,40 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
+# The start of an attempt, outside the sandbox: its number, its folders and its mount points.
+
+sb_lib=${BASH_SOURCE[0]%/*/*}
+source "$sb_lib/lib/records.sh"
+source "$sb_lib/attempt/code.sh"
+
+sb_fail_setup() { # REASON
+  sb_claim_failure setup "$1" phase=setup exit_code=1 "host=$HOSTNAME"
+  return 1
+}
+
+# A runtime would create a missing mount point itself: as root, or with mode 000.
+sb_prepare_mounts() {
+  local index source point
+  for index in "${!sb_mount_sources[@]}"; do
+    source=${sb_mount_sources[index]} point=${sb_mount_points[index]}
+    [[ -e $source ]] || sb_fail_setup "mount source $source does not exist on $HOSTNAME" || return
+    [[ $point && ! -e $point ]] || continue
+    if [[ -d $source ]]; then mkdir -p -- "$point"; else mkdir -p -- "${point%/*}" && : >>"$point"; fi ||
+      sb_fail_setup "mount point $point cannot be made" || return
+  done
+}
+
+sb_begin_attempt() { # JOB RESTART
+  local step folders=()
+  sb_attempt=1
+  while [[ -e $sb_records/$sb_shard/$sb_attempt ]]; do sb_attempt=$((sb_attempt + 1)); done
+  sb_attempt_dir=$sb_records/$sb_shard/$sb_attempt
+  sb_output_name=$sb_task${sb_is_array:+/$sb_shard}
+  sb_output=$sb_job_scratch/$sb_output_name
+  for step in "${sb_service_steps[@]}"; do folders+=("$sb_attempt_dir/services/$step"); done
+  mkdir -p -- "$sb_attempt_dir" "${folders[@]}" "$sb_output" "${sb_folders_to_make[@]}"
+  set -- "$1" "$2" $?
+  sb_write_record "$sb_attempt_dir/started" "submission=$sb_submission" "shard=$sb_shard" \
+    "attempt=$sb_attempt" "job=$1" "restart=$2" "key=$1.$2" "host=$HOSTNAME" || exit 1
+  (($3 == 0)) || sb_fail_setup 'its output or cache folder cannot be created' || return
+  { sb_unpack_code || sb_fail_setup 'the project cannot be unpacked'; } 2>>"$sb_attempt_dir/launch.log" &&
+    sb_prepare_mounts
+}

@@ -1,0 +1,30 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
+# A step's Python packages: one rank installs them for its node, and every rank activates them.
+
+sb_install_packages() (
+  sb_export_task_environment
+  if ! sb_python=$(command -v python || command -v python3); then
+    echo "launcher: reqs need python or python3 on PATH, and this sandbox has neither" >&2
+    exit 127
+  fi
+  # Not the working directory: a module of the project could hide one of Python's own.
+  exec "$sb_python" -c 'import sys
+sys.path[:] = [sys.argv.pop(1)] + [folder for folder in sys.path if folder]
+from sandbox.packages.install import main
+sys.path.pop(0)
+main()' "${sb_lib%/*}" "$sb_node_dir" "$sb_step_dir" "$sb_reqs_cache" "$sb_image" "${sb_packages[@]}"
+)
+
+# Call it after the task's own variables are set, since those may replace PATH.
+sb_activate_packages() {
+  local sb_shims=$sb_node_dir/shims-$sb_rank
+  if [[ -d $sb_node_dir/overlay ]]; then
+    export PATH=$sb_node_dir/overlay/bin:$PATH VIRTUAL_ENV=$sb_node_dir/overlay
+  elif ! hash python 2>/dev/null && hash python3 2>/dev/null; then
+    # shellcheck disable=SC2016  # expanded by the shim
+    PATH=$sb_tools_path mkdir -p -- "$sb_shims" &&
+      printf '#!/bin/sh\nexec python3 "$@"\n' >"$sb_shims/python" &&
+      PATH=$sb_tools_path chmod +x "$sb_shims/python" &&
+      export PATH=$PATH:$sb_shims
+  fi
+}
