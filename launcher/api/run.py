@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
@@ -19,6 +20,9 @@ from launcher.store import final_status
 from launcher.store.attempts import numbered_entries
 from launcher.store.paths import RunFolder, runs_folder
 from launcher.store.runs import RunRecord, find_run, load_run, run_ids
+
+if TYPE_CHECKING:
+    from launcher.api.submit.submission import Choices
 
 Status = final_status.Status
 
@@ -86,9 +90,17 @@ class Run:
 
     def resume(self, overrides: Sequence[str] = (), *, current_code: bool = False) -> "Run":
         """Runs again what did not succeed, under the same id."""
-        from launcher.api.submit.submission import Choices, resume_run
+        from launcher.api.submit.submission import Choices
 
-        return resume_run(self, overrides, current_code=current_code, choices=Choices())
+        return self.resume_with(Choices(), overrides, current_code=current_code)
+
+    def resume_with(self, choices: "Choices", overrides: Sequence[str], *, current_code: bool) -> "Run":
+        from launcher.api.submit.submission import Observed, resume_run
+
+        state = self.status()["state"]
+        observed = Observed(self.record, state, self.tasks(), self.is_settled, self.trouble)
+        launched = resume_run(observed, overrides, current_code=current_code, choices=choices)
+        return Run(*launched) if launched else self
 
     def tasks(self, *, with_logs: bool = False) -> list[TaskState]:
         """The state now, shard by shard."""

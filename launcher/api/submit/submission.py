@@ -9,23 +9,23 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from launcher.api.run import Run
 from launcher.api.submit import inputs, preflight
-from launcher.api.submit.planning import make_plan, preview
+from launcher.api.submit.planning import make_plan
 from launcher.api.submit.staging import send_submission, write_provenance, write_submission
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
-from launcher.config.resolve import amend, resolve
+from launcher.config.resolve import amend
 from launcher.errors import InputError, LauncherError, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Plan, Target, effective_needs, shards_of
 from launcher.plan.private import secret_names, secrets_of
 from launcher.runtimes.base import Notify
+from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
 from launcher.store.paths import RunFolder
 from launcher.store.project import git_provenance
@@ -42,9 +42,6 @@ from launcher.store.runs import (
 from launcher.store.snapshot import Snapshot, stored_name
 from launcher.transport.base import Unreachable
 from launcher.version import __version__
-
-if TYPE_CHECKING:
-    from launcher.config.classes import SandboxPipeline
 
 _EDITS_ARE_NOT_USED = (
     "resume runs the stored pipeline, so an edit of the pipeline file or the profile is not used. "
@@ -74,39 +71,23 @@ class Ready(NamedTuple):
     provenance: dict[str, Any]
 
 
-def submit(
-    pipeline: "SandboxPipeline",
-    cluster: str | None = None,
-    *,
-    runtime: str | None = None,
-    image: str | None = None,
-    gpus: int | str | None = None,
-    only: Sequence[str] = (),
-    test_level: int = 0,
-    use_cache: bool = True,
-    check: bool = True,
-) -> Run:
-    """Starts the pipeline and returns at once. The run goes on if this process ends."""
-    with inputs.naming_what_is_missing():
-        resolution = resolve(
-            pipeline,
-            cluster=cluster,
-            runtime=runtime,
-            image=image,
-            gpus=gpus,
-            only=only,
-            test_level=test_level,
-        )
-    return submit_resolution(resolution, Choices(use_cache, check))
+class Launched(NamedTuple):
+    record: RunRecord
+    backend: Backend
 
 
-def plan_pipeline(pipeline: "SandboxPipeline", cluster: str | None = None, **options: Any) -> dict[str, Any]:
-    """What `plan --json` prints. `options` are `submit`'s, from `runtime` to `test_level`."""
-    return preview(resolve(pipeline, cluster=cluster, **options)).describe()
+class Observed(NamedTuple):
+    """The state of the run that is to be resumed."""
+
+    record: RunRecord
+    state: str
+    tasks: list[TaskState]
+    is_settled: bool
+    trouble: str | None
 
 
 @using_caches()
-def submit_resolution(resolution: Resolution, choices: Choices) -> Run:
+def submit_resolution(resolution: Resolution, choices: Choices) -> Launched:
     ready = prepare(resolution, choices)
     folder = create_run_folder()
     with hold_run(folder) as lock:
@@ -119,16 +100,18 @@ def submit_resolution(resolution: Resolution, choices: Choices) -> Run:
 
 
 @using_caches()
-def resume_run(run: Run, overrides: Sequence[str], *, current_code: bool, choices: Choices) -> Run:
-    """The same run, if all of it has succeeded."""
-    if run.status()["state"] in ("pending", "running"):
-        raise InputError(f"run {run.run_id} is still live; wait for it, or cancel it first")
+def resume_run(
+    run: Observed, overrides: Sequence[str], *, current_code: bool, choices: Choices
+) -> Launched | None:
+    """None if all of it has succeeded."""
     record = run.record
-    finished = {task.record.name for task in run.tasks() if task.verdict.state == "succeeded"}
+    if run.state in ("pending", "running"):
+        raise InputError(f"run {record.run_id} is still live; wait for it, or cancel it first")
+    finished = {task.record.name for task in run.tasks if task.verdict.state == "succeeded"}
     pipeline = amend(load_pipeline(record), overrides, finished)
     done = {
         (task.record.name, number)
-        for task in run.tasks()
+        for task in run.tasks
         for number, shard in task.shards.items()
         if shard.verdict.state == "succeeded"
     }
@@ -138,17 +121,21 @@ def resume_run(run: Run, overrides: Sequence[str], *, current_code: bool, choice
         )
         for task in pipeline.tasks
     }
-    if run.status()["state"] not in ("succeeded", "skipped") and not any(shards.values()):
-        raise InputError(f"with these overrides nothing is left to run, so run {run.run_id} stays as it is")
+    if run.state not in ("succeeded", "skipped") and not any(shards.values()):
+        raise InputError(
+            f"with these overrides nothing is left to run, so run {record.run_id} stays as it is"
+        )
     if not any(shards.values()):
-        choices.notify(f"run {run.run_id} has nothing left to do")
-        return run
+        choices.notify(f"run {record.run_id} has nothing left to do")
+        return None
     if not run.is_settled:
         if run.trouble:
-            raise TargetError(f"run {run.run_id} cannot be resumed until its jobs have ended: {run.trouble}")
+            raise TargetError(
+                f"run {record.run_id} cannot be resumed until its jobs have ended: {run.trouble}"
+            )
         raise InputError(
-            f"run {run.run_id} is busy: another command is resuming it, or its tasks are still stopping; "
-            f"see `launcher status {run.run_id}`"
+            f"run {record.run_id} is busy: another command is resuming it, or its tasks are still stopping; "
+            f"see `launcher status {record.run_id}`"
         )
     for path, digest in record.submissions[0].sources.items():
         if _digest(path) not in (digest, None):
@@ -160,8 +147,8 @@ def resume_run(run: Run, overrides: Sequence[str], *, current_code: bool, choice
     to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
     ready = prepare(to_check, choices, record, keep_code=not current_code)._replace(resolution=resolution)
     with hold_run(record.folder) as lock:
-        if load_run(run.run_id).latest.number != record.latest.number:
-            raise InputError(f"run {run.run_id} has just been resumed by another command")
+        if load_run(record.run_id).latest.number != record.latest.number:
+            raise InputError(f"run {record.run_id} has just been resumed by another command")
         # What a resume that was killed left of its submission.
         shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
         plan, resumed = stage(ready, record.folder, choices, record.submissions, shards)
@@ -276,7 +263,7 @@ def _task_records(pipeline: Pipeline, shards: dict[str, tuple[int, ...]] | None)
     )
 
 
-def _launch(ready: Ready, plan: Plan, record: RunRecord, lock: int) -> Run:
+def _launch(ready: Ready, plan: Plan, record: RunRecord, lock: int) -> Launched:
     """The record comes first, so that whatever is submitted can be found again."""
     secrets = secrets_of(plan)
     with _cancelling_on_interrupt(record, ready.backend):
@@ -288,14 +275,14 @@ def _launch(ready: Ready, plan: Plan, record: RunRecord, lock: int) -> Run:
             raise TargetError(
                 f"{error}. `launcher status {record.run_id}` tells whether it was submitted"
             ) from None
-    return Run(record, ready.backend)
+    return Launched(record, ready.backend)
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C came during a submission, and `run` has been told to cancel."""
+    """Ctrl-C came during a submission, and the run has been told to cancel."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, launched: Launched) -> None:
+        self.launched = launched
 
 
 @contextmanager
@@ -312,7 +299,6 @@ def _cancelling_on_interrupt(record: RunRecord, backend: Backend) -> Iterator[No
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         if interrupts:
-            run = Run(record, backend)
             with suppress(LauncherError):
-                run.cancel(wait=False)
-            raise Interrupted(run)
+                backend.monitor(record).cancel()
+            raise Interrupted(Launched(record, backend))

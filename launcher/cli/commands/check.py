@@ -39,7 +39,7 @@ def check(file: str, overrides: tuple[str, ...], canary: bool, as_json: bool, **
         from launcher.cli.commands.run import attach
 
         def start() -> Run:
-            return submit_resolution(canary_of(resolution), Choices(notify=tell))
+            return Run(*submit_resolution(canary_of(resolution), Choices(notify=tell)))
 
         code, canary_status = attach(start, as_json=as_json)
     if as_json:

@@ -60,7 +60,9 @@ def run_resolution(
 
     for warning in resolution.warnings:
         tell(f"warning: {warning}")
-    return _start(lambda: submit_resolution(resolution, Choices(use_cache, check, tell)), detach, as_json)
+    return _start(
+        lambda: Run(*submit_resolution(resolution, Choices(use_cache, check, tell))), detach, as_json
+    )
 
 
 @click.command()
@@ -85,13 +87,11 @@ def resume(
 
     KEY=VALUE changes it first, as in pipeline.tasks.train.slurm_config.mem=64G.
     """
-    from launcher.api.submit.submission import Choices, resume_run
+    from launcher.api.submit.submission import Choices
 
     earlier = open_run(name)
     choices = Choices(not no_cache, not no_check, tell)
-    return _start(
-        lambda: resume_run(earlier, overrides, current_code=current_code, choices=choices), detach, as_json
-    )
+    return _start(lambda: earlier.resume_with(choices, overrides, current_code=current_code), detach, as_json)
 
 
 @click.command()
@@ -148,7 +148,7 @@ def attach(
             feed = LogFeed(started, since=started.record.latest.number)
             follow(started, feed, stream)
     except KeyboardInterrupt as interrupt:
-        started = interrupt.run if isinstance(interrupt, Interrupted) else started
+        started = Run(*interrupt.launched) if isinstance(interrupt, Interrupted) else started
         if started is None:
             raise
         tell(f"\ncancelling run {started.run_id}; another Ctrl-C stops waiting for that")

@@ -1,0 +1,42 @@
+"""`launcher.submit` and `launcher.plan_pipeline`, which take a pipeline built or loaded in Python."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from launcher.api.run import Run
+from launcher.api.submit import inputs
+from launcher.api.submit.planning import preview
+from launcher.api.submit.submission import Choices, submit_resolution
+from launcher.config.classes import SandboxPipeline
+from launcher.config.resolve import resolve
+
+
+def submit(
+    pipeline: SandboxPipeline,
+    cluster: str | None = None,
+    *,
+    runtime: str | None = None,
+    image: str | None = None,
+    gpus: int | str | None = None,
+    only: Sequence[str] = (),
+    test_level: int = 0,
+    use_cache: bool = True,
+    check: bool = True,
+) -> Run:
+    """Starts the pipeline and returns at once. The run goes on if this process ends."""
+    with inputs.naming_what_is_missing():
+        resolution = resolve(
+            pipeline,
+            cluster=cluster,
+            runtime=runtime,
+            image=image,
+            gpus=gpus,
+            only=only,
+            test_level=test_level,
+        )
+    return Run(*submit_resolution(resolution, Choices(use_cache, check)))
+
+
+def plan_pipeline(pipeline: SandboxPipeline, cluster: str | None = None, **options: Any) -> dict[str, Any]:
+    """What `plan --json` prints. `options` are `submit`'s, from `runtime` to `test_level`."""
+    return preview(resolve(pipeline, cluster=cluster, **options)).describe()
