@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from launcher.version import __version__
 
 if TYPE_CHECKING:
+    from launcher.api.python_api import plan_pipeline, submit
     from launcher.api.run import Run, list_runs, open_run
-    from launcher.api.submit.python_api import plan_pipeline, submit
     from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
     from launcher.config.load import load
     from launcher.errors import InputError, LauncherError, TargetError
@@ -37,7 +37,7 @@ __all__ = [
 # Imported on first use, since every command pays for what this file imports.
 _MODULES = {
     "api.run": ("Run", "list_runs", "open_run"),
-    "api.submit.python_api": ("plan_pipeline", "submit"),
+    "api.python_api": ("plan_pipeline", "submit"),
     "errors": ("InputError", "LauncherError", "TargetError"),
     "config.load": ("load",),
     "config.classes": ("SandboxPipeline", "SandboxTask", "SlurmConfig", "TypedTask"),

@@ -130,7 +130,7 @@ def test_every_file_has_scripts_that_bash_can_read_for_slurm_and_docker(project,
 
     from launcher.api.submit.planning import preview
     from launcher.config.merge.pipeline import Options
-    from launcher.config.modelopt.arguments import resolve_arguments
+    from launcher.config.modelopt_arguments import resolve_arguments
 
     monkeypatch.chdir(project.root)
     monkeypatch.setenv("SLURM_HOST", "login.invalid")

@@ -8,7 +8,7 @@ import yaml
 
 from launcher.config.fields.dump import describe_task, to_yaml
 from launcher.config.merge.pipeline import Options
-from launcher.config.modelopt.arguments import resolve_arguments
+from launcher.config.modelopt_arguments import resolve_arguments
 
 CORPUS = Path(__file__).resolve().parents[3] / "shared" / "corpus"
 FILES = sorted(CORPUS.rglob("*.yaml"))

@@ -4,7 +4,7 @@ from pathspec import GitIgnoreSpec
 from launcher.cli.commands.modelopt import is_upstream_spelling, main
 from launcher.config.fields.dump import to_yaml
 from launcher.config.merge.pipeline import Options
-from launcher.config.modelopt.arguments import resolve_arguments
+from launcher.config.modelopt_arguments import resolve_arguments
 from launcher.config.resolve import resolve_file
 from launcher.errors import InputError
 from launcher.model.pipeline import Cluster, EnvValue, Mount

@@ -56,7 +56,7 @@ def _command(
     Other arguments: job_name=, job_dir=, user=, identity=, detach=true, and pipeline.KEY=VALUE.
     """
     from launcher.config.merge.pipeline import Options, PartlyResolved
-    from launcher.config.modelopt.arguments import resolve_arguments
+    from launcher.config.modelopt_arguments import resolve_arguments
 
     only_shows = dry_run or out is not None
     try:

@@ -13,11 +13,11 @@ from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
 from launcher.config.merge.assemble import assemble_task, shard_count
 from launcher.config.merge.layers import check_name
+from launcher.config.merge.modelopt_preset import CommandLine, ModelOpt
 from launcher.config.merge.outline import check_task_count, entries
 from launcher.config.merge.settings import Layer, Setting, origin_of, setting, value_of
 from launcher.config.merge.tasks import TaskStack
 from launcher.config.mistakes import Report, unknown
-from launcher.config.modelopt.preset import CommandLine, ModelOpt
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node, Source
 from launcher.config.syntax.variables import Variables, check_sendable, shell_name

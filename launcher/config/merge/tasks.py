@@ -7,8 +7,8 @@ from launcher.config.fields.keys import INHERITED, JOB_KEYS, PROGRAM_KEYS
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
 from launcher.config.merge.layers import read_layer
+from launcher.config.merge.modelopt_preset import ModelOpt
 from launcher.config.merge.settings import FORMS, MOUNTS, PARAMETERS, Layer, merge, setting, under, value_of
-from launcher.config.modelopt.preset import ModelOpt
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from launcher.config.fields.reader import Reader
+from launcher.config.merge.modelopt_preset import CommandLine
 from launcher.config.merge.outline import entries, open_document, outline
 from launcher.config.merge.overrides import parse_overrides
 from launcher.config.merge.pipeline import Options, Resolver
 from launcher.config.mistakes import Report, nearest, unknown
-from launcher.config.modelopt.preset import CommandLine
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node, Source
 from launcher.errors import InputError, clip
