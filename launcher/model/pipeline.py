@@ -4,6 +4,7 @@ Defaults, profiles, overrides, typed tasks and `<<global_vars.x>>` are already a
 `<<sweep.x>>` is left, because it differs from shard to shard.
 """
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -30,6 +31,11 @@ Word = tuple[str | EnvReference, ...]
 
 def word_text(word: Word) -> str:
     return "".join(map(str, word))
+
+
+def shell_name(name: str) -> str:
+    """The `name` of `SANDBOX_VAR_<name>`."""
+    return re.sub(r"[^A-Za-z0-9_]", "_", name)
 
 
 class EnvValue(Struct, frozen=True):

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from launcher.config.syntax.variables import shell_name
 from launcher.model import sweeps
-from launcher.model.pipeline import Program, Service
+from launcher.model.pipeline import Program, Service, shell_name
 from launcher.plan.jobs import Job, Plan, Step, shards_of
 from launcher.plan.packages import pip_arguments
 from launcher.plan.private import secret_names

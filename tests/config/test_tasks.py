@@ -2,8 +2,7 @@
 
 import pytest
 
-from launcher.config.syntax.variables import shell_name
-from launcher.model.pipeline import Array, EnvReference, EnvValue, Gate, Mount, Readiness, Signal
+from launcher.model.pipeline import Array, EnvReference, EnvValue, Gate, Mount, Readiness, Signal, shell_name
 
 
 def test_text_stays_as_typed(folder):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from launcher.config.merge.settings import FORMS, Layer, Setting, is_given, under, value_of
 from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import Node
-from launcher.config.syntax.variables import SWEEP, shell_name, shell_would_interpret, warn_of_bare_names
+from launcher.config.syntax.variables import SWEEP, shell_would_interpret, warn_of_bare_names
 from launcher.errors import Mistake, clip, quoted
-from launcher.model.pipeline import word_text
+from launcher.model.pipeline import shell_name, word_text
 from launcher.model.units import format_time
 
 # What a task may read, as SANDBOX_<name>. A test compares it with the manual.

@@ -10,9 +10,10 @@ from launcher.config.fields.values import NUMBERED_TASK
 from launcher.config.merge.overrides import Override, apply_override
 from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import Node
-from launcher.config.syntax.variables import Variables, shell_name
+from launcher.config.syntax.variables import Variables
 from launcher.config.syntax.yaml_reader import read_document
 from launcher.errors import clip, quoted
+from launcher.model.pipeline import shell_name
 
 MAX_TASKS = 10_000
 _OTHER_TOOLS = {

@@ -20,10 +20,10 @@ from launcher.config.merge.tasks import TaskStack
 from launcher.config.mistakes import Report, unknown
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node, Source
-from launcher.config.syntax.variables import Variables, check_sendable, shell_name
+from launcher.config.syntax.variables import Variables, check_sendable
 from launcher.errors import InputError, Mistake, Problem, clip, quoted
 from launcher.model import graph
-from launcher.model.pipeline import Code, Origin, Pipeline, Resolution, Task
+from launcher.model.pipeline import Code, Origin, Pipeline, Resolution, Task, shell_name
 from launcher.model.units import MAX_SHARDS
 
 _MAX_SETTINGS = 2_000_000

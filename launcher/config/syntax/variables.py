@@ -8,6 +8,7 @@ from launcher.config.mistakes import Report, unknown
 from launcher.config.syntax.nodes import MAX_DEPTH, Node
 from launcher.errors import Mistake, clip, quoted
 from launcher.model import sweeps
+from launcher.model.pipeline import shell_name
 
 PLACEHOLDER = re.compile(
     r"<<(?P<space> ?(?i:global[_-]?vars?|globals?))\.(?P<name>[^<>\n]*)>>"
@@ -29,11 +30,6 @@ _BASH_OWNS = frozenset(
     "BASH_SUBSHELL BASH_VERSINFO DIRSTACK EPOCHREALTIME EPOCHSECONDS EUID FUNCNAME GROUPS HISTCMD LINENO "
     "OPTIND PIPESTATUS PPID RANDOM SECONDS SHELLOPTS SRANDOM UID".split()
 )
-
-
-def shell_name(name: str) -> str:
-    """The `name` of `SANDBOX_VAR_<name>`."""
-    return re.sub(r"[^A-Za-z0-9_]", "_", name)
 
 
 def shell_would_interpret(text: str) -> bool:
