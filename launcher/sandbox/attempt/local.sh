@@ -30,8 +30,10 @@ sb_await_steps() {
   local running step status
   sb_request wait
   read -r sb_now running step status || exit 1
-  ((running)) && [[ -e $sb_cancel_marker ]] && sb_claim_failure cancel cancelled phase=command &&
-    sb_must_stop=1
+  if ((running)) && [[ -e $sb_cancel_marker ]]; then
+    sb_must_stop=1 # even if the failure cannot be recorded
+    sb_claim_failure cancel cancelled phase=command
+  fi
   [[ $step ]] && sb_note_end "$step" "$status"
   ((running))
 }
