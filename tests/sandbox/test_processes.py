@@ -12,6 +12,7 @@ exec 5> >(exec cat) # a child that outlasts the rest, as a rank's logger does
 listen() { read -r _; }
 for _ in {1..300}; do
   sb_start_orphan listen
+  sb_await_orphan
   exec {sb_fd}>&-
   (exit 7) &
   sb_wait_through_signals $!

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 
 from launcher.errors import LauncherError
@@ -19,6 +19,29 @@ from launcher.store.attempts import step_folder
 
 StartNode = Callable[[Plan, Job, Step, Sandbox, LocalNode], RunningNode]
 TICK = 0.1  # seconds between the attempt loop's looks at the clock
+
+
+class Loop:
+    """A process of attempt/local.sh. It serves many shards of one task, since bash is slow to start."""
+
+    def __init__(self, plan: Plan, task: str, environment: dict[str, str]) -> None:
+        self._socket, theirs = socket.socketpair()
+        self.requests = self._socket.makefile("r")
+        with theirs:
+            self._process = subprocess.Popen(
+                ["bash", plan.files.library / "attempt/local.sh", plan.files.task_file(task)],
+                stdin=theirs.fileno(),
+                env=environment | {"sb_python": sys.executable, "BASH_ENV": "", "LC_ALL": "C"},
+                start_new_session=True,
+            )
+
+    def tell(self, line: object) -> None:
+        self._socket.sendall(f"{line}\n".encode(errors="replace"))
+
+    def close(self) -> None:
+        self.requests.close()
+        self._socket.close()
+        self._process.wait()
 
 
 class Shard:
@@ -39,39 +62,31 @@ class Shard:
         self._ended: queue.SimpleQueue[tuple[RunningNode, int]] = queue.SimpleQueue()
         self._began = time.monotonic()
 
-    def run(self) -> bool:
-        """True if it succeeded."""
-        files = self._plan.files
-        command = [files.library / "attempt/local.sh", files.task_file(self._job.task.name), self._number]
-        environment = self._environment | {"sb_python": sys.executable, "BASH_ENV": ""}
-        ours, theirs = socket.socketpair()
-        with theirs:
-            loop = subprocess.Popen(
-                ["bash", *map(str, command)], stdin=theirs.fileno(), env=environment, start_new_session=True
-            )
-        with loop, ours, ours.makefile("r") as requests:
-            try:
-                with suppress(ConnectionError):
-                    self._serve(requests, ours)
-            finally:  # nodes are left only if the loop was killed
-                self._abandon()
-                while self._nodes:
-                    self._wait()
-        return loop.returncode == 0
+    def run(self, loop: Loop) -> bool:
+        """True if it succeeded. Raises ConnectionError if the loop was killed."""
+        try:
+            loop.tell(self._number)
+            return self._serve(loop)
+        finally:
+            self._abandon()
+            while self._nodes:
+                self._wait()
 
-    def _serve(self, requests: Iterable[str], connection: socket.socket) -> None:
-        for request in requests:
+    def _serve(self, loop: Loop) -> bool:
+        for request in loop.requests:
             match request.split():
                 case ["start", attempt, step]:
-                    complaint = " ".join(self._start(int(attempt), step).splitlines())
-                    connection.sendall(f"{complaint}\n".encode(errors="replace"))
+                    loop.tell(" ".join(self._start(int(attempt), step).splitlines()))
                 case ["wait"]:
-                    connection.sendall(f"{self._wait()}\n".encode())
+                    loop.tell(self._wait())
                 case ["order", order]:
                     for node in self._nodes:
                         node.send(f"{order}\n".encode())
                 case ["abandon"]:
                     self._abandon()
+                case ["finished", status]:
+                    return status == "0"
+        raise ConnectionError("the attempt loop was killed")
 
     def _start(self, attempt: int, name: str) -> str:
         """Why the step could not be started, or nothing."""

@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
+from queue import SimpleQueue
 
 from msgspec import Struct
 
 from launcher.backends.local.gpus import GpuLease, gpus_needed
-from launcher.backends.local.shard import Shard, StartNode
+from launcher.backends.local.shard import Loop, Shard, StartNode
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.private import PrivateValues
 from launcher.sandbox.scheduler import Pool, Scheduler, Work
@@ -35,6 +36,8 @@ class Supervisor(Pool):
         self._orders, self._start_node, plan = orders, start_node, orders.plan
         self._jobs = {job.task.name: job for job in plan.jobs}
         self._cancel_marker = plan.folder.cancel_marker(plan.submission)
+        self._unstarted = {name: len(job.shards) for name, job in self._jobs.items()}
+        self._idle_loops = {name: SimpleQueue[Loop]() for name in self._jobs}
         self._last_beat = time.monotonic()
 
     def run(self) -> None:
@@ -59,14 +62,22 @@ class Supervisor(Pool):
         job, lease = self._jobs[task], GpuLease()
         if self._orders.uses_local_gpus and not lease.acquire(gpus_needed(job.steps)):
             return None
-        return partial(self._run_shard, job, lease)
+        idle = self._idle_loops[task]
+        self._unstarted[task] -= 1
+        loop = None if idle.empty() else idle.get()
+        return partial(self._run_shard, job, lease, loop)
 
-    def _run_shard(self, job: Job, lease: GpuLease, number: int) -> bool:
-        orders, gpus, devices = self._orders, {}, lease.devices
+    def _run_shard(self, job: Job, lease: GpuLease, loop: Loop | None, number: int) -> bool:
+        orders, task, gpus, devices = self._orders, job.task.name, {}, lease.devices
         for step in job.steps:
             count = gpus_needed((step,))
             gpus[step.name], devices = devices[:count], devices[count:]
+        shard = Shard(orders.plan, job, number, gpus, orders.environment, orders.private, self._start_node)
         with closing(lease):
-            return Shard(
-                orders.plan, job, number, gpus, orders.environment, orders.private, self._start_node
-            ).run()
+            loop = loop or Loop(orders.plan, task, orders.environment)
+            succeeded = shard.run(loop)
+        if self._unstarted[task]:
+            self._idle_loops[task].put(loop)
+        else:
+            loop.close()
+        return succeeded

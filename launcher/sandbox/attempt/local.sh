@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# The attempt loop's driver on this machine. It runs one shard, through all its attempts.
+# The attempt loop's driver on this machine. It runs one shard after another, as it is told.
 #
-#   local.sh TASK_FILE SHARD
+#   local.sh TASK_FILE
 #
 # The supervisor starts the nodes, because Docker and nemo-run are driven from Python. Standard input is
 # a socket to it: this script writes a request and reads the answer (see backends/local/shard.py).
@@ -10,7 +10,6 @@
 source "${BASH_SOURCE[0]%/*}/loop.sh"
 # shellcheck source=/dev/null
 source "$1" || exit 1
-sb_shard=$2
 
 # If the supervisor has died, the nodes stop by themselves, and the missing result tells what happened.
 sb_request() { # WORD...
@@ -43,8 +42,16 @@ sb_abandon_steps() { sb_request abandon; }
 sb_update_deadline() { sb_deadline=${sb_time_limit#0}; }
 sb_book_next_attempt() { :; }
 
-for ((sb_restart = 0; ; sb_restart++)); do
-  [[ -e $sb_cancel_marker ]] && exit 1
-  sb_run_attempt "$sb_run_id" "$sb_restart" && exit
-  [[ $sb_next ]] || exit 1
+sb_run_shard() {
+  local restart=0
+  until [[ -e $sb_cancel_marker ]]; do
+    sb_run_attempt "$sb_run_id" $((restart++)) && return
+    [[ $sb_next ]] || break
+  done
+  return 1
+}
+
+while read -r sb_shard; do
+  (sb_run_shard)
+  sb_request finished $?
 done

@@ -155,6 +155,7 @@ sb_run() { # RUN_ID IMAGE WORKDIR OPTION... -- COMMAND...
   sb_select_container "sandbox-$sb_tool-$HOSTNAME-$1-$step"
   sb_read_options "${@:4}"
   sb_start_janitor
+  sb_await_orphan
   sb_join_container
   trap sb_leave_container EXIT
   trap 'exit 143' TERM HUP INT

@@ -11,8 +11,12 @@ sb_find_free_fd() { # sets sb_fd
 sb_start_orphan() { # FUNCTION; sets sb_fd
   sb_find_free_fd
   eval "exec $sb_fd> >(set -m; exec >/dev/null 2>&1; $1 <&0 &)"
-  # Not `wait`: bash now and then loses a process substitution that ends quickly, and waits for ever.
-  while kill -0 $! 2>/dev/null; do sleep 0.001; done
+  sb_orphan_parent=$!
+}
+
+# Not `wait`: bash now and then loses a process substitution that ends quickly, and waits for ever.
+sb_await_orphan() {
+  while kill -0 "$sb_orphan_parent" 2>/dev/null; do sleep 0.001; done
 }
 
 # If this process is killed, an orphan that outlives it does the clearing up.
@@ -77,13 +81,21 @@ sb_wait_through_signals() { # PID
   sb_collect "$1"
 }
 
+# In a rank's first two seconds, process ids have not wrapped around, so only higher ones can be its own.
+sb_grep_environments() { # TEXT
+  local folder files=() lowest=0
+  ((SECONDS < 2 && BASHPID > $$)) && lowest=$$
+  for folder in /proc/[0-9]*; do ((${folder#/proc/} > lowest)) && files+=("$folder/environ"); done 2>/dev/null
+  exec grep -lsF -- "$1" /dev/null "${files[@]}"
+}
+
 # The mark in their environment finds even the children that left the process group.
 sb_find_rank_processes() { # sets sb_pids
   local file
   sb_pids=()
   while IFS= read -r file; do
     sb_pids+=("${file//[!0-9]/}")
-  done < <(grep -lsF -- "SANDBOX_PROCESS_MARK=$sb_mark" /proc/[0-9]*/environ)
+  done < <(sb_grep_environments "SANDBOX_PROCESS_MARK=$sb_mark")
 }
 
 # The same, more slowly, with /proc as the working directory and no file of the sandbox's.

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared with the task's file
-# Records: small KEY=VALUE files that appear whole or not at all (see docs/records.md).
+# Records: small KEY=VALUE files (see docs/records.md).
 # Every global of these scripts starts with sb_, so that none collides with a task's variables.
 
 # bash trusts an inherited HOSTNAME, and srun hands the first node's to all the others.
@@ -11,14 +11,20 @@ sb_note_full_disk() {
   return 1
 }
 
-sb_draft_record() { # PATH FIELD...; sets sb_draft
-  local now=${EPOCHREALTIME:-$(date +%s)}
-  sb_draft=${1%/*}/.${1##*/}.$sb_step.$sb_rank.$$.$RANDOM
+# It counts once its last line, `end`, is there. For a record that nobody reads before its writer ends.
+sb_write_record() { # PATH FIELD...
+  local now=${EPOCHREALTIME:-$(date +%s)} path=$1
   shift
-  printf '%s\n' "${@//$'\n'/ }" "time=${now/,/.}" end >"$sb_draft" || sb_note_full_disk
+  printf '%s\n' "${@//$'\n'/ }" "time=${now/,/.}" end >"$path" || sb_note_full_disk
 }
 
-sb_write_record() { # PATH FIELD...
+sb_draft_record() { # PATH FIELD...; sets sb_draft
+  sb_draft=${1%/*}/.${1##*/}.$sb_step.$sb_rank.$$.$RANDOM
+  sb_write_record "$sb_draft" "${@:2}"
+}
+
+# It appears whole, by rename. For a record that another process is waiting for.
+sb_publish_record() { # PATH FIELD...
   sb_draft_record "$@" && mv -f -- "$sb_draft" "$1"
 }
 

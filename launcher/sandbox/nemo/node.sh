@@ -32,7 +32,7 @@ sb_follow_orders() {
 exec >>"$sb_log" 2>&1
 if [[ -e $sb_folder/started ]]; then
   echo 'launcher: the executor started this node again, but only the supervisor may retry'
-  [[ -e $sb_folder/exit ]] || sb_write_record "$sb_folder/exit" exit_code=1
+  [[ -e $sb_folder/exit ]] || sb_publish_record "$sb_folder/exit" exit_code=1
   exit 1
 fi
 if [[ -p $sb_folder/orders ]]; then
@@ -49,9 +49,9 @@ else
   export HOME USER=${USER:-sandbox}
 fi
 
-sb_write_record "$sb_folder/started" "host=$HOSTNAME" || exit 1
+sb_publish_record "$sb_folder/started" "host=$HOSTNAME" || exit 1
 trap : TERM INT # node.sh gets them too, and its end must be recorded
 "${sb_command[@]}"
 sb_status=$?
-sb_write_record "$sb_folder/exit" "exit_code=$sb_status"
+sb_publish_record "$sb_folder/exit" "exit_code=$sb_status"
 exit "$sb_status"

@@ -36,7 +36,7 @@ sb_await_files() { # FOLDER PATTERN COUNT
 # node 0 keeps counting. The rest watch a folder with one file, however many nodes there are.
 sb_await_nodes() {
   local folder=$sb_step_dir/barrier
-  sb_write_record "$folder/$sb_key.node-$sb_node" "host=$HOSTNAME" ||
+  sb_publish_record "$folder/$sb_key.node-$sb_node" "host=$HOSTNAME" ||
     sb_fail_rank setup 1 'the run folder cannot be written'
   sb_await_files "$folder" "$sb_key.node-*" $((sb_node ? 0 : sb_nodes))
   if ((sb_count >= sb_nodes)); then : >>"$folder/open/$sb_key"; else sb_await_files "$folder/open" "$sb_key*" 1; fi

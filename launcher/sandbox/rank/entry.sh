@@ -51,13 +51,15 @@ sb_choose_node_dir() {
 }
 
 sb_join_node_dir() {
-  (umask 077 && mkdir -p -- "$sb_node_dir") && [[ -O $sb_node_dir ]] && : >"$sb_node_dir/here-$sb_local_rank"
+  { mkdir -m 700 -- "$sb_node_dir" 2>/dev/null || [[ -d $sb_node_dir ]]; } &&
+    [[ -O $sb_node_dir ]] && : >"$sb_node_dir/here-$sb_local_rank"
 }
 
 # The last rank removes the folder. Once the attempt is lost, ranks that never came are not waited for.
 sb_leave_node_dir() {
   # What lies in a container's own file system goes with it.
   [[ -O $sb_node_dir && (! $sb_in_container || $sb_node_dir == /.sandbox/*) ]] || return 0
+  ((sb_ranks_per_node == 1)) && rm -rf -- "$sb_node_dir" && return
   : >"$sb_node_dir/left-$sb_local_rank"
   rm -f -- "$sb_node_dir/here-$sb_local_rank"
   sb_count_files "$sb_node_dir" 'here-*'
@@ -213,8 +215,7 @@ sb_open_log() {
   sb_logger=$!
 }
 
-sb_close_log() {
-  exec >/dev/null 2>&1
+sb_await_logger() {
   for _ in {1..400}; do
     kill -0 "$sb_logger" || return 0
     sleep 0.005
@@ -250,11 +251,13 @@ if [[ ! $sb_is_interactive ]]; then
 fi
 sb_join_node_dir || sb_fail_rank setup 1 "the temporary folder $sb_node_dir cannot be made"
 [[ $sb_is_interactive ]] && sb_run_shell
+sb_await_orphan
 sb_start_bystander
 sb_run_worker
 
-sb_kill_rank_processes 2>/dev/null
-sb_close_log
+exec >/dev/null 2>&1
+sb_kill_rank_processes
+sb_await_logger
 if [[ $sb_service ]] && sb_command_has_ended; then
   sb_status=0 # it has served its purpose, however it ended
 elif [[ $sb_stopped ]]; then

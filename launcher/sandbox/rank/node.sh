@@ -27,6 +27,7 @@ sb_relay_orders() {
 }
 
 sb_signal_ranks() { # SIGNAL
+  sb_interrupted=1
   [[ $1 == URG ]] || sb_last_order=$1
   kill -s "$1" "${sb_ranks[@]}" 2>/dev/null
 }
@@ -45,8 +46,8 @@ sb_start_ranks() { # NODE RANKS_PER_NODE ENTRY_ARGUMENT...
 sb_collect_ended_ranks() {
   local index
   for index in "${!sb_ranks[@]}"; do
-    kill -0 "${sb_ranks[index]}" 2>/dev/null && continue
-    sb_collect "${sb_ranks[index]}"
+    ((${#sb_ranks[@]} > 1)) && kill -0 "${sb_ranks[index]}" 2>/dev/null && continue
+    sb_wait_through_signals "${sb_ranks[index]}"
     unset "sb_ranks[index]"
     ((sb_first_failure)) || sb_first_failure=$sb_status
     # The attempt loop stops the other ranks when it sees a failure, so there has to be one.

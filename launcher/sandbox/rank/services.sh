@@ -31,7 +31,7 @@ sb_watch_readiness() {
     until sb_probe_service; do
       if ((SECONDS - since < 10)); then sleep 0.1; else sleep 1; fi
     done
-    sb_write_record "$ready" "url=http://$sb_address:$SANDBOX_PORT"
+    sb_publish_record "$ready" "url=http://$sb_address:$SANDBOX_PORT"
   } &)
   ( {
     sleep "$sb_ready_timeout" || exit
@@ -45,7 +45,7 @@ sb_prepare_service() {
   local address=$sb_step_dir/port
   if ((sb_rank == 0)); then
     sb_reserve_port || sb_fail_rank setup 1 "no free port was found for service $sb_service"
-    sb_write_record "$address" "port=$sb_port"
+    sb_publish_record "$address" "port=$sb_port"
   fi
   sb_await_files "$sb_step_dir" 'por[t]' 1
   sb_read_field "$address" port
