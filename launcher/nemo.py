@@ -20,8 +20,8 @@ import msgspec
 from msgspec.structs import replace
 
 from launcher.api.submit.planning import make_plan
-from launcher.api.submit.staging import send_submission, write_provenance, write_submission
-from launcher.api.submit.submission import Choices, Ready, prepare
+from launcher.api.submit.staging import Ready, stage_files
+from launcher.api.submit.submission import Choices, prepare
 from launcher.backends import get_backend
 from launcher.backends.nemo import foreground
 from launcher.backends.nemo.package import import_nemo_run
@@ -32,7 +32,7 @@ from launcher.config.classes import AnyTask, SandboxPipeline
 from launcher.config.merge.outline import outline
 from launcher.config.merge.pipeline import Options, Resolver
 from launcher.config.mistakes import Report
-from launcher.config.profiles import Profile, Profiles
+from launcher.config.profiles import Profiles
 from launcher.config.syntax.from_python import Converter, pipeline_node
 from launcher.config.syntax.nodes import Node, Source
 from launcher.errors import InputError, TargetError
@@ -61,8 +61,8 @@ def cluster_profile(executor: Any, backend: Literal["slurm", "nemo"] = "slurm") 
         raise InputError(f"cluster_profile takes a SlurmExecutor, not a {type(executor).__name__}")
     if backend not in ("slurm", "nemo"):
         raise InputError(f"cluster_profile has no backend {backend!r}; choose slurm or nemo")
-    profile, report = translate(executor, backend), Report()
-    _resolve(SandboxPipeline(tasks={"task": {"inline": ":"}}), _read_profile(profile, report), report)
+    profile = translate(executor, backend)
+    _resolve(SandboxPipeline(tasks={"task": {"inline": ":"}}), profile)
     return profile
 
 
@@ -98,9 +98,7 @@ def add_task(
     profile = translate(executor, "nemo" if is_slurm else "local")
     base = executor.tunnel.job_dir if is_slurm else None
     profile["job_dir"] = os.path.join(base or run.config.get_nemorun_home(), "sandbox")
-    report = Report()
-    pipeline = SandboxPipeline(job_name=name, tasks={name: task}, code=code)
-    resolution = _resolve(pipeline, _read_profile(profile, report), report)
+    resolution = _resolve(SandboxPipeline(job_name=name, tasks={name: task}, code=code), profile)
     _refuse_what_takes_a_pipeline(resolution)
     ready = _with_images_imported(prepare(resolution, Choices()))
     # One job folder for the experiment, so that its tasks share their scratch.
@@ -114,22 +112,14 @@ def add_task(
     return AddedTask(job_id, plan.folder.scratch / name, plan.folder.scratch, plan.folder.task_records(name))
 
 
-class _ProfilesOfNoFile(Profiles):
-    def _read_file(self, path: str, *, may_set_default: bool) -> None:
-        pass
-
-
-def _read_profile(profile: dict[str, Any], report: Report) -> Profile:
-    profiles = _ProfilesOfNoFile(report)
+def _resolve(pipeline: SandboxPipeline, profile: dict[str, Any]) -> Resolution:
+    report = Report()
+    profiles = Profiles(report, from_files=False)
     at = Node("", Source("the executor", layer="profile"))
     profiles.nodes = {"executor": Converter(report, at, verbatim=True).convert(profile, "")}
-    return profiles.find("executor")
-
-
-def _resolve(pipeline: SandboxPipeline, profile: Profile, report: Report) -> Resolution:
-    return Resolver(
-        outline(pipeline_node(pipeline, report), [], report), profile, Options(), report
-    ).resolve()
+    found = profiles.find("executor")
+    root = outline(pipeline_node(pipeline, report), [], report)
+    return Resolver(root, found, Options(), report).resolve()
 
 
 def _refuse_what_takes_a_pipeline(resolution: Resolution) -> None:
@@ -154,15 +144,10 @@ def _with_images_imported(ready: Ready) -> Ready:
 
 
 def _stage(ready: Ready, run_id: str, number: int) -> Plan:
-    pipeline, snapshot = ready.resolution.pipeline, ready.snapshot
-    plan = make_plan(
-        ready.resolution, ready.target, run_id=run_id, submission=number, code_hash=snapshot.code_hash
-    )
+    code_hash = ready.snapshot.code_hash
+    plan = make_plan(ready.resolution, ready.target, run_id=run_id, submission=number, code_hash=code_hash)
     with tempfile.TemporaryDirectory() as drafts:
-        folder = RunFolder(f"{drafts}/{run_id}")
-        write_submission(folder, plan, pipeline, ready.backend, snapshot)
-        write_provenance(folder, plan, pipeline, ready.provenance)
-        send_submission(folder, plan, ready.backend, snapshot, Choices().notify)
+        stage_files(RunFolder(f"{drafts}/{run_id}"), plan, ready, Choices().notify)
     return plan
 
 

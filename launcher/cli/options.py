@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from launcher.errors import LauncherError
+from launcher.errors import InputError, LauncherError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -32,6 +32,16 @@ def _complete_cluster(context: click.Context, parameter: click.Parameter, begun:
         return [cluster.name for cluster in all_clusters() if cluster.name.startswith(begun)]
     except LauncherError:
         return []
+
+
+def parse_age(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    """The seconds of `--older-than`, where a bare number is days."""
+    from launcher.model.units import parse_time
+
+    try:
+        return None if text is None else parse_time(text, bare_unit=24 * 3600)
+    except ValueError as error:
+        raise InputError(f"--older-than: {error}") from None
 
 
 json_option = click.option(

@@ -161,12 +161,14 @@ def settle_job_dir(job_dir: str | None, host: str | None) -> str | None:
 class Profiles:
     """Every profile file. Where two define a name, the one that is looked at first wins."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, *, from_files: bool = True) -> None:
         self.report = report
         self.reader = Reader(report)
         self.nodes: dict[str, Node] = {}
         self.default: Node | None = None
         self.complete = True
+        if not from_files:
+            return
         named = os.environ.get("LAUNCHER_CLUSTERS")
         if named:
             self._read_file(os.path.expanduser(named), may_set_default=True)

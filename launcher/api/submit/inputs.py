@@ -126,20 +126,20 @@ def naming_what_is_missing() -> Iterator[None]:
     try:
         yield
     except PartlyResolved as error:
-        raise with_what_is_missing(error) from None
+        assert error.resolution
+        raise InputError([*error.problems, *_what_is_missing(error.resolution)]) from None
 
 
-def with_what_is_missing(error: PartlyResolved) -> InputError:
-    assert error.resolution
-    pipeline, root = error.resolution.pipeline, error.resolution.pipeline.code.root
+def _what_is_missing(resolution: Resolution) -> list[Problem]:
+    pipeline, root = resolution.pipeline, resolution.pipeline.code.root
     tasks = tuple(task for task in pipeline.tasks if NAME.fullmatch(task.name))
-    readable = replace(error.resolution, pipeline=replace(pipeline, tasks=tasks))
+    readable = replace(resolution, pipeline=replace(pipeline, tasks=tasks))
 
     def may_be_shipped(path: str) -> bool:
         is_elsewhere = pipeline.code.extra or path.startswith("common/") or "<<" in path
         return bool(is_elsewhere) or os.path.exists(f"{root}/{path}") or not os.path.isdir(root)
 
-    return InputError([*error.problems, *missing_files(readable, may_be_shipped), *unset_secrets(readable)])
+    return [*missing_files(readable, may_be_shipped), *unset_secrets(readable)]
 
 
 def _nearest(root: str, path: str) -> str | None:

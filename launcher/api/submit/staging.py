@@ -2,15 +2,15 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from launcher.backends.base import Backend
 from launcher.config.fields.dump import to_yaml
 from launcher.errors import TargetError
-from launcher.model.pipeline import Pipeline
-from launcher.plan.jobs import Plan
+from launcher.model.pipeline import Pipeline, Resolution
+from launcher.plan.jobs import Plan, Target
 from launcher.plan.shell import join
 from launcher.runtimes.base import Notify
 from launcher.store.files import link_or_copy, write_atomically
@@ -19,9 +19,18 @@ from launcher.store.paths import RunFolder, code_store
 from launcher.store.snapshot import Snapshot
 
 
-def write_submission(
-    folder: RunFolder, plan: Plan, pipeline: Pipeline, backend: Backend, snapshot: Snapshot
-) -> None:
+class Ready(NamedTuple):
+    """Everything that was found out before anything is written."""
+
+    resolution: Resolution
+    backend: Backend
+    target: Target
+    snapshot: Snapshot
+    provenance: dict[str, Any]
+
+
+def stage_files(folder: RunFolder, plan: Plan, ready: Ready, notify: Notify) -> None:
+    pipeline, backend, snapshot = ready.resolution.pipeline, ready.backend, ready.snapshot
     files = folder.submission(plan.submission)
     copy_library(files.library)
     for path, text in backend.render(plan).items():
@@ -31,11 +40,13 @@ def write_submission(
     resolved = to_yaml(pipeline).encode()
     files.pipeline_yaml.write_bytes(resolved)
     write_atomically(folder.pipeline, resolved)
+    files.provenance.write_bytes(msgspec.json.encode(_provenance(plan, pipeline, ready.provenance)))
+    _send(folder, plan, backend, snapshot, notify)
 
 
-def write_provenance(folder: RunFolder, plan: Plan, pipeline: Pipeline, git: dict[str, Any]) -> None:
+def _provenance(plan: Plan, pipeline: Pipeline, git: dict[str, Any]) -> dict[str, Any]:
     """For tasks that report on the run, as $SANDBOX_PROVENANCE."""
-    document = {
+    return {
         "run_id": plan.run_id,
         "job_name": plan.job_name,
         "cluster": plan.cluster.name,
@@ -48,12 +59,9 @@ def write_provenance(folder: RunFolder, plan: Plan, pipeline: Pipeline, git: dic
             task.name: task.resources.array.indices for task in pipeline.tasks if task.resources.array
         },
     }
-    folder.submission(plan.submission).provenance.write_bytes(msgspec.json.encode(document))
 
 
-def send_submission(
-    folder: RunFolder, plan: Plan, backend: Backend, snapshot: Snapshot, notify: Notify
-) -> None:
+def _send(folder: RunFolder, plan: Plan, backend: Backend, snapshot: Snapshot, notify: Notify) -> None:
     transport, job_folder = backend.transport, plan.folder
     folders = [job_folder.records, job_folder.scratch, job_folder.copies]
     if not transport.is_remote and job_folder.root.resolve() == folder.root.resolve():

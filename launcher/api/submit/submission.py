@@ -9,20 +9,20 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from launcher.api.submit import inputs, preflight
 from launcher.api.submit.planning import make_plan
-from launcher.api.submit.staging import send_submission, write_provenance, write_submission
+from launcher.api.submit.staging import Ready, stage_files
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.config.resolve import amend
 from launcher.errors import InputError, LauncherError, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.ranges import format_ranges
-from launcher.plan.jobs import Plan, Target, effective_needs, shards_of
+from launcher.plan.jobs import Plan, effective_needs, shards_of
 from launcher.plan.private import secret_names, secrets_of
 from launcher.runtimes.base import Notify
 from launcher.state.tasks import TaskState
@@ -49,26 +49,12 @@ _EDITS_ARE_NOT_USED = (
 )
 
 
-def _say_nothing(message: str) -> None:
-    pass
-
-
 class Choices(NamedTuple):
     """`check=False` trusts that the target has the paths and the room."""
 
     use_cache: bool = True
     check: bool = True
-    notify: Notify = _say_nothing
-
-
-class Ready(NamedTuple):
-    """Everything that was found out before anything is written."""
-
-    resolution: Resolution
-    backend: Backend
-    target: Target
-    snapshot: Snapshot
-    provenance: dict[str, Any]
+    notify: Notify = lambda message: None
 
 
 class Launched(NamedTuple):
@@ -203,9 +189,7 @@ def stage(
         shards=shards,
         use_cache=choices.use_cache,
     )
-    write_submission(folder, plan, pipeline, ready.backend, ready.snapshot)
-    write_provenance(folder, plan, pipeline, ready.provenance)
-    send_submission(folder, plan, ready.backend, ready.snapshot, choices.notify)
+    stage_files(folder, plan, ready, choices.notify)
     submission = Submission(
         number=plan.submission,
         created=time.time(),

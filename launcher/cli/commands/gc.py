@@ -2,19 +2,22 @@
 
 import click
 
-from launcher.cli.options import json_option
+from launcher.cli.options import json_option, parse_age
 from launcher.cli.render.output import print_table, show, show_json, tell
-from launcher.errors import InputError
 
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[RUN]...")
 @click.option(
-    "--older-than", metavar="AGE", help="Also remove the runs that ended this long ago: 30d, 12h, 0."
+    "--older-than",
+    "age",
+    metavar="AGE",
+    callback=parse_age,
+    help="Also remove the runs that ended this long ago: 30d, 12h, 0.",
 )
 @click.option("--dry-run", is_flag=True, help="Only list what would go.")
 @json_option
-def gc(names: tuple[str, ...], older_than: str | None, dry_run: bool, as_json: bool) -> None:
+def gc(names: tuple[str, ...], age: int | None, dry_run: bool, as_json: bool) -> None:
     """Free disk space, here and on the clusters that runs have used.
 
     With RUN, it deletes only that run, with its logs and outputs. Otherwise it deletes cached
@@ -22,13 +25,8 @@ def gc(names: tuple[str, ...], older_than: str | None, dry_run: bool, as_json: b
     or anything that one uses.
     """
     from launcher.api.cleanup import collect_garbage
-    from launcher.model.units import parse_time
     from launcher.store.files import format_size
 
-    try:
-        age = None if older_than is None else parse_time(older_than, bare_unit=24 * 3600)
-    except ValueError as error:
-        raise InputError(f"--older-than: {error}") from None
     removals = []
     try:
         for removal in collect_garbage(names, age, dry_run=dry_run, notify=tell):

@@ -4,7 +4,7 @@ import time
 
 import click
 
-from launcher.cli.options import cluster_option, json_option, runtime_option
+from launcher.cli.options import cluster_option, json_option, parse_age, runtime_option
 from launcher.cli.render.output import print_table, show, show_json, tell
 from launcher.errors import InputError
 from launcher.store.files import format_size
@@ -104,20 +104,21 @@ def ls(cluster: str | None, as_json: bool) -> None:
 
 @image.command()
 @click.argument("names", nargs=-1, metavar="[IMAGE|DIGEST]...")
-@click.option("--older-than", metavar="AGE", help="Remove those not used for this long: 30d, 12h, 0.")
+@click.option(
+    "--older-than",
+    "age",
+    metavar="AGE",
+    callback=parse_age,
+    help="Remove those not used for this long: 30d, 12h, 0.",
+)
 @cluster_option
 @json_option
-def rm(names: tuple[str, ...], older_than: str | None, cluster: str | None, as_json: bool) -> None:
+def rm(names: tuple[str, ...], age: int | None, cluster: str | None, as_json: bool) -> None:
     """Remove cached images, but none that a live run of yours needs."""
     from launcher.api.images import remove_cached_images
-    from launcher.model.units import parse_time
 
-    if not names and older_than is None:
+    if not names and age is None:
         raise InputError("name the images to remove, or pass --older-than; `launcher image ls` lists them")
-    try:
-        age = None if older_than is None else parse_time(older_than, bare_unit=24 * 3600)
-    except ValueError as error:
-        raise InputError(f"--older-than: {error}") from None
     removed = remove_cached_images(names, age, cluster, tell)
     if as_json:
         show_json([each._asdict() for each in removed])

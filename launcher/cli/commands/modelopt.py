@@ -1,6 +1,7 @@
 """Model-Optimizer's spelling of the command: `launcher --yaml FILE [KEY=VALUE...] --yes`."""
 
 import sys
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -55,16 +56,13 @@ def _command(
 
     Other arguments: job_name=, job_dir=, user=, identity=, detach=true, and pipeline.KEY=VALUE.
     """
-    from launcher.config.merge.pipeline import Options, PartlyResolved
+    from launcher.api.submit.inputs import naming_what_is_missing
+    from launcher.config.merge.pipeline import Options
     from launcher.config.modelopt_arguments import resolve_arguments
 
     only_shows = dry_run or out is not None
-    try:
+    with nullcontext() if only_shows else naming_what_is_missing():
         launch = resolve_arguments(file, arguments, Options(**flags), dry_run=only_shows)
-    except PartlyResolved as error:
-        from launcher.api.submit.inputs import with_what_is_missing
-
-        raise (error if only_shows else with_what_is_missing(error)) from None
     if out is not None:
         from launcher.config.fields.dump import to_yaml
 

@@ -43,18 +43,11 @@ def run(
     from launcher.api.submit.inputs import resolve_for_running
 
     resolution = resolve_for_running(file, overrides, **flags)
-    return run_resolution(
-        resolution, detach=detach, as_json=as_json, use_cache=not no_cache, check=not no_check
-    )
+    return run_resolution(resolution, detach, as_json, use_cache=not no_cache, check=not no_check)
 
 
 def run_resolution(
-    resolution: "Resolution",
-    *,
-    detach: bool = False,
-    as_json: bool = False,
-    use_cache: bool = True,
-    check: bool = True,
+    resolution: "Resolution", detach: bool, as_json: bool, *, use_cache: bool = True, check: bool = True
 ) -> int:
     from launcher.api.submit.submission import Choices, submit_resolution
 

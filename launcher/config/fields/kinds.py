@@ -148,9 +148,10 @@ BOOLEAN = Kind(
     Reader.boolean, _typed({"enum": [True, False, 0, 1]}, "^([Tt]rue|[Ff]alse|yes|no|on|off)$"), "boolean"
 )
 COUNT = Kind(Reader.count, _typed({"type": "integer", "minimum": 0}, "^[0-9]+$"), "integer")
-POSITIVE = COUNT._replace(read=Reader.positive)
-PORT = COUNT._replace(read=Reader.port)
-NUMBER = Kind(Reader.number, _typed({"type": "number"}, r"^[-+]?[0-9.]+([eE][-+]?[0-9]+)?$"))
+POSITIVE = COUNT._replace(read=lambda reader, node: units.parse_integer(reader.text(node), minimum=1))
+PORT = COUNT._replace(read=lambda reader, node: units.parse_integer(reader.text(node), 1, 65535))
+_A_NUMBER = _typed({"type": "number"}, r"^[-+]?[0-9.]+([eE][-+]?[0-9]+)?$")
+NUMBER = Kind(lambda reader, node: units.parse_number(reader.text(node)), _A_NUMBER)
 TIME = parsed(units.parse_time, units.format_time)  # a bare number is minutes
 SECONDS = parsed(partial(units.parse_time, bare_unit=1), "{}s".format)
 TEXT_MAP = Kind(None, mapping(ANY_TEXT), "text_map")

@@ -99,15 +99,6 @@ class Reader:
     def count(self, node: Node) -> int:
         return units.parse_integer(self.text(node))
 
-    def positive(self, node: Node) -> int:
-        return units.parse_integer(self.text(node), minimum=1)
-
-    def port(self, node: Node) -> int:
-        return units.parse_integer(self.text(node), 1, 65535)
-
-    def number(self, node: Node) -> float:
-        return units.parse_number(self.text(node))
-
     def choice(self, node: Node, choices: Collection[str]) -> str:
         text = self.text(node)
         if text not in choices:

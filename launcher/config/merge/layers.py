@@ -4,13 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from launcher.config.fields import slurm_options, values
-from launcher.config.fields.keys import (
-    JOB_KEYS,
-    PIPELINE_KEYS,
-    SERVICE_KEYS,
-    SLURM_KEYS,
-    TASK_KEYS,
-)
+from launcher.config.fields.keys import JOB_KEYS, PIPELINE_KEYS, SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import Table
 from launcher.config.fields.mounts import read_mount
 from launcher.config.fields.reader import Reader
@@ -167,23 +161,17 @@ class _LayerBuilder:
         name = slurm_options.sbatch_name(key)
         text = "" if node.is_empty else self.reader.line(node)
         if same := slurm_options.key_for_sbatch(name, text):
-            read = SLURM_KEYS[same].kind.read
-            assert read
-            value = (
-                read(self.reader, node)
-                if text
-                else True
-                if SLURM_KEYS[same].kind.shape == "boolean"
-                else None
-            )
+            kind = SLURM_KEYS[same].kind
+            assert kind.read
+            without_value = True if kind.shape == "boolean" else None
+            value = kind.read(self.reader, node) if text else without_value
             value = not value if name.startswith("no-") else value
             self.implied[f"slurm_config.{same}"] = setting(value, node, self.strength)
-        elif node.plain and text.lower() in ("true", "false"):
-            self.layer[f"{PARAMETERS}.{name}"] = setting(
-                "" if text.lower() == "true" else None, node, self.strength
-            )
         else:
-            self.layer[f"{PARAMETERS}.{name}"] = setting(text, node, self.strength)
+            switches = {"true": "", "false": None} if node.plain else {}
+            self.layer[f"{PARAMETERS}.{name}"] = setting(
+                switches.get(text.lower(), text), node, self.strength
+            )
 
     def _read_named(self, group: str, node: Node, read: Callable[[Node], object]) -> None:
         def read_entry(name: str, child: Node) -> object:

@@ -79,11 +79,8 @@ class ModelOpt:
             factory = {
                 key: found for key, found in self._factory.items() if not key.startswith(replaced + shared)
             }
-            if (
-                replaced
-                and settings[MOUNTS].origin.layer == "override"
-                and not self._mounts_hf_local(settings)
-            ):
+            by_override = replaced and settings[MOUNTS].origin.layer == "override"
+            if by_override and not self._mounts_hf_local(settings):
                 message = (
                     f"these mounts replace the factory's, so there is no {HF_LOCAL}; add it if it is used"
                 )

@@ -12,7 +12,7 @@ from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import Node
 from launcher.config.syntax.variables import Variables
 from launcher.config.syntax.yaml_reader import read_document
-from launcher.errors import clip, quoted
+from launcher.errors import InputError, clip, quoted
 from launcher.model.pipeline import shell_name
 
 MAX_TASKS = 10_000
@@ -37,8 +37,7 @@ def open_document(path: str | os.PathLike[str], report: Report) -> Node:
     """The file's tree. A missing `job_name` is the file's name."""
     root = read_document(os.fspath(path), report)
     if root is None:
-        report.raise_if_any()
-    assert root is not None
+        raise InputError(report.in_order())
     if isinstance(root.value, dict) and ("job_name" not in root.value or root.value["job_name"].is_empty):
         stem = os.path.splitext(os.path.basename(path))[0].encode(errors="replace").decode()
         return root.holding(root.value | {"job_name": Node(stem, root.source, verbatim=True)})
@@ -195,13 +194,7 @@ def _check_new_variables(root: Node, declared: set[str], overrides: list[Overrid
         if _sets_variables(override.path) and len(override.path) == 3:
             name = override.path[2]
             spellings = (f"<<global_vars.{name}>>", f"SANDBOX_VAR_{shell_name(name)}")
-            if name not in declared and not _mentions(root, spellings):
+            mentions = (spelling in node.value for node in root.texts() for spelling in spellings)
+            if name not in declared and not any(mentions):
                 hint = "" if nearest(name, declared) else " (a new one must be declared under global_vars)"
                 report.add(override.value, unknown("global variable", name, sorted(declared)) + hint)
-
-
-def _mentions(node: Node, spellings: tuple[str, ...]) -> bool:
-    if isinstance(node.value, str):
-        return any(spelling in node.value for spelling in spellings)
-    children = node.value.values() if isinstance(node.value, dict) else node.value
-    return any(_mentions(child, spellings) for child in children)

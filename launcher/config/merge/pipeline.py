@@ -193,11 +193,8 @@ class Resolver:
                 self.report.stop(
                     node, f"over the limit of {MAX_SHARDS:,} shards in a run; give each more work"
                 )
-            needs = (
-                self._needs(name, settings["needs"], nodes)
-                if value_of(settings, "needs") is not None
-                else previous
-            )
+            has_needs = value_of(settings, "needs") is not None
+            needs = self._needs(name, settings["needs"], nodes) if has_needs else previous
             tasks[name] = assemble_task(name, settings, services, needs)
             previous = (name,)
         return tasks

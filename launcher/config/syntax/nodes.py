@@ -1,6 +1,7 @@
 """A tree of text that remembers where each piece was written."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
 
 from msgspec import Struct
@@ -59,6 +60,14 @@ class Node(Struct, gc=False):
     def spelling(self) -> str | None:
         """A `[...]` or `{...}` as it was typed."""
         return self.source.text[self.span[0] : self.span[1]] if self.span else None
+
+    def texts(self) -> Iterator["Node"]:
+        """Every scalar at or below this node."""
+        if isinstance(self.value, str):
+            yield self
+        else:
+            for child in self.value.values() if isinstance(self.value, dict) else self.value:
+                yield from child.texts()
 
     def holding(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
         return replace(self, value=value, span=None)

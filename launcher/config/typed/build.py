@@ -3,7 +3,6 @@
 import dataclasses
 import importlib
 import traceback
-from collections.abc import Iterator
 from typing import Any
 
 from launcher.config.classes import SandboxTask, TypedTask
@@ -81,19 +80,11 @@ class TypedTasks:
         return f"cannot import {missing} from {self.root}: {unknown('module', last, found)}"
 
 
-def _texts(node: Node) -> Iterator[Node]:
-    if isinstance(node.value, str):
-        yield node
-    else:
-        for child in node.value.values() if isinstance(node.value, dict) else node.value:
-            yield from _texts(child)
-
-
 def _keep_literals(config: Node | None, built: Node) -> None:
     """What `build()` returns may use variables, but what was `!literal` in `config` stays as it is."""
-    given = (str(node.value) for node in (_texts(config) if config else ()) if node.verbatim)
+    given = (str(node.value) for node in (config.texts() if config else ()) if node.verbatim)
     literals = {match[0] for text in given for match in PLACEHOLDER.finditer(text)}
-    for node in _texts(built) if literals else ():
+    for node in built.texts() if literals else ():
         node.verbatim = any(literal in node.value for literal in literals)
 
 
