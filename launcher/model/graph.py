@@ -1,23 +1,21 @@
 """The order of tasks: cycles in `needs`, and what is left of it under `--only`."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 
 Needs = Mapping[str, Sequence[str]]
 
 
 def _runnable_order(needs: Needs) -> list[str]:
     """Leaves out the tasks in or behind a cycle."""
-    waiting = {name: len(parents) for name, parents in needs.items()}
-    children: dict[str, list[str]] = {name: [] for name in needs}
-    for name, parents in needs.items():
-        for parent in parents:
-            children[parent].append(name)
-    order = [name for name, count in waiting.items() if not count]
-    for name in order:
-        for child in children[name]:
-            waiting[child] -= 1
-            if not waiting[child]:
-                order.append(child)
+    sorter = TopologicalSorter(needs)
+    with suppress(CycleError):  # it still gives the tasks that no cycle blocks
+        sorter.prepare()
+    order: list[str] = []
+    while ready := sorter.get_ready():
+        order += ready
+        sorter.done(*ready)
     return order
 
 

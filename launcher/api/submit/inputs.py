@@ -71,10 +71,9 @@ def secret_variables(pipeline: Pipeline) -> frozenset[str]:
 
 def named_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
     """(key, field, path) of every script and requirements file, at every sweep point."""
-    tasks = {task.name: task for task in pipeline.tasks}
-    for key, program in programs_of(pipeline):
+    for key, program, task in limits.with_tasks(pipeline):
         for field, path in (("script", program.script), ("reqs_file", program.reqs_file)):
-            for each in spellings(path, tasks[key.split(".")[1]].sweep) if path else ():
+            for each in spellings(path, task.sweep) if path else ():
                 yield key, field, os.path.normpath(each)
 
 

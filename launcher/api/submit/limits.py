@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from launcher.errors import Problem
 from launcher.model import sweeps
-from launcher.model.pipeline import Program, Resolution, Task
+from launcher.model.pipeline import Pipeline, Program, Resolution, Task
 from launcher.plan.jobs import programs_of
 
 MAX_WORD_BYTES = 128 << 10  # Linux's MAX_ARG_STRLEN, with the closing NUL
@@ -13,13 +13,13 @@ MAX_SERVICE_NAME = 96  # a file's name has 255 bytes, and may hold it twice, or 
 _POINTER_BYTES = 8
 
 
-def _with_tasks(resolution: Resolution) -> Iterator[tuple[str, Program, Task]]:
-    tasks = {task.name: task for task in resolution.pipeline.tasks}
-    return ((key, program, tasks[key.split(".")[1]]) for key, program in programs_of(resolution.pipeline))
+def with_tasks(pipeline: Pipeline) -> Iterator[tuple[str, Program, Task]]:
+    tasks = {task.name: task for task in pipeline.tasks}
+    return ((key, program, tasks[key.split(".")[1]]) for key, program in programs_of(pipeline))
 
 
 def gpu_conflicts(resolution: Resolution) -> Iterator[Problem]:
-    for key, program, task in _with_tasks(resolution):
+    for key, program, task in with_tasks(resolution.pipeline):
         if program.resources.gpus_per_node and (message := _gpu_conflict(resolution, program, task)):
             yield resolution.problem(f"{key}.slurm_config.gpus_per_node", message)
 
@@ -51,7 +51,7 @@ def _gpu_conflict(resolution: Resolution, program: Program, task: Task) -> str |
 
 
 def long_names(resolution: Resolution) -> Iterator[Problem]:
-    for key, program, task in _with_tasks(resolution):
+    for key, program, task in with_tasks(resolution.pipeline):
         if program is not task and len(program.name) > MAX_SERVICE_NAME:
             message = f"a service's name is used in file names; shorten it to {MAX_SERVICE_NAME} characters"
             yield resolution.problem(key, message)
@@ -61,7 +61,7 @@ def oversized_commands(resolution: Resolution) -> Iterator[Problem]:
     """Counts each sweep variable at its longest value. What `$NAME` holds is known only on the node."""
     shared = [f"SANDBOX_VAR_{name}={value}" for name, value in resolution.pipeline.global_vars.items()]
     shared_bytes = sum(len(word.encode()) + 1 + _POINTER_BYTES for word in shared)
-    for key, program, task in _with_tasks(resolution):
+    for key, program, task in with_tasks(resolution.pipeline):
         longest = {name: max(axis.values, key=_bytes) for name, axis in sweeps.axes(task.sweep).items()}
         words = {
             "args": ["".join(part for part in word if isinstance(part, str)) for word in program.args],

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import yaml
+from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.config.mistakes import Report
@@ -97,19 +98,16 @@ def _explain(error: yaml.MarkedYAMLError, source: Source) -> BadYaml:
     return BadYaml(f"not valid YAML ({problem}); {hint}", line)
 
 
-class _Open:
+class _Open(Struct):
     """A list or mapping whose end has not been read yet."""
 
-    __slots__ = ("anchor", "count_before", "height", "key", "merged", "node", "start")
-
-    def __init__(self, node: Node, event: Any, count_before: int) -> None:
-        self.node = node
-        self.anchor: str | None = event.anchor
-        self.start: int | None = event.start_mark.index if event.flow_style else None
-        self.count_before = count_before
-        self.height = 1
-        self.key: Node | None = None
-        self.merged: dict[str, Node] = {}
+    node: Node
+    anchor: str | None
+    start: int | None  # of a `[...]` or `{...}` in the text
+    count_before: int
+    height: int = 1
+    key: Node | None = None
+    merged: dict[str, Node] = {}
 
 
 class _Builder:
@@ -171,7 +169,8 @@ class _Builder:
         self._check_depth(1, node.line)
         if event.tag:
             self._check_tag(event.tag, node)
-        self.open.append(_Open(node, event, self.count))
+        start = event.start_mark.index if event.flow_style else None
+        self.open.append(_Open(node, event.anchor, start, self.count))
         self.count += 1
 
     def _end(self, event: Any) -> tuple[Node, int]:
