@@ -30,11 +30,6 @@ def assignments(**values: object) -> str:
     return " ".join(f"sb_{name}={spelled(value)}" for name, value in values.items())
 
 
-def quote_path(path: str) -> str:
-    """A leading `~` stands for the home folder of whichever machine reads it."""
-    return f'"$HOME"{quote(path[1:])}' if path == "~" or path.startswith("~/") else quote(path)
-
-
 def quote_with_sweep(text: str, sweep: Sequence[str]) -> Quoted:
     """Each `<<sweep.x>>` becomes the shard's value of it."""
     pieces, done = [], 0
