@@ -47,7 +47,7 @@ def schema(profiles: bool) -> None:
     """Print the JSON Schema of pipeline files, for editors."""
     import json
 
-    from launcher.config.fields.schema import pipeline_schema, profiles_schema
+    from launcher.config.schema import pipeline_schema, profiles_schema
 
     click.echo(json.dumps(profiles_schema() if profiles else pipeline_schema(), indent=2))
 
