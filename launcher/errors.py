@@ -1,9 +1,10 @@
 """The errors that users are meant to see. Anything else that escapes is a bug."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 INTERRUPTED = 130  # the exit code after Ctrl-C
+Notify = Callable[[str], None]  # takes a warning or a line of progress for the user
 
 
 class Problem(NamedTuple):

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from launcher.api.run import Run
-from launcher.errors import InputError, LauncherError, Problem, TargetError
-from launcher.runtimes.base import Notify
+from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
 from launcher.store.attempts import numbered_entries
 from launcher.store.cache_lock import clearing_caches
 from launcher.store.final_status import load_summary

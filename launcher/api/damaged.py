@@ -2,8 +2,7 @@
 
 from launcher.api.run import Run, open_run
 from launcher.backends.slurm.queue import read_ledger
-from launcher.errors import InputError, TargetError
-from launcher.runtimes.base import Notify
+from launcher.errors import InputError, Notify, TargetError
 from launcher.store.attempts import numbered_entries
 from launcher.store.files import write_atomically
 from launcher.store.final_status import load_summary

@@ -12,7 +12,7 @@ from launcher.backends.base import Backend
 from launcher.backends.slurm.architecture import architectures_of
 from launcher.backends.survey import survey_target
 from launcher.config.profiles import find_cluster
-from launcher.errors import InputError, LauncherError
+from launcher.errors import InputError, LauncherError, Notify
 from launcher.images.cache import ImageCache
 from launcher.images.engine import build_image
 from launcher.images.inventory import CachedImage, list_images, remove_images
@@ -21,7 +21,7 @@ from launcher.model.states import LIVE
 from launcher.plan.images import is_image_file, is_placeholder, parse_image_name
 from launcher.plan.jobs import Target
 from launcher.runtimes import get_runtime, runtime_as
-from launcher.runtimes.base import LocalRuntime, Notify
+from launcher.runtimes.base import LocalRuntime
 from launcher.store.cache_lock import clearing_caches
 from launcher.store.runs import Image, load_run, run_ids
 

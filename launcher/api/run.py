@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
-from launcher.errors import LauncherError, TargetError
+from launcher.errors import LauncherError, Notify, TargetError
 from launcher.model.pipeline import Cluster
 from launcher.model.states import State
-from launcher.runtimes.base import Notify
 from launcher.state.document import describe_run
 from launcher.state.monitor import Monitor
 from launcher.state.reader import StateReader

@@ -6,11 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from launcher.errors import Problem
+from launcher.errors import Notify, Problem
 from launcher.model.pipeline import Cluster, Pipeline, Resolution
 from launcher.plan.jobs import Plan, Target
 from launcher.plan.task_file import render_task_files
-from launcher.runtimes.base import Notify
 from launcher.state.monitor import Monitor
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot

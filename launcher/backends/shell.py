@@ -8,7 +8,6 @@ from pathlib import Path
 from launcher.errors import TargetError
 from launcher.plan.jobs import Plan
 from launcher.plan.private import PrivateValues
-from launcher.plan.shell import join, quote
 from launcher.transport.base import Transport
 
 
@@ -16,10 +15,9 @@ from launcher.transport.base import Transport
 def shell_attempt(transport: Transport, plan: Plan, private: PrivateValues) -> Iterator[Path]:
     """Gives the attempt's folder."""
     job = plan.jobs[0]
-    files = (plan.files.task_file(job.task.name), plan.files.library / "attempt/shell.sh")
-    script = [f"source {quote(file)}" for file in files]
-    script.append(join(["sb_begin_shell", job.shards[0], *private.records_for(job.task)]))
-    answers = transport.ask("\n".join(script))
+    files = (plan.files.task_file(job.task.name), plan.files.library / "attempt/setup.sh")
+    secrets = private.records_for(job.task)
+    answers = transport.call("attempt/shell.sh:sb_begin_shell", *files, job.shards[0], *secrets)
     if "ready" not in answers:
         reason = answers.get("error", "its folder cannot be written")
         raise TargetError(f"the sandbox cannot be set up: {reason}")

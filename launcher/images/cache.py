@@ -5,7 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from launcher.errors import TargetError
+from launcher.errors import Notify, TargetError
 from launcher.images.engine import EngineImage, export_image, find_in_engine
 from launcher.images.progress import call_with_progress
 from launcher.plan.images import (
@@ -15,7 +15,6 @@ from launcher.plan.images import (
     image_folder,
     parse_image_name,
 )
-from launcher.runtimes.base import Notify
 from launcher.store.paths import launcher_home
 from launcher.store.runs import Image
 from launcher.transport.base import Answers, Transport

@@ -4,8 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
-from launcher.errors import TargetError
-from launcher.runtimes.base import Notify
+from launcher.errors import Notify, TargetError
 from launcher.transport.base import Answers, Transport
 from launcher.transport.calls import Call
 

@@ -1,17 +1,15 @@
 """What a backend asks of a runtime."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from launcher.errors import Notify
 from launcher.model.pipeline import Program
 from launcher.plan.images import ImageFormat
 from launcher.plan.sandbox import Sandbox
 from launcher.store.runs import Image, RunRecord
-
-Notify = Callable[[str], None]
-"""Takes a line of progress for the user."""
 
 
 class LocalNode(NamedTuple):

@@ -8,7 +8,8 @@ from launcher import sandbox
 
 def copy_library(library: Path) -> None:
     source = os.path.dirname(sandbox.__file__)
-    for folder, _, names in os.walk(source):
+    for folder, inner, names in os.walk(source):
+        inner[:] = set(inner) - {"login"}  # the text of those scripts travels with each call
         if scripts := [name for name in names if name.endswith((".sh", ".py"))]:
             copy = f"{library}{folder.removeprefix(source)}"
             os.makedirs(copy, exist_ok=True)

@@ -6,8 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
-from launcher.errors import TargetError
-from launcher.runtimes.base import Notify
+from launcher.errors import Notify, TargetError
 from launcher.transport.calls import Call, script_for
 
 Answers = dict[str, str]
@@ -36,15 +35,12 @@ class Transport(ABC):
         return self.call_all([Call(function, *arguments)], timeout)
 
     def call_all(self, calls: Sequence[Call], timeout: float | None = 120) -> Answers:
-        """Runs several functions in one shell and one round trip. An `exit` skips the rest."""
-        return self.ask(script_for(calls), timeout)
-
-    def ask(self, script: str, timeout: float | None = 120) -> Answers:
-        """Runs bash on the target, and returns what it reported with `answer KEY VALUE`.
+        """Runs several functions in one shell and one round trip. An `exit` skips the rest.
 
         The script travels on standard input, so it may hold secrets. It is one compound command,
         which bash reads to the end before running any of it.
         """
+        script = script_for(calls)
         whole = f"{{\n{PRELUDE}\n{self.prelude()}\n(\n:\n{script}\n)\nanswer {END} 1\n}} </dev/null\n"
         try:
             done = self._run_bash(os.fsencode(whole), timeout)

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from launcher.runtimes.base import Notify
+from launcher.errors import Notify
 from launcher.store.files import draft_path, link_or_copy
 from launcher.transport.base import NoSuchFolder, Transport
 from launcher.transport.environment import job_environment

@@ -10,8 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from launcher.errors import TargetError
-from launcher.runtimes.base import Notify
+from launcher.errors import Notify, TargetError
 from launcher.transport.base import NoSuchFolder, Unreachable
 
 # An unfinished file waits here for the next try, so it never has its final name while it is incomplete.

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from launcher.errors import TargetError
+from launcher.errors import Notify, TargetError
 from launcher.model.pipeline import Cluster
-from launcher.runtimes.base import Notify
 from launcher.transport.base import Transport
 from launcher.transport.calls import Call, script_for
 from launcher.transport.environment import CLIENT_SETTINGS, INHERITED, job_environment

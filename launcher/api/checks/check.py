@@ -8,10 +8,9 @@ from launcher.api.submit import inputs, preflight
 from launcher.api.submit.planning import make_plan
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
-from launcher.errors import InputError, LauncherError, Problem, TargetError
+from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
 from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import Plan, programs_of
-from launcher.runtimes.base import Notify
 from launcher.store.files import format_size
 
 

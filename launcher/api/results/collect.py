@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from launcher.api.run import Run, Status
-from launcher.errors import InputError, TargetError
+from launcher.errors import InputError, Notify, TargetError
 from launcher.model.states import LIVE
 from launcher.model.sweeps import point
 from launcher.plan.sandbox import SCRATCH
-from launcher.runtimes.base import Notify
 from launcher.state.tasks import ShardState
 from launcher.store.attempts import read_gates, read_metrics
 from launcher.store.paths import RunFolder

@@ -8,11 +8,9 @@ import msgspec
 
 from launcher.backends.base import Backend
 from launcher.config.fields.dump import to_yaml
-from launcher.errors import TargetError
+from launcher.errors import Notify, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.jobs import Plan, Target
-from launcher.plan.shell import join
-from launcher.runtimes.base import Notify
 from launcher.store.files import link_or_copy, write_atomically
 from launcher.store.library import copy_library
 from launcher.store.paths import RunFolder, code_store
@@ -75,9 +73,9 @@ def _send(folder: RunFolder, plan: Plan, backend: Backend, snapshot: Snapshot, n
     transport.send_folder(
         runs, files.root.relative_to(runs), plan.target.runs, leave_out=files.code_archive.name
     )
-    both = join([stored, plan.files.code_archive])
-    make = f"mkdir -p -- {join(folders)} && {{ ln -f -- {both} || cp -- {both}; }}"
-    answers = transport.ask(f'said=$({{ {make}; }} 2>&1) || answer error "$said"')
+    answers = transport.call(
+        "login/job_folder.sh:sb_make_job_folder", stored, plan.files.code_archive, *folders
+    )
     if "error" in answers:
         raise TargetError(f"the job folder {job_folder.root} cannot be made: {answers['error']}")
     if transport.is_remote:

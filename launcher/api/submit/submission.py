@@ -19,12 +19,11 @@ from launcher.api.submit.staging import Ready, stage_files
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.config.resolve import amend
-from launcher.errors import InputError, LauncherError, TargetError
+from launcher.errors import InputError, LauncherError, Notify, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Plan, effective_needs, shards_of
 from launcher.plan.private import secret_names, secrets_of
-from launcher.runtimes.base import Notify
 from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
 from launcher.store.paths import RunFolder

@@ -23,11 +23,10 @@ from launcher.backends.python import run_module
 from launcher.backends.slurm import SlurmBackend, store_secrets
 from launcher.backends.slurm.script import allocation_options, job_name
 from launcher.backends.slurm.submit_script import array_pieces
-from launcher.errors import InputError, Problem, TargetError
+from launcher.errors import InputError, Notify, Problem, TargetError
 from launcher.model.pipeline import Cluster, Pipeline, Resolution
 from launcher.plan.jobs import Job, Plan, Target
 from launcher.plan.shell import assignments, quote
-from launcher.runtimes.base import Notify
 from launcher.store.paths import launcher_home
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot

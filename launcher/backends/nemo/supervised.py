@@ -20,12 +20,12 @@ from launcher.backends.nemo.executors import (
 )
 from launcher.backends.nemo.package import describe_error, import_nemo_run, require_extra
 from launcher.config.mistakes import unknown
-from launcher.errors import InputError, Problem, TargetError
+from launcher.errors import InputError, Notify, Problem, TargetError
 from launcher.model.pipeline import Cluster, Pipeline, Program, Resolution, Task
 from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Job, Plan, Step, Target, programs_of
 from launcher.plan.sandbox import Sandbox
-from launcher.runtimes.base import LocalNode, Notify, RunningNode
+from launcher.runtimes.base import LocalNode, RunningNode
 from launcher.runtimes.docker import DockerRuntime
 from launcher.store.runs import Image
 from launcher.store.snapshot import Snapshot

@@ -17,14 +17,14 @@ from launcher.backends.slurm.preparation_scripts import (
 from launcher.backends.slurm.queue import Queue, parse_ledger
 from launcher.backends.slurm.script import render_batch_script
 from launcher.backends.slurm.submit_script import array_pieces, render_submit_script
-from launcher.errors import TargetError
+from launcher.errors import Notify, TargetError
 from launcher.model.pipeline import Pipeline
 from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Plan, Target, programs_of
 from launcher.plan.preparations import LOGIN, plan_preparations
 from launcher.plan.private import PrivateValues, secret_names
 from launcher.runtimes import container_runtimes, fittest_first, get_runtime
-from launcher.runtimes.base import Notify, SlurmRuntime
+from launcher.runtimes.base import SlurmRuntime
 from launcher.state.monitor import Monitor
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot

@@ -19,9 +19,8 @@ from launcher.backends.slurm.queue import (
     parse_squeue,
     read_ledger,
 )
-from launcher.errors import TargetError
+from launcher.errors import Notify, TargetError
 from launcher.model.states import Cause
-from launcher.runtimes.base import Notify
 from launcher.state.judge import JobState, JobView
 from launcher.state.monitor import Monitor
 from launcher.store.attempts import Attempt

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from launcher.errors import Notify
 from launcher.model.pipeline import Program
 from launcher.plan.images import is_image_file
 from launcher.plan.sandbox import Sandbox
-from launcher.runtimes.base import LocalNode, LocalRuntime, Notify, RunningNode
+from launcher.runtimes.base import LocalNode, LocalRuntime, RunningNode
 from launcher.store.runs import Image, RunRecord
 
 

@@ -12,8 +12,7 @@ from docker.constants import MINIMUM_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException, NotFound
 from docker.utils import kwargs_from_env
 
-from launcher.errors import TargetError
-from launcher.runtimes.base import Notify
+from launcher.errors import Notify, TargetError
 from launcher.store.runs import Image
 
 ENGINE_ERRORS = (DockerException, OSError)  # requests' errors are OSErrors
