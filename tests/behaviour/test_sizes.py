@@ -3,11 +3,12 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
 
-from tests.support.project import COMMAND, eventually
+from tests.support.project import COMMAND, eventually, parent_of, processes_of
 
 
 @pytest.mark.on("host", "docker", "slurm")
@@ -76,6 +77,28 @@ def test_a_task_that_failed_keeps_its_whole_copy_for_resume(project):
     inline = "if ((SANDBOX_ATTEMPT == 1)); then rm deleted; touch made; exit 1; fi; ls kept made; test ! -e deleted"
     project.run({"a": {"inline": inline}}, expect=1)
     assert project.json("resume", "last")["state"] == "succeeded"
+
+
+@pytest.mark.on("host", "slurm")
+def test_an_output_that_links_into_the_project_still_leads_somewhere(project):
+    project.write("config.json", b"kept")
+    link = {"inline": 'ln -s "$PWD/config.json" "$SANDBOX_OUTPUT/"'}
+    status = project.run({"a": link})
+    project.assert_nothing_left(status.id)
+    assert status.read("a/config.json") == "kept"
+
+
+@pytest.mark.on("host", "docker")
+def test_a_killed_attempt_loop_costs_only_its_own_shard(project):
+    inline = '((SANDBOX_SHARD)) || { echo > "$SANDBOX_SCRATCH/began"; sleep 600; }'
+    status = project.detach({"a": {"inline": inline, "slurm_config": {"array": "0-2%1"}}})
+    eventually((status.scratch / "began").exists)
+    loops = {pid for pid, command in processes_of(status.id).items() if "attempt/local.sh" in command}
+    (attempt,) = (pid for pid in loops if parent_of(pid) in loops)
+    os.kill(attempt, signal.SIGKILL)
+    shards = project.json("wait", status.id, expect=1).task("a")["shards"]
+    assert (shards["failed"], shards["succeeded"]) == (1, 2)
+    project.assert_nothing_left(status.id, seconds=30)
 
 
 FILL = '[[ -e $SANDBOX_SCRATCH/filled ]] || { touch "$SANDBOX_SCRATCH/filled"; cat /dev/zero > "$SANDBOX_SCRATCH/big" || %s; }'

@@ -19,6 +19,7 @@ from launcher.store.attempts import step_folder
 
 StartNode = Callable[[Plan, Job, Step, Sandbox, LocalNode], RunningNode]
 TICK = 0.1  # seconds between the attempt loop's looks at the clock
+KILL_PATIENCE = 20  # seconds for a node to kill its ranks
 
 
 class Loop:
@@ -68,9 +69,16 @@ class Shard:
             loop.tell(self._number)
             return self._serve(loop)
         finally:
-            self._abandon()
-            while self._nodes:
-                self._wait()
+            self._kill_ranks()
+
+    def _kill_ranks(self) -> None:
+        """In place of a loop that died. Killing a node at once would leave its ranks running."""
+        give_up_at = time.monotonic() + KILL_PATIENCE
+        while self._nodes:
+            self._order("kill")
+            if time.monotonic() > give_up_at:
+                self._abandon()
+            self._wait()
 
     def _serve(self, loop: Loop) -> bool:
         for request in loop.requests:
@@ -80,8 +88,7 @@ class Shard:
                 case ["wait"]:
                     loop.tell(self._wait())
                 case ["order", order]:
-                    for node in self._nodes:
-                        node.send(f"{order}\n".encode())
+                    self._order(order)
                 case ["abandon"]:
                     self._abandon()
                 case ["finished", status]:
@@ -131,6 +138,10 @@ class Shard:
             if status or step.is_service or all(other is not step for other in self._nodes.values()):
                 news = f"{step.name} {status}"
         return f"{int(time.monotonic() - self._began)} {len(self._nodes)} {news}"
+
+    def _order(self, order: str) -> None:
+        for node in self._nodes:
+            node.send(f"{order}\n".encode())
 
     def _abandon(self) -> None:
         for node in self._nodes:

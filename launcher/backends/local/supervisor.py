@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from msgspec import Struct
 
@@ -63,8 +63,8 @@ class Supervisor(Pool):
         if self._orders.uses_local_gpus and not lease.acquire(gpus_needed(job.steps)):
             return None
         idle = self._idle_loops[task]
-        self._unstarted[task] -= 1
         loop = None if idle.empty() else idle.get()
+        self._unstarted[task] -= 1  # only now, since at zero other threads empty the queue
         return partial(self._run_shard, job, lease, loop)
 
     def _run_shard(self, job: Job, lease: GpuLease, loop: Loop | None, number: int) -> bool:
@@ -76,8 +76,8 @@ class Supervisor(Pool):
         with closing(lease):
             loop = loop or Loop(orders.plan, task, orders.environment)
             succeeded = shard.run(loop)
-        if self._unstarted[task]:
-            self._idle_loops[task].put(loop)
-        else:
-            loop.close()
+        self._idle_loops[task].put(loop)
+        with suppress(Empty):
+            while not self._unstarted[task]:
+                self._idle_loops[task].get_nowait().close()
         return succeeded

@@ -51,6 +51,8 @@ sb_record_code_changes() (
 
 # shellcheck disable=SC2094  # the lock is removed, not read
 sb_delete_unchanged_code() (
+  # A link among the outputs may lead to one of the files.
+  [[ $(find "$sb_job_scratch/$sb_task/" -lname "*/${sb_job_code##*/}*" -print -quit) ]] && exit
   flock 9
   cd -- "$sb_job_code" && mv -- "$sb_job_code.files" "$sb_job_code.old" || exit
   find . -name __pycache__ -prune -exec rm -rf -- {} +

@@ -53,5 +53,7 @@ sb_run_shard() {
 
 while read -r sb_shard; do
   (sb_run_shard)
-  sb_request finished $?
+  sb_status=$?
+  ((sb_status <= 1)) || exit # it was killed, and an answer that it left unread would be taken for a shard
+  sb_request finished $sb_status
 done
