@@ -139,7 +139,8 @@ def run_ids() -> list[str]:
     """Oldest first, to the second. A folder with no record is one whose submission never began."""
     root = str(runs_folder())
     names = os.listdir(root) if os.path.isdir(root) else []
-    return sorted(name for name in names if _may_exist(f"{root}/{name}/run.json"))
+    kept = (name for name in names if not name.startswith(".removing-"))  # gc is deleting the others
+    return sorted(name for name in kept if _may_exist(f"{root}/{name}/run.json"))
 
 
 def _may_exist(path: str) -> bool:

@@ -153,3 +153,15 @@ def test_a_damaged_run_that_is_live_is_not_removed(project):
     project.launcher("cancel", live.id, expect=None)
     project.launcher("gc", live.id)
     assert not live.scratch.exists()
+
+
+@pytest.mark.on("host")
+def test_a_run_that_gc_has_begun_to_delete_is_not_listed(project):
+    status = project.run({"a": {"inline": "true"}})
+    project.assert_nothing_left(status.id)
+    runs = status.scratch.parents[1]
+    (runs / status.id).rename(runs / f".removing-{status.id}")
+    listing = project.launcher("ls")
+    assert status.id not in listing.stdout + listing.stderr
+    assert not project.launcher("gc").stderr.count("warning")
+    assert list(runs.iterdir()) == []
