@@ -103,7 +103,7 @@ def _pull(name: str, backend: Backend, target: Target, notify: Notify) -> Image:
     if runtime.image_format is None:
         return runtime_as(LocalRuntime, runtime.name).fetch_image(name, notify)
     architecture = os.uname().machine
-    if backend.cluster.backend == "slurm":
+    if not target.is_one_machine:
         architecture = architectures_of(backend.transport, {None})[None]
     cache = ImageCache(backend.transport, target.base, runtime.image_format, architecture, notify)
     return cache.fetch(name, refresh=True)

@@ -1,8 +1,8 @@
 """What each backend provides to watch and stop a run. A monitor reports what it sees; the judge decides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
+from launcher.errors import Notify
 from launcher.state.judge import JobView
 from launcher.store.attempts import Attempt
 from launcher.store.runs import RunRecord
@@ -29,7 +29,7 @@ class Monitor(ABC):
     def job_id(self, task: str) -> str | None:
         return None
 
-    def fetch_logs(self, notify: Callable[[str], None] | None) -> None:  # noqa: B027 - most logs are local
+    def fetch_logs(self, notify: Notify | None) -> None:  # noqa: B027 - most logs are local
         """Copies what is new in the logs of a remote run. Raises TargetError."""
 
     @abstractmethod

@@ -25,6 +25,7 @@ class NoSuchFolder(TargetError):
 
 
 class Transport(ABC):
+    name: str
     is_remote = False
 
     def call(self, function: str, *arguments: object, timeout: float | None = 120) -> Answers:
@@ -54,10 +55,6 @@ class Transport(ABC):
             raise Unreachable(self._explain(done.stderr.decode(errors="replace").strip()))
         return answers
 
-    @property
-    @abstractmethod
-    def name(self) -> str: ...
-
     def prelude(self) -> str:
         return ""
 
@@ -76,16 +73,11 @@ class Transport(ABC):
         """It appears whole or not at all. Its folder exists."""
 
     @abstractmethod
-    def fetch_folder(
-        self,
-        source: Path,
-        target: Path,
-        notify: Notify | None,
-        *,
-        grows_only: bool,
-        leave_out: Sequence[str] = (),
-    ) -> None:
-        """With `grows_only`, files are never rewritten at the source, so only new bytes are copied."""
+    def fetch_folder(self, source: Path, target: Path, notify: Notify) -> None:
+        """Copies the content of `source` over what `target` holds."""
+
+    def mirror(self, source: Path, target: Path, notify: Notify | None, leave_out: list[str]) -> None:  # noqa: B027
+        """Copies only the new bytes of a remote folder whose files are never rewritten."""
 
     @abstractmethod
     def interactive(self, command: list[str]) -> int:

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
 from pathlib import Path
 
 from launcher.errors import Notify
@@ -13,12 +12,10 @@ from launcher.transport.environment import job_environment
 
 
 class LocalTransport(Transport):
+    name = "this machine"
+
     def __init__(self, hidden: frozenset[str]) -> None:
         self._hidden = hidden
-
-    @property
-    def name(self) -> str:
-        return "this machine"
 
     def _run_bash(self, script: bytes, timeout: float | None) -> "subprocess.CompletedProcess[bytes]":
         return subprocess.run(
@@ -43,30 +40,18 @@ class LocalTransport(Transport):
         finally:
             draft.unlink(missing_ok=True)
 
-    def fetch_folder(
-        self,
-        source: Path,
-        target: Path,
-        notify: Notify | None,
-        *,
-        grows_only: bool,
-        leave_out: Sequence[str] = (),
-    ) -> None:
-        def replace(file: str, copy: str) -> None:
-            Path(copy).unlink(missing_ok=True)
-            shutil.copy2(file, copy, follow_symlinks=False)
-
+    def fetch_folder(self, source: Path, target: Path, notify: Notify) -> None:
         if not source.is_dir():
             raise NoSuchFolder(f"{self.name} has no {source}")
         target.mkdir(parents=True, exist_ok=True)
-        ignore = shutil.ignore_patterns(*leave_out)
         for folder, subfolders, files in os.walk(source):
             copy = target / os.path.relpath(folder, source)
             copy.mkdir(exist_ok=True)
             links = [name for name in subfolders if os.path.islink(f"{folder}/{name}")]
-            for name in {*files, *links} - ignore(folder, files):
+            for name in (*files, *links):
                 if os.path.islink(path := f"{folder}/{name}") or os.path.isfile(path):
-                    replace(path, f"{copy}/{name}")
+                    (copy / name).unlink(missing_ok=True)
+                    shutil.copy2(path, copy / name, follow_symlinks=False)
 
     def interactive(self, command: list[str]) -> int:
         return subprocess.call(command, env=job_environment(self._hidden))

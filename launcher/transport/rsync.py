@@ -47,16 +47,18 @@ class Rsync:
 
     def download(self, source: Path, target: Path, options: list[str], notify: Notify | None) -> None:
         """Copies the content of the folder `source` into `target`."""
+        target.mkdir(parents=True, exist_ok=True)
+        report = (lambda news: notify(f"downloading from {self._host}: {news}")) if notify else None
 
         def attempt() -> _Outcome:
             for partial in list(target.glob(f"**/{PARTIAL}/*")) if KEEP_PARTIAL in options else ():
                 final = partial.parents[1] / partial.name
-                outcome = self._complete(source / final.relative_to(target), partial, final, notify)
+                outcome = self._complete(source / final.relative_to(target), partial, final, report)
                 if outcome.exit_code in CONNECTION_LOST:
                     return outcome
-            return self._run([*options, f"{_literal(source)}/", "./"], target, notify)
+            return self._run([*options, f"{_literal(source)}/", "./"], target, report)
 
-        self._retry(attempt, notify)
+        self._retry(attempt, report)
 
     def _complete(self, source: Path, partial: Path, final: Path, notify: Notify | None) -> _Outcome:
         """Left to itself, rsync would search the file for known blocks, which is several times slower."""

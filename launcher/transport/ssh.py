@@ -5,7 +5,6 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -25,12 +24,8 @@ class SshTransport(Transport):
 
     def __init__(self, cluster: Cluster, hidden: frozenset[str]) -> None:
         assert cluster.host
-        self._cluster, self._host = cluster, cluster.host
+        self._cluster, self.name = cluster, cluster.host
         self._environment = job_environment(hidden)
-
-    @property
-    def name(self) -> str:
-        return self._host
 
     def prelude(self) -> str:
         return script_for(
@@ -46,9 +41,7 @@ class SshTransport(Transport):
             command += [flag, os.path.expanduser(str(value))] if value else []
         for option in cluster.ssh_options:
             command += ["-o", option]
-        shown = subprocess.run(
-            [*command, "-G", "--", self._host], capture_output=True, text=True, check=False
-        )
+        shown = subprocess.run([*command, "-G", "--", self.name], capture_output=True, text=True, check=False)
         if shown.returncode:
             raise TargetError(
                 f"ssh does not accept the settings of cluster {cluster.name}: {shown.stderr.strip()}"
@@ -69,7 +62,7 @@ class SshTransport(Transport):
         # Into a file: the master connection, or its jump host, would hold a pipe open for ever.
         with tempfile.TemporaryFile() as complaints:
             done = subprocess.run(
-                [*self._ssh, "-T", "--", self._host, "bash -s"],  # the login shell may be tcsh
+                [*self._ssh, "-T", "--", self.name, "bash -s"],  # the login shell may be tcsh
                 input=script,
                 stdout=subprocess.PIPE,
                 stderr=complaints,
@@ -83,7 +76,7 @@ class SshTransport(Transport):
 
     def _explain(self, complaint: str) -> str:
         said = complaint.splitlines()[-1] if complaint else "the connection was lost"
-        return f"cannot reach {self._host} over ssh: {said.rstrip('.')}; see that `ssh {self._host}` works"
+        return f"cannot reach {self.name} over ssh: {said.rstrip('.')}; see that `ssh {self.name}` works"
 
     def send_folder(self, base: Path, relative: Path, target_base: str, leave_out: str) -> None:
         options = ["--relative", f"--exclude={leave_out}", f"./{relative}", f"cluster:{target_base}/"]
@@ -92,21 +85,14 @@ class SshTransport(Transport):
     def send_file(self, source: Path, target: Path, notify: Notify) -> None:
         # --fuzzy builds on the project's last snapshot, so a small edit is a small upload.
         options = ["--fuzzy", "--compress", KEEP_PARTIAL, f"./{source.name}", f"cluster:{target}"]
-        self._rsync.upload(options, source.parent, lambda news: notify(f"uploading to {self._host}: {news}"))
+        self._rsync.upload(options, source.parent, lambda news: notify(f"uploading to {self.name}: {news}"))
 
-    def fetch_folder(
-        self,
-        source: Path,
-        target: Path,
-        notify: Notify | None,
-        *,
-        grows_only: bool,
-        leave_out: Sequence[str] = (),
-    ) -> None:
-        target.mkdir(parents=True, exist_ok=True)
-        options = ["--append" if grows_only else KEEP_PARTIAL, *(f"--exclude={each}" for each in leave_out)]
-        report = (lambda news: notify(f"downloading from {self._host}: {news}")) if notify else None
-        self._rsync.download(source, target, options, report)
+    def fetch_folder(self, source: Path, target: Path, notify: Notify) -> None:
+        self._rsync.download(source, target, [KEEP_PARTIAL], notify)
+
+    def mirror(self, source: Path, target: Path, notify: Notify | None, leave_out: list[str]) -> None:
+        options = ["--append", *(f"--exclude={each}" for each in leave_out)]
+        self._rsync.download(source, target, options, notify)
 
     def interactive(self, command: list[str]) -> int:
         # Hex, because the login shell may be one with other rules of quoting.
@@ -114,11 +100,11 @@ class SshTransport(Transport):
         spelled = "".join(f"\\x{byte:02x}" for byte in os.fsencode(script))
         remote = f"""bash -c 'eval "$(printf "{spelled}")"'"""
         terminal = "-t" if os.isatty(0) else "-T"
-        return subprocess.call([*self._ssh, terminal, "--", self._host, remote], env=self._environment)
+        return subprocess.call([*self._ssh, terminal, "--", self.name, remote], env=self._environment)
 
     @cached_property
     def _rsync(self) -> Rsync:
-        return Rsync(self._host, [*self._ssh, "-T", "--", self._host], self._environment)
+        return Rsync(self.name, [*self._ssh, "-T", "--", self.name], self._environment)
 
 
 def _socket_folder() -> Path:

@@ -142,7 +142,7 @@ def fetch_outputs(run: Run, folder: Path, notify: Notify) -> Path:
     if not transport.is_remote and target.resolve().is_relative_to(source.resolve()):
         raise InputError(f"--fetch {folder} is inside the outputs that it would copy; name another folder")
     try:
-        transport.fetch_folder(source, target, notify, grows_only=False)
+        transport.fetch_folder(source, target, notify)
     except NoSuchFolder:
         raise TargetError(
             f"the outputs of run {run.run_id} are gone: {transport.name} has no {source}"

@@ -122,15 +122,12 @@ class SlurmMonitor(Monitor):
         return True
 
     def fetch_logs(self, notify: Notify | None) -> None:
-        if self._transport.is_remote:
-            self._copy_records(notify, leave_out=[])
+        self._copy_records(notify, leave_out=[])
 
     def _copy_records(self, notify: Notify | None, leave_out: list[str]) -> None:
         source, target = self._job_folder.records, self.run.folder.records
         with contextlib.suppress(NoSuchFolder):  # the job folder was deleted, so nothing more will come
-            self._transport.fetch_folder(
-                source, target, notify, grows_only=True, leave_out=[".*", *leave_out]
-            )
+            self._transport.mirror(source, target, notify, leave_out=[".*", *leave_out])
 
     def _notice_abandonment(self, is_submitting: bool) -> None:
         """The submit script outlives its launcher, so only its silence shows that it is gone."""
