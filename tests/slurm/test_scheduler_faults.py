@@ -385,6 +385,18 @@ def test_the_warning_comes_although_the_jobs_own_squeue_fails(project, failing_c
     assert (project.folder / "asked").read_text().count("\n") >= 2
 
 
+@pytest.mark.on("slurm")
+def test_the_warning_comes_although_the_jobs_own_scancel_fails(project):
+    script = """
+        [[ $* != *--signal=* || -e $notes/failed ]] && exec "$real" "$@"
+        touch "$notes/failed"; exit 1
+    """
+    wrap(project, "scancel", script)
+    status = project.run({"a": {"inline": WARNED, "slurm_config": {"time": "1", "signal": "USR1@56"}}})
+    assert (project.folder / "failed").exists()
+    assert status.read("a/warned") == "warned"
+
+
 @pytest.mark.on("pyxis")
 def test_a_container_that_pyxis_left_behind_does_not_stop_the_requeued_job(project):
     leave = '[[ $SLURM_RESTART_COUNT || $* != *--container-image* ]] && exec "$real" "$@"; "$real" "$@"; '

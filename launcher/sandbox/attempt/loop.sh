@@ -5,7 +5,7 @@
 #   sb_start_step STEP      starts the command, or one replica of a service; fails if it cannot
 #   sb_await_steps          waits a moment, sets sb_now (seconds), and calls sb_note_end for each step
 #                           that has ended. Fails once nothing is running
-#   sb_order_ranks ORDER    passes warn, stop (TERM) or kill to every rank's entry.sh
+#   sb_order_ranks ORDER    passes warn, stop (TERM) or kill to every rank's entry.sh; fails if it cannot
 #   sb_abandon_steps        ends steps that follow no order
 #   sb_update_deadline      sets sb_deadline, on the clock of sb_now; fails if it has to be asked again
 #   sb_book_next_attempt    makes sure that another attempt follows this one
@@ -41,11 +41,16 @@ sb_warn_of_time_limit() {
   ((sb_continuations)) && ! sb_attempt_has_failed && sb_is_checkpointing=1 &&
     sb_claim_failure time 'time limit' phase=command
   : >"$sb_attempt_dir/warned" # for the ranks that are still starting
-  sb_order_ranks warn
+  sb_send_warning
+}
+
+sb_send_warning() { # a rank passes on only the first that reaches it
+  if sb_order_ranks warn; then sb_warn_again_at=; else sb_warn_again_at=$((sb_now + 2)); fi
 }
 
 sb_mind_clock() {
   local lead=0
+  [[ $sb_warn_again_at ]] && ((sb_now >= sb_warn_again_at)) && sb_send_warning
   [[ $sb_signal && ! $sb_warned ]] && lead=$sb_signal_lead
   # Also asked just before acting, because an administrator may have extended the job.
   if sb_time_is_up "$lead" || ((sb_ask_at >= 0 && sb_now >= sb_ask_at)); then
@@ -99,6 +104,7 @@ sb_has_reason_to_stop() {
 
 sb_supervise_steps() {
   local step sb_kill_at='' sb_order_at sb_warned='' sb_is_checkpointing='' sb_must_stop='' sb_ask_at=0
+  local sb_warn_again_at=''
   for step in command "${sb_service_steps[@]}"; do sb_start_step "$step" || break; done
   while sb_await_steps; do
     sb_has_reason_to_stop || sb_mind_clock
