@@ -14,7 +14,8 @@ from tests.support.index import Index  # noqa: E402
 from tests.support.project import Project  # noqa: E402
 from tests.support.targets import TARGETS, require  # noqa: E402
 
-MAIN_TARGETS = ("host", "docker", "slurm", "pyxis", "ssh")
+MAIN_TARGETS = ("host", "docker", "slurm", "pyxis", "ssh", "strict")
+FOLDERS_FOR_BOTH_SITES = {"behaviour", "slurm"}
 
 # In a background job SIGINT is ignored, and the launchers that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -44,12 +45,17 @@ def pytest_generate_tests(metafunc):
     mark = metafunc.definition.get_closest_marker("on")
     unknown = set(mark.args if mark else ()) - {trait for each in TARGETS.values() for trait in each.traits}
     assert not unknown, f"no target is {unknown}"
-    targets = [each for each in TARGETS.values() if mark is None or each.traits & set(mark.args)]
+    wanted = set(mark.args if mark else TARGETS)
+    if metafunc.definition.path.parent.name in FOLDERS_FOR_BOTH_SITES:
+        wanted |= {each.name for each in TARGETS.values() if each.twin in wanted}
+    targets = [each for each in TARGETS.values() if each.traits & wanted]
     is_spared = "behaviour" in metafunc.definition.path.parts and not metafunc.definition.get_closest_marker(
         "essential"
     )
     if metafunc.config.getoption("quick") and is_spared:
         targets = [each for each in targets if each.name in MAIN_TARGETS]
+        if mark is None:  # `ssh` runs it on the same Slurm, and `strict` from a login node
+            targets.remove(TARGETS["slurm"])
     metafunc.parametrize("target", targets, ids=lambda each: each.name)
 
 
@@ -61,8 +67,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture
-def project(target):
+def project(target, monkeypatch):
     require(*target.needs)
+    for name, value in target.environment().items():
+        monkeypatch.setenv(name, value)
     # Each node of the test cluster has a /tmp of its own, so its jobs need the shared folder.
     folder = Path(tempfile.mkdtemp(prefix="test-", dir=os.environ.get("LAUNCHER_TEST_SHARE"))).resolve()
     folder.chmod(0o755)

@@ -22,6 +22,7 @@ accounting_up() {
   start_mariadbd
   run_sql "create user if not exists slurm@localhost identified by 'slurm'; grant all on slurm.* to slurm@localhost"
   install -m 600 /dev/stdin "$CLUSTER/etc/slurmdbd.conf" <<CONF
+$(plugin_settings)
 DbdHost=localhost
 DbdAddr=127.0.0.1
 DbdPort=$SLURMDBD_PORT

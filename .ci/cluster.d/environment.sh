@@ -25,6 +25,11 @@ VARIABLES
     echo "LAUNCHER_TEST_VENV_SIF=$IMAGE_FILES/venv.sif"
   fi
   if pyxis_is_plugged_in; then echo LAUNCHER_TEST_PYXIS=1; fi
+  if CLUSTER=$STRICT is_running slurmctld; then
+    echo "LAUNCHER_TEST_STRICT=$STRICT"
+    echo "LAUNCHER_TEST_STRICT_NODE_TMP=$STRICT_NODE_TMP"
+    if CLUSTER=$STRICT pyxis_is_plugged_in; then echo LAUNCHER_TEST_STRICT_PYXIS=1; fi
+  fi
 }
 
 print_exports() {

@@ -7,7 +7,7 @@ CLUSTER_PACKAGES=(
   slurmctld slurmd slurmdbd slurm-client slurm-wlm-mysql-plugin munge mariadb-server
   libpmix-dev # Slurm opens libpmix.so, a name that only this package has
   openssh-server openssh-client rsync tcsh
-  procps python3 python3-pip python3-venv
+  patchelf procps python3 python3-pip python3-venv
 )
 
 install_packages() {

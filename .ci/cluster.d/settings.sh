@@ -18,6 +18,11 @@ NODE_DISK=$MEMORY/local # one path, with a different folder behind it on each no
 MUNGE_SOCKET=$CLUSTER/run/munge.sock
 SSH_KEY=$CLUSTER/etc/user_key
 SLURM_CONF_NO_ACCOUNTING=$CLUSTER/etc/slurm-no-accounting.conf
+SLURMSTEPD=/usr/sbin/slurmstepd
+GPU_NODES='n[1-3]'
+GPU_DEVICES=("1 3" "1 3") # major and minor number: null devices
+STRICT=$CLUSTER/strict
+STRICT_NODE_TMP=$MEMORY/strict-node-tmp
 
 BASE_IMAGE=launcher-test/base:bookworm
 CPU_IMAGE=launcher-test/cpu:latest

@@ -6,7 +6,7 @@ ON_LOCALHOST=(unshare --uts sh -ec 'hostname localhost; exec "$@"' sh)
 
 slurm_settings() {
   cat <<CONF
-ClusterName=launcher
+$(plugin_settings)
 SlurmctldHost=localhost(127.0.0.1)
 SlurmctldPort=$SLURMCTLD_PORT
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
@@ -19,14 +19,11 @@ SlurmdPidFile=$CLUSTER/run/%n.pid
 PlugStackConfig=$CLUSTER/etc/plugstack.conf
 MailProg=/bin/true
 
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
 MpiDefault=none
 KillWait=5
 ReturnToService=2
 MaxArraySize=$MAX_ARRAY_SIZE
 SelectType=select/cons_tres
-SelectTypeParameters=CR_Core
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf_interval=2
 
 # The hardware is pretended. Nodes share one address: srun hangs on distinct loopback addresses.
@@ -37,6 +34,23 @@ NodeName=n1 NodeAddr=127.0.0.1 Port=$((SLURMCTLD_PORT + 1)) Gres=gpu:2
 NodeName=n2 NodeAddr=127.0.0.1 Port=$((SLURMCTLD_PORT + 2)) Gres=gpu:2
 NodeName=n3 NodeAddr=127.0.0.1 Port=$((SLURMCTLD_PORT + 3)) Gres=gpu:2
 NodeName=n4 NodeAddr=127.0.0.1 Port=$((SLURMCTLD_PORT + 4))
+$(site_settings)
+CONF
+}
+
+# strict.sh has its own version of the next four.
+plugin_settings() { :; }
+
+create_accounts() { :; }
+
+start_node() { start_slurmd "$1"; }
+
+site_settings() {
+  cat <<CONF
+ClusterName=launcher
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectTypeParameters=CR_Core
 PartitionName=batch Nodes=n[1-3] Default=YES
 PartitionName=cpu Nodes=n4
 CONF
@@ -59,9 +73,9 @@ reset_slurm() {
     mkdir "$CLUSTER/slurm/spool/$node"
     install -d -m 1777 "$NODE_TMP/$node" "$NODE_DISKS/$node"
   done
-  # Slurm exports CUDA_VISIBLE_DEVICES only for GPUs that have a device file; these are null devices.
-  for gpu in 0 1; do mknod "$CLUSTER/slurm/gpu$gpu" c 1 3; done
-  echo "NodeName=n[1-3] Name=gpu File=$CLUSTER/slurm/gpu[0-1]" >"$CLUSTER/etc/gres.conf"
+  # Slurm exports CUDA_VISIBLE_DEVICES only for GPUs that have a device file.
+  for gpu in 0 1; do mknod -m 666 "$CLUSTER/slurm/gpu$gpu" c "${GPU_DEVICES[gpu]% *}" "${GPU_DEVICES[gpu]#* }"; done
+  echo "NodeName=$GPU_NODES Name=gpu File=$CLUSTER/slurm/gpu[0-1]" >"$CLUSTER/etc/gres.conf"
   { cat /etc/hosts; printf '127.0.0.1 %s\n' "${NODES[@]}"; } >"$CLUSTER/etc/hosts"
   slurm_conf >"$SLURM_CONF"
   slurm_settings >"$SLURM_CONF_NO_ACCOUNTING"
@@ -79,14 +93,14 @@ start_slurmctld() {
   wait_until slurmctld sinfo
 }
 
-start_node() { # NAME
+start_slurmd() { # NAME PREFIX...
   # shellcheck disable=SC2016  # the inner shell expands these
-  start_daemon "$1" "${WITH_ENROOT_CONF[@]}" unshare --uts --mount sh -ec '
+  start_daemon "$1" "${@:2}" "${WITH_ENROOT_CONF[@]}" unshare --uts --mount sh -ec '
     hostname "$1"
     mount --bind "$2" /etc/hosts
     mount --bind "$3" /tmp
     mount --bind "$4" "$5"
-    exec slurmd -D -N "$1"' sh "$1" "$CLUSTER/etc/hosts" "$NODE_TMP/$1" "$NODE_DISKS/$1" "$NODE_DISK"
+    exec slurmd -D -N "$1" -d "$6"' sh "$1" "$CLUSTER/etc/hosts" "$NODE_TMP/$1" "$NODE_DISKS/$1" "$NODE_DISK" "$SLURMSTEPD"
 }
 
 node_is_ready() { # NAME
@@ -102,6 +116,7 @@ slurm_up() {
   fi
   start_munged
   if [[ $ACCOUNTING != 0 ]]; then accounting_up; fi
+  create_accounts
   start_slurmctld
   for node in "${NODES[@]}"; do start_node "$node"; done
   for node in "${NODES[@]}"; do wait_until "$node" node_is_ready "$node"; done

@@ -15,6 +15,8 @@ EVIDENCE = {
     "slurm": "LAUNCHER_TEST_SHARE",
     "ssh": "LAUNCHER_TEST_SSH_PORT",
     "pyxis": "LAUNCHER_TEST_PYXIS",
+    "strict": "LAUNCHER_TEST_STRICT",
+    "strict-pyxis": "LAUNCHER_TEST_STRICT_PYXIS",
     "apptainer": "LAUNCHER_TEST_SIF",
     "python3.6": "LAUNCHER_TEST_OLD_PYTHON",
     "registry": "LAUNCHER_TEST_REGISTRY",
@@ -56,12 +58,16 @@ def ssh_settings(user=None):
 
 @dataclass(frozen=True)
 class Target:
-    """`image_kind` ends the name of the variable that holds its image: IMAGE, SQSH or SIF."""
+    """`image_kind` ends the name of the variable that holds its image: IMAGE, SQSH or SIF.
+
+    `twin` is the same target on the lenient Slurm site.
+    """
 
     name: str
     needs: tuple = ()
     profile: dict = field(default_factory=dict)
     image_kind: str | None = None
+    twin: str | None = None
 
     @property
     def traits(self):
@@ -71,6 +77,18 @@ class Target:
     @property
     def is_slurm(self):
         return "slurm" in self.needs
+
+    def environment(self):
+        """What leads Slurm's commands to this target's site."""
+        if "strict" not in self.needs:
+            return {}
+        site = os.environ["LAUNCHER_TEST_STRICT"]
+        return {
+            "PATH": f"{site}/bin:{os.environ['PATH']}",
+            "SLURM_CONF": f"{site}/etc/slurm.conf",
+            "LAUNCHER_TEST_SLURM_CONF_NO_ACCOUNTING": f"{site}/etc/slurm-no-accounting.conf",
+            "LAUNCHER_TEST_NODE_TMP": os.environ["LAUNCHER_TEST_STRICT_NODE_TMP"],
+        }
 
     def image(self, variant=""):
         return os.environ[f"LAUNCHER_TEST_{variant}{self.image_kind}"] if self.image_kind else None
@@ -98,6 +116,14 @@ TARGETS = {
             "slurm-apptainer", ("slurm", "apptainer"), {"backend": "slurm", "runtime": "apptainer"}, "SIF"
         ),
         Target("ssh", ("slurm", "ssh"), {"backend": "slurm"}),
+        Target("strict", ("slurm", "strict"), {"backend": "slurm"}, twin="slurm"),
+        Target(
+            "strict-pyxis",
+            ("slurm", "strict", "strict-pyxis"),
+            {"backend": "slurm", "runtime": "pyxis"},
+            "SQSH",
+            twin="pyxis",
+        ),
         *(Target(name, needs, profile) for name, needs, profile in NEMO_TARGETS),
     )
 }
