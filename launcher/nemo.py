@@ -127,6 +127,7 @@ def _refuse_what_takes_a_pipeline(resolution: Resolution) -> None:
     asked = {
         "an array or sweep": task.resources.array,
         "skip": task.skip,
+        "reuse": task.reuse,
         "allow_to_fail": task.allow_to_fail,
     }
     for what in (what for what, value in asked.items() if value):

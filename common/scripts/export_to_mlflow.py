@@ -74,11 +74,14 @@ def read_results(task: str, provenance: dict[str, Any]) -> list[Result]:
     return [read_result(f"{task}/{shard}", variables) for shard in shards]
 
 
-def provenance_tags(provenance: dict[str, Any]) -> dict[str, str]:
+def provenance_tags(provenance: dict[str, Any], result: Result) -> dict[str, str]:
+    """A result from before a resume, or from another run, keeps the version that made it."""
+    task, _, shard = result.name.partition("/")
+    provenance = {**provenance, **provenance.get("made_by", {}).get(task, {}).get(shard or "0", {})}
     return {
         f"launcher.{name}": value if isinstance(value, str) else json.dumps(value)
         for name, value in provenance.items()
-        if name not in ("global_vars", "sweeps", "shards") and value is not None
+        if name not in ("global_vars", "sweeps", "shards", "made_by") and value is not None
     }
 
 
@@ -120,7 +123,7 @@ def export(
             if run.data.metrics.get(key) != value
         ],
         params=[Param(key, value) for key, value in result.parameters.items()],
-        tags=[RunTag(key, value) for key, value in {**provenance_tags(provenance), **tags}.items()],
+        tags=[RunTag(key, value) for key, value in {**provenance_tags(provenance, result), **tags}.items()],
         synchronous=True,
     )
     client.set_terminated(run.info.run_id)

@@ -21,6 +21,7 @@ from launcher.store.paths import (
     code_store,
     launcher_home,
     requirements_cache,
+    reuse_index,
     runs_folder,
 )
 from launcher.store.runs import DamagedRun, RunRecord, find_run, hold_run, is_held, load_run, run_ids
@@ -178,6 +179,9 @@ class _Remover:
             base = key[1]
             calls = [self._call("sb_set_aside_snapshots", code_store(base))]
             calls.append(self._call("sb_set_aside_leftovers", runs_folder() if key == home else base))
+            calls.append(
+                self._call("sb_prune_index", reuse_index(base), runs_folder() if key == home else base)
+            )
             if key == home:
                 calls.append(self._call("sb_set_aside", "leftover", *_abandoned_folders()))
             if is_all_seen and all(run.ended or not run.folder.root.exists() for run in users):

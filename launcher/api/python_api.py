@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from launcher.api.run import Run
+from launcher.api.run import Run, open_source
 from launcher.api.submit import inputs
 from launcher.api.submit.planning import preview
 from launcher.api.submit.submission import Choices, submit_resolution
@@ -22,6 +22,9 @@ def submit(
     test_level: int = 0,
     use_cache: bool = True,
     check: bool = True,
+    from_run: str | Run | None = None,
+    rerun: Sequence[str] = (),
+    reuse: bool = True,
 ) -> Run:
     """Starts the pipeline and returns at once. The run goes on if this process ends."""
     with inputs.naming_what_is_missing():
@@ -34,7 +37,8 @@ def submit(
             only=only,
             test_level=test_level,
         )
-    return Run(*submit_resolution(resolution, Choices(use_cache, check)))
+    choices = Choices(use_cache, check, source=open_source(from_run), rerun=rerun, may_reuse=reuse)
+    return Run(*submit_resolution(resolution, choices))
 
 
 def plan_pipeline(pipeline: SandboxPipeline, cluster: str | None = None, **options: Any) -> dict[str, Any]:

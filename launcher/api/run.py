@@ -21,6 +21,7 @@ from launcher.store.paths import RunFolder, runs_folder
 from launcher.store.runs import RunRecord, find_run, load_run, run_ids
 
 if TYPE_CHECKING:
+    from launcher.api.submit.earlier import Source
     from launcher.api.submit.submission import Choices
 
 Status = final_status.Status
@@ -87,11 +88,18 @@ class Run:
             self.monitor.cancel()
         return self.wait() if wait else None
 
-    def resume(self, overrides: Sequence[str] = (), *, current_code: bool = False) -> "Run":
-        """Runs again what did not succeed, under the same id."""
+    def resume(
+        self,
+        overrides: Sequence[str] = (),
+        *,
+        current_code: bool = False,
+        rerun: Sequence[str] = (),
+        reuse: bool = True,
+    ) -> "Run":
+        """Runs again what did not succeed, under the same id. Also `rerun`, and all that follows it."""
         from launcher.api.submit.submission import Choices
 
-        return self.resume_with(Choices(), overrides, current_code=current_code)
+        return self.resume_with(Choices(rerun=rerun, may_reuse=reuse), overrides, current_code=current_code)
 
     def resume_with(self, choices: "Choices", overrides: Sequence[str], *, current_code: bool) -> "Run":
         from launcher.api.submit.submission import Observed, resume_run
@@ -163,6 +171,16 @@ def _is_live(tasks: list[TaskState]) -> bool:
 def open_run(name: str) -> Run:
     """`name` is an id, a unique prefix of one, or `last`."""
     return Run(find_run(name))
+
+
+def open_source(run: "str | Run | None") -> "Source | None":
+    """For `--from`."""
+    if run is None:
+        return None
+    from launcher.api.submit.earlier import Source
+
+    opened = open_run(run.run_id if isinstance(run, Run) else run)
+    return Source(opened.record, opened.tasks())
 
 
 def list_runs(limit: int | None = None, notify: Notify | None = None) -> list[Status]:

@@ -90,3 +90,19 @@ submission_options: Callable[[Any], Any] = _together(
     ),
     json_option,
 )
+from_option = click.option(
+    "--from",
+    "source",
+    metavar="RUN",
+    shell_complete=_complete_run,
+    help="Start with that run's outputs, less those of the tasks that run now.",
+)
+rerun_options: Callable[[Any], Any] = _together(
+    click.option(
+        "--rerun",
+        multiple=True,
+        metavar="TASK",
+        help="Run this task and all that follows it, even if it has a result. May be repeated.",
+    ),
+    click.option("--no-reuse", is_flag=True, help="Reuse no result of an earlier run."),
+)

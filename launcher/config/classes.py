@@ -71,6 +71,7 @@ class SandboxTask(Struct, kw_only=True, repr_omit_defaults=True):
     services: "Mapping[str, SandboxTask | TypedTask | Mapping[str, Any]] | None" = None
     gates: Sequence[Mapping[str, Any]] | None = None
     sweep: Mapping[str, Sequence[Any]] | None = None
+    reuse: bool | Mapping[str, Any] | None = None
     ready: Mapping[str, Any] | None = None  # of a service
     replicas: int | str | None = None  # of a service
 

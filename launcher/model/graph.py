@@ -44,3 +44,14 @@ def needs_among(needs: Needs, kept: Collection[str]) -> dict[str, tuple[str, ...
         )
         nearest_kept[name] = tuple(dict.fromkeys(found))
     return {name: nearest_kept[name] for name in needs if name in kept}
+
+
+def ancestors(needs: Needs, *names: str) -> set[str]:
+    """What they need, directly or not."""
+    found: set[str] = set()
+    pending = list(names)
+    while pending:
+        fresh = set(needs[pending.pop()]) - found
+        found |= fresh
+        pending += fresh
+    return found

@@ -157,6 +157,13 @@ class Gate(Struct, frozen=True):
     max: float | None = None
 
 
+class Reuse(Struct, frozen=True):
+    """`code` holds gitignore patterns; None is the whole project. `inputs` are paths on the target."""
+
+    code: tuple[str, ...] | None = None
+    inputs: tuple[str, ...] = ()
+
+
 class Task(Program, frozen=True, kw_only=True, tag=True):
     """`needs` is explicit, and the pipeline's `allow_to_fail` and `skip` are folded in."""
 
@@ -168,6 +175,7 @@ class Task(Program, frozen=True, kw_only=True, tag=True):
     services: tuple[Service, ...] = ()
     gates: tuple[Gate, ...] = ()
     sweep: dict[str, tuple[str, ...]] = {}  # shard 0 has the first values; the last name varies fastest
+    reuse: Reuse | None = None
 
 
 class Code(Struct, frozen=True, kw_only=True):
@@ -227,6 +235,7 @@ class Resolution(Struct, frozen=True, kw_only=True):
     origins: dict[str, Origin] = {}
     warnings: tuple[Problem, ...] = ()
     left_out: tuple[str, ...] = ()  # the tasks that --only dropped
+    all_tasks: tuple[Task, ...] = ()  # as they were before --only; empty if it dropped none
 
     def problem(self, key: str, message: str) -> Problem:
         """Place a message at `key`, or at the nearest thing around it that has a place."""

@@ -9,7 +9,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from launcher.model.graph import ancestors
 from launcher.model.pipeline import Cluster, Pipeline, Program, Resources, Service, Task
+from launcher.model.work import Work, digest
 from launcher.store.paths import RunFolder, SubmissionFolder, cache_folder
 from launcher.store.runs import Image
 
@@ -69,6 +71,14 @@ class Job(Struct, frozen=True, kw_only=True):
         return self.task.resources.array.throttle if self.task.resources.array else None
 
 
+class Reusable(Struct, frozen=True, kw_only=True):
+    """A task with `reuse`. `upstream` are the tasks whose outputs it may read. `plan` knows no `work`."""
+
+    upstream: tuple[str, ...]
+    history_name: str
+    work: Work | None = None
+
+
 class Plan(Struct, frozen=True, kw_only=True, dict=True):
     """`jobs` are in an order that they can be submitted in."""
 
@@ -81,6 +91,10 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     jobs: tuple[Job, ...]
     code_hash: str
     use_cache: bool = True
+    reusable: dict[str, Reusable] = {}
+    version: str = ""  # of the project, as a stored result records it
+    linked: tuple[str, ...] = ()  # tasks whose outputs have files in common with another run
+    afresh: tuple[str, ...] = ()  # tasks that must not find their outputs of before
 
     @cached_property
     def folder(self) -> RunFolder:
@@ -94,6 +108,10 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def cache(self) -> Path:
         return cache_folder(Path(self.target.base))
+
+    def code_copy(self, task: str) -> Path:
+        work = self.reusable[task].work if task in self.reusable else None
+        return self.folder.code_copy(task, digest(work.files) if work else self.code_hash)
 
     def runtime_of(self, program: Program) -> str:
         return runtime_name(program, self.target.runtime)
@@ -146,6 +164,26 @@ def effective_needs(
             found += [each for need in done for each in needs[need] if shards.get(each)]
         needs[name] = tuple(dict.fromkeys(found))
     return needs
+
+
+def upstream_tasks(
+    pipeline: Pipeline, inherited_needs: Mapping[str, tuple[str, ...]]
+) -> dict[str, tuple[str, ...]]:
+    """For each task with `reuse`, those whose outputs it may read."""
+    needs = {task.name: task.needs for task in pipeline.tasks}
+    skipped = {task.name for task in pipeline.tasks if task.skip}
+    return {
+        task.name: tuple(
+            sorted({*ancestors(needs, task.name) - skipped, *inherited_needs.get(task.name, ())})
+        )
+        for task in pipeline.tasks
+        if task.reuse
+    }
+
+
+def history_name(pipeline: Pipeline, task: str) -> str:
+    """Under this name the index notes the task's last result, which a miss is explained against."""
+    return digest([pipeline.code.root, task])
 
 
 def make_jobs(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None) -> tuple[Job, ...]:

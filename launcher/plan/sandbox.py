@@ -65,7 +65,7 @@ def expand_home(path: str, home: str) -> str:
 def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = ".") -> Sandbox:
     """A batch script is written before its attempt has a number, and runs in the attempt's folder."""
     resources = step.program.resources
-    code = plan.folder.code_copy(job.task.name, plan.code_hash)
+    code = plan.code_copy(job.task.name)
     outside = View(str(code), str(plan.folder.scratch), str(plan.cache), str(plan.files.root), attempt_folder)
     image, binds, view = None, {}, outside
     if resources.container and plan.runtime_of(step.program) != "host":
@@ -76,7 +76,7 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = "."
         view = View(CODE, SCRATCH, CACHE, FILES, ATTEMPT)
         wanted = [
             Bind(outside.code, CODE),
-            Bind(outside.scratch, SCRATCH),
+            *_scratch_binds(plan, job.task.name),
             Bind(outside.cache, CACHE),
             Bind(outside.files, FILES, read_only=True),
             Bind(outside.attempt, ATTEMPT),
@@ -100,6 +100,24 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = "."
         isolation=step.program.isolation,
         entry_arguments=(str(task_file), step.name, view.attempt),
     )
+
+
+def scratch_view(plan: Plan, task: str) -> Path:
+    """It holds only mount points, and stands in for the scratch folder of a task with `reuse`."""
+    return plan.folder.task_records(task) / f".view-{plan.submission}"
+
+
+def _scratch_binds(plan: Plan, task: str) -> list[Bind]:
+    """Root in a container could write to a read-only file, so what is shared is also mounted read-only."""
+
+    def outputs_of(name: str) -> Bind:
+        return Bind(str(plan.folder.scratch / name), f"{SCRATCH}/{name}", read_only=name != task)
+
+    if reusable := plan.reusable.get(task):
+        view = Bind(str(scratch_view(plan, task)), SCRATCH, read_only=True)
+        return [view, *map(outputs_of, (*reusable.upstream, task))]
+    protected = (name for name in plan.linked if name != task and name not in plan.afresh)
+    return [Bind(str(plan.folder.scratch), SCRATCH), *map(outputs_of, protected)]
 
 
 def outside_path(path: str, binds: tuple[Bind, ...]) -> str | None:

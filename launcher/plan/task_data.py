@@ -47,6 +47,14 @@ class TaskData(Struct, kw_only=True):
     folders_to_make: list[Path]
     mount_sources: list[str]
     mount_points: list[str]  # for each source: where it is mounted inside another mount, or nothing
+    starts_afresh: bool
+    # For a task with `reuse`:
+    code_list: Path | None = None  # the files of `code_archive` that it gets
+    reuse_index: Path | None = None  # None if its result cannot be stored
+    history_name: str = ""
+    needs_digest: str = ""
+    upstream: Sequence[str] = ()
+    version: str = ""
 
 
 class StepData(Struct, kw_only=True):

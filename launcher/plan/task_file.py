@@ -8,14 +8,15 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from launcher.model import sweeps
-from launcher.model.pipeline import Program, Service, shell_name
+from launcher.model.pipeline import Program, Service, Task, shell_name
+from launcher.model.work import Work
 from launcher.plan.jobs import Job, Plan, Step, shards_of
 from launcher.plan.packages import pip_arguments
 from launcher.plan.private import secret_names
 from launcher.plan.sandbox import describe_sandbox, nested_mount_point
 from launcher.plan.shell import argument_lines, assignments, join, quote, quote_with_sweep
 from launcher.plan.task_data import StepData, TaskData
-from launcher.store.paths import SubmissionFolder, requirements_cache
+from launcher.store.paths import SubmissionFolder, requirements_cache, reuse_index
 
 POINTS_PER_FILE = 256
 
@@ -23,13 +24,15 @@ POINTS_PER_FILE = 256
 def render_task_files(plan: Plan, job: Job) -> dict[Path, str]:
     """Each list is one command, because bash overflows its stack on thousands of commands in a row."""
     sweep = list(sweeps.axes(job.task.sweep))
-    variables = {f"SANDBOX_VAR_{shell_name(name)}": value for name, value in plan.global_vars.items()}
+    work = plan.reusable[job.task.name].work if job.task.name in plan.reusable else None
+    given = work.variables if work else plan.global_vars
+    variables = {f"SANDBOX_VAR_{shell_name(name)}": value for name, value in given.items()}
     variables |= {f"SANDBOX_SWEEP_{shell_name(name)}": f"<<sweep.{name}>>" for name in sweep}
     exports = (f"{name}={quote_with_sweep(value, sweep)}" for name, value in variables.items())
-    gates = [quote_with_sweep(word, sweep) for word in _gate_words(job)]
+    gates = [quote_with_sweep(word, sweep) for word in gate_words(job.task)]
     lines = [
         "# Data for the scripts in sandbox/, written by sandbox-launcher.",
-        *_variables(_task_data(plan, job)),
+        *_variables(_with_reuse(plan, _task_data(plan, job))),
         *_function("sb_export_pipeline_variables", _export(exports)),
         *_function("sb_load_gates", [assignments(gates=gates)]),
         "sb_load_step() {",
@@ -43,7 +46,8 @@ def render_task_files(plan: Plan, job: Job) -> dict[Path, str]:
         ]
         lines += [f"  {quote(step.name)})", *(f"    {line}" for line in body), "    ;;"]
     text = "\n".join([*lines, "  esac", "}", ""])
-    return {plan.files.task_file(job.task.name): text} | _point_files(plan, job)
+    files = {plan.files.task_file(job.task.name): text} | _point_files(plan, job)
+    return files | _work_files(plan, job, work) if work else files
 
 
 def _variables(data: TaskData | StepData) -> list[str]:
@@ -102,11 +106,29 @@ def _task_data(plan: Plan, job: Job) -> TaskData:
         secrets=folder.secrets,
         secret_names=sorted({step.secrets_name for step in job.steps if secret_names(step.program)}),
         code_archive=plan.files.code_archive,
-        job_code=folder.code_copy(task.name, plan.code_hash),
+        job_code=plan.code_copy(task.name),
         job_scratch=folder.scratch,
         folders_to_make=sorted(to_make),
         mount_sources=[source for source, _ in mounts],
         mount_points=[point for _, point in mounts],
+        starts_afresh=task.name in plan.afresh,
+    )
+
+
+def _with_reuse(plan: Plan, data: TaskData) -> TaskData:
+    reusable = plan.reusable.get(data.task)
+    if reusable is None or reusable.work is None:
+        return data
+    return replace(
+        data,
+        # A task that was allowed to fail may have no folder to mount.
+        folders_to_make=[*data.folders_to_make, *(plan.folder.scratch / name for name in reusable.upstream)],
+        code_list=plan.files.code_list(data.task),
+        reuse_index=None if reusable.work.obstacle else reuse_index(Path(plan.target.base)),
+        history_name=reusable.history_name,
+        needs_digest=reusable.work.needs_digest,
+        upstream=reusable.upstream,
+        version=plan.version,
     )
 
 
@@ -154,8 +176,9 @@ def _task_values(program: Program, sweep: list[str]) -> Iterator[str]:
             yield f'{name}="${{sb_secret_{value.text}?did not reach the sandbox}}"'
 
 
-def _gate_words(job: Job) -> Iterator[str]:
-    for gate in job.task.gates:
+def gate_words(task: Task) -> Iterator[str]:
+    """The arguments of attempt/gates.py."""
+    for gate in task.gates:
         yield from (gate.file, json.dumps(gate.metric))
         yield from ("" if bound is None else repr(bound) for bound in (gate.min, gate.max))
 
@@ -171,3 +194,17 @@ def _point_files(plan: Plan, job: Job) -> dict[Path, str]:
         plan.files.root / f"{job.task.name}.points-{number}.sh": f"case $sb_shard in\n{''.join(lines)}esac\n"
         for number, lines in cases.items()
     }
+
+
+def _work_files(plan: Plan, job: Job, work: Work) -> dict[Path, str]:
+    """For sandbox/attempt/reuse.sh."""
+    fingerprints, name = work.fingerprints(), job.task.name
+    cases: dict[int, list[str]] = defaultdict(list)
+    for shard in job.shards:
+        inputs = [sweeps.fill(path, work.points[shard]) for path in work.inputs]
+        line = assignments(fingerprint=fingerprints[shard], inputs=inputs)
+        cases[shard // POINTS_PER_FILE].append(f"{shard}) {line} ;;\n")
+    return {
+        plan.files.root / f"{name}.work-{number}.sh": f"case $sb_shard in\n{''.join(lines)}esac\n"
+        for number, lines in cases.items()
+    } | {plan.files.code_list(name): "".join(f"{file}\0" for file in work.files)}

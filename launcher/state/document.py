@@ -12,8 +12,10 @@ from launcher.state.tasks import TaskState, run_state
 from launcher.store.attempts import Attempt, read_gates, read_hosts, read_metrics, read_packages
 from launcher.store.files import read_fields
 from launcher.store.final_status import Status
+from launcher.store.origins import made_by, shared_origin
 from launcher.store.paths import RunFolder
 from launcher.store.preparations import image_digests
+from launcher.store.runs import RunRecord
 
 
 def describe_run(
@@ -36,6 +38,7 @@ def describe_run(
         "submitted": _timestamp(run.submissions[0].created),
         "ended": _timestamp(ended),
         "submissions": len(run.submissions),
+        "started_from": run.submissions[0].started_from,
     }
     return {
         "run_id": run.run_id,
@@ -90,6 +93,19 @@ def _describe_task(task: TaskState, monitor: Monitor, with_metrics: bool) -> dic
         "hosts": sorted({host for attempt in attempts.values() for host in read_hosts(attempt)}),
         "packages": next(filter(None, map(read_packages, attempts.values())), []),
         "code_changes": _code_changes(monitor, task.record.name, attempts.values()),
+        **_origin(monitor.run, task),
+    }
+
+
+def _origin(run: RunRecord, task: TaskState) -> dict[str, Any]:
+    name, is_idle = task.record.name, task.verdict.state in (State.SKIPPED, State.PENDING)
+    shards = [
+        made_by(run, name, number, None if is_idle else each.attempt) for number, each in task.shards.items()
+    ]
+    last = next((each for each in run.submissions[::-1] if name in each.shards or name in each.reused), None)
+    return shared_origin(shards) | {
+        "reused_shards": sum(each.is_reused for each in shards if each),
+        "rerun_because": last.rerun_because.get(name) if last else None,
     }
 
 

@@ -19,6 +19,11 @@ def code_store(base: Path) -> Path:
     return base / ".code"
 
 
+def reuse_index(base: Path) -> Path:
+    """Where to look for earlier results. It can be deleted at any time."""
+    return base / ".reuse"
+
+
 def cache_folder(base: Path) -> Path:
     return base / "cache"
 
@@ -106,6 +111,12 @@ class SubmissionFolder:
 
     def task_file(self, task: str) -> Path:
         return self.root / f"{task}.task.sh"
+
+    def work_file(self, task: str) -> Path:
+        return self.root / f"{task}.work.json"
+
+    def code_list(self, task: str) -> Path:
+        return self.root / f"{task}.files"
 
     def batch_script(self, task: str) -> Path:
         return self.root / f"{task}.sbatch"

@@ -168,6 +168,13 @@ def _parent(name: str) -> str:
     return name[: name.rstrip("/").rfind("/") + 1]
 
 
+def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
+    """For gitignore patterns that a user lists, who may well begin one with `./`."""
+    return _patterns(
+        each.removeprefix(".") if each.startswith("./") else each for each in patterns
+    ).match_file
+
+
 def _patterns(lines: Iterable[str]) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 

@@ -41,6 +41,13 @@ class Image(Struct, frozen=True):
     import_for: str | None = None
 
 
+class Inherited(Struct, frozen=True):
+    """A task whose outputs `--from` brought. `results` names them, and `made_by` is by shard."""
+
+    results: str
+    made_by: dict[str, dict[str, Any]]
+
+
 class Submission(Struct, frozen=True, kw_only=True):
     """One `run` or `resume`. `shards` names what it was to run, by task."""
 
@@ -54,6 +61,14 @@ class Submission(Struct, frozen=True, kw_only=True):
     left_out: tuple[str, ...] = ()  # by --only
     provenance: dict[str, Any] = {}
     sources: dict[str, str] = {}  # the SHA-256 of each pipeline and profile file that was read
+    started_from: str | None = None  # the run of --from
+    inherited: dict[str, Inherited] = {}
+    inherited_needs: dict[str, tuple[str, ...]] = {}  # for each task, the inherited ones that it may read
+    reused: dict[str, str] = {}  # shards, by task
+    rerun_because: dict[str, str] = {}
+    linked: tuple[str, ...] = ()  # tasks whose outputs have files in common with another run
+    afresh: tuple[str, ...] = ()  # tasks that `resume --rerun` starts with an empty output folder
+    has_jobs: bool = True
 
 
 class RunRecord(Struct, frozen=True, kw_only=True):

@@ -1,17 +1,23 @@
 """What a plan cannot see, asked of the real target. Unlike `run`, it goes on after a fault."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from launcher.api.checks.mounts import inspect_mounts
 from launcher.api.submit import inputs, preflight
 from launcher.api.submit.planning import make_plan
+from launcher.api.submit.reuse import Request, decide
+from launcher.api.submit.staging import Ready
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
 from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import Plan, programs_of
 from launcher.store.files import format_size
+from launcher.store.runs import Image
+from launcher.store.snapshot import Snapshot
 
 
 class Finding(NamedTuple):
@@ -31,27 +37,32 @@ def _findings(check: str, problems: Iterable[Problem], exit_code: int, otherwise
     return failures or [Finding(check, "ok", otherwise)]
 
 
-def check_pipeline(resolution: Resolution, notify: Notify) -> Iterator[Finding]:
+def check_pipeline(resolution: Resolution, notify: Notify, request: Request) -> Iterator[Finding]:
     pipeline = resolution.pipeline
     backend = get_backend(resolution.cluster, inputs.secret_variables(pipeline))
     yield from (Finding("pipeline", "warning", str(warning)) for warning in resolution.warnings)
-    files, code_bytes = None, 0
+    files, snapshot = None, None
     try:
         files = preflight.shipped_files(resolution)
-        code_bytes = preflight.snapshot_project(pipeline, files).archive.stat().st_size
-        yield Finding("code", "ok", f"{len(files)} files, {format_size(code_bytes)}")
+        snapshot = preflight.snapshot_project(pipeline, files)
+        yield Finding("code", "ok", f"{len(files)} files, {format_size(snapshot.archive.stat().st_size)}")
     except InputError as error:
         yield from _findings("code", error.problems, error.exit_code, "")
     early = preflight.input_problems(resolution, backend, files)
     yield from _findings("pipeline", early, InputError.exit_code, "its scripts and host: variables are there")
     try:
-        yield from _check_target(resolution, backend, code_bytes, set(early), notify)
+        yield from _check_target(resolution, backend, snapshot, set(early), notify, request)
     except LauncherError as error:
         yield from _findings("target", error.problems, error.exit_code, "")
 
 
 def _check_target(
-    resolution: Resolution, backend: Backend, code_bytes: int, reported: set[Problem], notify: Notify
+    resolution: Resolution,
+    backend: Backend,
+    snapshot: Snapshot | None,
+    reported: set[Problem],
+    notify: Notify,
+    request: Request,
 ) -> Iterator[Finding]:
     pipeline = resolution.pipeline
     wanted = list(preflight.wanted_paths(resolution))
@@ -59,7 +70,7 @@ def _check_target(
     survey = backend.survey(pipeline, list(dict.fromkeys(each.path for each in wanted + outside)), None)
     target = survey.target
     yield Finding("target", "ok", f"{backend.transport.name} answers, and {target.base} can be written")
-    shortage = preflight.lack_of_room(resolution, survey, code_bytes)
+    shortage = preflight.lack_of_room(resolution, survey, snapshot.archive.stat().st_size if snapshot else 0)
     if survey.free_bytes is not None:
         yield from _findings(
             "disk", shortage, TargetError.exit_code, f"{format_size(survey.free_bytes)} free"
@@ -88,7 +99,20 @@ def _check_target(
         return
     yield from _check_allocations(resolution, plan, backend)
     if has_containers and target.runtime != "host" and not missing:
-        yield from _check_images(resolution, plan, backend, notify)
+        target = replace(target, images=(yield from _check_images(resolution, plan, backend, notify)))
+    elif has_containers and not missing and any(task.reuse for task in pipeline.tasks):
+        target = replace(target, images=backend.fetch_images(pipeline, target, notify))  # an executor's
+    if snapshot:
+        yield from _check_reuse(Ready(resolution, backend, target, snapshot, {}), request)
+
+
+def _check_reuse(ready: Ready, request: Request) -> Iterator[Finding]:
+    decision = decide(ready, request, f"{ready.target.runs}/RUN_ID", dry_run=True)
+    yield from (Finding("reuse", "warning", warning) for warning in decision.warnings)
+    if request.source:
+        taken = ", ".join(decision.inherited) or "no task"
+        yield Finding("from", "ok", f"run {request.source.record.run_id} has the outputs of {taken}")
+    yield from (Finding("reuse", "ok", f"{task}: {outcome}") for task, outcome in decision.report())
 
 
 def _check_allocations(resolution: Resolution, plan: Plan, backend: Backend) -> Iterator[Finding]:
@@ -99,15 +123,18 @@ def _check_allocations(resolution: Resolution, plan: Plan, backend: Backend) -> 
         )
 
 
-def _check_images(resolution: Resolution, plan: Plan, backend: Backend, notify: Notify) -> Iterator[Finding]:
+def _check_images(
+    resolution: Resolution, plan: Plan, backend: Backend, notify: Notify
+) -> Generator[Finding, None, dict[str, Image]]:
     try:
         images = backend.fetch_images(resolution.pipeline, plan.target, notify)
     except LauncherError as error:
         yield from _findings("image", error.problems, error.exit_code, "")
-        return
+        return {}
     names = (program.resources.container for _, program in programs_of(resolution.pipeline))
     for name in filter(None, dict.fromkeys(names)):
         if name in images and images[name].digest:
             yield Finding("image", "ok", f"{name} is {images[name].digest}")
         else:
             yield Finding("image", "warning", f"{name} was not opened; `check --canary` starts it on a node")
+    return images

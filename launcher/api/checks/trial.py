@@ -1,12 +1,9 @@
 """Small versions of a pipeline's sandboxes: for a canary, and for a shell."""
 
-import shutil
-from contextlib import suppress
-
 from msgspec.structs import replace
 
-from launcher.api.submit.submission import Choices, prepare, stage
-from launcher.errors import InputError, TargetError
+from launcher.api.submit.submission import Choices, prepare, remove_unsubmitted, stage
+from launcher.errors import InputError
 from launcher.model.pipeline import Array, Program, Resolution, Task
 from launcher.plan.private import secrets_of
 from launcher.plan.shell import quote
@@ -92,17 +89,14 @@ def open_shell(resolution: Resolution, name: str, choices: Choices) -> int:
         raise InputError(f"the pipeline has no task {name!r}; its tasks are {', '.join(list(tasks)[:20])}")
     task = alone(tasks[name], tasks[name], name, ":")
     skipped = (replace(other, skip=True, needs=()) for other in tasks.values() if other.name != name)
-    ready = prepare(
-        replace(resolution, pipeline=replace(resolution.pipeline, tasks=(task, *skipped))), choices
-    )
+    pipeline = replace(resolution.pipeline, tasks=(task, *skipped))
+    resolution = replace(resolution, pipeline=pipeline, all_tasks=resolution.pipeline.tasks)
+    request = choices.request(resolution)
+    ready = prepare(resolution, choices)
     folder = create_run_folder()
     with hold_run(folder):
         try:
-            plan, _ = stage(ready, folder, choices, earlier=(), shards=None)
+            plan, _ = stage(ready, folder, choices, request)
             return ready.backend.shell(plan, secrets_of(plan))
         finally:
-            with suppress(TargetError):
-                ready.backend.transport.call(
-                    "login/gc.sh:sb_delete_tree", f"{ready.target.runs}/{folder.root.name}"
-                )
-            shutil.rmtree(folder.root, ignore_errors=True)
+            remove_unsubmitted(ready, folder)

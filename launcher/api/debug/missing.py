@@ -9,6 +9,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from launcher.api.debug.causes import Known
+from launcher.model.graph import ancestors
+from launcher.model.pipeline import shell_name
+from launcher.model.work import Work, digest, parse_work
 from launcher.plan.sandbox import CODE, SCRATCH
 from launcher.store.paths import RunFolder, launcher_home
 from launcher.store.project import project_files
@@ -17,19 +20,84 @@ from launcher.store.runs import RunRecord, load_pipeline
 NO_MODULE = re.compile(r"No module named '?([\w.]+)")
 NO_FILE = re.compile(r"No such file|not found|does not exist|FileNotFoundError")
 # As in "No such file or directory: 'data/a.csv'", or "cat: data/a.csv: No such file or directory".
-PATHS = re.compile(r"""'([^']+)'|"([^"]+)"|(?:^|: )([^:'"]+): No such file""")
+PATHS = re.compile(
+    r"""'([^']+)'|"([^"]+)"|(?:^|: )([^:'"]+): (?:No such file|Read-only file|Permission denied)"""
+)
+NO_NAME = re.compile(r"cannot import name '(\w+)' from '([\w.]+)'")
 
 
 class MissingThings:
     def __init__(self, run: RunRecord, task: str) -> None:
         self._run, self._task = run, task
-        self._code = load_pipeline(run).code
+        self._pipeline = load_pipeline(run)
+        self._code = self._pipeline.code
+        described = run.folder.submission(run.latest.number).work_file(task)
+        self._work = parse_work(described.read_text()) if described.exists() else None
 
     def explain(self, line: str) -> Known | None:
+        if self._work and (found := self._hidden_by_reuse(self._work, line)):
+            return found
         if module := NO_MODULE.search(line):
             return self._module(module[1])
-        paths = ["".join(groups) for groups in PATHS.findall(line)] if NO_FILE.search(line) else []
-        return next(filter(None, map(self._file, paths)), None)
+        if re.search("Permission denied|Read-only file system", line):
+            return self._shared_file(line)
+        return next(filter(None, map(self._file, _paths_in(line) if NO_FILE.search(line) else [])), None)
+
+    def _hidden_by_reuse(self, work: Work, line: str) -> Known | None:
+        """A task with `reuse` sees only what counts for it."""
+        for name in work.other_variables:
+            if re.search(rf"\b{(variable := f'SANDBOX_VAR_{shell_name(name)}')}\b", line):
+                return Known(
+                    f"a task with `reuse` gets {variable} only if its keys or its `reuse.code` files name it",
+                    f"write {variable} in full in the script, or pass <<global_vars.{name}>> as an argument",
+                )
+        hidden = self._shipped - work.files.keys()
+        if module := NO_MODULE.search(line) or NO_NAME.search(line):
+            stem = "/".join(module.groups()[::-1]).replace(".", "/")
+            source = re.compile(rf"(.*/)?({re.escape(stem)}(\.py$|/))")
+            matches = [match[0] for match in map(source.match, hidden) if match]
+            return self._undeclared(min(matches, key=len)) if matches else None
+        is_refused = "Read-only file system" in line
+        for path in _paths_in(line) if is_refused or NO_FILE.search(line) else ():
+            if output := _inside(path, SCRATCH):
+                if found := self._unneeded_output(output, is_refused=is_refused):
+                    return found
+            elif not is_refused:
+                copy = RunFolder(self._run.job_folder).code_copy(self._task, digest(work.files))
+                file = _inside(os.path.join(CODE, path), CODE, copy)
+                if file and _has(hidden, file):
+                    return self._undeclared(file)
+        return None
+
+    def _undeclared(self, name: str) -> Known:
+        return Known(
+            f"{name} is in the project, but `reuse.code` of {self._task} does not list it",
+            f"add {name} to its `reuse.code`, and run the pipeline again",
+        )
+
+    def _unneeded_output(self, output: str, *, is_refused: bool) -> Known | None:
+        owner, needs = output.partition("/")[0], {task.name: task.needs for task in self._pipeline.tasks}
+        if is_refused:
+            return Known(
+                f"a task with `reuse` can write only its own outputs, not {SCRATCH}/{output}",
+                "write under $SANDBOX_OUTPUT instead",
+            )
+        if owner in needs and owner != self._task and owner not in ancestors(needs, self._task):
+            return Known(
+                f"a task with `reuse` sees only the outputs of tasks that it needs, not those of {owner}",
+                f"add {owner} to the `needs` of {self._task}",
+            )
+        return None
+
+    def _shared_file(self, line: str) -> Known | None:
+        scratch = RunFolder(self._run.job_folder).scratch
+        for output in filter(None, (_inside(path, SCRATCH, scratch) for path in _paths_in(line))):
+            if (owner := output.partition("/")[0]) in self._run.latest.linked:
+                return Known(
+                    f"the outputs of {owner} are shared with an earlier run, so {output} cannot be written",
+                    f"write under $SANDBOX_OUTPUT instead, or have {owner} run too",
+                )
+        return None
 
     @cached_property
     def _shipped(self) -> set[str]:
@@ -56,8 +124,8 @@ class MissingThings:
 
     def _file(self, path: str) -> Known | None:
         job_folder = RunFolder(self._run.job_folder)
-        output = _inside(path, SCRATCH, job_folder.scratch)
-        if output and (task := output.partition("/")[0]) in self._run.submissions[0].left_out:
+        output, first = _inside(path, SCRATCH, job_folder.scratch), self._run.submissions[0]
+        if output and (task := output.partition("/")[0]) in first.left_out and task not in first.inherited:
             return Known(
                 f"{output} is an output of task {task}, which --only left out",
                 f"add `--from RUN` to start from the outputs of an earlier run, or add `--only {task}`",
@@ -83,6 +151,10 @@ class MissingThings:
             f"{name} was not shipped, because git ignores it",
             f"add {name} to `code.include` in the pipeline file and run it again; mount large data instead",
         )
+
+
+def _paths_in(line: str) -> list[str]:
+    return ["".join(groups) for groups in PATHS.findall(line)]
 
 
 def _inside(path: str, *folders: str | Path) -> str | None:

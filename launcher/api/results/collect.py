@@ -13,6 +13,7 @@ from launcher.model.sweeps import point
 from launcher.plan.sandbox import SCRATCH
 from launcher.state.tasks import ShardState
 from launcher.store.attempts import read_gates, read_metrics
+from launcher.store.origins import UNKNOWN, made_by
 from launcher.store.paths import RunFolder
 from launcher.store.runs import load_pipeline
 from launcher.transport.base import NoSuchFolder
@@ -68,6 +69,7 @@ def collect_results(run: Run) -> Status:
             # A shard that waits, or was held back, still has the attempt from before a resume.
             has_ended = shard.attempt and shard.attempt.ended and state not in (*LIVE, "skipped")
             attempt = shard.attempt if has_ended else None
+            origin = made_by(run.record, name, number, attempt)
             results.append(
                 {
                     "task": name,
@@ -77,9 +79,37 @@ def collect_results(run: Run) -> Status:
                     "reason": shard.verdict.reason if is_own_word else described["reason"],
                     "metrics": read_metrics(attempt) if attempt else {},
                     "gates": read_gates(attempt) if attempt else [],
+                    **(origin.describe() if origin else UNKNOWN),
                 }
             )
-    return status | {"global_vars": pipeline.global_vars, "results": results}
+    inherited = [
+        {"task": name, "shard": int(shard), **origin}
+        for name, each in run.record.submissions[0].inherited.items()
+        for shard, origin in each.made_by.items()
+    ]
+    return status | {"global_vars": pipeline.global_vars, "results": results, "inherited": inherited}
+
+
+def version_of(result: dict[str, Any]) -> str:
+    """For people: the commit, or the hash of the code where no commit holds it. Empty if nothing ran."""
+    commit, code = (result.get("git_commit") or "")[:7], (result.get("code_hash") or "")[:7]
+    return (
+        commit
+        if commit and not result["git_dirty"]
+        else " ".join(filter(None, [commit, code and f"code {code}"]))
+    )
+
+
+def mixed_versions(run: Status) -> str | None:
+    """A sentence, if the run's results were made by different versions of the project."""
+    tasks: dict[str, dict[str, None]] = {}
+    for result in (*run.get("inherited", ()), *run["results"]):
+        if version := version_of(result):
+            tasks.setdefault(version, {})[result["task"]] = None
+    listed = "; ".join(f"{version} made {', '.join(list(names)[:5])}" for version, names in tasks.items())
+    return (
+        f"run {run['run_id']} mixes {len(tasks)} versions of the code: {listed}" if len(tasks) > 1 else None
+    )
 
 
 def swept_names(runs: Sequence[Run]) -> list[str]:

@@ -8,7 +8,14 @@ from pathlib import Path
 from time import time
 from typing import TypeGuard
 
-from launcher.api.results.collect import Measurement, measurements, short_bounds, short_value
+from launcher.api.results.collect import (
+    Measurement,
+    measurements,
+    mixed_versions,
+    short_bounds,
+    short_value,
+    version_of,
+)
 from launcher.api.run import Status
 
 _MOST_PLOTS, _MOST_POINTS = 100, 200
@@ -72,6 +79,8 @@ def _timeline(run: Status) -> Iterator[_Markup]:
         if span := spans.get(task["name"]):
             marks.append(_mark(f"bar {task['state']}", *((each - first) / length for each in span)))
             detail.append(f" {_duration(span[1] - span[0])}")
+        if task.get("reused_from"):
+            detail[1:] = [f" reused from {task['reused_from']}"]
         if task["shards"]["total"] > 1:
             detail.append(f", {task['shards']['succeeded']}/{task['shards']['total']} shards")
         yield _row(task["name"], marks, detail, task["reason"])
@@ -129,13 +138,14 @@ def _plots(lines: Sequence[Measurement], *, with_run: bool) -> Iterator[_Markup]
         yield _tag("p", f"The first {_MOST_PLOTS} of {len(chosen)} plots; the table has all.", css="note")
 
 
-def _table(lines: Sequence[Measurement], *, with_run: bool) -> _Markup:
+def _table(lines: Sequence[Measurement], *, with_run: bool, with_code: bool) -> _Markup:
     first = 0 if with_run else 1
-    header = ["Run", "Task", "Point", "State", "Metric", "Value", "Bound", "Gate"]
+    header = ["Run", "Task", "Point", "State", "Metric", "Value", "Bound", "Gate", *["Code"] * with_code]
     rows = [_tag("tr", *(_tag("th", name) for name in header[first:]))]
     for line in lines:
         cells = [line.run["run_id"], line.result["task"], line.point, _state(line.result["state"])]
         cells += [line.metric, short_value(line), short_bounds(line), _state(line.verdict)]
+        cells += [version_of(line.result)] * with_code
         rows.append(_tag("tr", *(_tag("td", cell) for cell in cells[first:])))
     return _tag("div", _tag("table", *rows), css="scroll")
 
@@ -157,14 +167,16 @@ def render_html(runs: Sequence[Status]) -> str:
     lines, with_run = list(measurements(runs)), len(runs) > 1
     title = ", ".join(dict.fromkeys(run["job_name"] for run in runs))
     plots = list(_plots(lines, with_run=with_run))
+    mixed = list(filter(None, map(mixed_versions, runs)))
     body = [
         _tag("h1", title),
         *(_tag("p", _state(run["state"]), f" run {run['run_id']} on {run['cluster']}") for run in runs),
+        *(_tag("p", _tag("b", sentence)) for sentence in mixed),
         *([_tag("h2", "Metrics"), *plots] if plots else []),
         _tag("h2", "Timeline"),
         *(part for run in runs for part in _timeline(run)),
         _tag("h2", "All results"),
-        _table(lines, with_run=with_run),
+        _table(lines, with_run=with_run, with_code=bool(mixed)),
         _tag("h2", "Provenance"),
         *(part for run in runs for part in _provenance(run)),
     ]

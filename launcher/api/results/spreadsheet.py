@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from launcher.api.results.collect import measurements
 from launcher.api.run import Status
+from launcher.store.origins import UNKNOWN
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
@@ -31,12 +32,13 @@ def _cell(value: object) -> str:
 def csv_rows(runs: Iterable[Status], swept: Sequence[str]) -> Iterator[list[str]]:
     """The header, and then a row for each measurement. `swept` names the sweeps' columns."""
     place = ["run_id", "job_name", "task", "shard", *(f"sweep.{name}" for name in swept)]
-    yield [*place, "state", "metric", "value", "min", "max", "gate", "reason"]
+    yield [*place, "state", "metric", "value", "min", "max", "gate", "reason", *UNKNOWN]
     for line in measurements(runs):
         run, result = line.run, line.result
         cells = [run["run_id"], run["job_name"], result["task"], result["shard"]]
         cells += [result["sweep"].get(name) for name in swept]
         cells += [result["state"], line.metric, line.value, *line.bounds, line.verdict, line.reason]
+        cells += [result.get(name) for name in UNKNOWN]
         yield [_cell(each) for each in cells]
 
 

@@ -8,7 +8,8 @@ from launcher.backends import get_backend
 from launcher.config.fields.dump import describe_task
 from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Resolution
-from launcher.plan.jobs import Plan, Target, make_jobs
+from launcher.model.work import Work
+from launcher.plan.jobs import Plan, Reusable, Target, history_name, make_jobs, upstream_tasks
 
 
 class Preview(NamedTuple):
@@ -39,6 +40,8 @@ def make_plan(
     code_hash: str = "CODE_HASH",
     shards: dict[str, tuple[int, ...]] | None = None,
     use_cache: bool = True,
+    inherited_needs: dict[str, tuple[str, ...]] | None = None,
+    work: dict[str, Work] | None = None,
 ) -> Plan:
     pipeline = resolution.pipeline
     return Plan(
@@ -51,6 +54,12 @@ def make_plan(
         jobs=make_jobs(pipeline, shards),
         code_hash=code_hash,
         use_cache=use_cache,
+        reusable={
+            name: Reusable(
+                upstream=upstream, history_name=history_name(pipeline, name), work=(work or {}).get(name)
+            )
+            for name, upstream in upstream_tasks(pipeline, inherited_needs or {}).items()
+        },
     )
 
 

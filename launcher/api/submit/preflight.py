@@ -11,7 +11,8 @@ from launcher.api.submit import inputs
 from launcher.backends.base import Backend, Survey
 from launcher.backends.survey import assume_folders
 from launcher.errors import InputError, Problem, TargetError
-from launcher.model.pipeline import Pipeline, Resolution, Resources
+from launcher.model.pipeline import Pipeline, Resolution, Resources, Task
+from launcher.model.sweeps import spellings
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan, Target, programs_of
 from launcher.plan.sandbox import SCRATCH, Bind, outside_path
@@ -81,6 +82,9 @@ def snapshot_project(pipeline: Pipeline, files: dict[str, str]) -> Snapshot:
 def wanted_paths(resolution: Resolution) -> Iterator[Wanted]:
     pipeline, cluster = resolution.pipeline, resolution.cluster
     for key, program in programs_of(pipeline):
+        if isinstance(program, Task) and program.reuse and not program.needs:  # else another task may make it
+            for named in (each for text in program.reuse.inputs for each in spellings(text, program.sweep)):
+                yield Wanted(named, f"{key}.reuse", f"the input {named} does not exist")
         image = program.resources.container
         if not image or cluster.runtime == "host":
             continue

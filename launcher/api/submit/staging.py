@@ -1,5 +1,6 @@
 """Writing a submission into the run folder, and getting it to the job folder."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ from launcher.store.library import copy_library
 from launcher.store.paths import RunFolder, code_store
 from launcher.store.snapshot import Snapshot
 
+Origins = dict[str, dict[str, dict[str, Any]]]
+"""By task and shard, what made the results that come from before this submission."""
+
 
 class Ready(NamedTuple):
     """Everything that was found out before anything is written."""
@@ -27,18 +31,25 @@ class Ready(NamedTuple):
     provenance: dict[str, Any]
 
 
-def stage_files(folder: RunFolder, plan: Plan, ready: Ready, notify: Notify) -> None:
+def stage_files(
+    folder: RunFolder, plan: Plan, ready: Ready, notify: Notify, made_by: Origins | None = None
+) -> None:
     pipeline, backend, snapshot = ready.resolution.pipeline, ready.backend, ready.snapshot
     files = folder.submission(plan.submission)
     copy_library(files.library)
     for path, text in backend.render(plan).items():
         (files.root / path.name).write_bytes(os.fsencode(text))
+    for name, each in plan.reusable.items():
+        if each.work:
+            files.work_file(name).write_text(json.dumps(msgspec.to_builtins(each.work)))
     link_or_copy(snapshot.archive, files.code_archive)
     files.pipeline_json.write_bytes(msgspec.json.encode(pipeline))
     resolved = to_yaml(pipeline).encode()
     files.pipeline_yaml.write_bytes(resolved)
     write_atomically(folder.pipeline, resolved)
-    files.provenance.write_bytes(msgspec.json.encode(_provenance(plan, pipeline, ready.provenance)))
+    files.provenance.write_bytes(
+        msgspec.json.encode(_provenance(plan, pipeline, ready.provenance) | {"made_by": made_by or {}})
+    )
     _send(folder, plan, backend, snapshot, notify)
 
 

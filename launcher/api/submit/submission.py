@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from launcher.api.submit import inputs, preflight
+from launcher.api.submit import earlier, inputs, preflight
 from launcher.api.submit.planning import make_plan
-from launcher.api.submit.staging import Ready, stage_files
+from launcher.api.submit.reuse import Decision, Request, decide
+from launcher.api.submit.staging import Origins, Ready, stage_files
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.config.resolve import amend
@@ -26,6 +27,7 @@ from launcher.plan.jobs import Plan, effective_needs, shards_of
 from launcher.plan.private import secret_names, secrets_of
 from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
+from launcher.store.origins import version_text
 from launcher.store.paths import RunFolder
 from launcher.store.project import git_provenance
 from launcher.store.runs import (
@@ -49,11 +51,20 @@ _EDITS_ARE_NOT_USED = (
 
 
 class Choices(NamedTuple):
-    """`check=False` trusts that the target has the paths and the room."""
+    """`check=False` trusts that the target has the paths and the room. `source` is the run of --from."""
 
     use_cache: bool = True
     check: bool = True
     notify: Notify = lambda message: None
+    source: earlier.Source | None = None
+    rerun: Sequence[str] = ()
+    may_reuse: bool = True
+
+    def request(self, resolution: Resolution) -> Request:
+        """For a new run. Raises InputError for a wrong --from or --rerun."""
+        if self.source:
+            earlier.inheritance(self.source, resolution)
+        return Request(self.source, earlier.tasks_to_rerun(resolution.pipeline, self.rerun), self.may_reuse)
 
 
 class Launched(NamedTuple):
@@ -73,15 +84,24 @@ class Observed(NamedTuple):
 
 @using_caches()
 def submit_resolution(resolution: Resolution, choices: Choices) -> Launched:
+    request = choices.request(resolution)
     ready = prepare(resolution, choices)
     folder = create_run_folder()
     with hold_run(folder) as lock:
         try:
-            plan, run = stage(ready, folder, choices, earlier=(), shards=None)
-        except BaseException:
-            shutil.rmtree(folder.root, ignore_errors=True)
+            plan, run = stage(ready, folder, choices, request)
+        except BaseException as error:
+            remove_unsubmitted(ready, folder, is_reachable=not isinstance(error, Unreachable))
             raise
         return _launch(ready, plan, run, lock)
+
+
+def remove_unsubmitted(ready: Ready, folder: RunFolder, *, is_reachable: bool = True) -> None:
+    if is_reachable:
+        with suppress(TargetError):
+            job_folder = f"{ready.target.runs}/{folder.root.name}"
+            ready.backend.transport.call("login/gc.sh:sb_delete_tree", job_folder)
+    shutil.rmtree(folder.root, ignore_errors=True)
 
 
 @using_caches()
@@ -93,19 +113,14 @@ def resume_run(
     if run.state in ("pending", "running"):
         raise InputError(f"run {record.run_id} is still live; wait for it, or cancel it first")
     finished = {task.record.name for task in run.tasks if task.verdict.state == "succeeded"}
-    pipeline = amend(load_pipeline(record), overrides, finished)
-    done = {
-        (task.record.name, number)
-        for task in run.tasks
-        for number, shard in task.shards.items()
-        if shard.verdict.state == "succeeded"
-    }
-    shards = {
-        task.name: tuple(
-            shard for shard in shards_of(task) if not task.skip and (task.name, shard) not in done
-        )
-        for task in pipeline.tasks
-    }
+    stored = load_pipeline(record)
+    rerun = earlier.tasks_to_rerun(stored, choices.rerun)
+    again = earlier.with_dependents(stored, rerun)
+    pipeline = amend(stored, overrides, finished - again)
+    done = earlier.succeeded(record, (task for task in run.tasks if task.record.name not in again))
+    afresh = tuple(sorted(again | _not_yet_afresh(run)))
+    request = Request(None, rerun, choices.may_reuse, done, record.submissions, afresh)
+    shards = {task.name: () if task.skip else request.still_to_do(task) for task in pipeline.tasks}
     if run.state not in ("succeeded", "skipped") and not any(shards.values()):
         raise InputError(
             f"with these overrides nothing is left to run, so run {record.run_id} stays as it is"
@@ -136,12 +151,23 @@ def resume_run(
             raise InputError(f"run {record.run_id} has just been resumed by another command")
         # What a resume that was killed left of its submission.
         shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
-        plan, resumed = stage(ready, record.folder, choices, record.submissions, shards)
+        plan, resumed = stage(ready, record.folder, choices, request)
         return _launch(ready, plan, resumed, lock)
 
 
+def _not_yet_afresh(run: Observed) -> set[str]:
+    """The tasks that the last `--rerun` was to start again, but that never had their turn."""
+    last = run.record.latest
+    return {
+        task.record.name
+        for task in run.tasks
+        if task.record.name in last.afresh
+        and not any(each.attempt and each.attempt.submission == last.number for each in task.shards.values())
+    }
+
+
 def prepare(
-    resolution: Resolution, choices: Choices, earlier: RunRecord | None = None, *, keep_code: bool = False
+    resolution: Resolution, choices: Choices, resumed: RunRecord | None = None, *, keep_code: bool = False
 ) -> Ready:
     pipeline = resolution.pipeline
     backend = get_backend(resolution.cluster, inputs.secret_variables(pipeline))
@@ -151,48 +177,59 @@ def prepare(
     if files is not None:
         snapshot, provenance = preflight.snapshot_project(pipeline, files), git_provenance(pipeline.code.root)
     else:
-        assert earlier
-        last = earlier.latest
-        archive = earlier.folder.submission(last.number).code_archive
+        assert resumed
+        last = resumed.latest
+        archive = resumed.folder.submission(last.number).code_archive
         snapshot = Snapshot(archive, last.code_hash, stored_name(pipeline.code.root, last.code_hash))
         provenance = {name: value for name, value in last.provenance.items() if name.startswith("git_")}
     target = preflight.survey(resolution, backend, snapshot, trust_paths=not choices.check)
     if choices.check:
         preflight.refuse_what_would_wait_for_ever(resolution, make_plan(resolution, target), backend)
-    if earlier:
+    if resumed:
         pinned = {
             name: image
-            for each in earlier.submissions
+            for each in resumed.submissions
             if each.runtime == target.runtime
             for name, image in each.images.items()
         }
-        target = replace(target, runs=os.path.dirname(earlier.job_folder), images=pinned)
+        target = replace(target, runs=os.path.dirname(resumed.job_folder), images=pinned)
     target = replace(target, images=target.images | backend.fetch_images(pipeline, target, choices.notify))
     return Ready(resolution, backend, target, snapshot, provenance)
 
 
-def stage(
-    ready: Ready,
-    folder: RunFolder,
-    choices: Choices,
-    earlier: tuple[Submission, ...],
-    shards: dict[str, tuple[int, ...]] | None,
-) -> tuple[Plan, RunRecord]:
-    pipeline = ready.resolution.pipeline
+def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -> tuple[Plan, RunRecord]:
+    pipeline, before = ready.resolution.pipeline, request.submissions
+    decision = decide(ready, request, f"{ready.target.runs}/{folder.root.name}")
+    for line in (*(f"warning: {each}" for each in decision.warnings), *map(": ".join, decision.report())):
+        choices.notify(line)
     plan = make_plan(
         ready.resolution,
         ready.target,
         run_id=folder.root.name,
-        submission=len(earlier) + 1,
+        submission=len(before) + 1,
         code_hash=ready.snapshot.code_hash,
-        shards=shards,
+        shards=decision.to_run,
         use_cache=choices.use_cache,
+        inherited_needs=decision.inherited_needs,
+        work=decision.work,
     )
-    stage_files(folder, plan, ready, choices.notify)
+    plan = replace(
+        plan,
+        version=version_text(ready.provenance, plan.code_hash),
+        linked=tuple(sorted({*decision.linked, *(before[-1].linked if before else ())} - {*request.afresh})),
+        afresh=request.afresh,
+    )
+    stage_files(folder, plan, ready, choices.notify, _earlier_origins(request, decision))
+    if decision.reused:  # they are over before anything watches the run
+        ready.backend.transport.mirror(plan.folder.records, folder.records, None, [".*", "rank-*.log"])
+    shards = {
+        name: tuple(sorted({*to_run, *decision.without_job.get(name, ())}))
+        for name, to_run in decision.to_run.items()
+    }
     submission = Submission(
         number=plan.submission,
         created=time.time(),
-        shards={job.task.name: format_ranges(job.shards) for job in plan.jobs},
+        shards={name: format_ranges(numbers) for name, numbers in shards.items() if numbers},
         code_hash=plan.code_hash,
         runtime=plan.target.runtime,
         images=plan.target.images,
@@ -207,6 +244,14 @@ def stage(
             "launched_from": os.uname().nodename,
             "launcher_version": __version__,
         },
+        started_from=request.source.record.run_id if request.source else None,
+        inherited={} if before else decision.inherited,
+        inherited_needs={} if before else decision.inherited_needs,
+        reused={name: format_ranges(sorted(found)) for name, found in decision.reused.items()},
+        rerun_because=decision.rerun_because,
+        linked=plan.linked,
+        afresh=plan.afresh,
+        has_jobs=bool(plan.jobs),
     )
     return plan, RunRecord(
         run_id=plan.run_id,
@@ -214,8 +259,18 @@ def stage(
         cluster=plan.cluster,
         job_folder=str(plan.folder.root),
         tasks=_task_records(pipeline, shards),
-        submissions=(*earlier, submission),
+        submissions=(*before, submission),
     )
+
+
+def _earlier_origins(request: Request, decision: Decision) -> Origins:
+    inherited = request.submissions[0].inherited if request.submissions else decision.inherited
+    origins = {name: each.made_by for name, each in inherited.items()}
+    for name, shards in (*request.done.items(), *decision.reused.items()):
+        origins[name] = origins.get(name, {}) | {
+            str(shard): each.describe() for shard, each in shards.items()
+        }
+    return origins
 
 
 def _sources(resolution: Resolution) -> dict[str, str]:

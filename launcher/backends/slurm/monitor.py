@@ -131,7 +131,7 @@ class SlurmMonitor(Monitor):
 
     def _notice_abandonment(self, is_submitting: bool) -> None:
         """The submit script outlives its launcher, so only its silence shows that it is gone."""
-        if self._ledger.is_complete or is_submitting:
+        if self._ledger.is_complete or is_submitting or not self.run.latest.has_jobs:
             return
         path = self.run.folder.ledger(self.run.latest.number)
         last_sign = path.stat().st_mtime if path.exists() else self.run.latest.created - SUBMIT_LAG + 3

@@ -5,28 +5,43 @@ from typing import Any
 
 import click
 
-from launcher.cli.options import json_option, pipeline_options
+from launcher.cli.options import from_option, json_option, pipeline_options, rerun_options
 from launcher.cli.render.output import print_table, show_json, tell
 from launcher.errors import TargetError
 
 
 @click.command()
 @pipeline_options
+@from_option
+@rerun_options
 @click.option(
     "--canary", is_flag=True, help="Then start each distinct sandbox once, and install its requirements."
 )
 @json_option
-def check(file: str, overrides: tuple[str, ...], canary: bool, as_json: bool, **flags: Any) -> int:
+def check(
+    file: str,
+    overrides: tuple[str, ...],
+    source: str | None,
+    rerun: tuple[str, ...],
+    no_reuse: bool,
+    canary: bool,
+    as_json: bool,
+    **flags: Any,
+) -> int:
     """Ask the real target what a plan cannot see.
 
     That is ssh, account, partition, size, runtime, images, mounts, disk and host: variables.
+    It also says which tasks would be reused, and why the others would run.
     Without --canary no job is submitted.
     """
     from launcher.api.checks.check import check_pipeline
+    from launcher.api.run import Run, open_source
     from launcher.api.submit.inputs import resolve_for_running
+    from launcher.api.submit.submission import Choices, submit_resolution
 
     resolution = resolve_for_running(file, overrides, **flags)
-    findings = list(check_pipeline(resolution, tell))
+    choices = Choices(source=open_source(source), rerun=rerun, may_reuse=not no_reuse)
+    findings = list(check_pipeline(resolution, tell, choices.request(resolution)))
     print_table(
         ["CHECK", "RESULT", "DETAIL"], [each[:3] for each in findings], sys.stderr if as_json else sys.stdout
     )
@@ -34,8 +49,6 @@ def check(file: str, overrides: tuple[str, ...], canary: bool, as_json: bool, **
     canary_status = None
     if canary and not code:
         from launcher.api.checks.trial import canary_of
-        from launcher.api.run import Run
-        from launcher.api.submit.submission import Choices, submit_resolution
         from launcher.cli.commands.run import attach
 
         def start() -> Run:

@@ -15,9 +15,11 @@ from launcher.api.results.collect import (
     collect_results,
     fetch_outputs,
     measurements,
+    mixed_versions,
     short_bounds,
     short_value,
     swept_names,
+    version_of,
 )
 from launcher.api.run import Run, Status, open_run
 from launcher.cli.options import json_option, runs_argument
@@ -27,7 +29,7 @@ from launcher.model.states import LIVE
 
 _Item = TypeVar("_Item")
 _BATCH = 10_000  # rows; a longer table repeats its header
-_HEADER = ("RUN", "TASK", "POINT", "STATE", "METRIC", "VALUE", "BOUND", "GATE", "REASON")
+_HEADER = ("RUN", "TASK", "POINT", "STATE", "METRIC", "VALUE", "BOUND", "GATE", "CODE", "REASON")
 
 
 @click.command()
@@ -80,8 +82,18 @@ def results(
         for rows in _in_batches(csv_rows(documents, swept)):
             write(sys.stdout, render_csv(rows).encode(errors="backslashreplace"))
     else:
-        for lines in _in_batches(measurements(documents)):
-            _print_table(lines, with_run=len(runs) > 1)
+        mixed: dict[str, str] = {}
+        for lines in _in_batches(measurements(_noting_versions(documents, mixed))):
+            _print_table(lines, mixed, with_run=len(runs) > 1)
+        for sentence in mixed.values():
+            write(sys.stdout, f"{sentence}\n")
+
+
+def _noting_versions(documents: Iterable[Status], mixed: dict[str, str]) -> Iterator[Status]:
+    for document in documents:
+        if sentence := mixed_versions(document):
+            mixed[document["run_id"]] = sentence
+        yield document
 
 
 def _collect(run: Run) -> Status:
@@ -108,7 +120,7 @@ def _print_json(documents: Iterable[Status]) -> None:
     write(sys.stdout, "\n]\n")
 
 
-def _print_table(lines: Sequence[Measurement], *, with_run: bool) -> None:
+def _print_table(lines: Sequence[Measurement], mixed: dict[str, str], *, with_run: bool) -> None:
     rows = [
         [
             line.run["run_id"] if with_run else "",
@@ -119,6 +131,7 @@ def _print_table(lines: Sequence[Measurement], *, with_run: bool) -> None:
             short_value(line),
             short_bounds(line),
             line.verdict,
+            version_of(line.result) if line.run["run_id"] in mixed else "",
             line.reason,
         ]
         for line in lines

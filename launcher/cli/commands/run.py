@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from launcher.api.run import Run, Status, open_run
+from launcher.api.run import Run, Status, open_run, open_source
 from launcher.cli.options import (
+    from_option,
     json_option,
     overrides_argument,
     pipeline_options,
+    rerun_options,
     run_argument,
     submission_options,
 )
@@ -18,6 +20,7 @@ from launcher.cli.render.follow import LogFeed, follow
 from launcher.cli.render.output import show_json, tell, write
 from launcher.cli.render.summary import print_summary
 from launcher.errors import INTERRUPTED
+from launcher.model.ranges import parse_ranges
 
 if TYPE_CHECKING:
     from launcher.model.pipeline import Resolution
@@ -25,10 +28,15 @@ if TYPE_CHECKING:
 
 @click.command()
 @pipeline_options
+@from_option
+@rerun_options
 @submission_options
 def run(
     file: str,
     overrides: tuple[str, ...],
+    source: str | None,
+    rerun: tuple[str, ...],
+    no_reuse: bool,
     detach: bool,
     no_cache: bool,
     no_check: bool,
@@ -43,18 +51,18 @@ def run(
     from launcher.api.submit.inputs import resolve_for_running
 
     resolution = resolve_for_running(file, overrides, **flags)
-    return run_resolution(resolution, detach, as_json, use_cache=not no_cache, check=not no_check)
+    earlier = {"source": open_source(source), "rerun": rerun, "may_reuse": not no_reuse}
+    return run_resolution(resolution, detach, as_json, use_cache=not no_cache, check=not no_check, **earlier)
 
 
-def run_resolution(
-    resolution: "Resolution", detach: bool, as_json: bool, *, use_cache: bool = True, check: bool = True
-) -> int:
+def run_resolution(resolution: "Resolution", detach: bool, as_json: bool, **choices: Any) -> int:
+    """`choices` are fields of `Choices`."""
     from launcher.api.submit.submission import Choices, submit_resolution
 
     for warning in resolution.warnings:
         tell(f"warning: {warning}")
     return _start(
-        lambda: Run(*submit_resolution(resolution, Choices(use_cache, check, tell))), detach, as_json
+        lambda: Run(*submit_resolution(resolution, Choices(notify=tell, **choices))), detach, as_json
     )
 
 
@@ -66,11 +74,14 @@ def run_resolution(
     is_flag=True,
     help="Ship the project's files as they are now. The pipeline file is not read again.",
 )
+@rerun_options
 @submission_options
 def resume(
     name: str,
     overrides: tuple[str, ...],
     current_code: bool,
+    rerun: tuple[str, ...],
+    no_reuse: bool,
     detach: bool,
     no_cache: bool,
     no_check: bool,
@@ -83,7 +94,7 @@ def resume(
     from launcher.api.submit.submission import Choices
 
     earlier = open_run(name)
-    choices = Choices(not no_cache, not no_check, tell)
+    choices = Choices(not no_cache, not no_check, tell, rerun=rerun, may_reuse=not no_reuse)
     return _start(lambda: earlier.resume_with(choices, overrides, current_code=current_code), detach, as_json)
 
 
@@ -138,7 +149,9 @@ def attach(
             return 0, started.status() if as_json else None
         if not started.is_settled:
             tell(f"run {started.run_id} on {started.record.cluster.name}")
-            feed = LogFeed(started, since=started.record.latest.number)
+            latest = started.record.latest
+            reused = {(task, shard) for task, text in latest.reused.items() for shard in parse_ranges(text)}
+            feed = LogFeed(started, latest.number, lambda log: (log.task, log.shard) not in reused)
             follow(started, feed, stream)
     except KeyboardInterrupt as interrupt:
         started = Run(*interrupt.launched) if isinstance(interrupt, Interrupted) else started

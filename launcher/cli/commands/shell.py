@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from launcher.cli.options import file_argument, overrides_argument, target_options
+from launcher.cli.options import file_argument, from_option, overrides_argument, target_options
 from launcher.cli.render.output import tell
 
 
@@ -13,14 +13,19 @@ from launcher.cli.render.output import tell
 @click.argument("task")
 @overrides_argument
 @target_options
-def shell(file: str, task: str, overrides: tuple[str, ...], **flags: Any) -> int:
+@from_option
+def shell(file: str, task: str, overrides: tuple[str, ...], source: str | None, **flags: Any) -> int:
     """Open bash in a task's sandbox.
 
     It has the task's image, mounts, environment and requirements, as one rank with no services.
-    Its scratch folder starts empty and is removed at the end. The exit code is the shell's.
+    Its scratch folder starts empty, unless --from fills it, and is removed at the end.
+    The exit code is the shell's.
     """
     from launcher.api.checks.trial import open_shell
+    from launcher.api.run import open_source
     from launcher.api.submit.submission import Choices
     from launcher.config.resolve import resolve_file
 
-    return open_shell(resolve_file(file, overrides, **flags), task, Choices(notify=tell))
+    return open_shell(
+        resolve_file(file, overrides, **flags), task, Choices(notify=tell, source=open_source(source))
+    )

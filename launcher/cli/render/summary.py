@@ -25,9 +25,19 @@ def _detail(task: dict[str, Any]) -> str:
     elif shards["total"] == 1:
         numbers = [(name, value) for name, value in task["metrics"].items() if type(value) in (int, float)]
         notes.append(" ".join(f"{name}={value:.6g}" for name, value in numbers[:4] if abs(value) < 1e300))
+    if task.get("reused_from"):
+        notes.append(f"reused from {task['reused_from']}")
+    elif task.get("reused_shards"):
+        notes.append(f"{task['reused_shards']} reused")
     if task["attempts"] > 1:
         notes.append(f"attempt {task['attempts']}")
     return "; ".join(filter(None, notes))
+
+
+def mixes_versions(tasks: list[dict[str, Any]]) -> bool:
+    """A task whose shards differ has no `code_hash`."""
+    hashes = {task["code_hash"] for task in tasks if task["started"] and "code_hash" in task}
+    return len(hashes) > 1 or None in hashes
 
 
 def print_summary(status: dict[str, Any], stream: TextIO) -> None:
@@ -47,6 +57,13 @@ def print_summary(status: dict[str, Any], stream: TextIO) -> None:
     print_table(["TASK", "STATE", "EXIT", "TIME", *(["JOB"] if has_jobs else []), "DETAIL"], rows, stream)
     name = one_line(status["job_name"])
     write(stream, f"run {status['run_id']} ({name}) on {status['cluster']}: {status['state']}\n")
+    if source := status["provenance"].get("started_from"):
+        write(stream, f"started from the outputs of run {source}\n")
+    if mixes_versions(tasks):
+        write(
+            stream,
+            f"it mixes versions of the code; see `launcher results {status['run_id']}`\n",
+        )
     write(stream, f"outputs: {status['scratch_dir']}\n")
     for task in tasks:
         if changes := task.get("code_changes"):

@@ -26,6 +26,7 @@ from launcher.config.fields.kinds import (
     record,
 )
 from launcher.config.fields.reader import Reader
+from launcher.config.fields.reuse import REUSE
 from launcher.model.pipeline import Code, Isolation
 
 # Under slurm_config, for a task or a service.
@@ -187,6 +188,11 @@ TASK_KEYS: Table = PROGRAM_KEYS | {
         values.SWEEP,
         "One shard for each combination. The last name varies fastest. Not with `array`",
         "{seed: [1, 2]}",
+    ),
+    "reuse": Key(
+        REUSE,
+        "Do not run if an earlier run did the same work: `true`, or a mapping of what the task reads",
+        "{code: [train.py], inputs: [/data/raw]}",
     ),
 }
 

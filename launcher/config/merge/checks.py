@@ -116,6 +116,8 @@ def _shard_texts(program: Layer) -> Iterator[tuple[str, Setting, bool]]:
             yield "\n".join(found.value), found, False
         elif key == "gates":
             yield "\n".join(gate.file for gate in found.value), found, False
+        elif key == "reuse":
+            yield "\n".join(found.value.inputs), found, False
 
 
 def _check_sweep_names(program: Layer, task: Layer, report: Report) -> None:

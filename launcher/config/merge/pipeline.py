@@ -96,6 +96,7 @@ class Resolver:
             origins=self.origins,
             warnings=tuple(self.report.warnings),
             left_out=tuple(sorted(tasks.keys() - {task.name for task in pipeline.tasks})),
+            all_tasks=tuple(tasks.values()) if len(tasks) > len(pipeline.tasks) else (),
         )
         if self.report.problems:
             raise PartlyResolved(self.report.in_order(), resolution)

@@ -8,6 +8,14 @@ sb_list_code() { # a record for each file, which changes when the file does
   find . -mindepth 1 \( -type d -printf '%p\t\0' -o -printf '%p\t%s,%T@\0' \) 2>/dev/null
 }
 
+sb_extract_code() { # TAR_OPTION...; a task with `reuse` gets only the files that count for it
+  if [[ ! $sb_code_list ]]; then
+    tar -xof - "$@"
+  elif [[ -s $sb_code_list || ! -e $sb_code_list ]]; then # given an empty list, tar would unpack everything
+    tar -xof - "$@" --same-order --no-recursion --null -T "$sb_code_list"
+  fi <"$sb_code_archive"
+}
+
 sb_unpack_code() {
   [[ -e $sb_job_code.files ]] || (
     # Without flock, shards that start together each unpack a draft, and the first one wins.
@@ -15,11 +23,11 @@ sb_unpack_code() {
     [[ -e $sb_job_code.files ]] && exit
     draft=$sb_job_code.draft-$sb_shard.$$
     trap 'rm -rf -- "$draft"' EXIT
-    mkdir -p -- "$draft/${sb_job_code##*/}" && cd -- "$draft"/* && tar -xof - <"$sb_code_archive" || exit
+    mkdir -p -- "$draft/${sb_job_code##*/}" && cd -- "$draft"/* && sb_extract_code || exit
     sb_list_code >../files
     # Into the parent folder, so that mv fails if the copy exists. Then only its missing files are added.
     mv -- "$PWD" "${sb_job_code%/*}/" 2>/dev/null || [[ -d $sb_job_code && ! -s ../files ]] ||
-      tar -xof - --skip-old-files -C "$sb_job_code" <"$sb_code_archive" || exit
+      sb_extract_code --skip-old-files -C "$sb_job_code" || exit
     mv -- "$draft/files" "$sb_job_code.files"
   ) 9>>"$sb_job_code.lock"
 }

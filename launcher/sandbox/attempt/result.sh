@@ -80,6 +80,7 @@ sb_finish_attempt() { # STEP STATUS, of the first step that ended; succeeds if t
     sb_write_record "$sb_attempt_dir/result" state=failed "next=$sb_next" "exit_code=$2"
     return 1
   fi
+  sb_store_result
   sb_is_last_success && sb_record_code_changes && is_last=1
   sb_write_record "$sb_attempt_dir/result" state=succeeded || return
   [[ ! $is_last ]] || sb_delete_unchanged_code

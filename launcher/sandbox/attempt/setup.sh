@@ -4,6 +4,7 @@
 sb_lib=${BASH_SOURCE[0]%/*/*}
 source "$sb_lib/lib/records.sh"
 source "$sb_lib/attempt/code.sh"
+source "$sb_lib/attempt/reuse.sh"
 
 sb_fail_setup() { # REASON
   sb_claim_failure setup "$1" phase=setup exit_code=1 "host=$HOSTNAME"
@@ -30,11 +31,13 @@ sb_begin_attempt() { # JOB RESTART
   sb_output_name=$sb_task${sb_is_array:+/$sb_shard}
   sb_output=$sb_job_scratch/$sb_output_name
   for step in "${sb_service_steps[@]}"; do folders+=("$sb_attempt_dir/services/$step"); done
-  mkdir -p -- "$sb_attempt_dir" "${folders[@]}" "$sb_output" "${sb_folders_to_make[@]}"
+  sb_set_old_outputs_aside
   set -- "$1" "$2" $?
+  mkdir -p -- "$sb_attempt_dir" "${folders[@]}" "$sb_output" "${sb_folders_to_make[@]}"
+  set -- "$1" "$2" $(($? + $3))
   sb_write_record "$sb_attempt_dir/started" "submission=$sb_submission" "shard=$sb_shard" \
     "attempt=$sb_attempt" "job=$1" "restart=$2" "key=$1.$2" "host=$HOSTNAME" || exit 1
   (($3 == 0)) || sb_fail_setup 'its output or cache folder cannot be created' || return
   { sb_unpack_code || sb_fail_setup 'the project cannot be unpacked'; } 2>>"$sb_attempt_dir/launch.log" &&
-    sb_prepare_mounts
+    sb_prepare_mounts && sb_note_what_work_begins
 }

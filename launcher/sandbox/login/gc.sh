@@ -30,7 +30,7 @@ sb_delete() { # DRY_RUN KIND PATH; reports its size in KiB
 
 sb_delete_tree() { # PATH; a task may have left folders that cannot be written
   rm -rf -- "$1" 2>/dev/null || {
-    chmod -R u+rwX -- "$1"
+    find "$1" -type d ! -perm -u+rwx -exec chmod u+rwx {} \; # not its files, which another run may share
     rm -rf -- "$1"
   }
 }
@@ -47,6 +47,18 @@ sb_set_aside_snapshots() { # DRY_RUN STORE
   while IFS= read -r -d '' file; do sb_set_aside "$1" snapshot "$file"; done < <(
     find "$2" -type f -links 1 -mmin +$sb_settling_minutes -print0 2>/dev/null
   )
+}
+
+# The index of reusable results. Its entries are named after their runs.
+sb_prune_index() { # DRY_RUN INDEX RUNS_FOLDER
+  local entry name
+  [[ $1 ]] && return
+  for entry in "$2"/*-*/*+* "$2"/*-*/newest "$2"/last/*; do
+    name=${entry##*/}
+    [[ $name == *+* ]] || read -r name <"$entry"
+    [[ $name && -d $3/${name%%+*} ]] || printf '%s\0' "$entry"
+  done 2>/dev/null | xargs -0 rm -f --
+  find "$2" -mindepth 1 -type d -empty -delete 2>/dev/null
 }
 
 # The other runs in BASE belong to another machine's launcher, which may share this job_dir.

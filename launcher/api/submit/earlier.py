@@ -1,0 +1,110 @@
+"""What a submission takes by name: the run of `--from`, and the tasks of `--rerun`."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from launcher.config.mistakes import unknown
+from launcher.errors import InputError, Problem
+from launcher.model import graph
+from launcher.model.pipeline import Pipeline, Resolution
+from launcher.model.states import State
+from launcher.state.tasks import TaskState
+from launcher.store.origins import MadeBy, made_by
+from launcher.store.runs import Inherited, RunRecord
+
+
+class Source(NamedTuple):
+    """The run of `--from`, as it is now."""
+
+    record: RunRecord
+    tasks: list[TaskState]
+
+
+def succeeded(run: RunRecord, tasks: Iterable[TaskState]) -> dict[str, dict[int, MadeBy]]:
+    """What made each shard that has succeeded. One whose record is lost gets a name of its own."""
+    return {
+        task.record.name: {
+            number: made_by(run, task.record.name, number, shard.attempt)
+            or MadeBy(f"{run.run_id}.0.{number}", None, None, "")
+            for number, shard in task.shards.items()
+            if shard.verdict.state is State.SUCCEEDED
+        }
+        for task in tasks
+    }
+
+
+def results_text(results: Iterable[tuple[int, str]]) -> str:
+    """As sb_look_up_shards spells it."""
+    return "".join(f"{shard}={result}," for shard, result in results)
+
+
+def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
+    """The tasks that succeeded in that run, and do not run here."""
+    record = source.record
+    if record.cluster.host != resolution.cluster.host:
+        there, here = (each.cluster.host or "this machine" for each in (record, resolution))
+        raise InputError(
+            f"--from: the outputs of run {record.run_id} are on {there}, and this run goes to {here}; "
+            f"pass --cluster {record.cluster.name}"
+        )
+    whole = [task for task in source.tasks if task.verdict.state is State.SUCCEEDED]
+    found = record.submissions[0].inherited | {
+        name: Inherited(
+            results_text((number, each.result) for number, each in shards.items()),
+            {str(number): each._replace(is_reused=True).describe() for number, each in shards.items()},
+        )
+        for name, shards in succeeded(record, whole).items()
+    }
+    running = {task.name for task in resolution.pipeline.tasks if not task.skip}
+    tasks = {task.name: task for task in resolution.all_tasks or resolution.pipeline.tasks}
+    needs = graph.needs_among(
+        {name: task.needs for name, task in tasks.items()},
+        running | {name for name, task in tasks.items() if not task.skip},
+    )
+    states = {task.record.name: f"did not succeed ({task.verdict.state})" for task in source.tasks}
+    problems = [
+        Problem(
+            f"--from: {name} needs {need}, which {states.get(need, 'does not exist')} "
+            f"in run {record.run_id}; name a run in which it succeeded, or run {need} too"
+        )
+        for name in sorted(running)
+        for need in needs[name]
+        if need not in running and need not in found
+    ]
+    if problems:
+        raise InputError(problems)
+    return {name: each for name, each in found.items() if name not in running}
+
+
+def inherited_needs(resolution: Resolution, inherited: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """For each task, the inherited outputs that it may read.
+
+    Those of a task that this pipeline does not have cannot be named in `needs`, so every task gets them.
+    """
+    needs = {task.name: task.needs for task in resolution.all_tasks or resolution.pipeline.tasks}
+    found = {}
+    for task in resolution.pipeline.tasks:
+        if inherited:
+            above = graph.ancestors(needs, task.name)
+            found[task.name] = tuple(name for name in inherited if name in above or name not in needs)
+    return found
+
+
+def tasks_to_rerun(pipeline: Pipeline, names: Sequence[str]) -> tuple[str, ...]:
+    tasks = {task.name: task for task in pipeline.tasks}
+    given = [names] if isinstance(names, str) else names
+    named = tuple(dict.fromkeys(name.strip() for each in given for name in each.split(",")))
+    for name in named:
+        if name not in tasks:
+            raise InputError(f"--rerun: {unknown('task', name, tasks)}")
+        if tasks[name].skip:
+            raise InputError(f"--rerun: {name} has `skip: true`, so it cannot run; override that too")
+    return named
+
+
+def with_dependents(pipeline: Pipeline, names: Collection[str]) -> set[str]:
+    dependents: dict[str, list[str]] = {task.name: [] for task in pipeline.tasks}
+    for task in pipeline.tasks:
+        for need in task.needs:
+            dependents[need].append(task.name)
+    return {*names, *graph.ancestors(dependents, *names)}

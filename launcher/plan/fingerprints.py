@@ -1,0 +1,127 @@
+"""Works out what counts for a task with `reuse`: its settings, files, variables and inputs."""
+
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping
+
+from launcher.model import sweeps
+from launcher.model.pipeline import Program, Resolution, Task, shell_name
+from launcher.model.work import Work
+from launcher.plan.counted import counted_settings
+from launcher.plan.images import image_file_path, is_image_file
+from launcher.plan.jobs import Target, shards_of
+from launcher.plan.sandbox import SCRATCH, Bind, expand_home, outside_path
+from launcher.store.contents import Content, variables_named_in
+from launcher.store.project import matcher
+
+Contents = Mapping[str, Content]
+_EXECUTOR_FIELDS = ("env_vars", "volumes", "container_image", "container_mounts", "setup_lines")
+_SHARD_NUMBER = {"SANDBOX_SHARD", "SLURM_ARRAY_TASK_ID"}
+_SHARD_COUNT = {"SANDBOX_SHARDS", "SLURM_ARRAY_TASK_COUNT", "SLURM_ARRAY_TASK_MAX"}
+
+
+def describe_work(
+    task: Task, resolution: Resolution, target: Target, contents: Contents, own_files: Collection[str]
+) -> Work:
+    """`own_files` are the pipeline's files, by their names in the project."""
+    assert task.reuse
+    cluster, global_vars = resolution.cluster, resolution.pipeline.global_vars
+    settings: dict[str, str] = {}
+    inputs, obstacle = list(task.reuse.inputs), None
+    for program in (task, *task.services):
+        own = counted_settings(program)
+        image = program.resources.container if cluster.runtime != "host" else None
+        if image and is_image_file(image):
+            inputs.append(image_file_path(image, cluster))
+        elif image:
+            known = target.images.get(image)
+            own["the image"] = (known and known.digest) or image.partition("@")[2]
+            if not own["the image"]:
+                obstacle = f"the digest of the image {image} is not known here; name it as IMAGE@sha256:..."
+        inputs += _files_on_target(program, is_contained=bool(image))
+        prefix = "" if program is task else f"services.{program.name}."
+        settings |= {prefix + key: text for key, text in own.items()}
+    for field, value in (cluster.executor or {}).items():
+        if field in _EXECUTOR_FIELDS:
+            settings[f"executor.{field}"] = json.dumps(value, sort_keys=True)
+
+    required = _required_files(task, contents)
+    files = _with_link_targets(required | _chosen_files(task, contents, own_files), contents)
+    inputs += [link for name in files if (link := contents[name].link) and os.path.isabs(link)]
+    names = variables_named_in(os.fsencode("\n".join([*settings.values(), *_probes(task)])))
+    for name in files:
+        is_bundled = name.startswith("common/") and name not in required
+        names.update(each for each in contents[name].names if not is_bundled or "_VAR_" in each)
+    # The provenance file holds every variable.
+    variables = {
+        name: value
+        for name, value in global_vars.items()
+        if names & {f"SANDBOX_VAR_{shell_name(name)}", "SANDBOX_PROVENANCE"}
+    }
+    shards, is_plain_array = shards_of(task), task.resources.array is not None and not task.sweep
+    if is_plain_array or (task.sweep and names & _SHARD_COUNT):
+        settings["shards"] = str(len(shards))
+    has_numbers = is_plain_array or (task.sweep and names & _SHARD_NUMBER)
+    return Work(
+        settings=settings,
+        files={name: contents[name].digest for name in files},
+        variables=variables,
+        inputs=tuple(sorted({expand_home(path, target.home) for path in inputs})),
+        points={
+            shard: sweeps.point(task.sweep, shard) | ({"shard number": str(shard)} if has_numbers else {})
+            for shard in shards
+        },
+        other_variables={name: value for name, value in global_vars.items() if name not in variables},
+        obstacle=obstacle,
+    )
+
+
+def _probes(task: Task) -> list[str]:
+    return [service.ready.target for service in task.services]
+
+
+def _files_on_target(program: Program, *, is_contained: bool) -> Iterator[str]:
+    """A script or requirements file that is not in the project, the image or the scratch folder."""
+    mounts = tuple(
+        Bind(each.source, each.target) for each in program.resources.container_mounts if not each.base
+    )
+    for named in (program.script, program.reqs_file):
+        is_outside = named and os.path.isabs(named) and not named.startswith(f"{SCRATCH}/")
+        if named and is_outside and (path := outside_path(named, mounts) if is_contained else named):
+            yield path
+
+
+def _required_files(task: Task, contents: Contents) -> set[str]:
+    """What the task's own keys name: scripts, requirements files and mounted folders of the project."""
+    found = set()
+    for program in (task, *task.services):
+        for named in filter(None, (program.script, program.reqs_file)):
+            found |= {os.path.normpath(each) for each in sweeps.spellings(named, task.sweep)}
+        for mount in program.resources.container_mounts:
+            if mount.base == "code":
+                source = os.path.normpath(mount.source)
+                found |= {name for name in contents if source == "." or f"{name}/".startswith(f"{source}/")}
+    return found
+
+
+def _chosen_files(task: Task, contents: Contents, own_files: Collection[str]) -> set[str]:
+    assert task.reuse
+    if task.reuse.code is None:
+        return {name for name in contents if name not in own_files}
+    return set(filter(matcher(task.reuse.code), contents)) if task.reuse.code else set()
+
+
+def _with_link_targets(names: set[str], contents: Contents) -> list[str]:
+    """In the order of the archive. A link is of no use without what it leads to."""
+    found, pending = set(), list(names)
+    while pending:
+        name = link = pending.pop()
+        while link and link != "/" and link not in contents:  # it may lie behind a link to a folder
+            link = os.path.dirname(link)
+        if name in found or link not in contents:
+            continue
+        found |= {name, link}
+        if (aim := contents[link].link) and not os.path.isabs(aim) and len(name) < 4096:
+            target = os.path.normpath(os.path.join(os.path.dirname(link), aim) + name[len(link) :])
+            pending += [target, *(each for each in contents if each.startswith(f"{target}/"))]
+    return [name for name in contents if name in found]

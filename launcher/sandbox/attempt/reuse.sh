@@ -1,0 +1,65 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
+# Stores an attempt's result for later runs. If any of this fails, the task still succeeds.
+
+source "${BASH_SOURCE[0]%/*/*}/lib/results.sh"
+
+# A shard that is run again by `resume --rerun` must not find its old checkpoint. Nothing is deleted.
+sb_set_old_outputs_aside() {
+  local last=$sb_records/$sb_shard/$((sb_attempt - 1)) aside
+  ((sb_attempt > 1)) && [[ -d $sb_output ]] || return 0
+  sb_read_field "$last/started" submission
+  [[ $sb_value != "$sb_submission" ]] || return 0
+  sb_read_field "$last/result" state
+  [[ $sb_starts_afresh || $sb_value == succeeded || -e $last/reused ]] || return 0
+  aside=${sb_job_scratch%/*}/replaced/$sb_submission/$sb_output_name
+  mkdir -p -- "${aside%/*}" && mv -T -- "$sb_output" "$aside"
+}
+
+sb_find_own_key() { # sets sb_key
+  # shellcheck source=/dev/null
+  source "${sb_lib%/*}/$sb_task.work-$((sb_shard / 256)).sh"
+  sb_digest_inputs "${sb_inputs[@]}"
+  sb_make_key "$sb_fingerprint" "$sb_needs_digest"
+}
+
+# A retry may continue from a checkpoint, but only one that the same work wrote.
+sb_note_what_work_begins() {
+  [[ $sb_reuse_index ]] || return 0
+  [[ $(find "$sb_output" -mindepth 1 -print -quit) ]] && return
+  sb_find_own_key
+  echo "$sb_key" >"$sb_records/$sb_shard/.begun-as"
+  return 0
+}
+
+sb_find_obstacle() { # sets sb_obstacle to why the result must not be reused
+  local begun task
+  sb_obstacle=
+  read -r begun <"$sb_records/$sb_shard/.begun-as"
+  if [[ $sb_input_digests == *missing* ]]; then
+    sb_obstacle='could not read one of its inputs'
+  elif [[ ${begun%-*} != "${sb_key%-*}" ]]; then
+    sb_obstacle='continued from files that other code or settings had left'
+  elif [[ $begun != "$sb_key" ]]; then
+    sb_obstacle='had its inputs changed while it ran'
+  fi
+  for task in "${sb_upstream[@]}"; do
+    if sb_outputs_were_touched "${sb_job_scratch%/*}" "$task"; then
+      sb_obstacle="read outputs of $task that were changed after $task ended"
+    fi
+  done
+}
+
+# Before `result`, which makes it count, so that the next run finds it as soon as this one is over.
+sb_store_result() {
+  [[ $sb_reuse_index ]] || return 0
+  (
+    record=$sb_attempt_dir/reusable sb_attempt_dir='' # so that a full disk does not fail the attempt
+    sb_find_own_key
+    sb_find_obstacle
+    sb_digest_outputs "$sb_output" || sb_obstacle='left outputs that cannot be read'
+    sb_write_record "$record" "key=$sb_key" "outputs=$sb_digest" "obstacle=$sb_obstacle" \
+      "inputs=$sb_input_digests" "submission=$sb_submission" "made_by=$sb_run_id.$sb_submission.$sb_shard $sb_version" &&
+      sb_add_to_index "$sb_reuse_index" "$sb_key" "$sb_run_id+$sb_task+$sb_shard+$sb_attempt" "$sb_history_name"
+  ) 2>/dev/null
+  return 0
+}

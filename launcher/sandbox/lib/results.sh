@@ -1,0 +1,53 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
+# Stored results: what jobs and the lookup on the login node both need. docs/records.md has the layout.
+#
+# A result's key is FINGERPRINT-NEEDS-INPUTS. The index only says where to look. What decides is the
+# attempt's own `reusable` record, its `result`, and the outputs as they are now.
+
+sb_large=(-type f -size +1024k) # such a file is shared by a hard link, and a smaller one is copied
+
+sb_hash_lines() { # reads NUL-ended lines in any order, and prints their digest
+  LC_ALL=C sort -z | sha256sum
+}
+
+sb_digest_outputs() { # FOLDER; sets sb_digest
+  sb_digest=$(
+    set -o pipefail
+    find "$1/" -mindepth 1 \( -type f -printf '%P\t%s %T@\0' -o -printf '%P\t%y %l\0' \) | sb_hash_lines
+  ) && sb_digest=${sb_digest:0:32}
+}
+
+# Sets sb_input_digests, one for each path, with `missing` for one that cannot be read.
+sb_digest_inputs() { # PATH...
+  local path digest
+  sb_input_digests=
+  for path; do
+    digest=$(
+      set -o pipefail
+      find -L "$path" \( -type d -printf '%P\0' -o -printf '%P\t%s %T@\0' \) 2>/dev/null | sb_hash_lines
+    ) || digest=missing
+    sb_input_digests+=${sb_input_digests:+ }${digest:0:32}
+  done
+}
+
+sb_make_key() { # FINGERPRINT NEEDS_DIGEST; from sb_input_digests; sets sb_key
+  local inputs=$sb_input_digests
+  [[ $inputs != *' '* ]] || inputs=$(sha256sum <<<"$inputs")
+  sb_key=$1-$2-${inputs:0:32}
+}
+
+# Whether something was written among a task's outputs after it ended. A link from another run changes
+# a file's ctime alone, and an unpacked archive may hold an mtime in the future, so both must be newer.
+sb_outputs_were_touched() { # JOB_FOLDER TASK
+  local each last=
+  for each in "$1/records/tasks/$2"/{inherited,*/*/result}; do
+    [[ $each -nt $last ]] && last=$each
+  done
+  [[ $last && $(find "$1/scratch/$2/" -newer "$last" -cnewer "$last" -print -quit 2>/dev/null) ]]
+}
+
+# The entries are empty files, named RUN+TASK+SHARD+ATTEMPT. `newest` spares the lookup a listing.
+sb_add_to_index() { # INDEX KEY ENTRY HISTORY_NAME
+  { [[ -d $1/$2 && -d $1/last ]] || mkdir -p -- "$1/$2" "$1/last"; } &&
+    : >"$1/$2/$3" && echo "$3" >"$1/$2/newest" && echo "$3" >"$1/last/$4"
+}

@@ -1,0 +1,215 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
+# Finds the earlier results that a submission can build on, and puts them in its job folder.
+# api/submit/reuse.py calls these functions in one round trip, with parents before their children.
+
+source "${BASH_SOURCE%/*}/../lib/records.sh"
+source "${BASH_SOURCE%/*}/share.sh"
+
+sb_begin_reuse() { # INDEX JOB_FOLDER SUBMISSION DRY_RUN PYTHON GATES_PROGRAM
+  sb_reuse_index=$1 sb_new=$2 sb_runs=${2%/*} sb_run_id=${2##*/} sb_submission=$3 sb_dry_run=$4
+  sb_python=$5 sb_gates_program=$6 sb_attempt_dir='' sb_known_inputs=unknown
+  # By task: which results it has, whether any shard of it runs, and whether it has hard links.
+  declare -gA sb_results=() sb_will_run=() sb_linked=()
+  [[ $sb_dry_run ]] || mkdir -p -- "$sb_new/scratch" "$sb_new/records" || sb_give_up "$sb_new cannot be made"
+}
+
+sb_give_up() {
+  answer error "$1"
+  exit
+}
+
+sb_note_results() { # TASK RESULTS WILL_RUN; for a task that is not looked up
+  sb_results[$1]=$2 sb_will_run[$1]=$3
+}
+
+# Outputs that were edited by hand are other outputs, although the same attempt made them.
+sb_note_edits() { # JOB_FOLDER TASK
+  if sb_outputs_were_touched "$1" "$2" && sb_digest_outputs "$1/scratch/$2"; then
+    sb_results[$2]+=" edited:$sb_digest"
+  fi
+  answer "results $2" "${sb_results[$2]}"
+}
+
+sb_inherit_task() { # OLD_JOB_FOLDER TASK RESULTS
+  local source=$1/scratch/$2 target=$sb_new/scratch/$2
+  [[ -d $source ]] || { answer "gone $2" 1 && return; }
+  sb_results[$2]=$3
+  sb_note_edits "$1" "$2"
+  [[ $sb_dry_run ]] && return
+  { sb_share "$source/" "$target" "$(find "$source/" "${sb_large[@]}" -print -quit)" &&
+    sb_repoint_links "$target" "$1" "$2" "$2" && mkdir -p -- "$sb_new/records/tasks/$2" &&
+    : >"$sb_new/records/tasks/$2/inherited"; } || sb_give_up "$source cannot be copied; is the disk full?"
+  [[ ! $sb_is_linked ]] || sb_linked[$2]=1
+}
+
+# What no task that succeeded owns is really copied, since either run may go on writing to it.
+sb_inherit_the_rest() { # OLD_JOB_FOLDER NAME_TO_LEAVE...
+  local path name said
+  local -A left=()
+  [[ -d $1/scratch ]] || { answer gone 1 && exit; }
+  [[ $sb_dry_run ]] && return
+  for name in "${@:2}"; do left[$name]=1; done
+  while IFS= read -r -d '' path; do
+    name=${path##*/}
+    [[ ${left[$name]} ]] && continue
+    said=$({ sb_copy "$path" "$sb_new/scratch/$name" && sb_repoint_links "$sb_new/scratch/$name" "$1" "$name" "$name"; } 2>&1) ||
+      sb_give_up "$path cannot be copied: ${said%%$'\n'*}"
+  done < <(find "$1/scratch/" -mindepth 1 -maxdepth 1 -print0)
+}
+
+sb_begin_task() { # TASK IS_ARRAY MAY_FAIL IS_FORCED HISTORY_NAME UPSTREAM_TASK...
+  local need text=
+  sb_task=$1 sb_is_array=$2 sb_may_fail=$3 sb_is_forced=$4 sb_history_name=$5 sb_needs_digest=none
+  for need in "${@:6}"; do
+    text+="$need ${sb_results[$need]}"$'\n'
+    [[ ! ${sb_will_run[$need]} ]] || sb_is_forced=1
+  done
+  [[ ! $text ]] || sb_needs_digest=$(sha256sum <<<"$text")
+  sb_needs_digest=${sb_needs_digest:0:32}
+  answer "needs $sb_task" "$sb_needs_digest"
+}
+
+# A shard that has succeeded already has `=RESULT` for its fingerprint.
+sb_look_up_shards() { # INPUT_COUNT GATE_WORD_COUNT [SHARD FINGERPRINT INPUT... GATE_WORD...]...
+  local inputs=$1 words=$2 at has_miss=''
+  shift 2
+  while (($#)); do
+    sb_shard=$1 sb_fingerprint=$2 sb_made_by=$sb_run_id.$sb_submission.$1 sb_inputs=() sb_gates=()
+    shift 2
+    for ((at = 0; at < inputs; at++)); do sb_inputs+=("$1") && shift; done
+    for ((at = 0; at < words; at++)); do sb_gates+=("$1") && shift; done
+    if [[ $sb_fingerprint == =* ]]; then
+      sb_made_by=${sb_fingerprint#=}
+    elif [[ $sb_is_forced ]] || ! sb_look_up; then
+      has_miss=1 sb_will_run[$sb_task]=1
+    fi
+    sb_results[$sb_task]+="$sb_shard=${sb_made_by%% *},"
+  done
+  [[ ! $has_miss ]] || sb_report_last_result
+}
+
+sb_look_up() {
+  local newest entries at sb_miss='' sb_holder_made_by
+  if [[ ${sb_inputs[*]} != "$sb_known_inputs" ]]; then
+    sb_known_inputs=${sb_inputs[*]}
+    sb_digest_inputs "${sb_inputs[@]}"
+  fi
+  answer "inputs $sb_task $sb_shard" "$sb_input_digests"
+  sb_make_key "$sb_fingerprint" "$sb_needs_digest"
+  read -r newest <"$sb_reuse_index/$sb_key/newest"
+  [[ $newest ]] && sb_try_entry "$newest" && return
+  entries=("$sb_reuse_index/$sb_key"/*+*)
+  for ((at = ${#entries[@]} - 1; at >= 0; at--)); do
+    [[ ${entries[at]##*/} != "$newest" ]] && sb_try_entry "${entries[at]##*/}" && return
+  done
+  answer "miss $sb_task $sb_shard" "$sb_miss"
+  return 1
+} 2>/dev/null
+
+sb_read_entry() { # ENTRY; sets the sb_old_* variables
+  [[ $1 =~ ^([0-9][0-9a-f-]*)\+([^/]+)\+([0-9]+)\+([0-9]+)$ ]] || return
+  sb_old_run=${BASH_REMATCH[1]} sb_old_task=${BASH_REMATCH[2]} sb_old_shard=${BASH_REMATCH[3]}
+  sb_old_attempt=$sb_runs/$sb_old_run/records/tasks/$sb_old_task/$sb_old_shard/${BASH_REMATCH[4]}
+}
+
+sb_pass_over() { # WHY; the newest result's reason is the one reported
+  sb_miss=${sb_miss:-"$sb_old_run $1"}
+  return 1
+}
+
+sb_try_entry() { # ENTRY
+  local old name flags stored lines
+  sb_read_entry "$1" || return
+  old=$sb_runs/$sb_old_run name=$sb_task${sb_is_array:+/$sb_old_shard}
+  [[ -d $old/scratch/$name ]] || sb_pass_over removed || return
+  mapfile -t lines <"$sb_old_attempt/reusable" && [[ ${lines[0]} == "key=$sb_key" && ${lines[-1]} == end ]] &&
+    sb_read_field "$sb_old_attempt/result" state && [[ $sb_value == succeeded ]] || return
+  sb_read_field "$sb_old_attempt/reusable" obstacle
+  [[ ! $sb_value ]] || sb_pass_over "obstacle $sb_value" || return
+  ((${#sb_gates[@]} == 0)) || hash "$sb_python" || sb_pass_over python || return
+  sb_read_field "$sb_old_attempt/reusable" outputs && stored=$sb_value
+  sb_read_field "$sb_old_attempt/reusable" made_by && sb_holder_made_by=$sb_value
+  # Small files are never linked, so their ctime also shows an edit that kept the size and the mtime.
+  flags=$(find "$old/scratch/$name/" "${sb_large[@]}" -printf L -o -type l -lname '/*' -printf S \
+    -o -type f -links 1 -cnewer "$sb_old_attempt/reusable" -printf C)
+  [[ $flags != *C* ]] || sb_pass_over changed || return
+  if [[ $sb_dry_run || $flags == *L* ]]; then
+    sb_digest_outputs "$old/scratch/$name" && [[ $sb_digest == "$stored" ]] || sb_pass_over changed || return
+  fi
+  sb_outcome=reused
+  [[ $sb_dry_run ]] || sb_take_result "$old" "$name" "$stored" "$flags" || return
+  sb_made_by=$sb_holder_made_by
+  answer "$sb_outcome $sb_task $sb_shard" "$sb_made_by"
+}
+
+# It is the copy that is verified, so nothing that happens to the earlier run meanwhile can spoil it.
+sb_take_result() { # OLD_JOB_FOLDER OLD_NAME OUTPUTS_DIGEST FLAGS
+  local name=$sb_task${sb_is_array:+/$sb_shard} number=1 why=unshared attempt output aside=
+  while [[ -e $sb_new/records/tasks/$sb_task/$sb_shard/$number ]]; do number=$((number + 1)); done
+  attempt=$sb_new/records/tasks/$sb_task/$sb_shard/$number output=$sb_new/scratch/$name
+  [[ $1/scratch/$2 != "$output" ]] || return
+  if [[ -e $output ]]; then # what an attempt before this resume left
+    aside=$sb_new/replaced/$sb_submission/$name
+    mkdir -p -- "${aside%/*}" && mv -T -- "$output" "$aside" || return
+  fi
+  if mkdir -p -- "$attempt" "${output%/*}" && sb_share "$1/scratch/$2/" "$output" "${4//S/}" &&
+    sb_digest_outputs "$output" && { [[ $sb_digest == "$3" ]] || { why=changed && false; }; } &&
+    { [[ $4 != *S* ]] || { sb_repoint_links "$output" "$1" "$2" "$name" && sb_digest_outputs "$output"; }; } &&
+    sb_record_reuse "$attempt" "$number" "$name"; then
+    [[ ! $sb_is_linked ]] || sb_linked[$sb_task]=1
+    return 0
+  fi
+  sb_remove "$output"
+  sb_remove "$attempt"
+  [[ ! $aside ]] || mv -T -- "$aside" "$output"
+  sb_pass_over "$why"
+}
+
+# A reused result becomes an attempt like any other, with the logs and metrics of the one that did the work.
+sb_record_reuse() { # ATTEMPT_FOLDER NUMBER OUTPUT_NAME
+  local file files=() reason
+  for file in "$sb_old_attempt"/*; do
+    case ${file##*/} in started | result | reusable | reused | gates.json) ;; *) files+=("$file") ;; esac
+  done
+  cp -dRl -t "$1" -- "${files[@]}" || cp -dR --remove-destination -t "$1" -- "${files[@]}" || return
+  sb_read_field "$sb_old_attempt/started" host
+  sb_write_record "$1/started" "submission=$sb_submission" "shard=$sb_shard" "attempt=$2" "host=$sb_value" &&
+    sb_write_record "$1/reused" "made_by=$sb_holder_made_by" &&
+    touch -r "$sb_old_attempt/started" -- "$1/started" || return # gates read only files that are newer
+  if ((${#sb_gates[@]})) &&
+    ! reason=$("$sb_python" -I -c "$sb_gates_program" "$sb_new/scratch" "$1" "$3" "${sb_gates[@]}"); then
+    [[ $reason ]] && sb_write_record "$1/failure" cause=gate "reason=$reason" phase=gate exit_code=1 &&
+      sb_write_record "$1/result" state=failed next= exit_code=0 || return
+    sb_outcome=failed
+    [[ $sb_may_fail ]] || sb_will_run[$sb_task]=1 # nothing is reused behind it
+    return 0
+  fi
+  sb_write_record "$1/reusable" "key=$sb_key" "outputs=$sb_digest" obstacle= "inputs=$sb_input_digests" \
+    "submission=$sb_submission" "made_by=$sb_holder_made_by" && sb_write_record "$1/result" state=succeeded || return
+  sb_add_to_index "$sb_reuse_index" "$sb_key" "$sb_run_id+$sb_task+$sb_shard+$2" "$sb_history_name"
+  return 0
+}
+
+# What the task did the last time, so that the launcher can say what has changed.
+sb_report_last_result() {
+  local entry
+  read -r entry <"$sb_reuse_index/last/$sb_history_name"
+  sb_read_entry "$entry" || return
+  answer "last run $sb_task" "$sb_old_run"
+  sb_read_field "$sb_old_attempt/reusable" inputs && answer "last inputs $sb_task" "$sb_old_shard $sb_value"
+  sb_read_field "$sb_old_attempt/reusable" submission &&
+    answer "last work $sb_task" "$(<"$sb_runs/$sb_old_run/submissions/$sb_value/$sb_task.work.json")"
+} 2>/dev/null
+
+sb_end_reuse() { # TASK_ON_THE_HOST...
+  local task linked
+  for task; do
+    [[ $EUID == 0 && ${sb_will_run[$task]} ]] || continue
+    for linked in "${!sb_linked[@]}"; do
+      sb_copy_linked_files "$sb_new/scratch/$linked" || sb_give_up "the outputs of $linked cannot be copied"
+      touch -c -- "$sb_new/records/tasks/$linked"/{inherited,*/*/result} # or that would look like an edit
+    done
+    break
+  done
+  answer linked "${!sb_linked[*]}"
+}

@@ -1,0 +1,64 @@
+"""Which run and which version of the project really made a result."""
+
+from typing import Any, NamedTuple
+
+from launcher.store.attempts import Attempt
+from launcher.store.files import read_fields
+from launcher.store.runs import RunRecord
+
+VERSION_FIELDS = ("git_commit", "git_dirty", "code_hash")
+
+
+class MadeBy(NamedTuple):
+    """`result` is RUN.SUBMISSION.SHARD. It stays the same wherever the result is reused."""
+
+    result: str
+    git_commit: str | None
+    git_dirty: bool | None
+    code_hash: str
+    is_reused: bool = False
+
+    def describe(self) -> dict[str, Any]:
+        reused_from = self.result.partition(".")[0] if self.is_reused else None
+        return {"reused_from": reused_from} | {name: getattr(self, name) for name in VERSION_FIELDS}
+
+
+UNKNOWN = dict.fromkeys(("reused_from", *VERSION_FIELDS))
+
+
+def version_text(provenance: dict[str, Any], code_hash: str) -> str:
+    """The words that follow the result's name in a `made_by` field."""
+    return f"{provenance.get('git_commit')} {provenance.get('git_dirty')} {code_hash}"
+
+
+def parse_made_by(text: str) -> MadeBy | None:
+    match text.split():
+        case [result, commit, dirty, code_hash]:
+            is_dirty = None if dirty == "None" else dirty == "True"
+            return MadeBy(result, None if commit == "None" else commit, is_dirty, code_hash, True)
+    return None
+
+
+def made_by(run: RunRecord, task: str, shard: int, attempt: Attempt | None) -> MadeBy | None:
+    submission = next(
+        (each for each in run.submissions if attempt and each.number == attempt.submission), None
+    )
+    if attempt is None or submission is None:
+        return None
+    if task in submission.reused and (fields := read_fields(attempt.path / "reused")):
+        return parse_made_by(fields.get("made_by", ""))
+    git = submission.provenance
+    result = f"{run.run_id}.{submission.number}.{shard}"
+    return MadeBy(result, git.get("git_commit"), git.get("git_dirty"), submission.code_hash)
+
+
+def shared_origin(shards: list[MadeBy | None]) -> dict[str, Any]:
+    """For a whole task: what its shards agree on. If all were reused, `reused_from` is the newest run."""
+    described = [each.describe() for each in shards if each]
+    shared = dict(UNKNOWN)
+    for name in VERSION_FIELDS:
+        if len(values := {each[name] for each in described}) == 1:
+            shared[name] = values.pop()
+    if shards and all(each and each.is_reused for each in shards):
+        shared["reused_from"] = max(each["reused_from"] for each in described)
+    return shared
