@@ -1,0 +1,113 @@
+"""No fault leaves half a result to be reused, or harms an earlier run."""
+
+import itertools
+import json
+import random
+import shutil
+
+import pytest
+
+from tests.reuse.conftest import LARGE, files_of, origins, reusable
+
+pytestmark = pytest.mark.on("host")
+SEALED = reusable(LARGE, 'cd "$SANDBOX_OUTPUT"; sha256sum token large > sums')
+CHECKED = {"a": SEALED, "check": {"inline": 'cd "$SANDBOX_SCRATCH/a"; sha256sum -c sums'}}
+
+
+def sabotage(project, programs, action):
+    """With $STRIKE_AT=N, the Nth call of any of `programs` does `action` first. Gives the file of calls."""
+    calls = project.folder / "calls"
+    for name in programs:
+        project.stand_in(
+            name,
+            f"""
+            if [[ $STRIKE_AT ]]; then
+              echo >> {calls}
+              mapfile lines < {calls}
+              ((${{#lines[@]}} != STRIKE_AT)) || {{ {action}; }}
+            fi
+            exec {shutil.which(name)} "$@"
+            """,
+        )
+    return calls
+
+
+def strikes(calls):
+    """An environment for each point at which the fault can strike."""
+    for number in itertools.count(1):
+        calls.write_text("")
+        yield {"STRIKE_AT": str(number)}
+        if len(calls.read_text()) < number:
+            assert number > 4, "the stand-ins were hardly called"
+            return
+
+
+def test_a_task_killed_at_any_point_leaves_a_whole_result_or_none(project):
+    # The attempt loop and each rank lead process groups of their own.
+    calls = sabotage(project, ["find", "head", "mkdir"], "kill -KILL 0")
+    for number, env in enumerate(strikes(calls)):
+        tasks = CHECKED | {"a": SEALED | {"environment": {"ROUND": number}}}
+        struck = project.run({"a": tasks["a"]}, env=env, expect=None)
+        reused = project.run(tasks).task("a")["reused_from"]
+        assert reused is None or struck["state"] == "succeeded"
+
+
+@pytest.mark.parametrize("fault", ["killed", "full disk", "gc"])
+def test_a_fault_at_any_point_of_taking_over_a_result_spoils_neither_run(project, fault):
+    first = project.run({"a": SEALED})
+    before, folder = files_of(first.scratch), first.scratch.parent
+    aside = folder.with_name(f".removing-{first.id}")
+    action = {
+        "killed": "kill -KILL 0",
+        "full disk": "ulimit -f 0",  # the real program then fails at the first byte that it writes
+        "gc": f"mv {folder} {aside}",  # as gc begins
+    }[fault]
+    calls = sabotage(project, ["cp", "chmod", "sort"], action)
+    for env in strikes(calls):
+        struck = project.run(CHECKED, env=env, expect=None)
+        if aside.exists():
+            aside.rename(folder)
+        assert files_of(first.scratch) == before
+        if fault != "killed":
+            assert struck["state"] == "succeeded"
+        if "run_id" in struck:
+            assert struck.task("a")["reused_from"] is None or files_of(struck.scratch) == before
+            shutil.rmtree(struck.scratch.parent)
+    assert origins(project.run(CHECKED))["a"] == first.id
+
+
+def test_runs_at_the_same_moment_are_each_consistent(project):
+    read = reusable('cp "$SANDBOX_SCRATCH/a/token" "$SANDBOX_OUTPUT/read"')
+    project.pipeline({"a": SEALED, "b": read})
+    for _ in range(2):
+        processes = [project.start("run", "p.yaml", "--json") for _ in range(3)] + [project.start("gc")]
+        printed = [process.communicate(timeout=120)[0] for process in processes]
+        assert [process.returncode for process in processes] == [0] * 4
+        for status in map(json.loads, printed[:3]):
+            files = files_of(project.home / "runs" / status["run_id"] / "scratch")
+            assert files["b/read"] == files["a/token"]
+    assert all(origins(status).values())
+
+
+def test_a_damaged_index_costs_a_miss_and_no_more(project):
+    tasks = {name: reusable(f'echo {name} > "$SANDBOX_OUTPUT/name"', needs=[]) for name in "ab"}
+    first, index, rng = project.run(tasks), project.home / ".reuse", random.Random(1)
+    others = [f"{first.id}+{name}+0+1".encode() for name in "ab"]
+    for damage in (*others, rng.randbytes(200), b"", None):
+        for path in [each for each in index.rglob("*") if each.is_file()]:
+            path.unlink() if damage is None else path.write_bytes(damage)
+        run = project.run(tasks)
+        assert (run.read("a/name"), run.read("b/name")) == ("a", "b")
+        assert set(origins(run).values()) == {None if damage is None else first.id}
+    shutil.rmtree(index)
+    index.write_text("not a folder")
+    assert set(origins(project.run(tasks)).values()) == {None}
+
+
+def test_gc_prunes_the_index_and_keeps_what_another_run_still_holds(project):
+    first, second = project.run({"a": SEALED}), project.run({"a": SEALED})
+    project.launcher("gc", second.id)
+    project.launcher("gc")
+    assert origins(project.run(CHECKED))["a"] == first.id
+    project.launcher("gc", "--older-than", "0")
+    assert list((project.home / ".reuse").iterdir()) == []
