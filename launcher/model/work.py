@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import Counter
+from functools import cached_property
 
 import msgspec
 from msgspec import Struct
@@ -14,17 +15,21 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-class Work(Struct, frozen=True, kw_only=True):
+class Work(Struct, frozen=True, kw_only=True, dict=True):
     """Texts may hold `<<sweep.x>>`. It is stored with the run, to explain a later miss."""
 
     settings: dict[str, str]  # by key
     files: dict[str, str]  # the digest of each file in the task's copy of the project
     variables: dict[str, str]  # the global variables that the task is given
-    inputs: tuple[str, ...]  # paths on the target
-    points: dict[int, Point]  # for each shard; `shard` is among the names if its number counts
+    inputs: tuple[str, ...]  # paths on the target; one that starts with `?` need not exist
+    shards: tuple[tuple[int, Point], ...]  # `shard number` is among the names if that counts
     other_variables: dict[str, str]  # they do not count, but may explain why a setting changed
     obstacle: str | None = None  # why its result can be neither reused nor stored
     needs_digest: str = ""  # of the results that it builds on; known after the lookup
+
+    @cached_property
+    def points(self) -> dict[int, Point]:
+        return dict(self.shards)
 
     def fingerprints(self) -> dict[int, str]:
         """For each shard. A point that is listed twice is computed twice."""
@@ -40,7 +45,7 @@ class Work(Struct, frozen=True, kw_only=True):
 def parse_work(text: str) -> Work | None:
     """None if it is damaged. By way of `json`, which also takes file names that are not UTF-8."""
     try:
-        return msgspec.convert(json.loads(text), Work, str_keys=True)
+        return msgspec.convert(json.loads(text), Work)
     except (ValueError, msgspec.ValidationError):
         return None
 

@@ -47,7 +47,7 @@ def describe_work(
 
     required = _required_files(task, contents)
     files = _with_link_targets(required | _chosen_files(task, contents, own_files), contents)
-    inputs += [link for name in files if (link := contents[name].link) and os.path.isabs(link)]
+    inputs += [f"?{link}" for name in files if (link := contents[name].link) and os.path.isabs(link)]
     names = variables_named_in(os.fsencode("\n".join([*settings.values(), *_probes(task)])))
     for name in files:
         is_bundled = name.startswith("common/") and name not in required
@@ -67,10 +67,10 @@ def describe_work(
         files={name: contents[name].digest for name in files},
         variables=variables,
         inputs=tuple(sorted({expand_home(path, target.home) for path in inputs})),
-        points={
-            shard: sweeps.point(task.sweep, shard) | ({"shard number": str(shard)} if has_numbers else {})
+        shards=tuple(
+            (shard, sweeps.point(task.sweep, shard) | ({"shard number": str(shard)} if has_numbers else {}))
             for shard in shards
-        },
+        ),
         other_variables={name: value for name, value in global_vars.items() if name not in variables},
         obstacle=obstacle,
     )

@@ -49,7 +49,10 @@ def test_every_miss_has_its_reason_and_check_gives_it_beforehand(project):
         task = status.task("train")
         if task["rerun_because"]:
             assert f"train: runs, because {task['rerun_because']}" in status.stderr
-            assert status.task("score")["rerun_because"] in ("it needs train, which runs", "--no-reuse was given")
+            assert status.task("score")["rerun_because"] in (
+                "it needs train, which runs",
+                "--no-reuse was given",
+            )
         assert (task["reused_from"] is None) == (task["rerun_because"] is not None)
         return task["rerun_because"]
 
@@ -57,7 +60,10 @@ def test_every_miss_has_its_reason_and_check_gives_it_beforehand(project):
     project.write("train.sh", 'echo "$1 $SANDBOX_VAR_seed!"')
     before = files_of(project.home / "runs")
     said = [each["detail"] for each in project.json("check", "p.yaml")["checks"] if each["check"] == "reuse"]
-    assert said == ["train: runs, because train.sh changed", "score: runs, because it needs train, which runs"]
+    assert said == [
+        "train: runs, because train.sh changed",
+        "score: runs, because it needs train, which runs",
+    ]
     assert files_of(project.home / "runs") == before
     assert reason() == "train.sh changed"
     variables |= {"lr": "0.3", "seed": "2", "unused": "2"}
@@ -83,11 +89,18 @@ def test_a_sweep_is_reused_point_by_point_wherever_the_point_now_stands(project)
     task = reusable('ln -s "$SANDBOX_OUTPUT/token" "$SANDBOX_OUTPUT/link"')
     first = project.run({"a": task | {"sweep": {"lr": [1, 3]}}})
     second = project.run({"a": task | {"sweep": {"lr": [1, 2, 3]}}})
-    assert (second.read("a/0/token"), second.read("a/2/link")) == (first.read("a/0/token"), first.read("a/1/token"))
+    assert (second.read("a/0/token"), second.read("a/2/link")) == (
+        first.read("a/0/token"),
+        first.read("a/1/token"),
+    )
     described = second.task("a")
     assert (described["reused_from"], described["reused_shards"]) == (None, 2)
     assert described["rerun_because"] == "lr=2 is new"
-    assert [each["reused_from"] for each in project.json("results", "last")[0]["results"]] == [first.id, None, first.id]
+    assert [each["reused_from"] for each in project.json("results", "last")[0]["results"]] == [
+        first.id,
+        None,
+        first.id,
+    ]
 
     seeded = reusable("echo $SANDBOX_SHARD")
     project.run({"a": seeded | {"sweep": {"lr": [1, 3]}}})
@@ -107,14 +120,18 @@ def test_gates_are_judged_again_and_a_failed_one_holds_back_what_follows(project
     assert mended.read("a/token") == first.read("a/token")
 
 
-def test_an_edit_that_keeps_size_and_time_is_a_miss(project):
+def test_an_edit_that_keeps_size_and_time_is_a_miss_but_a_chmod_is_not(project):
     first = project.run({"a": reusable()})
     token = first.scratch / "a/token"
+    token.chmod(0o664)
+    second = project.run({"a": reusable()})
+    assert origins(second) == {"a": first.id}
+    project.launcher("gc", second.id)
     was = token.stat()
     token.write_bytes(b"x" * was.st_size)
     os.utime(token, ns=(was.st_atime_ns, was.st_mtime_ns))
     reason = project.run({"a": reusable()}).task("a")["rerun_because"]
-    assert reason == f"its outputs in run {first.id} were changed since"
+    assert f"its outputs in run {first.id} were changed since" in reason
 
 
 def test_a_result_is_not_stored_if_what_it_read_is_not_what_was_counted(project):

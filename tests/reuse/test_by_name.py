@@ -13,7 +13,9 @@ from tests.reuse.conftest import LARGE, RANDOM, files_of, origins, reusable
 from tests.support.project import REPOSITORY
 
 pytestmark = pytest.mark.on("host")
-SCORE = 'cat "$SANDBOX_SCRATCH"/{train/token,loose} >> "$SANDBOX_OUTPUT/read"; echo x >> "$SANDBOX_SCRATCH/loose"'
+SCORE = (
+    'cat "$SANDBOX_SCRATCH"/{train/token,loose} >> "$SANDBOX_OUTPUT/read"; echo x >> "$SANDBOX_SCRATCH/loose"'
+)
 TASKS = {
     "train": {"inline": f'{RANDOM}; {LARGE}; echo loose > "$SANDBOX_SCRATCH/loose"'},
     "score": {"inline": SCORE},
@@ -44,7 +46,10 @@ def test_from_refuses_a_run_that_lacks_what_is_needed(project):
 
 
 def test_a_task_with_reuse_tells_inherited_outputs_apart(project):
-    tasks = {"train": {"inline": RANDOM}, "score": reusable('cp "$SANDBOX_SCRATCH/train/token" "$SANDBOX_OUTPUT/read"')}
+    tasks = {
+        "train": {"inline": RANDOM},
+        "score": reusable('cp "$SANDBOX_SCRATCH/train/token" "$SANDBOX_OUTPUT/read"'),
+    }
     first, second = project.run(tasks), project.run(tasks)
     for run in (first, second):
         assert origins(project.run(tasks, "--only", "score", "--from", run.id)) == {"score": run.id}
@@ -55,7 +60,9 @@ def test_a_task_with_reuse_tells_inherited_outputs_apart(project):
 def test_shell_from_has_the_outputs(project):
     first = project.run(TASKS)
     process = project.start("shell", "p.yaml", "score", "--from", first.id, stdin=subprocess.PIPE)
-    said = process.communicate('cat "$SANDBOX_SCRATCH/train/token"; test ! -e "$SANDBOX_OUTPUT/read"\n', timeout=60)
+    said = process.communicate(
+        'cat "$SANDBOX_SCRATCH/train/token"; test ! -e "$SANDBOX_OUTPUT/read"\n', timeout=60
+    )
     assert process.returncode == 0 and first.read("train/token") in said[0]
     assert [path.name for path in project.home.glob("runs/*")] == [first.id]
 
@@ -86,7 +93,11 @@ def test_each_shard_is_credited_to_the_commit_that_made_it(project, commit):
     assert [task["git_commit"] for task in resumed["tasks"]] == [None, new]
     assert "mixes versions" in resumed.stderr
     results = project.json("results", run.id)[0]["results"]
-    assert [(each["git_commit"], each["git_dirty"]) for each in results] == [(old, False), (new, False), (new, False)]
+    assert [(each["git_commit"], each["git_dirty"]) for each in results] == [
+        (old, False),
+        (new, False),
+        (new, False),
+    ]
     assert results[0]["code_hash"] != results[1]["code_hash"]
     rows = csv.DictReader(io.StringIO(project.launcher("results", run.id, "--csv").stdout))
     assert [row["git_commit"] for row in rows] == [old, new, new]

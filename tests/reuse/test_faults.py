@@ -7,7 +7,8 @@ import shutil
 
 import pytest
 
-from tests.reuse.conftest import LARGE, files_of, origins, reusable
+from tests.reuse.conftest import LARGE, as_root, files_of, origins, reusable
+from tests.support.project import COMMAND
 
 pytestmark = pytest.mark.on("host")
 SEALED = reusable(LARGE, 'cd "$SANDBOX_OUTPUT"; sha256sum token large > sums')
@@ -111,3 +112,22 @@ def test_gc_prunes_the_index_and_keeps_what_another_run_still_holds(project):
     assert origins(project.run(CHECKED))["a"] == first.id
     project.launcher("gc", "--older-than", "0")
     assert list((project.home / ".reuse").iterdir()) == []
+
+
+def test_a_disk_that_is_really_full_stores_nothing_and_harms_nothing(project):
+    """A real small disk, in a mount namespace."""
+    disk = project.folder / "disk"
+    project.profile(job_dir=str(disk))
+    fill = f"[[ ! $FILL ]] || cat /dev/zero > {disk}/filler || true"
+    project.pipeline({"a": SEALED, "b": reusable(fill, 'echo whole > "$SANDBOX_OUTPUT/last" || true')})
+    script = """
+        mkdir "$0" && mount -t tmpfs -o size=32m tmpfs "$0" || exit
+        FILL=1 "$@" run p.yaml --json > ../first.json
+        "$@" run p.yaml --no-check && exit 9
+        rm "$0/filler" && "$@" run p.yaml --json > ../last.json || exit
+        for folder in "$0"/*/scratch/a; do (cd "$folder" && sha256sum -c sums) || exit; done
+    """
+    done = as_root(project, "bash", "-c", script, disk, *COMMAND)
+    assert done.returncode == 0, done.stderr
+    first, last = (json.loads((project.folder / f"{name}.json").read_text()) for name in ("first", "last"))
+    assert origins(last) == {"a": first["run_id"], "b": None}

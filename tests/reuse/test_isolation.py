@@ -2,13 +2,16 @@
 
 import pytest
 
-from tests.reuse.conftest import LARGE, files_of, reusable
+from tests.reuse.conftest import LARGE, as_root, files_of, reusable
+from tests.support.project import COMMAND
 
 pytestmark = pytest.mark.on("host")
 
 
 def test_it_gets_only_its_files_and_the_variables_that_they_name(project):
-    project.write("real/a.sh", 'find . ! -type d | sort; echo "$SANDBOX_VAR_named"; env | grep -c ^SANDBOX_VAR')
+    project.write(
+        "real/a.sh", 'find . ! -type d | sort; echo "$SANDBOX_VAR_named"; env | grep -c ^SANDBOX_VAR'
+    )
     (project.root / "bin").symlink_to("real")
     for name in ("lib/odd [name]\n*.txt", "lib/-T", "notes.txt", "real/b.sh", "z.txt"):
         project.write(name, "")
@@ -76,3 +79,24 @@ def test_running_a_reused_task_again_in_either_run_leaves_the_other_whole(projec
         assert len(after["a/large"]) == 2000000 and after["a/large"] != before["a/large"]
         assert files_of(third.scratch) == before
     assert project.run(tasks).read("a/token") == first.read("a/token")  # the newest result
+
+
+def test_root_on_the_host_is_given_copies_since_no_mode_stops_it(project):
+    first = project.run({"a": reusable(LARGE)})
+    before = files_of(first.scratch)
+    project.pipeline({"a": reusable(LARGE), "spoil": {"inline": 'echo x >> "$SANDBOX_SCRATCH/a/large"'}})
+    done = as_root(project, *COMMAND, "run", "p.yaml")
+    assert done.returncode == 0 and "a: reused" in done.stderr
+    assert files_of(first.scratch) == before
+
+
+def test_a_linked_folder_outside_the_project_counts_as_an_input(project):
+    data = project.folder / "data"
+    data.mkdir()
+    (project.root / "data").symlink_to(data)
+    (project.root / "elsewhere").symlink_to(project.folder / "only-on-another-machine")
+    tasks = {"a": reusable(reuse=True)}
+    first = project.run(tasks)
+    assert project.run(tasks).task("a")["reused_from"] == first.id
+    (data / "more").touch()
+    assert project.run(tasks).task("a")["rerun_because"] == f"{data} changed"

@@ -61,7 +61,9 @@ class World:
         elif kind == "limits":
             self.tasks[name]["minutes"] += 1
         elif kind == "outputs":
-            for folder in [each for each in self.held if self.held[each][0][0] == name and rng.random() < 0.9]:
+            for folder in [
+                each for each in self.held if self.held[each][0][0] == name and rng.random() < 0.9
+            ]:
                 rng.choice([shutil.rmtree, _append, _add_file])(folder)
                 del self.held[folder]
         elif kind == "gc" and self.held:

@@ -55,7 +55,7 @@ def _shard_reasons(task: str, shard: int, work: Work, before: Work | None, answe
         if now == "missing":
             yield f"{filled} is missing or cannot be read"
         elif old.get(filled, now) != now:
-            yield f"{filled} changed"
+            yield f"{filled.removeprefix('?')} changed"
 
 
 def _some(items: Sequence[str]) -> str:

@@ -25,7 +25,7 @@ sb_find_own_key() { # sets sb_key
 # A retry may continue from a checkpoint, but only one that the same work wrote.
 sb_note_what_work_begins() {
   [[ $sb_reuse_index ]] || return 0
-  [[ $(find "$sb_output" -mindepth 1 -print -quit) ]] && return
+  [[ $(find "$sb_output" ! -type d -print -quit) ]] && return
   sb_find_own_key
   echo "$sb_key" >"$sb_records/$sb_shard/.begun-as"
   return 0
@@ -57,7 +57,8 @@ sb_store_result() {
     sb_find_own_key
     sb_find_obstacle
     sb_digest_outputs "$sb_output" || sb_obstacle='left outputs that cannot be read'
-    sb_write_record "$record" "key=$sb_key" "outputs=$sb_digest" "obstacle=$sb_obstacle" \
+    sb_sample_outputs "$sb_output"
+    sb_write_record "$record" "key=$sb_key" "outputs=$sb_digest" "sample=$sb_sample" "obstacle=$sb_obstacle" \
       "inputs=$sb_input_digests" "submission=$sb_submission" "made_by=$sb_run_id.$sb_submission.$sb_shard $sb_version" &&
       sb_add_to_index "$sb_reuse_index" "$sb_key" "$sb_run_id+$sb_task+$sb_shard+$sb_attempt" "$sb_history_name"
   ) 2>/dev/null

@@ -17,14 +17,23 @@ sb_digest_outputs() { # FOLDER; sets sb_digest
   ) && sb_digest=${sb_digest:0:32}
 }
 
+# The content of the first 200 small files. Reading all of a data set would hold the GPUs for too long.
+sb_sample_outputs() { # FOLDER; sets sb_sample
+  sb_sample=$(cd -- "$1" && find . -type f ! \( "${sb_large[@]}" \) -print0 | LC_ALL=C sort -z | head -zn 200 |
+    xargs -0 cat -- /dev/null | sha256sum) && sb_sample=${sb_sample:0:32}
+}
+
 # Sets sb_input_digests, one for each path, with `missing` for one that cannot be read.
+# A path that starts with `?` need not exist.
 sb_digest_inputs() { # PATH...
   local path digest
   sb_input_digests=
   for path; do
     digest=$(
       set -o pipefail
-      find -L "$path" \( -type d -printf '%P\0' -o -printf '%P\t%s %T@\0' \) 2>/dev/null | sb_hash_lines
+      [[ $path == \?* && ! -e ${path#\?} ]] && echo absent && exit
+      [[ ${path#\?} == /* ]] || exit # find would take some other words for options
+      find -L "${path#\?}" \( -type d -printf '%P\0' -o -printf '%P\t%s %T@\0' \) 2>/dev/null | sb_hash_lines
     ) || digest=missing
     sb_input_digests+=${sb_input_digests:+ }${digest:0:32}
   done

@@ -71,8 +71,9 @@ sb_begin_task() { # TASK IS_ARRAY MAY_FAIL IS_FORCED HISTORY_NAME UPSTREAM_TASK.
 
 # A shard that has succeeded already has `=RESULT` for its fingerprint.
 sb_look_up_shards() { # INPUT_COUNT GATE_WORD_COUNT [SHARD FINGERPRINT INPUT... GATE_WORD...]...
-  local inputs=$1 words=$2 at has_miss=''
+  local inputs=$1 words=$2 at has_miss='' last
   shift 2
+  { read -r last <"$sb_reuse_index/last/$sb_history_name"; } 2>/dev/null # now, since a hit replaces it
   while (($#)); do
     sb_shard=$1 sb_fingerprint=$2 sb_made_by=$sb_run_id.$sb_submission.$1 sb_inputs=() sb_gates=()
     shift 2
@@ -85,11 +86,11 @@ sb_look_up_shards() { # INPUT_COUNT GATE_WORD_COUNT [SHARD FINGERPRINT INPUT... 
     fi
     sb_results[$sb_task]+="$sb_shard=${sb_made_by%% *},"
   done
-  [[ ! $has_miss ]] || sb_report_last_result
+  [[ ! $has_miss ]] || sb_report_last_result "$last"
 }
 
 sb_look_up() {
-  local newest entries at sb_miss='' sb_holder_made_by
+  local newest entries at sb_miss='' sb_holder_made_by sb_holder_sample
   if [[ ${sb_inputs[*]} != "$sb_known_inputs" ]]; then
     sb_known_inputs=${sb_inputs[*]}
     sb_digest_inputs "${sb_inputs[@]}"
@@ -112,8 +113,8 @@ sb_read_entry() { # ENTRY; sets the sb_old_* variables
   sb_old_attempt=$sb_runs/$sb_old_run/records/tasks/$sb_old_task/$sb_old_shard/${BASH_REMATCH[4]}
 }
 
-sb_pass_over() { # WHY; the newest result's reason is the one reported
-  sb_miss=${sb_miss:-"$sb_old_run $1"}
+sb_pass_over() { # WHY; what is reported is the reason of the newest result that is still there
+  [[ $sb_miss && ($sb_miss != *' removed' || $1 == removed) ]] || sb_miss="$sb_old_run $1"
   return 1
 }
 
@@ -129,10 +130,13 @@ sb_try_entry() { # ENTRY
   ((${#sb_gates[@]} == 0)) || hash "$sb_python" || sb_pass_over python || return
   sb_read_field "$sb_old_attempt/reusable" outputs && stored=$sb_value
   sb_read_field "$sb_old_attempt/reusable" made_by && sb_holder_made_by=$sb_value
-  # Small files are never linked, so their ctime also shows an edit that kept the size and the mtime.
+  sb_read_field "$sb_old_attempt/reusable" sample && sb_holder_sample=$sb_value
   flags=$(find "$old/scratch/$name/" "${sb_large[@]}" -printf L -o -type l -lname '/*' -printf S \
-    -o -type f -links 1 -cnewer "$sb_old_attempt/reusable" -printf C)
-  [[ $flags != *C* ]] || sb_pass_over changed || return
+    -o -type f -cnewer "$sb_old_attempt/reusable" -printf C)
+  if [[ $flags == *C* ]]; then # a new ctime may be a mere chmod, or an edit that kept the size and the mtime
+    sb_sample_outputs "$old/scratch/$name"
+    [[ $sb_sample == "$sb_holder_sample" ]] || sb_pass_over changed || return
+  fi
   if [[ $sb_dry_run || $flags == *L* ]]; then
     sb_digest_outputs "$old/scratch/$name" && [[ $sb_digest == "$stored" ]] || sb_pass_over changed || return
   fi
@@ -152,9 +156,9 @@ sb_take_result() { # OLD_JOB_FOLDER OLD_NAME OUTPUTS_DIGEST FLAGS
     aside=$sb_new/replaced/$sb_submission/$name
     mkdir -p -- "${aside%/*}" && mv -T -- "$output" "$aside" || return
   fi
-  if mkdir -p -- "$attempt" "${output%/*}" && sb_share "$1/scratch/$2/" "$output" "${4//S/}" &&
+  if mkdir -p -- "$attempt" "${output%/*}" && sb_share "$1/scratch/$2/" "$output" "${4//[SC]/}" &&
     sb_digest_outputs "$output" && { [[ $sb_digest == "$3" ]] || { why=changed && false; }; } &&
-    { [[ $4 != *S* ]] || { sb_repoint_links "$output" "$1" "$2" "$name" && sb_digest_outputs "$output"; }; } &&
+    { [[ $4 != *S* ]] || sb_repoint_result "$output" "$1" "$2" "$name"; } &&
     sb_record_reuse "$attempt" "$number" "$name"; then
     [[ ! $sb_is_linked ]] || sb_linked[$sb_task]=1
     return 0
@@ -163,6 +167,10 @@ sb_take_result() { # OLD_JOB_FOLDER OLD_NAME OUTPUTS_DIGEST FLAGS
   sb_remove "$attempt"
   [[ ! $aside ]] || mv -T -- "$aside" "$output"
   sb_pass_over "$why"
+}
+
+sb_repoint_result() { # as sb_repoint_links, which changes what the outputs' digests are
+  sb_repoint_links "$@" && sb_digest_outputs "$1" && sb_sample_outputs "$1" && sb_holder_sample=$sb_sample
 }
 
 # A reused result becomes an attempt like any other, with the logs and metrics of the one that did the work.
@@ -184,17 +192,15 @@ sb_record_reuse() { # ATTEMPT_FOLDER NUMBER OUTPUT_NAME
     [[ $sb_may_fail ]] || sb_will_run[$sb_task]=1 # nothing is reused behind it
     return 0
   fi
-  sb_write_record "$1/reusable" "key=$sb_key" "outputs=$sb_digest" obstacle= "inputs=$sb_input_digests" \
+  sb_write_record "$1/reusable" "key=$sb_key" "outputs=$sb_digest" "sample=$sb_holder_sample" obstacle= "inputs=$sb_input_digests" \
     "submission=$sb_submission" "made_by=$sb_holder_made_by" && sb_write_record "$1/result" state=succeeded || return
   sb_add_to_index "$sb_reuse_index" "$sb_key" "$sb_run_id+$sb_task+$sb_shard+$2" "$sb_history_name"
   return 0
 }
 
 # What the task did the last time, so that the launcher can say what has changed.
-sb_report_last_result() {
-  local entry
-  read -r entry <"$sb_reuse_index/last/$sb_history_name"
-  sb_read_entry "$entry" || return
+sb_report_last_result() { # ENTRY
+  sb_read_entry "$1" || return
   answer "last run $sb_task" "$sb_old_run"
   sb_read_field "$sb_old_attempt/reusable" inputs && answer "last inputs $sb_task" "$sb_old_shard $sb_value"
   sb_read_field "$sb_old_attempt/reusable" submission &&

@@ -1,0 +1,91 @@
+"""What it costs not to compute something again. $SNAKEMAKE names that program, or else PATH."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.bench import LAUNCHER, Bench, Row, benchmark, ratio_row
+from benchmarks.workloads import many
+from tests.support.targets import ssh_settings
+
+TOUCH = {"inline": 'touch "$SANDBOX_OUTPUT/done"', "reuse": True}
+SNAKEFILE = 'rule all:\n    input: "t4"\n' + "".join(
+    f'rule t{n}:\n    input: {[f"t{n - 1}"] * bool(n)}\n    output: "t{n}"\n    shell: "touch {{output}}"\n'
+    for n in range(5)
+)
+
+
+def _assert_reused(status: dict[str, Any]) -> None:
+    assert all(task["reused_from"] and not task["job_id"] for task in status["tasks"]), "a task ran"
+
+
+@benchmark()
+def unchanged(bench: Bench) -> Iterator[Row]:
+    snakemake = shutil.which(os.environ.get("SNAKEMAKE", "snakemake"))
+    if snakemake is None:
+        print("unchanged needs Snakemake; see docs/performance.md", file=sys.stderr)
+        return
+    five, work = bench.pipeline("five", many(5, TOUCH)), bench.folder / "snakemake"
+    work.mkdir()
+    (work / "Snakefile").write_text(SNAKEFILE)
+    theirs = bench.command(snakemake, "--cores=1", f"--snakefile={work}/Snakefile", f"--directory={work}")
+    ours, raw = bench.medians([bench.launcher("run", five), theirs])  # the warm-up does the work
+    _assert_reused(bench.json("status", "last"))
+    yield ratio_row("Five unchanged tasks, against Snakemake with nothing to do", ours, raw, 0.25)
+
+
+@benchmark()
+def large_outputs(bench: Bench) -> Iterator[Row]:
+    make = 'for n in 1 2 3 4; do fallocate -l 2500000000 "$SANDBOX_OUTPUT/$n"; done'
+    files = [
+        bench.pipeline(name, {"a": TOUCH | more})
+        for name, more in (("large", {"inline": make}), ("small", {}))
+    ]
+    large, small = bench.medians([bench.launcher("run", file) for file in files])
+    _assert_reused(bench.json("run", files[0]))
+    yield Row("Reusing 10 GB in four files, against an empty file", large, small, "+1 s", large < small + 1)
+
+
+@benchmark()
+def stored_runs(bench: Bench) -> Iterator[Row]:
+    five, actions = bench.pipeline("five", many(5, TOUCH)), []
+    for count in (5000, 50):
+        home = bench.folder / f"home-{count}"
+        actions.append(bench.command("env", f"LAUNCHER_HOME={home}", LAUNCHER, "run", five))
+        actions[-1]()
+        _add_runs(home, count - 1)
+    large, small = bench.medians(actions)
+    yield ratio_row("Five unchanged tasks with 5,000 stored runs, against 50", large, small, 1.1)
+
+
+def _add_runs(home: Path, count: int) -> None:
+    """Stand-ins for real runs: each has a folder, and index entries for this work and for work of its own."""
+    (real,) = (home / "runs").iterdir()
+    entries = list(home.glob(".reuse/*/*+*"))
+    for number in range(count):
+        run_id = f"20200101-000000-{number:06x}"
+        (home / "runs" / run_id).mkdir()
+        os.link(real / "run.json", home / "runs" / run_id / "run.json")
+        for entry in entries:
+            other = entry.parent.with_name(f"{number:06x}{entry.parent.name[6:]}")
+            other.mkdir(exist_ok=True)
+            for folder in (entry.parent, other):
+                (folder / entry.name.replace(real.name, run_id)).touch()
+
+
+@benchmark("ssh")
+def reuse_over_ssh(bench: Bench) -> Iterator[Row]:
+    bench.profile(backend="slurm", job_dir=str(bench.folder / "jobs"), **ssh_settings())
+    files = [bench.pipeline(f"tasks-{count}", many(count, TOUCH | {"needs": []})) for count in (20, 1)]
+    bench.call(LAUNCHER, "run", files[0])
+    calls, trips = bench.count_calls("ssh"), []
+    for file in files:
+        run_id = bench.call(LAUNCHER, "run", file, "--detach").strip()
+        trips.append(len(calls()))
+        _assert_reused(bench.json("status", run_id))
+        calls()
+    work = "Round trips to reuse 20 tasks over ssh, against one task"
+    yield Row(work, trips[0], trips[1], "1x", trips[0] <= trips[1], unit="")
