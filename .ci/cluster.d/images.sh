@@ -83,8 +83,9 @@ build_docker_images() {
 # Changes with what goes into the images, and when one of them is lost.
 images_fingerprint() {
   {
-    (cd "$CI_DIR" && find cluster.d/images.sh venv-image ../containers/cpu "$CA_BUNDLE" -type f -exec sha256sum {} +)
-    docker image inspect --format '{{.Id}}' "$BASE_IMAGE" "$CPU_IMAGE" "$VENV_IMAGE" 2>/dev/null || true
+    (cd "$CI_DIR" && find cluster.d/{images,lookalikes}.sh images venv-image ../containers/cpu "$CA_BUNDLE" -type f -exec sha256sum {} +)
+    docker images --quiet --no-trunc 'launcher-test/*'
+    as_podman_user podman images --quiet --no-trunc 'launcher-test/*' 2>/dev/null || true
     find "$IMAGE_FILES" -type f -printf '%f %s\n'
     if has_enroot; then echo enroot; fi
     if has_apptainer; then echo apptainer; fi
@@ -92,7 +93,7 @@ images_fingerprint() {
 }
 
 images_up() {
-  local stamp=$CLUSTER/images.fingerprint
+  local name stamp=$CLUSTER/images.fingerprint
   has_apptainer || say "found neither apptainer nor micromamba; leaving Apptainer out"
   install -d -m 755 "$IMAGE_FILES"
   [[ -f $stamp && $(<"$stamp") == "$(images_fingerprint)" ]] && return
@@ -102,6 +103,11 @@ images_up() {
   join_step docker-images
   in_background cpu-image-files export_image "$CPU_IMAGE" cpu
   in_background venv-image-files export_image "$VENV_IMAGE" venv
+  for name in "${LOOKALIKES[@]}"; do in_background "$name-image" build_lookalike "$name"; done
+  join_step ngc-image
+  join_step mamba-image
+  copy_to_podman "$CPU_IMAGE" "$VENV_IMAGE" "$(lookalike_image ngc)" "$(lookalike_image mamba)" >/dev/null
+  join_step mpi-image
   join_step cpu-image-files
   join_step venv-image-files
   images_fingerprint >"$stamp"

@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
-from launcher.model.pipeline import Isolation, Mount, Resources
+from launcher.model.pipeline import Isolation, Mount, Program, Resources
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan, Step, Target
 from launcher.store.paths import SubmissionFolder
@@ -47,6 +47,7 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     resources: Resources
     isolation: Isolation
     entry_arguments: tuple[str, ...]
+    hook_variables: dict[str, str] = {}  # set before the container starts, for the runtime's hooks
 
     def script(self, name: str) -> str:
         return str(SubmissionFolder(self.view.files).library / name)
@@ -99,7 +100,18 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = "."
         resources=resources,
         isolation=step.program.isolation,
         entry_arguments=(str(task_file), step.name, view.attempt),
+        hook_variables=_hook_variables(step.program),
     )
+
+
+def _hook_variables(program: Program) -> dict[str, str]:
+    """Plain values only, since they show in scripts and process lists. The launcher chooses the GPUs."""
+    return {
+        name: value.text
+        for name, value in program.environment.items()
+        if name.startswith(("NVIDIA_", "MELLANOX_")) and name != "NVIDIA_VISIBLE_DEVICES"
+        if value.kind == "lit" and "<<sweep." not in value.text
+    }
 
 
 def scratch_view(plan: Plan, task: str) -> Path:

@@ -15,6 +15,7 @@ Kind = TypeVar("Kind", bound=Runtime)
 RUNTIMES = {
     "host": "launcher.runtimes.host:HostRuntime",
     "docker": "launcher.runtimes.docker:DockerRuntime",
+    "podman": "launcher.runtimes.podman:PodmanRuntime",
     "pyxis": "launcher.runtimes.pyxis:PyxisRuntime",
     "enroot": "launcher.runtimes.enroot:EnrootRuntime",
     "apptainer": "launcher.runtimes.apptainer:ApptainerRuntime",

@@ -1,4 +1,4 @@
-"""Apptainer, on a workstation or under Slurm."""
+"""Apptainer, or Singularity, from which it came. On a workstation or under Slurm."""
 
 from launcher.plan.images import ImageFormat
 from launcher.runtimes.unpacked import UnpackedRuntime
@@ -7,5 +7,6 @@ from launcher.runtimes.unpacked import UnpackedRuntime
 class ApptainerRuntime(UnpackedRuntime):
     name = "apptainer"
     install_hint = "install Apptainer, or load its module"
-    detection = "hash apptainer"
+    detection = "hash apptainer || hash singularity"
+    other_commands = ("singularity",)
     image_format = ImageFormat(tool="apptainer", suffix=".sif")

@@ -75,7 +75,6 @@ class Runtime(ABC):
 class LocalRuntime(Runtime):
     """Starts a node on this machine."""
 
-    limits_memory = True
     creation_lag = 0  # seconds for which it may go on making a container whose client has died
 
     @abstractmethod
@@ -83,6 +82,14 @@ class LocalRuntime(Runtime):
 
     def why_unavailable(self) -> str | None:
         return None
+
+    def can_limit(self, controller: str) -> bool:
+        """Whether it enforces a task's request for `memory` or `cpu`."""
+        return True
+
+    def limitations(self) -> Iterator[str]:
+        """For `doctor`: what it cannot do on this machine, though it can on others."""
+        return iter(())
 
     def fetch_image(self, name: str, notify: Notify) -> Image:
         """For a runtime that has no `image_format`."""
@@ -107,5 +114,5 @@ def refuse_no_network(runtime: str, program: Program) -> Iterator[tuple[str, str
         yield (
             "sandbox.network",
             f"the {runtime} runtime cannot cut off the network; "
-            "use a container under docker, enroot or apptainer, or drop it",
+            "use a container under docker, podman, enroot or apptainer, or drop it",
         )

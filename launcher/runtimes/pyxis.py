@@ -43,6 +43,8 @@ class PyxisRuntime(SlurmRuntime):
     def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe:
         assert sandbox.image
         setup = ["export ENROOT_LOGIN_SHELL=n"]  # a login shell would overwrite the image's PATH
+        setup += [f"export {name}={quote(value)}" for name, value in sandbox.hook_variables.items()]
+        setup.append(f"sb_default_driver_capabilities {quote(sandbox.image)}")
         mounts = []
         for position, bind in enumerate(sandbox.binds):
             source = "./" if bind.source == "." else bind.source

@@ -15,13 +15,16 @@ from launcher.store.runs import RunRecord
 class UnpackedRuntime(LocalRuntime, SlurmRuntime):
     """`name` is that of its command, and of its file in `sandbox/`."""
 
-    limits_memory = False
+    other_commands: tuple[str, ...] = ()  # what the tool may be called instead
+
+    def can_limit(self, controller: str) -> bool:
+        return controller == "cpu"
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         return iter(())
 
     def why_unavailable(self) -> str | None:
-        if shutil.which(self.name) is None:
+        if not any(map(shutil.which, (self.name, *self.other_commands))):
             return f"there is no {self.name} on PATH; {self.install_hint}"
         return None
 
@@ -51,6 +54,8 @@ class UnpackedRuntime(LocalRuntime, SlurmRuntime):
             words.append("--read-only")
         if sandbox.isolation.network == "none":
             words.append("--no-network")
+        for name, value in sandbox.hook_variables.items():
+            words += ["--env", f"{name}={value}"]
         for bind in sandbox.binds:
             words += ["--mount", bind.source, bind.target, "ro" if bind.read_only else "rw"]
         return [*words, *options, "--", *command]

@@ -207,7 +207,7 @@ def test_a_cancelled_array_that_may_fail_is_cancelled_not_failed(project):
     assert (status["state"], status.states) == ("cancelled", {"a": "cancelled", "b": "cancelled"})
 
 
-@pytest.mark.on("docker")
+@pytest.mark.on("docker-only")
 def test_a_container_that_the_engine_makes_after_the_supervisor_died_is_removed(project):
     with FaultyEngine(project.folder / "engine.sock", "slow") as engine:
         project.environment["DOCKER_HOST"] = engine.address
@@ -220,7 +220,7 @@ def test_a_container_that_the_engine_makes_after_the_supervisor_died_is_removed(
     assert output_of("docker", "ps", "--all", "--quiet", f"--filter=id={engine.container}") == ""
 
 
-@pytest.mark.on("docker")
+@pytest.mark.on("docker-only")
 def test_a_container_is_removed_although_the_engine_restarts_just_then(project):
     project.run({"a": {"inline": "true"}})  # so that the image's accounts are known
     with FaultyEngine(project.folder / "engine.sock", "restart") as engine:

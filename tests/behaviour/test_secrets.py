@@ -39,8 +39,8 @@ def test_a_secret_is_in_no_script_record_or_command_line(project):
     assert status.read("a/digest").split()[0] == hashlib.sha256(secret.encode()).hexdigest()
 
     shown = [*command_lines(), project.launcher("plan", "p.yaml", env={"MY_TOKEN": secret}).stdout]
-    if "docker" in project.target.needs:
-        shown.append(output_of("docker", "inspect", *containers_of(status.id)))
+    for engine in {"docker", "podman"}.intersection(project.target.needs):
+        shown.append(output_of(engine, "inspect", *containers_of(status.id, engine)))
     if project.target.is_slurm:
         job = project.json("status", status.id).task("a")["job_id"]
         shown += [

@@ -50,9 +50,9 @@ def queued_jobs(run_id):
     ]
 
 
-def containers_of(run_id):
+def containers_of(run_id, engine="docker"):
     return output_of(
-        "docker", "ps", "--all", "--quiet", f"--filter=label=sandbox-launcher.run={run_id}"
+        engine, "ps", "--all", "--quiet", f"--filter=label=sandbox-launcher.run={run_id}"
     ).split()
 
 
@@ -185,8 +185,10 @@ class Project:
             eventually(lambda: not processes_of(run_id), seconds=seconds)
         except AssertionError:
             raise AssertionError(f"still running: {processes_of(run_id)}") from None
-        if "docker" in self.target.needs:
-            eventually(lambda: not containers_of(run_id), "its containers to go", seconds)
+        for engine in {"docker", "podman"}.intersection(self.target.needs):
+            eventually(
+                lambda engine=engine: not containers_of(run_id, engine), "its containers to go", seconds
+            )
 
     def close(self):
         for process in self._started:

@@ -12,6 +12,7 @@ from tests.support.nemo import NEMO_TARGETS, complete_nemo_profile
 # What `.ci/cluster env` exports for each part.
 EVIDENCE = {
     "docker": "LAUNCHER_TEST_IMAGE",
+    "podman": "LAUNCHER_TEST_PODMAN",
     "slurm": "LAUNCHER_TEST_SHARE",
     "ssh": "LAUNCHER_TEST_SSH_PORT",
     "pyxis": "LAUNCHER_TEST_PYXIS",
@@ -60,7 +61,7 @@ def ssh_settings(user=None):
 class Target:
     """`image_kind` ends the name of the variable that holds its image: IMAGE, SQSH or SIF.
 
-    `twin` is the same target on the lenient Slurm site.
+    `twin` is the same target on the lenient Slurm site, or under Docker.
     """
 
     name: str
@@ -71,8 +72,9 @@ class Target:
 
     @property
     def traits(self):
-        """What `@pytest.mark.on` matches."""
-        return {self.name, self.profile["backend"] + "-backend", *(["container"] if self.image_kind else [])}
+        """What `@pytest.mark.on` matches. `NAME-only` leaves the twins out."""
+        kinds = [self.profile["backend"] + "-backend", *(["container"] if self.image_kind else [])]
+        return {self.name, f"{self.name}-only", *kinds}
 
     @property
     def is_slurm(self):
@@ -107,6 +109,7 @@ TARGETS = {
     for target in (
         Target("host", (), {"backend": "local"}),
         Target("docker", ("docker",), {"backend": "local", "runtime": "docker"}, "IMAGE"),
+        Target("podman", ("podman",), {"backend": "local", "runtime": "podman"}, "IMAGE", twin="docker"),
         Target("slurm", ("slurm",), {"backend": "slurm"}),
         Target("pyxis", ("slurm", "pyxis"), {"backend": "slurm", "runtime": "pyxis"}, "SQSH"),
         Target("enroot", ("enroot",), {"backend": "local", "runtime": "enroot"}, "SQSH"),

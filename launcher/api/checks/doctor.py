@@ -50,6 +50,8 @@ def abilities() -> Iterator[Ability]:
     for runtime in container_runtimes(LocalRuntime):
         complaint = runtime.why_unavailable()
         yield Ability(runtime.name, complaint is None, complaint or "runs containers on this machine")
+        for limitation in () if complaint else runtime.limitations():
+            yield Ability(f"{runtime.name} limit", False, limitation)
     yield Ability("gpus", bool(visible_gpus()), f"nvidia-smi offers {len(visible_gpus()) or 'none'}")
     slurm = _program("slurm", ["scontrol", "ping"], "--cluster slurm, but not for a cluster over ssh")
     yield slurm

@@ -102,6 +102,19 @@ SIGNS = (
         "install NVIDIA's container toolkit, or pass --gpus none",
     ),
     _Sign(
+        r"unresolvable CDI devices",
+        "Podman does not know the GPUs",
+        "install NVIDIA's container toolkit and run "
+        "`sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, or pass --gpus none",
+    ),
+    _Sign(
+        r"The user requested \(constraint\)",
+        "the requirements conflict with a pip constraints file, such as the one that NGC images set",
+        "ask for the version that the constraint allows. If it comes from PIP_CONSTRAINT, `environment: "
+        '{{PIP_CONSTRAINT: ""}}` turns it off, but pip may then replace the image\'s own builds',
+        ("install",),
+    ),
+    _Sign(
         r"ResolutionImpossible|conflicting dependencies",
         "the requirements conflict with each other",
         "loosen one of the pins in `reqs` that pip names",

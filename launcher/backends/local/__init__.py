@@ -73,8 +73,10 @@ class LocalBackend(Backend):
             )
             if not name or runtime.name == "host":
                 continue
-            if program.resources.mem_mib and not runtime.limits_memory:
-                notify(f"{key}: {runtime.name} cannot enforce `mem` on this machine; docker can")
+            if program.resources.mem_mib and not runtime.can_limit("memory"):
+                notify(f"{key}: {runtime.name} cannot enforce `mem` on this machine")
+            if program.resources.cpus_per_task and not runtime.can_limit("cpu"):
+                notify(f"{key}: {runtime.name} cannot enforce `cpus_per_task` on this machine")
             if name not in images:
                 images[name] = self._fetch_image(name, runtime, target, notify)
         return images

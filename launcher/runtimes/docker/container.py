@@ -8,12 +8,12 @@ import time
 from typing import Any
 
 from docker.errors import DockerException
-from docker.types import DeviceRequest, Mount, Ulimit
+from docker.types import Mount, Ulimit
 
 from launcher.plan.sandbox import ATTEMPT, FILES, Bind, Sandbox
 from launcher.runtimes.base import LocalNode
-from launcher.runtimes.docker.engine import ENGINE_ERRORS, client, describe, explained
-from launcher.runtimes.docker.users import User, caller, resolve_user
+from launcher.runtimes.docker.engine import ENGINE_ERRORS, Engine, describe
+from launcher.runtimes.docker.users import User, resolve_user
 from launcher.store.paths import SubmissionFolder
 
 RUN_LABEL = "sandbox-launcher.run"
@@ -26,7 +26,9 @@ def _mount(bind: Bind) -> Mount:
     return Mount(bind.target, os.path.realpath(bind.source), type="bind", read_only=bind.read_only)
 
 
-def host_settings(sandbox: Sandbox, node: LocalNode, binds: list[Bind], groups: list[int]) -> dict[str, Any]:
+def host_settings(
+    engine: Engine, sandbox: Sandbox, node: LocalNode, binds: list[Bind], groups: list[int]
+) -> dict[str, Any]:
     wants = sandbox.resources
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     settings: dict[str, Any] = {
@@ -38,26 +40,26 @@ def host_settings(sandbox: Sandbox, node: LocalNode, binds: list[Bind], groups: 
     }
     if sandbox.isolation.read_only:
         settings |= {"read_only": True, "tmpfs": {"/tmp": "exec,mode=1777"}}
-    if wants.mem_mib:
+    if wants.mem_mib and engine.can_limit("memory"):
         settings |= {"mem_limit": wants.mem_mib << 20, "memswap_limit": wants.mem_mib << 20}
-    if wants.cpus_per_task:
-        settings["nano_cpus"] = min(wants.cpus_per_task * wants.ntasks_per_node, os.cpu_count() or 1) * 10**9
-    if node.gpus:
-        settings["device_requests"] = [DeviceRequest(device_ids=list(node.gpus), capabilities=[["gpu"]])]
+    if wants.cpus_per_task and engine.can_limit("cpu"):  # the engine may be in a smaller virtual machine
+        settings["nano_cpus"] = min(wants.cpus_per_task * wants.ntasks_per_node, engine.info["NCPU"]) * 10**9
+    if node.gpus and not engine.is_rootless:  # which may not raise a limit
         settings["ulimits"] = [Ulimit(name="memlock", soft=-1, hard=-1)]  # NCCL pins memory
     return settings
 
 
 class ContainerNode:
-    def __init__(self, sandbox: Sandbox, node: LocalNode) -> None:
+    def __init__(self, engine: Engine, sandbox: Sandbox, node: LocalNode) -> None:
         assert sandbox.image
+        self._engine = engine
         self._log, self._is_interactive = node.log, node.is_interactive
-        with explained("start the container"):
+        with engine.explained("start the container"):
             home = os.path.expanduser("~") if sandbox.resources.mount_home else None
             labels = {RUN_LABEL: sandbox.run_id}
-            user = resolve_user(sandbox.resources.docker_user, sandbox.image, home, labels)
-            if user.uid != caller()[0]:
-                labels[HAND_BACK_LABEL] = json.dumps(_hand_back_order(sandbox, user))
+            user = resolve_user(engine, sandbox.resources.docker_user, sandbox.image, home, labels)
+            if user.uid != engine.caller[0]:
+                labels[HAND_BACK_LABEL] = json.dumps(_hand_back_order(engine, sandbox, user))
                 if user.uid:
                     _share_with_group(sandbox)
             self._labels = labels
@@ -67,10 +69,10 @@ class ContainerNode:
                 streams = {"stdin": 1, "stream": 1} | (
                     {"stdout": 1, "stderr": 1} if node.is_interactive else {}
                 )
-                self._input: Any = client().attach_socket(self._id, params=streams)
-                client().start(self._id)
+                self._input: Any = self._engine.client.attach_socket(self._id, params=streams)
+                self._engine.client.start(self._id)
             except BaseException:
-                client().remove_container(self._id, v=True, force=True)
+                self._engine.client.remove_container(self._id, v=True, force=True)
                 raise
 
     def _create(self, sandbox: Sandbox, node: LocalNode, user: User) -> str:
@@ -81,11 +83,11 @@ class ContainerNode:
                 file = node.log.with_name(f".{name}-{node.number}")
                 file.write_text(text)
                 binds.append(Bind(str(file), f"/etc/{name}", read_only=True))
-        environment = {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
+        environment = sandbox.hook_variables | {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
         if not node.gpus:  # a CUDA image asks for them all, and an engine may be set to oblige
             environment["NVIDIA_VISIBLE_DEVICES"] = "void"
         program, *arguments = node.command(sandbox)
-        created = client().create_container(
+        created = self._engine.client.create_container(
             sandbox.image,
             entrypoint=[program],
             command=arguments,
@@ -98,7 +100,9 @@ class ContainerNode:
             tty=node.is_interactive and os.isatty(0),
             healthcheck={"test": ["NONE"]},
             use_config_proxy=False,
-            host_config=client().create_host_config(**host_settings(sandbox, node, binds, user.groups)),
+            host_config=self._engine.host_config(
+                node.gpus, **host_settings(self._engine, sandbox, node, binds, user.groups)
+            ),
         )
         return str(created["Id"])
 
@@ -112,56 +116,56 @@ class ContainerNode:
             if self._is_interactive:
                 from launcher.runtimes.docker.terminal import relay_terminal
 
-                relay_terminal(self._id, self._input)
-            status = int(client().wait(self._id, timeout=None)["StatusCode"])
+                relay_terminal(self._engine, self._id, self._input)
+            status = int(self._engine.client.wait(self._id, timeout=None)["StatusCode"])
             if status:
-                self._note(client().logs(self._id, tail=50).decode(errors="replace"))
-                if client().inspect_container(self._id)["State"].get("OOMKilled"):
+                self._note(self._engine.client.logs(self._id, tail=50).decode(errors="replace"))
+                if self._engine.client.inspect_container(self._id)["State"].get("OOMKilled"):
                     self._note("launcher: the container ran out of memory\n")
         except ENGINE_ERRORS as error:
-            self._note(f"launcher: Docker's engine failed: {describe(error)}\n")
+            self._note(f"launcher: {self._engine.title}'s engine failed: {describe(error)}\n")
         with contextlib.suppress(OSError):
             self._input.close()
         try:
-            _remove_patiently(self._id, self._labels)
+            _remove_patiently(self._engine, self._id, self._labels)
         except ENGINE_ERRORS as error:
             self._note(f"launcher: the container could not be cleared away: {describe(error)}\n")
         return status
 
     def kill(self) -> None:
         with contextlib.suppress(*ENGINE_ERRORS):
-            client().kill(self._id)
+            self._engine.client.kill(self._id)
 
     def _note(self, text: str) -> None:
         with open(self._log, "a") as log:
             log.write(text)
 
 
-def remove_containers(run_id: str) -> None:
-    with explained("clear away the run's containers"):
-        for container in client().containers(all=True, filters={"label": f"{RUN_LABEL}={run_id}"}):
+def remove_containers(engine: Engine, run_id: str) -> None:
+    with engine.explained("clear away the run's containers"):
+        for container in engine.client.containers(all=True, filters={"label": f"{RUN_LABEL}={run_id}"}):
             with contextlib.suppress(*ENGINE_ERRORS):
-                client().kill(container["Id"])
-            _remove(container["Id"], container["Labels"])
+                engine.client.kill(container["Id"])
+            _remove(engine, container["Id"], container["Labels"])
 
 
-def _remove_patiently(container: str, labels: dict[str, str]) -> None:
+def _remove_patiently(engine: Engine, container: str, labels: dict[str, str]) -> None:
     """The engine may be restarting, and no later command clears up after a run that succeeded."""
     deadline = time.monotonic() + RESTART_SECONDS
     while True:
         try:
-            return _remove(container, labels)
+            return _remove(engine, container, labels)
         except ENGINE_ERRORS as error:
             if isinstance(error, DockerException) or time.monotonic() > deadline:
                 raise  # it has answered, or is gone for good
         time.sleep(0.5)
 
 
-def _remove(container: str, labels: dict[str, str]) -> None:
+def _remove(engine: Engine, container: str, labels: dict[str, str]) -> None:
     """The container goes last: while it is there, a later command knows what is left to do."""
     if HAND_BACK_LABEL in labels:
-        _hand_back(json.loads(labels[HAND_BACK_LABEL]), labels[RUN_LABEL])
-    client().remove_container(container, v=True, force=True)
+        _hand_back(engine, json.loads(labels[HAND_BACK_LABEL]), labels[RUN_LABEL])
+    engine.client.remove_container(container, v=True, force=True)
 
 
 def _share_with_group(sandbox: Sandbox) -> None:
@@ -171,14 +175,14 @@ def _share_with_group(sandbox: Sandbox) -> None:
             subprocess.run(["chmod", "-R", mode, bind.source], stderr=subprocess.DEVNULL, check=False)
 
 
-def _hand_back_order(sandbox: Sandbox, user: User) -> dict[str, Any]:
+def _hand_back_order(engine: Engine, sandbox: Sandbox, user: User) -> dict[str, Any]:
     """Of the user's own mounts, only those that the caller owns, and there only what the task changed."""
     writable = [bind for bind in sandbox.binds if not bind.read_only]
     ours = [bind for bind in writable if bind.is_ours]
     theirs = [bind for bind in writable if not bind.is_ours and os.stat(bind.source).st_uid == os.getuid()]
     files = next(bind for bind in sandbox.binds if bind.target == FILES)
     script = SubmissionFolder(FILES).library / "containers/hand_back.sh"
-    owner = "{}:{}".format(*caller())
+    owner = "{}:{}".format(*engine.caller)
     return {
         "image": sandbox.image,
         "mounts": [_mount(bind) for bind in sorted([files, *ours, *theirs], key=lambda bind: bind.target)],
@@ -194,18 +198,18 @@ def _hand_back_order(sandbox: Sandbox, user: User) -> dict[str, Any]:
     }
 
 
-def _hand_back(order: dict[str, Any], run_id: str) -> None:
+def _hand_back(engine: Engine, order: dict[str, Any], run_id: str) -> None:
     """In a container of its own, so that it happens however the task's ended."""
-    helper = client().create_container(
+    helper = engine.client.create_container(
         order["image"],
         entrypoint=["bash"],
         command=order["command"],
         user="0:0",
         labels={RUN_LABEL: run_id},
-        host_config=client().create_host_config(mounts=order["mounts"], network_mode="none"),
+        host_config=engine.host_config(mounts=order["mounts"], network_mode="none"),
     )["Id"]
     try:
-        client().start(helper)
-        client().wait(helper, timeout=None)
+        engine.client.start(helper)
+        engine.client.wait(helper, timeout=None)
     finally:
-        client().remove_container(helper, v=True, force=True)
+        engine.client.remove_container(helper, v=True, force=True)

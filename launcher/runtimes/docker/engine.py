@@ -1,47 +1,22 @@
-"""The connection to Docker's engine, and its images."""
+"""The connection to an engine that speaks Docker's API, what that engine can do, and its images."""
 
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 import docker
 from docker.constants import MINIMUM_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException, NotFound
+from docker.types import DeviceRequest
 from docker.utils import kwargs_from_env
 
 from launcher.errors import Notify, TargetError
 from launcher.store.runs import Image
 
 ENGINE_ERRORS = (DockerException, OSError)  # requests' errors are OSErrors
-
-
-def client() -> docker.APIClient:
-    return _client_of_process(os.getpid())
-
-
-@cache
-def _client_of_process(pid: int) -> docker.APIClient:
-    """By process, since a forked supervisor must not share its parent's connections."""
-    return docker.APIClient(**_address(), version=_api_version(), timeout=600)
-
-
-def _address() -> dict[str, Any]:
-    context = None if os.environ.get("DOCKER_HOST") else docker.ContextAPI.get_current_context()
-    if context and context.name != "default":
-        return {"base_url": context.Host, "tls": context.TLSConfig or False}
-    return dict(kwargs_from_env())
-
-
-@cache
-def _api_version() -> str | None:
-    """From a ping. The SDK would ask for /version, for which the engine starts three programs."""
-    with docker.APIClient(**_address(), version=MINIMUM_DOCKER_API_VERSION) as probe:
-        answer = probe.get(f"{probe.base_url}/_ping", timeout=60)
-    answer.raise_for_status()
-    return answer.headers.get("API-Version")
 
 
 def describe(error: BaseException) -> str:
@@ -52,65 +27,121 @@ def describe(error: BaseException) -> str:
     return next((phrase.lower() for phrase in known if phrase in text), text)
 
 
-@contextmanager
-def explained(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except ENGINE_ERRORS as error:
-        raise TargetError(f"Docker could not {doing}: {describe(error)}") from None
-
-
-def why_unavailable() -> str | None:
-    try:
-        if _address().get("base_url", "").startswith("ssh://"):
-            return "Docker's engine is on another machine, which cannot mount this one's folders; run there"
-        client()
-    except ENGINE_ERRORS as error:
-        fix = (
-            "join the `docker` group"
-            if describe(error) == "permission denied"
-            else "start it, or set DOCKER_HOST"
-        )
-        return f"Docker's engine does not answer ({describe(error)}); {fix}"
-    return None
-
-
-@cache
-def is_rootless() -> bool:
-    """There the container's root is the caller. Only an engine that listens as the caller can be."""
-    socket = getattr(getattr(client(), "_custom_adapter", None), "socket_path", "")
-    if os.getuid() == 0 or not os.path.exists(socket) or os.stat(socket).st_uid != os.getuid():
-        return False
-    return "name=rootless" in (client().info().get("SecurityOptions") or [])
-
-
 def docker_reference(name: str) -> str:
     return name.removeprefix("docker://").removeprefix("dockerd://").replace("#", "/", 1)
 
 
-def fetch_image(name: str, notify: Notify) -> Image:
-    reference = docker_reference(name)
-    with explained(f"get the image {reference}"):
+class Engine:
+    """Docker's engine. Podman's is a subclass."""
+
+    title = "Docker"
+
+    def address(self) -> dict[str, Any]:
+        context = None if os.environ.get("DOCKER_HOST") else docker.ContextAPI.get_current_context()
+        if context and context.name != "default":
+            return {"base_url": context.Host, "tls": context.TLSConfig or False}
+        return dict(kwargs_from_env())
+
+    @cached_property
+    def client(self) -> docker.APIClient:
+        """The version comes from a ping. The SDK would ask for /version, which starts three programs."""
+        address = self.address()
+        with docker.APIClient(**address, version=MINIMUM_DOCKER_API_VERSION) as probe:
+            answer = probe.get(f"{probe.base_url}/_ping", timeout=60)
+        answer.raise_for_status()
+        return docker.APIClient(**address, version=answer.headers.get("API-Version"), timeout=600)
+
+    @contextmanager
+    def explained(self, doing: str) -> Iterator[None]:
         try:
-            details = client().inspect_image(reference)
-        except NotFound:
-            _pull(reference, notify)
-            details = client().inspect_image(reference)
-    published = details.get("RepoDigests") or [details["Id"]]
-    return Image(details["Id"], published[0].rpartition("@")[2])
+            yield
+        except ENGINE_ERRORS as error:
+            raise TargetError(f"{self.title} could not {doing}: {describe(error)}") from None
 
+    def why_unavailable(self) -> str | None:
+        try:
+            if self.address().get("base_url", "").startswith("ssh://"):
+                return (
+                    "Docker's engine is on another machine, which cannot mount this one's folders; run there"
+                )
+            _ = self.client
+        except ENGINE_ERRORS as error:
+            is_denied = describe(error) == "permission denied"
+            fix = "join the `docker` group" if is_denied else "start it, or set DOCKER_HOST"
+            return f"Docker's engine does not answer ({describe(error)}); {fix}"
+        return None
 
-def _pull(reference: str, notify: Notify) -> None:
-    notify(f"pulling {reference}")
-    layers: dict[str, tuple[int, int]] = {}
-    last_told = time.monotonic()
-    for event in client().pull(reference, stream=True, decode=True):
-        if "error" in event:
-            raise DockerException(event["error"])
-        progress = event.get("progressDetail") or {}
-        if event.get("status") == "Downloading" and progress.get("total"):
-            layers[event["id"]] = (progress.get("current", 0), progress["total"])
-            if time.monotonic() - last_told > 2:
-                last_told = time.monotonic()
-                done, total = (sum(sizes) >> 20 for sizes in zip(*layers.values(), strict=True))
-                notify(f"pulling {reference}: {done} of {total} MiB")
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        """Slow, so a plain task does without it."""
+        with self.explained("describe itself"):
+            return dict(self.client.info())
+
+    @cached_property
+    def is_rootless(self) -> bool:
+        """Only an engine that listens as the caller can be."""
+        socket = getattr(getattr(self.client, "_custom_adapter", None), "socket_path", "")
+        if os.getuid() == 0 or not os.path.exists(socket) or os.stat(socket).st_uid != os.getuid():
+            return False
+        return "name=rootless" in (self.info.get("SecurityOptions") or [])
+
+    @property
+    def caller(self) -> tuple[int, int]:
+        """The caller's uid and gid, as a container sees them."""
+        return (0, 0) if self.is_rootless else (os.getuid(), os.getgid())
+
+    def can_limit(self, controller: str) -> bool:
+        """`controller` is `memory` or `cpu`."""
+        return bool(self.info.get({"memory": "MemoryLimit", "cpu": "CpuCfsQuota"}[controller]))
+
+    def limitations(self) -> Iterator[str]:
+        """What this engine cannot do that Docker's usual engine on Linux can."""
+        if self.is_rootless:
+            yield "it is rootless, so it cannot lift the locked-memory limit (ulimit -l) for NCCL"
+            yield "it is rootless, so a task cannot use files that only your secondary groups may read"
+        if self.caller[0] != os.getuid():
+            yield "it is rootless, so tasks run as root inside, on a network that is not this machine's"
+        for controller, key in (("memory", "mem"), ("cpu", "cpus_per_task")):
+            if not self.can_limit(controller):
+                yield f"it cannot enforce `{key}`, because it may not use the {controller} cgroup"
+        if self.info.get("OperatingSystem") == "Docker Desktop":
+            yield (
+                f"Docker Desktop runs tasks in a virtual machine, with {self.info['NCPU']} CPUs and "
+                f"{self.info['MemTotal'] >> 20} MiB of memory, and only the folders that are shared with it"
+            )
+            yield "under Docker Desktop, 127.0.0.1 in a task is not this machine unless host networking is on"
+
+    def host_config(self, gpus: tuple[str, ...] = (), **settings: Any) -> dict[str, Any]:
+        """SELinux would deny every mount. Relabelling them instead would change the user's own folders."""
+        config = self.client.create_host_config(security_opt=["label=disable"], **settings)
+        return dict(config) | (self._gpu_request(gpus) if gpus else {})
+
+    def _gpu_request(self, gpus: tuple[str, ...]) -> dict[str, Any]:
+        return {"DeviceRequests": [DeviceRequest(device_ids=list(gpus), capabilities=[["gpu"]])]}
+
+    def fetch_image(self, name: str, notify: Notify) -> Image:
+        reference = docker_reference(name)
+        with self.explained(f"get the image {reference}"):
+            try:
+                details = self.client.inspect_image(reference)
+            except NotFound:
+                notify(f"pulling {reference}")
+                details = self.client.inspect_image(self._pull(reference, notify))
+        published = details.get("RepoDigests") or [details["Id"]]
+        return Image(details["Id"], published[0].rpartition("@")[2])
+
+    def _pull(self, reference: str, notify: Notify) -> str:
+        """Returns the name that the image has in the engine."""
+        layers: dict[str, tuple[int, int]] = {}
+        last_told = time.monotonic()
+        for event in self.client.pull(reference, stream=True, decode=True):
+            if "error" in event:
+                raise DockerException(event["error"])
+            progress = event.get("progressDetail") or {}
+            if event.get("status") == "Downloading" and progress.get("total"):
+                layers[event["id"]] = (progress.get("current", 0), progress["total"])
+                if time.monotonic() - last_told > 2:
+                    last_told = time.monotonic()
+                    done, total = (sum(sizes) >> 20 for sizes in zip(*layers.values(), strict=True))
+                    notify(f"pulling {reference}: {done} of {total} MiB")
+        return reference

@@ -1,4 +1,4 @@
-"""Who a task runs as under Docker, with the passwd and group entries that such a user needs."""
+"""Who a task runs as under Docker or Podman, with the passwd and group entries that such a user needs."""
 
 import grp
 import io
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from docker.errors import NotFound
 
 from launcher.errors import TargetError
-from launcher.runtimes.docker.engine import client, is_rootless
+from launcher.runtimes.docker.engine import Engine
 from launcher.store.files import write_atomically
 from launcher.store.paths import launcher_home
 
@@ -29,23 +29,22 @@ class User(NamedTuple):
     group: str | None
 
 
-def caller() -> tuple[int, int]:
-    """The caller's uid and gid, as a container sees them."""
-    return (0, 0) if is_rootless() else (os.getuid(), os.getgid())
-
-
-def resolve_user(wanted: str | None, image: str, home: str | None, labels: dict[str, str]) -> User:
+def resolve_user(
+    engine: Engine, wanted: str | None, image: str, home: str | None, labels: dict[str, str]
+) -> User:
     """`home` is given where the caller's own is mounted. `labels` mark any container that this takes."""
-    users, groups = (_entries(text) for text in _image_accounts(image, labels))
+    users, groups = (_entries(text) for text in _image_accounts(engine, image, labels))
     if wanted is None:
-        uid, gid = caller()
+        uid, gid = engine.caller
     else:
         user_part, _, group_part = wanted.partition(":")
         uid = _number(user_part, users, "user")
-        usual_gid = next((int(entry[3]) for entry in users if entry[2] == str(uid)), uid and caller()[1])
+        usual_gid = next((int(entry[3]) for entry in users if entry[2] == str(uid)), uid and engine.caller[1])
         gid = _number(group_part, groups, "group") if group_part else usual_gid
     # Another user reaches the run's folders through the caller's group.
-    extra = [] if is_rootless() else os.getgroups() if uid == os.getuid() else [os.getgid()]
+    extra = [engine.caller[1]]
+    if uid == engine.caller[0]:  # a rootless engine cannot map the caller's other groups
+        extra = [] if engine.is_rootless else os.getgroups()
     own = next((entry for entry in users if entry[2] == str(uid)), None)
     name = own[0] if own else _free_name(lambda: pwd.getpwuid(uid).pw_name, f"user{uid}", users)
     home = home or (own[5] if own else SPARE_HOME)
@@ -98,26 +97,28 @@ def _text(entries: list[list[str]]) -> str:
     return "".join(":".join(entry) + "\n" for entry in entries)
 
 
-def _image_accounts(image: str, labels: dict[str, str]) -> list[str]:
+def _image_accounts(engine: Engine, image: str, labels: dict[str, str]) -> list[str]:
     """The image's passwd and group files. Reading them costs a container, so they are kept by image id."""
     kept = launcher_home() / "docker-accounts" / image.rpartition(":")[2]
     if not kept.exists():
-        made = client().create_container(image, entrypoint=["true"], network_disabled=True, labels=labels)
+        made = engine.client.create_container(
+            image, entrypoint=["true"], labels=labels, host_config={"NetworkMode": "none"}
+        )
         container = made["Id"]
         try:
-            files = [_read_file(container, path) for path in ("/etc/passwd", "/etc/group")]
+            files = [_read_file(engine, container, path) for path in ("/etc/passwd", "/etc/group")]
         finally:
-            client().remove_container(container, v=True, force=True)
+            engine.client.remove_container(container, v=True, force=True)
         kept.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(kept, b"\0".join(files))
     return kept.read_bytes().decode(errors="replace").split("\0")
 
 
-def _read_file(container: str, path: str) -> bytes:
+def _read_file(engine: Engine, container: str, path: str) -> bytes:
     import tarfile
 
     try:
-        chunks, _ = client().get_archive(container, path)
+        chunks, _ = engine.client.get_archive(container, path)
     except NotFound:
         return b""
     with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:

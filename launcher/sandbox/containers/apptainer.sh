@@ -2,7 +2,8 @@
 # Every call of Apptainer's. The image is unpacked: its own writable layer is small and belongs to
 # one rank, and mounting a SIF needs FUSE, which not every node allows.
 
-sb_preferred_root=$APPTAINER_TMPDIR
+sb_preferred_root=${APPTAINER_TMPDIR:-$SINGULARITY_TMPDIR}
+if ! hash apptainer 2>/dev/null && hash singularity 2>/dev/null; then sb_program=singularity; fi
 
 # Sets sb_path. A link in the image must lead to a place in the image, never to one on the node.
 sb_find_in_image() { # PATH
@@ -45,10 +46,24 @@ sb_adopt_enroot_environment() {
   done <"$variables" >"$sb_path"
 }
 
+# With --writable, --nv mounts the driver's libraries but not the files through which EGL and Vulkan find them.
+sb_copy_driver_files() {
+  local folder folders file
+  IFS=: read -r -a folders <<<"/etc:${XDG_DATA_DIRS:+$XDG_DATA_DIRS:}/usr/share"
+  for folder in "${folders[@]}"; do
+    for file in "$folder"/{glvnd/egl_vendor.d,egl/egl_external_platform.d,vulkan/{icd,implicit_layer}.d}/*nvidia*.json; do
+      [[ -f $file ]] || continue
+      sb_find_in_image "/usr/share${file#"$folder"}" || return
+      [[ -e $sb_path ]] || install -D -m 644 -- "$file" "$sb_path" || return
+    done
+  done
+}
+
 sb_create_container() {
   local index file
-  APPTAINER_TMPDIR=$sb_folder apptainer build --sandbox "$sb_folder/root" "$sb_image" || return
+  APPTAINER_TMPDIR=$sb_folder SINGULARITY_TMPDIR=$sb_folder "$sb_program" build --sandbox "$sb_folder/root" "$sb_image" || return
   sb_adopt_enroot_environment || return
+  [[ ! $sb_devices ]] || sb_copy_driver_files || return
   for file in /etc/hosts /etc/resolv.conf /etc/passwd /etc/group ${sb_devices:+/usr/bin/nvidia-smi}; do
     sb_make_mount_point /dev/null "$file" || return
   done
@@ -70,7 +85,7 @@ sb_start_container() { # COMMAND...
   done
   # With the caller's variables it would add mounts, overlays and proxies that the task never named.
   exec "${sb_prefix[@]}" env -i "PATH=$PATH" "HOME=$HOME" ${LD_LIBRARY_PATH:+"LD_LIBRARY_PATH=$LD_LIBRARY_PATH"} \
-    apptainer --silent exec "${options[@]}" "$sb_folder/root" "$@"
+    "$sb_program" --silent exec "${options[@]}" "$sb_folder/root" "$@"
 }
 
 sb_remove_container() { :; } # it lies in the container's folder

@@ -5,7 +5,7 @@
 #   container.sh run TOOL RUN_ID IMAGE WORKDIR [OPTION...] -- COMMAND...
 #   container.sh sweep TOOL                 removes this user's containers that nobody is in
 #
-# OPTION is --read-only, --no-network, --gpus DEVICES or --mount SOURCE TARGET ro|rw.
+# OPTION is --read-only, --no-network, --gpus DEVICES, --env NAME=VALUE (for the hooks) or --mount SOURCE TARGET ro|rw.
 # TOOL.sh defines sb_create_container, sb_start_container and sb_remove_container.
 # shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared with TOOL.sh
 
@@ -46,7 +46,8 @@ sb_join_container() {
 
 sb_remove_if_unused() ( # SECONDS_TO_WAIT
   trap '' TERM HUP INT
-  [[ -O $sb_folder.lock ]] && exec 9<"$sb_folder.lock" && flock --wait "$1" 9 || exit 0
+  # Open for writing too: NFS grants an exclusive lock on no other descriptor.
+  [[ -O $sb_folder.lock ]] && exec 9<>"$sb_folder.lock" && flock --wait "$1" 9 || exit 0
   [[ /dev/fd/9 -ef $sb_folder.lock ]] || exit 0
   sb_remove_container
   sb_delete "$sb_folder" && rm -f -- "$sb_folder.lock"
@@ -139,6 +140,7 @@ sb_read_options() { # sets sb_command
       --read-only) sb_read_only=1 ;;
       --no-network) sb_no_network=1 ;;
       --gpus) sb_devices=$2 && shift ;;
+      --env) export "${2?}" && shift ;;
       --mount) sb_add_mount "$2" "$3" "$4" && shift 3 ;;
       *) sb_give_up "container.sh has no option $1" ;;
     esac
@@ -150,7 +152,7 @@ sb_read_options() { # sets sb_command
 sb_run() { # RUN_ID IMAGE WORKDIR OPTION... -- COMMAND...
   local step=$$
   sb_image=$2
-  hash "$sb_tool" 2>/dev/null || sb_give_up "there is no $sb_tool on $HOSTNAME; choose another --runtime"
+  hash "$sb_program" 2>/dev/null || sb_give_up "there is no $sb_tool on $HOSTNAME; choose another --runtime"
   [[ $SLURM_STEP_ID ]] && step=$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}.$SLURM_STEP_ID.$SLURM_NODEID
   sb_select_container "sandbox-$sb_tool-$HOSTNAME-$1-$step"
   sb_read_options "${@:4}"
@@ -200,7 +202,7 @@ sb_relay_signal() { # SIGNAL
   kill -s "$1" "$rank" 2>/dev/null
 }
 
-sb_tool=$2
+sb_tool=$2 sb_program=$2
 # shellcheck source=/dev/null
 source "$sb_lib/containers/$sb_tool.sh" || exit
 sb_choose_root

@@ -8,7 +8,7 @@ mounts() {
 # As under Docker, an image that says nothing about the driver gets CUDA, not nvidia-smi alone.
 environ() {
   [[ $NVIDIA_VISIBLE_DEVICES == void ]] || grep -q '^NVIDIA_DRIVER_CAPABILITIES=' "$ENROOT_ENVIRON" ||
-    echo NVIDIA_DRIVER_CAPABILITIES=compute,utility
+    echo NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
 }
 
 # In place of the image's entry point.

@@ -6,7 +6,7 @@
 while IFS= read -r -d '' sb_record; do export "${sb_record?}"; done <"$1" || exit
 rm -f -- "$1"
 echo $$ >"$1.pid" # for container.sh, which passes signals on
-unset APPTAINER_BIND # an apptainer that the task starts would mount these too
+unset APPTAINER_BIND SINGULARITY_BIND # an apptainer that the task starts would mount these too
 cd -- "$2" || exit
 # enroot closes every descriptor but the first three, so MPI's came in as standard output.
 if [[ $PMI_FD =~ ^[0-9]+$ && -S /dev/fd/1 && ! -S /dev/fd/$PMI_FD ]]; then

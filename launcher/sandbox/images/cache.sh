@@ -76,8 +76,9 @@ sb_run_tool() { # COMMAND...
 }
 
 sb_apptainer_build() { # SOURCE
-  local options=()
-  [[ $APPTAINER_CACHEDIR ]] || options+=(--disable-cache) # or the layers would fill the home folder
+  local options=() program=apptainer
+  if ! hash apptainer 2>/dev/null && hash singularity 2>/dev/null; then program=singularity; fi
+  [[ $APPTAINER_CACHEDIR$SINGULARITY_CACHEDIR ]] || options+=(--disable-cache) # or the layers would fill the home folder
   [[ $1 == docker://* ]] && sb_registry_is_plain && options+=(--no-https)
   case $sb_architecture in
     "$(uname -m)") ;; # older versions have no --arch
@@ -85,7 +86,7 @@ sb_apptainer_build() { # SOURCE
     aarch64) options+=(--arch arm64) ;;
     *) options+=(--arch "$sb_architecture") ;;
   esac
-  sb_run_tool apptainer build "${options[@]}" "$sb_draft/image$sb_suffix" "$1"
+  sb_run_tool $program build "${options[@]}" "$sb_draft/image$sb_suffix" "$1"
 }
 
 sb_import_from_registry() {

@@ -16,7 +16,8 @@ sb_registry_is_plain() {
   [[ $sb_registry =~ ^(localhost|127\.[0-9.]+)(:[0-9]+)?$ || $APPTAINER_NOHTTPS ]]
 }
 
-sb_login_files=("${APPTAINER_CONFIGDIR:-$HOME/.apptainer}/docker-config.json" "$HOME/.docker/config.json")
+sb_login_files=("${APPTAINER_CONFIGDIR:-$HOME/.apptainer}/docker-config.json" "$HOME/.singularity/docker-config.json"
+  "$HOME/.docker/config.json")
 [[ $APPTAINER_AUTH_FILE ]] && sb_login_files=("$APPTAINER_AUTH_FILE")
 
 # Prints a value of the JSON on standard input, and fails if it is missing or empty. Every site with

@@ -28,6 +28,8 @@ sb_export_ranks() {
   if ((sb_world_size > 1)); then
     export RANK=$sb_rank LOCAL_RANK=$sb_local_rank WORLD_SIZE=$sb_world_size
     export LOCAL_WORLD_SIZE=$sb_ranks_per_node
+  else # pyxis sets some of these for a PyTorch image, and Hugging Face's Trainer then looks for the rest
+    unset RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE
   fi
 }
 
@@ -65,7 +67,9 @@ sb_export_sandbox_environment() {
   export SANDBOX_JOB_NAME=$sb_job_name SANDBOX_PROVENANCE=$sb_provenance
   export SANDBOX_CODE=$sb_code SANDBOX_SCRATCH=$sb_scratch SANDBOX_CACHE=$sb_cache
   export PIP_CACHE_DIR=${PIP_CACHE_DIR:-$sb_cache/pip} HF_HOME=${HF_HOME:-$sb_cache/huggingface}
-  export TRITON_CACHE_DIR=${TRITON_CACHE_DIR:-$sb_cache/triton} PYTHONUNBUFFERED=${PYTHONUNBUFFERED-1}
+  # One for each node: nodes that compile into one folder on NFS get stale file handles.
+  export TRITON_CACHE_DIR=${TRITON_CACHE_DIR:-$sb_cache/triton${SLURMD_NODENAME:+/$SLURMD_NODENAME}}
+  export PYTHONUNBUFFERED=${PYTHONUNBUFFERED-1}
   sb_export_ranks
   sb_export_shard
   sb_export_pipeline_variables
@@ -85,6 +89,21 @@ sb_capture_node_value() { # NAME
   return 0
 }
 
+# Clients disagree on which of the two names they read, so both get the same list.
+sb_bypass_proxy_for_services() {
+  local sb_name sb_host sb_hosts sb_list=
+  ((${#sb_service_prefixes[@]})) || return 0
+  sb_hosts=$no_proxy,$NO_PROXY,localhost,127.0.0.1,$sb_address
+  for sb_name in "${sb_service_prefixes[@]/%/_URLS}"; do sb_hosts+=,${!sb_name}; done
+  IFS=', ' read -r -a sb_hosts <<<"$sb_hosts"
+  for sb_host in "${sb_hosts[@]}"; do
+    [[ $sb_host =~ ^http://(.*):[0-9]+$ ]] && sb_host=${BASH_REMATCH[1]}
+    [[ $sb_host == '*' ]] && sb_list=,$sb_host && break # it means every host only when it stands alone
+    [[ ! $sb_host || $sb_list, == *,"$sb_host",* ]] || sb_list+=,$sb_host
+  done
+  export no_proxy=${sb_list#,} NO_PROXY=${sb_list#,}
+}
+
 sb_export_task_environment() {
   local sb_pair sb_copy
   for sb_pair in "${sb_from_node[@]}"; do sb_capture_node_value "${sb_pair#*=}"; done
@@ -95,4 +114,5 @@ sb_export_task_environment() {
     unset "${sb_pair%=*}"
     echo "launcher: ${sb_pair%=*} is left unset, because this node has no variable ${sb_pair#*=}" >&2
   done
+  sb_bypass_proxy_for_services
 }

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Runs Podman's API service until standard input ends. Prints one line: its address, or why it failed.
+
+sb_root=/tmp # not TMPDIR, which may be too long for a socket's path
+[[ -d $XDG_RUNTIME_DIR && -w $XDG_RUNTIME_DIR ]] && sb_root=$XDG_RUNTIME_DIR
+sb_folder=$(mktemp -d "$sb_root/launcher-podman.XXXXXX" 2>&1) || { echo "$sb_folder" && exit 1; }
+trap 'kill "$sb_service"; rm -rf -- "$sb_folder"' EXIT
+
+podman system service --time=0 "unix://$sb_folder/socket" </dev/null >"$sb_folder/log" 2>&1 &
+sb_service=$!
+until [[ -S $sb_folder/socket ]]; do
+  kill -0 "$sb_service" || { tail -n 1 -- "$sb_folder/log" && exit 1; }
+  sleep 0.01
+done
+echo "unix://$sb_folder/socket"
+read -r _
