@@ -32,13 +32,16 @@ class LmEval(TypedTask):
     limit: int | str | None = None
     model_args: dict[str, Any] = field(default_factory=dict)
     extra_args: list[str] = field(default_factory=list)
+    max_empty_share: float = 0.05
+    reasoning: bool = False
 
     def build(self) -> SandboxTask:
         self._check()
         is_chat = self._path.endswith("/chat/completions")
         options = literal_options(
             model=self.model,
-            api="chat" if is_chat else "completions",
+            api="reasoning" if self.reasoning else "chat" if is_chat else "completions",
+            max_empty_share=self.max_empty_share,
             task=self.tasks,
             model_args=json.dumps(self.model_args),
         )
@@ -70,6 +73,9 @@ class LmEval(TypedTask):
         require(self._path.endswith("/completions"), "url", "must end in /chat/completions or /completions")
         require(self.model.strip(), "model", "is empty; give the id that the endpoint knows the model by")
         require(self.tasks and all(self.tasks), "tasks", "needs at least one of lm-eval's task names")
+        require(0 <= self.max_empty_share <= 1, "max_empty_share", "must be from 0 to 1; 0.05 is 5%")
+        is_chat = self._path.endswith("/chat/completions")
+        require(is_chat or not self.reasoning, "reasoning", "needs a url that ends in /chat/completions")
         check_count("num_fewshot", self.num_fewshot, 0)
         check_count("limit", self.limit, 1)
         for name, own_field in _OWN_MODEL_ARGS.items():

@@ -1,9 +1,8 @@
 """Sends each prompt to a chat endpoint, and keeps the requests, the replies and their metrics."""
 
-from __future__ import annotations
-
 import argparse
 import http.client
+import io
 import json
 import os
 import re
@@ -62,7 +61,7 @@ def is_own_service(url: str) -> bool:
     return any(url.startswith(f"{address}/") for value in lists for address in value.split(","))
 
 
-def post(options: argparse.Namespace, body: dict[str, Any]) -> Reply:
+def post(options: argparse.Namespace, body: "dict[str, Any]") -> Reply:
     headers = {"Content-Type": "application/json", "User-Agent": "sandbox-launcher"}
     if KEY:
         headers["Authorization"] = f"Bearer {KEY}"
@@ -89,7 +88,7 @@ def post(options: argparse.Namespace, body: dict[str, Any]) -> Reply:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def retry_after(reply: Reply) -> float | None:
+def retry_after(reply: Reply) -> "float | None":
     value = reply.headers.get("Retry-After", "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
         return float(value)
@@ -117,7 +116,7 @@ def excerpt(body: str) -> str:
     return " ".join(without_key(body).split())[:300] or "nothing"
 
 
-def ask(options: argparse.Namespace, number: int, prompt: str, metrics: dict[str, float]) -> Reply:
+def ask(options: argparse.Namespace, number: int, prompt: str, metrics: "dict[str, float]") -> Reply:
     body = {
         "model": options.model,
         "messages": [{"role": "user", "content": prompt}],
@@ -149,7 +148,7 @@ def ask(options: argparse.Namespace, number: int, prompt: str, metrics: dict[str
         raise Failure(f"{problem}. The server said: {excerpt(reply.body)}")
 
 
-def read_answer(reply: Reply) -> tuple[str, dict[str, Any]]:
+def read_answer(reply: Reply) -> "tuple[str, dict[str, Any]]":
     """The model's text, and the token counts."""
     if not reply.body.strip():
         raise Failure("empty reply: HTTP 200 with no body")
@@ -181,7 +180,7 @@ def check_settings(options: argparse.Namespace) -> None:
         )
 
 
-def send_prompts(options: argparse.Namespace, metrics: dict[str, float]) -> None:
+def send_prompts(options: argparse.Namespace, metrics: "dict[str, float]") -> None:
     seconds = []
     for number, prompt in enumerate(options.prompt):
         reply = ask(options, number, prompt, metrics)
@@ -208,10 +207,12 @@ def parse_options() -> argparse.Namespace:
     ):
         parser.add_argument(name, type=kind, required=True)
     parser.add_argument("--prompt", action="append", required=True)
-    return parser.parse_args()
+    return parser.parse_args([os.fsencode(word).decode(errors="replace") for word in sys.argv[1:]])
 
 
 def main() -> None:
+    # Python 3.6 takes the C locale for ASCII, here and in the arguments.
+    sys.stdout = io.TextIOWrapper(sys.stdout.buffer, "utf-8", "replace", line_buffering=True)
     options = parse_options()
     metrics: dict[str, float] = {"prompts": len(options.prompt), "answered": 0, "requests": 0}
     for name in ("requests.jsonl", "replies.jsonl"):

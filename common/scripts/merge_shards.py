@@ -1,9 +1,8 @@
 """Compares the items that shards recorded with those that were due, and scores a complete set."""
 
-from __future__ import annotations
-
 import argparse
 import glob
+import io
 import itertools
 import json
 import math
@@ -23,7 +22,7 @@ SHOWN = 10
 
 class Record(NamedTuple):
     place: str
-    fields: dict[str, Any]
+    fields: "dict[str, Any]"
 
 
 def as_text(value: object) -> str:
@@ -31,7 +30,7 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=repr)
 
 
-def read_jsonl(path: Path, name: str, unreadable: list[str]) -> Iterator[Record]:
+def read_jsonl(path: Path, name: str, unreadable: "list[str]") -> "Iterator[Record]":
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             if not line.strip():
@@ -46,7 +45,7 @@ def read_jsonl(path: Path, name: str, unreadable: list[str]) -> Iterator[Record]
                 unreadable.append(f"{name}:{number}: not a whole JSON object")
 
 
-def read_sqlite(path: Path, name: str, table: str | None) -> Iterator[Record]:
+def read_sqlite(path: Path, name: str, table: "str | None") -> "Iterator[Record]":
     # A killed writer leaves a journal, and replaying it writes. That is done to a copy.
     with tempfile.TemporaryDirectory() as folder:
         for suffix in ("", "-journal", "-wal"):
@@ -64,7 +63,7 @@ def read_sqlite(path: Path, name: str, table: str | None) -> Iterator[Record]:
                 yield Record(f"{name}:{number}", dict(zip(columns, row)))
 
 
-def read_records(options: argparse.Namespace, unreadable: list[str]) -> Iterator[Record]:
+def read_records(options: argparse.Namespace, unreadable: "list[str]") -> "Iterator[Record]":
     scratch, output = os.environ["SANDBOX_SCRATCH"], Path(os.environ["SANDBOX_OUTPUT"]).resolve()
     paths: set[Path] = set()
     for pattern in options.files:
@@ -88,7 +87,7 @@ def read_records(options: argparse.Namespace, unreadable: list[str]) -> Iterator
             unreadable.append(f"{name}: {error}")
 
 
-def expected_identities(options: argparse.Namespace) -> list[tuple[str, ...]]:
+def expected_identities(options: argparse.Namespace) -> "list[tuple[str, ...]]":
     if options.expected:
         axes = [range(each) if isinstance(each, int) else each for each in options.expected.values()]
         return list(itertools.product(*([as_text(value) for value in axis] for axis in axes)))
@@ -98,7 +97,8 @@ def expected_identities(options: argparse.Namespace) -> list[tuple[str, ...]]:
     try:
         for place, fields in read_jsonl(Path(name), name, faults):
             identity = tuple(as_text(fields.get(each)) for each in options.identity)
-            if absent := [each for each in options.identity if each not in fields]:
+            absent = [each for each in options.identity if each not in fields]
+            if absent:
                 faults.append(f"{place}: no field {absent[0]}")
             elif identity in identities:
                 faults.append(f"{place}: this identity is there twice; add a field to config.identity")
@@ -110,7 +110,7 @@ def expected_identities(options: argparse.Namespace) -> list[tuple[str, ...]]:
     return list(identities)
 
 
-def fault_of(fields: dict[str, Any], options: argparse.Namespace) -> str | None:
+def fault_of(fields: "dict[str, Any]", options: argparse.Namespace) -> "str | None":
     for name in [*options.identity, options.status_field]:
         if name not in fields:
             return f"no field {name}; it has {', '.join(fields)}"
@@ -125,7 +125,7 @@ def fault_of(fields: dict[str, Any], options: argparse.Namespace) -> str | None:
     return None
 
 
-def compare(options: argparse.Namespace) -> tuple[int, list[Record], dict[str, list[str]]]:
+def compare(options: argparse.Namespace) -> "tuple[int, list[Record], dict[str, list[str]]]":
     """How many items were due, those with exactly one verdict, and every kind of problem."""
     expected = expected_identities(options)
     verdicts: dict[tuple[str, ...], list[Record]] = {identity: [] for identity in expected}
@@ -134,12 +134,13 @@ def compare(options: argparse.Namespace) -> tuple[int, list[Record], dict[str, l
         kind: [] for kind in ("missing", "duplicate", "errored", "unexpected", "unreadable")
     }
 
-    def named(identity: tuple[str, ...]) -> str:
+    def named(identity: "tuple[str, ...]") -> str:
         return " ".join(f"{name}={value}" for name, value in zip(options.identity, identity))
 
     for record in read_records(options, problems["unreadable"]):
         identity = tuple(as_text(record.fields.get(name)) for name in options.identity)
-        if fault := fault_of(record.fields, options):
+        fault = fault_of(record.fields, options)
+        if fault:
             problems["unreadable"].append(f"{record.place}: {fault}")
         elif identity not in verdicts:
             problems["unexpected"].append(f"{named(identity)} ({record.place})")
@@ -160,7 +161,7 @@ def compare(options: argparse.Namespace) -> tuple[int, list[Record], dict[str, l
     return len(expected), [records[0] for records in verdicts.values() if len(records) == 1], problems
 
 
-def print_problems(problems: dict[str, list[str]]) -> None:
+def print_problems(problems: "dict[str, list[str]]") -> None:
     for kind, items in problems.items():
         for item in items[:SHOWN]:
             print(f"{kind}: {' '.join(item.split())[:300]}")
@@ -175,13 +176,16 @@ def parse_options() -> argparse.Namespace:
     for name in ("--expected-file", "--table", "--status-field", "--reason-field"):
         parser.add_argument(name)
     parser.add_argument("--expected", type=json.loads)
-    return parser.parse_args()
+    return parser.parse_args([os.fsencode(word).decode(errors="replace") for word in sys.argv[1:]])
 
 
 def main() -> None:
+    # Python 3.6 takes the C locale for ASCII, here and in the arguments.
+    sys.stdout = io.TextIOWrapper(sys.stdout.buffer, "utf-8", "replace", line_buffering=True)
     options, output = parse_options(), Path(os.environ["SANDBOX_OUTPUT"])
     for name in ("merged.jsonl", "partial.jsonl", "metrics.json", "report.json"):
-        (output / name).unlink(missing_ok=True)  # an earlier attempt's
+        if (output / name).exists():  # an earlier attempt's
+            (output / name).unlink()
     due, scored, problems = compare(options)
     is_complete = not any(problems.values())
     succeeded = sum(as_text(each.fields[options.status_field]) in options.success for each in scored)

@@ -21,6 +21,7 @@ class ReadyTask:
     def __init__(self, folder):
         self.scratch, self.output = folder / "scratch", folder / "scratch" / "it"
         self.output.mkdir(parents=True)
+        self.python = sys.executable
 
     def write(self, name, text):
         path = self.scratch / name
@@ -51,7 +52,7 @@ class ReadyTask:
             for word in task.args
         ]
         done = subprocess.run(
-            [sys.executable, REPOSITORY / task.script, *words],
+            [self.python, REPOSITORY / task.script, *words],
             env=environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -4,6 +4,7 @@ lm-eval, vLLM and torch are stand-ins here. test_heavy_examples.py runs the real
 """
 
 import json
+import textwrap
 
 import pytest
 
@@ -36,6 +37,8 @@ GOOD = {
         ("LmEval", {"min_accuracy": 0.5, "tasks": ["a,b"]}, "needs each task by its name"),
         ("LmEval", {"metric": "f1"}, "names what min_accuracy bounds"),
         ("LmEval", {"model_args": {"api_key": "secret"}}, "use api_key_env"),
+        ("LmEval", {"max_empty_share": 5}, "must be from 0 to 1"),
+        ("LmEval", {"reasoning": True, "url": "http://127.0.0.1:9/completions"}, "needs a url that ends in"),
         ("MergeShards", {"expected": {}}, "must say which items are due"),
         ("MergeShards", {"expected": {"id": 0}}, "config.expected.id must be a count above 0"),
         ("MergeShards", {"failure": ["success"]}, "shares a status"),
@@ -108,6 +111,18 @@ def test_the_accuracy_bound_is_on_acc_and_survives_the_tasks_own_gates(project):
     assert [gate["passed"] for gate in run.task("score")["gates"]] == [False, True]
     given = json.loads(run.read("score/0/attempt-1/m/results_1.json"))["given"]
     assert (given["--num_fewshot"], json.loads(given["--model_args"])["model"]) == ("5", "a,b=c")
+
+
+@pytest.mark.parametrize(("share", "code"), [(0.2, 1), (0.25, 0)])
+def test_empty_replies_are_counted_and_fail_above_the_share(ready, tmp_path, share, code):
+    (tmp_path / "lm_eval.py").write_text(textwrap.dedent(STAND_IN_LM_EVAL))
+    asked = {"gen_args_0": {"arg_0": "prompt", "arg_1": {}}}
+    samples = [{"doc_id": n, "arguments": asked, "resps": [[text]]} for n, text in enumerate("ab\nc")]
+    lines = "".join(json.dumps(sample) + "\n" for sample in samples * 2)  # as with two filters
+    ready.write("it/attempt-1/samples_t_2026.jsonl", lines)
+    said = ready.run("LmEval", GOOD["LmEval"] | {"max_empty_share": share}, expect=code)
+    assert ("t: 1 of 4 replies are empty" in said) == bool(code)
+    assert ready.json("metrics.json")["t"]["empty_replies"] == 1
 
 
 def test_lm_eval_that_exits_0_with_no_score_has_failed(ready, tmp_path):
