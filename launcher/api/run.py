@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from launcher.api.live.ranks import LiveShard, live_shards, read_news, require_owner, require_task
+from launcher.api.live.top import add_news, describe_ranks
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.errors import LauncherError, Notify, TargetError
@@ -18,9 +20,11 @@ from launcher.state.tasks import TaskState
 from launcher.store import final_status
 from launcher.store.attempts import numbered_entries
 from launcher.store.paths import RunFolder, runs_folder
-from launcher.store.runs import RunRecord, find_run, load_run, run_ids
+from launcher.store.runs import RunRecord, find_run, load_pipeline, load_run, run_ids
 
 if TYPE_CHECKING:
+    from launcher.api.live.enter import Door
+    from launcher.api.live.forward import Forwarder
     from launcher.api.submit.earlier import Source
     from launcher.api.submit.submission import Choices
 
@@ -81,12 +85,90 @@ class Run:
                 raise TimeoutError(f"run {self.run_id} is still live after {timeout:g} s")
         return self.status()
 
-    def cancel(self, *, wait: bool = True) -> Status | None:
-        """Stops this run. A run that is over stays as it is."""
+    def cancel(self, task: str | None = None, *, wait: bool = True) -> Status | None:
+        """Stops this run, or one task and what needs it. What is over stays as it is."""
         self._catch_up()
+        if task is not None:
+            self._cancel_task(task, wait)
+            return self.status() if wait else None
         if not final_status.load_summary(self.record.folder, self.record.latest.number):
             self.monitor.cancel()
         return self.wait() if wait else None
+
+    def _cancel_task(self, name: str, wait: bool) -> None:
+        require_owner(self.record)
+        require_task(self.record, name)
+        if not any(each.is_live and each.record.name == name for each in self.tasks()):
+            return
+        doomed = [name]
+        for parent in doomed:  # it grows
+            doomed += [
+                each.name for each in self.record.tasks if parent in each.needs and each.name not in doomed
+            ]
+        self.monitor.cancel_tasks(doomed[::-1])  # so that none starts when the task ends
+        for states in self.watch() if wait else ():
+            if not any(each.is_live and each.record.name == name for each in states):
+                return
+
+    def top(self) -> list[dict[str, Any]]:
+        """What `top --json` prints."""
+        shards = self._own_live_shards()
+        return describe_ranks(shards, read_news(self.record, self.backend.transport, shards))
+
+    def stacks(
+        self, task: str | None = None, *, notify: Notify = lambda message: None
+    ) -> list[dict[str, Any]]:
+        """What `stacks --json` prints."""
+        from launcher.api.live.py_spy import send_py_spy
+        from launcher.api.live.stacks import ask_stacks
+
+        if not (shards := self._own_live_shards(task)):
+            return []
+        folder = RunFolder(self.record.job_folder)
+        send_py_spy(self.backend.transport, folder, self.record.latest.number, notify)
+        return ask_stacks(self.backend.transport, shards)
+
+    def exec(
+        self,
+        task: str,
+        command: Sequence[str] = (),
+        *,
+        rank: int = 0,
+        shard: int | None = None,
+        service: str | None = None,
+    ) -> int:
+        """Runs `command`, or bash, in a rank's live sandbox, and returns its exit code."""
+        return self._door(task, shard, service, rank).run_command(command)
+
+    def forward(
+        self, task: str, target: str | int, *, port: int = 0, rank: int = 0, shard: int | None = None
+    ) -> "Forwarder":
+        """A server on loopback for `target`, a service's name or a port. Its `serve_forever()` relays."""
+        from launcher.api.live.forward import open_forwarder
+
+        service = None if str(target).isdecimal() else str(target)
+        return open_forwarder(self._door(task, shard, service, rank), None if service else int(target), port)
+
+    def usage(self) -> list[dict[str, Any]]:
+        """The tasks of `usage --json`: what each asked for and used, and what to change."""
+        from launcher.api.live.advice import report_usage
+
+        self._catch_up()
+        asked = {task.name: task for task in load_pipeline(self.record).tasks}
+        return [report_usage(asked[each.record.name], each) for each in self.tasks() if not each.record.skip]
+
+    def _own_live_shards(self, task: str | None = None) -> list[LiveShard]:
+        self._catch_up()
+        require_owner(self.record)
+        require_task(self.record, task)
+        return live_shards(self.record, self.tasks(), task)
+
+    def _door(self, task: str, shard: int | None, service: str | None, rank: int) -> "Door":
+        from launcher.api.live import enter
+
+        chosen = enter.choose_shard(self.record, task, self._own_live_shards(task), shard)
+        step = enter.service_step(chosen, service) if service else "command"
+        return enter.Door(self.record, self.backend, enter.find_place(chosen, step, rank, self.tasks))
 
     def resume(
         self,
@@ -161,6 +243,9 @@ class Run:
         if not _is_live(tasks) and self.monitor.clear(succeeded=all_succeeded):
             save = final_status.save_status if with_metrics else final_status.save_summary
             save(self.record.folder, self.record.latest.number, status)
+        elif with_metrics and (shards := live_shards(self.record, tasks)):
+            with suppress(TargetError):  # the states are known without it
+                add_news(status, shards, read_news(self.record, self.backend.transport, shards))
         return status
 
 

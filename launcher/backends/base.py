@@ -11,6 +11,7 @@ from launcher.model.pipeline import Cluster, Pipeline, Resolution
 from launcher.plan.jobs import Plan, Target
 from launcher.plan.task_file import render_task_files
 from launcher.state.monitor import Monitor
+from launcher.store.attempts import Attempt
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 
@@ -24,6 +25,16 @@ class Survey(NamedTuple):
     target: Target
     missing: frozenset[str]
     free_bytes: int | None
+
+
+class Place(NamedTuple):
+    """A running rank. `fields` are those of its `where` record."""
+
+    task: str
+    shard: int
+    attempt: Attempt
+    step: str
+    fields: dict[str, str]
 
 
 class Backend(ABC):
@@ -65,6 +76,12 @@ class Backend(ABC):
     @abstractmethod
     def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
         """Runs bash on this terminal, in the sandbox of the plan's one job."""
+
+    @abstractmethod
+    def enter(
+        self, run: RunRecord, place: Place, script: Path, arguments: list[str], *, terminal: bool
+    ) -> list[str]:
+        """The command, for the transport, that runs the run's `script` beside that rank."""
 
     @abstractmethod
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:

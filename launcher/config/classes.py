@@ -70,10 +70,12 @@ class SandboxTask(Struct, kw_only=True, repr_omit_defaults=True):
     skip: bool | None = None
     services: "Mapping[str, SandboxTask | TypedTask | Mapping[str, Any]] | None" = None
     gates: Sequence[Mapping[str, Any]] | None = None
+    stall: str | int | Mapping[str, Any] | None = None
     sweep: Mapping[str, Sequence[Any]] | None = None
     reuse: bool | Mapping[str, Any] | None = None
     ready: Mapping[str, Any] | None = None  # of a service
     replicas: int | str | None = None  # of a service
+    optional: bool | None = None  # of a service
 
 
 class TypedTask:

@@ -146,6 +146,7 @@ class Service(Program, frozen=True, kw_only=True, tag=True):
 
     ready: Readiness = Readiness()
     replicas: int = 1
+    optional: bool = False
 
 
 class Gate(Struct, frozen=True):
@@ -164,6 +165,16 @@ class Reuse(Struct, frozen=True):
     inputs: tuple[str, ...] = ()
 
 
+class Stall(Struct, frozen=True):
+    """Seconds without progress. If none of `log`, `file` and `gpu_above` is set, any output is progress."""
+
+    after: int
+    first: int | None = None
+    log: str | None = None
+    file: str | None = None
+    gpu_above: int | None = None
+
+
 class Task(Program, frozen=True, kw_only=True, tag=True):
     """`needs` is explicit, and the pipeline's `allow_to_fail` and `skip` are folded in."""
 
@@ -174,6 +185,7 @@ class Task(Program, frozen=True, kw_only=True, tag=True):
     skip: bool = False
     services: tuple[Service, ...] = ()
     gates: tuple[Gate, ...] = ()
+    stall: Stall | None = None
     sweep: dict[str, tuple[str, ...]] = {}  # shard 0 has the first values; the last name varies fastest
     reuse: Reuse | None = None
 

@@ -26,6 +26,7 @@ class Cause(StrEnum):
     GATE = "gate"
     TIME = "time"
     MEMORY = "memory"
+    STALL = "stall"
     CANCEL = "cancel"
     INTERRUPTED = "interrupted"  # Slurm stopped the job, and only Slurm knows why
     # These are seen from outside the attempt.

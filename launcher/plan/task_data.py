@@ -29,11 +29,19 @@ class TaskData(Struct, kw_only=True):
     time_limit: int  # seconds; 0 is none
     signal: str | None
     signal_lead: int
+    stall_after: int  # seconds; 0 is never
+    stall_first: int
+    stall_log: str | None
+    stall_file: str | None
+    stall_gpu: int | None
+    spy_machine: str | None  # the architecture of the py-spy that the launcher has
+    job_gpus: int  # on all nodes, with those of its services
     has_gates: bool
     wants_gpus: bool
     command_ranks: int
     spans_machines: bool
     service_steps: list[str]  # NAME.REPLICA
+    optional_steps: list[str]
     service_names: list[str]
     service_replicas: list[int]
     service_prefixes: list[str]  # of the variables that hold its address
@@ -61,6 +69,7 @@ class StepData(Struct, kw_only=True):
     """Set by `sb_load_step`. Its paths are those inside the sandbox."""
 
     step_number: int
+    first_node: int  # among the job's
     nodes: int
     ranks_per_node: int
     in_container: bool

@@ -1,6 +1,8 @@
 """A task's files: everything that the scripts in `sandbox/` need to know, as quoted bash data."""
 
 import json
+import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from launcher.model import sweeps
-from launcher.model.pipeline import Program, Service, Task, shell_name
+from launcher.model.pipeline import Program, Service, Stall, Task, shell_name
 from launcher.model.work import Work
 from launcher.plan.jobs import Job, Plan, Step, shards_of
 from launcher.plan.packages import pip_arguments
@@ -65,6 +67,7 @@ def _export(settings: Iterable[str]) -> list[str]:
 
 def _task_data(plan: Plan, job: Job) -> TaskData:
     task, wants, folder, shards = job.task, job.task.resources, plan.folder, shards_of(job.task)
+    stall = task.stall or Stall(after=0)
     to_make = {plan.cache}
     mounts: dict[tuple[str, str], None] = {}
     for step in job.steps:
@@ -93,11 +96,21 @@ def _task_data(plan: Plan, job: Job) -> TaskData:
         time_limit=wants.time_seconds or 0,
         signal=wants.signal.name if wants.signal else None,
         signal_lead=wants.signal.seconds if wants.signal else 0,
+        stall_after=stall.after,
+        stall_first=stall.first or stall.after,
+        stall_log=stall.log,
+        stall_file=stall.file,
+        stall_gpu=stall.gpu_above,
+        spy_machine=os.uname().machine if sys.platform == "linux" else None,
+        job_gpus=(job.allocation.gpus_per_node or 0) * job.allocation.nodes,
         has_gates=bool(task.gates),
         wants_gpus=bool(job.allocation.gpus_per_node),
         command_ranks=wants.nodes * wants.ntasks_per_node,
         spans_machines=job.allocation.nodes > 1 and not plan.target.is_one_machine,
         service_steps=[step.name for step in job.steps if step.is_service],
+        optional_steps=[
+            step.name for step in job.steps if isinstance(step.program, Service) and step.program.optional
+        ],
         service_names=[service.name for service in task.services],
         service_replicas=[service.replicas for service in task.services],
         service_prefixes=[f"SANDBOX_SERVICE_{shell_name(service.name).upper()}" for service in task.services],
@@ -138,6 +151,7 @@ def _step_data(plan: Plan, job: Job, step: Step, number: int, sweep: list[str]) 
     view = sandbox.view
     data = StepData(
         step_number=number,
+        first_node=step.first_node,
         nodes=wants.nodes,
         ranks_per_node=wants.ntasks_per_node,
         in_container=sandbox.image is not None,

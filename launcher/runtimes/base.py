@@ -95,6 +95,10 @@ class LocalRuntime(Runtime):
         """For a runtime that has no `image_format`."""
         return Image(name)
 
+    def enter(self, node: str, command: list[str], *, terminal: bool) -> list[str] | None:
+        """How to run `command` in that node's live container. None if joining its namespaces will do."""
+        return None
+
     def clear(self, run: RunRecord) -> None:
         """Removes what a supervisor that died has left of `run`."""
 

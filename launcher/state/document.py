@@ -9,7 +9,15 @@ from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, State
 from launcher.state.monitor import Monitor
 from launcher.state.tasks import TaskState, run_state
-from launcher.store.attempts import Attempt, read_gates, read_hosts, read_metrics, read_packages
+from launcher.state.usage import describe_usage, read_task_use
+from launcher.store.attempts import (
+    Attempt,
+    read_gates,
+    read_hosts,
+    read_metrics,
+    read_packages,
+    read_services,
+)
 from launcher.store.files import read_fields
 from launcher.store.final_status import Status
 from launcher.store.origins import made_by, shared_origin
@@ -92,6 +100,16 @@ def _describe_task(task: TaskState, monitor: Monitor, with_metrics: bool) -> dic
         "ended": _timestamp(finished),
         "hosts": sorted({host for attempt in attempts.values() for host in read_hosts(attempt)}),
         "packages": next(filter(None, map(read_packages, attempts.values())), []),
+        "quiet_seconds": None,  # api/live/top.py fills it in for a running task
+        "services": [
+            service | {"shard": number} if is_array else service
+            for number, attempt in attempts.items()
+            if with_metrics and task.shards[number].verdict.state is State.RUNNING
+            for service in read_services(attempt)
+        ],
+        "usage": describe_usage(read_task_use(attempts.values()))
+        if with_metrics and not task.is_live
+        else None,
         "code_changes": _code_changes(monitor, task.record.name, attempts.values()),
         **_origin(monitor.run, task),
     }

@@ -37,6 +37,10 @@ class Monitor(ABC):
         """Asks the run to stop, and returns without waiting for that."""
 
     @abstractmethod
+    def cancel_tasks(self, names: list[str]) -> None:
+        """The same for some tasks. Each gets a marker, at the sight of which its attempts stop."""
+
+    @abstractmethod
     def clear(self, *, succeeded: bool) -> bool:
         """Removes the jobs, containers and secrets that an ended run left. False if it could not yet."""
 

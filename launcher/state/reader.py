@@ -27,10 +27,12 @@ class StateReader:
         graph = TopologicalSorter({task.name: task.needs for task in run.tasks})
         self._parents_first = [tasks[name] for name in graph.static_order()]
         self.is_cancelled = False
+        self.cancelled_tasks: set[str] = set()
         self.awaits_scheduler = False  # an attempt has ended, and only the scheduler knows what follows
 
     def read(self) -> list[TaskState]:
         self.is_cancelled = self._folder.cancel_marker(self.run.latest.number).exists()
+        self.cancelled_tasks = self._folder.cancelled_tasks(self.run.latest.number)
         self.awaits_scheduler = False
         states: dict[str, TaskState] = {}
         for task in self._parents_first:
@@ -40,7 +42,10 @@ class StateReader:
     def _read_task(self, task: TaskRecord, states: dict[str, TaskState]) -> TaskState:
         if task.skip:
             return TaskState(task, Verdict(State.SKIPPED, "skip"), {})
-        held_back = held_back_by([states[need] for need in task.needs], is_cancelled=self.is_cancelled)
+        parents = [states[need] for need in task.needs]
+        held_back = held_back_by(
+            parents, is_cancelled=self.is_cancelled, cancelled_tasks=self.cancelled_tasks
+        )
         folder, final = self._folder.task_records(task.name), self._final[task.name]
         begun = set(numbered_entries(folder))
         shards = {}
@@ -66,9 +71,10 @@ class StateReader:
         if shard not in self._submitted.get(task, ()):
             succeeded = (latest is not None and latest.succeeded) or task in self._vouched_for
             return Records(is_submitted=False, succeeded_before=succeeded)
+        is_cancelled = self.is_cancelled or task in self.cancelled_tasks
         if latest is None or latest.submission != self.run.latest.number:
-            return Records(is_cancelled=self.is_cancelled, held_back=held_back)
-        return Records(latest, read_launch_log(latest), is_cancelled=self.is_cancelled)
+            return Records(is_cancelled=is_cancelled, held_back=held_back)
+        return Records(latest, read_launch_log(latest), is_cancelled=is_cancelled)
 
     def _job(self, task: str, shard: int, records: Records) -> JobView:
         if records.attempt is None and (refusal := self._monitor.refusal(task)):

@@ -1,5 +1,6 @@
 """From the verdicts of shards to the states of tasks and of the run. Pure, like the judge."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from launcher.model.states import LIVE, Cause, State, Verdict
@@ -37,13 +38,15 @@ class TaskState(NamedTuple):
         )
 
 
-def held_back_by(parents: list[TaskState], *, is_cancelled: bool) -> Verdict | None:
+def held_back_by(
+    parents: list[TaskState], *, is_cancelled: bool, cancelled_tasks: Container[str] = ()
+) -> Verdict | None:
     """What the tasks that it needs mean for a task that has not started. None if it may start."""
     for parent in parents:
         name, state = parent.record.name, parent.verdict.state
         if state is State.CANCELLED and is_cancelled:
             return CANCELLED
-        if state is State.CANCELLED and parent.record.allow_to_fail:
+        if state is State.CANCELLED and parent.record.allow_to_fail and name not in cancelled_tasks:
             continue  # someone ran scancel, and Slurm starts the dependents anyway
         if not parent.is_live and state is not State.SUCCEEDED and not parent.is_excused:
             outcome = "failed" if state is State.FAILED else f"was {state}"

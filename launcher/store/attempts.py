@@ -37,6 +37,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     restart: int
     host: str
     started: float
+    job: str = ""  # on Slurm, its id
+    gpus: int | None = None  # on all its nodes
     ended: float | None = None
     succeeded: bool = False
     next: str = ""
@@ -82,6 +84,8 @@ def read_attempt(path: Path) -> Attempt | None:
         submission=_integer(started.get("submission")) or 0,
         restart=_integer(started.get("restart")) or 0,
         host=started.get("host", ""),
+        job=started.get("job", ""),
+        gpus=_integer(started.get("gpus")),
         started=_seconds(started.get("time")) or 0.0,
         ended=_seconds(result.get("time")) if result else None,
         succeeded=succeeded,
@@ -132,12 +136,16 @@ def read_tail(path: Path, size: int) -> str:
 
 
 def read_metrics(attempt: Attempt) -> dict[str, Any]:
-    metrics = _read_json(attempt.path / "metrics.json")
+    return parse_metrics(_read_bytes(attempt.path / "metrics.json"))
+
+
+def parse_metrics(data: bytes) -> dict[str, Any]:
+    metrics = _parse_json(data)
     return metrics if isinstance(metrics, dict) else {}
 
 
 def read_gates(attempt: Attempt) -> list[dict[str, Any]]:
-    gates = _read_json(attempt.path / "gates.json")
+    gates = _parse_json(_read_bytes(attempt.path / "gates.json"))
     return gates if isinstance(gates, list) else []
 
 
@@ -153,16 +161,39 @@ def read_hosts(attempt: Attempt) -> list[str]:
     return list(dict.fromkeys(hosts)) or ([attempt.host] if attempt.host else [])
 
 
-def _read_json(path: Path) -> Any:
+def read_services(attempt: Attempt) -> list[dict[str, Any]]:
+    """A `url` is None until that replica is ready."""
+    folder = attempt.path / "services"
+    steps = (
+        (path.name.partition(".") for path in folder.iterdir() if path.is_dir()) if folder.is_dir() else ()
+    )
+    return [
+        {
+            "name": name,
+            "replica": replica,
+            "url": (read_fields(folder / f"{name}.{replica}.ready") or {}).get("url"),
+        }
+        for name, replica in sorted((name, int(replica)) for name, _, replica in steps)
+    ]
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+def _parse_json(data: bytes) -> Any:
     """NaN and infinities become None, and half a character `?`, so that it can be JSON again."""
 
     def finite(text: str) -> float | None:
         return number if abs(number := float(text)) != float("inf") else None
 
     try:
-        value = json.loads(path.read_bytes(), parse_constant=lambda _: None, parse_float=finite)
+        value = json.loads(data, parse_constant=lambda _: None, parse_float=finite)
         return _printable(value, DEEPEST_METRIC)
-    except (OSError, ValueError, RecursionError):
+    except (ValueError, RecursionError):
         return None
 
 

@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 CHUNK = 1 << 18
+LONGEST_TAIL = (1 << 24) - 8192  # bytes; a little less than login/live.sh sends
 LOG_NAME = re.compile(r"rank-(\d+)\.log|launch\.log")
 
 
@@ -44,16 +45,24 @@ def _names(folder: Path) -> list[str]:
 class LogReader:
     """Hands out what is new in each log, in whole lines while the log may still grow."""
 
-    def __init__(self) -> None:
-        self._offsets: dict[Path, int] = {}
+    def __init__(self, tail: int | None = None) -> None:
+        """With `tail`, each log starts that many lines before the end that it has when first read."""
+        self._tail = tail
+        self.offsets: dict[Path, int] = {}
+
+    def start_later_logs_at_the_top(self) -> None:
+        """A log that appears while the others are being followed is new from its first line."""
+        self._tail = None
 
     def read(self, log: Log, *, complete: bool) -> Iterator[bytes]:
-        offset = self._offsets.get(log.path, 0)
         try:
             file = open(log.path, "rb")  # noqa: SIM115 - only a failure to open is excused
         except OSError:
             return
         with file:
+            if log.path not in self.offsets:
+                self.offsets[log.path] = 0 if self._tail is None else _start_of_last_lines(file, self._tail)
+            offset = self.offsets[log.path]
             # Up to its present end, so that one chatty rank cannot starve the others.
             remaining = os.fstat(file.fileno()).st_size - offset
             while remaining > 0:
@@ -66,8 +75,21 @@ class LogReader:
                 if not data:
                     return
                 offset, remaining = offset + len(data), remaining - len(data)
-                self._offsets[log.path] = offset
+                self.offsets[log.path] = offset
                 yield data
+
+
+def _start_of_last_lines(file: BinaryIO, lines: int) -> int:
+    """At most LONGEST_TAIL bytes from the end: a progress bar can be one line of gigabytes."""
+    size = position = file.seek(0, os.SEEK_END)
+    while lines and position > max(0, size - LONGEST_TAIL):
+        end, position = position, max(0, position - 4096)
+        file.seek(position)
+        data = file.read(min(end, size - 1) - position)  # the last newline starts no line
+        if (count := data.count(b"\n")) >= lines:
+            return position + len(data.rsplit(b"\n", lines)[0]) + 1
+        lines -= count
+    return position
 
 
 def _whole_characters(data: bytes) -> bytes:

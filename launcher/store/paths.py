@@ -77,8 +77,14 @@ class RunFolder:
     def attempt(self, task: str, shard: int, number: int) -> Path:
         return self.task_records(task) / str(shard) / str(number)
 
-    def cancel_marker(self, submission: int) -> Path:
-        return self.records / f"cancelled-{submission}"
+    def cancel_marker(self, submission: int, task: str | None = None) -> Path:
+        """Of the whole run, or of one task."""
+        return self.records / (f"cancelled-{submission}" + (f".{task}" if task else ""))
+
+    def cancelled_tasks(self, submission: int) -> set[str]:
+        prefix = f"cancelled-{submission}."
+        names = os.listdir(self.records) if self.records.is_dir() else []
+        return {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
 
     def ledger(self, submission: int) -> Path:
         """The scheduler's job ids."""

@@ -27,6 +27,7 @@ class NoSuchFolder(TargetError):
 class Transport(ABC):
     name: str
     is_remote = False
+    environment: dict[str, str]
 
     def call(self, function: str, *arguments: object, timeout: float | None = 120) -> Answers:
         """Runs one bash function on the target, such as `call("login/gc.sh:sb_remove", path)`.
@@ -80,5 +81,9 @@ class Transport(ABC):
         """Copies only the new bytes of a remote folder whose files are never rewritten."""
 
     @abstractmethod
+    def command_line(self, command: list[str], *, terminal: bool) -> list[str]:
+        """What to start on this machine, with `environment`, so that `command` runs on the target."""
+
     def interactive(self, command: list[str]) -> int:
         """Runs `command` on the target with this terminal, and returns its exit code."""
+        return subprocess.call(self.command_line(command, terminal=os.isatty(0)), env=self.environment)

@@ -15,7 +15,7 @@ class LocalTransport(Transport):
     name = "this machine"
 
     def __init__(self, hidden: frozenset[str]) -> None:
-        self._hidden = hidden
+        self.environment = job_environment(hidden)
 
     def _run_bash(self, script: bytes, timeout: float | None) -> "subprocess.CompletedProcess[bytes]":
         return subprocess.run(
@@ -23,7 +23,7 @@ class LocalTransport(Transport):
             input=script,
             capture_output=True,
             timeout=timeout,
-            env=job_environment(self._hidden),
+            env=self.environment,
             start_new_session=True,  # Ctrl-C must not cut a submission in half
             check=False,
         )
@@ -53,5 +53,5 @@ class LocalTransport(Transport):
                     (copy / name).unlink(missing_ok=True)
                     shutil.copy2(path, copy / name, follow_symlinks=False)
 
-    def interactive(self, command: list[str]) -> int:
-        return subprocess.call(command, env=job_environment(self._hidden))
+    def command_line(self, command: list[str], *, terminal: bool) -> list[str]:
+        return command

@@ -25,7 +25,7 @@ class SshTransport(Transport):
     def __init__(self, cluster: Cluster, hidden: frozenset[str]) -> None:
         assert cluster.host
         self._cluster, self.name = cluster, cluster.host
-        self._environment = job_environment(hidden)
+        self.environment = job_environment(hidden)
 
     def prelude(self) -> str:
         return script_for(
@@ -67,7 +67,7 @@ class SshTransport(Transport):
                 stdout=subprocess.PIPE,
                 stderr=complaints,
                 timeout=timeout,
-                env=self._environment,
+                env=self.environment,
                 check=False,
             )
             complaints.seek(0)
@@ -94,17 +94,16 @@ class SshTransport(Transport):
         options = ["--append", *(f"--exclude={each}" for each in leave_out)]
         self._rsync.download(source, target, options, notify)
 
-    def interactive(self, command: list[str]) -> int:
+    def command_line(self, command: list[str], *, terminal: bool) -> list[str]:
         # Hex, because the login shell may be one with other rules of quoting.
         script = f"{self.prelude()}\nexec {shlex.join(command)}"
         spelled = "".join(f"\\x{byte:02x}" for byte in os.fsencode(script))
         remote = f"""bash -c 'eval "$(printf "{spelled}")"'"""
-        terminal = "-t" if os.isatty(0) else "-T"
-        return subprocess.call([*self._ssh, terminal, "--", self.name, remote], env=self._environment)
+        return [*self._ssh, "-t" if terminal else "-T", "--", self.name, remote]
 
     @cached_property
     def _rsync(self) -> Rsync:
-        return Rsync(self.name, [*self._ssh, "-T", "--", self.name], self._environment)
+        return Rsync(self.name, [*self._ssh, "-T", "--", self.name], self.environment)
 
 
 def _socket_folder() -> Path:

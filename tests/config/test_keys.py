@@ -31,6 +31,7 @@ del KEYS[f"{SERVICE}sandbox.network"]  # `none` is always refused for a service
 CONTEXT = {
     SERVICE: [f"{SERVICE}script=b.py"],
     f"{TASK}gates.": [f"{TASK}gates=[{{metric: m, min: 0}}]"],
+    f"{TASK}stall.": [f"{TASK}stall.after=1"],
     f"{TASK}_target_": [f"{TASK}config.model=large"],
     f"{TASK}config": [f"{TASK}script=", f"{TASK}_target_=jobs.Train"],
     f"{SERVICE}_target_": [f"{SERVICE}config.model=large"],

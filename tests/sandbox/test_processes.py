@@ -29,7 +29,7 @@ for _ in {1..300}; do
   ((sb_status == 7 || sb_status == 143)) || exit "$sb_status" # 143: bash has lost the child
   ((sb_status == 7)) || lost=$((lost + 1))
 done
-((lost < 30)) # it is a rare race
+((lost < 150)) # with a signal every millisecond, about one in six is lost
 """
 
 

@@ -5,12 +5,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from launcher.api.debug.causes import Known, full_disk, likely_cause
+from launcher.api.debug.hangs import explain_silent_timeout, explain_stall, with_memory_peak
 from launcher.api.run import Run
 from launcher.errors import LauncherError
-from launcher.model.states import Cause, State
+from launcher.model.states import Cause, State, Verdict
 from launcher.state.tasks import ShardState, TaskState
-from launcher.store.attempts import Attempt, read_tail, step_folder
+from launcher.store.attempts import Attempt, all_attempts, read_tail, step_folder
+from launcher.store.files import read_fields
 from launcher.store.logs import logs_of_attempt
 from launcher.store.preparations import unfinished_logs
 
@@ -41,10 +45,11 @@ class Diagnosis(NamedTuple):
     lines: list[str]
     cause: str | None
     fix: str | None
+    stack: str | None = None  # of a task that stalled
 
 
 def diagnose(run: Run) -> Diagnosis | None:
-    """None if nothing has failed. A task that was allowed to fail comes last."""
+    """None if nothing has failed or stalled. A task that was allowed to fail comes last."""
     failed = [
         (task, number, shard)
         for task in run.tasks()
@@ -52,9 +57,25 @@ def diagnose(run: Run) -> Diagnosis | None:
         if shard.verdict.state is State.FAILED
     ]
     if not failed:
-        return None
+        return _earlier_stall(run)
     task, number, shard = min(failed, key=lambda each: (each[0].record.allow_to_fail, _failed_at(each[2])))
     return _diagnose_shard(run, task, number, shard)
+
+
+def _earlier_stall(run: Run) -> Diagnosis | None:
+    """A hang that a retry got past has still cost its time, and will come again."""
+    for task in run.tasks():
+        for number, (_, last) in task.shards.items():
+            for attempt in all_attempts(last.path.parent) if last and last.number > 1 else ():
+                failure = attempt.failure
+                if (
+                    failure
+                    and failure.cause is Cause.STALL
+                    and attempt.submission == run.record.latest.number
+                ):
+                    verdict = Verdict(State.FAILED, failure.reason, failure.exit_code, failure.cause)
+                    return _diagnose_shard(run, task, number, ShardState(verdict, attempt))
+    return None
 
 
 def _failed_at(shard: ShardState) -> float:
@@ -70,6 +91,12 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
         shard.attempt if shard.attempt and shard.attempt.submission == run.record.latest.number else None
     )
     failure = attempt.failure if attempt else None
+    hang = explain_stall(attempt, task.record.ranks) if attempt and cause is Cause.STALL else None
+    if attempt and failure and hang and hang.rank is not None:
+        place = read_fields(attempt.path / f"rank-{hang.rank}.where") or {}
+        node = int(place["node"]) if place else None
+        failure = replace(failure, rank=hang.rank, node=node, host=place.get("host"))
+        attempt = replace(attempt, failure=failure)
     candidates = _candidate_logs(attempt, name, number) if attempt else []
     if cause is Cause.PREPARE:
         candidates += unfinished_logs(run.record, name)
@@ -80,7 +107,15 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
     phase = failure.phase if failure else PHASES.get(cause, "command")
     evidence = [verdict.reason or "", *(line for lines in tails.values() for line in reversed(lines))]
     known = likely_cause(cause, phase, evidence, f"{run.run_id} pipeline.tasks.{name}")
-    if cause is Cause.DISK:
+    if hang:
+        known = hang.known
+    elif attempt and cause is Cause.TIME:
+        known = explain_silent_timeout(attempt) or known
+    elif (
+        attempt and known and (cause is Cause.MEMORY or "memory" in known.cause) and "GPU" not in known.cause
+    ):
+        known = with_memory_peak(known, attempt)
+    elif cause is Cause.DISK:
         known = full_disk(run.record)
     elif cause in (Cause.EXIT, Cause.SERVICE):
         known = _missing_thing(run, name, evidence, known) or known
@@ -99,6 +134,7 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
         lines=_telling_lines(tails[log], known.line if known else None) if log else [],
         cause=known.cause if known else None,
         fix=known.fix if known else None,
+        stack=hang.stack if hang else None,
     )
 
 

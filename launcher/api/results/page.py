@@ -1,7 +1,7 @@
 """Results as one page that needs no network and runs no script."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from html import escape
 from pathlib import Path
@@ -16,6 +16,7 @@ from launcher.api.results.collect import (
     short_value,
     version_of,
 )
+from launcher.api.results.usage_plots import Curve
 from launcher.api.run import Status
 
 _MOST_PLOTS, _MOST_POINTS = 100, 200
@@ -163,7 +164,26 @@ def _provenance(run: Status) -> Iterator[_Markup]:
     yield _tag("dl", *items)
 
 
-def render_html(runs: Sequence[Status]) -> str:
+def _curve(curve: Curve) -> _Markup:
+    """A step chart, cut out of a box. It needs no script."""
+    first, last = curve.points[0][0], curve.points[-1][0]
+    end, top = last + (last - curve.points[-2][0]), curve.top or 1
+    corners = [f"{first / end:.2%} 100%"]
+    for (begin, value), (until, _) in zip(curve.points, [*curve.points[1:], (end, 0)], strict=True):
+        corners += [f"{moment / end:.2%} {1 - value / top:.1%}" for moment in (begin, until)]
+    area = _tag("div", css="area", style=f"clip-path:polygon({','.join(corners)},100% 100%)")
+    peak = max(value for _, value in curve.points)
+    scale = _tag("small", f"0 to {top:,.4g} {curve.unit}" if top < 1000 else f"0 to {top:,.0f} {curve.unit}")
+    label = _tag("div", curve.title, " ", _tag("b", f"peak {peak:,.1f} {curve.unit}"), _tag("div", scale))
+    return _tag("div", label, _tag("div", area, css="chart"), _axis("start", _duration(end)), css="curve")
+
+
+def _usage(curves: Mapping[str, Sequence[Curve]]) -> Iterator[_Markup]:
+    for title, each in list(curves.items())[:_MOST_PLOTS]:
+        yield _tag("figure", _tag("figcaption", title), _tag("div", *map(_curve, each), css="curves"))
+
+
+def render_html(runs: Sequence[Status], curves: Mapping[str, Sequence[Curve]] | None = None) -> str:
     lines, with_run = list(measurements(runs)), len(runs) > 1
     title = ", ".join(dict.fromkeys(run["job_name"] for run in runs))
     plots = list(_plots(lines, with_run=with_run))
@@ -175,6 +195,7 @@ def render_html(runs: Sequence[Status]) -> str:
         *([_tag("h2", "Metrics"), *plots] if plots else []),
         _tag("h2", "Timeline"),
         *(part for run in runs for part in _timeline(run)),
+        *([_tag("h2", "Usage"), *_usage(curves)] if curves else []),
         _tag("h2", "All results"),
         _table(lines, with_run=with_run, with_code=bool(mixed)),
         _tag("h2", "Provenance"),

@@ -26,6 +26,7 @@ from launcher.runtimes import get_runtime
 def refusals(resolution: Resolution, backend: Backend, container_runtime: str | None) -> Iterator[Problem]:
     yield from backend.refusals(resolution)
     yield from limits.gpu_conflicts(resolution)
+    yield from limits.gpu_stalls(resolution)
     yield from limits.long_names(resolution)
     yield from limits.oversized_commands(resolution)
     cluster = backend.cluster

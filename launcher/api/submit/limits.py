@@ -24,6 +24,20 @@ def gpu_conflicts(resolution: Resolution) -> Iterator[Problem]:
             yield resolution.problem(f"{key}.slurm_config.gpus_per_node", message)
 
 
+def gpu_stalls(resolution: Resolution) -> Iterator[Problem]:
+    for task in resolution.pipeline.tasks:
+        if (
+            not task.skip
+            and task.stall
+            and task.stall.gpu_above is not None
+            and not task.resources.gpus_per_node
+        ):
+            message = (
+                "stall.gpu_above watches the task's GPUs, and it has none; drop it, or set gpus_per_node"
+            )
+            yield resolution.problem(f"tasks.{task.name}.stall", message)
+
+
 def _gpu_conflict(resolution: Resolution, program: Program, task: Task) -> str | None:
     cluster, wants, raw = resolution.cluster, program.resources, task.resources.additional_parameters
     count = wants.gpus_per_node

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from launcher.api.live.py_spy import send_py_spy
 from launcher.backends.base import Backend
 from launcher.config.fields.dump import to_yaml
 from launcher.errors import Notify, TargetError
@@ -16,6 +17,7 @@ from launcher.store.files import link_or_copy, write_atomically
 from launcher.store.library import copy_library
 from launcher.store.paths import RunFolder, code_store
 from launcher.store.snapshot import Snapshot
+from launcher.transport.calls import Call
 
 Origins = dict[str, dict[str, dict[str, Any]]]
 """By task and shard, what made the results that come from before this submission."""
@@ -51,6 +53,8 @@ def stage_files(
         msgspec.json.encode(_provenance(plan, pipeline, ready.provenance) | {"made_by": made_by or {}})
     )
     _send(folder, plan, backend, snapshot, notify)
+    if any(job.task.stall for job in plan.jobs):  # no launcher may be there when a stall's stacks are taken
+        send_py_spy(backend.transport, plan.folder, plan.submission, notify)
 
 
 def _provenance(plan: Plan, pipeline: Pipeline, git: dict[str, Any]) -> dict[str, Any]:
@@ -73,9 +77,12 @@ def _provenance(plan: Plan, pipeline: Pipeline, git: dict[str, Any]) -> dict[str
 def _send(folder: RunFolder, plan: Plan, backend: Backend, snapshot: Snapshot, notify: Notify) -> None:
     transport, job_folder = backend.transport, plan.folder
     folders = [job_folder.records, job_folder.scratch, job_folder.copies]
+    protect = Call("login/job_folder.sh:sb_protect_job_folder", job_folder.root, plan.files.root)
     if not transport.is_remote and job_folder.root.resolve() == folder.root.resolve():
         for each in folders:
             each.mkdir(exist_ok=True)
+        if job_folder.records.stat().st_mode & 0o022:
+            _check(transport.call_all([protect]), job_folder)
         return
     files, stored = folder.submission(plan.submission), code_store(Path(plan.target.base)) / snapshot.name
     if not plan.target.has_code:
@@ -84,12 +91,14 @@ def _send(folder: RunFolder, plan: Plan, backend: Backend, snapshot: Snapshot, n
     transport.send_folder(
         runs, files.root.relative_to(runs), plan.target.runs, leave_out=files.code_archive.name
     )
-    answers = transport.call(
-        "login/job_folder.sh:sb_make_job_folder", stored, plan.files.code_archive, *folders
-    )
-    if "error" in answers:
-        raise TargetError(f"the job folder {job_folder.root} cannot be made: {answers['error']}")
+    make = Call("login/job_folder.sh:sb_make_job_folder", stored, plan.files.code_archive, *folders)
+    _check(transport.call_all([make, protect]), job_folder)
     if transport.is_remote:
         folder.records.mkdir(exist_ok=True)
     elif not folder.records.is_symlink():
         folder.records.symlink_to(job_folder.records)
+
+
+def _check(answers: dict[str, str], job_folder: RunFolder) -> None:
+    if "error" in answers:
+        raise TargetError(f"the job folder {job_folder.root} cannot be made: {answers['error']}")

@@ -5,10 +5,11 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from launcher.backends.base import Backend, Survey
+from launcher.backends.base import Backend, Place, Survey
 from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.images import image_file_path, is_image_file
@@ -128,6 +129,20 @@ class LocalBackend(Backend):
             )
             sandbox = describe_sandbox(plan, job, job.steps[0], str(attempt))
             return runtime_as(LocalRuntime, plan.runtime_of(job.task)).start(sandbox, node).wait()
+
+    def enter(
+        self, run: RunRecord, place: Place, script: Path, arguments: list[str], *, terminal: bool
+    ) -> list[str]:
+        from launcher.backends.local.shard import node_name
+
+        if (machine := run.latest.provenance.get("launched_from")) != os.uname().nodename:
+            raise TargetError(f"run {run.run_id} runs on {machine}; use this command there")
+        runtime = runtime_as(LocalRuntime, (place.fields["in_container"] and run.latest.runtime) or "host")
+        node = node_name(
+            run.run_id, place.task, place.shard, place.attempt.number, place.step, int(place.fields["node"])
+        )
+        inside = [place.fields["bash"], f"{place.fields['lib']}/watch/{script.name}", *arguments]
+        return runtime.enter(node, inside, terminal=terminal) or ["bash", str(script), *arguments]
 
     def start_node(self, plan: Plan, job: Job, step: Step, sandbox: Sandbox, node: LocalNode) -> RunningNode:
         """Called by the supervisor."""

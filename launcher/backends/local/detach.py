@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import subprocess
 import sys
 import traceback
 from pathlib import Path
@@ -11,17 +12,17 @@ import msgspec
 
 from launcher.backends.local.shard import StartNode
 from launcher.backends.local.supervisor import Orders, Supervisor
-from launcher.backends.python import run_module
+from launcher.python import python_command
 
 
 def spawn_supervisor(orders: Orders, log: Path, lock: int) -> None:
     lock = fcntl.fcntl(lock, fcntl.F_DUPFD_CLOEXEC, 3)  # with a standard stream closed, it has that number
     try:
         with open(log, "ab") as output:
-            run_module(
-                "launcher.backends.supervise",
-                orders.plan.run_id,
-                json.dumps(msgspec.to_builtins(orders)).encode(),
+            subprocess.run(
+                [*python_command("launcher.backends.supervise"), orders.plan.run_id],  # the id shows in `ps`
+                check=False,
+                input=json.dumps(msgspec.to_builtins(orders)).encode(),
                 stdout=output,
                 stderr=output,
                 env=orders.environment,

@@ -22,8 +22,10 @@ class LocalMonitor(Monitor):
         super().__init__(run)
         self._is_supervised = True
         self._died_starting = False
+        self._cancelled_tasks: set[str] = set()
 
     def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
+        self._cancelled_tasks = self.run.folder.cancelled_tasks(self.run.latest.number)
         was_supervised, self._is_supervised = (
             self._is_supervised,
             is_held(self.run.folder) or self._beats_elsewhere(),
@@ -40,7 +42,8 @@ class LocalMonitor(Monitor):
 
     def look(self, task: str, shard: int, attempt: Attempt | None) -> JobView:
         if self._is_supervised:
-            return JobView()
+            is_withdrawn = attempt is None and task in self._cancelled_tasks
+            return JobView(JobState.CANCELLED) if is_withdrawn else JobView()
         self._died_starting |= attempt is not None and not any(attempt.path.glob("rank-*.exit"))
         with suppress(OSError):  # then not even the attempt's folder could be made
             if os.statvfs(self.run.job_folder).f_bavail < 4:
@@ -51,6 +54,10 @@ class LocalMonitor(Monitor):
 
     def cancel(self) -> None:
         self.run.folder.cancel_marker(self.run.latest.number).touch()
+
+    def cancel_tasks(self, names: list[str]) -> None:
+        for name in names:
+            self.run.folder.cancel_marker(self.run.latest.number, name).touch()
 
     def clear(self, *, succeeded: bool) -> bool:
         if succeeded or not self.run.latest.runtime or not self.run.latest.images:

@@ -22,6 +22,10 @@ TICK = 0.1  # seconds between the attempt loop's looks at the clock
 KILL_PATIENCE = 20  # seconds for a node to kill its ranks
 
 
+def node_name(run_id: str, task: str, shard: int, attempt: int, step: str, node: int) -> str:
+    return f"sandbox-{run_id}-{task}-{shard}-{attempt}-{step}-{node}"
+
+
 class Loop:
     """A process of attempt/local.sh. It serves many shards of one task, since bash is slow to start."""
 
@@ -102,10 +106,9 @@ class Shard:
         folder = plan.folder.attempt(job.task.name, self._number, attempt)
         sandbox, wants = describe_sandbox(plan, job, step, str(folder)), step.program.resources
         gpus = wants.gpus_per_node or 0
-        name_start = f"sandbox-{plan.run_id}-{job.task.name}-{self._number}-{attempt}-{name}"
         for index in range(wants.nodes):
             node = LocalNode(
-                name=f"{name_start}-{index}",
+                name=node_name(plan.run_id, job.task.name, self._number, attempt, name, index),
                 number=index,
                 gpus=tuple(self._gpus[name][index * gpus : (index + 1) * gpus]),
                 environment=self._environment,

@@ -19,7 +19,6 @@ from launcher.backends.nemo.executors import (
     unquotable_login,
 )
 from launcher.backends.nemo.package import require_nemo_run
-from launcher.backends.python import run_module
 from launcher.backends.slurm import SlurmBackend, store_secrets
 from launcher.backends.slurm.script import allocation_options, job_name
 from launcher.backends.slurm.submit_script import array_pieces
@@ -27,6 +26,7 @@ from launcher.errors import InputError, Notify, Problem, TargetError
 from launcher.model.pipeline import Cluster, Pipeline, Resolution
 from launcher.plan.jobs import Job, Plan, Target
 from launcher.plan.shell import assignments, quote
+from launcher.python import python_command
 from launcher.store.paths import launcher_home
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
@@ -131,10 +131,10 @@ class NemoSlurmBackend(SlurmBackend):
         """In a process of its own: nemo-run has global state, and gives sbatch its whole environment."""
         log = run.folder.backend_log(f"nemo-{plan.submission}")
         with open(log, "ab") as output:
-            done = run_module(
-                "launcher.backends.nemo.slurm_submit",
-                plan.run_id,
-                json.dumps(msgspec.to_builtins(Handover(plan, run, secrets, lock))).encode(),
+            done = subprocess.run(
+                [*python_command("launcher.backends.nemo.slurm_submit"), plan.run_id],
+                check=False,
+                input=json.dumps(msgspec.to_builtins(Handover(plan, run, secrets, lock))).encode(),
                 stdout=subprocess.PIPE,
                 stderr=output,
                 env=job_environment(self.hidden),

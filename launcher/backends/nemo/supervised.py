@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from launcher.backends.base import Survey
+from launcher.backends.base import Place, Survey
 from launcher.backends.local import LocalBackend
 from launcher.backends.nemo.executors import (
     EXECUTORS,
@@ -27,7 +27,7 @@ from launcher.plan.jobs import Job, Plan, Step, Target, programs_of
 from launcher.plan.sandbox import Sandbox
 from launcher.runtimes.base import LocalNode, RunningNode
 from launcher.runtimes.docker import DockerRuntime
-from launcher.store.runs import Image
+from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
 
 
@@ -122,6 +122,15 @@ class SupervisedBackend(LocalBackend):
         if self._kind.image_field:
             raise InputError(f"{self._name} has no terminal to offer; use --cluster local")
         return super().shell(plan, secrets)
+
+    def enter(
+        self, run: RunRecord, place: Place, script: Path, arguments: list[str], *, terminal: bool
+    ) -> list[str]:
+        if self._kind.image_field:
+            raise InputError(
+                f"the launcher cannot enter a job of {self._name}; `top`, `stacks` and `logs` work there"
+            )
+        return super().enter(run, place, script, arguments, terminal=terminal)
 
     def start_node(self, plan: Plan, job: Job, step: Step, sandbox: Sandbox, node: LocalNode) -> RunningNode:
         from launcher.backends.nemo.node import NemoNode, enter_nemo_run

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from launcher.backends.base import Backend, Survey
+from launcher.backends.base import Backend, Place, Survey
 from launcher.backends.slurm.preparation_scripts import (
     preparation_options,
     render_preparations,
@@ -165,6 +165,25 @@ class SlurmBackend(Backend):
 
         with shell_attempt(self.transport, plan, PrivateValues(secrets)) as attempt:
             return self.transport.interactive(salloc_command(plan, attempt))
+
+    def enter(
+        self, run: RunRecord, place: Place, script: Path, arguments: list[str], *, terminal: bool
+    ) -> list[str]:
+        job = [
+            f"--jobid={place.attempt.job}",
+            f"--nodelist={place.fields['slurm_node']}",
+            "--nodes=1",
+            "--ntasks=1",
+        ]
+        options = [
+            "--overlap",
+            "--whole",
+            "--mpi=none",
+            "--quiet",
+            "--chdir=/",
+            "--pty" if terminal else "--unbuffered",
+        ]
+        return ["srun", *job, *options, "bash", str(script), *arguments]
 
     @cached_property
     def _queue(self) -> Queue:

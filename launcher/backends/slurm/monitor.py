@@ -228,6 +228,16 @@ class SlurmMonitor(Monitor):
         if "error" in answers:
             raise TargetError(f"Slurm could not cancel the run: {answers['error'].strip()}; try again")
 
+    def cancel_tasks(self, names: list[str]) -> None:
+        number = self.run.latest.number
+        jobs = ",".join(piece.job_id for name in names for piece in self._pieces.get(name, ()))
+        markers = (self._job_folder.cancel_marker(number, name) for name in names)
+        answers = self._transport.call("login/monitor.sh:sb_cancel_tasks", self._name_ending, jobs, *markers)
+        for name in names:
+            self.run.folder.cancel_marker(number, name).touch()
+        if "error" in answers:
+            raise TargetError(f"Slurm could not cancel the task: {answers['error'].strip()}; try again")
+
     def _is_superseded(self) -> bool:
         """Whether the run has been resumed. The secrets in its folder then belong to the new submission."""
         return load_run(self.run.run_id).latest.number != self.run.latest.number

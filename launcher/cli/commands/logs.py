@@ -1,9 +1,11 @@
 """Printing a run's logs."""
 
 import sys
+from pathlib import Path
 
 import click
 
+from launcher.api.live.ranks import require_task
 from launcher.api.run import open_run
 from launcher.cli.options import run_argument
 from launcher.cli.render.follow import LogFeed
@@ -24,6 +26,8 @@ from launcher.store.logs import Log
     "--attempt", type=click.IntRange(1), metavar="N", help="Only this attempt. Default: all, oldest first."
 )
 @click.option("--service", metavar="NAME", help="Only this service.")
+@click.option("--tail", "-n", type=click.IntRange(0), metavar="N", help="Only the last N lines of each log.")
+@click.option("--timestamps", "-t", is_flag=True, help="Show when each line was written, to about a second.")
 @click.option("--raw", is_flag=True, help="As the task wrote them, with no [task] labels.")
 def logs(
     name: str,
@@ -33,13 +37,13 @@ def logs(
     rank: int | None,
     attempt: int | None,
     service: str | None,
+    tail: int | None,
+    timestamps: bool,
     raw: bool,
 ) -> None:
     """Print the logs of a run, or of one of its tasks."""
     run = open_run(name)
-    names = [each.name for each in run.record.tasks]
-    if task is not None and task not in names:
-        raise InputError(f"run {run.run_id} has no task {task!r}; its tasks are {', '.join(names[:20])}")
+    require_task(run.record, task)
     matched = False
 
     def is_wanted(log: Log) -> bool:
@@ -51,9 +55,18 @@ def logs(
         matched |= fits
         return fits
 
-    feed = LogFeed(run, since=1, wanted=is_wanted)
-    run.fetch_logs(tell)
-    for states in run.watch(with_logs=True):
+    ends = None
+    if tail is not None and run.backend.transport.is_remote:
+        from tempfile import TemporaryDirectory
+
+        from launcher.api.live.log_ends import LogEnds
+
+        folder = click.get_current_context().with_resource(TemporaryDirectory())
+        ends = LogEnds(run.record, run.backend.transport, Path(folder), tail)
+    else:
+        run.fetch_logs(tell)
+    feed = LogFeed(run, since=1, wanted=is_wanted, tail=tail, timestamps=timestamps, ends=ends)
+    for states in run.watch(with_logs=ends is None):
         chosen = [state for state in states if task in (None, state.record.name)]
         for chunk in feed.read(chosen, with_labels=not raw):
             sys.stdout.buffer.write(chunk)

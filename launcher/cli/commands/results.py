@@ -67,9 +67,10 @@ def results(
     documents: Iterable[Status] = map(_collect, runs)
     if page:
         from launcher.api.results.page import render_html
+        from launcher.api.results.usage_plots import usage_curves
 
         documents = list(documents)
-        page.write_bytes(render_html(documents).encode(errors="backslashreplace"))
+        page.write_bytes(render_html(documents, usage_curves(runs)).encode(errors="backslashreplace"))
         tell(f"wrote {page}")
     if folder:
         for run in runs:

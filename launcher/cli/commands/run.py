@@ -111,11 +111,20 @@ def wait(name: str, as_json: bool) -> int:
 
 @click.command()
 @run_argument
+@click.argument("task", required=False)
 @json_option
-def cancel(name: str, as_json: bool) -> int:
-    """Stop a run, and wait until nothing of it is left."""
+def cancel(name: str, task: str | None, as_json: bool) -> int:
+    """Stop a run, and wait until nothing of it is left.
+
+    With TASK, stop only that task. The tasks that need it are skipped, and the others go on.
+    """
     from launcher.api.damaged import cancel_run
 
+    if task is not None:
+        status = open_run(name).cancel(task)
+        assert status
+        show_json(status) if as_json else print_summary(status, sys.stdout)
+        return 0
     cancelled = cancel_run(name, tell)
     if isinstance(cancelled, Run):
         _report(cancelled, as_json)

@@ -1,14 +1,18 @@
 """Explaining a failed run."""
 
 import sys
-from typing import TextIO
+import time
+from collections.abc import Iterator
+from typing import Any, TextIO
 
 import click
 
 from launcher.api.debug.diagnosis import diagnose
-from launcher.api.run import Run, open_run
+from launcher.api.debug.hangs import is_long_silence
+from launcher.api.run import Run, Status, open_run
 from launcher.cli.options import json_option, run_argument
-from launcher.cli.render.output import one_line, show_json, tell, write
+from launcher.cli.render.output import duration, one_line, show_json, tell, write
+from launcher.cli.render.summary import seconds_of
 
 
 @click.command()
@@ -22,14 +26,30 @@ def why(name: str, as_json: bool) -> None:
         return
     run.fetch_logs(tell)
     found = diagnose(run)
-    show_json({"run_id": run.run_id, "state": run.status()["state"], "failure": found and found._asdict()})
+    status = run.status()
+    quiet = [{"task": task["name"], "quiet_seconds": task["quiet_seconds"]} for task in _long_quiet(status)]
+    show_json(
+        {"run_id": run.run_id, "state": status["state"], "failure": found and found._asdict(), "quiet": quiet}
+    )
+
+
+def _long_quiet(status: Status) -> Iterator[dict[str, Any]]:
+    for task in status["tasks"]:
+        quiet, started = task.get("quiet_seconds"), seconds_of(task["started"])
+        if quiet and started and is_long_silence(quiet, time.time() - started):
+            yield task
 
 
 def print_diagnosis(run: Run, stream: TextIO) -> None:
     run.fetch_logs(tell)
-    found = diagnose(run)
+    found, status = diagnose(run), run.status()
+    for task in _long_quiet(status):
+        write(
+            stream,
+            f"task {task['name']} has been quiet for {duration(task['quiet_seconds'])}, so it may hang; "
+            f"`launcher stacks {run.run_id} {task['name']}` shows where each rank is\n",
+        )
     if found is None:
-        status = run.status()
         waits = [
             f"\n  {task['name']}: {task['reason']}"
             for task in status["tasks"]
@@ -42,11 +62,15 @@ def print_diagnosis(run: Run, stream: TextIO) -> None:
         return
     places = ("phase", "service", "shard", "attempt", "rank", "node", "host")
     where = ", ".join(f"{name} {value}" for name in places if (value := getattr(found, name)) is not None)
-    lines = [f"task {found.task} failed first: {one_line(found.reason)}", f"  where: {where}"]
+    has_failed = any(task["name"] == found.task and task["shards"]["failed"] for task in status["tasks"])
+    event = "failed first" if has_failed else f"was retried after attempt {found.attempt} failed"
+    lines = [f"task {found.task} {event}: {one_line(found.reason)}", f"  where: {where}"]
     if found.log:
         lines += [f"  log:   {found.log}", *(f"    | {one_line(line.expandtabs())}" for line in found.lines)]
+    if found.stack:
+        lines += ["  stack:", *(f"    | {one_line(line)}" for line in found.stack.splitlines())]
     if found.cause:
-        lines += [f"  cause: {found.cause}", f"  fix:   {found.fix}"]
+        lines += [f"  cause: {one_line(found.cause)}", f"  fix:   {found.fix}"]
     else:
         more = (
             f"`launcher logs {run.run_id} {found.task}`"

@@ -1,8 +1,12 @@
 """Following a run: its logs as they grow, and its tasks as they change."""
 
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from launcher.api.run import Run
@@ -11,10 +15,13 @@ from launcher.cli.render.summary import elapsed
 from launcher.model.states import LIVE, State
 from launcher.state.document import task_span
 from launcher.state.tasks import TaskState
-from launcher.store.attempts import all_attempts
+from launcher.store.attempts import Attempt, all_attempts
 from launcher.store.logs import Log, LogReader, logs_of_attempt
+from launcher.store.runs import TaskRecord
+from launcher.store.samples import LogClock
 
 if TYPE_CHECKING:
+    from launcher.api.live.log_ends import LogEnds
     from launcher.cli.render.terminal import LiveTable
 
 
@@ -35,30 +42,71 @@ def labelled(chunk: bytes, prefix: bytes) -> bytes:
 class LogFeed:
     """What is new in the logs of a run's attempts, from submission `since` on."""
 
-    def __init__(self, run: Run, since: int, wanted: Callable[[Log], bool] = lambda log: True) -> None:
+    def __init__(
+        self,
+        run: Run,
+        since: int,
+        wanted: Callable[[Log], bool] = lambda log: True,
+        *,
+        tail: int | None = None,
+        timestamps: bool = False,
+        ends: "LogEnds | None" = None,
+    ) -> None:
+        """With `ends`, the logs are read from there and not from the run's records."""
         self._run, self._since, self._wanted = run, since, wanted
-        self._reader = LogReader()
+        self._timestamps, self._ends = timestamps, ends
+        self._reader = LogReader(tail)
         self._drained: dict[tuple[str, int], int] = {}  # the last attempt of each shard that is done with
 
     def read(self, tasks: list[TaskState], *, with_labels: bool = True) -> Iterator[bytes]:
+        unread = list(self._unread(tasks))
+        if self._ends:
+            self._ends.fetch([attempt for _, _, attempt, _ in unread])
+        for task, number, attempt, complete in unread:
+            folder = self._ends.folder_of(attempt) if self._ends else attempt.path
+            for log in filter(self._wanted, logs_of_attempt(folder, task.name, number)):
+                has_ranks = bool(log.rank) or (task.ranks > 1 and log.service is None)
+                prefix = label(log, is_array=task.shards is not None, has_ranks=has_ranks)
+                chunks = self._reader.read(log, complete=complete)
+                if self._timestamps:
+                    chunks = self._stamped(chunks, log, attempt, attempt.path / log.path.relative_to(folder))
+                yield from (labelled(chunk, prefix) if with_labels else chunk for chunk in chunks)
+            if complete and not self._run.trouble:  # after a failed copy, more may come
+                self._drained[task.name, number] = attempt.number
+        self._reader.start_later_logs_at_the_top()
+
+    def _unread(self, tasks: list[TaskState]) -> Iterator[tuple[TaskRecord, int, Attempt, bool]]:
+        """The last item says whether the attempt's logs are complete."""
         for task in tasks:
-            name, is_array = task.record.name, task.record.shards is not None
-            for number, shard in task.shards.items():
-                drained = self._drained.get((name, number), 0)
-                if shard.attempt is None or shard.attempt.number == drained:
+            for number, (verdict, last) in task.shards.items():
+                drained = self._drained.get((task.record.name, number), 0)
+                if last is None or last.number == drained:
                     continue
-                is_only = shard.attempt.number == drained + 1
-                for attempt in [shard.attempt] if is_only else all_attempts(shard.attempt.path.parent):
-                    if attempt.number <= drained or attempt.submission < self._since:
-                        continue
-                    complete = shard.verdict.state not in LIVE or attempt.number < shard.attempt.number
-                    for log in filter(self._wanted, logs_of_attempt(attempt.path, name, number)):
-                        has_ranks = bool(log.rank) or (task.record.ranks > 1 and log.service is None)
-                        prefix = label(log, is_array=is_array, has_ranks=has_ranks)
-                        for chunk in self._reader.read(log, complete=complete):
-                            yield labelled(chunk, prefix) if with_labels else chunk
-                    if complete and not self._run.trouble:  # after a failed copy, more may come
-                        self._drained[name, number] = attempt.number
+                for attempt in [last] if last.number == drained + 1 else all_attempts(last.path.parent):
+                    if attempt.number > drained and attempt.submission >= self._since:
+                        yield (
+                            task.record,
+                            number,
+                            attempt,
+                            verdict.state not in LIVE or attempt.number < last.number,
+                        )
+
+    def _stamped(
+        self, chunks: Iterator[bytes], log: Log, attempt: Attempt, original: Path
+    ) -> Iterator[bytes]:
+        clock = None
+        for chunk in chunks:
+            clock = clock or LogClock(original, attempt.ended or time.time())
+            offset, lines = self._reader.offsets[log.path] - len(chunk), []
+            for line in io.BytesIO(chunk):
+                offset += len(line)
+                lines += [_stamp(int(clock.when(offset))), line]
+            yield b"".join(lines)
+
+
+@lru_cache(maxsize=1)
+def _stamp(seconds: int) -> bytes:
+    return f"{datetime.fromtimestamp(seconds).astimezone().isoformat()} ".encode()
 
 
 def _progress(task: TaskState) -> str | None:

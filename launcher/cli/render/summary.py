@@ -29,6 +29,8 @@ def _detail(task: dict[str, Any]) -> str:
         notes.append(f"reused from {task['reused_from']}")
     elif task.get("reused_shards"):
         notes.append(f"{task['reused_shards']} reused")
+    if (task.get("quiet_seconds") or 0) >= 10:
+        notes.append(f"quiet for {duration(task['quiet_seconds'])}")
     if task["attempts"] > 1:
         notes.append(f"attempt {task['attempts']}")
     return "; ".join(filter(None, notes))
@@ -66,6 +68,10 @@ def print_summary(status: dict[str, Any], stream: TextIO) -> None:
         )
     write(stream, f"outputs: {status['scratch_dir']}\n")
     for task in tasks:
+        for service in task.get("services", [])[:8]:
+            place = f"{task['name']}/{service['shard']}" if "shard" in service else task["name"]
+            url = one_line(service["url"] or "not ready")
+            write(stream, f"service {service['name']}.{service['replica']} of {place}: {url}\n")
         if changes := task.get("code_changes"):
             count = f"{changes['files']} file{'s' * (changes['files'] > 1)}"
             write(stream, f"{task['name']} also wrote {count} in its working folder: {changes['folder']}\n")

@@ -27,6 +27,7 @@ from launcher.config.fields.kinds import (
 )
 from launcher.config.fields.reader import Reader
 from launcher.config.fields.reuse import REUSE
+from launcher.config.fields.stall import STALL
 from launcher.model.pipeline import Code, Isolation
 
 # Under slurm_config, for a task or a service.
@@ -159,6 +160,7 @@ SERVICE_KEYS: Table = PROGRAM_KEYS | {
         "{http: /health}",
     ),
     "replicas": Key(POSITIVE, "How many copies of the service run. Default: 1", "2"),
+    "optional": Key(BOOLEAN, "The task does not wait for this service, and goes on if it dies", "true"),
 }
 TASK_KEYS: Table = PROGRAM_KEYS | {
     "needs": Key(
@@ -184,6 +186,7 @@ TASK_KEYS: Table = PROGRAM_KEYS | {
         "Bounds that the task's metrics must meet",
         "[{metric: accuracy, min: 0.5}]",
     ),
+    "stall": Key(STALL, "End an attempt that makes no progress for this long: a time, or a mapping", "20m"),
     "sweep": Key(
         values.SWEEP,
         "One shard for each combination. The last name varies fastest. Not with `array`",

@@ -8,6 +8,7 @@ from launcher.errors import Notify
 from launcher.model.pipeline import Program
 from launcher.plan.images import is_image_file
 from launcher.plan.sandbox import Sandbox
+from launcher.python import python_command
 from launcher.runtimes.base import LocalNode, LocalRuntime, RunningNode
 from launcher.store.runs import Image, RunRecord
 
@@ -57,6 +58,15 @@ class DockerRuntime(LocalRuntime):
         from launcher.runtimes.docker.container import ContainerNode
 
         return ContainerNode(self.engine, sandbox, node)
+
+    def enter(self, node: str, command: list[str], *, terminal: bool) -> list[str]:
+        return [
+            *python_command("launcher.runtimes.docker.enter"),
+            self.name,
+            node,
+            "terminal" if terminal else "pipes",
+            *command,
+        ]
 
     def clear(self, run: RunRecord) -> None:
         from launcher.runtimes.docker.container import remove_containers

@@ -8,7 +8,8 @@ import sys
 import termios
 import threading
 import tty
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from docker.utils.socket import STDERR, frames_iter
@@ -17,12 +18,15 @@ from launcher.runtimes.docker.engine import ENGINE_ERRORS, Engine
 
 
 def relay_terminal(engine: Engine, container: str, connection: Any) -> None:
+    relay_streams(connection, os.isatty(0), partial(engine.client.resize, container))
+
+
+def relay_streams(connection: Any, is_terminal: bool, set_size: Callable[..., None]) -> None:
     """Until the container's output ends."""
-    is_terminal = os.isatty(0)
     threading.Thread(
         target=_relay_input, args=(getattr(connection, "_sock", connection),), daemon=True
     ).start()
-    with _raw_terminal(engine, container) if is_terminal else contextlib.nullcontext():
+    with _raw_terminal(set_size) if is_terminal else contextlib.nullcontext():
         for stream, data in frames_iter(connection, is_terminal):
             output = sys.stderr if stream == STDERR else sys.stdout
             output.buffer.write(data)
@@ -37,11 +41,11 @@ def _relay_input(connection: socket.socket) -> None:
 
 
 @contextlib.contextmanager
-def _raw_terminal(engine: Engine, container: str) -> Iterator[None]:
+def _raw_terminal(set_size: Callable[..., None]) -> Iterator[None]:
     def resize(*_: object) -> None:
         with contextlib.suppress(*ENGINE_ERRORS):
             columns, lines = os.get_terminal_size(0)
-            engine.client.resize(container, height=lines, width=columns)
+            set_size(height=lines, width=columns)
 
     settings = termios.tcgetattr(0)
     handler = signal.signal(signal.SIGWINCH, resize)

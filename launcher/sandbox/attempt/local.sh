@@ -21,6 +21,7 @@ sb_start_step() {
   sb_request start "$sb_attempt" "$1"
   read -r complaint || exit 1
   [[ $complaint ]] || return 0
+  sb_is_optional "$1" && return
   sb_claim_failure launch "$complaint" phase=launch exit_code=1
   return 1
 }
@@ -29,7 +30,7 @@ sb_await_steps() {
   local running step status
   sb_request wait
   read -r sb_now running step status || exit 1
-  if ((running)) && [[ -e $sb_cancel_marker ]]; then
+  if ((running)) && sb_is_cancelled; then
     sb_must_stop=1 # even if the failure cannot be recorded
     sb_claim_failure cancel cancelled phase=command
   fi
@@ -44,7 +45,7 @@ sb_book_next_attempt() { :; }
 
 sb_run_shard() {
   local restart=0
-  until [[ -e $sb_cancel_marker ]]; do
+  until sb_is_cancelled; do
     sb_run_attempt "$sb_run_id" $((restart++)) && return
     [[ $sb_next ]] || break
   done

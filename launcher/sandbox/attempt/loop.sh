@@ -15,6 +15,7 @@
 
 source "${BASH_SOURCE[0]%/*}/setup.sh"
 source "$sb_lib/attempt/result.sh"
+source "$sb_lib/attempt/stall.sh"
 
 sb_stop_grace=10    # seconds from TERM to KILL
 sb_failure_grace=2  # the same after a rank has failed, when the others are usually stuck in a collective
@@ -25,7 +26,7 @@ sb_prepare_steps() { :; }
 sb_explain_end() { :; }
 
 sb_note_end() { # STEP STATUS; only the first step to end counts
-  [[ $sb_ended_step ]] && return
+  [[ $sb_ended_step ]] || sb_is_optional "$1" && return
   [[ $1 != command ]] && sb_command_has_ended && return # the command's step is about to follow its ranks
   sb_ended_step=$1 sb_ended_status=$2
   [[ $1 == command ]] || sb_claim_step_failure "$1" "$2"
@@ -71,7 +72,7 @@ sb_mind_clock() {
 sb_begin_stop() {
   local grace=$sb_stop_grace
   sb_read_field "$sb_attempt_dir/failure" cause
-  case $sb_value in exit | install | setup | launch) grace=$sb_failure_grace ;; esac
+  case $sb_value in exit | install | setup | launch | stall) grace=$sb_failure_grace ;; esac
   sb_kill_at=$((sb_now + grace + 1)) sb_order_at=$sb_now # sb_now is rounded down
 }
 
@@ -105,9 +106,11 @@ sb_has_reason_to_stop() {
 sb_supervise_steps() {
   local step sb_kill_at='' sb_order_at sb_warned='' sb_is_checkpointing='' sb_must_stop='' sb_ask_at=0
   local sb_warn_again_at=''
+  sb_reset_progress
   for step in command "${sb_service_steps[@]}"; do sb_start_step "$step" || break; done
   while sb_await_steps; do
     sb_has_reason_to_stop || sb_mind_clock
+    [[ $sb_warned ]] || sb_has_reason_to_stop || sb_mind_progress # saving a checkpoint may be silent
     [[ $sb_scheduler_is_stopping ]] && continue
     sb_has_reason_to_stop && sb_stop_then_kill
   done

@@ -4,6 +4,7 @@
 sb_lib=${BASH_SOURCE[0]%/*/*}
 source "$sb_lib/lib/records.sh"
 source "$sb_lib/attempt/code.sh"
+sb_keep_others_from_writing
 source "$sb_lib/attempt/reuse.sh"
 
 sb_fail_setup() { # REASON
@@ -23,6 +24,13 @@ sb_prepare_mounts() {
   done
 }
 
+sb_make_shared_folders() { # such as the cache, which other runs write to as well
+  local folder
+  for folder in "${sb_folders_to_make[@]}"; do
+    [[ -d $folder ]] || (umask "$sb_umask" && mkdir -p -- "$folder") || return
+  done
+}
+
 sb_begin_attempt() { # JOB RESTART
   local step folders=()
   sb_attempt=1
@@ -33,10 +41,11 @@ sb_begin_attempt() { # JOB RESTART
   for step in "${sb_service_steps[@]}"; do folders+=("$sb_attempt_dir/services/$step"); done
   sb_set_old_outputs_aside
   set -- "$1" "$2" $?
-  mkdir -p -- "$sb_attempt_dir" "${folders[@]}" "$sb_output" "${sb_folders_to_make[@]}"
+  mkdir -p -- "$sb_attempt_dir" "${folders[@]}" "$sb_output" && sb_make_shared_folders
   set -- "$1" "$2" $(($? + $3))
   sb_write_record "$sb_attempt_dir/started" "submission=$sb_submission" "shard=$sb_shard" \
-    "attempt=$sb_attempt" "job=$1" "restart=$2" "key=$1.$2" "host=$HOSTNAME" || exit 1
+    "attempt=$sb_attempt" "job=$1" "restart=$2" "key=$1.$2" "host=$HOSTNAME" "gpus=$sb_job_gpus" || exit 1
+  for step in "${sb_optional_steps[@]}"; do : >"$sb_attempt_dir/services/$step/optional"; done
   (($3 == 0)) || sb_fail_setup 'its output or cache folder cannot be created' || return
   { sb_unpack_code || sb_fail_setup 'the project cannot be unpacked'; } 2>>"$sb_attempt_dir/launch.log" &&
     sb_prepare_mounts && sb_note_what_work_begins

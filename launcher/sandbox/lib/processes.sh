@@ -82,20 +82,21 @@ sb_wait_through_signals() { # PID
 }
 
 # In a rank's first two seconds, process ids have not wrapped around, so only higher ones can be its own.
-sb_grep_environments() { # TEXT
+sb_grep_environments() { # TEXT [GREP_OPTION]
   local folder files=() lowest=0
   ((SECONDS < 2 && BASHPID > $$)) && lowest=$$
   for folder in /proc/[0-9]*; do ((${folder#/proc/} > lowest)) && files+=("$folder/environ"); done 2>/dev/null
-  exec grep -lsF -- "$1" /dev/null "${files[@]}"
+  exec grep "-lsF$2" -- "$1" /dev/null "${files[@]}"
 }
 
 # The mark in their environment finds even the children that left the process group.
-sb_find_rank_processes() { # sets sb_pids
+# The rank's watcher and the commands of `launcher exec` have longer marks, which `zx` leaves out.
+sb_find_rank_processes() { # [zx]; sets sb_pids
   local file
   sb_pids=()
   while IFS= read -r file; do
     sb_pids+=("${file//[!0-9]/}")
-  done < <(sb_grep_environments "SANDBOX_PROCESS_MARK=$sb_mark")
+  done < <(sb_grep_environments "SANDBOX_PROCESS_MARK=$sb_mark" "$1")
 }
 
 # The same, more slowly, with /proc as the working directory and no file of the sandbox's.
@@ -105,7 +106,7 @@ sb_find_rank_processes_unaided() { # sets sb_pids
   for file in [0-9]*/environ; do
     [[ -r $file ]] || continue
     while IFS= read -r -d '' variable; do
-      [[ $variable == "SANDBOX_PROCESS_MARK=$sb_mark" ]] && sb_pids+=("${file%/*}")
+      [[ $variable == "SANDBOX_PROCESS_MARK=$sb_mark"* ]] && sb_pids+=("${file%/*}")
     done <"$file"
   done
 }
@@ -133,7 +134,7 @@ sb_find_listeners() { # SIGNAL; sets sb_listeners and sb_doubtful
   local pid number unhandled_by_choice
   sb_listeners=() sb_doubtful=()
   number=$(kill -l "$1") unhandled_by_choice=$(kill -l VTALRM)
-  sb_find_rank_processes
+  sb_find_rank_processes zx
   for pid in "${sb_pids[@]}"; do
     sb_catches_signal "$pid" "$number" || continue
     if sb_catches_signal "$pid" "$unhandled_by_choice"; then sb_doubtful+=("$pid"); else sb_listeners+=("$pid"); fi

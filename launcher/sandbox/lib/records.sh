@@ -42,9 +42,25 @@ sb_read_field() { # PATH KEY
   return 1
 }
 
+sb_is_optional() { # STEP; the failure of such a service is recorded in its own folder, and stops nothing
+  [[ $1 && -e $sb_attempt_dir/services/$1/optional ]]
+}
+
+sb_is_cancelled() { # the run, or this task alone
+  [[ -e $sb_cancel_marker || -e $sb_cancel_marker.$sb_task ]]
+}
+
+# In a job_dir that a group shares, whoever could write the records or the code could run commands in the job.
+sb_keep_others_from_writing() { # sets sb_umask, for the user's own command
+  { read -r _ && read -r _ sb_umask; } 2>/dev/null </proc/self/status
+  [[ $sb_umask == 0[0-7][0-7][0-7] ]] || sb_umask=$(umask)
+  umask go-w
+}
+
 # Only the first failure of an attempt is kept: the later ones are its consequences.
 sb_claim_failure() { # CAUSE REASON [FIELD...]
   local target=$sb_attempt_dir/failure
+  sb_is_optional "$sb_step" && target=$sb_attempt_dir/services/$sb_step/failure
   [[ -e $target ]] && return
   sb_draft_record "$target" "cause=$1" "reason=$2" "${@:3}" || return
   # A hard link never replaces a file. The rename is for file systems that have no links.

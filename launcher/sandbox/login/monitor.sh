@@ -21,14 +21,14 @@ sb_query_queue() { # JOBS_TO_HASTEN JOBS_TO_CANCEL FORGOTTEN_JOBS
   answer history "$(sacct --noheader --parsable2 --allocations --format=JobID,State,ExitCode,JobName "--jobs=$3" 2>/dev/null)"
 }
 
-sb_cancel_jobs() { # NAME_ENDING
+sb_cancel_jobs() { # NAME_ENDING [ONLY_THESE_IDS]
   local queue id name said ids=()
   if ! queue=$(squeue --noheader --all "--user=$UID" '--format=%F %j' 2>&1); then
     answer error "$queue"
     return
   fi
   while read -r id name; do
-    [[ $name == *"$1" ]] && ids+=("$id")
+    [[ $name == *"$1" && (! $2 || ,$2, == *",$id,"*) ]] && ids+=("$id")
   done <<<"$queue"
   ((${#ids[@]})) || return 0
   said=$(scancel --quiet "${ids[@]}" 2>&1) || answer error "$said"
@@ -56,4 +56,10 @@ sb_clear_queue() { # NAME_ENDING
     ((round == 3)) && sb_cancel_jobs "$1"
     sleep 0.25
   done
+}
+
+sb_cancel_tasks() { # NAME_ENDING JOB_IDS MARKER...
+  local marker
+  for marker in "${@:3}"; do : >>"$marker"; done
+  [[ ! $2 ]] || sb_cancel_jobs "$1" "$2"
 }

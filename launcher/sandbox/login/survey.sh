@@ -17,7 +17,7 @@ sb_survey_base() { # BASE SNAPSHOT
   answer base "$base"
   if [[ $2 ]]; then
     mkdir -p -- "$base/${2%/*}"
-    [[ -e $base/$2 ]] && answer has_code 1
+    [[ -O $base/$2 ]] && answer has_code 1
   fi
   existing=$base
   until [[ -e $existing || -L $existing || ! $existing ]]; do existing=${existing%/*}; done

@@ -10,7 +10,8 @@
 # so nothing that another job, step, node or attempt left can satisfy a waiter.
 
 sb_abort_if_failed() {
-  sb_read_field "$sb_attempt_dir/failure" reason || return 0
+  sb_read_field "$sb_attempt_dir/failure" reason || { [[ $sb_service ]] && sb_read_field "$sb_step_dir/failure" reason; } ||
+    return 0
   echo "launcher: the command was not started: $sb_value" >&2
   exit 1
 }
@@ -71,6 +72,9 @@ sb_pass_barrier() { # FUNCTION, which one rank of each node runs first
     if ((sb_local_rank == 0)); then sb_lead_node "$1"; else sb_follow_node_leader; fi
   fi
   sb_abort_if_failed
+}
+
+sb_export_master_address() {
   ((sb_world_size > 1)) || return 0
   sb_read_field "$sb_step_dir/barrier/$sb_key.master" host && export MASTER_ADDR=$sb_value
   sb_read_field "$sb_step_dir/barrier/$sb_key.master" port && export MASTER_PORT=$sb_value

@@ -18,6 +18,7 @@ source "$sb_lib/lib/sweep.sh"
 source "$sb_lib/rank/environment.sh"
 source "$sb_lib/rank/barrier.sh"
 source "$sb_lib/rank/services.sh"
+source "$sb_lib/rank/companions.sh"
 source "$sb_lib/packages/packages.sh"
 
 sb_identify_rank() {
@@ -112,13 +113,22 @@ sb_exec_inline() {
     cd -- "$sb_node_dir" && exec "$BASH" -e -o pipefail -- "$sb_file"
 }
 
+sb_export_command_environment() {
+  sb_export_master_address
+  if [[ $sb_service ]]; then sb_export_service_identity; else sb_export_service_urls; fi
+  sb_export_task_environment
+  sb_activate_packages
+  sb_export_stack_hook
+}
+
 sb_become_command() {
   sb_export_sandbox_environment
   cd -- "$sb_code" || sb_fail_rank setup 1 "the task's copy of the project cannot be entered"
   sb_pass_barrier sb_prepare_node
-  if [[ $sb_service ]]; then sb_prepare_service; else sb_export_service_urls; fi
-  sb_export_task_environment
-  sb_activate_packages
+  [[ $sb_service ]] && sb_prepare_service
+  sb_export_command_environment
+  : >"$sb_node_dir/begun-$sb_local_rank"
+  umask "$sb_umask"
   sb_expand_arguments
   [[ $sb_is_interactive ]] && PS1="($sb_task) \w \\$ " TERM=$sb_terminal exec "$BASH" --norc
   case $sb_script in
@@ -132,13 +142,11 @@ sb_become_command() {
 sb_janitor() {
   trap '' TERM HUP INT
   cd /proc || :
-  while read -r; do
-    [[ $REPLY == finished ]] && return
-    sb_worker=${REPLY:-$sb_worker}
-  done
+  read -r sb_worker && sb_watch_until_finished && return
   [[ -e $sb_node_dir/stopped-$sb_local_rank ]] || sb_claim_worker_failure 137
   sb_stopped=1
   sb_kill_rank_processes sb_find_rank_processes_unaided
+  sb_keep_last_sample
   sb_leave_node_dir
 }
 
@@ -241,6 +249,7 @@ else
   sb_read_private_values
   exec </dev/null
 fi
+sb_keep_others_from_writing
 sb_drop_outer_variables
 sb_tools_path=$PATH
 sb_identify_rank
@@ -258,6 +267,8 @@ sb_run_worker
 exec >/dev/null 2>&1
 sb_kill_rank_processes
 sb_await_logger
+sb_keep_last_sample
+sb_read_cpu_ticks
 if [[ $sb_service ]] && sb_command_has_ended; then
   sb_status=0 # it has served its purpose, however it ended
 elif [[ $sb_stopped ]]; then
@@ -266,7 +277,8 @@ elif [[ $sb_service ]] || ((sb_status)); then
   sb_claim_worker_failure "$sb_status"
   ((sb_status)) || sb_status=1
 fi
-sb_write_record "$sb_step_dir/rank-$sb_rank.exit" "exit_code=$sb_status" "host=$HOSTNAME" "stopped=$sb_stopped" ||
+sb_write_record "$sb_step_dir/rank-$sb_rank.exit" "exit_code=$sb_status" "host=$HOSTNAME" "stopped=$sb_stopped" \
+  "job_node=$((sb_first_node + sb_node))" "local_rank=$sb_local_rank" "cpu_ticks=$sb_cpu_ticks" ||
   sb_status=1
 sb_leave_node_dir
 sb_tell_orphan "$sb_janitor_fd" finished

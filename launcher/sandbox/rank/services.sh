@@ -41,6 +41,11 @@ sb_watch_readiness() {
   } &)
 }
 
+sb_export_service_identity() {
+  sb_read_field "$sb_step_dir/port" port
+  export SANDBOX_PORT=$sb_value SANDBOX_SERVICE=$sb_service SANDBOX_REPLICA=$sb_replica
+}
+
 sb_prepare_service() {
   local address=$sb_step_dir/port
   if ((sb_rank == 0)); then
@@ -48,15 +53,15 @@ sb_prepare_service() {
     sb_publish_record "$address" "port=$sb_port"
   fi
   sb_await_files "$sb_step_dir" 'por[t]' 1
-  sb_read_field "$address" port
-  export SANDBOX_PORT=$sb_value SANDBOX_SERVICE=$sb_service SANDBOX_REPLICA=$sb_replica
+  sb_export_service_identity
   if ((sb_rank == 0)); then sb_watch_readiness; fi
 }
 
 sb_await_services() {
-  local replicas total=0
-  for replicas in "${sb_service_replicas[@]}"; do total=$((total + replicas)); done
-  sb_await_files "$sb_attempt_dir/services" '*.ready' "$total"
+  local step
+  for step in "${sb_service_steps[@]}"; do
+    sb_is_optional "$step" || sb_await_files "$sb_attempt_dir/services" "$step.read[y]" 1
+  done
 }
 
 sb_export_service_urls() {
@@ -65,8 +70,9 @@ sb_export_service_urls() {
     urls=()
     for ((replica = 0; replica < sb_service_replicas[index]; replica++)); do
       sb_read_field "$sb_attempt_dir/services/${sb_service_names[index]}.$replica.ready" url
-      urls+=("$sb_value")
+      [[ $sb_value ]] && urls+=("$sb_value")
     done
+    ((${#urls[@]})) || continue # it is optional, and not ready
     url=${urls[sb_rank % ${#urls[@]}]} prefix=${sb_service_prefixes[index]}
     export "${prefix}_URLS=${urls[*]}" "${prefix}_URL=$url" "${prefix}_PORT=${url##*:}"
     url=${url#http://}

@@ -16,7 +16,7 @@ sb_start_step() {
   local log=launch.log input=$sb_secrets/$sb_task.command
   [[ $1 == command ]] || log=services/$1/launch.log input=$sb_secrets/$sb_task.${1%.*}.service
   [[ -e $input ]] || input=/dev/null
-  sb_exec_step "$1" <"$input" >>"$log" 2>&1 &
+  { umask "$sb_umask" && sb_exec_step "$1"; } <"$input" >>"$log" 2>&1 &
   sb_step_names+=("$1") sb_step_pids+=($!)
 }
 
@@ -71,7 +71,7 @@ sb_update_deadline() {
 sb_book_next_attempt() {
   [[ $sb_requeued ]] && return
   # Slurm would also requeue a job that has been cancelled.
-  [[ -e $sb_cancel_marker || $(squeue --noheader --jobs="$sb_job" --format=%T) == COMPLETING ]] && return 1
+  sb_is_cancelled || [[ $(squeue --noheader --jobs="$sb_job" --format=%T) == COMPLETING ]] && return 1
   for _ in 1 2 3; do
     scontrol requeue "$sb_job" && sb_requeued=1 sb_scheduler_is_stopping=1 && return
     sleep 2
@@ -81,7 +81,7 @@ sb_book_next_attempt() {
 
 sb_on_term() {
   sb_terminated=1 sb_scheduler_is_stopping=1
-  if [[ -e $sb_cancel_marker ]]; then
+  if sb_is_cancelled; then
     sb_claim_failure cancel cancelled phase=command
   else # cancelled by hand, preempted or out of time: only the scheduler knows which
     sb_claim_failure interrupted 'stopped by Slurm' phase=command
@@ -127,14 +127,14 @@ sb_release_secrets() {
 
 sb_job_may_start_again() {
   [[ $sb_requeued ]] ||
-    { [[ $sb_terminated && ! -e $sb_cancel_marker ]] && ((sb_requeue + sb_retries + sb_continuations)); }
+    { [[ $sb_terminated ]] && ! sb_is_cancelled && ((sb_requeue + sb_retries + sb_continuations)); }
 }
 
 sb_run_job() { # SHARD
   local status=0
   sb_shard=$1 sb_step_names=() sb_step_pids=() sb_job_ends=
   ((sb_time_limit)) && sb_job_ends=$((sb_time_limit + (60 - sb_time_limit % 60) % 60))
-  [[ -e $sb_cancel_marker ]] && exit 1
+  sb_is_cancelled && exit 1
   if ! sb_run_attempt "$SLURM_JOB_ID" "${SLURM_RESTART_COUNT:-0}"; then
     sb_read_field "$sb_attempt_dir/failure" exit_code
     [[ $sb_value =~ ^[1-9][0-9]{0,2}$ ]] && status=$sb_value || status=1

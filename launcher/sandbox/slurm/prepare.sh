@@ -17,6 +17,7 @@ sb_end_preparation() { # STATUS [FIELD...]
 }
 
 sb_begin_preparation() {
+  umask "$sb_umask" # the caches of images and requirements are shared
   [[ -e $sb_cancel_marker ]] && exit 1
   exec >>"$sb_outcome.log" 2>&1
   trap 'exit 143' TERM # why it was stopped is for Slurm to say

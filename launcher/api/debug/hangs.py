@@ -1,0 +1,76 @@
+"""What samples and stacks add to `why`: the rank that hung, a long silence, the peak of memory."""
+
+from typing import NamedTuple
+
+from launcher.api.debug.causes import Known
+from launcher.api.live.stacks import describe, odd_place, saved_groups
+from launcher.model.ranges import format_ranges
+from launcher.model.units import format_time
+from launcher.state.usage import describe_usage, read_use
+from launcher.store.attempts import Attempt
+from launcher.store.files import format_size
+
+
+class Hang(NamedTuple):
+    """`rank` is None if all ranks are in one place."""
+
+    known: Known
+    rank: int | None
+    stack: str
+
+
+def is_long_silence(quiet_seconds: float, running_seconds: float) -> bool:
+    """Ten minutes, or half of a short task's time."""
+    return quiet_seconds >= min(600, max(10, running_seconds / 2))
+
+
+def explain_stall(attempt: Attempt, ranks: int) -> Hang | None:
+    groups = saved_groups(attempt.path, ranks)
+    if not groups:
+        return None
+    first, place = groups[0], odd_place(groups)
+    names = f"rank{'s' * (len(first.ranks) > 1)} {format_ranges(first.ranks)}"
+    is_odd = len(groups) > 1 and len(first.ranks) < len(groups[1].ranks)
+    if is_odd:
+        cause = f"{names} {'were' if first.ranks[1:] else 'was'} unlike the others" + (
+            f", at {place}" if place else ""
+        )
+    elif len(groups) > 1:
+        cause = "the ranks were in different places" + (f"; {names} at {place}" if place else "")
+    else:
+        cause = f"{'every rank' if ranks > 1 else 'the command'} " + (f"was at {place}" if place else "hung")
+    fix = (
+        "see what it waits for there. If it was only slow, raise `stall`, or `stall.first` for a long warm-up"
+    )
+    stack = "\n".join(
+        f"rank{'s' * (len(group.ranks) > 1)} {format_ranges(group.ranks)}:\n{describe(group)}"
+        for group in groups[: 1 if is_odd else 4]
+    )
+    return Hang(
+        Known(f"it stopped making progress: {cause}", fix),
+        first.ranks[0] if is_odd or len(first.ranks) == 1 else None,
+        stack,
+    )
+
+
+def explain_silent_timeout(attempt: Attempt) -> Known | None:
+    use = read_use(attempt)
+    last = [rank.samples[-1] for rank in use.ranks if rank.step == "command" and rank.samples]
+    quiet = min((sample.quiet_seconds for sample in last), default=0)
+    if not last or not is_long_silence(quiet, max(sample.time for sample in last) - attempt.started):
+        return None
+    return Known(
+        f"it reached its time limit after being quiet for {format_time(quiet)}, so it may have hung",
+        "set `stall`, which ends a task that makes no progress and saves each rank's stack; "
+        "while a task runs, `launcher stacks` shows them. "
+        "If it is silent by design, have it print its progress",
+    )
+
+
+def with_memory_peak(known: Known, attempt: Attempt) -> Known:
+    peak = describe_usage([read_use(attempt)])["peak_memory_mib"]
+    return (
+        known._replace(cause=f"{known.cause}; the highest peak measured was {format_size(peak * 2**20)}")
+        if peak
+        else known
+    )

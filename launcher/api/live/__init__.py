@@ -1,0 +1,1 @@
+"""Looking into a running job, and at what a finished one used."""

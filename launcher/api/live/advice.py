@@ -1,0 +1,93 @@
+"""What a run used beside what it asked for, and what to change in the file."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from launcher.model.pipeline import Task
+from launcher.model.states import Cause, State
+from launcher.model.units import format_bytes, format_time
+from launcher.plan.jobs import place_steps
+from launcher.state.tasks import TaskState
+from launcher.state.usage import AttemptUse, describe_usage, read_task_use
+
+HEADROOM = 1.25
+IDLE_PERCENT = 1
+SHORTEST = 3  # seconds of samples; fewer say too little
+
+
+def report_usage(task: Task, state: TaskState) -> dict[str, Any]:
+    uses = read_task_use(shard.attempt for shard in state.shards.values() if shard.attempt)
+    usage, wants = describe_usage(uses), place_steps(task)[1]
+    seconds = sum(use.seconds for use in uses)
+    cpus = usage["cpu_seconds"] / seconds if seconds and usage["cpu_seconds"] is not None else None
+    return {
+        "task": task.name,
+        "state": state.verdict.state.value,
+        "usage": usage,
+        "longest_seconds": round(max((use.seconds for use in uses), default=0), 1),
+        "mean_cpus": None if cpus is None else round(cpus, 2),
+        "asked": {
+            "cpus": wants.cpus_per_task and wants.cpus_per_task * wants.ntasks_per_node * wants.nodes,
+            "memory_mib": wants.mem_mib,
+            "gpus": (wants.gpus_per_node or 0) * wants.nodes,
+            "time_seconds": wants.time_seconds,
+        },
+        "advice": list(_advise(task, state, uses, usage["peak_memory_mib"])),
+    }
+
+
+def _advise(task: Task, state: TaskState, uses: list[AttemptUse], peak: float | None) -> Iterator[str]:
+    """Only a success shows what the task needs: one that failed may not have reached its peak."""
+    wants = task.resources
+    if state.verdict.cause is Cause.MEMORY and wants.mem_mib and not task.services:
+        yield f"ran out of memory with {_size(wants.mem_mib)}: try `mem: {_size(2 * wants.mem_mib)}`"
+    sampled = [use for use in uses if use.seconds >= SHORTEST and any(rank.samples for rank in use.ranks)]
+    if state.verdict.state is not State.SUCCEEDED or not sampled:
+        return
+    yield from _idle_gpus(sampled)
+    longest = max(use.seconds for use in uses)
+    enough = 600 * math.ceil(2 * longest / 600)
+    if wants.time_seconds and 2 * enough <= wants.time_seconds and not task.continuations:
+        limit, took = format_time(wants.time_seconds), format_time(60 * math.ceil(longest / 60))
+        yield f'asked for {limit}, took under {took}: `time: "{format_time(enough)}"`'
+    if task.services:  # what they ask for is in the totals, so the task's own keys cannot be advised on
+        return
+    if wants.mem_mib and peak and (needed := _round_up(peak * HEADROOM)) <= wants.mem_mib * 0.75:
+        yield f"asked for {_size(wants.mem_mib)}, used {_size(peak)}: `mem: {_size(needed)}`"
+    busiest = (
+        max(sample.cpu_percent for use in sampled for rank in use.ranks for sample in rank.samples) / 100
+    )
+    busiest = max(
+        [busiest, *((rank.cpu_seconds or 0) / use.seconds for use in sampled for rank in use.ranks)]
+    )
+    if wants.cpus_per_task and 2 * (cpus := max(1, math.ceil(busiest * HEADROOM))) <= wants.cpus_per_task:
+        yield f"asked for {wants.cpus_per_task} CPUs a rank, used {busiest:.1f}: `cpus_per_task: {cpus}`"
+
+
+def _idle_gpus(uses: list[AttemptUse]) -> Iterator[str]:
+    loads: dict[tuple[int, int], float] = {}
+    for gpu in (gpu for use in uses for gpu in use.gpus() if gpu.utilization is not None):
+        loads[gpu.node, gpu.number] = max(loads.get((gpu.node, gpu.number), 0), gpu.utilization or 0)
+    nodes = sorted({node for node, _ in loads})
+    for node in nodes:
+        idle = sorted(
+            str(number) for (at, number), load in loads.items() if at == node and load < IDLE_PERCENT
+        )
+        if idle:
+            names = f"GPUs {', '.join(idle[:-1])} and {idle[-1]} were" if idle[1:] else f"GPU {idle[0]} was"
+            where = f" on node {node}" if len(nodes) > 1 else ""
+            yield f"{names} idle{where}: lower `gpus_per_node`, or check that the program uses them all"
+
+
+def _round_up(mebibytes: float) -> int:
+    step = 1024 if mebibytes > 1024 else 256
+    return step * math.ceil(mebibytes / step)
+
+
+def _size(mebibytes: float) -> str:
+    return (
+        format_bytes(int(mebibytes) << 20)
+        if mebibytes < 1024
+        else f"{mebibytes / 1024:.1f}".removesuffix(".0") + "G"
+    )

@@ -1,0 +1,89 @@
+"""A port of a running rank on this machine's loopback. Each connection gets a relay inside the sandbox."""
+
+import os
+import socket
+import socketserver
+import subprocess
+import threading
+from contextlib import suppress
+
+from launcher.api.live.enter import Door
+from launcher.errors import InputError, TargetError
+from launcher.store.attempts import step_folder
+from launcher.store.files import read_fields
+
+CHUNK = 1 << 16
+
+
+class Forwarder(socketserver.ThreadingTCPServer):
+    """Call `serve_forever()`, and use it in a `with` block so that its relays end with it."""
+
+    daemon_threads = allow_reuse_address = True
+    request_queue_size = 128
+
+    def __init__(self, door: Door, remote_port: int, port: int) -> None:
+        self.door, self.remote_port = door, remote_port
+        self.relays: set[subprocess.Popen[bytes]] = set()
+        try:
+            super().__init__(("127.0.0.1", port), _Connection)
+        except OSError as error:
+            raise TargetError(
+                f"port {port} cannot be used ({error.strerror}); choose another, or leave it out"
+            ) from None
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.server_address[1]}"
+
+    def server_close(self) -> None:
+        super().server_close()
+        for relay in list(self.relays):  # inside, each ends soon after its input does
+            relay.terminate()
+
+
+class _Connection(socketserver.BaseRequestHandler):
+    server: Forwarder
+    request: socket.socket
+
+    def handle(self) -> None:
+        door = self.server.door
+        command = door.command_line(os.urandom(6).hex(), ["relay", str(self.server.remote_port)])
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env=door.backend.transport.environment,
+        ) as relay:
+            assert relay.stdout
+            self.server.relays.add(relay)
+            sender = threading.Thread(target=self._send, args=(relay,), daemon=True)
+            sender.start()
+            with suppress(OSError):
+                while (line := relay.stdout.readline()) and not line.endswith(b"launcher-relay\n"):
+                    pass  # a login shell's banner
+                while data := relay.stdout.read(CHUNK):
+                    self.request.sendall(data)
+            with suppress(OSError):
+                self.request.shutdown(socket.SHUT_RDWR)
+            relay.stdout.close()
+            sender.join()
+        self.server.relays.discard(relay)
+
+    def _send(self, relay: "subprocess.Popen[bytes]") -> None:
+        assert relay.stdin
+        with suppress(OSError), open(relay.stdin.fileno(), "wb", closefd=False) as pipe:
+            while data := self.request.recv(CHUNK):
+                pipe.write(data)
+                pipe.flush()
+        relay.stdin.close()
+
+
+def open_forwarder(door: Door, remote_port: int | None, port: int) -> Forwarder:
+    """Without `remote_port`, it is the port of the service behind `door`."""
+    if remote_port is None:
+        folder = step_folder(door.place.attempt.path, door.place.step)
+        remote_port = int((read_fields(folder / "port") or {}).get("port", 0))
+    if not 0 < remote_port < 65536:
+        raise InputError(f"{remote_port} is not a port; give a number from 1 to 65535, or a service's name")
+    return Forwarder(door, remote_port, port)

@@ -1,0 +1,134 @@
+"""Where each rank is. Ranks in the same place form a group, and the smallest group comes first."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from launcher.api.live.ranks import LiveShard
+from launcher.store.attempts import numbered_entries, read_tail
+from launcher.transport.base import Transport
+
+PATIENCE = 10  # seconds for a rank to answer
+NO_ANSWER = "no stack: this rank did not answer. Its node may be frozen, or its watcher may have been killed"
+PY_SPY_FRAME = re.compile(r"\s+(?P<function>.+?) \((?P<file>.+):(?P<line>\d+)\)")
+FAULTHANDLER_FRAME = re.compile(r'\s+File "(?P<file>.+)", line (?P<line>\d+) in (?P<function>.+)')
+LIBRARY = re.compile(r"/lib(64)?/python[\d.]+/|-packages/|^<")
+CODE_FOLDER = re.compile(r"^(/nemo_run/code|.*/code/[^/]+-[0-9a-f]{12})/")
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line} in {self.function}"
+
+
+class Process(NamedTuple):
+    """`threads` has the main thread first, and each has its innermost frame first."""
+
+    depth: int
+    state: str
+    name: str
+    threads: list[list[Frame]]
+    notes: list[str]
+
+
+class Group(NamedTuple):
+    ranks: list[int]
+    processes: list[Process]
+
+    @property
+    def frames(self) -> list[Frame]:
+        """Of the main threads, children first."""
+        return [frame for each in self.processes[::-1] for thread in each.threads[:1] for frame in thread]
+
+
+def parse_processes(text: str) -> list[Process]:
+    """What sandbox/watch/stacks.sh wrote."""
+    processes: list[Process] = []
+    is_main_last = False
+    for line in text.splitlines():
+        if header := re.fullmatch(r"process (\d+) (\S) (.*)", line):
+            processes.append(Process(int(header[1]), header[2], header[3], [], []))
+        elif not processes:
+            continue
+        elif line.startswith(("Thread ", "Current thread ")):
+            is_main_last = line.endswith("(most recent call first):")  # as faulthandler lists them
+            processes[-1].threads.insert(0 if is_main_last or '"MainThread"' in line else 1 << 30, [])
+        elif processes[-1].threads and (
+            found := FAULTHANDLER_FRAME.fullmatch(line) or PY_SPY_FRAME.fullmatch(line)
+        ):
+            frame = Frame(CODE_FOLDER.sub("", found["file"]), int(found["line"]), found["function"])
+            processes[-1].threads[0 if is_main_last else -1].append(frame)
+        elif line.startswith("no stack: "):
+            processes[-1].notes.append(line)
+    return processes
+
+
+def group_ranks(texts: dict[int, str], ranks: list[int]) -> list[Group]:
+    """By their main threads. Other threads come and go, and are idle most of the time."""
+    groups: dict[object, Group] = {}
+    for rank in ranks:
+        processes = parse_processes(texts.get(rank, ""))
+        place = frozenset((each.name, tuple(each.threads[0]) if each.threads else ()) for each in processes)
+        groups.setdefault(place, Group([], processes)).ranks.append(rank)
+    return sorted(groups.values(), key=lambda group: (len(group.ranks), group.ranks))
+
+
+def describe(group: Group) -> str:
+    """Processes that are alike, such as a data loader's workers, are shown once."""
+    counts: dict[tuple[str, ...], int] = defaultdict(int)
+    for process in group.processes:
+        counts[tuple(_lines(process))] += 1
+    blocks = ((f"{head} (x{count})" if count > 1 else head, *rest) for (head, *rest), count in counts.items())
+    return "\n".join(line for block in blocks for line in block) or NO_ANSWER
+
+
+def _lines(process: Process) -> Iterator[str]:
+    indent = "  " * process.depth
+    states = {"D": ", waiting for a disk or a device", "T": ", stopped", "Z": ", ended"}
+    yield f"{indent}{process.name}{states.get(process.state, '')}"
+    for position, thread in enumerate(filter(None, process.threads)):
+        if position:
+            yield f"{indent}  another thread:"
+        yield from (f"{indent}    {frame}" for frame in thread)
+    yield from (f"{indent}    {note}" for note in process.notes)
+
+
+def odd_place(groups: list[Group]) -> Frame | None:
+    """The innermost line of the user's own code where the first group is and the largest is not."""
+    usual = set(groups[-1].frames) if len(groups) > 1 else set()
+    frames = groups[0].frames
+    return min(frames, key=lambda frame: (bool(LIBRARY.search(frame.file)), frame in usual), default=None)
+
+
+def saved_groups(attempt: Path, ranks: int) -> list[Group]:
+    """From the moment that the attempt stalled. Ranks that had ended well by then are left out."""
+    folder = attempt / "stacks-stall"
+    texts = {rank: read_tail(folder / str(rank), 1 << 20) for rank in numbered_entries(folder)}
+    silent = [
+        rank for rank in range(ranks) if "exit_code=0\n" not in read_tail(attempt / f"rank-{rank}.exit", 999)
+    ]
+    return group_ranks(texts, sorted({*texts, *silent}))
+
+
+def ask_stacks(transport: Transport, shards: list[LiveShard]) -> list[dict[str, Any]]:
+    """What `stacks --json` prints."""
+    wanted = (word for shard in shards for word in (shard.folder, shard.task.ranks))
+    answers = transport.call("login/live.sh:sb_collect_stacks", os.urandom(6).hex(), PATIENCE, *wanted)
+    found = []
+    for index, shard in enumerate(shards):
+        ranks = [rank for rank in range(shard.task.ranks) if f"{index} rank-{rank}.exit" not in answers]
+        texts = {
+            rank: os.fsencode(answers.get(f"{index} {rank}", "")).decode(errors="replace") for rank in ranks
+        }
+        found += [
+            {"task": shard.task.name, "shard": shard.shard, "ranks": group.ranks, "stack": describe(group)}
+            for group in group_ranks(texts, ranks)
+        ]
+    return found

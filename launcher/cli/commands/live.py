@@ -1,0 +1,148 @@
+"""Looking into a running job."""
+
+import signal
+import sys
+import time
+from typing import Any
+
+import click
+
+from launcher.api.run import open_run
+from launcher.cli.options import json_option, run_argument
+from launcher.cli.render.output import duration, is_terminal, one_line, print_table, show, show_json, tell
+from launcher.model.ranges import format_ranges
+from launcher.store.files import format_size
+
+HEADER = ["TASK", "RANK", "HOST", "CPU", "MEMORY", "QUIET", "GPUS"]
+shard_option = click.option(
+    "--shard", type=click.IntRange(0), metavar="N", help="Of an array. Default: the first that is running."
+)
+rank_option = click.option("--rank", type=click.IntRange(0), default=0, metavar="N", help="Default: 0.")
+
+
+def _name(row: dict[str, Any]) -> str:
+    return str(row["task"] if row["shard"] is None else f"{row['task']}/{row['shard']}")
+
+
+def _gpu(gpu: dict[str, Any]) -> str:
+    figures = [
+        "?" if gpu["utilization"] is None else f"{gpu['utilization']:.0f}%",
+        "" if gpu["memory_mib"] is None else format_size(gpu["memory_mib"] * 2**20),
+        "" if gpu["power_watts"] is None else f"{gpu['power_watts']:.0f} W",
+    ]
+    return f"{gpu['index']}: {' '.join(filter(None, figures))}"
+
+
+def _cells(row: dict[str, Any]) -> list[object]:
+    name = _name(row) + (f" {row['service']}.{row['replica']}" if row["service"] else "")
+    if row["cpu_percent"] is None:
+        return [name, row["rank"], row["host"], "", "", "", "no sample yet"]
+    figures = [
+        f"{row['cpu_percent']}%",
+        format_size(row["memory_mib"] * 2**20),
+        duration(row["quiet_seconds"]),
+    ]
+    return [name, row["rank"], row["host"], *figures, ", ".join(map(_gpu, row["gpus"]))]
+
+
+@click.command()
+@run_argument
+@json_option
+def top(name: str, as_json: bool) -> None:
+    """Show the CPU, memory and GPU use of each running rank and service.
+
+    On a terminal it updates until the run ends or you press Ctrl-C.
+    QUIET is the time since a rank last printed.
+    """
+    run = open_run(name)
+    if as_json:
+        show_json(run.top())
+        return
+    if is_terminal(sys.stdout) and is_terminal(sys.stderr):
+        from contextlib import closing, suppress
+
+        from launcher.cli.render.terminal import LiveTable
+
+        with closing(LiveTable()) as table, suppress(KeyboardInterrupt):
+            while any(task.is_live for task in run.tasks()):
+                rows, room = list(map(_cells, run.top())), 2 * table.room - 3
+                more = [[f"and {len(rows) - room} more"]] if len(rows) > room else []
+                table.update(HEADER, (rows[:room] + more) or [["waiting for a task to start"]])
+                time.sleep(1)
+    if rows := list(map(_cells, run.top())):
+        print_table(HEADER, rows)
+    else:
+        tell(f"nothing of run {run.run_id} is running; `launcher usage {run.run_id}` shows what it has used")
+
+
+@click.command()
+@run_argument
+@click.argument("task", required=False)
+@json_option
+def stacks(name: str, task: str | None, as_json: bool) -> None:
+    """Show where each running rank is.
+
+    Ranks that are in the same place are shown together. The smallest group comes first, since a rank
+    that differs from the others is usually the one that they wait for.
+    """
+    run = open_run(name)
+    groups = run.stacks(task, notify=tell)
+    if as_json:
+        show_json(groups)
+    elif not groups:
+        tell(f"nothing is running; `launcher status {run.run_id}` shows the state")
+    for group in () if as_json else groups:
+        show(f"{_name(group)}, rank{'s' * (len(group['ranks']) > 1)} {format_ranges(group['ranks'])}:")
+        show("".join(f"  {one_line(line)}\n" for line in group["stack"].splitlines()))
+
+
+def _end_as_on_ctrl_c() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+
+
+@click.command(name="exec")
+@run_argument
+@click.argument("task")
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@rank_option
+@shard_option
+@click.option("--service", metavar="NAME", help="Enter this service instead. NAME.1 is its second replica.")
+def exec_command(
+    name: str, task: str, command: tuple[str, ...], rank: int, shard: int | None, service: str | None
+) -> int:
+    """Run a command, or bash, inside a running task.
+
+    It has the rank's files, environment and requirements. The exit code is the command's.
+    """
+    _end_as_on_ctrl_c()
+    return open_run(name).exec(task, command, rank=rank, shard=shard, service=service)
+
+
+@click.command()
+@run_argument
+@click.argument("task")
+@click.argument("target", metavar="SERVICE|PORT")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, help="The port on this machine. Default: a free one."
+)
+@rank_option
+@shard_option
+def forward(name: str, task: str, target: str, port: int, rank: int, shard: int | None) -> None:
+    """Reach a service or port of a running task from this machine.
+
+    It prints a URL on 127.0.0.1, and relays until you press Ctrl-C or the task ends.
+    """
+    import threading
+
+    _end_as_on_ctrl_c()
+    run = open_run(name)
+    with run.forward(task, target, port=port, rank=rank, shard=shard) as forwarder:
+        show(forwarder.url)
+        threading.Thread(target=forwarder.serve_forever, daemon=True).start()
+        place = forwarder.door.place
+        for states in run.watch():
+            verdict, attempt = next(each for each in states if each.record.name == task).shards[place.shard]
+            if verdict.state != "running" or not attempt or attempt.number != place.attempt.number:
+                break
+    tell(f"this attempt of task {task} has ended, so there is nothing to forward")

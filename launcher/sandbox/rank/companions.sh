@@ -1,0 +1,62 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
+# What entry.sh does for the watcher, for `launcher stacks` and for `launcher exec`.
+
+# py-spy cannot read a sibling process under Yama (Ubuntu's default), or run on another architecture.
+sb_export_stack_hook() {
+  local scope=0
+  { read -r scope </proc/sys/kernel/yama/ptrace_scope; } 2>/dev/null
+  [[ $scope != 0 || $sb_spy_machine != "$HOSTTYPE" || $SANDBOX_STACKS == faulthandler ]] || return 0
+  [[ $SANDBOX_STACKS == py-spy ]] && return
+  export PYTHONPATH=$sb_lib/watch/hook${PYTHONPATH:+:$PYTHONPATH} SANDBOX_STACK_FOLDER=$sb_node_dir
+}
+
+sb_become_watcher() {
+  sb_select_gpus
+  SANDBOX_PROCESS_MARK=${sb_mark}watcher BASH_ENV='' LC_ALL=C exec "$BASH" "$sb_lib/watch/watcher.sh" "$sb_attempt_dir" \
+    "$sb_step_dir" "$sb_node_dir" "$sb_rank" "$sb_local_rank" "$sb_worker" "$sb_logger" "$sb_mark" "$sb_gpus"
+}
+
+# An idle process with the command's environment, for `launcher exec` to copy. The command's own will
+# not do: programs that set their title, as vLLM and Ray do, overwrite it. And no secret touches a disk.
+sb_become_twin() {
+  local sb_cat
+  sb_cat=$(command -v cat)
+  sb_publish_record "$sb_step_dir/rank-$sb_rank.where" "host=$HOSTNAME" "slurm_node=$SLURMD_NODENAME" "node=$sb_node" \
+    "job_node=$((sb_first_node + sb_node))" "local_rank=$sb_local_rank" "pid=$BASHPID" \
+    "mark=${sb_mark}twin" "bash=$BASH" "lib=$sb_lib" "in_container=$sb_in_container"
+  sb_export_sandbox_environment
+  cd -- "$sb_code" || exit
+  sb_export_command_environment
+  umask "$sb_umask"
+  SANDBOX_PROCESS_MARK=${sb_mark}twin exec "$sb_cat"
+}
+
+sb_start_companion() { # FUNCTION; it reads a pipe that closes when this process ends
+  sb_find_free_fd
+  eval "exec $sb_fd> >($1)"
+}
+
+# For the janitor. A short task pays for neither process. Succeeds once entry.sh has finished.
+sb_watch_until_finished() {
+  local has_watcher=
+  until read -r -t 1; do
+    (($? > 128)) || return 1
+    [[ $REPLY ]] && return # the time-out cut its line in two
+    [[ $has_watcher ]] || { sb_start_companion sb_become_watcher && has_watcher=1; }
+    [[ -e $sb_node_dir/begun-$sb_local_rank ]] || continue
+    sb_start_companion sb_become_twin
+    read -r
+    return
+  done
+}
+
+# The newest summary, which the watcher has not added yet.
+sb_keep_last_sample() {
+  local line
+  read -r line <"$sb_step_dir/.rank-$sb_rank.now" && echo "${line#*|}" >>"$sb_step_dir/rank-$sb_rank.samples"
+}
+
+sb_read_cpu_ticks() { # of the children that have ended; sets sb_cpu_ticks
+  local fields
+  read -r -a fields </proc/$$/stat && sb_cpu_ticks=$((fields[15] + fields[16]))
+}

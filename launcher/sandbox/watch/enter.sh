@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Runs a command in a rank's live sandbox, with the environment and working folder of the rank's twin
+# (see rank/companions.sh). The kernel lets only the rank's own user read those.
+#
+#   enter.sh PID MARK BASH LIB ID run COMMAND...     BASH and LIB are paths inside the sandbox
+#   enter.sh PID MARK BASH LIB ID relay PORT         joins standard input and output to that port
+#   enter.sh PID MARK BASH LIB ID stop               kills what `run` or `relay` with that ID started
+# shellcheck disable=SC2016,SC2034,SC2119,SC2317  # tests/sandbox/test_variables.py checks the sb_* variables
+
+source "${BASH_SOURCE[0]%/*/*}/lib/processes.sh"
+sb_twin=/proc/$1 sb_mark=${2%twin}exec-$5.
+
+sb_give_up() {
+  echo "launcher: $1" >&2
+  exit 3
+}
+
+sb_join_namespaces() { # ARGUMENT...
+  local options=(--mount --root)
+  [[ $sb_twin/ns/user -ef /proc/$$/ns/user ]] || options+=(--user --preserve-credentials)
+  [[ $sb_twin/ns/net -ef /proc/$$/ns/net ]] || options+=(--net)
+  nsenter --target "$1" "${options[@]}" "$3" -c : ||
+    sb_give_up "the container on $HOSTNAME cannot be entered: that needs nsenter, and a container that runs in a user namespace"
+  exec nsenter --target "$1" "${options[@]}" "$3" "$4/watch/enter.sh" "$@"
+}
+
+sb_become_like_twin() {
+  local sb_record sb_terminal=$TERM
+  for sb_record in $(compgen -e); do export -n "${sb_record?}"; done
+  while IFS= read -r -d '' sb_record; do export "${sb_record?}" 2>/dev/null; done <"$sb_twin/environ"
+  export SANDBOX_PROCESS_MARK=$sb_mark # it begins with the rank's, so it is killed with the rank
+  [[ -t 0 ]] && export TERM=${sb_terminal:-xterm} PS1="($SANDBOX_TASK) \w \\$ "
+  cd -P -- "$sb_twin/cwd" || exit
+}
+
+# The first line tells the launcher where the stream begins, after any banner of the login shell.
+sb_relay() { # PORT
+  { exec 3<>"/dev/tcp/127.0.0.1/$1" || exec 3<>"/dev/tcp/$HOSTNAME/$1"; } 2>/dev/null ||
+    sb_give_up "nothing listens on port $1 of $HOSTNAME"
+  echo launcher-relay
+  SANDBOX_PROCESS_MARK=$sb_mark "$BASH" -c 'cat >&3; sleep 5; kill $0' $BASHPID <&0 >/dev/null 2>&1 &
+  SANDBOX_PROCESS_MARK=$sb_mark exec cat <&3
+}
+
+unset BASH_ENV
+if [[ $6 != stop ]]; then
+  grep -qszxF -- "SANDBOX_PROCESS_MARK=$2" "$sb_twin/environ" || sb_give_up "the rank is no longer running on $HOSTNAME"
+  [[ $sb_twin/ns/mnt -ef /proc/$$/ns/mnt || $sb_twin/root -ef / ]] || sb_join_namespaces "$@"
+  trap : INT
+  case $6 in
+    run) (sb_become_like_twin && exec -- "${@:7}") ;;
+    relay) (sb_relay "$7") ;;
+  esac
+fi
+sb_status=$?
+SECONDS=9 sb_kill_rank_processes 2>/dev/null
+exit "$sb_status"

@@ -1,0 +1,149 @@
+"""What a task used, from its ranks' samples. It needs no accounting."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from launcher.store.attempts import Attempt, all_attempts
+from launcher.store.files import read_fields
+from launcher.store.samples import Sample, read_samples
+
+RANK_FILE = re.compile(r"rank-(\d+)\.(?:exit|samples)")
+
+
+class RankUse(NamedTuple):
+    """`node` counts the job's nodes, and `local_rank` its step's ranks there."""
+
+    step: str
+    node: int
+    local_rank: int
+    cpu_seconds: float | None
+    samples: list[Sample]
+
+
+class GpuUse(NamedTuple):
+    node: int
+    number: int
+    utilization: float | None
+    peak_memory_mib: float | None
+    seconds: int
+
+
+class AttemptUse(NamedTuple):
+    attempt: Attempt
+    ranks: list[RankUse]
+
+    @property
+    def seconds(self) -> float:
+        """Without a result, until its last sign of life."""
+        attempt = self.attempt
+        signs = (rank.samples[-1].time for rank in self.ranks if rank.samples)
+        return max(0, (attempt.ended or max(signs, default=attempt.started)) - attempt.started)
+
+    def memory_over_time(self) -> list[tuple[int, float]]:
+        """Of the fullest node. A sample is the highest value since the sample before it."""
+        spans = [
+            (begin, rank.node, position, sample.memory_mib)
+            for position, rank in enumerate(self.ranks)
+            for begin, sample in _with_beginnings(rank.samples)
+        ]
+        ends = [
+            (rank.samples[-1].time + 1, rank.node, at, 0.0)
+            for at, rank in enumerate(self.ranks)
+            if rank.samples
+        ]
+        of_rank: dict[int, float] = defaultdict(float)
+        of_node: dict[int, float] = defaultdict(float)
+        curve = {}
+        for time, node, position, memory in sorted(spans + ends, key=lambda span: span[0]):
+            of_node[node] += memory - of_rank[position]
+            of_rank[position] = memory
+            curve[time] = max(of_node.values())
+        return list(curve.items())
+
+    def gpus(self) -> list[GpuUse]:
+        """Every rank of a node reports the same GPUs, so only the first counts."""
+        loads: dict[tuple[int, int], list[tuple[float, int]]] = defaultdict(list)
+        memories: dict[tuple[int, int], list[float]] = defaultdict(list)
+        steps = {}
+        for position, rank in enumerate(each for each in self.ranks if each.local_rank == 0):
+            for begin, sample in _with_beginnings(rank.samples):
+                for gpu in sample.gpus:
+                    key = position, gpu.number
+                    steps[key] = rank.node
+                    loads[key] += [] if gpu.utilization is None else [(gpu.utilization, sample.time - begin)]
+                    memories[key] += [] if gpu.memory_mib is None else [gpu.memory_mib]
+        return [
+            GpuUse(
+                node,
+                key[1],
+                _mean(loads[key]),
+                max(memories[key], default=None),
+                sum(w for _, w in loads[key]),
+            )
+            for key, node in steps.items()
+        ]
+
+
+def _with_beginnings(samples: list[Sample]) -> Iterator[tuple[int, Sample]]:
+    """Of two samples with one time, the later sums up both."""
+    distinct = list({sample.time: sample for sample in samples}.values())
+    for before, sample in zip([None, *distinct], distinct, strict=False):
+        yield (before.time if before else sample.time - 1), sample
+
+
+def _mean(weighted: Iterable[tuple[float, int]]) -> float | None:
+    pairs = list(weighted)
+    total = sum(weight for _, weight in pairs)
+    return sum(value * weight for value, weight in pairs) / total if total else None
+
+
+def read_use(attempt: Attempt) -> AttemptUse:
+    services = attempt.path / "services"
+    folders = [attempt.path, *(filter(Path.is_dir, services.iterdir()) if services.is_dir() else ())]
+    return AttemptUse(attempt, [rank for folder in folders for rank in _read_step(folder, attempt)])
+
+
+def _read_step(folder: Path, attempt: Attempt) -> Iterator[RankUse]:
+    names = set(os.listdir(folder))
+    for rank in sorted({int(match[1]) for name in names if (match := RANK_FILE.fullmatch(name))}):
+        samples = read_samples(folder, rank) if f"rank-{rank}.samples" in names else []
+        fields = read_fields(f"{folder}/rank-{rank}.exit") or read_fields(f"{folder}/rank-{rank}.where") or {}
+        numbers = {name: int(text) for name, text in fields.items() if text.isdecimal()}
+        counts = [sample.cpu_seconds for sample in samples[-1:]]
+        counts += [numbers["cpu_ticks"] / 100] if "cpu_ticks" in numbers else []
+        step = "command" if folder == attempt.path else folder.name
+        yield RankUse(
+            step, numbers.get("job_node", 0), numbers.get("local_rank", 0), max(counts, default=None), samples
+        )
+
+
+def read_task_use(latest_attempts: Iterable[Attempt]) -> list[AttemptUse]:
+    """Every attempt of every shard, since a failed one has cost as much. A reused one cost nothing."""
+    attempts = (
+        each
+        for last in latest_attempts
+        for each in ([last] if last.number == 1 else all_attempts(last.path.parent))
+    )
+    return [read_use(each) for each in attempts if not (each.path / "reused").exists()]
+
+
+def describe_usage(uses: list[AttemptUse]) -> dict[str, Any]:
+    """A task's `usage`. Times add up over its attempts and shards, and a peak is the highest of any."""
+    cpu = [rank.cpu_seconds for use in uses for rank in use.ranks if rank.cpu_seconds is not None]
+    memory = [value for use in uses for _, value in use.memory_over_time()]
+    gpus = [gpu for use in uses for gpu in use.gpus()]
+    load = _mean((gpu.utilization, gpu.seconds) for gpu in gpus if gpu.utilization is not None)
+    held = [use.attempt.gpus * use.seconds / 3600 for use in uses if use.attempt.gpus is not None]
+    return {
+        "cpu_seconds": round(sum(cpu), 2) if cpu else None,
+        "peak_memory_mib": round(max(memory), 1) if memory else None,
+        "gpu_hours": round(sum(held), 6) if held else None,
+        "gpu_utilization": None if load is None else round(load, 1),
+        "peak_gpu_memory_mib": max(
+            (each.peak_memory_mib for each in gpus if each.peak_memory_mib is not None), default=None
+        ),
+    }
