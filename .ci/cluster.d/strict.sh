@@ -4,7 +4,7 @@
 
 CLUSTER=$STRICT
 ACCOUNTING=1
-NODES=(n1 n2 n3 n4 n5)
+NODES=(n1 n2 n3 n4 n5 n6)
 DAEMONS=(munged mariadbd slurmdbd slurmctld "${NODES[@]}")
 NODE_TMP=$STRICT_NODE_TMP
 NODE_DISKS=$MEMORY/strict-node-disks
@@ -33,9 +33,12 @@ DefMemPerCPU=1000
 AccountingStorageEnforce=associations,limits,qos
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
+Prolog=$STRICT/etc/prolog
 
 # n5 has the machine's real CPUs. On the others, several pretend CPUs are bound to each real one.
 NodeName=n5 NodeAddr=127.0.0.1 Port=$((SLURMCTLD_PORT + 5)) CPUs=$(nproc) Gres=gpu:2
+NodeName=n6 NodeAddr=127.0.0.1 Port=$((SLURMCTLD_PORT + 6))
+PartitionName=broken Nodes=n6 PreemptMode=OFF
 PartitionName=batch Nodes=n[1-3] Default=YES PreemptMode=OFF
 PartitionName=cpu Nodes=n4 PreemptMode=OFF
 PartitionName=preemptible Nodes=n5 PriorityTier=1
@@ -52,6 +55,14 @@ ConstrainDevices=yes
 ConstrainRAMSpace=yes
 ConstrainSwapSpace=yes
 CONF
+  # No job starts on n6. Slurm then drains it, so it asks to be resumed for the next one.
+  install -m 755 /dev/stdin "$STRICT/etc/prolog" <<SCRIPT
+#!/bin/sh
+[ "\$SLURMD_NODENAME" = n6 ] || exit 0
+setsid --fork sh -c 'for _ in 1 2 3; do sleep 1; $STRICT/bin/scontrol update NodeName=n6 State=RESUME; done' >/dev/null 2>&1
+sleep 0.2
+exit 1
+SCRIPT
   if has_enroot && [[ -f $plugin ]]; then
     echo "required $plugin runtime_path=$NODE_DISK/pyxis"
   else

@@ -10,7 +10,9 @@ from launcher.config.fields.kinds import (
     ANY_TEXT,
     LINE,
     PORT,
+    POSITIVE,
     TEXT,
+    TIME,
     Key,
     Kind,
     Table,
@@ -21,7 +23,7 @@ from launcher.config.fields.kinds import (
     some,
 )
 from launcher.config.fields.reader import Reader
-from launcher.config.fields.values import read_plain_words
+from launcher.config.fields.values import MEMORY, read_plain_words
 from launcher.config.mistakes import Report, unknown
 from launcher.config.syntax.nodes import Node, Source, guess_scalar
 from launcher.config.syntax.yaml_reader import read_document
@@ -113,6 +115,14 @@ PROFILE_KEYS: Table = {
     ),
     "prepare_on": Key(
         LINE, "`login` or a partition: where images and wheels are fetched if nodes are offline", "login"
+    ),
+    "prepare_account": Key(LINE, "The account of the jobs that fetch images and wheels", "my-team"),
+    "prepare_qos": Key(LINE, "Their QOS", "cpu"),
+    "prepare_time": Key(TIME, "Their time limit", "3h"),
+    "prepare_cpus": Key(POSITIVE, "Their CPUs", "16"),
+    "prepare_mem": Key(MEMORY, "Their memory", "64G"),
+    "slurm_cluster": Key(
+        LINE, "One cluster's name, on a site that needs Slurm's `--clusters`. Implies `slurm`", "gpu"
     ),
     "gpu_option": Key(
         choice("gpus-per-node", "gres", "none"),
@@ -209,7 +219,12 @@ class Profiles:
             if link in self.nodes:
                 task_keys.append(self._read_profile(self.nodes[link], values, places))
         values.setdefault(
-            "backend", "slurm" if values.get("host") else "nemo" if values.get("executor") else "local"
+            "backend",
+            "slurm"
+            if values.get("host") or values.get("slurm_cluster")
+            else "nemo"
+            if values.get("executor")
+            else "local",
         )
         if values["backend"] == "nemo":
             values = _tunnel_keys(values.get("executor") or {}) | {k: v for k, v in values.items() if v}
@@ -262,6 +277,10 @@ class Profiles:
             self.report.add(
                 places["host"], f"the {cluster.backend} backend reaches no host; set `backend: slurm`"
             )
+        if cluster.slurm_cluster and cluster.backend != "slurm":
+            self.report.add(places["slurm_cluster"], "slurm_cluster needs `backend: slurm`")
+        elif cluster.slurm_cluster == "all" or "," in (cluster.slurm_cluster or ""):
+            self.report.add(places["slurm_cluster"], "name one cluster: a job cannot wait for one on another")
         if cluster.backend == "nemo" and not (cluster.executor or {}).get("_target_"):
             at = places.get("executor") or places["backend"]
             self.report.add(at, "the nemo backend needs `executor: {_target_: nemo_run.<Executor>, ...}`")

@@ -225,6 +225,12 @@ class Cluster(Struct, frozen=True, kw_only=True):
     runtime: str | None = None  # None: detect it
     cpu_partition: str | None = None
     prepare_on: str | None = None
+    prepare_account: str | None = None
+    prepare_qos: str | None = None
+    prepare_time: int | None = None  # seconds
+    prepare_cpus: int | None = None
+    prepare_mem: int | None = None  # MiB
+    slurm_cluster: str | None = None
     gpu_option: Literal["gpus-per-node", "gres", "none"] = "gpus-per-node"
     executor: dict[str, object] | None = None
 

@@ -31,6 +31,7 @@ class Cause(StrEnum):
     INTERRUPTED = "interrupted"  # Slurm stopped the job, and only Slurm knows why
     # These are seen from outside the attempt.
     DISK = "disk"
+    SITE = "site"  # a node or runtime failed before the command began
     NODE = "node"
     PREEMPTED = "preempted"
     PREPARE = "prepare"

@@ -16,6 +16,8 @@ from launcher.store.paths import RunFolder, SubmissionFolder, cache_folder
 from launcher.store.runs import Image
 
 COMMAND = "command"
+# In a job with services, for a step that names none. A model server has several processes for each GPU.
+CPUS_PER_GPU, MIB_PER_CPU = 4, 4 << 10
 
 
 class Target(Struct, frozen=True, kw_only=True):
@@ -35,7 +37,8 @@ class Target(Struct, frozen=True, kw_only=True):
 class Step(Struct, frozen=True, kw_only=True):
     """The task's command, or one replica of a service.
 
-    It runs on the job's nodes from `first_node` on, and on each takes GPUs from its offset on.
+    It runs on the job's nodes from `first_node` on, and on each takes GPUs and CPUs from its offsets on.
+    `cpus` is for each rank, and `cpus_taken` counts those of all steps on each of its nodes.
     """
 
     name: str
@@ -43,6 +46,9 @@ class Step(Struct, frozen=True, kw_only=True):
     replica: int = 0
     first_node: int = 0
     gpu_offsets: tuple[int, ...] = ()
+    cpus: int = 0
+    cpu_offsets: tuple[int, ...] = ()
+    cpus_taken: tuple[int, ...] = ()
 
     @property
     def is_service(self) -> bool:
@@ -222,12 +228,22 @@ def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
         wants = program.resources
         first = replica * wants.nodes % nodes
         taken = range(first, first + wants.nodes)
-        offsets = tuple(gpus[node] for node in taken)
-        steps.append(Step(name=name, program=program, replica=replica, first_node=first, gpu_offsets=offsets))
+        per_rank = _cpus_per_rank(wants)
+        steps.append(
+            Step(
+                name=name,
+                program=program,
+                replica=replica,
+                first_node=first,
+                gpu_offsets=tuple(gpus[node] for node in taken),
+                cpus=per_rank,
+                cpu_offsets=tuple(cpus[node] for node in taken),
+            )
+        )
         for node in taken:
             gpus[node] += wants.gpus_per_node or 0
-            cpus[node] += (wants.cpus_per_task or 1) * wants.ntasks_per_node
-            memory[node] += wants.mem_mib or 0
+            cpus[node] += per_rank * wants.ntasks_per_node
+            memory[node] += wants.mem_mib or per_rank * wants.ntasks_per_node * MIB_PER_CPU
 
     place(COMMAND, task, 0)
     for service in task.services:
@@ -235,12 +251,23 @@ def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
             place(f"{service.name}.{replica}", service, replica)
     wanted = [step.program.resources for step in steps]
     ranks = max(each.ntasks_per_node for each in wanted)
+    names_memory = any(
+        each.mem_mib for each in wanted
+    )  # else the site's default decides, as without services
     allocation = replace(
         task.resources,
         nodes=nodes,
         ntasks_per_node=ranks,
         gpus_per_node=max(gpus) or None,
-        cpus_per_task=math.ceil(max(cpus) / ranks) if any(each.cpus_per_task for each in wanted) else None,
-        mem_mib=0 if any(each.mem_mib == 0 for each in wanted) else max(memory) or None,
+        cpus_per_task=None
+        if "cpus-per-gpu" in task.resources.additional_parameters
+        else math.ceil(max(cpus) / ranks),
+        mem_mib=0 if any(each.mem_mib == 0 for each in wanted) else max(memory) if names_memory else None,
     )
-    return tuple(steps), allocation
+    return tuple(
+        replace(step, cpus_taken=tuple(cpus[step.first_node :][: len(step.cpu_offsets)])) for step in steps
+    ), allocation
+
+
+def _cpus_per_rank(wants: Resources) -> int:
+    return wants.cpus_per_task or max(1, CPUS_PER_GPU * (wants.gpus_per_node or 0) // wants.ntasks_per_node)

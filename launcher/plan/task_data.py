@@ -80,6 +80,9 @@ class StepData(Struct, kw_only=True):
     provenance: Path
     gpus: int
     gpu_offsets: Sequence[int]  # its first GPU on each of its nodes, if it shares them with other steps
+    cpus: int  # of each rank, and the next two by node, if it shares its nodes with other steps
+    cpu_offsets: Sequence[int]
+    cpus_taken: Sequence[int]
     packages: list[str]  # pip's arguments
     reqs_cache: Path | None
     script: str

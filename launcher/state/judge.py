@@ -91,10 +91,19 @@ def _recorded_failure(records: Records) -> Verdict | None:
     if failure is None:
         return None
     cause, reason = failure.cause, failure.reason
-    if cause is Cause.INTERRUPTED and "DUE TO TIME LIMIT" in records.launch_log and not attempt.next:
+    if attempt.site_fault:
+        cause, reason = (
+            Cause.SITE,
+            f"the site failed to start it on {attempt.site_host}: {attempt.site_fault}",
+        )
+    elif cause is Cause.INTERRUPTED and "DUE TO TIME LIMIT" in records.launch_log and not attempt.next:
         cause, reason = Cause.TIME, "time limit"
     elif cause in MAY_HIDE_OUT_OF_MEMORY and OUT_OF_MEMORY.search(records.launch_log):
-        cause, reason = Cause.MEMORY, f"out of memory: {reason}"
+        # Slurm fails the step even if the command outlived the process that was killed.
+        detail = "the kernel killed one of its processes" if cause is Cause.LAUNCH else reason
+        cause, reason = Cause.MEMORY, f"out of memory: {detail}"
+    if attempt.requeue_refusal is not None:
+        reason += f"; Slurm refused to requeue the job for another attempt ({attempt.requeue_refusal})"
     return Verdict(State.FAILED, reason, failure.exit_code, cause)
 
 
@@ -114,7 +123,7 @@ def _after_the_job_ended(records: Records, job: JobView) -> Verdict:
     if job.state is JobState.COMPLETED:  # the batch script exits 0 only after a success
         return SUCCEEDED
     # When a node fails, what the ranks on the other nodes record is only its effect.
-    if recorded and recorded.cause is not Cause.INTERRUPTED and job.cause is not Cause.NODE:
+    if recorded and recorded.cause is not Cause.INTERRUPTED and job.cause not in (Cause.NODE, Cause.SITE):
         return recorded
     if job.cause is not Cause.LAUNCH:  # the scheduler knows more than an exit code
         return Verdict(State.FAILED, job.reason, exit_code or job.exit_code, job.cause)

@@ -26,7 +26,7 @@ class Failure(Struct, frozen=True, kw_only=True):
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
-    """`next` says what was to follow a failure: retry, continue, requeue, or nothing.
+    """`next` says what was to follow a failure: retry, continue, requeue, restart, or nothing.
 
     `submission` is 0 if the disk was too full to record it.
     """
@@ -44,6 +44,9 @@ class Attempt(Struct, frozen=True, kw_only=True):
     next: str = ""
     failure: Failure | None = None
     disk_was_full: bool = False
+    site_fault: str = ""  # the line that shows why a node or runtime could not start it
+    site_host: str = ""
+    requeue_refusal: str | None = None
 
 
 def numbered_entries(folder: str | Path) -> list[int]:
@@ -92,6 +95,11 @@ def read_attempt(path: Path) -> Attempt | None:
         next=result.get("next", "") if result else "",
         failure=failure,
         disk_was_full=disk_was_full,
+        site_fault=(result or {}).get("site_fault", ""),
+        site_host=(result or {}).get("site_host", ""),
+        requeue_refusal=(read_fields(path / "not-requeued") or {}).get("reason")
+        if "not-requeued" in names
+        else None,
     )
 
 

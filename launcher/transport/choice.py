@@ -7,7 +7,7 @@ from launcher.transport.local import LocalTransport
 
 def open_transport(cluster: Cluster, hidden: frozenset[str]) -> Transport:
     if cluster.host is None:
-        return LocalTransport(hidden)
+        return LocalTransport(hidden, cluster.slurm_cluster)
     from launcher.transport.ssh import SshTransport
 
     return SshTransport(cluster, hidden)

@@ -14,8 +14,10 @@ from launcher.transport.environment import job_environment
 class LocalTransport(Transport):
     name = "this machine"
 
-    def __init__(self, hidden: frozenset[str]) -> None:
-        self.environment = job_environment(hidden)
+    def __init__(self, hidden: frozenset[str], slurm_cluster: str | None = None) -> None:
+        self.environment = job_environment(hidden) | (
+            {"SLURM_CLUSTERS": slurm_cluster} if slurm_cluster else {}
+        )
 
     def _run_bash(self, script: bytes, timeout: float | None) -> "subprocess.CompletedProcess[bytes]":
         return subprocess.run(

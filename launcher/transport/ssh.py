@@ -30,7 +30,7 @@ class SshTransport(Transport):
     def prelude(self) -> str:
         return script_for(
             [Call("login/ssh.sh:sb_set_up_login", " ".join(INHERITED), " ".join(CLIENT_SETTINGS))]
-        )
+        ) + (f"\nexport SLURM_CLUSTERS={shlex.quote(name)}" if (name := self._cluster.slurm_cluster) else "")
 
     @cached_property
     def _ssh(self) -> list[str]:

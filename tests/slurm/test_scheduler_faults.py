@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from tests.support.project import eventually, output_of, queued_jobs
+from tests.support.targets import require
 
 pytestmark = pytest.mark.on("slurm")
 
@@ -243,11 +244,13 @@ def test_slurm_gets_the_options_that_were_asked_for_as_they_were_written(project
 
 
 def test_gates_use_the_images_python_where_the_node_has_none(project):
-    if not os.environ.get("LAUNCHER_TEST_PYXIS"):
-        pytest.skip("needs pyxis")
+    require("strict-pyxis" if project.target.twin else "pyxis")
     tools = project.folder / "tools"
     tools.mkdir()
-    subprocess.run(f"ln -s /usr/bin/* {tools}/; rm {tools}/python*", shell=True, check=True)
+    slurm = os.path.dirname(shutil.which("sbatch"))
+    subprocess.run(
+        f"ln -s /usr/bin/* {tools}/; ln -sf {slurm}/* {tools}/; rm {tools}/python*", shell=True, check=True
+    )
     task = {
         "inline": 'echo \'{"n": 1}\' > "$SANDBOX_OUTPUT/metrics.json"',
         "gates": [{"metric": "n", "min": 2}],

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from launcher.api.checks.mounts import inspect_mounts
+from launcher.api.checks.quotas import enroot_data_warnings, inspect_inodes, submit_limit_problems
 from launcher.api.submit import inputs, preflight
 from launcher.api.submit.planning import make_plan
 from launcher.api.submit.reuse import Request, decide
@@ -37,6 +38,15 @@ def _findings(check: str, problems: Iterable[Problem], exit_code: int, otherwise
     return failures or [Finding(check, "ok", otherwise)]
 
 
+def _graded(check: str, problems: Iterable[tuple[Problem, bool]], exit_code: int) -> Iterator[Finding]:
+    """Each problem comes with whether it is fatal."""
+    for problem, is_fatal in problems:
+        if is_fatal:
+            yield Finding(check, "failed", problem.headline, exit_code, problem)
+        else:
+            yield Finding(check, "warning", problem.headline)
+
+
 def check_pipeline(resolution: Resolution, notify: Notify, request: Request) -> Iterator[Finding]:
     pipeline = resolution.pipeline
     backend = get_backend(resolution.cluster, inputs.secret_variables(pipeline))
@@ -51,7 +61,7 @@ def check_pipeline(resolution: Resolution, notify: Notify, request: Request) -> 
     early = preflight.input_problems(resolution, backend, files)
     yield from _findings("pipeline", early, InputError.exit_code, "its scripts and host: variables are there")
     try:
-        yield from _check_target(resolution, backend, snapshot, set(early), notify, request)
+        yield from _check_target(resolution, backend, snapshot, len(files or ()), set(early), notify, request)
     except LauncherError as error:
         yield from _findings("target", error.problems, error.exit_code, "")
 
@@ -60,6 +70,7 @@ def _check_target(
     resolution: Resolution,
     backend: Backend,
     snapshot: Snapshot | None,
+    code_files: int,
     reported: set[Problem],
     notify: Notify,
     request: Request,
@@ -89,12 +100,11 @@ def _check_target(
     escape = ", unless an earlier task writes it or only the compute nodes have it"
     for problem in preflight.missing_paths(resolution, backend, outside, survey, escape):
         yield Finding("paths", "warning", problem.headline)
-    for problem, is_fatal in inspect_mounts(resolution, plan, backend.transport):
-        yield (
-            Finding("mounts", "failed", problem.headline, InputError.exit_code, problem)
-            if is_fatal
-            else Finding("mounts", "warning", problem.headline)
-        )
+    yield from _graded("mounts", inspect_mounts(resolution, plan, backend.transport), InputError.exit_code)
+    yield from _graded("disk", inspect_inodes(plan, backend.transport, code_files), TargetError.exit_code)
+    if has_containers and resolution.cluster.backend == "slurm" and target.runtime in ("pyxis", "enroot"):
+        for problem in enroot_data_warnings(plan, backend.transport):
+            yield Finding("runtime", "warning", problem.headline)
     if refusals or any(inputs.placeholder_images(resolution)):
         return
     yield from _check_allocations(resolution, plan, backend)
@@ -121,6 +131,9 @@ def _check_allocations(resolution: Resolution, plan: Plan, backend: Backend) -> 
         yield from _findings(
             "scheduler", refused, TargetError.exit_code, f"Slurm would accept {preflight.names(jobs)}"
         )
+    if resolution.cluster.backend == "slurm":
+        for problem in submit_limit_problems(plan, backend.transport):
+            yield Finding("scheduler", "failed", problem.headline, TargetError.exit_code, problem)
 
 
 def _check_images(

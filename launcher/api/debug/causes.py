@@ -32,6 +32,11 @@ CERTAIN = {
         "or have it checkpoint with `signal` and `continuations`",
     ),
     Cause.NODE: Known("a node failed while the task ran on it", REQUEUE),
+    Cause.SITE: Known(
+        "a node or its container runtime failed before the command began",
+        "run it again with `launcher resume {run}`. "
+        "If it fails again, show the reason to whoever runs that machine",
+    ),
     Cause.PREEMPTED: Known("it was preempted", REQUEUE),
     Cause.GATE: Known(
         "a gate did not pass", "improve the result, or correct the gate's `file`, `metric`, `min` or `max`"

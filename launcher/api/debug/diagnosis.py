@@ -25,7 +25,13 @@ SCHEDULER_CHATTER = re.compile(
     r"^srun: (error: \S+: tasks? |launch/slurm|Terminating|Job step aborted|got SIG|forcing)"
 )
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-PHASES = {Cause.REFUSED: "submit", Cause.LOST: "unknown", Cause.LAUNCH: "launch", Cause.PREPARE: "prepare"}
+PHASES = {
+    Cause.REFUSED: "submit",
+    Cause.LOST: "unknown",
+    Cause.LAUNCH: "launch",
+    Cause.SITE: "launch",
+    Cause.PREPARE: "prepare",
+}
 
 
 class Diagnosis(NamedTuple):
@@ -127,7 +133,10 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
         service=failure.step if failure and failure.step != "command" else None,
         rank=failure.rank if failure else None,
         node=failure.node if failure else None,
-        host=(failure and failure.host) or (attempt and attempt.host) or None,
+        host=(attempt and attempt.site_host)
+        or (failure and failure.host)
+        or (attempt and attempt.host)
+        or None,
         reason=verdict.reason,
         exit_code=verdict.exit_code,
         log=str(log) if log else None,

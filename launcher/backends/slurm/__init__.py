@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from launcher.backends.base import Backend, Place, Survey
 from launcher.backends.slurm.preparation_scripts import (
+    option_if_refused,
     preparation_options,
     render_preparations,
     with_assumed_images,
@@ -128,7 +129,14 @@ class SlurmBackend(Backend):
             if self.cluster.prepare_on not in (None, LOGIN):  # last, so that its refusal is the one reported
                 asked = preparation_options(plan, job).items()
                 options = [f"--{name}" if value is None else f"--{name}={value}" for name, value in asked]
-                calls.append(Call("login/slurm.sh:sb_try_preparation", job.task.name, *options))
+                calls.append(
+                    Call(
+                        "login/slurm.sh:sb_try_preparation",
+                        job.task.name,
+                        option_if_refused(plan, job),
+                        *options,
+                    )
+                )
         answers = self.transport.call_all(calls, timeout=600)
         for job in plan.jobs:
             said = answers.get(job.task.name)
@@ -178,6 +186,7 @@ class SlurmBackend(Backend):
         options = [
             "--overlap",
             "--whole",
+            "--mem=0",
             "--mpi=none",
             "--quiet",
             "--chdir=/",

@@ -11,7 +11,9 @@ from launcher.backends.slurm.preparation_states import PreparationStates
 from launcher.backends.slurm.queue import (
     ENDED,
     FORGOTTEN,
+    MOST_RELEASES,
     QUEUED,
+    STUCK,
     Piece,
     Queue,
     Sighting,
@@ -57,6 +59,9 @@ def _view_of(sighting: Sighting) -> JobView:
         return JobView(JobState.COMPLETED)
     if sighting.state == "CANCELLED":
         return JobView(JobState.CANCELLED, "cancelled in Slurm")
+    if sighting.state == STUCK:
+        where = f" on {sighting.host}" if sighting.host else ""
+        return JobView(JobState.FAILED, f"the site failed to start it{where}: {sighting.reason}", Cause.SITE)
     if sighting.state in FAULTS:
         cause, reason = FAULTS[sighting.state]
         return JobView(JobState.FAILED, reason, cause)
@@ -81,6 +86,7 @@ class SlurmMonitor(Monitor):
         self._began = time.monotonic()
         self._is_abandoned = self._has_lost_a_job = False
         self._to_hasten: set[str] = set()
+        self._to_give_up: set[str] = set()
         self._hastened: set[tuple[str, int]] = set()
         self._forgotten_secrets: set[str] = set()
         self._preparations = PreparationStates(run, self._sighting_of_preparation)
@@ -97,7 +103,11 @@ class SlurmMonitor(Monitor):
         now = time.monotonic()
         # The longer it has taken, the less a few seconds matter.
         patience = 1.0 if urgent else min(SLOWEST_POLL, 2 + (now - self._began) / 10)
-        should_ask = self._has_lost_a_job or bool(self._to_hasten) or now - self._asked_at >= patience
+        should_ask = (
+            self._has_lost_a_job
+            or bool(self._to_hasten or self._to_give_up)
+            or now - self._asked_at >= patience
+        )
         is_remote = self._transport.is_remote
         should_sync = is_remote and now - self._synced_at >= min(SLOWEST_SYNC, 0.3 + (now - self._began) / 30)
         if not should_ask and not should_sync:
@@ -144,6 +154,7 @@ class SlurmMonitor(Monitor):
         # A job may have been requeued at the moment that the run was cancelled.
         is_cancelled = self.run.folder.cancel_marker(self.run.latest.number).exists()
         to_cancel = self._jobs_in(QUEUED) if is_cancelled else set()
+        to_cancel |= self._to_give_up
         # Accounting is slow and optional, so it is asked only about what the queue has forgotten.
         forgotten = self._jobs_in({FORGOTTEN})
         to_hasten, self._to_hasten = self._to_hasten, set()
@@ -155,7 +166,14 @@ class SlurmMonitor(Monitor):
         found.update(parse_squeue(queue, self.run.run_id))
         self._listed = set(found) if was_submitted else None
         now, before = time.time(), dict(self._seen)
+        self._to_give_up = set()
         for key, sighting in found.items():
+            if sighting.is_held_by_fault and sighting.restarts > MOST_RELEASES:
+                self._to_give_up.add(key)  # or the jobs that wait for it would wait for ever
+                host = self._transport.call("login/slurm.sh:sb_report_failed_nodes", key)["nodes"]
+                sighting = replace(sighting, state=STUCK, host=", ".join(host.split()))
+            elif key in before and before[key].state == STUCK:
+                continue
             is_same = key in before and before[key].state == sighting.state
             self._seen[key] = replace(sighting, since=before[key].since if is_same else now)
         if forgotten or self._seen != before:
@@ -204,7 +222,8 @@ class SlurmMonitor(Monitor):
             return JobView()
         is_requeued = sighting.restarts > (attempt.restart if attempt else 0)
         is_delayed = sighting.state in QUEUED and sighting.reason == "BeginTime"
-        if is_requeued and is_delayed and (key, sighting.restarts) not in self._hastened:
+        needs_push = sighting.is_held_by_fault or (is_requeued and is_delayed)
+        if needs_push and (key, sighting.restarts) not in self._hastened:
             self._hastened.add((key, sighting.restarts))
             self._to_hasten.add(key)
         may_lag = self.is_behind or time.time() - sighting.since < LAG.get(sighting.state, 0)

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from launcher.backends.slurm.script import allocation_options, directive, output_pattern
+from launcher.backends.slurm.script import allocation_options, directive, output_pattern, slurm_memory
 from launcher.model.pipeline import Resources
 from launcher.plan.images import cached_image_path, image_data, is_image_file
 from launcher.plan.jobs import Job, Plan
@@ -22,6 +22,7 @@ from launcher.store.runs import Image
 
 MOST_MINUTES, FEWEST_MINUTES = 120, 30
 MOST_CPUS, MOST_MIB = 8, 32 << 10
+IMPORT_CPUS, IMPORT_MIB = 4, 16 << 10  # to unpack and compress an image of tens of gigabytes
 SITE_OPTIONS = ("comment", "wckey")  # some sites take no job without them
 
 
@@ -101,21 +102,49 @@ def preparation_options(plan: Plan, model: Job) -> dict[str, str | None]:
     is_same = partition == wants.partition
     asked = Resources(
         partition=partition,
-        account=wants.account,
-        qos=wants.qos,
+        account=cluster.prepare_account or wants.account,
+        qos=cluster.prepare_qos or (wants.qos if is_same else None),
         reservation=wants.reservation if is_same else None,
         constraint=wants.constraint if is_same else None,
-        cpus_per_task=min(wants.cpus_per_task, MOST_CPUS) if wants.cpus_per_task else None,
-        mem_mib=min(wants.mem_mib, MOST_MIB) if wants.mem_mib else None,
-        time_seconds=MOST_MINUTES * 60,
+        cpus_per_task=cluster.prepare_cpus or min(wants.cpus_per_task or 0, MOST_CPUS) or None,
+        mem_mib=(min(wants.mem_mib or 0, MOST_MIB) or None)
+        if cluster.prepare_mem is None
+        else cluster.prepare_mem,
+        time_seconds=cluster.prepare_time or MOST_MINUTES * 60,
         additional_parameters={
             name: value for name, value in wants.additional_parameters.items() if name in SITE_OPTIONS
         },
     )
     # With this, a partition whose limit is lower grants what it can.
     minutes = min(FEWEST_MINUTES, -(-(wants.time_seconds or 0) // 60) or FEWEST_MINUTES)
-    more = {"time-min": str(minutes), "no-requeue": None, "output": output_pattern(plan)}
-    return allocation_options(asked, cluster.gpu_option) | more
+    shortest: dict[str, str | None] = {} if cluster.prepare_time else {"time-min": str(minutes)}
+    more = {"no-requeue": None, "output": output_pattern(plan)}
+    return allocation_options(asked, cluster.gpu_option) | shortest | more
+
+
+def option_if_refused(plan: Plan, model: Job) -> str | None:
+    """What the task has and its preparation leaves out, but some sites take no job without."""
+    wants, cluster = model.allocation, plan.cluster
+    if not (cluster.prepare_on or cluster.cpu_partition):
+        gpus = allocation_options(Resources(gpus_per_node=wants.gpus_per_node), cluster.gpu_option)
+        return next((f"--{name}={gpus[name]}" for name in gpus.keys() & {"gres", "gpus-per-node"}), None)
+    return f"--qos={wants.qos}" if wants.qos and "qos" not in preparation_options(plan, model) else None
+
+
+def option_choices(plan: Plan, preparation: Preparation) -> list[list[str]]:
+    """Options for sbatch's command line, best first. However small the task, an import needs some room."""
+    wants, cluster = preparation.model.allocation, plan.cluster
+    time, cpus, memory = [], [], []
+    if not preparation.install:
+        if not cluster.prepare_time and 0 < (wants.time_seconds or 0) < FEWEST_MINUTES * 60:
+            time.append(f"--time-min={FEWEST_MINUTES}")
+        if not cluster.prepare_cpus and (wants.cpus_per_task or 0) < IMPORT_CPUS:
+            cpus.append(f"--cpus-per-task={IMPORT_CPUS}")
+        if cluster.prepare_mem is None and (wants.mem_mib or 0) < IMPORT_MIB:
+            memory.append(f"--mem={slurm_memory(IMPORT_MIB)}")
+    needed = option_if_refused(plan, preparation.model)
+    floors = dict.fromkeys(map(tuple, (time + cpus + memory, time + cpus, time, cpus + memory, [])))
+    return [[*floor, *more] for floor in floors for more in ([[], [needed]] if needed else [[]])]
 
 
 def _import(plan: Plan, name: str | None) -> Iterator[str]:

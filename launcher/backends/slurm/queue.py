@@ -26,6 +26,9 @@ ENDED = frozenset(
         "REVOKED",
     }
 )
+STUCK = "STUCK"  # not a state of Slurm's: held after failed launches, and given up
+MOST_RELEASES = 3
+HELD_BY_FAULT = re.compile(r"(?i)failed.requeued.held|JobHoldMaxRequeue")
 FORGOTTEN = "FORGOTTEN"  # not a state of Slurm's: squeue no longer lists the job
 QUEUED = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
 
@@ -38,10 +41,15 @@ class Sighting(Struct, frozen=True, array_like=True):
     restarts: int = 0
     reason: str = ""
     since: float = 0.0
+    host: str = ""  # where its launch failed, if accounting knows
+
+    @property
+    def is_held_by_fault(self) -> bool:
+        return self.state in QUEUED and HELD_BY_FAULT.search(self.reason) is not None
 
     @property
     def is_over(self) -> bool:
-        return self.state in ENDED or self.state == FORGOTTEN
+        return self.state in ENDED or self.state in (FORGOTTEN, STUCK)
 
 
 class Piece(NamedTuple):

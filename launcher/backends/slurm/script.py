@@ -66,10 +66,8 @@ def output_pattern(plan: Plan) -> str:
 
 
 def batch_options(plan: Plan, job: Job) -> dict[str, str | None]:
-    task = job.task
-    may_requeue = task.resources.requeue or task.retries or task.continuations
     return allocation_options(job.allocation, plan.cluster.gpu_option) | {
-        "requeue" if may_requeue else "no-requeue": None,
+        "requeue": None,  # for a launch that fails; see sb_forbid_requeue
         "output": output_pattern(plan),
         "open-mode": "append",
     }
@@ -93,7 +91,8 @@ def render_batch_script(plan: Plan, job: Job) -> str:
         sandbox = describe_sandbox(plan, job, step)
         command = ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments]
         body = srun_lines(plan, step, sandbox, _placement(job, step), command)
-        lines += [f"  {quote(step.name)})", *(f"    {line}" for line in body), "    ;;"]
+        setup = ["sb_forget_cpus_per_task"] if len(job.steps) > 1 else []
+        lines += [f"  {quote(step.name)})", *(f"    {line}" for line in (*setup, *body)), "    ;;"]
     lines += ["  esac", "}", *_gates_in_image(plan, job), ""]
     # A piece of a split array counts from 0, and is told where it starts.
     lines.append("sb_run_job $((SLURM_ARRAY_TASK_ID + ${1:-0}))" if task.resources.array else "sb_run_job 0")
@@ -114,9 +113,12 @@ def _placement(job: Job, step: Step) -> list[str]:
     if len(job.steps) > 1 or not any(word.startswith("--exclusive") for word in wants.srun_args):
         options.append("--overlap")
     if len(job.steps) > 1:
-        options.append(f"--relative={step.first_node}")
-    if wants.cpus_per_task:  # srun does not inherit it
+        options += [f"--relative={step.first_node}", "--whole", "--cpu-bind=none"]  # see slurm/cpus.sh
+    elif wants.cpus_per_task:  # srun does not inherit it
         options.append(f"--cpus-per-task={wants.cpus_per_task}")
+    # 0 is all of the job's. With no --mem, Slurm 24.11 refuses a step while another one holds the memory.
+    if not any(re.match("--mem(=|$|-per)", word) for word in wants.srun_args):
+        options.append(f"--mem={slurm_memory((len(job.steps) > 1 and wants.mem_mib) or 0)}")
     if wants.mpi:
         options.append(f"--mpi={wants.mpi}")
     return options

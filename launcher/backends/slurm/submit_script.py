@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from launcher.backends.slurm.script import allocation_options, job_name
-from launcher.model.pipeline import Resources
+from launcher.backends.slurm.preparation_scripts import option_choices
+from launcher.backends.slurm.script import job_name
 from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.preparations import LOGIN, Preparation, plan_preparations, tasks_to_outwait
@@ -17,10 +17,14 @@ HOLD = "--hold"
 
 
 class _Sbatch(NamedTuple):
-    """`job` is the first four arguments of sb_submit, and `options` the rest. Both are bash."""
+    """Bash: `job` is sb_submit's first four arguments, `options` the rest, and `setup` runs before it."""
 
     job: str
     options: list[str]
+    setup: str = ""
+
+    def lines(self, function: str) -> list[str]:
+        return [*filter(None, [self.setup]), " ".join([function, self.job, *self.options])]
 
 
 def array_pieces(job: Job, max_array_size: int) -> dict[int, str | None]:
@@ -97,19 +101,18 @@ def _submit_lines(calls: list[_Sbatch]) -> Iterator[str]:
     for is_held, group in itertools.groupby(calls, lambda call: call.options == [HOLD]):
         *first, last = group
         function = "sb_submit_ahead" if is_held and len(first) >= MANY_JOBS else "sb_submit"
-        yield from (" ".join([function, call.job, *call.options]) for call in first)
-        yield " ".join(["sb_submit", last.job, *last.options])
+        yield from (line for call in first for line in call.lines(function))
+        yield from last.lines("sb_submit")
 
 
 def _submit_preparation(plan: Plan, preparation: Preparation, parents: list[int]) -> _Sbatch:
-    script, cluster = plan.files.batch_script(preparation.name), plan.cluster
+    script = plan.files.batch_script(preparation.name)
     options = [
         f'"--dependency=afterok:${{sb_ids[{parent}]}}" --kill-on-invalid-dep=yes' for parent in parents
     ] or [HOLD]
-    gpus = allocation_options(
-        Resources(gpus_per_node=preparation.model.allocation.gpus_per_node), cluster.gpu_option
-    )
-    if not (cluster.prepare_on or cluster.cpu_partition):
-        for name in gpus.keys() & {"gres", "gpus-per-node"}:
-            options.append(f"$(sb_option_if_refused {join([script, f'--{name}={gpus[name]}'])})")
-    return _Sbatch(join([preparation.name, 0, job_name(plan, preparation), script]), options)
+    choices = ["\n".join(each) for each in option_choices(plan, preparation)]
+    setup = ""
+    if len(choices) > 1:
+        setup = f"sb_choose_options {join([script, *choices])}"
+        options.append('"${sb_options[@]}"')
+    return _Sbatch(join([preparation.name, 0, job_name(plan, preparation), script]), options, setup)

@@ -27,7 +27,7 @@ _CONTROLLED = {
     "ntasks-per-node": _RANKS,
     "tasks-per-node": _RANKS,
     "ntasks-per-gpu": _RANKS,
-    "clusters": "use a cluster profile",
+    "clusters": "set slurm_cluster in the cluster's profile",
     "container-image": "use slurm_config.container",
     "container-mounts": "use slurm_config.container_mounts",
     "container-readonly": "use sandbox.read_only",

@@ -2,18 +2,23 @@
 # The end of an attempt: checking the ranks' records and the gates, and writing `result`.
 
 source "${BASH_SOURCE[0]%/*/*}/lib/sweep.sh"
+source "${BASH_SOURCE[0]%/*}/site.sh"
 
-# Sets sb_next to what follows this attempt's failure: continue, retry, requeue or nothing.
+# Sets sb_next to what follows this attempt's failure: continue, retry, requeue, restart or nothing.
 sb_plan_next() {
-  local number retries=$sb_retries continuations=$sb_continuations
-  sb_next=
+  local number retries=$sb_retries continuations=$sb_continuations site_fault
+  sb_next='' sb_restarts=0
   [[ -e $sb_attempt_dir/disk-full ]] && return
   for ((number = 1; number <= sb_attempt; number++)); do
     sb_read_field "$sb_records/$sb_shard/$number/started" submission
     [[ $sb_value == "$sb_submission" ]] || continue
+    site_fault=$sb_site_fault
+    ((number == sb_attempt)) || { sb_read_field "$sb_records/$sb_shard/$number/result" site_fault; site_fault=$sb_value; }
     sb_read_field "$sb_records/$sb_shard/$number/failure" cause
     if [[ $sb_value == cancel ]]; then
       sb_next=
+    elif [[ $site_fault ]]; then
+      if ((++sb_restarts <= sb_most_restarts)); then sb_next=restart; else sb_next=; fi
     elif [[ ${sb_value:-interrupted} == interrupted && $sb_requeue ]]; then
       sb_next=requeue
     elif [[ $sb_value == time ]] && ((continuations-- > 0)); then
@@ -76,8 +81,11 @@ sb_finish_attempt() { # STEP STATUS, of the first step that ended; succeeds if t
   sb_keep_metrics
   sb_attempt_has_failed || sb_check_gates
   if [[ $2 != 0 ]] || sb_attempt_has_failed; then
+    sb_find_site_fault
     sb_plan_next
-    sb_write_record "$sb_attempt_dir/result" state=failed "next=$sb_next" "exit_code=$2"
+    sb_write_record "$sb_attempt_dir/result" state=failed "next=$sb_next" "exit_code=$2" \
+      ${sb_site_fault:+"site_fault=$sb_site_fault" "site_host=$sb_site_host"}
+    sb_site_fault=
     return 1
   fi
   sb_store_result

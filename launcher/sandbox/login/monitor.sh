@@ -8,7 +8,10 @@ sb_query_queue() { # JOBS_TO_HASTEN JOBS_TO_CANCEL FORGOTTEN_JOBS
   local fields='JobArrayID:0|,State:0|,exit_code:0|,RestartCnt:0|,Name:0|,Reason:0'
   export SLURM_BITSTR_LEN=0 # do not shorten lists of array indices
   # Slurm keeps a requeued job waiting for two minutes, unless told otherwise from outside the job.
-  for job in ${1//,/ }; do scontrol update "JobId=$job" StartTime=now+2; done
+  for job in ${1//,/ }; do
+    [[ $(squeue --noheader "--jobs=$job" --format=%r) =~ failed.requeued.held|JobHoldMaxRequeue ]] && scontrol release "$job"
+    scontrol update "JobId=$job" StartTime=now+2
+  done
   # shellcheck disable=SC2086  # one word for each job
   [[ ! $2 ]] || scancel --quiet ${2//,/ }
   # By user, not by id: squeue fails for an id that it has forgotten.
@@ -18,7 +21,7 @@ sb_query_queue() { # JOBS_TO_HASTEN JOBS_TO_CANCEL FORGOTTEN_JOBS
     answer error "$queue"
   fi
   [[ $3 ]] || return 0
-  answer history "$(sacct --noheader --parsable2 --allocations --format=JobID,State,ExitCode,JobName "--jobs=$3" 2>/dev/null)"
+  answer history "$(sacct ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} --noheader --parsable2 --allocations --format=JobID,State,ExitCode,JobName "--jobs=$3" 2>/dev/null)"
 }
 
 sb_cancel_jobs() { # NAME_ENDING [ONLY_THESE_IDS]

@@ -30,9 +30,19 @@ sb_try_job() { # TASK BATCH_SCRIPT [SBATCH_OPTION...]
   said=$(printf %s "$2" | sbatch --test-only "${@:3}" 2>&1) || answer "$1" "$said"
 }
 
-sb_try_preparation() { # TASK SBATCH_OPTION...
+# No array may be larger than MaxArraySize, so a submit limit above that is not seen.
+sb_try_many() { # TASK BATCH_SCRIPT COUNT
+  local count=$3 limit
+  for limit in $(scontrol show config 2>/dev/null | grep -oE '(MaxArraySize *= |max_array_tasks=)[0-9]+' | grep -oE '[0-9]+'); do
+    ((count > limit)) && count=$limit
+  done
+  ((count < 2)) || sb_try_job "$1" "$2" "--array=0-$((count - 1))"
+}
+
+sb_try_preparation() { # TASK OPTION_IF_REFUSED SBATCH_OPTION...
   local said
-  said=$(sbatch --test-only "${@:2}" --wrap=: 2>&1) || answer "$1" "with prepare_on: $said"
+  said=$(sbatch --test-only "${@:3}" --wrap=: 2>&1) || said=$(sbatch --test-only "${@:3}" ${2:+"$2"} --wrap=: 2>&1) ||
+    answer "$1" "with prepare_on: $said"
 }
 
 # printf is built into bash, so the secrets appear in no command line.
@@ -62,6 +72,12 @@ sb_run_submit_script() { # SCRIPT LEDGER LOG
 # One line for each kind of node in each partition. A star marks the default partition.
 sb_report_node_kinds() {
   answer nodes "$(sinfo --noheader --all --exact --format='%P|%D|%c|%m|%G|%l' 2>/dev/null)"
+}
+
+# The queue forgets where a requeued job ran.
+sb_report_failed_nodes() { # JOB
+  answer nodes "$(sacct ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} --noheader --parsable2 --allocations --duplicates \
+    --format=NodeList "--jobs=$1" 2>/dev/null | grep -v '^None' | sort -u)"
 }
 
 sb_write_line() { # FILE TEXT

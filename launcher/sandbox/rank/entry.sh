@@ -109,8 +109,9 @@ sb_prepare_node() {
 sb_exec_inline() {
   local sb_file="${sb_service:-$sb_task} (inline)"
   ((sb_world_size > 1)) && sb_file="${sb_file%)}, rank $sb_rank)"
-  printf 'BASH_ARGV0=%q; cd -- %q; %s\n' "$sb_node_dir/$sb_file" "$PWD" "$sb_inline" >"$sb_node_dir/$sb_file" &&
-    cd -- "$sb_node_dir" && exec "$BASH" -e -o pipefail -- "$sb_file"
+  printf 'BASH_ARGV0=%q; cd -- %q; %s\n' "$sb_node_dir/$sb_file" "$PWD" "$sb_inline" >"$sb_node_dir/$sb_file" ||
+    sb_fail_rank setup 1 "the temporary folder $sb_node_dir cannot be written"
+  cd -- "$sb_node_dir" && exec "$BASH" -e -o pipefail -- "$sb_file"
 }
 
 sb_export_command_environment() {

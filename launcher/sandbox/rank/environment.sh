@@ -2,6 +2,8 @@
 # What a task finds in its environment. It is all set here, inside the sandbox, because every
 # runtime lets something else win: the image's ENV, a login profile, the launching shell.
 
+source "$sb_lib/slurm/cpus.sh"
+
 # NAME=VALUE records, each ended by NUL, and then an empty one.
 sb_read_private_values() {
   local sb_record
@@ -45,8 +47,12 @@ sb_export_shard() {
 # The steps of one job overlap, so each takes its own stretch of the node's GPUs.
 sb_select_gpus() {
   local devices IFS=,
-  ((${#sb_gpu_offsets[@]})) && [[ $CUDA_VISIBLE_DEVICES ]] || return 0
+  ((${#sb_gpu_offsets[@]})) && [[ $CUDA_VISIBLE_DEVICES || $sb_wants_gpus ]] || return 0
   read -r -a devices <<<"$CUDA_VISIBLE_DEVICES"
+  # Where Slurm does not manage the GPUs, it names none, and the job has all of the node's.
+  while [[ ! $CUDA_VISIBLE_DEVICES ]] && ((${#devices[@]} < sb_gpu_offsets[sb_node] + sb_gpus)); do
+    devices+=("${#devices[@]}")
+  done
   export CUDA_VISIBLE_DEVICES="${devices[*]:${sb_gpu_offsets[sb_node]}:$sb_gpus}"
 }
 
@@ -74,6 +80,7 @@ sb_export_sandbox_environment() {
   sb_export_shard
   sb_export_pipeline_variables
   sb_select_gpus
+  sb_select_cpus
   sb_ensure_home
 }
 

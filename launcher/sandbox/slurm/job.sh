@@ -6,6 +6,7 @@ source "${BASH_SOURCE[0]%/*/*}/attempt/loop.sh"
 source "$sb_lib/lib/processes.sh"
 source "$sb_lib/slurm/variables.sh"
 
+unset SLURM_CLUSTERS # a node talks to its own controller
 sb_requeue_margin=5 # once Slurm has timed a job out, its dependents are cancelled, so we requeue earlier
 
 # In an array, the plain id of one shard is also the id of the whole.
@@ -69,14 +70,58 @@ sb_update_deadline() {
 }
 
 sb_book_next_attempt() {
+  local said
   [[ $sb_requeued ]] && return
   # Slurm would also requeue a job that has been cancelled.
   sb_is_cancelled || [[ $(squeue --noheader --jobs="$sb_job" --format=%T) == COMPLETING ]] && return 1
   for _ in 1 2 3; do
-    scontrol requeue "$sb_job" && sb_requeued=1 sb_scheduler_is_stopping=1 && return
+    said=$(scontrol requeue "$sb_job" 2>&1) && sb_requeued=1 sb_scheduler_is_stopping=1 && return
     sleep 2
   done
+  [[ -e $sb_attempt_dir/not-requeued ]] || sb_write_record "$sb_attempt_dir/not-requeued" "reason=$said"
   return 1
+}
+
+sb_user_allows_requeue() { ((sb_requeue + sb_retries + sb_continuations)); }
+
+# Fails if the job could run nowhere else, or if Slurm does not requeue it.
+sb_leave_faulty_node() {
+  local nodes
+  nodes=$(squeue --noheader --jobs="$sb_job" --format=%x) || return
+  nodes=${nodes:+$nodes,}$sb_site_host
+  sbatch --test-only "--exclude=$nodes" "$0" >/dev/null 2>&1 || return
+  sb_user_allows_requeue || scontrol update "JobId=$sb_job" Requeue=1 || return
+  sb_book_next_attempt || { sb_forbid_requeue && return 1; }
+  # Slurm takes this only for a job that is pending again, and by then it is sending TERM to everything here.
+  trap '' TERM
+  scontrol update "JobId=$sb_job" "ExcNodeList=$nodes"
+  return 0
+}
+
+# Every job is submitted with --requeue, because Slurm cancels any other whose launch fails.
+sb_forbid_requeue() {
+  sb_user_allows_requeue || scontrol update "JobId=$sb_job" Requeue=0
+  return 0
+}
+
+# In case Slurm would not take that: a command that may have begun is not run twice.
+sb_is_unwanted_rerun() {
+  local folder
+  ((SLURM_RESTART_COUNT)) && ! sb_user_allows_requeue || return 1
+  for folder in "$sb_records/$sb_shard"/*; do
+    sb_read_field "$folder/started" submission && [[ $sb_value == "$sb_submission" ]] &&
+      ! sb_read_field "$folder/result" site_fault && return
+  done
+  return 1
+}
+
+# The first restart is in this allocation, which costs no wait in the queue.
+sb_restarts_here() {
+  [[ $sb_next == restart && ! $sb_terminated ]] && ! sb_is_cancelled || return 1
+  ((sb_restarts > 1)) && sb_leave_faulty_node && return 1
+  sb_sweep_nodes
+  sleep "$sb_restarts"
+  [[ ! $sb_terminated ]]
 }
 
 sb_on_term() {
@@ -127,7 +172,7 @@ sb_release_secrets() {
 
 sb_job_may_start_again() {
   [[ $sb_requeued ]] ||
-    { [[ $sb_terminated ]] && ! sb_is_cancelled && ((sb_requeue + sb_retries + sb_continuations)); }
+    { [[ $sb_terminated ]] && ! sb_is_cancelled && sb_user_allows_requeue; }
 }
 
 sb_run_job() { # SHARD
@@ -135,12 +180,16 @@ sb_run_job() { # SHARD
   sb_shard=$1 sb_step_names=() sb_step_pids=() sb_job_ends=
   ((sb_time_limit)) && sb_job_ends=$((sb_time_limit + (60 - sb_time_limit % 60) % 60))
   sb_is_cancelled && exit 1
-  if ! sb_run_attempt "$SLURM_JOB_ID" "${SLURM_RESTART_COUNT:-0}"; then
+  sb_forbid_requeue
+  sb_is_unwanted_rerun && exit 1
+  until sb_run_attempt "$SLURM_JOB_ID" "${SLURM_RESTART_COUNT:-0}"; do
+    sb_restarts_here && continue
     sb_read_field "$sb_attempt_dir/failure" exit_code
     [[ $sb_value =~ ^[1-9][0-9]{0,2}$ ]] && status=$sb_value || status=1
     # What Slurm stopped is Slurm's to requeue. Asking for it would undo a cancellation.
     [[ $sb_next && ! $sb_terminated ]] && sb_book_next_attempt
-  fi
+    break
+  done
   sb_job_may_start_again || sb_release_secrets # otherwise a later command on the run deletes them
   [[ ! $sb_scheduler_is_stopping ]] && ((status || ${#sb_service_steps[@]})) && sb_sweep_nodes
   exit "$status"

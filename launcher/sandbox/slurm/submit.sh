@@ -6,7 +6,7 @@
 # can end and be forgotten before its child is known, which Slurm would take for a success.
 
 declare -g sb_ledger sb_cancel_marker sb_secrets # set by the submit script
-sb_ids=() sb_held=() sb_under_way=()
+sb_ids=() sb_options=() sb_held=() sb_under_way=()
 
 sb_refuse() { # TASK MESSAGE
   # The marker stops a job that Slurm accepted without saying so.
@@ -22,7 +22,7 @@ sb_refuse() { # TASK MESSAGE
 sb_find_job() { # NAME
   local id
   for _ in 1 2 3; do
-    read -r id < <(squeue --noheader --user="$UID" --states=all --name="$1" --format=%F 2>/dev/null)
+    read -r id < <(squeue --noheader --user="$UID" --states=all --name="$1" --format=%F 2>/dev/null | grep -v ^CLUSTER)
     [[ $id ]] && echo "$id" && return
     sleep 1
   done
@@ -98,9 +98,13 @@ sb_release() {
   echo submitted >>"$sb_ledger"
 }
 
-# Some partitions take no job without a GPU.
-sb_option_if_refused() { # SCRIPT OPTION
-  sbatch --test-only "$1" >/dev/null 2>&1 || echo "$2"
+# Sets sb_options to the first of the choices that Slurm would accept, or else to the last.
+sb_choose_options() { # SCRIPT CHOICE...; a choice has one option on each line
+  local script=$1
+  while shift; do
+    mapfile -t sb_options < <(printf %s "$1")
+    (($# == 1)) || sbatch --test-only "${sb_options[@]}" "$script" >/dev/null 2>&1 && return
+  done
 }
 
 # For the jobs of a task whose preparation on this machine has failed. Slurm drops their dependents.

@@ -1,5 +1,8 @@
 # shellcheck shell=bash disable=SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
-# The environment of an srun that starts a container.
+# The environment of an srun.
+
+# For the steps of a job with services, which divide its CPUs among themselves (see cpus.sh).
+sb_forget_cpus_per_task() { unset SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK; }
 
 # For containers: srun would hand them the whole environment of the launching shell.
 sb_keep_only_runtime_variables() {
@@ -16,6 +19,7 @@ sb_keep_only_runtime_variables() {
   fi
   for sb_name in $(compgen -e); do
     case $sb_name in
+      SLURM_JWT) export -n SLURM_JWT ;; # it would let the task act as the user on the cluster
       SLURM* | PMI* | CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | HOME | USER | LOGNAME | sb_*) ;;
       PATH | LD_LIBRARY_PATH | TMPDIR | TERM | XDG_* | NVIDIA_* | MELLANOX_* | ENROOT_* | APPTAINER_* | SINGULARITY_* | SSL_CERT_* | DOCKER_* | \
         http_proxy | https_proxy | no_proxy | all_proxy | HTTP_PROXY | HTTPS_PROXY | NO_PROXY)

@@ -1,0 +1,76 @@
+"""Limits of the site that a run would hit only later: jobs in the queue, files, and where enroot unpacks."""
+
+import re
+from collections.abc import Iterator
+
+from launcher.errors import Problem
+from launcher.plan.jobs import Job, Plan
+from launcher.transport.base import Transport
+from launcher.transport.calls import Call
+
+RECORDS_PER_SHARD = 8  # files and folders, at the least
+SUBMIT_LIMIT = re.compile(r"\w*(?:Max|Grp)Submit\w*")
+IN_HOME = re.compile(r"~|\$\{?(HOME|XDG_DATA_HOME)\b")
+
+
+def submit_limit_problems(plan: Plan, transport: Transport) -> Iterator[Problem]:
+    """Slurm is asked about one array with as many jobs as the run has, so it applies its own rules."""
+    from launcher.backends.slurm.script import render_batch_script
+
+    groups: dict[tuple[str | None, ...], list[Job]] = {}
+    for job in plan.jobs:
+        wants = job.allocation
+        groups.setdefault((wants.account, wants.qos, wants.partition), []).append(job)
+    counts = {jobs[0].task.name: sum(len(job.shards) for job in jobs) for jobs in groups.values()}
+    calls = [
+        Call(
+            "login/slurm.sh:sb_try_many", job.task.name, render_batch_script(plan, job), counts[job.task.name]
+        )
+        for job, *_ in groups.values()
+    ]
+    for task, said in transport.call_all(calls, timeout=600).items():
+        if limit := SUBMIT_LIMIT.search(said):
+            yield Problem(
+                f"the run queues {counts[task]} jobs at once with the account and QOS of task {task}, "
+                f"which with your other jobs is over the submit limit ({limit[0]}). Each shard counts, "
+                "even with a throttle. Wait for your other jobs, "
+                "run fewer tasks or shards at a time, or use another account or QOS"
+            )
+
+
+def free_inodes(df: str, quota: str) -> int | None:
+    """The fewest that the file system or the user's quota leaves. None if neither has a limit."""
+    found = []
+    if (disk := re.search(r"\s(\d+)\s+\d+\s+(\d+)\s+\d+%", df)) and int(disk[1]):
+        found.append(int(disk[2]))
+    if own := re.search(r"\s(\d+)\*?\s+(\d+)\s+(\d+)\s+\S+\s*\Z", quota):
+        used, *limits = map(int, own.groups())
+        found += [max(0, limit - used) for limit in limits if limit]
+    return min(found, default=None)
+
+
+def inspect_inodes(plan: Plan, transport: Transport, code_files: int) -> Iterator[tuple[Problem, bool]]:
+    """(problem, whether the run is sure to fail). Each task that runs has a copy of the project."""
+    answers = transport.call("login/quotas.sh:sb_report_inodes", plan.target.base)
+    free = free_inodes(answers["df"], answers["quota"])
+    records = RECORDS_PER_SHARD * sum(len(job.shards) for job in plan.jobs)
+    least, most = records + code_files, records + code_files * len(plan.jobs)
+    if free is not None and free < most:
+        need = f"at least {least:,}" if free < least else f"up to {most:,}"
+        message = (
+            f"the disk or your quota at {plan.target.base} has room for {free:,} more files (inodes), "
+            f"and the run needs {need}; remove old runs with `launcher gc`, "
+            "or set job_dir to another file system"
+        )
+        yield Problem(message), free < least
+
+
+def enroot_data_warnings(plan: Plan, transport: Transport) -> Iterator[Problem]:
+    path = transport.call("login/quotas.sh:sb_report_enroot_data").get("path", "")
+    if IN_HOME.match(path) or path.startswith(f"{plan.target.home}/"):
+        yield Problem(
+            f"enroot on {transport.name} unpacks images in your home folder ({path}). "
+            "If the nodes do so too, starts are slow and use up your quota, "
+            "and the nodes of one job collide in one folder. "
+            "Ask the site to set ENROOT_DATA_PATH in enroot.conf to a disk of the node"
+        )

@@ -1,0 +1,50 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
+# Telling a start that failed through the node or the runtime from one that failed through the user's file.
+
+sb_most_restarts=3
+
+# Only what is known to be the site's. Anything else, such as a missing image, is left to the user.
+sb_site_signs=(
+  'File already exists: .*pyxis_' 'container name .* is already in use'
+  'No space left on device' 'Input/output error' 'Stale file handle' 'Transport endpoint is not connected'
+  'Task launch for .* failed on node' 'Job credential (expired|revoked)'
+  'Unable to (create step|confirm allocation) .*(Socket timed out|Unable to contact|Communication connection)'
+  'nvidia-container-cli: .*(driver/library version mismatch|unknown error|driver rpc error)'
+  'temporary folder .* cannot be (made|written)' 'no free port was found'
+)
+
+# A rank opens its log before anything else, and no command begins until the ranks of all steps are there.
+sb_step_lacks_a_rank() ( # STEP FOLDER
+  sb_load_step "$1"
+  sb_count_files "$2" 'rank-*.log'
+  ((sb_count < sb_nodes * sb_ranks_per_node))
+)
+
+sb_find_site_host() { # LOG; sets sb_site_host. srun names the node whose rank failed first
+  local pattern='failed on node ([^: ]+)|srun: error: ([^: ]+): tasks? [0-9]'
+  sb_site_host=$HOSTNAME
+  if sb_read_field "$sb_attempt_dir/failure" host; then
+    sb_site_host=$sb_value
+  elif [[ $(grep -saE -m 1 -- "$pattern" "$1") =~ $pattern ]]; then
+    sb_site_host=${BASH_REMATCH[1]}${BASH_REMATCH[2]}
+  fi
+}
+
+# After a failure. Sets sb_site_fault to the line that shows a fault of the site, or to nothing.
+sb_find_site_fault() {
+  local step folder=$sb_attempt_dir
+  sb_site_fault='' sb_site_host=''
+  sb_read_field "$sb_attempt_dir/failure" step
+  step=${sb_value:-command}
+  [[ $step == command ]] || folder+=/services/$step
+  sb_read_field "$sb_attempt_dir/failure" cause
+  case $sb_value in
+    launch | service) sb_step_lacks_a_rank "$step" "$folder" || return 0 ;;
+    setup) sb_read_field "$sb_attempt_dir/failure" rank || return 0 ;; # else it is about the job folder
+    *) return 0 ;;
+  esac
+  sb_read_field "$sb_attempt_dir/failure" reason
+  sb_site_fault=$(printf '%s\n' "$sb_value" | grep -sahE -m 1 "${sb_site_signs[@]/#/--regexp=}" -- - "$folder/launch.log")
+  sb_site_fault=${sb_site_fault%%$'\n'*}
+  [[ ! $sb_site_fault ]] || sb_find_site_host "$folder/launch.log"
+}

@@ -1,0 +1,107 @@
+"""What a site limits or demands: jobs in the queue, files, a cluster's name, and room for an import."""
+
+import os
+import re
+import socket
+from pathlib import Path
+
+import pytest
+
+from launcher.api.checks.quotas import free_inodes
+from launcher.transport.calls import SANDBOX
+from tests.support.project import output_of
+
+DF = "Filesystem Inodes IUsed IFree IUse% Mounted on\n/dev/a 1000 400 600 40% /a"
+
+
+def found(report, result):
+    return "\n".join(each["detail"] for each in report["checks"] if each["result"] == result)
+
+
+@pytest.mark.on("strict")
+@pytest.mark.parametrize(("payer", "limit"), [({"account": "small"}, 3), ({"qos": "few"}, 4)])
+def test_check_counts_tasks_and_shards_against_the_submit_limit(project, payer, limit):
+    def pipeline(jobs):
+        shards = {"inline": "true", "slurm_config": payer | {"array": f"2-{jobs}%1"}}
+        project.pipeline({"a": {"inline": "true", "slurm_config": payer}, "b": shards})
+
+    pipeline(limit)
+    project.json("check", "p.yaml")
+    pipeline(limit + 1)
+    assert f"queues {limit + 1} jobs at once" in found(project.json("check", "p.yaml", expect=3), "failed")
+    assert "MaxSubmit" in project.launcher("run", "p.yaml", expect=3).stderr
+    assert not list(project.home.glob("runs/*/records/tasks/*/*"))
+
+
+@pytest.mark.parametrize(
+    ("df", "quota", "expected"),
+    [
+        (DF, "", 600),
+        ("Filesystem Inodes IUsed IFree IUse% Mounted on\n/dev/a 0 0 0 - /a", "", None),
+        (DF, "/lustre/a-long-name\n    512 0 0 - 90 100 200 -\n", 10),
+        (DF, "Disk quotas for user me (uid 1):\n /dev/a 512 0 0 0 120* 100 200 1767000000\n", 0),
+        (DF, "/lustre 512 100 100 - 90 0 0 -", 600),
+    ],
+)
+def test_free_inodes_are_the_fewest_that_any_limit_leaves(df, quota, expected):
+    assert free_inodes(df, quota) == expected
+
+
+@pytest.mark.on("slurm")
+def test_check_names_an_inode_quota(project):
+    project.pipeline({"a": {"inline": "true"}})
+    project.stand_in("lfs", "echo /lustre 512 0 0 - 997 1000 2000 -")
+    assert "room for 3 more files" in found(project.json("check", "p.yaml", expect=3), "failed")
+
+
+@pytest.mark.on("pyxis")
+def test_check_warns_if_enroot_unpacks_in_the_home_folder(project):
+    project.pipeline({"a": {"inline": "true"}})
+    assert "home folder" not in found(project.json("check", "p.yaml"), "warning")
+    unconfigured = {"ENROOT_SYSCONF_PATH": str(project.folder)}
+    assert "home folder" in found(project.json("check", "p.yaml", env=unconfigured), "warning")
+
+
+@pytest.mark.on("strict")
+def test_a_named_cluster_is_reached_where_the_default_one_is_another(project):
+    conf = Path(os.environ["SLURM_CONF"]).read_text().replace("ClusterName=strict", "ClusterName=other")
+    with socket.socket() as silent:  # the default cluster's controller, which refuses every connection
+        silent.bind(("127.0.0.1", 0))
+        conf = re.sub(r"(?<=SlurmctldPort=)\d+", f"{silent.getsockname()[1]}\nMessageTimeout=2", conf)
+        project.environment["SLURM_CONF"] = str(project.write("other.conf", conf))
+        project.profile(slurm_cluster="strict")
+        tasks = {
+            "a": {"inline": "((SANDBOX_ATTEMPT == 2))", "retries": 1},
+            "b": {"inline": "echo yes >$SANDBOX_OUTPUT/on; sleep 600"},
+        }
+        status = project.detach(tasks)
+        project.await_output(status, "b/on")
+        assert project.json("cancel", status.id).states == {"a": "succeeded", "b": "cancelled"}
+    project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("slurm")
+@pytest.mark.parametrize(
+    ("profile", "refused", "expected"),
+    [
+        ({}, "nothing", {"time-min": "30", "cpus-per-task": "4", "mem": "16G", "qos": None}),
+        ({}, "--mem", {"time-min": "30", "cpus-per-task": "4", "mem": None, "qos": None}),
+        (
+            {"prepare_qos": "io", "prepare_cpus": 2, "prepare_mem": "1G", "prepare_time": "3h"},
+            "nothing",
+            {"time-min": None, "time": "03:00:00", "cpus-per-task": "2", "mem": "1G", "qos": "io"},
+        ),
+    ],
+)
+def test_the_import_job_has_a_size_and_qos_of_its_own(project, profile, refused, expected):
+    project.profile(runtime="pyxis", cpu_partition="cpu", **profile)
+    config = {"container": "python:3.12", "gpus_per_node": 1, "time": 5, "qos": "gpu-only"}
+    project.pipeline({"a": {"inline": "true", "slurm_config": config}})
+    scripts = project.json("plan", "p.yaml")["scripts"]
+    choose = re.search(r"^sb_choose_options .*?(?=^sb_submit)", scripts["submit.sh"], re.M | re.S)
+    script = f"source {SANDBOX}/slurm/submit.sh; sbatch() {{ [[ $* != *{refused}* ]]; }}\n{choose[0] if choose else ''}\n"
+    chosen = output_of("bash", "-c", script + 'echo "${sb_options[@]}"')
+    options = dict(
+        re.findall(r"--([\w-]+)=(\S+)", scripts["prepare+1.sbatch"].partition("\n\n")[0] + " " + chosen)
+    )
+    assert {name: options.get(name) for name in expected} == expected
