@@ -3,6 +3,7 @@
 import shutil
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -48,6 +49,36 @@ def test_with_no_other_node_the_site_and_the_node_are_named(project):
     assert status.task("a")["reason"] == f"the site failed to start it on n4: {FULL}"
     assert status.task("a")["attempts"] == 4
     assert project.json("why", status.id)["failure"]["host"] == "n4"
+
+
+@pytest.mark.on("strict")
+def test_of_several_nodes_the_one_that_failed_is_left(project):
+    bad = f"{project.folder}/bad"
+    project.stand_in(
+        "bash",
+        f"""
+        [[ $SLURM_NODEID == 1 && ! -e {bad} ]] && hostname >{bad}
+        [[ $1 == */entry.sh && -e {bad} && $(<{bad}) == $(hostname) ]] && echo '{FULL}' >&2 && exit 1
+        exec /bin/bash "$@"
+        """,
+    )
+    status = project.run({"a": COUNT | {"slurm_config": {"nodes": 2}}})
+    assert sorted([*status.read("a/ran").split(), Path(bad).read_text().strip()]) == ["n1", "n2", "n3"]
+
+
+@pytest.mark.on("docker")
+def test_a_docker_container_left_under_the_same_name_is_no_failure(project):
+    status = project.detach(
+        {"a": {"inline": "until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done"}, "b": COUNT}
+    )
+    left = output_of(
+        "docker", "create", f"--name=sandbox-{status.id}-b-0-1-command-0", project.target.image()
+    )
+    try:
+        (status.scratch / "go").touch()
+        assert project.json("wait", status.id).task("b")["attempts"] == 2
+    finally:
+        output_of("docker", "rm", left.strip())
 
 
 @pytest.mark.on("host")

@@ -136,6 +136,9 @@ sb_on_term() {
 # Slurm signals the steps before the batch script, so their end may be the first news.
 sb_explain_end() {
   [[ $sb_ended_status == 0 ]] || sb_attempt_has_failed && return
+  # srun also stops the other ranks when one of them fails to start.
+  grep -qsE 'Exited with exit code ([0-9]{1,2}|12[0-7])$|Task launch for .* failed' launch.log &&
+    sb_step_lacks_a_rank command "$sb_attempt_dir" && return
   grep -qs -e '^stopped=1' -e '\*\*\* STEP .* CANCELLED' rank-*.exit launch.log || return 0
   for _ in {1..20}; do
     [[ $sb_terminated ]] || sleep 0.1
