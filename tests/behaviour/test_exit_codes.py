@@ -1,5 +1,6 @@
 """Exit code 0 means that the work was done."""
 
+import contextlib
 import os
 import signal
 
@@ -168,5 +169,6 @@ def test_a_killed_ranks_children_are_ended_even_after_its_container_has_gone(pro
         os.kill(rank, signal.SIGKILL)
         project.json("wait", status.id, expect=1)
     finally:
-        os.kill(janitor, signal.SIGCONT)
+        with contextlib.suppress(ProcessLookupError):  # with cgroups, Slurm has killed it too
+            os.kill(janitor, signal.SIGCONT)
     project.assert_nothing_left(status.id, seconds=20)
