@@ -171,3 +171,13 @@ def test_mistakes_are_refused_before_anything_runs(project):
         assert said in project.run({"train": task}, *arguments, expect=2).stderr
     assert project.run_ids() == []
     assert "lbi/** matches no file" in project.run({"a": reusable(reuse={"code": ["lbi/**"]})}).stderr
+
+
+def test_odd_files_are_taken_over_and_named(project):
+    odd = project.root / os.fsdecode(b"odd\xff")
+    odd.write_text("1")
+    tasks = {"a": reusable(LARGE, 'mkfifo "$SANDBOX_OUTPUT/pipe"', reuse=True)}
+    first, second = project.run(tasks), project.run(tasks)
+    assert origins(second) == {"a": first.id} and (second.scratch / "a/pipe").is_fifo()
+    odd.write_text("2")
+    assert project.run(tasks).task("a")["rerun_because"] == "odd? changed"

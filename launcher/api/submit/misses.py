@@ -38,7 +38,8 @@ def explain_miss(
         ]
     if not reasons and not before and (run := answers.get(f"last run {task}")):
         reasons = [f"its last result, of run {run}, is gone"]
-    return _some(list(dict.fromkeys(reasons))) or "no earlier run has a successful result of it"
+    said = _some(list(dict.fromkeys(reasons))) or "no earlier run has a successful result of it"
+    return said.encode(errors="replace").decode()  # a file's name need not be UTF-8
 
 
 def _shard_reasons(task: str, shard: int, work: Work, before: Work | None, answers: Answers) -> Iterator[str]:

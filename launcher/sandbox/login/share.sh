@@ -17,7 +17,7 @@ sb_link_large_files() ( # SOURCE TARGET
   set -o pipefail
   ours=("${sb_large[@]}" \( -links 1 -o ! -perm /222 \))
   cd -- "$1" && mkdir -- "$2" && find . -type d -print0 | (cd -- "$2" && xargs -0 mkdir -p --) &&
-    find . ! -type d ! \( "${ours[@]}" \) -exec cp -d --preserve=mode,timestamps --parents -t "$2" -- {} + &&
+    find . ! -type d ! \( "${ours[@]}" \) -exec cp -dR --preserve=mode,timestamps --parents -t "$2" -- {} + &&
     find . "${ours[@]}" -perm /222 -exec chmod a-w -- {} + &&
     find . "${ours[@]}" -exec cp -l --parents -t "$2" -- {} +
 )
