@@ -104,9 +104,9 @@ images_up() {
   in_background cpu-image-files export_image "$CPU_IMAGE" cpu
   in_background venv-image-files export_image "$VENV_IMAGE" venv
   for name in "${LOOKALIKES[@]}"; do in_background "$name-image" build_lookalike "$name"; done
-  join_step ngc-image
   join_step mamba-image
-  copy_to_podman "$CPU_IMAGE" "$VENV_IMAGE" "$(lookalike_image ngc)" "$(lookalike_image mamba)" >/dev/null
+  copy_to_podman "$CPU_IMAGE" "$VENV_IMAGE" "$(lookalike_image mamba)" >/dev/null
+  join_step ngc-image
   join_step mpi-image
   join_step cpu-image-files
   join_step venv-image-files

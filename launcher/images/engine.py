@@ -4,6 +4,7 @@ which knows the user's contexts and builders."""
 import io
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import tarfile
@@ -23,6 +24,8 @@ class EngineImage(NamedTuple):
     architecture: str
     is_published: bool
     environment: list[str]
+    entrypoint: list[str]
+    folder: str
 
 
 def find_in_engine(name: str) -> EngineImage | None:
@@ -36,6 +39,8 @@ def find_in_engine(name: str) -> EngineImage | None:
         architecture=ARCHITECTURES.get(details["Architecture"], details["Architecture"]),
         is_published=bool(details.get("RepoDigests")),
         environment=(details.get("Config") or {}).get("Env") or [],
+        entrypoint=(details.get("Config") or {}).get("Entrypoint") or [],
+        folder=(details.get("Config") or {}).get("WorkingDir") or "/",
     )
 
 
@@ -49,11 +54,17 @@ def export_image(image: EngineImage, kind: ImageFormat, archive: Path) -> None:
         _docker("export", f"--output={archive}", container)
     finally:
         _docker("rm", "--volumes", container)
-    variables = "".join(f"{line}\n" for line in image.environment if "\n" not in line).encode()
-    entry = tarfile.TarInfo("etc/environment")
-    entry.size = len(variables)
+    variables = "".join(f"{line}\n" for line in image.environment if "\n" not in line)
+    # pyxis skips the entrypoint by writing to rc.local.
+    start = (
+        f"cd {shlex.quote(image.folder)}\n[ ! -s /etc/rc.local ] || . /etc/rc.local\n"
+        f'exec {shlex.join(image.entrypoint)} "$@"\n'
+    )
     with tarfile.open(archive, "a") as files:
-        files.addfile(entry, io.BytesIO(variables))
+        for name, text in (("environment", variables), ("rc", start), ("rc.local", "")):
+            entry = tarfile.TarInfo(f"etc/{name}")
+            entry.size = len(text.encode())
+            files.addfile(entry, io.BytesIO(text.encode()))
 
 
 def build_image(folder: str, tag: str, options: list[str]) -> None:

@@ -112,6 +112,7 @@ class Isolation(Struct, frozen=True):
 
     network: Literal["host", "none"] = "host"
     read_only: bool = False
+    entrypoint: bool = False
 
 
 class Program(Struct, frozen=True, kw_only=True):

@@ -21,6 +21,8 @@ class HostRuntime(LocalRuntime, SlurmRuntime):
         yield from refuse_no_network(self.name, program)
         if program.isolation.read_only:
             yield "sandbox.read_only", "the host runtime cannot be read-only; name a container, or drop it"
+        if program.isolation.entrypoint:
+            yield "sandbox.entrypoint", "the host runtime has no entrypoint; name a container, or drop it"
         for mount in program.resources.container_mounts:
             yield (
                 f"slurm_config.container_mounts.{mount.target}",

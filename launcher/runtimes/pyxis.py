@@ -58,6 +58,8 @@ class PyxisRuntime(SlurmRuntime):
             f"--container-workdir={sandbox.view.code}",
             "--container-readonly" if sandbox.isolation.read_only else "--container-writable",
             "--no-container-mount-home",  # `mount_home` is one of the mounts, as on every runtime
-            "--no-container-entrypoint",
+            "--container-entrypoint" if sandbox.isolation.entrypoint else "--no-container-entrypoint",
         )
+        if sandbox.isolation.entrypoint:
+            command = ["bash", sandbox.script("containers/entrypoint.sh"), "check", *command]
         return SrunRecipe(command, options, tuple(setup))

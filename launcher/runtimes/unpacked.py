@@ -52,6 +52,8 @@ class UnpackedRuntime(LocalRuntime, SlurmRuntime):
         words = ["bash", str(script), "run", self.name, sandbox.run_id, sandbox.image, sandbox.view.code]
         if sandbox.isolation.read_only:
             words.append("--read-only")
+        if sandbox.isolation.entrypoint:
+            words.append("--entrypoint")
         if sandbox.isolation.network == "none":
             words.append("--no-network")
         for name, value in sandbox.hook_variables.items():

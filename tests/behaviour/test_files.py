@@ -48,6 +48,7 @@ def test_mounts_home_and_caches_work_for_an_ordinary_user(project):
     assert ((shared / "out.txt").read_text(), int((shared / "uid").read_text())) == ("inin", os.getuid())
     assert (project.home / "cache/kept").exists()
     assert not os.path.exists(os.path.expanduser("~/file"))
+    project.assert_nothing_left(status.id)  # the copy of the project is deleted after the result is written
     assert foreign_files(project.folder) == []
     shutil.rmtree(status["run_dir"])
 
@@ -91,6 +92,9 @@ def test_what_another_user_leaves_is_the_callers_to_delete(project, index, user,
 @pytest.mark.on("docker")
 def test_a_memory_limit_is_enforced_named_and_raised_by_resume(project):
     task = {"inline": "python -c 'data = b\"x\" * (300 << 20)'", "slurm_config": {"mem": "100M"}}
+    if project.target.name == "podman" and not os.path.exists("/sys/fs/cgroup/cgroup.controllers"):
+        assert "podman cannot enforce `mem`" in project.run({"a": task}).stderr  # rootless, on cgroup v1
+        return
     status = project.run({"a": task}, expect=1)
     assert status.task("a")["reason"].startswith("out of memory")
     assert f"launcher resume {status.id} pipeline.tasks.a.slurm_config.mem=" in status.stderr

@@ -187,6 +187,8 @@ def test_an_image_built_here_runs_there(project):
         project.profile(**ssh_settings(), job_dir=str(project.folder / "jobs"))
     base, name = (f"launcher-test/{kind}-{os.urandom(4).hex()}" for kind in ("tiny", "built"))
     project.write("image/Dockerfile", "ARG BASE\nFROM $BASE\nENV PATH=/bin FROM_IMAGE=set\nCOPY version /\n")
+    with open(project.root / "image/Dockerfile", "a") as file:
+        file.write('ENTRYPOINT ["env", "ACTIVE=it is"]\n')
     project.write("image/version", "built")
     subprocess.run(["docker", "import", "-", base], input=base_layer(), capture_output=True, check=True)
     try:
@@ -194,7 +196,10 @@ def test_an_image_built_here_runs_there(project):
             "image", "build", "image", "--tag", name, "--base", base, env={"DOCKER_BUILDKIT": "0"}
         )
         assert built["digest"] == output_of("docker", "inspect", "--format={{.Id}}", name).strip()
-        status = project.run({"a": show_version(name)})
+        active = {"inline": '[[ $ACTIVE == "it is" ]]', "sandbox": {"entrypoint": True}}
+        skipped = {"inline": "[[ ! $ACTIVE ]]"}
+        tasks = {"a": {}, "b": active, "c": skipped}
+        status = project.run({key: show_version(name) | keys for key, keys in tasks.items()})
     finally:
         subprocess.run(["docker", "rmi", name, base], capture_output=True, check=False)
     assert (seen(status), status["provenance"]["images"]) == ("built", {name: built["digest"]})

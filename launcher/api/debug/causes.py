@@ -21,6 +21,10 @@ class _Sign(NamedTuple):
 
 
 MORE_MEMORY = "ask for more: `launcher resume {resume}.slurm_config.mem=64G`"
+ENTRYPOINT = (
+    "If the image activates its environment in its entrypoint, as conda and micromamba images do, "
+    "set `sandbox.entrypoint: true`"
+)
 REQUEUE = "run it again with `launcher resume {run}`; with `requeue: true`, Slurm does that by itself"
 
 # Causes that the judge has established, which need no search of the logs.
@@ -140,7 +144,7 @@ SIGNS = (
     _Sign(
         r"reqs need (python|pip)",
         "the image cannot install requirements",
-        "use an image with Python and pip",
+        f"use an image with Python and pip. {ENTRYPOINT}",
         ("install",),
     ),
     _Sign(
@@ -162,12 +166,12 @@ SIGNS = (
     _Sign(
         r"ModuleNotFoundError|ImportError: No module named",
         "a Python package is missing",
-        "add it to the task's `reqs`",
+        f"add it to the task's `reqs`. {ENTRYPOINT}",
     ),
     _Sign(
         r"command not found|exec: python: not found",
         "a program is missing from the sandbox",
-        "add its package to `reqs`, or use an image that has it",
+        f"add its package to `reqs`, or use an image that has it. {ENTRYPOINT}",
     ),
     _Sign(
         r"was not ready within",

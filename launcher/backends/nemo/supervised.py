@@ -66,6 +66,11 @@ class SupervisedBackend(LocalBackend):
             yield container, "needs a container; name one, or pass --image"
         if is_image_file(wants.container or ""):
             yield container, f"cannot run the file {wants.container}; name an image, with --image"
+        if program.isolation.entrypoint:
+            yield (
+                "sandbox.entrypoint",
+                "cannot run the image's entrypoint; start the command through it yourself",
+            )
         if wants.nodes > 1:
             yield "slurm_config.nodes", "cannot start several nodes together here; use one, or Slurm"
         if isinstance(program, Task) and program.services:

@@ -103,6 +103,7 @@ SLURM_KEYS = STEP_KEYS | JOB_KEYS
 SANDBOX_KEYS: Table = {
     "network": Key(choice("host", "none"), "`host`, or `none` for one node and no services", "none"),
     "read_only": Key(BOOLEAN, "Make the container's root read-only", "true"),
+    "entrypoint": Key(BOOLEAN, "Run the command through the image's entrypoint", "true"),
 }
 GATE_KEYS: Table = {
     "metric": Key(values.METRIC, "A key of the JSON file, or a list of nested keys", "[results, accuracy]"),

@@ -30,11 +30,10 @@ _CONTROLLED = {
     "clusters": "set slurm_cluster in the cluster's profile",
     "container-image": "use slurm_config.container",
     "container-mounts": "use slurm_config.container_mounts",
+    "container-entrypoint": "use sandbox.entrypoint",
     "container-readonly": "use sandbox.read_only",
     **dict.fromkeys(("hold", "parsable", "wait", "test-only", "kill-on-invalid-dep", "quiet"), _OWN),
-    **dict.fromkeys(
-        ("help", "usage", "version", "jobid", "pty", "container-name", "container-entrypoint"), _OWN
-    ),
+    **dict.fromkeys(("help", "usage", "version", "jobid", "pty", "container-name"), _OWN),
 }
 _SAME_AS_KEY = ("time", "partition", "account", "qos", "constraint", "reservation", "segment", "signal")
 _SBATCH_KEYS = (*_SAME_AS_KEY, "mem", "cpus-per-task", "gpus-per-node", "exclusive", "requeue", "no-requeue")

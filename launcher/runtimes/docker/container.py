@@ -86,9 +86,14 @@ class ContainerNode:
         environment = sandbox.hook_variables | {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
         if not node.gpus:  # a CUDA image asks for them all, and an engine may be set to oblige
             environment["NVIDIA_VISIBLE_DEVICES"] = "void"
-        program, *arguments = node.command(sandbox)
-        created = self._engine.client.create_container(
+        words = node.command(sandbox)
+        if sandbox.isolation.entrypoint:
+            words[:0] = self._engine.client.inspect_image(sandbox.image)["Config"].get("Entrypoint") or []
+        program, *arguments = words
+        return self._engine.create(
             sandbox.image,
+            host_settings(self._engine, sandbox, node, binds, user.groups),
+            node.gpus,
             entrypoint=[program],
             command=arguments,
             name=node.name,
@@ -98,13 +103,7 @@ class ContainerNode:
             labels=self._labels,
             stdin_open=True,
             tty=node.is_interactive and os.isatty(0),
-            healthcheck={"test": ["NONE"]},
-            use_config_proxy=False,
-            host_config=self._engine.host_config(
-                node.gpus, **host_settings(self._engine, sandbox, node, binds, user.groups)
-            ),
         )
-        return str(created["Id"])
 
     def send(self, data: bytes) -> None:
         with contextlib.suppress(OSError):
@@ -200,14 +199,14 @@ def _hand_back_order(engine: Engine, sandbox: Sandbox, user: User) -> dict[str, 
 
 def _hand_back(engine: Engine, order: dict[str, Any], run_id: str) -> None:
     """In a container of its own, so that it happens however the task's ended."""
-    helper = engine.client.create_container(
+    helper = engine.create(
         order["image"],
+        {"mounts": order["mounts"], "network_mode": "none"},
         entrypoint=["bash"],
         command=order["command"],
         user="0:0",
         labels={RUN_LABEL: run_id},
-        host_config=engine.host_config(mounts=order["mounts"], network_mode="none"),
-    )["Id"]
+    )
     try:
         engine.client.start(helper)
         engine.client.wait(helper, timeout=None)

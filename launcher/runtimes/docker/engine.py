@@ -111,13 +111,18 @@ class Engine:
             )
             yield "under Docker Desktop, 127.0.0.1 in a task is not this machine unless host networking is on"
 
-    def host_config(self, gpus: tuple[str, ...] = (), **settings: Any) -> dict[str, Any]:
-        """SELinux would deny every mount. Relabelling them instead would change the user's own folders."""
-        config = self.client.create_host_config(security_opt=["label=disable"], **settings)
-        return dict(config) | (self._gpu_request(gpus) if gpus else {})
-
-    def _gpu_request(self, gpus: tuple[str, ...]) -> dict[str, Any]:
-        return {"DeviceRequests": [DeviceRequest(device_ids=list(gpus), capabilities=[["gpu"]])]}
+    def create(self, image: str, host: dict[str, Any], gpus: tuple[str, ...] = (), **options: Any) -> str:
+        """Returns the container's id. `host` and `options` are the SDK's, for the host and the container."""
+        config = self.client.create_host_config(
+            **host,
+            # SELinux would deny every mount. Relabelling them instead would change the user's own folders.
+            security_opt=["label=disable"],
+            device_requests=[DeviceRequest(device_ids=list(gpus), capabilities=[["gpu"]])] if gpus else None,
+        )
+        made = self.client.create_container(
+            image, host_config=config, healthcheck={"test": ["NONE"]}, use_config_proxy=False, **options
+        )
+        return str(made["Id"])
 
     def fetch_image(self, name: str, notify: Notify) -> Image:
         reference = docker_reference(name)

@@ -15,6 +15,43 @@ from launcher.plan.images import parse_image_name
 from launcher.runtimes.docker.engine import ENGINE_ERRORS, Engine, describe
 
 SERVICE = Path(__file__).parents[2] / "sandbox/containers/podman_service.sh"
+SPEC_NAMES = {"working_dir": "work_dir", "environment": "env", "stdin_open": "stdin", "tty": "terminal"}
+CPU_PERIOD = 100_000  # microseconds
+UNLIMITED = 2**64 - 1
+
+
+def _host_spec(host: dict[str, Any]) -> dict[str, Any]:
+    """The host settings of Docker's SDK, under the names that Podman has for them."""
+    mounts = [
+        {
+            "type": "bind",
+            "source": mount["Source"],
+            "destination": mount["Target"],
+            "options": ["rbind", "ro" if mount["ReadOnly"] else "rw"],
+        }
+        for mount in host.get("mounts", [])
+    ]
+    mounts += [
+        {"type": "tmpfs", "source": "tmpfs", "destination": target, "options": options.split(",")}
+        for target, options in host.get("tmpfs", {}).items()
+    ]
+    limits = {"pids": {"limit": -1}}  # the default is 2,048 threads, which a few ranks' data loaders exceed
+    if "mem_limit" in host:
+        limits["memory"] = {"limit": host["mem_limit"], "swap": host["memswap_limit"]}
+    if "nano_cpus" in host:
+        limits["cpu"] = {"quota": host["nano_cpus"] * CPU_PERIOD // 10**9, "period": CPU_PERIOD}
+    return {
+        "mounts": mounts,
+        "resource_limits": limits,
+        "r_limits": [
+            {"type": each.name, "soft": UNLIMITED, "hard": UNLIMITED} for each in host.get("ulimits", [])
+        ],
+        "netns": {"nsmode": host["network_mode"]},
+        "init": host.get("init"),
+        "shm_size": host.get("shm_size"),
+        "groups": host.get("group_add"),
+        "read_only_filesystem": host.get("read_only"),
+    }
 
 
 class PodmanEngine(Engine):
@@ -33,17 +70,13 @@ class PodmanEngine(Engine):
 
     def _start_service(self) -> str:
         """It ends when its standard input closes, and so with this process, however that ends."""
-        # Podman would copy the service's proxy variables into every container.
-        environment = {
-            name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")
-        }
         self._service = subprocess.Popen(
             ["bash", SERVICE],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd="/",
-            env=environment | {"BASH_ENV": ""},
+            env=os.environ | {"BASH_ENV": ""},
             text=True,
             errors="replace",
             start_new_session=True,
@@ -76,24 +109,33 @@ class PodmanEngine(Engine):
     def _controllers(self) -> list[str]:
         """The copy of Docker's /info lists the machine's controllers, not those that this user may use."""
         with self.explained("describe itself"):
-            answer = self.client.get(f"{self.client.base_url}/v4.0.0/libpod/info")
-            answer.raise_for_status()
-        return list(answer.json()["host"].get("cgroupControllers") or [])
+            return list(self._ask("GET", "info")["host"].get("cgroupControllers") or [])
 
     def can_limit(self, controller: str) -> bool:
         return controller in self._controllers
 
-    def host_config(self, gpus: tuple[str, ...] = (), **settings: Any) -> dict[str, Any]:
-        # Podman allows 2,048 threads by default, which a few ranks with data loaders exceed.
-        config = super().host_config(gpus, **settings) | {"PidsLimit": -1}
-        return config | ({"UsernsMode": "keep-id"} if self.is_rootless else {})
+    def create(self, image: str, host: dict[str, Any], gpus: tuple[str, ...] = (), **options: Any) -> str:
+        """Through Podman's own API. Its copy of Docker's loses CDI devices, and paths that hold a quote."""
+        wanted = {SPEC_NAMES.get(name, name): value for name, value in options.items()} | _host_spec(host)
+        wanted |= {
+            "image": image,
+            "devices": [{"path": f"nvidia.com/gpu={gpu}"} for gpu in gpus],
+            "selinux_opts": ["disable"],
+            "healthconfig": {"Test": ["NONE"]},
+            "httpproxy": False,
+        }
+        if self.is_rootless:
+            wanted["userns"] = {"nsmode": "keep-id"}
+        return str(self._ask("POST", "containers/create", json=wanted)["Id"])
 
-    def _gpu_request(self, gpus: tuple[str, ...]) -> dict[str, Any]:
-        """By their CDI names. Podman would ignore Docker's kind of request."""
-        return {"Devices": [{"PathOnHost": f"nvidia.com/gpu={gpu}"} for gpu in gpus]}
+    def _ask(self, method: str, path: str, **request: Any) -> Any:
+        answer = self.client.request(method, f"{self.client.base_url}/v4.0.0/libpod/{path}", **request)
+        if not answer.ok:
+            raise DockerException(answer.json()["message"])
+        return answer.json()
 
     def _pull(self, reference: str, notify: Notify) -> str:
-        """By the command, which has the user's logins and proxies. A short name means Docker Hub."""
+        """By the command, which has the user's logins. A short name means Docker Hub."""
         name = parse_image_name(reference)
         whole = f"{name.registry}/{name.repository}" + (f"@{name.digest}" if name.digest else f":{name.tag}")
         done = subprocess.run(

@@ -101,10 +101,7 @@ def _image_accounts(engine: Engine, image: str, labels: dict[str, str]) -> list[
     """The image's passwd and group files. Reading them costs a container, so they are kept by image id."""
     kept = launcher_home() / "docker-accounts" / image.rpartition(":")[2]
     if not kept.exists():
-        made = engine.client.create_container(
-            image, entrypoint=["true"], labels=labels, host_config={"NetworkMode": "none"}
-        )
-        container = made["Id"]
+        container = engine.create(image, {"network_mode": "none"}, entrypoint=["true"], labels=labels)
         try:
             files = [_read_file(engine, container, path) for path in ("/etc/passwd", "/etc/group")]
         finally:

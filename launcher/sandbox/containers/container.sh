@@ -5,7 +5,8 @@
 #   container.sh run TOOL RUN_ID IMAGE WORKDIR [OPTION...] -- COMMAND...
 #   container.sh sweep TOOL                 removes this user's containers that nobody is in
 #
-# OPTION is --read-only, --no-network, --gpus DEVICES, --env NAME=VALUE (for the hooks) or --mount SOURCE TARGET ro|rw.
+# OPTION is --read-only, --no-network, --entrypoint, --gpus DEVICES, --env NAME=VALUE (for the hooks)
+# or --mount SOURCE TARGET ro|rw.
 # TOOL.sh defines sb_create_container, sb_start_container and sb_remove_container.
 # shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared with TOOL.sh
 
@@ -121,7 +122,7 @@ sb_write_variables() { # FILE
     case $name in
       SLURM_JWT) continue ;;
       SLURM* | PMI*) [[ $SLURM_PROCID ]] || continue ;;
-      CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | HOME | USER | LOGNAME | sb_node_value_*) ;;
+      CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | HOME | USER | LOGNAME | sb_node_value_* | sb_wants_entrypoint) ;;
       TERM) [[ -t 0 ]] || continue ;;
       *) continue ;;
     esac
@@ -138,6 +139,7 @@ sb_read_options() { # sets sb_command
   while [[ $1 != -- ]]; do
     case $1 in
       --read-only) sb_read_only=1 ;;
+      --entrypoint) export sb_wants_entrypoint=1 ;;
       --no-network) sb_no_network=1 ;;
       --gpus) sb_devices=$2 && shift ;;
       --env) export "${2?}" && shift ;;

@@ -12,4 +12,9 @@ cd -- "$2" || exit
 if [[ $PMI_FD =~ ^[0-9]+$ && -S /dev/fd/1 && ! -S /dev/fd/$PMI_FD ]]; then
   eval "exec $PMI_FD>&1 >&2"
 fi
+if [[ $sb_wants_entrypoint ]]; then
+  unset sb_wants_entrypoint
+  # shellcheck disable=SC2016  # the pid is written again, since an entrypoint may start its command as a child
+  exec bash "${BASH_SOURCE[0]%/*}/entrypoint.sh" run bash -c 'echo $$ >"$0" && exec "$@"' "$1.pid" "${@:3}"
+fi
 exec "${@:3}"
