@@ -109,7 +109,9 @@ PROFILE_KEYS: Table = {
     "identity": Key(_HOME_PATH, "The private key for ssh", "~/.ssh/cluster"),
     "ssh_options": Key(_SSH_OPTIONS, "Each is `Key=value`, as for `ssh -o`", "[ProxyJump=bastion]"),
     "job_dir": Key(LINE, "Where runs are kept, on a file system that the nodes share", "/lustre/me/runs"),
-    "runtime": Key(LINE, "`host`, `docker`, `enroot`, `pyxis` or `apptainer`. Default: detected", "pyxis"),
+    "runtime": Key(
+        LINE, "`host`, `docker`, `podman`, `enroot`, `pyxis` or `apptainer`. Default: detected", "pyxis"
+    ),
     "cpu_partition": Key(
         LINE, "For tasks that name no partition and, with their services, want no GPU", "cpu"
     ),
