@@ -101,7 +101,7 @@ def test_every_live_command_works_on_one_job(project, running, index):
     project.assert_nothing_left(status.id)
 
 
-@pytest.mark.on("host", "docker", "pyxis", "ssh")
+@pytest.mark.on("host", "docker", "podman", "pyxis", "ssh")
 def test_an_interrupted_exec_or_forward_leaves_nothing_and_the_task_succeeds(project, running):
     project.write("server.py", SERVER)
     status = running({"a": {"inline": HOLD, "services": {"web": {"script": "server.py"}}}}, ranks=2)
@@ -125,7 +125,7 @@ def test_an_interrupted_exec_or_forward_leaves_nothing_and_the_task_succeeds(pro
     project.json("wait", status.id)
 
 
-@pytest.mark.on("host", "docker", "pyxis", "ssh")
+@pytest.mark.on("host", "docker", "podman", "pyxis", "ssh")
 def test_exec_on_a_terminal_is_bash(project, running):
     status = running({"a": {"inline": HOLD}})
     ours, theirs = pty.openpty()

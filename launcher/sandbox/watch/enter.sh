@@ -38,7 +38,8 @@ sb_relay() { # PORT
   { exec 3<>"/dev/tcp/127.0.0.1/$1" || exec 3<>"/dev/tcp/$HOSTNAME/$1"; } 2>/dev/null ||
     sb_give_up "nothing listens on port $1 of $HOSTNAME"
   echo launcher-relay
-  SANDBOX_PROCESS_MARK=$sb_mark "$BASH" -c 'cat >&3; sleep 5; kill $0' $BASHPID <&0 >/dev/null 2>&1 &
+  local sb_reader=$BASHPID # in the command below it would expand to the background job itself
+  SANDBOX_PROCESS_MARK=$sb_mark "$BASH" -c 'cat >&3; sleep 5; kill $0' "$sb_reader" <&0 >/dev/null 2>&1 &
   SANDBOX_PROCESS_MARK=$sb_mark exec cat <&3
 }
 
