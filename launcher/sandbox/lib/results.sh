@@ -6,14 +6,10 @@
 
 sb_large=(-type f -size +1024k) # such a file is shared by a hard link, and a smaller one is copied
 
-sb_hash_lines() { # reads NUL-ended lines in any order, and prints their digest
-  LC_ALL=C sort -z | sha256sum
-}
-
 sb_digest_outputs() { # FOLDER; sets sb_digest
   sb_digest=$(
     set -o pipefail
-    find "$1/" -mindepth 1 \( -type f -printf '%P\t%s %T@\0' -o -printf '%P\t%y %l\0' \) | sb_hash_lines
+    find "$1/" -mindepth 1 \( -type f -printf '%P\t%s %T@\0' -o -printf '%P\t%y %l\0' \) | LC_ALL=C sort -z | sha256sum
   ) && sb_digest=${sb_digest:0:32}
 }
 
@@ -33,7 +29,8 @@ sb_digest_inputs() { # PATH...
       set -o pipefail
       [[ $path == \?* && ! -e ${path#\?} ]] && echo absent && exit
       [[ ${path#\?} == /* ]] || exit # find would take some other words for options
-      find -L "${path#\?}" \( -type d -printf '%P\0' -o -printf '%P\t%s %T@\0' \) 2>/dev/null | sb_hash_lines
+      find -L "${path#\?}" \( -type d -printf '%P\0' -o -printf '%P\t%s %T@\0' \) 2>/dev/null |
+        LC_ALL=C sort -z | sha256sum
     ) || digest=missing
     sb_input_digests+=${sb_input_digests:+ }${digest:0:32}
   done

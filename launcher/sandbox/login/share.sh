@@ -19,7 +19,8 @@ sb_link_large_files() ( # SOURCE TARGET
   cd -- "$1" && mkdir -- "$2" && find . -type d -print0 | (cd -- "$2" && xargs -0 mkdir -p --) &&
     find . ! -type d ! \( "${ours[@]}" \) -exec cp -dR --preserve=mode,timestamps --parents -t "$2" -- {} + &&
     find . "${ours[@]}" -perm /222 -exec chmod a-w -- {} + &&
-    find . "${ours[@]}" -exec cp -l --parents -t "$2" -- {} +
+    find . "${ours[@]}" -exec cp -l --parents -t "$2" -- {} + &&
+    find . -depth -type d ! -perm -755 -printf '%m\0%p\0' | (cd -- "$2" && xargs -0rn2 chmod)
 )
 
 # Sets sb_is_linked if the two now have files in common.
