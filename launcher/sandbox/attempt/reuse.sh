@@ -58,7 +58,10 @@ sb_store_result() {
     sb_find_obstacle
     sb_digest_outputs "$sb_output" || sb_obstacle='left outputs that cannot be read'
     sb_sample_outputs "$sb_output"
-    sb_write_record "$record" "key=$sb_key" "outputs=$sb_digest" "sample=$sb_sample" "obstacle=$sb_obstacle" \
+    sb_list_outputs "$sb_output" && ((${#sb_listing} < 2000)) || sb_listing=
+    touch -r "${record%/*}/started" -- "${record%/*}/began" || exit # for gates that are judged again
+    sb_write_record "$record" "key=$sb_key" "outputs=$sb_digest" "sample=$sb_sample" "listing=$sb_listing" \
+      "obstacle=$sb_obstacle" \
       "inputs=$sb_input_digests" "submission=$sb_submission" "made_by=$sb_run_id.$sb_submission.$sb_shard $sb_version" &&
       sb_add_to_index "$sb_reuse_index" "$sb_key" "$sb_run_id+$sb_task+$sb_shard+$sb_attempt" "$sb_history_name"
   ) 2>/dev/null

@@ -13,6 +13,11 @@ sb_digest_outputs() { # FOLDER; sets sb_digest
   ) && sb_digest=${sb_digest:0:32}
 }
 
+# The same facts as text, in the file system's order. Comparing it takes one process instead of four.
+sb_list_outputs() { # FOLDER; sets sb_listing
+  sb_listing=.$(find "$1/" -mindepth 1 \( -type f -printf '//%P//%s %T@' -o -printf '//%P//%y %l' \))
+}
+
 # The content of the first 200 small files. Reading all of a data set would hold the GPUs for too long.
 sb_sample_outputs() { # FOLDER; sets sb_sample
   sb_sample=$(cd -- "$1" && find . -type f ! \( "${sb_large[@]}" \) -print0 | LC_ALL=C sort -z | head -zn 200 |

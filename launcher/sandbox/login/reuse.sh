@@ -8,6 +8,7 @@ source "${BASH_SOURCE%/*}/share.sh"
 sb_begin_reuse() { # INDEX JOB_FOLDER SUBMISSION DRY_RUN PYTHON GATES_PROGRAM
   sb_reuse_index=$1 sb_new=$2 sb_runs=${2%/*} sb_run_id=${2##*/} sb_submission=$3 sb_dry_run=$4
   sb_python=$5 sb_gates_program=$6 sb_attempt_dir='' sb_known_inputs=unknown
+  export LC_ALL=C # programs start sooner
   # By task: which results it has, whether any shard of it runs, and whether it has hard links.
   declare -gA sb_results=() sb_will_run=() sb_linked=()
   [[ $sb_dry_run ]] || mkdir -p -- "$sb_new/scratch" "$sb_new/records" || sb_give_up "$sb_new cannot be made"
@@ -90,7 +91,7 @@ sb_look_up_shards() { # INPUT_COUNT GATE_WORD_COUNT [SHARD FINGERPRINT INPUT... 
 }
 
 sb_look_up() {
-  local newest entries at sb_miss='' sb_holder_made_by sb_holder_sample
+  local newest entries at sb_miss='' sb_holder_made_by sb_holder_sample sb_holder_listing
   if [[ ${sb_inputs[*]} != "$sb_known_inputs" ]]; then
     sb_known_inputs=${sb_inputs[*]}
     sb_digest_inputs "${sb_inputs[@]}"
@@ -131,6 +132,8 @@ sb_try_entry() { # ENTRY
   sb_read_field "$sb_old_attempt/reusable" outputs && stored=$sb_value
   sb_read_field "$sb_old_attempt/reusable" made_by && sb_holder_made_by=$sb_value
   sb_read_field "$sb_old_attempt/reusable" sample && sb_holder_sample=$sb_value
+  sb_read_field "$sb_old_attempt/reusable" listing
+  sb_holder_listing=$sb_value
   flags=$(find "$old/scratch/$name/" "${sb_large[@]}" -printf L -o -type l -lname '/*' -printf S \
     -o -type f -cnewer "$sb_old_attempt/reusable" -printf C)
   if [[ $flags == *C* ]]; then # a new ctime may be a mere chmod, or an edit that kept the size and the mtime
@@ -138,12 +141,18 @@ sb_try_entry() { # ENTRY
     [[ $sb_sample == "$sb_holder_sample" ]] || sb_pass_over changed || return
   fi
   if [[ $sb_dry_run || $flags == *L* ]]; then
-    sb_digest_outputs "$old/scratch/$name" && [[ $sb_digest == "$stored" ]] || sb_pass_over changed || return
+    sb_are_intact "$old/scratch/$name" "$stored" || sb_pass_over changed || return
   fi
   sb_outcome=reused
   [[ $sb_dry_run ]] || sb_take_result "$old" "$name" "$stored" "$flags" || return
   sb_made_by=$sb_holder_made_by
   answer "$sb_outcome $sb_task $sb_shard" "$sb_made_by"
+}
+
+sb_are_intact() { # OUTPUTS DIGEST; sets sb_digest
+  sb_digest=$2
+  [[ $sb_holder_listing ]] && sb_list_outputs "$1" && [[ $sb_listing == "$sb_holder_listing" ]] && return
+  sb_digest_outputs "$1" && [[ $sb_digest == "$2" ]]
 }
 
 # It is the copy that is verified, so nothing that happens to the earlier run meanwhile can spoil it.
@@ -157,7 +166,7 @@ sb_take_result() { # OLD_JOB_FOLDER OLD_NAME OUTPUTS_DIGEST FLAGS
     mkdir -p -- "${aside%/*}" && mv -T -- "$output" "$aside" || return
   fi
   if mkdir -p -- "$attempt" "${output%/*}" && sb_share "$1/scratch/$2/" "$output" "${4//[SC]/}" &&
-    sb_digest_outputs "$output" && { [[ $sb_digest == "$3" ]] || { why=changed && false; }; } &&
+    { sb_are_intact "$output" "$3" || { why=changed && false; }; } &&
     { [[ $4 != *S* ]] || sb_repoint_result "$output" "$1" "$2" "$name"; } &&
     sb_record_reuse "$attempt" "$number" "$name"; then
     [[ ! $sb_is_linked ]] || sb_linked[$sb_task]=1
@@ -170,6 +179,7 @@ sb_take_result() { # OLD_JOB_FOLDER OLD_NAME OUTPUTS_DIGEST FLAGS
 }
 
 sb_repoint_result() { # as sb_repoint_links, which changes what the outputs' digests are
+  sb_holder_listing=
   sb_repoint_links "$@" && sb_digest_outputs "$1" && sb_sample_outputs "$1" && sb_holder_sample=$sb_sample
 }
 
@@ -182,8 +192,9 @@ sb_record_reuse() { # ATTEMPT_FOLDER NUMBER OUTPUT_NAME
   cp -dRl -t "$1" -- "${files[@]}" || cp -dR --remove-destination -t "$1" -- "${files[@]}" || return
   sb_read_field "$sb_old_attempt/started" host
   sb_write_record "$1/started" "submission=$sb_submission" "shard=$sb_shard" "attempt=$2" "host=$sb_value" &&
-    sb_write_record "$1/reused" "made_by=$sb_holder_made_by" &&
-    touch -r "$sb_old_attempt/started" -- "$1/started" || return # gates read only files that are newer
+    sb_write_record "$1/reused" "made_by=$sb_holder_made_by" || return
+  # A gate reads only files that were written after `started`.
+  ((${#sb_gates[@]} == 0)) || touch -r "$1/began" -- "$1/started" || return
   if ((${#sb_gates[@]})) &&
     ! reason=$("$sb_python" -I -c "$sb_gates_program" "$sb_new/scratch" "$1" "$3" "${sb_gates[@]}"); then
     [[ $reason ]] && sb_write_record "$1/failure" cause=gate "reason=$reason" phase=gate exit_code=1 &&
@@ -192,7 +203,8 @@ sb_record_reuse() { # ATTEMPT_FOLDER NUMBER OUTPUT_NAME
     [[ $sb_may_fail ]] || sb_will_run[$sb_task]=1 # nothing is reused behind it
     return 0
   fi
-  sb_write_record "$1/reusable" "key=$sb_key" "outputs=$sb_digest" "sample=$sb_holder_sample" obstacle= "inputs=$sb_input_digests" \
+  sb_write_record "$1/reusable" "key=$sb_key" "outputs=$sb_digest" "sample=$sb_holder_sample" \
+    "listing=$sb_holder_listing" obstacle= "inputs=$sb_input_digests" \
     "submission=$sb_submission" "made_by=$sb_holder_made_by" && sb_write_record "$1/result" state=succeeded || return
   sb_add_to_index "$sb_reuse_index" "$sb_key" "$sb_run_id+$sb_task+$sb_shard+$2" "$sb_history_name"
   return 0
