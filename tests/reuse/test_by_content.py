@@ -176,7 +176,11 @@ def test_mistakes_are_refused_before_anything_runs(project):
 def test_odd_files_are_taken_over_and_named(project):
     odd = project.root / os.fsdecode(b"odd\xff")
     odd.write_text("1")
-    tasks = {"a": reusable(LARGE, 'mkfifo "$SANDBOX_OUTPUT/pipe"; mkdir -m 700 "$SANDBOX_OUTPUT/private"', reuse=True)}
+    tasks = {
+        "a": reusable(
+            LARGE, 'mkfifo "$SANDBOX_OUTPUT/pipe"; mkdir -m 700 "$SANDBOX_OUTPUT/private"', reuse=True
+        )
+    }
     first, second = project.run(tasks), project.run(tasks)
     assert origins(second) == {"a": first.id} and (second.scratch / "a/pipe").is_fifo()
     assert (second.scratch / "a/private").stat().st_mode & 0o777 == 0o700
