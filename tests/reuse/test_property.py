@@ -14,7 +14,8 @@ from tests.reuse.conftest import RANDOM
 
 SEEDS = [int(each) for each in os.environ.get("LAUNCHER_TEST_SEEDS", "1 2").split()]
 FILES, VARIABLES = ("a.txt", "lib/b.txt", "lib/c.txt"), ("lr", "seed", "unused")
-EDITS = ("file", "script", "variable", "input", "point", "limits", "outputs", "gc", "rerun", "nothing")
+UNDOABLE = ("file", "script", "variable")
+EDITS = (*UNDOABLE, "input", "point", "limits", "outputs", "gc", "rerun", "nothing")
 
 
 class World:
@@ -46,10 +47,16 @@ class World:
     def edit(self, kind):
         """Returns the arguments of the next run. Values come back, so that old results are found again."""
         rng, name = self.rng, self.rng.choice(list(self.tasks))
-        if kind in ("file", "script"):
-            self.files[rng.choice(FILES) if kind == "file" else f"{name}.sh"] ^= 1
+        if kind == "file":
+            self.toggled = (self.files, rng.choice(FILES))
+        elif kind == "script":  # of a task that others need, if there is one
+            needed = [need for task in self.tasks.values() for need in task["needs"]]
+            self.toggled = (self.files, f"{rng.choice(needed or [name])}.sh")
         elif kind == "variable":
-            self.variables[rng.choice(VARIABLES)] ^= 1
+            self.toggled = (self.variables, rng.choice(VARIABLES))
+        if kind in (*UNDOABLE, "undo"):
+            values, key = self.toggled
+            values[key] ^= 1
         elif kind == "image":
             self.images.reverse()
         elif kind == "input":
@@ -139,7 +146,11 @@ def _add_file(folder):
 
 
 def play(world, edits):
-    for kind in ["nothing", *world.rng.sample(edits, len(edits))]:
+    kinds = ["nothing"]
+    for kind in world.rng.sample(edits, len(edits)):
+        # After an undo, the newest result of a dependent belongs to another result of its parent.
+        kinds += [kind, "undo"] if kind in UNDOABLE else [kind]
+    for kind in kinds:
         arguments = world.edit(kind)
         print(kind, arguments)
         world.compare(world.run(arguments), arguments)
@@ -149,7 +160,7 @@ def play(world, edits):
 @pytest.mark.on("host")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_wrong_hit_and_no_needless_miss(project, seed):
-    play(World(project, seed, size=5), EDITS * 2)
+    play(World(project, seed, size=5), (*EDITS, "script", "script", "outputs", "point", "rerun"))
 
 
 @pytest.mark.on("docker")
