@@ -2,10 +2,9 @@
 # `stall` ends the attempt, the retry continues from the checkpoint, and `launcher why last` names the rank and its line.
 job_name: hang
 pipeline:
-  code: {root: examples/hang}
   tasks:
     train:
-      script: train.py
+      script: examples/hang/train.py
       reqs: torch==2.13.0
       slurm_config: {nodes: 2, ntasks_per_node: 2}
       retries: 1

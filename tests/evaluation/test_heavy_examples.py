@@ -181,3 +181,13 @@ def test_a_vla_eval_shard_that_is_cut_short_fails_the_merge(examples):
     assert run.states == {"rollout": "succeeded", "merge": "failed"}
     assert json.loads(run.read("merge/report.json"))["missing"] == ["task_name=far episode_id=3"]
     assert "success_rate" not in run.task("merge")["metrics"]
+
+
+def test_a_rank_that_hangs_in_its_data_loader_is_named_and_the_retry_continues(examples):
+    run = examples.json("run", "examples/hang.yaml", timeout=PATIENCE)
+    assert run.task("train")["attempts"] == 2
+    steps = [line for line in examples.logs(run.id, "--rank=0", "--attempt=2").splitlines() if "step" in line]
+    assert steps == [f"step {number}" for number in range(5, 10)]
+    failure = examples.json("why", run.id)["failure"]
+    assert (failure["rank"], failure["node"], "stalled" in failure["reason"]) == (2, 1, True)
+    assert "examples/hang/train.py:21 in __getitem__" in failure["cause"]
