@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The strict site's cgroups: one subtree under each controller, and in it one folder for each node.
 
-CGROUP_CONTROLLERS=(cpuset memory devices freezer)
+CGROUP_CONTROLLERS=(cpuacct cpuset memory devices freezer)
 CGROUP_NAME=launcher-strict
 
 has_cgroup_v1() {

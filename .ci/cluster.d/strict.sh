@@ -28,6 +28,7 @@ site_settings() {
 ClusterName=strict
 ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup,task/affinity
+JobAcctGatherType=jobacct_gather/cgroup
 SelectTypeParameters=CR_Core_Memory
 DefMemPerCPU=1000
 AccountingStorageEnforce=associations,limits,qos

@@ -1,7 +1,6 @@
 """What of the launching shell a job may inherit."""
 
 import os
-from fnmatch import fnmatchcase
 
 # Launching from inside another job or task must not change this one. These are shell patterns too.
 INHERITED = (
@@ -18,6 +17,7 @@ INHERITED = (
     ),
     *("SHELLOPTS", "BASHOPTS", "CDPATH"),
 )
+_PREFIXES = tuple(pattern[:-1] for pattern in INHERITED if pattern.endswith("*"))
 CLIENT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 # A task may ask for these as `host:NAME`, but they are no secret and nothing works without them.
@@ -28,6 +28,6 @@ def job_environment(hidden: frozenset[str]) -> dict[str, str]:
     def is_kept(name: str) -> bool:
         if name in ESSENTIAL or name in CLIENT_SETTINGS:
             return True
-        return name not in hidden and not any(fnmatchcase(name, pattern) for pattern in INHERITED)
+        return name not in hidden and name not in INHERITED and not name.startswith(_PREFIXES)
 
     return {name: value for name, value in os.environ.items() if is_kept(name)}

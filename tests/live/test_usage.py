@@ -60,6 +60,7 @@ def test_memory_counts_shared_pages_once_and_cpu_counts_every_worker(project):
     assert (used["gpu_hours"], used["gpu_utilization"], used["peak_gpu_memory_mib"]) == (0, None, None)
     if project.target.name == "strict":
         assert used["peak_memory_mib"] == pytest.approx(cgroup["memory"] / 2**20, rel=0.15)
+        assert used["cpu_seconds"] == pytest.approx(cgroup["cpu"] / 1e9, rel=0.15)
     assert re.search(
         r"a: asked for 2G, used 4\d\dM: `mem: 768M`", project.launcher("usage", status.id).stdout
     )

@@ -75,9 +75,17 @@ def group_ranks(texts: dict[int, str], ranks: list[int]) -> list[Group]:
     groups: dict[object, Group] = {}
     for rank in ranks:
         processes = parse_processes(texts.get(rank, ""))
-        place = frozenset((each.name, tuple(each.threads[0]) if each.threads else ()) for each in processes)
-        groups.setdefault(place, Group([], processes)).ranks.append(rank)
+        groups.setdefault(_place(processes), Group([], processes)).ranks.append(rank)
     return sorted(groups.values(), key=lambda group: (len(group.ranks), group.ranks))
+
+
+def _place(processes: list[Process]) -> object:
+    """Of the processes below the first Python, only the user's own lines count: idle workers move about."""
+    first = next((position for position, each in enumerate(processes) if each.threads), len(processes))
+    top = frozenset((each.name, *(each.threads or [[]])[0]) for each in processes[: first + 1])
+    below = (frame for each in processes[first + 1 :] for thread in each.threads[:1] for frame in thread)
+    outer = {frame for each in processes[first : first + 1] for frame in each.threads[0]}  # a fork has these too
+    return top, frozenset(frame for frame in below if not LIBRARY.search(frame.file) and frame not in outer)
 
 
 def describe(group: Group) -> str:

@@ -89,12 +89,12 @@ sb_sample() {
 }
 
 # Every second at first, and then every five. Reading the memory of a huge process is slow, so after
-# a start of 0.3 s the watcher waits until its own CPU time is below 0.4% of its age.
+# a start of 0.3 s the watcher waits until its own CPU time is below 0.3% of its age.
 sb_sample_if_due() {
   local own
   ((SECONDS >= sb_sample_due)) || return 0
   read -r -a own </proc/$$/stat
-  (((own[13] + own[14] + own[15] + own[16] - 30) * 10 < SECONDS * 4)) || return 0
+  (((own[13] + own[14] + own[15] + own[16] - 30) * 10 < SECONDS * 3)) || return 0
   sb_sample_due=$((SECONDS + (SECONDS < 8 ? 1 : 5)))
   sb_sample
 }
