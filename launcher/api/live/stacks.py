@@ -84,7 +84,8 @@ def _place(processes: list[Process]) -> object:
     first = next((position for position, each in enumerate(processes) if each.threads), len(processes))
     top = frozenset((each.name, *(each.threads or [[]])[0]) for each in processes[: first + 1])
     below = (frame for each in processes[first + 1 :] for thread in each.threads[:1] for frame in thread)
-    outer = {frame for each in processes[first : first + 1] for frame in each.threads[0]}  # a fork has these too
+    # A forked worker has its parent's frames too.
+    outer = {frame for each in processes[first : first + 1] for frame in each.threads[0]}
     return top, frozenset(frame for frame in below if not LIBRARY.search(frame.file) and frame not in outer)
 
 
