@@ -12,6 +12,10 @@ class PodmanRuntime(DockerRuntime):
     name = "podman"
     install_hint = "install Podman"
 
+    def enter(self, node: str, command: list[str], *, terminal: bool) -> list[str]:
+        """Not through the API, after which Podman keeps a process for five minutes."""
+        return ["podman", "exec", "--interactive", *["--tty"] * terminal, node, *command]
+
     def _new_engine(self) -> "Engine":
         from launcher.runtimes.docker.podman import PodmanEngine
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.support.project import COMMAND, REPOSITORY
+from tests.support.project import COMMAND, REPOSITORY, eventually
 from tests.support.targets import ssh_settings
 
 FORKED_WORKERS = """
@@ -76,8 +76,7 @@ def test_gpu_figures_come_from_nvidia_smi_and_idle_gpus_are_named(project, runni
     status = running(
         {"a": {"inline": inline, "slurm_config": wants, "stall": {"after": "2s", "gpu_above": 90}}}, ranks=2
     )
-    while not (gpus := project.json("top", status.id)[1]["gpus"]):
-        pass
+    gpus = eventually(lambda: project.json("top", status.id)[1]["gpus"])
     assert [list(gpu.values()) for gpu in gpus] == [
         [0, 97, 61234, 612.4],
         [1, 0, 1, 71.02],

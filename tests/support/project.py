@@ -17,9 +17,9 @@ REPOSITORY = Path(__file__).parents[2]
 def eventually(condition, what="the condition", seconds=90):
     """Returns the condition's first true value. The limit only keeps a hang from lasting."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while (asked := time.monotonic()) and not (value := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
-        time.sleep(0.05)
+        time.sleep(min(1, max(0.05, time.monotonic() - asked)))  # a condition may start a whole launcher
     return value
 
 

@@ -62,7 +62,6 @@ class DockerRuntime(LocalRuntime):
     def enter(self, node: str, command: list[str], *, terminal: bool) -> list[str]:
         return [
             *python_command("launcher.runtimes.docker.enter"),
-            self.name,
             node,
             "terminal" if terminal else "pipes",
             *command,

@@ -1,16 +1,15 @@
-"""`docker exec` through the SDK, as a program: enter.py RUNTIME CONTAINER terminal|pipes COMMAND..."""
+"""`docker exec` through the SDK, as a program: enter.py CONTAINER terminal|pipes COMMAND..."""
 
 import sys
 
 from launcher.errors import LauncherError
-from launcher.runtimes import runtime_as
-from launcher.runtimes.docker import DockerRuntime
+from launcher.runtimes.docker.engine import Engine
 from launcher.runtimes.docker.terminal import relay_streams
 
 
 def main() -> None:
-    runtime, container, mode, *command = sys.argv[1:]
-    engine = runtime_as(DockerRuntime, runtime).engine
+    container, mode, *command = sys.argv[1:]
+    engine = Engine()
     is_terminal = mode == "terminal"
     try:
         with engine.explained("enter the container"):
