@@ -14,6 +14,7 @@ from launcher.backends.local.gpus import GpuLease, gpus_needed
 from launcher.backends.local.shard import Loop, Shard, StartNode
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.private import PrivateValues
+from launcher.plan.schedule import scheduled_work
 from launcher.sandbox.scheduler import Pool, Scheduler, Work
 
 HEARTBEAT = 10  # seconds between signs of life, for a machine that cannot see our lock
@@ -45,10 +46,7 @@ class Supervisor(Pool):
             signal.signal(number, lambda *_: self._cancel_marker.touch())
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # tasks inherit the mask
         self._orders.plan.files.supervisor_pid.write_text(f"{os.getpid()}\n")
-        tasks = [
-            Work(name, job.shards, job.after_success, job.after_end, job.throttle or SHARDS_AT_ONCE)
-            for name, job in self._jobs.items()
-        ]
+        tasks = [Work(**each) for each in scheduled_work(self._orders.plan, SHARDS_AT_ONCE)]
         Scheduler(tasks, self, RUNNING_AT_ONCE).run()
 
     def is_open(self) -> bool:
