@@ -9,6 +9,7 @@ from common.ready.distributed import TorchDistributed
 from common.ready.export import MlflowExport
 from common.ready.harness import LmEval
 from common.ready.merge import MergeShards
+from common.ready.notify import Notify
 from common.ready.serving import VllmServer
 
-__all__ = ["ChatSmoke", "LmEval", "MergeShards", "MlflowExport", "TorchDistributed", "VllmServer"]
+__all__ = ["ChatSmoke", "LmEval", "MergeShards", "MlflowExport", "Notify", "TorchDistributed", "VllmServer"]

@@ -65,9 +65,10 @@ def read_result(name: str, parameters: list[tuple[str, str]]) -> Result:
 def read_results(task: str, provenance: dict[str, Any]) -> list[Result]:
     variables = list(provenance["global_vars"].items())
     if sweep := provenance["sweeps"].get(task):
-        names = [f"sweep.{name}" for name in sweep]
-        points = enumerate(itertools.product(*sweep.values()))
-        return [read_result(f"{task}/{shard}", [*variables, *zip(names, point)]) for shard, point in points]
+        if isinstance(sweep, dict):
+            sweep = [dict(zip(sweep, values)) for values in itertools.product(*sweep.values())]
+        points = ([(f"sweep.{name}", value) for name, value in point.items()] for point in sweep)
+        return [read_result(f"{task}/{shard}", [*variables, *point]) for shard, point in enumerate(points)]
     shards = provenance["shards"].get(task)
     if not shards:
         return [read_result(task, variables)]

@@ -103,7 +103,9 @@ class Run:
         doomed = [name]
         for parent in doomed:  # it grows
             doomed += [
-                each.name for each in self.record.tasks if parent in each.needs and each.name not in doomed
+                each.name
+                for each in self.record.tasks
+                if parent in each.needs and each.when == "success" and each.name not in doomed
             ]
         self.monitor.cancel_tasks(doomed[::-1])  # so that none starts when the task ends
         for states in self.watch() if wait else ():

@@ -64,6 +64,9 @@ class SandboxTask(Struct, kw_only=True, repr_omit_defaults=True):
     slurm_config: SlurmConfig | Mapping[str, Any] | None = field(default_factory=SlurmConfig)
     sandbox: Mapping[str, Any] | None = None
     needs: str | Sequence[str] | None = None
+    needs_each: str | Sequence[str] | None = None
+    when: str | None = None
+    max_parallel: int | str | None = None
     retries: int | str | None = None
     continuations: int | str | None = None
     allow_to_fail: bool | None = None
@@ -71,7 +74,7 @@ class SandboxTask(Struct, kw_only=True, repr_omit_defaults=True):
     services: "Mapping[str, SandboxTask | TypedTask | Mapping[str, Any]] | None" = None
     gates: Sequence[Mapping[str, Any]] | None = None
     stall: str | int | Mapping[str, Any] | None = None
-    sweep: Mapping[str, Sequence[Any]] | None = None
+    sweep: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] | None = None
     reuse: bool | Mapping[str, Any] | None = None
     ready: Mapping[str, Any] | None = None  # of a service
     replicas: int | str | None = None  # of a service

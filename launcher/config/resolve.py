@@ -12,6 +12,7 @@ from launcher.config.profiles import Profile, Profiles
 from launcher.config.syntax.nodes import Node, Source
 from launcher.errors import InputError
 from launcher.model.pipeline import Cluster, Pipeline, Resolution
+from launcher.model.sweeps import axes
 
 if TYPE_CHECKING:
     from launcher.config.classes import SandboxPipeline
@@ -83,7 +84,7 @@ def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str
             report.add(at, f"'{before.name}' has succeeded, so resume will not run it; start a new run")
             continue
         old, new = (task.resources.array and task.resources.array.indices for task in (before, after))
-        if old != new or list(before.sweep.items()) != list(after.sweep.items()):
+        if old != new or list(axes(before.sweep).items()) != list(axes(after.sweep).items()):
             report.add(
                 at, f"resume cannot change the shards of '{before.name}', as some are done; start a new run"
             )

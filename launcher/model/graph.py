@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 Needs = Mapping[str, Sequence[str]]
 
 
-def _runnable_order(needs: Needs) -> list[str]:
+def runnable_order(needs: Needs) -> list[str]:
     """Leaves out the tasks in or behind a cycle."""
     sorter = TopologicalSorter(needs)
     with suppress(CycleError):  # it still gives the tasks that no cycle blocks
@@ -21,7 +21,7 @@ def _runnable_order(needs: Needs) -> list[str]:
 
 def find_cycles(needs: Needs) -> list[list[str]]:
     """In each, a task needs the next, and the last needs the first."""
-    runnable = set(_runnable_order(needs))
+    runnable = set(runnable_order(needs))
     seen = set(runnable)
     cycles = []
     for name in needs:
@@ -38,7 +38,7 @@ def find_cycles(needs: Needs) -> list[list[str]]:
 def needs_among(needs: Needs, kept: Collection[str]) -> dict[str, tuple[str, ...]]:
     """Kept tasks stay in order, also where that order ran through a task that is left out."""
     nearest_kept: dict[str, tuple[str, ...]] = {}
-    for name in _runnable_order(needs):
+    for name in runnable_order(needs):
         found = (
             each for parent in needs[name] for each in ((parent,) if parent in kept else nearest_kept[parent])
         )
@@ -55,3 +55,10 @@ def ancestors(needs: Needs, *names: str) -> set[str]:
         found |= fresh
         pending += fresh
     return found
+
+
+def twin_ancestors(needs: Needs, twins: Needs, name: str) -> set[str]:
+    """The ancestors of which each shard needs only its twin: every path to them is one of `needs_each`."""
+    linked = ancestors(twins, name)
+    whole = {need for each in (name, *linked) for need in needs[each] if need not in twins[each]}
+    return linked - whole - ancestors(needs, *whole) if linked else linked

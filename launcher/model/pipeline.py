@@ -157,6 +157,9 @@ class Gate(Struct, frozen=True):
     file: str = "metrics.json"
     min: float | None = None
     max: float | None = None
+    baseline: str | None = None  # a task
+    max_drop: float | str | None = None  # text is a share, such as `1%`
+    max_rise: float | str | None = None
 
 
 class Reuse(Struct, frozen=True):
@@ -177,9 +180,15 @@ class Stall(Struct, frozen=True):
 
 
 class Task(Program, frozen=True, kw_only=True, tag=True):
-    """`needs` is explicit, and the pipeline's `allow_to_fail` and `skip` are folded in."""
+    """`needs` is explicit, and the pipeline's `allow_to_fail` and `skip` are folded in.
+
+    `needs` also has the tasks of `needs_each` and the baselines of gates.
+    """
 
     needs: tuple[str, ...] = ()
+    needs_each: tuple[str, ...] = ()
+    when: Literal["success", "failure", "always"] = "success"
+    max_parallel: int | None = None
     retries: int = 0
     continuations: int = 0
     allow_to_fail: bool = False
@@ -187,7 +196,7 @@ class Task(Program, frozen=True, kw_only=True, tag=True):
     services: tuple[Service, ...] = ()
     gates: tuple[Gate, ...] = ()
     stall: Stall | None = None
-    sweep: dict[str, tuple[str, ...]] = {}  # shard 0 has the first values; the last name varies fastest
+    sweep: dict[str, tuple[str, ...]] | tuple[dict[str, str], ...] = {}  # a grid or points; see sweeps.py
     reuse: Reuse | None = None
 
 

@@ -37,6 +37,7 @@ class Cause(StrEnum):
     PREPARE = "prepare"
     REFUSED = "refused"
     LOST = "lost"
+    UNNEEDED = "unneeded"  # it was skipped because a `when: failure` was not met
     UNKNOWN = "unknown"
 
     @classmethod

@@ -45,6 +45,19 @@ def point(sweep: Sweep, shard: int) -> Point:
     return {name: axis.at(shard) for name, axis in axes(sweep).items()}
 
 
+def point_name(sweep: Sweep, shard: int) -> str:
+    """For messages, such as `lr=0.1 bs=32`: one short line. Empty if there is no sweep."""
+    values = ((name, " ".join(value.split())) for name, value in point(sweep, shard).items())
+    text = " ".join(f"{name}={value if len(value) <= 30 else f'...{value[-27:]}'}" for name, value in values)
+    text = "".join(each if each.isprintable() else "?" for each in text)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def shard_name(sweep: Sweep, shard: int) -> str:
+    """Such as `shard 1 (lr=0.3)`."""
+    return f"shard {shard} ({point_name(sweep, shard)})" if sweep else f"shard {shard}"
+
+
 def fill(text: str, values: Point) -> str:
     """`text` with each `<<sweep.x>>` replaced by its value."""
     return PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)

@@ -26,6 +26,7 @@ class Work(Struct, frozen=True, kw_only=True, dict=True):
     other_variables: dict[str, str]  # they do not count, but may explain why a setting changed
     obstacle: str | None = None  # why its result can be neither reused nor stored
     needs_digest: str = ""  # of the results that it builds on; known after the lookup
+    shard_needs: tuple[tuple[int, str], ...] = ()  # with `needs_each`, each shard has a digest of its own
 
     @cached_property
     def points(self) -> dict[int, Point]:

@@ -22,13 +22,13 @@ COUNTED: dict[type, set[str]] = {
 COUNTED_INDIRECTLY: dict[type, set[str]] = {
     Pipeline: {"tasks", "code", "global_vars"},
     Program: {"resources"},
-    Task: {"needs", "services", "sweep", "reuse"},
+    Task: {"needs", "needs_each", "when", "services", "sweep", "reuse"},
     Resources: {"container", "array", "additional_parameters"},
 }
 NOT_COUNTED: dict[type, set[str]] = {
     Pipeline: {"job_name", "assets", "note"},
     Program: {"cleared"},
-    Task: {"retries", "continuations", "allow_to_fail", "skip", "gates", "stall"},
+    Task: {"retries", "continuations", "allow_to_fail", "skip", "gates", "stall", "max_parallel"},
     Service: {"ready"},
     Resources: {"gpu_type", "cpus_per_task", "mem_mib", "time_seconds", "partition", "account", "qos"}
     | {"constraint", "reservation", "exclusive", "segment", "requeue", "signal"},

@@ -28,6 +28,8 @@ def describe_work(
     cluster, global_vars = resolution.cluster, resolution.pipeline.global_vars
     settings: dict[str, str] = {}
     inputs, obstacle = list(task.reuse.inputs), None
+    if task.when != "success":
+        obstacle = f"it has `when: {task.when}`, so it depends on how this run goes"
     for program in (task, *task.services):
         own = counted_settings(program)
         image = program.resources.container if cluster.runtime != "host" else None

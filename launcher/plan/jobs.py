@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from launcher.model.graph import ancestors
+from launcher.model.graph import ancestors, twin_ancestors
 from launcher.model.pipeline import Cluster, Pipeline, Program, Resources, Service, Task
 from launcher.model.work import Work, digest
 from launcher.store.paths import RunFolder, SubmissionFolder, cache_folder
@@ -61,7 +61,10 @@ class Step(Struct, frozen=True, kw_only=True):
 
 
 class Job(Struct, frozen=True, kw_only=True):
-    """`after_success` must succeed first; `after_end` only has to end."""
+    """`after_success` must succeed first; `after_end` only has to end.
+
+    `twins_succeed` and `twins_end` are the same for a single shard: the one with the same number.
+    """
 
     task: Task
     number: int
@@ -70,11 +73,25 @@ class Job(Struct, frozen=True, kw_only=True):
     shards: tuple[int, ...]
     after_success: tuple[str, ...]
     after_end: tuple[str, ...]
+    twins_succeed: tuple[str, ...] = ()
+    twins_end: tuple[str, ...] = ()
+    may_be_unwanted: bool = False  # its turn may come although `when` rules it out; attempt/needs.sh decides
 
     @property
     def throttle(self) -> int | None:
         """The most shards at once."""
-        return self.task.resources.array.throttle if self.task.resources.array else None
+        array = self.task.resources.array
+        return min(filter(None, (array.throttle, self.task.max_parallel)), default=None) if array else None
+
+
+class Link(Struct, frozen=True, kw_only=True):
+    """A task's place in the graph. `twins` are among its `needs`; `shards` are those of this submission."""
+
+    needs: tuple[str, ...]
+    twins: tuple[str, ...]
+    when: str
+    allow_to_fail: bool
+    shards: tuple[int, ...]
 
 
 class Reusable(Struct, frozen=True, kw_only=True):
@@ -98,6 +115,7 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     code_hash: str
     use_cache: bool = True
     reusable: dict[str, Reusable] = {}
+    links: dict[str, Link] = {}
     version: str = ""  # of the project, as a stored result records it
     linked: tuple[str, ...] = ()  # tasks whose outputs have files in common with another run
     afresh: tuple[str, ...] = ()  # tasks that must not find their outputs of before
@@ -165,11 +183,40 @@ def effective_needs(
         found = [
             each for need in tasks[name].needs for each in (needs[need] if tasks[need].skip else (need,))
         ]
-        if shards is not None:
+        if shards is not None and tasks[name].when == "success":
             done = [need for need in found if not shards.get(need)]
             found += [each for need in done for each in needs[need] if shards.get(each)]
         needs[name] = tuple(dict.fromkeys(found))
     return needs
+
+
+def make_links(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None) -> dict[str, Link]:
+    """In running order. `shards` picks what to run; whatever it leaves out has succeeded already."""
+    tasks = {task.name: task for task in pipeline.tasks}
+    links: dict[str, Link] = {}
+    for name, needs in effective_needs(pipeline, shards).items():
+        task = tasks[name]
+        twins, whole = set[str](), set[str]()
+        for need in task.needs if task.needs_each else ():
+            for each in links[need].needs if tasks[need].skip else (need,):
+                is_twin = need in task.needs_each and (each == need or each in links[need].twins)
+                (twins if is_twin else whole).add(each)
+        links[name] = Link(
+            needs=needs,
+            twins=tuple(need for need in needs if need in twins and need not in whole),
+            when=task.when,
+            allow_to_fail=task.allow_to_fail,
+            shards=() if task.skip else shards_of(task) if shards is None else shards.get(name, ()),
+        )
+    return links
+
+
+def tasks_before(links: Mapping[str, Link], name: str) -> dict[str, bool]:
+    """All that it needs, directly or not, and for each whether a shard needs only its twin there."""
+    needs = {each: link.needs for each, link in links.items()}
+    twins = twin_ancestors(needs, {each: link.twins for each, link in links.items()}, name)
+    before = ancestors(needs, name)
+    return {each: each in twins for each in links if each in before}
 
 
 def upstream_tasks(
@@ -196,22 +243,37 @@ def make_jobs(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None =
     """`shards` picks what to run; whatever it leaves out has succeeded already."""
     tasks = {task.name: (number, task) for number, task in enumerate(pipeline.tasks)}
     jobs: dict[str, Job] = {}
-    for name, needs in effective_needs(pipeline, shards).items():
-        number, task = tasks[name]
-        wanted = shards_of(task) if shards is None else shards.get(name, ())
-        if task.skip or not wanted:
+    links = make_links(pipeline, shards)
+    conditional: set[str] = set()  # those with `when: failure`, and all behind them
+    for name, link in links.items():
+        if link.when == "failure" or (link.when == "success" and conditional.intersection(link.needs)):
+            conditional.add(name)
+        if not link.shards:
             continue
-        after_success: dict[str, None] = {}
-        after_end = []
-        for parent in (jobs[need] for need in needs if need in jobs):
+        # By (task, whether only the twin counts).
+        succeed: dict[tuple[str, bool], None] = {}
+        end: dict[tuple[str, bool], None] = {}
+        if link.when != "success":
+            # All of them, since Slurm drops a job at the first failure, while the rest may still run.
+            end = dict.fromkeys(each for each in tasks_before(links, name).items() if each[0] in jobs)
+        for parent in (jobs[need] for need in link.needs if need in jobs and link.when == "success"):
+            is_twin = parent.task.name in link.twins
             if parent.task.allow_to_fail:
                 # It may fail, but it must have had its turn.
-                after_end.append(parent.task.name)
-                after_success |= dict.fromkeys(parent.after_success)
+                end[parent.task.name, is_twin] = None
+                succeed |= dict.fromkeys((each, False) for each in parent.after_success)
+                succeed |= dict.fromkeys((each, is_twin) for each in parent.twins_succeed)
             else:
-                after_success[parent.task.name] = None
-        job = lone_job(task, number, wanted)
-        jobs[name] = replace(job, after_success=tuple(after_success), after_end=tuple(after_end))
+                succeed[parent.task.name, is_twin] = None
+        number, task = tasks[name]
+        jobs[name] = replace(
+            lone_job(task, number, link.shards),
+            after_success=tuple(each for each, is_twin in succeed if not is_twin),
+            after_end=tuple(each for each, is_twin in end if not is_twin),
+            twins_succeed=tuple(each for each, is_twin in succeed if is_twin),
+            twins_end=tuple(each for each, is_twin in end if is_twin),
+            may_be_unwanted=name in conditional,
+        )
     return tuple(jobs.values())
 
 

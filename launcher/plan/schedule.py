@@ -17,6 +17,8 @@ def scheduled_work(plan: Plan, throttle: int) -> list[dict[str, Any]]:
             "after_success": job.after_success,
             "after_end": job.after_end,
             "throttle": job.throttle or throttle,
+            "twins_succeed": job.twins_succeed,
+            "twins_end": job.twins_end,
         }
         for job in plan.jobs
     ]

@@ -37,6 +37,8 @@ class TaskData(Struct, kw_only=True):
     spy_machine: str | None  # the architecture of the py-spy that the launcher has
     job_gpus: int  # on all nodes, with those of its services
     has_gates: bool
+    has_needs: bool  # and so a needs.json
+    may_be_unwanted: bool
     wants_gpus: bool
     command_ranks: int
     spans_machines: bool
@@ -60,8 +62,7 @@ class TaskData(Struct, kw_only=True):
     code_list: Path | None = None  # the files of `code_archive` that it gets
     reuse_index: Path | None = None  # None if its result cannot be stored
     history_name: str = ""
-    needs_digest: str = ""
-    upstream: Sequence[str] = ()
+    upstream: Sequence[str] = ()  # NAME/ if a shard reads only its twin there
     version: str = ""
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from launcher.model import sweeps
 from launcher.model.pipeline import Program, Service, Stall, Task, shell_name
 from launcher.model.work import Work
-from launcher.plan.jobs import Job, Plan, Step, shards_of
+from launcher.plan.jobs import Job, Plan, Step, shards_of, tasks_before
 from launcher.plan.packages import pip_arguments
 from launcher.plan.private import secret_names
 from launcher.plan.sandbox import describe_sandbox, nested_mount_point
@@ -37,6 +37,7 @@ def render_task_files(plan: Plan, job: Job) -> dict[Path, str]:
         *_variables(_with_reuse(plan, _task_data(plan, job))),
         *_function("sb_export_pipeline_variables", _export(exports)),
         *_function("sb_load_gates", [assignments(gates=gates)]),
+        *_function("sb_load_need", _need_lines(plan, job)),
         "sb_load_step() {",
         "  case $1 in",
     ]
@@ -63,6 +64,33 @@ def _function(name: str, body: list[str]) -> list[str]:
 def _export(settings: Iterable[str]) -> list[str]:
     words = " ".join(settings)
     return [f"export {words}"] if words else []
+
+
+def _need_lines(plan: Plan, job: Job) -> list[str]:
+    """For attempt/needs.sh. A task that is not listed has succeeded, or this job would not have started."""
+    name, links = job.task.name, plan.links
+    if not _has_needs(plan, job):
+        return []
+    if links[name].when != "success" or job.may_be_unwanted:
+        uncertain = list(tasks_before(links, name))
+    else:
+        uncertain = [need for need in links[name].needs if links[need].allow_to_fail]
+    lines = ["case $1 in"]
+    for each in (name, *uncertain):
+        link = links[each]
+        values = assignments(
+            need_when=link.when,
+            need_may_fail=link.allow_to_fail,
+            need_parents=[need + "/" * (need in link.twins) for need in link.needs],
+            need_shards="" if each == name else f" {' '.join(map(str, link.shards))} ",
+        )
+        lines.append(f"'{each}') {values} ;;")  # in quotes, for a task called esac
+    return [*lines, f"*) {assignments(need_shards=None)} ;;", "esac"]
+
+
+def _has_needs(plan: Plan, job: Job) -> bool:
+    link = plan.links.get(job.task.name)
+    return link is not None and (bool(link.needs) or link.when != "success")
 
 
 def _task_data(plan: Plan, job: Job) -> TaskData:
@@ -104,6 +132,8 @@ def _task_data(plan: Plan, job: Job) -> TaskData:
         spy_machine=os.uname().machine if sys.platform == "linux" else None,
         job_gpus=(job.allocation.gpus_per_node or 0) * job.allocation.nodes,
         has_gates=bool(task.gates),
+        has_needs=_has_needs(plan, job),
+        may_be_unwanted=job.may_be_unwanted,
         wants_gpus=bool(job.allocation.gpus_per_node),
         command_ranks=wants.nodes * wants.ntasks_per_node,
         spans_machines=job.allocation.nodes > 1 and not plan.target.is_one_machine,
@@ -132,6 +162,7 @@ def _with_reuse(plan: Plan, data: TaskData) -> TaskData:
     reusable = plan.reusable.get(data.task)
     if reusable is None or reusable.work is None:
         return data
+    before = tasks_before(plan.links, data.task)
     return replace(
         data,
         # A task that was allowed to fail may have no folder to mount.
@@ -139,8 +170,7 @@ def _with_reuse(plan: Plan, data: TaskData) -> TaskData:
         code_list=plan.files.code_list(data.task),
         reuse_index=None if reusable.work.obstacle else reuse_index(Path(plan.target.base)),
         history_name=reusable.history_name,
-        needs_digest=reusable.work.needs_digest,
-        upstream=reusable.upstream,
+        upstream=[name + "/" * before.get(name, False) for name in reusable.upstream],
         version=plan.version,
     )
 
@@ -198,6 +228,8 @@ def gate_words(task: Task) -> Iterator[str]:
     for gate in task.gates:
         yield from (gate.file, json.dumps(gate.metric))
         yield from ("" if bound is None else repr(bound) for bound in (gate.min, gate.max))
+        yield (gate.baseline or "") + "/" * (gate.baseline in task.needs_each)
+        yield from ("" if margin is None else str(margin) for margin in (gate.max_drop, gate.max_rise))
 
 
 def _point_files(plan: Plan, job: Job) -> dict[Path, str]:
@@ -215,11 +247,12 @@ def _point_files(plan: Plan, job: Job) -> dict[Path, str]:
 
 def _work_files(plan: Plan, job: Job, work: Work) -> dict[Path, str]:
     """For sandbox/attempt/reuse.sh."""
-    fingerprints, name = work.fingerprints(), job.task.name
+    fingerprints, name, own_needs = work.fingerprints(), job.task.name, dict(work.shard_needs)
     cases: dict[int, list[str]] = defaultdict(list)
     for shard in job.shards:
         inputs = [sweeps.fill(path, work.points[shard]) for path in work.inputs]
-        line = assignments(fingerprint=fingerprints[shard], inputs=inputs)
+        needs_digest = own_needs.get(shard, work.needs_digest)
+        line = assignments(fingerprint=fingerprints[shard], needs_digest=needs_digest, inputs=inputs)
         cases[shard // POINTS_PER_FILE].append(f"{shard}) {line} ;;\n")
     return {
         plan.files.root / f"{name}.work-{number}.sh": f"case $sb_shard in\n{''.join(lines)}esac\n"

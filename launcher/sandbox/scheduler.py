@@ -13,13 +13,18 @@ PAUSE = 0.1  # seconds; another run may free a GPU, and a cancellation is only a
 
 
 class Work(NamedTuple):
-    """One task. As in Slurm, `after_success` must succeed first, and `after_end` only has to end."""
+    """One task. As in Slurm, `after_success` must succeed first, and `after_end` only has to end.
+
+    `twins_succeed` and `twins_end` are the same for a single shard: the one with the same number.
+    """
 
     name: str
     shards: "tuple[int, ...]"
     after_success: "tuple[str, ...]"
     after_end: "tuple[str, ...]"
     throttle: int
+    twins_succeed: "tuple[str, ...]" = ()
+    twins_end: "tuple[str, ...]" = ()
 
 
 class Pool:
@@ -37,13 +42,22 @@ class Pool:
         raise NotImplementedError
 
 
+class _Turn:
+    """Shards that wait for the same things: all of a task's, or one that has a twin."""
+
+    def __init__(self, progress: "_Progress", shards: "tuple[int, ...]") -> None:
+        self.progress, self.shards = progress, shards
+        self.unmet = 0
+        self.is_skipped = False
+
+
 class _Progress:
     def __init__(self, work: Work) -> None:
         self.work = work
-        self.waiting = deque(work.shards)
+        self.waiting: deque[int] = deque()
         self.running = 0
+        self.unfinished = len(work.shards)
         self.has_failed = False
-        self.unmet = {*work.after_success, *work.after_end}
 
 
 class Scheduler:
@@ -51,13 +65,23 @@ class Scheduler:
         self._pool, self._room = pool, most_at_once
         self._running = 0
         self._ready: list[_Progress] = []
-        self._dependents: dict[str, list[_Progress]] = defaultdict(list)
-        self._ended: queue.Queue[tuple[_Progress, bool]] = queue.Queue()
-        for progress in map(_Progress, tasks):
-            for parent in progress.unmet:
-                self._dependents[parent].append(progress)
-            if not progress.unmet:
-                self._ready.append(progress)
+        # By task and shard (None for the whole task): who waits for it, and whether it must succeed.
+        self._dependents: dict[tuple[str, int | None], list[tuple[_Turn, bool]]] = defaultdict(list)
+        self._ended: queue.Queue[tuple[_Progress, int, bool]] = queue.Queue()
+        shards_of = {work.name: set(work.shards) for work in tasks}
+        for work in tasks:
+            progress, twins = _Progress(work), {*work.twins_succeed, *work.twins_end}
+            for shards in [(shard,) for shard in work.shards] if twins else [work.shards]:
+                turn = _Turn(progress, shards)
+                for name in {*work.after_success, *work.after_end}:
+                    self._dependents[name, None].append((turn, name in work.after_success))
+                    turn.unmet += 1
+                for name in twins:
+                    if shards[0] in shards_of[name]:  # else it succeeded before this submission
+                        self._dependents[name, shards[0]].append((turn, name in work.twins_succeed))
+                        turn.unmet += 1
+                if not turn.unmet:
+                    self._admit(turn)
 
     def run(self) -> None:
         while self._running or self._ready:
@@ -68,6 +92,11 @@ class Scheduler:
                 self._note_end(*self._ended.get(timeout=PAUSE if self._running or self._ready else 0))
             except queue.Empty:
                 continue
+
+    def _admit(self, turn: _Turn) -> None:
+        if not turn.progress.waiting:
+            self._ready.append(turn.progress)
+        turn.progress.waiting.extend(turn.shards)
 
     def _start_what_fits(self) -> None:
         for progress in self._ready:
@@ -87,17 +116,23 @@ class Scheduler:
         except Exception:
             traceback.print_exc()
         finally:
-            self._ended.put((progress, succeeded))
+            self._ended.put((progress, shard, succeeded))
 
-    def _note_end(self, progress: _Progress, succeeded: bool) -> None:
+    def _note_end(self, progress: _Progress, shard: int, succeeded: bool) -> None:
         self._running -= 1
         progress.running -= 1
-        progress.has_failed |= not succeeded
-        ended = [] if progress.running or progress.waiting else [progress]
-        for parent in ended:  # it grows by the tasks that are skipped
-            name = parent.work.name
-            for child in self._dependents[name]:
-                child.has_failed |= parent.has_failed and name in child.work.after_success
-                child.unmet.remove(name)
-                if not child.unmet:
-                    (ended if child.has_failed else self._ready).append(child)
+        ended = [(progress, shard, succeeded)]
+        for parent, number, is_success in ended:  # it grows by the shards that are skipped
+            parent.unfinished -= 1
+            parent.has_failed |= not is_success
+            news: list[tuple[int | None, bool]] = [(number, is_success)]
+            if not parent.unfinished:
+                news.append((None, not parent.has_failed))
+            for which, is_good in news:
+                for turn, must_succeed in self._dependents.pop((parent.work.name, which), ()):
+                    turn.is_skipped |= must_succeed and not is_good
+                    turn.unmet -= 1
+                    if not turn.unmet and turn.is_skipped:
+                        ended += [(turn.progress, each, False) for each in turn.shards]
+                    elif not turn.unmet:
+                        self._admit(turn)

@@ -1,6 +1,6 @@
 """Collects the evidence about each shard of a run, and hands it to the judge."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from graphlib import TopologicalSorter
 
 from msgspec.structs import replace
@@ -42,10 +42,11 @@ class StateReader:
     def _read_task(self, task: TaskRecord, states: dict[str, TaskState]) -> TaskState:
         if task.skip:
             return TaskState(task, Verdict(State.SKIPPED, "skip"), {})
-        parents = [states[need] for need in task.needs]
-        held_back = held_back_by(
-            parents, is_cancelled=self.is_cancelled, cancelled_tasks=self.cancelled_tasks
+        judge_parents = partial(
+            held_back_by, is_cancelled=self.is_cancelled, cancelled_tasks=self.cancelled_tasks, when=task.when
         )
+        parents = [states[need] for need in task.needs]
+        held_back = None if task.twins else judge_parents(parents)
         folder, final = self._folder.task_records(task.name), self._final[task.name]
         begun = set(numbered_entries(folder))
         shards = {}
@@ -54,6 +55,10 @@ class StateReader:
                 shards[shard] = final[shard]
                 continue
             latest = self._dated(latest_attempt(folder / str(shard))) if shard in begun else None
+            if task.twins:
+                held_back = judge_parents(
+                    [each.twin(shard) if each.record.name in task.twins else each for each in parents]
+                )
             records = self._records(task.name, shard, latest, held_back)
             if verdict := final_verdict(records):
                 final[shard] = ShardState(verdict, latest)

@@ -4,9 +4,12 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from launcher.model.states import LIVE, Cause, State, Verdict
+from launcher.model.sweeps import shard_name
 from launcher.state.judge import CANCELLED
 from launcher.store.attempts import Attempt
 from launcher.store.runs import TaskRecord
+
+NOTHING_FAILED = Verdict(State.SKIPPED, "nothing that it needs failed", cause=Cause.UNNEEDED)
 
 
 class ShardState(NamedTuple):
@@ -26,6 +29,16 @@ class TaskState(NamedTuple):
         return self.verdict.state in LIVE
 
     @property
+    def is_unneeded(self) -> bool:
+        """Whether it was skipped, in whole or in part, only because a `when: failure` was not met."""
+        return self.verdict.cause is Cause.UNNEEDED
+
+    def twin(self, shard: int) -> "TaskState":
+        """As a shard with `needs_each` sees it."""
+        own = self.shards[shard]
+        return TaskState(self.record, own.verdict, {shard: own})
+
+    @property
     def is_excused(self) -> bool:
         """Whether its dependents may start, and the run may succeed, although it did not succeed."""
         if self.record.skip:
@@ -39,36 +52,64 @@ class TaskState(NamedTuple):
 
 
 def held_back_by(
-    parents: list[TaskState], *, is_cancelled: bool, cancelled_tasks: Container[str] = ()
+    parents: list[TaskState],
+    *,
+    is_cancelled: bool,
+    cancelled_tasks: Container[str] = (),
+    when: str = "success",
 ) -> Verdict | None:
-    """What the tasks that it needs mean for a task that has not started. None if it may start."""
+    """What the tasks that it needs mean for a task that has not started. None if it may start.
+
+    sandbox/attempt/needs.sh applies the same rules in the job.
+    """
     for parent in parents:
         name, state = parent.record.name, parent.verdict.state
         if state is State.CANCELLED and is_cancelled:
             return CANCELLED
+        if when != "success" or parent.is_live or parent.is_unneeded:
+            continue
         if state is State.CANCELLED and parent.record.allow_to_fail and name not in cancelled_tasks:
             continue  # someone ran scancel, and Slurm starts the dependents anyway
-        if not parent.is_live and state is not State.SUCCEEDED and not parent.is_excused:
+        if state is not State.SUCCEEDED and not parent.is_excused:
             outcome = "failed" if state is State.FAILED else f"was {state}"
             return Verdict(State.SKIPPED, f"needs {name}, which {outcome}")
-    waiting = [parent.record.name for parent in parents if parent.is_live]
-    return Verdict(State.PENDING, f"needs {', '.join(waiting[:3])}") if waiting else None
+    if waiting := [parent.record.name for parent in parents if parent.is_live]:
+        return Verdict(State.PENDING, f"needs {', '.join(waiting[:3])}")
+    unneeded = [parent.record.name for parent in parents if parent.is_unneeded]
+    if when == "success" and unneeded:
+        return NOTHING_FAILED._replace(reason=f"needs {unneeded[0]}, which was skipped")
+    if when == "failure" and all(
+        each.is_unneeded or each.verdict.state is State.SUCCEEDED for each in parents
+    ):
+        return NOTHING_FAILED
+    return None
 
 
 def task_verdict(task: TaskRecord, shards: dict[int, ShardState]) -> Verdict:
-    first: dict[State, int] = {}
-    for number, shard in shards.items():
-        first.setdefault(shard.verdict.state, number)
-    faults = (State.CANCELLED, State.FAILED) if task.allow_to_fail else (State.FAILED, State.CANCELLED)
-    precedence = (State.RUNNING, State.PENDING, *faults, State.SKIPPED, State.SUCCEEDED)
+    first: dict[State | Cause, int] = {}
+    for number, (verdict, _) in shards.items():
+        first.setdefault(Cause.UNNEEDED if verdict.cause is Cause.UNNEEDED else verdict.state, number)
+    # A shard that never had its turn is not covered by `allow_to_fail`, so it counts for more.
+    faults: tuple[State | Cause, ...] = (
+        (State.CANCELLED, State.SKIPPED, Cause.UNNEEDED, State.FAILED)
+        if task.allow_to_fail and task.twins
+        else (State.CANCELLED, State.FAILED, State.SKIPPED)
+        if task.allow_to_fail
+        else (State.FAILED, State.CANCELLED, State.SKIPPED)
+    )
+    precedence = (State.RUNNING, State.PENDING, *faults, Cause.UNNEEDED, State.SUCCEEDED)
     state = next(each for each in precedence if each in first)
     verdict = shards[first[state]].verdict
-    if state is State.PENDING and len(first) > 1:  # between one shard's end and the next one's start
-        return verdict._replace(state=State.RUNNING)
-    if task.shards is not None and state is State.FAILED:
-        failed = sum(shard.verdict.state is State.FAILED for shard in shards.values())
+    if state is State.PENDING and any(
+        each in first for each in (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+    ):
+        return verdict._replace(state=State.RUNNING)  # between one shard's end and the next one's start
+    is_partly_skipped = verdict.state is State.SKIPPED and len(first) > 1 and bool(task.twins)
+    if task.shards is not None and (state is State.FAILED or is_partly_skipped):
+        count = sum(shard.verdict.state is verdict.state for shard in shards.values())
+        which = shard_name(task.sweep, first[state])
         return verdict._replace(
-            reason=f"{failed} of {len(shards)} shards failed; shard {first[state]}: {verdict.reason}"
+            reason=f"{count} of {len(shards)} shards {verdict.state}; {which}: {verdict.reason}"
         )
     return verdict
 
@@ -80,7 +121,8 @@ def run_state(tasks: list[TaskState], *, is_cancelled: bool) -> State:
         return State.RUNNING if State.RUNNING in states or has_begun else State.PENDING
     if is_cancelled and State.CANCELLED in states:
         return State.CANCELLED
-    faults = {task.verdict.state for task in tasks if not task.is_excused} - {State.SUCCEEDED}
+    faults = {task.verdict.state for task in tasks if not task.is_excused and not task.is_unneeded}
+    faults -= {State.SUCCEEDED}
     if faults:
         return State.CANCELLED if State.CANCELLED in faults and State.FAILED not in faults else State.FAILED
     return State.SKIPPED if states == {State.SKIPPED} else State.SUCCEEDED

@@ -28,6 +28,9 @@ class TaskRecord(Struct, frozen=True):
     allow_to_fail: bool = False
     shards: str | None = None
     ranks: int = 1
+    twins: tuple[str, ...] = ()  # those of `needs` in which a shard needs only the one with its number
+    when: str = "success"
+    sweep: dict[str, tuple[str, ...]] | tuple[dict[str, str], ...] = {}
 
 
 class Image(Struct, frozen=True):

@@ -31,6 +31,11 @@ del KEYS[f"{SERVICE}sandbox.network"]  # `none` is always refused for a service
 CONTEXT = {
     SERVICE: [f"{SERVICE}script=b.py"],
     f"{TASK}gates.": [f"{TASK}gates=[{{metric: m, min: 0}}]"],
+    **{
+        f"{TASK}gates.0.{name}": [f"{TASK}gates=[{{metric: m, baseline: other, max_drop: 0}}]"]
+        for name in ("baseline", "max_drop", "max_rise")
+    },
+    f"{TASK}needs_each": ["pipeline.tasks.prepare.sweep=[{a: 1, b: x}, {a: 2, b: y}]"],
     f"{TASK}stall.": [f"{TASK}stall.after=1"],
     f"{TASK}_target_": [f"{TASK}config.model=large"],
     f"{TASK}config": [f"{TASK}script=", f"{TASK}_target_=jobs.Train"],

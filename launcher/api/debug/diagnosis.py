@@ -12,6 +12,7 @@ from launcher.api.debug.hangs import explain_silent_timeout, explain_stall, with
 from launcher.api.run import Run
 from launcher.errors import LauncherError
 from launcher.model.states import Cause, State, Verdict
+from launcher.model.sweeps import point_name
 from launcher.state.tasks import ShardState, TaskState
 from launcher.store.attempts import Attempt, all_attempts, read_tail, step_folder
 from launcher.store.files import read_fields
@@ -52,6 +53,7 @@ class Diagnosis(NamedTuple):
     cause: str | None
     fix: str | None
     stack: str | None = None  # of a task that stalled
+    point: str | None = None  # of a sweep, such as `lr=0.3 bs=64`
 
 
 def diagnose(run: Run) -> Diagnosis | None:
@@ -144,6 +146,7 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
         cause=known.cause if known else None,
         fix=known.fix if known else None,
         stack=hang.stack if hang else None,
+        point=point_name(task.record.sweep, number) or None,
     )
 
 

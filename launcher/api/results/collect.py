@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from launcher.api.run import Run, Status
 from launcher.errors import InputError, Notify, TargetError
 from launcher.model.states import LIVE
-from launcher.model.sweeps import point
+from launcher.model.sweeps import axes, point
 from launcher.plan.sandbox import SCRATCH
 from launcher.state.tasks import ShardState
 from launcher.store.attempts import read_gates, read_metrics
@@ -114,7 +114,7 @@ def mixed_versions(run: Status) -> str | None:
 
 def swept_names(runs: Sequence[Run]) -> list[str]:
     tasks = (task for run in runs for task in load_pipeline(run.record).tasks if not task.skip)
-    return list(dict.fromkeys(name for task in tasks for name in task.sweep))
+    return list(dict.fromkeys(name for task in tasks for name in axes(task.sweep)))
 
 
 def measurements(runs: Iterable[Status]) -> Iterator[Measurement]:

@@ -9,7 +9,7 @@ from launcher.config.fields.dump import describe_task
 from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Resolution
 from launcher.model.work import Work
-from launcher.plan.jobs import Plan, Reusable, Target, history_name, make_jobs, upstream_tasks
+from launcher.plan.jobs import Plan, Reusable, Target, history_name, make_jobs, make_links, upstream_tasks
 
 
 class Preview(NamedTuple):
@@ -52,6 +52,7 @@ def make_plan(
         cluster=resolution.cluster,
         target=target,
         jobs=make_jobs(pipeline, shards),
+        links=make_links(pipeline, shards),
         code_hash=code_hash,
         use_cache=use_cache,
         reusable={

@@ -19,7 +19,7 @@ from launcher.model import sweeps
 from launcher.model.pipeline import Task
 from launcher.model.work import Work
 from launcher.plan.fingerprints import describe_work
-from launcher.plan.jobs import effective_needs, history_name, runtime_name, shards_of, upstream_tasks
+from launcher.plan.jobs import history_name, make_links, runtime_name, shards_of, tasks_before, upstream_tasks
 from launcher.plan.task_file import gate_words
 from launcher.store.contents import contents_of
 from launcher.store.origins import MadeBy, parse_made_by
@@ -33,7 +33,10 @@ Shards = dict[str, tuple[int, ...]]
 
 
 class Request(NamedTuple):
-    """`done` and `submissions` are those of the run that is being resumed."""
+    """`done` and `submissions` are those of the run that is being resumed.
+
+    `to_judge` has the attempt of each shard that failed only at a gate, which has been mended since.
+    """
 
     source: earlier.Source | None = None
     rerun: tuple[str, ...] = ()
@@ -41,10 +44,11 @@ class Request(NamedTuple):
     done: Mapping[str, Mapping[int, MadeBy]] = {}
     submissions: tuple[Submission, ...] = ()
     afresh: tuple[str, ...] = ()
+    to_judge: Mapping[str, Mapping[int, int]] = {}
 
     def still_to_do(self, task: Task) -> tuple[int, ...]:
-        done = self.done.get(task.name, {})
-        return tuple(shard for shard in shards_of(task) if shard not in done)
+        done, to_judge = self.done.get(task.name, {}), self.to_judge.get(task.name, {})
+        return tuple(shard for shard in shards_of(task) if shard not in done and shard not in to_judge)
 
 
 class Decision(NamedTuple):
@@ -79,7 +83,7 @@ class Decision(NamedTuple):
 def decide(ready: Ready, request: Request, job_folder: str, *, dry_run: bool = False) -> Decision:
     """With `dry_run`, nothing is written and no gate is judged."""
     tasks = [task for task in ready.resolution.pipeline.tasks if not task.skip]
-    if not request.source and not any(task.reuse for task in tasks):
+    if not request.source and not request.to_judge and not any(task.reuse for task in tasks):
         to_run = {task.name: request.still_to_do(task) for task in tasks}
         return Decision(to_run, {}, {}, {}, {}, {}, {}, (), [])
     return _Lookup(ready, request, job_folder).run(dry_run=dry_run)
@@ -96,7 +100,8 @@ class _Lookup:
         resolution, self._number = ready.resolution, len(request.submissions) + 1
         self._pipeline = pipeline = resolution.pipeline
         tasks = {task.name: task for task in pipeline.tasks}
-        self._needs = effective_needs(pipeline)
+        self._links = make_links(pipeline)
+        self._needs = {name: link.needs for name, link in self._links.items()}
         self._tasks = [tasks[name] for name in self._needs if not tasks[name].skip]
         if request.submissions:
             first = request.submissions[0]
@@ -124,7 +129,9 @@ class _Lookup:
 
     def run(self, *, dry_run: bool) -> Decision:
         transport, target = self._ready.backend.transport, self._ready.target
-        has_gates = any(task.gates for task in self._tasks if task.name in self._work)
+        has_gates = bool(self._request.to_judge) or any(
+            task.gates for task in self._tasks if task.name in self._work
+        )
         begin = _call(
             "sb_begin_reuse",
             *(reuse_index(Path(target.base)), self._job_folder, self._number, dry_run),
@@ -136,7 +143,9 @@ class _Lookup:
             for task in self._tasks
             if any(runtime_name(each, target.runtime) == "host" for each in (task, *task.services))
         ]
-        calls = [begin, *self._inherit(), *(call for task in self._tasks for call in self._look_up(task))]
+        calls = [begin, *self._inherit()]
+        for task in self._tasks:
+            calls += [*self._look_up(task), *self._judge_again(task)]
         answers = transport.call_all([*calls, _call("sb_end_reuse", *on_host)], timeout=None)
         self._refuse_missing_outputs(answers)
         if "linked" not in answers:
@@ -173,29 +182,36 @@ class _Lookup:
 
     def _look_up(self, task: Task) -> Iterator[Call]:
         name, done = task.name, self._request.done.get(task.name, {})
-        work = self._work.get(name)
+        work, to_judge = self._work.get(name), self._request.to_judge.get(name, {})
+        own = f"{os.path.basename(self._job_folder)}.{self._number}"
         if work is None:
             is_needed = any(name in self._upstream[each] for each in self._work)
-            own = f"{os.path.basename(self._job_folder)}.{self._number}"
             results = (
                 (each, done[each].result if each in done else f"{own}.{each}") for each in shards_of(task)
             )
             yield _call(
                 "sb_note_results", name, is_needed and earlier.results_text(results), bool(self._wanted(task))
             )
-            if is_needed and not self._wanted(task):
+            if is_needed and not self._wanted(task) and not to_judge:
                 yield _call("sb_note_edits", self._job_folder, name)
             return
         is_array, gates = task.resources.array is not None, list(gate_words(task))
         is_forced, history = bool(self._why_forced(name)), history_name(self._pipeline, name)
-        yield _call(
-            "sb_begin_task", name, is_array, task.allow_to_fail, is_forced, history, *self._upstream[name]
-        )
+        before = tasks_before(self._links, name)
+        upstream = [each + "/" * before.get(each, False) for each in self._upstream[name]]
+        yield _call("sb_begin_task", name, is_array, task.allow_to_fail, is_forced, history, *upstream)
         words: list[object] = []
         for shard, fingerprint in work.fingerprints().items():
-            words += [shard, f"={done[shard].result}" if shard in done else fingerprint]
+            result = done[shard].result if shard in done else shard in to_judge and f"{own}.{shard}"
+            words += [shard, f"={result}" if result else fingerprint]
             words += [sweeps.fill(text, work.points[shard]) for text in (*work.inputs, *gates)]
         yield _call("sb_look_up_shards", len(work.inputs), len(gates), *words)
+
+    def _judge_again(self, task: Task) -> Iterator[Call]:
+        for shard, attempt in self._request.to_judge.get(task.name, {}).items():
+            gates = (sweeps.fill(word, sweeps.point(task.sweep, shard)) for word in gate_words(task))
+            is_array = task.resources.array is not None
+            yield _call("sb_judge_again", task.name, is_array, task.allow_to_fail, shard, attempt, *gates)
 
     def _why_forced(self, name: str) -> str | None:
         if name in self._request.rerun:
@@ -205,7 +221,8 @@ class _Lookup:
     def _decision(self, answers: Answers) -> Decision:
         to_run: Shards = {}
         without_job: Shards = {}
-        reused, reasons, stopped = {}, {}, set()
+        reused, reasons = {}, {}
+        stopped: dict[str, set[int]] = {}  # shards that keep what needs them from running
         for task in self._tasks:
             name, wanted = task.name, self._wanted(task)
             found = {
@@ -217,12 +234,18 @@ class _Lookup:
             to_run[name] = tuple(shard for shard in wanted if shard not in found)
             if found:
                 reused[name] = found
-            if failed := tuple(shard for shard in found if f"failed {name} {shard}" in answers):
-                without_job[name] = failed
-                stopped |= set() if task.allow_to_fail else {name}
-            if wanted and stopped.intersection(self._needs[name]):
-                without_job[name], to_run[name] = wanted, ()
-                stopped.add(name)
+            judged = (*found, *self._request.to_judge.get(name, ()))
+            failed = {shard for shard in judged if f"failed {name} {shard}" in answers}
+            skipped: set[int] = set()
+            for need in self._needs[name] if task.when == "success" else ():
+                if stopped[need]:
+                    skipped |= (
+                        stopped[need].intersection(wanted) if need in self._links[name].twins else {*wanted}
+                    )
+            to_run[name] = tuple(shard for shard in to_run[name] if shard not in skipped)
+            stopped[name] = skipped if task.allow_to_fail else skipped | failed
+            if failed or skipped:
+                without_job[name] = tuple(sorted(failed | skipped))
             if to_run[name] and name in self._work:
                 running = [need for need in self._upstream[name] if to_run.get(need)]
                 direct = [need for need in running if need in self._needs[name]]
@@ -235,7 +258,13 @@ class _Lookup:
             without_job=without_job,
             rerun_because=reasons,
             work={
-                name: replace(work, needs_digest=answers[f"needs {name}"])
+                name: replace(
+                    work,
+                    needs_digest=answers[f"needs {name}"],
+                    shard_needs=tuple(
+                        (shard, own) for shard in work.points if (own := answers.get(f"needs {name} {shard}"))
+                    ),
+                )
                 for name, work in self._work.items()
             },
             inherited={

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from launcher.api.submit import earlier, inputs, preflight
+from launcher.api.submit import earlier, inputs, preflight, resuming
 from launcher.api.submit.planning import make_plan
 from launcher.api.submit.reuse import Decision, Request, decide
 from launcher.api.submit.staging import Origins, Ready, stage_files
@@ -23,7 +23,7 @@ from launcher.config.resolve import amend
 from launcher.errors import InputError, LauncherError, Notify, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.ranges import format_ranges
-from launcher.plan.jobs import Plan, effective_needs, shards_of
+from launcher.plan.jobs import Plan, make_links, shards_of
 from launcher.plan.private import secret_names, secrets_of
 from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
@@ -64,7 +64,26 @@ class Choices(NamedTuple):
         """For a new run. Raises InputError for a wrong --from or --rerun."""
         if self.source:
             earlier.inheritance(self.source, resolution)
+        else:
+            _refuse_absent_baselines(resolution)
         return Request(self.source, earlier.tasks_to_rerun(resolution.pipeline, self.rerun), self.may_reuse)
+
+
+def _refuse_absent_baselines(resolution: Resolution) -> None:
+    """Otherwise the task would do its work, and then fail at the gate."""
+    running = {task.name: task for task in resolution.pipeline.tasks if not task.skip}
+    problems = [
+        resolution.problem(
+            f"tasks.{name}.gates",
+            f"a gate of {name} is compared with {baseline}, which does not run; "
+            f"run {baseline} too, or take its outputs from an earlier run with --from RUN",
+        )
+        for name, task in running.items()
+        for baseline in dict.fromkeys(gate.baseline for gate in task.gates)
+        if baseline and baseline not in running
+    ]
+    if problems:
+        raise InputError(problems)
 
 
 class Launched(NamedTuple):
@@ -116,16 +135,23 @@ def resume_run(
     stored = load_pipeline(record)
     rerun = earlier.tasks_to_rerun(stored, choices.rerun)
     again = earlier.with_dependents(stored, rerun)
-    pipeline = amend(stored, overrides, finished - again)
-    done = earlier.succeeded(record, (task for task in run.tasks if task.record.name not in again))
+    outdated = resuming.outdated_shards(stored, run.tasks, again)
+    pipeline = amend(stored, overrides, finished - outdated.keys())
+    done = {
+        name: {shard: made for shard, made in shards.items() if shard not in outdated.get(name, ())}
+        for name, shards in earlier.succeeded(record, run.tasks).items()
+    }
     afresh = tuple(sorted(again | _not_yet_afresh(run)))
-    request = Request(None, rerun, choices.may_reuse, done, record.submissions, afresh)
+    may_judge = choices.may_reuse and not current_code
+    to_judge = resuming.mended_gates(stored, pipeline, run.tasks, outdated) if may_judge else {}
+    request = Request(None, rerun, choices.may_reuse, done, record.submissions, afresh, to_judge)
     shards = {task.name: () if task.skip else request.still_to_do(task) for task in pipeline.tasks}
-    if run.state not in ("succeeded", "skipped") and not any(shards.values()):
+    has_work = bool(to_judge) or resuming.has_work(shards, run.tasks, stored, pipeline)
+    if run.state not in ("succeeded", "skipped") and not has_work:
         raise InputError(
             f"with these overrides nothing is left to run, so run {record.run_id} stays as it is"
         )
-    if not any(shards.values()):
+    if not has_work:
         choices.notify(f"run {record.run_id} has nothing left to do")
         return None
     if not run.is_settled:
@@ -202,6 +228,12 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -
     decision = decide(ready, request, f"{ready.target.runs}/{folder.root.name}")
     for line in (*(f"warning: {each}" for each in decision.warnings), *map(": ".join, decision.report())):
         choices.notify(line)
+    for name in request.to_judge:
+        choices.notify(f"{name}: only its gates changed, so the outputs that failed them are judged again")
+    shards = {
+        name: tuple(sorted({*to_run, *decision.without_job.get(name, ())}))
+        for name, to_run in decision.to_run.items()
+    }
     plan = make_plan(
         ready.resolution,
         ready.target,
@@ -218,14 +250,11 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -
         version=version_text(ready.provenance, plan.code_hash),
         linked=tuple(sorted({*decision.linked, *(before[-1].linked if before else ())} - {*request.afresh})),
         afresh=request.afresh,
+        links=make_links(pipeline, shards),
     )
     stage_files(folder, plan, ready, choices.notify, _earlier_origins(request, decision))
-    if decision.reused:  # they are over before anything watches the run
+    if decision.reused or request.to_judge:  # they are over before anything watches the run
         ready.backend.transport.mirror(plan.folder.records, folder.records, None, [".*", "rank-*.log"])
-    shards = {
-        name: tuple(sorted({*to_run, *decision.without_job.get(name, ())}))
-        for name, to_run in decision.to_run.items()
-    }
     submission = Submission(
         number=plan.submission,
         created=time.time(),
@@ -287,11 +316,14 @@ def _digest(path: str) -> str | None:
 
 
 def _task_records(pipeline: Pipeline, shards: dict[str, tuple[int, ...]] | None) -> tuple[TaskRecord, ...]:
-    needs = effective_needs(pipeline, shards)
+    links = make_links(pipeline, shards)
     return tuple(
         TaskRecord(
             name=task.name,
-            needs=needs[task.name],
+            needs=links[task.name].needs,
+            twins=links[task.name].twins,
+            when=task.when,
+            sweep=task.sweep,
             skip=task.skip,
             allow_to_fail=task.allow_to_fail,
             shards=format_ranges(shards_of(task)) if task.resources.array else None,

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from bisect import bisect_right
 from collections.abc import Collection
 
 import msgspec
@@ -184,12 +185,12 @@ class SlurmMonitor(Monitor):
         return {key.partition("_")[0] for key, each in self._seen.items() if each.state in states}
 
     def _key(self, task: str, shard: int) -> str | None:
-        pieces = [piece for piece in self._pieces.get(task, ()) if piece.offset <= shard]
-        if not pieces:
+        pieces = self._pieces.get(task, [])
+        count = bisect_right(pieces, shard, key=lambda piece: piece.offset)
+        if not count:
             return None
-        return (
-            f"{pieces[-1].job_id}_{shard - pieces[-1].offset}" if self._is_array[task] else pieces[-1].job_id
-        )
+        piece = pieces[count - 1]
+        return f"{piece.job_id}_{shard - piece.offset}" if self._is_array[task] else piece.job_id
 
     def job_id(self, task: str) -> str | None:
         for submission in reversed(self.run.submissions):

@@ -28,15 +28,20 @@ class _Sbatch(NamedTuple):
 
 
 def array_pieces(job: Job, max_array_size: int) -> dict[int, str | None]:
-    """The `--array` of each job that the task becomes, by its offset. Slurm limits the index."""
-    array = job.task.resources.array
-    if array is None:
+    """The `--array` of each job that the task becomes, by its offset. Slurm limits the index.
+
+    A shard that waits for its twin is a job of its own. Slurm's `aftercorr` cannot wait for a twin that
+    may fail, and waits for the whole array where the twin ran in an earlier submission.
+    """
+    if job.task.resources.array is None:
         return {0: None}
+    if job.twins_succeed or job.twins_end:
+        return dict.fromkeys(sorted(job.shards), "0")
     pieces: dict[int, list[int]] = defaultdict(list)
     for shard in sorted(job.shards):
         index = shard % max_array_size
         pieces[shard - index].append(index)
-    throttle = f"%{array.throttle}" if array.throttle else ""
+    throttle = f"%{job.throttle}" if job.throttle else ""
     return {offset: format_ranges(indices) + throttle for offset, indices in pieces.items()}
 
 
@@ -66,29 +71,45 @@ def render_submit_script(plan: Plan) -> str:
     for index, each in enumerate(at_once):
         lines.append(f"bash {quote(plan.files.batch_script(each.name))} || sb_unprepared[{index}]=1")
     to_outwait = tasks_to_outwait(plan, preparations)
+    shard_ids: dict[str, dict[int, str]] = defaultdict(dict)
+    twins = {name for job in plan.jobs for name in (*job.twins_succeed, *job.twins_end)}
+
+    def ids_of(whole: list[int], twins: tuple[str, ...], shard: int) -> list[str]:
+        own = [shard_ids[name][shard] for name in twins if shard in shard_ids[name]]
+        return [*(f"${{sb_ids[{position}]}}" for position in whole), *own]
+
     for job in plan.jobs:
-        name, array = job.task.name, job.task.resources.array
+        name, has_twins = job.task.name, bool(job.twins_succeed or job.twins_end)
         after_success = [position for need in job.after_success for position in positions[need]]
         after_success += prepared_by[name]
         after_end = [position for need in to_outwait[name] for position in positions[need]]
-        for offset, indices in pieces[name].items():
+        if name in twins:
+            position_of = {offset: len(calls) + number for number, offset in enumerate(pieces[name])}
+            for shard in job.shards:
+                index = 0 if has_twins else shard % plan.target.max_array_size
+                shard_ids[name][shard] = f"${{sb_ids[{position_of[shard - index]}]}}_{index}"
+        for number, (offset, indices) in enumerate(pieces[name].items()):
             # The pieces of a throttled array go one after another, or each would have the throttle.
-            previous = positions[name][-1:] if array and array.throttle else []
+            previous = positions[name][-1:] if job.throttle and not has_twins else []
             conditions = [
-                kind + "".join(f":${{sb_ids[{position}]}}" for position in parents)
-                for kind, parents in (("afterok", after_success), ("afterany", after_end + previous))
+                ":".join([kind, *parents])
+                for kind, parents in (
+                    ("afterok", ids_of(after_success, job.twins_succeed, offset)),
+                    ("afterany", ids_of(after_end + previous, job.twins_end, offset)),
+                )
                 if parents
             ]
-            options = []
+            options, label = [HOLD] if several and not conditions else [], offset
+            if job.throttle and has_twins:  # so many names, and Slurm runs one job of each name at a time
+                label = number % job.throttle
+                conditions.append("singleton")
             if conditions:
                 options.append(f'"--dependency={",".join(conditions)}" --kill-on-invalid-dep=yes')
-            elif several:
-                options.append(HOLD)
             if indices:
                 options.append(quote(f"--array={indices}"))
             positions[name].append(len(calls))
             script = plan.files.batch_script(name)
-            calls.append(_Sbatch(join([name, offset, job_name(plan, job, offset), script]), options))
+            calls.append(_Sbatch(join([name, offset, job_name(plan, job, label), script]), options))
     lines += _submit_lines(calls)
     for index, each in enumerate(at_once):
         ids = " ".join(f'"${{sb_ids[{position}]}}"' for task in each.tasks for position in positions[task])

@@ -60,7 +60,7 @@ def print_diagnosis(run: Run, stream: TextIO) -> None:
             f"nothing has failed; the state of run {run.run_id} is {status['state']}{''.join(waits[:10])}\n",
         )
         return
-    places = ("phase", "service", "shard", "attempt", "rank", "node", "host")
+    places = ("phase", "service", "shard", "point", "attempt", "rank", "node", "host")
     where = ", ".join(f"{name} {value}" for name in places if (value := getattr(found, name)) is not None)
     has_failed = any(task["name"] == found.task and task["shards"]["failed"] for task in status["tasks"])
     event = "failed first" if has_failed else f"was retried after attempt {found.attempt} failed"

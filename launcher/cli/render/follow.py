@@ -13,6 +13,7 @@ from launcher.api.run import Run
 from launcher.cli.render.output import is_terminal, one_line, tell, write
 from launcher.cli.render.summary import elapsed
 from launcher.model.states import LIVE, State
+from launcher.model.sweeps import point_name
 from launcher.state.document import task_span
 from launcher.state.tasks import TaskState
 from launcher.store.attempts import Attempt, all_attempts
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
     from launcher.cli.render.terminal import LiveTable
 
 
-def label(log: Log, *, is_array: bool, has_ranks: bool) -> bytes:
-    words = [f"{log.task}/{log.shard}" if is_array else log.task, log.service]
+def label(log: Log, *, is_array: bool, has_ranks: bool, point: str = "") -> bytes:
+    words = [f"{log.task}/{log.shard}" if is_array else log.task, point, log.service]
     if log.rank is not None and has_ranks:
         words.append(f"rank {log.rank}")
     if log.attempt > 1:
@@ -64,9 +65,10 @@ class LogFeed:
             self._ends.fetch([attempt for _, _, attempt, _ in unread])
         for task, number, attempt, complete in unread:
             folder = self._ends.folder_of(attempt) if self._ends else attempt.path
+            point = point_name(task.sweep, number)
             for log in filter(self._wanted, logs_of_attempt(folder, task.name, number)):
                 has_ranks = bool(log.rank) or (task.ranks > 1 and log.service is None)
-                prefix = label(log, is_array=task.shards is not None, has_ranks=has_ranks)
+                prefix = label(log, is_array=task.shards is not None, has_ranks=has_ranks, point=point)
                 chunks = self._reader.read(log, complete=complete)
                 if self._timestamps:
                     chunks = self._stamped(chunks, log, attempt, attempt.path / log.path.relative_to(folder))

@@ -106,10 +106,17 @@ SANDBOX_KEYS: Table = {
     "entrypoint": Key(BOOLEAN, "Run the command through the image's entrypoint", "true"),
 }
 GATE_KEYS: Table = {
-    "metric": Key(values.METRIC, "A key of the JSON file, or a list of nested keys", "[results, accuracy]"),
+    "metric": Key(
+        values.METRIC,
+        "A key of the JSON file, a dotted name such as `eval.accuracy`, or a list of nested keys",
+        "[results, accuracy]",
+    ),
     "file": Key(SHARD_TEXT, "A glob under `$SANDBOX_OUTPUT`. Default: `metrics.json`", '"**/results_*.json"'),
-    "min": Key(NUMBER, "The lowest value that passes. A gate has `min`, `max` or both", "0.5"),
+    "min": Key(NUMBER, "The lowest value that passes", "0.5"),
     "max": Key(NUMBER, "The highest value that passes", "0.9"),
+    "baseline": Key(TEXT, "A task whose value of the same metric is compared. It is then needed", "prepare"),
+    "max_drop": Key(values.MARGIN, "How far below the baseline's value passes: a number or a share", "1%"),
+    "max_rise": Key(values.MARGIN, "How far above the baseline's value passes: a number or a share", "0.05"),
 }
 READY_KEYS: Table = {
     "http": Key(Kind(Reader.text), "Ready when this path answers", "/health"),
@@ -167,6 +174,17 @@ TASK_KEYS: Table = PROGRAM_KEYS | {
     "needs": Key(
         values.TASK_NAMES, "Tasks that must succeed first. Default: the task before. `[]`: none", "[prepare]"
     ),
+    "needs_each": Key(
+        values.TWIN_NAMES,
+        "Tasks whose shards and sweep values this task takes. Each shard waits only for its twin there",
+        "[prepare]",
+    ),
+    "when": Key(
+        choice("success", "failure", "always"),
+        "How what it needs must have ended: `success` (the default), `failure` or `always`",
+        "always",
+    ),
+    "max_parallel": Key(POSITIVE, "The most shards that run at once", "4"),
     "retries": Key(COUNT, "Further attempts after a failure. Default: 0", "2"),
     "continuations": Key(
         COUNT,
@@ -190,7 +208,7 @@ TASK_KEYS: Table = PROGRAM_KEYS | {
     "stall": Key(STALL, "End an attempt that makes no progress for this long: a time, or a mapping", "20m"),
     "sweep": Key(
         values.SWEEP,
-        "One shard for each combination. The last name varies fastest. Not with `array`",
+        "One shard for each combination of values, or for each point of a list. Not with `array`",
         "{seed: [1, 2]}",
     ),
     "reuse": Key(

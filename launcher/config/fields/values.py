@@ -28,8 +28,8 @@ from launcher.config.syntax.variables import (
     check_sendable,
 )
 from launcher.config.syntax.words import is_json_object, map_text, quote_text, quote_word, split_words
-from launcher.errors import Mistake, quoted
-from launcher.model import units
+from launcher.errors import Mistake, clip, quoted
+from launcher.model import sweeps, units
 from launcher.model.pipeline import Array, EnvValue, Gate, Readiness, Resources, Word, word_text
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
@@ -175,11 +175,26 @@ def make_gate(metric: tuple[str, ...] = (), file: str = "", **fields: Any) -> Ga
     gate = Gate(metric, file or "metrics.json", **fields)
     if not metric:
         raise Mistake("the gate names no metric; write {metric: accuracy, min: 0.5}")
-    if gate.min is None and gate.max is None:
+    has_margin = gate.max_drop is not None or gate.max_rise is not None
+    if has_margin and not gate.baseline:
+        raise Mistake("max_drop and max_rise are measured from another task's value; add `baseline: TASK`")
+    if gate.baseline and not has_margin:
+        raise Mistake("the gate has a baseline and no margin; add max_drop, max_rise or both")
+    if gate.baseline and gate.file.startswith(("/", "$SANDBOX_SCRATCH/")):
+        raise Mistake("with a baseline, file is read from the output folder of each task; make it relative")
+    if gate.min is None and gate.max is None and not has_margin:
         raise Mistake("the gate has no bound; add min, max or both")
     if gate.min is not None and gate.max is not None and gate.min > gate.max:
         raise Mistake(f"no value can pass, as min {gate.min:g} is above max {gate.max:g}; swap them")
     return gate
+
+
+def read_margin(reader: Reader, node: Node) -> float | str:
+    text = reader.text(node).strip()
+    number = units.parse_number(text.removesuffix("%").strip())
+    if number < 0:
+        raise Mistake(f"expected a distance such as 0.01 or 1%, with no minus sign, not {quoted(text)}")
+    return f"{repr(number).removesuffix('.0')}%" if text.endswith("%") else number
 
 
 def make_readiness(timeout: int = Readiness().timeout_seconds, **ways: Any) -> Readiness:
@@ -210,6 +225,38 @@ def read_sweep_values(reader: Reader, node: Node) -> tuple[str, ...]:
     if not values:
         raise AlreadyReported
     return values
+
+
+class Column(tuple[str, ...]):
+    """One name's values in a list of points. They go side by side with the other names', not in a grid."""
+
+
+def read_sweep_points(reader: Reader, node: Node) -> dict[str, Column]:
+    columns: dict[str, list[str]] = {}
+
+    def read_point(item: Node) -> None:
+        if not isinstance(item.value, dict) or not item.value:
+            raise Mistake("each point is a mapping, as in [{lr: 0.1, bs: 32}, {lr: 0.3, bs: 64}]")
+        if columns and item.value.keys() != columns.keys():
+            names, first = (clip(", ".join(each)) for each in (item.value, columns))
+            raise Mistake(f"this point has {names}, and the first has {first}; give all the same names")
+        for name, child in item.value.items():
+            columns.setdefault(name, []).append(reader.attempt("sweep", child, reader.text) or "")
+
+    if not node.value:
+        raise Mistake("the list has no point; add one, such as [{lr: 0.1}], or remove sweep")
+    reader.each("sweep", node, read_point)
+    return {name: Column(column) for name, column in columns.items()}
+
+
+def gather_sweep(entries: dict[str, tuple[str, ...]]) -> sweeps.Sweep:
+    if not any(isinstance(each, Column) for each in entries.values()):
+        return entries
+    return tuple(dict(zip(entries, row, strict=True)) for row in zip(*entries.values(), strict=False))
+
+
+def write_sweep(sweep: sweeps.Sweep) -> Any:
+    return {name: list(each) for name, each in sweep.items()} if isinstance(sweep, dict) else list(sweep)
 
 
 def read_asset(reader: Reader, node: Node) -> str:
@@ -267,6 +314,7 @@ ENVIRONMENT = Kind(
 )
 EXTRA = TEXT_MAP._replace(read=read_extra)
 GPUS = Kind(read_gpus, shape="integer")
+MARGIN = Kind(read_margin)
 MEMORY = Kind(read_memory, write=lambda mebibytes: units.format_bytes(mebibytes << 20))
 METRIC = list_of("metric", Kind(Reader.text))._replace(
     write=lambda path: path[0] if len(path) == 1 and path[0] else list(path)
@@ -279,10 +327,13 @@ SBATCH_OPTIONS = TEXT_MAP._replace(
 SIGNAL = parsed(units.parse_signal, lambda signal: f"{signal.name}@{signal.seconds}")
 SWEEP = Kind(
     None,
-    mapping(any_of({"type": "array", "items": ANY_TEXT, "minItems": 1}, PLACEHOLDER), NAME.pattern),
+    any_of(
+        mapping(any_of({"type": "array", "items": ANY_TEXT, "minItems": 1}, PLACEHOLDER), NAME.pattern),
+        {"type": "array", "items": mapping(ANY_TEXT, NAME.pattern) | {"type": "object"}, "minItems": 1},
+    ),
     "data",
-    write=lambda sweep: {name: list(values) for name, values in sweep.items()},
-    gather=dict,
+    write=write_sweep,
+    gather=gather_sweep,
 )
 TASK = Kind(None, {"$ref": "#/definitions/task"}, "data")
 TASKS = Kind(
@@ -290,4 +341,5 @@ TASKS = Kind(
 )
 # Each name keeps its node, so that an unknown task can be reported at its line.
 TASK_NAMES = list_of("needs", Kind(lambda reader, node: (reader.text(node), node)))
+TWIN_NAMES = list_of("needs_each", Kind(lambda reader, node: (reader.text(node), node)))
 WORDS = Kind(None, some(_TEXTS), "list", write_words, show=list)

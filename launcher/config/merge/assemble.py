@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from launcher.config.fields.keys import SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import Data, Table, stored
+from launcher.config.fields.values import gather_sweep
 from launcher.config.merge.settings import Layer, under, value_of
 from launcher.model import sweeps
 from launcher.model.pipeline import Array, Resources, Service, Task
@@ -17,10 +18,14 @@ def _values(settings: Layer, path: str) -> Data:
     return {name: found.value for name, found in under(settings, path).items()}
 
 
+def sweep_of(settings: Layer) -> sweeps.Sweep:
+    return gather_sweep(_values(settings, "sweep"))
+
+
 def shard_count(settings: Layer) -> int:
     """0 for a task that has no shards."""
     array = value_of(settings, "slurm_config.array", Array(()))
-    return sweeps.size(_values(settings, "sweep")) or len(array.indices)
+    return sweeps.size(sweep_of(settings)) or len(array.indices)
 
 
 def _fields(keys: Table, settings: Layer, prefix: str = "") -> Data:
@@ -41,12 +46,18 @@ def _program(name: str, keys: Table, settings: Layer) -> Data:
     return _fields(keys, settings) | {"name": name, "cleared": tuple(cleared)}
 
 
-def assemble_task(name: str, settings: Layer, services: dict[str, Layer], needs: tuple[str, ...]) -> Task:
+def assemble_task(
+    name: str, settings: Layer, services: dict[str, Layer], needs: tuple[str, ...], twins: tuple[str, ...]
+) -> Task:
     beside = tuple(Service(**_program(each, SERVICE_KEYS, layer)) for each, layer in services.items())
     task = Task(**_program(name, TASK_KEYS, settings))
     array = Array(tuple(range(sweeps.size(task.sweep)))) if task.sweep else task.resources.array
     # The task's job also holds the GPUs of its services.
     gpu_type = next(filter(None, (each.resources.gpu_type for each in (task, *beside))), None)
     return replace(
-        task, needs=needs, services=beside, resources=replace(task.resources, array=array, gpu_type=gpu_type)
+        task,
+        needs=needs,
+        needs_each=twins,
+        services=beside,
+        resources=replace(task.resources, array=array, gpu_type=gpu_type),
     )

@@ -13,8 +13,9 @@ from launcher.model.units import format_time
 
 # What a task may read, as SANDBOX_<name>. A test compares it with the manual.
 SANDBOX_VARIABLES = (
-    "ATTEMPT", "CACHE", "CODE", "JOB_NAME", "LOCAL_RANK", "NODE", "NODES", "OUTPUT", "PORT", "PROCESS_MARK",
-    "PROVENANCE", "RANK", "REPLICA", "RUN_ID", "SCRATCH", "SERVICE", "SHARD", "SHARDS", "TASK", "WORLD_SIZE",
+    "ATTEMPT", "CACHE", "CODE", "JOB_NAME", "LOCAL_RANK", "NEEDS", "NODE", "NODES", "OUTPUT", "PORT",
+    "PROCESS_MARK", "PROVENANCE", "RANK", "REPLICA", "RUN_ID", "SCRATCH", "SERVICE", "SHARD", "SHARDS",
+    "TASK", "WORLD_SIZE",
 )  # fmt: skip
 _SANDBOX_REFERENCE = re.compile(r"\$\{?SANDBOX_(?!VAR_|SWEEP_|SERVICE_)(\w+)")
 

@@ -191,4 +191,10 @@ class _LayerBuilder:
         )
 
     def _read_sweep(self, node: Node) -> None:
-        self._read_named("sweep", node, partial(values.read_sweep_values, self.reader))
+        if not isinstance(node.value, list):
+            self._read_named("sweep", node, partial(values.read_sweep_values, self.reader))
+            return
+        self.layer["sweep"] = setting(True, node, self.strength)  # points merge with no other sweep
+        for name, column in values.read_sweep_points(self.reader, node).items():
+            check_name("sweep variable", name)
+            self.layer[f"sweep.{name}"] = setting(column, node, self.strength)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from launcher.config.fields.keys import CODE_KEYS, PIPELINE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import read_fields, read_key
 from launcher.config.fields.reader import Reader
-from launcher.config.merge import checks
+from launcher.config.merge import checks, twins
 from launcher.config.merge.assemble import assemble_task, shard_count
 from launcher.config.merge.layers import check_name
 from launcher.config.merge.modelopt_preset import CommandLine, ModelOpt
@@ -175,8 +175,8 @@ class Resolver:
                 listed, "the pipeline has no tasks; add one, such as `tasks: {hello: {inline: echo hi}}`"
             )
         forced = self._for_every_task()
-        tasks: dict[str, Task] = {}
-        previous: tuple[str, ...] = ()
+        layers: dict[str, Layer] = {}
+        beside: dict[str, dict[str, Layer]] = {}
         for name, node in nodes.items():
             try:
                 check_name("task", name)
@@ -189,23 +189,44 @@ class Resolver:
             if self.options.profile_is_known:
                 checks.check_time(settings, self.report)
             self._record_origins(f"tasks.{name}", node, settings, services)
-            self.shards += shard_count(settings)
-            if self.shards > MAX_SHARDS:
-                self.report.stop(
-                    node, f"over the limit of {MAX_SHARDS:,} shards in a run; give each more work"
-                )
-            has_needs = value_of(settings, "needs") is not None
-            needs = self._needs(name, settings["needs"], nodes) if has_needs else previous
-            tasks[name] = assemble_task(name, settings, services, needs)
+            self._count_shards(shard_count(settings), node)
+            layers[name], beside[name] = settings, services
+        twins_of = {name: self._needs(name, "needs_each", layers) for name in layers}
+        for name in graph.runnable_order(twins_of) if any(twins_of.values()) else ():
+            had = shard_count(layers[name])
+            twins.take_shards(name, twins_of[name], layers, self.report)
+            self._count_shards(shard_count(layers[name]) - had, nodes[name])
+        tasks: dict[str, Task] = {}
+        previous: tuple[str, ...] = ()
+        for name, settings in layers.items():
+            checks.check_task(settings, beside[name], self.report)
+            twins.check_baselines(name, twins_of[name], layers, self.report)
+            has_needs = value_of(settings, "needs") is not None or twins_of[name]
+            given = self._needs(name, "needs", layers) if has_needs else previous
+            if baselines := twins.baselines(name, layers, self.report):
+                self.needs_at.setdefault(name, settings["gates"].node)
+            needs = tuple(dict.fromkeys((*given, *twins_of[name], *baselines)))
+            if not needs and value_of(settings, "when") == "failure":
+                message = "`when: failure` is never met, as the task needs nothing; add `needs: [TASK]`"
+                self.report.warn(settings["when"].node, message)
+            tasks[name] = assemble_task(name, settings, beside[name], needs, twins_of[name])
             previous = (name,)
         return tasks
 
-    def _needs(self, name: str, given: Setting, tasks: dict[str, Node]) -> tuple[str, ...]:
+    def _count_shards(self, count: int, node: Node) -> None:
+        self.shards += count
+        if self.shards > MAX_SHARDS:
+            self.report.stop(node, f"over the limit of {MAX_SHARDS:,} shards in a run; give each more work")
+
+    def _needs(self, name: str, key: str, layers: dict[str, Layer]) -> tuple[str, ...]:
+        given = layers[name].get(key)
+        if given is None or given.value is None:
+            return ()
         self.needs_at[name] = given.node
         needs: dict[str, None] = {}
         for parent, node in given.value:
-            if parent not in tasks:
-                self.report.add(node, "needs: " + unknown("task", parent, tasks))
+            if parent not in layers:
+                self.report.add(node, f"{key}: " + unknown("task", parent, layers))
             elif parent != name or given.origin.layer != "defaults":
                 needs[parent] = None
         return tuple(needs)
@@ -232,7 +253,14 @@ class Resolver:
             return tuple(tasks.values())
         needs = graph.needs_among({name: task.needs for name, task in tasks.items()}, kept)
         self.origins = {key: origin for key, origin in self.origins.items() if key.split(".", 2)[1] in kept}
-        return tuple(replace(tasks[name], needs=parents) for name, parents in needs.items())
+        return tuple(
+            replace(
+                tasks[name],
+                needs=parents,
+                needs_each=tuple(filter(kept.__contains__, tasks[name].needs_each)),
+            )
+            for name, parents in needs.items()
+        )
 
     def _record_origins(self, key: str, node: Node, settings: Layer, services: dict[str, Layer]) -> None:
         self.origins[key] = origin_of(node, "task")

@@ -64,6 +64,10 @@ def merge(layers: Iterable[Layer]) -> Layer:
             _drop_other_forms(merged, layer)
         if cleared := tuple(f"{group}." for group in ("services", "sweep") if group in layer):
             merged = {key: found for key, found in merged.items() if not key.startswith(cleared)}
+        if (
+            value_of(merged, "sweep") and "sweep" not in layer and under(layer, "sweep")
+        ):  # a grid replaces a list of points
+            merged = {key: found for key, found in merged.items() if key.partition(".")[0] != "sweep"}
         for key, stronger in layer.items():
             weaker = merged.get(key)
             merged[key] = _combine(key, weaker, stronger) if weaker and weaker.value else stronger

@@ -95,7 +95,6 @@ class TaskStack:
             in_task_order = {key: merged[key] for key in inherited if key in merged}
             services[service] = in_task_order | merged
         self._choose_partition(settings, list(services.values()))
-        checks.check_task(settings, services, self.reader.report)
         return settings, services
 
     def _merge(self, bases: list[Layer], own: Layer, key: str, at: Node, *, service: bool) -> Layer:

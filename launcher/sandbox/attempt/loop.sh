@@ -16,6 +16,7 @@
 source "${BASH_SOURCE[0]%/*}/setup.sh"
 source "$sb_lib/attempt/result.sh"
 source "$sb_lib/attempt/stall.sh"
+source "$sb_lib/attempt/needs.sh"
 
 sb_stop_grace=10    # seconds from TERM to KILL
 sb_failure_grace=2  # the same after a rank has failed, when the others are usually stuck in a collective
@@ -117,8 +118,9 @@ sb_supervise_steps() {
 }
 
 sb_run_attempt() { # JOB RESTART; succeeds if the attempt did, and else sets sb_next
-  sb_ended_step='' sb_ended_status=1
-  if sb_begin_attempt "$1" "$2" && sb_prepare_steps; then
+  sb_ended_step='' sb_ended_status=1 sb_next=''
+  sb_is_wanted || return 1 # it leaves no attempt, like any shard that is skipped
+  if sb_begin_attempt "$1" "$2" && sb_write_needs && sb_prepare_steps; then
     sb_supervise_steps
     sb_explain_end
   fi

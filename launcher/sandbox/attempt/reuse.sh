@@ -32,7 +32,7 @@ sb_note_what_work_begins() {
 }
 
 sb_find_obstacle() { # sets sb_obstacle to why the result must not be reused
-  local begun task
+  local begun task twin
   sb_obstacle=
   read -r begun <"$sb_records/$sb_shard/.begun-as"
   if [[ $sb_input_digests == *missing* ]]; then
@@ -43,8 +43,9 @@ sb_find_obstacle() { # sets sb_obstacle to why the result must not be reused
     sb_obstacle='had its inputs changed while it ran'
   fi
   for task in "${sb_upstream[@]}"; do
-    if sb_outputs_were_touched "${sb_job_scratch%/*}" "$task"; then
-      sb_obstacle="read outputs of $task that were changed after $task ended"
+    [[ $task == */ ]] && twin=$sb_shard || twin=
+    if sb_outputs_were_touched "${sb_job_scratch%/*}" "${task%/}" "$twin"; then
+      sb_obstacle="read outputs of ${task%/} that were changed after ${task%/} ended"
     fi
   done
 }

@@ -49,12 +49,12 @@ sb_make_key() { # FINGERPRINT NEEDS_DIGEST; from sb_input_digests; sets sb_key
 
 # Whether something was written among a task's outputs after it ended. A link from another run changes
 # a file's ctime alone, and an unpacked archive may hold an mtime in the future, so both must be newer.
-sb_outputs_were_touched() { # JOB_FOLDER TASK
+sb_outputs_were_touched() { # JOB_FOLDER TASK [SHARD]
   local each last=
-  for each in "$1/records/tasks/$2"/{inherited,*/*/result}; do
+  for each in "$1/records/tasks/$2"/{inherited,${3:-*}/*/result}; do
     [[ $each -nt $last ]] && last=$each
   done
-  [[ $last && $(find "$1/scratch/$2/" -newer "$last" -cnewer "$last" -print -quit 2>/dev/null) ]]
+  [[ $last && $(find "$1/scratch/$2/${3:+$3/}" -newer "$last" -cnewer "$last" -print -quit 2>/dev/null) ]]
 }
 
 # The entries are empty files, named RUN+TASK+SHARD+ATTEMPT. `newest` spares the lookup a listing.

@@ -11,6 +11,8 @@ sb_begin_reuse() { # INDEX JOB_FOLDER SUBMISSION DRY_RUN PYTHON GATES_PROGRAM
   export LC_ALL=C # programs start sooner
   # By task: which results it has, whether any shard of it runs, and whether it has hard links.
   declare -gA sb_results=() sb_will_run=() sb_linked=()
+  # By TASK/SHARD: its result, and whether a gate fails on it now.
+  declare -gA sb_shard_results=() sb_is_stopped=()
   [[ $sb_dry_run ]] || mkdir -p -- "$sb_new/scratch" "$sb_new/records" || sb_give_up "$sb_new cannot be made"
 }
 
@@ -58,16 +60,39 @@ sb_inherit_the_rest() { # OLD_JOB_FOLDER NAME_TO_LEAVE...
   done < <(find "$1/scratch/" -mindepth 1 -maxdepth 1 -print0)
 }
 
+# An upstream task has a / after its name if each shard needs only its twin there.
 sb_begin_task() { # TASK IS_ARRAY MAY_FAIL IS_FORCED HISTORY_NAME UPSTREAM_TASK...
-  local need text=
-  sb_task=$1 sb_is_array=$2 sb_may_fail=$3 sb_is_forced=$4 sb_history_name=$5 sb_needs_digest=none
+  local need text='' results result
+  sb_task=$1 sb_is_array=$2 sb_may_fail=$3 sb_is_forced=$4 sb_history_name=$5 sb_needs_digest=none sb_twins=()
   for need in "${@:6}"; do
+    if [[ $need == */ ]]; then
+      IFS=, read -r -a results <<<"${sb_results[${need%/}]}"
+      for result in "${results[@]}"; do
+        if [[ $result == *=* ]]; then sb_shard_results[$need${result%%=*}]=${result#*=}; else text+=$result; fi
+      done
+      sb_twins+=("$need")
+      continue
+    fi
     text+="$need ${sb_results[$need]}"$'\n'
     [[ ! ${sb_will_run[$need]} ]] || sb_is_forced=1
   done
   [[ ! $text ]] || sb_needs_digest=$(sha256sum <<<"$text")
-  sb_needs_digest=${sb_needs_digest:0:32}
+  sb_needs_digest=${sb_needs_digest:0:32} sb_shared_needs=${sb_needs_digest:0:32}
   answer "needs $sb_task" "$sb_needs_digest"
+}
+
+sb_digest_twins() { # sets the shard's own sb_needs_digest; fails if a twin has no result to build on yet
+  local twin result text=$sb_shared_needs status=0
+  ((${#sb_twins[@]})) || return 0
+  for twin in "${sb_twins[@]}"; do
+    result=${sb_shard_results[$twin$sb_shard]}
+    text+=" $twin $result"
+    [[ $result != "$sb_run_id.$sb_submission".* && ! ${sb_is_stopped[$twin$sb_shard]} ]] || status=1
+  done
+  sb_needs_digest=$(sha256sum <<<"$text")
+  sb_needs_digest=${sb_needs_digest:0:32}
+  answer "needs $sb_task $sb_shard" "$sb_needs_digest"
+  return $status
 }
 
 # A shard that has succeeded already has `=RESULT` for its fingerprint.
@@ -82,7 +107,7 @@ sb_look_up_shards() { # INPUT_COUNT GATE_WORD_COUNT [SHARD FINGERPRINT INPUT... 
     for ((at = 0; at < words; at++)); do sb_gates+=("$1") && shift; done
     if [[ $sb_fingerprint == =* ]]; then
       sb_made_by=${sb_fingerprint#=}
-    elif [[ $sb_is_forced ]] || ! sb_look_up; then
+    elif ! sb_digest_twins || [[ $sb_is_forced ]] || ! sb_look_up; then
       has_miss=1 sb_will_run[$sb_task]=1
     fi
     sb_results[$sb_task]+="$sb_shard=${sb_made_by%% *},"
@@ -195,19 +220,46 @@ sb_record_reuse() { # ATTEMPT_FOLDER NUMBER OUTPUT_NAME
     sb_write_record "$1/reused" "made_by=$sb_holder_made_by" || return
   # A gate reads only files that were written after `started`.
   ((${#sb_gates[@]} == 0)) || touch -r "$1/began" -- "$1/started" || return
-  if ((${#sb_gates[@]})) &&
-    ! reason=$("$sb_python" -I -c "$sb_gates_program" "$sb_new/scratch" "$1" "$3" "${sb_gates[@]}"); then
-    [[ $reason ]] && sb_write_record "$1/failure" cause=gate "reason=$reason" phase=gate exit_code=1 &&
-      sb_write_record "$1/result" state=failed next= exit_code=0 || return
-    sb_outcome=failed
-    [[ $sb_may_fail ]] || sb_will_run[$sb_task]=1 # nothing is reused behind it
-    return 0
+  if ((${#sb_gates[@]})); then
+    sb_judge_gates "$1" "$3" || return
+    [[ $sb_outcome != failed ]] || return 0
   fi
   sb_write_record "$1/reusable" "key=$sb_key" "outputs=$sb_digest" "sample=$sb_holder_sample" \
     "listing=$sb_holder_listing" obstacle= "inputs=$sb_input_digests" \
     "submission=$sb_submission" "made_by=$sb_holder_made_by" && sb_write_record "$1/result" state=succeeded || return
   sb_add_to_index "$sb_reuse_index" "$sb_key" "$sb_run_id+$sb_task+$sb_shard+$2" "$sb_history_name"
   return 0
+}
+
+# If one fails, that is recorded and sb_outcome says so. This fails only if they cannot be judged.
+sb_judge_gates() { # ATTEMPT_FOLDER OUTPUT_NAME
+  local reason
+  reason=$("$sb_python" -I -c "$sb_gates_program" "$sb_new/scratch" "$1" "$2" "${sb_gates[@]}") && return
+  [[ $reason ]] && sb_write_record "$1/failure" cause=gate "reason=$reason" phase=gate exit_code=1 &&
+    sb_write_record "$1/result" state=failed next= exit_code=0 || return
+  sb_outcome=failed
+  [[ $sb_may_fail ]] || sb_will_run[$sb_task]=1 sb_is_stopped[$sb_task/$sb_shard]=1 # nothing is reused behind it
+  return 0
+}
+
+# For a resume that changed only gates. The outcome is a new attempt, with the logs and metrics of the old.
+sb_judge_again() { # TASK IS_ARRAY MAY_FAIL SHARD ATTEMPT GATE_WORD...
+  local old=$sb_new/records/tasks/$1/$4/$5 number=$5 new file files=()
+  sb_task=$1 sb_may_fail=$3 sb_shard=$4 sb_gates=("${@:6}") sb_outcome=judged
+  hash "$sb_python" 2>/dev/null ||
+    sb_give_up "the login node has no python3 to judge the gates of $1; pass --no-reuse to run it again"
+  while [[ -e ${old%/*}/$number ]]; do number=$((number + 1)); done
+  new=${old%/*}/$number
+  for file in "$old"/*; do
+    case ${file##*/} in started | result | failure | gates.json) ;; *) files+=("$file") ;; esac
+  done
+  sb_read_field "$old/started" host
+  { mkdir -- "$new" && { cp -dRl -t "$new" -- "${files[@]}" || cp -dR --remove-destination -t "$new" -- "${files[@]}"; } &&
+    sb_write_record "$new/started" "submission=$sb_submission" "shard=$4" "attempt=$number" "host=$sb_value" &&
+    touch -r "$old/started" -- "$new/started" && sb_judge_gates "$new" "$1${2:+/$4}" &&
+    { [[ $sb_outcome == failed ]] || sb_write_record "$new/result" state=succeeded; }; } ||
+    { sb_remove "$new"; sb_give_up "the gates of $1 cannot be judged again; pass --no-reuse to run it again"; }
+  answer "$sb_outcome $1 $4" 1
 }
 
 # What the task did the last time, so that the launcher can say what has changed.

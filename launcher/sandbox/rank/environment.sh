@@ -71,6 +71,7 @@ sb_export_sandbox_environment() {
   export SANDBOX_PROCESS_MARK=$sb_mark
   export SANDBOX_RUN_ID=$sb_run_id SANDBOX_TASK=$sb_task SANDBOX_ATTEMPT=$sb_attempt
   export SANDBOX_JOB_NAME=$sb_job_name SANDBOX_PROVENANCE=$sb_provenance
+  if [[ $sb_has_needs ]]; then export SANDBOX_NEEDS=$sb_attempt_dir/needs.json; else unset SANDBOX_NEEDS; fi
   export SANDBOX_CODE=$sb_code SANDBOX_SCRATCH=$sb_scratch SANDBOX_CACHE=$sb_cache
   export PIP_CACHE_DIR=${PIP_CACHE_DIR:-$sb_cache/pip} HF_HOME=${HF_HOME:-$sb_cache/huggingface}
   # One for each node: nodes that compile into one folder on NFS get stale file handles.

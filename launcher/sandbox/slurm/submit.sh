@@ -22,8 +22,9 @@ sb_refuse() { # TASK MESSAGE
 sb_find_job() { # NAME
   local id
   for _ in 1 2 3; do
-    read -r id < <(squeue --noheader --user="$UID" --states=all --name="$1" --format=%F 2>/dev/null | grep -v ^CLUSTER)
-    [[ $id ]] && echo "$id" && return
+    while read -r id; do # shards that take turns under max_parallel share a name
+      [[ " ${sb_ids[*]} " != *" $id "* ]] && echo "$id" && return
+    done < <(squeue --noheader --user="$UID" --states=all --name="$1" --format=%F 2>/dev/null | grep -v ^CLUSTER)
     sleep 1
   done
   return 1

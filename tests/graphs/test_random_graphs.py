@@ -1,0 +1,94 @@
+"""Random graphs with `when`, `needs_each` and `allow_to_fail` end the same way locally and on Slurm.
+
+Both are compared with a model of the manual's rules, shard by shard.
+"""
+
+import json
+import random
+
+import pytest
+
+POINTS = [{"x": "a"}, {"x": "b"}]
+
+
+def random_graph(seed, size):
+    dice, tasks, failing = random.Random(seed), {}, set()
+    for number in range(size):
+        name, task = f"t{number}", {"allow_to_fail": dice.random() < 0.25}
+        needs = dice.sample(list(tasks)[-4:], min(number, dice.choice([0, 1, 1, 1, 2, 2])))
+        twins = [need for need in needs if shards_of(tasks[need]) and dice.random() < 0.7]
+        task |= {"needs": [need for need in needs if need not in twins], "needs_each": twins}
+        if not twins and dice.random() < 0.5:
+            task["sweep"] = list(POINTS)
+        if needs:
+            task["when"] = dice.choice(["success", "success", "failure", "always"])
+        fails = [shard for shard in shards_of(task) or [0] if dice.random() < 0.25]
+        failing |= {(name, shard) for shard in fails}
+        task["inline"] = (
+            'cat "${SANDBOX_NEEDS:-/dev/null}" > "$SANDBOX_OUTPUT/needs"\n'
+            f'[[ "{fails}" != *$SANDBOX_SHARD* ]]'
+        )
+        tasks[name] = task
+    return tasks, failing
+
+
+def shards_of(task):
+    return [0, 1] if task.get("sweep") or task["needs_each"] else []
+
+
+def expected_outcomes(tasks, failing):
+    """By (task, shard): succeeded, failed, excused, skipped or unneeded; and what each shard is told."""
+    outcomes, told = {}, {}
+    worst_first = ["failed", "skipped", "unneeded", "excused", "succeeded"]
+    for name, task in tasks.items():
+        for shard in shards_of(task) or [0]:
+            seen = {need: outcomes[need, shard] for need in task["needs_each"]} | {
+                need: min((each for key, each in outcomes.items() if key[0] == need), key=worst_first.index)
+                for need in task["needs"]
+            }
+            found, when = set(seen.values()), task.get("when", "success")
+            if when == "success" and found & {"failed", "skipped"}:
+                outcome = "skipped"
+            elif (when == "success" and "unneeded" in found) or (
+                when == "failure" and found <= {"succeeded", "unneeded"}
+            ):
+                outcome = "unneeded"
+            else:
+                told[name, shard] = {need: shown(each) for need, each in seen.items()}
+                bad = "excused" if task["allow_to_fail"] else "failed"
+                outcome = bad if (name, shard) in failing else "succeeded"
+            outcomes[name, shard] = outcome
+    return outcomes, told
+
+
+def shown(outcome):
+    return {"excused": "failed", "unneeded": "skipped"}.get(outcome, outcome)
+
+
+def check(project, seed, size):
+    tasks, failing = random_graph(seed, size)
+    outcomes, told = expected_outcomes(tasks, failing)
+    status = project.run(tasks, expect=int("failed" in outcomes.values()))
+    results = project.json("results", status.id, expect=None)
+    results = (results[0] if isinstance(results, list) else results)["results"]
+    assert {(each["task"], each["shard"] or 0): each["state"] for each in results} == {
+        key: shown(outcome) for key, outcome in outcomes.items()
+    }
+    ran = {}
+    for path in status.scratch.rglob("needs"):
+        name, *shard = path.parent.relative_to(status.scratch).parts
+        needs = json.loads(path.read_text() or "{}")
+        ran[name, int(*shard)] = {need: each["state"] for need, each in needs.items()}
+    assert ran == told
+    project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("host", "slurm")
+def test_a_random_graph_ends_the_same_way_everywhere(project):
+    check(project, 1528, 12)  # a seed whose graph has most kinds of outcome
+
+
+@pytest.mark.on("host")
+@pytest.mark.parametrize("seed", range(3))
+def test_larger_random_graphs(project, seed):
+    check(project, seed, 40)
