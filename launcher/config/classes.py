@@ -98,6 +98,7 @@ class SandboxPipeline:
         self,
         *,
         job_name: str | None = None,
+        include: Sequence[Text] | None = None,
         tasks: Mapping[str, AnyTask] | Sequence[AnyTask] | None = None,
         task_configs: Sequence[Text] | None = None,
         global_vars: Mapping[str, Any] | None = None,
@@ -111,6 +112,7 @@ class SandboxPipeline:
         **numbered: AnyTask,
     ) -> None:
         self.job_name = job_name
+        self.include = include  # relative to the current folder. `load` has merged a file's already
         self.tasks: Any = tasks
         self.task_configs = task_configs
         self.global_vars: Any = {} if global_vars is None else global_vars

@@ -7,11 +7,11 @@ from typing import Any
 from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig
 from launcher.config.fields.keys import PIPELINE_KEYS, SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import Kind, Table
-from launcher.config.merge.outline import entries, open_document, outline
-from launcher.config.merge.overrides import parse_overrides
+from launcher.config.merge.outline import entries, open_document
 from launcher.config.merge.pipeline import Options, Resolver
 from launcher.config.mistakes import Report
-from launcher.config.profiles import Profile
+from launcher.config.profiles import Profile, variables_of_any_profile
+from launcher.config.resolve import overridden
 from launcher.config.syntax.nodes import Node, guess_scalar
 from launcher.errors import Mistake
 from launcher.model.pipeline import Cluster
@@ -21,9 +21,10 @@ from launcher.model.units import parse_boolean, parse_integer
 def load(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> SandboxPipeline:
     """Read and check a file. Values stay as they were written, `<<global_vars.x>>` included."""
     report = Report()
-    parsed = parse_overrides(overrides, report)
-    root = outline(open_document(path, report), parsed, report)
-    Resolver(root, Profile(Cluster()), Options(profile_is_known=False), report).resolve()
+    # The cluster is chosen later, and `submit` checks again with that profile's variables alone.
+    profile = Profile(Cluster(), global_vars=variables_of_any_profile())
+    root = overridden(open_document(path, report), overrides, profile, report)
+    Resolver(root, profile, Options(profile_is_known=False), report).resolve()
     top = entries(root)
     pipeline = SandboxPipeline(job_name=_texts(top["job_name"]), **_keywords(top["pipeline"], PIPELINE_KEYS))
     pipeline._loaded_from = root

@@ -8,6 +8,7 @@ from launcher.config.merge.modelopt_preset import CommandLine
 from launcher.config.merge.outline import entries, open_document, outline
 from launcher.config.merge.overrides import parse_overrides
 from launcher.config.merge.pipeline import Options, Resolver
+from launcher.config.merge.short_keys import ShortKeys
 from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node, Source
@@ -45,11 +46,11 @@ def resolve_arguments(
             overrides.append(argument)
     if len(bodies) + (file is not None) != 1:
         raise InputError("name one pipeline, with --yaml FILE or pipeline=@FILE")
-    parsed = parse_overrides(overrides, report)
     root = _wrapped(open_document(bodies[0], report)) if bodies else open_document(file or "", report)
     if isinstance(root.value, dict):  # the file may hold any argument of the command
         settings = {key: node for key, node in root.value.items() if key in _SETTINGS} | settings
         root = root.holding({key: node for key, node in root.value.items() if key not in _SETTINGS})
+    parsed = parse_overrides(overrides, report, ShortKeys(root).whole_path)
 
     reader = Reader(report)
     given = {key: node for key, node in settings.items() if not node.is_empty and node.value != "None"}

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from launcher.config.fields.kinds import (
     PORT,
     POSITIVE,
     TEXT,
+    TEXT_MAP,
     TIME,
     Key,
     Kind,
@@ -27,7 +29,7 @@ from launcher.config.fields.values import MEMORY, read_plain_words
 from launcher.config.mistakes import Report, unknown
 from launcher.config.syntax.nodes import Node, Source, guess_scalar
 from launcher.config.syntax.yaml_reader import read_document
-from launcher.errors import Mistake, clip, quoted
+from launcher.errors import InputError, Mistake, clip, quoted
 from launcher.model.pipeline import Cluster
 
 BUILT_IN = ("local", "slurm")
@@ -138,6 +140,9 @@ PROFILE_KEYS: Table = {
     ),
     "slurm_config": TASK_KEYS["slurm_config"]._replace(help=_FOR_EVERY_TASK, field=None),
     "environment": TASK_KEYS["environment"]._replace(help=_FOR_EVERY_TASK, field=None),
+    "global_vars": Key(
+        TEXT_MAP, "Variables that the pipeline leaves out or sets to `???`", "{data: /lustre/data}", None
+    ),
 }
 
 
@@ -147,6 +152,7 @@ class Profile(NamedTuple):
     cluster: Cluster
     task_keys: tuple[Node, ...] = ()
     places: dict[str, Node] = {}  # noqa: RUF012
+    global_vars: dict[str, Node] = {}  # noqa: RUF012
 
 
 def find_cluster(name: str | None) -> Cluster:
@@ -163,6 +169,16 @@ def all_clusters() -> list[Cluster]:
     clusters = [profiles.find(name).cluster for name in profiles.names]
     report.raise_if_any()
     return clusters
+
+
+def variables_of_any_profile() -> dict[str, Node]:
+    """The default profile's win. Mistakes in profiles are reported when one is used."""
+    found: dict[str, Node] = {}
+    with suppress(InputError):
+        profiles = Profiles(Report())
+        for name in (*profiles.names, None):
+            found |= profiles.find(name).global_vars
+    return found
 
 
 def settle_job_dir(job_dir: str | None, host: str | None) -> str | None:
@@ -215,11 +231,12 @@ class Profiles:
         values: dict[str, Any] = {}
         places: dict[str, Node] = {}
         task_keys = []
+        variables: dict[str, Node] = {}
         for link in reversed(chain):
             if link in BUILT_IN and "backend" not in values:
                 values["backend"] = link
             if link in self.nodes:
-                task_keys.append(self._read_profile(self.nodes[link], values, places))
+                task_keys.append(self._read_profile(self.nodes[link], values, places, variables))
         values.setdefault(
             "backend",
             "slurm"
@@ -233,7 +250,7 @@ class Profiles:
         values["job_dir"] = settle_job_dir(values.get("job_dir"), values.get("host"))
         cluster = Cluster(name=name, **{key: value for key, value in values.items() if value is not None})
         self._check(cluster, places)
-        return Profile(cluster, tuple(task_keys), places)
+        return Profile(cluster, tuple(task_keys), places, variables)
 
     def _chain(self, name: str, at: Node) -> list[str]:
         """The profile, the one that it extends, and so on."""
@@ -256,11 +273,15 @@ class Profiles:
             link = self.reader.attempt("extends", at, self.reader.text)
         return list(chain)
 
-    def _read_profile(self, node: Node, values: dict[str, Any], places: dict[str, Node]) -> Node:
+    def _read_profile(
+        self, node: Node, values: dict[str, Any], places: dict[str, Node], variables: dict[str, Node]
+    ) -> Node:
         task_keys = {}
         for key, child in (self.reader.attempt("profile", node, self.reader.mapping) or {}).items():
             if key in ("slurm_config", "environment"):
                 task_keys[key] = child
+            elif key == "global_vars":
+                variables |= self.reader.attempt(key, child, self.reader.mapping) or {}
             elif key not in PROFILE_KEYS:
                 moved = f"{key} belongs under slurm_config; move it there"
                 self.report.add(

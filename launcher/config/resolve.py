@@ -4,9 +4,11 @@ import os
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
+from launcher.config.merge.includes import with_includes
 from launcher.config.merge.outline import open_document, outline
 from launcher.config.merge.overrides import Override, parse_overrides
 from launcher.config.merge.pipeline import Options, Resolver
+from launcher.config.merge.short_keys import ShortKeys
 from launcher.config.mistakes import Report
 from launcher.config.profiles import Profile, Profiles
 from launcher.config.syntax.nodes import Node, Source
@@ -37,7 +39,7 @@ def resolve(pipeline: "SandboxPipeline", *, cluster: str | None = None, **flags:
         )
     report = Report()
     profile = Profiles(report).find(cluster)
-    root = outline(pipeline_node(pipeline, report), [], report)
+    root = outline(with_includes(pipeline_node(pipeline, report), report), [], report)
     return Resolver(root, profile, Options(**flags), report).resolve()
 
 
@@ -47,9 +49,14 @@ def resolve_file(
     report = Report()
     profile = Profiles(report).find(cluster)
     options = Options(**flags, profile_is_known=not report.problems)
-    parsed = parse_overrides(overrides, report)
-    root = outline(open_document(path, report), parsed, report)
+    root = overridden(open_document(path, report), overrides, profile, report)
     return Resolver(root, profile, options, report).resolve()
+
+
+def overridden(document: Node, overrides: Iterable[str], profile: Profile, report: Report) -> Node:
+    """The outline of `document`, with the overrides applied."""
+    parsed = parse_overrides(overrides, report, ShortKeys(document, profile.global_vars).whole_path)
+    return outline(document, parsed, report, profile.global_vars)
 
 
 def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str] = ()) -> Pipeline:
@@ -59,13 +66,13 @@ def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str
 
     report = Report()
     unfinished = [task.name for task in pipeline.tasks if task.name not in finished]
-    parsed = [
-        each
-        for override in parse_overrides(overrides, report)
-        for each in _spread(override, unfinished, report)
-    ]
     stored = Node("", Source("the stored pipeline"))
     root = Converter(report, stored, verbatim=True).convert(to_data(pipeline), "")
+    parsed = [
+        each
+        for override in parse_overrides(overrides, report, ShortKeys(root).whole_path)
+        for each in _spread(override, unfinished, report)
+    ]
 
     def read(changes: list[Override]) -> Pipeline:
         return (

@@ -1,7 +1,7 @@
 """JSON Schema for editors, made from the tables of keys."""
 
 from launcher.config.fields.keys import PIPELINE_KEYS, SLURM_KEYS, TASK_KEYS
-from launcher.config.fields.kinds import TEXT, Data, Key, Table, mapping, table_schema
+from launcher.config.fields.kinds import TEXT, Data, Key, Table, list_of, mapping, table_schema
 from launcher.config.fields.values import NUMBERED_TASK, TASK
 from launcher.config.profiles import PROFILE_KEYS
 
@@ -18,7 +18,9 @@ def _document(title: str, keys: Table, required: list[str]) -> Data:
 
 def pipeline_schema() -> Data:
     job_name = Key(TEXT, "The name of the run. Default: the file's name", "train")
-    document = _document("launcher pipeline", {"job_name": job_name}, ["pipeline"])
+    include = Key(list_of("include", TEXT), "Files to merge under this one, relative to it", "[base.yaml]")
+    document = _document("launcher pipeline", {"job_name": job_name, "include": include}, [])
+    document["anyOf"] = [{"required": ["pipeline"]}, {"required": ["include"]}]
     numbered = {f"^{NUMBERED_TASK.pattern}$": TASK.schema}
     document["properties"]["pipeline"] = table_schema(PIPELINE_KEYS, patternProperties=numbered)
     return document

@@ -74,8 +74,8 @@ def test_a_whole_task_can_be_added(folder):
     [
         ("nodes", "KEY=VALUE"),
         ("pipeline..x=1", "KEY=VALUE"),
-        ("model=big", "pipeline.global_vars.model"),
-        ("task_0.skip=true", "write pipeline.task_0.skip"),
+        ("size=big", "pipeline.global_vars.size"),
+        ("skip_it=true", "write its whole path"),
         ("pipeline.slurm_config.nodes=1", "write pipeline.defaults.slurm_config.nodes"),
         ("pipeline.global_vars.modle=x", "did you mean 'model'?"),
         ("pipeline.task_5.skip=true", "unknown task 'task_5'"),

@@ -95,7 +95,7 @@ def test_a_list_that_holds_itself(folder):
 def test_the_classes_have_the_keys_of_yaml():
     assert set(SlurmConfig.__struct_fields__) == set(keys.SLURM_KEYS)
     assert set(SandboxTask.__struct_fields__) == {"name", *keys.TASK_KEYS, *keys.SERVICE_KEYS}
-    assert set(vars(SandboxPipeline())) == {"job_name", "_loaded_from", *keys.PIPELINE_KEYS}
+    assert set(vars(SandboxPipeline())) == {"job_name", "include", "_loaded_from", *keys.PIPELINE_KEYS}
 
 
 def test_describe_task(folder):

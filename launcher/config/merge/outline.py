@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from launcher.config.fields.keys import PIPELINE_KEYS, TASK_KEYS
 from launcher.config.fields.reader import Reader
 from launcher.config.fields.values import NUMBERED_TASK
+from launcher.config.merge.includes import with_includes
 from launcher.config.merge.overrides import Override, apply_override
 from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import Node
@@ -34,10 +35,11 @@ _START = "a pipeline file has `pipeline:` with `tasks:` under it (`launcher init
 
 
 def open_document(path: str | os.PathLike[str], report: Report) -> Node:
-    """The file's tree. A missing `job_name` is the file's name."""
+    """The file's tree, with what it includes. A missing `job_name` is the file's name."""
     root = read_document(os.fspath(path), report)
     if root is None:
         raise InputError(report.in_order())
+    root = with_includes(root, report)
     if isinstance(root.value, dict) and ("job_name" not in root.value or root.value["job_name"].is_empty):
         stem = os.path.splitext(os.path.basename(path))[0].encode(errors="replace").decode()
         return root.holding(root.value | {"job_name": Node(stem, root.source, verbatim=True)})
@@ -48,15 +50,17 @@ def entries(node: Node | None) -> dict[str, Node]:
     return node.value if node and isinstance(node.value, dict) else {}
 
 
-def outline(root: Node, overrides: list[Override], report: Report) -> Node:
+def outline(
+    root: Node, overrides: list[Override], report: Report, profile_variables: Iterable[str] = ()
+) -> Node:
     _check_top(root, report)
     # Those that decide the list of tasks come first, so that the others can find a task by name.
     for override in (each for each in overrides if _replaces_tasks(each.path)):
         root = apply_override(root, override, report)
-    declared = set(entries(entries(entries(root)["pipeline"]).get("global_vars")))
+    declared = {*entries(entries(entries(root)["pipeline"]).get("global_vars")), *profile_variables}
     for override in (each for each in overrides if _sets_variables(each.path)):
         root = apply_override(root, override, report)
-    as_written, root = root, _gather_tasks(root, report)
+    as_written, root = root, gather_tasks(root, report)
     for override in overrides:
         is_applied = _replaces_tasks(override.path) or _sets_variables(override.path)
         if not is_applied and (aimed := _aim(override, root, report)):
@@ -90,13 +94,13 @@ def _check_top(root: Node, report: Report) -> None:
         if key in PIPELINE_KEYS or NUMBERED_TASK.fullmatch(key):
             report.add(node, f"{key} belongs under pipeline; indent it")
         elif key not in ("job_name", "pipeline") and not key.startswith(("x-", ".")):  # those hold anchors
-            report.add(node, unknown("top-level key", key, ["job_name", "pipeline"]))
+            report.add(node, unknown("top-level key", key, ["job_name", "pipeline", "include"]))
     if "pipeline" not in keys:
         report.raise_if_any()
         report.stop(root, f"not a pipeline; {_START}")
 
 
-def _gather_tasks(root: Node, report: Report) -> Node:
+def gather_tasks(root: Node, report: Report) -> Node:
     pipeline = entries(root)["pipeline"]
     if not isinstance(pipeline.value, dict):
         report.stop(pipeline, f"pipeline holds {pipeline.shape}; {_START}")
@@ -188,13 +192,18 @@ def _aim(override: Override, root: Node, report: Report) -> Override | None:
     return override._replace(path=("pipeline", "tasks", name, *path[3:]))
 
 
+def mentions_variable(root: Node, name: str) -> bool:
+    spelled = re.compile(
+        rf"<<global_vars\.{re.escape(name)}>>|SANDBOX_VAR_{shell_name(name)}(?![A-Za-z0-9_])"
+    )
+    return any(spelled.search(str(node.value)) for node in root.texts())
+
+
 def _check_new_variables(root: Node, declared: set[str], overrides: list[Override], report: Report) -> None:
     """Setting a variable that nothing declares or mentions is a typo."""
     for override in overrides:
         if _sets_variables(override.path) and len(override.path) == 3:
             name = override.path[2]
-            spellings = (f"<<global_vars.{name}>>", f"SANDBOX_VAR_{shell_name(name)}")
-            mentions = (spelling in node.value for node in root.texts() for spelling in spellings)
-            if name not in declared and not any(mentions):
+            if name not in declared and not mentions_variable(root, name):
                 hint = "" if nearest(name, declared) else " (a new one must be declared under global_vars)"
                 report.add(override.value, unknown("global variable", name, sorted(declared)) + hint)

@@ -1,13 +1,13 @@
 """`KEY=VALUE` and `KEY+=VALUE`, applied to the tree before anything in it is typed."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
 from launcher.config.fields.keys import PIPELINE_KEYS, SERVICE_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import walk
-from launcher.config.mistakes import Report, nearest, unknown
+from launcher.config.mistakes import Report
 from launcher.config.syntax.nodes import MAX_DEPTH, Node, Source
 from launcher.config.syntax.yaml_reader import BadYaml, parse
 from launcher.errors import Mistake, clip, quoted
@@ -29,18 +29,22 @@ class Override(NamedTuple):
     appends: bool
 
 
-def parse_overrides(texts: Iterable[str], report: Report) -> list[Override]:
+Lengthen = Callable[[tuple[str, ...]], tuple[str, ...]]
+
+
+def parse_overrides(texts: Iterable[str], report: Report, lengthen: Lengthen) -> list[Override]:
+    """`lengthen` gives the whole path of a short key."""
     overrides = []
     for text in [texts] if isinstance(texts, str) else texts:
         source = Source(f"override {clip(text, 100)}", text.partition("=")[2], layer="override")
         try:
-            overrides.append(_parse(text, source, report))
+            overrides.append(_parse(text, source, report, lengthen))
         except Mistake as mistake:
             report.add(Node("", source), mistake)
     return overrides
 
 
-def _parse(text: str, source: Source, report: Report) -> Override:
+def _parse(text: str, source: Source, report: Report, lengthen: Lengthen) -> Override:
     key, equals, _ = text.partition("=")
     appends = key.endswith("+")
     path = tuple(re.sub(r"\[(-?[0-9]+)\]", r".\1", key.removesuffix("+")).split("."))
@@ -49,13 +53,7 @@ def _parse(text: str, source: Source, report: Report) -> Override:
     if len(path) > MAX_DEPTH:
         raise Mistake(f"over the limit of {MAX_DEPTH} levels of nesting; flatten it")
     if path[0] != "pipeline" and path != ("job_name",):
-        if path[0] in PIPELINE_KEYS or re.fullmatch(r"task_[0-9]+", path[0]):
-            raise Mistake(f"the key starts with 'pipeline.'; write pipeline.{clip(key)}")
-        if nearest(path[0], ["pipeline", "job_name"]):
-            raise Mistake(unknown("key", path[0], ["pipeline", "job_name"]))
-        raise Mistake(
-            f"unknown key {quoted(key)}; write its whole path, like pipeline.global_vars.{clip(key)}"
-        )
+        path = lengthen(path)
     if path[:2] == ("pipeline", "global_vars") and len(path) > 3:
         path = (*path[:2], ".".join(path[2:]))
     return Override(path, _value(path, appends, source, report), appends)

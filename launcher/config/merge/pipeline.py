@@ -12,6 +12,7 @@ from launcher.config.fields.kinds import read_fields, read_key
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks, twins
 from launcher.config.merge.assemble import assemble_task, shard_count
+from launcher.config.merge.includes import FILES_READ
 from launcher.config.merge.layers import check_name
 from launcher.config.merge.modelopt_preset import CommandLine, ModelOpt
 from launcher.config.merge.outline import check_task_count, entries
@@ -20,7 +21,7 @@ from launcher.config.merge.tasks import TaskStack
 from launcher.config.mistakes import Report, unknown
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node, Source
-from launcher.config.syntax.variables import Variables, check_sendable
+from launcher.config.syntax.variables import MISSING, Variables, check_sendable
 from launcher.errors import InputError, Mistake, Problem, clip, quoted
 from launcher.model import graph
 from launcher.model.pipeline import Code, Origin, Pipeline, Resolution, Task, shell_name
@@ -109,6 +110,12 @@ class Resolver:
 
         reader, node = Reader(self.report), self.body.get("global_vars")
         declared = (node and reader.attempt("global_vars", node, reader.mapping)) or {}
+        self.from_profile = {
+            name: child
+            for name, child in self.profile.global_vars.items()
+            if name not in declared or (declared[name].value == MISSING and not declared[name].verbatim)
+        }
+        declared = declared | self.from_profile
         for name, child in declared.items():
             reader.attempt("global_vars", child, partial(check, name))
         checks.check_distinct("global variables", declared, shell_name, self.report)
@@ -118,10 +125,8 @@ class Resolver:
         for key, node in self.body.items():
             if key in PIPELINE_KEYS:
                 continue
-            if key == "job_name":
-                self.report.add(
-                    node, "job_name belongs at the top of the file, beside pipeline; move it there"
-                )
+            if key in ("job_name", "include"):
+                self.report.add(node, f"{key} belongs at the top of the file, beside pipeline; move it there")
             elif key in TASK_KEYS:
                 self.report.add(node, f"{key} is a key of tasks; move it into a task, or under defaults")
             elif (
@@ -280,7 +285,12 @@ class Resolver:
             nodes |= {f"{group}.{key}": node for key, node in entries(self.body.get(group)).items()}
         if "job_name" in self.top:
             nodes["job_name"] = self.top["job_name"]
+        if FILES_READ in self.top:
+            nodes |= {f"include.{number}": node for number, node in enumerate(self.top[FILES_READ].texts())}
         self.origins |= {key: origin_of(node, "task") for key, node in nodes.items()}
+        self.origins |= {
+            f"global_vars.{name}": origin_of(node, "profile") for name, node in self.from_profile.items()
+        }
         self.origins |= {
             f"cluster.{key}": origin_of(node, "profile") for key, node in self.profile.places.items()
         }

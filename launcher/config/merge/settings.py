@@ -91,7 +91,7 @@ def _combine(key: str, weaker: Setting, stronger: Setting) -> Setting:
     elif stronger.value is None:
         return stronger
     elif key == "config":
-        value = _merge_nodes(weaker.value, stronger.value)
+        value = merge_nodes(weaker.value, stronger.value)
     elif key.startswith("services."):
         value = merge([weaker.value, stronger.value])
     else:
@@ -99,10 +99,10 @@ def _combine(key: str, weaker: Setting, stronger: Setting) -> Setting:
     return Setting(value, stronger.node, stronger.origin)
 
 
-def _merge_nodes(weaker: Node, stronger: Node) -> Node:
+def merge_nodes(weaker: Node, stronger: Node) -> Node:
     if not (isinstance(weaker.value, dict) and isinstance(stronger.value, dict)):
         return stronger
     merged = dict(weaker.value)
     for key, node in stronger.value.items():
-        merged[key] = _merge_nodes(merged[key], node) if key in merged else node
+        merged[key] = merge_nodes(merged[key], node) if key in merged else node
     return stronger.holding(merged)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from enum import Enum
 
 from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
+from launcher.config.merge.includes import FILES_READ
 from launcher.config.mistakes import Report
 from launcher.config.syntax.nodes import MAX_DEPTH, MAX_NODES, Node, Source
 from launcher.errors import clip
@@ -16,7 +17,14 @@ _ARGUMENTS = re.compile(r"(?<!\.sweep)(^|\.)args(\.[0-9]+)?$")
 def pipeline_node(pipeline: SandboxPipeline, report: Report) -> Node:
     keys = pipeline._keys()
     document = {"job_name": keys.pop("job_name", None), "pipeline": keys}
-    return Converter(report).convert(document, "", pipeline._loaded_from)
+    if "include" in keys:
+        document["include"] = keys.pop("include")
+    loaded = pipeline._loaded_from
+    root = Converter(report).convert(document, "", loaded)
+    if loaded and isinstance(loaded.value, dict) and FILES_READ in loaded.value:
+        assert isinstance(root.value, dict)
+        return root.holding(root.value | {FILES_READ: loaded.value[FILES_READ]})
+    return root
 
 
 class Converter:

@@ -23,6 +23,7 @@ class Source:
         self.text = text
         self.layer = layer
         self.file = file
+        self.node_count = 0  # with aliases expanded, once it is parsed
 
     @cached_property
     def lines(self) -> list[str]:

@@ -142,6 +142,7 @@ class _Builder:
                 root = node
             elif not node.is_empty:
                 raise BadYaml("a second YAML document starts here; keep one in each file", node.line)
+        self.source.node_count = self.count
         return root
 
     def _scalar(self, event: Any, line: int) -> Node:
