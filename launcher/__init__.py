@@ -12,6 +12,7 @@ from launcher.version import __version__
 
 if TYPE_CHECKING:
     from launcher.api.python_api import plan_pipeline, submit
+    from launcher.api.results.library import compare_runs, fetch_outputs, get_results, html_report
     from launcher.api.run import Run, list_runs, open_run
     from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
     from launcher.config.load import load
@@ -27,6 +28,10 @@ __all__ = [
     "TargetError",
     "TypedTask",
     "__version__",
+    "compare_runs",
+    "fetch_outputs",
+    "get_results",
+    "html_report",
     "list_runs",
     "load",
     "open_run",
@@ -38,6 +43,7 @@ __all__ = [
 _MODULES = {
     "api.run": ("Run", "list_runs", "open_run"),
     "api.python_api": ("plan_pipeline", "submit"),
+    "api.results.library": ("compare_runs", "fetch_outputs", "get_results", "html_report"),
     "errors": ("InputError", "LauncherError", "TargetError"),
     "config.load": ("load",),
     "config.classes": ("SandboxPipeline", "SandboxTask", "SlurmConfig", "TypedTask"),

@@ -8,6 +8,8 @@ from html.parser import HTMLParser
 
 import pytest
 
+import launcher
+from launcher.api.results.compare import wide_rows
 from launcher.api.results.page import render_html
 from launcher.api.results.spreadsheet import csv_rows, render_csv
 from tests.support.project import COMMAND
@@ -230,3 +232,75 @@ def test_logs_never_cut_a_character_in_two(project):
     run = project.run({"a": {"inline": inline}})
     for shown in (run.stderr, project.launcher("logs", run.id).stdout):
         assert [shown.count(character) for character in "€😀é\ufffd"] == [200_000, 200_000, 200_000, 0]
+
+
+# Point 0.5 crashes at seed 2, and point 0.1 fails its gate.
+TRIALS = {
+    "train": {
+        "inline": """[[ <<sweep.keep>>/<<sweep.seed>> != 0.5/2 ]]
+            echo '{"acc": <<sweep.keep>><<sweep.seed>>, "loss": <<global_vars.lr>>}' > "$SANDBOX_OUTPUT/metrics.json" """,
+        "sweep": {"keep": ["0.1", "0.5"], "seed": [1, 2]},
+        "gates": [{"metric": "acc", "min": 0.3}],
+    },
+    "after": {"inline": "true"},
+}
+
+
+@pytest.mark.on("host")
+def test_runs_are_compared_by_what_differs(project, monkeypatch):
+    variables = {"lr": "1", "model": "same"}
+    ids = [project.run(TRIALS, f"lr={lr}", global_vars=variables, expect=1).id for lr in (1, 3)]
+
+    def table(*arguments):
+        printed = project.launcher("results", *ids, *arguments).stdout
+        return [" ".join(line.split()) for line in printed.splitlines()]
+
+    assert table()[0].startswith("RUN lr TASK POINT")
+    assert [each["differs"] for each in project.json("results", *ids)] == [{"lr": "1"}, {"lr": "3"}]
+    rows = rows_of(project.launcher("results", *ids, "--csv").stdout)
+    assert {(row["run_id"], row["global_vars.lr"]) for row in rows} == {(ids[0], "1"), (ids[1], "3")}
+    rows = rows_of(project.launcher("results", ids[0], "--sort", "-acc", "--csv").stdout)
+    assert [row["acc"] for row in rows] == ["0.51", "0.12", "0.11", "", ""]
+    assert table("--mean-over", "seed")[:3] == [
+        "RUN lr keep TASKS STATE N acc loss",
+        f"{ids[0]} 1 0.1 train failed 2 0.115 1",
+        f"{ids[0]} 1 0.5 train failed 2 0.51 (1 of 2) 1 (1 of 2)",
+    ]
+    across = project.json("results", *ids, "--mean-over", "lr", "--html", "page.html")
+    assert (across[0]["run_ids"], across[0]["metrics"]) == (ids, {"acc": 0.11, "loss": 2})
+    page = Page((project.root / "page.html").read_text())
+    assert {"train: acc by keep", "train: loss by lr", "lr=3", "no value"} <= set(page.texts)
+    markers = [attributes.get("class") for _, attributes in page.elements]
+    assert (markers.count("cross"), markers.count("spot")) == (6 * 6, 6 * 2)  # in each of six plots
+    for option, message in (
+        ("--sort", "unknown metric"),
+        ("--mean-over", "unknown var"),
+        ("--only", "--fetch"),
+    ):
+        assert message in project.launcher("results", *ids, option, "x", expect=2).stderr
+
+    monkeypatch.setenv("LAUNCHER_HOME", str(project.home))
+    assert launcher.compare_runs(ids, mean_over="lr") == across
+    assert launcher.get_results(ids) == project.json("results", *ids)
+    assert "train: acc by keep" in launcher.html_report(ids[0])
+    assert (launcher.fetch_outputs(ids[0], project.folder, only="train") / "train/2/metrics.json").exists()
+
+
+def test_tasks_of_one_point_share_a_row_and_a_metric_of_both_keeps_both_values():
+    run = run_with("acc", 1) | {"differs": {}}
+    (result,) = run["results"]
+    run["results"].append(result | {"task": "u", "metrics": {"acc": 2, "own": 3}, "gates": []})
+    assert [row["metrics"] for row in wide_rows([run])] == [{"t.acc": 1, "u.acc": 2, "own": 3}]
+
+
+@pytest.mark.on("host", "ssh")
+def test_only_the_named_tasks_are_fetched(project):
+    writes = {"inline": 'touch "$SANDBOX_OUTPUT/file"'}
+    run = project.run({"a": writes, "b": writes, "never": writes | {"skip": True}})
+    done = project.launcher("results", run.id, "--fetch", "out", "--only", "b,never")
+    assert list(project.root.glob("out/*/*/*")) == [project.root / "out" / run.id / "b/file"]
+    assert "never did not run" in done.stderr
+    assert (
+        "unknown task"
+        in project.launcher("results", run.id, "--fetch", "out", "--only", "..", expect=2).stderr
+    )

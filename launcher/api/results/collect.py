@@ -2,12 +2,12 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from launcher.api.run import Run, Status
-from launcher.errors import InputError, Notify, TargetError
+from launcher.errors import InputError, Notify, TargetError, clip
 from launcher.model.states import LIVE
 from launcher.model.sweeps import axes, point
 from launcher.plan.sandbox import SCRATCH
@@ -47,6 +47,10 @@ class Measurement(NamedTuple):
         return "" if self.metric else self.result["reason"] or ""
 
     @property
+    def run_label(self) -> str:
+        return run_label(self.run)
+
+    @property
     def point(self) -> str:
         """The sweep's values, or else the shard's number."""
         shard = self.result["shard"]
@@ -54,7 +58,27 @@ class Measurement(NamedTuple):
         return values or ("" if shard is None else f"shard {shard}")
 
 
-def collect_results(run: Run) -> Status:
+def spelled(values: Mapping[str, str | None]) -> str:
+    return " ".join(f"{name}={clip(value, 80)}" for name, value in values.items() if value is not None)
+
+
+def run_label(run: Status) -> str:
+    """What sets the run apart from those that it is compared with, or else its id."""
+    return spelled(run.get("differs", {})) or str(run["run_id"])
+
+
+def is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+
+
+def differing_variables(runs: Sequence[Run]) -> list[str]:
+    """The global variables that do not have one value in all of the runs."""
+    values = [load_pipeline(run.record).global_vars for run in runs] if len(runs) > 1 else []
+    names = dict.fromkeys(name for each in values for name in each)
+    return [name for name in names if len({each.get(name) for each in values}) > 1]
+
+
+def collect_results(run: Run, differing: Sequence[str] = ()) -> Status:
     """The run's status, its `global_vars`, and in `results` one item for each task or shard."""
     tasks = run.tasks()
     status, pipeline = run.status(), load_pipeline(run.record)
@@ -87,7 +111,13 @@ def collect_results(run: Run) -> Status:
         for name, each in run.record.submissions[0].inherited.items()
         for shard, origin in each.made_by.items()
     ]
-    return status | {"global_vars": pipeline.global_vars, "results": results, "inherited": inherited}
+    differs = {name: pipeline.global_vars.get(name) for name in differing}
+    return status | {
+        "global_vars": pipeline.global_vars,
+        "differs": differs,
+        "results": results,
+        "inherited": inherited,
+    }
 
 
 def version_of(result: dict[str, Any]) -> str:
@@ -165,20 +195,45 @@ def short_bounds(line: Measurement) -> str:
     return ", ".join(f"{sign} {bound:.15g}" for sign, bound in sides if bound is not None)
 
 
-def fetch_outputs(run: Run, folder: Path, notify: Notify) -> Path:
-    """Copies the run's scratch folder to `folder/RUN_ID`, over what an earlier fetch left there."""
+def tasks_to_fetch(runs: Sequence[Run], only: Sequence[str]) -> list[str]:
+    """The names of `--only`. Each must be a task of one of the runs."""
+    from launcher.config.mistakes import unknown
+
+    known = dict.fromkeys(name for run in runs for name in _task_names(run))
+    names = list(dict.fromkeys(name.strip() for each in only for name in each.split(",")))
+    for name in names:
+        if name not in known:
+            raise InputError(f"--only: {unknown('task', name, known)}")
+    return names
+
+
+def _task_names(run: Run) -> list[str]:
+    return [*(task.name for task in run.record.tasks), *run.record.submissions[0].inherited]
+
+
+def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = ()) -> Path:
+    """Copies the scratch folder, or `only` some tasks' folders, to `folder/RUN_ID`, over what is there."""
     source, target = RunFolder(run.record.job_folder).scratch, folder / run.run_id
     transport = run.backend.transport
     if not transport.is_remote and target.resolve().is_relative_to(source.resolve()):
         raise InputError(f"--fetch {folder} is inside the outputs that it would copy; name another folder")
-    try:
-        transport.fetch_folder(source, target, notify)
-    except NoSuchFolder:
-        raise TargetError(
-            f"the outputs of run {run.run_id} are gone: {transport.name} has no {source}"
-        ) from None
+    for task in only or [""]:
+        if task and not _has_run(run, task):
+            notify(f"warning: {task} did not run in {run.run_id}, so it has no outputs")
+            continue
+        try:
+            transport.fetch_folder(source / task, target / task, notify)
+        except NoSuchFolder:
+            raise TargetError(
+                f"the outputs of run {run.run_id} are gone: {transport.name} has no {source / task}"
+            ) from None
     _repoint_links(target, (Path(SCRATCH), source))
     return target
+
+
+def _has_run(run: Run, name: str) -> bool:
+    shards = (shard for task in run.tasks() if task.record.name == name for shard in task.shards.values())
+    return name in run.record.submissions[0].inherited or any(shard.attempt for shard in shards)
 
 
 def _repoint_links(copy: Path, originals: Sequence[Path]) -> None:

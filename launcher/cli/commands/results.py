@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 import msgspec
@@ -13,18 +13,20 @@ import msgspec
 from launcher.api.results.collect import (
     Measurement,
     collect_results,
+    differing_variables,
     fetch_outputs,
     measurements,
     mixed_versions,
     short_bounds,
     short_value,
     swept_names,
+    tasks_to_fetch,
     version_of,
 )
 from launcher.api.run import Run, Status, open_run
 from launcher.cli.options import json_option, runs_argument
-from launcher.cli.render.output import print_table, tell, write
-from launcher.errors import InputError
+from launcher.cli.render.output import one_line, print_table, show_json, tell, write
+from launcher.errors import InputError, clip
 from launcher.model.states import LIVE
 
 _Item = TypeVar("_Item")
@@ -50,8 +52,27 @@ _HEADER = ("RUN", "TASK", "POINT", "STATE", "METRIC", "VALUE", "BOUND", "GATE", 
     metavar="DIR",
     help="Also copy each run's outputs to DIR/RUN_ID.",
 )
+@click.option("--only", multiple=True, metavar="TASK", help="With --fetch: only this task. May be repeated.")
+@click.option(
+    "--wide", is_flag=True, help="A row for each run and sweep point, and a column for each metric."
+)
+@click.option("--sort", metavar="METRIC", help="Lowest first; -METRIC is highest first. Implies --wide.")
+@click.option(
+    "--mean-over",
+    multiple=True,
+    metavar="NAME",
+    help="Average the rows that differ only in this sweep name or variable. Implies --wide.",
+)
 def results(
-    names: Sequence[str], as_json: bool, as_csv: bool, page: Path | None, folder: Path | None
+    names: Sequence[str],
+    as_json: bool,
+    as_csv: bool,
+    page: Path | None,
+    folder: Path | None,
+    only: Sequence[str],
+    wide: bool,
+    sort: str | None,
+    mean_over: Sequence[str],
 ) -> None:
     """Show the metrics and gates of one or more runs.
 
@@ -61,10 +82,13 @@ def results(
         raise InputError("--json and --csv both go to standard output; give one of them")
     if page and not page.parent.is_dir():
         raise InputError(f"--html {page}: there is no folder {page.parent}; make it first")
+    if only and not folder:
+        raise InputError("--only chooses what --fetch copies; add --fetch DIR")
     runs = list({run.run_id: run for run in map(open_run, names)}.values())
     swept = swept_names(runs)  # also finds an unreadable pipeline before anything is printed
-    # One run's metrics are in memory at a time. Only the page needs them all.
-    documents: Iterable[Status] = map(_collect, runs)
+    differing, only = differing_variables(runs), tasks_to_fetch(runs, only) if only else ()
+    # One run's metrics are in memory at a time. Only the page and the wide table need them all.
+    documents: Iterable[Status] = (_collect(run, differing) for run in runs)
     if page:
         from launcher.api.results.page import render_html
         from launcher.api.results.usage_plots import usage_curves
@@ -74,18 +98,20 @@ def results(
         tell(f"wrote {page}")
     if folder:
         for run in runs:
-            tell(f"fetched {fetch_outputs(run, folder, tell)}")
-    if as_json:
+            tell(f"fetched {fetch_outputs(run, folder, tell, only)}")
+    if wide or sort is not None or mean_over:
+        _print_wide(documents, sort, mean_over, as_json=as_json, as_csv=as_csv)
+    elif as_json:
         _print_json(documents)
     elif as_csv:
         from launcher.api.results.spreadsheet import csv_rows, render_csv
 
-        for rows in _in_batches(csv_rows(documents, swept)):
+        for rows in _in_batches(csv_rows(documents, swept, differing)):
             write(sys.stdout, render_csv(rows).encode(errors="backslashreplace"))
     else:
         mixed: dict[str, str] = {}
         for lines in _in_batches(measurements(_noting_versions(documents, mixed))):
-            _print_table(lines, mixed, with_run=len(runs) > 1)
+            _print_table(lines, mixed, differing, with_run=len(runs) > 1)
         for sentence in mixed.values():
             write(sys.stdout, f"{sentence}\n")
 
@@ -97,8 +123,8 @@ def _noting_versions(documents: Iterable[Status], mixed: dict[str, str]) -> Iter
         yield document
 
 
-def _collect(run: Run) -> Status:
-    document = collect_results(run)
+def _collect(run: Run, differing: Sequence[str]) -> Status:
+    document = collect_results(run, differing)
     if run.trouble and not run.is_settled:
         tell(f"warning: run {run.run_id} may be out of date: {run.trouble}")
     elif document["state"] in LIVE:
@@ -121,10 +147,13 @@ def _print_json(documents: Iterable[Status]) -> None:
     write(sys.stdout, "\n]\n")
 
 
-def _print_table(lines: Sequence[Measurement], mixed: dict[str, str], *, with_run: bool) -> None:
+def _print_table(
+    lines: Sequence[Measurement], mixed: dict[str, str], differing: Sequence[str], *, with_run: bool
+) -> None:
     rows = [
         [
             line.run["run_id"] if with_run else "",
+            *(_setting(line.run["differs"][name]) for name in differing),
             line.result["task"],
             line.point,
             line.result["state"],
@@ -137,5 +166,57 @@ def _print_table(lines: Sequence[Measurement], mixed: dict[str, str], *, with_ru
         ]
         for line in lines
     ]
-    used = [column for column in range(len(_HEADER)) if any(row[column] for row in rows)]
-    print_table([_HEADER[column] for column in used], [[row[column] for column in used] for row in rows])
+    _print_used_columns([_HEADER[0], *differing, *_HEADER[1:]], rows)
+
+
+def _setting(value: str | None) -> str:
+    """Long values, such as paths, tend to differ at the end."""
+    return "-" if value is None else clip(value if len(value) <= 60 else f"...{value[-57:]}") or '""'
+
+
+def _print_used_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    used = [column for column in range(len(header)) if any(row[column] for row in rows)]
+    print_table(
+        [one_line(header[column]) for column in used], [[row[column] for column in used] for row in rows]
+    )
+
+
+def _print_wide(
+    documents: Iterable[Status], sort: str | None, mean_over: Sequence[str], *, as_json: bool, as_csv: bool
+) -> None:
+    from launcher.api.results.compare import column_names, wide_rows
+    from launcher.api.results.spreadsheet import render_csv, wide_csv_rows
+
+    mixed: dict[str, str] = {}
+    rows = wide_rows(_noting_versions(documents, mixed), sort, mean_over)
+    if as_json:
+        show_json(rows)
+    elif as_csv:
+        write(sys.stdout, render_csv(wide_csv_rows(rows)).encode(errors="backslashreplace"))
+    else:
+        differing, swept, metrics = (column_names(rows, field) for field in ("differs", "sweep", "metrics"))
+        with_run = len({row["run_id"] for row in rows}) > 1
+        cells = [
+            [
+                (row["run_id"] or "") * with_run,
+                *(_setting(row["differs"].get(name)) for name in differing),
+                *(_setting(row["sweep"].get(name)) for name in swept),
+                "" if row["shard"] is None else str(row["shard"]),
+                ",".join(row["tasks"]),
+                row["state"],
+                str(row.get("count", "")),
+                *(_wide_cell(row, name) for name in metrics),
+            ]
+            for row in rows
+        ]
+        _print_used_columns(["RUN", *differing, *swept, "SHARD", "TASKS", "STATE", "N", *metrics], cells)
+    for sentence in mixed.values():
+        tell(sentence)
+
+
+def _wide_cell(row: dict[str, Any], metric: str) -> str:
+    if (value := row["metrics"].get(metric)) is None:
+        return "-"
+    text = short_value(Measurement({}, {}, metric, value))
+    is_partial = "count" in row and row["counts"][metric] < row["count"]
+    return f"{text} ({row['counts'][metric]} of {row['count']})" if is_partial else text

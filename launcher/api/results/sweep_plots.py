@@ -1,0 +1,133 @@
+"""A metric against the value that was swept, or that differs between runs, as SVG."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from launcher.api.results.collect import Measurement, is_number, measurements, short_value, spelled
+from launcher.api.results.markup import Markup, tag
+from launcher.api.run import Status
+from launcher.errors import clip
+
+_MOST_PLOTS, _MOST_POINTS, _MOST_AXES, _COLOURS = 24, 1000, 3, 6
+_LEFT, _RIGHT, _TOP, _BOTTOM, _NO_VALUE = 84, 470, 14, 170, 194  # the last is the row of points with no value
+
+
+class _Point(NamedTuple):
+    values: dict[str, str]
+    line: Measurement
+
+
+def sweep_plots(runs: Sequence[Status]) -> list[Markup]:
+    """Gated metrics come first."""
+    tasks: dict[str, dict[int, list[Measurement]]] = {}
+    for line in measurements(runs):
+        tasks.setdefault(line.result["task"], {}).setdefault(id(line.result), []).append(line)
+    plots = []
+    for task, results in tasks.items():
+        lines = list(results.values())[:_MOST_POINTS]
+        settings = [_settings(each[0]) for each in lines]
+        names = dict.fromkeys(name for each in settings for name in each)
+        axes = [name for name in names if len({each[name] for each in settings if name in each}) > 1]
+        by_name = [{line.metric: line for line in reversed(each)} for each in lines]
+        metrics = dict.fromkeys(line.metric for each in lines for line in each if is_number(line.value))
+        part = f", first {_MOST_POINTS} points" if len(results) > _MOST_POINTS else ""
+        for metric in list(metrics)[:_MOST_PLOTS]:
+            points = [
+                _Point(values, named.get(metric) or Measurement(each[0].run, each[0].result))
+                for values, named, each in zip(settings, by_name, lines, strict=True)
+            ]
+            plots += [(f"{task}: {metric} by {axis}{part}", axis, axes, points) for axis in axes[:_MOST_AXES]]
+    plots.sort(key=lambda plot: not any(each.line.gate for each in plot[3]))
+    return [figure for plot in plots[:_MOST_PLOTS] for figure in _figure(*plot)]
+
+
+def _settings(line: Measurement) -> dict[str, str]:
+    both = line.run.get("differs", {}) | line.result["sweep"]
+    return {name: value for name, value in both.items() if value is not None}
+
+
+def _figure(title: str, axis: str, axes: list[str], points: list[_Point]) -> Iterator[Markup]:
+    points = [each for each in points if axis in each.values]
+    numbers = [n for each in points for n in (each.line.value, *each.line.bounds) if is_number(n)]
+    if not numbers:
+        return
+    places, scale = _places(list(dict.fromkeys(each.values[axis] for each in points)))
+    low, high = min(numbers), max(numbers)
+
+    def height(number: float) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * ((number - low) / (high - low) if high > low else 0.5), 1)
+
+    parts = []
+    for number in dict.fromkeys((low, (low + high) / 2, high)):
+        parts += [
+            _rule(height(number), "grid"),
+            _text(f"{number:.4g}", _LEFT - 20, height(number) + 4, "end"),
+        ]
+    bounds = {bound for each in points for bound in each.line.bounds if is_number(bound)}
+    parts += [_rule(height(bound), "limit") for bound in sorted(bounds)]
+    if any(not is_number(each.line.value) for each in points):
+        parts.append(_text("no value", _LEFT - 20, _NO_VALUE + 4, "end"))
+    parts += [*_ticks(places), _text(clip(axis, 40) + scale, (_LEFT + _RIGHT) / 2, 238, "middle")]
+
+    series: dict[str, list[_Point]] = {}
+    for each in sorted(points, key=lambda each: places[each.values[axis]]):
+        others = {name: each.values[name] for name in axes if name != axis and name in each.values}
+        series.setdefault(spelled(others), []).append(each)
+    is_legible = len(series) <= _COLOURS
+    legend = []
+    for number, (label, members) in enumerate(series.items()):
+        colour = f"series-{number if is_legible else 0}"
+        spots = [(places[each.values[axis]], each.line) for each in members]
+        drawn = [f"{x},{height(line.value)}" for x, line in spots if is_number(line.value)]
+        joined = [tag("polyline", points=" ".join(drawn))] * (is_legible and scale != _NAMES)
+        parts.append(tag("g", *joined, *(_marker(x, line, height) for x, line in spots), css=colour))
+        legend += [tag("span", f"● {label}", css=colour), " "] * (is_legible and bool(label))
+    picture = tag("svg", *parts, viewBox="0 0 510 246", role="img")
+    yield tag("figure", tag("figcaption", title), picture, tag("div", *legend, css="legend"))
+
+
+_NAMES = " "  # in place of a scale's name, where the values are not numbers
+
+
+def _places(values: list[str]) -> tuple[dict[str, float], str]:
+    """The position of each value, and what to say of the scale."""
+    try:
+        numbers, scale = [float(each) for each in values], ""
+    except ValueError:
+        numbers = []
+    if not all(map(is_number, numbers)) or len(set(numbers)) < len(values):
+        numbers, scale = list(range(len(values))), _NAMES
+    elif min(numbers) > 0 and max(numbers) >= 30 * min(numbers):
+        numbers, scale = list(map(math.log, numbers)), " (log scale)"
+    low, span = min(numbers), max(numbers) - min(numbers) or 1
+    places = (round(_LEFT + (_RIGHT - _LEFT) * (each - low) / span, 1) for each in numbers)
+    return dict(zip(values, places, strict=True)), scale
+
+
+def _ticks(places: dict[str, float]) -> Iterator[Markup]:
+    """As many labels as have room."""
+    free_from = 0.0
+    for value, x in sorted(places.items(), key=lambda entry: entry[1]):
+        label = value if len(value) <= 12 else f"…{value[-11:]}"  # paths and model names differ at the end
+        if x - 3.5 * len(label) >= free_from:
+            free_from = x + 3.5 * len(label) + 6
+            yield _text(label, x, 218, "middle")
+
+
+def _marker(x: float, line: Measurement, height: Callable[[float], float]) -> Markup:
+    state = line.result["state"]
+    words = (line.run_label, line.point, state, short_value(line), line.result["reason"])
+    tip = tag("title", ", ".join(filter(None, words)))
+    y = height(line.value) if is_number(line.value) else _NO_VALUE
+    if state == "failed":
+        return tag("path", tip, css="cross", d=f"M{x - 5:g} {y - 5:g}l10 10m0 -10l-10 10")
+    return tag("circle", tip, css="spot" if state == "succeeded" else "ring", cx=x, cy=y, r=4)
+
+
+def _rule(y: float, css: str) -> Markup:
+    return tag("line", css=css, x1=_LEFT - 12, x2=_RIGHT + 12, y1=y, y2=y)
+
+
+def _text(text: str, x: float, y: float, anchor: str) -> Markup:
+    return tag("text", text, css=anchor, x=x, y=y)
