@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 INTERRUPTED = 130  # the exit code after Ctrl-C
+TIMED_OUT = 124  # of `wait --timeout`, as of the `timeout` program
 Notify = Callable[[str], None]  # takes a warning or a line of progress for the user
 
 

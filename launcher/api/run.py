@@ -10,7 +10,7 @@ from launcher.api.live.ranks import LiveShard, live_shards, read_news, require_o
 from launcher.api.live.top import add_news, describe_ranks
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
-from launcher.errors import LauncherError, Notify, TargetError
+from launcher.errors import InputError, LauncherError, Notify, TargetError
 from launcher.model.pipeline import Cluster
 from launcher.model.states import State
 from launcher.state.document import describe_run
@@ -41,6 +41,13 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({self.run_id!r})"
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """However a `with` block ends, the run does not outlive it."""
+        self.cancel()
 
     @cached_property
     def backend(self) -> Backend:
@@ -270,14 +277,34 @@ def open_source(run: "str | Run | None") -> "Source | None":
     return Source(opened.record, opened.tasks())
 
 
-def list_runs(limit: int | None = None, notify: Notify | None = None) -> list[Status]:
+def list_runs(
+    limit: int | None = None, notify: Notify | None = None, *, state: str | Sequence[str] = ()
+) -> list[Status]:
     """The status of each run, newest first. A damaged run is left out, with a warning to `notify`."""
-    return _list(limit, notify or (lambda message: None), with_metrics=True)
+    return _list_in(state, limit, notify or (lambda message: None), with_metrics=True)
 
 
-def list_summaries(limit: int | None, notify: Notify) -> list[Status]:
+def list_summaries(limit: int | None, notify: Notify, state: Sequence[str] = ()) -> list[Status]:
     """Like `list_runs`, but each is a `Run.summary`, so no metric is read."""
-    return _list(limit, notify, with_metrics=False)
+    return _list_in(state, limit, notify, with_metrics=False)
+
+
+def _list_in(
+    state: str | Sequence[str], limit: int | None, notify: Notify, *, with_metrics: bool
+) -> list[Status]:
+    """`limit` counts the runs that are in one of the states."""
+    if not state:
+        return _list(limit, notify, with_metrics=with_metrics)
+    from launcher.config.mistakes import unknown
+
+    wanted = [
+        name.strip() for each in ([state] if isinstance(state, str) else state) for name in each.split(",")
+    ]
+    known = [each.value for each in State]
+    for name in wanted:
+        if name not in known:
+            raise InputError(unknown("state", name, known))
+    return [run for run in _list(None, notify, with_metrics=with_metrics) if run["state"] in wanted][:limit]
 
 
 def _list(limit: int | None, notify: Notify, *, with_metrics: bool) -> list[Status]:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
+from launcher.cli.signals import cancel_on_exit_option
 from launcher.errors import InputError, LauncherError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -42,6 +43,18 @@ def parse_age(context: click.Context, parameter: click.Parameter, text: str | No
         return None if text is None else parse_time(text, bare_unit=24 * 3600)
     except ValueError as error:
         raise InputError(f"--older-than: {error}") from None
+
+
+def parse_timeout(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    """The seconds of `--timeout`, where a bare number is seconds. None is no limit."""
+    from launcher.model.units import parse_time
+
+    if text is None:
+        return None
+    try:
+        return float(text) if text.replace(".", "", 1).isdecimal() else parse_time(text, bare_unit=1) or None
+    except ValueError as error:
+        raise InputError(f"--timeout: {error}") from None
 
 
 json_option = click.option(
@@ -84,6 +97,7 @@ pipeline_options: Callable[[Any], Any] = _together(
 )
 submission_options: Callable[[Any], Any] = _together(
     click.option("--detach", "-d", is_flag=True, help="Return once it is submitted."),
+    cancel_on_exit_option,
     click.option("--no-cache", is_flag=True, help="Install pinned requirements afresh."),
     click.option(
         "--no-check", is_flag=True, help="Trust that the nodes have the mounts, image files and room."

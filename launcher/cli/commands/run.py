@@ -11,6 +11,7 @@ from launcher.cli.options import (
     from_option,
     json_option,
     overrides_argument,
+    parse_timeout,
     pipeline_options,
     rerun_options,
     run_argument,
@@ -19,7 +20,7 @@ from launcher.cli.options import (
 from launcher.cli.render.follow import LogFeed, follow
 from launcher.cli.render.output import show_json, tell, write
 from launcher.cli.render.summary import print_summary
-from launcher.errors import INTERRUPTED
+from launcher.errors import INTERRUPTED, TIMED_OUT
 from launcher.model.ranges import parse_ranges
 
 if TYPE_CHECKING:
@@ -100,12 +101,20 @@ def resume(
 
 @click.command()
 @run_argument
+@click.option(
+    "--timeout",
+    metavar="TIME",
+    callback=parse_timeout,
+    help="Exit 124 after this long, such as 90 (seconds) or 2h. The run goes on.",
+)
 @json_option
-def wait(name: str, as_json: bool) -> int:
+def wait(name: str, timeout: float | None, as_json: bool) -> int:
     """Wait for a run, and exit as `run` would have. Ctrl-C only stops the waiting."""
     watched = open_run(name)
-    if not watched.is_settled:
-        follow(watched, None, None)
+    if not watched.is_settled and not follow(watched, None, None, timeout):
+        _report(watched, as_json)
+        tell(f"the wait timed out, and the run goes on; `launcher cancel {watched.run_id}` stops it")
+        return TIMED_OUT
     return _report(watched, as_json)
 
 

@@ -31,10 +31,13 @@ def status(name: str, as_json: bool) -> None:
 
 @click.command()
 @click.option("--limit", "-n", type=click.IntRange(1), metavar="N", help="Only the newest N.")
+@click.option(
+    "--state", "states", multiple=True, metavar="STATE", help="Only runs in this state. May be repeated."
+)
 @json_option
-def ls(limit: int | None, as_json: bool) -> None:
+def ls(limit: int | None, states: tuple[str, ...], as_json: bool) -> None:
     """List runs, newest first."""
-    runs = list_summaries(limit, tell)
+    runs = list_summaries(limit, tell, states)
     if as_json:
         show_json([{key: value for key, value in run.items() if key != "tasks"} for run in runs])
         return

@@ -186,8 +186,9 @@ class _Display:
             self._table.close()
 
 
-def follow(run: Run, feed: LogFeed | None, log_stream: TextIO | None) -> None:
-    """Until the run is over."""
+def follow(run: Run, feed: LogFeed | None, log_stream: TextIO | None, timeout: float | None = None) -> bool:
+    """Until the run is over. False if it is still live after `timeout` seconds."""
+    began = time.monotonic()
     display, trouble = _Display(log_stream, run.record.latest.created), None
     try:
         for tasks in run.watch(with_logs=feed is not None):
@@ -199,7 +200,10 @@ def follow(run: Run, feed: LogFeed | None, log_stream: TextIO | None) -> None:
                     f"warning: {run.trouble}; still trying" if run.trouble else "the cluster answers again"
                 )
             trouble = run.trouble
+            if timeout is not None and time.monotonic() - began >= timeout and any(t.is_live for t in tasks):
+                return False
         if feed and trouble:
             display.note(f"warning: the logs above may be incomplete; run `launcher logs {run.run_id}` later")
     finally:
         display.close()
+    return True
