@@ -60,6 +60,7 @@ class SandboxTask(Struct, kw_only=True, repr_omit_defaults=True):
     config: Mapping[str, Any] | None = None
     reqs: str | Sequence[str] | None = None
     reqs_file: Text | None = None
+    lock: Mapping[str, Any] | None = None
     environment: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = field(default_factory=dict)
     slurm_config: SlurmConfig | Mapping[str, Any] | None = field(default_factory=SlurmConfig)
     sandbox: Mapping[str, Any] | None = None

@@ -115,6 +115,14 @@ class Isolation(Struct, frozen=True):
     entrypoint: bool = False
 
 
+class Lock(Struct, frozen=True):
+    """Which part of the lock file in `reqs_file` is installed."""
+
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    from_image: tuple[str, ...] = ()
+
+
 class Program(Struct, frozen=True, kw_only=True):
     """What tasks and services have in common. Exactly one of `script` and `inline` is set.
 
@@ -128,6 +136,7 @@ class Program(Struct, frozen=True, kw_only=True):
     inline: str | None = None
     reqs: tuple[str, ...] = ()
     reqs_file: str | None = None
+    lock: Lock | None = None
     environment: dict[str, EnvValue] = {}
     resources: Resources = Resources()
     isolation: Isolation = Isolation()

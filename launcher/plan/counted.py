@@ -12,7 +12,7 @@ from msgspec import Struct
 from launcher.model.pipeline import Pipeline, Program, Resources, Service, Task
 
 COUNTED: dict[type, set[str]] = {
-    Program: {"name", "script", "args", "inline", "reqs", "reqs_file", "environment", "isolation"},
+    Program: {"name", "script", "args", "inline", "reqs", "reqs_file", "environment", "isolation"} | {"lock"},
     Task: set(),
     Service: {"replicas", "optional"},
     Resources: {"container_mounts", "mount_home", "docker_user", "nodes", "ntasks_per_node", "gpus_per_node"}

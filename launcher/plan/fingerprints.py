@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Collection, Iterator, Mapping
 
-from launcher.model import sweeps
+from launcher.model import locks, sweeps
 from launcher.model.pipeline import Program, Resolution, Task, shell_name
 from launcher.model.work import Work
 from launcher.plan.counted import counted_settings
@@ -99,6 +99,9 @@ def _required_files(task: Task, contents: Contents) -> set[str]:
     for program in (task, *task.services):
         for named in filter(None, (program.script, program.reqs_file)):
             found |= {os.path.normpath(each) for each in sweeps.spellings(named, task.sweep)}
+        if folder := locks.lock_folder(program):
+            found.add(os.path.normpath(os.path.join(program.reqs_file or "", "../pyproject.toml")))
+            found |= {name for name in contents if name.startswith(f"{folder}/")}
         for mount in program.resources.container_mounts:
             if mount.base == "code":
                 source = os.path.normpath(mount.source)
@@ -108,9 +111,10 @@ def _required_files(task: Task, contents: Contents) -> set[str]:
 
 def _chosen_files(task: Task, contents: Contents, own_files: Collection[str]) -> set[str]:
     assert task.reuse
+    names = [name for name in contents if not name.startswith(locks.FOLDERS)]  # those may be another task's
     if task.reuse.code is None:
-        return {name for name in contents if name not in own_files}
-    return set(filter(matcher(task.reuse.code), contents)) if task.reuse.code else set()
+        return {name for name in names if name not in own_files}
+    return set(filter(matcher(task.reuse.code), names)) if task.reuse.code else set()
 
 
 def _with_link_targets(names: set[str], contents: Contents) -> list[str]:

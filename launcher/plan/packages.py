@@ -1,11 +1,14 @@
 """A step's Python packages: what pip is given, and what makes two installs the same."""
 
+from launcher.model.locks import MANIFEST, lock_folder
 from launcher.model.pipeline import Program
-from launcher.sandbox.packages.requirements import BUILD_VARIABLE
+from launcher.sandbox.packages.requirements import BUILD_VARIABLE, LOCK_OPTION
 
 
 def pip_arguments(program: Program) -> tuple[str, ...]:
     """Empty if it installs nothing."""
+    if folder := lock_folder(program):
+        return (LOCK_OPTION, f"{folder}/{MANIFEST}", *program.reqs)
     return ("-r", program.reqs_file, *program.reqs) if program.reqs_file else program.reqs
 
 

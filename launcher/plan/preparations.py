@@ -90,6 +90,7 @@ def _install_job(number: int, job: Job, program: Program, shards: tuple[int, ...
         inline=":",
         reqs=program.reqs,
         reqs_file=program.reqs_file,
+        lock=program.lock,
         environment=program.environment | {"SANDBOX_PREPARING": EnvValue("lit", "1")},
         resources=Resources(
             container=wants.container, container_mounts=wants.container_mounts, mount_home=wants.mount_home

@@ -11,6 +11,7 @@ from launcher.api.submit import inputs
 from launcher.backends.base import Backend, Survey
 from launcher.backends.survey import assume_folders
 from launcher.errors import InputError, Problem, TargetError
+from launcher.model.locks import lock_folder
 from launcher.model.pipeline import Pipeline, Resolution, Resources, Task
 from launcher.model.sweeps import spellings
 from launcher.plan.images import image_file_path, is_image_file
@@ -38,7 +39,20 @@ def shipped_files(resolution: Resolution) -> dict[str, str]:
         [] if resolution.cluster.host else [assume_folders(resolution.cluster).base]
     )
     files = project_files(pipeline.code, own)
+    if any(lock_folder(each) for task in pipeline.tasks for each in (task, *task.services)):
+        from launcher.api.locks.shipping import lock_files
+
+        files |= lock_files(resolution, files, own)
     return files | inputs.bundled_files(pipeline, files.__contains__)
+
+
+def check_kept_code(resolution: Resolution, snapshot: Snapshot) -> None:
+    """For a resumed run that keeps the code of an earlier submission."""
+    if any(lock_folder(program) for _, program in programs_of(resolution.pipeline)):
+        from launcher.api.locks.shipping import unread_locks
+
+        if problems := list(unread_locks(resolution, snapshot.archive)):
+            raise InputError(problems)
 
 
 def input_problems(resolution: Resolution, backend: Backend, files: dict[str, str] | None) -> list[Problem]:

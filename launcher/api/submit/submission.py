@@ -207,6 +207,7 @@ def prepare(
         last = resumed.latest
         archive = resumed.folder.submission(last.number).code_archive
         snapshot = Snapshot(archive, last.code_hash, stored_name(pipeline.code.root, last.code_hash))
+        preflight.check_kept_code(resolution, snapshot)
         provenance = {name: value for name, value in last.provenance.items() if name.startswith("git_")}
     target = preflight.survey(resolution, backend, snapshot, trust_paths=not choices.check)
     if choices.check:

@@ -25,6 +25,7 @@ from launcher.config.fields.kinds import (
     list_of,
     record,
 )
+from launcher.config.fields.lock import LOCK
 from launcher.config.fields.reader import Reader
 from launcher.config.fields.reuse import REUSE
 from launcher.config.fields.stall import STALL
@@ -148,7 +149,10 @@ PROGRAM_KEYS: Table = {
         "pip requirements. One string is split into words. An item of a list stays whole",
         "[fire, torch >= 2]",
     ),
-    "reqs_file": Key(TEXT, "A requirements file in the project", "requirements.txt"),
+    "reqs_file": Key(
+        TEXT, "A requirements file, `uv.lock` or `pylock.toml` in the project", "requirements.txt"
+    ),
+    "lock": Key(LOCK, "Which part of the lock file in `reqs_file` is installed", "{extras: [gpu]}"),
     "environment": Key(
         values.ENVIRONMENT,
         "Variables: a mapping, or a list of them",

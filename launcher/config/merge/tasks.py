@@ -7,6 +7,7 @@ from launcher.config.fields.keys import INHERITED, JOB_KEYS, PROGRAM_KEYS
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
 from launcher.config.merge.layers import read_layer
+from launcher.config.merge.locks import settle_lock
 from launcher.config.merge.modelopt_preset import ModelOpt
 from launcher.config.merge.settings import FORMS, MOUNTS, PARAMETERS, Layer, merge, setting, under, value_of
 from launcher.config.profiles import Profile
@@ -95,6 +96,8 @@ class TaskStack:
             in_task_order = {key: merged[key] for key in inherited if key in merged}
             services[service] = in_task_order | merged
         self._choose_partition(settings, list(services.values()))
+        for program in (settings, *services.values()):
+            settle_lock(program, self.root, self.reader.report)
         return settings, services
 
     def _merge(self, bases: list[Layer], own: Layer, key: str, at: Node, *, service: bool) -> Layer:

@@ -10,8 +10,16 @@ import subprocess
 import sys
 
 from . import pinned_cache
+from .locked import Locked
 from .overlay import Overlay, distributions
-from .requirements import EDITABLE_OPTIONS, Requirements, build_settings, split_option, without_extras
+from .requirements import (
+    EDITABLE_OPTIONS,
+    LOCK_OPTION,
+    Requirements,
+    build_settings,
+    split_option,
+    without_extras,
+)
 
 
 def say(message: str) -> None:
@@ -54,9 +62,6 @@ def pip_cache(overlay: Overlay, image: str, *, afresh: bool) -> str:
 
 
 def run_pip(overlay: Overlay, words: "list[str]", folder: str, cache: str) -> int:
-    if not overlay.ensure_pip():
-        say("reqs need pip, ensurepip or uv, and this sandbox has none of them; add one to the image")
-        return 1
     environment = {
         name: value
         for name, value in os.environ.items()
@@ -67,6 +72,27 @@ def run_pip(overlay: Overlay, words: "list[str]", folder: str, cache: str) -> in
     environment["PATH"] = os.pathsep.join([overlay.bin, *os.get_exec_path()])
     status = subprocess.call([overlay.python, overlay.pip, "install", *words], cwd=folder, env=environment)
     return 128 - status if status < 0 else status
+
+
+def install_afresh(
+    overlay: Overlay, locked: "Locked | None", words: "list[str]", folder: str, cache: str
+) -> int:
+    node_dir, calls = os.path.dirname(overlay.root), [(words, folder)]
+    if not overlay.ensure_pip():
+        say("reqs need pip, ensurepip or uv, and this sandbox has none of them; add one to the image")
+        return 1
+    if locked:
+        complaint = locked.wrong_python(overlay)
+        if complaint:
+            say(complaint)
+            return 1
+        others = [([*locked.constraints(node_dir), *words], folder)] if words else []
+        calls = locked.pip_calls(node_dir) + others
+    for arguments, place in calls:
+        status = run_pip(overlay, arguments, place, cache)
+        if status:
+            return status
+    return 0
 
 
 def prepared_entry(step_dir: str, image: str, requirements: Requirements) -> str:
@@ -81,9 +107,16 @@ def prepared_entry(step_dir: str, image: str, requirements: Requirements) -> str
 
 
 def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: str) -> int:
-    words = list(arguments)
+    locked = Locked(arguments[1]) if arguments[0] == LOCK_OPTION else None
+    words = list(arguments[2:] if locked else arguments)
     requirements = Requirements(words)
     overlay = Overlay(os.path.join(node_dir, "overlay"))
+    if locked:
+        requirements.content.append(locked.identity)
+        complaint = locked.lack_in_image(overlay)
+        if complaint:
+            say(complaint)
+            return 1
     is_first_node = os.environ["SANDBOX_NODE"] == "0"
     is_preparing = "SANDBOX_PREPARING" in os.environ
     is_reusable = bool(cache) and requirements.pinned
@@ -104,7 +137,7 @@ def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: st
             sources = f"{entry}-sources-{os.urandom(4).hex()}"  # the tasks will import from there
         words, folder = private_sources(words, sources) if requirements.has_local else (words, ".")
         scripts_before = pinned_cache.script_times(overlay)
-        status = run_pip(overlay, words, folder, pip_cache(overlay, image, afresh=not cache))
+        status = install_afresh(overlay, locked, words, folder, pip_cache(overlay, image, afresh=not cache))
         if status:
             return status
         if is_preparing or (is_reusable and is_first_node):
@@ -117,6 +150,8 @@ def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: st
     if is_preparing and entry != prepared:
         with contextlib.suppress(FileExistsError):
             os.symlink(os.path.basename(entry), prepared)
+    if locked:
+        locked.link_projects(overlay)
     if is_first_node:
         draft = os.path.join(step_dir, ".packages")
         with open(draft, "w") as file:

@@ -7,6 +7,7 @@ import shlex
 
 PINNED = re.compile(r"[A-Za-z0-9][\w.-]*\s*(\[[\w\s.,-]*\])?\s*===?\s*[\w.!+-]+\s*(;.*)?$")
 FILE_OPTIONS = ("-r", "--requirement", "-c", "--constraint")
+LOCK_OPTION = "--launcher-lock"  # not pip's: it comes first, and names the manifest of a lock file
 EDITABLE_OPTIONS = ("-e", "--editable")
 LINK_OPTIONS = ("-f", "--find-links")
 VALUE_OPTIONS = ("-i", "--index-url", "--extra-index-url", "--trusted-host", "--only-binary", "--no-binary")
