@@ -54,7 +54,7 @@ class UvIndex(Index):
 
     def _answer(self, path):
         def hashed(link):
-            return f'{link[0]}#sha256={hashlib.sha256(self.wheels[link[1]]).hexdigest()}'
+            return f"{link[0]}#sha256={hashlib.sha256(self.wheels[link[1]]).hexdigest()}"
 
         body = super()._answer(path)
         return re.sub(r'/files/([^"]+)', hashed, body.decode()).encode() if "/simple/" in path else body
