@@ -28,7 +28,7 @@ from tests.support.index import Index
 from tests.support.project import COMMAND, REPOSITORY, processes_of
 
 CLUSTER = str(REPOSITORY / ".ci/cluster")
-FAULTS = ("none", "installer", "rank", "supervisor", "launcher", "daemon")
+FAULTS = ("none", "installer", "rank", "supervisor", "launcher", "daemon", "allocation")
 WRONGS = (
     "false successes",
     "hangs",
@@ -119,13 +119,18 @@ class Trial:
             "host": 10,
             "docker": 5,
             "slurm": 4,
+            "hold": 2,
+            "pack": 1,
             "pyxis": int("LAUNCHER_TEST_PYXIS" in cluster.environment),
         }
         self.target = self.random.choices(list(targets), list(targets.values()))[0]
         self.is_local = self.target in ("host", "docker")
+        self.is_shared = self.target in ("hold", "pack")
+        has_supervisor = self.is_local or self.is_shared  # there, it is the runner
         self.fault = self.random.choices(
-            FAULTS, [4, 3, 3, 3 * self.is_local, 4, 1.5 * (self.target != "host")]
+            FAULTS, [4, 3, 3, 3 * has_supervisor, 4, 1.5 * (self.target != "host"), 4 * self.is_shared]
         )[0]
+        self.hold = f"soak-{os.getpid()}-{number}-hold"
         self.has_struck = False
         self.folder = self._write_project(str(number), index)
 
@@ -157,6 +162,9 @@ class Trial:
         return next((path.parent.name for path in self.folder.glob("home/runs/*/run.json")), None)
 
     def _victims(self, run_id: str) -> list[int]:
+        if self.fault == "supervisor" and self.is_shared:
+            ours = self.cluster.folder / f"jobs/{run_id}/submissions/1"
+            return [pid for pid in processes_of("sandbox.hold.runner") if _works_in(pid, ours)]
         if self.fault == "supervisor":
             files = self.cluster.folder.glob(f"jobs/{run_id}/submissions/1/supervisor.pid")
             texts = [path.read_text() for path in files]
@@ -187,6 +195,12 @@ class Trial:
             if self.fault == "daemon":
                 self.cluster.restart("dockerd" if self.target == "docker" else "slurmctld")
                 self.has_struck = True
+            elif self.fault == "allocation":
+                ending = self.hold if self.target == "hold" else self._run_id() or "?"
+                for line in self.cluster.listing("squeue", "-h", "-o%i %j").splitlines():
+                    if line.endswith(ending):
+                        self.cluster.listing("scancel", line.split()[0])
+                        self.has_struck = True
             elif victims := self._victims(self._run_id() or "?"):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self.random.choice(victims), signal.SIGKILL)
@@ -205,7 +219,12 @@ class Trial:
     def carry_out(self) -> tuple[list[str], int]:
         """What went wrong, and how many barriers its ranks came to."""
         began = time.monotonic()
-        attached = self.cluster.launcher(self.folder, "run", "p.yaml")
+        if self.target == "hold":
+            self.cluster.listing("true")  # until no daemon is down
+            sizes = ("--nodes=2", "--cpus=4", "--idle=10s")
+            self.cluster.launcher(self.folder, "hold", "start", self.hold, *sizes).communicate()
+        flags = {"hold": ["--in", self.hold], "pack": ["--pack=1"]}.get(self.target, [])
+        attached = self.cluster.launcher(self.folder, "run", "p.yaml", *flags)
         striker = threading.Thread(target=self._strike, args=(attached,))
         striker.start()
         try:
@@ -213,7 +232,7 @@ class Trial:
             striker.join()
             run_id = self._run_id()
             if run_id is None:
-                return ["false successes"] * (attached.returncode == 0), 0
+                return ["false successes"] * (attached.returncode == 0) + self._await_idle_end(), 0
             self.cluster.listing("true")  # until no daemon is down
             waiting = self.cluster.launcher(self.folder, "wait", run_id, "--json")
             document, more = self._await(waiting, began)
@@ -232,7 +251,37 @@ class Trial:
             waiting.returncode != 0 and not was_disturbed and not never_began
         )
         wrongs += ["leftovers"] * self._has_leftovers(run_id)
+        wrongs += self._await_idle_end()
+        if self.is_shared and waiting.returncode:
+            wrongs += self._resume(status)
         return wrongs, sum(task["attempts"] for task in status["tasks"])
+
+    def _await_idle_end(self) -> list[str]:
+        for _ in range(PATIENCE):
+            if self.target != "hold" or self.hold not in self.cluster.listing("squeue", "-h", "-o%j"):
+                return []
+            time.sleep(1)
+        return ["leftovers"]
+
+    def _resume(self, before: dict) -> list[str]:
+        """Each task that had not succeeded has to run once more, and no other."""
+        began, scratch = time.monotonic(), Path(before["scratch_dir"])
+        for task in before["tasks"]:
+            if task["state"] != "succeeded":
+                shutil.rmtree(scratch / task["name"], ignore_errors=True)
+        self.cluster.listing("true")
+        resuming = self.cluster.launcher(self.folder, "resume", before["run_id"], "--json")
+        try:
+            document = self._await(resuming, began)[0]
+        except subprocess.TimeoutExpired:
+            self.cluster.launcher(self.folder, "cancel", "last")
+            return ["hangs"]
+        if resuming.returncode:
+            return ["failures with no fault"] * (self.cluster.last_restart < began)
+        status = json.loads(document)
+        for task, earlier in zip(status["tasks"], before["tasks"], strict=True):
+            task["attempts"] -= earlier["attempts"]
+        return self._audit(status, claims_success=True)
 
     def _audit(self, status: dict, claims_success: bool) -> list[str]:
         wrongs, done = [], {}
@@ -276,6 +325,13 @@ def crowd(cluster: Cluster) -> list[str]:
     (outcome,) = json.loads(attached.communicate()[0])["tasks"]
     wrong = "hangs" if "time limit" in (outcome["reason"] or "") else "failures with no fault"
     return [wrong] * (CROWD - outcome["shards"]["succeeded"])
+
+
+def _works_in(pid: int, folder: Path) -> bool:
+    try:
+        return Path(f"/proc/{pid}/cwd").samefile(folder)
+    except OSError:
+        return False
 
 
 def _is_launcher(pid: int) -> bool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from launcher.version import __version__
 
 if TYPE_CHECKING:
+    from launcher.api.holds import list_holds, release_hold, start_hold
     from launcher.api.python_api import plan_pipeline, submit
     from launcher.api.results.library import compare_runs, fetch_outputs, get_results, html_report
     from launcher.api.run import Run, list_runs, open_run
@@ -32,16 +33,20 @@ __all__ = [
     "fetch_outputs",
     "get_results",
     "html_report",
+    "list_holds",
     "list_runs",
     "load",
     "open_run",
     "plan_pipeline",
+    "release_hold",
+    "start_hold",
     "submit",
 ]
 
 # Imported on first use, since every command pays for what this file imports.
 _MODULES = {
     "api.run": ("Run", "list_runs", "open_run"),
+    "api.holds": ("list_holds", "release_hold", "start_hold"),
     "api.python_api": ("plan_pipeline", "submit"),
     "api.results.library": ("compare_runs", "fetch_outputs", "get_results", "html_report"),
     "errors": ("InputError", "LauncherError", "TargetError"),

@@ -25,6 +25,9 @@ def submit(
     from_run: str | Run | None = None,
     rerun: Sequence[str] = (),
     reuse: bool = True,
+    hold: str | None = None,
+    pack: int | None = None,
+    time: int | str | None = None,
 ) -> Run:
     """Starts the pipeline and returns at once. The run goes on if this process ends."""
     with inputs.naming_what_is_missing():
@@ -36,6 +39,9 @@ def submit(
             gpus=gpus,
             only=only,
             test_level=test_level,
+            hold=hold,
+            pack=pack,
+            time=time,
         )
     choices = Choices(use_cache, check, source=open_source(from_run), rerun=rerun, may_reuse=reuse)
     return Run(*submit_resolution(resolution, choices))

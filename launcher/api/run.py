@@ -186,11 +186,16 @@ class Run:
         current_code: bool = False,
         rerun: Sequence[str] = (),
         reuse: bool = True,
+        hold: str | None = None,
+        pack: int | None = None,
+        time: int | str | None = None,
     ) -> "Run":
         """Runs again what did not succeed, under the same id. Also `rerun`, and all that follows it."""
         from launcher.api.submit.submission import Choices
+        from launcher.config.merge.pipeline import Options
 
-        return self.resume_with(Choices(rerun=rerun, may_reuse=reuse), overrides, current_code=current_code)
+        choices = Choices(rerun=rerun, may_reuse=reuse, allocation=Options(hold=hold, pack=pack, time=time))
+        return self.resume_with(choices, overrides, current_code=current_code)
 
     def resume_with(self, choices: "Choices", overrides: Sequence[str], *, current_code: bool) -> "Run":
         from launcher.api.submit.submission import Observed, resume_run

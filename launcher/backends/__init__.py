@@ -4,7 +4,7 @@ from importlib import import_module
 
 from launcher.backends.base import Backend
 from launcher.errors import InputError
-from launcher.model.pipeline import Cluster
+from launcher.model.pipeline import Cluster, Resolution
 
 BACKENDS = {
     "local": "launcher.backends.local:LocalBackend",
@@ -20,3 +20,12 @@ def get_backend(cluster: Cluster, hidden: frozenset[str] = frozenset()) -> Backe
     module, _, attribute = BACKENDS[cluster.backend].partition(":")
     backend: Backend = getattr(import_module(module), attribute)(cluster, hidden)
     return backend
+
+
+def backend_for(resolution: Resolution, hidden: frozenset[str] = frozenset()) -> Backend:
+    """The one that submits it. Off Slurm, `pack` has no effect."""
+    if resolution.cluster.backend == "slurm" and (resolution.hold or resolution.pipeline.pack):
+        from launcher.backends.slurm.shared.backend import SharedBackend
+
+        return SharedBackend(resolution, hidden)
+    return get_backend(resolution.cluster, hidden)

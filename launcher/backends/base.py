@@ -39,6 +39,7 @@ class Place(NamedTuple):
 
 class Backend(ABC):
     may_fork = False  # only the command line allows it: a user's own program may be large, or have threads
+    allocation = ""  # what it is called, if all tasks run in one
 
     def __init__(self, cluster: Cluster, hidden: frozenset[str]) -> None:
         self.cluster, self.hidden = cluster, hidden
@@ -72,6 +73,9 @@ class Backend(ABC):
     def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
         """(task, why the target would refuse it or None), without submitting anything."""
         return iter(())
+
+    def admit(self, plan: Plan, notify: Notify, *, check: bool) -> None:  # noqa: B027 - most have no `allocation`
+        """Raises TargetError if the plan can never run in the `allocation`."""
 
     @abstractmethod
     def shell(self, plan: Plan, secrets: dict[str, str]) -> int:

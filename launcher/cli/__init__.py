@@ -31,6 +31,7 @@ COMMANDS = {
     "results": "results:results",
     "image": "image:image",
     "shell": "shell:shell",
+    "hold": "hold:hold",
     "gc": "gc:gc",
     "doctor": "check:doctor",
     "init": "authoring:init",

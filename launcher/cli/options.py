@@ -82,10 +82,22 @@ target_options: Callable[[Any], Any] = _together(
     click.option("--image", metavar="IMAGE", help="Use this container image for every task."),
     click.option("--gpus", metavar="N|none", help="GPUs on each node, for every task."),
 )
-pipeline_options: Callable[[Any], Any] = _together(
-    file_argument,
-    overrides_argument,
+in_option = click.option(
+    "--in", "hold", metavar="NAME", help="Run in this hold, or in this job of yours, and queue nothing."
+)
+allocation_options: Callable[[Any], Any] = _together(
+    in_option,
+    click.option(
+        "--pack",
+        type=click.IntRange(0),
+        metavar="N",
+        help="On Slurm, queue one job with room for N of the largest task. 0: a job for each task.",
+    ),
+    click.option("--time", metavar="TIME", help="The pack's time limit. Default: from those of the tasks."),
+)
+pipeline_flags: Callable[[Any], Any] = _together(
     target_options,
+    allocation_options,
     click.option("--only", multiple=True, metavar="TASK", help="Leave out the other tasks. May be repeated."),
     click.option(
         "--test-level",
@@ -95,6 +107,7 @@ pipeline_options: Callable[[Any], Any] = _together(
         help="Skip the pipeline if its test_level is greater than N (default 0).",
     ),
 )
+pipeline_options: Callable[[Any], Any] = _together(file_argument, overrides_argument, pipeline_flags)
 submission_options: Callable[[Any], Any] = _together(
     click.option("--detach", "-d", is_flag=True, help="Return once it is submitted."),
     cancel_on_exit_option,

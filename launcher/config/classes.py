@@ -110,6 +110,7 @@ class SandboxPipeline:
         test_level: int | None = None,
         note: str | None = None,
         assets: Sequence[str] | None = None,
+        pack: int | None = None,
         **numbered: AnyTask,
     ) -> None:
         self.job_name = job_name
@@ -124,6 +125,7 @@ class SandboxPipeline:
         self.test_level = test_level
         self.note = note
         self.assets = assets
+        self.pack = pack
         self._loaded_from: Node | None = None  # lets messages name the file's lines
         vars(self).update(numbered)  # task_0, task_1, ...; `resolve` reports any other name
 

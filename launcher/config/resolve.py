@@ -57,6 +57,45 @@ def overridden(document: Node, overrides: Iterable[str], profile: Profile, repor
     """The outline of `document`, with the overrides applied."""
     parsed = parse_overrides(overrides, report, ShortKeys(document, profile.global_vars).whole_path)
     return outline(document, parsed, report, profile.global_vars)
+def resolve_command(
+    command: str, overrides: Iterable[str] = (), *, reqs: Iterable[str] = (), **flags: Any
+) -> Resolution:
+    """For `run -c`. Without --pack, --time is the task's own limit."""
+    if not command.strip():
+        raise InputError("-c is empty; give a command, as in -c 'nvidia-smi'")
+    task = {"inline": _typed("-c", command)}
+    if reqs := " ".join(reqs):
+        task["reqs"] = _typed("--reqs", reqs)
+    if flags.get("time") is not None and not flags.get("pack"):
+        limit = _typed("--time", flags.pop("time"))
+        task["slurm_config"] = limit.holding({"time": limit})
+    return _resolve_lone_task("command", task, overrides, **flags)
+
+
+def resolve_hold(cluster: str | None, **sizes: object) -> Resolution:
+    """A hold is read as a task, so that it gets the profile's account, partition and the like."""
+    keys = {"gpus": "gpus_per_node", "cpus": "cpus_per_task"}
+    config = {
+        keys.get(flag, flag): _typed(f"--{flag}", size) for flag, size in sizes.items() if size is not None
+    }
+    at = _typed("hold", ":")
+    return _resolve_lone_task("hold", {"inline": at, "slurm_config": at.holding(config)}, (), cluster=cluster)
+
+
+def _typed(flag: str, value: object) -> Node:
+    return Node(str(value), Source(flag), verbatim=True)
+
+
+def _resolve_lone_task(
+    name: str, task: dict[str, Node], overrides: Iterable[str], *, cluster: str | None = None, **flags: Any
+) -> Resolution:
+    report, at = Report(), task["inline"]
+    profile = Profiles(report).find(cluster)
+    options = Options(**flags, profile_is_known=not report.problems)
+    body = at.holding({"tasks": at.holding({name: at.holding(task)})})
+    document = at.holding({"job_name": at.holding(name), "pipeline": body})
+    root = overridden(document, overrides, profile, report)
+    return Resolver(root, profile, options, report).resolve()
 
 
 def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str] = ()) -> Pipeline:

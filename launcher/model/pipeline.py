@@ -228,6 +228,7 @@ class Pipeline(Struct, frozen=True, kw_only=True):
     global_vars: dict[str, str] = {}
     assets: tuple[str, ...] = ()  # absolute paths inside the sandbox that must exist under a mount
     note: str | None = None
+    pack: int = 0  # on Slurm, one job with room for this many of its largest task
 
 
 class Cluster(Struct, frozen=True, kw_only=True):
@@ -273,6 +274,8 @@ class Resolution(Struct, frozen=True, kw_only=True):
     warnings: tuple[Problem, ...] = ()
     left_out: tuple[str, ...] = ()  # the tasks that --only dropped
     all_tasks: tuple[Task, ...] = ()  # as they were before --only; empty if it dropped none
+    hold: str | None = None  # of --in: a hold's name, or a job id
+    pack_seconds: int | None = None  # of --time
 
     def problem(self, key: str, message: str) -> Problem:
         """Place a message at `key`, or at the nearest thing around it that has a place."""

@@ -96,6 +96,8 @@ def _recorded_failure(records: Records) -> Verdict | None:
             Cause.SITE,
             f"the site failed to start it on {attempt.site_host}: {attempt.site_fault}",
         )
+    elif failure.phase == "allocation":  # it was shared, so its time limit is not the task's
+        pass
     elif cause is Cause.INTERRUPTED and "DUE TO TIME LIMIT" in records.launch_log and not attempt.next:
         cause, reason = Cause.TIME, "time limit"
     elif cause in MAY_HIDE_OUT_OF_MEMORY and OUT_OF_MEMORY.search(records.launch_log):

@@ -47,6 +47,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     site_fault: str = ""  # the line that shows why a node or runtime could not start it
     site_host: str = ""
     requeue_refusal: str | None = None
+    is_waiting: bool = False  # for room in a shared allocation
 
 
 def numbered_entries(folder: str | Path) -> list[int]:
@@ -77,6 +78,8 @@ def read_attempt(path: Path) -> Attempt | None:
             return None
         started = {"time": str(os.path.getmtime(f"{path}/disk-full"))}
     result = read_fields(f"{path}/result") if "result" in names else None
+    if "placed" in names:  # the wait for room is not the task's time
+        started |= read_fields(f"{path}/placed") or {}
     succeeded = result is not None and result.get("state") == "succeeded"
     failure = None if succeeded or "failure" not in names else _read_failure(path, result)
     if not succeeded and failure is None and not disk_was_full:
@@ -95,6 +98,7 @@ def read_attempt(path: Path) -> Attempt | None:
         next=result.get("next", "") if result else "",
         failure=failure,
         disk_was_full=disk_was_full,
+        is_waiting="waiting" in names and "placed" not in names,
         site_fault=(result or {}).get("site_fault", ""),
         site_host=(result or {}).get("site_host", ""),
         requeue_refusal=(read_fields(path / "not-requeued") or {}).get("reason")

@@ -90,6 +90,10 @@ class RunFolder:
         """The scheduler's job ids."""
         return self.records / f"jobs-{submission}"
 
+    def runner(self, submission: int) -> Path:
+        """In a shared allocation, the stem of the runner's `.log` and `.ended`."""
+        return self.records / f"runner-{submission}"
+
     def backend_log(self, name: str) -> Path:
         return self.records / f"{name}.log"
 

@@ -72,6 +72,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     linked: tuple[str, ...] = ()  # tasks whose outputs have files in common with another run
     afresh: tuple[str, ...] = ()  # tasks that `resume --rerun` starts with an empty output folder
     has_jobs: bool = True
+    allocation: str = ""  # if its tasks share one: `hold NAME`, `job ID` or `the pack`
+    pack_seconds: int | None = None
 
 
 class RunRecord(Struct, frozen=True, kw_only=True):

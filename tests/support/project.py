@@ -90,7 +90,7 @@ class Project:
             "LAUNCHER_HOME": str(self.home),
             "LAUNCHER_CLUSTERS": str(folder / "clusters.yaml"),
         }
-        self._started = []
+        self._started, self._holds, self._own_hold = [], [], None
         self.profile()
 
     def profile(self, **changes):
@@ -119,7 +119,15 @@ class Project:
         if not self.environment["PATH"].startswith(str(path.parent)):
             self.environment["PATH"] = f"{path.parent}:{self.environment['PATH']}"
 
+    def start_hold(self, *options):
+        hold = self.json("hold", "start", f"test-{os.urandom(4).hex()}", *options)
+        self._holds.append(hold["job_id"])
+        return hold
+
     def start(self, *arguments, env=None, **options):
+        if self.target.hold and arguments[0] in ("run", "resume", "shell"):
+            self._own_hold = self._own_hold or self.start_hold(*self.target.hold)["name"]
+            arguments = (arguments[0], "--in", self._own_hold, *arguments[1:])
         options = {
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
@@ -199,3 +207,5 @@ class Project:
             submissions = sorted((self.home / "runs" / run_id).glob("submissions/*"))
             if not (submissions and (submissions[-1] / "status.json").exists()):
                 self.start("cancel", run_id).communicate(timeout=120)
+        if self._holds:
+            subprocess.run(["scancel", "--quiet", *self._holds], check=False)

@@ -69,11 +69,14 @@ class Target:
     profile: dict = field(default_factory=dict)
     image_kind: str | None = None
     twin: str | None = None
+    hold: tuple = ()  # with these options of `hold start`, its runs go into a hold
 
     @property
     def traits(self):
         """What `@pytest.mark.on` matches. `NAME-only` leaves the twins out."""
         kinds = [self.profile["backend"] + "-backend", *(["container"] if self.image_kind else [])]
+        if self.hold:  # it has no job for each task, which the tests of a backend look for
+            kinds = kinds[1:]
         return {self.name, f"{self.name}-only", *kinds}
 
     @property
@@ -104,6 +107,7 @@ class Target:
         return complete_nemo_profile(profile, folder) if "nemo" in self.needs else profile
 
 
+HOLD = ("--nodes=3", "--cpus=8", "--idle=2m")
 TARGETS = {
     target.name: target
     for target in (
@@ -127,6 +131,9 @@ TARGETS = {
             "SQSH",
             twin="pyxis",
         ),
+        Target("hold", ("slurm",), {"backend": "slurm"}, hold=HOLD),
+        Target("strict-hold", ("slurm", "strict"), {"backend": "slurm"}, twin="hold", hold=HOLD),
+        Target("pyxis-hold", ("slurm", "pyxis"), {"backend": "slurm", "runtime": "pyxis"}, "SQSH", hold=HOLD),
         *(Target(name, needs, profile) for name, needs, profile in NEMO_TARGETS),
     )
 }

@@ -11,7 +11,7 @@ from launcher.api.submit import inputs, preflight
 from launcher.api.submit.planning import make_plan
 from launcher.api.submit.reuse import Request, decide
 from launcher.api.submit.staging import Ready
-from launcher.backends import get_backend
+from launcher.backends import backend_for
 from launcher.backends.base import Backend
 from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
 from launcher.model.pipeline import Resolution
@@ -49,7 +49,7 @@ def _graded(check: str, problems: Iterable[tuple[Problem, bool]], exit_code: int
 
 def check_pipeline(resolution: Resolution, notify: Notify, request: Request) -> Iterator[Finding]:
     pipeline = resolution.pipeline
-    backend = get_backend(resolution.cluster, inputs.secret_variables(pipeline))
+    backend = backend_for(resolution, inputs.secret_variables(pipeline))
     yield from (Finding("pipeline", "warning", str(warning)) for warning in resolution.warnings)
     files, snapshot = None, None
     try:
@@ -126,6 +126,12 @@ def _check_reuse(ready: Ready, request: Request) -> Iterator[Finding]:
 
 
 def _check_allocations(resolution: Resolution, plan: Plan, backend: Backend) -> Iterator[Finding]:
+    if backend.allocation:
+        warnings: list[str] = []
+        backend.admit(plan, warnings.append, check=True)
+        yield Finding("scheduler", "ok", f"every task fits in {backend.allocation}")
+        yield from (Finding("scheduler", "warning", each.removeprefix("warning: ")) for each in warnings)
+        return
     for jobs, complaint in preflight.try_allocations(plan, backend, plan.jobs):
         refused = [preflight.scheduler_refusal(resolution, backend, jobs, complaint)] if complaint else []
         yield from _findings(

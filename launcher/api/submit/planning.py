@@ -4,7 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from launcher.api.submit import inputs
-from launcher.backends import get_backend
+from launcher.backends import backend_for
 from launcher.config.fields.dump import describe_task
 from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Resolution
@@ -65,7 +65,7 @@ def make_plan(
 
 
 def preview(resolution: Resolution) -> Preview:
-    backend = get_backend(resolution.cluster)
+    backend = backend_for(resolution)
     target = backend.assume()
     if problems := list(inputs.refusals(resolution, backend, target.runtime)):
         raise InputError(problems)

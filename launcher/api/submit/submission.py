@@ -17,8 +17,10 @@ from launcher.api.submit import earlier, inputs, preflight, resuming
 from launcher.api.submit.planning import make_plan
 from launcher.api.submit.reuse import Decision, Request, decide
 from launcher.api.submit.staging import Origins, Ready, stage_files
-from launcher.backends import get_backend
+from launcher.backends import backend_for
 from launcher.backends.base import Backend
+from launcher.config.merge.pipeline import Options, with_allocation
+from launcher.config.mistakes import Report
 from launcher.config.resolve import amend
 from launcher.errors import InputError, LauncherError, Notify, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
@@ -59,6 +61,7 @@ class Choices(NamedTuple):
     source: earlier.Source | None = None
     rerun: Sequence[str] = ()
     may_reuse: bool = True
+    allocation: Options = Options()  # --in, --pack and --time of a resume
 
     def request(self, resolution: Resolution) -> Request:
         """For a new run. Raises InputError for a wrong --from or --rerun."""
@@ -135,6 +138,8 @@ def resume_run(
     stored = load_pipeline(record)
     rerun = earlier.tasks_to_rerun(stored, choices.rerun)
     again = earlier.with_dependents(stored, rerun)
+    if choices.allocation.pack is not None:
+        overrides = [*overrides, f"pipeline.pack={choices.allocation.pack}"]
     outdated = resuming.outdated_shards(stored, run.tasks, again)
     pipeline = amend(stored, overrides, finished - outdated.keys())
     done = {
@@ -168,7 +173,13 @@ def resume_run(
             choices.notify(f"warning: {path} has changed since the run began. {_EDITS_ARE_NOT_USED}")
     if current_code and not record.submissions[0].sources:
         choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
-    resolution = Resolution(pipeline=pipeline, cluster=record.cluster)
+    report = Report()
+    resolution = with_allocation(
+        Resolution(pipeline=pipeline, cluster=record.cluster), choices.allocation, report
+    )
+    report.raise_if_any()
+    if resolution.pack_seconds is None:
+        resolution = replace(resolution, pack_seconds=record.latest.pack_seconds)
     remaining = tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
     to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
     ready = prepare(to_check, choices, record, keep_code=not current_code)._replace(resolution=resolution)
@@ -196,7 +207,7 @@ def prepare(
     resolution: Resolution, choices: Choices, resumed: RunRecord | None = None, *, keep_code: bool = False
 ) -> Ready:
     pipeline = resolution.pipeline
-    backend = get_backend(resolution.cluster, inputs.secret_variables(pipeline))
+    backend = backend_for(resolution, inputs.secret_variables(pipeline))
     files = None if keep_code else preflight.shipped_files(resolution)
     if problems := preflight.input_problems(resolution, backend, files):
         raise InputError(problems)
@@ -210,7 +221,9 @@ def prepare(
         preflight.check_kept_code(resolution, snapshot)
         provenance = {name: value for name, value in last.provenance.items() if name.startswith("git_")}
     target = preflight.survey(resolution, backend, snapshot, trust_paths=not choices.check)
-    if choices.check:
+    if backend.allocation:
+        backend.admit(make_plan(resolution, target), choices.notify, check=choices.check)
+    elif choices.check:
         preflight.refuse_what_would_wait_for_ever(resolution, make_plan(resolution, target), backend)
     if resumed:
         pinned = {
@@ -282,6 +295,8 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -
         linked=plan.linked,
         afresh=plan.afresh,
         has_jobs=bool(plan.jobs),
+        allocation=ready.backend.allocation,
+        pack_seconds=ready.resolution.pack_seconds,
     )
     return plan, RunRecord(
         run_id=plan.run_id,

@@ -15,7 +15,7 @@ from launcher.backends.slurm.preparation_scripts import (
     render_preparations,
     with_assumed_images,
 )
-from launcher.backends.slurm.queue import Queue, parse_ledger
+from launcher.backends.slurm.queue import Queue, parse_ledger, tidy_complaint
 from launcher.backends.slurm.script import render_batch_script
 from launcher.backends.slurm.submit_script import array_pieces, render_submit_script
 from launcher.errors import Notify, TargetError
@@ -140,7 +140,7 @@ class SlurmBackend(Backend):
         answers = self.transport.call_all(calls, timeout=600)
         for job in plan.jobs:
             said = answers.get(job.task.name)
-            yield job.task.name, None if said is None else _tidy(said)
+            yield job.task.name, None if said is None else tidy_complaint(said)
 
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
         ledger = plan.folder.ledger(plan.submission)
@@ -160,7 +160,7 @@ class SlurmBackend(Backend):
             what = "the pipeline" if task == "-" else f"task {task}"
             if task.startswith("prepare+"):
                 what = "the CPU job that fetches images or reqs (see the cluster's prepare_on)"
-            raise TargetError(f"Slurm refused {what}, so nothing is queued: {_tidy(message)}")
+            raise TargetError(f"Slurm refused {what}, so nothing is queued: {tidy_complaint(message)}")
         if not outcome.is_complete:
             self.monitor(run).cancel()
             raise TargetError(
@@ -200,8 +200,10 @@ class SlurmBackend(Backend):
 
     def monitor(self, run: RunRecord) -> Monitor:
         from launcher.backends.slurm.monitor import SlurmMonitor
+        from launcher.backends.slurm.shared.monitor import SharedMonitor
 
-        return SlurmMonitor(run, self.transport, self._queue)
+        kind = SharedMonitor if run.latest.allocation else SlurmMonitor
+        return kind(run, self.transport, self._queue)
 
 
 def store_secrets(plan: Plan, secrets: dict[str, str]) -> Iterator[Call]:
@@ -214,10 +216,3 @@ def store_secrets(plan: Plan, secrets: dict[str, str]) -> Iterator[Call]:
     for path, program in files.items():
         records = PrivateValues(secrets).records_for(program)
         yield Call("login/slurm.sh:sb_store_secrets", path, *records)
-
-
-def _tidy(complaint: str) -> str:
-    pieces = re.split(
-        r"(?:sbatch: (?:error: )?|allocation failure: |Batch job submission failed: )+", complaint
-    )
-    return "; ".join(dict.fromkeys(" ".join(piece.split()) for piece in pieces if piece.strip()))

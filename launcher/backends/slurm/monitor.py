@@ -152,19 +152,14 @@ class SlurmMonitor(Monitor):
 
     def _ask(self) -> None:
         was_submitted = self._ledger.is_complete
-        # A job may have been requeued at the moment that the run was cancelled.
-        is_cancelled = self.run.folder.cancel_marker(self.run.latest.number).exists()
-        to_cancel = self._jobs_in(QUEUED) if is_cancelled else set()
-        to_cancel |= self._to_give_up
+        to_cancel = self._jobs_to_cancel()
         # Accounting is slow and optional, so it is asked only about what the queue has forgotten.
         forgotten = self._jobs_in({FORGOTTEN})
         to_hasten, self._to_hasten = self._to_hasten, set()
         self._has_lost_a_job = False
         queue, history = self._queue.ask(self, hasten=to_hasten, cancel=to_cancel, forgotten=forgotten)
         self.trouble = None
-        # Accounting lags, so what it shows as live is no news.
-        found = {key: each for key, each in parse_sacct(history, self.run.run_id) if each.state in ENDED}
-        found.update(parse_squeue(queue, self.run.run_id))
+        found = self._find(queue, history)
         self._listed = set(found) if was_submitted else None
         now, before = time.time(), dict(self._seen)
         self._to_give_up = set()
@@ -180,6 +175,17 @@ class SlurmMonitor(Monitor):
         if forgotten or self._seen != before:
             with contextlib.suppress(OSError):  # only a help to later commands
                 write_atomically(self._seen_file, msgspec.json.encode(self._seen))
+
+    def _find(self, queue: str, history: str, name_ending: str | None = None) -> dict[str, Sighting]:
+        ending = self.run.run_id if name_ending is None else name_ending
+        # Accounting lags, so what it shows as live is no news.
+        found = {key: each for key, each in parse_sacct(history, ending) if each.state in ENDED}
+        return found | dict(parse_squeue(queue, ending))
+
+    def _jobs_to_cancel(self) -> set[str]:
+        # A job may have been requeued at the moment that the run was cancelled.
+        is_cancelled = self.run.folder.cancel_marker(self.run.latest.number).exists()
+        return (self._jobs_in(QUEUED) if is_cancelled else set()) | self._to_give_up
 
     def _jobs_in(self, states: Collection[str]) -> set[str]:
         return {key.partition("_")[0] for key, each in self._seen.items() if each.state in states}

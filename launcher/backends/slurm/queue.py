@@ -94,6 +94,13 @@ class Queue:
         return self._answers["queue"], self._answers.get("history", "")
 
 
+def tidy_complaint(complaint: str) -> str:
+    pieces = re.split(
+        r"(?:sbatch: (?:error: )?|allocation failure: |Batch job submission failed: )+", complaint
+    )
+    return "; ".join(dict.fromkeys(" ".join(piece.split()) for piece in pieces if piece.strip()))
+
+
 def parse_ledger(text: str) -> Ledger:
     pieces, refusal = [], None
     lines = text.split("\n")[:-1]  # less a line that is still being written

@@ -47,8 +47,15 @@ def allocation_options(wants: Resources, gpu_option: str) -> dict[str, str | Non
 
 def job_name(plan: Plan, job: Job | Preparation, offset: int = 0) -> str:
     """It ends with what no other job has, so that a job is found again when its id was lost."""
+    return _job_name(plan, job.task.name if isinstance(job, Job) else job.name, offset)
+
+
+def pack_job_name(plan: Plan) -> str:
+    return _job_name(plan, "pack", 0)
+
+
+def _job_name(plan: Plan, name: str, offset: int) -> str:
     label = re.sub(r"[^A-Za-z0-9_-]+", "-", plan.job_name).strip("-")[:40] or "run"
-    name = job.task.name if isinstance(job, Job) else job.name
     return f"{label}.{name}.{offset}.{plan.submission}.{plan.run_id}"
 
 
@@ -93,7 +100,7 @@ def render_batch_script(plan: Plan, job: Job) -> str:
         body = srun_lines(plan, step, sandbox, _placement(job, step), command)
         setup = ["sb_forget_cpus_per_task"] if len(job.steps) > 1 else []
         lines += [f"  {quote(step.name)})", *(f"    {line}" for line in (*setup, *body)), "    ;;"]
-    lines += ["  esac", "}", *_gates_in_image(plan, job), ""]
+    lines += ["  esac", "}", *gates_in_image(plan, job, []), ""]
     # A piece of a split array counts from 0, and is told where it starts.
     lines.append("sb_run_job $((SLURM_ARRAY_TASK_ID + ${1:-0}))" if task.resources.array else "sb_run_job 0")
     return "\n".join([*lines, ""])
@@ -138,7 +145,7 @@ def srun_lines(
     yield f"  {join(recipe.command)}{rest}"
 
 
-def _gates_in_image(plan: Plan, job: Job) -> Iterator[str]:
+def gates_in_image(plan: Plan, job: Job, options: list[str]) -> Iterator[str]:
     step = job.steps[0]
     sandbox = describe_sandbox(plan, job, step)
     if not job.task.gates or not sandbox.image:
@@ -154,6 +161,7 @@ def _gates_in_image(plan: Plan, job: Job) -> Iterator[str]:
     yield ""
     yield "hash python3 2>/dev/null || sb_run_gates() ("
     yield from (
-        f"  {line}" for line in srun_lines(plan, step, sandbox, ["--nodes=1", "--ntasks=1"], command, rest)
+        f"  {line}"
+        for line in srun_lines(plan, step, sandbox, ["--nodes=1", "--ntasks=1", *options], command, rest)
     )
     yield ")"

@@ -10,19 +10,22 @@ from launcher.plan.sandbox import describe_sandbox
 from launcher.plan.shell import quote
 
 
-def salloc_command(plan: Plan, attempt: Path) -> list[str]:
+def shell_script(plan: Plan, attempt: Path, placement: list[str]) -> list[str]:
+    """Bash for the login node, once there is an allocation."""
     job = plan.jobs[0]
     step, sandbox = job.steps[0], describe_sandbox(plan, job, job.steps[0])
     command = ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments, "interactive"]
-    script = [
+    return [
         f"source {quote(plan.files.task_file(job.task.name))}",
         f"source {quote(plan.files.library / 'slurm/variables.sh')}",
         f"sb_on_login_node=1; cd -- {quote(attempt)} || exit",
         *prepare_in_allocation(plan, attempt / ".private"),
-        *srun_lines(
-            plan, step, sandbox, ["--nodes=1", "--ntasks=1", *(["--pty"] if os.isatty(0) else [])], command
-        ),
+        *srun_lines(plan, step, sandbox, [*placement, *(["--pty"] if os.isatty(0) else [])], command),
     ]
+
+
+def salloc_command(plan: Plan, attempt: Path) -> list[str]:
+    job, script = plan.jobs[0], shell_script(plan, attempt, ["--nodes=1", "--ntasks=1"])
     wanted = allocation_options(job.allocation, plan.cluster.gpu_option) | {"job-name": job_name(plan, job)}
     options = [f"--{name}" if value is None else f"--{name}={value}" for name, value in wanted.items()]
     return ["salloc", *options, "bash", "-c", "\n".join(script)]

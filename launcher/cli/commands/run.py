@@ -8,11 +8,12 @@ import click
 
 from launcher.api.run import Run, Status, open_run, open_source
 from launcher.cli.options import (
+    allocation_options,
     from_option,
     json_option,
     overrides_argument,
     parse_timeout,
-    pipeline_options,
+    pipeline_flags,
     rerun_options,
     run_argument,
     submission_options,
@@ -28,13 +29,21 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@pipeline_options
+@click.argument("file", type=click.Path(readable=False), required=False)
+@overrides_argument
+@click.option(
+    "-c", "inline", metavar="CMD", help="Run this bash command instead of a file. --time is its limit."
+)
+@click.option("--reqs", multiple=True, metavar="REQS", help="With -c: pip requirements. May be repeated.")
+@pipeline_flags
 @from_option
 @rerun_options
 @submission_options
 def run(
-    file: str,
+    file: str | None,
     overrides: tuple[str, ...],
+    inline: str | None,
+    reqs: tuple[str, ...],
     source: str | None,
     rerun: tuple[str, ...],
     no_reuse: bool,
@@ -50,8 +59,20 @@ def run(
     One Ctrl-C cancels the run. If this process dies any other way, the run goes on.
     """
     from launcher.api.submit.inputs import resolve_for_running
+    from launcher.config.resolve import resolve_command
 
-    resolution = resolve_for_running(file, overrides, **flags)
+    if inline is not None:
+        if file is not None and "=" not in file:
+            raise click.UsageError(
+                f"-c takes the place of a file, so {file!r} is too much; quote the whole command"
+            )
+        resolution = resolve_command(inline, [*filter(None, [file]), *overrides], reqs=reqs, **flags)
+    elif file is None:
+        raise click.UsageError("Missing argument 'FILE'. Give a pipeline file, or a command with -c.")
+    elif reqs:
+        raise click.UsageError("--reqs goes with -c; in a file, give the task `reqs`")
+    else:
+        resolution = resolve_for_running(file, overrides, **flags)
     earlier = {"source": open_source(source), "rerun": rerun, "may_reuse": not no_reuse}
     return run_resolution(resolution, detach, as_json, use_cache=not no_cache, check=not no_check, **earlier)
 
@@ -75,12 +96,16 @@ def run_resolution(resolution: "Resolution", detach: bool, as_json: bool, **choi
     is_flag=True,
     help="Ship the project's files as they are now. The pipeline file is not read again.",
 )
+@allocation_options
 @rerun_options
 @submission_options
 def resume(
     name: str,
     overrides: tuple[str, ...],
     current_code: bool,
+    hold: str | None,
+    pack: int | None,
+    time: str | None,
     rerun: tuple[str, ...],
     no_reuse: bool,
     detach: bool,
@@ -93,9 +118,11 @@ def resume(
     KEY=VALUE changes it first, as in pipeline.tasks.train.slurm_config.mem=64G.
     """
     from launcher.api.submit.submission import Choices
+    from launcher.config.merge.pipeline import Options
 
     earlier = open_run(name)
     choices = Choices(not no_cache, not no_check, tell, rerun=rerun, may_reuse=not no_reuse)
+    choices = choices._replace(allocation=Options(hold=hold, pack=pack, time=time))
     return _start(lambda: earlier.resume_with(choices, overrides, current_code=current_code), detach, as_json)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from launcher.cli.options import file_argument, from_option, overrides_argument, target_options
+from launcher.cli.options import file_argument, from_option, in_option, overrides_argument, target_options
 from launcher.cli.render.output import tell
 
 
@@ -14,6 +14,7 @@ from launcher.cli.render.output import tell
 @overrides_argument
 @target_options
 @from_option
+@in_option
 def shell(file: str, task: str, overrides: tuple[str, ...], source: str | None, **flags: Any) -> int:
     """Open bash in a task's sandbox.
 

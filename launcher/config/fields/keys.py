@@ -253,6 +253,11 @@ PIPELINE_KEYS: Table = {
     ),
     "skip": Key(BOOLEAN, "Skip every task, unless an override of a task says otherwise", "true", None),
     "test_level": Key(COUNT, "Skip every task if this is greater than `--test-level` (default 0)", "1", None),
+    "pack": Key(
+        COUNT,
+        "On Slurm, run as one job with room for this many of the largest task. `0`: a job for each",
+        "4",
+    ),
     "note": Key(TEXT, "A remark that is kept with the run", "first try"),
     "assets": Key(
         list_of("assets", Kind(values.read_asset)),

@@ -44,6 +44,9 @@ class Options(NamedTuple):
     gpus: int | str | None = None
     only: Sequence[str] = ()
     test_level: int = 0
+    pack: int | None = None
+    time: int | str | None = None  # of the pack
+    hold: str | None = None
     command: CommandLine | None = None
     profile_is_known: bool = True  # if not, what a profile could supply is not missed
 
@@ -57,10 +60,33 @@ def _outranks(own: Setting | None, forced: Setting) -> bool:
     return own is not None and own.origin.layer == "override" and forced.origin.layer == "task"
 
 
+def with_allocation(resolution: Resolution, options: Options, report: Report) -> Resolution:
+    """Applies --in and --time."""
+    cluster, seconds = resolution.cluster, None
+    if options.hold is not None:
+        at = _flag("in", options.hold)
+        if not options.hold:
+            report.add(at, "--in is empty; give a hold's name or a job id")
+        elif options.pack:
+            report.add(at, "--in uses an allocation that exists, and --pack asks for a new one; drop one")
+        elif cluster.backend != "slurm" and options.profile_is_known:
+            report.add(at, f"cluster {cluster.name} has no holds; name a Slurm cluster with --cluster")
+    if options.time is not None:
+        at = _flag("time", options.time)
+        seconds = read_key(Reader(report), SLURM_KEYS, "time", at)
+        if options.hold or not resolution.pipeline.pack:
+            report.add(at, "--time is the limit of a pack; add --pack N, or set a task's slurm_config.time")
+    if resolution.pipeline.pack and cluster.backend == "nemo":
+        report.add(_flag("pack", resolution.pipeline.pack), "the nemo backend cannot pack; pass --pack 0")
+    return replace(resolution, hold=options.hold and str(options.hold), pack_seconds=seconds)
+
+
 class Resolver:
     def __init__(self, root: Node, profile: Profile, options: Options, report: Report) -> None:
         self.top = entries(root)
         self.body = entries(self.top["pipeline"])
+        if options.pack is not None:
+            self.body = self.body | {"pack": _flag("pack", options.pack)}
         self.profile = profile
         self.options = options
         self.report = report
@@ -99,6 +125,7 @@ class Resolver:
             left_out=tuple(sorted(tasks.keys() - {task.name for task in pipeline.tasks})),
             all_tasks=tuple(tasks.values()) if len(tasks) > len(pipeline.tasks) else (),
         )
+        resolution = with_allocation(resolution, self.options, self.report)
         if self.report.problems:
             raise PartlyResolved(self.report.in_order(), resolution)
         return resolution

@@ -11,7 +11,7 @@
 #   sb_book_next_attempt    makes sure that another attempt follows this one
 #
 # A driver sets sb_scheduler_is_stopping when its scheduler stops the steps itself, and may replace
-# the hooks below. The drivers are attempt/local.sh and slurm/job.sh.
+# the hooks below. The drivers are attempt/local.sh, slurm/job.sh and hold/steps.sh.
 
 source "${BASH_SOURCE[0]%/*}/setup.sh"
 source "$sb_lib/attempt/result.sh"

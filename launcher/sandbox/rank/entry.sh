@@ -20,6 +20,7 @@ source "$sb_lib/rank/barrier.sh"
 source "$sb_lib/rank/services.sh"
 source "$sb_lib/rank/companions.sh"
 source "$sb_lib/packages/packages.sh"
+source "$sb_lib/hold/confine.sh"
 
 sb_identify_rank() {
   sb_attempt_dir=$PWD
@@ -254,6 +255,7 @@ sb_keep_others_from_writing
 sb_drop_outer_variables
 sb_tools_path=$PATH
 sb_identify_rank
+sb_confine_rank
 sb_choose_node_dir || sb_fail_rank setup 1 'the sandbox has no writable temporary folder'
 if [[ ! $sb_is_interactive ]]; then
   sb_open_log

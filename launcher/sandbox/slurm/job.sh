@@ -155,13 +155,16 @@ sb_sweep_nodes() {
     bash "$sb_lib/containers/sweep.sh" "${sb_runtimes_to_sweep[@]}" 2>/dev/null
 }
 
-sb_prepare_steps() {
+sb_require_secrets() {
   local name
   for name in "${sb_secret_names[@]}"; do
     [[ -e $sb_secrets/$sb_task.$name ]] ||
       sb_fail_setup 'its secrets were deleted when it first ended; use "launcher resume"' || return
   done
-  cd -- "$sb_attempt_dir" || return
+}
+
+sb_prepare_steps() {
+  sb_require_secrets && cd -- "$sb_attempt_dir" || return
   ((SLURM_RESTART_COUNT)) && sb_sweep_nodes
   trap sb_on_term TERM
 }

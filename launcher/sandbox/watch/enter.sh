@@ -5,9 +5,10 @@
 #   enter.sh PID MARK BASH LIB ID run COMMAND...     BASH and LIB are paths inside the sandbox
 #   enter.sh PID MARK BASH LIB ID relay PORT         joins standard input and output to that port
 #   enter.sh PID MARK BASH LIB ID stop               kills what `run` or `relay` with that ID started
-# shellcheck disable=SC2016,SC2034,SC2119,SC2317  # tests/sandbox/test_variables.py checks the sb_* variables
+# shellcheck disable=SC2016,SC2034,SC2119,SC2154,SC2317  # tests/sandbox/test_variables.py checks the sb_* variables
 
 source "${BASH_SOURCE[0]%/*/*}/lib/processes.sh"
+source "${BASH_SOURCE[0]%/*/*}/hold/confine.sh"
 sb_twin=/proc/$1 sb_mark=${2%twin}exec-$5.
 
 sb_give_up() {
@@ -25,9 +26,13 @@ sb_join_namespaces() { # ARGUMENT...
 }
 
 sb_become_like_twin() {
-  local sb_record sb_terminal=$TERM
+  local sb_record sb_terminal=$TERM sb_ids_here=$SLURM_STEP_GPUS sb_devices_here=$CUDA_VISIBLE_DEVICES
   for sb_record in $(compgen -e); do export -n "${sb_record?}"; done
   while IFS= read -r -d '' sb_record; do export "${sb_record?}" 2>/dev/null; done <"$sb_twin/environ"
+  # In a shared allocation this step sees more GPUs than the rank does, so CUDA numbers them differently.
+  [[ $sb_ids_here && $sb_ids_here != "$SLURM_STEP_GPUS" ]] &&
+    sb_translate_gpus "$SLURM_STEP_GPUS" "$sb_ids_here" "$sb_devices_here" &&
+    export CUDA_VISIBLE_DEVICES=$sb_value
   export SANDBOX_PROCESS_MARK=$sb_mark # it begins with the rank's, so it is killed with the rank
   [[ -t 0 ]] && export TERM=${sb_terminal:-xterm} PS1="($SANDBOX_TASK) \w \\$ "
   cd -P -- "$sb_twin/cwd" || exit

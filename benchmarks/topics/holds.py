@@ -1,0 +1,82 @@
+"""Many tasks in one allocation."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from benchmarks.bench import LAUNCHER, Bench, Row, benchmark, ratio_row
+from benchmarks.workloads import TRUE
+
+QUEUE_SECONDS, SHARDS, SLOTS = 10, 1000, 8
+
+
+@contextmanager
+def _hold(bench: Bench) -> Iterator[str]:
+    """Gives its job id, once it runs."""
+    name = f"bench-{os.getpid()}"
+    job = bench.json("hold", "start", name, f"--cpus={SLOTS}")["job_id"]
+    try:
+        bench.call(LAUNCHER, "run", "-c", "true", "--in", job)
+        yield job
+    finally:
+        bench.call(LAUNCHER, "hold", "release", name)
+
+
+def _seconds(bench: Bench, *command: str) -> float:
+    began = time.perf_counter()
+    bench.call(*command)
+    return time.perf_counter() - began
+
+
+@benchmark("slurm", "pyxis")
+def run_in_hold(bench: Bench) -> Iterator[Row]:
+    bench.profile(backend="slurm", runtime="pyxis")
+    image = os.environ["LAUNCHER_TEST_SQSH"]
+    with _hold(bench) as job:
+        ours = bench.launcher("run", "-c", "true", f"--image={image}", "--in", job)
+        raw = bench.command("srun", f"--jobid={job}", "--exact", "-n1", f"--container-image={image}", "true")
+        times = bench.medians([ours, raw])
+    yield ratio_row("A container in a hold, against `srun --jobid`", times[0], times[1], 1.25)
+
+
+@benchmark("slurm")
+def slow_queue(bench: Bench) -> Iterator[Row]:
+    """A stand-in for sbatch makes each job sleep before its script begins."""
+    bench.profile(backend="slurm")
+    path = bench.pipeline("five", {f"t{number}": {"inline": "true"} for number in range(5)})
+    with _hold(bench) as job:
+        sbatch = bench.folder / "slow" / "sbatch"
+        sbatch.parent.mkdir()
+        delay = f"sed -i '0,/^$/s//sleep {QUEUE_SECONDS}/' \"${{@: -2:1}}\""
+        sbatch.write_text(
+            f'#!/bin/bash\n[[ $1 == --parsable ]] && {delay}\nexec {shutil.which("sbatch")} "$@"\n'
+        )
+        sbatch.chmod(0o755)
+        bench.environment["PATH"] = f"{sbatch.parent}:{os.environ['PATH']}"
+        jobs = _seconds(bench, LAUNCHER, "run", path)
+        for flag, waits in (("--pack=1", 1), (f"--in={job}", 0)):
+            ours, most = _seconds(bench, LAUNCHER, "run", path, flag), (waits + 1) * QUEUE_SECONDS
+            work = f"Five tasks with `{flag.partition('=')[0]}`, against jobs that wait {QUEUE_SECONDS} s"
+            yield Row(work, ours, jobs, f"under {most} s", ours < most)
+
+
+@benchmark("slurm")
+def packed_shards(bench: Bench) -> Iterator[Row]:
+    bench.profile(backend="slurm")
+    path = bench.pipeline("shards", {"a": TRUE | {"slurm_config": {"array": f"0-{SHARDS - 1}"}}})
+    calls = bench.count_calls("sbatch", "srun", "squeue", "scontrol", "scancel", "sacct")
+    ours = _seconds(bench, LAUNCHER, "run", path, f"--pack={SLOTS}")
+    made = calls()
+    steps = f"seq {SHARDS} | xargs -P{SLOTS} -I. srun --exact -N1 -n1 -c1 true"
+    raw = _seconds(bench, "salloc", f"--ntasks={SLOTS}", "bash", "-c", steps)
+    yield ratio_row(f"{SHARDS:,} shards with `--pack {SLOTS}`, against `xargs` over steps", ours, raw, 2)
+    yield Row(
+        "Slurm commands for them, against steps",
+        len(made),
+        SHARDS,
+        "1.05x",
+        len(made) <= 1.05 * SHARDS,
+        unit="",
+    )

@@ -1,0 +1,162 @@
+"""Slurm, with all of a submission's tasks as steps of one allocation."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from launcher.backends.base import Backend
+from launcher.backends.slurm import SlurmBackend
+from launcher.backends.slurm.preparation_scripts import (
+    render_preparations,
+    with_assumed_images,
+)
+from launcher.backends.slurm.queue import tidy_complaint
+from launcher.backends.slurm.script import output_pattern, pack_job_name
+from launcher.backends.slurm.shared import scripts, sizes
+from launcher.backends.slurm.shared.holds import Allocation, find_allocation
+from launcher.errors import Notify, Problem, TargetError
+from launcher.model.pipeline import Resolution
+from launcher.model.units import format_time
+from launcher.plan.jobs import Plan, programs_of
+from launcher.plan.preparations import plan_preparations
+from launcher.plan.private import PrivateValues
+from launcher.plan.shell import join, quote
+from launcher.sandbox.hold.room import step_options
+
+SIZE_OPTIONS = re.compile("gres|gpus.*|cpus-per-gpu|mem-per-.*|tres-per-task")
+
+
+class SharedBackend(SlurmBackend):
+    """It submits a pack, or with `hold` hands the run to an allocation that exists."""
+
+    def __init__(self, resolution: Resolution, hidden: frozenset[str]) -> None:
+        super().__init__(resolution.cluster, hidden)
+        self._hold, self._pack, self._seconds = (
+            resolution.hold,
+            resolution.pipeline.pack,
+            resolution.pack_seconds,
+        )
+        kind = "job" if self._hold and self._hold.isdecimal() else "hold"
+        self.allocation = f"{kind} {self._hold}" if self._hold else "the pack"
+
+    @cached_property
+    def _found(self) -> Allocation:
+        assert self._hold
+        return find_allocation(self.transport, self.cluster, self._hold)
+
+    def refusals(self, resolution: Resolution) -> Iterator[Problem]:
+        for key, program in programs_of(resolution.pipeline):
+            wants = program.resources
+            if wants.gpus_per_node and self.cluster.gpu_option == "none":
+                yield resolution.problem(
+                    f"{key}.slurm_config.gpus_per_node",
+                    f"with gpu_option: none, Slurm cannot give the tasks in {self.allocation} separate GPUs; "
+                    "run them as jobs of their own",
+                )
+            options = [*filter(SIZE_OPTIONS.fullmatch, wants.additional_parameters)]
+            for option in options + [word[2:] for word in wants.srun_args if word.startswith("--mem-per-")]:
+                yield resolution.problem(
+                    f"{key}.slurm_config",
+                    f"--{option} cannot size a task in {self.allocation}; "
+                    "use gpus_per_node, cpus_per_task and mem",
+                )
+
+    def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
+        return iter(())  # no task is a job; see `admit`
+
+    def admit(self, plan: Plan, notify: Notify, *, check: bool) -> None:
+        if not plan.jobs:
+            return
+        if requeued := [job.task.name for job in plan.jobs if job.allocation.requeue]:
+            notify(
+                f"warning: {requeued[0]} has `requeue`, but {self.allocation} is not requeued; "
+                "after a preemption, use `launcher resume`"
+            )
+        if self._hold:
+            self._check_room(plan)
+        elif check:
+            self._try_pack(plan)
+        left = self._found.seconds_left if self._hold else self._seconds or None
+        for job in plan.jobs:
+            if left is not None and (limit := job.allocation.time_seconds or 0) > left:
+                notify(
+                    f"warning: {job.task.name} may take {format_time(limit)}, "
+                    f"but {self.allocation} has only {format_time(max(left, 1))} left"
+                )
+
+    def _check_room(self, plan: Plan) -> None:
+        problems = [
+            Problem(
+                f"task {job.task.name} can never fit in {self.allocation}: it needs {shortage}; "
+                "ask for less, or start a larger hold"
+            )
+            for job in plan.jobs
+            for shortage in sizes.shortages(
+                sizes.wish_of(job), self._found.size, may_grow=self._found.may_grow
+            )
+        ]
+        if problems:
+            raise TargetError(problems)
+
+    def _try_pack(self, plan: Plan) -> None:
+        options = sizes.pack_options(plan, self._pack, self._seconds)
+        script = scripts.render_start_script(plan, options)
+        if said := self.transport.call("login/slurm.sh:sb_try_job", "pack", script).get("pack"):
+            asked = " ".join(f"--{name}={value}" for name, value in options.items() if value)
+            raise TargetError(
+                f"Slurm would refuse the pack: {tidy_complaint(said)}. It asks for {asked}; "
+                "try a smaller --pack, or a shorter --time"
+            )
+
+    def render(self, plan: Plan) -> dict[Path, str]:
+        plan, options = with_assumed_images(plan), {}
+        if plan.jobs and not self._hold:
+            options = sizes.pack_options(plan, self._pack, self._seconds)
+            options |= {"no-requeue": None, "output": output_pattern(plan)}
+        return (
+            render_preparations(plan, plan_preparations(plan))
+            | scripts.render_runner_files(plan)
+            | Backend.render(self, plan)
+            | {
+                scripts.start_script(plan): scripts.render_start_script(plan, options),
+                plan.files.submit_script: scripts.render_submit_script(plan, self._handover(plan)),
+            }
+        )
+
+    def _handover(self, plan: Plan) -> str:
+        script = scripts.start_script(plan)
+        if not self._hold:
+            return join(["sb_submit", "-", 0, pack_job_name(plan), script])
+        if plan.target.assumptions:  # `plan` asks no cluster
+            return join(["sb_hand_to_hold", "JOB_ID", script, "HOLD_FOLDER", plan.run_id])
+        job, folder = self._found.job_id, self._found.folder
+        if folder:
+            return join(["sb_hand_to_hold", job, script, folder, f"{plan.run_id}.{plan.submission}"])
+        return join(["sb_hand_to_job", job, script, f"{plan.folder.runner(plan.submission)}.log"])
+
+    def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
+        if not self._hold:
+            return super().shell(plan, secrets)
+        from launcher.backends.shell import shell_attempt
+        from launcher.backends.slurm.shell import shell_script
+
+        found = self._found
+        placement = step_options(sizes.wish_of(plan.jobs[0]), found.size)
+        # An empty entry in the inbox starts the hold's idle time anew.
+        wake = (
+            f"ln -s /dev/null {quote(found.folder)}/inbox/shell-$RANDOM 2>/dev/null" if found.folder else ":"
+        )
+        state = f"$(squeue --noheader --jobs={found.job_id} --format=%T)"
+        with shell_attempt(self.transport, plan, PrivateValues(secrets)) as attempt:
+            lines = [
+                *[f"echo {quote(f'launcher: waiting for {self.allocation}')} >&2"] * found.is_pending,
+                *[f"while [[ {state} =~ PENDING|CONFIGURING ]]; do sleep 2; done"] * found.is_pending,
+                wake,
+                f"export SLURM_JOB_ID={found.job_id}",
+                f"trap {quote(wake)} EXIT; trap : INT",
+                "(",
+                *shell_script(plan, attempt, placement),
+                ")",
+            ]
+            return self.transport.interactive(["bash", "-c", "\n".join(lines)])

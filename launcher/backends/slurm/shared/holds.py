@@ -1,0 +1,124 @@
+"""Finding, starting and ending the allocations that runs can be sent into."""
+
+import re
+from typing import Any, NamedTuple
+
+from launcher.backends.slurm.queue import tidy_complaint
+from launcher.backends.slurm.script import allocation_options, directive
+from launcher.backends.survey import survey_target
+from launcher.errors import InputError, TargetError
+from launcher.model.pipeline import Cluster, Resources
+from launcher.model.units import parse_time
+from launcher.sandbox.hold.room import Size, job_fields, seconds_left, size_of
+from launcher.transport.base import Transport
+from launcher.transport.calls import SANDBOX
+
+PREFIX = "launcher-hold."
+
+
+class Hold(NamedTuple):
+    name: str
+    job_id: str
+    state: str
+    seconds_left: int | None
+    nodes: int
+    reason: str | None
+    runs: list[str]
+    folder: str
+
+    def describe(self) -> dict[str, Any]:
+        return {key: value for key, value in self._asdict().items() if key != "folder"}
+
+
+class Allocation(NamedTuple):
+    """`folder` is None for a job that `hold start` did not make. `may_grow`: it waits for whole nodes."""
+
+    job_id: str
+    folder: str | None
+    size: Size
+    seconds_left: int | None
+    is_pending: bool
+    may_grow: bool
+
+
+def list_holds(transport: Transport) -> list[Hold]:
+    answers = transport.call("login/holds.sh:sb_list_holds")
+    if "error" in answers:
+        raise TargetError(f"the holds on {transport.name} cannot be listed: {answers['error'].strip()}")
+    holds = []
+    for key, runs in answers.items():
+        name, job, state, left, nodes, reason, folder = key.removeprefix(f"hold {PREFIX}").split("|", 6)
+        is_running = state == "RUNNING"
+        holds.append(
+            Hold(
+                name,
+                job,
+                "running" if is_running else "pending",
+                (parse_time(left) if left.strip("0:") else 0) if ":" in left else None,
+                int(nodes.partition("-")[0]),
+                None if is_running or reason == "None" else reason,
+                sorted({entry.partition(".")[0] for entry in runs.split()}),
+                folder,
+            )
+        )
+    return sorted(holds)
+
+
+def find_hold(transport: Transport, cluster: Cluster, name: str) -> Hold:
+    holds = list_holds(transport)
+    for hold in holds:
+        if name in (hold.name, hold.job_id):
+            return hold
+    others = f"Its holds are {', '.join(each.name for each in holds)}" if holds else "It may have ended"
+    raise InputError(
+        f"cluster {cluster.name} has no hold {name!r}. {others}; "
+        "start one with `launcher hold start`, or name another --cluster"
+    )
+
+
+def find_allocation(transport: Transport, cluster: Cluster, name: str) -> Allocation:
+    """`name` is a hold's, or the id of any job of the user's."""
+    if re.fullmatch("[0-9]+", name):
+        job, folder = name, next((each.folder for each in list_holds(transport) if each.job_id == name), None)
+    else:
+        hold = find_hold(transport, cluster, name)
+        job, folder = hold.job_id, hold.folder
+    answers = transport.call("login/holds.sh:sb_describe_job", job)
+    if "error" in answers:
+        kind = InputError if "Invalid job id" in answers["error"] else TargetError
+        raise kind(f"--in {name}: Slurm does not show job {job}: {answers['error'].strip()}")
+    fields = job_fields(answers["job"])
+    if not fields["UserId"].endswith(f"({answers['uid']})"):
+        raise InputError(f"--in {name}: job {job} belongs to {fields['UserId']}; name one of your own")
+    if fields["JobState"] not in ("PENDING", "CONFIGURING", "RUNNING"):
+        raise InputError(f"--in {name}: job {job} is {fields['JobState']}; name one that runs or waits")
+    if re.search(r"\A.* (ArrayJobId|HetJobId)=", answers["job"]):
+        raise InputError(
+            f"--in {name}: job {job} is part of an array or a heterogeneous job; name a plain one"
+        )
+    is_pending = fields["JobState"] != "RUNNING"
+    may_grow = is_pending and fields.get("OverSubscribe") in ("NO", "EXCLUSIVE")
+    return Allocation(job, folder, size_of(fields), seconds_left(fields), is_pending, may_grow)
+
+
+def start_hold(transport: Transport, cluster: Cluster, name: str, wants: Resources, idle: int) -> str:
+    """Returns its job id."""
+    if any(each.name == name for each in list_holds(transport)):
+        raise InputError(
+            f"cluster {cluster.name} already has a hold {name!r}; use it, release it, or choose another name"
+        )
+    options = allocation_options(wants, cluster.gpu_option)
+    options |= {"job-name": PREFIX + name, "no-requeue": None, "output": "/dev/null"}
+    lines = ["#!/bin/bash", *(directive(*option) for option in options.items())]
+    script = "\n".join([*lines, (SANDBOX / "hold/keeper.sh").read_text(), f"sb_keep_hold {idle}", ""])
+    base = survey_target(cluster, transport, [], None)[0].target.base
+    answers = transport.call("login/holds.sh:sb_start_hold", base, name, script)
+    if "job" not in answers:
+        raise TargetError(f"Slurm refused the hold: {tidy_complaint(answers['error'])}")
+    return answers["job"].partition(";")[0]
+
+
+def release_hold(transport: Transport, hold: Hold) -> None:
+    answers = transport.call("login/holds.sh:sb_release_hold", hold.job_id, hold.folder)
+    if "error" in answers:
+        raise TargetError(f"Slurm could not end the hold: {answers['error'].strip()}; try again")

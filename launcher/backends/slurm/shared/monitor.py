@@ -1,0 +1,111 @@
+"""A run in a shared allocation. The job's state is no task's result: it only tells whether one can come."""
+
+import time
+
+from launcher.backends.slurm.monitor import LAG, SlurmMonitor
+from launcher.backends.slurm.queue import FORGOTTEN, QUEUED, Sighting
+from launcher.errors import TargetError
+from launcher.model.states import Cause
+from launcher.state.judge import JobState, JobView
+from launcher.store.attempts import Attempt
+from launcher.store.files import read_fields
+
+WHOLE_RUN = "-"  # its name in the ledger
+RECORD_LAG = 3.0
+ENDINGS = {
+    "TIMEOUT": (Cause.TIME, "reached its time limit"),
+    "DEADLINE": (Cause.TIME, "reached its time limit"),
+    "OUT_OF_MEMORY": (Cause.MEMORY, "ran out of memory"),
+    "NODE_FAIL": (Cause.NODE, "ended with a node failure"),
+    "BOOT_FAIL": (Cause.NODE, "ended with a node failure"),
+    "PREEMPTED": (Cause.PREEMPTED, "was preempted"),
+}
+
+
+class SharedMonitor(SlurmMonitor):
+    _runner_end: dict[str, str] | None = None
+    _noticed_at = 0.0  # the runner's end
+
+    @property
+    def _job(self) -> str | None:
+        return self._pieces[WHOLE_RUN][0].job_id if WHOLE_RUN in self._pieces else None
+
+    def _find(self, queue: str, history: str, name_ending: str | None = None) -> dict[str, Sighting]:
+        return {key: each for key, each in super()._find(queue, history, "").items() if key == self._job}
+
+    def _jobs_to_cancel(self) -> set[str]:
+        return set()  # other runs may use it. `cancel` finds a pack by its name
+
+    def job_id(self, task: str) -> str | None:
+        return self._job if task in self.run.latest.shards else super().job_id(task)
+
+    def look(self, task: str, shard: int, attempt: Attempt | None) -> JobView:
+        name, folder, number = self.run.latest.allocation, self.run.folder, self.run.latest.number
+        is_between_attempts = attempt is None or attempt.ended is not None
+        if is_between_attempts and any(folder.cancel_marker(number, each).exists() for each in (None, task)):
+            return JobView(JobState.CANCELLED, "cancelled")
+        preparing = None if attempt or not self._ledger.is_complete else self._preparations.look(task)
+        if preparing and preparing.state is JobState.FAILED:
+            return preparing
+        sighting = self._sighting(self._job) if self._job else None
+        if sighting and sighting.is_over:
+            return self._after_allocation(sighting, attempt)
+        if self._has_runner_ended() and sighting and sighting.state != "COMPLETING":
+            # The runner also ends when the allocation does, so only a later answer of Slurm's counts.
+            if self._asked_at > self._noticed_at:
+                return self._after_runner()
+            self._has_lost_a_job = True
+        if attempt is None:
+            if sighting and sighting.state in QUEUED:
+                return JobView(
+                    JobState.QUEUED, f"waits for {name}" + f" ({sighting.reason})" * bool(sighting.reason)
+                )
+            return preparing or JobView(JobState.QUEUED, f"waits for room in {name}" if sighting else None)
+        if attempt.is_waiting:
+            reason = f"waits for room in {name}, or for its container"
+            return JobView(JobState.QUEUED, reason, restarts=attempt.restart + 1)
+        return JobView(JobState.RUNNING)
+
+    def _has_runner_ended(self) -> bool:
+        path = self.run.folder.runner(self.run.latest.number).with_suffix(".ended")
+        if self._runner_end is None and path.exists():
+            self._runner_end, self._noticed_at = read_fields(path), time.monotonic()
+        return self._runner_end is not None
+
+    def _after_runner(self) -> JobView:
+        fields = self._runner_end or {}
+        said = f" ({fields['said']})" if fields.get("said") else ""
+        reason = f"the run's runner in {self.run.latest.allocation} ended before this task did{said}"
+        age = time.time() - float(fields.get("time") or 0)
+        return JobView(
+            JobState.FAILED, reason, Cause.LOST, records_may_lag=self.is_behind or 0 <= age < RECORD_LAG
+        )
+
+    def _after_allocation(self, sighting: Sighting, attempt: Attempt | None) -> JobView:
+        name = self.run.latest.allocation
+        if sighting.state == "CANCELLED":
+            return JobView(JobState.CANCELLED, f"{name} was released or cancelled")
+        if name == "the pack" and sighting.state in ("COMPLETED", "FAILED") and self._has_runner_ended():
+            return self._after_runner()
+        cause, ending = ENDINGS.get(sighting.state, (Cause.LOST, "ended"))
+        lag = LAG.get(sighting.state, 0) if sighting.state == FORGOTTEN or not self._has_runner_ended() else 0
+        return JobView(
+            JobState.FAILED,
+            f"{name} {ending}" + " before this task began" * (attempt is None),
+            cause
+            if attempt
+            else Cause.LOST,  # `allow_to_fail` does not excuse a task that never had its turn
+            records_may_lag=self.is_behind or time.time() - sighting.since < lag,
+        )
+
+    def clear(self, *, succeeded: bool) -> bool:
+        sighting = self._seen.get(self._job or "")
+        if not (succeeded or (sighting and sighting.is_over) or self._has_runner_ended()):
+            stem = self._job_folder.runner(self.run.latest.number)
+            try:
+                if "error" in self._transport.call("login/holds.sh:sb_await_runner", stem):
+                    return False
+            except TargetError as error:
+                self.trouble = str(error)
+                return False
+        return super().clear(succeeded=succeeded)

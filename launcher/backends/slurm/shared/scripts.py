@@ -1,0 +1,132 @@
+"""The files of a submission that runs in a shared allocation. Pure: a plan in, text out."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from launcher.backends.slurm.preparation_scripts import option_choices
+from launcher.backends.slurm.script import directive, gates_in_image, job_name, slurm_memory, srun_lines
+from launcher.backends.slurm.shared.sizes import wish_of
+from launcher.plan.jobs import Job, Plan, Step
+from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
+from launcher.plan.sandbox import describe_sandbox
+from launcher.plan.schedule import scheduled_work
+from launcher.plan.shell import Quoted, assignments, quote
+from launcher.store.preparations import outcome_stem
+
+NO_THROTTLE = 1 << 20  # the room decides
+
+
+def start_script(plan: Plan) -> Path:
+    return plan.files.root / "runner.sh"
+
+
+def render_start_script(plan: Plan, options: dict[str, str | None]) -> str:
+    """With `options`, it is the batch script of a pack."""
+    lines = [
+        "#!/bin/bash",
+        *(directive(name, value) for name, value in options.items()),
+        "",
+        assignments(runner=plan.folder.runner(plan.submission), secrets=plan.folder.secrets),
+        assignments(submission=plan.submission),
+        f"source {quote(plan.files.library / 'hold/start.sh')} || exit",
+        'sb_start_runner "$1"',
+    ]
+    return "\n".join([*lines, ""])
+
+
+def render_submit_script(plan: Plan, handover: str) -> str:
+    folder = plan.folder
+    on_login = plan_preparations(plan) if plan.cluster.prepare_on == LOGIN else []
+    lines = [
+        "#!/bin/bash",
+        assignments(ledger=folder.ledger(plan.submission), secrets=folder.secrets),
+        assignments(cancel_marker=folder.cancel_marker(plan.submission)),
+        f"source {quote(plan.files.library / 'hold/submit.sh')} || exit",
+        f"cd -- {quote(folder.root)} || exit",
+        *(f"bash {quote(plan.files.batch_script(each.name))}" for each in on_login),
+        f"sb_save_environment {plan.submission}",
+        handover,
+        "sb_release",
+    ]
+    return "\n".join([*lines, ""])
+
+
+def render_runner_files(plan: Plan) -> dict[Path, str]:
+    preparations = plan_preparations(plan)
+    scripts = {job.task.name: plan.files.root / f"{job.task.name}.steps.sh" for job in plan.jobs}
+    orders = {
+        "work": _work(plan, preparations),
+        "wishes": {job.task.name: wish_of(job)._asdict() for job in plan.jobs},
+        "scripts": scripts,
+        "preparations": {each.name: _preparation_command(plan, each) for each in preparations},
+        "cancel_marker": plan.folder.cancel_marker(plan.submission),
+        "environment": plan.folder.secrets / f"environment-{plan.submission}",
+    }
+    files = {scripts[job.task.name]: _render_steps(plan, job) for job in plan.jobs}
+    return files | {plan.files.root / "runner.json": json.dumps(orders, default=str) + "\n"}
+
+
+def _work(plan: Plan, preparations: list[Preparation]) -> list[dict[str, Any]]:
+    work = scheduled_work(plan, NO_THROTTLE)
+    for task in work:
+        needed = [each.name for each in preparations if task["name"] in each.tasks]
+        task["after_success"] = [*task["after_success"], *needed]
+    return work + [
+        {
+            "name": each.name,
+            "shards": [0],
+            "after_success": [each.after] if each.after else [],
+            "after_end": [],
+            "throttle": 1,
+        }
+        for each in preparations
+    ]
+
+
+def _preparation_command(plan: Plan, preparation: Preparation) -> list[str]:
+    script = str(plan.files.batch_script(preparation.name))
+    if plan.cluster.prepare_on == LOGIN:  # it ran before the submission
+        return ["test", "-e", f"{outcome_stem(plan.folder, plan.submission, preparation.name)}.done"]
+    if plan.cluster.prepare_on is None:
+        return ["bash", script]
+    options = [f"--job-name={job_name(plan, preparation)}", *option_choices(plan, preparation)[-1]]
+    return ["env", "-u", "SLURM_JOB_ID", "sbatch", "--quiet", "--wait", *options, script]
+
+
+def _render_steps(plan: Plan, job: Job) -> str:
+    lines = [
+        "#!/bin/bash",
+        f"source {quote(plan.files.task_file(job.task.name))} || exit",
+        f"source {quote(plan.files.library / 'hold/steps.sh')} || exit",
+        "",
+        "sb_exec_step() {",
+        "  case $1 in",
+    ]
+    for step in job.steps:
+        sandbox = describe_sandbox(plan, job, step)
+        command = ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments]
+        setup = [f"sb_choose_seat_nodes {step.first_node} {step.program.resources.nodes}"] * (
+            len(job.steps) > 1
+        )
+        body = [*setup, *srun_lines(plan, step, sandbox, _placement(job, step), command)]
+        lines += [f"  {quote(step.name)})", *(f"    {line}" for line in body), "    ;;"]
+    gates = gates_in_image(plan, job, ["--overlap", "--mem=0"])
+    return "\n".join([*lines, "  esac", "}", *gates, "", 'sb_run_shard "$@"', ""])
+
+
+def _placement(job: Job, step: Step) -> list[str]:
+    wants = step.program.resources
+    options = [Quoted('"--job-name=$sb_step_name"'), "--kill-on-bad-exit=1", "--wait=0"]
+    options += [f"--mpi={wants.mpi}"] if wants.mpi else []
+    if len(job.steps) == 1:
+        return [*options, Quoted('"${sb_room[@]}"')]
+    return [
+        *options,
+        Quoted('"--nodelist=$sb_nodelist"'),
+        f"--nodes={wants.nodes}",
+        f"--ntasks={wants.nodes * wants.ntasks_per_node}",
+        f"--ntasks-per-node={wants.ntasks_per_node}",
+        *("--overlap", "--whole", "--cpu-bind=none"),
+        f"--mem={slurm_memory(wants.mem_mib)}" if wants.mem_mib else Quoted('"${sb_room[5]}"'),  # the seat's
+    ]

@@ -1,0 +1,113 @@
+"""What tasks ask of a shared allocation, and how large a pack has to be. Pure."""
+
+import math
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from launcher.backends.slurm.script import allocation_options, slurm_memory
+from launcher.errors import InputError
+from launcher.plan.jobs import Job, Plan
+from launcher.sandbox.hold.room import Size, Wish
+
+UNNAMED_MIB_PER_CPU = 2048  # for a task that names no `mem`, in a pack where another one does
+SECONDS_BETWEEN_TASKS = 30  # to start a container, and to stop a task that overran
+QUEUE_KEYS = ("partition", "account", "qos", "constraint", "reservation", "gpu_type")
+
+
+def wish_of(job: Job) -> Wish:
+    """With services, it is that of the one step that keeps the room for all."""
+    wants = job.allocation
+    ranks, cpus = wants.ntasks_per_node, wants.cpus_per_task
+    if len(job.steps) > 1:
+        ranks, cpus = 1, ranks * (cpus or 1)
+    return Wish(
+        wants.nodes, ranks, cpus, wants.gpus_per_node or 0, wants.gpu_type, wants.mem_mib, wants.exclusive
+    )
+
+
+def shortages(wish: Wish, size: Size, *, may_grow: bool) -> Iterator[str]:
+    def most(total: int) -> int:
+        return math.ceil(total / size.nodes)
+
+    if wish.nodes > size.nodes:
+        yield f"{wish.nodes} nodes, and there are {size.nodes}"
+    if may_grow:
+        return
+    if wish.gpus > most(size.gpus):
+        yield f"{wish.gpus} GPUs on a node, and there are {most(size.gpus)}"
+    if (cpus := wish.ranks * (wish.cpus or 1)) > most(size.cpus):
+        yield f"{cpus} CPUs on a node, and there are {most(size.cpus)}"
+    if wish.mem and 0 < most(size.mem) < wish.mem:
+        yield f"{slurm_memory(wish.mem)} of memory on a node, and there is {slurm_memory(most(size.mem))}"
+
+
+def pack_seconds(plan: Plan, count: int) -> int | None:
+    """Enough for one task after another, each with all its attempts. None if a task has no limit."""
+    total = 0
+    for job in plan.jobs:
+        if not job.allocation.time_seconds:
+            return None
+        rounds = math.ceil(len(job.shards) / min(count, job.throttle or count))
+        attempts = 1 + job.task.retries + job.task.continuations
+        total += rounds * attempts * (job.allocation.time_seconds + SECONDS_BETWEEN_TASKS)
+    return total
+
+
+def pack_options(plan: Plan, count: int, seconds: int | None) -> dict[str, str | None]:
+    """sbatch's, for `count` slots that each hold the most that any task asks for."""
+    wishes = [wish_of(job) for job in plan.jobs]
+    count = min(count, sum(len(job.shards) for job in plan.jobs))
+    nodes, gpus = max(each.nodes for each in wishes), max(each.gpus for each in wishes)
+    cpus = max(each.ranks * (each.cpus or 1) for each in wishes)
+    named = [each.mem for each in wishes if each.mem is not None]
+    floor = UNNAMED_MIB_PER_CPU * cpus * (len(named) < len(wishes))
+    mem = None if not named else 0 if 0 in named else max(*named, floor)
+    wants = replace(
+        max(plan.jobs, key=lambda job: job.allocation.gpus_per_node or 0).allocation,
+        **_queue_settings(plan),
+        nodes=nodes * count,
+        ntasks_per_node=1,
+        cpus_per_task=cpus,
+        mem_mib=mem,
+        time_seconds=pack_seconds(plan, count) if seconds is None else seconds,
+        exclusive=any(each.exclusive for each in wishes),
+        additional_parameters={
+            name: value for job in plan.jobs for name, value in job.allocation.additional_parameters.items()
+        },
+    )
+    options = allocation_options(wants, plan.cluster.gpu_option)
+    # Steps that overlap a seat inherit the job's GPUs, and see all of them only if those are asked by node.
+    needs_gpus_by_node = plan.cluster.gpu_option == "gres" or any(job.task.services for job in plan.jobs)
+    if nodes > 1 or count == 1 or mem == 0 or wants.exclusive or (gpus and needs_gpus_by_node):
+        return options
+    for name in (
+        "nodes",
+        "ntasks-per-node",
+        "gpus-per-node",
+        "mem",
+    ):  # Slurm puts the slots wherever they fit
+        options.pop(name, None)
+    options["ntasks"] = str(count)
+    if gpus:
+        options["gpus-per-task"] = str(wants.gpus)
+    if mem:
+        options["mem-per-cpu"] = slurm_memory(math.ceil(mem / cpus))
+    return options
+
+
+def _queue_settings(plan: Plan) -> dict[str, str | None]:
+    settings = {}
+    for key in QUEUE_KEYS:
+        asked = {value: job.task.name for job in plan.jobs if (value := getattr(job.allocation, key))}
+        if key == "partition" and any(
+            job.allocation.partition != plan.cluster.cpu_partition for job in plan.jobs
+        ):
+            asked.pop(plan.cluster.cpu_partition, None)
+        if len(asked) > 1:
+            listed = " and ".join(f"{task} asks for {value}" for value, task in list(asked.items())[:2])
+            raise InputError(
+                f"a pack is one job with one {key}, but {listed}; make them agree, or pass --pack 0"
+            )
+        settings[key] = next(iter(asked), None)
+    return settings

@@ -1,0 +1,71 @@
+"""Allocations that many runs share."""
+
+from typing import Any
+
+import click
+
+from launcher.api import holds
+from launcher.cli.options import cluster_option, json_option
+from launcher.cli.render.output import print_table, show, show_json, tell
+from launcher.model.units import format_time
+
+
+@click.group()
+def hold() -> None:
+    """Wait in Slurm's queue once, then run there with `run --in NAME`."""
+
+
+@hold.command()
+@click.argument("name", default="default")
+@cluster_option
+@click.option("--nodes", metavar="N", help="Default: 1.")
+@click.option("--gpus", metavar="N", help="GPUs on each node.")
+@click.option("--cpus", metavar="N", help="CPUs on each node. Default: the profile's, or 4 for each GPU.")
+@click.option("--mem", metavar="SIZE", help="Memory on each node, such as 64G.")
+@click.option("--time", metavar="TIME", help="Its time limit, such as 4h.")
+@click.option("--partition", metavar="NAME", help="The Slurm partition.")
+@click.option(
+    "--idle", metavar="TIME", default="30m", help="End it after this long with no work (default 30m)."
+)
+@json_option
+def start(name: str, cluster: str | None, as_json: bool, **flags: Any) -> int:
+    """Queue an allocation, and return at once."""
+    started = holds.start_hold(name, cluster, **flags)
+    show_json(started) if as_json else show(name)
+    where = f" --cluster {cluster}" if cluster else ""
+    tell(f"hold {name} is job {started['job_id']}; use it with `launcher run FILE{where} --in {name}`")
+    return 0
+
+
+@hold.command()
+@cluster_option
+@json_option
+def ls(cluster: str | None, as_json: bool) -> int:
+    """List your holds, with the time left and the runs in them."""
+    found = holds.list_holds(cluster)
+    if as_json:
+        show_json(found)
+    elif found:
+        print_table(["NAME", "JOB", "STATE", "NODES", "LEFT", "RUNS"], [_row(each) for each in found])
+    else:
+        tell("you have no hold on this cluster; `launcher hold start` queues one")
+    return 0
+
+
+def _row(listed: dict[str, Any]) -> list[str]:
+    state = listed["state"] + (f" ({listed['reason']})" if listed["reason"] else "")
+    left = "unlimited" if listed["seconds_left"] is None else format_time(max(1, listed["seconds_left"]))
+    return [listed["name"], listed["job_id"], state, str(listed["nodes"]), left, " ".join(listed["runs"])]
+
+
+@hold.command()
+@click.argument("name", default="default")
+@cluster_option
+@json_option
+def release(name: str, cluster: str | None, as_json: bool) -> int:
+    """End a hold. Tasks that still run in it are cancelled, and can be resumed."""
+    released = holds.release_hold(name, cluster)
+    if as_json:
+        show_json(released)
+    tell(f"hold {name} is released" + "".join(f"; run {run} ends with it" for run in released["runs"]))
+    return 0

@@ -1,0 +1,35 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
+# Inside the sandbox of a task that shares its allocation: it sees only its own nodes, CPUs and GPUs.
+
+# Slurm's ids count the node's GPUs, but CUDA's count only those that this step can open.
+sb_translate_gpus() { # WANTED_IDS THIS_STEPS_IDS THIS_STEPS_DEVICES; sets sb_value
+  local id index ids devices found=() IFS=,
+  read -r -a ids <<<"$2"
+  read -r -a devices <<<"$3"
+  for id in $1; do
+    for index in "${!ids[@]}"; do [[ ${ids[index]} == "$id" ]] && found+=("${devices[index]}") && continue 2; done
+    return 1
+  done
+  sb_value=${found[*]}
+}
+
+# Scripts take the first of $SLURM_JOB_NODELIST for their own first node.
+sb_confine_rank() {
+  sb_read_field "$sb_attempt_dir/shared" nodes || return 0
+  export SLURM_JOB_NODELIST=${sb_value:-$SLURM_STEP_NODELIST}
+  export SLURM_NODELIST=$SLURM_JOB_NODELIST
+  sb_read_field "$sb_attempt_dir/shared" node_count && export SLURM_JOB_NUM_NODES=$sb_value
+  sb_confine_to_seat
+}
+
+# A step that overlaps a seat has all CPUs and GPUs of the allocation on its node.
+sb_confine_to_seat() {
+  local seat=$sb_attempt_dir/seat-$((sb_first_node + sb_node))
+  sb_read_field "$seat" cpus || return 0
+  taskset -pc "$sb_value" $$ >/dev/null 2>&1
+  sb_read_field "$seat" cpu_count && export SLURM_CPUS_ON_NODE=$sb_value
+  sb_read_field "$seat" gpus
+  sb_translate_gpus "$sb_value" "$SLURM_STEP_GPUS" "$CUDA_VISIBLE_DEVICES" ||
+    sb_fail_rank setup 1 'Slurm did not give its step the GPUs that were set aside for it'
+  export CUDA_VISIBLE_DEVICES=$sb_value
+}

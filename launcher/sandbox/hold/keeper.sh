@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# The batch script of a hold. It starts each script that is linked into inbox/, and ends when it has been idle.
+# Its working folder is the hold's, which only its owner can enter.
+
+sb_has_steps() { # such as `launcher shell`, or an srun by hand
+  squeue --noheader --steps "--jobs=$SLURM_JOB_ID" --format=%i | grep -qE '\.[0-9]+$'
+}
+
+sb_take_entry() { # NAME
+  local script
+  script=$(readlink -- "inbox/$1")
+  mv -- "inbox/$1" "running/$1" || exit
+  {
+    trap : TERM
+    bash "$script" || bash "$script" died
+    rm -f -- "running/$1"
+  } </dev/null &
+}
+
+sb_keep_hold() { # IDLE_SECONDS
+  local entry pause busy_at=$SECONDS
+  [[ -O . ]] || exit
+  trap 'rm -rf -- "$PWD"' EXIT
+  trap 'wait; exit 143' TERM
+  shopt -s nullglob
+  exec {pause}<> <(:) # reading it is a sleep that starts no process
+  while [[ -d inbox ]]; do
+    for entry in inbox/*; do sb_take_entry "${entry#*/}" && busy_at=$SECONDS; done
+    for entry in running/*; do busy_at=$SECONDS; done
+    if ((SECONDS - busy_at > $1)); then
+      sb_has_steps || rmdir inbox # which fails if a run has just arrived
+      busy_at=$SECONDS
+    fi
+    read -r -t 0.1 -u "$pause"
+  done
+  exit 0
+}

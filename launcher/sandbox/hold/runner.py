@@ -1,0 +1,123 @@
+"""Runs one submission inside an allocation: the scheduler, with the allocation as its pool.
+
+It starts one attempt loop for each shard, and Slurm places that loop's steps. It counts the room only so
+that no more sruns wait than could run. It runs on Python 3.6.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Any, Callable
+
+from ..scheduler import Pool, Scheduler, Work
+from .room import Size, Wish, job_fields, seconds_left, share, size_of, step_options
+
+MOST_AT_ONCE = 512  # each is a bash and an srun on this node
+ALLOCATION_IS_ENDING = 3  # an exit code of hold/steps.sh
+
+
+class Runner(Pool):
+    def __init__(self, orders: "dict[str, Any]", environment: "dict[bytes, bytes]", job: str) -> None:
+        self._orders, self._environment = orders, environment
+        fields = _ask_about(job)
+        self._size, left = size_of(fields), seconds_left(fields)
+        self._ends = "" if left is None else str(int(time.time()) + left)
+        self._taken: list[Size] = []
+        self._lock = threading.Lock()
+        self._is_stopping = False
+        self._lifeline, _ = os.pipe()  # it closes when this process dies, and the loops then stop their steps
+
+    def stop(self, *_: object) -> None:
+        self._is_stopping = True
+
+    def is_open(self) -> bool:
+        return not self._is_stopping and not os.path.exists(self._orders["cancel_marker"])
+
+    def reserve(self, task: str) -> "Callable[[int], bool] | None":
+        if task in self._orders["preparations"]:
+            return partial(self._prepare, self._orders["preparations"][task])
+        wish = Wish(**self._orders["wishes"][task])
+        wanted = share(wish, self._size)
+        with self._lock:
+            total = Size(*map(sum, zip(wanted, *self._taken)))
+            size = self._size
+            is_full = total.cpus > size.cpus or total.gpus > size.gpus or total.mem > size.mem > 0
+            if is_full and self._taken:
+                return None
+            self._taken.append(wanted)
+        return partial(self._run_shard, task, wish)
+
+    def _run_shard(self, task: str, wish: Wish, shard: int) -> bool:
+        script = self._orders["scripts"][task]
+        try:
+            loop = self._start(["bash", script, str(shard), self._ends, *step_options(wish, self._size)])
+            if loop.wait() == ALLOCATION_IS_ENDING:
+                self.stop()
+            elif loop.returncode < 0:  # it was killed. Its sruns kill their ranks
+                _terminate(loop)
+            return loop.returncode == 0
+        finally:
+            with self._lock:
+                self._taken.remove(share(wish, self._size))
+
+    def _prepare(self, command: "list[str]", shard: int) -> bool:
+        process = self._start(command)
+        while self.is_open():
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(0.5) == 0
+        _terminate(process)
+        return False
+
+    def _start(self, command: "list[str]") -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(command, stdin=self._lifeline, env=self._environment, start_new_session=True)
+
+
+def _terminate(process: "subprocess.Popen[bytes]") -> None:
+    with suppress(OSError):
+        os.killpg(process.pid, signal.SIGTERM)
+
+
+def _ask_about(job: str) -> "dict[str, str]":
+    for pause in (1, 5, 30, 60):
+        with suppress(subprocess.CalledProcessError):
+            return job_fields(os.fsdecode(subprocess.check_output(["scontrol", "show", "job", job])))
+        time.sleep(pause)
+    sys.exit("Slurm does not say how large the allocation is")
+
+
+def _launching_environment(path: str) -> "dict[bytes, bytes]":
+    """As sbatch would pass it on. Nothing says how large the allocation is, or srun would inherit that."""
+    with open(path, "rb") as file:
+        pairs = [record.partition(b"=") for record in file.read().split(b"\0") if record]
+    os.remove(path)
+    with suppress(OSError):
+        os.rmdir(os.path.dirname(path))
+    environment = {name: value for name, _, value in pairs}
+    for name in (
+        b"SLURM_JOB_ID",
+        b"SLURM_CONF",
+        b"TMPDIR",
+    ):  # the site may have set the last two for this node
+        if name in os.environb:
+            environment[name] = os.environb[name]
+    return environment
+
+
+def main(path: str) -> None:
+    with open(path, encoding="ascii") as file:
+        orders = json.load(file)
+    if os.path.exists(orders["cancel_marker"]):
+        return
+    runner = Runner(orders, _launching_environment(orders["environment"]), os.environ["SLURM_JOB_ID"])
+    signal.signal(signal.SIGTERM, runner.stop)
+    Scheduler([Work(**each) for each in orders["work"]], runner, MOST_AT_ONCE).run()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# An idle step that keeps a task's room on one node, and records which CPUs and GPUs Slurm gave it.
+# shellcheck disable=SC2154
+
+source "${BASH_SOURCE[0]%/*/*}/lib/records.sh"
+umask go-w
+while read -r key list && [[ $key != Cpus_allowed_list: ]]; do :; done </proc/self/status
+sb_publish_record "./seat-$SLURM_NODEID" "node=$SLURMD_NODENAME" "cpus=$list" "cpu_count=$SLURM_CPUS_PER_TASK" \
+  "gpus=$SLURM_STEP_GPUS" && exec sleep infinity

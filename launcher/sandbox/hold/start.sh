@@ -1,0 +1,23 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
+# Starts a submission's runner inside the allocation, and records its end in $sb_runner.ended.
+
+sb_lib=${BASH_SOURCE[0]%/*/*}
+source "$sb_lib/lib/records.sh"
+
+sb_record_runner_end() { # STATUS
+  umask go-w
+  [[ -e $sb_runner.ended ]] ||
+    sb_write_record "$sb_runner.ended" "exit_code=$1" "said=$(tail -n 1 -- "$sb_runner.log" 2>/dev/null)"
+  exit "$1"
+}
+
+sb_start_runner() { # [died], from whoever saw this script fail
+  [[ $1 == died ]] && sb_record_runner_end 1
+  trap : TERM
+  cd -- "${sb_lib%/*}" && (umask go-w && : >>"$sb_runner.log") || exit
+  [[ -e $sb_secrets/umask-$sb_submission ]] && read -r sb_umask <"$sb_secrets/umask-$sb_submission" && umask "$sb_umask"
+  rm -f -- "$sb_secrets/umask-$sb_submission"
+  # The attempt loops write to the pipe too, so this waits for them even if the runner is killed.
+  python3 -BES -m sandbox.hold.runner runner.json 2>&1 </dev/null | (trap '' TERM && exec cat >>"$sb_runner.log")
+  sb_record_runner_end "${PIPESTATUS[0]}"
+}

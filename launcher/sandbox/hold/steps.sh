@@ -1,0 +1,143 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
+# The attempt loop's driver in an allocation that tasks share. It starts and collects steps as slurm/job.sh
+# does, but keeps its own clock, signals only its own steps, and runs the next attempt itself.
+#
+# A lone step asks Slurm for its room. The steps of a task with services must start together, so one idle
+# step, the seat, takes the room for all of them, and they overlap it (see seat.sh).
+
+source "${BASH_SOURCE[0]%/*/*}/slurm/job.sh"
+
+sb_step_name=$sb_task.$$.$RANDOM.$sb_run_id
+
+sb_update_deadline() { :; } # sb_mind_allocation sets it
+sb_book_next_attempt() { :; }
+
+sb_order_ranks() {
+  local signal=URG listing id name ids=()
+  case $1 in stop) signal=WINCH ;; kill) signal=HUP ;; esac
+  listing=$(squeue --noheader --steps "--jobs=$sb_job" '--format=%i %j') || return
+  while read -r id name; do [[ $name == "$sb_step_name" ]] && ids+=("$id"); done <<<"$listing"
+  if ((${#ids[@]})); then
+    scancel --quiet --signal="$(kill -l $signal)" "${ids[@]}"
+  elif [[ $1 != warn && ! $sb_is_placed ]]; then # it still waits for room
+    sb_abandon_steps
+  fi
+}
+
+sb_on_term() {
+  sb_terminated=$((SECONDS + 1)) sb_scheduler_is_stopping=1
+  sb_is_cancelled && sb_claim_failure cancel cancelled phase=command
+  sb_claim_failure interrupted 'its allocation ended' phase=allocation
+}
+
+sb_mind_neighbours() { # the user, and the runner, whose end closes standard input
+  if sb_is_cancelled; then
+    sb_must_stop=1
+    sb_claim_failure cancel cancelled phase=command
+  elif read -r -t 0; then
+    sb_must_stop=1 sb_is_last_attempt=1
+    sb_claim_failure lost "the run's runner died; \`launcher resume\` goes on" phase=allocation
+  fi
+  # A TERM that did not come from Slurm stops no step.
+  [[ $sb_terminated ]] && ((SECONDS > sb_terminated + sb_stop_grace)) && sb_scheduler_is_stopping='' sb_must_stop=1
+}
+
+sb_note_waiting() {
+  ((SECONDS < sb_asked_at + 2)) || [[ -e waiting ]] || : >waiting
+}
+
+# The task's time counts from here.
+sb_note_placed() {
+  local now
+  sb_is_placed=1
+  [[ -e waiting ]] && sb_write_record placed
+  ((sb_time_limit)) && sb_deadline=$((SECONDS + sb_time_limit + 1))
+  printf -v now '%(%s)T' -1
+  [[ $sb_allocation_ends ]] && ((sb_time_limit && now + sb_time_limit > sb_allocation_ends)) &&
+    echo "launcher: warning: the allocation ends in $((sb_allocation_ends - now)) s, before this task's time limit" >>launch.log
+  return 0
+}
+
+sb_mind_allocation() {
+  local now
+  if [[ ! $sb_is_placed ]]; then
+    sb_count_files . 'rank-*.log'
+    if ((sb_count)); then sb_note_placed; else sb_note_waiting; fi
+  elif [[ $sb_signal && $sb_allocation_ends && ! $sb_warned ]]; then
+    printf -v now '%(%s)T' -1
+    ((now < sb_allocation_ends - sb_signal_lead)) || { sb_is_last_attempt=1 && sb_warn_of_time_limit; }
+  fi
+}
+
+sb_await_steps() {
+  sb_collect_ended_steps || { sb_await_event && sb_collect_ended_steps; }
+  sb_now=$SECONDS
+  sb_mind_allocation
+  ((${#sb_step_pids[@]})) || ! sb_discard "$sb_tick" || return
+  sb_mind_neighbours
+  return 0
+}
+
+sb_take_seat() { # sets sb_seat_nodes
+  local node nodes=${sb_room[1]#--nodes=} sb_must_stop=
+  srun --export=ALL "--job-name=seat.$sb_step_name" "${sb_room[@]}" --mpi=none bash "$sb_lib/hold/seat.sh" \
+    </dev/null >seat.log 2>&1 &
+  sb_seat=$! sb_seat_nodes=()
+  while sb_count_files . 'seat-*' && ((sb_count < nodes)); do
+    sb_mind_neighbours
+    [[ $sb_must_stop || $sb_terminated ]] && return 1
+    kill -0 "$sb_seat" 2>/dev/null || { sb_explain_end; sb_fail_setup "Slurm gave it no room: $(tail -n 1 seat.log)"; return; }
+    sb_note_waiting
+    sleep 0.1
+  done
+  for ((node = 0; node < nodes; node++)); do
+    sb_read_field "seat-$node" node
+    sb_seat_nodes+=("$sb_value")
+  done
+  sb_note_placed
+}
+
+sb_leave_seat() {
+  [[ $sb_seat ]] && kill -TERM "$sb_seat" 2>/dev/null && wait "$sb_seat"
+  sb_seat=
+}
+
+sb_choose_seat_nodes() { # FIRST COUNT; sets sb_nodelist
+  local IFS=,
+  sb_nodelist=${sb_seat_nodes[*]:$1:$2}
+}
+
+sb_prepare_steps() {
+  sb_is_placed='' sb_deadline='' sb_asked_at=$SECONDS
+  sb_require_secrets && cd -- "$sb_attempt_dir" || return
+  trap sb_on_term TERM
+  sb_nodelist=
+  ((${#sb_service_steps[@]} == 0)) || { sb_take_seat && sb_choose_seat_nodes 0 ${#sb_seat_nodes[@]}; } || return
+  sb_write_record shared "nodes=$sb_nodelist" "node_count=${sb_room[1]#--nodes=}"
+}
+
+# Slurm signals the steps before it signals this script, so their end may be the first news.
+sb_explain_end() {
+  [[ $sb_ended_status == 0 ]] || sb_attempt_has_failed && return
+  if [[ $(squeue --noheader "--jobs=$sb_job" --states=all --format=%T) =~ ^(COMPLET|CANCEL|TIMEOUT|NODE_FAIL|PREEMPT|PENDING) ]]; then
+    sb_on_term
+  elif ! sb_step_lacks_a_rank command "$sb_attempt_dir" && grep -qs '^stopped=1' rank-*.exit &&
+    ! grep -qsE 'oom[-_]kill|Out Of Memory' launch.log; then
+    sb_claim_failure launch 'its step was stopped by Slurm' phase=command exit_code=143
+  fi
+}
+
+sb_run_shard() { # SHARD ALLOCATION_ENDS SRUN_OPTION...
+  local restart=0 status=1
+  sb_shard=$1 sb_allocation_ends=$2 sb_room=("${@:3}") sb_step_names=() sb_step_pids=()
+  sb_is_cancelled && exit 1
+  until sb_is_cancelled; do
+    sb_run_attempt "$SLURM_JOB_ID" $((restart++)) && status=0
+    sb_leave_seat
+    [[ $sb_terminated ]] && status=3
+    [[ $status == 1 && $sb_next && ! $sb_is_last_attempt ]] || break
+    sleep "$sb_restarts"
+  done
+  sb_release_secrets
+  exit "$status"
+}

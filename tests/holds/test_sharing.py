@@ -1,0 +1,148 @@
+"""Tasks and runs in one allocation. The behaviour suite also runs in a hold; see the targets."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.project import eventually, output_of, processes_of, queued_jobs
+
+SHOW = 'echo "$SLURM_JOB_ID/$CUDA_VISIBLE_DEVICES/$(grep Cpus_allowed_list /proc/self/status)" > "$SANDBOX_OUTPUT/has"'
+WAIT = "until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done"
+BEGIN = 'echo begun >> "$SANDBOX_OUTPUT/begun"'
+
+
+def meet(*tasks):
+    """Bash that waits until those tasks have run SHOW, so that they must be running at once."""
+    return "; ".join(f"until [[ -s $SANDBOX_SCRATCH/{task}/has ]]; do sleep 0.1; done" for task in tasks)
+
+
+def task(inline, **config):
+    return {"inline": inline, "needs": [], "slurm_config": config}
+
+
+@pytest.mark.on("slurm", "strict")
+def test_a_pack_is_one_job_whose_tasks_have_their_own_gpus_limits_and_retries(project):
+    both = f"{SHOW}; {meet('a', 'b')}"
+    tasks = {
+        "a": task(both, gpus_per_node=1, mem="500M"),
+        "b": task(both, gpus_per_node=1),
+        "slow": task("sleep 300", time="1s") | {"allow_to_fail": True},
+        "flaky": task("((SANDBOX_ATTEMPT == 2))", array="0-1") | {"retries": 1, "needs": ["slow"]},
+    }
+    status = project.run(tasks, "--time=10", pack=2)
+    assert status.states == {"a": "succeeded", "b": "succeeded", "slow": "failed", "flaky": "succeeded"}
+    assert status.task("slow")["reason"] == "time limit"
+    (job,) = {each["job_id"] for each in status["tasks"]}
+    assert {status.read(f"{name}/has").split("/")[0] for name in "ab"} == {job}
+    assert all(status.read(f"{name}/has").split("/")[1].isdecimal() for name in "ab")
+    project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("strict")
+def test_neighbours_have_separate_cores_gpus_and_memory(project):
+    name = project.start_hold("--partition=urgent", "--cpus=2", "--gpus=2", "--mem=1G")["name"]
+    show = SHOW.replace("$CUDA_VISIBLE_DEVICES", "$SLURM_STEP_GPUS")
+    greedy = "python3 -c 'b\"x\" * (900 << 20)'"
+    tasks = {
+        "a": task(f"{show}; {meet('b')}; {greedy}", gpus_per_node=1, mem="200M") | {"allow_to_fail": True},
+        "b": task(f"{show}; {meet('a', 'after')}", gpus_per_node=1, mem="200M"),
+        "after": task(show) | {"needs": ["a"]},
+    }
+    status = project.run(tasks, "--in", name)
+    a, b = (status.read(f"{each}/has").split("/") for each in "ab")
+    assert a[0] == b[0] and a[1] != b[1] and a[2] != b[2]
+    assert "out of memory" in status.task("a")["reason"]
+    assert status.states["b"] == "succeeded"
+
+
+@pytest.mark.on("slurm", "strict")
+def test_a_service_keeps_off_a_neighbours_gpu(project):
+    name = project.start_hold("--cpus=4", "--gpus=2")["name"]
+    server = task(
+        'echo $CUDA_VISIBLE_DEVICES > "$SANDBOX_OUTPUT/gpu"; sleep 300', gpus_per_node=1, cpus_per_task=1
+    )
+    del server["needs"]
+    first = project.detach({"a": task(f"{SHOW}; {WAIT}", gpus_per_node=1, cpus_per_task=1)}, "--in", name)
+    project.await_output(first, "a/has")
+    services = {"s": server | {"ready": {"command": 'test -s "$SANDBOX_OUTPUT/gpu"'}}}
+    second = project.run({"a": task(SHOW) | {"services": services}}, "--in", name)
+    assert (first.read("a/has").split("/")[1], second.read("a/gpu")) == ("0", "1")
+    assert second.read("a/has").split("/")[1] == ""
+
+
+@pytest.mark.on("ssh")
+def test_runs_wait_for_room_and_cancelling_one_spares_the_hold_and_the_other(project):
+    hold = project.start_hold("--cpus=1", "--time=10")
+    inside = ("--in", hold["name"])
+    first = project.detach({"a": task(f"{BEGIN}; {WAIT}", time="1h")}, *inside)
+    assert "has only" in first.stderr
+    project.await_output(first, "a/begun")
+    second, third = (project.detach({"a": task(SHOW, time="2s")}, *inside) for _ in range(2))
+    eventually(
+        lambda: "container" in (project.json("status", third.id).task("a")["reason"] or ""), "its wait"
+    )
+    assert queued_jobs(first.id) == []
+    listed = next(each for each in project.json("hold", "ls") if each["name"] == hold["name"])
+    assert set(listed["runs"]) == {first.id, second.id, third.id}
+    assert project.json("cancel", second.id)["state"] == "cancelled"
+    assert project.launcher("exec", first.id, "a", "--", "printenv", "SANDBOX_TASK").stdout == "a\n"
+    assert project.json("cancel", first.id, "a").states == {"a": "cancelled"}
+    assert project.json("wait", third.id).read("a/has").startswith(hold["job_id"])
+    project.pipeline({"a": task("true", nodes=2)})
+    assert "can never fit" in project.launcher("run", "p.yaml", *inside, expect=3).stderr
+    for run in (first, second, third):
+        project.assert_nothing_left(run.id)
+
+
+@pytest.mark.on("slurm")
+def test_after_a_dead_runner_and_a_released_hold_resume_does_the_rest_once(project):
+    name = project.start_hold("--cpus=1")["name"]
+    tasks = {"a": {"inline": BEGIN}, "b": {"inline": f'echo 1 > "$SANDBOX_OUTPUT/$SANDBOX_ATTEMPT"; {WAIT}'}}
+    run = project.detach(tasks | {"c": {"inline": BEGIN}}, "--in", name)
+    project.await_output(run, "b/1")
+    loop = next(pid for pid, command in processes_of(run.id).items() if "b.steps.sh" in command)
+    runner = int(output_of("ps", "-o", "ppid=", "-p", str(loop)))
+    assert "sandbox.hold.runner" in output_of("ps", "-o", "args=", "-p", str(runner))
+    os.kill(runner, signal.SIGKILL)
+    status = project.json("wait", run.id, expect=1)
+    assert status.states == {"a": "succeeded", "b": "failed", "c": "skipped"}
+    assert "runner died" in status.task("b")["reason"]
+    project.assert_nothing_left(run.id)
+
+    project.launcher("resume", run.id, "--in", name, "--detach")
+    project.await_output(run, "b/2")
+    project.launcher("hold", "release", name)
+    status = project.json("wait", run.id, expect=1)
+    assert (status.states["b"], status.task("b")["reason"]) == (
+        "cancelled",
+        f"hold {name} was released or cancelled",
+    )
+    project.assert_nothing_left(run.id)
+
+    (run.scratch / "go").touch()
+    assert project.json("resume", run.id)["state"] == "succeeded"
+    assert (run.read("a/begun"), run.read("c/begun")) == ("begun", "begun")
+
+
+@pytest.mark.on("slurm")
+def test_an_idle_hold_ends_and_leaves_no_folder(project):
+    hold = project.start_hold("--idle=1s")
+    eventually(lambda: not queued_jobs(hold["name"]), "the hold to end")
+    assert list(project.home.glob(".hold-*")) == []
+    assert "has no hold" in project.launcher("run", "-c", "true", "--in", hold["name"], expect=2).stderr
+
+
+@pytest.mark.on("slurm")
+def test_a_run_and_a_shell_go_into_the_users_own_allocation(project):
+    granted = subprocess.run(["salloc", "--no-shell", "--time=5"], capture_output=True, text=True, check=True)
+    job = granted.stderr.partition("Granted job allocation ")[2].split()[0]
+    try:
+        status = project.run({"a": task(f"{SHOW}; [[ $WORD == hi ]]")}, "--in", job, env={"WORD": "hi"})
+        assert status.read("a/has").startswith(f"{job}/")
+        shell = project.start("shell", "p.yaml", "a", "--in", job, stdin=subprocess.PIPE)
+        assert shell.communicate("echo $SLURM_JOB_ID; exit 5\n", timeout=120)[0].strip() == job
+        assert shell.returncode == 5
+    finally:
+        subprocess.run(["scancel", job], check=True)
