@@ -49,6 +49,10 @@ def pytest_generate_tests(metafunc):
     if metafunc.definition.path.parent.name in FOLDERS_FOR_BOTH_SITES:
         wanted |= {each.name for each in TARGETS.values() if each.twin in wanted}
     targets = [each for each in TARGETS.values() if each.traits & wanted]
+    if "behaviour" not in metafunc.definition.path.parts:
+        targets = [each for each in targets if not each.hold or (mark and each.name in mark.args)]
+    elif metafunc.config.getoption("quick"):
+        targets = [each for each in targets if each.name != "pyxis-hold"]
     is_spared = "behaviour" in metafunc.definition.path.parts and not metafunc.definition.get_closest_marker(
         "essential"
     )

@@ -57,6 +57,8 @@ def overridden(document: Node, overrides: Iterable[str], profile: Profile, repor
     """The outline of `document`, with the overrides applied."""
     parsed = parse_overrides(overrides, report, ShortKeys(document, profile.global_vars).whole_path)
     return outline(document, parsed, report, profile.global_vars)
+
+
 def resolve_command(
     command: str, overrides: Iterable[str] = (), *, reqs: Iterable[str] = (), **flags: Any
 ) -> Resolution:
