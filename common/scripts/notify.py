@@ -15,9 +15,10 @@ def compose(needs: dict[str, Any], message: str) -> tuple[str, str, bool]:
     faults = [
         name for name, need in needs.items() if need["state"] != "succeeded" and not need.get("unneeded")
     ]
-    outcome = (
-        f"{', '.join(faults[:3])}{' and more' * (len(faults) > 3)} did not succeed" if faults else "succeeded"
-    )
+    named = faults or [name for name, need in needs.items() if need["state"] == "succeeded"]
+    names = ", ".join(named[:3]) + " and more" * (len(named) > 3)
+    # Other branches of the run may still fail, so the title names tasks and not the run.
+    outcome = f"{names} {'did not succeed' if faults else 'succeeded'}" if named else "nothing failed"
     run = os.environ["SANDBOX_RUN_ID"]
     lines = [
         f"{name}: {need['state']}" + (f" ({need['reason']})" if need["reason"] else "")

@@ -22,7 +22,7 @@ def ran_since(project):
     return lines
 
 
-@pytest.mark.on("host", "pyxis")
+@pytest.mark.on("host", "docker")
 def test_one_failed_point_skips_only_its_twin_and_resume_runs_only_those(project):
     train = (
         COUNT + 'echo <<sweep.bs>> | tee "$SANDBOX_OUTPUT/bs"; ((SANDBOX_SHARD != 1 || SANDBOX_ATTEMPT > 1))'
@@ -47,7 +47,7 @@ def test_one_failed_point_skips_only_its_twin_and_resume_runs_only_those(project
     assert json.loads(status.read("tell/needs"))["score"] == {"state": "succeeded", "reason": None}
 
 
-@pytest.mark.on("host", "slurm")
+@pytest.mark.on("host", "slurm", "nemo-slurm")
 def test_twins_of_a_split_array_wait_for_a_retry_and_take_turns(project):
     """The test cluster's MaxArraySize is 101. Shard 0 of `a` ends only after shard 250 of `b` has run."""
     first = """

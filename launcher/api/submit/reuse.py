@@ -210,8 +210,10 @@ class _Lookup:
     def _judge_again(self, task: Task) -> Iterator[Call]:
         for shard, attempt in self._request.to_judge.get(task.name, {}).items():
             gates = (sweeps.fill(word, sweeps.point(task.sweep, shard)) for word in gate_words(task))
-            is_array = task.resources.array is not None
-            yield _call("sb_judge_again", task.name, is_array, task.allow_to_fail, shard, attempt, *gates)
+            is_array, history = task.resources.array is not None, history_name(self._pipeline, task.name)
+            yield _call(
+                "sb_judge_again", task.name, is_array, task.allow_to_fail, shard, attempt, history, *gates
+            )
 
     def _why_forced(self, name: str) -> str | None:
         if name in self._request.rerun:

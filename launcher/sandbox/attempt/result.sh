@@ -54,6 +54,7 @@ sb_check_gates() {
   reason=$(sb_run_gates 2>>"$sb_attempt_dir/launch.log") && return
   sb_claim_failure gate "${reason:-gates could not be checked: they need python3 on the node or in the image}" \
     phase=gate exit_code=1
+  sb_store_result unindexed
 }
 
 sb_keep_metrics() {

@@ -51,7 +51,8 @@ sb_find_obstacle() { # sets sb_obstacle to why the result must not be reused
 }
 
 # Before `result`, which makes it count, so that the next run finds it as soon as this one is over.
-sb_store_result() {
+# One that failed only at a gate is not indexed. That happens if a resume mends the gate.
+sb_store_result() { # [unindexed]
   [[ $sb_reuse_index ]] || return 0
   (
     record=$sb_attempt_dir/reusable sb_attempt_dir='' # so that a full disk does not fail the attempt
@@ -64,6 +65,7 @@ sb_store_result() {
     sb_write_record "$record" "key=$sb_key" "outputs=$sb_digest" "sample=$sb_sample" "listing=$sb_listing" \
       "obstacle=$sb_obstacle" \
       "inputs=$sb_input_digests" "submission=$sb_submission" "made_by=$sb_run_id.$sb_submission.$sb_shard $sb_version" &&
+      [[ ! $1 ]] &&
       sb_add_to_index "$sb_reuse_index" "$sb_key" "$sb_run_id+$sb_task+$sb_shard+$sb_attempt" "$sb_history_name"
   ) 2>/dev/null
   return 0

@@ -243,15 +243,15 @@ sb_judge_gates() { # ATTEMPT_FOLDER OUTPUT_NAME
 }
 
 # For a resume that changed only gates. The outcome is a new attempt, with the logs and metrics of the old.
-sb_judge_again() { # TASK IS_ARRAY MAY_FAIL SHARD ATTEMPT GATE_WORD...
+sb_judge_again() { # TASK IS_ARRAY MAY_FAIL SHARD ATTEMPT HISTORY_NAME GATE_WORD...
   local old=$sb_new/records/tasks/$1/$4/$5 number=$5 new file files=()
-  sb_task=$1 sb_may_fail=$3 sb_shard=$4 sb_gates=("${@:6}") sb_outcome=judged
+  sb_task=$1 sb_may_fail=$3 sb_shard=$4 sb_gates=("${@:7}") sb_outcome=judged
   hash "$sb_python" 2>/dev/null ||
     sb_give_up "the login node has no python3 to judge the gates of $1; pass --no-reuse to run it again"
   while [[ -e ${old%/*}/$number ]]; do number=$((number + 1)); done
   new=${old%/*}/$number
   for file in "$old"/*; do
-    case ${file##*/} in started | result | failure | gates.json) ;; *) files+=("$file") ;; esac
+    case ${file##*/} in started | result | failure | reusable | gates.json) ;; *) files+=("$file") ;; esac
   done
   sb_read_field "$old/started" host
   { mkdir -- "$new" && { cp -dRl -t "$new" -- "${files[@]}" || cp -dR --remove-destination -t "$new" -- "${files[@]}"; } &&
@@ -260,6 +260,11 @@ sb_judge_again() { # TASK IS_ARRAY MAY_FAIL SHARD ATTEMPT GATE_WORD...
     { [[ $sb_outcome == failed ]] || sb_write_record "$new/result" state=succeeded; }; } ||
     { sb_remove "$new"; sb_give_up "the gates of $1 cannot be judged again; pass --no-reuse to run it again"; }
   answer "$sb_outcome $1 $4" 1
+  # The result of a task with `reuse` now counts as this submission's, and later runs may take it.
+  sb_read_field "$old/reusable" key &&
+    sed "s/^made_by=[^ ]*/made_by=$sb_run_id.$sb_submission.$4/" "$old/reusable" >"$new/reusable" &&
+    touch -r "$old/reusable" -- "$new/reusable" && [[ $sb_outcome != failed ]] &&
+    sb_add_to_index "$sb_reuse_index" "$sb_value" "$sb_run_id+$1+$4+$number" "$6"
 }
 
 # What the task did the last time, so that the launcher can say what has changed.

@@ -21,6 +21,8 @@ sb_withdraw_unless_submitted() {
 
 sbatch() { # --parsable --job-name=NAME OPTION... SCRIPT SHARD_OFFSET
   local name=${2#--job-name=} id option is_held=
+  # Shards that take turns under max_parallel are to share a name. nemo-run queued each under its own.
+  [[ $name =~ ^(.*\.)[0-9]+(\.[^.]*\.[^.]*)$ ]] && name=${BASH_REMATCH[1]}${!#}${BASH_REMATCH[2]}
   if [[ ! ${sb_nemo_ids[$name]+set} ]]; then
     command sbatch "$@"
     return
@@ -30,6 +32,7 @@ sbatch() { # --parsable --job-name=NAME OPTION... SCRIPT SHARD_OFFSET
     cat -- "$sb_nemo_complaint" 2>/dev/null || echo 'its job is no longer in the queue'
     return 1
   fi
+  [[ $name == "${2#--job-name=}" ]] || scontrol update "JobId=$id" "Name=${2#--job-name=}" || return
   for option in "${@:3}"; do
     case $option in
       --hold) is_held=1 ;;
