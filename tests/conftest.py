@@ -1,5 +1,6 @@
 """A test that takes `project` runs on every target, or on those that `@pytest.mark.on` names."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -83,6 +84,14 @@ def project(target, monkeypatch):
     made.close()
     if not os.environ.get("LAUNCHER_TEST_KEEP"):
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def node_n5(project):
+    """The strict site's node with real CPUs, for one test at a time: jobs there preempt each other."""
+    with open(project.folder.parent / "n5.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.fixture

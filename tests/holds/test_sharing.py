@@ -41,7 +41,7 @@ def test_a_pack_is_one_job_whose_tasks_have_their_own_gpus_limits_and_retries(pr
 
 
 @pytest.mark.on("strict")
-def test_neighbours_have_separate_cores_gpus_and_memory(project):
+def test_neighbours_have_separate_cores_gpus_and_memory(project, node_n5):
     name = project.start_hold("--partition=urgent", "--cpus=2", "--gpus=2", "--mem=1G")["name"]
     show = SHOW.replace("$CUDA_VISIBLE_DEVICES", "$SLURM_STEP_GPUS")
     greedy = "python3 -c 'b\"x\" * (900 << 20)'"
@@ -55,6 +55,30 @@ def test_neighbours_have_separate_cores_gpus_and_memory(project):
     assert a[0] == b[0] and a[1] != b[1] and a[2] != b[2]
     assert "out of memory" in status.task("a")["reason"]
     assert status.states["b"] == "succeeded"
+
+
+@pytest.mark.on("strict")
+def test_the_tasks_of_a_preempted_hold_say_so(project, node_n5):
+    name = project.start_hold("--partition=preemptible", "--cpus=1")["name"]
+    run = project.detach({"a": task(f"{BEGIN}; {WAIT}") | {"retries": 1}}, "--in", name)
+    project.await_output(run, "a/begun")
+    output_of("srun", "--partition=urgent", "--exclusive", "--ntasks=1", "true")
+    ended = project.json("wait", run.id, expect=1).task("a")
+    assert (ended["state"], ended["reason"], ended["attempts"]) == ("failed", f"hold {name} was preempted", 1)
+    project.assert_nothing_left(run.id)
+
+
+@pytest.mark.on("slurm")
+def test_runs_wait_for_a_queued_hold_and_one_that_is_cancelled_never_starts(project):
+    project.profile(slurm_config={"additional_parameters": {"begin": "now+1hour"}})
+    hold = project.start_hold()
+    dropped, kept = (project.detach({"a": task(BEGIN)}, "--in", hold["name"]) for _ in range(2))
+    assert f"waits for hold {hold['name']}" in project.json("status", kept.id).task("a")["reason"]
+    assert project.json("cancel", dropped.id)["state"] == "cancelled"
+    output_of("scontrol", "update", f"JobId={hold['job_id']}", "StartTime=now")
+    project.json("wait", kept.id)
+    project.assert_nothing_left(dropped.id)
+    assert not (dropped.scratch / "a").exists()
 
 
 @pytest.mark.on("slurm", "strict")

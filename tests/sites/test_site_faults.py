@@ -139,7 +139,7 @@ def test_a_refused_requeue_is_in_the_reason(project):
 
 @pytest.mark.on("strict")
 @pytest.mark.parametrize("requeue", [True, False])
-def test_a_preempted_task_runs_again_only_if_it_asks_to(project, requeue):
+def test_a_preempted_task_runs_again_only_if_it_asks_to(project, node_n5, requeue):
     # Slurm does not take the job's own word that it must not be requeued.
     project.stand_in("scontrol", f'[[ $* == *Requeue=0 ]] || exec {shutil.which("scontrol")} "$@"')
     config = {"partition": "preemptible", "exclusive": True, "requeue": requeue}

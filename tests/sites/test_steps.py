@@ -14,7 +14,7 @@ def service(first="true", replicas=1, **config):
 
 
 @pytest.mark.on("strict", "strict-pyxis")
-def test_a_task_and_its_service_run_on_different_cpus(project):
+def test_a_task_and_its_service_run_on_different_cpus(project, node_n5):
     task = {
         "inline": NOTE_CPUS % "task" + "; ((SLURM_CPUS_PER_TASK == 1))",
         "services": {"s": service(NOTE_CPUS % "service", cpus_per_task=1)},
