@@ -181,7 +181,7 @@ def _usage(curves: Mapping[str, Sequence[Curve]]) -> Iterator[Markup]:
 def _sweep_section(runs: Sequence[Status]) -> Iterator[Markup]:
     if figures := sweep_plots(runs):
         yield tag("h2", "Comparison")
-        key = "A cross is a failed point, a ring an unfinished one, and a dashed line a gate's bound."
+        key = "A cross is a failed point, a ring a skipped or unfinished one, a dashed line a gate's bound."
         yield tag("p", key, css="note")
         yield tag("div", *figures, css="sweeps")
 

@@ -43,7 +43,8 @@ def sweep_plots(runs: Sequence[Status]) -> list[Markup]:
 
 
 def _settings(line: Measurement) -> dict[str, str]:
-    both = line.run.get("differs", {}) | line.result["sweep"]
+    swept = line.result["sweep"]
+    both = swept | {name: value for name, value in line.run.get("differs", {}).items() if name not in swept}
     return {name: value for name, value in both.items() if value is not None}
 
 
@@ -81,8 +82,11 @@ def _figure(title: str, axis: str, axes: list[str], points: list[_Point]) -> Ite
         spots = [(places[each.values[axis]], each.line) for each in members]
         drawn = [f"{x},{height(line.value)}" for x, line in spots if is_number(line.value)]
         joined = [tag("polyline", points=" ".join(drawn))] * (is_legible and scale != _NAMES)
-        parts.append(tag("g", *joined, *(_marker(x, line, height) for x, line in spots), css=colour))
+        marks = (_marker(x, line, height) for x, line in spots if line.result["state"] != "failed")
+        parts.append(tag("g", *joined, *marks, css=colour))
         legend += [tag("span", f"● {label}", css=colour), " "] * (is_legible and bool(label))
+    failed = (each for each in points if each.line.result["state"] == "failed")
+    parts += [_marker(places[each.values[axis]], each.line, height) for each in failed]  # on top of the rest
     picture = tag("svg", *parts, viewBox="0 0 510 246", role="img")
     yield tag("figure", tag("figcaption", title), picture, tag("div", *legend, css="legend"))
 
