@@ -15,7 +15,7 @@ from launcher.model.locks import MANIFEST, lock_folder
 from launcher.model.pipeline import Code, Lock, Resolution
 from launcher.plan.jobs import programs_of
 from launcher.store.files import write_atomically
-from launcher.store.paths import launcher_home
+from launcher.store.paths import code_store, launcher_home
 from launcher.store.project import project_files
 
 _PYPI = "https://pypi.org/simple"  # left to pip's settings, which may name a mirror
@@ -175,7 +175,7 @@ def _fragment(subdirectory: str | None) -> str:
 
 def _stored(data: bytes) -> str:
     """Named by its content and written once, so that an unchanged project finds its snapshot again."""
-    path = launcher_home() / "locks" / f"{hashlib.sha256(data).hexdigest()[:32]}.json"
+    path = code_store(launcher_home()) / f"lock-{hashlib.sha256(data).hexdigest()[:32]}.json"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, data)
