@@ -19,7 +19,7 @@ from ..scheduler import Pool, Scheduler, Work
 from .room import Size, Wish, job_fields, seconds_left, share, size_of, step_options
 
 MOST_AT_ONCE = 512  # each is a bash and an srun on this node
-ALLOCATION_IS_ENDING = 3  # an exit code of hold/steps.sh
+ALLOCATION_IS_ENDING = 3  # an exit code of hold/steps.sh, and of this program
 
 
 class Runner(Pool):
@@ -30,14 +30,14 @@ class Runner(Pool):
         self._ends = "" if left is None else str(int(time.time()) + left)
         self._taken: list[Size] = []
         self._lock = threading.Lock()
-        self._is_stopping = False
+        self.is_stopping = False
         self._lifeline, _ = os.pipe()  # it closes when this process dies, and the loops then stop their steps
 
     def stop(self, *_: object) -> None:
-        self._is_stopping = True
+        self.is_stopping = True
 
     def is_open(self) -> bool:
-        return not self._is_stopping and not os.path.exists(self._orders["cancel_marker"])
+        return not self.is_stopping and not os.path.exists(self._orders["cancel_marker"])
 
     def reserve(self, task: str) -> "Callable[[int], bool] | None":
         if task in self._orders["preparations"]:
@@ -117,6 +117,7 @@ def main(path: str) -> None:
     runner = Runner(orders, _launching_environment(orders["environment"]), os.environ["SLURM_JOB_ID"])
     signal.signal(signal.SIGTERM, runner.stop)
     Scheduler([Work(**each) for each in orders["work"]], runner, MOST_AT_ONCE).run()
+    sys.exit(ALLOCATION_IS_ENDING if runner.is_stopping else 0)
 
 
 if __name__ == "__main__":

@@ -119,7 +119,9 @@ sb_prepare_steps() {
 # Slurm signals the steps before it signals this script, so their end may be the first news.
 sb_explain_end() {
   [[ $sb_ended_status == 0 ]] || sb_attempt_has_failed && return
-  if [[ $(squeue --noheader "--jobs=$sb_job" --states=all --format=%T) =~ ^(COMPLET|CANCEL|TIMEOUT|NODE_FAIL|PREEMPT|PENDING) ]]; then
+  # Past its time limit, a job takes no step, but counts as running for up to a minute.
+  if grep -qs 'Unable to create step.*already completing\|STEP .* DUE TO TIME LIMIT' launch.log seat.log ||
+    [[ $(squeue --noheader "--jobs=$sb_job" --states=all --format=%T) =~ ^(COMPLET|CANCEL|TIMEOUT|NODE_FAIL|PREEMPT|PENDING) ]]; then
     sb_on_term
   elif ! sb_step_lacks_a_rank command "$sb_attempt_dir" && grep -qs '^stopped=1' rank-*.exit &&
     ! grep -qsE 'oom[-_]kill|Out Of Memory' launch.log; then

@@ -12,6 +12,7 @@ from launcher.store.files import read_fields
 
 WHOLE_RUN = "-"  # its name in the ledger
 RECORD_LAG = 3.0
+ENDING_LAG = 90.0  # the runner saw the allocation ending, and Slurm is yet to say why
 ENDINGS = {
     "TIMEOUT": (Cause.TIME, "reached its time limit"),
     "DEADLINE": (Cause.TIME, "reached its time limit"),
@@ -77,9 +78,8 @@ class SharedMonitor(SlurmMonitor):
         said = f" ({fields['said']})" if fields.get("said") else ""
         reason = f"the run's runner in {self.run.latest.allocation} ended before this task did{said}"
         age = time.time() - float(fields.get("time") or 0)
-        return JobView(
-            JobState.FAILED, reason, Cause.LOST, records_may_lag=self.is_behind or 0 <= age < RECORD_LAG
-        )
+        lag = ENDING_LAG if fields.get("exit_code") == "3" else RECORD_LAG
+        return JobView(JobState.FAILED, reason, Cause.LOST, records_may_lag=self.is_behind or 0 <= age < lag)
 
     def _after_allocation(self, sighting: Sighting, attempt: Attempt | None) -> JobView:
         name = self.run.latest.allocation
