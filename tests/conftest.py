@@ -25,7 +25,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_addoption(parser):
     parser.addoption("--targets", default="", help="Only these targets, separated by commas: host,docker,...")
     parser.addoption(
-        "--quick", action="store_true", help="On the further targets, only the essential behaviour tests"
+        "--quick", action="store_true", help="Leave out the targets on which a test is least likely to differ"
     )
 
 
@@ -40,6 +40,20 @@ def pytest_configure(config):
         )
 
 
+def spared_by_quick(folder, mark, is_essential):
+    """The targets on which a test is least likely to differ. CI has 30 minutes on two cores."""
+    further = set(TARGETS) - set(MAIN_TARGETS)
+    if is_essential:
+        return {"pyxis-hold"}
+    if folder == "behaviour":  # unless it names Slurm, `ssh` covers that site, and `strict` a login node
+        return further if mark else {*further, "slurm"}
+    if folder == "slurm":
+        return {"strict", "strict-pyxis", "slurm-enroot", "slurm-apptainer"}
+    if mark is None:
+        return further - {"podman", "apptainer"}
+    return {"slurm-enroot", "slurm-apptainer"}
+
+
 def pytest_generate_tests(metafunc):
     if "project" not in metafunc.fixturenames:
         return
@@ -50,17 +64,13 @@ def pytest_generate_tests(metafunc):
     if metafunc.definition.path.parent.name in FOLDERS_FOR_BOTH_SITES:
         wanted |= {each.name for each in TARGETS.values() if each.twin in wanted}
     targets = [each for each in TARGETS.values() if each.traits & wanted]
-    if "behaviour" not in metafunc.definition.path.parts:
+    folder = metafunc.definition.path.parent.name
+    if folder != "behaviour":
         targets = [each for each in targets if not each.hold or (mark and each.name in mark.args)]
-    elif metafunc.config.getoption("quick"):
-        targets = [each for each in targets if each.name != "pyxis-hold"]
-    is_spared = "behaviour" in metafunc.definition.path.parts and not metafunc.definition.get_closest_marker(
-        "essential"
-    )
-    if metafunc.config.getoption("quick") and is_spared:
-        targets = [each for each in targets if each.name in MAIN_TARGETS]
-        if mark is None:  # `ssh` runs it on the same Slurm, and `strict` from a login node
-            targets.remove(TARGETS["slurm"])
+    if metafunc.config.getoption("quick"):
+        is_essential = metafunc.definition.get_closest_marker("essential")
+        spared = spared_by_quick(folder, mark, is_essential)
+        targets = [each for each in targets if each.name not in spared] or targets[: folder != "behaviour"]
     metafunc.parametrize("target", targets, ids=lambda each: each.name)
 
 

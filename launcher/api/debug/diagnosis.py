@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from launcher.api.debug.causes import Known, full_disk, likely_cause
+from launcher.api.debug.causes import ENTRYPOINT, Known, full_disk, likely_cause
 from launcher.api.debug.hangs import explain_silent_timeout, explain_stall, with_memory_peak
 from launcher.api.run import Run
 from launcher.errors import LauncherError
@@ -115,6 +115,8 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
     phase = failure.phase if failure else PHASES.get(cause, "command")
     evidence = [verdict.reason or "", *(line for lines in tails.values() for line in reversed(lines))]
     known = likely_cause(cause, phase, evidence, f"{run.run_id} pipeline.tasks.{name}")
+    if known and run.record.latest.runtime in (None, "host"):  # there is no image, and so no entrypoint
+        known = known._replace(fix=known.fix.removesuffix(f". {ENTRYPOINT}"))
     if hang:
         known = hang.known
     elif attempt and cause is Cause.TIME:
