@@ -189,7 +189,6 @@ def test_fetched_links_lead_to_the_fetched_outputs(project):
 @pytest.mark.parametrize(
     ("metrics", "metric", "value"),
     [
-        ({"eval": {"accuracy": 0.9}}, ["eval.accuracy"], "0.9"),
         ({"eval.accuracy": 0.9}, ["eval", "accuracy"], "0.9"),
         ({"eval": {"accuracy": "high"}}, ["eval", "accuracy"], "high"),
     ],

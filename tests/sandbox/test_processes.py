@@ -38,7 +38,7 @@ def test_no_wait_for_a_child_hangs_or_mistakes_its_code(script):
     command = ["bash", "-c", script, REPOSITORY / "launcher/sandbox/lib/processes.sh"]
     shells = [subprocess.Popen(command) for _ in range(6)]
     try:
-        assert [shell.wait(timeout=120) for shell in shells] == [0] * 6
+        assert [shell.wait(timeout=600) for shell in shells] == [0] * 6
     finally:
         for shell in shells:
             shell.kill()

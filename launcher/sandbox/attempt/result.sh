@@ -74,7 +74,6 @@ sb_keep_metrics() {
 }
 
 sb_finish_attempt() { # STEP STATUS, of the first step that ended; succeeds if the attempt did
-  local is_last=
   sb_next=
   if ! sb_attempt_has_failed; then
     { [[ $1 == command && $2 == 0 ]] && sb_verify_ranks; } || sb_claim_step_failure "$1" "$2"
@@ -90,8 +89,7 @@ sb_finish_attempt() { # STEP STATUS, of the first step that ended; succeeds if t
     return 1
   fi
   sb_store_result
-  sb_is_last_success && sb_record_code_changes && is_last=1
-  sb_write_record "$sb_attempt_dir/result" state=succeeded || return
-  [[ ! $is_last ]] || sb_delete_unchanged_code
-  return 0
+  # Before the result, so that nothing changes in the folder of a run that is over.
+  sb_is_last_success && sb_record_code_changes && sb_delete_unchanged_code
+  sb_write_record "$sb_attempt_dir/result" state=succeeded
 }
