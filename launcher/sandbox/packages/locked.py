@@ -56,7 +56,9 @@ class Locked:
         _write_lines(os.path.join(folder, "links.html"), ["<!DOCTYPE html>", *links])
         calls = []
         for number, batch in enumerate(self.wanted["batches"]):
-            file = _write_lines(os.path.join(folder, f"locked-{number}.txt"), batch["lines"])
+            # An older pip, such as 23.0, rejects a URL that has no host.
+            lines = [line.replace(" git+file:///", " git+file://localhost/") for line in batch["lines"]]
+            file = _write_lines(os.path.join(folder, f"locked-{number}.txt"), lines)
             calls.append((["--no-deps", *batch["options"], "-r", file], folder))
         return calls
 
