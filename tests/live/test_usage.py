@@ -40,7 +40,8 @@ FORKED_WORKERS = """
     figures = {"memory": read("memory", "memory.max_usage_in_bytes"), "cpu": read("cpuacct", "cpuacct.usage")}
     pathlib.Path(os.environ["SANDBOX_OUTPUT"], "metrics.json").write_text(json.dumps(figures))
 """
-# As nvidia-smi prints them: a busy GPU, two idle ones, one under MIG, and one that reports no power.
+# A busy GPU, two idle ones, one under MIG and one of another job. The words under MIG are those that an A100
+# with driver 535 prints in a container; the numbers are made up.
 GPUS = """
     case $* in
       *utilization*) printf '%s\\n' '0, GPU-a, 97, 61234, 612.40' '1, GPU-b, 0, 1, 71.02' '2, GPU-c, 0, 1, [N/A]' \\
