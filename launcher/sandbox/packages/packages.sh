@@ -20,10 +20,12 @@ sb_activate_packages() {
   local sb_shims=$sb_node_dir/shims-$sb_rank
   if [[ -d $sb_node_dir/overlay ]]; then
     export PATH=$sb_node_dir/overlay/bin:$PATH VIRTUAL_ENV=$sb_node_dir/overlay
+  elif [[ -x $sb_shims/python ]]; then # the worker has made it, and this is its twin
+    export PATH=$PATH:$sb_shims
   elif ! hash python 2>/dev/null && hash python3 2>/dev/null; then
+    PATH=$sb_tools_path mkdir -- "$sb_shims" 2>/dev/null # no -p, which could bring back the node's folder
     # shellcheck disable=SC2016  # expanded by the shim
-    PATH=$sb_tools_path mkdir -p -- "$sb_shims" &&
-      printf '#!/bin/sh\nexec python3 "$@"\n' >"$sb_shims/python" &&
+    printf '#!/bin/sh\nexec python3 "$@"\n' >"$sb_shims/python" &&
       PATH=$sb_tools_path chmod +x "$sb_shims/python" &&
       export PATH=$PATH:$sb_shims
   fi

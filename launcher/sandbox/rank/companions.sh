@@ -42,6 +42,7 @@ sb_watch_until_finished() {
   until read -r -t 1; do
     (($? > 128)) || return 1
     [[ $REPLY ]] && return # the time-out cut its line in two
+    kill -0 "$sb_worker" || continue # the rank is about to end
     [[ $has_watcher ]] || { sb_start_companion sb_become_watcher && has_watcher=1; }
     [[ -e $sb_node_dir/begun-$sb_local_rank ]] || continue
     sb_start_companion sb_become_twin

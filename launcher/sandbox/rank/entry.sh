@@ -68,7 +68,7 @@ sb_leave_node_dir() {
   ((sb_count)) && return
   sb_count_files "$sb_node_dir" 'left-*'
   if ((sb_count == sb_ranks_per_node)) || [[ $sb_stopped ]] || sb_attempt_has_failed; then
-    rm -rf -- "$sb_node_dir"
+    rm -rf -- "$sb_node_dir" || { sleep 0.5 && rm -rf -- "$sb_node_dir"; } # a late watcher may write meanwhile
   fi
 } 2>/dev/null
 
