@@ -4,9 +4,10 @@
 DATABASE=$CLUSTER/slurm/database
 DATABASE_SOCKET=$CLUSTER/run/mariadb.sock
 
+# When MariaDB starts, it deletes every temporary table in its tmpdir. In /tmp, those would be the other site's.
 start_mariadbd() {
-  start_daemon mariadbd mariadbd --no-defaults --user=root --datadir="$DATABASE" --socket="$DATABASE_SOCKET" \
-    --bind-address=127.0.0.1 --port="$MARIADB_PORT" --innodb-flush-log-at-trx-commit=0
+  start_daemon mariadbd mariadbd --no-defaults --user=root --datadir="$DATABASE" --tmpdir="$CLUSTER/run" \
+    --socket="$DATABASE_SOCKET" --bind-address=127.0.0.1 --port="$MARIADB_PORT" --innodb-flush-log-at-trx-commit=0
   wait_until mariadbd run_sql 'select 1'
 }
 
@@ -18,7 +19,8 @@ start_slurmdbd() {
 }
 
 accounting_up() {
-  [[ -d $DATABASE ]] || mariadb-install-db --no-defaults --user=root --datadir="$DATABASE" --skip-test-db
+  [[ -d $DATABASE ]] ||
+    mariadb-install-db --no-defaults --user=root --datadir="$DATABASE" --tmpdir="$CLUSTER/run" --skip-test-db
   start_mariadbd
   run_sql "create user if not exists slurm@localhost identified by 'slurm'; grant all on slurm.* to slurm@localhost"
   install -m 600 /dev/stdin "$CLUSTER/etc/slurmdbd.conf" <<CONF
