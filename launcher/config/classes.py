@@ -80,6 +80,8 @@ class SandboxTask(Struct, kw_only=True, repr_omit_defaults=True):
     ready: Mapping[str, Any] | None = None  # of a service
     replicas: int | str | None = None  # of a service
     optional: bool | None = None  # of a service
+    inherit: bool | None = None  # of a service
+    own_nodes: bool | None = None  # of a service
 
 
 class TypedTask:

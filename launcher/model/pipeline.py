@@ -48,13 +48,14 @@ class EnvValue(Struct, frozen=True):
 class Mount(Struct, frozen=True):
     """`source` is absolute or starts with `~`, unless `base` names what it is relative to.
 
-    `code` is the task's copy of the project. A source under `job_dir` is made if it is missing.
+    `code` is the task's copy of the project. A source under `job_dir`, or under `output`, the task's
+    output folder, is made if it is missing.
     """
 
     source: str
     target: str
     read_only: bool = False
-    base: Literal["code", "job_dir"] | None = None
+    base: Literal["code", "job_dir", "output"] | None = None
 
 
 class Array(Struct, frozen=True):
@@ -154,6 +155,8 @@ class Readiness(Struct, frozen=True):
 class Service(Program, frozen=True, kw_only=True, tag=True):
     """Holds what it inherits from its task: container, mounts, user, isolation and environment."""
 
+    inherit: bool = True
+    own_nodes: bool = False
     ready: Readiness = Readiness()
     replicas: int = 1
     optional: bool = False

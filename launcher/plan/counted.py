@@ -14,7 +14,7 @@ from launcher.model.pipeline import Pipeline, Program, Resources, Service, Task
 COUNTED: dict[type, set[str]] = {
     Program: {"name", "script", "args", "inline", "reqs", "reqs_file", "environment", "isolation"} | {"lock"},
     Task: set(),
-    Service: {"replicas", "optional"},
+    Service: {"inherit", "replicas", "optional"},
     Resources: {"container_mounts", "mount_home", "docker_user", "nodes", "ntasks_per_node", "gpus_per_node"}
     | {"mpi", "srun_args"},
 }
@@ -29,7 +29,7 @@ NOT_COUNTED: dict[type, set[str]] = {
     Pipeline: {"job_name", "assets", "note", "pack"},
     Program: {"cleared"},
     Task: {"retries", "continuations", "allow_to_fail", "skip", "gates", "stall", "max_parallel"},
-    Service: {"ready"},
+    Service: {"ready", "own_nodes"},
     Resources: {"gpu_type", "cpus_per_task", "mem_mib", "time_seconds", "partition", "account", "qos"}
     | {"constraint", "reservation", "exclusive", "segment", "requeue", "signal"},
 }

@@ -278,17 +278,25 @@ def make_jobs(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None =
 
 
 def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
-    """One-node replicas take the task's nodes in turn. Larger ones each get nodes of their own."""
+    """One-node replicas take the task's nodes in turn. Larger ones each get nodes of their own.
+
+    Services with `own_nodes` follow one another, from the first node on.
+    """
     if not task.services:
         return (Step(name=COMMAND, program=task),), task.resources
     spans = [each.resources.nodes * each.replicas for each in task.services if each.resources.nodes > 1]
-    nodes = max([task.resources.nodes, *spans])
+    starts, apart = {}, 0
+    for each in task.services:
+        if each.own_nodes:
+            starts[each.name] = apart
+            apart += each.resources.nodes * each.replicas
+    nodes = max([task.resources.nodes, apart, *spans])
     gpus, cpus, memory = [0] * nodes, [0] * nodes, [0] * nodes
     steps = []
 
-    def place(name: str, program: Task | Service, replica: int) -> None:
+    def place(name: str, program: Task | Service, replica: int, start: int = 0) -> None:
         wants = program.resources
-        first = replica * wants.nodes % nodes
+        first = (start + replica * wants.nodes) % nodes
         taken = range(first, first + wants.nodes)
         per_rank = _cpus_per_rank(wants)
         steps.append(
@@ -310,7 +318,7 @@ def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
     place(COMMAND, task, 0)
     for service in task.services:
         for replica in range(service.replicas):
-            place(f"{service.name}.{replica}", service, replica)
+            place(f"{service.name}.{replica}", service, replica, starts.get(service.name, 0))
     wanted = [step.program.resources for step in steps]
     ranks = max(each.ntasks_per_node for each in wanted)
     names_memory = any(

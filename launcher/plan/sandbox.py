@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from launcher.model.pipeline import Isolation, Mount, Program, Resources
 from launcher.plan.images import image_file_path, is_image_file
-from launcher.plan.jobs import Job, Plan, Step, Target
+from launcher.plan.jobs import Job, Plan, Step
 from launcher.store.paths import SubmissionFolder
 
 CODE = "/nemo_run/code"
@@ -53,10 +53,15 @@ class Sandbox(Struct, frozen=True, kw_only=True):
         return str(SubmissionFolder(self.view.files).library / name)
 
 
-def mount_source(mount: Mount, target: Target, code_copy: Path) -> str:
+def mount_source(mount: Mount, plan: Plan, task: str) -> str:
     if mount.base:
-        return str((code_copy if mount.base == "code" else Path(target.base)) / mount.source)
-    return expand_home(mount.source, target.home)
+        bases = {
+            "code": plan.code_copy(task),
+            "job_dir": Path(plan.target.base),
+            "output": plan.folder.scratch / task,
+        }
+        return str(bases[mount.base] / mount.source)
+    return expand_home(mount.source, plan.target.home)
 
 
 def expand_home(path: str, home: str) -> str:
@@ -86,7 +91,10 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = "."
             wanted.append(Bind(plan.target.home, plan.target.home, is_ours=False))
         wanted += [
             Bind(
-                mount_source(mount, plan.target, code), mount.target, mount.read_only, mount.base is not None
+                mount_source(mount, plan, job.task.name),
+                mount.target,
+                mount.read_only,
+                mount.base is not None,
             )
             for mount in resources.container_mounts
         ]

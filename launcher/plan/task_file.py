@@ -15,7 +15,7 @@ from launcher.model.work import Work
 from launcher.plan.jobs import Job, Plan, Step, shards_of, tasks_before
 from launcher.plan.packages import pip_arguments
 from launcher.plan.private import secret_names
-from launcher.plan.sandbox import describe_sandbox, nested_mount_point
+from launcher.plan.sandbox import describe_sandbox, mount_source, nested_mount_point
 from launcher.plan.shell import argument_lines, assignments, join, quote, quote_with_sweep
 from launcher.plan.task_data import StepData, TaskData
 from launcher.store.paths import SubmissionFolder, requirements_cache, reuse_index
@@ -101,7 +101,9 @@ def _task_data(plan: Plan, job: Job) -> TaskData:
     for step in job.steps:
         binds = describe_sandbox(plan, job, step).binds
         asked = step.program.resources.container_mounts
-        to_make |= {Path(plan.target.base) / mount.source for mount in asked if mount.base == "job_dir"}
+        to_make |= {
+            Path(mount_source(each, plan, task.name)) for each in asked if each.base in ("job_dir", "output")
+        }
         for bind in binds:
             point = nested_mount_point(bind, binds)
             if point or not bind.is_ours:

@@ -54,6 +54,8 @@ def project_files(code: Code, own_folders: Iterable[str]) -> dict[str, str]:
     root = os.path.realpath(code.root)
     if not os.path.isdir(root):
         raise InputError(f"code.root is {code.root}, which is not a folder")
+    if code.exclude == ("*",):  # the folder may be huge, so it is not walked
+        return {}
     hidden = {os.path.realpath(folder) for folder in own_folders} - {root}
     names = [*_unignored(root, hidden), *_included(root, code.include, hidden)]
     files = {name: f"{root}/{name}" for name in names}

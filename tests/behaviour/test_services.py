@@ -175,3 +175,24 @@ def test_metrics_behind_a_link_count_and_a_gate_outside_the_run_is_refused(proje
     ] == {"n": 1}
     project.pipeline({"a": {"inline": "true", "gates": [{"file": "/data/m.json", "metric": "n", "min": 1}]}})
     assert "cannot read /data/m.json" in project.launcher("run", "p.yaml", expect=2).stderr
+
+
+@pytest.mark.on("docker", "pyxis-only")
+def test_services_can_have_their_own_nodes_and_inherit_nothing(project):
+    service = {
+        "inline": 'echo "${COLOUR-none} $(ls -d /mine) $SLURMD_NODENAME" > "/results/$SANDBOX_SERVICE"; sleep 600',
+        "ready": {"command": 'test -s "/results/$SANDBOX_SERVICE"'},
+        "inherit": False,
+        "own_nodes": True,
+        "slurm_config": {"container_mounts": ["<output>/seen:/results"]},
+    }
+    task = {
+        "services": {"model": service, "judge": service},
+        "environment": {"COLOUR": "red"},
+        "inline": "test -e /mine/p.yaml",
+        "slurm_config": {"container_mounts": [f"{project.root}:/mine"]},
+    }
+    status = project.run({"a": task})
+    model, judge = (status.read(f"a/seen/{name}").split() for name in ("model", "judge"))
+    assert model[0] == judge[0] == "none" and "/mine" not in model + judge
+    assert not project.target.is_slurm or model[1] != judge[1]

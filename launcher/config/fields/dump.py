@@ -60,15 +60,16 @@ def _task(task: Task) -> Data:
 def _service(service: Service, task: Task, of_task: Data) -> Data:
     """It leaves out what it inherits, so that an override of its task reaches it."""
     full, base = write_fields(SERVICE_KEYS, service), write_fields(SERVICE_KEYS, Service(name=""))
-    for path in INHERITED:
+    for path in INHERITED if service.inherit else ():
         group, _, name = path.rpartition(".")
         inherited, own = (of_task[group], base[group]) if group else (of_task, base)
         if name in own and name != "container_mounts":
             own[name] = inherited[name]
-    if service.resources.container or not task.resources.container:  # else it inherits no mounts
+    # On the host, beside a task in a container, it inherits no mounts.
+    if service.inherit and (service.resources.container or not task.resources.container):
         config, shared = full["slurm_config"], of_task["slurm_config"]["container_mounts"]
         config["container_mounts"] = [mount for mount in config["container_mounts"] if mount not in shared]
-    data = _program(service, full, base, _SHAPE)
-    if "docker_user" in task.cleared and "docker_user" in service.cleared:
+    data = _program(service, full, base, _SHAPE if service.inherit else (*_SHAPE, "container", "mount_home"))
+    if service.inherit and "docker_user" in task.cleared and "docker_user" in service.cleared:
         del data["slurm_config"]["docker_user"]
     return data

@@ -171,6 +171,8 @@ SERVICE_KEYS: Table = PROGRAM_KEYS | {
         "How to tell that the service is ready: one of `http`, `tcp` and `command`",
         "{http: /health}",
     ),
+    "inherit": Key(BOOLEAN, "`false`: take no container, mounts or environment from the task", "false"),
+    "own_nodes": Key(BOOLEAN, "Each replica gets nodes that no other such service is on", "true"),
     "replicas": Key(POSITIVE, "How many copies of the service run. Default: 1", "2"),
     "optional": Key(BOOLEAN, "The task does not wait for this service, and goes on if it dies", "true"),
 }

@@ -15,7 +15,7 @@ _KEYS = {
     "target": Key(LINE, "The path inside it", "/data"),
     "read_only": Key(BOOLEAN, "Forbid writing to it", "true"),
 }
-_BASES: tuple[Literal["code", "job_dir"], ...] = ("code", "job_dir")
+_BASES: tuple[Literal["code", "job_dir", "output"], ...] = ("code", "job_dir", "output")
 _SANDBOX_FOLDERS = ("/nemo_run/code", "/scratchspace", "/.sandbox")
 
 

@@ -83,7 +83,7 @@ class TaskStack:
         inherited = {key: found for key, found in settings.items() if f"{key}.".startswith(_INHERITED)}
         services = {}
         for service, found in under(settings, "services").items():
-            bases = [*self.service_bases, inherited]
+            bases = [*self.service_bases, inherited if value_of(found.value, "inherit", True) else {}]
             merged = self._merge(bases, found.value, f"{key}.services.{service}", found.node, service=True)
             merged |= {key: flag for key, flag in self.flags.items() if key != GPUS or value_of(merged, GPUS)}
             if value_of(settings, CONTAINER) and not value_of(merged, CONTAINER):  # the host takes no mounts
