@@ -6,10 +6,11 @@ from urllib.parse import urlsplit
 
 from launcher import SlurmConfig
 from launcher.errors import Mistake
+from launcher.model.pipeline import shell_name
 
 _SANDBOX_VARIABLE = re.compile(r"(\$SANDBOX_\w+|\$\{SANDBOX_\w+\})", re.ASCII)
 _SERVICE_URL = re.compile(r"\$(\{)?SANDBOX_SERVICE_\w+_URL(?(1)\})", re.ASCII)
-_SWEEP = re.compile(r"<<sweep\.[^<>]+>>")
+_SWEEP = re.compile(r"<<sweep\.([^<>]+)>>")
 
 
 def require(condition: object, field: str, fix: str) -> None:
@@ -47,13 +48,17 @@ def is_swept(value: object) -> bool:
     return bool(_SWEEP.search(str(value)))
 
 
+def sweep_as_variables(text: str) -> str:
+    return _SWEEP.sub(lambda match: f"${{SANDBOX_SWEEP_{shell_name(match[1])}}}", text)
+
+
 def check_count(field: str, value: int | str | None, least: int) -> None:
     is_count = isinstance(value, int) and value >= least
     fix = f"is {value!r}; give a whole number from {least} up"
     require(value is None or is_count or _SWEEP.fullmatch(str(value)), field, fix)
 
 
-def check_endpoint(url: str) -> None:
+def check_endpoint(url: str, needs_path: bool = True) -> None:
     """The message never repeats the URL, which may hold a password."""
     if _SWEEP.match(url):
         return
@@ -64,7 +69,7 @@ def check_endpoint(url: str) -> None:
     except ValueError:
         is_whole = False
     require(
-        is_whole and parts.path.strip("/") and re.fullmatch(r"[!-~]+", url),
+        is_whole and (parts.path.strip("/") or not needs_path) and re.fullmatch(r"[!-~]+", url),
         "url",
         "must be the endpoint's full URL, such as https://HOST/v1/chat/completions "
         "or $SANDBOX_SERVICE_LLM_URL/v1/chat/completions",

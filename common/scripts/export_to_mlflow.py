@@ -3,41 +3,23 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import json
-import math
 import os
 import re
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from exported_results import RESULTS_ARE_INTACT, Result, make_parser, provenance_tags, read_results
 
 IDENTITY_TAG = "launcher.result"
 LONGEST_NAME, LONGEST_VALUE = 250, 6000  # MLflow's
 
 
-class Result(NamedTuple):
-    name: str
-    metrics: dict[str, float]
-    parameters: dict[str, str]
-
-
-def numbers_in(value: object, name: str = "") -> Iterator[tuple[str, float]]:
-    if isinstance(value, dict):
-        for key, child in value.items():
-            yield from numbers_in(child, f"{name}.{key}" if name else key)
-    elif name and isinstance(value, (int, float)):
-        if math.isfinite(value):
-            yield name, float(value)
-        else:
-            print(f"{name} is {value}, and is left out")
-
-
-def with_mlflow_names(pairs: list[tuple[str, Any]], place: str) -> dict[str, Any]:
+def with_mlflow_names(values: dict[str, Any], place: str) -> dict[str, Any]:
     renamed: dict[str, Any] = {}
-    for name, value in pairs:
+    for name, value in values.items():
         allowed = re.sub(r"[^\w ./-]", "_", name)
         if allowed in renamed:
             sys.exit(f"{place}: two names would both be {allowed} in MLflow; rename one")
@@ -47,43 +29,14 @@ def with_mlflow_names(pairs: list[tuple[str, Any]], place: str) -> dict[str, Any
     return renamed
 
 
-def read_result(name: str, parameters: list[tuple[str, str]]) -> Result:
-    path = Path(os.environ["SANDBOX_SCRATCH"], name, "metrics.json")
-    if path.with_name(".metrics-are-stale").exists():
-        sys.exit(f"{name} wrote its metrics.json in an earlier attempt, not in its last; nothing is exported")
-    try:
-        numbers = list(numbers_in(json.loads(path.read_bytes())))
-    except FileNotFoundError:
-        sys.exit(f"{name} has no metrics.json; check config.tasks, and that this task needs that one")
-    except (OSError, ValueError, OverflowError) as error:
-        sys.exit(f"{path} cannot be read: {error}")
-    if not numbers:
-        sys.exit(f"{path} holds no named number, so there is nothing to export")
-    return Result(name, with_mlflow_names(numbers, str(path)), with_mlflow_names(parameters, "global_vars"))
-
-
-def read_results(task: str, provenance: dict[str, Any]) -> list[Result]:
-    variables = list(provenance["global_vars"].items())
-    if sweep := provenance["sweeps"].get(task):
-        if isinstance(sweep, dict):
-            sweep = [dict(zip(sweep, values)) for values in itertools.product(*sweep.values())]
-        points = ([(f"sweep.{name}", value) for name, value in point.items()] for point in sweep)
-        return [read_result(f"{task}/{shard}", [*variables, *point]) for shard, point in enumerate(points)]
-    shards = provenance["shards"].get(task)
-    if not shards:
-        return [read_result(task, variables)]
-    return [read_result(f"{task}/{shard}", variables) for shard in shards]
-
-
-def provenance_tags(provenance: dict[str, Any], result: Result) -> dict[str, str]:
-    """A result from before a resume, or from another run, keeps the version that made it."""
-    task, _, shard = result.name.partition("/")
-    provenance = {**provenance, **provenance.get("made_by", {}).get(task, {}).get(shard or "0", {})}
-    return {
-        f"launcher.{name}": value if isinstance(value, str) else json.dumps(value)
-        for name, value in provenance.items()
-        if name not in ("global_vars", "sweeps", "shards", "made_by") and value is not None
+def for_mlflow(result: Result) -> Result:
+    texts = {
+        name: each if isinstance(each, str) else json.dumps(each) for name, each in result.parameters.items()
     }
+    return result._replace(
+        metrics=with_mlflow_names(result.metrics, str(result.folder / "metrics.json")),
+        parameters=with_mlflow_names(texts, "global_vars and config.parameters"),
+    )
 
 
 def check_store(uri: str) -> None:
@@ -94,12 +47,14 @@ def check_store(uri: str) -> None:
         sys.exit(f"{folder} does not exist; make or mount it, or use sqlite:///$SANDBOX_CACHE/mlflow.db")
 
 
-def find_experiment(client: Any, name: str) -> str:
+def find_experiment(client: Any, name: str, uri: str) -> str:
     from mlflow.exceptions import MlflowException
 
     if client.get_experiment_by_name(name) is None:
+        # By default, an SQLite store would keep its files in the task's copy of the project.
+        files = Path(uri[len("sqlite:///") :]).with_name("mlartifacts") if uri.startswith("sqlite:") else None
         try:
-            client.create_experiment(name)
+            client.create_experiment(name, files and files.as_uri())
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another run was just ahead
                 raise
@@ -107,13 +62,19 @@ def find_experiment(client: Any, name: str) -> str:
 
 
 def export(
-    client: Any, experiment: str, result: Result, provenance: dict[str, Any], tags: dict[str, str]
+    client: Any, experiment: str, result: Result, provenance: dict[str, Any], options: argparse.Namespace
 ) -> None:
     from mlflow.entities import Metric, Param, RunTag
 
     identity = f"{provenance['run_id']}/{result.name}"
     found = client.search_runs([experiment], f"tags.`{IDENTITY_TAG}` = '{identity}'", max_results=1)
-    name = f"{provenance['job_name'][:100]}/{result.name}"
+    if found and options.skip_existing and found[0].info.status == "FINISHED":
+        print(f"{result.name}: MLflow run {found[0].info.run_id} exists, and is left as it is")
+        return
+    name = options.run_name or f"{provenance['job_name'][:100]}/{result.name}"
+    tags = {**options.labels.get(result.task, {}), **dict(tag.split("=", 1) for tag in options.tag)}
+    if options.description:
+        tags["mlflow.note.content"] = options.description
     run = found[0] if found else client.create_run(experiment, tags={IDENTITY_TAG: identity}, run_name=name)
     now = int(time.time() * 1000)
     client.log_batch(
@@ -127,39 +88,36 @@ def export(
         tags=[RunTag(key, value) for key, value in {**provenance_tags(provenance, result), **tags}.items()],
         synchronous=True,
     )
+    for file in result.files:
+        client.log_artifact(run.info.run_id, str(result.folder / file), os.path.dirname(file) or None)
     client.set_terminated(run.info.run_id)
     print(f"{result.name}: {'updated' if found else 'made'} MLflow run {run.info.run_id}")
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser: argparse.ArgumentParser = make_parser(__doc__)
     for name in ("--tracking-uri", "--experiment"):
         parser.add_argument(name, required=True)
-    for name in ("--task", "--tag"):
-        parser.add_argument(name, action="append", default=[])
+    parser.add_argument("--skip-existing")
     return parser.parse_args()
 
 
 def main() -> None:
     options = parse_options()
     provenance = json.loads(Path(os.environ["SANDBOX_PROVENANCE"]).read_bytes())
-    results = [result for task in options.task for result in read_results(task, provenance)]
+    results = [for_mlflow(result) for result in read_results(options, provenance)]
     check_store(options.tracking_uri)
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its own 7 take minutes
     from mlflow import MlflowClient
 
-    tags = dict(tag.split("=", 1) for tag in options.tag)
     try:
         client = MlflowClient(options.tracking_uri)
-        experiment = find_experiment(client, options.experiment)
+        experiment = find_experiment(client, options.experiment, options.tracking_uri)
         for result in results:
-            export(client, experiment, result, provenance, tags)
+            export(client, experiment, result, provenance, options)
     except Exception as error:  # each kind of store has errors of its own
-        sys.exit(
-            f"the export to {options.tracking_uri} failed: {error}\n"
-            "The evaluation's results are intact; `launcher resume` runs only what failed."
-        )
+        sys.exit(f"the export to {options.tracking_uri} failed: {error}\n{RESULTS_ARE_INTACT}")
 
 
 if __name__ == "__main__":

@@ -114,7 +114,11 @@ def _chosen_files(task: Task, contents: Contents, own_files: Collection[str]) ->
     names = [name for name in contents if not name.startswith(locks.FOLDERS)]  # those may be another task's
     if task.reuse.code is None:
         return {name for name in names if name not in own_files}
-    return set(filter(matcher(task.reuse.code), names)) if task.reuse.code else set()
+    chosen = set(filter(matcher(task.reuse.code), names)) if task.reuse.code else set()
+    # The scripts of the ready tasks use each other.
+    if any((program.script or "").startswith("common/scripts/") for program in (task, *task.services)):
+        chosen |= {name for name in names if name.startswith("common/scripts/")}
+    return chosen
 
 
 def _with_link_targets(names: set[str], contents: Contents) -> list[str]:

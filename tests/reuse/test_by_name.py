@@ -105,7 +105,7 @@ def test_each_shard_is_credited_to_the_commit_that_made_it(project, commit):
     assert sentence in project.launcher("results", run.id, "--html", "../page.html").stdout
     assert sentence in (project.folder / "page.html").read_text()
 
-    from common.scripts.export_to_mlflow import Result, provenance_tags
+    from common.scripts.exported_results import Result, provenance_tags
 
     seen = json.loads(run.read("tell/seen"))
     tags = [provenance_tags(seen, Result(name, {}, {})) for name in ("a/0", "a/1")]

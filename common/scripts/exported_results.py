@@ -1,0 +1,153 @@
+"""What the exporters share: each task's or shard's metrics, parameters, files and provenance."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+RESULTS_ARE_INTACT = "The evaluation's results are intact; `launcher resume` runs only what failed."
+
+
+class Result(NamedTuple):
+    name: str  # TASK or TASK/SHARD
+    metrics: dict[str, float]
+    parameters: dict[str, Any]
+    files: Sequence[Path] = ()  # relative to its folder
+
+    @property
+    def task(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def folder(self) -> Path:
+        return Path(os.environ["SANDBOX_SCRATCH"], self.name)
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    for name in ("--task", "--tag", "--metric", "--artifact", "--exclude"):
+        parser.add_argument(name, action="append", default=[])
+    for name in ("--skip-failed", "--run-name", "--description"):
+        parser.add_argument(name)
+    for name in ("--parameters", "--labels"):
+        parser.add_argument(name, type=json.loads, default={})
+    parser.add_argument("--separator", default=".")
+    return parser
+
+
+def flattened(value: object, separator: str, name: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield from flattened(child, separator, f"{name}{separator}{key}" if name else key)
+    elif name:
+        yield name, value
+
+
+def read_metrics(result: Result, options: argparse.Namespace) -> dict[str, float]:
+    path = result.folder / "metrics.json"
+    if path.with_name(".metrics-are-stale").exists():
+        sys.exit(
+            f"{result.name} wrote metrics.json in an earlier attempt, not in its last; nothing is exported"
+        )
+    numbers: dict[str, float] = {}
+    try:
+        for name, value in flattened(json.loads(path.read_bytes()), options.separator):
+            if not isinstance(value, (int, float)):
+                continue
+            if name in numbers:
+                sys.exit(f"{path}: two names would both be {name}; rename one")
+            if math.isfinite(value):
+                numbers[name] = float(value)
+            else:
+                print(f"{name} is {value}, and is left out")
+    except FileNotFoundError:
+        sys.exit(f"{result.name} has no metrics.json; check config.tasks, and that this task needs that one")
+    except (OSError, ValueError, OverflowError) as error:
+        sys.exit(f"{path} cannot be read: {error}")
+    if not numbers:
+        sys.exit(f"{path} holds no named number, so there is nothing to export")
+    return numbers
+
+
+def chosen_metrics(result: Result, options: argparse.Namespace) -> dict[str, float]:
+    def plain(name: str) -> str:
+        return name.lower().replace(options.separator, "_").replace(".", "_")
+
+    numbers = read_metrics(result, options)
+    wanted = [plain(part) for part in options.metric] or [""]
+    chosen = {name: value for name, value in numbers.items() if any(part in plain(name) for part in wanted)}
+    if not chosen:
+        print(f"{result.name}: config.metrics matches none of {', '.join(itertools.islice(numbers, 20))}")
+    return chosen
+
+
+def chosen_files(folder: Path, options: argparse.Namespace) -> list[Path]:
+    matches = [match for pattern in options.artifact for match in folder.glob(pattern)]
+    paths = {path for match in matches for path in (match.rglob("*") if match.is_dir() else [match])}
+    files = (path.relative_to(folder) for path in paths if path.is_file())
+    return sorted(
+        file
+        for file in files
+        if not any(fnmatchcase(part, each) for part in file.parts for each in options.exclude)
+    )
+
+
+def points_of(task: str, provenance: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """The name of each of the task's results, and its values of the sweep."""
+    if sweep := provenance["sweeps"].get(task):
+        if isinstance(sweep, dict):
+            sweep = [dict(zip(sweep, values)) for values in itertools.product(*sweep.values())]
+        return {f"{task}/{shard}": point for shard, point in enumerate(sweep)}
+    return {f"{task}/{shard}": {} for shard in provenance["shards"].get(task) or ()} or {task: {}}
+
+
+def tasks_that_succeeded(tasks: list[str]) -> list[str]:
+    needs = (
+        json.loads(Path(os.environ["SANDBOX_NEEDS"]).read_bytes()) if "SANDBOX_NEEDS" in os.environ else {}
+    )
+    succeeded = []
+    for task in tasks:
+        if task not in needs:
+            sys.exit(f"skip_failed cannot tell how {task} ended; add {task} to this task's needs")
+        if needs[task]["state"] == "succeeded":
+            succeeded.append(task)
+        else:
+            print(f"{task} is not exported, because its state is {needs[task]['state']}")
+    if not succeeded:
+        sys.exit("none of config.tasks succeeded, so there is nothing to export")
+    return succeeded
+
+
+def read_results(options: argparse.Namespace, provenance: dict[str, Any]) -> list[Result]:
+    results = []
+    for task in tasks_that_succeeded(options.task) if options.skip_failed else options.task:
+        for name, point in points_of(task, provenance).items():
+            parameters = {**provenance["global_vars"], **dict(flattened(point, ".", "sweep"))}
+            result = Result(name, {}, {**parameters, **dict(flattened(options.parameters, "."))})
+            results.append(
+                result._replace(
+                    metrics=chosen_metrics(result, options), files=chosen_files(result.folder, options)
+                )
+            )
+    if not any(result.metrics for result in results):
+        sys.exit("config.metrics matches no metric of any task; correct it, or remove it to export all")
+    return results
+
+
+def provenance_tags(provenance: dict[str, Any], result: Result) -> dict[str, str]:
+    """A result from before a resume, or from another run, keeps the version that made it."""
+    task, _, shard = result.name.partition("/")
+    provenance = {**provenance, **provenance.get("made_by", {}).get(task, {}).get(shard or "0", {})}
+    return {
+        f"launcher.{name}": value if isinstance(value, str) else json.dumps(value)
+        for name, value in provenance.items()
+        if name not in ("global_vars", "sweeps", "shards", "made_by") and value is not None
+    }
