@@ -82,6 +82,7 @@ class SandboxTask(Struct, kw_only=True, repr_omit_defaults=True):
     optional: bool | None = None  # of a service
     inherit: bool | None = None  # of a service
     own_nodes: bool | None = None  # of a service
+    balance: bool | None = None  # of a service
 
 
 class TypedTask:

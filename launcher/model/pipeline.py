@@ -160,6 +160,7 @@ class Service(Program, frozen=True, kw_only=True, tag=True):
     ready: Readiness = Readiness()
     replicas: int = 1
     optional: bool = False
+    balance: bool = False
 
 
 class Gate(Struct, frozen=True):

@@ -14,7 +14,7 @@ from launcher.model.pipeline import Pipeline, Program, Resources, Service, Task
 COUNTED: dict[type, set[str]] = {
     Program: {"name", "script", "args", "inline", "reqs", "reqs_file", "environment", "isolation"} | {"lock"},
     Task: set(),
-    Service: {"inherit", "replicas", "optional"},
+    Service: {"inherit", "replicas", "optional", "balance"},
     Resources: {"container_mounts", "mount_home", "docker_user", "nodes", "ntasks_per_node", "gpus_per_node"}
     | {"mpi", "srun_args"},
 }

@@ -91,6 +91,7 @@ class StepData(Struct, kw_only=True):
     from_node: list[str]  # NAME=VARIABLE_OF_THE_NODE
     service: str | None = None
     replica: int = 0
+    balanced_replicas: int = 0  # above 0 for the replica that runs its service's balancer
     ready_kind: str = ""
     ready_target: str = ""
     ready_timeout: int = 0

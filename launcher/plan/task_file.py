@@ -211,6 +211,9 @@ def _step_data(plan: Plan, job: Job, step: Step, number: int, sweep: list[str]) 
         data,
         service=program.name,
         replica=step.replica,
+        balanced_replicas=program.replicas
+        if program.balance and program.replicas > 1 and not step.replica
+        else 0,
         ready_kind=program.ready.kind,
         ready_target=quote_with_sweep(program.ready.target, sweep),
         ready_timeout=program.ready.timeout_seconds,

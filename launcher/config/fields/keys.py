@@ -175,6 +175,7 @@ SERVICE_KEYS: Table = PROGRAM_KEYS | {
     "own_nodes": Key(BOOLEAN, "Each replica gets nodes that no other such service is on", "true"),
     "replicas": Key(POSITIVE, "How many copies of the service run. Default: 1", "2"),
     "optional": Key(BOOLEAN, "The task does not wait for this service, and goes on if it dies", "true"),
+    "balance": Key(BOOLEAN, "The service's `_URL` spreads HTTP requests over all its replicas", "true"),
 }
 TASK_KEYS: Table = PROGRAM_KEYS | {
     "needs": Key(

@@ -65,6 +65,9 @@ def check_task(settings: Layer, services: dict[str, Layer], report: Report) -> N
     for program in (settings, *services.values()):
         _check_sweep_names(program, settings, report)
         _warn_of_misspelled_variables(program, report)
+        if value_of(program, "balance") and value_of(program, "optional"):
+            message = "balance needs every replica, and an optional one is not waited for; remove one key"
+            report.add(program["balance"].node, message)
         if value_of(program, "sandbox.network") == "none":
             at = program["sandbox.network"].node
             if services:

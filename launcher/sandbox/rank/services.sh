@@ -31,7 +31,7 @@ sb_watch_readiness() {
     until sb_probe_service; do
       if ((SECONDS - since < 10)); then sleep 0.1; else sleep 1; fi
     done
-    sb_publish_record "$ready" "url=http://$sb_address:$SANDBOX_PORT"
+    sb_publish_record "$ready" "url=http://$sb_address:$SANDBOX_PORT" ${sb_balancer:+"balancer=$sb_balancer"}
   } &)
   ( {
     sleep "$sb_ready_timeout" || exit
@@ -46,8 +46,43 @@ sb_export_service_identity() {
   export SANDBOX_PORT=$sb_value SANDBOX_SERVICE=$sb_service SANDBOX_REPLICA=$sb_replica
 }
 
+sb_find_balancer_python() (
+  sb_export_task_environment 2>/dev/null
+  for name in python3 python; do
+    "$name" -ISc 'import sys; assert sys.version_info >= (3, 6); print(sys.executable)' 2>/dev/null && return
+  done
+)
+
+# It ignores TERM, so that replies get through while the server shuts down. entry.sh kills it afterwards.
+sb_run_balancer() { # WORKER COMMAND...
+  trap '' TERM
+  (sb_export_task_environment 2>/dev/null; exec "${@:2}")
+  sb_describe_exit $?
+  kill -0 "$1" 2>/dev/null && [[ ! -e $sb_node_dir/stopped-$sb_local_rank ]] && ! sb_command_has_ended || return
+  sb_claim_rank_failure service 1 "the balancer of service $sb_service died: $sb_description"
+  kill -HUP $$
+}
+
+sb_start_balancer() { # sets sb_balancer to its URL, once it listens
+  local python replica records=() worker=$BASHPID listen=127.0.0.1
+  python=$(sb_find_balancer_python) || sb_fail_rank setup 1 \
+    "service $sb_service has \`balance: true\`, which needs python3 (3.6 or newer) on its PATH; use an image that has it"
+  sb_reserve_port || sb_fail_rank setup 1 "no free port was found for the balancer of service $sb_service"
+  [[ $sb_spans_machines ]] && listen=0.0.0.0
+  for ((replica = 0; replica < sb_balanced_replicas; replica++)); do
+    records+=("$sb_attempt_dir/services/$sb_service.$replica.ready")
+  done
+  (sb_run_balancer "$worker" "$python" -IS "$sb_lib/rank/balancer.py" "$listen" "$sb_port" "${records[@]}" &)
+  until (: <>"/dev/tcp/127.0.0.1/$sb_port") 2>/dev/null; do
+    sb_abort_if_failed
+    sleep 0.02
+  done
+  sb_balancer=http://$sb_address:$sb_port
+}
+
 sb_prepare_service() {
-  local address=$sb_step_dir/port
+  local address=$sb_step_dir/port sb_balancer=''
+  ((sb_rank == 0 && sb_balanced_replicas)) && sb_start_balancer
   if ((sb_rank == 0)); then
     sb_reserve_port || sb_fail_rank setup 1 "no free port was found for service $sb_service"
     sb_publish_record "$address" "port=$sb_port"
@@ -74,6 +109,7 @@ sb_export_service_urls() {
     done
     ((${#urls[@]})) || continue # it is optional, and not ready
     url=${urls[sb_rank % ${#urls[@]}]} prefix=${sb_service_prefixes[index]}
+    sb_read_field "$sb_attempt_dir/services/${sb_service_names[index]}.0.ready" balancer && url=$sb_value
     export "${prefix}_URLS=${urls[*]}" "${prefix}_URL=$url" "${prefix}_PORT=${url##*:}"
     url=${url#http://}
     export "${prefix}_HOST=${url%:*}"
