@@ -81,7 +81,7 @@ def export(results: list[Result], options: argparse.Namespace, provenance: dict[
             logged = run.log_artifact(artifact)
             if not run.offline:
                 logged.wait()  # a failed upload raises only here
-        where = f"upload it with `wandb sync {Path(run.dir).parent}`" if run.offline else run.url
+        where = f"saved for `wandb sync` in {Path(run.dir).parent}" if run.offline else run.url
     print(f"{', '.join(result.name for result in results)}: W&B run {run.id}; {where}")
 
 

@@ -1,0 +1,139 @@
+"""What the exporters choose. The heavy tests give it to the real MLflow, and to W&B's real client offline."""
+
+import json
+
+import pytest
+
+from tests.evaluation.test_heavy_examples import PATIENCE, examples, query  # noqa: F401
+from tests.support.nemo_evaluator import SERVER, install, mounts
+
+WANDB = {"project": "p", "tasks": ["a"], "offline": True}
+# Prints the runs in W&B's offline files: after a header, records of a checksum, a length, a kind and data.
+READ_WANDB = """
+    import glob, json, os, struct
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    def items(found):
+        return {each.key or ".".join(each.nested_key): json.loads(each.value_json) for each in found}
+
+    runs = {}
+    for path in glob.glob(os.environ["SANDBOX_SCRATCH"] + "/*/wandb/offline-*/*.wandb"):
+        data, at, run = open(path, "rb").read(), 7, {"files": {}}
+        while at < len(data):
+            _, length, kind = struct.unpack_from("<IHB", data, at)
+            assert kind == 1, "a record is split between blocks"
+            record, at = Record.FromString(data[at + 7 : at + 7 + length]), at + 7 + length
+            if record.HasField("run"):
+                run.update(config=items(record.run.config.update), tags=list(record.run.tags))
+                run.update(project=record.run.project, notes=record.run.notes, id=record.run.run_id)
+                runs[record.run.display_name] = run
+            elif record.HasField("history"):
+                run["metrics"] = {key: value for key, value in items(record.history.item).items() if key[0] != "_"}
+            elif record.HasField("artifact"):
+                run["files"] = {each.path: open(each.local_path).read() for each in record.artifact.manifest.contents}
+    json.dump(runs, open(os.environ["SANDBOX_OUTPUT"] + "/runs.json", "w"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"project": "a/b"}, "config.project must be 1 to 128 characters"),
+        ({"run_id": "x"}, "add `single_run: true`"),
+        ({"api_key_env": "sk-secret"}, "never the key itself"),
+        ({"artifacts": ["../b"]}, "a glob under the task's output folder"),
+        ({"artifacts": ["/etc"]}, "a glob under the task's output folder"),
+        ({"labels": {"b": {"x": "y"}}}, "config.labels.b is not one of tasks"),
+    ],
+)
+def test_bad_config_is_refused(ready, change, message):
+    said = ready.refusal("WandbExport", WANDB | change)
+    assert message in said and "secret" not in said
+
+
+def test_the_key_is_a_secret_that_an_offline_export_does_not_ask_for(ready):
+    online = ready.resolve("WandbExport", WANDB | {"offline": False}).environment
+    assert online["WANDB_API_KEY"].kind == "host"
+    assert "WANDB_API_KEY" not in ready.resolve("WandbExport", WANDB).environment
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"metrics": ["f1"]}, "matches none of acc"), ({"skip_failed": True}, "none of config.tasks succeeded")],
+)
+def test_an_export_that_would_hold_nothing_fails(ready, change, message):
+    ready.write("a/metrics.json", '{"acc": 1}')
+    env = {
+        "SANDBOX_PROVENANCE": str(ready.write("p.json", '{"global_vars": {}, "sweeps": {}, "shards": {}}')),
+        "SANDBOX_NEEDS": str(ready.write("needs.json", '{"a": {"state": "failed"}}')),
+    }
+    assert message in ready.run("WandbExport", WANDB | change, expect=1, env=env)
+
+
+@pytest.mark.heavy
+@pytest.mark.on("docker", "pyxis")
+def test_nemo_evaluators_scores_and_files_reach_mlflow(examples):  # noqa: F811
+    config = {"benchmark": "capitals", "url": "$SANDBOX_SERVICE_LLM_URL/v1/chat/completions", "model": "m"}
+    score = {"_target_": "common.ready.NemoEvaluator", "config": config, "services": {"llm": SERVER}}
+    score |= {"environment": install(examples), "slurm_config": {"container_mounts": mounts(examples)}}
+    config = {
+        "tracking_uri": "sqlite:///$SANDBOX_SCRATCH/mlflow.db",
+        "experiment": "e",
+        "tasks": ["score", "broken"],
+        "skip_failed": True,
+        "separator": "_",
+        "parameters": {"config": {"seeds": [1, 2]}},
+        "labels": {"score": {"harness": "tiny"}},
+        "artifacts": ["artifacts", "logs"],
+        "exclude": ["*cache*"],
+        "run_name": "mine",
+        "description": "a note",
+    }
+    export = {"_target_": "common.ready.MlflowExport", "config": config, "when": "always"}
+    again = export | {"config": config | {"skip_existing": True, "description": "another"}}
+    again["needs"] = ["score", "broken", "export"]
+    examples.pipeline({"score": score, "broken": {"inline": "false"}, "export": export, "again": again})
+    run = examples.json("run", "p.yaml", expect=1, timeout=PATIENCE)
+
+    assert [name for name, state in run.states.items() if state != "succeeded"] == ["broken"], run.stderr
+    database = run.scratch / "mlflow.db"
+    assert query(database, "SELECT name, status FROM runs") == [("mine", "FINISHED")]
+    assert query(database, "SELECT key, value FROM metrics") == [("capitals_accuracy_micro", 0.75)]
+    assert query(database, "SELECT key, value FROM params") == [("config.seeds", "[1, 2]")]
+    tags = dict(query(database, "SELECT key, value FROM tags"))
+    assert (tags["harness"], tags["mlflow.note.content"]) == ("tiny", "a note")
+    names = {path.name for path in (run.scratch / "mlartifacts").rglob("*")}
+    assert {"results.yml", "attempt-1.log"} <= names and "cache" not in names
+
+
+@pytest.mark.heavy
+@pytest.mark.on("docker", "pyxis")
+def test_the_real_wandb_client_records_runs_offline(examples):  # noqa: F811
+    examples.write("read.py", READ_WANDB)
+    score = """cd "$SANDBOX_OUTPUT"; echo '{"t": {"acc": 0.<<sweep.n>>, "loss": 9}}' > metrics.json; echo hi > a.txt"""
+    config = WANDB | {"metrics": ["T_acc"], "tags": ["x"], "description": "a note", "artifacts": ["*.txt"]}
+    export = {"_target_": "common.ready.WandbExport", "environment": {"WANDB_BASE_URL": "http://127.0.0.1:9"}}
+    tasks = {
+        "a": {"inline": score, "sweep": {"n": [1, 5]}},
+        "each": export | {"config": config},
+        "one": export | {"config": config | {"single_run": True, "run_id": "mine"}, "needs": ["each"]},
+        "read": {"script": "read.py", "reqs": "wandb==0.32.0"},
+        "keyless": export | {"config": config | {"offline": False, "api_key_env": ""}, "needs": ["read"]},
+    }
+    examples.pipeline(tasks, global_vars={"model": "m"})
+    run = examples.json("run", "p.yaml", expect=1, timeout=PATIENCE)
+
+    assert [name for name, state in run.states.items() if state != "succeeded"] == ["keyless"], run.stderr
+    assert "the export to W&B failed" in examples.logs(run.id, "keyless")
+    runs = json.loads(run.read("read/runs.json"))
+    assert {name: each["metrics"] for name, each in runs.items()} == {
+        "test/a/0": {"t.acc": 0.1},
+        "test/a/1": {"t.acc": 0.5},
+        "test": {"a/0/t.acc": 0.1, "a/1/t.acc": 0.5},
+    }
+    shard, whole = runs["test/a/1"], runs["test"]
+    assert (shard["project"], shard["tags"], shard["notes"]) == ("p", ["x"], "a note")
+    assert shard["files"] == {"a/1/a.txt": "hi\n"}
+    assert {"model": "m", "sweep.n": "5", "launcher.run_id": run.id}.items() <= shard["config"].items()
+    assert (whole["id"], whole["config"]["model"], whole["config"]["a/0/sweep.n"]) == ("mine", "m", "1")
+    examples.assert_nothing_left(run.id)
