@@ -4,6 +4,7 @@ import contextlib
 import time
 from bisect import bisect_right
 from collections.abc import Collection
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -39,15 +40,25 @@ SLOWEST_SYNC = 5.0
 # How long a job's own record may lag behind the scheduler, on shared storage.
 LAG = {"COMPLETED": 30.0, FORGOTTEN: 20.0, "FAILED": 10.0}
 SUBMIT_LAG = 60.0
+
+
+class Fault(NamedTuple):
+    cause: Cause
+    reason: str  # of a task that is its own job
+    of_allocation: str = "ended"  # follows the name of an allocation that tasks share
+
+
 FAULTS = {
-    "TIMEOUT": (Cause.TIME, "time limit"),
-    "DEADLINE": (Cause.TIME, "time limit: its deadline passed"),
-    "OUT_OF_MEMORY": (Cause.MEMORY, "out of memory"),
-    "NODE_FAIL": (Cause.NODE, "node failure"),
-    "BOOT_FAIL": (Cause.NODE, "node failure: it did not boot"),
-    "PREEMPTED": (Cause.PREEMPTED, "preempted"),
-    "REVOKED": (Cause.LOST, "Slurm revoked the job, because another cluster of the federation started it"),
-    FORGOTTEN: (Cause.LOST, "the job left the queue with no result, and Slurm has forgotten why"),
+    "TIMEOUT": Fault(Cause.TIME, "time limit", "reached its time limit"),
+    "DEADLINE": Fault(Cause.TIME, "time limit: its deadline passed", "reached its time limit"),
+    "OUT_OF_MEMORY": Fault(Cause.MEMORY, "out of memory", "ran out of memory"),
+    "NODE_FAIL": Fault(Cause.NODE, "node failure", "ended with a node failure"),
+    "BOOT_FAIL": Fault(Cause.NODE, "node failure: it did not boot", "ended with a node failure"),
+    "PREEMPTED": Fault(Cause.PREEMPTED, "preempted", "was preempted"),
+    "REVOKED": Fault(
+        Cause.LOST, "Slurm revoked the job, because another cluster of the federation started it"
+    ),
+    FORGOTTEN: Fault(Cause.LOST, "the job left the queue with no result, and Slurm has forgotten why"),
 }
 
 
@@ -64,7 +75,7 @@ def _view_of(sighting: Sighting) -> JobView:
         where = f" on {sighting.host}" if sighting.host else ""
         return JobView(JobState.FAILED, f"the site failed to start it{where}: {sighting.reason}", Cause.SITE)
     if sighting.state in FAULTS:
-        cause, reason = FAULTS[sighting.state]
+        cause, reason, _ = FAULTS[sighting.state]
         return JobView(JobState.FAILED, reason, cause)
     reason = f"the job ended with exit code {sighting.exit_code} and left no record"
     reason += f" ({sighting.reason})" if sighting.reason else ""

@@ -1,7 +1,7 @@
 """Batch scripts. Pure: a plan in, text out."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from launcher.model.pipeline import Resources
 from launcher.model.units import slurm_time
@@ -82,28 +82,37 @@ def batch_options(plan: Plan, job: Job) -> dict[str, str | None]:
 
 def render_batch_script(plan: Plan, job: Job) -> str:
     task, options = job.task, batch_options(plan, job)
-    runtimes = dict.fromkeys(plan.runtime_of(step.program) for step in job.steps)
+    setup = ["sb_forget_cpus_per_task"] if len(job.steps) > 1 else []
     lines = [
         "#!/bin/bash",
         *(directive(name, value) for name, value in options.items()),
         "",
-        f"source {quote(plan.files.task_file(task.name))} || exit",
-        f"source {quote(plan.files.library / 'slurm/job.sh')} || exit",
-        assignments(runtimes_to_sweep=[name for name in runtimes if get_runtime(name).image_format]),
+        *driver_lines(plan, job, "slurm/job.sh", lambda step, _: (setup, _placement(job, step))),
+        *gates_in_image(plan, job, []),
         "",
-        "sb_exec_step() {",
-        "  case $1 in",
     ]
-    for step in job.steps:
-        sandbox = describe_sandbox(plan, job, step)
-        command = ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments]
-        body = srun_lines(plan, step, sandbox, _placement(job, step), command)
-        setup = ["sb_forget_cpus_per_task"] if len(job.steps) > 1 else []
-        lines += [f"  {quote(step.name)})", *(f"    {line}" for line in (*setup, *body)), "    ;;"]
-    lines += ["  esac", "}", *gates_in_image(plan, job, []), ""]
     # A piece of a split array counts from 0, and is told where it starts.
     lines.append("sb_run_job $((SLURM_ARRAY_TASK_ID + ${1:-0}))" if task.resources.array else "sb_run_job 0")
     return "\n".join([*lines, ""])
+
+
+def driver_lines(
+    plan: Plan, job: Job, driver: str, place: Callable[[Step, Sandbox], tuple[list[str], list[str]]]
+) -> Iterator[str]:
+    """Loads the driver and defines its sb_exec_step. `place` gives a step's setup lines and srun options."""
+    runtimes = dict.fromkeys(plan.runtime_of(step.program) for step in job.steps)
+    yield f"source {quote(plan.files.task_file(job.task.name))} || exit"
+    yield f"source {quote(plan.files.library / driver)} || exit"
+    yield assignments(runtimes_to_sweep=[name for name in runtimes if get_runtime(name).image_format])
+    yield from ("", "sb_exec_step() {", "  case $1 in")
+    for step in job.steps:
+        sandbox = describe_sandbox(plan, job, step)
+        command = ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments]
+        setup, placement = place(step, sandbox)
+        yield f"  {quote(step.name)})"
+        yield from (f"    {line}" for line in (*setup, *srun_lines(plan, step, sandbox, placement, command)))
+        yield "    ;;"
+    yield from ("  esac", "}")
 
 
 def _placement(job: Job, step: Step) -> list[str]:

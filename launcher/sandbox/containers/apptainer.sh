@@ -61,8 +61,12 @@ sb_copy_driver_files() {
 
 sb_create_container() {
   local index file
-  APPTAINER_TMPDIR=$sb_folder SINGULARITY_TMPDIR=$sb_folder "$sb_program" build --sandbox "$sb_folder/root" "$sb_image" || return
-  sb_adopt_enroot_environment || return
+  if [[ $sb_kept ]]; then
+    ln -s -- "$sb_root/$sb_kept/root" "$sb_folder/root" || return
+  else
+    APPTAINER_TMPDIR=$sb_folder SINGULARITY_TMPDIR=$sb_folder "$sb_program" build --sandbox "$sb_folder/root" "$sb_image" || return
+    sb_adopt_enroot_environment || return
+  fi
   [[ ! $sb_devices ]] || sb_copy_driver_files || return
   for file in /etc/hosts /etc/resolv.conf /etc/passwd /etc/group ${sb_devices:+/usr/bin/nvidia-smi}; do
     sb_make_mount_point /dev/null "$file" || return

@@ -3,10 +3,12 @@
 # container, once for each rank under Slurm. The first rank unpacks the image and the last removes it.
 #
 #   container.sh run TOOL RUN_ID IMAGE WORKDIR [OPTION...] -- COMMAND...
-#   container.sh sweep TOOL                 removes this user's containers that nobody is in
+#   container.sh keep TOOL NAME IMAGE FOLDER   unpacks an image for read-only containers to share, until TERM
+#   container.sh sweep TOOL                    removes this user's containers that nobody is in
 #
 # OPTION is --read-only, --no-network, --entrypoint, --gpus DEVICES, --env NAME=VALUE (for the hooks)
 # or --mount SOURCE TARGET ro|rw.
+# If $sb_kept_image is the NAME of a kept image, `run` unpacks nothing.
 # TOOL.sh defines sb_create_container, sb_start_container and sb_remove_container.
 # shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared with TOOL.sh
 
@@ -88,7 +90,7 @@ sb_set_up_container() {
     mkdir -- "$sb_folder/node" 2>/dev/null || exit 1 # another rank has tried, and has said why it failed
     mkdir -m 1777 -- "$sb_folder/tmp" || exit 1
     sb_sweep
-    [[ -e $sb_image ]] || sb_give_up "the image $sb_image does not exist on $HOSTNAME"
+    [[ -e $sb_image || $sb_tool == pyxis ]] || sb_give_up "the image $sb_image does not exist on $HOSTNAME"
     sb_link_sources || exit 1
     sb_create_container >"$sb_folder/log" 2>&1 </dev/null || {
       tail -n 20 "$sb_folder/log" >&2
@@ -151,6 +153,25 @@ sb_read_options() { # sets sb_command
   sb_command=("${@:2}")
 }
 
+sb_open_container() {
+  sb_start_janitor
+  sb_await_orphan
+  sb_join_container
+  trap sb_leave_container EXIT
+  trap 'exit 143' TERM HUP INT
+  sb_set_up_container
+}
+
+sb_keep() { # NAME IMAGE FOLDER; it tells FOLDER when this node is ready
+  sb_image=$2 sb_kept=
+  sb_select_container "sandbox-$sb_tool-$HOSTNAME-$1"
+  sb_open_container
+  trap 'trap "" TERM HUP INT; exit 0' TERM HUP INT # with any other code, srun would kill the nodes that are still removing it
+  : >"$3/node-$SLURM_NODEID" || exit
+  mkfifo -- "$sb_folder/pause" && exec <>"$sb_folder/pause" || exit
+  while :; do read -r -t 1; done # a sleep that starts no process
+}
+
 sb_run() { # RUN_ID IMAGE WORKDIR OPTION... -- COMMAND...
   local step=$$
   sb_image=$2
@@ -158,12 +179,9 @@ sb_run() { # RUN_ID IMAGE WORKDIR OPTION... -- COMMAND...
   [[ $SLURM_STEP_ID ]] && step=$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}.$SLURM_STEP_ID.$SLURM_NODEID
   sb_select_container "sandbox-$sb_tool-$HOSTNAME-$1-$step"
   sb_read_options "${@:4}"
-  sb_start_janitor
-  sb_await_orphan
-  sb_join_container
-  trap sb_leave_container EXIT
-  trap 'exit 143' TERM HUP INT
-  sb_set_up_container
+  sb_kept=sandbox-$sb_tool-$HOSTNAME-$sb_kept_image
+  [[ $sb_read_only && $sb_kept_image && -O $sb_root/$sb_kept/ready ]] || sb_kept=
+  sb_open_container
   sb_write_variables "$sb_folder/node/variables-$$"
   [[ $sb_no_network ]] && sb_prefix=(nsenter "--target=$(<"$sb_folder/network")" --user --net --preserve-credentials)
   if [[ $SLURM_STEP_ID && ! -t 0 ]]; then
@@ -210,5 +228,6 @@ source "$sb_lib/containers/$sb_tool.sh" || exit
 sb_choose_root
 case $1 in
   run) sb_run "${@:3}" ;;
+  keep) sb_keep "${@:3}" ;;
   sweep) sb_sweep ;;
 esac

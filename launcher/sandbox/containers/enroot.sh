@@ -13,7 +13,8 @@ sb_create_container() {
   local index
   for index in "${!sb_targets[@]}"; do
     sb_fstab_line "$sb_folder/mount-$index" "${sb_targets[index]}" "${sb_modes[index]}"
-  done >"$sb_folder/fstab" && enroot create --force --name "$sb_name" -- "$sb_image"
+  done >"$sb_folder/fstab" || return
+  [[ $sb_kept ]] || enroot create --force --name "$sb_name" -- "$sb_image"
 }
 
 sb_start_container() { # COMMAND...
@@ -23,7 +24,7 @@ sb_start_container() { # COMMAND...
   [[ $sb_read_only ]] && ENROOT_ROOTFS_WRITABLE=n
   export NVIDIA_VISIBLE_DEVICES=${sb_devices:-void} sb_fstab=$sb_folder/fstab
   [[ $PMI_FD =~ ^[0-9]+$ && -S /dev/fd/$PMI_FD && ! -t 1 ]] && exec >&"$PMI_FD" # see enter.sh
-  exec "${sb_prefix[@]}" enroot start --conf "$sb_lib/containers/enroot_config.sh" -- "$sb_name" "$@"
+  exec "${sb_prefix[@]}" enroot start --conf "$sb_lib/containers/enroot_config.sh" -- "${sb_kept:-$sb_name}" "$@"
 }
 
 sb_remove_container() {

@@ -1,9 +1,11 @@
 # shellcheck shell=bash
 # The batch script of a hold. It starts each script that is linked into inbox/, and ends when it has been idle.
-# Its working folder is the hold's, which only its owner can enter.
+# Its working folder is the hold's, which only its owner can enter. release_images.sh comes before it.
+
+export sb_images=$PWD/images sb_image_steps=launcher-image
 
 sb_has_steps() { # such as `launcher shell`, or an srun by hand
-  squeue --noheader --steps "--jobs=$SLURM_JOB_ID" --format=%i | grep -qE '\.[0-9]+$'
+  squeue --noheader --steps "--jobs=$SLURM_JOB_ID" '--format=%i %j' | grep -v " $sb_image_steps\$" | grep -qE '^[^ ]+\.[0-9]+ '
 }
 
 sb_take_entry() { # NAME
@@ -33,5 +35,6 @@ sb_keep_hold() { # IDLE_SECONDS
     fi
     read -r -t 0.1 -u "$pause"
   done
+  sb_release_images "$sb_images" "$sb_image_steps"
   exit 0
 }

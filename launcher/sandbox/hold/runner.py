@@ -56,7 +56,8 @@ class Runner(Pool):
     def _run_shard(self, task: str, wish: Wish, shard: int) -> bool:
         script = self._orders["scripts"][task]
         try:
-            loop = self._start(["bash", script, str(shard), self._ends, *step_options(wish, self._size)])
+            allocation = [self._ends, str(self._size.nodes)]
+            loop = self._start(["bash", script, str(shard), *allocation, *step_options(wish, self._size)])
             if loop.wait() == ALLOCATION_IS_ENDING:
                 self.stop()
             elif loop.returncode < 0:  # it was killed. Its sruns kill their ranks
@@ -99,11 +100,8 @@ def _launching_environment(path: str) -> "dict[bytes, bytes]":
     with suppress(OSError):
         os.rmdir(os.path.dirname(path))
     environment = {name: value for name, _, value in pairs}
-    for name in (
-        b"SLURM_JOB_ID",
-        b"SLURM_CONF",
-        b"TMPDIR",
-    ):  # the site may have set the last two for this node
+    # The site may have set SLURM_CONF and TMPDIR for this node.
+    for name in (b"SLURM_JOB_ID", b"SLURM_CONF", b"TMPDIR", b"sb_images", b"sb_image_steps"):
         if name in os.environb:
             environment[name] = os.environb[name]
     return environment

@@ -3,9 +3,15 @@
 
 sb_lib=${BASH_SOURCE[0]%/*/*}
 source "$sb_lib/lib/records.sh"
+source "$sb_lib/hold/release_images.sh"
+
+# A hold keeps unpacked images for all its runs, and has set these. Elsewhere they go when the runner ends.
+sb_own_images=${sb_runner%/*}/.images-$sb_submission
+export sb_images=${sb_images:-$sb_own_images} sb_image_steps=${sb_image_steps:-launcher-image.$$.$RANDOM}
 
 sb_record_runner_end() { # STATUS
   umask go-w
+  sb_release_images "$sb_own_images" "$sb_image_steps"
   [[ -e $sb_runner.ended ]] ||
     sb_write_record "$sb_runner.ended" "exit_code=$1" "said=$(tail -n 1 -- "$sb_runner.log" 2>/dev/null)"
   exit "$1"

@@ -6,6 +6,7 @@
 # step, the seat, takes the room for all of them, and they overlap it (see seat.sh).
 
 source "${BASH_SOURCE[0]%/*/*}/slurm/job.sh"
+source "$sb_lib/hold/images.sh"
 
 sb_step_name=$sb_task.$$.$RANDOM.$sb_run_id
 
@@ -111,6 +112,7 @@ sb_prepare_steps() {
   sb_is_placed='' sb_deadline='' sb_asked_at=$SECONDS
   sb_require_secrets && cd -- "$sb_attempt_dir" || return
   trap sb_on_term TERM
+  sb_keep_images || return
   sb_nodelist=
   ((${#sb_service_steps[@]} == 0)) || { sb_take_seat && sb_choose_seat_nodes 0 ${#sb_seat_nodes[@]}; } || return
   sb_write_record shared "nodes=$sb_nodelist" "node_count=${sb_room[1]#--nodes=}"
@@ -129,13 +131,26 @@ sb_explain_end() {
   fi
 }
 
-sb_run_shard() { # SHARD ALLOCATION_ENDS SRUN_OPTION...
+sb_sweep_nodes() { # see slurm/job.sh
+  ((${#sb_runtimes_to_sweep[@]})) || return 0
+  sb_srun_on_every_node launcher-sweep --quiet --immediate=5 \
+    bash "$sb_lib/containers/sweep.sh" --shared "${sb_runtimes_to_sweep[@]}" &>/dev/null
+}
+
+# A lone rank that exits by itself lets the runtime remove its container.
+sb_may_have_left_containers() {
+  [[ $sb_ended_step ]] || return 1
+  ((${#sb_service_steps[@]} || sb_ended_status > 128 || (sb_ended_status && sb_command_ranks > 1))) || ! sb_command_has_ended
+}
+
+sb_run_shard() { # SHARD ALLOCATION_ENDS ALLOCATION_NODES SRUN_OPTION...
   local restart=0 status=1
-  sb_shard=$1 sb_allocation_ends=$2 sb_room=("${@:3}") sb_step_names=() sb_step_pids=()
+  sb_shard=$1 sb_allocation_ends=$2 sb_allocation_nodes=$3 sb_room=("${@:4}") sb_step_names=() sb_step_pids=()
   sb_is_cancelled && exit 1
   until sb_is_cancelled; do
     sb_run_attempt "$SLURM_JOB_ID" $((restart++)) && status=0
     sb_leave_seat
+    [[ ! $sb_terminated ]] && sb_may_have_left_containers && sb_sweep_nodes
     [[ $sb_terminated ]] && status=3
     [[ $status == 1 && $sb_next && ! $sb_is_last_attempt ]] || break
     sleep "$sb_restarts"

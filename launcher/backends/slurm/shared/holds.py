@@ -110,7 +110,8 @@ def start_hold(transport: Transport, cluster: Cluster, name: str, wants: Resourc
     options = allocation_options(wants, cluster.gpu_option)
     options |= {"job-name": PREFIX + name, "no-requeue": None, "output": "/dev/null"}
     lines = ["#!/bin/bash", *(directive(*option) for option in options.items())]
-    script = "\n".join([*lines, (SANDBOX / "hold/keeper.sh").read_text(), f"sb_keep_hold {idle}", ""])
+    lines += [(SANDBOX / "hold" / file).read_text() for file in ("release_images.sh", "keeper.sh")]
+    script = "\n".join([*lines, f"sb_keep_hold {idle}", ""])
     base = survey_target(cluster, transport, [], None)[0].target.base
     answers = transport.call("login/holds.sh:sb_start_hold", base, name, script)
     if "job" not in answers:

@@ -2,7 +2,7 @@
 
 import time
 
-from launcher.backends.slurm.monitor import LAG, SlurmMonitor
+from launcher.backends.slurm.monitor import FAULTS, LAG, SlurmMonitor
 from launcher.backends.slurm.queue import FORGOTTEN, QUEUED, Sighting
 from launcher.errors import TargetError
 from launcher.model.states import Cause
@@ -13,14 +13,6 @@ from launcher.store.files import read_fields
 WHOLE_RUN = "-"  # its name in the ledger
 RECORD_LAG = 3.0
 ENDING_LAG = 90.0  # the runner saw the allocation ending, and Slurm is yet to say why
-ENDINGS = {
-    "TIMEOUT": (Cause.TIME, "reached its time limit"),
-    "DEADLINE": (Cause.TIME, "reached its time limit"),
-    "OUT_OF_MEMORY": (Cause.MEMORY, "ran out of memory"),
-    "NODE_FAIL": (Cause.NODE, "ended with a node failure"),
-    "BOOT_FAIL": (Cause.NODE, "ended with a node failure"),
-    "PREEMPTED": (Cause.PREEMPTED, "was preempted"),
-}
 
 
 class SharedMonitor(SlurmMonitor):
@@ -87,7 +79,7 @@ class SharedMonitor(SlurmMonitor):
             return JobView(JobState.CANCELLED, f"{name} was released or cancelled")
         if name == "the pack" and sighting.state in ("COMPLETED", "FAILED") and self._has_runner_ended():
             return self._after_runner()
-        cause, ending = ENDINGS.get(sighting.state, (Cause.LOST, "ended"))
+        cause, _, ending = FAULTS.get(sighting.state, FAULTS[FORGOTTEN])
         lag = LAG.get(sighting.state, 0) if sighting.state == FORGOTTEN or not self._has_runner_ended() else 0
         return JobView(
             JobState.FAILED,

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from launcher.backends.slurm.preparation_scripts import option_choices
-from launcher.backends.slurm.script import directive, gates_in_image, job_name, slurm_memory, srun_lines
+from launcher.backends.slurm.script import directive, driver_lines, gates_in_image, job_name, slurm_memory
 from launcher.backends.slurm.shared.sizes import wish_of
 from launcher.plan.jobs import Job, Plan, Step
 from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
-from launcher.plan.sandbox import describe_sandbox
+from launcher.plan.sandbox import Sandbox
 from launcher.plan.schedule import scheduled_work
 from launcher.plan.shell import Quoted, assignments, quote
+from launcher.runtimes.pyxis import enroot_reference
 from launcher.store.preparations import outcome_stem
 
 NO_THROTTLE = 1 << 20  # the room decides
@@ -95,24 +96,26 @@ def _preparation_command(plan: Plan, preparation: Preparation) -> list[str]:
 
 
 def _render_steps(plan: Plan, job: Job) -> str:
-    lines = [
-        "#!/bin/bash",
-        f"source {quote(plan.files.task_file(job.task.name))} || exit",
-        f"source {quote(plan.files.library / 'hold/steps.sh')} || exit",
-        "",
-        "sb_exec_step() {",
-        "  case $1 in",
-    ]
-    for step in job.steps:
-        sandbox = describe_sandbox(plan, job, step)
-        command = ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments]
-        setup = [f"sb_choose_seat_nodes {step.first_node} {step.program.resources.nodes}"] * (
-            len(job.steps) > 1
-        )
-        body = [*setup, *srun_lines(plan, step, sandbox, _placement(job, step), command)]
-        lines += [f"  {quote(step.name)})", *(f"    {line}" for line in body), "    ;;"]
-    gates = gates_in_image(plan, job, ["--overlap", "--mem=0"])
-    return "\n".join([*lines, "  esac", "}", *gates, "", 'sb_run_shard "$@"', ""])
+    images: list[tuple[str, str]] = []  # those that tasks can share, each with its runtime
+
+    def place(step: Step, sandbox: Sandbox) -> tuple[list[str], list[str]]:
+        setup, options = [], _placement(job, step)
+        if len(job.steps) > 1:
+            setup.append(f"sb_choose_seat_nodes {step.first_node} {step.program.resources.nodes}")
+        if sandbox.image and sandbox.isolation.read_only:
+            runtime, image = plan.runtime_of(step.program), sandbox.image
+            if runtime == "pyxis":
+                image = enroot_reference(image)
+                options.append(Quoted('${sb_kept_image:+"--container-name=$sb_kept_image:no_exec"}'))
+            if (runtime, image) not in images:
+                images.append((runtime, image))
+            setup.append(f"export sb_kept_image=${{sb_kept_images[{images.index((runtime, image))}]}}")
+        return setup, options
+
+    lines = ["#!/bin/bash", *driver_lines(plan, job, "hold/steps.sh", place)]
+    lines.append(assignments(read_only_images=[word for pair in images for word in pair]))
+    lines += gates_in_image(plan, job, ["--overlap", "--mem=0"])
+    return "\n".join([*lines, "", 'sb_run_shard "$@"', ""])
 
 
 def _placement(job: Job, step: Step) -> list[str]:

@@ -1,0 +1,73 @@
+"""Container tasks in a shared allocation."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import eventually, queued_jobs
+from tests.support.targets import require
+
+# A file's change time tells one unpacking of the image from another.
+LOOK = """
+    echo "$SLURMD_NODENAME $(stat -c %z /usr/bin/env)" > "$SANDBOX_OUTPUT/copy-$SANDBOX_NODE"
+    mkdir /tmp/mine
+    if touch /usr/changed; then exit 9; fi
+    touch "$SANDBOX_OUTPUT/up"
+"""
+READ_ONLY = {"inline": LOOK, "sandbox": {"read_only": True}, "slurm_config": {"nodes": 2}, "needs": []}
+
+
+def containers_of_job(job):
+    nodes = Path(os.environ["LAUNCHER_TEST_NODE_TMP"])
+    disks = nodes.with_name(nodes.name.replace("tmp", "disks"))
+    folders = [*nodes.iterdir(), *disks.iterdir(), *disks.glob(f"*/enroot-{os.getuid()}/data")]
+    patterns = (f"*kept-{job}-*", f"pyxis_{job}.*", f"sandbox-*-{job}.0.*")
+    return [path for folder in folders for pattern in patterns for path in folder.glob(pattern)]
+
+
+def copies(*runs):
+    return {path.read_text() for run in runs for path in run.scratch.rglob("copy-*")}
+
+
+@pytest.mark.on("pyxis-only", "strict-pyxis", "slurm-enroot", "slurm-apptainer")
+def test_a_read_only_image_is_unpacked_once_for_each_node_of_a_hold(project):
+    hold = project.start_hold("--nodes=2", "--cpus=2")
+    meet = "until [[ -e $SANDBOX_SCRATCH/a/0/up && -e $SANDBOX_SCRATCH/a/1/up ]]; do sleep 0.1; done"
+    together = READ_ONLY | {"inline": LOOK + meet, "slurm_config": {"nodes": 2, "array": "0-1"}}
+    first = project.run({"a": together}, "--in", hold["name"])
+    second = project.run({"writes": {"inline": "touch /usr/changed"}, "a": READ_ONLY}, "--in", hold["name"])
+    assert len(copies(first, second)) == 2
+    project.assert_nothing_left(first.id)
+    assert containers_of_job(hold["job_id"])
+    project.launcher("hold", "release", hold["name"])
+    eventually(lambda: not queued_jobs(hold["name"]), "the hold to end")
+    eventually(lambda: not containers_of_job(hold["job_id"]), "the image to go")
+
+
+@pytest.mark.on("ssh")
+@pytest.mark.parametrize("runtime", ["pyxis", "enroot", "apptainer"])
+def test_a_pack_over_ssh_shares_its_image_and_removes_it(project, runtime):
+    require(runtime)
+    image = os.environ["LAUNCHER_TEST_SIF" if runtime == "apptainer" else "LAUNCHER_TEST_SQSH"]
+    project.profile(runtime=runtime, slurm_config={"container": image})
+    status = project.run({"a": READ_ONLY | {"slurm_config": {"array": "0-1"}}}, "--pack=1")
+    assert len(copies(status)) == 1
+    project.assert_nothing_left(status.id)
+    eventually(lambda: not containers_of_job(status.task("a")["job_id"]), "the image to go")
+
+
+@pytest.mark.on("pyxis-only")
+def test_a_container_that_a_killed_step_left_is_removed_and_a_neighbours_is_not(project):
+    hold = project.start_hold("--cpus=2")
+    job, inside = hold["job_id"], ("--in", hold["name"])
+    wait = 'echo up > "$SANDBOX_OUTPUT/up"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done; /usr/bin/env true'
+    neighbour = project.detach({"a": {"inline": wait}}, *inside)
+    project.await_output(neighbour, "a/up")
+    (live,) = containers_of_job(job)
+    left = live.with_name(f"pyxis_{job}.999")
+    left.mkdir()
+    project.run({"a": {"inline": "kill -KILL $$"}}, *inside, expect=1)
+    eventually(lambda: containers_of_job(job) == [live], "the sweep")
+    (neighbour.scratch / "go").touch()
+    project.json("wait", neighbour.id)
