@@ -1,6 +1,6 @@
-"""Random graphs with `when`, `needs_each` and `allow_to_fail` end the same way locally and on Slurm.
+"""Random graphs with `when`, `needs_each` and `allow_to_fail` end the same way locally, on Slurm and in a hold.
 
-Both are compared with a model of the manual's rules, shard by shard.
+Each is compared with a model of the manual's rules, shard by shard.
 """
 
 import json
@@ -83,7 +83,7 @@ def check(project, seed, size):
     project.assert_nothing_left(status.id)
 
 
-@pytest.mark.on("host", "slurm")
+@pytest.mark.on("host", "slurm", "hold")
 def test_a_random_graph_ends_the_same_way_everywhere(project):
     check(project, 1528, 12)  # a seed whose graph has most kinds of outcome
 

@@ -1,8 +1,11 @@
 """Tasks and runs in one allocation. The behaviour suite also runs in a hold; see the targets."""
 
 import os
+import shutil
 import signal
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +19,12 @@ BEGIN = 'echo begun >> "$SANDBOX_OUTPUT/begun"'
 def meet(*tasks):
     """Bash that waits until those tasks have run SHOW, so that they must be running at once."""
     return "; ".join(f"until [[ -s $SANDBOX_SCRATCH/{task}/has ]]; do sleep 0.1; done" for task in tasks)
+
+
+def send(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 def task(inline, **config):
@@ -170,3 +179,59 @@ def test_a_run_and_a_shell_go_into_the_users_own_allocation(project):
         assert shell.returncode == 5
     finally:
         subprocess.run(["scancel", job], check=True)
+
+
+@pytest.mark.on("slurm")
+def test_a_dead_node_fails_what_ran_there_and_resume_does_the_rest_once(project):
+    """Only root can stop a slurmd, so the task's processes are killed, and Slurm's answer is edited."""
+    hold = project.start_hold("--cpus=1")
+    tasks = {
+        "a": {"inline": BEGIN},
+        "b": {"inline": f"{BEGIN}; {WAIT}", "retries": 1},
+        "c": {"inline": BEGIN},
+    }
+    run = project.detach(tasks, "--in", hold["name"])
+    project.await_output(run, "b/begun")
+    victims = set()
+    while found := set(processes_of(run.id)) - victims:
+        victims |= found
+        send(found, signal.SIGSTOP)
+    send(victims, signal.SIGKILL)
+    output_of("scancel", hold["job_id"])
+    real = shutil.which("squeue")
+    project.stand_in("squeue", f'{real} "$@" | sed -E "s/[|](COMPLETING|CANCELLED)[|]/|NODE_FAIL|/"')
+    status = project.json("wait", run.id, expect=1)
+    assert status.states == {"a": "succeeded", "b": "failed", "c": "skipped"}
+    assert status.task("b")["reason"] == f"hold {hold['name']} ended with a node failure"
+    project.assert_nothing_left(run.id)
+    for folder in Path(os.environ["LAUNCHER_TEST_NODE_TMP"]).glob(f"*/sandbox-{run.id}-*"):
+        shutil.rmtree(folder)  # as the node's restart would
+
+    (project.folder / "bin/squeue").unlink()
+    (run.scratch / "go").touch()
+    assert [each["attempts"] for each in project.json("resume", run.id, "--pack=1")["tasks"]] == [1, 2, 1]
+
+
+@pytest.mark.on("slurm")
+def test_a_hold_ends_although_a_launcher_was_killed_while_submitting_to_it(project):
+    project.profile(slurm_config={"additional_parameters": {"begin": "now+1hour"}})
+    hold = project.start_hold("--idle=1s")
+    project.profile()
+    pause = project.folder / "pause"
+    project.stand_in(
+        "ln",
+        f"""[[ $* == */inbox/* ]] && touch {pause} && while [[ -e {pause} ]]; do sleep 0.1; done
+        exec {shutil.which("ln")} "$@" """,
+    )
+    project.pipeline({"a": task(BEGIN)})
+    launcher = project.start("run", "p.yaml", "--in", hold["name"])
+    eventually(pause.exists, "the submission")
+    os.killpg(launcher.pid, signal.SIGKILL)
+    output_of("scontrol", "update", f"JobId={hold['job_id']}", "StartTime=now")
+    eventually(lambda: not queued_jobs(hold["name"]), "the hold to end")
+    pause.unlink()
+    status = project.json("wait", "last", expect=1)
+    assert "the hold has just ended" in status.task("a")["reason"]
+    project.assert_nothing_left(status.id)
+    assert list(status.scratch.parent.glob("secrets/*")) == []
+    assert project.json("resume", status.id).read("a/begun") == "begun"

@@ -115,7 +115,7 @@ def lock_project(project, index, more="", sources=""):
     index.downloads.clear()
 
 
-@pytest.mark.on("slurm")
+@pytest.mark.on("slurm", "hold")
 def test_two_nodes_get_the_locked_versions_and_an_edit_installs_nothing(project, index):
     cloned = project.folder / "cloned"
     write_source(cloned)
