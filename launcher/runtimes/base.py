@@ -24,21 +24,17 @@ class LocalNode(NamedTuple):
     is_interactive: bool = False  # for `launcher shell`: one rank, on the caller's terminal
 
     def command(self, sandbox: Sandbox) -> list[str]:
-        ranks = sandbox.resources.ntasks_per_node
+        ranks, arguments = sandbox.resources.ntasks_per_node, sandbox.entry_arguments
         if self.is_interactive:
-            return ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments, "interactive"]
-        return [
-            "bash",
-            sandbox.script("rank/node.sh"),
-            str(self.number),
-            str(ranks),
-            *sandbox.entry_arguments,
-        ]
+            return ["bash", sandbox.script("rank/entry.sh"), *arguments, "interactive"]
+        if ranks == 1:
+            return ["bash", sandbox.script("rank/entry.sh"), *arguments, "alone", str(self.number)]
+        return ["bash", sandbox.script("rank/node.sh"), str(self.number), str(ranks), *arguments]
 
 
 class RunningNode(Protocol):
     def send(self, data: bytes) -> None:
-        """Writes to node.sh's standard input. A node that has ended ignores it."""
+        """Writes to the node's standard input. A node that has ended ignores it."""
 
     def wait(self) -> int:
         """The exit code, once nothing of the node is left."""

@@ -38,8 +38,9 @@ def run_behind_a_slow(script, project, task, expect):
     return status
 
 
-def assert_term_passes_through_a_slow(script, project):
-    task = {"inline": SIGNAL_AN_ANCESTOR.format(script=script)}
+def assert_term_passes_through_a_slow(script, project, ranks=1):
+    inline = "((SANDBOX_RANK == 0)) || exec sleep 600\n" + SIGNAL_AN_ANCESTOR.format(script=script)
+    task = {"inline": inline, "slurm_config": {"ntasks_per_node": ranks}}
     assert run_behind_a_slow(script, project, task, expect=1).read("a/terms") == "term"
 
 
@@ -50,7 +51,7 @@ def test_a_command_that_has_begun_gets_one_term_from_its_rank(project):
 
 @pytest.mark.on("host")
 def test_a_command_that_has_begun_gets_one_term_from_its_node(project):
-    assert_term_passes_through_a_slow("rank/node.sh", project)
+    assert_term_passes_through_a_slow("rank/node.sh", project, ranks=2)
 
 
 @pytest.mark.on("slurm-enroot", "slurm-apptainer")

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # One rank, inside its sandbox. It is the same on every backend and runtime.
 #
-#   entry.sh TASK_FILE STEP ATTEMPT_DIR [interactive]
+#   entry.sh TASK_FILE STEP ATTEMPT_DIR [interactive | alone NODE]
 #
 # SLURM_PROCID, _LOCALID and _NODEID say which rank it is. Standard input brings the step's secrets.
+# With `alone`, it is the only rank of a node that has no srun, and takes that node's orders itself.
 #
 # This process stays outside the task's environment and keeps the record. Its child, the worker,
 # passes the barrier and becomes the command. TERM or WINCH stops the worker, HUP kills it, and
@@ -16,6 +17,7 @@ source "$sb_lib/lib/processes.sh"
 source "$sb_lib/lib/ports.sh"
 source "$sb_lib/lib/sweep.sh"
 source "$sb_lib/rank/environment.sh"
+source "$sb_lib/rank/orders.sh"
 source "$sb_lib/rank/barrier.sh"
 source "$sb_lib/rank/services.sh"
 source "$sb_lib/rank/companions.sh"
@@ -240,17 +242,22 @@ sb_run_shell() {
   exit
 }
 
-sb_step=$2 sb_is_interactive=$4 sb_terminal=${TERM:-xterm}
+sb_step=$2 sb_is_interactive='' sb_terminal=${TERM:-xterm}
+[[ $4 == interactive ]] && sb_is_interactive=1
 # shellcheck source=/dev/null
 source "$1" && cd -- "$3" || exit 1
 if [[ $sb_is_interactive ]]; then # standard input is the user's, so the secrets are in a file
   export SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0
   sb_read_private_values <.private
   rm -f .private
+elif [[ $4 == alone ]]; then
+  export SLURM_PROCID=$5 SLURM_LOCALID=0 SLURM_NODEID=$5
+  sb_read_private_values || exit 1
+  sb_follow_orders
 else
-  sb_read_private_values
-  exec </dev/null
+  sb_read_private_values # srun gives a step with no secrets no input at all
 fi
+[[ $sb_is_interactive ]] || exec </dev/null
 sb_keep_others_from_writing
 sb_drop_outer_variables
 sb_tools_path=$PATH

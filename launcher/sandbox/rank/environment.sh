@@ -4,12 +4,14 @@
 
 source "$sb_lib/slurm/cpus.sh"
 
-# NAME=VALUE records, each ended by NUL, and then an empty one.
+# NAME=VALUE records, each ended by NUL, and then an empty one. Fails if the input ends before that.
 sb_read_private_values() {
   local sb_record
-  while IFS= read -r -d '' sb_record && [[ $sb_record ]]; do
+  while IFS= read -r -d '' sb_record; do
+    [[ $sb_record ]] || return 0
     printf -v "${sb_record%%=*}" %s "${sb_record#*=}"
   done
+  return 1
 }
 
 # The runtime itself needed some of the launching shell's variables, and passed them in.

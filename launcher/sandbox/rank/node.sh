@@ -3,28 +3,16 @@
 #
 #   node.sh NODE RANKS_PER_NODE TASK_FILE STEP ATTEMPT_DIR
 #
-# Standard input brings the step's secrets, and then the attempt loop's orders, one on each line.
-# If it ends, the supervisor has died and nobody is left to stop the ranks, so this script does.
+# Standard input brings the step's secrets, and then the attempt loop's orders.
+# A node with one rank does without this script, because starting bash is most of what a tiny shard costs.
 # shellcheck disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 
 sb_lib=${BASH_SOURCE[0]%/*/*}
 source "$sb_lib/lib/records.sh"
 source "$sb_lib/lib/processes.sh"
+source "$sb_lib/rank/orders.sh"
 
 sb_step=$4 sb_attempt_dir=$5 sb_ranks=() sb_private=() sb_first_failure=0
-
-sb_relay_orders() {
-  local order
-  while read -r order; do
-    case $order in
-      warn) kill -URG $$ ;;
-      stop) kill -TERM $$ ;;
-      kill) kill -HUP $$ ;;
-    esac
-  done
-  kill -TERM $$
-  while sleep 2 && kill -HUP $$; do :; done
-}
 
 sb_signal_ranks() { # SIGNAL
   sb_interrupted=1
@@ -61,10 +49,8 @@ trap 'sb_signal_ranks HUP' HUP
 trap 'sb_signal_ranks URG' URG
 sb_start_ranks "$@"
 [[ $sb_last_order ]] && sb_signal_ranks "$sb_last_order" # for the ranks that were not listed yet
-sb_relay_orders <&0 &
-sb_relay=$!
+sb_follow_orders
 
 while sb_collect_ended_ranks; ((${#sb_ranks[@]})); do sb_await_event; done
-sb_discard "$sb_relay"
 sb_discard "$sb_tick"
 exit "$sb_first_failure"
