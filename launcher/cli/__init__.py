@@ -132,7 +132,7 @@ def _open_closed_streams() -> None:
 
 def main() -> NoReturn:
     _open_closed_streams()
-    collector.set_threshold(50_000)  # imports make many objects and no garbage
+    collector.set_threshold(200_000)  # imports make many objects and no garbage
     # An engine behind ssh is refused, so Docker's SDK need not load paramiko, which doubles its import.
     sys.modules["docker.transport.sshconn"] = None  # type: ignore[assignment]
     for stream in (sys.stdout, sys.stderr):

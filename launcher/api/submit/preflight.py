@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from launcher.api.debug.causes import likely_cause
 from launcher.api.submit import inputs
 from launcher.backends.base import Backend, Survey
 from launcher.backends.survey import assume_folders
@@ -197,6 +196,8 @@ def scheduler_refusal(resolution: Resolution, backend: Backend, jobs: list[Job],
     key = f"tasks.{jobs[0].task.name}"
     message = f"Slurm would refuse task{'s' * (len(jobs) > 1)} {names(jobs)}: {complaint}. "
     message += explain_fit(resolution, key, jobs[0].allocation, backend.transport)
+    from launcher.api.debug.causes import likely_cause
+
     if known := likely_cause("refused", "submit", [complaint], ""):
         message += f". To fix it: {known.fix.removesuffix('; see `launcher check`')}"  # which says just this
     return resolution.problem(key, message)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from launcher.api.live.py_spy import send_py_spy
 from launcher.backends.base import Backend
 from launcher.config.fields.dump import to_yaml
 from launcher.errors import Notify, TargetError
@@ -38,7 +37,9 @@ def stage_files(
 ) -> None:
     pipeline, backend, snapshot = ready.resolution.pipeline, ready.backend, ready.snapshot
     files = folder.submission(plan.submission)
-    copy_library(files.library)
+    files.root.mkdir(parents=True, exist_ok=True)
+    if plan.jobs:
+        copy_library(files.library)
     for path, text in backend.render(plan).items():
         (files.root / path.name).write_bytes(os.fsencode(text))
     for name, each in plan.reusable.items():
@@ -54,6 +55,8 @@ def stage_files(
     )
     _send(folder, plan, backend, snapshot, notify)
     if any(job.task.stall for job in plan.jobs):  # no launcher may be there when a stall's stacks are taken
+        from launcher.api.live.py_spy import send_py_spy
+
         send_py_spy(backend.transport, plan.folder, plan.submission, notify)
 
 

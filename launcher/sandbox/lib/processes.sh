@@ -86,7 +86,7 @@ sb_grep_environments() { # TEXT [GREP_OPTION]
   local folder files=() lowest=0
   ((SECONDS < 2 && BASHPID > $$)) && lowest=$$
   for folder in /proc/[0-9]*; do ((${folder#/proc/} > lowest)) && files+=("$folder/environ"); done 2>/dev/null
-  exec grep "-lsF$2" -- "$1" /dev/null "${files[@]}"
+  LC_ALL=C exec grep "-lsF$2" -- "$1" /dev/null "${files[@]}"
 }
 
 # The mark in their environment finds even the children that left the process group.

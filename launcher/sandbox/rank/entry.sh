@@ -54,8 +54,9 @@ sb_choose_node_dir() {
   return 1
 }
 
+# Here and below, LC_ALL=C lets a program start sooner.
 sb_join_node_dir() {
-  { mkdir -m 700 -- "$sb_node_dir" 2>/dev/null || [[ -d $sb_node_dir ]]; } &&
+  { LC_ALL=C mkdir -m 700 -- "$sb_node_dir" 2>/dev/null || [[ -d $sb_node_dir ]]; } &&
     [[ -O $sb_node_dir ]] && : >"$sb_node_dir/here-$sb_local_rank"
 }
 
@@ -63,7 +64,7 @@ sb_join_node_dir() {
 sb_leave_node_dir() {
   # What lies in a container's own file system goes with it.
   [[ -O $sb_node_dir && (! $sb_in_container || $sb_node_dir == /.sandbox/*) ]] || return 0
-  ((sb_ranks_per_node == 1)) && rm -rf -- "$sb_node_dir" && return
+  ((sb_ranks_per_node == 1)) && LC_ALL=C rm -rf -- "$sb_node_dir" && return
   : >"$sb_node_dir/left-$sb_local_rank"
   rm -f -- "$sb_node_dir/here-$sb_local_rank"
   sb_count_files "$sb_node_dir" 'here-*'
@@ -222,7 +223,7 @@ sb_run_worker() { # sets sb_status
 sb_open_log() {
   exec > >(
     trap '' TERM HUP INT
-    exec cat >>"$sb_step_dir/rank-$sb_rank.log"
+    LC_ALL=C exec cat >>"$sb_step_dir/rank-$sb_rank.log"
   ) 2>&1
   sb_logger=$!
 }
