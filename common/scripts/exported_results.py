@@ -51,6 +51,15 @@ def flattened(value: object, separator: str, name: str = "") -> Iterator[tuple[s
         yield name, value
 
 
+def with_numbered_items(value: Any) -> Any:
+    """A list of mappings becomes a mapping, so that each of their values is a parameter of its own."""
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        value = {str(index): item for index, item in enumerate(value)}
+    return (
+        {key: with_numbered_items(each) for key, each in value.items()} if isinstance(value, dict) else value
+    )
+
+
 def read_metrics(result: Result, options: argparse.Namespace) -> dict[str, float]:
     path = result.folder / "metrics.json"
     if path.with_name(".metrics-are-stale").exists():
@@ -127,11 +136,11 @@ def tasks_that_succeeded(tasks: list[str]) -> list[str]:
 
 
 def read_results(options: argparse.Namespace, provenance: dict[str, Any]) -> list[Result]:
-    results = []
+    results, given = [], dict(flattened(with_numbered_items(options.parameters), "."))
     for task in tasks_that_succeeded(options.task) if options.skip_failed else options.task:
         for name, point in points_of(task, provenance).items():
             parameters = {**provenance["global_vars"], **dict(flattened(point, ".", "sweep"))}
-            result = Result(name, {}, {**parameters, **dict(flattened(options.parameters, "."))})
+            result = Result(name, {}, {**parameters, **given})
             results.append(
                 result._replace(
                     metrics=chosen_metrics(result, options), files=chosen_files(result.folder, options)

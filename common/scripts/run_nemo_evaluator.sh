@@ -16,7 +16,10 @@ sb_end_early() {
 }
 
 trap 'sb_end_early $?' EXIT
-eval "$sb_before" || exit
+# shellcheck source=/dev/null
+source <(printf '%s\n' "$sb_before") # not followed by `||`, which would disable a `set -e` in it
+sb_status=$?
+((sb_status == 0)) || exit "$sb_status"
 trap - EXIT
 set +eu # pre_cmd may have set them
 

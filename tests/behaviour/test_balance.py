@@ -36,7 +36,7 @@ def test_all_ranks_get_one_url_that_reaches_every_replica(project):
         "script": "client.py",
         "services": {"llm": BALANCED},
         "environment": {"http_proxy": "http://127.0.0.1:9"},
-        "slurm_config": {"ntasks_per_node": 2},
+        "slurm_config": {"nodes": 2},
     }
     status = project.run({"a": task})
     (url, *first), (other_url, *second) = (status.read(f"a/{rank}").split() for rank in range(2))

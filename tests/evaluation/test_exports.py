@@ -82,7 +82,7 @@ def test_nemo_evaluators_scores_and_files_reach_mlflow(examples):  # noqa: F811
         "tasks": ["score", "broken"],
         "skip_failed": True,
         "separator": "_",
-        "parameters": {"config": {"seeds": [1, 2]}},
+        "parameters": {"config": {"seeds": [1, 2], "tasks": [{"name": "a"}]}},
         "labels": {"score": {"harness": "tiny"}},
         "artifacts": ["artifacts", "logs"],
         "exclude": ["*cache*"],
@@ -99,7 +99,10 @@ def test_nemo_evaluators_scores_and_files_reach_mlflow(examples):  # noqa: F811
     database = run.scratch / "mlflow.db"
     assert query(database, "SELECT name, status FROM runs") == [("mine", "FINISHED")]
     assert query(database, "SELECT key, value FROM metrics") == [("capitals_accuracy_micro", 0.75)]
-    assert query(database, "SELECT key, value FROM params") == [("config.seeds", "[1, 2]")]
+    assert dict(query(database, "SELECT key, value FROM params")) == {
+        "config.seeds": "[1, 2]",
+        "config.tasks.0.name": "a",
+    }
     tags = dict(query(database, "SELECT key, value FROM tags"))
     assert (tags["harness"], tags["mlflow.note.content"]) == ("tiny", "a note")
     names = {path.name for path in (run.scratch / "mlartifacts").rglob("*")}

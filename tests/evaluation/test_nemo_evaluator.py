@@ -82,6 +82,7 @@ def test_only_a_score_of_this_attempt_is_a_success(project):
         "damaged": ({}, {"RESULTS": "results: ["}, "is not a results file"),
         "crash": ({"post_cmd": "echo tidied"}, {"RESULTS": results(1), "CODE": "3"}, "tidied"),
         "before": ({"pre_cmd": "false"}, {"RESULTS": results(1)}, "pre_cmd failed"),
+        "strict": ({"pre_cmd": "set -e\nfalse\ntrue"}, {"RESULTS": results(1)}, "pre_cmd failed"),
         "exits": ({"pre_cmd": "exit 0"}, {"RESULTS": results(1)}, "pre_cmd failed"),
     }
     tasks = {name: evaluation(HOSTED | config, environment=env) for name, (config, env, _) in cases.items()}
