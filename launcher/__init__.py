@@ -12,6 +12,7 @@ from launcher.version import __version__
 
 if TYPE_CHECKING:
     from launcher.api.holds import list_holds, release_hold, start_hold
+    from launcher.api.nel import nel_to_yaml, plan_nel, submit_nel
     from launcher.api.python_api import plan_pipeline, submit
     from launcher.api.results.library import compare_runs, fetch_outputs, get_results, html_report
     from launcher.api.run import Run, list_runs, open_run
@@ -36,17 +37,21 @@ __all__ = [
     "list_holds",
     "list_runs",
     "load",
+    "nel_to_yaml",
     "open_run",
+    "plan_nel",
     "plan_pipeline",
     "release_hold",
     "start_hold",
     "submit",
+    "submit_nel",
 ]
 
 # Imported on first use, since every command pays for what this file imports.
 _MODULES = {
     "api.run": ("Run", "list_runs", "open_run"),
     "api.holds": ("list_holds", "release_hold", "start_hold"),
+    "api.nel": ("nel_to_yaml", "plan_nel", "submit_nel"),
     "api.python_api": ("plan_pipeline", "submit"),
     "api.results.library": ("compare_runs", "fetch_outputs", "get_results", "html_report"),
     "errors": ("InputError", "LauncherError", "TargetError"),

@@ -32,6 +32,7 @@ COMMANDS = {
     "image": "image:image",
     "shell": "shell:shell",
     "hold": "hold:hold",
+    "nel": "nel:nel",
     "gc": "gc:gc",
     "doctor": "check:doctor",
     "init": "authoring:init",

@@ -11,7 +11,7 @@ from launcher.errors import InputError, LauncherError
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -76,7 +76,7 @@ runtime_option = click.option(
     "--runtime", metavar="NAME", help="The container runtime, or host. Default: detected."
 )
 
-target_options: Callable[[Any], Any] = _together(
+target_options: Callable[[Any], Any] = together(
     cluster_option,
     runtime_option,
     click.option("--image", metavar="IMAGE", help="Use this container image for every task."),
@@ -85,7 +85,7 @@ target_options: Callable[[Any], Any] = _together(
 in_option = click.option(
     "--in", "hold", metavar="NAME", help="Run in this hold, or in this job of yours, and queue nothing."
 )
-allocation_options: Callable[[Any], Any] = _together(
+allocation_options: Callable[[Any], Any] = together(
     in_option,
     click.option(
         "--pack",
@@ -95,7 +95,7 @@ allocation_options: Callable[[Any], Any] = _together(
     ),
     click.option("--time", metavar="TIME", help="The pack's time limit. Default: from those of the tasks."),
 )
-pipeline_flags: Callable[[Any], Any] = _together(
+pipeline_flags: Callable[[Any], Any] = together(
     target_options,
     allocation_options,
     click.option("--only", multiple=True, metavar="TASK", help="Leave out the other tasks. May be repeated."),
@@ -107,8 +107,8 @@ pipeline_flags: Callable[[Any], Any] = _together(
         help="Skip the pipeline if its test_level is greater than N (default 0).",
     ),
 )
-pipeline_options: Callable[[Any], Any] = _together(file_argument, overrides_argument, pipeline_flags)
-submission_options: Callable[[Any], Any] = _together(
+pipeline_options: Callable[[Any], Any] = together(file_argument, overrides_argument, pipeline_flags)
+submission_options: Callable[[Any], Any] = together(
     click.option("--detach", "-d", is_flag=True, help="Return once it is submitted."),
     cancel_on_exit_option,
     click.option("--no-cache", is_flag=True, help="Install pinned requirements afresh."),
@@ -124,7 +124,7 @@ from_option = click.option(
     shell_complete=_complete_run,
     help="Start with that run's outputs, less those of the tasks that run now.",
 )
-rerun_options: Callable[[Any], Any] = _together(
+rerun_options: Callable[[Any], Any] = together(
     click.option(
         "--rerun",
         multiple=True,

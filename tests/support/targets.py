@@ -29,6 +29,8 @@ def has(part):
         return bool(shutil.which("enroot") and os.environ.get("LAUNCHER_TEST_SQSH"))
     if part == "nemo":
         return importlib.util.find_spec("nemo_run") is not None
+    if part == "nel":
+        return importlib.util.find_spec("nemo_evaluator_launcher") is not None
     return bool(os.environ.get(EVIDENCE[part]))
 
 

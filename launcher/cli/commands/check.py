@@ -1,13 +1,17 @@
 """Trying out a pipeline on its target, and this machine."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from launcher.cli.options import from_option, json_option, pipeline_options, rerun_options
 from launcher.cli.render.output import print_table, show_json, tell
 from launcher.errors import TargetError
+
+if TYPE_CHECKING:
+    from launcher.api.submit.submission import Choices
+    from launcher.model.pipeline import Resolution
 
 
 @click.command()
@@ -34,13 +38,20 @@ def check(
     It also says which tasks would be reused, and why the others would run.
     Without --canary no job is submitted.
     """
-    from launcher.api.checks.check import check_pipeline
-    from launcher.api.run import Run, open_source
+    from launcher.api.run import open_source
     from launcher.api.submit.inputs import resolve_for_running
-    from launcher.api.submit.submission import Choices, submit_resolution
+    from launcher.api.submit.submission import Choices
 
     resolution = resolve_for_running(file, overrides, **flags)
     choices = Choices(source=open_source(source), rerun=rerun, may_reuse=not no_reuse)
+    return check_resolution(resolution, choices, canary, as_json)
+
+
+def check_resolution(resolution: "Resolution", choices: "Choices", canary: bool, as_json: bool) -> int:
+    from launcher.api.checks.check import check_pipeline
+    from launcher.api.run import Run
+    from launcher.api.submit.submission import Choices, submit_resolution
+
     findings = list(check_pipeline(resolution, tell, choices.request(resolution)))
     print_table(
         ["CHECK", "RESULT", "DETAIL"], [each[:3] for each in findings], sys.stderr if as_json else sys.stdout

@@ -64,9 +64,10 @@ def _command(
     with nullcontext() if only_shows else naming_what_is_missing():
         launch = resolve_arguments(file, arguments, Options(**flags), dry_run=only_shows)
     if out is not None:
+        from launcher.cli.render.output import write_pipeline
         from launcher.config.fields.dump import to_yaml
 
-        _write(out, to_yaml(launch.resolution.pipeline))
+        write_pipeline(out, to_yaml(launch.resolution.pipeline))
         if not dry_run:
             return 0
     if dry_run:
@@ -80,18 +81,6 @@ def _command(
     from launcher.cli.commands.run import run_resolution
 
     return run_resolution(launch.resolution, detach=detach or launch.detach, as_json=as_json)
-
-
-def _write(path: str, text: str) -> None:
-    if path == "-":
-        click.echo(text, nl=False)
-        return
-    try:
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise InputError(f"--to-yaml: cannot write {path} ({error.strerror}); choose another path") from None
-    click.echo(f"Wrote {path}", err=True)
 
 
 def _agrees(question: str) -> bool:

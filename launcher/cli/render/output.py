@@ -10,6 +10,8 @@ from typing import TextIO
 
 import click
 
+from launcher.errors import InputError
+
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 COLOURS = {"succeeded": "green", "ok": "green", "failed": "red", "cancelled": "yellow", "running": "cyan"}
 
@@ -88,3 +90,16 @@ def _fitted(prose: str, indent: int, columns: int | None) -> str:
         prose, max(columns - len(margin), 10), break_long_words=False, break_on_hyphens=False
     )
     return f"\n{margin}".join(pieces if has_room else ["", *pieces])
+
+
+def write_pipeline(path: str, text: str) -> None:
+    """For --to-yaml, where `-` is standard output."""
+    if path == "-":
+        click.echo(text, nl=False)
+        return
+    try:
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise InputError(f"--to-yaml: cannot write {path} ({error.strerror}); choose another path") from None
+    click.echo(f"Wrote {path}", err=True)

@@ -1,0 +1,110 @@
+"""NeMo Evaluator Launcher's command line."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from launcher.cli.options import (
+    cluster_option,
+    in_option,
+    json_option,
+    runtime_option,
+    submission_options,
+    together,
+)
+
+_configuration_options: Callable[[Any], Any] = together(
+    click.option("--config", metavar="FILE", help="The configuration. Default: the package's own."),
+    click.option(
+        "--override",
+        "-o",
+        "overrides",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="A Hydra override. May be repeated.",
+    ),
+    click.option(
+        "--tasks", "-t", multiple=True, metavar="NAME", help="Only this benchmark. May be repeated."
+    ),
+    click.option(
+        "--config-mode",
+        "--config_mode",
+        type=click.Choice(["hydra", "raw"]),
+        default="hydra",
+        help="raw reads a complete file, without Hydra.",
+    ),
+    click.option(
+        "--env-file", "--env_file", metavar="FILE", help="Variables that the shell lacks. Default: ./.env"
+    ),
+    cluster_option,
+    runtime_option,
+    click.option("--gpus", metavar="N|none", help="GPUs on each node of each server."),
+    in_option,
+)
+
+
+@click.group()
+def nel() -> None:
+    """Run NeMo Evaluator Launcher's configurations unchanged."""
+
+
+@nel.command()
+@_configuration_options
+@click.option("--dry-run", "--dry_run", "-n", is_flag=True, help="Show the plan, and submit nothing.")
+@click.option("--to-yaml", "out", metavar="OUT", help="Write it as an ordinary pipeline, and submit nothing.")
+@click.option(
+    "--config-output", "--config_output", metavar="DIR", help="Save the composed configuration here."
+)
+@submission_options
+def run(
+    dry_run: bool,
+    out: str | None,
+    config_output: str | None,
+    detach: bool,
+    no_cache: bool,
+    no_check: bool,
+    as_json: bool,
+    **request: Any,
+) -> int:
+    """Run the evaluations, show their logs and wait for them.
+
+    It takes what `nemo-evaluator-launcher run` takes. From then on it is an ordinary run.
+    """
+    from launcher.api import nel as api
+    from launcher.api.submit.submission import Choices
+    from launcher.cli.commands.plan import show_plan
+    from launcher.cli.commands.run import attach
+    from launcher.cli.render.output import show_json, tell, write_pipeline
+
+    if out == "-" and (as_json or dry_run):
+        raise click.UsageError("--to-yaml - takes standard output; give a file, or drop --json and --dry-run")
+    translation = api.read(only_shows=dry_run, **request)
+    if out is not None:
+        write_pipeline(out, translation.pipeline_yaml)
+    if dry_run or (out is not None and as_json):
+        return show_plan(translation.resolution, as_json=as_json)
+    for warning in translation.resolution.warnings:
+        tell(f"warning: {warning}")
+    if out is not None:
+        return 0
+    choices = Choices(not no_cache, not no_check, tell)
+    code, status = attach(
+        lambda: api.start(translation, choices, config_output), detach=detach, as_json=as_json
+    )
+    if as_json:
+        show_json(status)
+    return code
+
+
+@nel.command()
+@_configuration_options
+@click.option("--canary", is_flag=True, help="Then start each distinct sandbox once.")
+@json_option
+def check(canary: bool, as_json: bool, **request: Any) -> int:
+    """Ask the real target what a dry run cannot see, as `launcher check` does."""
+    from launcher.api import nel as api
+    from launcher.api.submit.submission import Choices
+    from launcher.cli.commands.check import check_resolution
+
+    return check_resolution(api.read(**request).resolution, Choices(), canary, as_json)

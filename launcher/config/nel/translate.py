@@ -1,0 +1,107 @@
+"""One pipeline document, which `--to-yaml` writes and `run` resolves, so that the two cannot differ."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from launcher.config.merge.outline import outline
+from launcher.config.merge.pipeline import Options, Resolver
+from launcher.config.mistakes import Report
+from launcher.config.nel.compose import compose
+from launcher.config.nel.evaluations import evaluations_of
+from launcher.config.nel.execution import Execution
+from launcher.config.nel.exports import exports_of
+from launcher.config.nel.request import Request
+from launcher.config.nel.sections import Placed
+from launcher.config.nel.servers import servers_of
+from launcher.config.profiles import Profiles
+from launcher.config.syntax.from_python import Converter
+from launcher.config.syntax.nodes import Node
+from launcher.config.syntax.yaml_writer import emit
+from launcher.model.pipeline import Resolution
+
+_KEYS = (
+    "execution", "deployment", "auxiliary_deployments", "target", "evaluation", "env_vars", "export",
+    "user_config_path",
+)  # fmt: skip
+_PROFILE = "nel"
+
+
+class Translation(NamedTuple):
+    """`composed` is the configuration with every value filled in, as --config-mode raw reads it."""
+
+    resolution: Resolution
+    pipeline_yaml: str
+    composed: dict[str, Any]
+
+
+def translate(request: Request, machine_gpus: int) -> Translation:
+    report = Report()
+    profiles = Profiles(report, from_files=request.cluster is not None)
+    named = None if request.cluster is None else profiles.find(request.cluster)
+    composed = compose(request, report)
+    root = composed.root
+    root.only(_KEYS)
+    if not root.has("execution"):
+        root.refuse("execution", "is missing; start the file with `defaults: [execution: local, _self_]`")
+        report.raise_if_any()
+    execution = Execution(root.section("execution"), request, named and named.cluster.backend != "local")
+    execution.has_containers = (request.runtime or (named and named.cluster.runtime)) != "host"
+    own_profile = {} if named else execution.profile()
+    evaluations = evaluations_of(root, execution, servers_of(composed, execution, machine_gpus))
+    tasks = {name: each.task for name, each in evaluations.items()} | exports_of(root, execution, evaluations)
+    report.raise_if_any()
+
+    # No project is shipped: the current folder holds earlier results, and often a .env file.
+    document = {
+        "job_name": _job_name(request, execution),
+        "pipeline": {"code": {"exclude": ["*"]}, "tasks": tasks},
+    }
+    at = root.origins.at(())
+    if not named:
+        profiles.nodes[_PROFILE] = _as_nodes(own_profile, at, report)
+    options = Options(runtime=request.runtime, hold=request.hold)
+    outlined = outline(_as_nodes(document, at, report), [], report)
+    resolution = Resolver(outlined, named or profiles.find(_PROFILE), options, report).resolve()
+    return Translation(resolution, _heading(request, own_profile) + emit(_plain(document)), root.data)
+
+
+def _job_name(request: Request, execution: Execution) -> str:
+    if execution.keys.is_written("subproject") and execution.keys.has("subproject"):
+        return "-".join(filter(None, map(execution.keys.text, ("account", "subproject"))))
+    return os.fsencode(Path(request.config or "evaluation").stem).decode(errors="replace")
+
+
+def _heading(request: Request, profile: dict[str, Placed]) -> str:
+    """A pipeline file does not say where it runs, so a comment does."""
+    flags = [
+        "--cluster",
+        request.cluster or _PROFILE,
+        *(["--runtime", request.runtime] if request.runtime else []),
+    ]
+    text = f"Run it with `launcher run FILE {shlex.join(flags)}`"
+    if profile:
+        text += ", and this in clusters.yaml:\n" + emit({"clusters": {_PROFILE: _plain(profile)}})
+    return "".join(f"# {line}\n" for line in text.splitlines())
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Placed):
+        return _plain(value.value)
+    if isinstance(value, dict):
+        return {key: _plain(child) for key, child in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list) else value
+
+
+def _as_nodes(value: Any, at: Node, report: Report) -> Node:
+    """Hydra has done all substituting, so every text is final."""
+    if isinstance(value, Placed):
+        return _as_nodes(value.value, value.at, report)
+    if isinstance(value, dict):
+        return Node(
+            {str(key): _as_nodes(child, at, report) for key, child in value.items()}, at.source, at.line
+        )
+    if isinstance(value, list):
+        return Node([_as_nodes(child, at, report) for child in value], at.source, at.line)
+    return Converter(report, at, verbatim=True).convert(value, "")
