@@ -9,11 +9,19 @@ source "$sb_lib/hold/release_images.sh"
 sb_own_images=${sb_runner%/*}/.images-$sb_submission
 export sb_images=${sb_images:-$sb_own_images} sb_image_steps=${sb_image_steps:-launcher-image.$$.$RANDOM}
 
+# Past its time limit a job takes no step. A pack then ends before Slurm has marked it as timed out.
+sb_is_past_time_limit() {
+  [[ $(SLURM_TIME_FORMAT=%s squeue --noheader "--jobs=$SLURM_JOB_ID" '--format=%T %e') =~ ^RUNNING\ ([0-9]+)$ ]] &&
+    ((BASH_REMATCH[1] <= $(date +%s)))
+}
+
 sb_record_runner_end() { # STATUS
+  local state=
   umask go-w
+  [[ $1 == 3 ]] && sb_is_past_time_limit && state=TIMEOUT
   sb_release_images "$sb_own_images" "$sb_image_steps"
   [[ -e $sb_runner.ended ]] ||
-    sb_write_record "$sb_runner.ended" "exit_code=$1" "said=$(tail -n 1 -- "$sb_runner.log" 2>/dev/null)"
+    sb_write_record "$sb_runner.ended" "exit_code=$1" "job_state=$state" "said=$(tail -n 1 -- "$sb_runner.log" 2>/dev/null)"
   exit "$1"
 }
 

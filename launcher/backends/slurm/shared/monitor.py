@@ -46,7 +46,7 @@ class SharedMonitor(SlurmMonitor):
         if self._has_runner_ended() and sighting and sighting.state != "COMPLETING":
             # The runner also ends when the allocation does, so only a later answer of Slurm's counts.
             if self._asked_at > self._noticed_at:
-                return self._after_runner()
+                return self._after_runner(attempt)
             self._has_lost_a_job = True
         if attempt is None:
             if sighting and sighting.state in QUEUED:
@@ -65,8 +65,10 @@ class SharedMonitor(SlurmMonitor):
             self._runner_end, self._noticed_at = read_fields(path), time.monotonic()
         return self._runner_end is not None
 
-    def _after_runner(self) -> JobView:
+    def _after_runner(self, attempt: Attempt | None) -> JobView:
         fields = self._runner_end or {}
+        if fields.get("job_state") == "TIMEOUT":
+            return self._after_allocation(Sighting("TIMEOUT"), attempt)
         said = f" ({fields['said']})" if fields.get("said") else ""
         reason = f"the run's runner in {self.run.latest.allocation} ended before this task did{said}"
         age = time.time() - float(fields.get("time") or 0)
@@ -78,7 +80,7 @@ class SharedMonitor(SlurmMonitor):
         if sighting.state == "CANCELLED":
             return JobView(JobState.CANCELLED, f"{name} was released or cancelled")
         if name == "the pack" and sighting.state in ("COMPLETED", "FAILED") and self._has_runner_ended():
-            return self._after_runner()
+            return self._after_runner(attempt)
         cause, _, ending = FAULTS.get(sighting.state, FAULTS[FORGOTTEN])
         lag = LAG.get(sighting.state, 0) if sighting.state == FORGOTTEN or not self._has_runner_ended() else 0
         return JobView(
