@@ -240,6 +240,6 @@ def test_a_hold_ends_although_a_launcher_was_killed_while_submitting_to_it(proje
 @pytest.mark.on("slurm")
 def test_a_pack_that_is_past_its_time_limit_says_so(project):
     """It takes no more steps, although Slurm needs up to a minute to notice."""
-    overrun = "scontrol update JobId=$SLURM_JOB_ID EndTime=now+3; sleep 4"
+    overrun = "until scontrol update JobId=$SLURM_JOB_ID EndTime=now+3; do :; done; sleep 4"
     status = project.run({"a": {"inline": overrun}, "b": {"inline": BEGIN}}, "--time=10", pack=1, expect=1)
     assert "the pack reached its time limit" in [each["reason"] for each in status["tasks"]]
