@@ -7,7 +7,8 @@ source "$sb_lib/hold/release_images.sh"
 
 # A hold keeps unpacked images for all its runs, and has set these. Elsewhere they go when the runner ends.
 sb_own_images=${sb_runner%/*}/.images-$sb_submission
-export sb_images=${sb_images:-$sb_own_images} sb_image_steps=${sb_image_steps:-launcher-image.$$.$RANDOM}
+sb_run_folder=${sb_runner%/*/*}
+export sb_images=${sb_images:-$sb_own_images} sb_image_steps=${sb_image_steps:-launcher-image.$sb_submission.${sb_run_folder##*/}}
 
 # Past its time limit a job takes no step. A pack then ends before Slurm has marked it as timed out.
 sb_is_past_time_limit() {

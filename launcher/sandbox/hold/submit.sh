@@ -24,6 +24,6 @@ sb_hand_to_job() { # JOB SCRIPT LOG
     while [[ ! -e $sb_cancel_marker && $(squeue --noheader "--jobs=$1" --format=%T) =~ PENDING|CONFIGURING ]]; do sleep 5; done
     # --whole, because the runner's own children must not be confined to one CPU.
     srun "--jobid=$1" --overlap --whole --nodes=1 --ntasks=1 --mem=0 --gres=none --mpi=none --job-name=launcher-runner \
-      --export=ALL bash "$2" || bash "$2" died
+      --export=ALL bash "$2" || SLURM_JOB_ID=$1 bash "$2" died
   ) </dev/null >>"$3" 2>&1 &
 }
