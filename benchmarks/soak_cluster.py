@@ -115,14 +115,14 @@ class Cluster:
 
 
 def job_processes_on(node: str, job: str) -> set[int]:
-    """With its slurmstepds. Each node has a UTS namespace of its own."""
+    """With the node's slurmstepds, whose titles may be cut short. Each node has a UTS namespace of its own."""
 
     def namespace(pid: int) -> str | None:
         with contextlib.suppress(OSError):
             return os.readlink(f"/proc/{pid}/ns/uts")
         return None
 
-    of_job = {*processes_of(f"SLURM_JOB_ID={job}\0"), *processes_of(f"slurmstepd: [{job}.")}
+    of_job = {*processes_of(f"SLURM_JOB_ID={job}\0"), *processes_of("slurmstepd: [")}
     spaces = {namespace(pid) for pid in of_job & set(processes_of(f"SLURMD_NODENAME={node}\0"))} - {None}
     return {pid for pid in of_job if namespace(pid) in spaces}
 
