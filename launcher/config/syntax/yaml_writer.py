@@ -1,5 +1,6 @@
 """Writes YAML whose texts come back byte for byte, with nothing substituted in them."""
 
+import re
 from typing import Any
 
 import yaml
@@ -14,7 +15,9 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 
     def represent_text(self, text: str) -> Any:
         is_literal = text == MISSING or "${oc.env:" in text or PLACEHOLDER.search(text)
-        needs_quotes = text.lower() in ("true", "false") or not text.replace("\n", "").isprintable()
+        # YAML 1.1 would leave 1e-5 unquoted, and the launcher reads that as a number.
+        looks_typed = text.lower() in ("true", "false") or re.fullmatch(r"-?[0-9.]+[eE][-+]?[0-9]+", text)
+        needs_quotes = looks_typed or not text.replace("\n", "").isprintable()
         style = '"' if needs_quotes else "|" if "\n" in text else None
         return self.represent_scalar(LITERAL_TAG if is_literal else "tag:yaml.org,2002:str", text, style)
 

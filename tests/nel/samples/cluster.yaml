@@ -53,4 +53,4 @@ evaluation:
       dataset_dir: /shared/data
       env_vars: {LEVEL: "lit:task"}
       nemo_evaluator_config:
-        config: {params: {stop: [c], extra: {prompt: "it's <<global_vars.x>> for $5", version: "1.10", none: null}}}
+        config: {params: {stop: [c], extra: {prompt: "it's <<global_vars.x>> for $5", version: "1.10", hash: "12e4", none: null}}}
