@@ -115,7 +115,7 @@ class Cluster:
 
 
 def job_processes_on(node: str, job: str) -> set[int]:
-    """With the node's slurmstepds, whose titles may be cut short. Each node has a UTS namespace of its own."""
+    """With the node's slurmstepds, whose titles may be cut short. Each node has its own UTS namespace."""
 
     def namespace(pid: int) -> str | None:
         with contextlib.suppress(OSError):
