@@ -67,8 +67,10 @@ def _explained(place: str) -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):  # Hydra's notes on its own future versions
             yield
     except (hydra.errors.HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
-        said = str(error).partition("Config search path")[0] or str(error.__cause__)
-        raise InputError([Problem(clip(" ".join(said.split()), 600), place)]) from None
+        said = str(error).partition("Config search path")[0]
+        said = f"{said}: {error.__cause__}" if error.__cause__ and str(error.__cause__) not in said else said
+        said += "; save the file as UTF-8" * isinstance(error, UnicodeError)
+        raise InputError([Problem(clip(" ".join(said.split()).lstrip(": "), 600), place)]) from None
 
 
 def _select_not_null(key: str, default: str, *, _root_: DictConfig) -> Any:

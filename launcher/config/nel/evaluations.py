@@ -156,13 +156,14 @@ class _Builder:
             inside = entry.text("dataset_mount_path", "/datasets")
             mounts.append(entry.placed("dataset_dir", f"{entry.text('dataset_dir')}:{inside}"))
             environment["NEMO_EVALUATOR_DATASET_DIR"] = entry.placed("dataset_dir", f"lit:{inside}")
-        exports = []
+        # Without a container, no mount makes the folder that stands for /results.
+        setup = [] if self.execution.has_containers else ['mkdir -p "$SANDBOX_OUTPUT/artifacts"']
         for server in self.auxiliary:
             served = f"lit:{server.keys.text('served_model_name')}"
             environment[f"{server.prefix}_MODEL_ID"] = server.keys.placed("served_model_name", served)
             for kind, url in server.endpoints().items():
                 path = shlex.quote(url.removeprefix(server.url))
-                exports.append(
+                setup.append(
                     f'export {shlex.quote(f"{server.prefix}_{kind.upper()}_URL")}="{server.url}"{path}'
                 )
         before, after = (
@@ -170,7 +171,7 @@ class _Builder:
         )
         config = {
             "run_config": entry.placed("nemo_evaluator_config", self._run_config(entry, benchmark)),
-            "pre_cmd": "\n".join(filter(None, [*exports, before])),
+            "pre_cmd": "\n".join(filter(None, [*setup, before])),
             "post_cmd": after,
         }
         task = {

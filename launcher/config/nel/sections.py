@@ -43,7 +43,10 @@ class Origins:
         return node, True
 
     def at(self, path: tuple[str, ...]) -> Node:
-        return self.nearest(path)[0] or Node("", Source("the default configuration"))
+        node = self.nearest(path)[0]
+        if node and node is self.file:  # its first line would mislead
+            return Node("", node.source)
+        return node or Node("", Source("the default configuration"))
 
     def refuse(self, path: tuple[str, ...], message: str) -> None:
         self.report.add(self.at(path), f"{clip('.'.join(path), 200)}: {message}")
