@@ -37,8 +37,11 @@ def run_in_hold(bench: Bench) -> Iterator[Row]:
     with _hold(bench) as job:
         ours = bench.launcher("run", "-c", "true", f"--image={image}", "--in", job)
         raw = bench.command("srun", f"--jobid={job}", "--exact", "-n1", f"--container-image={image}", "true")
-        times = bench.medians([ours, raw])
+        task = TRUE | {"slurm_config": {"container": image}, "sandbox": {"read_only": True}}
+        read_only = bench.launcher("run", bench.pipeline("read-only", {"a": task}), "--in", job)
+        times = bench.medians([ours, raw, read_only])
     yield ratio_row("A container in a hold, against `srun --jobid`", times[0], times[1], 1.25)
+    yield ratio_row("The same with `read_only`, its image unpacked already", times[2], times[1], 1.25)
 
 
 @benchmark("slurm")

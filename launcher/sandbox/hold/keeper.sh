@@ -20,7 +20,7 @@ sb_take_entry() { # NAME
 }
 
 sb_keep_hold() { # IDLE_SECONDS
-  local entry pause busy_at=$SECONDS
+  local entry pause running busy_at=$SECONDS ran_at=0
   [[ -O . ]] || exit
   trap 'rm -rf -- "$PWD"' EXIT
   trap 'wait; exit 143' TERM
@@ -28,12 +28,14 @@ sb_keep_hold() { # IDLE_SECONDS
   exec {pause}<> <(:) # reading it is a sleep that starts no process
   while [[ -d inbox ]]; do
     for entry in inbox/*; do sb_take_entry "${entry#*/}" && busy_at=$SECONDS; done
-    for entry in running/*; do busy_at=$SECONDS; done
+    running=(running/*)
+    ((${#running[@]})) && busy_at=$SECONDS ran_at=$SECONDS
     if ((SECONDS - busy_at > $1)); then
       sb_has_steps || rmdir inbox # which fails if a run has just arrived
       busy_at=$SECONDS
     fi
-    read -r -t 0.1 -u "$pause"
+    # Runs tend to follow one another, so it looks more often for a minute after one.
+    if ((${#running[@]} == 0 && SECONDS - ran_at < 60)); then read -r -t 0.02 -u "$pause"; else read -r -t 0.1 -u "$pause"; fi
   done
   sb_release_images "$sb_images" "$sb_image_steps"
   exit 0
