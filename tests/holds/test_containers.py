@@ -40,8 +40,11 @@ def test_a_read_only_image_is_unpacked_once_for_each_node_of_a_hold(project):
     assert len(copies(first, second)) == 2
     project.assert_nothing_left(first.id)
     assert containers_of_job(hold["job_id"])
-    project.launcher("hold", "release", hold["name"])
-    eventually(lambda: not queued_jobs(hold["name"]), "the hold to end")
+    if "strict" in project.target.needs:  # there, Slurm would kill a removal that takes over five seconds
+        next(project.home.glob(".hold-*/inbox")).rmdir()  # as when its idle time is up
+    else:
+        project.launcher("hold", "release", hold["name"])
+    eventually(lambda: not queued_jobs(hold["name"]), "the hold to end", 180)
     eventually(lambda: not containers_of_job(hold["job_id"]), "the image to go")
 
 
