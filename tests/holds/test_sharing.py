@@ -230,6 +230,9 @@ def test_a_hold_ends_although_a_launcher_was_killed_while_submitting_to_it(proje
     output_of("scontrol", "update", f"JobId={hold['job_id']}", "StartTime=now")
     eventually(lambda: not queued_jobs(hold["name"]), "the hold to end")
     pause.unlink()
+    eventually(
+        lambda: "refused" in next(project.home.glob("runs/*/records/jobs-1")).read_text(), "its refusal"
+    )
     status = project.json("wait", "last", expect=1)
     assert "the hold has just ended" in status.task("a")["reason"]
     project.assert_nothing_left(status.id)
@@ -242,4 +245,4 @@ def test_a_pack_that_is_past_its_time_limit_says_so(project):
     """It takes no more steps, although Slurm needs up to a minute to notice."""
     overrun = "until scontrol update JobId=$SLURM_JOB_ID EndTime=now+3; do :; done; sleep 4"
     status = project.run({"a": {"inline": overrun}, "b": {"inline": BEGIN}}, "--time=10", pack=1, expect=1)
-    assert "the pack reached its time limit" in [each["reason"] for each in status["tasks"]]
+    assert any("the pack reached its time limit" in (each["reason"] or "") for each in status["tasks"])

@@ -101,6 +101,11 @@ def test_every_live_command_works_on_one_job(project, running, index):
     project.assert_nothing_left(status.id)
 
 
+@pytest.mark.on("hold")
+def test_every_live_command_works_in_a_hold(project, running, index):
+    test_every_live_command_works_on_one_job(project, running, index)
+
+
 @pytest.mark.on("host", "docker", "podman", "pyxis", "ssh")
 def test_an_interrupted_exec_or_forward_leaves_nothing_and_the_task_succeeds(project, running):
     project.write("server.py", SERVER)
