@@ -9,8 +9,11 @@ import re
 import shutil
 import subprocess
 import tarfile
+from contextlib import contextmanager
 from functools import cache
 from urllib.request import Request, urlopen
+
+from tests.support.project import eventually
 
 PROGRAMS = "bash sh cat env flock grep ln mkdir mv nproc rm sleep touch"
 ENVIRONMENT = ["PATH=/bin", "FROM_IMAGE=it's $here"]
@@ -26,7 +29,7 @@ def _tar(files):
         }
         for name in [*sorted(folders), *files]:
             entry = tarfile.TarInfo(name)
-            entry.mode, entry.size = 0o755, len(files.get(name, b""))
+            entry.mode, entry.size = 0o1777 if name.endswith("tmp") else 0o755, len(files.get(name, b""))
             entry.type = tarfile.REGTYPE if name in files else tarfile.DIRTYPE
             archive.addfile(entry, io.BytesIO(files.get(name, b"")))
     return data.getvalue()
@@ -94,3 +97,27 @@ class Repository:
     def _send(self, method, url, data=b"", kind="application/octet-stream"):
         with urlopen(Request(url, data, {"Content-Type": kind}, method=method)) as response:
             return response.headers
+
+
+@contextmanager
+def _registry(folder, name, settings):
+    config, log = folder / f"{name}.json", folder / f"{name}.log"
+    storage = {"filesystem": {"rootdirectory": str(folder / "registry")}}
+    config.write_text(json.dumps({"version": "0.1", "http": {"addr": "127.0.0.1:0"}, "storage": storage} | settings))
+    with open(log, "w") as output:
+        server = subprocess.Popen(["docker-registry", "serve", config], stdout=output, stderr=output)
+    try:
+        yield eventually(lambda: re.search(r"listening on ([\d.:]+)", log.read_text()), "the registry")[1]
+    finally:
+        server.kill()
+        server.wait()
+
+
+@contextmanager
+def private_registry(folder, path, tag):
+    """The address of a real registry with that one image. The user `me` may pull it, with `test-token`."""
+    with _registry(folder, "open", {}) as address:
+        Repository(address, path).push(tag, "private")
+    (users := folder / "users").write_text("me:$2b$04$v.BhDDIuWXAxVeqVPWAZcOB2e8Iq3UsDT9WAIDhyzR5.Zut6TQfpi\n")
+    with _registry(folder, "private", {"auth": {"htpasswd": {"realm": "tests", "path": str(users)}}}) as address:
+        yield address

@@ -105,7 +105,9 @@ class Index:
                 self.send_header("Content-Type", "text/html")
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
-                self.wfile.write(body)
+                self.wfile.write(body if self.command == "GET" else b"")
+
+            do_HEAD = do_GET  # uv asks so for a wheel's size
 
             def log_message(self, *arguments):
                 pass
