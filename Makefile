@@ -13,7 +13,7 @@ SHELL_FILES = $(shell git ls-files --cached --others --exclude-standard | while 
 	[ -f "$$file" ] && { [ "$${file%.sh}" != "$$file" ] || head -n 1 "$$file" | grep -Eq '^.!.*[/ ](ba)?sh( |$$)'; } \
 	&& echo "$$file"; done)
 
-.PHONY: install demo test test-examples lint bench soak
+.PHONY: install demo test test-examples lint docs bench soak
 
 install: $(VENV)/.installed
 
@@ -33,6 +33,9 @@ lint: $(VENV)/.installed-lint
 	"$(BIN)/mypy"
 	shellcheck --external-sources $(SHELL_FILES)
 	"$(BIN)/lint-imports"
+
+docs: $(VENV)/.installed-docs
+	"$(BIN)/mkdocs" build
 
 bench: $(VENV)/.installed-$(EXTRAS)
 	$(ACTIVATED) python -m benchmarks
