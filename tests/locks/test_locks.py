@@ -50,7 +50,7 @@ TASK = {
 
 
 class UvIndex(Index):
-    """Like PyPI, it answers HEAD and gives the hash of each file."""
+    """Like PyPI, it gives the hash of each file."""
 
     def _answer(self, path):
         def hashed(link):
@@ -58,11 +58,6 @@ class UvIndex(Index):
 
         body = super()._answer(path)
         return re.sub(r'/files/([^"]+)', hashed, body.decode()).encode() if "/simple/" in path else body
-
-    def _handler(self):
-        handler = super()._handler()
-        handler.do_HEAD = handler.do_GET
-        return handler
 
 
 @pytest.fixture
