@@ -1,4 +1,4 @@
-"""Ready typed tasks: `_target_: common.ready.MergeShards`. docs/evaluation.md describes them.
+"""Ready typed tasks: `_target_: common.ready.MergeShards`. docs/ready-tasks.md describes them.
 
 These classes run on the launching machine. The files that they name, in `common/scripts/`, run in
 the sandbox, where `launcher` is not installed.

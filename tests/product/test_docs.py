@@ -15,7 +15,7 @@ from tests.support.project import REPOSITORY
 pytestmark = pytest.mark.on("host")
 
 SKILL = REPOSITORY / ".claude/skills/run-pipeline"
-PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *SKILL.glob("*.md")])
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"), *SKILL.glob("*.md")])
 
 
 def blocks(page, language):
@@ -107,17 +107,15 @@ def test_links_lead_somewhere(project):
             assert not anchor or anchor in [
                 re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
             ]
-    assert all(
-        f"docs/{page.name}" in (REPOSITORY / "README.md").read_text() for page in REPOSITORY.glob("docs/*.md")
-    )
+    index = (REPOSITORY / "docs/index.md").read_text()
+    pages = {str(page.relative_to(REPOSITORY / "docs")) for page in REPOSITORY.glob("docs/**/*.md")}
+    assert {page for page in pages if f"({page}" not in index} == {"index.md"}
 
 
-def test_the_table_of_commands_has_a_row_for_each_command_and_no_other(project):
-    table = re.search(
-        r"^\| Command .*\n(?:\|.*\n)+", (REPOSITORY / "docs/commands.md").read_text(), re.MULTILINE
-    )
-    first_cells = " ".join(re.findall(r"^\| (`.*?) \| ", table[0], re.MULTILINE))
-    assert {span.split()[0] for span in re.findall(r"`([^`]+)`", first_cells)} == set(COMMANDS)
+def test_the_page_of_commands_is_that_of_the_code(project):
+    text = reference.COMMANDS_PAGE.read_text()
+    assert text == reference.commands_page(), "run `python -m tests.product.reference`"
+    assert set(re.findall(r"^## (\w+)$", text, re.MULTILINE)) == set(COMMANDS)
 
 
 def test_the_tables_of_keys_are_those_of_the_code(project):

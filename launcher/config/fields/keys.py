@@ -1,7 +1,7 @@
 """Every key of a pipeline file.
 
 Reading, merging, `resume`, `plan --json`, the schema and the manual all come from these tables.
-To add a key, see "Adding a key" in docs/configuration.md.
+To add a key, see "Adding a key" in docs/architecture.md.
 """
 
 from launcher.config.fields import kinds, mounts, values
