@@ -12,7 +12,7 @@ from launcher.config.resolve import resolve_hold
 from launcher.errors import InputError
 from launcher.model.pipeline import Cluster
 from launcher.model.units import parse_time
-from launcher.plan.jobs import CPUS_PER_GPU
+from launcher.plan.steps import CPUS_PER_GPU
 from launcher.transport.base import Transport
 
 

@@ -9,7 +9,8 @@ from launcher.model.pipeline import Program, Resolution, Task, shell_name
 from launcher.model.work import Work
 from launcher.plan.counted import counted_settings
 from launcher.plan.images import image_file_path, is_image_file
-from launcher.plan.jobs import Target, shards_of
+from launcher.plan.jobs import Target
+from launcher.plan.links import shards_of
 from launcher.plan.sandbox import SCRATCH, Bind, expand_home, outside_path
 from launcher.store.contents import Content, variables_named_in
 from launcher.store.project import matcher

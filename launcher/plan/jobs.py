@@ -1,23 +1,19 @@
-"""A plan: one job per task, and in each job the steps that run side by side."""
+"""The plan of a submission: one job for each task, and the jobs that it waits for."""
 
-import math
 from collections.abc import Mapping
 from functools import cached_property
-from graphlib import TopologicalSorter
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from launcher.model.graph import ancestors, twin_ancestors
 from launcher.model.pipeline import Cluster, Pipeline, Program, Resources, Service, Task
 from launcher.model.work import Work, digest
+from launcher.plan.links import Link, make_links, tasks_before
+from launcher.plan.steps import Step as Step
+from launcher.plan.steps import place_steps
 from launcher.store.paths import RunFolder, SubmissionFolder, cache_folder
 from launcher.store.runs import Image
-
-COMMAND = "command"
-# In a job with services, for a step that names none. A model server has several processes for each GPU.
-CPUS_PER_GPU, MIB_PER_CPU = 4, 4 << 10
 
 
 class Target(Struct, frozen=True, kw_only=True):
@@ -32,32 +28,6 @@ class Target(Struct, frozen=True, kw_only=True):
     is_one_machine: bool = False  # all nodes share its address, and each step is handed its own GPUs
     has_code: bool = False  # the snapshot is there already
     assumptions: tuple[str, ...] = ()
-
-
-class Step(Struct, frozen=True, kw_only=True):
-    """The task's command, or one replica of a service.
-
-    It runs on the job's nodes from `first_node` on, and on each takes GPUs and CPUs from its offsets on.
-    `cpus` is for each rank, and `cpus_taken` counts those of all steps on each of its nodes.
-    """
-
-    name: str
-    program: Task | Service
-    replica: int = 0
-    first_node: int = 0
-    gpu_offsets: tuple[int, ...] = ()
-    cpus: int = 0
-    cpu_offsets: tuple[int, ...] = ()
-    cpus_taken: tuple[int, ...] = ()
-
-    @property
-    def is_service(self) -> bool:
-        return self.name != COMMAND
-
-    @property
-    def secrets_name(self) -> str:
-        """Replicas share their secrets."""
-        return self.name.partition(".")[0] + (".service" if self.is_service else "")
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -82,16 +52,6 @@ class Job(Struct, frozen=True, kw_only=True):
         """The most shards at once."""
         array = self.task.resources.array
         return min(filter(None, (array.throttle, self.task.max_parallel)), default=None) if array else None
-
-
-class Link(Struct, frozen=True, kw_only=True):
-    """A task's place in the graph. `twins` are among its `needs`; `shards` are those of this submission."""
-
-    needs: tuple[str, ...]
-    twins: tuple[str, ...]
-    when: str
-    allow_to_fail: bool
-    shards: tuple[int, ...]
 
 
 class Reusable(Struct, frozen=True, kw_only=True):
@@ -169,71 +129,6 @@ def programs_of(pipeline: Pipeline) -> list[tuple[str, Task | Service]]:
     return programs
 
 
-def shards_of(task: Task) -> tuple[int, ...]:
-    return task.resources.array.indices if task.resources.array else (0,)
-
-
-def effective_needs(
-    pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None
-) -> dict[str, tuple[str, ...]]:
-    """In running order. A task that is skipped, or has no `shards` left, still passes on what it needs."""
-    tasks = {task.name: task for task in pipeline.tasks}
-    needs: dict[str, tuple[str, ...]] = {}
-    for name in TopologicalSorter({name: task.needs for name, task in tasks.items()}).static_order():
-        found = [
-            each for need in tasks[name].needs for each in (needs[need] if tasks[need].skip else (need,))
-        ]
-        if shards is not None and tasks[name].when == "success":
-            done = [need for need in found if not shards.get(need)]
-            found += [each for need in done for each in needs[need] if shards.get(each)]
-        needs[name] = tuple(dict.fromkeys(found))
-    return needs
-
-
-def make_links(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None) -> dict[str, Link]:
-    """In running order. `shards` picks what to run; whatever it leaves out has succeeded already."""
-    tasks = {task.name: task for task in pipeline.tasks}
-    links: dict[str, Link] = {}
-    for name, needs in effective_needs(pipeline, shards).items():
-        task = tasks[name]
-        twins, whole = set[str](), set[str]()
-        for need in task.needs if task.needs_each else ():
-            for each in links[need].needs if tasks[need].skip else (need,):
-                is_twin = need in task.needs_each and (each == need or each in links[need].twins)
-                (twins if is_twin else whole).add(each)
-        links[name] = Link(
-            needs=needs,
-            twins=tuple(need for need in needs if need in twins and need not in whole),
-            when=task.when,
-            allow_to_fail=task.allow_to_fail,
-            shards=() if task.skip else shards_of(task) if shards is None else shards.get(name, ()),
-        )
-    return links
-
-
-def tasks_before(links: Mapping[str, Link], name: str) -> dict[str, bool]:
-    """All that it needs, directly or not, and for each whether a shard needs only its twin there."""
-    needs = {each: link.needs for each, link in links.items()}
-    twins = twin_ancestors(needs, {each: link.twins for each, link in links.items()}, name)
-    before = ancestors(needs, name)
-    return {each: each in twins for each in links if each in before}
-
-
-def upstream_tasks(
-    pipeline: Pipeline, inherited_needs: Mapping[str, tuple[str, ...]]
-) -> dict[str, tuple[str, ...]]:
-    """For each task with `reuse`, those whose outputs it may read."""
-    needs = {task.name: task.needs for task in pipeline.tasks}
-    skipped = {task.name for task in pipeline.tasks if task.skip}
-    return {
-        task.name: tuple(
-            sorted({*ancestors(needs, task.name) - skipped, *inherited_needs.get(task.name, ())})
-        )
-        for task in pipeline.tasks
-        if task.reuse
-    }
-
-
 def history_name(pipeline: Pipeline, task: str) -> str:
     """Under this name the index notes the task's last result, which a miss is explained against."""
     return digest([pipeline.code.root, task])
@@ -275,69 +170,3 @@ def make_jobs(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None =
             may_be_unwanted=name in conditional,
         )
     return tuple(jobs.values())
-
-
-def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
-    """One-node replicas take the task's nodes in turn. Larger ones each get nodes of their own.
-
-    Services with `own_nodes` follow one another, from the first node on.
-    """
-    if not task.services:
-        return (Step(name=COMMAND, program=task),), task.resources
-    spans = [each.resources.nodes * each.replicas for each in task.services if each.resources.nodes > 1]
-    starts, apart = {}, 0
-    for each in task.services:
-        if each.own_nodes:
-            starts[each.name] = apart
-            apart += each.resources.nodes * each.replicas
-    nodes = max([task.resources.nodes, apart, *spans])
-    gpus, cpus, memory = [0] * nodes, [0] * nodes, [0] * nodes
-    steps = []
-
-    def place(name: str, program: Task | Service, replica: int, start: int = 0) -> None:
-        wants = program.resources
-        first = (start + replica * wants.nodes) % nodes
-        taken = range(first, first + wants.nodes)
-        per_rank = _cpus_per_rank(wants)
-        steps.append(
-            Step(
-                name=name,
-                program=program,
-                replica=replica,
-                first_node=first,
-                gpu_offsets=tuple(gpus[node] for node in taken),
-                cpus=per_rank,
-                cpu_offsets=tuple(cpus[node] for node in taken),
-            )
-        )
-        for node in taken:
-            gpus[node] += wants.gpus_per_node or 0
-            cpus[node] += per_rank * wants.ntasks_per_node
-            memory[node] += wants.mem_mib or per_rank * wants.ntasks_per_node * MIB_PER_CPU
-
-    place(COMMAND, task, 0)
-    for service in task.services:
-        for replica in range(service.replicas):
-            place(f"{service.name}.{replica}", service, replica, starts.get(service.name, 0))
-    wanted = [step.program.resources for step in steps]
-    ranks = max(each.ntasks_per_node for each in wanted)
-    names_memory = any(
-        each.mem_mib for each in wanted
-    )  # else the site's default decides, as without services
-    allocation = replace(
-        task.resources,
-        nodes=nodes,
-        ntasks_per_node=ranks,
-        gpus_per_node=max(gpus) or None,
-        cpus_per_task=None
-        if "cpus-per-gpu" in task.resources.additional_parameters
-        else math.ceil(max(cpus) / ranks),
-        mem_mib=0 if any(each.mem_mib == 0 for each in wanted) else max(memory) if names_memory else None,
-    )
-    return tuple(
-        replace(step, cpus_taken=tuple(cpus[step.first_node :][: len(step.cpu_offsets)])) for step in steps
-    ), allocation
-
-
-def _cpus_per_rank(wants: Resources) -> int:
-    return wants.cpus_per_task or max(1, CPUS_PER_GPU * (wants.gpus_per_node or 0) // wants.ntasks_per_node)

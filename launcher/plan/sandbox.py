@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from launcher.model.pipeline import Isolation, Mount, Program, Resources
 from launcher.plan.images import image_file_path, is_image_file
-from launcher.plan.jobs import Job, Plan, Step
+from launcher.plan.jobs import Job, Plan
+from launcher.plan.steps import Step
 from launcher.store.paths import SubmissionFolder
 
 CODE = "/nemo_run/code"

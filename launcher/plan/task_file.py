@@ -12,11 +12,13 @@ from msgspec.structs import asdict, replace
 from launcher.model import sweeps
 from launcher.model.pipeline import Program, Service, Stall, Task, shell_name
 from launcher.model.work import Work
-from launcher.plan.jobs import Job, Plan, Step, shards_of, tasks_before
+from launcher.plan.jobs import Job, Plan
+from launcher.plan.links import shards_of, tasks_before
 from launcher.plan.packages import pip_arguments
 from launcher.plan.private import secret_names
 from launcher.plan.sandbox import describe_sandbox, mount_source, nested_mount_point
 from launcher.plan.shell import argument_lines, assignments, join, quote, quote_with_sweep
+from launcher.plan.steps import Step
 from launcher.plan.task_data import StepData, TaskData
 from launcher.store.paths import SubmissionFolder, requirements_cache, reuse_index
 

@@ -37,7 +37,8 @@ NEEDS = {
     "private-registry": ("docker", "registry", "slurm"),
 }
 BLOCK = re.compile(
-    r"(?:`(?P<file>[^`\n]+)`:\n\n|<!-- test: (?P<mode>.*) -->\n)?```(?P<kind>\w+)\n(?P<text>(?s:.*?))^```", re.M
+    r"(?:`(?P<file>[^`\n]+)`:\n\n|<!-- test: (?P<mode>.*) -->\n)?```(?P<kind>\w+)\n(?P<text>(?s:.*?))^```",
+    re.M,
 )
 TQDM = "__version__ = '4.67.1'\n\ndef tqdm(steps, **options):\n    return steps\n"
 TENSORBOARD = """

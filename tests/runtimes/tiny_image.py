@@ -103,7 +103,9 @@ class Repository:
 def _registry(folder, name, settings):
     config, log = folder / f"{name}.json", folder / f"{name}.log"
     storage = {"filesystem": {"rootdirectory": str(folder / "registry")}}
-    config.write_text(json.dumps({"version": "0.1", "http": {"addr": "127.0.0.1:0"}, "storage": storage} | settings))
+    config.write_text(
+        json.dumps({"version": "0.1", "http": {"addr": "127.0.0.1:0"}, "storage": storage} | settings)
+    )
     with open(log, "w") as output:
         server = subprocess.Popen(["docker-registry", "serve", config], stdout=output, stderr=output)
     try:
@@ -118,6 +120,10 @@ def private_registry(folder, path, tag):
     """The address of a real registry with that one image. The user `me` may pull it, with `test-token`."""
     with _registry(folder, "open", {}) as address:
         Repository(address, path).push(tag, "private")
-    (users := folder / "users").write_text("me:$2b$04$v.BhDDIuWXAxVeqVPWAZcOB2e8Iq3UsDT9WAIDhyzR5.Zut6TQfpi\n")
-    with _registry(folder, "private", {"auth": {"htpasswd": {"realm": "tests", "path": str(users)}}}) as address:
+    (users := folder / "users").write_text(
+        "me:$2b$04$v.BhDDIuWXAxVeqVPWAZcOB2e8Iq3UsDT9WAIDhyzR5.Zut6TQfpi\n"
+    )
+    with _registry(
+        folder, "private", {"auth": {"htpasswd": {"realm": "tests", "path": str(users)}}}
+    ) as address:
         yield address

@@ -7,7 +7,7 @@ from typing import Any
 from launcher.model.pipeline import Task
 from launcher.model.states import Cause, State
 from launcher.model.units import format_bytes, format_time
-from launcher.plan.jobs import place_steps
+from launcher.plan.steps import place_steps
 from launcher.state.tasks import TaskState
 from launcher.state.usage import AttemptUse, describe_usage, read_task_use
 

@@ -9,7 +9,8 @@ from launcher.config.fields.dump import describe_task
 from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Resolution
 from launcher.model.work import Work
-from launcher.plan.jobs import Plan, Reusable, Target, history_name, make_jobs, make_links, upstream_tasks
+from launcher.plan.jobs import Plan, Reusable, Target, history_name, make_jobs
+from launcher.plan.links import make_links, upstream_tasks
 
 
 class Preview(NamedTuple):

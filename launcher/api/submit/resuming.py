@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from launcher.config.resolve import amend
 from launcher.model.pipeline import Pipeline
 from launcher.model.states import Cause, State
-from launcher.plan.jobs import make_links
+from launcher.plan.links import make_links
 from launcher.state.tasks import TaskState
 
 

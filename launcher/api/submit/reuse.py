@@ -19,7 +19,8 @@ from launcher.model import sweeps
 from launcher.model.pipeline import Task
 from launcher.model.work import Work
 from launcher.plan.fingerprints import describe_work
-from launcher.plan.jobs import history_name, make_links, runtime_name, shards_of, tasks_before, upstream_tasks
+from launcher.plan.jobs import history_name, runtime_name
+from launcher.plan.links import make_links, shards_of, tasks_before, upstream_tasks
 from launcher.plan.task_file import gate_words
 from launcher.store.contents import contents_of
 from launcher.store.origins import MadeBy, parse_made_by

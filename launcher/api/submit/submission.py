@@ -25,7 +25,8 @@ from launcher.config.resolve import amend
 from launcher.errors import InputError, LauncherError, Notify, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.ranges import format_ranges
-from launcher.plan.jobs import Plan, make_links, shards_of
+from launcher.plan.jobs import Plan
+from launcher.plan.links import make_links, shards_of
 from launcher.plan.private import secret_names, secrets_of
 from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches

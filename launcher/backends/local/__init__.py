@@ -13,9 +13,10 @@ from launcher.backends.base import Backend, Place, Survey
 from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.images import image_file_path, is_image_file
-from launcher.plan.jobs import Job, Plan, Step, Target, programs_of, runtime_name
+from launcher.plan.jobs import Job, Plan, Target, programs_of, runtime_name
 from launcher.plan.private import PrivateValues
 from launcher.plan.sandbox import Sandbox, describe_sandbox, expand_home
+from launcher.plan.steps import Step
 from launcher.runtimes import container_runtimes, fittest_first, runtime_as
 from launcher.runtimes.base import LocalNode, LocalRuntime, RunningNode
 from launcher.state.monitor import Monitor

@@ -7,7 +7,7 @@ from functools import cache
 
 from launcher.errors import TargetError
 from launcher.model.pipeline import Pipeline
-from launcher.plan.jobs import Step, place_steps
+from launcher.plan.steps import Step, place_steps
 from launcher.store.paths import launcher_home
 
 

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from launcher.errors import LauncherError
-from launcher.plan.jobs import Job, Plan, Step
+from launcher.plan.jobs import Job, Plan
 from launcher.plan.private import PrivateValues
 from launcher.plan.sandbox import Sandbox, describe_sandbox
+from launcher.plan.steps import Step
 from launcher.runtimes.base import LocalNode, RunningNode
 from launcher.store.attempts import step_folder
 

@@ -23,8 +23,9 @@ from launcher.config.mistakes import unknown
 from launcher.errors import InputError, Notify, Problem, TargetError
 from launcher.model.pipeline import Cluster, Pipeline, Program, Resolution, Task
 from launcher.plan.images import is_image_file
-from launcher.plan.jobs import Job, Plan, Step, Target, programs_of
+from launcher.plan.jobs import Job, Plan, Target, programs_of
 from launcher.plan.sandbox import Sandbox
+from launcher.plan.steps import Step
 from launcher.runtimes.base import LocalNode, RunningNode
 from launcher.runtimes.docker import DockerRuntime
 from launcher.store.runs import Image, RunRecord

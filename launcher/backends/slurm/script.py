@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 
 from launcher.model.pipeline import Resources
 from launcher.model.units import slurm_time
-from launcher.plan.jobs import Job, Plan, Step
+from launcher.plan.jobs import Job, Plan
 from launcher.plan.preparations import Preparation
 from launcher.plan.private import node_variable_names
 from launcher.plan.sandbox import Sandbox, describe_sandbox
 from launcher.plan.shell import assignments, join, quote
+from launcher.plan.steps import Step
 from launcher.runtimes import get_runtime, runtime_as
 from launcher.runtimes.base import SlurmRuntime
 

@@ -1,0 +1,84 @@
+"""The dependencies between tasks, once skipped tasks and finished shards are taken into account."""
+
+from collections.abc import Mapping
+from graphlib import TopologicalSorter
+
+from msgspec import Struct
+
+from launcher.model.graph import ancestors, twin_ancestors
+from launcher.model.pipeline import Pipeline, Task
+
+
+class Link(Struct, frozen=True, kw_only=True):
+    """A task's place in the graph. `twins` are among its `needs`; `shards` are those of this submission."""
+
+    needs: tuple[str, ...]
+    twins: tuple[str, ...]
+    when: str
+    allow_to_fail: bool
+    shards: tuple[int, ...]
+
+
+def shards_of(task: Task) -> tuple[int, ...]:
+    return task.resources.array.indices if task.resources.array else (0,)
+
+
+def effective_needs(
+    pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None
+) -> dict[str, tuple[str, ...]]:
+    """In running order. A task that is skipped, or has no `shards` left, still passes on what it needs."""
+    tasks = {task.name: task for task in pipeline.tasks}
+    needs: dict[str, tuple[str, ...]] = {}
+    for name in TopologicalSorter({name: task.needs for name, task in tasks.items()}).static_order():
+        found = [
+            each for need in tasks[name].needs for each in (needs[need] if tasks[need].skip else (need,))
+        ]
+        if shards is not None and tasks[name].when == "success":
+            done = [need for need in found if not shards.get(need)]
+            found += [each for need in done for each in needs[need] if shards.get(each)]
+        needs[name] = tuple(dict.fromkeys(found))
+    return needs
+
+
+def make_links(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None) -> dict[str, Link]:
+    """In running order. `shards` picks what to run; whatever it leaves out has succeeded already."""
+    tasks = {task.name: task for task in pipeline.tasks}
+    links: dict[str, Link] = {}
+    for name, needs in effective_needs(pipeline, shards).items():
+        task = tasks[name]
+        twins, whole = set[str](), set[str]()
+        for need in task.needs if task.needs_each else ():
+            for each in links[need].needs if tasks[need].skip else (need,):
+                is_twin = need in task.needs_each and (each == need or each in links[need].twins)
+                (twins if is_twin else whole).add(each)
+        links[name] = Link(
+            needs=needs,
+            twins=tuple(need for need in needs if need in twins and need not in whole),
+            when=task.when,
+            allow_to_fail=task.allow_to_fail,
+            shards=() if task.skip else shards_of(task) if shards is None else shards.get(name, ()),
+        )
+    return links
+
+
+def tasks_before(links: Mapping[str, Link], name: str) -> dict[str, bool]:
+    """All that it needs, directly or not, and for each whether a shard needs only its twin there."""
+    needs = {each: link.needs for each, link in links.items()}
+    twins = twin_ancestors(needs, {each: link.twins for each, link in links.items()}, name)
+    before = ancestors(needs, name)
+    return {each: each in twins for each in links if each in before}
+
+
+def upstream_tasks(
+    pipeline: Pipeline, inherited_needs: Mapping[str, tuple[str, ...]]
+) -> dict[str, tuple[str, ...]]:
+    """For each task with `reuse`, those whose outputs it may read."""
+    needs = {task.name: task.needs for task in pipeline.tasks}
+    skipped = {task.name for task in pipeline.tasks if task.skip}
+    return {
+        task.name: tuple(
+            sorted({*ancestors(needs, task.name) - skipped, *inherited_needs.get(task.name, ())})
+        )
+        for task in pipeline.tasks
+        if task.reuse
+    }

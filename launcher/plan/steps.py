@@ -1,0 +1,104 @@
+"""The steps of a job (its command and its services' replicas), and the nodes, GPUs and CPUs of each."""
+
+import math
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from launcher.model.pipeline import Resources, Service, Task
+
+COMMAND = "command"
+# In a job with services, for a step that names none. A model server has several processes for each GPU.
+CPUS_PER_GPU, MIB_PER_CPU = 4, 4 << 10
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    """The task's command, or one replica of a service.
+
+    It runs on the job's nodes from `first_node` on, and on each takes GPUs and CPUs from its offsets on.
+    `cpus` is for each rank, and `cpus_taken` counts those of all steps on each of its nodes.
+    """
+
+    name: str
+    program: Task | Service
+    replica: int = 0
+    first_node: int = 0
+    gpu_offsets: tuple[int, ...] = ()
+    cpus: int = 0
+    cpu_offsets: tuple[int, ...] = ()
+    cpus_taken: tuple[int, ...] = ()
+
+    @property
+    def is_service(self) -> bool:
+        return self.name != COMMAND
+
+    @property
+    def secrets_name(self) -> str:
+        """Replicas share their secrets."""
+        return self.name.partition(".")[0] + (".service" if self.is_service else "")
+
+
+def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
+    """One-node replicas take the task's nodes in turn. Larger ones each get nodes of their own.
+
+    Services with `own_nodes` follow one another, from the first node on.
+    """
+    if not task.services:
+        return (Step(name=COMMAND, program=task),), task.resources
+    spans = [each.resources.nodes * each.replicas for each in task.services if each.resources.nodes > 1]
+    starts, apart = {}, 0
+    for each in task.services:
+        if each.own_nodes:
+            starts[each.name] = apart
+            apart += each.resources.nodes * each.replicas
+    nodes = max([task.resources.nodes, apart, *spans])
+    gpus, cpus, memory = [0] * nodes, [0] * nodes, [0] * nodes
+    steps = []
+
+    def place(name: str, program: Task | Service, replica: int, start: int = 0) -> None:
+        wants = program.resources
+        first = (start + replica * wants.nodes) % nodes
+        taken = range(first, first + wants.nodes)
+        per_rank = _cpus_per_rank(wants)
+        steps.append(
+            Step(
+                name=name,
+                program=program,
+                replica=replica,
+                first_node=first,
+                gpu_offsets=tuple(gpus[node] for node in taken),
+                cpus=per_rank,
+                cpu_offsets=tuple(cpus[node] for node in taken),
+            )
+        )
+        for node in taken:
+            gpus[node] += wants.gpus_per_node or 0
+            cpus[node] += per_rank * wants.ntasks_per_node
+            memory[node] += wants.mem_mib or per_rank * wants.ntasks_per_node * MIB_PER_CPU
+
+    place(COMMAND, task, 0)
+    for service in task.services:
+        for replica in range(service.replicas):
+            place(f"{service.name}.{replica}", service, replica, starts.get(service.name, 0))
+    wanted = [step.program.resources for step in steps]
+    ranks = max(each.ntasks_per_node for each in wanted)
+    names_memory = any(
+        each.mem_mib for each in wanted
+    )  # else the site's default decides, as without services
+    allocation = replace(
+        task.resources,
+        nodes=nodes,
+        ntasks_per_node=ranks,
+        gpus_per_node=max(gpus) or None,
+        cpus_per_task=None
+        if "cpus-per-gpu" in task.resources.additional_parameters
+        else math.ceil(max(cpus) / ranks),
+        mem_mib=0 if any(each.mem_mib == 0 for each in wanted) else max(memory) if names_memory else None,
+    )
+    return tuple(
+        replace(step, cpus_taken=tuple(cpus[step.first_node :][: len(step.cpu_offsets)])) for step in steps
+    ), allocation
+
+
+def _cpus_per_rank(wants: Resources) -> int:
+    return wants.cpus_per_task or max(1, CPUS_PER_GPU * (wants.gpus_per_node or 0) // wants.ntasks_per_node)
