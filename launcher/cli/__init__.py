@@ -12,38 +12,56 @@ import click
 from launcher.errors import INTERRUPTED, LauncherError, Problem, TargetError
 from launcher.version import __version__
 
-COMMANDS = {
-    "run": "run:run",
-    "plan": "plan:plan",
-    "check": "check:check",
-    "ls": "runs:ls",
-    "status": "runs:status",
-    "wait": "run:wait",
-    "logs": "logs:logs",
-    "why": "why:why",
-    "top": "live:top",
-    "stacks": "live:stacks",
-    "exec": "live:exec_command",
-    "forward": "live:forward",
-    "usage": "usage:usage",
-    "cancel": "run:cancel",
-    "resume": "run:resume",
-    "results": "results:results",
-    "image": "image:image",
-    "shell": "shell:shell",
-    "hold": "hold:hold",
-    "nel": "nel:nel",
-    "gc": "gc:gc",
-    "doctor": "check:doctor",
-    "init": "authoring:init",
-    "schema": "authoring:schema",
-    "completion": "completion:completion",
+# Each command's `module:function` in commands/, and its summary, so that `--help` imports none of them.
+GROUPS = {
+    "Write and check a pipeline": {
+        "init": ("authoring:init", "Write a starter pipeline.yaml and clusters.yaml."),
+        "plan": ("plan:plan", "Show what `run` would submit, without running anything."),
+        "check": ("check:check", "Check a pipeline against the real machine or cluster."),
+        "shell": ("shell:shell", "Open bash in a task's sandbox, to try things by hand."),
+    },
+    "Start and stop runs": {
+        "run": ("run:run", "Run a pipeline, show its logs and wait for it."),
+        "resume": ("run:resume", "Rerun the tasks of a run that did not succeed."),
+        "cancel": ("run:cancel", "Stop a run, or one of its tasks."),
+        "hold": ("hold:hold", "Keep a Slurm allocation, so that runs skip the queue."),
+        "nel": ("nel:nel", "Run a NeMo Evaluator Launcher configuration."),
+    },
+    "Follow runs and read their results": {
+        "ls": ("runs:ls", "List runs, newest first."),
+        "status": ("runs:status", "Show the state of a run and its tasks."),
+        "wait": ("run:wait", "Wait for a run to end."),
+        "logs": ("logs:logs", "Print the logs of a run, or of one of its tasks."),
+        "results": ("results:results", "Show and compare metrics, and fetch outputs."),
+        "usage": ("usage:usage", "Compare the resources used with those requested."),
+    },
+    "Debug a run": {
+        "why": ("why:why", "Explain the first failure of a run, and suggest a fix."),
+        "top": ("live:top", "Show the current CPU, memory and GPU use of each rank."),
+        "stacks": ("live:stacks", "Show the stack trace of each rank, to find a hang."),
+        "exec": ("live:exec_command", "Run a command, or bash, inside a running task."),
+        "forward": ("live:forward", "Forward a port of a running task to this machine."),
+    },
+    "Set up and clean up": {
+        "doctor": ("check:doctor", "Show which tools and runtimes work on this machine."),
+        "image": ("image:image", "Pull, build, list and delete cached container images."),
+        "gc": ("gc:gc", "Free disk space by deleting caches and old runs."),
+        "schema": ("authoring:schema", "Print the JSON Schema of pipeline files, for editors."),
+        "completion": ("completion:completion", "Print the tab completion script for your shell."),
+    },
 }
+COMMANDS = {name: place for commands in GROUPS.values() for name, (place, _) in commands.items()}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, commands in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in commands.items()])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
@@ -71,19 +89,22 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
 
+_EPILOG = """\b
+`launcher COMMAND --help` explains a command and its options.
+Exit codes: 0 success, 1 a task failed or the run was cancelled, 2 bad input,
+3 a problem with the machine or cluster, 130 interrupted.
+Model-Optimizer's syntax works too: launcher --yaml FILE [KEY=VALUE]... --yes
+"""
+
+
 @click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    cls=_Commands,
+    epilog=_EPILOG,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="launcher", message="%(prog)s %(version)s")
 def group() -> None:
-    """Run one YAML pipeline on this machine, in Docker or on a Slurm cluster.
-
-    \b
-    Exit codes: 0 done, 1 a task failed or the run was cancelled, 2 bad input,
-    3 the machine or cluster cannot do it, 130 interrupted.
-
-    Model-Optimizer's spelling works too: launcher --yaml FILE [KEY=VALUE]... --yes
-    """
+    """Run one YAML pipeline on this machine, in Docker or on a Slurm cluster."""
 
 
 def _dispatch(arguments: list[str]) -> int:

@@ -57,8 +57,16 @@ def parse_timeout(context: click.Context, parameter: click.Parameter, text: str 
         raise InputError(f"--timeout: {error}") from None
 
 
+RUN_HELP = (
+    "RUN is `last` for the newest run, or an id from `launcher ls`. "
+    "The start of an id, or its last six characters, is enough."
+)
+OVERRIDES_HELP = (
+    "FILE is a pipeline file. KEY=VALUE overrides one of its values, as in train.slurm_config.nodes=4 "
+    "for a task's key, or lr=0.1 for a global variable."
+)
 json_option = click.option(
-    "--json", "as_json", is_flag=True, help="Print one JSON document, and the rest to stderr."
+    "--json", "as_json", is_flag=True, help="Print the result as JSON. Other output goes to stderr."
 )
 run_argument = click.argument("name", metavar="RUN", shell_complete=_complete_run)
 runs_argument = click.argument(
@@ -70,20 +78,25 @@ cluster_option = click.option(
     "--cluster",
     metavar="NAME",
     shell_complete=_complete_cluster,
-    help="A profile of clusters.yaml, local or slurm.",
+    help="Where to run: a profile in clusters.yaml, `local`, or `slurm` on a login node.",
 )
 runtime_option = click.option(
-    "--runtime", metavar="NAME", help="The container runtime, or host. Default: detected."
+    "--runtime",
+    metavar="NAME",
+    help="docker, podman, pyxis, enroot, apptainer, or host for no container. Default: detected.",
 )
 
 target_options: Callable[[Any], Any] = together(
     cluster_option,
     runtime_option,
     click.option("--image", metavar="IMAGE", help="Use this container image for every task."),
-    click.option("--gpus", metavar="N|none", help="GPUs on each node, for every task."),
+    click.option("--gpus", metavar="N|none", help="Give every task this many GPUs on each node."),
 )
 in_option = click.option(
-    "--in", "hold", metavar="NAME", help="Run in this hold, or in this job of yours, and queue nothing."
+    "--in",
+    "hold",
+    metavar="NAME",
+    help="Skip the queue: use an existing allocation, given as a hold's name or a Slurm job id.",
 )
 allocation_options: Callable[[Any], Any] = together(
     in_option,
@@ -91,14 +104,19 @@ allocation_options: Callable[[Any], Any] = together(
         "--pack",
         type=click.IntRange(0),
         metavar="N",
-        help="On Slurm, queue one job with room for N of the largest task. 0: a job for each task.",
+        help="On Slurm, run all tasks in one job, sized to fit the largest task N times. "
+        "With 0, each task is its own job.",
     ),
-    click.option("--time", metavar="TIME", help="The pack's time limit. Default: from those of the tasks."),
+    click.option(
+        "--time",
+        metavar="TIME",
+        help="With --pack: the job's time limit. Default: computed from the tasks' limits.",
+    ),
 )
 pipeline_flags: Callable[[Any], Any] = together(
     target_options,
     allocation_options,
-    click.option("--only", multiple=True, metavar="TASK", help="Leave out the other tasks. May be repeated."),
+    click.option("--only", multiple=True, metavar="TASK", help="Run only this task. May be repeated."),
     click.option(
         "--test-level",
         type=click.IntRange(0),
@@ -109,11 +127,15 @@ pipeline_flags: Callable[[Any], Any] = together(
 )
 pipeline_options: Callable[[Any], Any] = together(file_argument, overrides_argument, pipeline_flags)
 submission_options: Callable[[Any], Any] = together(
-    click.option("--detach", "-d", is_flag=True, help="Return once it is submitted."),
+    click.option("--detach", "-d", is_flag=True, help="Submit the run and print its id, without waiting."),
     cancel_on_exit_option,
-    click.option("--no-cache", is_flag=True, help="Install pinned requirements afresh."),
     click.option(
-        "--no-check", is_flag=True, help="Trust that the nodes have the mounts, image files and room."
+        "--no-cache", is_flag=True, help="Reinstall pinned requirements instead of using the cache."
+    ),
+    click.option(
+        "--no-check",
+        is_flag=True,
+        help="Do not check mounts, image files, disk space and partition limits before submitting.",
     ),
     json_option,
 )
@@ -122,14 +144,14 @@ from_option = click.option(
     "source",
     metavar="RUN",
     shell_complete=_complete_run,
-    help="Start with that run's outputs, less those of the tasks that run now.",
+    help="Take the outputs of the tasks that do not run now from this earlier run (an id, or `last`).",
 )
 rerun_options: Callable[[Any], Any] = together(
     click.option(
         "--rerun",
         multiple=True,
         metavar="TASK",
-        help="Run this task and all that follows it, even if it has a result. May be repeated.",
+        help="Run this task and those that depend on it, even if they already succeeded. May be repeated.",
     ),
-    click.option("--no-reuse", is_flag=True, help="Reuse no result of an earlier run."),
+    click.option("--no-reuse", is_flag=True, help="Ignore `reuse`: take no results from earlier runs."),
 )

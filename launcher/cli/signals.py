@@ -12,7 +12,9 @@ from launcher.errors import InputError
 
 
 def cancel_on_exit_option(command: Callable[..., int]) -> Callable[..., int]:
-    @click.option("--cancel-on-exit", is_flag=True, help="Cancel the run on TERM or HUP too, as on Ctrl-C.")
+    @click.option(
+        "--cancel-on-exit", is_flag=True, help="Also cancel the run if this command gets SIGTERM or SIGHUP."
+    )
     @functools.wraps(command)
     def wrapped(*, cancel_on_exit: bool, **arguments: Any) -> int:
         if cancel_on_exit:

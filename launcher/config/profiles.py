@@ -94,54 +94,67 @@ def _tunnel_keys(executor: dict[str, Any]) -> dict[str, Any]:
 
 _SSH_OPTIONS = Kind(_read_ssh_options, any_of(some(ANY_TEXT), mapping(ANY_TEXT)))
 _HOME_PATH = Kind(lambda reader, node: os.path.expanduser(reader.line(node)))
-_FOR_EVERY_TASK = "For every task, weaker than the pipeline's"
+_FOR_EVERY_TASK = "Defaults for every task on this cluster. The pipeline file overrides them"
 
 PROFILE_KEYS: Table = {
-    "extends": Key(TEXT, "The profile that this one starts from", "local", None),
+    "extends": Key(TEXT, "Another profile to inherit keys from", "local", None),
     "backend": Key(
         choice("local", "slurm", "nemo"),
-        "`local`, `slurm` or `nemo`. Left out, `host` implies `slurm` and `executor` implies `nemo`",
+        "`local`, `slurm` or `nemo`. Default: `slurm` with `host`, `nemo` with `executor`, else `local`",
         "slurm",
     ),
     "host": Key(
-        Kind(_read_ssh_word), "The login node, for your own ssh. Default: this machine", "login.example.org"
+        Kind(_read_ssh_word),
+        "The login node to reach with ssh. Your ssh config applies. Default: this machine",
+        "login.example.org",
     ),
     "user": Key(Kind(_read_ssh_word), "The user on the login node", "me"),
     "port": Key(PORT, "The login node's ssh port", "2222"),
     "identity": Key(_HOME_PATH, "The private key for ssh", "~/.ssh/cluster"),
-    "ssh_options": Key(_SSH_OPTIONS, "Each is `Key=value`, as for `ssh -o`", "[ProxyJump=bastion]"),
+    "ssh_options": Key(
+        _SSH_OPTIONS, "More ssh options, each as `Key=value`, as for `ssh -o`", "[ProxyJump=bastion]"
+    ),
     "job_dir": Key(LINE, "Where runs are kept, on a file system that the nodes share", "/lustre/me/runs"),
     "runtime": Key(
         LINE, "`host`, `docker`, `podman`, `enroot`, `pyxis` or `apptainer`. Default: detected", "pyxis"
     ),
     "cpu_partition": Key(
-        LINE, "For tasks that name no partition and, with their services, want no GPU", "cpu"
+        LINE,
+        "The partition for tasks that request no GPUs (nor do their services) and set no partition",
+        "cpu",
     ),
     "prepare_on": Key(
-        LINE, "`login` or a partition: where images and wheels are fetched if nodes are offline", "login"
+        LINE,
+        "If compute nodes are offline, where to download images and packages: `login` or a partition",
+        "login",
     ),
-    "prepare_account": Key(LINE, "The account of the jobs that fetch images and wheels", "my-team"),
-    "prepare_qos": Key(LINE, "Their QOS", "cpu"),
-    "prepare_time": Key(TIME, "Their time limit", "3h"),
-    "prepare_cpus": Key(POSITIVE, "Their CPUs", "16"),
-    "prepare_mem": Key(MEMORY, "Their memory", "64G"),
+    "prepare_account": Key(
+        LINE, "The account for preparation jobs, which download images and packages", "my-team"
+    ),
+    "prepare_qos": Key(LINE, "The QOS for preparation jobs", "cpu"),
+    "prepare_time": Key(TIME, "The time limit for preparation jobs", "3h"),
+    "prepare_cpus": Key(POSITIVE, "The number of CPUs for preparation jobs", "16"),
+    "prepare_mem": Key(MEMORY, "The memory for preparation jobs", "64G"),
     "slurm_cluster": Key(
-        LINE, "One cluster's name, on a site that needs Slurm's `--clusters`. Implies `slurm`", "gpu"
+        LINE, "The value of Slurm's `--clusters`, on sites that need it. Implies `backend: slurm`", "gpu"
     ),
     "gpu_option": Key(
         choice("gpus-per-node", "gres", "none"),
-        "How GPUs are asked for: `gpus-per-node` (the default), `gres` or `none`",
+        "The sbatch option that requests GPUs: `gpus-per-node` (the default), `gres`, or `none` for neither",
         "gres",
     ),
     "executor": Key(
         Kind(_read_executor, mapping({})),
-        "For `nemo`: an executor's fields",
+        "For `backend: nemo`: the nemo-run executor's class (`_target_`) and its fields",
         "{_target_: nemo_run.LocalExecutor}",
     ),
     "slurm_config": TASK_KEYS["slurm_config"]._replace(help=_FOR_EVERY_TASK, field=None),
     "environment": TASK_KEYS["environment"]._replace(help=_FOR_EVERY_TASK, field=None),
     "global_vars": Key(
-        TEXT_MAP, "Variables that the pipeline leaves out or sets to `???`", "{data: /lustre/data}", None
+        TEXT_MAP,
+        "Values for global variables that the pipeline does not declare, or sets to `???`",
+        "{data: /lustre/data}",
+        None,
     ),
 }
 

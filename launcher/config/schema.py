@@ -18,7 +18,11 @@ def _document(title: str, keys: Table, required: list[str]) -> Data:
 
 def pipeline_schema() -> Data:
     job_name = Key(TEXT, "The name of the run. Default: the file's name", "train")
-    include = Key(list_of("include", TEXT), "Files to merge under this one, relative to it", "[base.yaml]")
+    include = Key(
+        list_of("include", TEXT),
+        "Other pipeline files to merge in. This file overrides them, and paths start at its folder",
+        "[base.yaml]",
+    )
     document = _document("launcher pipeline", {"job_name": job_name, "include": include}, [])
     document["anyOf"] = [{"required": ["pipeline"]}, {"required": ["include"]}]
     numbered = {f"^{NUMBERED_TASK.pattern}$": TASK.schema}

@@ -137,9 +137,12 @@ def test_a_wrong_command_line_is_exit_2(project, arguments):
 def test_every_command_has_help_and_starts_without_the_heavy_libraries(project):
     import subprocess
 
-    listing = project.launcher("--help").stdout.partition("Commands:")[2]
+    from launcher.cli import COMMANDS
+
+    listing = project.launcher("--help").stdout.partition("\n\nOptions:")[2]
+    assert "...\n" not in listing and max(map(len, listing.splitlines())) < 80
     names = [line.split()[0] for line in listing.splitlines() if line.startswith("  ") and line[2] != " "]
-    assert {"run", "plan", "check", "results", "image"} <= set(names)
+    assert {"run", "plan", "check", "results", "image"} <= set(names) and set(COMMANDS) <= set(names)
     project.pipeline({"a": {"inline": "true"}})
     for command in (["plan", "p.yaml"], ["run", "p.yaml"], ["status", "last"]):
         done = subprocess.run(

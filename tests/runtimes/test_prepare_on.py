@@ -100,7 +100,7 @@ def test_tasks_with_other_build_settings_are_prepared_apart(project, index):
         defaults={"environment": index.environment},
     )
     assert (status.read("a/said"), status.read("b/said")) == ("a", "b")
-    assert status.stderr.count("installed before the job") == 2
+    assert project.logs(status.id).count("installed before the job") == 2
 
 
 @pytest.mark.on("slurm")

@@ -40,7 +40,7 @@ def _findings(check: str, problems: Iterable[Problem], exit_code: int, otherwise
 
 def _graded(check: str, problems: Iterable[tuple[Problem, bool]], exit_code: int) -> Iterator[Finding]:
     """Each problem comes with whether it is fatal."""
-    for problem, is_fatal in problems:
+    for problem, is_fatal in dict.fromkeys(problems):
         if is_fatal:
             yield Finding(check, "failed", problem.headline, exit_code, problem)
         else:

@@ -42,7 +42,7 @@ clusters:
 
 
 @click.command()
-@click.option("--profiles", is_flag=True, help="Describe clusters.yaml instead of a pipeline file.")
+@click.option("--profiles", is_flag=True, help="Print the schema of clusters.yaml instead.")
 def schema(profiles: bool) -> None:
     """Print the JSON Schema of pipeline files, for editors."""
     import json
@@ -55,7 +55,10 @@ def schema(profiles: bool) -> None:
 @click.command()
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
 def init(folder: Path) -> None:
-    """Write a starter pipeline.yaml and clusters.yaml. No file is overwritten."""
+    """Write a starter pipeline.yaml and clusters.yaml.
+
+    They go in FOLDER, by default the current one. Existing files are kept.
+    """
     written = False
     for name, text in (("pipeline.yaml", _PIPELINE), ("clusters.yaml", _PROFILES)):
         path = folder / name

@@ -1,11 +1,11 @@
-"""Trying out a pipeline on its target, and this machine."""
+"""`check` tests a pipeline against its target, and `doctor` tests this machine."""
 
 import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from launcher.cli.options import from_option, json_option, pipeline_options, rerun_options
+from launcher.cli.options import OVERRIDES_HELP, from_option, json_option, pipeline_options, rerun_options
 from launcher.cli.render.output import print_table, show_json, tell
 from launcher.errors import TargetError
 
@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from launcher.model.pipeline import Resolution
 
 
-@click.command()
+@click.command(epilog=OVERRIDES_HELP)
 @pipeline_options
 @from_option
 @rerun_options
 @click.option(
-    "--canary", is_flag=True, help="Then start each distinct sandbox once, and install its requirements."
+    "--canary",
+    is_flag=True,
+    help="Also run a small test job for each distinct sandbox, which installs its requirements.",
 )
 @json_option
 def check(
@@ -32,10 +34,10 @@ def check(
     as_json: bool,
     **flags: Any,
 ) -> int:
-    """Ask the real target what a plan cannot see.
+    """Check a pipeline against the real machine or cluster.
 
-    That is ssh, account, partition, size, runtime, images, mounts, disk and host: variables.
-    It also says which tasks would be reused, and why the others would run.
+    It checks ssh, the account and partition, the size of each job, the runtime, images, mounts,
+    disk space and `host:` variables. It also says which tasks would be reused, and why the others would run.
     Without --canary no job is submitted.
     """
     from launcher.api.run import open_source
@@ -79,7 +81,7 @@ def check_resolution(resolution: "Resolution", choices: "Choices", canary: bool,
 @click.command()
 @json_option
 def doctor(as_json: bool) -> int:
-    """Say what works on this machine."""
+    """Show which tools and runtimes work on this machine."""
     from launcher.api.checks.doctor import abilities
 
     found = list(abilities())

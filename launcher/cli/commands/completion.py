@@ -9,9 +9,11 @@ from launcher.cli import group
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
-    """Print the script that completes commands, options, runs and clusters.
+    """Print the tab completion script for your shell.
 
-    Add this to the shell's start-up file: eval "$(launcher completion bash)"
+    It completes commands, options, runs and clusters. For bash, add this line to ~/.bashrc:
+
+    eval "$(launcher completion bash)"
     """
     completer = get_completion_class(shell)
     assert completer

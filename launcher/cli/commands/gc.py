@@ -1,28 +1,28 @@
-"""Clearing up."""
+"""Freeing disk space."""
 
 import click
 
-from launcher.cli.options import json_option, parse_age
+from launcher.cli.options import RUN_HELP, json_option, parse_age
 from launcher.cli.render.output import print_table, show, show_json, tell
 
 
-@click.command()
+@click.command(epilog=RUN_HELP)
 @click.argument("names", nargs=-1, metavar="[RUN]...")
 @click.option(
     "--older-than",
     "age",
     metavar="AGE",
     callback=parse_age,
-    help="Also remove the runs that ended this long ago: 30d, 12h, 0.",
+    help="Also delete runs that ended at least this long ago, such as 30d or 12h. 0 means all ended runs.",
 )
-@click.option("--dry-run", is_flag=True, help="Only list what would go.")
+@click.option("--dry-run", is_flag=True, help="List what would be deleted, and delete nothing.")
 @json_option
 def gc(names: tuple[str, ...], age: int | None, dry_run: bool, as_json: bool) -> None:
     """Free disk space, here and on the clusters that runs have used.
 
     With RUN, it deletes only that run, with its logs and outputs. Otherwise it deletes cached
-    requirements, unused code snapshots and what killed commands left. It never deletes a live run
-    or anything that one uses.
+    requirements, unused code snapshots and files left by interrupted commands. It never deletes a
+    pending or running run, or anything that such a run uses.
     """
     from launcher.api.cleanup import collect_garbage
     from launcher.store.files import format_size

@@ -12,24 +12,33 @@ from launcher.model.units import format_time
 
 @click.group()
 def hold() -> None:
-    """Wait in Slurm's queue once, then run there with `run --in NAME`."""
+    """Keep a Slurm allocation, so that runs skip the queue.
+
+    A hold is a Slurm job that waits for work. Start one, then use it with `launcher run FILE --in NAME`.
+    """
 
 
 @hold.command()
 @click.argument("name", default="default")
 @cluster_option
-@click.option("--nodes", metavar="N", help="Default: 1.")
+@click.option("--nodes", metavar="N", help="The number of nodes. Default: 1.")
 @click.option("--gpus", metavar="N", help="GPUs on each node.")
 @click.option("--cpus", metavar="N", help="CPUs on each node. Default: the profile's, or 4 for each GPU.")
 @click.option("--mem", metavar="SIZE", help="Memory on each node, such as 64G.")
-@click.option("--time", metavar="TIME", help="Its time limit, such as 4h.")
+@click.option("--time", metavar="TIME", help="The hold's time limit, such as 4h.")
 @click.option("--partition", metavar="NAME", help="The Slurm partition.")
 @click.option(
-    "--idle", metavar="TIME", default="30m", help="End it after this long with no work (default 30m)."
+    "--idle",
+    metavar="TIME",
+    default="30m",
+    help="Release the hold after it has been idle this long. Default: 30m.",
 )
 @json_option
 def start(name: str, cluster: str | None, as_json: bool, **flags: Any) -> int:
-    """Queue an allocation, and return at once."""
+    """Submit a hold, without waiting for it to start.
+
+    NAME is what you pass to --in later. If you leave it out, it is `default`.
+    """
     started = holds.start_hold(name, cluster, **flags)
     show_json(started) if as_json else show(name)
     where = f" --cluster {cluster}" if cluster else ""
@@ -41,7 +50,7 @@ def start(name: str, cluster: str | None, as_json: bool, **flags: Any) -> int:
 @cluster_option
 @json_option
 def ls(cluster: str | None, as_json: bool) -> int:
-    """List your holds, with the time left and the runs in them."""
+    """List your holds, their time left and their runs."""
     found = holds.list_holds(cluster)
     if as_json:
         show_json(found)
@@ -63,7 +72,10 @@ def _row(listed: dict[str, Any]) -> list[str]:
 @cluster_option
 @json_option
 def release(name: str, cluster: str | None, as_json: bool) -> int:
-    """End a hold. Tasks that still run in it are cancelled, and can be resumed."""
+    """End a hold, and give its nodes back.
+
+    Tasks that are still running in it are cancelled. `launcher resume` runs them again.
+    """
     released = holds.release_hold(name, cluster)
     if as_json:
         show_json(released)

@@ -13,7 +13,11 @@ from launcher.store.runs import Image
 
 @click.group()
 def image() -> None:
-    """Convert images once, for enroot, pyxis and Apptainer. Docker keeps its own."""
+    """Pull, build, list and delete cached container images.
+
+    For enroot, pyxis and Apptainer, the launcher converts each image once and caches the file.
+    Docker and Podman store their own images, which `ls` and `rm` do not cover.
+    """
 
 
 def _show_ready(images: dict[str, Image], as_json: bool) -> None:
@@ -34,7 +38,10 @@ def _show_ready(images: dict[str, Image], as_json: bool) -> None:
 @runtime_option
 @json_option
 def pull(names: tuple[str, ...], cluster: str | None, runtime: str | None, as_json: bool) -> None:
-    """Fetch images now, on this machine or the cluster's login node."""
+    """Download images before a run needs them.
+
+    The download runs on this machine, or on the cluster's login node.
+    """
     from launcher.api.images import pull_images
 
     _show_ready(pull_images(names, cluster, runtime, tell), as_json)
@@ -45,11 +52,17 @@ def pull(names: tuple[str, ...], cluster: str | None, runtime: str | None, as_js
 @click.option("--tag", "-t", required=True, metavar="IMAGE", help="The name that pipelines will use.")
 @click.option("--base", metavar="IMAGE", help="Short for --build-arg BASE=IMAGE.")
 @click.option(
-    "--build-arg", "arguments", multiple=True, metavar="NAME=VALUE", help="For the Dockerfile's ARG."
+    "--build-arg",
+    "arguments",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Set an ARG of the Dockerfile. May be repeated.",
 )
 @click.option("--network", metavar="MODE", help="Docker's network for the build, such as host.")
 @click.option(
-    "--platform", metavar="PLATFORM", help="Such as linux/amd64, if the target's is not this machine's."
+    "--platform",
+    metavar="PLATFORM",
+    help="The platform to build for, such as linux/amd64. Default: this machine's.",
 )
 @cluster_option
 @runtime_option
@@ -65,7 +78,10 @@ def build(
     runtime: str | None,
     as_json: bool,
 ) -> None:
-    """Build FOLDER's Dockerfile with this machine's Docker, and convert it for the target."""
+    """Build an image from the Dockerfile in FOLDER.
+
+    This machine's Docker builds it. It is then converted for the cluster's runtime, and cached there.
+    """
     from launcher.api.images import build_for_target
 
     options = [f"--build-arg={each}" for each in (*arguments, *([f"BASE={base}"] if base else []))]
@@ -109,12 +125,15 @@ def ls(cluster: str | None, as_json: bool) -> None:
     "age",
     metavar="AGE",
     callback=parse_age,
-    help="Remove those not used for this long: 30d, 12h, 0.",
+    help="Delete images that have not been used for this long, such as 30d or 12h. 0 means all.",
 )
 @cluster_option
 @json_option
 def rm(names: tuple[str, ...], age: int | None, cluster: str | None, as_json: bool) -> None:
-    """Remove cached images, but none that a live run of yours needs."""
+    """Delete cached images.
+
+    An image is kept if one of your pending or running runs needs it.
+    """
     from launcher.api.images import remove_cached_images
 
     if not names and age is None:

@@ -8,16 +8,21 @@ from typing import Any
 import click
 
 from launcher.api.run import open_run
-from launcher.cli.options import json_option, run_argument
+from launcher.cli.options import RUN_HELP, json_option, run_argument
 from launcher.cli.render.output import duration, is_terminal, one_line, print_table, show, show_json, tell
 from launcher.model.ranges import format_ranges
 from launcher.store.files import format_size
 
 HEADER = ["TASK", "RANK", "HOST", "CPU", "MEMORY", "QUIET", "GPUS"]
 shard_option = click.option(
-    "--shard", type=click.IntRange(0), metavar="N", help="Of an array. Default: the first that is running."
+    "--shard",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Which shard of an array or sweep. Default: the first that is running.",
 )
-rank_option = click.option("--rank", type=click.IntRange(0), default=0, metavar="N", help="Default: 0.")
+rank_option = click.option(
+    "--rank", type=click.IntRange(0), default=0, metavar="N", help="Which rank. Default: 0."
+)
 
 
 def _name(row: dict[str, Any]) -> str:
@@ -45,7 +50,7 @@ def _cells(row: dict[str, Any]) -> list[object]:
     return [name, row["rank"], row["host"], *figures, ", ".join(map(_gpu, row["gpus"]))]
 
 
-@click.command()
+@click.command(epilog=RUN_HELP)
 @run_argument
 @json_option
 def top(name: str, as_json: bool) -> None:
@@ -75,14 +80,14 @@ def top(name: str, as_json: bool) -> None:
         tell(f"nothing of run {run.run_id} is running; `launcher usage {run.run_id}` shows what it has used")
 
 
-@click.command()
+@click.command(epilog=RUN_HELP)
 @run_argument
 @click.argument("task", required=False)
 @json_option
 def stacks(name: str, task: str | None, as_json: bool) -> None:
-    """Show where each running rank is.
+    """Show the stack trace of each running rank, to find a hang.
 
-    Ranks that are in the same place are shown together. The smallest group comes first, since a rank
+    Ranks that have the same stack are shown together. The smallest group comes first, since a rank
     that differs from the others is usually the one that they wait for.
     """
     run = open_run(name)
@@ -101,25 +106,27 @@ def _end_as_on_ctrl_c() -> None:
         signal.signal(number, signal.default_int_handler)
 
 
-@click.command(name="exec")
+@click.command(name="exec", epilog=RUN_HELP)
 @run_argument
 @click.argument("task")
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @rank_option
 @shard_option
-@click.option("--service", metavar="NAME", help="Enter this service instead. NAME.1 is its second replica.")
+@click.option(
+    "--service", metavar="NAME", help="Run it in this service of the task. NAME.1 is the second replica."
+)
 def exec_command(
     name: str, task: str, command: tuple[str, ...], rank: int, shard: int | None, service: str | None
 ) -> int:
     """Run a command, or bash, inside a running task.
 
-    It has the rank's files, environment and requirements. The exit code is the command's.
+    The command sees the rank's files, environment and requirements, and its exit code is passed on.
     """
     _end_as_on_ctrl_c()
     return open_run(name).exec(task, command, rank=rank, shard=shard, service=service)
 
 
-@click.command()
+@click.command(epilog=RUN_HELP)
 @run_argument
 @click.argument("task")
 @click.argument("target", metavar="SERVICE|PORT")
@@ -129,7 +136,7 @@ def exec_command(
 @rank_option
 @shard_option
 def forward(name: str, task: str, target: str, port: int, rank: int, shard: int | None) -> None:
-    """Reach a service or port of a running task from this machine.
+    """Forward a service or port of a running task to this machine.
 
     It prints a URL on 127.0.0.1, and relays until you press Ctrl-C or the task ends.
     """

@@ -7,18 +7,21 @@ import click
 
 from launcher.api.live.ranks import require_task
 from launcher.api.run import open_run
-from launcher.cli.options import run_argument
+from launcher.cli.options import RUN_HELP, run_argument
 from launcher.cli.render.follow import LogFeed
 from launcher.cli.render.output import tell
 from launcher.errors import InputError
 from launcher.store.logs import Log
 
 
-@click.command()
+@click.command(epilog=RUN_HELP)
 @run_argument
 @click.argument("task", required=False)
 @click.option(
-    "--follow", "-f", is_flag=True, help="Go on until the run or task is over. Ctrl-C only stops watching."
+    "--follow",
+    "-f",
+    is_flag=True,
+    help="Keep printing until the run or task ends. Ctrl-C does not cancel the run.",
 )
 @click.option("--shard", type=click.IntRange(0), metavar="N", help="Only this shard of an array.")
 @click.option("--rank", type=click.IntRange(0), metavar="N", help="Only this rank.")
@@ -28,7 +31,7 @@ from launcher.store.logs import Log
 @click.option("--service", metavar="NAME", help="Only this service.")
 @click.option("--tail", "-n", type=click.IntRange(0), metavar="N", help="Only the last N lines of each log.")
 @click.option("--timestamps", "-t", is_flag=True, help="Show when each line was written, to about a second.")
-@click.option("--raw", is_flag=True, help="As the task wrote them, with no [task] labels.")
+@click.option("--raw", is_flag=True, help="Leave out the [task] label at the start of each line.")
 def logs(
     name: str,
     task: str | None,

@@ -12,7 +12,7 @@ _OWN_OPTIONS = ("--yaml", "--yes", "-y", "--no-confirm", "--dryrun", "--to-yaml"
 
 
 def is_upstream_spelling(argv: list[str]) -> bool:
-    """True where `argv`, less the program's name, has no subcommand and has that launcher's words."""
+    """Whether `argv` (without the program's name) has Model-Optimizer's options and no subcommand."""
     if not argv or not argv[0].startswith("-"):
         return bool(argv) and "=" in argv[0]
     return any(word.partition("=")[0] in _OWN_OPTIONS or word.startswith("pipeline=@") for word in argv)
@@ -34,14 +34,21 @@ def main(argv: list[str]) -> int:
 @click.option("--yes", "-y", "--no-confirm", "confirmed", is_flag=True, help="Submit without asking.")
 @click.option("--dryrun", "--dry-run", "dry_run", is_flag=True, help="Show the plan, and submit nothing.")
 @click.option("--to-yaml", "out", metavar="OUT", help="Write the resolved pipeline, and submit nothing.")
-@click.option("--detach", is_flag=True, help="Return once it is submitted, as detach=true does.")
-@click.option("--test-level", type=click.IntRange(0), default=0, help="Skip a pipeline above this level.")
+@click.option("--detach", is_flag=True, help="Submit without waiting. Same as detach=true.")
+@click.option(
+    "--test-level",
+    type=click.IntRange(0),
+    default=0,
+    help="Skip the pipeline if its test_level is greater than this (default 0).",
+)
 @click.option("--runtime", help="Use this container runtime.")
 @click.option("--image", help="Use this image for every task.")
 @click.option("--gpus", metavar="N|none", help="GPUs on each node, for every task.")
 @click.option("--only", multiple=True, metavar="TASK", help="Run only this task.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-@click.option("--verbose", "-v", is_flag=True, hidden=True, expose_value=False)  # all is shown already
+@click.option(
+    "--verbose", "-v", is_flag=True, hidden=True, expose_value=False
+)  # the output is always verbose
 def _command(
     arguments: tuple[str, ...],
     file: str | None,

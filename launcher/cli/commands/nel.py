@@ -15,7 +15,11 @@ from launcher.cli.options import (
 )
 
 _configuration_options: Callable[[Any], Any] = together(
-    click.option("--config", metavar="FILE", help="The configuration. Default: the package's own."),
+    click.option(
+        "--config",
+        metavar="FILE",
+        help="The configuration file. Default: nemo-evaluator-launcher's default.yaml.",
+    ),
     click.option(
         "--override",
         "-o",
@@ -25,17 +29,20 @@ _configuration_options: Callable[[Any], Any] = together(
         help="A Hydra override. May be repeated.",
     ),
     click.option(
-        "--tasks", "-t", multiple=True, metavar="NAME", help="Only this benchmark. May be repeated."
+        "--tasks", "-t", multiple=True, metavar="NAME", help="Run only this benchmark. May be repeated."
     ),
     click.option(
         "--config-mode",
         "--config_mode",
         type=click.Choice(["hydra", "raw"]),
         default="hydra",
-        help="raw reads a complete file, without Hydra.",
+        help="With raw, the file is read as it is, without Hydra. Default: hydra.",
     ),
     click.option(
-        "--env-file", "--env_file", metavar="FILE", help="Variables that the shell lacks. Default: ./.env"
+        "--env-file",
+        "--env_file",
+        metavar="FILE",
+        help="Load environment variables from this file, unless they are already set. Default: ./.env",
     ),
     cluster_option,
     runtime_option,
@@ -52,9 +59,14 @@ def nel() -> None:
 @nel.command()
 @_configuration_options
 @click.option("--dry-run", "--dry_run", "-n", is_flag=True, help="Show the plan, and submit nothing.")
-@click.option("--to-yaml", "out", metavar="OUT", help="Write it as an ordinary pipeline, and submit nothing.")
 @click.option(
-    "--config-output", "--config_output", metavar="DIR", help="Save the composed configuration here."
+    "--to-yaml", "out", metavar="OUT", help="Write the equivalent pipeline file, and submit nothing."
+)
+@click.option(
+    "--config-output",
+    "--config_output",
+    metavar="DIR",
+    help="Save the composed configuration in this folder.",
 )
 @submission_options
 def run(
@@ -69,7 +81,8 @@ def run(
 ) -> int:
     """Run the evaluations, show their logs and wait for them.
 
-    It takes what `nemo-evaluator-launcher run` takes. From then on it is an ordinary run.
+    It takes the files and options of `nemo-evaluator-launcher run`. The result is an ordinary run,
+    so `launcher status`, `logs`, `why`, `resume` and `results` work on it.
     """
     from launcher.api import nel as api
     from launcher.api.submit.submission import Choices
@@ -99,10 +112,13 @@ def run(
 
 @nel.command()
 @_configuration_options
-@click.option("--canary", is_flag=True, help="Then start each distinct sandbox once.")
+@click.option("--canary", is_flag=True, help="Also run a small test job for each distinct sandbox.")
 @json_option
 def check(canary: bool, as_json: bool, **request: Any) -> int:
-    """Ask the real target what a dry run cannot see, as `launcher check` does."""
+    """Check a configuration against the real machine or cluster.
+
+    It makes the same checks as `launcher check`.
+    """
     from launcher.api import nel as api
     from launcher.api.submit.submission import Choices
     from launcher.cli.commands.check import check_resolution

@@ -24,7 +24,7 @@ from launcher.api.results.collect import (
     version_of,
 )
 from launcher.api.run import Run, Status, open_run
-from launcher.cli.options import json_option, runs_argument
+from launcher.cli.options import RUN_HELP, json_option, runs_argument
 from launcher.cli.render.output import one_line, print_table, show_json, tell, write
 from launcher.errors import InputError, clip
 from launcher.model.states import LIVE
@@ -34,7 +34,7 @@ _BATCH = 10_000  # rows; a longer table repeats its header
 _HEADER = ("RUN", "TASK", "POINT", "STATE", "METRIC", "VALUE", "BOUND", "GATE", "CODE", "REASON")
 
 
-@click.command()
+@click.command(epilog=RUN_HELP)
 @runs_argument
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a row for each metric.")
@@ -43,7 +43,7 @@ _HEADER = ("RUN", "TASK", "POINT", "STATE", "METRIC", "VALUE", "BOUND", "GATE", 
     "page",
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
     metavar="FILE",
-    help="Also write one self-contained page: plots, timeline and provenance.",
+    help="Also write an HTML report with plots, a timeline and provenance.",
 )
 @click.option(
     "--fetch",
@@ -52,16 +52,25 @@ _HEADER = ("RUN", "TASK", "POINT", "STATE", "METRIC", "VALUE", "BOUND", "GATE", 
     metavar="DIR",
     help="Also copy each run's outputs to DIR/RUN_ID.",
 )
-@click.option("--only", multiple=True, metavar="TASK", help="With --fetch: only this task. May be repeated.")
 @click.option(
-    "--wide", is_flag=True, help="A row for each run and sweep point, and a column for each metric."
+    "--only",
+    multiple=True,
+    metavar="TASK",
+    help="With --fetch: copy only this task's outputs. May be repeated.",
 )
-@click.option("--sort", metavar="METRIC", help="Lowest first; -METRIC is highest first. Implies --wide.")
+@click.option(
+    "--wide", is_flag=True, help="Show a row for each run and sweep point, and a column for each metric."
+)
+@click.option(
+    "--sort",
+    metavar="METRIC",
+    help="Sort by this metric, lowest first. Use -METRIC for highest first. Implies --wide.",
+)
 @click.option(
     "--mean-over",
     multiple=True,
     metavar="NAME",
-    help="Average the rows that differ only in this sweep name or variable. Implies --wide.",
+    help="Average over this sweep variable or global variable, such as seed. Implies --wide.",
 )
 def results(
     names: Sequence[str],
@@ -74,10 +83,7 @@ def results(
     sort: str | None,
     mean_over: Sequence[str],
 ) -> None:
-    """Show the metrics and gates of one or more runs.
-
-    RUN is an id, a unique prefix of one, or `last`.
-    """
+    """Show the metrics and gates of one or more runs."""
     if as_json and as_csv:
         raise InputError("--json and --csv both go to standard output; give one of them")
     if page and not page.parent.is_dir():

@@ -8,6 +8,8 @@ import click
 
 from launcher.api.run import Run, Status, open_run, open_source
 from launcher.cli.options import (
+    OVERRIDES_HELP,
+    RUN_HELP,
     allocation_options,
     from_option,
     json_option,
@@ -28,11 +30,14 @@ if TYPE_CHECKING:
     from launcher.model.pipeline import Resolution
 
 
-@click.command()
+@click.command(epilog=OVERRIDES_HELP)
 @click.argument("file", type=click.Path(readable=False), required=False)
 @overrides_argument
 @click.option(
-    "-c", "inline", metavar="CMD", help="Run this bash command instead of a file. --time is its limit."
+    "-c",
+    "inline",
+    metavar="CMD",
+    help="Run this bash command instead of a pipeline file. --time sets its time limit.",
 )
 @click.option("--reqs", multiple=True, metavar="REQS", help="With -c: pip requirements. May be repeated.")
 @pipeline_flags
@@ -55,8 +60,8 @@ def run(
 ) -> int:
     """Run a pipeline, show its logs and wait for it.
 
-    KEY=VALUE changes the file for this run, as in pipeline.tasks.train.slurm_config.nodes=4.
-    One Ctrl-C cancels the run. If this process dies any other way, the run goes on.
+    Ctrl-C cancels the run. If this command ends any other way, for example because you close the
+    terminal, the run continues.
     """
     from launcher.api.submit.inputs import resolve_for_running
     from launcher.config.resolve import resolve_command
@@ -88,13 +93,13 @@ def run_resolution(resolution: "Resolution", detach: bool, as_json: bool, **choi
     )
 
 
-@click.command()
+@click.command(epilog=RUN_HELP)
 @run_argument
 @overrides_argument
 @click.option(
     "--current-code",
     is_flag=True,
-    help="Ship the project's files as they are now. The pipeline file is not read again.",
+    help="Use the project's current files, not the run's snapshot. The pipeline file is not read again.",
 )
 @allocation_options
 @rerun_options
@@ -113,9 +118,10 @@ def resume(
     no_check: bool,
     as_json: bool,
 ) -> int:
-    """Run again what did not succeed, under the same id.
+    """Rerun the tasks and shards that did not succeed, under the same run id.
 
-    KEY=VALUE changes it first, as in pipeline.tasks.train.slurm_config.mem=64G.
+    It uses the pipeline and code that were stored with the run. KEY=VALUE overrides a value first,
+    as in train.slurm_config.mem=64G.
     """
     from launcher.api.submit.submission import Choices
     from launcher.config.merge.pipeline import Options
@@ -126,17 +132,20 @@ def resume(
     return _start(lambda: earlier.resume_with(choices, overrides, current_code=current_code), detach, as_json)
 
 
-@click.command()
+@click.command(epilog=RUN_HELP)
 @run_argument
 @click.option(
     "--timeout",
     metavar="TIME",
     callback=parse_timeout,
-    help="Exit 124 after this long, such as 90 (seconds) or 2h. The run goes on.",
+    help="Stop waiting after this long, such as 90 (seconds) or 2h, and exit 124. The run continues.",
 )
 @json_option
 def wait(name: str, timeout: float | None, as_json: bool) -> int:
-    """Wait for a run, and exit as `run` would have. Ctrl-C only stops the waiting."""
+    """Wait for a run to end.
+
+    The exit code is the same as for `launcher run`. Ctrl-C stops waiting, and does not cancel the run.
+    """
     watched = open_run(name)
     if not watched.is_settled and not follow(watched, None, None, timeout):
         _report(watched, as_json)
@@ -145,12 +154,12 @@ def wait(name: str, timeout: float | None, as_json: bool) -> int:
     return _report(watched, as_json)
 
 
-@click.command()
+@click.command(epilog=RUN_HELP)
 @run_argument
 @click.argument("task", required=False)
 @json_option
 def cancel(name: str, task: str | None, as_json: bool) -> int:
-    """Stop a run, and wait until nothing of it is left.
+    """Stop a run, and wait until all its jobs and processes have ended.
 
     With TASK, stop only that task. The tasks that need it are skipped, and the others go on.
     """
@@ -179,7 +188,7 @@ def _start(start: Callable[[], Run], detach: bool, as_json: bool) -> int:
 def attach(
     start: Callable[[], Run], *, detach: bool = False, as_json: bool = False
 ) -> tuple[int, Status | None]:
-    """Starts a run and sees it through. With `as_json`, standard output is left to the caller."""
+    """Starts a run and follows it to its end. With `as_json`, standard output is left to the caller."""
     from launcher.api.submit.submission import Interrupted
     from launcher.backends.base import Backend
 
@@ -196,7 +205,9 @@ def attach(
             tell(f"run {started.run_id} on {started.record.cluster.name}")
             latest = started.record.latest
             reused = {(task, shard) for task, text in latest.reused.items() for shard in parse_ranges(text)}
-            feed = LogFeed(started, latest.number, lambda log: (log.task, log.shard) not in reused)
+            feed = LogFeed(
+                started, latest.number, lambda log: (log.task, log.shard) not in reused, notes_once=True
+            )
             follow(started, feed, stream)
     except KeyboardInterrupt as interrupt:
         started = Run(*interrupt.launched) if isinstance(interrupt, Interrupted) else started

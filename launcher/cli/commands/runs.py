@@ -6,19 +6,16 @@ import time
 import click
 
 from launcher.api.run import list_summaries, open_run
-from launcher.cli.options import json_option, run_argument
+from launcher.cli.options import RUN_HELP, json_option, run_argument
 from launcher.cli.render.output import print_table, show_json, tell
 from launcher.cli.render.summary import elapsed, print_summary, seconds_of
 
 
-@click.command()
+@click.command(epilog=RUN_HELP)
 @run_argument
 @json_option
 def status(name: str, as_json: bool) -> None:
-    """Show the state of a run and its tasks.
-
-    RUN is an id, a unique prefix of one, or `last`.
-    """
+    """Show the state of a run and its tasks."""
     run = open_run(name)
     document = run.status()
     if not run.is_settled and run.trouble:
@@ -30,9 +27,14 @@ def status(name: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.option("--limit", "-n", type=click.IntRange(1), metavar="N", help="Only the newest N.")
+@click.option("--limit", "-n", type=click.IntRange(1), metavar="N", help="List only the newest N runs.")
 @click.option(
-    "--state", "states", multiple=True, metavar="STATE", help="Only runs in this state. May be repeated."
+    "--state",
+    "states",
+    multiple=True,
+    metavar="STATE",
+    help="List only runs that are pending, running, succeeded, failed, cancelled or skipped. "
+    "May be repeated.",
 )
 @json_option
 def ls(limit: int | None, states: tuple[str, ...], as_json: bool) -> None:

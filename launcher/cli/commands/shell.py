@@ -4,11 +4,18 @@ from typing import Any
 
 import click
 
-from launcher.cli.options import file_argument, from_option, in_option, overrides_argument, target_options
+from launcher.cli.options import (
+    OVERRIDES_HELP,
+    file_argument,
+    from_option,
+    in_option,
+    overrides_argument,
+    target_options,
+)
 from launcher.cli.render.output import tell
 
 
-@click.command()
+@click.command(epilog=OVERRIDES_HELP)
 @file_argument
 @click.argument("task")
 @overrides_argument

@@ -1,11 +1,11 @@
-"""What runs used, beside what they asked for."""
+"""The resources that runs used, compared with what they requested."""
 
 from typing import Any
 
 import click
 
 from launcher.api.run import open_run
-from launcher.cli.options import json_option
+from launcher.cli.options import RUN_HELP, json_option
 from launcher.cli.render.output import duration, print_table, show, show_json
 from launcher.store.files import format_size
 
@@ -34,13 +34,13 @@ def _cells(report: dict[str, Any]) -> list[object]:
     ]
 
 
-@click.command()
+@click.command(epilog=RUN_HELP)
 @click.argument("names", nargs=-1, required=True, metavar="RUN...")
 @json_option
 def usage(names: tuple[str, ...], as_json: bool) -> None:
-    """Compare what tasks used with what they asked for, and advise what to change.
+    """Compare the resources that tasks used with those requested, and suggest changes.
 
-    MEMORY is the peak of the fullest node. A task that ran for less than a second has no samples.
+    MEMORY is the highest peak on any one node. A task that ran for less than a second has no samples.
     """
     runs = [{"run_id": run.run_id, "tasks": run.usage()} for run in map(open_run, names)]
     if as_json:

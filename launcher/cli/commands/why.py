@@ -10,12 +10,12 @@ import click
 from launcher.api.debug.diagnosis import diagnose
 from launcher.api.debug.hangs import is_long_silence
 from launcher.api.run import Run, Status, open_run
-from launcher.cli.options import json_option, run_argument
+from launcher.cli.options import RUN_HELP, json_option, run_argument
 from launcher.cli.render.output import duration, one_line, show_json, tell, write
 from launcher.cli.render.summary import seconds_of
 
 
-@click.command()
+@click.command(epilog=RUN_HELP)
 @run_argument
 @json_option
 def why(name: str, as_json: bool) -> None:

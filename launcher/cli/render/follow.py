@@ -1,6 +1,7 @@
 """Following a run: its logs as they grow, and its tasks as they change."""
 
 import io
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -24,6 +25,9 @@ from launcher.store.samples import LogClock
 if TYPE_CHECKING:
     from launcher.api.live.log_ends import LogEnds
     from launcher.cli.render.terminal import LiveTable
+
+# Each rank and shard writes these to its own log. Errors start with `launcher: ` alone, and may repeat.
+_NOTE = re.compile(rb"^launcher: (?:note|warning): .*\n", re.MULTILINE)
 
 
 def label(log: Log, *, is_array: bool, has_ranks: bool, point: str = "") -> bytes:
@@ -52,12 +56,20 @@ class LogFeed:
         tail: int | None = None,
         timestamps: bool = False,
         ends: "LogEnds | None" = None,
+        notes_once: bool = False,
     ) -> None:
-        """With `ends`, the logs are read from there and not from the run's records."""
+        """With `ends`, the logs are read from there and not from the run's records.
+
+        With `notes_once`, a note or warning of the launcher is shown only the first time that it appears.
+        """
         self._run, self._since, self._wanted = run, since, wanted
         self._timestamps, self._ends = timestamps, ends
         self._reader = LogReader(tail)
-        self._drained: dict[tuple[str, int], int] = {}  # the last attempt of each shard that is done with
+        self._notes_once = notes_once
+        self._notes_shown: set[bytes] = set()
+        self._drained: dict[
+            tuple[str, int], int
+        ] = {}  # for each shard, the last attempt that was read in full
 
     def read(self, tasks: list[TaskState], *, with_labels: bool = True) -> Iterator[bytes]:
         unread = list(self._unread(tasks))
@@ -70,12 +82,22 @@ class LogFeed:
                 has_ranks = bool(log.rank) or (task.ranks > 1 and log.service is None)
                 prefix = label(log, is_array=task.shards is not None, has_ranks=has_ranks, point=point)
                 chunks = self._reader.read(log, complete=complete)
+                if self._notes_once:
+                    chunks = filter(None, map(self._without_repeated_notes, chunks))
                 if self._timestamps:
                     chunks = self._stamped(chunks, log, attempt, attempt.path / log.path.relative_to(folder))
                 yield from (labelled(chunk, prefix) if with_labels else chunk for chunk in chunks)
             if complete and not self._run.trouble:  # after a failed copy, more may come
                 self._drained[task.name, number] = attempt.number
         self._reader.start_later_logs_at_the_top()
+
+    def _without_repeated_notes(self, chunk: bytes) -> bytes:
+        def if_new(note: re.Match[bytes]) -> bytes:
+            is_new = note[0] not in self._notes_shown
+            self._notes_shown.add(note[0])
+            return note[0] if is_new else b""
+
+        return _NOTE.sub(if_new, chunk) if b"launcher: " in chunk else chunk
 
     def _unread(self, tasks: list[TaskState]) -> Iterator[tuple[TaskRecord, int, Attempt, bool]]:
         """The last item says whether the attempt's logs are complete."""
@@ -187,7 +209,7 @@ class _Display:
 
 
 def follow(run: Run, feed: LogFeed | None, log_stream: TextIO | None, timeout: float | None = None) -> bool:
-    """Until the run is over. False if it is still live after `timeout` seconds."""
+    """Shows the run until it ends. Returns False if it is still going after `timeout` seconds."""
     began = time.monotonic()
     display, trouble = _Display(log_stream, run.record.latest.created), None
     try:

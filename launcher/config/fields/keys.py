@@ -34,23 +34,31 @@ from launcher.model.pipeline import Code, Isolation
 # Under slurm_config, for a task or a service.
 STEP_KEYS: Table = {
     "container": Key(
-        LINE, "The image. Without one, the task runs on the host", "python:3.12", inherited=True
+        LINE,
+        "The container image. Without one, the task runs directly on the host",
+        "python:3.12",
+        inherited=True,
     ),
     "container_mounts": Key(
         mounts.MOUNTS,
-        "`src:dst` or `src:dst:ro`; `{source, target, read_only}` for a path with a colon",
+        "Paths to mount, as `src:dst` or `src:dst:ro`. "
+        "If a path has a colon, write `{source, target, read_only}`",
         '["/data:/data:ro"]',
         inherited=True,
     ),
     "mount_home": Key(BOOLEAN, "Mount your home folder in the container", "true", inherited=True),
     "docker_user": Key(
-        LINE, "Under Docker: `root`, a name or `uid:gid`. Default: you", "root", inherited=True
+        LINE,
+        "The user in a Docker container: `root`, a name or `uid:gid`. Default: your own",
+        "root",
+        inherited=True,
     ),
     "nodes": Key(POSITIVE, "The number of nodes. Default: 1", "2"),
     "ntasks_per_node": Key(POSITIVE, "The number of ranks on each node. Default: 1", "8"),
     "gpus_per_node": Key(
         values.GPUS,
-        "A count, or on Slurm `TYPE:COUNT`. `0` and empty ask for none; only `0` uses `cpu_partition`",
+        "GPUs on each node: a count, or on Slurm `TYPE:COUNT`. With `0` the task goes to the profile's "
+        "`cpu_partition`. An empty value also requests no GPUs, but keeps the usual partition",
         "h100:2",
         "gpus",
     ),
@@ -59,22 +67,33 @@ STEP_KEYS: Table = {
         values.MEMORY, "Memory on each node. A bare number is MiB; `0` is all of it", "16G", "mem_mib"
     ),
     "mpi": Key(LINE, "The value of srun's `--mpi`", "pmix"),
-    "srun_args": Key(values.WORDS, "More srun options, split by shell quoting", "[--cpu-bind=none]"),
+    "srun_args": Key(
+        values.WORDS,
+        "Extra options for srun. Each item is split into words as in a shell",
+        "[--cpu-bind=none]",
+    ),
     "_factory_": Key(choice("slurm_factory"), "Use Model-Optimizer's defaults", "slurm_factory", None),
     "modelopt_install_path": Key(
         LINE,
-        "Where the image has modelopt. Your copy is mounted there",
+        "The path of the modelopt package in the image. Your own copy is mounted over it",
         "/opt/modelopt",
         None,
         inherited=True,
     ),
-    "local": Key(BOOLEAN, "With `hf_local=`: keep `container_mounts`", "true", None, inherited=True),
+    "local": Key(
+        BOOLEAN,
+        "Keep `container_mounts` in a local run with `hf_local=`, which otherwise drops them",
+        "true",
+        None,
+        inherited=True,
+    ),
 }
 # Under slurm_config, for a task only: its services share its allocation.
 JOB_KEYS: Table = {
     "time": Key(
         TIME,
-        "`90` (minutes), `45s`, `1:30:00`, `1-00:00:00` or `unlimited`. As in Slurm, `1:30` is 90 seconds",
+        "The time limit: `90` (minutes), `45s`, `1:30:00`, `1-00:00:00` or `unlimited`. "
+        "As in Slurm, `1:30` is 90 seconds",
         "1h30m",
         "time_seconds",
     ),
@@ -84,15 +103,26 @@ JOB_KEYS: Table = {
     "constraint": Key(LINE, "Features that the nodes must have", "nvlink"),
     "reservation": Key(LINE, "The Slurm reservation", "weekend"),
     "exclusive": Key(BOOLEAN, "Share the nodes with no other job", "true"),
-    "segment": Key(POSITIVE, "Nodes in each block of the network's topology", "2"),
-    "array": Key(values.ARRAY, "Shard numbers: `0-99`, `0-15:4` or `1,4,7`. `%8` runs 8 at once", "0-99%8"),
-    "requeue": Key(BOOLEAN, "Start again after a preemption", "true"),
+    "segment": Key(
+        POSITIVE,
+        "The value of sbatch's `--segment`: how many nodes are placed together in one network block",
+        "2",
+    ),
+    "array": Key(
+        values.ARRAY,
+        "Run one shard for each number: `0-99`, `0-15:4` or `1,4,7`. Add `%8` to run at most 8 at once",
+        "0-99%8",
+    ),
+    "requeue": Key(BOOLEAN, "Run the task again if Slurm preempts it or its node fails", "true"),
     "signal": Key(
-        values.SIGNAL, "Warn the ranks this many seconds before the limit. Needs `time`", "USR1@300"
+        values.SIGNAL,
+        "`SIGNAL@SECONDS`: send this signal to the ranks that long before the time limit. Needs `time`",
+        "USR1@300",
     ),
     "additional_parameters": Key(
         values.SBATCH_OPTIONS,
-        "Other long sbatch options. `true` is a flag, and `false` leaves the option out",
+        "Other sbatch options, by long name. Use `true` for an option with no value, "
+        "and `false` to leave one out",
         "{mail-type: END, no-kill: true}",
     ),
     "host": Key(LINE, "With `--yaml`: the login node, instead of `$SLURM_HOST`", "login.example.org", None),
@@ -102,8 +132,12 @@ JOB_KEYS: Table = {
 SLURM_KEYS = STEP_KEYS | JOB_KEYS
 
 SANDBOX_KEYS: Table = {
-    "network": Key(choice("host", "none"), "`host`, or `none` for one node and no services", "none"),
-    "read_only": Key(BOOLEAN, "Make the container's root read-only", "true"),
+    "network": Key(
+        choice("host", "none"),
+        "`host` (the default), or `none` for no network. `none` needs a single node and no services",
+        "none",
+    ),
+    "read_only": Key(BOOLEAN, "Make the container's root file system read-only", "true"),
     "entrypoint": Key(BOOLEAN, "Run the command through the image's entrypoint", "true"),
 }
 GATE_KEYS: Table = {
@@ -112,15 +146,25 @@ GATE_KEYS: Table = {
         "A key of the JSON file, a dotted name such as `eval.accuracy`, or a list of nested keys",
         "[results, accuracy]",
     ),
-    "file": Key(SHARD_TEXT, "A glob under `$SANDBOX_OUTPUT`. Default: `metrics.json`", '"**/results_*.json"'),
+    "file": Key(
+        SHARD_TEXT,
+        "The JSON file to read, as a glob under `$SANDBOX_OUTPUT`. Default: `metrics.json`",
+        '"**/results_*.json"',
+    ),
     "min": Key(NUMBER, "The lowest value that passes", "0.5"),
     "max": Key(NUMBER, "The highest value that passes", "0.9"),
-    "baseline": Key(TEXT, "A task whose value of the same metric is compared. It is then needed", "prepare"),
-    "max_drop": Key(values.MARGIN, "How far below the baseline's value passes: a number or a share", "1%"),
-    "max_rise": Key(values.MARGIN, "How far above the baseline's value passes: a number or a share", "0.05"),
+    "baseline": Key(
+        TEXT, "Compare with this task's value of the same metric. That task is added to `needs`", "prepare"
+    ),
+    "max_drop": Key(
+        values.MARGIN, "How far the value may be below the baseline's: a number or a percentage", "1%"
+    ),
+    "max_rise": Key(
+        values.MARGIN, "How far the value may be above the baseline's: a number or a percentage", "0.05"
+    ),
 }
 READY_KEYS: Table = {
-    "http": Key(Kind(Reader.text), "Ready when this path answers", "/health"),
+    "http": Key(Kind(Reader.text), "Ready when an HTTP request for this path succeeds", "/health"),
     "tcp": Key(BOOLEAN, "Ready when the port accepts a connection. This is the default", "true"),
     "command": Key(values.PROBE, "Ready when this bash command succeeds", "test -e ready.txt"),
     "timeout": Key(SECONDS, "How long to wait. A bare number is seconds. Default: 30 minutes", "10m"),
@@ -135,18 +179,21 @@ def _resources(keys: Table) -> Kind:
 PROGRAM_KEYS: Table = {
     "script": Key(
         SHARD_TEXT,
-        "A project file, or an absolute path in the image. `.py` runs under `python`, others under `bash`",
+        "The file to run: a path in the project, or an absolute path in the image. "
+        "A `.py` file runs with `python`, any other with `bash`",
         "train.py",
     ),
-    "args": Key(values.ARGS, "The script's arguments. Each item is split by shell quoting", "[--lr 1e-4]"),
+    "args": Key(
+        values.ARGS, "The script's arguments. Each item is split into words as in a shell", "[--lr 1e-4]"
+    ),
     "inline": Key(
         Kind(Reader.bash), "Lines of bash, run with `-e -o pipefail`. It takes no `args`", "echo hi"
     ),
     "_target_": Key(TEXT, "The dotted name of a typed task's class", "jobs.Train", None),
-    "config": Key(values.CONFIG, "The fields of the `_target_`", "{model: small}", None),
+    "config": Key(values.CONFIG, "Values for the fields of the `_target_` class", "{model: small}", None),
     "reqs": Key(
         values.WORDS._replace(read=values.read_reqs),
-        "pip requirements. One string is split into words. An item of a list stays whole",
+        "Packages to install with pip: a list of requirements, or one string with spaces between them",
         "[fire, torch >= 2]",
     ),
     "reqs_file": Key(
@@ -155,13 +202,17 @@ PROGRAM_KEYS: Table = {
     "lock": Key(LOCK, "Which part of the lock file in `reqs_file` is installed", "{extras: [gpu]}"),
     "environment": Key(
         values.ENVIRONMENT,
-        "Variables: a mapping, or a list of them",
+        "Environment variables: a mapping, or a list of them. `host:NAME` passes a secret from your shell",
         '{HF_TOKEN: "host:HF_TOKEN"}',
         inherited=True,
     ),
     "slurm_config": Key(_resources(SLURM_KEYS), "Resources and container", "{nodes: 2}", "resources"),
     "sandbox": Key(
-        group(SANDBOX_KEYS, Isolation), "Isolation", "{read_only: true}", "isolation", inherited=True
+        group(SANDBOX_KEYS, Isolation),
+        "Network, file system and entrypoint settings",
+        "{read_only: true}",
+        "isolation",
+        inherited=True,
     ),
 }
 SERVICE_KEYS: Table = PROGRAM_KEYS | {
@@ -171,37 +222,52 @@ SERVICE_KEYS: Table = PROGRAM_KEYS | {
         "How to tell that the service is ready: one of `http`, `tcp` and `command`",
         "{http: /health}",
     ),
-    "inherit": Key(BOOLEAN, "`false`: take no container, mounts or environment from the task", "false"),
-    "own_nodes": Key(BOOLEAN, "Each replica gets nodes that no other such service is on", "true"),
+    "inherit": Key(
+        BOOLEAN,
+        "Set `false` so that the service does not inherit the task's container, mounts and environment",
+        "false",
+    ),
+    "own_nodes": Key(
+        BOOLEAN, "Do not share nodes with other replicas or services that also set `own_nodes`", "true"
+    ),
     "replicas": Key(POSITIVE, "How many copies of the service run. Default: 1", "2"),
     "optional": Key(BOOLEAN, "The task does not wait for this service, and goes on if it dies", "true"),
-    "balance": Key(BOOLEAN, "The service's `_URL` spreads HTTP requests over all its replicas", "true"),
+    "balance": Key(
+        BOOLEAN,
+        "Put a load balancer behind `$SANDBOX_SERVICE_<NAME>_URL`, which spreads requests over all replicas",
+        "true",
+    ),
 }
 TASK_KEYS: Table = PROGRAM_KEYS | {
     "needs": Key(
-        values.TASK_NAMES, "Tasks that must succeed first. Default: the task before. `[]`: none", "[prepare]"
+        values.TASK_NAMES,
+        "Tasks that must succeed first. Default: the previous task in the file. `[]` starts it at once",
+        "[prepare]",
     ),
     "needs_each": Key(
         values.TWIN_NAMES,
-        "Tasks whose shards and sweep values this task takes. Each shard waits only for its twin there",
+        "Like `needs`, but shard by shard: this task gets the same shards and sweep values, "
+        "and shard N waits only for shard N of these tasks",
         "[prepare]",
     ),
     "when": Key(
         choice("success", "failure", "always"),
-        "How what it needs must have ended: `success` (the default), `failure` or `always`",
+        "Run if the tasks in `needs` succeeded (`success`, the default), if one failed (`failure`), "
+        "or in either case (`always`)",
         "always",
     ),
     "max_parallel": Key(POSITIVE, "The most shards that run at once", "4"),
-    "retries": Key(COUNT, "Further attempts after a failure. Default: 0", "2"),
+    "retries": Key(COUNT, "How many times to retry after a failure. Default: 0", "2"),
     "continuations": Key(
         COUNT,
-        "How often the task may be requeued at its `signal`, or else at its time limit. Needs `time`",
+        "How many times the task may start again when it runs out of time: after its `signal`, "
+        "or at the limit if it has none. Needs `time`",
         "3",
     ),
     "allow_to_fail": Key(
         BOOLEAN, "A failure is shown, but stops no other task and does not fail the run", "true"
     ),
-    "skip": Key(BOOLEAN, "The task does not run, and blocks nothing", "true"),
+    "skip": Key(BOOLEAN, "Do not run the task. Tasks that need it still run", "true"),
     "services": Key(
         Kind(None, kinds.mapping(kinds.table_schema(SERVICE_KEYS), values.NAME.pattern), "data"),
         "Servers that run beside the task, in its allocation",
@@ -220,7 +286,8 @@ TASK_KEYS: Table = PROGRAM_KEYS | {
     ),
     "reuse": Key(
         REUSE,
-        "Do not run if an earlier run did the same work: `true`, or a mapping of what the task reads",
+        "Take the outputs of an earlier run that did the same work, instead of running: "
+        "`true`, or a mapping that lists what the task reads",
         "{code: [train.py], inputs: [/data/raw]}",
     ),
 }
@@ -230,11 +297,17 @@ CODE_KEYS: Table = {
     "include": Key(
         list_of("include", LINE), "gitignore patterns of files to ship although git ignores them", '["*.so"]'
     ),
-    "exclude": Key(list_of("exclude", LINE), "Patterns of files not to ship. They beat `include`", "[data/]"),
-    "extra": Key(
-        values.EXTRA, "A path in the snapshot, and the file or folder to put there", "{lib: /opt/lib}"
+    "exclude": Key(
+        list_of("exclude", LINE),
+        "gitignore patterns of files not to ship. They take precedence over `include`",
+        "[data/]",
     ),
-    "max_size": Key(values.CODE_SIZE, "The most that may be shipped. Default: 1G", "2G", "max_bytes"),
+    "extra": Key(
+        values.EXTRA,
+        "Files or folders from elsewhere to ship too, as `{path in the project: source}`",
+        "{lib: /opt/lib}",
+    ),
+    "max_size": Key(values.CODE_SIZE, "The size limit for the shipped files. Default: 1G", "2G", "max_bytes"),
 }
 PIPELINE_KEYS: Table = {
     "tasks": Key(
@@ -244,21 +317,32 @@ PIPELINE_KEYS: Table = {
     ),
     "task_configs": Key(
         list_of("task_configs", TEXT),
-        "Files of one task each, added last. Looked for in the current folder, then beside the pipeline",
+        "Files that each define one more task, added after `tasks`. "
+        "A path starts at the current folder, or else at the pipeline file's",
         "[score.yaml]",
         None,
     ),
     "global_vars": Key(TEXT_MAP, "Values for `<<global_vars.name>>`. One may use another", "{model: small}"),
-    "defaults": Key(values.TASK, "Task keys for every task and service", "{retries: 1}", None),
-    "code": Key(record("code", CODE_KEYS, Code)._replace(read=None), "What is shipped", "{exclude: [data/]}"),
-    "allow_to_fail": Key(
-        BOOLEAN, "Set it for every task, unless an override of a task says otherwise", "true", None
+    "defaults": Key(
+        values.TASK, "Default values for the keys of every task and service", "{retries: 1}", None
     ),
-    "skip": Key(BOOLEAN, "Skip every task, unless an override of a task says otherwise", "true", None),
+    "code": Key(
+        record("code", CODE_KEYS, Code)._replace(read=None),
+        "Which of the project's files are shipped with a run",
+        "{exclude: [data/]}",
+    ),
+    "allow_to_fail": Key(
+        BOOLEAN,
+        "Set `allow_to_fail` for every task. Only a command-line override can exempt a task",
+        "true",
+        None,
+    ),
+    "skip": Key(BOOLEAN, "Skip every task. Only a command-line override can exempt a task", "true", None),
     "test_level": Key(COUNT, "Skip every task if this is greater than `--test-level` (default 0)", "1", None),
     "pack": Key(
         COUNT,
-        "On Slurm, run as one job with room for this many of the largest task. `0`: a job for each",
+        "On Slurm, run all tasks in one job, sized to fit the largest task this many times. "
+        "With `0` (the default), each task is its own job",
         "4",
     ),
     "note": Key(TEXT, "A remark that is kept with the run", "first try"),

@@ -21,7 +21,9 @@ LOCK_KEYS: Table = {
     "extras": Key(list_of("extras", _NAME), "Extras of the project to install too", "[gpu]"),
     "groups": Key(list_of("groups", _NAME), "Dependency groups to install beside the default ones", "[eval]"),
     "from_image": Key(
-        list_of("from_image", _NAME), "Packages left to the image, with what only they need", "[torch]"
+        list_of("from_image", _NAME),
+        "Packages to take from the image instead of installing, along with dependencies that only they use",
+        "[torch]",
     ),
 }
 LOCK = record("lock", LOCK_KEYS, Lock)

@@ -1,4 +1,4 @@
-"""The value of `reuse`: true, false, or a mapping of what counts."""
+"""The value of `reuse`: true, false, or a mapping of what the task reads."""
 
 from launcher.config.fields.kinds import BOOLEAN, LINE, Key, Kind, Table, any_of, list_of, record
 from launcher.config.fields.reader import Reader
@@ -20,12 +20,14 @@ def _read_input(reader: Reader, node: Node) -> str:
 REUSE_KEYS: Table = {
     "code": Key(
         list_of("code", LINE),
-        "gitignore patterns of the project files that the task uses. Default: all but the pipeline's own",
+        "gitignore patterns of the project files that the task uses. "
+        "Default: all files except the pipeline file",
         '[train.py, "lib/**"]',
     ),
     "inputs": Key(
         list_of("inputs", Kind(_read_input)),
-        "Files and folders on the target that it reads. Their names, sizes and times count",
+        "Data files and folders that the task reads on the cluster or machine. "
+        "It runs again if their names, sizes or modification times change",
         "[/data/raw]",
     ),
 }

@@ -12,9 +12,13 @@ from launcher.model.pipeline import Stall
 STALL_KEYS: Table = {
     "after": Key(TIME, "The longest time without progress. A bare number is minutes", "20m"),
     "first": Key(TIME, "The time allowed for warm-up. Default: `after`", "1h"),
-    "log": Key(LINE, "Progress is a line of output that matches this regular expression", "'step \\d+'"),
-    "file": Key(LINE, "Progress is a change to what this glob matches under `$SANDBOX_OUTPUT`", '"ckpt/*"'),
-    "gpu_above": Key(COUNT, "Progress is a GPU whose load is above this percentage", "10"),
+    "log": Key(
+        LINE, "Count a line of output as progress only if it matches this regular expression", "'step \\d+'"
+    ),
+    "file": Key(
+        LINE, "Count a change to these files as progress: a glob under `$SANDBOX_OUTPUT`", '"ckpt/*"'
+    ),
+    "gpu_above": Key(COUNT, "Count GPU utilization above this percentage as progress", "10"),
 }
 
 

@@ -34,7 +34,7 @@ sb_keep_image() { # TOOL IMAGE
   sb_value=$key
   [[ -e $folder/ready && ! -e $folder/ended ]] && return
   sb_value=
-  echo "launcher: this attempt unpacks its own image, because it could not be shared: $(tail -n 1 -- "$folder/log")" >>launch.log
+  echo "launcher: note: this attempt unpacks its own image, because it could not be shared: $(tail -n 1 -- "$folder/log")" >>launch.log
 }
 
 sb_keep_images() { # sets sb_kept_images, in the order of sb_read_only_images

@@ -149,7 +149,7 @@ sb_warn_rank_processes() { # SIGNAL; in the background, where it ends with the w
   fi
   sb_find_listeners "$1"
   ((${#sb_listeners[@]})) || sb_listeners=("${sb_doubtful[@]}")
-  ((${#sb_listeners[@]})) || echo "launcher: the time limit is near, but no process of this rank handles SIG$1 yet" >&2
+  ((${#sb_listeners[@]})) || echo "launcher: warning: the time limit is near, but no process of this rank handles SIG$1 yet" >&2
   exec >/dev/null 2>&1
   until ((${#sb_listeners[@]})); do
     sleep 0.5 && kill -0 "$sb_worker" || return

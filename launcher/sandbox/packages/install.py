@@ -128,9 +128,9 @@ def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: st
         with contextlib.suppress(OSError):
             os.utime(entry)  # `launcher gc` goes by the last use
         if is_reusable:
-            say("the pinned requirements are already installed; --no-cache installs them afresh")
+            say("note: the pinned requirements are already installed; --no-cache installs them afresh")
         else:
-            say("the requirements were installed before the job, because of prepare_on")
+            say("note: the requirements were installed before the job, because of prepare_on")
     else:
         sources = node_dir
         if is_preparing and any(word.startswith(("-e", "--editable")) for word in requirements.content):
@@ -146,7 +146,7 @@ def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: st
             except OSError as error:
                 if is_preparing and not os.path.isdir(entry):
                     raise
-                say(f"the requirements could not be kept for later runs: {error}")
+                say(f"warning: the requirements could not be kept for later runs: {error}")
     if is_preparing and entry != prepared:
         with contextlib.suppress(FileExistsError):
             os.symlink(os.path.basename(entry), prepared)

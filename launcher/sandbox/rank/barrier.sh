@@ -12,7 +12,7 @@
 sb_abort_if_failed() {
   sb_read_field "$sb_attempt_dir/failure" reason || { [[ $sb_service ]] && sb_read_field "$sb_step_dir/failure" reason; } ||
     return 0
-  echo "launcher: the command was not started: $sb_value" >&2
+  echo "launcher: note: the command was not started: $sb_value" >&2
   exit 1
 }
 

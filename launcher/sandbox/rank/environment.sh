@@ -122,7 +122,7 @@ sb_export_task_environment() {
     sb_copy=sb_node_value_${sb_pair#*=}
     [[ ${!sb_copy+set} ]] && export "${sb_pair%=*}=${!sb_copy}" && continue
     unset "${sb_pair%=*}"
-    echo "launcher: ${sb_pair%=*} is left unset, because this node has no variable ${sb_pair#*=}" >&2
+    echo "launcher: warning: ${sb_pair%=*} is left unset, because this node has no variable ${sb_pair#*=}" >&2
   done
   sb_bypass_proxy_for_services
 }
