@@ -1,6 +1,8 @@
 """Tasks, projects and baselines that several benchmarks use."""
 
 import importlib.util
+import os
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -24,6 +26,14 @@ def peer(bench: Bench, work: str) -> Action | None:
     bench.call("git", "-c", "user.name=b", "-c", "user.email=b@localhost", "commit", "-qm.", "--allow-empty")
     bench.environment["NEMORUN_HOME"] = str(bench.folder / "nemo")
     return bench.command(sys.executable, str(Path(__file__).with_name("peer.py")), work)
+
+
+def find_snakemake() -> str | None:
+    """$SNAKEMAKE names the program, or else it is on PATH."""
+    program = shutil.which(os.environ.get("SNAKEMAKE", "snakemake"))
+    if program is None:
+        print("a row is left out, because it needs Snakemake; see docs/performance.md", file=sys.stderr)
+    return program
 
 
 def many(count: int, task: dict[str, Any]) -> dict[str, Any]:

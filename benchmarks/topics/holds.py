@@ -30,6 +30,18 @@ def _seconds(bench: Bench, *command: str) -> float:
     return time.perf_counter() - began
 
 
+def _enlarged(bench: Bench, image: str) -> str:
+    """The test image is tiny, and images with CUDA or torch have several gigabytes."""
+    ballast, large = bench.folder / "more" / "ballast", str(bench.folder / "large.sqsh")
+    ballast.mkdir(parents=True)
+    for number in range(2000):
+        (ballast / str(number)).write_bytes(os.urandom(10**6))
+    shutil.copy(image, large)
+    bench.call("mksquashfs", str(ballast.parent), large, "-no-recovery")
+    shutil.rmtree(ballast)
+    return large
+
+
 @benchmark("slurm", "pyxis")
 def run_in_hold(bench: Bench) -> Iterator[Row]:
     bench.profile(backend="slurm", runtime="pyxis")
@@ -40,8 +52,15 @@ def run_in_hold(bench: Bench) -> Iterator[Row]:
         task = TRUE | {"slurm_config": {"container": image}, "sandbox": {"read_only": True}}
         read_only = bench.launcher("run", bench.pipeline("read-only", {"a": task}), "--in", job)
         times = bench.medians([ours, raw, read_only])
+        large = _enlarged(bench, image)
+        ours = bench.launcher("run", "-c", "true", f"--image={large}", "--in", job)
+        raw = bench.command("srun", f"--jobid={job}", "--exact", "-n1", f"--container-image={large}", "true")
+        large_times = bench.medians([ours, raw], rounds=5)
     yield ratio_row("A container in a hold, against `srun --jobid`", times[0], times[1], 1.25)
     yield ratio_row("The same with `read_only`, its image unpacked already", times[2], times[1], 1.25)
+    yield ratio_row(
+        "A container in a hold, with 2 GB more in its image", large_times[0], large_times[1], 1.25
+    )
 
 
 @benchmark("slurm")

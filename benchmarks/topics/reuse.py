@@ -1,14 +1,12 @@
-"""What it costs not to compute something again. $SNAKEMAKE names that program, or else PATH."""
+"""What it costs not to compute something again."""
 
 import os
-import shutil
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from benchmarks.bench import LAUNCHER, Bench, Row, benchmark, ratio_row
-from benchmarks.workloads import many
+from benchmarks.workloads import find_snakemake, many
 from tests.support.targets import ssh_settings
 
 TOUCH = {"inline": 'touch "$SANDBOX_OUTPUT/done"', "reuse": True}
@@ -24,9 +22,7 @@ def _assert_reused(status: dict[str, Any]) -> None:
 
 @benchmark()
 def unchanged(bench: Bench) -> Iterator[Row]:
-    snakemake = shutil.which(os.environ.get("SNAKEMAKE", "snakemake"))
-    if snakemake is None:
-        print("unchanged needs Snakemake; see docs/performance.md", file=sys.stderr)
+    if not (snakemake := find_snakemake()):
         return
     five, work = bench.pipeline("five", many(5, TOUCH)), bench.folder / "snakemake"
     work.mkdir()

@@ -1,11 +1,10 @@
-"""What a tiny local shard costs, against a Snakemake job. $SNAKEMAKE names the program, or else PATH."""
+"""What a tiny local shard costs, against a Snakemake job."""
 
 import os
-import shutil
-import sys
 from collections.abc import Iterator
 
 from benchmarks.bench import Bench, Row, benchmark
+from benchmarks.workloads import find_snakemake
 
 SHARDS, AT_ONCE = 200, 8
 SNAKEFILE = f"""
@@ -20,9 +19,7 @@ rule shard:
 
 @benchmark()
 def tiny_shards(bench: Bench) -> Iterator[Row]:
-    snakemake = shutil.which(os.environ.get("SNAKEMAKE", "snakemake"))
-    if snakemake is None:
-        print("tiny_shards needs Snakemake; see docs/performance.md", file=sys.stderr)
+    if not (snakemake := find_snakemake()):
         return
     task = {"inline": 'touch "$SANDBOX_OUTPUT/done"', "slurm_config": {"array": f"1-{SHARDS}%{AT_ONCE}"}}
     ours = bench.launcher("run", bench.pipeline("shards", {"a": task}))
