@@ -12,10 +12,11 @@ from launcher.version import __version__
 
 if TYPE_CHECKING:
     from launcher.api.holds import list_holds, release_hold, start_hold
+    from launcher.api.listing import list_runs
     from launcher.api.nel import nel_to_yaml, plan_nel, submit_nel
     from launcher.api.python_api import plan_pipeline, submit
     from launcher.api.results.library import compare_runs, fetch_outputs, get_results, html_report
-    from launcher.api.run import Run, list_runs, open_run
+    from launcher.api.run import Run, open_run
     from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
     from launcher.config.load import load
     from launcher.errors import InputError, LauncherError, TargetError
@@ -49,7 +50,8 @@ __all__ = [
 
 # Imported on first use, since every command pays for what this file imports.
 _MODULES = {
-    "api.run": ("Run", "list_runs", "open_run"),
+    "api.run": ("Run", "open_run"),
+    "api.listing": ("list_runs",),
     "api.holds": ("list_holds", "release_hold", "start_hold"),
     "api.nel": ("nel_to_yaml", "plan_nel", "submit_nel"),
     "api.python_api": ("plan_pipeline", "submit"),

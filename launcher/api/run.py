@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,17 +10,15 @@ from launcher.api.live.ranks import LiveShard, live_shards, read_news, require_o
 from launcher.api.live.top import add_news, describe_ranks
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
-from launcher.errors import InputError, LauncherError, Notify, TargetError
-from launcher.model.pipeline import Cluster
+from launcher.errors import Notify, TargetError
 from launcher.model.states import State
 from launcher.state.document import describe_run
 from launcher.state.monitor import Monitor
 from launcher.state.reader import StateReader
 from launcher.state.tasks import TaskState
 from launcher.store import final_status
-from launcher.store.attempts import numbered_entries
-from launcher.store.paths import RunFolder, runs_folder
-from launcher.store.runs import RunRecord, find_run, load_pipeline, load_run, run_ids
+from launcher.store.paths import RunFolder
+from launcher.store.runs import RunRecord, find_run, load_pipeline, load_run
 
 if TYPE_CHECKING:
     from launcher.api.live.enter import Door
@@ -198,7 +196,7 @@ class Run:
         return self.resume_with(choices, overrides, current_code=current_code)
 
     def resume_with(self, choices: "Choices", overrides: Sequence[str], *, current_code: bool) -> "Run":
-        from launcher.api.submit.submission import Observed, resume_run
+        from launcher.api.submit.resuming import Observed, resume_run
 
         state = self.status()["state"]
         observed = Observed(self.record, state, self.tasks(), self.is_settled, self.trouble)
@@ -280,66 +278,3 @@ def open_source(run: "str | Run | None") -> "Source | None":
 
     opened = open_run(run.run_id if isinstance(run, Run) else run)
     return Source(opened.record, opened.tasks())
-
-
-def list_runs(
-    limit: int | None = None, notify: Notify | None = None, *, state: str | Sequence[str] = ()
-) -> list[Status]:
-    """The status of each run, newest first. A damaged run is left out, with a warning to `notify`."""
-    return _list_in(state, limit, notify or (lambda message: None), with_metrics=True)
-
-
-def list_summaries(limit: int | None, notify: Notify, state: Sequence[str] = ()) -> list[Status]:
-    """Like `list_runs`, but each is a `Run.summary`, so no metric is read."""
-    return _list_in(state, limit, notify, with_metrics=False)
-
-
-def _list_in(
-    state: str | Sequence[str], limit: int | None, notify: Notify, *, with_metrics: bool
-) -> list[Status]:
-    """`limit` counts the runs that are in one of the states."""
-    if not state:
-        return _list(limit, notify, with_metrics=with_metrics)
-    from launcher.config.mistakes import unknown
-
-    wanted = [
-        name.strip() for each in ([state] if isinstance(state, str) else state) for name in each.split(",")
-    ]
-    known = [each.value for each in State]
-    for name in wanted:
-        if name not in known:
-            raise InputError(unknown("state", name, known))
-    return [run for run in _list(None, notify, with_metrics=with_metrics) if run["state"] in wanted][:limit]
-
-
-def _list(limit: int | None, notify: Notify, *, with_metrics: bool) -> list[Status]:
-    load = final_status.load_status if with_metrics else final_status.load_summary
-    root = runs_folder()
-    backends: list[tuple[Cluster, Backend]] = []  # runs on one cluster share one query of its scheduler
-    statuses, unsettled = [], []
-    for run_id in run_ids()[::-1][:limit]:
-        with _skipping_damage(run_id, notify):
-            folder = RunFolder(f"{root}/{run_id}")
-            if stored := load(folder, max(numbered_entries(folder.submissions), default=1)):
-                statuses.append(stored)
-                continue
-            record = load_run(run_id)
-            if not any(cluster == record.cluster for cluster, _ in backends):
-                backends.append((record.cluster, get_backend(record.cluster)))
-            run = Run(record, next(backend for cluster, backend in backends if cluster == record.cluster))
-            run.monitor  # noqa: B018 - it must know the run's jobs before the shared query is made
-            unsettled.append(run)
-    for run in unsettled:
-        with _skipping_damage(run.run_id, notify):
-            statuses.append(run.status() if with_metrics else run.summary())
-    for trouble in {run.trouble for run in unsettled if run.trouble}:
-        notify(f"warning: some states may be out of date: {trouble}")
-    return sorted(statuses, key=lambda status: status["provenance"]["submitted"], reverse=True)
-
-
-@contextmanager
-def _skipping_damage(run_id: str, notify: Notify) -> Iterator[None]:
-    try:
-        yield
-    except (LauncherError, OSError) as error:
-        notify(f"warning: run {run_id} is not listed: {error}")

@@ -1,17 +1,119 @@
-"""What a resume does besides running the shards that did not succeed."""
+"""Resuming a run: decides which shards run again, and submits them under the same id."""
 
+import shutil
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.api.submit import earlier
+from launcher.api.submit.reuse import Request
+from launcher.api.submit.submission import Choices, Launched, file_digest, launch, prepare, stage
+from launcher.config.merge.pipeline import with_allocation
+from launcher.config.mistakes import Report
 from launcher.config.resolve import amend
-from launcher.model.pipeline import Pipeline
+from launcher.errors import InputError, TargetError
+from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.states import Cause, State
 from launcher.plan.links import make_links
 from launcher.state.tasks import TaskState
+from launcher.store.cache_lock import using_caches
+from launcher.store.runs import RunRecord, hold_run, load_pipeline, load_run
+
+_EDITS_ARE_NOT_USED = (
+    "resume runs the stored pipeline, so an edit of the pipeline file or the profile is not used. "
+    "Pass it as an override, such as pipeline.tasks.TASK.inline='...', or start a new run"
+)
 
 
-def outdated_shards(
+class Observed(NamedTuple):
+    """The state of the run that is to be resumed."""
+
+    record: RunRecord
+    state: str
+    tasks: list[TaskState]
+    is_settled: bool
+    trouble: str | None
+
+
+@using_caches()
+def resume_run(
+    run: Observed, overrides: Sequence[str], *, current_code: bool, choices: Choices
+) -> Launched | None:
+    """None if all of it has succeeded."""
+    record = run.record
+    if run.state in ("pending", "running"):
+        raise InputError(f"run {record.run_id} is still live; wait for it, or cancel it first")
+    finished = {task.record.name for task in run.tasks if task.verdict.state == "succeeded"}
+    stored = load_pipeline(record)
+    rerun = earlier.tasks_to_rerun(stored, choices.rerun)
+    again = earlier.with_dependents(stored, rerun)
+    if choices.allocation.pack is not None:
+        overrides = [*overrides, f"pipeline.pack={choices.allocation.pack}"]
+    outdated = _outdated_shards(stored, run.tasks, again)
+    pipeline = amend(stored, overrides, finished - outdated.keys())
+    done = {
+        name: {shard: made for shard, made in shards.items() if shard not in outdated.get(name, ())}
+        for name, shards in earlier.succeeded(record, run.tasks).items()
+    }
+    afresh = tuple(sorted(again | _not_yet_afresh(run)))
+    may_judge = choices.may_reuse and not current_code
+    to_judge = _shards_with_changed_gates(stored, pipeline, run.tasks, outdated) if may_judge else {}
+    request = Request(None, rerun, choices.may_reuse, done, record.submissions, afresh, to_judge)
+    shards = {task.name: () if task.skip else request.still_to_do(task) for task in pipeline.tasks}
+    has_work = bool(to_judge) or _has_work(shards, run.tasks, stored, pipeline)
+    if run.state not in ("succeeded", "skipped") and not has_work:
+        raise InputError(
+            f"with these overrides nothing is left to run, so run {record.run_id} stays as it is"
+        )
+    if not has_work:
+        choices.notify(f"run {record.run_id} has nothing left to do")
+        return None
+    if not run.is_settled:
+        if run.trouble:
+            raise TargetError(
+                f"run {record.run_id} cannot be resumed until its jobs have ended: {run.trouble}"
+            )
+        raise InputError(
+            f"run {record.run_id} is busy: another command is resuming it, or its tasks are still stopping; "
+            f"see `launcher status {record.run_id}`"
+        )
+    for path, digest in record.submissions[0].sources.items():
+        if file_digest(path) not in (digest, None):
+            choices.notify(f"warning: {path} has changed since the run began. {_EDITS_ARE_NOT_USED}")
+    if current_code and not record.submissions[0].sources:
+        choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
+    report = Report()
+    resolution = with_allocation(
+        Resolution(pipeline=pipeline, cluster=record.cluster), choices.allocation, report
+    )
+    report.raise_if_any()
+    if resolution.pack_seconds is None:
+        resolution = replace(resolution, pack_seconds=record.latest.pack_seconds)
+    remaining = tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
+    to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
+    ready = prepare(to_check, choices, record, keep_code=not current_code)._replace(resolution=resolution)
+    with hold_run(record.folder) as lock:
+        if load_run(record.run_id).latest.number != record.latest.number:
+            raise InputError(f"run {record.run_id} has just been resumed by another command")
+        # What a resume that was killed left of its submission.
+        shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
+        plan, resumed = stage(ready, record.folder, choices, request)
+        return launch(ready, plan, resumed, lock)
+
+
+def _not_yet_afresh(run: Observed) -> set[str]:
+    """The tasks that the last `--rerun` was to start again, but that never had their turn."""
+    last = run.record.latest
+    return {
+        task.record.name
+        for task in run.tasks
+        if task.record.name in last.afresh
+        and not any(each.attempt and each.attempt.submission == last.number for each in task.shards.values())
+    }
+
+
+def _outdated_shards(
     pipeline: Pipeline, tasks: Sequence[TaskState], rerun: Collection[str]
 ) -> dict[str, set[int]]:
     """The shards that run again even if they succeeded.
@@ -36,7 +138,7 @@ def outdated_shards(
     return outdated
 
 
-def mended_gates(
+def _shards_with_changed_gates(
     stored: Pipeline, amended: Pipeline, tasks: Sequence[TaskState], outdated: Mapping[str, set[int]]
 ) -> dict[str, dict[int, int]]:
     """The attempt of each shard that failed at a gate, in the tasks of which only the gates were changed."""
@@ -56,7 +158,7 @@ def mended_gates(
     return found
 
 
-def has_work(
+def _has_work(
     shards: Mapping[str, tuple[int, ...]], tasks: Sequence[TaskState], stored: Pipeline, amended: Pipeline
 ) -> bool:
     """A shard that was not needed, as nothing failed, is no reason to resume."""

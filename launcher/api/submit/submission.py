@@ -1,4 +1,4 @@
-"""Submitting a pipeline, and submitting again what of a run did not succeed."""
+"""Submitting a pipeline: prepare it, stage its files, and launch it. resuming.py uses the same steps."""
 
 import hashlib
 import os
@@ -13,22 +13,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from launcher.api.submit import earlier, inputs, preflight, resuming
+from launcher.api.submit import earlier, inputs, preflight
 from launcher.api.submit.planning import make_plan
 from launcher.api.submit.reuse import Decision, Request, decide
 from launcher.api.submit.staging import Origins, Ready, stage_files
 from launcher.backends import backend_for
 from launcher.backends.base import Backend
-from launcher.config.merge.pipeline import Options, with_allocation
-from launcher.config.mistakes import Report
-from launcher.config.resolve import amend
+from launcher.config.merge.pipeline import Options
 from launcher.errors import InputError, LauncherError, Notify, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Plan
 from launcher.plan.links import make_links, shards_of
 from launcher.plan.private import secret_names, secrets_of
-from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
 from launcher.store.origins import version_text
 from launcher.store.paths import RunFolder
@@ -39,18 +36,11 @@ from launcher.store.runs import (
     TaskRecord,
     create_run_folder,
     hold_run,
-    load_pipeline,
-    load_run,
     save_run,
 )
 from launcher.store.snapshot import Snapshot, stored_name
 from launcher.transport.base import Unreachable
 from launcher.version import __version__
-
-_EDITS_ARE_NOT_USED = (
-    "resume runs the stored pipeline, so an edit of the pipeline file or the profile is not used. "
-    "Pass it as an override, such as pipeline.tasks.TASK.inline='...', or start a new run"
-)
 
 
 class Choices(NamedTuple):
@@ -95,16 +85,6 @@ class Launched(NamedTuple):
     backend: Backend
 
 
-class Observed(NamedTuple):
-    """The state of the run that is to be resumed."""
-
-    record: RunRecord
-    state: str
-    tasks: list[TaskState]
-    is_settled: bool
-    trouble: str | None
-
-
 @using_caches()
 def submit_resolution(resolution: Resolution, choices: Choices) -> Launched:
     request = choices.request(resolution)
@@ -116,7 +96,7 @@ def submit_resolution(resolution: Resolution, choices: Choices) -> Launched:
         except BaseException as error:
             remove_unsubmitted(ready, folder, is_reachable=not isinstance(error, Unreachable))
             raise
-        return _launch(ready, plan, run, lock)
+        return launch(ready, plan, run, lock)
 
 
 def remove_unsubmitted(ready: Ready, folder: RunFolder, *, is_reachable: bool = True) -> None:
@@ -125,83 +105,6 @@ def remove_unsubmitted(ready: Ready, folder: RunFolder, *, is_reachable: bool = 
             job_folder = f"{ready.target.runs}/{folder.root.name}"
             ready.backend.transport.call("login/gc.sh:sb_delete_tree", job_folder)
     shutil.rmtree(folder.root, ignore_errors=True)
-
-
-@using_caches()
-def resume_run(
-    run: Observed, overrides: Sequence[str], *, current_code: bool, choices: Choices
-) -> Launched | None:
-    """None if all of it has succeeded."""
-    record = run.record
-    if run.state in ("pending", "running"):
-        raise InputError(f"run {record.run_id} is still live; wait for it, or cancel it first")
-    finished = {task.record.name for task in run.tasks if task.verdict.state == "succeeded"}
-    stored = load_pipeline(record)
-    rerun = earlier.tasks_to_rerun(stored, choices.rerun)
-    again = earlier.with_dependents(stored, rerun)
-    if choices.allocation.pack is not None:
-        overrides = [*overrides, f"pipeline.pack={choices.allocation.pack}"]
-    outdated = resuming.outdated_shards(stored, run.tasks, again)
-    pipeline = amend(stored, overrides, finished - outdated.keys())
-    done = {
-        name: {shard: made for shard, made in shards.items() if shard not in outdated.get(name, ())}
-        for name, shards in earlier.succeeded(record, run.tasks).items()
-    }
-    afresh = tuple(sorted(again | _not_yet_afresh(run)))
-    may_judge = choices.may_reuse and not current_code
-    to_judge = resuming.mended_gates(stored, pipeline, run.tasks, outdated) if may_judge else {}
-    request = Request(None, rerun, choices.may_reuse, done, record.submissions, afresh, to_judge)
-    shards = {task.name: () if task.skip else request.still_to_do(task) for task in pipeline.tasks}
-    has_work = bool(to_judge) or resuming.has_work(shards, run.tasks, stored, pipeline)
-    if run.state not in ("succeeded", "skipped") and not has_work:
-        raise InputError(
-            f"with these overrides nothing is left to run, so run {record.run_id} stays as it is"
-        )
-    if not has_work:
-        choices.notify(f"run {record.run_id} has nothing left to do")
-        return None
-    if not run.is_settled:
-        if run.trouble:
-            raise TargetError(
-                f"run {record.run_id} cannot be resumed until its jobs have ended: {run.trouble}"
-            )
-        raise InputError(
-            f"run {record.run_id} is busy: another command is resuming it, or its tasks are still stopping; "
-            f"see `launcher status {record.run_id}`"
-        )
-    for path, digest in record.submissions[0].sources.items():
-        if _digest(path) not in (digest, None):
-            choices.notify(f"warning: {path} has changed since the run began. {_EDITS_ARE_NOT_USED}")
-    if current_code and not record.submissions[0].sources:
-        choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
-    report = Report()
-    resolution = with_allocation(
-        Resolution(pipeline=pipeline, cluster=record.cluster), choices.allocation, report
-    )
-    report.raise_if_any()
-    if resolution.pack_seconds is None:
-        resolution = replace(resolution, pack_seconds=record.latest.pack_seconds)
-    remaining = tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
-    to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
-    ready = prepare(to_check, choices, record, keep_code=not current_code)._replace(resolution=resolution)
-    with hold_run(record.folder) as lock:
-        if load_run(record.run_id).latest.number != record.latest.number:
-            raise InputError(f"run {record.run_id} has just been resumed by another command")
-        # What a resume that was killed left of its submission.
-        shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
-        plan, resumed = stage(ready, record.folder, choices, request)
-        return _launch(ready, plan, resumed, lock)
-
-
-def _not_yet_afresh(run: Observed) -> set[str]:
-    """The tasks that the last `--rerun` was to start again, but that never had their turn."""
-    last = run.record.latest
-    return {
-        task.record.name
-        for task in run.tasks
-        if task.record.name in last.afresh
-        and not any(each.attempt and each.attempt.submission == last.number for each in task.shards.values())
-    }
 
 
 def prepare(
@@ -321,10 +224,10 @@ def _earlier_origins(request: Request, decision: Decision) -> Origins:
 
 def _sources(resolution: Resolution) -> dict[str, str]:
     files = dict.fromkeys(origin.file for origin in resolution.origins.values() if origin.file)
-    return {os.path.abspath(file): digest for file in files if (digest := _digest(file))}
+    return {os.path.abspath(file): digest for file in files if (digest := file_digest(file))}
 
 
-def _digest(path: str) -> str | None:
+def file_digest(path: str) -> str | None:
     """None for a file that is gone, and for a pipe, which cannot be read twice."""
     with suppress(OSError):
         if os.path.isfile(path) and not path.startswith("/dev/"):
@@ -350,7 +253,7 @@ def _task_records(pipeline: Pipeline, shards: dict[str, tuple[int, ...]] | None)
     )
 
 
-def _launch(ready: Ready, plan: Plan, record: RunRecord, lock: int) -> Launched:
+def launch(ready: Ready, plan: Plan, record: RunRecord, lock: int) -> Launched:
     """The record comes first, so that whatever is submitted can be found again."""
     secrets = secrets_of(plan)
     with _cancelling_on_interrupt(record, ready.backend):

@@ -5,7 +5,8 @@ import time
 
 import click
 
-from launcher.api.run import list_summaries, open_run
+from launcher.api.listing import list_summaries
+from launcher.api.run import open_run
 from launcher.cli.options import RUN_HELP, json_option, run_argument
 from launcher.cli.render.output import print_table, show_json, tell
 from launcher.cli.render.summary import elapsed, print_summary, seconds_of
