@@ -16,7 +16,10 @@ BACKENDS = {
 def get_backend(cluster: Cluster, hidden: frozenset[str] = frozenset()) -> Backend:
     """`hidden` names the variables of this shell that are secrets, and must reach no job unasked."""
     if cluster.backend not in BACKENDS:
-        raise InputError(f"cluster {cluster.name}: there is no backend {cluster.backend!r}")
+        raise InputError(
+            f"cluster {cluster.name}: there is no backend {cluster.backend!r}; choose from "
+            f"{', '.join(BACKENDS)}"
+        )
     module, _, attribute = BACKENDS[cluster.backend].partition(":")
     backend: Backend = getattr(import_module(module), attribute)(cluster, hidden)
     return backend

@@ -47,11 +47,11 @@ def survey_target(
     if "unwritable" in answers:
         raise TargetError(
             f"{base} cannot be written on {transport.name}, "
-            f"since {answers['unwritable']} is not a folder of yours; "
+            f"because {answers['unwritable']} is not a writable folder; "
             + (
-                "set the cluster's job_dir to one that is"
+                "set the cluster's job_dir to a folder that you can write to"
                 if cluster.job_dir or cluster.host
-                else "set LAUNCHER_HOME"
+                else "set LAUNCHER_HOME to a folder that you can write to"
             )
         )
     runs = base if assumed.runs == assumed.base else assumed.runs

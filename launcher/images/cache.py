@@ -47,15 +47,17 @@ class ImageCache:
         if "cached" in found:
             return self._image(found["digest"])
         if local and not found["digest"] and (found["denial"] or not in_job):
-            self._notify(f"the registry does not offer {name}; using the one in this machine's Docker engine")
+            self._notify(
+                f"could not find {name} in the registry; using the copy in this machine's Docker engine"
+            )
             return self.adopt(name, local)
         if found["denial"] and (refresh or "recalled" not in found):
-            raise TargetError(f"the image {name} cannot be had: {found['denial']}")
+            raise TargetError(f"the image {name} cannot be pulled: {found['denial']}")
         if in_job and not found["denial"]:
             if "recalled" in found:
                 self._notify(
-                    f"the registry does not say what {name} is now; "
-                    "unless it tells the job, the cached image is used"
+                    f"could not ask the registry for the current digest of {name}; a job will ask again, "
+                    "and use the cached image if that fails too"
                 )
             return self._promise(found["digest"] or None)
         self._notify(f"pulling {name}")
@@ -65,7 +67,8 @@ class ImageCache:
         if local.architecture != self._architecture:
             raise TargetError(
                 f"the image {name} in this machine's Docker engine is for {local.architecture}, and the "
-                f"target has {self._architecture}; build it with --platform"
+                f"target has {self._architecture}; build it for {self._architecture} with Docker's "
+                "--platform option"
             )
         pinned = local.id if is_pinned else None
         if "cached" in self._ask(name, pinned, "sb_name_if_cached", local.id):
@@ -114,10 +117,11 @@ class ImageCache:
         )
         if "digest" not in answers:
             raise TargetError(
-                f"the image {name} could not be imported: {answers.get('error') or 'it was killed'}"
+                f"the image {name} could not be imported: {answers.get('error') or 'the import was killed'}"
             )
         if answers["stale"]:
             self._notify(
-                f"the registry does not say what {name} is now; using the cached {answers['digest']}"
+                f"could not ask the registry for the current digest of {name}; using the cached "
+                f"{answers['digest']}"
             )
         return self._image(answers["digest"])

@@ -71,7 +71,7 @@ def build_image(folder: str, tag: str, options: list[str]) -> None:
     """The build's own output goes to standard error."""
     _require_docker()
     if subprocess.call(["docker", "build", f"--tag={tag}", *options, "--", folder], stdout=2):
-        raise TargetError(f"Docker could not build {folder}; its own words are above")
+        raise TargetError(f"Docker could not build {folder}; see its output above")
 
 
 def _require_docker() -> None:

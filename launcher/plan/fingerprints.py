@@ -30,7 +30,7 @@ def describe_work(
     settings: dict[str, str] = {}
     inputs, obstacle = list(task.reuse.inputs), None
     if task.when != "success":
-        obstacle = f"it has `when: {task.when}`, so it depends on how this run goes"
+        obstacle = f"it has `when: {task.when}`, so its work depends on how the other tasks of this run end"
     for program in (task, *task.services):
         own = counted_settings(program)
         image = program.resources.container if cluster.runtime != "host" else None

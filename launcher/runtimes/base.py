@@ -114,5 +114,5 @@ def refuse_no_network(runtime: str, program: Program) -> Iterator[tuple[str, str
         yield (
             "sandbox.network",
             f"the {runtime} runtime cannot cut off the network; "
-            "use a container under docker, podman, enroot or apptainer, or drop it",
+            "use a container under docker, podman, enroot or apptainer, or remove this key",
         )

@@ -20,13 +20,20 @@ class HostRuntime(LocalRuntime, SlurmRuntime):
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         yield from refuse_no_network(self.name, program)
         if program.isolation.read_only:
-            yield "sandbox.read_only", "the host runtime cannot be read-only; name a container, or drop it"
+            yield (
+                "sandbox.read_only",
+                "the host runtime cannot be read-only; run the task in a container, or remove this key",
+            )
         if program.isolation.entrypoint:
-            yield "sandbox.entrypoint", "the host runtime has no entrypoint; name a container, or drop it"
+            yield (
+                "sandbox.entrypoint",
+                "the host runtime has no entrypoint; run the task in a container, or remove this key",
+            )
         for mount in program.resources.container_mounts:
             yield (
                 f"slurm_config.container_mounts.{mount.target}",
-                f"{mount.target} cannot be mounted without a container; name one, or use its source path",
+                f"{mount.target} cannot be mounted without a container; run the task in one, or remove the "
+                "mount and use its source path directly",
             )
 
     def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode:

@@ -25,7 +25,7 @@ def enroot_reference(image: str) -> str:
 
 class PyxisRuntime(SlurmRuntime):
     name = "pyxis"
-    install_hint = "choose another runtime, or ask for the plug-in to be installed"
+    install_hint = "choose another with --runtime, or ask the cluster's administrators to install pyxis"
     detection = "[[ $(srun --help) == *--container-image* ]]"
     is_needed_to_submit = True
     image_format = SQUASHFS
@@ -37,7 +37,8 @@ class PyxisRuntime(SlurmRuntime):
             if character := UNWRITABLE.search(mount.target):
                 yield (
                     f"slurm_config.container_mounts.{mount.target}",
-                    f"pyxis cannot mount at a path that holds {character[0]!r}; choose another destination",
+                    f"pyxis cannot mount at a path that contains {character[0]!r}; choose another "
+                    "destination",
                 )
 
     def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe:

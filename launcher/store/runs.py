@@ -187,7 +187,7 @@ def find_run(name: str) -> RunRecord:
         raise InputError(f"no run is called {name!r}; `launcher ls` lists them")
     if len(matches) > 1:
         raise InputError(
-            f"{name!r} fits {len(matches)} runs, such as {', '.join(matches[-3:])}; give more of the id"
+            f"{name!r} fits {len(matches)} runs, such as {', '.join(matches[-3:])}; type more of the id"
         )
     return load_run(matches[0])
 
@@ -225,7 +225,7 @@ def _try_lock(descriptor: int, kind: int, folder: RunFolder) -> bool:
         return False
     except OSError as error:
         raise TargetError(
-            f"{folder.lock} cannot be locked ({error.strerror}); set LAUNCHER_HOME to a file system that "
-            "has locks, and name the shared one as the cluster's job_dir"
+            f"{folder.lock} cannot be locked ({error.strerror}); set LAUNCHER_HOME to a folder on a file "
+            "system that supports locks, and set the cluster's job_dir to the shared one"
         ) from None
     return True

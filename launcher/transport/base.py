@@ -60,7 +60,7 @@ class Transport(ABC):
         return ""
 
     def _explain(self, complaint: str) -> str:
-        return f"a command on {self.name} was cut short: {complaint}"
+        return f"a command on {self.name} stopped unexpectedly: {complaint}"
 
     @abstractmethod
     def _run_bash(self, script: bytes, timeout: float | None) -> "subprocess.CompletedProcess[bytes]": ...

@@ -76,7 +76,7 @@ class SshTransport(Transport):
 
     def _explain(self, complaint: str) -> str:
         said = complaint.splitlines()[-1] if complaint else "the connection was lost"
-        return f"cannot reach {self.name} over ssh: {said.rstrip('.')}; see that `ssh {self.name}` works"
+        return f"cannot reach {self.name} over ssh: {said.rstrip('.')}; check that `ssh {self.name}` works"
 
     def send_folder(self, base: Path, relative: Path, target_base: str, leave_out: str) -> None:
         options = ["--relative", f"--exclude={leave_out}", f"./{relative}", f"cluster:{target_base}/"]
@@ -112,5 +112,8 @@ def _socket_folder() -> Path:
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()
     if status.st_uid != os.getuid() or status.st_mode & 0o077:
-        raise TargetError(f"{folder} is open to other users, so ssh cannot be shared through it; remove it")
+        raise TargetError(
+            f"{folder} is accessible to other users, so it is not a safe place for ssh's control socket; "
+            "remove that folder"
+        )
     return folder

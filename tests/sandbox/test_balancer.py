@@ -208,7 +208,8 @@ def test_replicas_that_are_not_ready_or_refuse_are_passed_over(site):
 
 def test_a_broken_request_or_reply_is_never_a_success(site):
     site.start()
-    assert ask(site.connect(), "/crash")[0] == 502
+    status, reason = ask(site.connect(), "/crash")
+    assert status == 502 and reason.endswith(b"gave no HTTP reply: it closed the connection\n")
     with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
         ask(site.connect(), "/cut")
     for request in (b"hello\r\n\r\n", b"POST / HTTP/1.1\r\nContent-Length: -1\r\n\r\n", b"x" * 100_000):

@@ -31,7 +31,8 @@ class LocalBackend(Backend):
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         if self.cluster.host:
             yield Problem(
-                f"cluster {self.cluster.name} has a host, which the local backend cannot use; drop one"
+                f"cluster {self.cluster.name} has a `host`, but the local backend runs only on this "
+                "machine; remove `host`, or set `backend: slurm`"
             )
 
     def assume(self) -> Target:
@@ -62,8 +63,8 @@ class LocalBackend(Backend):
                 return runtime.name
             complaints.append(f"\n    {runtime.name}: {complaint}")
         raise TargetError(
-            "a task names a container, and no container runtime works on this machine. Fix one, "
-            f"or pass --runtime host to run the task with no container:{''.join(complaints)}"
+            "a task names a container, and no container runtime works on this machine. Fix one of those "
+            "below, or pass --runtime host to run the task without a container:{''.join(complaints)}"
         )
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
@@ -115,7 +116,8 @@ class LocalBackend(Backend):
         job, lease = plan.jobs[0], GpuLease()
         if not lease.acquire(gpus_needed(job.steps)):
             raise TargetError(
-                "other runs have the GPUs that this task needs; wait for them, or pass --gpus none"
+                "the GPUs that this task needs are in use by other runs; wait for those to end, or pass "
+                "--gpus none"
             )
         private = PrivateValues.from_this_machine(plan, secrets)
         with closing(lease), shell_attempt(self.transport, plan, private) as attempt:
@@ -137,7 +139,9 @@ class LocalBackend(Backend):
         from launcher.backends.local.shard import node_name
 
         if (machine := run.latest.provenance.get("launched_from")) != os.uname().nodename:
-            raise TargetError(f"run {run.run_id} runs on {machine}; use this command there")
+            raise TargetError(
+                f"run {run.run_id} is running on {machine}; log in there and repeat this command"
+            )
         runtime = runtime_as(LocalRuntime, (place.fields["in_container"] and run.latest.runtime) or "host")
         node = node_name(
             run.run_id, place.task, place.shard, place.attempt.number, place.step, int(place.fields["node"])

@@ -47,7 +47,8 @@ def check_gpus(pipeline: Pipeline) -> None:
         if needed and needed > len(visible_gpus()):
             raise TargetError(
                 f"task {task.name} needs {needed} GPU{'s' * (needed > 1)}, and this machine offers "
-                f"{len(visible_gpus()) or 'none'}; pass --gpus N, --gpus none or --cluster"
+                f"{len(visible_gpus()) or 'none'}; ask for fewer with --gpus N or --gpus none, or run it "
+                "elsewhere with --cluster NAME"
             )
 
 

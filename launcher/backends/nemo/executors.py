@@ -104,13 +104,13 @@ def _field_problems(name: str, key: str, value: Any) -> Iterator[str]:
         yield "LocalExecutor takes no fields here; remove it"
     elif name != "SlurmExecutor":
         if key == "tunnel" or _names_a_class(value):
-            yield f"{name} takes plain values only; remove it"
+            yield f"{name} takes plain values only, so no tunnel and no nested `_target_`; remove this field"
     elif key == "tunnel":
         yield from _tunnel_problems(value)
     elif key not in (*SBATCH_FIELDS, "setup_lines"):
         yield unknown("or unsupported field", key, (*SBATCH_FIELDS, "setup_lines", "tunnel"))
     elif isinstance(value, dict | list) or (key != "setup_lines" and not str(value).isprintable()):
-        yield "give one value, on one line"
+        yield "must be a single value on one line"
 
 
 def _names_a_class(value: object) -> bool:
@@ -137,7 +137,10 @@ def _tunnel_problems(tunnel: object) -> Iterator[str]:
 
 def unquotable_login(key: str, value: str) -> str | None:
     if re.search(r"^-|[^\w@+=./:~-]", value):
-        return f"nemo-run would hand the {key} {value!r} to a shell unquoted; give a plainer one"
+        return (
+            f"nemo-run would hand the {key} {value!r} to a shell unquoted; use only letters, digits and "
+            "@+=./:~_- in it, and no leading -"
+        )
     return None
 
 
@@ -145,6 +148,6 @@ def unquotable_folder(cluster: Cluster, folder: str, setting: str) -> Iterator[P
     if character := NOT_FOR_A_SHELL.search(folder):
         yield Problem(
             f"nemo-run hands its folders to a shell unquoted, and {folder!r} holds {character[0]!r}; "
-            f"set {setting} to a plainer path",
+            f"set {setting} to a path with only letters, digits and @+=./_-",
             f"cluster {cluster.name}",
         )

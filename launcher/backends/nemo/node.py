@@ -144,7 +144,9 @@ class NemoNode:
         for output in [*job_dir.glob("log_*.out"), *job_dir.rglob("stderr.log")]:
             self._say(read_tail(output, 4000).rstrip())
         started = (self._folder / "started").exists()
-        hint = "" if started else "; see that its image has bash, and that it mounts job_dir at the same path"
+        hint = (
+            "" if started else "; check that its image has bash, and that it mounts job_dir at the same path"
+        )
         self._say(f"launcher: nemo-run's job {self._job.handle} is {self._job.state} with no result{hint}")
 
     def _say(self, text: str) -> None:

@@ -18,7 +18,8 @@ def require_nemo_run() -> None:
 def require_extra(executor: str, module: str, extra: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise TargetError(
-            f"{executor} needs more of nemo-run; install it with: pip install 'nemo-run[{extra}]'"
+            f"{executor} needs nemo-run's optional `{extra}` packages; install them with: pip install "
+            f"'nemo-run[{extra}]'"
         )
 
 
@@ -27,7 +28,9 @@ def import_nemo_run() -> ModuleType:
     try:
         return importlib.import_module("nemo_run")
     except Exception as error:  # with the wrong leptonai, for one
-        raise TargetError(f"nemo-run cannot be imported ({error}); mend it with: {INSTALL}") from None
+        raise TargetError(
+            f"nemo-run cannot be imported ({error}); install versions that work together with: {INSTALL}"
+        ) from None
 
 
 def describe_error(error: BaseException) -> str:

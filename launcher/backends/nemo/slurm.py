@@ -144,7 +144,7 @@ class NemoSlurmBackend(SlurmBackend):
             said = done.stdout.decode(errors="replace")
             if not said:
                 self.monitor(run).cancel()
-            raise TargetError(said or f"the submission through nemo-run was cut short; see {log}")
+            raise TargetError(said or f"the submission through nemo-run stopped unexpectedly; see {log}")
 
     def send_secrets(self, plan: Plan, secrets: dict[str, str]) -> None:
         """For a job that someone else will submit."""

@@ -47,7 +47,8 @@ class SupervisedBackend(LocalBackend):
         is_contained = self._kind.image_field is not None
         if self._asked_runtime not in ((None,) if is_contained else (None, "host")):
             yield Problem(
-                f"{self._name} cannot use the {self._asked_runtime} runtime; drop it, or use --cluster local",
+                f"{self._name} cannot use the {self._asked_runtime} runtime; remove --runtime or the "
+                "profile's `runtime`, or use --cluster local",
                 f"cluster {self.cluster.name}",
             )
         if is_contained:
@@ -64,22 +65,33 @@ class SupervisedBackend(LocalBackend):
                 yield container, "starts no container; use DockerExecutor, or pass --runtime host"
             return
         if not wants.container and not self._name.startswith("Skypilot"):
-            yield container, "needs a container; name one, or pass --image"
+            yield container, "needs a container; set slurm_config.container, or pass --image"
         if is_image_file(wants.container or ""):
-            yield container, f"cannot run the file {wants.container}; name an image, with --image"
+            yield (
+                container,
+                f"cannot run the file {wants.container}; name a registry image instead, for example with "
+                "--image",
+            )
         if program.isolation.entrypoint:
             yield (
                 "sandbox.entrypoint",
-                "cannot run the image's entrypoint; start the command through it yourself",
+                "cannot run the image's entrypoint; call the entrypoint in the task's command instead",
             )
         if wants.nodes > 1:
-            yield "slurm_config.nodes", "cannot start several nodes together here; use one, or Slurm"
+            yield (
+                "slurm_config.nodes",
+                "cannot start several nodes together here; set `nodes: 1`, or use a Slurm cluster",
+            )
         if isinstance(program, Task) and program.services:
             yield "services", "cannot run a service beside its task; start it in the task, or use Slurm"
         for name in ("container_mounts", "mount_home", "cpus_per_task", "mem_mib", "docker_user"):
             if getattr(wants, name) and (name != "docker_user" or self._kind.is_here):
                 key = name.removesuffix("_mib")
-                yield f"slurm_config.{key}", f"cannot be given {key}; use the executor's own field for it"
+                yield (
+                    f"slurm_config.{key}",
+                    f"cannot be given {key}; remove it, and set the matching field under the profile's "
+                    "`executor`",
+                )
 
     def assume(self) -> Target:
         shared = f"{self._name}'s jobs mount job_dir at the same path as this machine"
@@ -126,7 +138,7 @@ class SupervisedBackend(LocalBackend):
 
     def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
         if self._kind.image_field:
-            raise InputError(f"{self._name} has no terminal to offer; use --cluster local")
+            raise InputError(f"{self._name} cannot open an interactive shell; use --cluster local")
         return super().shell(plan, secrets)
 
     def enter(
@@ -147,7 +159,7 @@ class SupervisedBackend(LocalBackend):
             executor.packager = run.Packager()  # the project is in the job folder already
             return NemoNode(plan, executor, self._kind, sandbox, node)
         except Exception as error:
-            raise TargetError(f"{self._name} could not start it: {describe_error(error)}") from None
+            raise TargetError(f"{self._name} could not start the task: {describe_error(error)}") from None
 
     def _fields_for(self, plan: Plan, job: Job, node: LocalNode) -> dict[str, Any]:
         fields, wants = executor_fields(self.cluster), job.task.resources

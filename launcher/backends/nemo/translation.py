@@ -46,7 +46,11 @@ def _lost_fields(executor: Any, backend: str) -> Iterator[tuple[str, str]]:
         if getattr(executor, name, None):
             yield name, f"the launcher has no such setting; {fix}"
     if executor.packager not in (run.Packager(), run.GitArchivePackager()):
-        yield "packager", "the launcher ships the project itself; remove it, and use the pipeline's code"
+        yield (
+            "packager",
+            "the launcher ships the project itself; remove the packager, and choose files with the `code` "
+            "key",
+        )
     if any("$" in mount for mount in getattr(executor, "container_mounts", ())):
         yield "container_mounts", "a variable in a mount is not expanded; write the path out"
     if backend == "slurm":
@@ -98,7 +102,13 @@ def _environment(executor: Any, problems: list[tuple[str, str]]) -> dict[str, st
         elif is_slurm and (match := re.fullmatch(r"\$(\w+)|\$\{(\w+)\}", text)):
             environment[key] = f"runtime:{match[1] or match[2]}"
         elif is_slurm and re.search(r"""[$`'"\\]""", text):
-            problems.append((f"env_vars.{name}", "no shell will read this value; give the final text"))
+            problems.append(
+                (
+                    f"env_vars.{name}",
+                    "the launcher does not expand $, quotes or backslashes in a value; give the expanded "
+                    "text",
+                )
+            )
         else:
             environment[key] = f"lit:{text}" if re.match("lit:|host:|runtime:", text) else text
     return environment

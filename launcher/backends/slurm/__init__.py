@@ -57,7 +57,9 @@ class SlurmBackend(Backend):
         survey, answers = survey_target(self.cluster, self.transport, paths, snapshot, calls)
         if "no_slurm" in answers:
             fix = (
-                "name the cluster's login node as its host" if self.cluster.host is None else "check its host"
+                "set the cluster's `host` to its login node"
+                if self.cluster.host is None
+                else "check that the cluster's `host` is a Slurm login node"
             )
             raise TargetError(f"there is no sbatch on {self.transport.name}; {fix}, or use --cluster local")
         # A runtime that the profile names is trusted: it may be installed on the compute nodes alone.
@@ -65,8 +67,8 @@ class SlurmBackend(Backend):
         if has_containers and runtime is None:
             raise TargetError(
                 f"a task names a container, and {self.transport.name} has none of "
-                f"{', '.join(each.name for each in self._candidates())}; name the one that its compute nodes "
-                "have with --runtime, or pass --runtime host to run the task with no container"
+                f"{', '.join(each.name for each in self._candidates())}; if the compute nodes have one, "
+                "name it with --runtime, or pass --runtime host to run the task without a container"
             )
         if has_containers and "runtime" not in answers and self._candidates()[0].is_needed_to_submit:
             raise TargetError(f"{self.transport.name} has no {runtime}; {self._candidates()[0].install_hint}")
@@ -75,7 +77,10 @@ class SlurmBackend(Backend):
             for limit in re.findall(r"(?:MaxArraySize\s*= |max_array_tasks=)(\d+)", answers.get("config", ""))
         ]
         if 0 in limits:
-            raise TargetError("this cluster allows no job arrays (MaxArraySize is 0); split the task by hand")
+            raise TargetError(
+                "this cluster allows no job arrays (MaxArraySize is 0); replace the task's `array` or "
+                "`sweep` with separate tasks"
+            )
         size = min(limits, default=survey.target.max_array_size)
         return survey._replace(target=replace(survey.target, runtime=runtime, max_array_size=size))
 

@@ -58,7 +58,9 @@ FAULTS = {
     "REVOKED": Fault(
         Cause.LOST, "Slurm revoked the job, because another cluster of the federation started it"
     ),
-    FORGOTTEN: Fault(Cause.LOST, "the job left the queue with no result, and Slurm has forgotten why"),
+    FORGOTTEN: Fault(
+        Cause.LOST, "the job left the queue with no result, and Slurm no longer has a record of how it ended"
+    ),
 }
 
 

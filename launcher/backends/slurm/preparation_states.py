@@ -15,9 +15,14 @@ from launcher.store.runs import RunRecord
 
 RECORD_LAG = 20.0  # on shared storage
 ENDINGS = {
-    "TIMEOUT": "ran out of time; `launcher image pull` has no limit",
-    "OUT_OF_MEMORY": "ran out of memory; give the task more `mem`, or use prepare_on: login",
-    "NODE_FAIL": "lost its node",
+    "TIMEOUT": (
+        "ran out of time; raise `prepare_time` in the cluster's profile, or fetch an image beforehand "
+        "with `launcher image pull`"
+    ),
+    "OUT_OF_MEMORY": (
+        "ran out of memory; raise `prepare_mem` in the cluster's profile, or set `prepare_on: login` there"
+    ),
+    "NODE_FAIL": "ended with a node failure",
     "CANCELLED": "was cancelled in Slurm",
     "PREEMPTED": "was preempted",
 }

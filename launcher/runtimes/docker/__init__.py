@@ -39,7 +39,8 @@ class DockerRuntime(LocalRuntime):
         if is_image_file(image):
             yield (
                 "slurm_config.container",
-                f"{self.name.title()} cannot run the file {image}; name an image, with --image",
+                f"{self.name.title()} cannot run the file {image}; name a registry image instead, for "
+                "example with --image",
             )
 
     def why_unavailable(self) -> str | None:

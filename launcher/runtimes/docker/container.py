@@ -128,7 +128,7 @@ class ContainerNode:
         try:
             _remove_patiently(self._engine, self._id, self._labels)
         except ENGINE_ERRORS as error:
-            self._note(f"launcher: the container could not be cleared away: {describe(error)}\n")
+            self._note(f"launcher: the container could not be removed: {describe(error)}\n")
         return status
 
     def kill(self) -> None:
@@ -141,7 +141,7 @@ class ContainerNode:
 
 
 def remove_containers(engine: Engine, run_id: str) -> None:
-    with engine.explained("clear away the run's containers"):
+    with engine.explained("remove the run's containers"):
         for container in engine.client.containers(all=True, filters={"label": f"{RUN_LABEL}={run_id}"}):
             with contextlib.suppress(*ENGINE_ERRORS):
                 engine.client.kill(container["Id"])

@@ -74,7 +74,7 @@ class Engine:
     @cached_property
     def info(self) -> dict[str, Any]:
         """Slow, so a plain task does without it."""
-        with self.explained("describe itself"):
+        with self.explained("report its settings"):
             return dict(self.client.info())
 
     @cached_property

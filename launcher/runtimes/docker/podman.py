@@ -108,7 +108,7 @@ class PodmanEngine(Engine):
     @cached_property
     def _controllers(self) -> list[str]:
         """The copy of Docker's /info lists the machine's controllers, not those that this user may use."""
-        with self.explained("describe itself"):
+        with self.explained("report its settings"):
             return list(self._ask("GET", "info")["host"].get("cgroupControllers") or [])
 
     def can_limit(self, controller: str) -> bool:

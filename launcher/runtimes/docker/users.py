@@ -85,7 +85,10 @@ def _number(text: str, entries: list[list[str]], kind: str) -> int:
     for entry in entries:
         if entry[0] == text:
             return int(entry[2])
-    raise TargetError(f"docker_user: the image has no {kind} {text!r}; use one of its own, root, or uid:gid")
+    raise TargetError(
+        f"docker_user: the image has no {kind} {text!r}; use a name from the image, `root`, or numbers "
+        "such as 1000:1000"
+    )
 
 
 def _entries(text: str) -> list[list[str]]:

@@ -41,7 +41,7 @@ sb_delete() { # FOLDER; an image may hold folders that their owner cannot write 
 sb_join_container() {
   until exec {sb_users}>>"$sb_folder.lock" && flock --shared "$sb_users" &&
     [[ /dev/fd/$sb_users -ef $sb_folder.lock ]]; do
-    ((++sb_tries < 10)) || sb_give_up "$sb_folder.lock cannot be locked; set TMPDIR to a disk of the node's"
+    ((++sb_tries < 10)) || sb_give_up "$sb_folder.lock cannot be locked; set TMPDIR to a folder on the node's local disk"
   done
   (umask 077 && mkdir -p -- "$sb_folder")
   [[ -O $sb_folder && ! -L $sb_folder ]] || sb_give_up "$sb_folder cannot be made"

@@ -8,7 +8,7 @@
 if [[ $1 == run ]] && grep -qs '^OCI_ENTRYPOINT=' /.singularity.d/runscript; then
   SINGULARITY_NO_EVAL=1 exec /.singularity.d/runscript "${@:2}"
 elif [[ ! -s /etc/rc ]]; then
-  echo 'launcher: sandbox.entrypoint is set, but this image file records no entrypoint; drop the key, or convert the image again' >&2
+  echo 'launcher: sandbox.entrypoint is set, but this image file records no entrypoint; remove that key, or convert the image again' >&2
   exit 1
 elif [[ $1 == run ]]; then
   exec bash /etc/rc "${@:2}"

@@ -112,7 +112,7 @@ sb_fetch_image() {
   if [[ ! $sb_digest && ! $sb_refresh ]] && sb_recall_name; then
     # shellcheck disable=SC2034  # the caller reports it
     sb_is_stale=1
-    echo "$sb_registry does not say what $sb_name is now; using the cached $sb_digest" >&2
+    echo "could not ask $sb_registry for the current digest of $sb_name; using the cached $sb_digest" >&2
     return
   fi
   [[ ! $sb_denial ]] || sb_complain "$sb_denial" || return

@@ -103,7 +103,7 @@ sb_resolve_tag() {
     said=$(ENROOT_CONNECT_TIMEOUT=5 enroot digest --arch "$sb_architecture" "$(sb_enroot_uri "$sb_tag")" 2>&1)
     [[ $said =~ (^|$'\n')(sha256:[0-9a-f]{64})$ ]] && sb_digest=${BASH_REMATCH[2]} && return
     [[ $said =~ code:\ (HTTP/[0-9.]+\ )?40[13] ]] &&
-      sb_denial="$sb_registry has no such image, or wants a login for it in enroot's .credentials file"
+      sb_denial="$sb_registry has no such image, or it needs a login; check the name, and enroot's .credentials file"
     # Some registries tell enroot this of an image that they do have, so it is asked again.
     [[ $said =~ code:\ (HTTP/[0-9.]+\ )?404 ]] || return 1
     sb_denial=$absent
@@ -112,7 +112,7 @@ sb_resolve_tag() {
   [[ ${said,,} =~ docker-content-digest:\ *(sha256:[0-9a-f]{64}) ]] && sb_digest=${BASH_REMATCH[1]} sb_denial='' && return
   [[ $said =~ HTTP/[0-9.]+\ 404 ]] && sb_denial=$absent
   [[ $said =~ HTTP/[0-9.]+\ 40[13] ]] && sb_knows_every_login &&
-    sb_denial="$sb_registry has no such image, or wants a login for it: apptainer registry login"
+    sb_denial="$sb_registry has no such image, or it needs a login; check the name, or run: apptainer registry login"
   return 1
 }
 

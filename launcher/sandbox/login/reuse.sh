@@ -247,7 +247,7 @@ sb_judge_again() { # TASK IS_ARRAY MAY_FAIL SHARD ATTEMPT HISTORY_NAME GATE_WORD
   local old=$sb_new/records/tasks/$1/$4/$5 number=$5 new file files=()
   sb_task=$1 sb_may_fail=$3 sb_shard=$4 sb_gates=("${@:7}") sb_outcome=judged
   hash "$sb_python" 2>/dev/null ||
-    sb_give_up "the login node has no python3 to judge the gates of $1; pass --no-reuse to run it again"
+    sb_give_up "the login node has no python3 to check the gates of $1; pass --no-reuse to run the task again"
   while [[ -e ${old%/*}/$number ]]; do number=$((number + 1)); done
   new=${old%/*}/$number
   for file in "$old"/*; do
@@ -258,7 +258,7 @@ sb_judge_again() { # TASK IS_ARRAY MAY_FAIL SHARD ATTEMPT HISTORY_NAME GATE_WORD
     sb_write_record "$new/started" "submission=$sb_submission" "shard=$4" "attempt=$number" "host=$sb_value" &&
     touch -r "$old/started" -- "$new/started" && sb_judge_gates "$new" "$1${2:+/$4}" &&
     { [[ $sb_outcome == failed ]] || sb_write_record "$new/result" state=succeeded; }; } ||
-    { sb_remove "$new"; sb_give_up "the gates of $1 cannot be judged again; pass --no-reuse to run it again"; }
+    { sb_remove "$new"; sb_give_up "the gates of $1 could not be checked on its stored outputs; pass --no-reuse to run the task again"; }
   answer "$sb_outcome $1 $4" 1
   # The result of a task with `reuse` now counts as this submission's, and later runs may take it.
   sb_read_field "$old/reusable" key &&

@@ -42,7 +42,7 @@ sb_try_many() { # TASK BATCH_SCRIPT COUNT
 sb_try_preparation() { # TASK OPTION_IF_REFUSED SBATCH_OPTION...
   local said
   said=$(sbatch --test-only "${@:3}" --wrap=: 2>&1) || said=$(sbatch --test-only "${@:3}" ${2:+"$2"} --wrap=: 2>&1) ||
-    answer "$1" "with prepare_on: $said"
+    answer "$1" "for the job that fetches its image or reqs (prepare_on): $said"
 }
 
 # printf is built into bash, so the secrets appear in no command line.

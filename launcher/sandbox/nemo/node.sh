@@ -31,7 +31,7 @@ sb_follow_orders() {
 
 exec >>"$sb_log" 2>&1
 if [[ -e $sb_folder/started ]]; then
-  echo 'launcher: the executor started this node again, but only the supervisor may retry'
+  echo 'launcher: the executor restarted this job, but the command is not run twice; to retry a task, set its retries key'
   [[ -e $sb_folder/exit ]] || sb_publish_record "$sb_folder/exit" exit_code=1
   exit 1
 fi

@@ -128,7 +128,7 @@ def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: st
         with contextlib.suppress(OSError):
             os.utime(entry)  # `launcher gc` goes by the last use
         if is_reusable:
-            say("note: the pinned requirements are already installed; --no-cache installs them afresh")
+            say("note: the pinned requirements are already installed; --no-cache installs them again")
         else:
             say("note: the requirements were installed before the job, because of prepare_on")
     else:
@@ -146,7 +146,7 @@ def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: st
             except OSError as error:
                 if is_preparing and not os.path.isdir(entry):
                     raise
-                say(f"warning: the requirements could not be kept for later runs: {error}")
+                say(f"warning: the requirements could not be cached for later runs: {error}")
     if is_preparing and entry != prepared:
         with contextlib.suppress(FileExistsError):
             os.symlink(os.path.basename(entry), prepared)

@@ -38,7 +38,8 @@ class Locked:
         if not missing:
             return None
         return (
-            f"lock.from_image names {missing}, which {sys.executable} does not have; change it or the image"
+            f"lock.from_image names {missing}, which {sys.executable} does not have; remove that from "
+            "lock.from_image, or use an image that has it"
         )
 
     def wrong_python(self, overlay: Overlay) -> "str | None":

@@ -27,6 +27,8 @@ class Head:
     def __init__(self, data: bytes) -> None:
         first, *self.lines = data.strip(b"\r\n").split(b"\r\n")
         self.words = first.split(b" ", 2)
+        if not all(b":" in line for line in self.lines):
+            raise ValueError("a header line has no colon")
         fields = (line.lower().split(b":", 1) for line in self.lines)
         self.fields = [(name, value.strip()) for name, value in fields]
 
@@ -188,7 +190,7 @@ class Balancer:
                     assert replica.address
                     server = await asyncio.open_connection(*replica.address, limit=BLOCK)
                 except OSError as error:  # nothing was sent, so another replica can take the request
-                    problem = f"no replica takes a connection; {replica.name}: {error}"
+                    problem = f"no replica accepts a connection; {replica.name}: {error}"
                     continue
                 return await self.relay(request, length, (reader, writer), server, replica.name)
             finally:
@@ -216,6 +218,10 @@ class Balancer:
                     reply = await read_head(from_server)
                 is_empty = request.words[0] == b"HEAD" or reply.words[1] in (b"204", b"304")
                 size = 0 if is_empty else reply.body_length(UNTIL_CLOSED)
+            except EOFError:
+                return refuse(
+                    to_client, "502 Bad Gateway", f"{name} gave no HTTP reply: it closed the connection"
+                )
             except (*BROKEN, IndexError) as error:
                 return refuse(to_client, "502 Bad Gateway", f"{name} gave no HTTP reply: {error}")
             stays = request.words[2] == b"HTTP/1.1" and b"close" not in wishes and size != UNTIL_CLOSED
@@ -277,9 +283,8 @@ async def balance(address: str, port: str, *records: str) -> None:
     listener.bind((address, int(port)))
     listener.listen(65535)
     listener.setblocking(False)
-    await Balancer(list(records), (raise_file_limit() - 32) // 2).accept(
-        listener
-    )  # a request takes two files
+    most_clients = (raise_file_limit() - 32) // 2  # each has a socket, and another to its replica
+    await Balancer(list(records), most_clients).accept(listener)
 
 
 if __name__ == "__main__":

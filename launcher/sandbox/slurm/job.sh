@@ -159,7 +159,7 @@ sb_require_secrets() {
   local name
   for name in "${sb_secret_names[@]}"; do
     [[ -e $sb_secrets/$sb_task.$name ]] ||
-      sb_fail_setup 'its secrets were deleted when it first ended; use "launcher resume"' || return
+      sb_fail_setup 'the job was restarted after its secrets had been deleted; "launcher resume" sends them again' || return
   done
 }
 

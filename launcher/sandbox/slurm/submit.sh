@@ -95,7 +95,7 @@ sb_release() {
   [[ -e $sb_cancel_marker ]] && sb_refuse - 'the run was cancelled'
   sb_held=("${sb_held[@]}") # sb_drop leaves gaps
   ((${#sb_held[@]} == 0)) || answer=$(sb_release_held_jobs 2>&1) ||
-    sb_refuse - "it would not release every job, and any that had started are cancelled: $answer"
+    sb_refuse - "scontrol could not release all the held jobs, and any that had started are cancelled: $answer"
   echo submitted >>"$sb_ledger"
 }
 
