@@ -53,6 +53,10 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     def script(self, name: str) -> str:
         return str(SubmissionFolder(self.view.files).library / name)
 
+    def entry_command(self, *mode: str) -> list[str]:
+        """The command that runs one rank. The header of rank/entry.sh lists the modes."""
+        return ["bash", self.script("rank/entry.sh"), *self.entry_arguments, *mode]
+
 
 def mount_source(mount: Mount, plan: Plan, task: str) -> str:
     if mount.base:

@@ -26,9 +26,9 @@ class LocalNode(NamedTuple):
     def command(self, sandbox: Sandbox) -> list[str]:
         ranks, arguments = sandbox.resources.ntasks_per_node, sandbox.entry_arguments
         if self.is_interactive:
-            return ["bash", sandbox.script("rank/entry.sh"), *arguments, "interactive"]
+            return sandbox.entry_command("interactive")
         if ranks == 1:
-            return ["bash", sandbox.script("rank/entry.sh"), *arguments, "alone", str(self.number)]
+            return sandbox.entry_command("alone", str(self.number))
         return ["bash", sandbox.script("rank/node.sh"), str(self.number), str(ranks), *arguments]
 
 

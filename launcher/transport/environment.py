@@ -3,21 +3,12 @@
 import os
 
 # Launching from inside another job or task must not change this one. These are shell patterns too.
-INHERITED = (
+NOT_INHERITED = (
     *("SLURM*", "SBATCH_*", "SRUN_*", "SALLOC_*", "SQUEUE_*", "SACCT_*", "SCANCEL_*", "PMI_*", "PMIX_RANK"),
-    *(
-        "SANDBOX_*",
-        "sb_*",
-        "RANK",
-        "LOCAL_RANK",
-        "WORLD_SIZE",
-        "LOCAL_WORLD_SIZE",
-        "MASTER_ADDR",
-        "MASTER_PORT",
-    ),
-    *("SHELLOPTS", "BASHOPTS", "CDPATH"),
+    *("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
+    *("SANDBOX_*", "sb_*", "SHELLOPTS", "BASHOPTS", "CDPATH"),
 )
-_PREFIXES = tuple(pattern[:-1] for pattern in INHERITED if pattern.endswith("*"))
+_PREFIXES = tuple(pattern[:-1] for pattern in NOT_INHERITED if pattern.endswith("*"))
 CLIENT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 # A task may ask for these as `host:NAME`, but they are no secret and nothing works without them.
@@ -28,6 +19,6 @@ def job_environment(hidden: frozenset[str]) -> dict[str, str]:
     def is_kept(name: str) -> bool:
         if name in ESSENTIAL or name in CLIENT_SETTINGS:
             return True
-        return name not in hidden and name not in INHERITED and not name.startswith(_PREFIXES)
+        return name not in hidden and name not in NOT_INHERITED and not name.startswith(_PREFIXES)
 
     return {name: value for name, value in os.environ.items() if is_kept(name)}

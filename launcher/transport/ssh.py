@@ -12,7 +12,7 @@ from launcher.errors import Notify, TargetError
 from launcher.model.pipeline import Cluster
 from launcher.transport.base import Transport
 from launcher.transport.calls import Call, script_for
-from launcher.transport.environment import CLIENT_SETTINGS, INHERITED, job_environment
+from launcher.transport.environment import CLIENT_SETTINGS, NOT_INHERITED, job_environment
 from launcher.transport.rsync import KEEP_PARTIAL, Rsync
 
 DEFAULTS = {"ControlPersist": "10m", "ServerAliveInterval": "15", "ConnectTimeout": "30"}
@@ -29,7 +29,7 @@ class SshTransport(Transport):
 
     def prelude(self) -> str:
         return script_for(
-            [Call("login/ssh.sh:sb_set_up_login", " ".join(INHERITED), " ".join(CLIENT_SETTINGS))]
+            [Call("login/ssh.sh:sb_set_up_login", " ".join(NOT_INHERITED), " ".join(CLIENT_SETTINGS))]
         ) + (f"\nexport SLURM_CLUSTERS={shlex.quote(name)}" if (name := self._cluster.slurm_cluster) else "")
 
     @cached_property

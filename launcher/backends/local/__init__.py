@@ -64,7 +64,7 @@ class LocalBackend(Backend):
             complaints.append(f"\n    {runtime.name}: {complaint}")
         raise TargetError(
             "a task names a container, and no container runtime works on this machine. Fix one of those "
-            "below, or pass --runtime host to run the task without a container:{''.join(complaints)}"
+            f"below, or pass --runtime host to run the task without a container:{''.join(complaints)}"
         )
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:

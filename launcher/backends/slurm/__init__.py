@@ -16,7 +16,7 @@ from launcher.backends.slurm.preparation_scripts import (
     with_assumed_images,
 )
 from launcher.backends.slurm.queue import Queue, parse_ledger, tidy_complaint
-from launcher.backends.slurm.script import render_batch_script
+from launcher.backends.slurm.script import command_line_options, render_batch_script
 from launcher.backends.slurm.submit_script import array_pieces, render_submit_script
 from launcher.errors import Notify, TargetError
 from launcher.model.pipeline import Pipeline
@@ -132,8 +132,7 @@ class SlurmBackend(Backend):
                 Call("login/slurm.sh:sb_try_job", job.task.name, render_batch_script(plan, job), *options)
             )
             if self.cluster.prepare_on not in (None, LOGIN):  # last, so that its refusal is the one reported
-                asked = preparation_options(plan, job).items()
-                options = [f"--{name}" if value is None else f"--{name}={value}" for name, value in asked]
+                options = command_line_options(preparation_options(plan, job))
                 calls.append(
                     Call(
                         "login/slurm.sh:sb_try_preparation",

@@ -77,8 +77,8 @@ def _view_of(sighting: Sighting) -> JobView:
         where = f" on {sighting.host}" if sighting.host else ""
         return JobView(JobState.FAILED, f"the site failed to start it{where}: {sighting.reason}", Cause.SITE)
     if sighting.state in FAULTS:
-        cause, reason, _ = FAULTS[sighting.state]
-        return JobView(JobState.FAILED, reason, cause)
+        fault = FAULTS[sighting.state]
+        return JobView(JobState.FAILED, fault.reason, fault.cause)
     reason = f"the job ended with exit code {sighting.exit_code} and left no record"
     reason += f" ({sighting.reason})" if sighting.reason else ""
     return JobView(JobState.FAILED, reason, Cause.LAUNCH, sighting.exit_code or 1)

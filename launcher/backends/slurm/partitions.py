@@ -1,6 +1,6 @@
 """For a job that Slurm refuses: what it asked for, where, and what that partition has."""
 
-from launcher.backends.slurm.script import allocation_options
+from launcher.backends.slurm.script import allocation_options, command_line_options
 from launcher.errors import TargetError
 from launcher.model.pipeline import Resolution, Resources
 from launcher.transport.base import Transport
@@ -10,9 +10,7 @@ def explain_fit(resolution: Resolution, key: str, wants: Resources, transport: T
     """`key` is the task's, as in `tasks.train`."""
     options = allocation_options(wants, resolution.cluster.gpu_option)
     options.pop("partition", None)
-    request = " ".join(
-        f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()
-    )
+    request = " ".join(command_line_options(options))
     rows = _node_kinds(transport)
     chosen = wants.partition or next((row[0][:-1] for row in rows if row[0].endswith("*")), "")
     where = f"partition {chosen}" if chosen else "the default partition"

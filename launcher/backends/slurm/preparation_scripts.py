@@ -161,7 +161,7 @@ def _install(plan: Plan, job: Job) -> Iterator[str]:
     runtime = get_runtime(plan.runtime_of(job.task))
     # With no srun there is no pyxis, but there is the enroot that it is built on.
     direct = runtime_as(SlurmRuntime, runtime.image_format.tool if runtime.image_format else runtime.name)
-    recipe = direct.srun(sandbox, ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments])
+    recipe = direct.srun(sandbox, sandbox.entry_command())
     yield f"source {quote(plan.files.task_file(job.task.name))} || exit"
     yield "sb_exec_step() {"
     if sandbox.image:

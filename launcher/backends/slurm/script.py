@@ -67,6 +67,10 @@ def directive(name: str, value: str | None) -> str:
     return f"#SBATCH --{name}" + ("" if value is None else f"={value}")
 
 
+def command_line_options(options: dict[str, str | None]) -> list[str]:
+    return [f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()]
+
+
 def output_pattern(plan: Plan) -> str:
     folder = str(plan.folder.records)
     # Slurm cannot be given such a path. The steps' logs do not depend on it.
@@ -108,10 +112,10 @@ def driver_lines(
     yield from ("", "sb_exec_step() {", "  case $1 in")
     for step in job.steps:
         sandbox = describe_sandbox(plan, job, step)
-        command = ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments]
         setup, placement = place(step, sandbox)
         yield f"  {quote(step.name)})"
-        yield from (f"    {line}" for line in (*setup, *srun_lines(plan, step, sandbox, placement, command)))
+        srun = srun_lines(plan, step, sandbox, placement, sandbox.entry_command())
+        yield from (f"    {line}" for line in (*setup, *srun))
         yield "    ;;"
     yield from ("  esac", "}")
 

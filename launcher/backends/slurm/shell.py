@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from launcher.backends.slurm.preparation_scripts import prepare_in_allocation
-from launcher.backends.slurm.script import allocation_options, job_name, srun_lines
+from launcher.backends.slurm.script import allocation_options, command_line_options, job_name, srun_lines
 from launcher.plan.jobs import Plan
 from launcher.plan.sandbox import describe_sandbox
 from launcher.plan.shell import quote
@@ -14,7 +14,7 @@ def shell_script(plan: Plan, attempt: Path, placement: list[str]) -> list[str]:
     """Bash for the login node, once there is an allocation."""
     job = plan.jobs[0]
     step, sandbox = job.steps[0], describe_sandbox(plan, job, job.steps[0])
-    command = ["bash", sandbox.script("rank/entry.sh"), *sandbox.entry_arguments, "interactive"]
+    command = sandbox.entry_command("interactive")
     return [
         f"source {quote(plan.files.task_file(job.task.name))}",
         f"source {quote(plan.files.library / 'slurm/variables.sh')}",
@@ -27,5 +27,4 @@ def shell_script(plan: Plan, attempt: Path, placement: list[str]) -> list[str]:
 def salloc_command(plan: Plan, attempt: Path) -> list[str]:
     job, script = plan.jobs[0], shell_script(plan, attempt, ["--nodes=1", "--ntasks=1"])
     wanted = allocation_options(job.allocation, plan.cluster.gpu_option) | {"job-name": job_name(plan, job)}
-    options = [f"--{name}" if value is None else f"--{name}={value}" for name, value in wanted.items()]
-    return ["salloc", *options, "bash", "-c", "\n".join(script)]
+    return ["salloc", *command_line_options(wanted), "bash", "-c", "\n".join(script)]

@@ -31,6 +31,10 @@ def docker_reference(name: str) -> str:
     return name.removeprefix("docker://").removeprefix("dockerd://").replace("#", "/", 1)
 
 
+class EngineIsRemote(DockerException):
+    """The engine is reached over ssh, so it cannot mount this machine's folders."""
+
+
 class Engine:
     """Docker's engine. Podman's is a subclass."""
 
@@ -46,6 +50,8 @@ class Engine:
     def client(self) -> docker.APIClient:
         """The version comes from a ping. The SDK would ask for /version, which starts three programs."""
         address = self.address()
+        if address.get("base_url", "").startswith("ssh://"):
+            raise EngineIsRemote("it is on another machine")
         with docker.APIClient(**address, version=MINIMUM_DOCKER_API_VERSION) as probe:
             answer = probe.get(f"{probe.base_url}/_ping", timeout=60)
         answer.raise_for_status()
@@ -60,11 +66,12 @@ class Engine:
 
     def why_unavailable(self) -> str | None:
         try:
-            if self.address().get("base_url", "").startswith("ssh://"):
-                return (
-                    "Docker's engine is on another machine, which cannot mount this one's folders; run there"
-                )
             _ = self.client
+        except EngineIsRemote:
+            return (
+                "Docker's engine is on another machine, which cannot mount this one's folders; "
+                "run the launcher on that machine, or use a local engine"
+            )
         except ENGINE_ERRORS as error:
             is_denied = describe(error) == "permission denied"
             fix = "join the `docker` group" if is_denied else "start it, or set DOCKER_HOST"

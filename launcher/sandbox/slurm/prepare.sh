@@ -4,7 +4,6 @@
 
 source "${BASH_SOURCE[0]%/*/*}/attempt/setup.sh"
 source "$sb_lib/slurm/variables.sh"
-source "$sb_lib/images/registry.sh"
 source "$sb_lib/images/cache.sh"
 
 sb_end_preparation() { # STATUS [FIELD...]
