@@ -14,7 +14,7 @@ BACKENDS = {
 
 
 def get_backend(cluster: Cluster, hidden: frozenset[str] = frozenset()) -> Backend:
-    """`hidden` names the variables of this shell that are secrets, and must reach no job unasked."""
+    """`hidden` names the secret variables of this shell. A job gets one only if its task asks for it."""
     if cluster.backend not in BACKENDS:
         raise InputError(
             f"cluster {cluster.name}: there is no backend {cluster.backend!r}; choose from "
@@ -26,7 +26,7 @@ def get_backend(cluster: Cluster, hidden: frozenset[str] = frozenset()) -> Backe
 
 
 def backend_for(resolution: Resolution, hidden: frozenset[str] = frozenset()) -> Backend:
-    """The one that submits it. Off Slurm, `pack` has no effect."""
+    """The backend that submits this pipeline. `pack` has an effect only on Slurm."""
     if resolution.cluster.backend == "slurm" and (resolution.hold or resolution.pipeline.pack):
         from launcher.backends.slurm.shared.backend import SharedBackend
 

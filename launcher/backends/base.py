@@ -1,4 +1,4 @@
-"""What the rest asks of a backend."""
+"""The interface that every backend implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Survey(NamedTuple):
-    """What a look at the target found. `missing` holds those of the asked paths that are not there."""
+    """The result of `Backend.survey`. `missing` holds the requested paths that the target lacks."""
 
     target: Target
     missing: frozenset[str]
@@ -38,8 +38,8 @@ class Place(NamedTuple):
 
 
 class Backend(ABC):
-    may_fork = False  # only the command line allows it: a user's own program may be large, or have threads
-    allocation = ""  # what it is called, if all tasks run in one
+    may_fork = False  # only the CLI sets it: a program that uses the API may be large or have threads
+    allocation = ""  # the name of the allocation that all tasks share, such as `hold dev`, or empty
 
     def __init__(self, cluster: Cluster, hidden: frozenset[str]) -> None:
         self.cluster, self.hidden = cluster, hidden
@@ -51,27 +51,27 @@ class Backend(ABC):
         return open_transport(self.cluster, self.hidden)
 
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
-        """What this backend can never do, found without asking the target."""
+        """The settings that this backend does not support. It does not contact the target."""
         return iter(())
 
     @abstractmethod
     def assume(self) -> Target:
-        """For a plan: no side effect, no network."""
+        """The target as `launcher plan` assumes it, with no side effect and no network access."""
 
     @abstractmethod
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
-        """Asks the real target, in one go. Raises TargetError if it cannot run the pipeline."""
+        """Queries the target in one round trip. Raises TargetError if it cannot run the pipeline."""
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
-        """`target.images` holds those that a resumed run must use again."""
+        """Resolves the pipeline's images. `target.images` holds the ones that a resumed run must keep."""
         return target.images
 
     def render(self, plan: Plan) -> dict[Path, str]:
-        """The files to submit, by their path on the target. `plan` prints these very ones."""
+        """The files to submit, by their path on the target. `launcher plan` prints the same files."""
         return {path: text for job in plan.jobs for path, text in render_task_files(plan, job).items()}
 
     def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
-        """(task, why the target would refuse it or None), without submitting anything."""
+        """Yields each task with the reason why the target would refuse it, or None. Submits nothing."""
         return iter(())
 
     def admit(self, plan: Plan, notify: Notify, *, check: bool) -> None:  # noqa: B027 - most have no `allocation`
@@ -79,17 +79,17 @@ class Backend(ABC):
 
     @abstractmethod
     def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
-        """Runs bash on this terminal, in the sandbox of the plan's one job."""
+        """Opens an interactive bash in the sandbox of the plan's only job, and returns its exit code."""
 
     @abstractmethod
     def enter(
         self, run: RunRecord, place: Place, script: Path, arguments: list[str], *, terminal: bool
     ) -> list[str]:
-        """The command, for the transport, that runs the run's `script` beside that rank."""
+        """The command line that runs the run's `script` on the target, in the sandbox of that rank."""
 
     @abstractmethod
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
-        """All or nothing. The files are in the job folder already, and `lock` is the run's."""
+        """Submits every job or none. The files are already in the job folder. `lock` is the run's lock."""
 
     @abstractmethod
     def monitor(self, run: RunRecord) -> Monitor: ...

@@ -1,4 +1,4 @@
-"""What every backend does to open an interactive shell in a job's sandbox: it begins as an attempt does."""
+"""The setup for `launcher shell` that all backends share. A shell is prepared like any other attempt."""
 
 import signal
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from launcher.transport.base import Transport
 
 @contextmanager
 def shell_attempt(transport: Transport, plan: Plan, private: PrivateValues) -> Iterator[Path]:
-    """Gives the attempt's folder."""
+    """Prepares the attempt on the target, and yields its folder."""
     job = plan.jobs[0]
     files = (plan.files.task_file(job.task.name), plan.files.library / "attempt/setup.sh")
     secrets = private.records_for(job.task)

@@ -1,4 +1,4 @@
-"""The supervisor as a new process. It reads its orders from standard input."""
+"""The entry point of a supervisor that is started as a new process. It reads `Orders` from stdin."""
 
 import json
 import sys

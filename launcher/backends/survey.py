@@ -1,4 +1,4 @@
-"""The part of a look at the target that is the same for every backend: folders, paths and disk."""
+"""The part of `Backend.survey` that all backends share: the target's folders, paths and free space."""
 
 import os
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ def survey_target(
     snapshot: Snapshot | None,
     more: Sequence[Call] = (),
 ) -> tuple[Survey, Answers]:
-    """`more` shares the round trip. Only a run, which has a snapshot, creates the folder."""
+    """`more` are extra calls for the same round trip. Without a `snapshot`, no folder is created."""
     assumed = assume_folders(cluster)
     stored = code_store(Path()) / snapshot.name if snapshot else None
     calls = [

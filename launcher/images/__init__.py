@@ -1,1 +1,1 @@
-"""From the names of images to what a runtime is given. Imported only for names that need the cache."""
+"""Turns image names into the files that enroot and Apptainer run. Imported only when one is needed."""

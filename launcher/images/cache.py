@@ -1,4 +1,4 @@
-"""A target's image cache. The work is done there, by sandbox/images/cache.sh."""
+"""The image cache on a target. sandbox/images/cache.sh does the work there."""
 
 import os
 import re
@@ -32,7 +32,7 @@ class ImageCache:
     def fetch(
         self, name: str, pinned: Image | None = None, *, in_job: bool = False, refresh: bool = False
     ) -> Image:
-        """`pinned` is what an earlier submission used. `in_job` leaves a download to a job."""
+        """`pinned` is the image that an earlier submission used. With `in_job`, a job does any download."""
         digest = self._digest_of(pinned) if pinned else None
         if digest and "cached" in self._ask(name, digest, "sb_report_if_cached"):
             return self._image(digest)
@@ -93,7 +93,7 @@ class ImageCache:
         return Image(cached_image_path(self._base, self._kind, digest, self._architecture), digest)
 
     def _promise(self, digest: str | None) -> Image:
-        """Without a digest the file's name is not known yet, so the job will leave a link to it."""
+        """An image that a job will import. With no digest yet, its path is a link that the job creates."""
         link = f"{image_folder(self._base)}/links/{os.urandom(8).hex()}{self._kind.suffix}"
         return Image(self._image(digest).reference if digest else link, digest, self._architecture)
 

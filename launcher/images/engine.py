@@ -1,5 +1,7 @@
-"""Images in this machine's Docker engine, as a source for the other runtimes. Through its command,
-which knows the user's contexts and builders."""
+"""Images in this machine's Docker engine, as a source for enroot and Apptainer.
+
+It runs the `docker` command, not the SDK, because the command knows the user's contexts and builders.
+"""
 
 import io
 import json
@@ -18,7 +20,7 @@ ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 class EngineImage(NamedTuple):
-    """One that is not `is_published` was built here, and no registry has it."""
+    """`is_published` is false for an image that was built here and is in no registry."""
 
     id: str
     architecture: str
@@ -29,7 +31,7 @@ class EngineImage(NamedTuple):
 
 
 def find_in_engine(name: str) -> EngineImage | None:
-    """None also where there is no engine."""
+    """None if the engine lacks the image, or if there is no engine."""
     try:
         details = json.loads(_docker("image", "inspect", "--", name, timeout=30))[0]
     except TargetError:
@@ -45,7 +47,10 @@ def find_in_engine(name: str) -> EngineImage | None:
 
 
 def export_image(image: EngineImage, kind: ImageFormat, archive: Path) -> None:
-    """What sb_convert_archive takes. enroot's own dockerd:// needs the engine beside it, and a CMD."""
+    """Writes the archive that sb_convert_archive reads.
+
+    enroot's own dockerd:// import is not used: it needs Docker on the same machine, and an image with a CMD.
+    """
     if kind.tool == "apptainer":
         _docker("save", f"--output={archive}", image.id)
         return

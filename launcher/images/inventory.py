@@ -1,4 +1,4 @@
-"""What a target's image cache holds, and taking things out of it."""
+"""Lists and removes the images in a target's cache."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,7 @@ FILE = re.compile(r"(\d+) (\d+) (([0-9a-f]{64})-(\w+)\.(sqsh|sif))")
 
 
 class CachedImage(NamedTuple):
-    """`names` is empty once every tag that led to it has moved on."""
+    """`names` is empty if every tag that pointed to this image now points to a newer one."""
 
     names: list[str]
     digest: str
@@ -49,7 +49,7 @@ def list_images(transport: Transport, base: str) -> list[CachedImage]:
 
 
 def remove_images(transport: Transport, base: str, images: list[CachedImage]) -> None:
-    """Also what killed imports left a day ago or more."""
+    """Also removes the leftovers of killed imports that are at least a day old."""
     files = [image.path for image in images]
     answers = transport.call("login/images.sh:sb_remove_images", image_folder(base), *files, timeout=None)
     if "error" in answers:

@@ -1,4 +1,4 @@
-"""A long command on the target, whose last line is shown while it runs."""
+"""Runs a long command on the target, and shows its latest line of output as progress."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor, wait

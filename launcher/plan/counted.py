@@ -37,7 +37,7 @@ _KEY_NAMES = {"isolation": "sandbox"}
 
 
 def counted_settings(program: Program) -> dict[str, str]:
-    """By key. Defaults are left out, so that a release with a new key reruns nothing."""
+    """The settings that count, by key. Defaults are left out, so adding a key invalidates no result."""
     settings = dict(_changed_fields(program)) | dict(_changed_fields(program.resources))
     if settings.pop("environment", None):
         for name, value in program.environment.items():  # of a secret, this is only its name

@@ -1,4 +1,4 @@
-"""Works out what counts for a task with `reuse`: its settings, files, variables and inputs."""
+"""Collects what decides whether a result can be reused: settings, files, variables and inputs."""
 
 import json
 import os
@@ -24,7 +24,7 @@ _SHARD_COUNT = {"SANDBOX_SHARDS", "SLURM_ARRAY_TASK_COUNT", "SLURM_ARRAY_TASK_MA
 def describe_work(
     task: Task, resolution: Resolution, target: Target, contents: Contents, own_files: Collection[str]
 ) -> Work:
-    """`own_files` are the pipeline's files, by their names in the project."""
+    """`own_files` are the pipeline's own definition files, as paths in the project."""
     assert task.reuse
     cluster, global_vars = resolution.cluster, resolution.pipeline.global_vars
     settings: dict[str, str] = {}
@@ -55,7 +55,7 @@ def describe_work(
     for name in files:
         is_bundled = name.startswith("common/") and name not in required
         names.update(each for each in contents[name].names if not is_bundled or "_VAR_" in each)
-    # The provenance file holds every variable.
+    # A task that reads $SANDBOX_PROVENANCE can see every variable, so all of them count.
     variables = {
         name: value
         for name, value in global_vars.items()
@@ -112,7 +112,7 @@ def _required_files(task: Task, contents: Contents) -> set[str]:
 
 def _chosen_files(task: Task, contents: Contents, own_files: Collection[str]) -> set[str]:
     assert task.reuse
-    names = [name for name in contents if not name.startswith(locks.FOLDERS)]  # those may be another task's
+    names = [name for name in contents if not name.startswith(locks.FOLDERS)]  # other tasks' lock files
     if task.reuse.code is None:
         return {name for name in names if name not in own_files}
     chosen = set(filter(matcher(task.reuse.code), names)) if task.reuse.code else set()
@@ -123,11 +123,11 @@ def _chosen_files(task: Task, contents: Contents, own_files: Collection[str]) ->
 
 
 def _with_link_targets(names: set[str], contents: Contents) -> list[str]:
-    """In the order of the archive. A link is of no use without what it leads to."""
+    """Adds the targets of symlinks, recursively. The result is in the archive's order."""
     found, pending = set(), list(names)
     while pending:
         name = link = pending.pop()
-        while link and link != "/" and link not in contents:  # it may lie behind a link to a folder
+        while link and link != "/" and link not in contents:  # a parent folder may be a symlink
             link = os.path.dirname(link)
         if name in found or link not in contents:
             continue

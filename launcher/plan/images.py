@@ -1,4 +1,4 @@
-"""What kind of thing a `container` names, and where the image cache keeps it."""
+"""Parses a `container` value (an image name or a file), and gives its path in the image cache."""
 
 import os
 import re
@@ -27,7 +27,7 @@ def image_file_path(image: str, cluster: Cluster) -> str:
 
 
 class ImageName(NamedTuple):
-    """Docker's, enroot's and Apptainer's spellings of one image all give the same."""
+    """A normalized name: the Docker, enroot and Apptainer spellings of an image all parse to the same."""
 
     registry: str
     repository: str
@@ -61,7 +61,7 @@ class ImageFormat(NamedTuple):
 
 
 def image_folder(base: str) -> str:
-    """Not in the cache folder, which every task can write to."""
+    """Kept outside the cache folder, because every task can write there."""
     return f"{base}/images"
 
 
@@ -72,7 +72,7 @@ def cached_image_path(base: str, kind: ImageFormat, digest: str, architecture: s
 def image_arguments(
     base: str, kind: ImageFormat, image: str, architecture: str, pinned: str | None = None
 ) -> list[str]:
-    """For sb_select_image. `pinned` is a digest to use whatever the tag says."""
+    """The arguments of sb_select_image. `pinned` is a digest that overrides the tag."""
     from hashlib import sha256
 
     name = parse_image_name(image)

@@ -17,23 +17,24 @@ from launcher.store.runs import Image
 
 
 class Target(Struct, frozen=True, kw_only=True):
-    """Facts about where a run goes: asked of it for `run`, assumed for `plan`."""
+    """Facts about where a run goes. `launcher run` queries them, and `launcher plan` assumes them."""
 
     home: str
-    base: str  # the job_dir, or what stands in for it
-    runs: str  # the folder of job folders
+    base: str  # the job_dir, or its default
+    runs: str  # the parent of the runs' job folders
     runtime: str | None = None  # for tasks with a container
     max_array_size: int = 1001
     images: dict[str, Image] = {}
-    is_one_machine: bool = False  # all nodes share its address, and each step is handed its own GPUs
-    has_code: bool = False  # the snapshot is there already
+    is_one_machine: bool = False  # one machine plays all nodes, and assigns each step its GPUs
+    has_code: bool = False  # the target already has the code snapshot
     assumptions: tuple[str, ...] = ()
 
 
 class Job(Struct, frozen=True, kw_only=True):
-    """`after_success` must succeed first; `after_end` only has to end.
+    """One task's job. The tasks in `after_success` must succeed first; those in `after_end` only have to end.
 
-    `twins_succeed` and `twins_end` are the same for a single shard: the one with the same number.
+    `twins_succeed` and `twins_end` are the same for `needs_each`: a shard waits only for its twin, the shard
+    of the other task that has the same number.
     """
 
     task: Task
@@ -45,7 +46,8 @@ class Job(Struct, frozen=True, kw_only=True):
     after_end: tuple[str, ...]
     twins_succeed: tuple[str, ...] = ()
     twins_end: tuple[str, ...] = ()
-    may_be_unwanted: bool = False  # its turn may come although `when` rules it out; attempt/needs.sh decides
+    # The scheduler may start it although `when` rules it out; attempt/needs.sh then skips it.
+    may_be_unwanted: bool = False
 
     @property
     def throttle(self) -> int | None:
@@ -55,7 +57,7 @@ class Job(Struct, frozen=True, kw_only=True):
 
 
 class Reusable(Struct, frozen=True, kw_only=True):
-    """A task with `reuse`. `upstream` are the tasks whose outputs it may read. `plan` knows no `work`."""
+    """A task with `reuse`. It may read the outputs of `upstream`. `launcher plan` leaves `work` empty."""
 
     upstream: tuple[str, ...]
     history_name: str
@@ -76,9 +78,9 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     use_cache: bool = True
     reusable: dict[str, Reusable] = {}
     links: dict[str, Link] = {}
-    version: str = ""  # of the project, as a stored result records it
-    linked: tuple[str, ...] = ()  # tasks whose outputs have files in common with another run
-    afresh: tuple[str, ...] = ()  # tasks that must not find their outputs of before
+    version: str = ""  # the project's commit and code hash, for stored results
+    linked: tuple[str, ...] = ()  # tasks whose outputs share hard links with another run
+    afresh: tuple[str, ...] = ()  # tasks that must start with an empty output folder
 
     @cached_property
     def folder(self) -> RunFolder:
@@ -102,7 +104,7 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
 
 
 def lone_job(task: Task, number: int, shards: tuple[int, ...]) -> Job:
-    """One that waits for nothing."""
+    """A job with no dependencies."""
     steps, allocation = place_steps(task)
     return Job(
         task=task,
@@ -130,16 +132,16 @@ def programs_of(pipeline: Pipeline) -> list[tuple[str, Task | Service]]:
 
 
 def history_name(pipeline: Pipeline, task: str) -> str:
-    """Under this name the index notes the task's last result, which a miss is explained against."""
+    """The index key for the task's last result, which is compared to explain why it was not reused."""
     return digest([pipeline.code.root, task])
 
 
 def make_jobs(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None) -> tuple[Job, ...]:
-    """`shards` picks what to run; whatever it leaves out has succeeded already."""
+    """`shards` selects what to run. Shards that it leaves out have already succeeded."""
     tasks = {task.name: (number, task) for number, task in enumerate(pipeline.tasks)}
     jobs: dict[str, Job] = {}
     links = make_links(pipeline, shards)
-    conditional: set[str] = set()  # those with `when: failure`, and all behind them
+    conditional: set[str] = set()  # tasks with `when: failure`, and their dependents
     for name, link in links.items():
         if link.when == "failure" or (link.when == "success" and conditional.intersection(link.needs)):
             conditional.add(name)
@@ -149,12 +151,13 @@ def make_jobs(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None =
         succeed: dict[tuple[str, bool], None] = {}
         end: dict[tuple[str, bool], None] = {}
         if link.when != "success":
-            # All of them, since Slurm drops a job at the first failure, while the rest may still run.
+            # Wait for every ancestor: Slurm cancels a parent at the first failure, while other ancestors may
+            # still run.
             end = dict.fromkeys(each for each in tasks_before(links, name).items() if each[0] in jobs)
         for parent in (jobs[need] for need in link.needs if need in jobs and link.when == "success"):
             is_twin = parent.task.name in link.twins
             if parent.task.allow_to_fail:
-                # It may fail, but it must have had its turn.
+                # The parent may fail but must have run, so its own dependencies must still succeed.
                 end[parent.task.name, is_twin] = None
                 succeed |= dict.fromkeys((each, False) for each in parent.after_success)
                 succeed |= dict.fromkeys((each, is_twin) for each in parent.twins_succeed)

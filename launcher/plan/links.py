@@ -10,7 +10,11 @@ from launcher.model.pipeline import Pipeline, Task
 
 
 class Link(Struct, frozen=True, kw_only=True):
-    """A task's place in the graph. `twins` are among its `needs`; `shards` are those of this submission."""
+    """A task's place in the graph. `shards` are the ones that this submission runs.
+
+    `twins` are those of `needs` that come from `needs_each`: there a shard needs only its twin, the shard
+    with the same number.
+    """
 
     needs: tuple[str, ...]
     twins: tuple[str, ...]
@@ -26,7 +30,7 @@ def shards_of(task: Task) -> tuple[int, ...]:
 def effective_needs(
     pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None
 ) -> dict[str, tuple[str, ...]]:
-    """In running order. A task that is skipped, or has no `shards` left, still passes on what it needs."""
+    """Each task's needs, parents first. With a → b → c, c still needs a if b is skipped or finished."""
     tasks = {task.name: task for task in pipeline.tasks}
     needs: dict[str, tuple[str, ...]] = {}
     for name in TopologicalSorter({name: task.needs for name, task in tasks.items()}).static_order():
@@ -41,7 +45,7 @@ def effective_needs(
 
 
 def make_links(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None) -> dict[str, Link]:
-    """In running order. `shards` picks what to run; whatever it leaves out has succeeded already."""
+    """Parents first. `shards` selects what to run; shards that it leaves out have already succeeded."""
     tasks = {task.name: task for task in pipeline.tasks}
     links: dict[str, Link] = {}
     for name, needs in effective_needs(pipeline, shards).items():
@@ -62,7 +66,7 @@ def make_links(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None 
 
 
 def tasks_before(links: Mapping[str, Link], name: str) -> dict[str, bool]:
-    """All that it needs, directly or not, and for each whether a shard needs only its twin there."""
+    """The task's ancestors. The value is True where a shard needs only its twin, not the whole task."""
     needs = {each: link.needs for each, link in links.items()}
     twins = twin_ancestors(needs, {each: link.twins for each, link in links.items()}, name)
     before = ancestors(needs, name)

@@ -1,4 +1,4 @@
-"""A step's Python packages: what pip is given, and what makes two installs the same."""
+"""A step's Python packages: pip's arguments, and a key that is equal for identical installs."""
 
 from launcher.model.locks import MANIFEST, lock_folder
 from launcher.model.pipeline import Program

@@ -11,9 +11,9 @@ LOGIN = "login"
 
 
 class Preparation(Struct, kw_only=True):
-    """Imports `image`, or else runs `install`. `model` is the first job that needs it, and `tasks` all.
+    """Imports `image`, or else runs `install`, for `tasks`. `model` is the first of their jobs.
 
-    The `+` in its name keeps it apart from every task's.
+    Its name contains a `+`, so that it cannot collide with a task's name.
     """
 
     name: str
@@ -29,7 +29,7 @@ class Preparation(Struct, kw_only=True):
 
 
 def plan_preparations(plan: Plan) -> list[Preparation]:
-    """Each once, however many tasks need it, and an image before what is installed in it."""
+    """One preparation for each distinct image or install. An image comes before the installs in it."""
     found: dict[object, Preparation] = {}
     for job in plan.jobs:
         for step in job.steps:
@@ -53,10 +53,10 @@ def plan_preparations(plan: Plan) -> list[Preparation]:
 
 
 def tasks_to_outwait(plan: Plan, preparations: list[Preparation]) -> dict[str, list[str]]:
-    """For each task, those that only have to end first.
+    """For each task, the tasks that must end first, with any result.
 
-    A failed preparation ends its tasks before their turn. So behind a task that needs one that this task
-    does not, whatever that task waited for counts as well.
+    A failed preparation cancels its tasks at once, before their own dependencies end. So if a parent has a
+    preparation that this task lacks, this task also waits for whatever that parent waits for.
     """
     prepared_by: dict[str, set[str]] = {job.task.name: set() for job in plan.jobs}
     for each in preparations:
@@ -66,7 +66,7 @@ def tasks_to_outwait(plan: Plan, preparations: list[Preparation]) -> dict[str, l
     found = {}
     for name, parents in after_end.items():
         waits, seen = list(parents), set(parents)
-        for parent in waits:  # it grows
+        for parent in waits:  # the loop appends to this list
             if prepared_by[parent] - prepared_by[name]:
                 waits += [earlier for earlier in after_end[parent] if earlier not in seen]
                 seen.update(after_end[parent])
@@ -75,7 +75,7 @@ def tasks_to_outwait(plan: Plan, preparations: list[Preparation]) -> dict[str, l
 
 
 def _install_identity(job: Job, program: Program) -> tuple[str, tuple[int, ...]]:
-    """And one shard for each different install of a sweep."""
+    """The install's key, and one shard for each distinct install in a sweep."""
     identity = install_identity(program)
     axes = [axis for name, axis in sweeps.axes(job.task.sweep).items() if f"<<sweep.{name}>>" in identity]
     points = {tuple(axis.at(shard) for axis in axes): shard for shard in job.shards}

@@ -28,14 +28,14 @@ class PrivateValues(Struct):
 
     @classmethod
     def from_this_machine(cls, plan: Plan, secrets: dict[str, str]) -> "PrivateValues":
-        """Where this machine is the node, `runtime:NAME` is a variable of the launching shell."""
+        """For local runs, where `runtime:NAME` reads a variable of the launching shell."""
         asked = {
             name for job in plan.jobs for step in job.steps for name in node_variable_names(step.program)
         }
         return cls(secrets, {name: os.environ[name] for name in asked if name in os.environ})
 
     def records_for(self, program: Program) -> list[str]:
-        """What entry.sh reads, each followed by NUL. An empty record is the last."""
+        """The NAME=VALUE records that entry.sh reads. An empty record ends the list."""
         records = [f"sb_secret_{name}={self.secrets[name]}" for name in secret_names(program)]
         known = filter(self.node_values.__contains__, node_variable_names(program))
         return [*records, *(f"sb_node_value_{name}={self.node_values[name]}" for name in known), ""]

@@ -20,7 +20,7 @@ NODE = "/.sandbox/node"  # mounted by a runtime whose ranks share no temporary f
 
 
 class Bind(Struct, frozen=True):
-    """`is_ours` tells the launcher's folders from those that the user asked to mount."""
+    """`is_ours` is true for the launcher's own folders, and false for mounts that the user requested."""
 
     source: str
     target: str
@@ -74,7 +74,7 @@ def expand_home(path: str, home: str) -> str:
 
 
 def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = ".") -> Sandbox:
-    """A batch script is written before its attempt has a number, and runs in the attempt's folder."""
+    """`attempt_folder` is "." for a batch script, which is written before its attempt has a number."""
     resources = step.program.resources
     code = plan.code_copy(job.task.name)
     outside = View(str(code), str(plan.folder.scratch), str(plan.cache), str(plan.files.root), attempt_folder)
@@ -118,7 +118,11 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = "."
 
 
 def _hook_variables(program: Program) -> dict[str, str]:
-    """Plain values only, since they show in scripts and process lists. The launcher chooses the GPUs."""
+    """Variables for the runtime's NVIDIA and Mellanox hooks.
+
+    Only literals are passed, because they show in scripts and process lists. The launcher sets
+    NVIDIA_VISIBLE_DEVICES itself.
+    """
     return {
         name: value.text
         for name, value in program.environment.items()
@@ -128,12 +132,12 @@ def _hook_variables(program: Program) -> dict[str, str]:
 
 
 def scratch_view(plan: Plan, task: str) -> Path:
-    """It holds only mount points, and stands in for the scratch folder of a task with `reuse`."""
+    """A folder of mount points that replaces the scratch folder for a task with `reuse`."""
     return plan.folder.task_records(task) / f".view-{plan.submission}"
 
 
 def _scratch_binds(plan: Plan, task: str) -> list[Bind]:
-    """Root in a container could write to a read-only file, so what is shared is also mounted read-only."""
+    """Shared outputs are mounted read-only, because root in a container ignores file permissions."""
 
     def outputs_of(name: str) -> Bind:
         return Bind(str(plan.folder.scratch / name), f"{SCRATCH}/{name}", read_only=name != task)
@@ -146,7 +150,7 @@ def _scratch_binds(plan: Plan, task: str) -> list[Bind]:
 
 
 def outside_path(path: str, binds: tuple[Bind, ...]) -> str | None:
-    """Where `path` in the sandbox really lies, if that is in one of `binds`."""
+    """The host path of the sandbox's `path`, or None if it is in none of `binds`."""
     inside = PurePosixPath(path)
     for bind in sorted(binds, key=lambda each: len(each.target), reverse=True):
         if inside.is_relative_to(bind.target):

@@ -6,9 +6,9 @@ from launcher.plan.jobs import Plan
 
 
 def scheduled_work(plan: Plan, throttle: int) -> list[dict[str, Any]]:
-    """Each is the arguments of a `Work`, also after a trip through JSON.
+    """The keyword arguments of one `Work` for each job. They survive a round trip through JSON.
 
-    `throttle` is the most shards at once of a task that names no limit of its own.
+    `throttle` is the most shards at once for a task that sets no limit of its own.
     """
     return [
         {

@@ -1,4 +1,4 @@
-"""Turning text into bash that gives the same text back. Nothing else builds shell from user text."""
+"""Quotes text for bash. All user text that reaches a script goes through this module."""
 
 import shlex
 from collections.abc import Iterable, Sequence
@@ -41,7 +41,7 @@ def quote_with_sweep(text: str, sweep: Sequence[str]) -> Quoted:
 
 
 def argument_lines(words: Sequence[Word], sweep: Sequence[str]) -> list[str]:
-    """They set sb_arguments, in one command: bash overflows its stack on thousands in a row."""
+    """Bash that sets sb_arguments in one command: thousands of commands in a row overflow bash's stack."""
     defaults: list[str] = []  # in an array, since quotes work differently inside "${NAME:-...}"
 
     def part(piece: str | EnvReference) -> str:

@@ -8,15 +8,17 @@ from msgspec.structs import replace
 from launcher.model.pipeline import Resources, Service, Task
 
 COMMAND = "command"
-# In a job with services, for a step that names none. A model server has several processes for each GPU.
+# Defaults for a step that requests no CPUs or memory, in a job with services. A model server runs several
+# processes for each GPU.
 CPUS_PER_GPU, MIB_PER_CPU = 4, 4 << 10
 
 
 class Step(Struct, frozen=True, kw_only=True):
     """The task's command, or one replica of a service.
 
-    It runs on the job's nodes from `first_node` on, and on each takes GPUs and CPUs from its offsets on.
-    `cpus` is for each rank, and `cpus_taken` counts those of all steps on each of its nodes.
+    It runs on the job's nodes from `first_node` on. The tuples have one entry for each of those nodes: the
+    index of its first GPU, that of its first CPU, and the CPUs that all steps there take together. `cpus` is
+    for each rank.
     """
 
     name: str
@@ -39,9 +41,10 @@ class Step(Struct, frozen=True, kw_only=True):
 
 
 def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
-    """One-node replicas take the task's nodes in turn. Larger ones each get nodes of their own.
+    """Returns the task's steps, and the allocation that holds them all.
 
-    Services with `own_nodes` follow one another, from the first node on.
+    One-node replicas go round-robin over the job's nodes. Replicas with several nodes do not overlap each
+    other. Services with `own_nodes` are laid out one after another, starting at the first node.
     """
     if not task.services:
         return (Step(name=COMMAND, program=task),), task.resources
@@ -82,9 +85,7 @@ def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
             place(f"{service.name}.{replica}", service, replica, starts.get(service.name, 0))
     wanted = [step.program.resources for step in steps]
     ranks = max(each.ntasks_per_node for each in wanted)
-    names_memory = any(
-        each.mem_mib for each in wanted
-    )  # else the site's default decides, as without services
+    names_memory = any(each.mem_mib for each in wanted)  # if not, the site's default applies
     allocation = replace(
         task.resources,
         nodes=nodes,

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 
 class TaskData(Struct, kw_only=True):
-    """Its paths are those outside the sandbox."""
+    """Variables for the whole task. Paths are as seen outside the sandbox."""
 
     run_id: str
     job_name: str
@@ -37,7 +37,7 @@ class TaskData(Struct, kw_only=True):
     spy_machine: str | None  # the architecture of the py-spy that the launcher has
     job_gpus: int  # on all nodes, with those of its services
     has_gates: bool
-    has_needs: bool  # and so a needs.json
+    has_needs: bool  # if true, each attempt gets a needs.json
     may_be_unwanted: bool
     wants_gpus: bool
     command_ranks: int
@@ -46,17 +46,17 @@ class TaskData(Struct, kw_only=True):
     optional_steps: list[str]
     service_names: list[str]
     service_replicas: list[int]
-    service_prefixes: list[str]  # of the variables that hold its address
+    service_prefixes: list[str]  # such as SANDBOX_SERVICE_LLM
     records: Path
     cancel_marker: Path
     secrets: Path
-    secret_names: list[str]  # of the task's files in `secrets`
+    secret_names: list[str]  # the task's files in `secrets`
     code_archive: Path
     job_code: Path
     job_scratch: Path
     folders_to_make: list[Path]
     mount_sources: list[str]
-    mount_points: list[str]  # for each source: where it is mounted inside another mount, or nothing
+    mount_points: list[str]  # for each source: its host path if it is nested in another mount, or empty
     starts_afresh: bool
     # For a task with `reuse`:
     code_list: Path | None = None  # the files of `code_archive` that it gets
@@ -67,10 +67,10 @@ class TaskData(Struct, kw_only=True):
 
 
 class StepData(Struct, kw_only=True):
-    """Set by `sb_load_step`. Its paths are those inside the sandbox."""
+    """Variables for one step, set by `sb_load_step`. Paths are as seen inside the sandbox."""
 
     step_number: int
-    first_node: int  # among the job's
+    first_node: int  # an index into the job's nodes
     nodes: int
     ranks_per_node: int
     in_container: bool
@@ -81,7 +81,7 @@ class StepData(Struct, kw_only=True):
     provenance: Path
     gpus: int
     gpu_offsets: Sequence[int]  # its first GPU on each of its nodes, if it shares them with other steps
-    cpus: int  # of each rank, and the next two by node, if it shares its nodes with other steps
+    cpus: int  # for each rank; see `Step` for this and the next two fields
     cpu_offsets: Sequence[int]
     cpus_taken: Sequence[int]
     packages: list[str]  # pip's arguments
@@ -91,7 +91,7 @@ class StepData(Struct, kw_only=True):
     from_node: list[str]  # NAME=VARIABLE_OF_THE_NODE
     service: str | None = None
     replica: int = 0
-    balanced_replicas: int = 0  # above 0 for the replica that runs its service's balancer
+    balanced_replicas: int = 0  # the number of replicas if this step runs the balancer, and otherwise 0
     ready_kind: str = ""
     ready_target: str = ""
     ready_timeout: int = 0

@@ -26,7 +26,7 @@ POINTS_PER_FILE = 256
 
 
 def render_task_files(plan: Plan, job: Job) -> dict[Path, str]:
-    """Each list is one command, because bash overflows its stack on thousands of commands in a row."""
+    """Each list is set by one command, because thousands of commands in a row overflow bash's stack."""
     sweep = list(sweeps.axes(job.task.sweep))
     work = plan.reusable[job.task.name].work if job.task.name in plan.reusable else None
     given = work.variables if work else plan.global_vars
@@ -86,7 +86,7 @@ def _need_lines(plan: Plan, job: Job) -> list[str]:
             need_parents=[need + "/" * (need in link.twins) for need in link.needs],
             need_shards="" if each == name else f" {' '.join(map(str, link.shards))} ",
         )
-        lines.append(f"'{each}') {values} ;;")  # in quotes, for a task called esac
+        lines.append(f"'{each}') {values} ;;")  # quoted, in case a task is named esac
     return [*lines, f"*) {assignments(need_shards=None)} ;;", "esac"]
 
 

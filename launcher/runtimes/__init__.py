@@ -1,4 +1,4 @@
-"""In what a step runs. A runtime is one module with a `Runtime` subclass, and one line here."""
+"""The containers that steps run in. A runtime is one module with a `Runtime` subclass, and one line here."""
 
 from functools import cache
 from importlib import import_module
@@ -32,7 +32,7 @@ def get_runtime(name: str) -> Runtime:
 
 
 def runtime_as(kind: type[Kind], name: str) -> Kind:
-    """For a runtime that is known to suit the backend."""
+    """`get_runtime` with a narrower type, for a runtime that was already checked against the backend."""
     runtime = get_runtime(name)
     assert isinstance(runtime, kind)
     return runtime
@@ -45,6 +45,6 @@ def container_runtimes(kind: type[Kind], named: str | None = None) -> list[Kind]
 
 
 def fittest_first(runtimes: list[Kind], pipeline: Pipeline) -> list[Kind]:
-    """Those that can do all that the pipeline asks, such as run a .sif file, come before the others."""
+    """Sorts the runtimes that support the whole pipeline, such as its .sif files, before the others."""
     programs = [program for _, program in programs_of(pipeline) if program.resources.container]
     return sorted(runtimes, key=lambda runtime: any(any(runtime.refusals(each)) for each in programs))

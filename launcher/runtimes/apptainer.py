@@ -1,4 +1,4 @@
-"""Apptainer, or Singularity, from which it came. On a workstation or under Slurm."""
+"""Apptainer or its predecessor Singularity, on a workstation or under Slurm."""
 
 from launcher.plan.images import ImageFormat
 from launcher.runtimes.unpacked import UnpackedRuntime

@@ -1,4 +1,4 @@
-"""What a backend asks of a runtime."""
+"""The interfaces that runtimes implement for the backends."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from launcher.store.runs import Image, RunRecord
 
 
 class LocalNode(NamedTuple):
-    """One of a step's nodes, played by this machine. `gpus` are the devices that are its alone."""
+    """One of a step's nodes, simulated on this machine. `gpus` are the devices reserved for it."""
 
     name: str
     number: int
@@ -37,10 +37,10 @@ class RunningNode(Protocol):
         """Writes to the node's standard input. A node that has ended ignores it."""
 
     def wait(self) -> int:
-        """The exit code, once nothing of the node is left."""
+        """Waits until the node has exited and is cleaned up, and returns its exit code."""
 
     def kill(self) -> None:
-        """For a node that ignores its orders."""
+        """Kills the node by force, for one that does not react to the `kill` order."""
 
 
 class SrunRecipe(NamedTuple):
@@ -56,7 +56,7 @@ class Runtime(ABC):
 
     name: str
     install_hint = ""
-    image_format: ImageFormat | None = None  # with one, its images come from the image cache
+    image_format: ImageFormat | None = None  # if set, its images come from the launcher's image cache
 
     @property
     def backends(self) -> list[str]:
@@ -65,13 +65,13 @@ class Runtime(ABC):
 
     @abstractmethod
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
-        """(key, message) for each thing asked of it that it cannot honour."""
+        """Yields (key, message) for each setting of `program` that this runtime does not support."""
 
 
 class LocalRuntime(Runtime):
     """Starts a node on this machine."""
 
-    creation_lag = 0  # seconds for which it may go on making a container whose client has died
+    creation_lag = 0  # seconds for which the engine may still create a container after its client died
 
     @abstractmethod
     def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode: ...
@@ -84,19 +84,19 @@ class LocalRuntime(Runtime):
         return True
 
     def limitations(self) -> Iterator[str]:
-        """For `doctor`: what it cannot do on this machine, though it can on others."""
+        """For `launcher doctor`: what this runtime cannot do because of how this machine is set up."""
         return iter(())
 
     def fetch_image(self, name: str, notify: Notify) -> Image:
-        """For a runtime that has no `image_format`."""
+        """Pulls the image if necessary. Called only for a runtime with no `image_format`."""
         return Image(name)
 
     def enter(self, node: str, command: list[str], *, terminal: bool) -> list[str] | None:
-        """How to run `command` in that node's live container. None if joining its namespaces will do."""
+        """The command line that runs `command` in the node's container, or None to use nsenter instead."""
         return None
 
     def clear(self, run: RunRecord) -> None:
-        """Removes what a supervisor that died has left of `run`."""
+        """Removes the containers that a dead supervisor left behind for `run`."""
 
 
 class SlurmRuntime(Runtime):

@@ -1,4 +1,4 @@
-"""Podman, rootless or not. It shares Docker's code, through Podman's copy of Docker's API."""
+"""Podman, rootless or not. It reuses the Docker runtime, through Podman's Docker-compatible API."""
 
 import threading
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from launcher.runtimes.docker import DockerRuntime
 if TYPE_CHECKING:
     from launcher.runtimes.docker.engine import Engine
 
-_ONE_START_AT_A_TIME = threading.Lock()  # the service of Podman 4.3 has died while it started two at once
+_ONE_START_AT_A_TIME = threading.Lock()  # Podman 4.3's service can crash if it starts two at once
 
 
 class PodmanRuntime(DockerRuntime):
@@ -22,7 +22,7 @@ class PodmanRuntime(DockerRuntime):
             return super().start(sandbox, node)
 
     def enter(self, node: str, command: list[str], *, terminal: bool) -> list[str]:
-        """Not through the API, after which Podman keeps a process for five minutes."""
+        """Uses the command, because an exec through the API leaves a Podman process for five minutes."""
         return ["podman", "exec", "--interactive", *["--tty"] * terminal, node, *command]
 
     def _new_engine(self) -> "Engine":

@@ -13,9 +13,9 @@ from launcher.store.runs import RunRecord
 
 
 class UnpackedRuntime(LocalRuntime, SlurmRuntime):
-    """`name` is that of its command, and of its file in `sandbox/`."""
+    """`name` is both the tool's command and its script in `sandbox/containers/`."""
 
-    other_commands: tuple[str, ...] = ()  # what the tool may be called instead
+    other_commands: tuple[str, ...] = ()  # other names of the command
 
     def can_limit(self, controller: str) -> bool:
         return controller == "cpu"
@@ -64,7 +64,7 @@ class UnpackedRuntime(LocalRuntime, SlurmRuntime):
 
 
 def _cpu_limit(sandbox: Sandbox) -> list[str]:
-    """From a random place on, so that tasks side by side do not all crowd onto the first CPUs."""
+    """A `taskset` prefix. It picks a random block of CPUs, so concurrent tasks do not all use the first."""
     wants, cpus = sandbox.resources, sorted(os.sched_getaffinity(0))
     count = (wants.cpus_per_task or 0) * wants.ntasks_per_node
     if not 0 < count < len(cpus):

@@ -1,1 +1,1 @@
-"""What is shipped with a run and executes inside the job. It needs no launcher installed."""
+"""The scripts that are copied into each run and execute inside its jobs. They need no launcher installed."""

@@ -9,13 +9,14 @@ import traceback
 from collections import defaultdict, deque
 from typing import Callable, NamedTuple
 
-PAUSE = 0.1  # seconds; another run may free a GPU, and a cancellation is only a file
+PAUSE = 0.1  # seconds between polls for a freed GPU or a cancel marker
 
 
 class Work(NamedTuple):
     """One task. As in Slurm, `after_success` must succeed first, and `after_end` only has to end.
 
-    `twins_succeed` and `twins_end` are the same for a single shard: the one with the same number.
+    `twins_succeed` and `twins_end` are the same for `needs_each`: a shard waits only for the other task's
+    shard with the same number.
     """
 
     name: str
@@ -43,7 +44,7 @@ class Pool:
 
 
 class _Turn:
-    """Shards that wait for the same things: all of a task's, or one that has a twin."""
+    """Shards with the same dependencies: all shards of a task, or with `needs_each` a single one."""
 
     def __init__(self, progress: "_Progress", shards: "tuple[int, ...]") -> None:
         self.progress, self.shards = progress, shards
@@ -122,7 +123,7 @@ class Scheduler:
         self._running -= 1
         progress.running -= 1
         ended = [(progress, shard, succeeded)]
-        for parent, number, is_success in ended:  # it grows by the shards that are skipped
+        for parent, number, is_success in ended:  # the loop appends the shards that this skips
             parent.unfinished -= 1
             parent.has_failed |= not is_success
             news: list[tuple[int | None, bool]] = [(number, is_success)]

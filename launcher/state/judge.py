@@ -21,11 +21,11 @@ class Records(NamedTuple):
     is_submitted: bool = True  # a resume leaves out the shards that have succeeded
     succeeded_before: bool = False
     is_cancelled: bool = False  # the user cancelled the run
-    held_back: Verdict | None = None  # by the tasks that it needs, if it has not started
+    held_back: Verdict | None = None  # the verdict that its dependencies impose, if it has not started
 
 
 class JobState(Enum):
-    UNSEEN = auto()  # no news: only the records show whether it has started
+    UNSEEN = auto()  # the scheduler reported nothing, so only the records show whether it started
     NOT_SUBMITTED = auto()  # the submission failed; `cause` is None if another task's job was at fault
     QUEUED = auto()
     RUNNING = auto()
@@ -65,7 +65,7 @@ def judge(records: Records, job: JobView) -> Verdict:
 
 
 def final_verdict(records: Records) -> Verdict | None:
-    """The verdict, if the records settle it for good and the scheduler need not be asked."""
+    """The verdict if the records alone are final, and None if the scheduler must be asked."""
     if not records.is_submitted:
         if records.succeeded_before:
             return SUCCEEDED
@@ -96,12 +96,12 @@ def _recorded_failure(records: Records) -> Verdict | None:
             Cause.SITE,
             f"the site failed to start it on {attempt.site_host}: {attempt.site_fault}",
         )
-    elif failure.phase == "allocation":  # it was shared, so its time limit is not the task's
+    elif failure.phase == "allocation":  # a shared allocation ended; its time limit is not the task's
         pass
     elif cause is Cause.INTERRUPTED and "DUE TO TIME LIMIT" in records.launch_log and not attempt.next:
         cause, reason = Cause.TIME, "time limit"
     elif cause in MAY_HIDE_OUT_OF_MEMORY and OUT_OF_MEMORY.search(records.launch_log):
-        # Slurm fails the step even if the command outlived the process that was killed.
+        # After an OOM kill, Slurm fails the step even if the command itself survived and exited 0.
         detail = "the kernel killed one of its processes" if cause is Cause.LAUNCH else reason
         cause, reason = Cause.MEMORY, f"out of memory: {detail}"
     if attempt.requeue_refusal is not None:
@@ -110,24 +110,24 @@ def _recorded_failure(records: Records) -> Verdict | None:
 
 
 def _after_the_job_ended(records: Records, job: JobView) -> Verdict:
-    """The attempt has no result, or was to be followed by another that never came."""
+    """The job is over, but its attempt has no result, or the retry that should follow never started."""
     attempt, recorded = records.attempt, _recorded_failure(records)
     exit_code = recorded.exit_code if recorded else None
     if records.is_cancelled and (job.state is JobState.CANCELLED or job.cause is Cause.LOST):
         return CANCELLED._replace(exit_code=exit_code)
     if job.state is JobState.CANCELLED:
         return Verdict(State.CANCELLED, job.reason, exit_code, Cause.CANCEL)
-    if recorded and recorded.cause is Cause.DISK:  # so no result is on its way
+    if recorded and recorded.cause is Cause.DISK:  # on a full disk, no result will ever be written
         return recorded
     has_result = attempt is not None and attempt.ended is not None and attempt.restart >= job.restarts
     if job.records_may_lag and not has_result:
         return Verdict(State.RUNNING, "waiting for its result")
     if job.state is JobState.COMPLETED:  # the batch script exits 0 only after a success
         return SUCCEEDED
-    # When a node fails, what the ranks on the other nodes record is only its effect.
+    # After a node failure, errors from ranks on other nodes are only effects, so Slurm's reason wins.
     if recorded and recorded.cause is not Cause.INTERRUPTED and job.cause not in (Cause.NODE, Cause.SITE):
         return recorded
-    if job.cause is not Cause.LAUNCH:  # the scheduler knows more than an exit code
+    if job.cause is not Cause.LAUNCH:  # the scheduler reported a specific cause, not just an exit code
         return Verdict(State.FAILED, job.reason, exit_code or job.exit_code, job.cause)
     if records.is_cancelled:
         return CANCELLED._replace(exit_code=exit_code)

@@ -11,7 +11,7 @@ from launcher.store.runs import RunRecord
 class Monitor(ABC):
     def __init__(self, run: RunRecord) -> None:
         self.run = run
-        self.trouble: str | None = None  # why the last refresh learned nothing
+        self.trouble: str | None = None  # the error of the last refresh, if it failed
         self.is_behind = False  # a remote run may have records that are not copied to this machine yet
 
     @abstractmethod
@@ -38,11 +38,11 @@ class Monitor(ABC):
 
     @abstractmethod
     def cancel_tasks(self, names: list[str]) -> None:
-        """The same for some tasks. Each gets a marker, at the sight of which its attempts stop."""
+        """Cancels only these tasks. Each gets a marker file, and its attempts stop when they see it."""
 
     @abstractmethod
     def clear(self, *, succeeded: bool) -> bool:
-        """Removes the jobs, containers and secrets that an ended run left. False if it could not yet."""
+        """Removes the jobs, containers and secrets that an ended run left. False means: try again later."""
 
     def forget_secrets(self, tasks: list[str]) -> None:  # noqa: B027 - most backends store none
         """Deletes the stored secrets of tasks that have ended while the run goes on."""

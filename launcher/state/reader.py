@@ -16,7 +16,7 @@ from launcher.store.runs import RunRecord, TaskRecord
 
 
 class StateReader:
-    """Can be asked again and again. It reads each finished shard only once."""
+    """`read` can be called repeatedly. A finished shard's files are read only once."""
 
     def __init__(self, run: RunRecord, monitor: Monitor) -> None:
         self.run, self._monitor, self._folder = run, monitor, run.folder
@@ -84,20 +84,20 @@ class StateReader:
     def _job(self, task: str, shard: int, records: Records) -> JobView:
         if records.attempt is None and (refusal := self._monitor.refusal(task)):
             return refusal
-        # Looking up a job that Slurm has dropped along with its parent would cost a query of accounting.
+        # Skip the lookup for a held-back shard: Slurm may have dropped its job, and that costs a sacct call.
         return JobView() if records.held_back else self._monitor.look(task, shard, records.attempt)
 
     def _dated(self, attempt: Attempt | None) -> Attempt | None:
-        """On a full disk an attempt cannot record its submission, so its time has to tell."""
+        """On a full disk an attempt cannot record its submission, so that is inferred from its start time."""
         if attempt and not attempt.submission and attempt.started >= self.run.latest.created:
             return replace(attempt, submission=self.run.latest.number)
         return attempt
 
     @cached_property
     def _vouched_for(self) -> set[str]:
-        """The tasks for which the previous status counts a success for each shard that was not resumed.
+        """The tasks whose shards that were not resumed all succeeded, according to the previous status.
 
-        Slurm may have seen a job complete whose result never reached the shared storage.
+        This covers a job that Slurm saw complete, but whose result never reached the shared storage.
         """
         succeeded = succeeded_shards(self._folder, self.run.latest.number - 1)
         return {

@@ -34,7 +34,7 @@ class TaskState(NamedTuple):
         return self.verdict.cause is Cause.UNNEEDED
 
     def twin(self, shard: int) -> "TaskState":
-        """As a shard with `needs_each` sees it."""
+        """This task reduced to one shard, as the matching shard of a `needs_each` dependent sees it."""
         own = self.shards[shard]
         return TaskState(self.record, own.verdict, {shard: own})
 
@@ -58,9 +58,10 @@ def held_back_by(
     cancelled_tasks: Container[str] = (),
     when: str = "success",
 ) -> Verdict | None:
-    """What the tasks that it needs mean for a task that has not started. None if it may start.
+    """The verdict that its parents impose on a task that has not started, or None if it may start.
 
-    sandbox/attempt/needs.sh applies the same rules in the job.
+    sandbox/attempt/needs.sh has the same rules in bash, because compute nodes may have no Python.
+    tests/graphs/test_random_graphs.py checks both against one model.
     """
     for parent in parents:
         name, state = parent.record.name, parent.verdict.state
@@ -89,7 +90,7 @@ def task_verdict(task: TaskRecord, shards: dict[int, ShardState]) -> Verdict:
     first: dict[State | Cause, int] = {}
     for number, (verdict, _) in shards.items():
         first.setdefault(Cause.UNNEEDED if verdict.cause is Cause.UNNEEDED else verdict.state, number)
-    # A shard that never had its turn is not covered by `allow_to_fail`, so it counts for more.
+    # `allow_to_fail` does not excuse a shard that never ran, so such a shard outranks a failed one.
     faults: tuple[State | Cause, ...] = (
         (State.CANCELLED, State.SKIPPED, Cause.UNNEEDED, State.FAILED)
         if task.allow_to_fail and task.twins

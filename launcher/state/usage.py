@@ -15,7 +15,7 @@ RANK_FILE = re.compile(r"rank-(\d+)\.(?:exit|samples)")
 
 
 class RankUse(NamedTuple):
-    """`node` counts the job's nodes, and `local_rank` its step's ranks there."""
+    """`node` is an index into the job's nodes, and `local_rank` the rank's index in its step on that node."""
 
     step: str
     node: int
@@ -38,13 +38,13 @@ class AttemptUse(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """Without a result, until its last sign of life."""
+        """The attempt's duration. If it has no result, the time until its last sample."""
         attempt = self.attempt
         signs = (rank.samples[-1].time for rank in self.ranks if rank.samples)
         return max(0, (attempt.ended or max(signs, default=attempt.started)) - attempt.started)
 
     def memory_over_time(self) -> list[tuple[int, float]]:
-        """Of the fullest node. A sample is the highest value since the sample before it."""
+        """(time, MiB) on the node that uses most. Each sample is the peak since the previous sample."""
         spans = [
             (begin, rank.node, position, sample.memory_mib)
             for position, rank in enumerate(self.ranks)
@@ -89,7 +89,7 @@ class AttemptUse(NamedTuple):
 
 
 def _with_beginnings(samples: list[Sample]) -> Iterator[tuple[int, Sample]]:
-    """Of two samples with one time, the later sums up both."""
+    """Pairs each sample with its interval's start. Of two with the same time, the later covers both."""
     distinct = list({sample.time: sample for sample in samples}.values())
     for before, sample in zip([None, *distinct], distinct, strict=False):
         yield (before.time if before else sample.time - 1), sample
@@ -122,7 +122,7 @@ def _read_step(folder: Path, attempt: Attempt) -> Iterator[RankUse]:
 
 
 def read_task_use(latest_attempts: Iterable[Attempt]) -> list[AttemptUse]:
-    """Every attempt of every shard, since a failed one has cost as much. A reused one cost nothing."""
+    """Covers every attempt of every shard, including failed ones. Reused results cost nothing."""
     attempts = (
         each
         for last in latest_attempts

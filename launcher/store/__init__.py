@@ -1,1 +1,1 @@
-"""The run folder: the one owner of its paths and formats."""
+"""The run folder. Only this package knows its paths and file formats."""

@@ -10,7 +10,7 @@ from msgspec import Struct
 from launcher.model.states import Cause
 from launcher.store.files import read_fields
 
-DEEPEST_METRIC = 100  # levels; encoders give up somewhere beyond
+DEEPEST_METRIC = 100  # levels of nesting; JSON encoders fail on much deeper ones
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -44,7 +44,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     next: str = ""
     failure: Failure | None = None
     disk_was_full: bool = False
-    site_fault: str = ""  # the line that shows why a node or runtime could not start it
+    site_fault: str = ""  # the log line that shows why a node or runtime could not start the attempt
     site_host: str = ""
     requeue_refusal: str | None = None
     is_waiting: bool = False  # for room in a shared allocation
@@ -70,7 +70,7 @@ def all_attempts(shard_folder: Path) -> list[Attempt]:
 
 
 def read_attempt(path: Path) -> Attempt | None:
-    names = os.listdir(path)  # a listing, since NFS remembers a failed lookup
+    names = os.listdir(path)  # list the folder, because NFS caches "no such file" for a lookup
     started = read_fields(f"{path}/started") if "started" in names else None
     disk_was_full = "disk-full" in names
     if started is None:
@@ -78,12 +78,12 @@ def read_attempt(path: Path) -> Attempt | None:
             return None
         started = {"time": str(os.path.getmtime(f"{path}/disk-full"))}
     result = read_fields(f"{path}/result") if "result" in names else None
-    if "placed" in names:  # the wait for room is not the task's time
+    if "placed" in names:  # waiting for room in an allocation does not count as running
         started |= read_fields(f"{path}/placed") or {}
     succeeded = result is not None and result.get("state") == "succeeded"
     failure = None if succeeded or "failure" not in names else _read_failure(path, result)
     if not succeeded and failure is None and not disk_was_full:
-        result = None  # its reason is yet to arrive
+        result = None  # the failure record is not visible yet
     return Attempt(
         path=path,
         number=int(path.name),
@@ -166,7 +166,7 @@ def read_packages(attempt: Attempt) -> list[str]:
 
 
 def read_hosts(attempt: Attempt) -> list[str]:
-    """Without a barrier there is one node, and the attempt started on it."""
+    """The hosts that reached the barrier. A one-node attempt may have none, and uses its start host."""
     barrier = attempt.path / "barrier"
     markers = sorted(barrier.glob("[!.]*.node-*")) if barrier.is_dir() else []
     hosts = [fields["host"] for fields in map(read_fields, markers) if fields and "host" in fields]
@@ -197,7 +197,7 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _parse_json(data: bytes) -> Any:
-    """NaN and infinities become None, and half a character `?`, so that it can be JSON again."""
+    """Turns NaN and infinities into None, and lone surrogates into `?`, so the result is valid JSON."""
 
     def finite(text: str) -> float | None:
         return number if abs(number := float(text)) != float("inf") else None

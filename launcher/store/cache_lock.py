@@ -13,13 +13,13 @@ from launcher.store.paths import launcher_home
 
 @contextmanager
 def using_caches() -> Iterator[None]:
-    """Any number of submissions hold this at once. It waits while a clean-up chooses what to remove."""
+    """A shared lock for submissions. It blocks while a cleanup chooses what to remove."""
     with _locked(fcntl.LOCK_SH):
         yield
 
 
 def clearing_caches() -> AbstractContextManager[bool]:
-    """Gives False at once if a submission or another clean-up is under way."""
+    """An exclusive lock. Yields False at once if a submission or another cleanup holds the lock."""
     return _locked(fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
@@ -27,7 +27,7 @@ def clearing_caches() -> AbstractContextManager[bool]:
 def _locked(kind: int) -> Iterator[bool]:
     with ExitStack() as stack:
         is_free = True
-        with suppress(OSError):  # a home that cannot be written or locked has no runs; a submission says why
+        with suppress(OSError):  # such a home has no runs, and a submission reports the error later
             launcher_home().mkdir(parents=True, exist_ok=True)
             descriptor = os.open(launcher_home() / "caches.lock", os.O_RDWR | os.O_CREAT, 0o666)
             stack.callback(os.close, descriptor)

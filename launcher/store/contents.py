@@ -1,4 +1,4 @@
-"""What each file of a snapshot holds. It is read from the archive, so it is exactly what is shipped."""
+"""The digest of each file in a snapshot. They are read from the archive, so they match what is shipped."""
 
 import hashlib
 import os

@@ -32,7 +32,7 @@ class _Provenance(TypedDict):
 
 
 class _Outline(TypedDict):
-    """What both files must hold. msgspec skips the other fields, such as metrics, without building them."""
+    """The fields that both files must have. msgspec skips the others, such as metrics, cheaply."""
 
     run_id: str
     job_name: str

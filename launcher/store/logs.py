@@ -43,7 +43,7 @@ def _names(folder: Path) -> list[str]:
 
 
 class LogReader:
-    """Hands out what is new in each log, in whole lines while the log may still grow."""
+    """Yields the new bytes of each log. While a log may still grow, it yields only whole lines."""
 
     def __init__(self, tail: int | None = None) -> None:
         """With `tail`, each log starts that many lines before the end that it has when first read."""
@@ -51,12 +51,12 @@ class LogReader:
         self.offsets: dict[Path, int] = {}
 
     def start_later_logs_at_the_top(self) -> None:
-        """A log that appears while the others are being followed is new from its first line."""
+        """Stops applying `tail`: a log that appears while following is shown from its first line."""
         self._tail = None
 
     def read(self, log: Log, *, complete: bool) -> Iterator[bytes]:
         try:
-            file = open(log.path, "rb")  # noqa: SIM115 - only a failure to open is excused
+            file = open(log.path, "rb")  # noqa: SIM115 - only errors from opening are ignored
         except OSError:
             return
         with file:

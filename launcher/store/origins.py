@@ -1,4 +1,4 @@
-"""Which run and which version of the project really made a result."""
+"""Which run and which version of the project originally produced a result."""
 
 from typing import Any, NamedTuple
 

@@ -1,4 +1,4 @@
-"""Where everything lies. docs/records.md describes the same layout for users."""
+"""The paths of all stored files. docs/records.md describes the same layout for users."""
 
 import os
 from pathlib import Path
@@ -33,7 +33,7 @@ def requirements_cache(cache: Path) -> Path:
 
 
 class _Child:
-    """A path in a folder, joined when it is first asked for: `ls` opens a thousand folders."""
+    """A path inside a folder. It is built on first use, because `launcher ls` may open 1,000 runs."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -87,7 +87,7 @@ class RunFolder:
         return {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
 
     def ledger(self, submission: int) -> Path:
-        """The scheduler's job ids."""
+        """The file that lists the submission's Slurm job ids."""
         return self.records / f"jobs-{submission}"
 
     def runner(self, submission: int) -> Path:

@@ -1,4 +1,4 @@
-"""The records of what was done for a submission's tasks before they started. prepare.sh writes them."""
+"""Reads the records of image imports and installs that ran before the tasks. prepare.sh writes them."""
 
 from pathlib import Path
 
@@ -45,7 +45,7 @@ def unfinished_logs(run: RunRecord, task: str) -> list[Path]:
 
 
 def image_digests(run: RunRecord) -> dict[str, str | None]:
-    """Where the login node could not ask the registry, only the job that imported an image knows."""
+    """By image name. If the login node could not reach the registry, the import job recorded the digest."""
     digests = {name: image.digest for name, image in run.latest.images.items()}
     if any(image.import_for and not image.digest for image in run.latest.images.values()):
         for each in read_preparations(run):

@@ -17,7 +17,7 @@ SUBMODULE_MODE = "160000"
 
 
 def git(root: str, *arguments: str) -> bytes | None:
-    """None where there is no git or no repository. A hook's GIT_DIR would point at another one."""
+    """The output, or None if git fails. GIT_DIR is unset, because in a git hook it names another repo."""
     environment = {
         name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")
     }
@@ -66,7 +66,7 @@ def project_files(code: Code, own_folders: Iterable[str]) -> dict[str, str]:
         else:
             files[target] = source
     if code.include or code.extra:
-        # A link to a folder gives way to the files that were asked for beneath it.
+        # If files beneath a symlinked folder were requested, ship those files and not the link.
         folders = {os.path.dirname(name) for name in files}
         for folder in folders:
             while folder:
@@ -80,7 +80,7 @@ def project_files(code: Code, own_folders: Iterable[str]) -> dict[str, str]:
 
 def _unignored(root: str, hidden: set[str]) -> list[str]:
     listing = git(root, "ls-files", "-z", "--stage", "--cached", "--others", "--exclude-standard")
-    if not listing:  # also a folder that the repository around it ignores as a whole
+    if not listing:  # no repository, or one that ignores this whole folder
         return list(_walk(root, "", hidden, _gitignore_filter(root)))
     prefixes = tuple(
         f"{os.path.relpath(folder, root)}/" for folder in hidden if folder.startswith(f"{root}/")
@@ -171,7 +171,7 @@ def _parent(name: str) -> str:
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
-    """For gitignore patterns that a user lists, who may well begin one with `./`."""
+    """Matches the gitignore-style patterns that a user lists. A leading `./` is accepted."""
     return _patterns(
         each.removeprefix(".") if each.startswith("./") else each for each in patterns
     ).match_file

@@ -1,4 +1,4 @@
-"""The record of a run: what was submitted, when and where. How it went is in the attempts."""
+"""The record of a run: what was submitted, when and where. Results are in the attempts' records."""
 
 import fcntl
 import os
@@ -20,7 +20,7 @@ FORMAT = 1
 
 
 class TaskRecord(Struct, frozen=True):
-    """`needs` looks through skipped tasks. `shards` is None without an array."""
+    """In `needs`, a skipped task is replaced by its own needs. `shards` is None without an array."""
 
     name: str
     needs: tuple[str, ...] = ()
@@ -34,9 +34,9 @@ class TaskRecord(Struct, frozen=True):
 
 
 class Image(Struct, frozen=True):
-    """`reference` is what the runtime is given, so that a tag that moves changes nothing.
+    """`reference` is the pinned id or file that the runtime gets, so moving the tag does not affect a run.
 
-    `import_for` is an architecture, if a job has to import the image first.
+    If a job must import the image first, `import_for` is the CPU architecture to import it for.
     """
 
     reference: str
@@ -45,7 +45,7 @@ class Image(Struct, frozen=True):
 
 
 class Inherited(Struct, frozen=True):
-    """A task whose outputs `--from` brought. `results` names them, and `made_by` is by shard."""
+    """A task whose outputs came from `--from`. `results` identifies them, and `made_by` is by shard."""
 
     results: str
     made_by: dict[str, dict[str, Any]]
@@ -69,7 +69,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     inherited_needs: dict[str, tuple[str, ...]] = {}  # for each task, the inherited ones that it may read
     reused: dict[str, str] = {}  # shards, by task
     rerun_because: dict[str, str] = {}
-    linked: tuple[str, ...] = ()  # tasks whose outputs have files in common with another run
+    linked: tuple[str, ...] = ()  # tasks whose outputs share hard links with another run
     afresh: tuple[str, ...] = ()  # tasks that `resume --rerun` starts with an empty output folder
     has_jobs: bool = True
     allocation: str = ""  # if its tasks share one: `hold NAME`, `job ID` or `the pack`
@@ -194,7 +194,7 @@ def find_run(name: str) -> RunRecord:
 
 @contextmanager
 def hold_run(folder: RunFolder, patience: float = 3.0) -> Iterator[int]:
-    """Held by whatever submits or supervises the run. A process that inherits the descriptor keeps it."""
+    """Locks the run, to submit or supervise it. A child that inherits the descriptor keeps the lock."""
     descriptor = os.open(folder.lock, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         deadline = time.monotonic() + patience

@@ -1,7 +1,7 @@
 """The project as it was at submission: one tar file, named after its content.
 
-One file suits a cluster's file system and rsync's deltas. An index by size and time stamps finds
-the snapshot of an unchanged project without reading any file.
+One file suits cluster file systems and rsync's deltas. An index of file sizes and timestamps finds the
+snapshot of an unchanged project without reading any file.
 """
 
 import codecs
@@ -45,7 +45,7 @@ class _Member(NamedTuple):
 def take_snapshot(
     root: str, files: dict[str, str], shell_scripts: Collection[str], max_bytes: int
 ) -> Snapshot:
-    """`shell_scripts` are stored as bash can read them, however an editor saved them."""
+    """`shell_scripts` are converted to UTF-8 with no BOM and Unix line endings, so bash can run them."""
     members = _members(os.path.realpath(root), files)
     _check_size(members, max_bytes)
     store = code_store(launcher_home())

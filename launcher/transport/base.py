@@ -1,4 +1,4 @@
-"""The one way to a target's commands and files: on this machine, or over ssh."""
+"""The interface for running commands and copying files on a target: this machine, or one over ssh."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ from launcher.transport.calls import Call, script_for
 
 Answers = dict[str, str]
 
-# What a script says with `answer` is told apart from banners and stray output by these marks.
+# `answer` wraps each value in markers, which separate it from login banners and stray output.
 PRELUDE = r"""answer() { printf '\0launcher-answer\0%s\0%s\0' "$1" "$2"; }"""
 END = "end-of-answers"
 
@@ -67,11 +67,11 @@ class Transport(ABC):
 
     @abstractmethod
     def send_folder(self, base: Path, relative: Path, target_base: str, leave_out: str) -> None:
-        """Copies `base/relative` to `target_base/relative`, less the file called `leave_out`."""
+        """Copies `base/relative` to `target_base/relative`, except for the file named `leave_out`."""
 
     @abstractmethod
     def send_file(self, source: Path, target: Path, notify: Notify) -> None:
-        """It appears whole or not at all. Its folder exists."""
+        """Copies one file atomically. The target's folder must exist."""
 
     @abstractmethod
     def fetch_folder(self, source: Path, target: Path, notify: Notify) -> None:
@@ -82,7 +82,7 @@ class Transport(ABC):
 
     @abstractmethod
     def command_line(self, command: list[str], *, terminal: bool) -> list[str]:
-        """What to start on this machine, with `environment`, so that `command` runs on the target."""
+        """The local command line that runs `command` on the target. Start it with `environment`."""
 
     def interactive(self, command: list[str]) -> int:
         """Runs `command` on the target with this terminal, and returns its exit code."""

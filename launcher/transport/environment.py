@@ -1,8 +1,9 @@
-"""What of the launching shell a job may inherit."""
+"""Which variables of the launching shell a job inherits."""
 
 import os
 
-# Launching from inside another job or task must not change this one. These are shell patterns too.
+# These are dropped, so that launching from inside a job or task does not affect the new run. login/ssh.sh
+# uses them as shell patterns.
 NOT_INHERITED = (
     *("SLURM*", "SBATCH_*", "SRUN_*", "SALLOC_*", "SQUEUE_*", "SACCT_*", "SCANCEL_*", "PMI_*", "PMIX_RANK"),
     *("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
@@ -11,7 +12,7 @@ NOT_INHERITED = (
 _PREFIXES = tuple(pattern[:-1] for pattern in NOT_INHERITED if pattern.endswith("*"))
 CLIENT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
-# A task may ask for these as `host:NAME`, but they are no secret and nothing works without them.
+# Kept even if a task lists them as `host:NAME`: they are not secrets, and nothing works without them.
 ESSENTIAL = frozenset({"PATH", "HOME", "USER", "LOGNAME", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "DOCKER_HOST"})
 
 

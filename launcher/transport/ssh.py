@@ -34,7 +34,7 @@ class SshTransport(Transport):
 
     @cached_property
     def _ssh(self) -> list[str]:
-        """The user's own settings win, and above all their master connection, which may have passed MFA."""
+        """The ssh command. The user's settings win, so a master connection that passed MFA is reused."""
         cluster = self._cluster
         command = ["ssh"]
         for flag, value in (("-l", cluster.user), ("-p", cluster.port), ("-i", cluster.identity)):
@@ -59,7 +59,7 @@ class SshTransport(Transport):
         return command + [word for key, value in ours.items() for word in ("-o", f"{key}={value}")]
 
     def _run_bash(self, script: bytes, timeout: float | None) -> "subprocess.CompletedProcess[bytes]":
-        # Into a file: the master connection, or its jump host, would hold a pipe open for ever.
+        # stderr goes to a file, because the master connection or a jump host would keep a pipe open forever.
         with tempfile.TemporaryFile() as complaints:
             done = subprocess.run(
                 [*self._ssh, "-T", "--", self.name, "bash -s"],  # the login shell may be tcsh
@@ -95,7 +95,7 @@ class SshTransport(Transport):
         self._rsync.download(source, target, options, notify)
 
     def command_line(self, command: list[str], *, terminal: bool) -> list[str]:
-        # Hex, because the login shell may be one with other rules of quoting.
+        # The script is sent as hex escapes, because the login shell (tcsh, say) may quote differently.
         script = f"{self.prelude()}\nexec {shlex.join(command)}"
         spelled = "".join(f"\\x{byte:02x}" for byte in os.fsencode(script))
         remote = f"""bash -c 'eval "$(printf "{spelled}")"'"""
@@ -107,7 +107,7 @@ class SshTransport(Transport):
 
 
 def _socket_folder() -> Path:
-    """Short, because a socket's path holds about a hundred bytes."""
+    """Under /tmp, because a socket's path is limited to about 100 bytes."""
     folder = Path(f"/tmp/launcher-ssh-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()

@@ -1,4 +1,4 @@
-"""This machine. One detached supervisor for each run does what Slurm does on a cluster."""
+"""Runs tasks on this machine. Each run has a detached supervisor process, which schedules its tasks."""
 
 import os
 import sys
@@ -103,7 +103,7 @@ class LocalBackend(Backend):
         private = PrivateValues.from_this_machine(plan, secrets)
         orders = Orders(plan, private, job_environment(self.hidden), self.uses_local_gpus)
         log = plan.folder.backend_log(f"supervisor-{plan.submission}")
-        # A fork would keep the secrets of this shell in its /proc/PID/environ.
+        # Do not fork if this shell has secrets: the child would show them in /proc/PID/environ.
         if self.may_fork and not self.hidden and sys.platform == "linux" and threading.active_count() == 1:
             fork_supervisor(orders, self.start_node, log, lock)
         else:

@@ -1,4 +1,4 @@
-"""Starting a run's supervisor so that it outlives the launcher. Its secrets never touch a disk."""
+"""Starts a run's supervisor so that it outlives the launcher, without writing its secrets to disk."""
 
 import fcntl
 import json
@@ -16,7 +16,8 @@ from launcher.python import python_command
 
 
 def spawn_supervisor(orders: Orders, log: Path, lock: int) -> None:
-    lock = fcntl.fcntl(lock, fcntl.F_DUPFD_CLOEXEC, 3)  # with a standard stream closed, it has that number
+    # If stdin was closed, the lock could be descriptor 0, which the child replaces.
+    lock = fcntl.fcntl(lock, fcntl.F_DUPFD_CLOEXEC, 3)
     try:
         with open(log, "ab") as output:
             subprocess.run(
@@ -34,7 +35,7 @@ def spawn_supervisor(orders: Orders, log: Path, lock: int) -> None:
 
 
 def fork_supervisor(orders: Orders, start_node: StartNode, log: Path, lock: int) -> None:
-    """Saves a second start of Python. Only for a small process with one thread, on Linux."""
+    """Faster than starting Python again. Safe only in a small, single-threaded process on Linux."""
     with open(log, "ab") as output:
         if child := os.fork():
             os.waitpid(child, 0)
@@ -45,7 +46,7 @@ def fork_supervisor(orders: Orders, start_node: StartNode, log: Path, lock: int)
             os.dup2(output.fileno(), 1)
             os.dup2(output.fileno(), 2)
             sys.stderr = sys.__stderr__
-            # A pipe that it kept open would hang whoever reads the launcher's output.
+            # Release inherited descriptors: an open pipe would hang whoever reads the launcher's output.
             for descriptor in map(int, os.listdir("/proc/self/fd")):
                 if descriptor > 2 and descriptor != lock and os.path.exists(f"/proc/self/fd/{descriptor}"):
                     os.dup2(0, descriptor, inheritable=False)

@@ -1,4 +1,4 @@
-"""This machine's GPUs, and handing each to one task at a time, across runs too."""
+"""Lists this machine's GPUs, and leases each to one task at a time, across all runs."""
 
 import os
 import subprocess
@@ -13,7 +13,10 @@ from launcher.store.paths import launcher_home
 
 @cache
 def visible_gpus() -> tuple[str, ...]:
-    """By UUID, since CUDA and nvidia-smi may number them differently."""
+    """The GPUs' UUIDs.
+
+    Indices would be ambiguous, because CUDA and nvidia-smi may number them differently.
+    """
     try:
         listing = subprocess.run(
             ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"],
@@ -53,14 +56,14 @@ def check_gpus(pipeline: Pipeline) -> None:
 
 
 class GpuLease:
-    """The locks go with the process, so a supervisor that dies frees its GPUs."""
+    """One file lock for each GPU. The kernel releases the locks if the supervisor dies."""
 
     def __init__(self) -> None:
         self.devices: list[str] = []
         self._locks = ExitStack()
 
     def acquire(self, count: int) -> bool:
-        """All of them or none, without waiting."""
+        """Takes `count` GPUs if that many are free, and otherwise takes none. It never waits."""
         for device in visible_gpus() if count else ():
             from filelock import FileLock, Timeout
 

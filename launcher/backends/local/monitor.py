@@ -1,4 +1,4 @@
-"""A local run from outside. Its supervisor holds the run's lock for as long as it lives."""
+"""Watches and stops a local run. The supervisor is alive for as long as it holds the run's lock."""
 
 import os
 import time
@@ -14,7 +14,7 @@ from launcher.store.attempts import Attempt, read_tail
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, is_held
 
-SILENCE = 120  # seconds; NFS may show a file's time a minute late
+SILENCE = 120  # seconds without a heartbeat; NFS may show a new mtime a minute late
 
 
 class LocalMonitor(Monitor):
@@ -33,7 +33,7 @@ class LocalMonitor(Monitor):
         return was_supervised != self._is_supervised
 
     def _beats_elsewhere(self) -> bool:
-        """Machines that share the home folder do not always share its locks."""
+        """Whether a supervisor on another machine has a fresh heartbeat. Its lock may not be visible here."""
         if self.run.latest.provenance.get("launched_from") == os.uname().nodename:
             return False
         heartbeat = RunFolder(self.run.job_folder).submission(self.run.latest.number).supervisor_pid
@@ -45,7 +45,7 @@ class LocalMonitor(Monitor):
             is_withdrawn = attempt is None and task in self._cancelled_tasks
             return JobView(JobState.CANCELLED) if is_withdrawn else JobView()
         self._died_starting |= attempt is not None and not any(attempt.path.glob("rank-*.exit"))
-        with suppress(OSError):  # then not even the attempt's folder could be made
+        with suppress(OSError):  # on a full disk, the attempt may not even have a folder
             if os.statvfs(self.run.job_folder).f_bavail < 4:
                 return JobView(JobState.FAILED, "the disk is full, so the task could not start", Cause.DISK)
         said = read_tail(self.run.folder.backend_log(f"supervisor-{self.run.latest.number}"), 2000).strip()
@@ -64,7 +64,7 @@ class LocalMonitor(Monitor):
             return True
         runtime = runtime_as(LocalRuntime, self.run.latest.runtime)
         deadline = time.monotonic() + 2
-        while is_held(self.run.folder):  # the supervisor is on its way out, or a resume is on its way in
+        while is_held(self.run.folder):  # the supervisor is exiting, or a resume is starting
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.01)

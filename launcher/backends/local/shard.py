@@ -1,4 +1,4 @@
-"""One shard on this machine. sandbox/attempt/local.sh runs its attempts, and this starts their nodes."""
+"""Runs one shard on this machine. sandbox/attempt/local.sh drives the attempts, and this starts nodes."""
 
 import os
 import queue
@@ -19,7 +19,7 @@ from launcher.runtimes.base import LocalNode, RunningNode
 from launcher.store.attempts import step_folder
 
 StartNode = Callable[[Plan, Job, Step, Sandbox, LocalNode], RunningNode]
-TICK = 0.1  # seconds between the attempt loop's looks at the clock
+TICK = 0.1  # seconds between the attempt loop's checks of the time limit
 KILL_PATIENCE = 20  # seconds for a node to kill its ranks
 
 
@@ -28,7 +28,7 @@ def node_name(run_id: str, task: str, shard: int, attempt: int, step: str, node:
 
 
 class Loop:
-    """A process of attempt/local.sh. It serves many shards of one task, since bash is slow to start."""
+    """A running attempt/local.sh. It is reused for many shards of a task, because bash is slow to start."""
 
     def __init__(self, plan: Plan, task: str, environment: dict[str, str]) -> None:
         self._socket, theirs = socket.socketpair()
@@ -77,7 +77,7 @@ class Shard:
             self._kill_ranks()
 
     def _kill_ranks(self) -> None:
-        """In place of a loop that died. Killing a node at once would leave its ranks running."""
+        """Cleans up after a loop that died. Each node kills its ranks first, or they would outlive it."""
         give_up_at = time.monotonic() + KILL_PATIENCE
         while self._nodes:
             self._order("kill")
@@ -101,7 +101,7 @@ class Shard:
         raise ConnectionError("the attempt loop was killed")
 
     def _start(self, attempt: int, name: str) -> str:
-        """Why the step could not be started, or nothing."""
+        """Starts the step's nodes. Returns an error message, or an empty string on success."""
         plan, job = self._plan, self._job
         step = next(step for step in job.steps if step.name == name)
         folder = plan.folder.attempt(job.task.name, self._number, attempt)
@@ -123,7 +123,7 @@ class Shard:
             self._nodes[running] = step
             threading.Thread(target=self._await_node, args=(running,)).start()
             running.send(os.fsencode(self._private.input_for(step.program)))
-        self._began = time.monotonic()  # waiting for a machine is not the task's time
+        self._began = time.monotonic()  # waiting for a cloud machine does not count against the time limit
         return ""
 
     def _await_node(self, node: RunningNode) -> None:
@@ -134,7 +134,11 @@ class Shard:
             self._ended.put((node, status))
 
     def _wait(self) -> str:
-        """SECONDS NODES_LEFT [STEP STATUS]. A step has ended with its last node, or its first bad one."""
+        """The reply to `wait`: SECONDS NODES_LEFT [STEP STATUS].
+
+        The command has ended when its last node exits or any node fails. A service has ended when any of its
+        nodes exits.
+        """
         news = ""
         with suppress(queue.Empty):
             node, status = self._ended.get(timeout=TICK if self._nodes else 0)

@@ -17,10 +17,10 @@ from launcher.plan.private import PrivateValues
 from launcher.plan.schedule import scheduled_work
 from launcher.sandbox.scheduler import Pool, Scheduler, Work
 
-HEARTBEAT = 10  # seconds between signs of life, for a machine that cannot see our lock
+HEARTBEAT = 10  # seconds; the heartbeat is for other machines, which may not see our lock
 CPUS = os.cpu_count() or 1
-SHARDS_AT_ONCE = max(8, CPUS)  # of an array with no throttle of its own
-RUNNING_AT_ONCE = max(64, 4 * CPUS)  # of the whole run, whatever its throttles say
+SHARDS_AT_ONCE = max(8, CPUS)  # for an array with no throttle of its own
+RUNNING_AT_ONCE = max(64, 4 * CPUS)  # shards of the whole run, whatever its throttles allow
 
 
 class Orders(Struct):
@@ -62,7 +62,7 @@ class Supervisor(Pool):
             return None
         idle = self._idle_loops[task]
         loop = None if idle.empty() else idle.get()
-        self._unstarted[task] -= 1  # only now, since at zero other threads empty the queue
+        self._unstarted[task] -= 1  # after taking a loop, because at zero other threads close the idle ones
         return partial(self._run_shard, job, lease, loop)
 
     def _run_shard(self, job: Job, lease: GpuLease, loop: Loop | None, number: int) -> bool:

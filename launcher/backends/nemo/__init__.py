@@ -1,7 +1,7 @@
-"""Through one of nemo-run's executors. nemo-run launches; the scripts and the states are the launcher's.
+"""Runs tasks through a nemo-run executor. nemo-run only launches; scripts and states are the launcher's.
 
-Slurm can run a whole pipeline by itself, so `SlurmExecutor` builds on the Slurm backend. The other
-executors know nothing of dependencies, retries or limits, so the local supervisor drives them.
+Slurm can run a whole pipeline by itself, so `SlurmExecutor` builds on the Slurm backend. The other executors
+have no dependencies, retries or time limits, so the local supervisor drives them.
 """
 
 from launcher.backends.base import Backend
@@ -10,7 +10,7 @@ from launcher.model.pipeline import Cluster
 
 
 class NemoBackend:
-    """Stands for the backend that suits the profile's executor."""
+    """A factory: calling it returns the backend that suits the profile's executor."""
 
     def __new__(cls, cluster: Cluster, hidden: frozenset[str]) -> Backend:  # type: ignore[misc]
         if executor_name(cluster) == "SlurmExecutor":

@@ -1,15 +1,15 @@
-"""node.sh's standard input, for a job that nemo-run gives none: first the secrets, then orders."""
+"""Sends a node its secrets and then its orders. It replaces standard input, which nemo-run jobs lack."""
 
 import contextlib
 import os
 import threading
 from pathlib import Path
 
-HEARTBEAT = 2  # seconds; nemo/node.sh takes a long silence for the supervisor's death
+HEARTBEAT = 2  # seconds; after a long silence, nemo/node.sh assumes that the supervisor died
 
 
 class PipeChannel:
-    """A named pipe. Secrets touch no disk, and the node sees at once when the supervisor dies."""
+    """A named pipe. Secrets are not written to disk, and the node notices at once if the supervisor dies."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "orders"
@@ -36,7 +36,7 @@ class PipeChannel:
 
 
 class FileChannel:
-    """Files in the shared job folder. The node removes that of the secrets as soon as it has read it."""
+    """Files in the shared job folder. The node deletes the secrets file as soon as it has read it."""
 
     def __init__(self, folder: Path, private: Path) -> None:
         self._orders, self._private = folder / "orders", private
@@ -58,11 +58,11 @@ class FileChannel:
             self._append(data)
 
     def tend(self) -> None:
-        """Nothing is ever left unsent."""
+        """Does nothing, because `send` never has to buffer."""
 
     def _beat(self) -> None:
         while not self._closed.wait(HEARTBEAT):
-            with self._lock, contextlib.suppress(OSError):  # a full disk is the task's to report
+            with self._lock, contextlib.suppress(OSError):  # the task itself reports a full disk
                 self._append(b"\n")
 
     def _append(self, data: bytes) -> None:

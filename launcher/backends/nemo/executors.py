@@ -1,4 +1,4 @@
-"""What is known of nemo-run's executors without importing them, and the checks of a profile's `executor`."""
+"""Facts about nemo-run's executors that need no import, and validation of a profile's `executor`."""
 
 import re
 from collections.abc import Iterator
@@ -10,9 +10,11 @@ from launcher.model.pipeline import Cluster
 
 
 class Kind(NamedTuple):
-    """The executor's fields for the task's container and GPUs. `is_here`: it runs on this machine.
+    """Facts about one executor class.
 
-    `extra` is a module that it needs, and the extra of nemo-run that brings it.
+    `image_field` and `gpus_field` name its fields for the container and the GPU count. `is_here` is true if
+    it runs on this machine. `extra` is a module that it needs, and the nemo-run extra that installs that
+    module.
     """
 
     image_field: str | None = "container_image"
@@ -33,7 +35,7 @@ EXECUTORS = {
     "KubeflowExecutor": Kind("image", extra=("kubernetes", "kubeflow")),
 }
 
-# Fields that the pipeline decides, and the key of a profile or a task that says the same.
+# Executor fields that the launcher sets itself, each with the key that users should set instead.
 SAID_BY = {
     "container_image": "slurm_config.container",
     "image": "slurm_config.container",
@@ -71,7 +73,7 @@ NOT_FOR_A_SHELL = re.compile(r"[^\w@+=./-]")
 
 
 def class_name(target: object) -> str | None:
-    """`nemo_run.X`, or its full name. Only the class's name is used: no other module is imported."""
+    """The X of `nemo_run.X` or of its full path. Nothing is imported, so `_target_` cannot run code."""
     match = re.fullmatch(r"nemo_run\.(?:core\.\w+\.\w+\.)?(\w+)", str(target))
     return match[1] if match else None
 

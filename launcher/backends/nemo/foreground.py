@@ -1,4 +1,4 @@
-"""One staged task, as the job of a user's own experiment on LocalExecutor. It exits as the task did."""
+"""Runs one staged task as a job of the user's own LocalExecutor experiment, with the task's exit code."""
 
 import os
 import sys
@@ -40,9 +40,8 @@ def _relay_logs(shard_folder: Path, is_over: threading.Event) -> None:
 
 def run_staged(staged: Staged) -> int:
     plan, backend = staged.plan, LocalBackend(staged.plan.cluster, frozenset())
-    if (
-        not plan.target.is_one_machine
-    ):  # an earlier release staged it, and this supervisor cannot drive its scripts
+    # An earlier release staged this task. Its scripts do not work with this supervisor, so replace them.
+    if not plan.target.is_one_machine:
         plan = replace(plan, target=replace(plan.target, is_one_machine=True))
         copy_library(plan.files.library)
         for path, text in backend.render(plan).items():

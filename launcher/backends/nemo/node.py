@@ -1,4 +1,4 @@
-"""One node as a nemo-run job. Its command is always nemo/node.sh, and the rest is in a folder."""
+"""Runs one node as a nemo-run job. The job always runs nemo/node.sh, which reads its data from a folder."""
 
 import contextlib
 import hashlib
@@ -21,8 +21,8 @@ from launcher.store.attempts import read_tail
 from launcher.store.files import read_fields
 
 ENDED = ("SUCCEEDED", "FAILED", "CANCELLED")
-STORAGE_LAG = 30  # seconds for another machine's last file to show here
-UNKNOWN_PATIENCE = 300  # seconds for which an executor may know nothing of its job
+STORAGE_LAG = 30  # seconds until a file that another machine wrote is visible here
+UNKNOWN_PATIENCE = 300  # seconds for which an executor may report its job as UNKNOWN
 _nemo_lock = threading.Lock()  # nemo-run rewrites its lists of jobs while others read them
 
 
@@ -45,7 +45,7 @@ def enter_nemo_run(plan: Plan, environment: dict[str, str]) -> ModuleType:
 
 
 class NemoNode:
-    """Made once the job runs, so that a wait in a queue is not the task's time."""
+    """The constructor waits until the job starts, so queue time does not count against the time limit."""
 
     def __init__(self, plan: Plan, executor: Any, kind: Kind, sandbox: Sandbox, node: LocalNode) -> None:
         # Cloud services take short, lower-case names.
@@ -94,7 +94,7 @@ class NemoNode:
         self._job.prepare(serialize_metadata_for_scripts=False)
         with _nemo_lock:
             self._runner = get_runner()
-        with _nemo_lock if self._kind.is_here else contextlib.nullcontext():  # a cloud takes minutes
+        with _nemo_lock if self._kind.is_here else contextlib.nullcontext():  # a cloud launch takes minutes
             self._job.launch(wait=False, runner=self._runner)
 
     def _pause(self) -> None:
@@ -102,7 +102,7 @@ class NemoNode:
         time.sleep(0.02 if self._kind.is_here else 1)
 
     def _has_ended(self, interval: float | None = None) -> bool:
-        """By nemo-run's word, which is asked only now and then."""
+        """Whether nemo-run reports the job as ended. It is polled at most once per `interval` seconds."""
         now = time.monotonic()
         if self._ended_at is None and now - self._asked_at >= (interval or (1 if self._kind.is_here else 15)):
             with _nemo_lock:
@@ -127,7 +127,7 @@ class NemoNode:
             self._pause()
         self._channel.close()
         deadline = time.monotonic() + 10
-        while self._ended_at is None and time.monotonic() < deadline:  # the job follows its last record
+        while self._ended_at is None and time.monotonic() < deadline:  # let the job exit by itself
             self._has_ended(0.02 if self._kind.is_here else 2)
             self._pause()
         self.kill()

@@ -10,7 +10,7 @@ INSTALL = "pip install 'nemo-run>=0.11.1,<0.12' 'leptonai<0.28'"
 
 
 def require_nemo_run() -> None:
-    """Without importing it."""
+    """Checks that nemo-run is installed, without importing it."""
     if importlib.util.find_spec("nemo_run") is None:
         raise TargetError(f"nemo-run is not installed; install it with: {INSTALL}")
 
@@ -27,13 +27,13 @@ def import_nemo_run() -> ModuleType:
     require_nemo_run()
     try:
         return importlib.import_module("nemo_run")
-    except Exception as error:  # with the wrong leptonai, for one
+    except Exception as error:  # for example, with an incompatible version of leptonai
         raise TargetError(
             f"nemo-run cannot be imported ({error}); install versions that work together with: {INSTALL}"
         ) from None
 
 
 def describe_error(error: BaseException) -> str:
-    """For a command that failed, what the command said."""
+    """The error on one line. For a failed shell command, that is its standard error."""
     said = getattr(getattr(error, "result", None), "stderr", "")
     return " ".join(str(said or error).split()) or type(error).__name__

@@ -47,7 +47,7 @@ class Handover(msgspec.Struct):
 
 
 def complaint_file(plan: Plan) -> Path:
-    """Why nemo-run could not queue a job."""
+    """The file that records why nemo-run could not queue a job."""
     return plan.folder.backend_log(f"nemo-refusal-{plan.submission}")
 
 
@@ -75,7 +75,7 @@ class NemoSlurmBackend(SlurmBackend):
         return survey
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
-        """The partition decides an image's architecture."""
+        """Applies the executor's default partition first, because it decides an image's architecture."""
         default = executor_fields(self.cluster).get("partition")
         tasks = (
             replace(task, resources=replace(task.resources, partition=str(default)))
@@ -86,7 +86,7 @@ class NemoSlurmBackend(SlurmBackend):
         return super().fetch_images(replace(pipeline, tasks=tuple(tasks)), target, notify)
 
     def for_slurm(self, plan: Plan) -> Plan:
-        """The executor's sbatch options fill in what a task leaves open."""
+        """Adds the executor's sbatch options as defaults. The task's own settings win."""
         fields = executor_fields(self.cluster)
         defaults = {
             name.replace("_", "-"): None if fields[name] is True else str(fields[name])
@@ -128,7 +128,7 @@ class NemoSlurmBackend(SlurmBackend):
         return super().shell(self.for_slurm(plan), secrets)
 
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
-        """In a process of its own: nemo-run has global state, and gives sbatch its whole environment."""
+        """Submits from a child process: nemo-run has global state, and gives sbatch its whole environment."""
         log = run.folder.backend_log(f"nemo-{plan.submission}")
         with open(log, "ab") as output:
             done = subprocess.run(
@@ -147,7 +147,7 @@ class NemoSlurmBackend(SlurmBackend):
             raise TargetError(said or f"the submission through nemo-run stopped unexpectedly; see {log}")
 
     def send_secrets(self, plan: Plan, secrets: dict[str, str]) -> None:
-        """For a job that someone else will submit."""
+        """Stores the secrets for a job that the user's own nemo-run experiment will submit."""
         calls = list(store_secrets(plan, secrets))
         if calls and "no_secrets" in self.transport.call_all(calls):
             raise TargetError(f"the job folder {plan.folder.root} cannot be written")

@@ -15,9 +15,10 @@ SET_BY_THE_JOB = ("requeue", "no-requeue", "output")
 def describe_job(
     plan: Plan, job: Job, offset: int, tunnel: Any, more_options: dict[str, str | None]
 ) -> tuple[Any, Any]:
-    """The job takes over in `setup_lines`, which is the one place outside nemo-run's own srun.
+    """Returns (Script, SlurmExecutor). The Script is a dummy that never runs.
 
-    Gates, services and the clock need the whole allocation, and must outlive the ranks.
+    Our batch script is started from `setup_lines`, the only place outside nemo-run's own srun. Gates,
+    services and the time limit need the whole allocation, and must outlive the ranks.
     """
     run = import_nemo_run()
     options = batch_options(plan, job) | more_options
@@ -35,7 +36,7 @@ def describe_job(
         job_name_prefix="sandbox.",
         tunnel=tunnel,
         packager=run.Packager(),
-        # Never started. With none, nemo-run would rewrite every "/nemo_run" in the script's paths.
+        # This image is never started. Without one, nemo-run rewrites every "/nemo_run" in our paths.
         container_image="unused",
         poll_estimated_start_time=False,
         # nemo-run quotes for a shell, but sbatch takes a backslash as an escape inside quotes too.

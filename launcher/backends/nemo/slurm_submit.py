@@ -1,4 +1,4 @@
-"""The process that submits a run through nemo-run. It ends properly if the launcher dies."""
+"""The process that submits a run through nemo-run. It finishes the submission even if the launcher dies."""
 
 import json
 import os
@@ -24,7 +24,7 @@ TITLE = "launcher"
 
 
 def _nemo_home(folder: RunFolder, home: str | Path) -> Path:
-    """In the run's folder, unless nemo-run would mangle its name: it hands it to a shell unquoted."""
+    """In the run's folder, unless that path has special characters: nemo-run gives it to a shell unquoted."""
     return Path(home, ".nemo_run") if NOT_FOR_A_SHELL.search(str(folder.root)) else folder.root / "nemo"
 
 
@@ -43,7 +43,7 @@ def _tunnel(run: Any, plan: Plan) -> Any:
 
 
 def _queue_held_jobs(plan: Plan, home: Path) -> None:
-    """One experiment, and so one log-in. Its jobs are named so that they sort in the plan's order."""
+    """Uses one experiment, so that there is one login. Job names sort in the plan's order."""
     os.environ["NEMORUN_HOME"] = str(home)
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # it describes this machine, not the job's
     run = import_nemo_run()
@@ -78,7 +78,7 @@ def _submit(given: Handover) -> None:
     except (Exception, SystemExit) as error:  # it exits when it cannot log in
         traceback.print_exc()
         said = "it could not log in" if isinstance(error, SystemExit) else describe_error(error)
-        # The submit script finds what was queued all the same, and withdraws it unless that is everything.
+        # The submit script still looks up the queued jobs, and cancels them all if one is missing.
         backend.transport.call(
             "login/slurm.sh:sb_write_line", complaint_file(plan), f"through nemo-run: {said}"
         )

@@ -33,7 +33,7 @@ from launcher.store.snapshot import Snapshot
 
 
 class SupervisedBackend(LocalBackend):
-    """The executor brings the container, so to the rest of the launcher every task runs on `host`."""
+    """The executor provides the container, so the rest of the launcher sees the `host` runtime."""
 
     def __init__(self, cluster: Cluster, hidden: frozenset[str]) -> None:
         super().__init__(replace(cluster, backend="local", runtime="host"), hidden)
@@ -112,7 +112,7 @@ class SupervisedBackend(LocalBackend):
         return super().survey(pipeline, paths, snapshot)
 
     def _check_fields(self) -> None:
-        """Against the class, not an instance: making one may already contact its service."""
+        """Checks field names against the class, because creating an executor may contact its cloud."""
         fields = [each for each in dataclasses.fields(getattr(import_nemo_run(), self._name)) if each.init]
         known = [each.name for each in fields if each.name not in (*SAID_BY, "experiment_id")]
         given, place = executor_fields(self.cluster), f"cluster {self.cluster.name}: executor"
@@ -126,7 +126,7 @@ class SupervisedBackend(LocalBackend):
             raise InputError(problems)
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
-        """Given a tag, DockerExecutor would pull it again for every attempt."""
+        """Resolves tags to image ids. Given a tag, DockerExecutor would pull it again for every attempt."""
         if self._name != "DockerExecutor":
             return {}
         return super().fetch_images(pipeline, replace(target, runtime="docker"), notify)

@@ -1,4 +1,4 @@
-"""A user's own executor object, as a cluster profile that says the same."""
+"""Translates a user's nemo-run executor object into an equivalent cluster profile."""
 
 import dataclasses
 import os
@@ -28,7 +28,7 @@ NO_EQUIVALENT = {
 
 
 def translate(executor: Any, backend: str) -> dict[str, Any]:
-    """Raises InputError for each field that would change what a job does, and that no key can say."""
+    """Raises InputError for each field that affects the job but has no equivalent launcher key."""
     problems = list(_lost_fields(executor, backend))
     profile: dict[str, Any] = {"backend": backend}
     if backend != "local":
@@ -97,7 +97,7 @@ def _environment(executor: Any, problems: list[tuple[str, str]]) -> dict[str, st
     environment = {name: f"runtime:{name}" for name in getattr(executor, "container_env", None) or ()}
     for name, value in executor.env_vars.items():
         key, text = name.upper() if is_slurm else name, str(value)
-        if text == os.environ.get(name):  # as a token is passed; it stays out of every file
+        if text == os.environ.get(name):  # probably a token, so it is treated as a secret
             environment[key] = f"host:{name}"
         elif is_slurm and (match := re.fullmatch(r"\$(\w+)|\$\{(\w+)\}", text)):
             environment[key] = f"runtime:{match[1] or match[2]}"

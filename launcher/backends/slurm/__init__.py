@@ -1,4 +1,4 @@
-"""Slurm, from a login node or over ssh. Slurm does the scheduling; the launcher may go away."""
+"""Runs tasks on Slurm, from a login node or over ssh. Once they are submitted, the launcher may exit."""
 
 import os
 import re
@@ -85,7 +85,7 @@ class SlurmBackend(Backend):
         return survey._replace(target=replace(survey.target, runtime=runtime, max_array_size=size))
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
-        """Those with an `import_for` are left to a job."""
+        """Resolves each image. One that is returned with `import_for` set is imported later, by a job."""
         if self.cluster.prepare_on == LOGIN and any(
             each.reqs or each.reqs_file for _, each in programs_of(pipeline)
         ):

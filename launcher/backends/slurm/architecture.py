@@ -1,4 +1,4 @@
-"""Which processors an image has to be for. A login node's may differ from its compute nodes'."""
+"""Finds each partition's CPU architecture, which its images must match. The login node's may differ."""
 
 import re
 
@@ -6,7 +6,7 @@ from launcher.transport.base import Transport
 
 
 def architectures_of(transport: Transport, partitions: set[str | None]) -> dict[str | None, str]:
-    """None is the default partition. Where Slurm does not say, the login node's has to do."""
+    """The key None is the default partition. If Slurm reports no architecture, the login node's is used."""
     answers = transport.call("login/slurm.sh:sb_report_architectures", *partitions)
 
     def architecture(partition: str | None) -> str:

@@ -1,4 +1,4 @@
-"""A Slurm run from outside: one query for all its jobs, and only while some shard has no result."""
+"""Watches and stops a Slurm run. One query covers all its jobs, and is made only while results are due."""
 
 import contextlib
 import time
@@ -37,15 +37,15 @@ from launcher.transport.calls import Call
 
 SLOWEST_POLL = 30.0
 SLOWEST_SYNC = 5.0
-# How long a job's own record may lag behind the scheduler, on shared storage.
+# By job state: the seconds that shared storage may take to show a job's record after Slurm shows its end.
 LAG = {"COMPLETED": 30.0, FORGOTTEN: 20.0, "FAILED": 10.0}
 SUBMIT_LAG = 60.0
 
 
 class Fault(NamedTuple):
     cause: Cause
-    reason: str  # of a task that is its own job
-    of_allocation: str = "ended"  # follows the name of an allocation that tasks share
+    reason: str  # for a task that has its own Slurm job
+    of_allocation: str = "ended"  # for a shared allocation, as in "hold dev was preempted"
 
 
 FAULTS = {
@@ -95,7 +95,7 @@ class SlurmMonitor(Monitor):
         self._seen: dict[str, Sighting] = {}
         with contextlib.suppress(OSError, msgspec.DecodeError):
             self._seen = msgspec.json.decode(self._seen_file.read_bytes(), type=dict[str, Sighting])
-        self._listed: set[str] | None = None  # what the last good query showed
+        self._listed: set[str] | None = None  # the jobs in the last successful query
         self._asked_at = self._synced_at = float("-inf")
         self._began = time.monotonic()
         self._is_abandoned = self._has_lost_a_job = False
@@ -115,7 +115,7 @@ class SlurmMonitor(Monitor):
 
     def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
         now = time.monotonic()
-        # The longer it has taken, the less a few seconds matter.
+        # Poll less often as the run gets older, since a few seconds then matter less.
         patience = 1.0 if urgent else min(SLOWEST_POLL, 2 + (now - self._began) / 10)
         should_ask = (
             self._has_lost_a_job
@@ -150,23 +150,26 @@ class SlurmMonitor(Monitor):
 
     def _copy_records(self, notify: Notify | None, leave_out: list[str]) -> None:
         source, target = self._job_folder.records, self.run.folder.records
-        with contextlib.suppress(NoSuchFolder):  # the job folder was deleted, so nothing more will come
+        with contextlib.suppress(NoSuchFolder):  # the job folder was deleted, so there is nothing to copy
             self._transport.mirror(source, target, notify, leave_out=[".*", *leave_out])
 
     def _notice_abandonment(self, is_submitting: bool) -> None:
-        """The submit script outlives its launcher, so only its silence shows that it is gone."""
+        """Cancels a submission whose ledger has stopped growing.
+
+        The submit script outlives its launcher, so a free lock alone does not show that the script is dead.
+        """
         if self._ledger.is_complete or is_submitting or not self.run.latest.has_jobs:
             return
         path = self.run.folder.ledger(self.run.latest.number)
         last_sign = path.stat().st_mtime if path.exists() else self.run.latest.created - SUBMIT_LAG + 3
         if time.time() - last_sign > SUBMIT_LAG:
-            self.cancel()  # its marker also stops a script that was merely slow
+            self.cancel()  # the cancel marker also stops a submit script that was only slow
             self._is_abandoned = True
 
     def _ask(self) -> None:
         was_submitted = self._ledger.is_complete
         to_cancel = self._jobs_to_cancel()
-        # Accounting is slow and optional, so it is asked only about what the queue has forgotten.
+        # sacct is slow and not every site has it, so it is asked only about jobs that squeue no longer lists.
         forgotten = self._jobs_in({FORGOTTEN})
         to_hasten, self._to_hasten = self._to_hasten, set()
         self._has_lost_a_job = False
@@ -178,7 +181,7 @@ class SlurmMonitor(Monitor):
         self._to_give_up = set()
         for key, sighting in found.items():
             if sighting.is_held_by_fault and sighting.restarts > MOST_RELEASES:
-                self._to_give_up.add(key)  # or the jobs that wait for it would wait for ever
+                self._to_give_up.add(key)  # cancel it, or its dependents would wait forever
                 host = self._transport.call("login/slurm.sh:sb_report_failed_nodes", key)["nodes"]
                 sighting = replace(sighting, state=STUCK, host=", ".join(host.split()))
             elif key in before and before[key].state == STUCK:
@@ -186,12 +189,12 @@ class SlurmMonitor(Monitor):
             is_same = key in before and before[key].state == sighting.state
             self._seen[key] = replace(sighting, since=before[key].since if is_same else now)
         if forgotten or self._seen != before:
-            with contextlib.suppress(OSError):  # only a help to later commands
+            with contextlib.suppress(OSError):  # only a cache for later commands
                 write_atomically(self._seen_file, msgspec.json.encode(self._seen))
 
     def _find(self, queue: str, history: str, name_ending: str | None = None) -> dict[str, Sighting]:
         ending = self.run.run_id if name_ending is None else name_ending
-        # Accounting lags, so what it shows as live is no news.
+        # sacct lags behind squeue, so only the jobs that it shows as ended are trusted.
         found = {key: each for key, each in parse_sacct(history, ending) if each.state in ENDED}
         return found | dict(parse_squeue(queue, ending))
 

@@ -1,4 +1,4 @@
-"""For a job that Slurm refuses: what it asked for, where, and what that partition has."""
+"""Explains a job that Slurm refused: what it requested, in which partition, and what that partition has."""
 
 from launcher.backends.slurm.script import allocation_options, command_line_options
 from launcher.errors import TargetError
@@ -7,7 +7,7 @@ from launcher.transport.base import Transport
 
 
 def explain_fit(resolution: Resolution, key: str, wants: Resources, transport: Transport) -> str:
-    """`key` is the task's, as in `tasks.train`."""
+    """`key` is the task's path in the pipeline, such as `tasks.train`."""
     options = allocation_options(wants, resolution.cluster.gpu_option)
     options.pop("partition", None)
     request = " ".join(command_line_options(options))
@@ -27,7 +27,7 @@ def explain_fit(resolution: Resolution, key: str, wants: Resources, transport: T
 
 
 def _node_kinds(transport: Transport) -> list[list[str]]:
-    """Empty if sinfo does not answer: the refusal matters more than its details."""
+    """Empty if sinfo fails, so that the refusal is still reported, without these details."""
     try:
         listing = transport.call("login/slurm.sh:sb_report_node_kinds")["nodes"]
     except TargetError:

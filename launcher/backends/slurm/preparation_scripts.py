@@ -1,4 +1,4 @@
-"""The scripts of the preparations. Each runs as a batch job, or under bash on the login node."""
+"""Scripts that import images and install reqs before tasks start, in a batch job or on the login node."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,11 +23,11 @@ from launcher.store.runs import Image
 MOST_MINUTES, FEWEST_MINUTES = 120, 30
 MOST_CPUS, MOST_MIB = 8, 32 << 10
 IMPORT_CPUS, IMPORT_MIB = 4, 16 << 10  # to unpack and compress an image of tens of gigabytes
-SITE_OPTIONS = ("comment", "wckey")  # some sites take no job without them
+SITE_OPTIONS = ("comment", "wckey")  # some sites refuse any job that lacks them
 
 
 def with_assumed_images(plan: Plan) -> Plan:
-    """For `plan`, which asks no registry: every image is yet to be imported."""
+    """For `launcher plan`, which contacts no registry and so assumes that every image must be imported."""
     kind = get_runtime(plan.target.runtime or "host").image_format
     names = dict.fromkeys(step.program.resources.container for job in plan.jobs for step in job.steps)
     unknown = [name for name in names if name and name not in plan.target.images and not is_image_file(name)]
@@ -65,7 +65,10 @@ def render_preparations(plan: Plan, preparations: list[Preparation]) -> dict[Pat
 
 
 def prepare_in_allocation(plan: Plan, secrets: Path) -> Iterator[str]:
-    """Bash for `launcher shell`, which holds its node already. `secrets` is the task's file of them."""
+    """Bash that runs the preparations for `launcher shell`, inside its allocation.
+
+    `secrets` is the file with the task's secrets.
+    """
     where = plan.cluster.prepare_on
     start = (
         "bash" if where == LOGIN else "sbatch --quiet --wait" if where else "srun --nodes=1 --ntasks=1 bash"
@@ -96,7 +99,11 @@ def render_preparation_script(plan: Plan, preparation: Preparation) -> str:
 
 
 def preparation_options(plan: Plan, model: Job) -> dict[str, str | None]:
-    """No GPU, and of the task's wishes only who pays, and what Slurm has to grant it anyway."""
+    """sbatch options for a preparation. It gets no GPU.
+
+    From the task it takes the account and queue, and no more CPUs or memory than Slurm must grant the task
+    anyway.
+    """
     wants, cluster = model.allocation, plan.cluster
     partition = cluster.prepare_on or cluster.cpu_partition or wants.partition
     is_same = partition == wants.partition
@@ -115,7 +122,7 @@ def preparation_options(plan: Plan, model: Job) -> dict[str, str | None]:
             name: value for name, value in wants.additional_parameters.items() if name in SITE_OPTIONS
         },
     )
-    # With this, a partition whose limit is lower grants what it can.
+    # With --time-min, a partition with a lower time limit shortens the job instead of refusing it.
     minutes = min(FEWEST_MINUTES, -(-(wants.time_seconds or 0) // 60) or FEWEST_MINUTES)
     shortest: dict[str, str | None] = {} if cluster.prepare_time else {"time-min": str(minutes)}
     more = {"no-requeue": None, "output": output_pattern(plan)}
@@ -123,7 +130,7 @@ def preparation_options(plan: Plan, model: Job) -> dict[str, str | None]:
 
 
 def option_if_refused(plan: Plan, model: Job) -> str | None:
-    """What the task has and its preparation leaves out, but some sites take no job without."""
+    """An option to add if Slurm refuses the preparation: some sites require a GPU or a QOS on every job."""
     wants, cluster = model.allocation, plan.cluster
     if not (cluster.prepare_on or cluster.cpu_partition):
         gpus = allocation_options(Resources(gpus_per_node=wants.gpus_per_node), cluster.gpu_option)
@@ -132,7 +139,7 @@ def option_if_refused(plan: Plan, model: Job) -> str | None:
 
 
 def option_choices(plan: Plan, preparation: Preparation) -> list[list[str]]:
-    """Options for sbatch's command line, best first. However small the task, an import needs some room."""
+    """Sets of extra sbatch options to try, best first. An import needs resources even for a tiny task."""
     wants, cluster = preparation.model.allocation, plan.cluster
     time, cpus, memory = [], [], []
     if not preparation.install:
@@ -159,7 +166,7 @@ def _import(plan: Plan, name: str | None) -> Iterator[str]:
 def _install(plan: Plan, job: Job) -> Iterator[str]:
     sandbox = describe_sandbox(plan, job, job.steps[0])
     runtime = get_runtime(plan.runtime_of(job.task))
-    # With no srun there is no pyxis, but there is the enroot that it is built on.
+    # pyxis works only through srun. There is none here, so enroot, which pyxis wraps, is called directly.
     direct = runtime_as(SlurmRuntime, runtime.image_format.tool if runtime.image_format else runtime.name)
     recipe = direct.srun(sandbox, sandbox.entry_command())
     yield f"source {quote(plan.files.task_file(job.task.name))} || exit"

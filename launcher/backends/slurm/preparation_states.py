@@ -1,4 +1,4 @@
-"""The jobs that fetch a task's image or requirements.
+"""The states of the jobs that fetch a task's image or requirements.
 
 If one fails, Slurm shows the task's own job only as cancelled, so the real reason comes from here.
 """
@@ -13,7 +13,7 @@ from launcher.state.judge import JobState, JobView
 from launcher.store.preparations import PreparationRecord, read_outcome, read_preparations
 from launcher.store.runs import RunRecord
 
-RECORD_LAG = 20.0  # on shared storage
+RECORD_LAG = 20.0  # seconds until shared storage shows a job's record
 ENDINGS = {
     "TIMEOUT": (
         "ran out of time; raise `prepare_time` in the cluster's profile, or fetch an image beforehand "
@@ -61,7 +61,8 @@ class PreparationStates:
             return None
         if sighting is None or not sighting.is_over:
             return waiting
-        # Slurm drops a job whose dependency failed. The failure record of that one may still be on its way.
+        # Slurm cancels a job whose dependency failed. Wait for the dependency's failure record, which says
+        # why.
         is_unexplained = sighting.state not in ENDINGS or sighting.reason.startswith("Dependency")
         if is_unexplained and time.time() - sighting.since < RECORD_LAG:
             return waiting

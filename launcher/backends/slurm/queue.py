@@ -1,4 +1,4 @@
-"""Asking the scheduler, reading what its commands print, and the ledger of the jobs that were accepted."""
+"""Queries Slurm, parses squeue and sacct, and reads the ledger: the file of jobs that sbatch accepted."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -26,10 +26,10 @@ ENDED = frozenset(
         "REVOKED",
     }
 )
-STUCK = "STUCK"  # not a state of Slurm's: held after failed launches, and given up
+STUCK = "STUCK"  # our own state: Slurm held the job after failed launches, and we gave up on it
 MOST_RELEASES = 3
 HELD_BY_FAULT = re.compile(r"(?i)failed.requeued.held|JobHoldMaxRequeue")
-FORGOTTEN = "FORGOTTEN"  # not a state of Slurm's: squeue no longer lists the job
+FORGOTTEN = "FORGOTTEN"  # our own state: squeue no longer lists the job
 QUEUED = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
 
 
@@ -53,7 +53,7 @@ class Sighting(Struct, frozen=True, array_like=True):
 
 
 class Piece(NamedTuple):
-    """One accepted sbatch. Its array indices are shard numbers less `offset`."""
+    """One job or array that sbatch accepted. An array index is the shard's number minus `offset`."""
 
     task: str
     offset: int
@@ -68,7 +68,7 @@ class Ledger(NamedTuple):
 
 
 class Queue:
-    """Asks the scheduler. Monitors of several runs share an answer, each using it once."""
+    """Queries Slurm. Monitors of several runs share one answer; a monitor's second call queries again."""
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -103,7 +103,7 @@ def tidy_complaint(complaint: str) -> str:
 
 def parse_ledger(text: str) -> Ledger:
     pieces, refusal = [], None
-    lines = text.split("\n")[:-1]  # less a line that is still being written
+    lines = text.split("\n")[:-1]  # leaves out a line that is still being written
     for line in lines:
         kind, *fields = line.split(" ", 4 if line.startswith("job ") else 2)
         if kind == "job" and len(fields) == 4 and fields[1].isdecimal():
@@ -121,7 +121,7 @@ def read_ledger(path: Path) -> Ledger:
 
 
 def job_keys(text: str) -> list[str]:
-    """`12`, `12_3` or `12_[3-9%2]`, as one key for each element. Anything else is no job of ours."""
+    """Expands `12`, `12_3` or `12_[3-9%2]` into one key for each element. Other forms give no keys."""
     match = JOB.fullmatch(text)
     if match is None:
         return []
@@ -134,7 +134,7 @@ def job_keys(text: str) -> list[str]:
 
 
 def parse_squeue(output: str, run_id: str) -> Iterator[tuple[str, Sighting]]:
-    """Only this run's jobs: ids are used again once a cluster's counter is reset."""
+    """Matches jobs by the run id in their name, because Slurm reuses job ids after a counter reset."""
     for line in output.splitlines():
         fields = [field.strip() for field in line.split("|", 5)]
         if len(fields) == 6 and fields[4].endswith(run_id) and fields[1]:

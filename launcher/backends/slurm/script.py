@@ -20,7 +20,7 @@ def slurm_memory(mib: int) -> str:
 
 
 def allocation_options(wants: Resources, gpu_option: str) -> dict[str, str | None]:
-    """Only what was asked for, so that the site's defaults decide the rest. None is a flag."""
+    """sbatch options for what the task requested; the site's defaults decide the rest. None is a flag."""
     gpus = wants.gpus
     asked = {
         "nodes": wants.nodes,
@@ -47,7 +47,7 @@ def allocation_options(wants: Resources, gpu_option: str) -> dict[str, str | Non
 
 
 def job_name(plan: Plan, job: Job | Preparation, offset: int = 0) -> str:
-    """It ends with what no other job has, so that a job is found again when its id was lost."""
+    """The name is unique, so that the job can be found even if sbatch never returned its id."""
     return _job_name(plan, job.task.name if isinstance(job, Job) else job.name, offset)
 
 
@@ -61,7 +61,7 @@ def _job_name(plan: Plan, name: str, offset: int) -> str:
 
 
 def directive(name: str, value: str | None) -> str:
-    """sbatch reads these lines by its own rules: double quotes, and a backslash to escape."""
+    """One #SBATCH line. sbatch has its own quoting: double quotes, and a backslash to escape."""
     if value is not None and not re.fullmatch(r"[\w@%+=:,./-]+", value, re.ASCII):
         value = '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
     return f"#SBATCH --{name}" + ("" if value is None else f"={value}")
@@ -73,7 +73,7 @@ def command_line_options(options: dict[str, str | None]) -> list[str]:
 
 def output_pattern(plan: Plan) -> str:
     folder = str(plan.folder.records)
-    # Slurm cannot be given such a path. The steps' logs do not depend on it.
+    # --output cannot express a path with a backslash or newline. The steps' own logs do not need it.
     return "/dev/null" if re.search(r"[\\\n\r]", folder) else f"{folder.replace('%', '%%')}/slurm-%j.log"
 
 
@@ -96,7 +96,7 @@ def render_batch_script(plan: Plan, job: Job) -> str:
         *gates_in_image(plan, job, []),
         "",
     ]
-    # A piece of a split array counts from 0, and is told where it starts.
+    # An array above MaxArraySize is split. Each piece counts from 0, and gets its first shard as $1.
     lines.append("sb_run_job $((SLURM_ARRAY_TASK_ID + ${1:-0}))" if task.resources.array else "sb_run_job 0")
     return "\n".join([*lines, ""])
 
@@ -129,15 +129,16 @@ def _placement(job: Job, step: Step) -> list[str]:
         "--kill-on-bad-exit=1",
         "--wait=0",  # a site's WaitTime would kill the ranks that outlast the first
     ]
-    # Also for a lone step. If the controller restarts as it grants one, srun asks again, and would
-    # wait for ever for the nodes that its first request holds.
+    # A single step needs --overlap too. If the controller restarts while granting a step, srun asks again,
+    # and without --overlap it would wait forever for the nodes that its first request holds.
     if len(job.steps) > 1 or not any(word.startswith("--exclusive") for word in wants.srun_args):
         options.append("--overlap")
     if len(job.steps) > 1:
         options += [f"--relative={step.first_node}", "--whole", "--cpu-bind=none"]  # see slurm/cpus.sh
     elif wants.cpus_per_task:  # srun does not inherit it
         options.append(f"--cpus-per-task={wants.cpus_per_task}")
-    # 0 is all of the job's. With no --mem, Slurm 24.11 refuses a step while another one holds the memory.
+    # --mem=0 means all of the job's memory. Without --mem, Slurm 24.11 refuses a step while another step
+    # holds the memory.
     if not any(re.match("--mem(=|$|-per)", word) for word in wants.srun_args):
         options.append(f"--mem={slurm_memory((len(job.steps) > 1 and wants.mem_mib) or 0)}")
     if wants.mpi:

@@ -11,7 +11,7 @@ from launcher.plan.shell import quote
 
 
 def shell_script(plan: Plan, attempt: Path, placement: list[str]) -> list[str]:
-    """Bash for the login node, once there is an allocation."""
+    """The bash that starts the shell from the login node, once the allocation exists."""
     job = plan.jobs[0]
     step, sandbox = job.steps[0], describe_sandbox(plan, job, job.steps[0])
     command = sandbox.entry_command("interactive")

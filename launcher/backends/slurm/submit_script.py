@@ -17,7 +17,7 @@ HOLD = "--hold"
 
 
 class _Sbatch(NamedTuple):
-    """Bash: `job` is sb_submit's first four arguments, `options` the rest, and `setup` runs before it."""
+    """One sb_submit call, as bash: `job` is its first four arguments, and `setup` runs before it."""
 
     job: str
     options: list[str]
@@ -28,10 +28,10 @@ class _Sbatch(NamedTuple):
 
 
 def array_pieces(job: Job, max_array_size: int) -> dict[int, str | None]:
-    """The `--array` of each job that the task becomes, by its offset. Slurm limits the index.
+    """The `--array` value of each job of the task, by shard offset. MaxArraySize may force several jobs.
 
-    A shard that waits for its twin is a job of its own. Slurm's `aftercorr` cannot wait for a twin that
-    may fail, and waits for the whole array where the twin ran in an earlier submission.
+    With `needs_each`, every shard is its own job. Slurm's `aftercorr` cannot wait for a shard that is allowed
+    to fail, and it waits for the whole array if the matching shard ran in an earlier submission.
     """
     if job.task.resources.array is None:
         return {0: None}
@@ -61,7 +61,7 @@ def render_submit_script(plan: Plan) -> str:
         "",
     ]
     calls: list[_Sbatch] = []
-    positions: dict[str, list[int]] = defaultdict(list)  # in `calls`, and so in $sb_ids
+    positions: dict[str, list[int]] = defaultdict(list)  # each task's indices in `calls` and in $sb_ids
     prepared_by: dict[str, list[int]] = defaultdict(list)
     for position, each in enumerate(queued):
         calls.append(_submit_preparation(plan, each, positions[each.after] if each.after else []))
@@ -89,7 +89,8 @@ def render_submit_script(plan: Plan) -> str:
                 index = 0 if has_twins else shard % plan.target.max_array_size
                 shard_ids[name][shard] = f"${{sb_ids[{position_of[shard - index]}]}}_{index}"
         for number, (offset, indices) in enumerate(pieces[name].items()):
-            # The pieces of a throttled array go one after another, or each would have the throttle.
+            # The pieces of a throttled array run one after another. Side by side, they would exceed the
+            # throttle.
             previous = positions[name][-1:] if job.throttle and not has_twins else []
             conditions = [
                 ":".join([kind, *parents])
@@ -100,7 +101,7 @@ def render_submit_script(plan: Plan) -> str:
                 if parents
             ]
             options, label = [HOLD] if several and not conditions else [], offset
-            if job.throttle and has_twins:  # so many names, and Slurm runs one job of each name at a time
+            if job.throttle and has_twins:  # use `throttle` job names; `singleton` runs one of each at a time
                 label = number % job.throttle
                 conditions.append("singleton")
             if conditions:
@@ -118,7 +119,7 @@ def render_submit_script(plan: Plan) -> str:
 
 
 def _submit_lines(calls: list[_Sbatch]) -> Iterator[str]:
-    """Of many held jobs in a row, two are submitted at a time. A few keep their exact order."""
+    """Submits a long series of held jobs two at a time, for speed. A short series keeps its exact order."""
     for is_held, group in itertools.groupby(calls, lambda call: call.options == [HOLD]):
         *first, last = group
         function = "sb_submit_ahead" if is_held and len(first) >= MANY_JOBS else "sb_submit"

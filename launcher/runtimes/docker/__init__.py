@@ -1,4 +1,4 @@
-"""Docker, through its SDK: one container for each node. The SDK is slow to import, so only on use."""
+"""Docker, through its SDK, with one container for each node. The SDK is slow to load, so imports are lazy."""
 
 import os
 from collections.abc import Iterator

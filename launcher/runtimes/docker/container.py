@@ -1,4 +1,4 @@
-"""One node as a container, from its creation to the moment nothing of it is left."""
+"""Runs one node as a container: creates it, waits for it and removes it."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ RESTART_SECONDS = 20
 
 
 def _mount(bind: Bind) -> Mount:
-    # Not a volume string: with that, Docker makes a missing source itself, as root.
+    # With a "SRC:DST" volume string instead, Docker would create a missing source, owned by root.
     return Mount(bind.target, os.path.realpath(bind.source), type="bind", read_only=bind.read_only)
 
 
@@ -33,7 +33,7 @@ def host_settings(
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     settings: dict[str, Any] = {
         "mounts": [_mount(bind) for bind in binds],
-        "init": True,  # or signals are lost
+        "init": True,  # PID 1 would ignore signals that it has no handler for
         "network_mode": sandbox.isolation.network,
         "shm_size": memory // 2,  # as on a host; Docker's 64 MB is too little for data loaders
         "group_add": [str(group) for group in groups],
@@ -44,7 +44,7 @@ def host_settings(
         settings |= {"mem_limit": wants.mem_mib << 20, "memswap_limit": wants.mem_mib << 20}
     if wants.cpus_per_task and engine.can_limit("cpu"):  # the engine may be in a smaller virtual machine
         settings["nano_cpus"] = min(wants.cpus_per_task * wants.ntasks_per_node, engine.info["NCPU"]) * 10**9
-    if node.gpus and not engine.is_rootless:  # which may not raise a limit
+    if node.gpus and not engine.is_rootless:  # a rootless engine may not raise limits
         settings["ulimits"] = [Ulimit(name="memlock", soft=-1, hard=-1)]  # NCCL pins memory
     return settings
 
@@ -65,7 +65,7 @@ class ContainerNode:
             self._labels = labels
             self._id = self._create(sandbox, node, user)
             try:
-                # Its standard input closes with this connection, which tells it if we die.
+                # If the supervisor dies, this connection closes, and the container sees the end of its input.
                 streams = {"stdin": 1, "stream": 1} | (
                     {"stdout": 1, "stderr": 1} if node.is_interactive else {}
                 )
@@ -84,7 +84,7 @@ class ContainerNode:
                 file.write_text(text)
                 binds.append(Bind(str(file), f"/etc/{name}", read_only=True))
         environment = sandbox.hook_variables | {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
-        if not node.gpus:  # a CUDA image asks for them all, and an engine may be set to oblige
+        if not node.gpus:  # CUDA images request all GPUs, and some engines would grant that
             environment["NVIDIA_VISIBLE_DEVICES"] = "void"
         words = node.command(sandbox)
         if sandbox.isolation.entrypoint:
@@ -149,19 +149,19 @@ def remove_containers(engine: Engine, run_id: str) -> None:
 
 
 def _remove_patiently(engine: Engine, container: str, labels: dict[str, str]) -> None:
-    """The engine may be restarting, and no later command clears up after a run that succeeded."""
+    """Retries while the engine restarts, because no later command cleans up after a successful run."""
     deadline = time.monotonic() + RESTART_SECONDS
     while True:
         try:
             return _remove(engine, container, labels)
         except ENGINE_ERRORS as error:
             if isinstance(error, DockerException) or time.monotonic() > deadline:
-                raise  # it has answered, or is gone for good
+                raise  # the engine refused, or did not come back
         time.sleep(0.5)
 
 
 def _remove(engine: Engine, container: str, labels: dict[str, str]) -> None:
-    """The container goes last: while it is there, a later command knows what is left to do."""
+    """Hands files back first. If that is interrupted, the container's labels let a later command finish."""
     if HAND_BACK_LABEL in labels:
         _hand_back(engine, json.loads(labels[HAND_BACK_LABEL]), labels[RUN_LABEL])
     engine.client.remove_container(container, v=True, force=True)
@@ -175,7 +175,11 @@ def _share_with_group(sandbox: Sandbox) -> None:
 
 
 def _hand_back_order(engine: Engine, sandbox: Sandbox, user: User) -> dict[str, Any]:
-    """Of the user's own mounts, only those that the caller owns, and there only what the task changed."""
+    """What `_hand_back` needs in order to give the task's files back to the caller.
+
+    In mounts that the user requested, it covers only those that the caller owns, and only files that the task
+    changed.
+    """
     writable = [bind for bind in sandbox.binds if not bind.read_only]
     ours = [bind for bind in writable if bind.is_ours]
     theirs = [bind for bind in writable if not bind.is_ours and os.stat(bind.source).st_uid == os.getuid()]
@@ -198,7 +202,7 @@ def _hand_back_order(engine: Engine, sandbox: Sandbox, user: User) -> dict[str, 
 
 
 def _hand_back(engine: Engine, order: dict[str, Any], run_id: str) -> None:
-    """In a container of its own, so that it happens however the task's ended."""
+    """Runs chown in a separate container, so that it works even if the task's container was killed."""
     helper = engine.create(
         order["image"],
         {"mounts": order["mounts"], "network_mode": "none"},

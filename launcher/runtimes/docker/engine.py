@@ -48,7 +48,10 @@ class Engine:
 
     @cached_property
     def client(self) -> docker.APIClient:
-        """The version comes from a ping. The SDK would ask for /version, which starts three programs."""
+        """Gets the API version from /_ping.
+
+        The SDK's default, /version, is slow: it starts three programs.
+        """
         address = self.address()
         if address.get("base_url", "").startswith("ssh://"):
             raise EngineIsRemote("it is on another machine")
@@ -80,13 +83,13 @@ class Engine:
 
     @cached_property
     def info(self) -> dict[str, Any]:
-        """Slow, so a plain task does without it."""
+        """The engine's /info. It is slow, so an ordinary task never asks for it."""
         with self.explained("report its settings"):
             return dict(self.client.info())
 
     @cached_property
     def is_rootless(self) -> bool:
-        """Only an engine that listens as the caller can be."""
+        """Skips the slow /info unless the caller owns the engine's socket, as is true of a rootless one."""
         socket = getattr(getattr(self.client, "_custom_adapter", None), "socket_path", "")
         if os.getuid() == 0 or not os.path.exists(socket) or os.stat(socket).st_uid != os.getuid():
             return False

@@ -1,4 +1,4 @@
-"""Podman, through its copy of Docker's API. It has no daemon, so each process starts a service of its own."""
+"""Podman, through its Docker-compatible API. It has no daemon, so each process starts its own service."""
 
 import os
 import shutil
@@ -69,7 +69,7 @@ class PodmanEngine(Engine):
         return {"base_url": self._socket}
 
     def _start_service(self) -> str:
-        """It ends when its standard input closes, and so with this process, however that ends."""
+        """Returns the service's address. The service exits when this process does, however that happens."""
         self._service = subprocess.Popen(
             ["bash", SERVICE],
             stdin=subprocess.PIPE,
@@ -107,7 +107,7 @@ class PodmanEngine(Engine):
 
     @cached_property
     def _controllers(self) -> list[str]:
-        """The copy of Docker's /info lists the machine's controllers, not those that this user may use."""
+        """The cgroup controllers that this user may use. Docker's /info would list all of the machine's."""
         with self.explained("report its settings"):
             return list(self._ask("GET", "info")["host"].get("cgroupControllers") or [])
 
@@ -115,7 +115,7 @@ class PodmanEngine(Engine):
         return controller in self._controllers
 
     def create(self, image: str, host: dict[str, Any], gpus: tuple[str, ...] = (), **options: Any) -> str:
-        """Through Podman's own API. Its copy of Docker's loses CDI devices, and paths that hold a quote."""
+        """Uses Podman's own API. The Docker-compatible one loses CDI devices and paths with a quote."""
         wanted = {SPEC_NAMES.get(name, name): value for name, value in options.items()} | _host_spec(host)
         wanted |= {
             "image": image,
@@ -135,7 +135,7 @@ class PodmanEngine(Engine):
         return answer.json()
 
     def _pull(self, reference: str, notify: Notify) -> str:
-        """By the command, which has the user's logins. A short name means Docker Hub."""
+        """Runs `podman pull`, which has the user's registry logins. A short name means Docker Hub."""
         name = parse_image_name(reference)
         whole = f"{name.registry}/{name.repository}" + (f"@{name.digest}" if name.digest else f":{name.tag}")
         done = subprocess.run(

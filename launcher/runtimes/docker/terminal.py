@@ -1,4 +1,4 @@
-"""Joining this process's terminal, or its pipes, to a container."""
+"""Connects this process's terminal, or its pipes, to a container."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ def relay_terminal(engine: Engine, container: str, connection: Any) -> None:
 
 
 def relay_streams(connection: Any, is_terminal: bool, set_size: Callable[..., None]) -> None:
-    """Until the container's output ends."""
+    """Copies input and output until the container's output ends."""
     threading.Thread(
         target=_relay_input, args=(getattr(connection, "_sock", connection),), daemon=True
     ).start()

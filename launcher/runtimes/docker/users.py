@@ -18,7 +18,7 @@ SPARE_HOME = "/tmp/home"
 
 
 class User(NamedTuple):
-    """`passwd` and `group` are whole files to put over the image's, or None where its own will do."""
+    """`passwd` and `group` are files to mount over the image's, or None if the image's already fit."""
 
     uid: int
     gid: int
@@ -32,7 +32,7 @@ class User(NamedTuple):
 def resolve_user(
     engine: Engine, wanted: str | None, image: str, home: str | None, labels: dict[str, str]
 ) -> User:
-    """`home` is given where the caller's own is mounted. `labels` mark any container that this takes."""
+    """`home` is set if the caller's home is mounted. `labels` go on any helper container this creates."""
     users, groups = (_entries(text) for text in _image_accounts(engine, image, labels))
     if wanted is None:
         uid, gid = engine.caller
@@ -101,7 +101,7 @@ def _text(entries: list[list[str]]) -> str:
 
 
 def _image_accounts(engine: Engine, image: str, labels: dict[str, str]) -> list[str]:
-    """The image's passwd and group files. Reading them costs a container, so they are kept by image id."""
+    """The image's passwd and group files. Reading them needs a container, so they are cached by image id."""
     kept = launcher_home() / "docker-accounts" / image.rpartition(":")[2]
     if not kept.exists():
         container = engine.create(image, {"network_mode": "none"}, entrypoint=["true"], labels=labels)

@@ -25,14 +25,15 @@ sb_unpack_code() {
     trap 'rm -rf -- "$draft"' EXIT
     mkdir -p -- "$draft/${sb_job_code##*/}" && cd -- "$draft"/* && sb_extract_code || exit
     sb_list_code >../files
-    # Into the parent folder, so that mv fails if the copy exists. Then only its missing files are added.
+    # Move it into the parent folder, so that mv fails if the copy exists. In that case, add only the missing files.
     mv -- "$PWD" "${sb_job_code%/*}/" 2>/dev/null || [[ -d $sb_job_code && ! -s ../files ]] ||
       sb_extract_code --skip-old-files -C "$sb_job_code" || exit
     mv -- "$draft/files" "$sb_job_code.files"
   ) 9>>"$sb_job_code.lock"
 }
 
-# Each success adds one byte to a file. If a file system loses one, the copy just stays complete.
+# Succeeds for the last shard to succeed. Each success appends one byte to a file. If the file system loses an append,
+# the only effect is that the copy is not cleaned up.
 sb_is_last_success() {
   local tally=$sb_records/.successes-$sb_submission
   ((sb_submitted_shards > 1)) || return 0
@@ -46,7 +47,7 @@ sb_sort_code() { # UNIQ_OPTION FILE...; prints the paths that uniq selects, chil
   sb_list_code | LC_ALL=C sort -zr - "${@:2}" | LC_ALL=C uniq -z "$1" | LC_ALL=C sed -z 's/\t[^\t]*$//'
 }
 
-# For `status`, which tells the user that the task left files there.
+# Counts the files that the task created or changed in its copy, so that `launcher status` can point to them.
 sb_record_code_changes() (
   count=0
   cd -- "$sb_job_code" && [[ -s $sb_job_code.files ]] || exit
@@ -59,7 +60,7 @@ sb_record_code_changes() (
 
 # shellcheck disable=SC2094  # the lock is removed, not read
 sb_delete_unchanged_code() (
-  # A link among the outputs may lead to one of the files.
+  # Keep the copy if a symlink among the outputs points into it.
   [[ $(find "$sb_job_scratch/$sb_task/" -lname "*/${sb_job_code##*/}*" -print -quit) ]] && exit
   flock 9
   cd -- "$sb_job_code" && mv -- "$sb_job_code.files" "$sb_job_code.old" || exit

@@ -18,11 +18,11 @@ WORDS_PER_GATE = 7
 
 
 class Undecided(Exception):
-    """The value that a gate asks for is not there."""
+    """The gate's value cannot be read. The message says why."""
 
 
 def seen_from_outside(path: str, scratch: str) -> str:
-    """A link that was made in a container names the scratch folder as it is called there."""
+    """Translates a symlink to /scratchspace/..., which was made in a container, to the host's path."""
     real = os.path.realpath(path)
     return (
         scratch + real[len("/scratchspace") :]
@@ -102,7 +102,7 @@ def moved(baseline: float, margin: str, sign: int) -> float:
 
 
 def decide(gate: "list[str]", scratch: str, output: str, since: float) -> "dict[str, Any]":
-    """In the result, `min` and `max` are the bounds that applied, so those from a baseline too."""
+    """In the result, `min` and `max` are the effective bounds, including any that the baseline sets."""
     pattern, keys, (task, drop, rise) = gate[0], json.loads(gate[1]), gate[4:]
     low, high = (float(bound) if bound else None for bound in gate[2:4])
     too_low, too_high = f"below the minimum {gate[2]}", f"above the maximum {gate[3]}"

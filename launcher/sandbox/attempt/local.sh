@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The attempt loop's driver on this machine. It runs one shard after another, as it is told.
+# The attempt loop's driver for local runs. It runs the shards that the supervisor sends it, one after another.
 #
 #   local.sh TASK_FILE
 #
@@ -11,7 +11,7 @@ source "${BASH_SOURCE[0]%/*}/loop.sh"
 # shellcheck source=/dev/null
 source "$1" || exit 1
 
-# If the supervisor has died, the nodes stop by themselves, and the missing result tells what happened.
+# If the supervisor has died, exit. The nodes stop by themselves, and the missing result marks the shard as lost.
 sb_request() { # WORD...
   echo "$*" >&0 || exit 1
 }
@@ -55,6 +55,6 @@ sb_run_shard() {
 while read -r sb_shard; do
   (sb_run_shard)
   sb_status=$?
-  ((sb_status <= 1)) || exit # it was killed, and an answer that it left unread would be taken for a shard
+  ((sb_status <= 1)) || exit # the subshell was killed, and a reply that it left unread would be misread as a shard number
   sb_request finished $sb_status
 done

@@ -18,7 +18,7 @@ source "$sb_lib/attempt/result.sh"
 source "$sb_lib/attempt/stall.sh"
 source "$sb_lib/attempt/needs.sh"
 
-sb_stop_grace=10    # seconds from TERM to KILL
+sb_stop_grace=10 # seconds from TERM to KILL
 sb_failure_grace=2  # the same after a rank has failed, when the others are usually stuck in a collective
 sb_kill_patience=20 # seconds from KILL until the steps are abandoned
 sb_cleanup_patience=120 # the same if all ranks have ended, and a large container is being removed
@@ -28,7 +28,7 @@ sb_explain_end() { :; }
 
 sb_note_end() { # STEP STATUS; only the first step to end counts
   [[ $sb_ended_step ]] || sb_is_optional "$1" && return
-  [[ $1 != command ]] && sb_command_has_ended && return # the command's step is about to follow its ranks
+  [[ $1 != command ]] && sb_command_has_ended && return # the command's own step is about to end
   sb_ended_step=$1 sb_ended_status=$2
   [[ $1 == command ]] || sb_claim_step_failure "$1" "$2"
 }
@@ -46,7 +46,7 @@ sb_warn_of_time_limit() {
   sb_send_warning
 }
 
-sb_send_warning() { # a rank passes on only the first that reaches it
+sb_send_warning() { # safe to repeat: a rank forwards only the first warning
   if sb_order_ranks warn; then sb_warn_again_at=; else sb_warn_again_at=$((sb_now + 2)); fi
 }
 
@@ -54,7 +54,7 @@ sb_mind_clock() {
   local lead=0
   [[ $sb_warn_again_at ]] && ((sb_now >= sb_warn_again_at)) && sb_send_warning
   [[ $sb_signal && ! $sb_warned ]] && lead=$sb_signal_lead
-  # Also asked just before acting, because an administrator may have extended the job.
+  # Refresh the deadline just before acting on it, because an administrator may have extended the job.
   if sb_time_is_up "$lead" || ((sb_ask_at >= 0 && sb_now >= sb_ask_at)); then
     sb_command_has_ended && return
     if sb_update_deadline; then sb_ask_at=-1; else sb_ask_at=$((sb_now + 5)); fi
@@ -119,7 +119,7 @@ sb_supervise_steps() {
 
 sb_run_attempt() { # JOB RESTART; succeeds if the attempt did, and else sets sb_next
   sb_ended_step='' sb_ended_status=1 sb_next=''
-  sb_is_wanted || return 1 # it leaves no attempt, like any shard that is skipped
+  sb_is_wanted || return 1 # a skipped shard has no attempt folder
   if sb_begin_attempt "$1" "$2" && sb_write_needs && sb_prepare_steps; then
     sb_supervise_steps
     sb_explain_end

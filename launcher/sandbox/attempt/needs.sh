@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
-# How the tasks that a shard needs have ended, read from their records. It decides `when`, and writes the
-# file behind $SANDBOX_NEEDS. state/tasks.py applies the same rules for `status`.
+# Reads from their records how a shard's dependencies ended. From that it decides `when`, and writes the file that
+# $SANDBOX_NEEDS names. state/tasks.py has the same rules in Python, for `status`. tests/graphs/test_random_graphs.py
+# checks both against one model.
 #
 # `sb_load_need TASK`, in the task's file, sets these for the task itself and for those before it:
 #   sb_need_when, sb_need_may_fail
@@ -11,7 +12,7 @@
 
 sb_note_outcome() { sb_need_outcome=$1 sb_need_reason=$2; }
 
-sb_judge_turn() { # TASK SHARD; fails, and notes the outcome, if what it needs keeps the shard from running
+sb_judge_turn() { # TASK SHARD; fails, and sets the outcome, if the shard's dependencies rule it out
   local parent when parents fault='' unneeded=''
   sb_load_need "$1"
   when=$sb_need_when parents=("${sb_need_parents[@]}")
@@ -40,7 +41,7 @@ sb_judge_turn() { # TASK SHARD; fails, and notes the outcome, if what it needs k
 sb_judge_shard() { # TASK SHARD MAY_FAIL; notes the outcome
   local folder last=0 failed=failed
   [[ $3 ]] && failed=excused
-  for folder in "${sb_records%/*}/$1/$2"/*; do # a listing, since NFS remembers a failed lookup
+  for folder in "${sb_records%/*}/$1/$2"/*; do # list it, because NFS caches "no such file"
     [[ ${folder##*/} =~ ^[0-9]+$ ]] && ((${folder##*/} > last)) && last=${folder##*/}
   done
   folder=${sb_records%/*}/$1/$2/$last

@@ -63,7 +63,7 @@ sb_keep_metrics() {
     metrics=$sb_job_scratch${target#/scratchspace} # a link that was made in a container
   fi
   [[ -f $metrics ]] || return 0
-  # An earlier attempt wrote it. The file is the task's, so it stays, and the mark tells later tasks.
+  # An earlier attempt wrote this file. It belongs to the user, so keep it, and leave a marker for later tasks.
   if [[ $sb_attempt_dir/started -nt $metrics ]]; then
     : >"$sb_output/.metrics-are-stale"
     return 0
@@ -89,7 +89,7 @@ sb_finish_attempt() { # STEP STATUS, of the first step that ended; succeeds if t
     return 1
   fi
   sb_store_result
-  # Before the result, so that nothing changes in the folder of a run that is over.
+  # Clean up before writing the result, so that a finished run's folder never changes.
   sb_is_last_success && sb_record_code_changes && sb_delete_unchanged_code
   sb_write_record "$sb_attempt_dir/result" state=succeeded
 }

@@ -3,7 +3,7 @@
 
 source "${BASH_SOURCE[0]%/*/*}/lib/results.sh"
 
-# A shard that is run again by `resume --rerun` must not find its old checkpoint. Nothing is deleted.
+# Moves the old outputs to replaced/, so that a shard that `resume --rerun` runs again does not find its old checkpoint.
 sb_set_old_outputs_aside() {
   local last=$sb_records/$sb_shard/$((sb_attempt - 1)) aside
   ((sb_attempt > 1)) && [[ -d $sb_output ]] || return 0
@@ -16,13 +16,15 @@ sb_set_old_outputs_aside() {
 }
 
 sb_find_own_key() { # sets sb_key
+  # 256 is POINTS_PER_FILE in plan/task_file.py.
   # shellcheck source=/dev/null
   source "${sb_lib%/*}/$sb_task.work-$((sb_shard / 256)).sh"
   sb_digest_inputs "${sb_inputs[@]}"
   sb_make_key "$sb_fingerprint" "$sb_needs_digest"
 }
 
-# A retry may continue from a checkpoint, but only one that the same work wrote.
+# Records the key of the work that starts in an empty output folder. A result that continued from a checkpoint is
+# reusable only if the same work wrote that checkpoint.
 sb_note_what_work_begins() {
   [[ $sb_reuse_index ]] || return 0
   [[ $(find "$sb_output" ! -type d -print -quit) ]] && return
@@ -50,8 +52,8 @@ sb_find_obstacle() { # sets sb_obstacle to why the result must not be reused
   done
 }
 
-# Before `result`, which makes it count, so that the next run finds it as soon as this one is over.
-# One that failed only at a gate is not indexed. That happens if a resume mends the gate.
+# Called before `result` is written, so that the next run finds the entry as soon as this run is over. A result that
+# failed only a gate is stored but not indexed; a resume that corrects the gate indexes it.
 sb_store_result() { # [unindexed]
   [[ $sb_reuse_index ]] || return 0
   (
@@ -61,7 +63,7 @@ sb_store_result() { # [unindexed]
     sb_digest_outputs "$sb_output" || sb_obstacle='left outputs that cannot be read'
     sb_sample_outputs "$sb_output"
     sb_list_outputs "$sb_output" && ((${#sb_listing} < 2000)) || sb_listing=
-    touch -r "${record%/*}/started" -- "${record%/*}/began" || exit # for gates that are judged again
+    touch -r "${record%/*}/started" -- "${record%/*}/began" || exit # keeps the start time, in case the gates are checked again
     sb_write_record "$record" "key=$sb_key" "outputs=$sb_digest" "sample=$sb_sample" "listing=$sb_listing" \
       "obstacle=$sb_obstacle" \
       "inputs=$sb_input_digests" "submission=$sb_submission" "made_by=$sb_run_id.$sb_submission.$sb_shard $sb_version" &&

@@ -12,7 +12,7 @@ sb_fail_setup() { # REASON
   return 1
 }
 
-# A runtime would create a missing mount point itself: as root, or with mode 000.
+# Creates missing mount points, because a runtime would create them owned by root or with mode 000.
 sb_prepare_mounts() {
   local index source point
   for index in "${!sb_mount_sources[@]}"; do

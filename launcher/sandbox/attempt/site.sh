@@ -1,9 +1,9 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
-# Telling a start that failed through the node or the runtime from one that failed through the user's file.
+# Decides whether a failed start was a fault of the site (a node or the runtime), and so is worth a restart.
 
 sb_most_restarts=3
 
-# Only what is known to be the site's. Anything else, such as a missing image, is left to the user.
+# Only messages that certainly mean a site fault. Anything else, such as a missing image, is reported to the user.
 sb_site_signs=(
   'File already exists: .*pyxis_' 'container name .* is already in use'
   'No space left on device' 'Input/output error' 'Stale file handle' 'Transport endpoint is not connected'
@@ -13,7 +13,8 @@ sb_site_signs=(
   'temporary folder .* cannot be (made|written)' 'no free port was found'
 )
 
-# A rank opens its log before anything else, and no command begins until the ranks of all steps are there.
+# Succeeds if some rank never started. A rank opens its log first, and no command begins until all ranks have started,
+# so in that case the user's command has not run.
 sb_step_lacks_a_rank() ( # STEP FOLDER
   sb_load_step "$1"
   sb_count_files "$2" 'rank-*.log'
@@ -40,7 +41,7 @@ sb_find_site_fault() {
   sb_read_field "$sb_attempt_dir/failure" cause
   case $sb_value in
     launch | service) sb_step_lacks_a_rank "$step" "$folder" || return 0 ;;
-    setup) sb_read_field "$sb_attempt_dir/failure" rank || return 0 ;; # else it is about the job folder
+    setup) sb_read_field "$sb_attempt_dir/failure" rank || return 0 ;; # with no rank, the job folder is at fault and not a node
     *) return 0 ;;
   esac
   sb_read_field "$sb_attempt_dir/failure" reason

@@ -10,7 +10,7 @@ sb_count_matches() { # FILE FROM TO; prints a number, or nothing if grep cannot 
   tail -c "+$(($2 + 1))" -- "$1" | head -c $(($3 - $2)) | tr '\r' '\n' | grep -acP -- "$sb_stall_log"
 }
 
-# It starts a little before the new bytes, since they may complete a line.
+# Searches from a little before the new bytes, because they may complete a line.
 sb_log_has_new_match() { # FILE OLD_SIZE NEW_SIZE
   local from=$(($2 > 4096 ? $2 - 4096 : 0)) all
   all=$(sb_count_matches "$1" $from "$3")

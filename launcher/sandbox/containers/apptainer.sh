@@ -1,11 +1,11 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared with container.sh
-# Every call of Apptainer's. The image is unpacked: its own writable layer is small and belongs to
-# one rank, and mounting a SIF needs FUSE, which not every node allows.
+# The Apptainer commands for container.sh. The image is unpacked to a folder, because Apptainer's writable layer is
+# small and private to one rank, and mounting a SIF needs FUSE, which some nodes forbid.
 
 sb_preferred_root=${APPTAINER_TMPDIR:-$SINGULARITY_TMPDIR}
 if ! hash apptainer 2>/dev/null && hash singularity 2>/dev/null; then sb_program=singularity; fi
 
-# Sets sb_path. A link in the image must lead to a place in the image, never to one on the node.
+# Sets sb_path to the host path of PATH in the image. Symlinks are resolved inside the image, never on the node.
 sb_find_in_image() { # PATH
   local rest=$1/ part link hops=0
   sb_path=
@@ -24,7 +24,7 @@ sb_find_in_image() { # PATH
   sb_path=$sb_folder/root$sb_path
 }
 
-# In an unpacked image, Apptainer makes none.
+# Apptainer does not create mount points in an unpacked image.
 sb_make_mount_point() { # SOURCE TARGET
   sb_find_in_image "$2" || return
   [[ $sb_path == "$sb_folder"/root/tmp/* ]] && sb_path=$sb_folder${sb_path#"$sb_folder"/root}
@@ -32,7 +32,7 @@ sb_make_mount_point() { # SOURCE TARGET
   if [[ -d $1 ]]; then mkdir -p -- "$sb_path"; else mkdir -p -- "${sb_path%/*}" && : >"$sb_path"; fi
 }
 
-# A .sqsh file keeps the image's ENV where enroot looks for it.
+# A .sqsh image stores its ENV in /etc/environment, which Apptainer ignores, so convert it to Apptainer's format.
 sb_adopt_enroot_environment() {
   local line value quote="'\"'\"'" variables
   [[ $sb_image == *.sqsh || $sb_image == *.squashfs ]] && sb_find_in_image /etc/environment && [[ -f $sb_path ]] ||
@@ -71,7 +71,7 @@ sb_create_container() {
   for file in /etc/hosts /etc/resolv.conf /etc/passwd /etc/group ${sb_devices:+/usr/bin/nvidia-smi}; do
     sb_make_mount_point /dev/null "$file" || return
   done
-  # The mounts that lie in another mount have theirs already; one more in the image does no harm.
+  # A nested mount already has its mount point (see attempt/setup.sh). Another one in the image is harmless.
   for index in "${!sb_targets[@]}"; do
     sb_make_mount_point "$sb_folder/mount-$index" "${sb_targets[index]}" || return
   done
@@ -87,9 +87,9 @@ sb_start_container() { # COMMAND...
     [[ ${sb_modes[index]} == ro ]] && mount+=,ro
     options+=(--mount "$mount")
   done
-  # With the caller's variables it would add mounts, overlays and proxies that the task never named.
+  # env -i, because the caller's APPTAINER_* variables would add mounts, overlays and proxies that the task never named.
   exec "${sb_prefix[@]}" env -i "PATH=$PATH" "HOME=$HOME" ${LD_LIBRARY_PATH:+"LD_LIBRARY_PATH=$LD_LIBRARY_PATH"} \
     "$sb_program" --silent exec "${options[@]}" "$sb_folder/root" "$@"
 }
 
-sb_remove_container() { :; } # it lies in the container's folder
+sb_remove_container() { :; } # container.sh deletes the folder, which holds everything

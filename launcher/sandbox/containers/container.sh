@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# A node's container, for the tools that have no daemon to look after it. It runs outside the
-# container, once for each rank under Slurm. The first rank unpacks the image and the last removes it.
+# Manages a node's container for enroot and Apptainer, which have no daemon. It runs outside the container, once for
+# each rank under Slurm. The first rank unpacks the image and the last removes it.
 #
 #   container.sh run TOOL RUN_ID IMAGE WORKDIR [OPTION...] -- COMMAND...
 #   container.sh keep TOOL NAME IMAGE FOLDER   unpacks an image for read-only containers to share, until TERM
@@ -21,7 +21,7 @@ sb_give_up() { # MESSAGE
   exit 1
 }
 
-# The tools' mount options cannot hold every character.
+# Picks a temporary folder with a simple path, because the tools' mount options cannot express every character.
 sb_choose_root() {
   for sb_root in "$sb_preferred_root" "$TMPDIR" /tmp; do
     [[ -d $sb_root && -w $sb_root && $sb_root =~ ^/[[:alnum:]/._-]*$ ]] && return
@@ -49,7 +49,7 @@ sb_join_container() {
 
 sb_remove_if_unused() ( # SECONDS_TO_WAIT
   trap '' TERM HUP INT
-  # Open for writing too: NFS grants an exclusive lock on no other descriptor.
+  # Open it read-write, because NFS grants an exclusive lock only on a writable descriptor.
   [[ -O $sb_folder.lock ]] && exec 9<>"$sb_folder.lock" && flock --wait "$1" 9 || exit 0
   [[ /dev/fd/9 -ef $sb_folder.lock ]] || exit 0
   sb_remove_container
@@ -74,7 +74,7 @@ sb_leave_container() {
   sb_tell_orphan "$sb_janitor_fd" finished
 }
 
-# One network for the node's ranks, with only a loopback. A process has to hold it for them to join.
+# Creates a loopback-only network namespace for the node's ranks. A background process keeps it alive for them to join.
 sb_make_network() {
   local ready
   read -r ready < <(
@@ -103,7 +103,7 @@ sb_set_up_container() {
   exec {sb_setup}>&-
 }
 
-# Through a link, a source may have any name.
+# Mounts go through symlinks with simple names, so that a source path may contain any character.
 sb_link_sources() {
   local index source
   for index in "${!sb_sources[@]}"; do
@@ -117,7 +117,7 @@ sb_add_mount() { # SOURCE TARGET ro|rw
   sb_sources+=("$1") sb_targets+=("$2") sb_modes+=("$3")
 }
 
-# The tools mangle the values that they are given, so enter.sh reads them from a file.
+# enroot and Apptainer alter the values of variables, so pass them in a file that enter.sh reads.
 sb_write_variables() { # FILE
   local name
   for name in $(compgen -e); do
@@ -136,7 +136,7 @@ sb_read_options() { # sets sb_command
   sb_add_mount "$sb_folder/node" $sb_node_mount rw
   sb_add_mount "$sb_folder/tmp" /tmp rw
   [[ -d $PMIX_SERVER_TMPDIR ]] && sb_add_mount "$PMIX_SERVER_TMPDIR" "$PMIX_SERVER_TMPDIR" rw
-  # Slurm has fenced off the GPUs that are not this job's.
+  # "all" is safe, because Slurm hides the GPUs of other jobs.
   [[ $SLURM_JOB_ID && -e /dev/nvidiactl ]] && sb_devices=all
   while [[ $1 != -- ]]; do
     case $1 in
@@ -162,11 +162,11 @@ sb_open_container() {
   sb_set_up_container
 }
 
-sb_keep() { # NAME IMAGE FOLDER; it tells FOLDER when this node is ready
+sb_keep() { # NAME IMAGE FOLDER; creates FOLDER/node-N when this node is ready
   sb_image=$2 sb_kept=
   sb_select_container "sandbox-$sb_tool-$HOSTNAME-$1"
   sb_open_container
-  trap 'trap "" TERM HUP INT; exit 0' TERM HUP INT # with any other code, srun would kill the nodes that are still removing it
+  trap 'trap "" TERM HUP INT; exit 0' TERM HUP INT # exit 0, or srun would kill the nodes that are still cleaning up
   : >"$3/node-$SLURM_NODEID" || exit
   mkfifo -- "$sb_folder/pause" && exec <>"$sb_folder/pause" || exit
   while :; do read -r -t 1; done # a sleep that starts no process
@@ -187,7 +187,7 @@ sb_run() { # RUN_ID IMAGE WORKDIR OPTION... -- COMMAND...
   if [[ $SLURM_STEP_ID && ! -t 0 ]]; then
     sb_relay_signals_to_rank "$3"
   else
-    trap : TERM HUP INT # the ranks decide what follows
+    trap : TERM HUP INT # the ranks handle these signals
     (sb_enter_container "$3")
   fi
 }
@@ -197,7 +197,7 @@ sb_enter_container() { # WORKDIR
   sb_start_container bash /.sandbox/files/sandbox/containers/enter.sh "$sb_node_mount/variables-$$" "$1" "${sb_command[@]}"
 }
 
-# With cgroups, Slurm signals only this process. entry.sh does not mind getting a signal twice.
+# With cgroups, Slurm signals only this process, so forward signals to entry.sh. A duplicate signal is harmless there.
 sb_relay_signals_to_rank() { # WORKDIR
   local sb_name_of_signal sb_child sb_early_signals=()
   for sb_name_of_signal in TERM HUP INT WINCH URG; do

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared with container.sh
-# Every call of enroot's.
+# The enroot commands for container.sh.
 
 sb_preferred_root=
 
@@ -18,7 +18,7 @@ sb_create_container() {
 }
 
 sb_start_container() { # COMMAND...
-  # Whatever the site's or the user's enroot.conf says. The ranks of a node must see each other.
+  # Override the site's and the user's enroot.conf. Namespaces stay shared, because a node's ranks must see each other.
   export ENROOT_LOGIN_SHELL=n ENROOT_MOUNT_HOME=n ENROOT_REMAP_ROOT=n ENROOT_ROOTFS_WRITABLE=y
   export ENROOT_UNSHARE_PID=n ENROOT_UNSHARE_IPC=n ENROOT_UNSHARE_NET=n
   [[ $sb_read_only ]] && ENROOT_ROOTFS_WRITABLE=n

@@ -5,13 +5,13 @@ mounts() {
   cat -- "$sb_fstab"
 }
 
-# As under Docker, an image that says nothing about the driver gets CUDA, not nvidia-smi alone.
+# If the image sets no driver capabilities, give it CUDA, as Docker does. enroot's default is only nvidia-smi.
 environ() {
   [[ $NVIDIA_VISIBLE_DEVICES == void ]] || grep -q '^NVIDIA_DRIVER_CAPABILITIES=' "$ENROOT_ENVIRON" ||
     echo NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
 }
 
-# In place of the image's entry point.
+# Replaces the image's entrypoint.
 rc() {
   exec "$@"
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The first thing that runs in a container of container.sh's: it takes over what was left outside.
+# The first script inside a container that container.sh started. It restores the variables and the working folder.
 #
 #   enter.sh VARIABLES_FILE WORKDIR COMMAND...
 
@@ -8,7 +8,7 @@ rm -f -- "$1"
 echo $$ >"$1.pid" # for container.sh, which passes signals on
 unset APPTAINER_BIND SINGULARITY_BIND # an apptainer that the task starts would mount these too
 cd -- "$2" || exit
-# enroot closes every descriptor but the first three, so MPI's came in as standard output.
+# enroot closes every descriptor above 2, so enroot.sh passed MPI's PMI socket as standard output. Move it back.
 if [[ $PMI_FD =~ ^[0-9]+$ && -S /dev/fd/1 && ! -S /dev/fd/$PMI_FD ]]; then
   eval "exec $PMI_FD>&1 >&2"
 fi

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Run as root after a task that ran as someone else: gives what it wrote to the caller.
+# Runs as root after a task with a different `docker_user`, and makes the caller the owner of the files that it wrote.
 #
 #   hand_back.sh TASK_UID CALLER_UID:GID SINCE_FILE OUR_FOLDER... -- MOUNTED_FOLDER...
 #
@@ -15,7 +15,7 @@ for folder in "$@"; do
     filter=(-cnewer "$since")
     continue
   fi
-  # Deeper mounts are on the list themselves, if they are to be touched. Links are never followed.
+  # -xdev skips nested mounts, which are listed separately if they need this. Symlinks are never followed.
   find "$folder" -xdev -user "$task_uid" "${filter[@]}" ! -type l -exec chmod "$mode" {} +
   find "$folder" -xdev -user "$task_uid" "${filter[@]}" -exec chown -h "$caller" {} +
 done

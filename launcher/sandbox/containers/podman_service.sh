@@ -8,7 +8,7 @@ trap 'kill "$sb_service"; rm -rf -- "$sb_folder"' EXIT
 
 podman system service --time=0 "unix://$sb_folder/socket" </dev/null >"$sb_folder/log" 2>&1 &
 sb_service=$!
-# The socket's file exists a moment before it listens. That is what the flag 00010000 shows.
+# The socket file appears before the service listens. The flag 00010000 in /proc/net/unix means "listening".
 until grep -F " $sb_folder/socket" /proc/net/unix | grep -q ' 00010000 '; do
   kill -0 "$sb_service" || { tail -n 1 -- "$sb_folder/log" && exit 1; }
   sleep 0.01

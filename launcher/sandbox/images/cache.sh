@@ -37,7 +37,7 @@ sb_recall_name() { # sets sb_digest, if that image is still there
 
 sb_remember_name() {
   local draft=$sb_images/names/.$sb_key.$HOSTNAME.$BASHPID
-  [[ $sb_is_pinned ]] && return # an old run's digest says nothing about the tag today
+  [[ $sb_is_pinned ]] && return # an old run's digest may not be what the tag points to today
   mkdir -p -- "$sb_images/names" && printf '%s\n' "$sb_digest" "$sb_name" >"$draft" &&
     mv -f -- "$draft" "$sb_images/names/$sb_key"
   return 0
@@ -106,7 +106,8 @@ sb_publish_image() {
   sb_remember_name
 }
 
-# Sets sb_digest and sb_file. With sb_refresh, a name is never taken to mean what it did last time.
+# Sets sb_digest and sb_file. If the registry gives no digest, it falls back to the tag's last cached image, unless
+# sb_refresh is set.
 sb_fetch_image() {
   sb_locate_image && return
   if [[ ! $sb_digest && ! $sb_refresh ]] && sb_recall_name; then
@@ -122,7 +123,7 @@ sb_fetch_image() {
   sb_import_from_registry && sb_publish_image
 }
 
-# ARCHIVE comes from a Docker engine: its layers for Apptainer, and its flat files for enroot.
+# ARCHIVE is the output of `docker save` for Apptainer, and of `docker export` for enroot.
 sb_convert_archive() { # ARCHIVE
   sb_is_cached || sb_take_lock "${sb_file##*/}" || return
   sb_is_cached && sb_remember_name && return

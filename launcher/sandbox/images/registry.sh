@@ -51,7 +51,7 @@ sb_stored_login() {
   sb_login_field auth
 }
 
-# Otherwise the tool may get in where curl is refused.
+# Succeeds if curl had every credential that Apptainer has. If not, Apptainer may succeed where curl was refused.
 sb_knows_every_login() {
   local file
   for file in "${sb_login_files[@]}"; do
@@ -94,7 +94,7 @@ sb_ask_registry() { # prints the headers of its answer
   printf '%s\n' "$headers"
 }
 
-# Sets sb_digest if the registry tells it. Else sb_denial, if it says that an import is hopeless.
+# Sets sb_digest to the tag's digest. If the registry refuses, so that an import would fail too, sets sb_denial.
 # shellcheck disable=SC2034  # cache.sh reads both
 sb_resolve_tag() {
   local said absent="$sb_registry has no such image; check its name and tag"
@@ -104,7 +104,7 @@ sb_resolve_tag() {
     [[ $said =~ (^|$'\n')(sha256:[0-9a-f]{64})$ ]] && sb_digest=${BASH_REMATCH[2]} && return
     [[ $said =~ code:\ (HTTP/[0-9.]+\ )?40[13] ]] &&
       sb_denial="$sb_registry has no such image, or it needs a login; check the name, and enroot's .credentials file"
-    # Some registries tell enroot this of an image that they do have, so it is asked again.
+    # Some registries answer enroot with 404 for an image that they do have, so check again with curl.
     [[ $said =~ code:\ (HTTP/[0-9.]+\ )?404 ]] || return 1
     sb_denial=$absent
   fi

@@ -1,9 +1,9 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared between these files
-# Reserving a TCP port that is free, below the kernel's ephemeral range, and no other job's.
+# Reserves a free TCP port below the kernel's ephemeral range, so that no other job picks the same one.
 #
-# Bash cannot listen, and the task has to bind the port itself. So the reservation is a UDP socket
-# *aimed at* that number. It sends nothing, every user and container on the node's network sees it
-# in /proc/net/udp, and it goes away with the last process that holds it.
+# Bash cannot listen, and the task has to bind the port itself. So the reservation is a UDP socket *connected to* that
+# port number. It sends nothing, every user and container on the node's network sees it in /proc/net/udp, and it
+# disappears with the last process that holds it.
 
 sb_port_is_ours() { # PORT
   local hex

@@ -14,18 +14,18 @@ sb_start_orphan() { # FUNCTION; sets sb_fd
   sb_orphan_parent=$!
 }
 
-# Not `wait`: bash now and then loses a process substitution that ends quickly, and waits for ever.
+# Polls, because `wait` sometimes misses a process substitution that ends quickly, and then blocks forever.
 sb_await_orphan() {
   while kill -0 "$sb_orphan_parent" 2>/dev/null; do sleep 0.001; done
 }
 
-# If this process is killed, an orphan that outlives it does the clearing up.
+# Starts the janitor: a detached process that cleans up if this process is killed.
 sb_start_janitor() { # runs the script's own sb_janitor; sets sb_janitor_fd
   sb_start_orphan sb_janitor
   sb_janitor_fd=$sb_fd
 }
 
-# It may have been killed, which must not end this process too.
+# Ignores SIGPIPE, so that this process survives if the orphan was killed.
 sb_tell_orphan() { # DESCRIPTOR LINE
   trap '' PIPE
   { echo "$2" >&"$1"; } 2>/dev/null
@@ -52,8 +52,8 @@ sb_discard() { # PID
   return 0
 }
 
-# Sets sb_status, for a child that is gone. If a trapped signal comes just as `wait` reaps a child,
-# bash loses it: it still lists it as running, and would wait for it for ever. That is never a success.
+# Sets sb_status to the exit code of a child that has exited. If a trapped signal arrives just as `wait` reaps a child,
+# bash loses the exit code, lists the child as running, and would wait forever. That case is reported as 143.
 sb_collect() { # PID
   if [[ $'\n'$(jobs -pr)$'\n' == *$'\n'"$1"$'\n'* ]]; then
     sb_status=143
@@ -61,7 +61,7 @@ sb_collect() { # PID
   fi
   wait "$1" 2>/dev/null
   sb_status=$?
-  # Above 128, it may be a signal to this shell that cut `wait` short. The child's own comes again.
+  # A status above 128 may only mean that a signal interrupted `wait`. Waiting again gives the child's own status.
   for _ in 1 2 3 4 5; do
     ((sb_status > 128)) || break
     wait "$1" 2>/dev/null
@@ -81,7 +81,8 @@ sb_wait_through_signals() { # PID
   sb_collect "$1"
 }
 
-# In a rank's first two seconds, process ids have not wrapped around, so only higher ones can be its own.
+# Prints the /proc/PID/environ files that contain TEXT. In a rank's first two seconds, process ids have not wrapped
+# around, so only ids above its own are searched.
 sb_grep_environments() { # TEXT [GREP_OPTION]
   local folder files=() lowest=0
   ((SECONDS < 2 && BASHPID > $$)) && lowest=$$
@@ -89,8 +90,8 @@ sb_grep_environments() { # TEXT [GREP_OPTION]
   LC_ALL=C exec grep "-lsF$2" -- "$1" /dev/null "${files[@]}"
 }
 
-# The mark in their environment finds even the children that left the process group.
-# The rank's watcher and the commands of `launcher exec` have longer marks, which `zx` leaves out.
+# Finds the rank's processes by SANDBOX_PROCESS_MARK, including children that left the process group. With `zx` the mark
+# must match exactly, which leaves out the watcher and the commands of `launcher exec`.
 sb_find_rank_processes() { # [zx]; sets sb_pids
   local file
   sb_pids=()
@@ -99,7 +100,7 @@ sb_find_rank_processes() { # [zx]; sets sb_pids
   done < <(sb_grep_environments "SANDBOX_PROCESS_MARK=$sb_mark" "$1")
 }
 
-# The same, more slowly, with /proc as the working directory and no file of the sandbox's.
+# A slower version that uses only builtins, for when the sandbox's files are gone. The working directory must be /proc.
 sb_find_rank_processes_unaided() { # sets sb_pids
   local file variable
   sb_pids=()
@@ -129,7 +130,8 @@ sb_catches_signal() { # PID NUMBER
   return 1
 }
 
-# A shell with an EXIT trap seems to catch every signal.
+# Finds the processes that handle SIGNAL. A shell with an EXIT trap appears to handle every signal, even VTALRM, so such
+# processes are only "doubtful".
 sb_find_listeners() { # SIGNAL; sets sb_listeners and sb_doubtful
   local pid number unhandled_by_choice
   sb_listeners=() sb_doubtful=()
@@ -141,7 +143,7 @@ sb_find_listeners() { # SIGNAL; sets sb_listeners and sb_doubtful
   done
 }
 
-# The warning kills a process that has no handler for it, so it is kept until one has.
+# The time-limit warning would kill a process with no handler for it, so delay it until some process installs one.
 sb_warn_rank_processes() { # SIGNAL; in the background, where it ends with the worker
   if [[ ! -d /proc/self ]]; then
     kill -s "$1" -- "-$sb_worker"

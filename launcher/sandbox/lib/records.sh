@@ -11,7 +11,7 @@ sb_note_full_disk() {
   return 1
 }
 
-# It counts once its last line, `end`, is there. For a record that nobody reads before its writer ends.
+# Readers ignore a record until its last line, `end`, is there. If a process polls for the file, use sb_publish_record.
 sb_write_record() { # PATH FIELD...
   local now=${EPOCHREALTIME:-$(date +%s)} path=$1
   shift
@@ -23,7 +23,7 @@ sb_draft_record() { # PATH FIELD...; sets sb_draft
   sb_write_record "$sb_draft" "${@:2}"
 }
 
-# It appears whole, by rename. For a record that another process is waiting for.
+# Writes the record atomically, by rename. Use it for a record that another process is waiting for.
 sb_publish_record() { # PATH FIELD...
   sb_draft_record "$@" && mv -f -- "$sb_draft" "$1"
 }
@@ -50,7 +50,8 @@ sb_is_cancelled() { # the run, or this task alone
   [[ -e $sb_cancel_marker || -e $sb_cancel_marker.$sb_task ]]
 }
 
-# In a job_dir that a group shares, whoever could write the records or the code could run commands in the job.
+# Removes group and world write access. In a shared job_dir, anyone who can write the records or the code could run
+# commands in the job.
 sb_keep_others_from_writing() { # sets sb_umask, for the user's own command
   { read -r _ && read -r _ sb_umask; } 2>/dev/null </proc/self/status
   [[ $sb_umask == 0[0-7][0-7][0-7] ]] || sb_umask=$(umask)
@@ -69,7 +70,7 @@ sb_claim_failure() { # CAUSE REASON [FIELD...]
 }
 
 sb_claim_step_failure() { # STEP STATUS; for a step whose ranks recorded no failure of their own
-  # The janitor of a rank that was killed knows more, and is about to record it.
+  # After a KILL, give the rank's janitor a moment to record a more specific failure.
   if (($2 == 137)); then for _ in {1..10}; do sb_attempt_has_failed || sleep 0.05; done; fi
   sb_describe_exit "$2"
   if [[ $1 == command ]]; then
@@ -85,7 +86,7 @@ sb_attempt_has_failed() {
   [[ -e $sb_attempt_dir/failure || -e $sb_attempt_dir/disk-full ]]
 }
 
-# Lists the folder, because NFS goes on saying "no such file" to a lookup for many seconds.
+# Lists the folder, because NFS caches "no such file" for a direct lookup for many seconds.
 sb_count_files() { # FOLDER PATTERN; sets sb_count
   # shellcheck disable=SC2086  # it is a pattern
   set -- "$1"/$2

@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 # Stored results: what jobs and the lookup on the login node both need. docs/records.md has the layout.
 #
-# A result's key is FINGERPRINT-NEEDS-INPUTS. The index only says where to look. What decides is the
-# attempt's own `reusable` record, its `result`, and the outputs as they are now.
+# A result's key is FINGERPRINT-NEEDS-INPUTS. The index is only a hint. A result is reused only if the attempt's
+# `reusable` and `result` records match, and its outputs are unchanged.
 
 sb_large=(-type f -size +1024k) # such a file is shared by a hard link, and a smaller one is copied
 
@@ -13,12 +13,12 @@ sb_digest_outputs() { # FOLDER; sets sb_digest
   ) && sb_digest=${sb_digest:0:32}
 }
 
-# The same facts as text, in the file system's order. Comparing it takes one process instead of four.
+# Lists what sb_digest_outputs hashes, unsorted. Comparing this listing needs one process instead of four.
 sb_list_outputs() { # FOLDER; sets sb_listing
   sb_listing=.$(find "$1/" -mindepth 1 \( -type f -printf '//%P//%s %T@' -o -printf '//%P//%y %l' \))
 }
 
-# The content of the first 200 small files. Reading all of a data set would hold the GPUs for too long.
+# Hashes the first 200 small files. Reading a whole data set would keep the job's GPUs idle for too long.
 sb_sample_outputs() { # FOLDER; sets sb_sample
   sb_sample=$(cd -- "$1" && find . -type f ! \( "${sb_large[@]}" \) -print0 | LC_ALL=C sort -z | head -zn 200 |
     xargs -0 cat -- /dev/null | sha256sum) && sb_sample=${sb_sample:0:32}
@@ -47,8 +47,8 @@ sb_make_key() { # FINGERPRINT NEEDS_DIGEST; from sb_input_digests; sets sb_key
   sb_key=$1-$2-${inputs:0:32}
 }
 
-# Whether something was written among a task's outputs after it ended. A link from another run changes
-# a file's ctime alone, and an unpacked archive may hold an mtime in the future, so both must be newer.
+# Succeeds if a task's outputs were modified after it ended. Both mtime and ctime must be newer: a hard link from
+# another run changes only the ctime, and files from an archive may have an mtime in the future.
 sb_outputs_were_touched() { # JOB_FOLDER TASK [SHARD]
   local each last=
   for each in "$1/records/tasks/$2"/{inherited,${3:-*}/*/result}; do

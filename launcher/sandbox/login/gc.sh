@@ -35,7 +35,7 @@ sb_delete_tree() { # PATH; a task may have left folders that cannot be written
   }
 }
 
-# What a gc that was killed had set aside.
+# Picks up the paths that an interrupted gc renamed but did not delete.
 sb_set_aside_leftovers() { # DRY_RUN FOLDER...
   local folder
   for folder in "${@:2}"; do sb_set_aside "$1" leftover "$folder"/.removing-[0-9]*-*-*; done
@@ -49,7 +49,7 @@ sb_set_aside_snapshots() { # DRY_RUN STORE
   )
 }
 
-# The index of reusable results. Its entries are named after their runs.
+# Removes the entries of deleted runs from the index of reusable results.
 sb_prune_index() { # DRY_RUN INDEX RUNS_FOLDER
   local entry name
   [[ $1 ]] && return
@@ -61,7 +61,7 @@ sb_prune_index() { # DRY_RUN INDEX RUNS_FOLDER
   find "$2" -mindepth 1 -type d -empty -delete 2>/dev/null
 }
 
-# The other runs in BASE belong to another machine's launcher, which may share this job_dir.
+# Does nothing if a run in BASE that is not listed as ended may be live. Another machine may share this job_dir.
 sb_set_aside_requirements() { # DRY_RUN CACHE BASE ENDED_RUN_ID...
   local folder ended=" ${*:4} "
   for folder in "$3"/[0-9]*-*-*; do

@@ -16,7 +16,7 @@ sb_list_holds() {
 sb_start_hold() { # BASE NAME BATCH_SCRIPT
   local folder said
   unset CUDA_VISIBLE_DEVICES
-  # sbatch itself would queue a job that is too large for its partition.
+  # Test first, because a plain sbatch would queue a job that is too large for its partition, and it would never start.
   said=$(printf %s "$3" | sbatch --test-only 2>&1) || { answer error "$said" && return; }
   { mkdir -p -- "$1" && folder=$(mktemp -d "$1/.hold-$2-XXXXXX") && mkdir -- "$folder"/{inbox,running}; } ||
     { answer error "$1 cannot be written" && return; }

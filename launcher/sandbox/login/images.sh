@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What launcher/images asks of the image cache. sb_select_image has chosen the image.
+# The image cache functions that launcher/images calls. Most need sb_select_image to have run first.
 
 source "${BASH_SOURCE%/*}/../images/cache.sh"
 

@@ -5,7 +5,7 @@ sb_make_job_folder() { # STORED_SNAPSHOT RUNS_SNAPSHOT FOLDER...
   said=$({ mkdir -p -- "${@:3}" && { ln -f -- "$1" "$2" || cp -- "$1" "$2"; }; } 2>&1) || answer error "$said"
 }
 
-# In a job_dir that a group shares, whoever could write here could run commands in the job.
+# Removes group and world write access. In a shared job_dir, anyone who can write here could run commands in the job.
 sb_protect_job_folder() { # JOB_FOLDER SUBMISSION_FOLDER
   local strangers
   [[ $(find "$1" "$1/records" "$2" -maxdepth 0 \( -perm -g+w -o -perm -o+w \)) ]] || return 0

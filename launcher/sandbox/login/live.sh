@@ -14,14 +14,14 @@ sb_read_live_attempts() { # (ATTEMPT_DIR METRICS_FILE)...
       samples+="${file#"$1"/} ${last_output%% *} ${line%|*}"$'\n'
     done
     answer "samples-$index" "$samples"
-    # Not a file that an earlier attempt wrote.
+    # Skip a metrics file that an earlier attempt wrote.
     [[ -f $2 && ! $1/started -nt $2 ]] && answer "metrics-$index" "$(head -c 10000000 -- "$2")"
     index=$((index + 1))
     shift 2
   done
 }
 
-# Only the user's own copy will do, since the job runs it.
+# Accepts only a copy that this user owns, because the job executes it.
 sb_link_py_spy() { # STORED_COPY RUNS_COPY
   mkdir -p -- "${1%/*}" || return
   [[ -e $2 ]] || { [[ -O $1 && ! -L $1 ]] && chmod 755 -- "$1" && { ln -- "$1" "$2" || cp -- "$1" "$2"; }; } || return
@@ -49,8 +49,8 @@ sb_note_bytes_sent() { # LOG BYTES
   sb_bytes_sent[$1]=$2
 }
 
-# What is new in each log of an attempt, as `OFFSET BASE64`. Of a log that was never sent, only an end
-# that has more than LINES lines, or 16 MiB.
+# Reports the new bytes of each log of an attempt, as `OFFSET BASE64`. For a log that was never sent, it reports only a
+# tail with more than LINES lines, up to 16 MiB.
 sb_read_log_ends() { # ATTEMPT_DIR LINES
   local file size start window
   for file in "$1"/*.log "$1"/services/*/*.log; do

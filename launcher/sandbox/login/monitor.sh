@@ -7,7 +7,7 @@ sb_query_queue() { # JOBS_TO_HASTEN JOBS_TO_CANCEL FORGOTTEN_JOBS
   local job queue
   local fields='JobArrayID:0|,State:0|,exit_code:0|,RestartCnt:0|,Name:0|,Reason:0'
   export SLURM_BITSTR_LEN=0 # do not shorten lists of array indices
-  # Slurm keeps a requeued job waiting for two minutes, unless told otherwise from outside the job.
+  # Slurm delays a requeued job by two minutes. Only a command from outside the job can shorten that.
   for job in ${1//,/ }; do
     [[ $(squeue --noheader "--jobs=$job" --format=%r) =~ failed.requeued.held|JobHoldMaxRequeue ]] && scontrol release "$job"
     scontrol update "JobId=$job" StartTime=now+2

@@ -12,7 +12,7 @@ sb_report_inodes() { # FOLDER
   )"
 }
 
-# The setting is reported as it is written: enroot would run the commands in it.
+# Reports ENROOT_DATA_PATH unexpanded, because expanding it as enroot does would run any commands in it.
 sb_report_enroot_data() {
   local program name value path=
   program=$(command -v enroot) || return 0

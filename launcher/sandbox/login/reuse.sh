@@ -25,7 +25,7 @@ sb_note_results() { # TASK RESULTS WILL_RUN; for a task that is not looked up
   sb_results[$1]=$2 sb_will_run[$1]=$3
 }
 
-# Outputs that were edited by hand are other outputs, although the same attempt made them.
+# If the outputs were edited by hand, adds their digest to the task's results, so that dependents run again.
 sb_note_edits() { # JOB_FOLDER TASK
   if sb_outputs_were_touched "$1" "$2" && sb_digest_outputs "$1/scratch/$2"; then
     sb_results[$2]+=" edited:$sb_digest"
@@ -45,7 +45,8 @@ sb_inherit_task() { # OLD_JOB_FOLDER TASK RESULTS
   [[ ! $sb_is_linked ]] || sb_linked[$2]=1
 }
 
-# What no task that succeeded owns is really copied, since either run may go on writing to it.
+# Copies the scratch files that belong to no succeeded task. They are never hard-linked, because either run may still
+# write to them.
 sb_inherit_the_rest() { # OLD_JOB_FOLDER NAME_TO_LEAVE...
   local path name said
   local -A left=()
@@ -99,7 +100,7 @@ sb_digest_twins() { # sets the shard's own sb_needs_digest; fails if a twin has 
 sb_look_up_shards() { # INPUT_COUNT GATE_WORD_COUNT [SHARD FINGERPRINT INPUT... GATE_WORD...]...
   local inputs=$1 words=$2 at has_miss='' last
   shift 2
-  { read -r last <"$sb_reuse_index/last/$sb_history_name"; } 2>/dev/null # now, since a hit replaces it
+  { read -r last <"$sb_reuse_index/last/$sb_history_name"; } 2>/dev/null # read it first, because a hit replaces it
   while (($#)); do
     sb_shard=$1 sb_fingerprint=$2 sb_made_by=$sb_run_id.$sb_submission.$1 sb_inputs=() sb_gates=()
     shift 2
@@ -139,7 +140,7 @@ sb_read_entry() { # ENTRY; sets the sb_old_* variables
   sb_old_attempt=$sb_runs/$sb_old_run/records/tasks/$sb_old_task/$sb_old_shard/${BASH_REMATCH[4]}
 }
 
-sb_pass_over() { # WHY; what is reported is the reason of the newest result that is still there
+sb_pass_over() { # WHY; keeps the reason of the newest result that still exists
   [[ $sb_miss && ($sb_miss != *' removed' || $1 == removed) ]] || sb_miss="$sb_old_run $1"
   return 1
 }
@@ -180,7 +181,7 @@ sb_are_intact() { # OUTPUTS DIGEST; sets sb_digest
   sb_digest_outputs "$1" && [[ $sb_digest == "$2" ]]
 }
 
-# It is the copy that is verified, so nothing that happens to the earlier run meanwhile can spoil it.
+# Copies first and then verifies the copy, so that a concurrent change to the earlier run cannot corrupt the result.
 sb_take_result() { # OLD_JOB_FOLDER OLD_NAME OUTPUTS_DIGEST FLAGS
   local name=$sb_task${sb_is_array:+/$sb_shard} number=1 why=unshared attempt output aside=
   while [[ -e $sb_new/records/tasks/$sb_task/$sb_shard/$number ]]; do number=$((number + 1)); done
@@ -203,7 +204,7 @@ sb_take_result() { # OLD_JOB_FOLDER OLD_NAME OUTPUTS_DIGEST FLAGS
   sb_pass_over "$why"
 }
 
-sb_repoint_result() { # as sb_repoint_links, which changes what the outputs' digests are
+sb_repoint_result() { # runs sb_repoint_links, and then recomputes the outputs' digests
   sb_holder_listing=
   sb_repoint_links "$@" && sb_digest_outputs "$1" && sb_sample_outputs "$1" && sb_holder_sample=$sb_sample
 }
@@ -231,14 +232,14 @@ sb_record_reuse() { # ATTEMPT_FOLDER NUMBER OUTPUT_NAME
   return 0
 }
 
-# If one fails, that is recorded and sb_outcome says so. This fails only if they cannot be judged.
+# A failed gate is recorded and sets sb_outcome. The function itself fails only if the gates cannot be checked.
 sb_judge_gates() { # ATTEMPT_FOLDER OUTPUT_NAME
   local reason
   reason=$("$sb_python" -I -c "$sb_gates_program" "$sb_new/scratch" "$1" "$2" "${sb_gates[@]}") && return
   [[ $reason ]] && sb_write_record "$1/failure" cause=gate "reason=$reason" phase=gate exit_code=1 &&
     sb_write_record "$1/result" state=failed next= exit_code=0 || return
   sb_outcome=failed
-  [[ $sb_may_fail ]] || sb_will_run[$sb_task]=1 sb_is_stopped[$sb_task/$sb_shard]=1 # nothing is reused behind it
+  [[ $sb_may_fail ]] || sb_will_run[$sb_task]=1 sb_is_stopped[$sb_task/$sb_shard]=1 # its dependents must not be reused
   return 0
 }
 
@@ -267,7 +268,7 @@ sb_judge_again() { # TASK IS_ARRAY MAY_FAIL SHARD ATTEMPT HISTORY_NAME GATE_WORD
     sb_add_to_index "$sb_reuse_index" "$sb_value" "$sb_run_id+$1+$4+$number" "$6"
 }
 
-# What the task did the last time, so that the launcher can say what has changed.
+# Reports the task's previous settings and inputs, so that the launcher can say what changed.
 sb_report_last_result() { # ENTRY
   sb_read_entry "$1" || return
   answer "last run $sb_task" "$sb_old_run"

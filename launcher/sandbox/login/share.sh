@@ -12,7 +12,8 @@ sb_copy() { # SOURCE TARGET [REFLINK]
   cp -dR --preserve=mode,timestamps,links "--reflink=${3:-auto}" -T -- "$1" "$2"
 }
 
-# A writable file with several links may belong to a data set, whose mode is not ours to change.
+# Hard-links large files and makes them read-only. A writable file that already has several links is copied instead: it
+# may belong to a data set, whose permissions we must not change.
 sb_link_large_files() ( # SOURCE TARGET
   set -o pipefail
   ours=("${sb_large[@]}" \( -links 1 -o ! -perm /222 \))
@@ -34,7 +35,7 @@ sb_share() { # SOURCE TARGET HAS_LARGE_FILES
   sb_copy "$1" "$2"
 } 2>/dev/null
 
-# A link by full path would still lead into the earlier run. The names are those under scratch/.
+# Rewrites absolute symlinks that would still point into the earlier run. The names are paths under scratch/.
 sb_repoint_links() { # FOLDER OLD_JOB_FOLDER OLD_NAME NEW_NAME
   local link aim scratch
   while IFS= read -r -d '' link && IFS= read -r -d '' aim; do

@@ -30,7 +30,7 @@ sb_try_job() { # TASK BATCH_SCRIPT [SBATCH_OPTION...]
   said=$(printf %s "$2" | sbatch --test-only "${@:3}" 2>&1) || answer "$1" "$said"
 }
 
-# No array may be larger than MaxArraySize, so a submit limit above that is not seen.
+# Tests COUNT jobs as one array. An array is capped at MaxArraySize, so a higher submit limit goes unnoticed.
 sb_try_many() { # TASK BATCH_SCRIPT COUNT
   local count=$3 limit
   for limit in $(scontrol show config 2>/dev/null | grep -oE '(MaxArraySize *= |max_array_tasks=)[0-9]+' | grep -oE '[0-9]+'); do
@@ -74,7 +74,7 @@ sb_report_node_kinds() {
   answer nodes "$(sinfo --noheader --all --exact --format='%P|%D|%c|%m|%G|%l' 2>/dev/null)"
 }
 
-# The queue forgets where a requeued job ran.
+# Asks sacct, because squeue does not show where a requeued job ran before.
 sb_report_failed_nodes() { # JOB
   answer nodes "$(sacct ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} --noheader --parsable2 --allocations --duplicates \
     --format=NodeList "--jobs=$1" 2>/dev/null | grep -v '^None' | sort -u)"

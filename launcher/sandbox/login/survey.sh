@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What a submission has to know about the target's folders.
+# Reports the target's home, job folder, free space and missing paths, before a submission.
 
 # A leading ~ is the home folder of the machine that this runs on.
 sb_expand_home() { # PATH; sets sb_path

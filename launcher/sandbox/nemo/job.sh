@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Where a job that nemo-run submitted to Slurm becomes the task's own batch script.
+# Runs the task's own batch script in a job that nemo-run submitted to Slurm.
 #
 #   nemo/job.sh BATCH_SCRIPT SHARD_OFFSET
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The one command that nemo-run's executors are given, Slurm's apart: a node, fed by the supervisor.
+# The command that every nemo-run executor except SlurmExecutor runs. It starts one node, and passes on the supervisor's
+# orders.
 #
 #   nemo/node.sh FOLDER    which holds data.sh and orders, and gets the records `started` and `exit`
 # shellcheck disable=SC2154  # sb_* variables come from data.sh
@@ -9,12 +10,12 @@ sb_folder=$1
 # shellcheck source=/dev/null
 source "$sb_folder/data.sh" && cd -- "$sb_attempt_dir" || exit 1
 
-# Ends when the supervisor falls silent, which node.sh takes as an order to abort.
-# It counts rounds, not seconds: the clock jumps when a laptop wakes.
+# Prints new orders. It ends when the supervisor's heartbeat stops, which the node treats as an order to stop. It counts
+# rounds instead of seconds, because the clock jumps when a laptop wakes.
 sb_follow_orders() {
   local offset=0 news has_begun silence=0
   while ((silence++ < 5 * sb_silence_seconds)) && kill -0 $$ 2>/dev/null; do
-    # Opened afresh each time, since NFS shows an open file no news.
+    # Reopen the file each time, because NFS may not show new data in a file that stays open.
     news=$(tail -c "+$((offset + 1))" -- "$sb_folder/orders" && echo .)
     news=${news%.}
     if [[ $news ]]; then
@@ -36,10 +37,10 @@ if [[ -e $sb_folder/started ]]; then
   exit 1
 fi
 if [[ -p $sb_folder/orders ]]; then
-  # Opened for writing too for a moment, or this would hang if the supervisor were dead already.
+  # Open the pipe read-write first, or opening it for reading would block if the supervisor is already dead.
   exec 3<>"$sb_folder/orders"
   exec <"$sb_folder/orders" 3>&-
-  # A task finds what it would without nemo-run.
+  # Remove nemo-run's variables, so that the task has the same environment as on other backends.
   unset "${!TORCHX_@}" TORCHELASTIC_ERROR_FILE PET_LOG_DIR
   [[ $PYTHONUNBUFFERED == x ]] && unset PYTHONUNBUFFERED
   export "${sb_settings[@]}"
@@ -50,7 +51,7 @@ else
 fi
 
 sb_publish_record "$sb_folder/started" "host=$HOSTNAME" || exit 1
-trap : TERM INT # node.sh gets them too, and its end must be recorded
+trap : TERM INT # the command gets these too; stay alive to record its exit code
 "${sb_command[@]}"
 sb_status=$?
 sb_publish_record "$sb_folder/exit" "exit_code=$sb_status"

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154,SC2317  # sb_* variables come from the submit script, and so do the calls
-# Makes slurm/submit.sh adopt the jobs that nemo-run has queued, all held and with no dependency,
-# where it would submit its own. nemo-run can neither mix kinds of dependency nor withdraw a pipeline.
+# Overrides sbatch for slurm/submit.sh. Instead of submitting jobs, it adds dependencies to the held jobs that nemo-run
+# queued. nemo-run itself can neither mix kinds of dependency nor cancel a half-submitted pipeline.
 
 declare -A sb_nemo_ids
 for sb_name in "${sb_nemo_jobs[@]}"; do sb_nemo_ids[$sb_name]=; done
@@ -21,7 +21,7 @@ sb_withdraw_unless_submitted() {
 
 sbatch() { # --parsable --job-name=NAME OPTION... SCRIPT SHARD_OFFSET
   local name=${2#--job-name=} id option is_held=
-  # Shards that take turns under max_parallel are to share a name. nemo-run queued each under its own.
+  # Shards that max_parallel throttles must share a job name, but nemo-run queued each under its own. Find it by that.
   [[ $name =~ ^(.*\.)[0-9]+(\.[^.]*\.[^.]*)$ ]] && name=${BASH_REMATCH[1]}${!#}${BASH_REMATCH[2]}
   if [[ ! ${sb_nemo_ids[$name]+set} ]]; then
     command sbatch "$@"
@@ -43,7 +43,7 @@ sbatch() { # --parsable --job-name=NAME OPTION... SCRIPT SHARD_OFFSET
   echo "$id"
 }
 
-# Being in the queue does not show that a job was given its dependencies.
+# Never recover a job by name: it is in the queue even if setting its dependencies failed.
 sb_find_job() { return 1; }
 
 trap 'sb_withdraw_unless_submitted $?' EXIT

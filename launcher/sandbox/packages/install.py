@@ -27,7 +27,7 @@ def say(message: str) -> None:
 
 
 def private_sources(words: "list[str]", node_dir: str) -> "tuple[list[str], str]":
-    """Builds write into their source folder, and two at once in one folder lose files."""
+    """Copies local packages, because builds write into their source folder and concurrent ones collide."""
     project = os.path.join(node_dir, "project")
     shutil.copytree(".", project, symlinks=True)
     private: list[str] = []
@@ -47,14 +47,14 @@ def private_sources(words: "list[str]", node_dir: str) -> "tuple[list[str], str]
 
 
 def pip_cache(overlay: Overlay, image: str, *, afresh: bool) -> str:
-    """Downloads are shared, but not builds: pip would reuse one whatever it was built against."""
+    """Shares downloads but not built wheels, which pip would reuse even with another CUDA or compiler."""
     shared = os.environ.get("PIP_CACHE_DIR", "")
     if shared != f"{os.environ['SANDBOX_CACHE']}/pip":
         return shared
     identity = pinned_cache.digest_of([image, sys.version, distributions(overlay.layers), build_settings()])
     own = f"{overlay.root}-pip" if afresh else f"{shared}/builds/{identity}"
     for name in ("http", "http-v2"):
-        with contextlib.suppress(OSError):  # pip does without
+        with contextlib.suppress(OSError):  # pip also works with no cache
             os.makedirs(f"{shared}/{name}", exist_ok=True)
             os.makedirs(own, exist_ok=True)
             os.symlink(f"{shared}/{name}" if afresh else f"../../{name}", f"{own}/{name}")

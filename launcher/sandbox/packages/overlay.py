@@ -40,7 +40,7 @@ def distributions(folders: "list[str]") -> "list[str]":
 
 
 def python_body(path: str, interpreter: str) -> "bytes | None":
-    """The script at `path` less its first line, if that line starts `interpreter`."""
+    """The script at `path` without its #! line, or None unless that line runs `interpreter`."""
     try:
         with open(path, "rb") as file:
             first = file.readline(512)
@@ -119,7 +119,7 @@ class Overlay:
             file.writelines(f"import site; site.addsitedir({folder!a})\n" for folder in self.layers)
 
     def _copy_image_scripts(self) -> None:
-        """Else `torchrun` would start the image's interpreter and miss the new packages."""
+        """Copies scripts such as `torchrun`, or they would run the image's Python and miss new packages."""
         taken = set(os.listdir(self.bin))
         folders = [os.path.dirname(sys.executable), *os.get_exec_path()]
         for folder in dict.fromkeys(os.path.realpath(each) for each in folders if os.path.isdir(each)):

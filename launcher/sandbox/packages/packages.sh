@@ -7,7 +7,7 @@ sb_install_packages() (
     echo "launcher: reqs need python or python3 on PATH, and this sandbox has neither" >&2
     exit 127
   fi
-  # Not the working directory: a module of the project could hide one of Python's own.
+  # Keep the working directory off sys.path, because a module of the project could shadow one of Python's own.
   exec "$sb_python" -c 'import sys
 sys.path[:] = [sys.argv.pop(1)] + [folder for folder in sys.path if folder]
 from sandbox.packages.install import main
@@ -20,10 +20,10 @@ sb_activate_packages() {
   local sb_shims=$sb_node_dir/shims-$sb_rank
   if [[ -d $sb_node_dir/overlay ]]; then
     export PATH=$sb_node_dir/overlay/bin:$PATH VIRTUAL_ENV=$sb_node_dir/overlay
-  elif [[ -x $sb_shims/python ]]; then # the worker has made it, and this is its twin
+  elif [[ -x $sb_shims/python ]]; then # the worker made the shim, and this is its twin (see rank/companions.sh)
     export PATH=$PATH:$sb_shims
   elif ! hash python 2>/dev/null && hash python3 2>/dev/null; then
-    PATH=$sb_tools_path mkdir -- "$sb_shims" 2>/dev/null # no -p, which could bring back the node's folder
+    PATH=$sb_tools_path mkdir -- "$sb_shims" 2>/dev/null # no -p: it could recreate a deleted node folder
     # shellcheck disable=SC2016  # expanded by the shim
     printf '#!/bin/sh\nexec python3 "$@"\n' >"$sb_shims/python" &&
       PATH=$sb_tools_path chmod +x "$sb_shims/python" &&

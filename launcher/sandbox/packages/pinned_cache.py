@@ -46,7 +46,7 @@ def index_settings(link_folders: "list[str]") -> "list[object]":
 
 
 def entry_path(cache: str, image: str, overlay: Overlay, requirements: Requirements) -> str:
-    # pip takes what is on PYTHONPATH for installed, too.
+    # pip also treats packages on PYTHONPATH as installed.
     visible = [
         folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if os.path.isdir(folder)
     ]
@@ -59,7 +59,7 @@ def entry_path(cache: str, image: str, overlay: Overlay, requirements: Requireme
 
 
 def prepared_path(cache: str, image: str, submission: str, requirements: Requirements) -> str:
-    """Looser, because the machine that prepares and those that run are seldom quite alike."""
+    """A looser key than `entry_path`, because the machine that installs may differ from those that run."""
     return _named(
         cache,
         [image, submission, sys.version_info[:2], _pip_variables(), os.environ.get("PYTHONPATH")],

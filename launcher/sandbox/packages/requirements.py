@@ -75,7 +75,7 @@ class Requirements:
         try:
             self._scan(words, ".", depth=0)
         except (OSError, ValueError):
-            self.pinned = False  # pip says what is wrong
+            self.pinned = False  # pip reports the error later
 
     def _scan(self, words: "list[str]", folder: str, depth: int) -> None:
         if depth > 20:

@@ -54,7 +54,7 @@ async def read_head(reader: StreamReader) -> Head:
 
 
 async def copy_body(reader: StreamReader, writer: StreamWriter, length: int) -> None:
-    """Passes each piece on as it comes, and reads no faster than the other side takes it."""
+    """Forwards data as it arrives, and reads no faster than the receiver accepts it."""
     if length == CHUNKED:
         await copy_chunks(reader, writer)
         return
@@ -96,7 +96,7 @@ class Replica:
     def is_ready(self) -> bool:
         if self.address is None:
             folder, name = os.path.split(self.record)
-            # Lists the folder, because NFS goes on saying "no such file" to a lookup for many seconds.
+            # List the folder, because NFS caches "no such file" for a direct lookup for many seconds.
             if name in os.listdir(folder):
                 with open(self.record) as file:
                     host, port = file.readline().strip()[len("url=http://") :].rsplit(":", 1)
@@ -165,7 +165,7 @@ class Balancer:
             writer.write_eof()
             await asyncio.wait_for(discard(reader), 30)
         except (*BROKEN, asyncio.TimeoutError):
-            # A reset, so that a reply that was cut short cannot pass for a whole one.
+            # Close with a TCP reset, so that the client cannot mistake a truncated reply for a complete one.
             with contextlib.suppress(OSError):
                 no_linger = struct.pack("ii", 1, 0)
                 writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
@@ -208,7 +208,7 @@ class Balancer:
         (from_client, to_client), (from_server, to_server) = client, server
         wishes = request.values(b"connection")
         to_server.write(request.passed_on(b"upgrade" if b"upgrade" in wishes else b"close"))
-        # Beside the reply, since a server may answer before it has the body: 100 Continue, or a refusal.
+        # Upload while reading the reply: a server may answer early, with 100 Continue or an error.
         upload = asyncio.ensure_future(send_body(from_client, to_server, length))
         try:
             try:
@@ -225,7 +225,7 @@ class Balancer:
             except (*BROKEN, IndexError) as error:
                 return refuse(to_client, "502 Bad Gateway", f"{name} gave no HTTP reply: {error}")
             stays = request.words[2] == b"HTTP/1.1" and b"close" not in wishes and size != UNTIL_CLOSED
-            # When there is no room, an idle connection would keep a waiting client out.
+            # At the client limit, close after the reply, or an idle connection would block a waiting client.
             stays = stays and upload.done() and upload.result() and not self.room.locked()
             connection = b"keep-alive" if stays else b"close"
             if reply.words[1] == b"101":  # a WebSocket

@@ -21,7 +21,7 @@ sb_publish_master_address() {
   sb_write_record "$sb_step_dir/barrier/$sb_key.master" "host=$sb_address" "port=$sb_port"
 }
 
-# A shared file system is asked less often when there are many nodes, or the wait is a long one.
+# Polls less often with many nodes or after a long wait, to spare the shared file system.
 sb_await_files() { # FOLDER PATTERN COUNT
   local since=$SECONDS milliseconds
   while sb_count_files "$1" "$2" && ((sb_count < $3)); do
@@ -33,8 +33,8 @@ sb_await_files() { # FOLDER PATTERN COUNT
   done
 }
 
-# The last node to arrive opens the barrier. In case a slow file system hides the others from it,
-# node 0 keeps counting. The rest watch a folder with one file, however many nodes there are.
+# The last node to arrive opens the barrier. Node 0 also keeps counting, in case a slow file system hides some arrivals
+# from that node. All other nodes poll a folder with a single file, which stays cheap with many nodes.
 sb_await_nodes() {
   local folder=$sb_step_dir/barrier
   sb_publish_record "$folder/$sb_key.node-$sb_node" "host=$HOSTNAME" ||

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
-# What entry.sh does for the watcher, for `launcher stacks` and for `launcher exec`.
+# The helper processes of a rank: the watcher, which samples usage and saves stacks, and the twin, for `launcher exec`.
 
-# py-spy cannot read a sibling process under Yama (Ubuntu's default), or run on another architecture.
+# Enables the faulthandler hook where py-spy cannot work: under Yama (Ubuntu's default), or on another architecture.
 sb_export_stack_hook() {
   local scope=0
   { read -r scope </proc/sys/kernel/yama/ptrace_scope; } 2>/dev/null
@@ -16,8 +16,8 @@ sb_become_watcher() {
     "$sb_step_dir" "$sb_node_dir" "$sb_rank" "$sb_local_rank" "$sb_worker" "$sb_logger" "$sb_mark" "$sb_gpus"
 }
 
-# An idle process with the command's environment, for `launcher exec` to copy. The command's own will
-# not do: programs that set their title, as vLLM and Ray do, overwrite it. And no secret touches a disk.
+# The twin is an idle process with the command's environment, which `launcher exec` copies from /proc. The command's own
+# is unreliable, because programs that set their title (vLLM, Ray) overwrite it. A file would put secrets on disk.
 sb_become_twin() {
   local sb_cat
   sb_cat=$(command -v cat)
@@ -36,12 +36,13 @@ sb_start_companion() { # FUNCTION; it reads a pipe that closes when this process
   eval "exec $sb_fd> >($1)"
 }
 
-# For the janitor. A short task pays for neither process. Succeeds once entry.sh has finished.
+# Runs in the janitor. It starts the watcher and the twin after a second, so that short tasks do not pay for them.
+# Succeeds once entry.sh has finished normally.
 sb_watch_until_finished() {
   local has_watcher=
   until read -r -t 1; do
     (($? > 128)) || return 1
-    [[ $REPLY ]] && return # the time-out cut its line in two
+    [[ $REPLY ]] && return # the read timed out in the middle of the line "finished"
     kill -0 "$sb_worker" || continue # the rank is about to end
     [[ $has_watcher ]] || { sb_start_companion sb_become_watcher && has_watcher=1; }
     [[ -e $sb_node_dir/begun-$sb_local_rank ]] || continue
@@ -51,7 +52,7 @@ sb_watch_until_finished() {
   done
 }
 
-# The newest summary, which the watcher has not added yet.
+# Appends the newest summary to the history, because the watcher has not done so yet.
 sb_keep_last_sample() {
   local line
   read -r line <"$sb_step_dir/.rank-$sb_rank.now" && echo "${line#*|}" >>"$sb_step_dir/rank-$sb_rank.samples"

@@ -6,9 +6,9 @@
 # SLURM_PROCID, _LOCALID and _NODEID say which rank it is. Standard input brings the step's secrets.
 # With `alone`, it is the only rank of a node that has no srun, and takes that node's orders itself.
 #
-# This process stays outside the task's environment and keeps the record. Its child, the worker,
-# passes the barrier and becomes the command. TERM or WINCH stops the worker, HUP kills it, and
-# URG passes on the warning of the time limit.
+# This process never gets the task's environment, and records how the rank ended. Its child, the worker, passes the
+# barrier and then execs the command. TERM or WINCH stops the worker, HUP kills it, and URG forwards the time-limit
+# warning.
 # shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared; some calls are made by eval
 
 sb_lib=${BASH_SOURCE[0]%/*/*}
@@ -32,7 +32,7 @@ sb_identify_rank() {
   sb_read_field started key && sb_key=$sb_value.$sb_step
   sb_select_sweep_point
   sb_load_step "$sb_step"
-  [[ $sb_service ]] && sb_signal= # the command may need it while it saves its work
+  [[ $sb_service ]] && sb_signal= # do not warn a service: the command may need it while it checkpoints
   sb_world_size=$((sb_nodes * sb_ranks_per_node))
   sb_step_dir=$sb_attempt_dir${sb_service:+/services/$sb_step}
   sb_mark=$sb_run_id.$sb_task.$sb_shard.$sb_attempt.$sb_step.$sb_rank.
@@ -41,8 +41,8 @@ sb_identify_rank() {
   return 0
 }
 
-# A runtime whose ranks share no /tmp mounts /.sandbox/node. A container's /tmp is often RAM,
-# which a large install would fill. Spaces would break #! lines.
+# Picks a temporary folder for the node's ranks. A runtime whose ranks share no /tmp mounts /.sandbox/node for this. A
+# container's /tmp comes last, because it is often RAM, which a large install would fill. Spaces would break #! lines.
 sb_choose_node_dir() {
   local root roots=("${TMPDIR:-/tmp}" /tmp)
   [[ $sb_in_container ]] && roots=(/.sandbox/node /var/tmp /tmp)
@@ -60,9 +60,9 @@ sb_join_node_dir() {
     [[ -O $sb_node_dir ]] && : >"$sb_node_dir/here-$sb_local_rank"
 }
 
-# The last rank removes the folder. Once the attempt is lost, ranks that never came are not waited for.
+# The last rank to leave deletes the folder. If the attempt has failed, it does not wait for ranks that never started.
 sb_leave_node_dir() {
-  # What lies in a container's own file system goes with it.
+  # A folder in the container's own file system is removed with the container.
   [[ -O $sb_node_dir && (! $sb_in_container || $sb_node_dir == /.sandbox/*) ]] || return 0
   ((sb_ranks_per_node == 1)) && LC_ALL=C rm -rf -- "$sb_node_dir" && return
   : >"$sb_node_dir/left-$sb_local_rank"
@@ -97,7 +97,7 @@ sb_fail_rank() { # CAUSE EXIT_CODE [REASON]
 
 sb_claim_worker_failure() { # EXIT_CODE
   if [[ $sb_service ]] && sb_command_has_ended; then
-    return # it has served its purpose
+    return # the command is done, so a service's exit is no failure
   elif [[ ! -e $sb_node_dir/go ]] && ((${#sb_packages[@]})); then
     sb_claim_rank_failure install "$1"
   else
@@ -109,7 +109,7 @@ sb_prepare_node() {
   ((${#sb_packages[@]} == 0)) || sb_install_packages || sb_fail_rank install $?
 }
 
-# Bash begins its error messages with the script's path as it was given: "train (inline): line 2: ...".
+# The script is named after the task, because bash starts error messages with that name: "train (inline): line 2: ...".
 sb_exec_inline() {
   local sb_file="${sb_service:-$sb_task} (inline)"
   ((sb_world_size > 1)) && sb_file="${sb_file%)}, rank $sb_rank)"
@@ -143,7 +143,7 @@ sb_become_command() {
   esac
 }
 
-# By the time that it has to act, the container may be gone, with its programs, /dev and /proc.
+# Cleans up if entry.sh is killed. By then the container may be gone, with its programs, /dev and /proc.
 sb_janitor() {
   trap '' TERM HUP INT
   cd /proc || :
@@ -155,8 +155,8 @@ sb_janitor() {
   sb_leave_node_dir
 }
 
-# Depending on the site's proctrack plug-in, Slurm signals a rank's first process or all of them.
-# A bystander that dies of TERM tells which. It ends with this process, whose pipe it reads.
+# Depending on the site's proctrack plug-in, Slurm signals only a rank's first process or all of them. The bystander is
+# an idle process that shows which: it dies if all got TERM. Otherwise it exits with this process, whose pipe it reads.
 sb_start_bystander() {
   [[ $SLURM_STEP_ID ]] || return 0
   sb_find_free_fd
@@ -167,7 +167,7 @@ sb_start_bystander() {
 sb_everyone_got_term() {
   [[ $sb_bystander ]] || return 1
   for _ in 1 2 3 4 5; do
-    grep -qs '^ShdPnd:.*[1-9a-f]' "/proc/$sb_bystander/status" && return 0 # it has not had time to die
+    grep -qs '^ShdPnd:.*[1-9a-f]' "/proc/$sb_bystander/status" && return 0 # the signal is still pending
     kill -0 "$sb_bystander" 2>/dev/null || return 0
     sleep 0.05
   done
@@ -183,7 +183,8 @@ sb_stop_worker() { # SIGNAL
   [[ $sb_worker ]] && kill -s "$1" -- "-$sb_worker" 2>/dev/null
 }
 
-# On a busy node the worker could be deep in the command before its parent is able to pass a stop on.
+# Makes the worker wait until entry.sh knows its pid. On a busy node, the command could otherwise start before entry.sh
+# can forward a stop.
 sb_await_parent() {
   until [[ -e $sb_node_dir/watched-$sb_local_rank ]]; do
     kill -0 $$ 2>/dev/null || exit 1
@@ -193,7 +194,7 @@ sb_await_parent() {
   [[ ! -e $sb_node_dir/stopped-$sb_local_rank ]] || exit 143
 }
 
-# Not before the worker is known: a second child would take its place in $!.
+# Does nothing until the worker's pid is stored, because a new background job would overwrite $!.
 sb_pass_on_warning() {
   sb_interrupted=1
   [[ $sb_worker && $sb_signal ]] || return 0
@@ -215,11 +216,11 @@ sb_run_worker() { # sets sb_status
   sb_worker=$!
   sb_tell_orphan "$sb_janitor_fd" "$sb_worker"
   { [[ ! $sb_stopped ]] && : >"$sb_node_dir/watched-$sb_local_rank"; } || kill -KILL -- "-$sb_worker"
-  [[ -e $sb_attempt_dir/warned ]] && kill -URG $$ # it came while this rank was starting
+  [[ -e $sb_attempt_dir/warned ]] && kill -URG $$ # the warning came while this rank was starting
   sb_wait_through_signals "$sb_worker"
 }
 
-# Through a pipe: with a file there, `echo >/dev/stderr` would truncate the log.
+# Logs through a pipe, because `echo >/dev/stderr` would truncate a log that was opened as a file.
 sb_open_log() {
   exec > >(
     trap '' TERM HUP INT
@@ -267,7 +268,7 @@ sb_confine_rank
 sb_choose_node_dir || sb_fail_rank setup 1 'the sandbox has no writable temporary folder'
 if [[ ! $sb_is_interactive ]]; then
   sb_open_log
-  sb_start_janitor # after the logger, which would hold its pipe open, and before there is anything to clear up
+  sb_start_janitor # start it after the logger, which would otherwise hold its pipe open, and before there is anything to clean up
 fi
 sb_join_node_dir || sb_fail_rank setup 1 "the temporary folder $sb_node_dir cannot be made"
 [[ $sb_is_interactive ]] && sb_run_shell
@@ -281,9 +282,9 @@ sb_await_logger
 sb_keep_last_sample
 sb_read_cpu_ticks
 if [[ $sb_service ]] && sb_command_has_ended; then
-  sb_status=0 # it has served its purpose, however it ended
+  sb_status=0 # the command is done, so the service's exit code does not matter
 elif [[ $sb_stopped ]]; then
-  ((sb_status)) || sb_status=143 # what was told to stop has not succeeded
+  ((sb_status)) || sb_status=143 # a command that was stopped has not succeeded, even if it exits 0
 elif [[ $sb_service ]] || ((sb_status)); then
   sb_claim_worker_failure "$sb_status"
   ((sb_status)) || sb_status=1

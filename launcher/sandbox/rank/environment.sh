@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared between these files
-# What a task finds in its environment. It is all set here, inside the sandbox, because every
-# runtime lets something else win: the image's ENV, a login profile, the launching shell.
+# Sets a task's environment variables. Docker, enroot and Apptainer each override variables differently (from the
+# image's ENV, a login profile or the launching shell), so we set them here, inside the sandbox.
 
 source "$sb_lib/slurm/cpus.sh"
 
@@ -14,8 +14,8 @@ sb_read_private_values() {
   return 1
 }
 
-# The runtime itself needed some of the launching shell's variables, and passed them in.
-# sb_outer_NAME holds each one's value, which tells it from a value that the image set.
+# Unsets the launching shell's variables that only the runtime needed, but that leaked into the container. sb_outer_NAME
+# holds the outside value. If the value here differs, the image set it, and it stays.
 sb_drop_outer_variables() {
   local sb_copy sb_name
   for sb_copy in "${!sb_outer_@}"; do
@@ -41,12 +41,12 @@ sb_export_shard() {
   export SANDBOX_SHARD=$sb_shard SANDBOX_SHARDS=$sb_shards
   export SANDBOX_OUTPUT=$SANDBOX_SCRATCH/$sb_task${sb_is_array:+/$sb_shard}
   [[ $sb_is_array ]] || return 0
-  # Slurm's own describe one piece of the array after a split or a resume.
+  # Override Slurm's values, which describe only part of the array after a split or a resume.
   export SLURM_ARRAY_TASK_ID=$sb_shard SLURM_ARRAY_TASK_COUNT=$sb_shards
   export SLURM_ARRAY_TASK_MIN=$sb_first_shard SLURM_ARRAY_TASK_MAX=$sb_last_shard
 }
 
-# The steps of one job overlap, so each takes its own stretch of the node's GPUs.
+# Slurm shows overlapping steps all of the job's GPUs, so each step selects its own range of them.
 sb_select_gpus() {
   local devices IFS=,
   ((${#sb_gpu_offsets[@]})) && [[ $CUDA_VISIBLE_DEVICES || $sb_wants_gpus ]] || return 0
@@ -67,7 +67,7 @@ sb_ensure_home() {
 }
 
 sb_export_sandbox_environment() {
-  # This shell has read it already; read again, it would overwrite the task's values.
+  # This shell has already sourced BASH_ENV. A child bash that sourced it again would overwrite the task's variables.
   unset BASH_ENV
   export -n sb_lib "${!sb_@}"
   export SANDBOX_PROCESS_MARK=$sb_mark
@@ -87,8 +87,8 @@ sb_export_sandbox_environment() {
   sb_ensure_home
 }
 
-# For `runtime:NAME`. The runtime left the node's value in sb_node_value_NAME. It is taken from
-# here instead where it differs from rank to rank, or where the node has none.
+# For `runtime:NAME`. The node's value arrives in sb_node_value_NAME. The sandbox's own value is used instead if the
+# variable differs between ranks, or if the node does not have it.
 sb_capture_node_value() { # NAME
   local sb_copy=sb_node_value_$1
   case $1 in
@@ -99,7 +99,7 @@ sb_capture_node_value() { # NAME
   return 0
 }
 
-# Clients disagree on which of the two names they read, so both get the same list.
+# Adds the services' hosts to no_proxy and NO_PROXY. Both get the same list, because clients differ in which they read.
 sb_bypass_proxy_for_services() {
   local sb_name sb_host sb_hosts sb_list=
   ((${#sb_service_prefixes[@]})) || return 0

@@ -38,7 +38,7 @@ sb_collect_ended_ranks() {
     sb_wait_through_signals "${sb_ranks[index]}"
     unset "sb_ranks[index]"
     ((sb_first_failure)) || sb_first_failure=$sb_status
-    # The attempt loop stops the other ranks when it sees a failure, so there has to be one.
+    # Record the failure, because that is what makes the attempt loop stop the other ranks.
     ((sb_status && ${#sb_ranks[@]})) && sb_claim_step_failure "$sb_step" "$sb_status"
   done
 }

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Where there is no srun, the attempt loop's orders arrive on standard input, one on each line.
 
-# Turns them into signals for this script. If the input ends, the supervisor has died and nobody is
-# left to stop the ranks, so that counts as an order to stop, and then to kill.
+# Turns the orders into signals for this script. If the input ends, the supervisor has died and cannot stop the ranks
+# any more, so this sends a stop and then kills.
 sb_relay_orders() {
   local order
   while read -r order; do

@@ -1,7 +1,6 @@
 # shellcheck shell=bash disable=SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
-# A rank's own CPUs, in a job with services. It runs inside the sandbox.
-# Slurm gives all overlapping steps the same first CPUs, and makes a step that does not overlap wait, perhaps for
-# ever. So each step gets all of the job's CPUs, and each rank keeps its own and those that no step asked for.
+# Slurm binds all overlapping steps to the same first CPUs, and a step that does not overlap may wait forever. So each
+# step is given all of the job's CPUs, and each rank pins itself to its share plus any that no step requested.
 
 sb_select_cpus() {
   local key list range cpu cpus=() IFS=$' \t\n'
@@ -11,7 +10,7 @@ sb_select_cpus() {
   for range in ${list//,/ }; do
     for ((cpu = ${range%-*}; cpu <= ${range#*-}; cpu++)); do cpus+=("$cpu"); done
   done
-  # With more, the site binds nothing and other jobs use them too. With fewer, srun_args has chosen.
+  # Do not pin if there are more CPUs than the job's (the site does not bind jobs), or fewer (srun_args chose them).
   ((${#cpus[@]} <= SLURM_CPUS_ON_NODE && ${#cpus[@]} >= sb_cpus_taken[sb_node])) && hash taskset 2>/dev/null || return 0
   cpus=("${cpus[@]:sb_cpu_offsets[sb_node]+sb_local_rank*sb_cpus:sb_cpus}" "${cpus[@]:sb_cpus_taken[sb_node]}")
   IFS=,

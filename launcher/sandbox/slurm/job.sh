@@ -9,7 +9,7 @@ source "$sb_lib/slurm/variables.sh"
 unset SLURM_CLUSTERS # a node talks to its own controller
 sb_requeue_margin=5 # once Slurm has timed a job out, its dependents are cancelled, so we requeue earlier
 
-# In an array, the plain id of one shard is also the id of the whole.
+# Use ARRAYID_INDEX in an array, because one element's plain job id also addresses the whole array.
 sb_job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
 sb_job=${sb_job:-$SLURM_JOB_ID}
 
@@ -39,7 +39,7 @@ sb_await_steps() {
   ((${#sb_step_pids[@]})) || ! sb_discard "$sb_tick"
 }
 
-# Not TERM: Slurm may send that to every process of a rank, and the command must get it only once.
+# "stop" is sent as WINCH. Slurm might deliver TERM to every process of a rank, and the command must get only one.
 sb_order_ranks() {
   local signal=URG
   case $1 in stop) signal=WINCH ;; kill) signal=HUP ;; esac
@@ -57,11 +57,12 @@ sb_ask_when_job_ends() { # sets sb_job_ends, to nothing if there is no limit
   sb_job_ends=$((SECONDS + ((10#0$2 * 24 + 10#0$4) * 3600 + 10#$5 * 60 + 10#$6)))
 }
 
-# Slurm counts whole minutes and never requeues at the limit. Our clock runs only where that matters.
+# Slurm's limit has whole minutes, and Slurm never requeues a job that reaches it. So we keep our own deadline, but only
+# if the task has a warning signal, further attempts, or a limit that is not whole minutes.
 sb_update_deadline() {
   local margin=$((sb_retries + sb_continuations ? sb_requeue_margin : 0)) status=0
   [[ $sb_signal ]] || ((margin || sb_time_limit % 60)) || return 0
-  sb_ask_when_job_ends || status=1 # then the last answer still holds, or at first the task's own limit
+  sb_ask_when_job_ends || status=1 # on failure, keep the last answer, or at first the task's own limit
   sb_deadline=${sb_job_ends:+$((sb_job_ends - margin))}
   if ((sb_time_limit % 60)) && [[ ! $sb_deadline || $sb_deadline -gt $sb_time_limit ]]; then
     sb_deadline=$sb_time_limit
@@ -72,7 +73,7 @@ sb_update_deadline() {
 sb_book_next_attempt() {
   local said
   [[ $sb_requeued ]] && return
-  # Slurm would also requeue a job that has been cancelled.
+  # Check first, because scontrol would requeue even a job that was cancelled.
   sb_is_cancelled || [[ $(squeue --noheader --jobs="$sb_job" --format=%T) == COMPLETING ]] && return 1
   for _ in 1 2 3; do
     said=$(scontrol requeue "$sb_job" 2>&1) && sb_requeued=1 sb_scheduler_is_stopping=1 && return
@@ -84,7 +85,7 @@ sb_book_next_attempt() {
 
 sb_user_allows_requeue() { ((sb_requeue + sb_retries + sb_continuations)); }
 
-# Fails if the job could run nowhere else, or if Slurm does not requeue it.
+# Requeues the job with the faulty node excluded. Fails if no other node could run it, or if Slurm refuses.
 sb_leave_faulty_node() {
   local nodes
   nodes=$(squeue --noheader --jobs="$sb_job" --format=%x) || return
@@ -92,19 +93,20 @@ sb_leave_faulty_node() {
   sbatch --test-only "--exclude=$nodes" "$0" >/dev/null 2>&1 || return
   sb_user_allows_requeue || scontrol update "JobId=$sb_job" Requeue=1 || return
   sb_book_next_attempt || { sb_forbid_requeue && return 1; }
-  # Slurm takes this only for a job that is pending again, and by then it is sending TERM to everything here.
+  # Slurm accepts ExcNodeList only once the job is pending again, and by then it is sending TERM to this script.
   trap '' TERM
   scontrol update "JobId=$sb_job" "ExcNodeList=$nodes"
   return 0
 }
 
-# Every job is submitted with --requeue, because Slurm cancels any other whose launch fails.
+# Turns requeueing off unless the task allows it. Every job is submitted with --requeue, because otherwise Slurm cancels
+# a job whose launch fails.
 sb_forbid_requeue() {
   sb_user_allows_requeue || scontrol update "JobId=$sb_job" Requeue=0
   return 0
 }
 
-# In case Slurm would not take that: a command that may have begun is not run twice.
+# A fallback for sites that refuse Requeue=0. Succeeds if this is a restart of a command that may already have run.
 sb_is_unwanted_rerun() {
   local folder
   ((SLURM_RESTART_COUNT)) && ! sb_user_allows_requeue || return 1
@@ -133,7 +135,7 @@ sb_on_term() {
   fi
 }
 
-# Slurm signals the steps before the batch script, so their end may be the first news.
+# Slurm signals the steps before the batch script. If the steps were stopped, wait briefly to see whether Slurm did it.
 sb_explain_end() {
   [[ $sb_ended_status == 0 ]] || sb_attempt_has_failed && return
   # srun also stops the other ranks when one of them fails to start.
@@ -143,7 +145,7 @@ sb_explain_end() {
   for _ in {1..20}; do
     [[ $sb_terminated ]] || sleep 0.1
   done
-  # At the start of a preemption's grace time, it signals the steps alone.
+  # At the start of a preemption's grace time, Slurm signals only the steps.
   grep -qs '^stopped=1' rank-*.exit && sb_claim_failure interrupted 'stopped by Slurm' phase=command
 }
 
@@ -169,7 +171,7 @@ sb_prepare_steps() {
   trap sb_on_term TERM
 }
 
-# The last shard to end removes them.
+# The last shard to end deletes the task's secrets.
 sb_release_secrets() {
   ((${#sb_secret_names[@]})) && : >"$sb_secrets/$sb_task.ended-$sb_shard" || return 0
   sb_count_files "$sb_secrets" "$sb_task.ended-*"
@@ -192,7 +194,7 @@ sb_run_job() { # SHARD
     sb_restarts_here && continue
     sb_read_field "$sb_attempt_dir/failure" exit_code
     [[ $sb_value =~ ^[1-9][0-9]{0,2}$ ]] && status=$sb_value || status=1
-    # What Slurm stopped is Slurm's to requeue. Asking for it would undo a cancellation.
+    # Do not requeue a job that Slurm stopped: that is Slurm's decision, and our request could undo a cancellation.
     [[ $sb_next && ! $sb_terminated ]] && sb_book_next_attempt
     break
   done

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables come from the preparation's script
-# What is done for tasks before they start, in a CPU job or on the login node: importing an image,
-# or installing requirements where there is a network. It ends with $sb_outcome.done or .failure.
+# A preparation imports an image or installs requirements before the tasks start, in a CPU job or on the login node. It
+# ends by writing $sb_outcome.done or $sb_outcome.failure.
 
 source "${BASH_SOURCE[0]%/*/*}/attempt/setup.sh"
 source "$sb_lib/slurm/variables.sh"
@@ -19,10 +19,10 @@ sb_begin_preparation() {
   umask "$sb_umask" # the caches of images and requirements are shared
   [[ -e $sb_cancel_marker ]] && exit 1
   exec >>"$sb_outcome.log" 2>&1
-  trap 'exit 143' TERM # why it was stopped is for Slurm to say
+  trap 'exit 143' TERM # write no record: Slurm's job state gives the reason
 }
 
-# The tasks' scripts name sb_reference. If the digest was not known by then, that is a link.
+# The tasks' scripts use the path sb_reference. If the digest was unknown at submission, that path becomes a symlink.
 sb_prepare_image() {
   sb_begin_preparation
   sb_fetch_image && {

@@ -2,14 +2,14 @@
 # Submits a pipeline, all or nothing. It runs on the login node, and ends properly by itself
 # if the launcher or the connection dies. Each accepted job is a line of $sb_ledger.
 #
-# The first jobs are held until the last is accepted: a refusal then wastes no work, and no parent
-# can end and be forgotten before its child is known, which Slurm would take for a success.
+# The first jobs are held until the last is accepted. That way a refusal wastes no work, and no parent can end and be
+# purged before its child is submitted, which Slurm would treat as a satisfied dependency.
 
 declare -g sb_ledger sb_cancel_marker sb_secrets # set by the submit script
 sb_ids=() sb_options=() sb_held=() sb_under_way=()
 
 sb_refuse() { # TASK MESSAGE
-  # The marker stops a job that Slurm accepted without saying so.
+  # The cancel marker also stops a job that Slurm accepted although sbatch reported an error.
   : >"$sb_cancel_marker"
   while ((${#sb_under_way[@]})); do sb_take_answer; done
   ((${#sb_ids[@]})) && scancel --quiet "${sb_ids[@]}"
@@ -18,7 +18,7 @@ sb_refuse() { # TASK MESSAGE
   exit 1
 }
 
-# sbatch can time out although the job was accepted. Sending it again would double it.
+# Finds a job by name. sbatch can time out although Slurm accepted the job, and submitting again would run it twice.
 sb_find_job() { # NAME
   local id
   for _ in 1 2 3; do
@@ -42,7 +42,7 @@ sb_call_sbatch() { # as sb_submit; prints `accepted ID`, or the complaint
   printf 'accepted %s' "$id"
 }
 
-# Of the oldest call under way. If it fails, sb_complaint and sb_culprit say why.
+# Waits for the oldest running sbatch call. On failure, sb_culprit is the task and sb_complaint the error.
 sb_take_answer() {
   local descriptor offset name is_held
   # shellcheck disable=SC2086  # none of the words has a space or a wildcard
@@ -77,7 +77,7 @@ sb_submit() { # TASK SHARD_OFFSET JOB_NAME SCRIPT [SBATCH_OPTION...]
   sb_settle 0
 }
 
-# scontrol asks for one job after another, so a long list goes in up to four parts at once.
+# scontrol makes one request for each job, so a long list is split over up to four parallel calls.
 sb_release_held_jobs() {
   local IFS=, size=$((${#sb_held[@]} / 4 + 1)) start part pid pids=() status=0
   ((size < 16)) && size=16
@@ -108,7 +108,7 @@ sb_choose_options() { # SCRIPT CHOICE...; a choice has one option on each line
   done
 }
 
-# For the jobs of a task whose preparation on this machine has failed. Slurm drops their dependents.
+# Cancels the jobs of a task whose preparation failed on the login node. Slurm then cancels their dependents.
 sb_drop() { # JOB_ID...
   local answer index
   answer=$(scancel --quiet "$@" 2>&1) || sb_refuse - "$answer"

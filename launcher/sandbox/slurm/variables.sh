@@ -4,14 +4,14 @@
 # For the steps of a job with services, which divide its CPUs among themselves (see cpus.sh).
 sb_forget_cpus_per_task() { unset SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK; }
 
-# For containers: srun would hand them the whole environment of the launching shell.
+# Unexports most variables, because srun would otherwise pass the launching shell's whole environment to the container.
 sb_keep_only_runtime_variables() {
   local sb_name
   for sb_name in "${sb_node_variables[@]}"; do
     [[ ${!sb_name+set} ]] && export "sb_node_value_$sb_name=${!sb_name}"
   done
-  # A CUDA image asks for the driver, which a CPU node lacks, and any other image does not ask.
-  # `launcher shell` runs this on the login node, where only the request says what the node will have.
+  # Override the image's NVIDIA_VISIBLE_DEVICES: a CUDA image requests GPUs even on a CPU node, and other images request
+  # none. `launcher shell` runs this on the login node, so it goes by what the task requested.
   if [[ $sb_wants_gpus && ($sb_on_login_node || -e /dev/nvidiactl) ]]; then
     export NVIDIA_VISIBLE_DEVICES=all # Slurm hides the GPUs of other jobs
   elif [[ $sb_on_login_node || ! -e /dev/nvidiactl ]]; then
@@ -31,7 +31,8 @@ sb_keep_only_runtime_variables() {
   for sb_name in $(compgen -A function); do export -nf "${sb_name?}"; done
 }
 
-# For pyxis. enroot's hook prefers the job's value to the image's, and with neither it mounts no CUDA.
+# For pyxis. Sets default driver capabilities if neither the job nor the image does, because enroot's hook then mounts
+# no CUDA. The image is checked first, because the job's value would override it.
 sb_default_driver_capabilities() { # IMAGE
   local sb_folder
   [[ $sb_wants_gpus && ! $NVIDIA_DRIVER_CAPABILITIES ]] || return 0

@@ -34,7 +34,8 @@ sb_measure_memory() { # sets sb_memory and raises sb_peak
   ((sb_memory > sb_peak)) && sb_peak=$sb_memory
 }
 
-# In the background and one at a time, because nvidia-smi hangs on a broken GPU. A node's first rank asks for all.
+# Runs nvidia-smi in the background, one call at a time, because it hangs on a broken GPU. Only a node's first rank runs
+# it.
 sb_ask_gpus() {
   ((sb_gpus && sb_local_rank == 0)) || return 0
   if [[ $sb_gpu_query ]] && kill -0 "$sb_gpu_query"; then
@@ -73,13 +74,13 @@ sb_sample() {
   sb_ask_gpus
   sb_read_uptime
   for ticks in "${sb_ticks[@]}"; do total=$((total + ticks)); done
-  # It drops when an orphan ends, whose time no process of the rank inherits.
+  # The total drops when an orphaned process ends, because no process of the rank inherits its CPU time.
   ticks=$((total > sb_tree_ticks ? total - sb_tree_ticks : 0)) sb_tree_ticks=$total
   percent=$((ticks * 100 / (sb_uptime > sb_sampled_at ? sb_uptime - sb_sampled_at : 1)))
   sb_cpu_ticks=$((sb_cpu_ticks + ticks)) sb_sampled_at=$sb_uptime
   printf -v now '%(%s)T %s' -1 "$sb_cpu_ticks"
   summary="$now $sb_peak $sb_quiet $percent$sb_gpus_summary"
-  # Over the old line, so that a reader never finds the file empty.
+  # Overwrite without truncating, so that a reader never finds the file empty.
   echo "$now $sb_memory $sb_quiet $percent$sb_gpus_now|$summary" 1<>"$sb_step_dir/.rank-$sb_rank.now"
   ((SECONDS >= sb_history_due)) || return 0
   echo "$summary" >>"$sb_step_dir/rank-$sb_rank.samples"
@@ -88,8 +89,8 @@ sb_sample() {
   sb_peak=0 sb_gpu_sums=() sb_gpu_counts=() sb_gpu_peaks=()
 }
 
-# Every second at first, and then every five. Reading the memory of a huge process is slow, so after
-# a start of 0.3 s the watcher waits until its own CPU time is below 0.3% of its age.
+# Samples every second at first, and then every five. Reading a huge process's memory map is slow, so samples are
+# skipped while the watcher's own CPU time exceeds 0.3 s plus 0.3% of its age.
 sb_sample_if_due() {
   local own
   ((SECONDS >= sb_sample_due)) || return 0

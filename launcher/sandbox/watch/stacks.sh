@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
-# Where a rank is: its processes as a tree, and under each Python process its stack.
-# launcher/api/debug/stacks.py reads this. Arguments are left out, since they may hold a secret.
+# Saves a rank's process tree, with the stack of each Python process. launcher/api/debug/stacks.py reads the result.
+# Command-line arguments are left out, because they may hold a secret.
 
 sb_stack_signal=61 # hook/sitecustomize.py listens for it
 sb_most_stacks=40

@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 # Finding a rank's processes, for the watcher.
 
-# The worker, all that descends from it, and whatever else has the rank's mark. By process id, sets
-# sb_parents, sb_names, sb_states and sb_ticks (CPU time, with that of children that have ended).
+# Finds the worker, its descendants, and any other process with the rank's mark. Sets these arrays, indexed by pid:
+# sb_parents, sb_names, sb_states and sb_ticks (CPU time, including that of ended children).
 sb_read_process_tree() {
   local line pid file fields children=() ticks=() parents=() names=() states=() found=("$sb_worker") next=0
   # A file, since bash reads a pipe one byte at a time. Kernel threads have the parent 2.

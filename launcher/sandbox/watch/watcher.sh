@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Watches one rank from inside its sandbox: when its log grew, what it uses, and on request where it is.
-# The janitor starts it once the rank is a second old. Nothing waits for it, and its death changes nothing.
+# Watches one rank from inside its sandbox. It records when the log grew and what the rank uses, and saves stacks on
+# request. The janitor starts it once the rank is a second old. If it dies, the task is not affected.
 #
 #   watcher.sh ATTEMPT_DIR STEP_DIR NODE_DIR RANK LOCAL_RANK WORKER_PID LOGGER_PID MARK GPUS
 #
@@ -23,7 +23,7 @@ sb_note_log_size() {
   printf '%(%s)T %s\n' -1 "$size" >>"$sb_step_dir/rank-$sb_rank.times"
 }
 
-# The file is opened each time, because that is what makes NFS look for news.
+# Reopens the file each time, because only that makes NFS check for new content.
 sb_answer_request() {
   local request
   [[ $sb_step_dir == "$sb_attempt_dir" ]] && read -r request <"$sb_attempt_dir/.request" || return 0
@@ -39,5 +39,5 @@ while :; do
   [[ -e $sb_node_dir/stopped-$sb_local_rank ]] || sb_sample_if_due
   read -r -t 1
   (($? > 128)) || exit 0
-  sb_quiet=$((sb_quiet + 1)) # counted, because the clock jumps when a job was suspended
+  sb_quiet=$((sb_quiet + 1)) # count rounds, because the clock jumps when a job is suspended
 done
