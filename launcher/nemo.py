@@ -87,7 +87,7 @@ def add_task(
         raise InputError(f"the experiment has a job called {name!r} already; choose another name")
     if missing := [each for each in dependencies if each not in known]:
         raise InputError(
-            f"task {name} depends on {missing[0]!r}, which is no job of the experiment; add it first"
+            f"task {name} depends on {missing[0]!r}, which is not a job of the experiment; add it first"
         )
     if type(executor) not in (run.LocalExecutor, run.SlurmExecutor):
         raise InputError(

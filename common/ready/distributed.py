@@ -21,7 +21,8 @@ class TorchDistributed(TypedTask):
         require(
             self.nodes * self.ranks_per_node > 1,
             "ranks_per_node",
-            "and nodes make one rank, which gets no rendezvous; raise one, or use a plain script task",
+            "and nodes are both 1, but a distributed job needs at least two ranks; "
+            "raise one of them, or use a plain script task",
         )
         return SandboxTask(
             script=self.script,

@@ -145,5 +145,5 @@ class WandbExport(_Selection, TypedTask):
         for name in ("project", "run_id") if self.run_id else ("project",):
             value = getattr(self, name)
             require(value == value.strip() and re.fullmatch(r"[^/\\#?%:,]{1,128}", value), name, rule)
-        require(self.single_run or not self.run_id, "run_id", "names one run; add `single_run: true`")
+        require(self.single_run or not self.run_id, "run_id", "only works with `single_run: true`; add that")
         require(all(0 < len(tag) <= 64 for tag in self.tags), "tags", "must each be 1 to 64 characters")

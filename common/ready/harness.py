@@ -81,12 +81,12 @@ class LmEval(TypedTask):
         for name, own_field in _OWN_MODEL_ARGS.items():
             require(name not in self.model_args, f"model_args.{name}", f"cannot be set; use {own_field}")
         if self.min_accuracy is None:
-            require(self.metric == "acc", "metric", "names what min_accuracy bounds; set that too")
+            require(self.metric == "acc", "metric", "has no effect without min_accuracy; set that too")
             return
-        require(self.min_accuracy >= 0, "min_accuracy", "is below 0, so it bounds nothing; 0.5 is 50%")
+        require(self.min_accuracy >= 0, "min_accuracy", "must not be below 0; 0.5 means 50%")
         require("_stderr" not in self.metric, "metric", "is a standard error; name a score, such as acc")
         require(
             not any(is_swept(task) or set(task) & set("*?,") for task in self.tasks),
             "min_accuracy",
-            "needs each task by its name, as an item of tasks: no pattern, comma or <<sweep.x>>",
+            "needs each task listed by name in config.tasks, with no pattern, comma or <<sweep.x>>",
         )

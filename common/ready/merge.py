@@ -46,7 +46,8 @@ class MergeShards(TypedTask):
         require(
             bool(self.expected) != bool(self.expected_file),
             "expected",
-            "or expected_file, and only one, must say which items are due; `expected: {id: 100}` is 0 to 99",
+            "or expected_file (not both) must say which items to expect; "
+            "for example, `expected: {id: 100}` means ids 0 to 99",
         )
         require(
             bool(self.identity) == bool(self.expected_file),

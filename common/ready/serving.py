@@ -53,7 +53,11 @@ class VllmServer(TypedTask):
         check_count("gpus", self.gpus, 1)
         check_count("max_model_len", self.max_model_len, 1)
         for name in self.toggles:
-            require(name.startswith("VLLM_"), f"toggles.{name}", "is no VLLM_ variable; use environment")
+            require(
+                name.startswith("VLLM_"),
+                f"toggles.{name}",
+                "does not start with VLLM_; set it in environment",
+            )
         for word in self.extra_args:
             option = word.partition("=")[0].replace("_", "-")
             require(option not in _OWN_OPTIONS, "extra_args", f"has {option}; {_OWN_OPTIONS.get(option)}")

@@ -32,7 +32,7 @@ gather_node_addresses() { # COUNT
 # Without this check, the evaluator would score whichever model already listens there.
 require_free_port() { # PORT
   ((SANDBOX_RANK == 0)) && (: <>"/dev/tcp/127.0.0.1/$1") 2>/dev/null || return 0
-  echo "port $1 is already in use on $HOSTNAME, and this server's command takes no other" >&2
+  echo "port $1 is already in use on $HOSTNAME, and this server's command does not use \${deployment.port}" >&2
   exit 1
 }
 

@@ -106,7 +106,7 @@ def main() -> None:
     files = sorted(folder.rglob("results_*.json"))
     metrics = scores(json.loads(files[-1].read_bytes())) if files else {}
     if not metrics:
-        sys.exit(f"lm-eval exited with 0, but left no score in {folder}; its own words are above")
+        sys.exit(f"lm-eval exited with 0, but left no score in {folder}; see its output above")
     complaints = check_replies(folder, metrics, options.max_empty_share)
     (output / "metrics.json").write_text(json.dumps(metrics))
     if complaints:

@@ -73,7 +73,10 @@ def collect_garbage(
     runs = [_inspect(run_id, notify) for run_id in (run_ids() if is_general else named)]
     for run in runs:
         if run.run_id in named and _may_be_live(run):
-            raise InputError(f"run {run.run_id} is still live, or cannot be reached; cancel it first")
+            raise InputError(
+                f"run {run.run_id} has not ended, or its cluster cannot be reached; "
+                f"run `launcher cancel {run.run_id}` first"
+            )
     remover = _Remover(dry_run)
     for run in runs:
         is_old = older_than is not None and run.ended is not None and time.time() - run.ended >= older_than
@@ -205,7 +208,9 @@ class _Remover:
             if size != "kept":
                 yield Removal(kinds[path], transport.name, path, int(size or 0) << 10)
         if kept := [path for path, size in sizes.items() if size == "kept"]:
-            raise TargetError(f"{kept[0]} on {transport.name} cannot be removed; see who owns its files")
+            raise TargetError(
+                f"{kept[0]} on {transport.name} cannot be removed; check who owns the files in it"
+            )
 
     @contextmanager
     def _noting_problems(self) -> Iterator[None]:

@@ -30,13 +30,15 @@ def start_hold(
 ) -> dict[str, Any]:
     """Queues an allocation, and returns what `hold start --json` prints. Sizes are for each node."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
-        raise InputError(f"{name!r} cannot name a hold; use a letter, then up to 63 letters, digits, - and _")
+        raise InputError(
+            f"{name!r} is not a valid name for a hold; use a letter, then up to 63 letters, digits, - and _"
+        )
     try:
         idle_seconds = parse_time(str(idle))
     except ValueError as error:
         raise InputError(f"--idle: {error}") from None
     if not idle_seconds:
-        raise InputError("--idle: a hold with no work must end at some point; give a time such as 2h")
+        raise InputError("--idle: the time cannot be 0 or unlimited; give a time such as 2h")
     resolution = resolve_hold(
         cluster, nodes=nodes, gpus=gpus, cpus=cpus, mem=mem, time=time, partition=partition
     )

@@ -73,7 +73,7 @@ def _remove_images(
     for image in images:
         user = users.get(image.digest) or next((users[name] for name in image.names if name in users), None)
         if user and image in named:
-            raise InputError(f"run {user} is live and needs {image.path}; wait for it, or cancel it first")
+            raise InputError(f"run {user} still needs {image.path}; wait for it to end, or cancel it first")
         if user and image in old:
             notify(f"keeping {image.path}, which run {user} needs")
         elif image in named or image in old:
@@ -87,13 +87,16 @@ def _find_target(names: Sequence[str], cluster: str | None, runtime: str | None)
     for name in names:
         if is_image_file(name) or is_placeholder(name):
             raise InputError(
-                f"{name!r} is not an image's name, such as python:3.12; a file is used where it lies"
+                f"{name!r} is not an image's name, such as python:3.12; "
+                "an image file needs no pull, so just set `container` to its path"
             )
     found = find_cluster(cluster)
     backend = get_backend(replace(found, runtime=runtime or found.runtime))
     named = backend.cluster.runtime
     if named == "host" or (named and backend.cluster.backend not in get_runtime(named).backends):
-        raise InputError(f"the {named} runtime runs no image on cluster {found.name}; pass another --runtime")
+        raise InputError(
+            f"the {named} runtime cannot run images on cluster {found.name}; pass another --runtime"
+        )
     tasks = tuple(Task(name=name, resources=Resources(container=name)) for name in names)
     return backend, backend.survey(Pipeline(job_name="", tasks=tasks, code=Code(root="/")), [], None).target
 
@@ -120,7 +123,7 @@ def _images_called(name: str, images: list[CachedImage]) -> list[CachedImage]:
     if not found and len(start) >= len("sha256:") + 6:
         found = [each for each in images if each.digest.startswith(start)]
         if len({each.digest for each in found}) > 1:
-            raise InputError(f"{name!r} fits several images; give more of the digest")
+            raise InputError(f"{name!r} matches several images; give more of the digest")
     if not found:
         raise InputError(f"the cache has no image {name!r}; `launcher image ls` lists them")
     return found

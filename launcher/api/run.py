@@ -87,7 +87,7 @@ class Run:
         deadline = None if timeout is None else time.monotonic() + timeout
         for tasks in () if self.is_settled else self.watch():
             if deadline and time.monotonic() > deadline and any(task.is_live for task in tasks):
-                raise TimeoutError(f"run {self.run_id} is still live after {timeout:g} s")
+                raise TimeoutError(f"run {self.run_id} has not ended after {timeout:g} s")
         return self.status()
 
     def cancel(self, task: str | None = None, *, wait: bool = True) -> Status | None:

@@ -19,9 +19,7 @@ def cancel_on_exit_option(command: Callable[..., int]) -> Callable[..., int]:
     def wrapped(*, cancel_on_exit: bool, **arguments: Any) -> int:
         if cancel_on_exit:
             if arguments["detach"]:
-                raise InputError(
-                    "--detach leaves the run going, so it cannot have --cancel-on-exit; drop one"
-                )
+                raise InputError("--detach and --cancel-on-exit cannot be used together; choose one")
             _treat_as_interrupts()
         return command(**arguments)
 

@@ -38,7 +38,7 @@ _SSH_FLAGS = {"-J": "ProxyJump", "-i": "IdentityFile", "-p": "Port", "-l": "User
 
 def check_ssh_word(text: str) -> str:
     if not re.fullmatch(r"[^\s-]\S*", text):
-        raise Mistake(f"{quoted(text)} is not a name for ssh; give no options or spaces here")
+        raise Mistake(f"{quoted(text)} is not a valid host or user name; put options in ssh_options")
     return text
 
 
@@ -311,12 +311,14 @@ class Profiles:
     def _check(self, cluster: Cluster, places: dict[str, Node]) -> None:
         if cluster.host and "host" in places and cluster.backend != "slurm" and not self.report.problems:
             self.report.add(
-                places["host"], f"the {cluster.backend} backend reaches no host; set `backend: slurm`"
+                places["host"], f"the {cluster.backend} backend cannot use host; set `backend: slurm`"
             )
         if cluster.slurm_cluster and cluster.backend != "slurm":
             self.report.add(places["slurm_cluster"], "slurm_cluster needs `backend: slurm`")
         elif cluster.slurm_cluster == "all" or "," in (cluster.slurm_cluster or ""):
-            self.report.add(places["slurm_cluster"], "name one cluster: a job cannot wait for one on another")
+            self.report.add(
+                places["slurm_cluster"], "name one cluster, since jobs cannot depend on jobs of another"
+            )
         if cluster.backend == "nemo" and not (cluster.executor or {}).get("_target_"):
             at = places.get("executor") or places["backend"]
             self.report.add(at, "the nemo backend needs `executor: {_target_: nemo_run.<Executor>, ...}`")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from launcher.config.classes import SandboxPipeline
 
 _FIXED_ON_RESUME = {
-    "global_vars": "their values are already in the tasks; override the task's own key, or start a new run",
+    "global_vars": "they are already filled into the tasks; override the task's own key, or start a new run",
     "code": "a run keeps the code that it was submitted with; start a new run",
     "job_name": "a run keeps its name; start a new run",
     "task_configs": "a run keeps its tasks; start a new run",
@@ -129,7 +129,11 @@ def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str
         report.stop(at, f"resume cannot change code: {_FIXED_ON_RESUME['code']}")
     for before, after in zip(unamended.tasks, amended.tasks, strict=True):
         if before.name in finished and before != after:
-            report.add(at, f"'{before.name}' has succeeded, so resume will not run it; start a new run")
+            report.add(
+                at,
+                f"'{before.name}' has succeeded, so resume will not run it; "
+                f"add `--rerun {before.name}`, or start a new run",
+            )
             continue
         old, new = (task.resources.array and task.resources.array.indices for task in (before, after))
         if old != new or list(axes(before.sweep).items()) != list(axes(after.sweep).items()):

@@ -112,7 +112,7 @@ def parse_array(text: str) -> Array:
             raise Mistake(f"the range {quoted(part)} is empty; count upwards, in steps of 1 or more")
         total += (last - first) // step + 1
         if total > MAX_SHARDS:
-            raise Mistake(f"over the limit of {MAX_SHARDS:,} shards; give each shard more work")
+            raise Mistake(f"over the limit of {MAX_SHARDS:,} shards; use fewer, larger shards")
         if last > _MAX_INDEX:
             raise Mistake(f"the shard number {last} is too large; stay at or below {_MAX_INDEX:,}")
         indices.update(range(first, last + 1, step))
@@ -136,8 +136,10 @@ def parse_signal(text: str) -> Signal:
     if name.startswith(("B:", "R:")):
         raise Mistake(f"the signal always goes to the ranks; drop the {name[:2]!r} from {quoted(text)}")
     if name not in _SIGNALS:
-        raise Mistake(f"{quoted(text)} is not a warning signal; write USR1@300, with {', '.join(_SIGNALS)}")
+        raise Mistake(
+            f"{quoted(text)} is not a usable signal; write USR1@300, or use one of {', '.join(_SIGNALS)}"
+        )
     seconds = parse_time(lead, bare_unit=1) if at else 60
     if not 0 < seconds <= 65535:
-        raise Mistake(f"{quoted(text)} is out of range; warn 1 to 65535 seconds before the limit")
+        raise Mistake(f"{quoted(text)} is out of range; give 1 to 65535 seconds after the @")
     return Signal(name, seconds)

@@ -84,4 +84,4 @@ def test_a_balancer_that_cannot_start_or_dies_fails_the_task(project):
 @pytest.mark.on("host")
 def test_an_optional_service_cannot_be_balanced(project):
     project.pipeline({"a": {"inline": "true", "services": {"llm": BALANCED | {"optional": True}}}})
-    assert "an optional one is not waited for" in project.launcher("plan", "p.yaml", expect=2).stderr
+    assert "cannot have both balance and optional" in project.launcher("plan", "p.yaml", expect=2).stderr

@@ -41,7 +41,7 @@ def test_killing_the_launcher_stops_nothing(project):
     status = begun(project)
     os.killpg(attached.pid, signal.SIGKILL)
     attached.communicate()
-    assert "still live" in project.launcher("resume", status.id, expect=2).stderr
+    assert "wait for it, or cancel it first" in project.launcher("resume", status.id, expect=2).stderr
     (status.scratch / "go").touch()
     assert project.logs(status.id[:-2], "b", "--follow", "--rank=0") == "second\n"
     status = project.json("wait", status.id, expect=1)

@@ -49,7 +49,7 @@ def test_resume_names_another_resume_that_has_not_submitted_yet(project):
     status = project.run({"a": {"inline": "false"}}, expect=1)
     with hold_run(RunFolder(project.home / "runs" / status.id)):
         said = project.launcher("resume", "last", expect=2).stderr
-    assert "another command is resuming it" in said or "still live" in said
+    assert "another command is resuming it" in said or "wait for it, or cancel it first" in said
 
 
 def test_of_three_resumes_at_once_one_runs_and_the_others_say_why_not(project):
@@ -60,4 +60,6 @@ def test_of_three_resumes_at_once_one_runs_and_the_others_say_why_not(project):
     said = [process.communicate()[1] for process in processes]
     project.launcher("cancel", "last")
     assert sorted(process.returncode for process in processes) == [0, 2, 2], said
-    assert sum("still live" in each or "another command" in each for each in said) == 2, said
+    assert (
+        sum("wait for it, or cancel it first" in each or "another command" in each for each in said) == 2
+    ), said

@@ -121,12 +121,17 @@ def test_why_gives_the_first_failure_and_the_line_that_chatter_pushed_away(proje
 @pytest.mark.parametrize(
     ("cause", "phase", "line", "expected"),
     [
-        ("refused", "submit", "QOSMinGRES; Job violates accounting/QOS policy", "takes no job without a GPU"),
+        (
+            "refused",
+            "submit",
+            "QOSMinGRES; Job violates accounting/QOS policy",
+            "only accepts jobs that request a GPU",
+        ),
         (
             "refused",
             "submit",
             "Jobs in this partition must request at least 1 GPU",
-            "takes no job without a GPU",
+            "only accepts jobs that request a GPU",
         ),
         ("launch", "launch", "pyxis: failed to import docker image: x", "image could not be pulled"),
         ("exit", "command", "torch.OutOfMemoryError: CUDA out of memory.", "GPU memory"),

@@ -20,7 +20,7 @@ def test_only_what_is_over_and_was_asked_for_goes(project, index):
     kept = project.write("../jobs/cicd/hf-cache/model", "")
 
     assert project.json("gc") == []
-    assert "still live" in project.launcher("gc", live.id, expect=2).stderr
+    assert "has not ended" in project.launcher("gc", live.id, expect=2).stderr
     listed = project.json("gc", "--older-than=0", "--dry-run")
     assert ended["run_dir"] in [each["path"] for each in listed]
     assert ended.scratch.exists()
@@ -149,7 +149,7 @@ def test_a_damaged_run_that_is_live_is_not_removed(project):
     live = project.detach({"a": {"inline": HOLD.replace("greeter", "echo yes")}})
     project.await_output(live, "a/begun")
     empty_the_record(Path(live["run_dir"]))
-    assert "still live" in project.launcher("gc", live.id, expect=2).stderr
+    assert "has not ended" in project.launcher("gc", live.id, expect=2).stderr
     project.launcher("cancel", live.id, expect=None)
     project.launcher("gc", live.id)
     assert not live.scratch.exists()

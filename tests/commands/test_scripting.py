@@ -33,7 +33,7 @@ def test_a_timeout_leaves_the_run_and_ls_finds_it_by_state(project, monkeypatch)
     assert [each["run_id"] for each in project.json("ls", "--state", "pending,running", "-n", 1)] == [live.id]
     assert "did you mean 'failed'" in project.launcher("ls", "--state", "faild", expect=2).stderr
     assert "--timeout" in project.launcher("wait", live.id, "--timeout", "soon", expect=2).stderr
-    assert "drop one" in project.launcher("run", "p.yaml", "-d", "--cancel-on-exit", expect=2).stderr
+    assert "choose one" in project.launcher("run", "p.yaml", "-d", "--cancel-on-exit", expect=2).stderr
 
     monkeypatch.setenv("LAUNCHER_HOME", str(project.home))
     assert [each["run_id"] for each in launcher.list_runs(state="failed")] == [failed.id]

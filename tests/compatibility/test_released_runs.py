@@ -82,7 +82,7 @@ def test_a_live_run_goes_on_to_its_end(project, released):
     old = start_waiting(project, released)
     assert project.json("status", old.id).states == {"first": "running", "second": "pending"}
     assert [run["state"] for run in project.json("ls")] == ["running"]
-    assert "still live" in project.launcher("resume", old.id, expect=2).stderr
+    assert "wait for it, or cancel it first" in project.launcher("resume", old.id, expect=2).stderr
     (old.scratch / "go").touch()
     assert project.json("wait", old.id).task("second")["metrics"] == {"score": 7}
     assert project.logs(old.id, "first") == "waiting\n"

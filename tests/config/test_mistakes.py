@@ -30,8 +30,8 @@ KEY_MISTAKES = [
     ("needs: a", "dependency cycle: a -> a"),
     ("reqs: torch >= 2", "remove the spaces"),
     ("reqs_file: <<sweep.x>>, sweep: {x: [1]}", "cannot be used here"),
-    ("environment: {A-B: x}", "cannot be a variable"),
-    ("environment: {UID: 0}", "bash keeps UID for itself"),
+    ("environment: {A-B: x}", "not a valid variable name"),
+    ("environment: {UID: 0}", "bash reserves UID"),
     ("environment: {sb_x: 0}", "start with sb_"),
     ("environment: [A=b]", "write 'A: b'"),
     ("environment: [{A: b}, {A: c}]", "duplicate variable 'A'"),
@@ -62,17 +62,17 @@ SLURM_MISTAKES = [
     ("time: soon", "is not a time"),
     ("mem: lots", "is not a size"),
     ("signal: USR1@60", "set slurm_config.time"),
-    ("signal: USR1@600, time: 5", "before the start"),
+    ("signal: USR1@600, time: 5", "before the task starts"),
     (r'partition: "a\nb"', "line break"),
     ("_factory_: other", "unknown value 'other'"),
     ("container_mounts: ['/a:b']", "not absolute"),
-    ("container_mounts: ['/a:/']", "would cover"),
-    ("container_mounts: ['/a:/nemo_run']", "would cover the sandbox's /nemo_run/code"),
-    ("container_mounts: ['/a:/x/../scratchspace/']", "would cover the sandbox's /scratchspace"),
+    ("container_mounts: ['/a:/']", "would hide"),
+    ("container_mounts: ['/a:/nemo_run']", "would hide the sandbox's /nemo_run/code"),
+    ("container_mounts: ['/a:/x/../scratchspace/']", "would hide the sandbox's /scratchspace"),
     ("container_mounts: ['/a:/.sandbox/x']", "the launcher's own files"),
-    ("container_mounts: ['/a:/b,/c:/d']", "one to an item"),
+    ("container_mounts: ['/a:/b,/c:/d']", "one per item"),
     ("container_mounts: ['/a:/b', '/c:/b']", "two mounts"),
-    ("container_mounts: ['$HOME/a:/b']", "no shell expands"),
+    ("container_mounts: ['$HOME/a:/b']", "shell variables are not expanded"),
     ("additional_parameters: {output: x}", "launcher logs"),
     ("additional_parameters: {depend: x}", "--dependency cannot be passed through: use the task's needs"),
     ("additional_parameters: {ntasks_per_node: 2}", "use slurm_config.nodes and ntasks_per_node"),
@@ -118,7 +118,7 @@ def test_pipeline_keys(folder, body, expected):
 
 
 def test_task_names(folder):
-    assert "cannot name a task" in folder.refusal("pipeline: {tasks: {a b: {inline: x}}}")
+    assert "not a valid task name" in folder.refusal("pipeline: {tasks: {a b: {inline: x}}}")
     assert "two tasks are named 'a'" in folder.refusal("pipeline: {tasks: [&t {name: a, inline: x}, *t]}")
 
 

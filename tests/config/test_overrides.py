@@ -117,7 +117,7 @@ def test_amend_can_take_back_allow_to_fail(folder):
 @pytest.mark.parametrize(
     ("override", "reason"),
     [
-        ("pipeline.global_vars.model=x", "already in the tasks"),
+        ("pipeline.global_vars.model=x", "already filled into the tasks"),
         ("pipeline.code.root=/x", "keeps the code"),
         ("pipeline.tasks.new={inline: x}", "set of tasks"),
         ("pipeline.task_0.slurm_config.array=0-4", "shards of 'task_0'"),

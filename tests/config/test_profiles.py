@@ -138,7 +138,7 @@ def test_a_stored_pipeline_takes_what_it_never_named_from_another_profile(folder
         ("{extends: slrum}", "did you mean 'slurm'?"),
         ("{hots: x}", "did you mean 'host'?"),
         ("{partition: x}", "belongs under slurm_config"),
-        ("{host: -oProxyCommand=x}", "not a name for ssh"),
+        ("{host: -oProxyCommand=x}", "not a valid host or user name"),
         ("{host: x, ssh_options: [-v]}", "write Key=value"),
         ("{backend: local, host: x}", "set `backend: slurm`"),
         ("{backend: nemo}", "needs `executor"),

@@ -246,7 +246,7 @@ def test_a_variable_that_breaks_a_json_argument_is_warned_of(folder):
     text = """pipeline: {global_vars: {p: hi}, task_0: {script: x, args: ['{"p": "<<global_vars.p>>"}']}}"""
     assert folder.resolve(text).warnings == ()
     (warning,) = folder.resolve(text, 'pipeline.global_vars.p=say "hi"').warnings
-    assert "no longer JSON" in warning.message
+    assert "no longer valid JSON" in warning.message
 
 
 def test_a_task_can_leave_the_default_sweep_and_services(folder):

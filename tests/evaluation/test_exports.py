@@ -39,7 +39,7 @@ READ_WANDB = """
     ("change", "message"),
     [
         ({"project": "a/b"}, "config.project must be 1 to 128 characters"),
-        ({"run_id": "x"}, "add `single_run: true`"),
+        ({"run_id": "x"}, "only works with `single_run: true`"),
         ({"api_key_env": "sk-secret"}, "never the key itself"),
         ({"artifacts": ["../b"]}, "a glob under the task's output folder"),
         ({"artifacts": ["/etc"]}, "a glob under the task's output folder"),

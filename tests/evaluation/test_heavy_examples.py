@@ -191,6 +191,6 @@ def test_a_rank_that_hangs_in_its_data_loader_is_named_and_the_retry_continues(e
     failure = examples.json("why", run.id)["failure"]
     assert (failure["rank"], failure["node"], "stalled" in failure["reason"]) == (2, 1, True)
     assert (
-        "rank 2 was unlike the others, at examples/hang/train.py:21 in Samples.__getitem__"
+        "rank 2 was in a different place from the others, at examples/hang/train.py:21 in Samples.__getitem__"
         in failure["cause"]
     )

@@ -90,7 +90,7 @@ def test_runs_are_compared_in_a_table_and_in_csv(project):
         ("", "acc", "0.49999999", "failed"),
     ]
     for arguments, message in (
-        (["--json", "--csv"], "give one of them"),
+        (["--json", "--csv"], "cannot be used together"),
         (["--html", "absent/page.html"], "there is no folder absent"),
         (["--fetch", second.scratch / "b"], "is inside the outputs"),
         (["nonesuch"], "no run is called"),

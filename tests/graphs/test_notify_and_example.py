@@ -78,7 +78,7 @@ def test_the_compression_example_fails_one_point_and_reuses_the_rest(project):
     second = project.json("run", example, expect=1)
     assert [task["reused_shards"] for task in second["tasks"]] == [1, 1, 4, 3]
     mended = project.json("resume", second.id, "pipeline.tasks.score.gates.0.max_drop=50%")
-    assert "judged again" in mended.stderr
+    assert "outputs are checked again" in mended.stderr
     third = project.json("run", example, "pipeline.tasks.score.gates.0.max_drop=50%")
     assert [task["reused_shards"] for task in third["tasks"]] == [1, 1, 4, 4]
     assert project.json("run", example, expect=1).task("score")["reused_shards"] == 4

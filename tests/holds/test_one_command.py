@@ -25,14 +25,14 @@ def test_time_is_the_commands_limit_and_pack_changes_nothing_here(project):
 def test_flags_that_cannot_be_honoured_are_refused(project):
     project.pipeline({"a": {"inline": "true"}})
     for arguments, complaint in {
-        ("run", "-c", "true", "p.yaml"): "takes the place of a file",
+        ("run", "-c", "true", "p.yaml"): "instead of a file",
         ("run", "-c", " "): "-c is empty",
-        ("run", "p.yaml", "--reqs=x"): "goes with -c",
-        ("run", "p.yaml", "--time=1h"): "the limit of a pack",
+        ("run", "p.yaml", "--reqs=x"): "only works with -c",
+        ("run", "p.yaml", "--time=1h"): "only applies with --pack",
         ("run", "p.yaml", "--in=dev"): "has no holds",
-        ("run", "p.yaml", "--in=dev", "--pack=2", "--cluster=slurm"): "drop one",
+        ("run", "p.yaml", "--in=dev", "--pack=2", "--cluster=slurm"): "choose one",
         ("hold", "start"): "is a Slurm allocation",
-        ("hold", "start", "123"): "cannot name a hold",
+        ("hold", "start", "123"): "not a valid name for a hold",
         ("hold", "start", "--mem=much"): "--mem",
     }.items():
         assert complaint in project.launcher(*arguments, expect=2).stderr

@@ -36,7 +36,7 @@ def test_a_hang_is_ended_with_no_launcher_attached_and_why_names_the_rank(projec
     assert "stalled" in project.json("wait", status.id, expect=1).task("a")["reason"]
     failure = project.json("why", status.id)["failure"]
     assert (failure["rank"], failure["lines"][0]) == (1, "starting")
-    assert "rank 1 was unlike the others, at train.py:4 in read_sample" in failure["cause"]
+    assert "rank 1 was in a different place from the others, at train.py:4 in read_sample" in failure["cause"]
 
 
 @pytest.mark.on("host")
@@ -136,7 +136,7 @@ def test_why_tells_of_a_long_silence_and_does_not_advise_more_time(project):
         ({"log": "x"}, "needs a time"),
         ({"after": 1, "log": "("}, "not a regular expression"),
         ({"after": 1, "file": "/ckpt"}, "relative to the task's output"),
-        ({"after": 1, "gpu_above": 5}, "it has none"),
+        ({"after": 1, "gpu_above": 5}, "the task has no GPUs"),
     ],
 )
 def test_a_stall_that_cannot_work_is_refused(project, stall, message):

@@ -151,7 +151,7 @@ def test_docker_arguments_and_weights_and_biases_settings_arrive(here):
 def test_a_server_with_a_port_of_its_own_is_warned_of_and_cannot_be_balanced(here):
     plan = plan_nel("laptop.yaml", ["deployment.command=serve", "~deployment.threads"])
     assert [each for each in plan["warnings"] if "deployment.command: it names no port" in each]
-    assert "the balancer needs" in refusal(
+    assert "must choose each one's port" in refusal(
         "laptop.yaml", "deployment.command=serve", "+execution.num_instances=2"
     )
 

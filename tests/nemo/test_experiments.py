@@ -129,7 +129,7 @@ def test_what_no_profile_can_say_is_refused(run):
     [
         ({"inline": "true", "sweep": {"x": [1, 2]}}, {}, "cannot have an array or sweep"),
         ({"script": "nonesuch.sh"}, {}, "nonesuch.sh does not exist"),
-        ({"inline": "true"}, {"dependencies": ["ghost"]}, "no job of the experiment"),
+        ({"inline": "true"}, {"dependencies": ["ghost"]}, "not a job of the experiment"),
         ({"inline": "true"}, {"executor": "DockerExecutor"}, "cannot use a DockerExecutor"),
     ],
 )

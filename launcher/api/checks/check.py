@@ -59,7 +59,7 @@ def check_pipeline(resolution: Resolution, notify: Notify, request: Request) -> 
     except InputError as error:
         yield from _findings("code", error.problems, error.exit_code, "")
     early = preflight.input_problems(resolution, backend, files)
-    yield from _findings("pipeline", early, InputError.exit_code, "its scripts and host: variables are there")
+    yield from _findings("pipeline", early, InputError.exit_code, "its scripts and host: variables exist")
     try:
         yield from _check_target(resolution, backend, snapshot, len(files or ()), set(early), notify, request)
     except LauncherError as error:
@@ -80,7 +80,7 @@ def _check_target(
     outside = list(dict.fromkeys(preflight.files_outside_project(resolution)))
     survey = backend.survey(pipeline, list(dict.fromkeys(each.path for each in wanted + outside)), None)
     target = survey.target
-    yield Finding("target", "ok", f"{backend.transport.name} answers, and {target.base} can be written")
+    yield Finding("target", "ok", f"{backend.transport.name} is reachable, and {target.base} is writable")
     shortage = preflight.lack_of_room(resolution, survey, snapshot.archive.stat().st_size if snapshot else 0)
     if survey.free_bytes is not None:
         yield from _findings(
@@ -155,5 +155,5 @@ def _check_images(
         if name in images and images[name].digest:
             yield Finding("image", "ok", f"{name} is {images[name].digest}")
         else:
-            yield Finding("image", "warning", f"{name} was not opened; `check --canary` starts it on a node")
+            yield Finding("image", "warning", f"{name} was not checked; add --canary to start it on a node")
     return images

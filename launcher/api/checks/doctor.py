@@ -52,7 +52,9 @@ def abilities() -> Iterator[Ability]:
         yield Ability(runtime.name, complaint is None, complaint or "runs containers on this machine")
         for limitation in () if complaint else runtime.limitations():
             yield Ability(f"{runtime.name} limit", False, limitation)
-    yield Ability("gpus", bool(visible_gpus()), f"nvidia-smi offers {len(visible_gpus()) or 'none'}")
+    yield Ability(
+        "gpus", bool(visible_gpus()), f"GPUs that nvidia-smi lists: {len(visible_gpus()) or 'none'}"
+    )
     slurm = _program("slurm", ["scontrol", "ping"], "--cluster slurm, but not for a cluster over ssh")
     yield slurm
     for each in container_runtimes(SlurmRuntime) if slurm.works else ():
@@ -60,9 +62,9 @@ def abilities() -> Iterator[Ability]:
             subprocess.run(["bash", "-c", each.detection], capture_output=True, check=False).returncode == 0
         )
         yield Ability(f"slurm + {each.name}", found, "found" if found else "not found on this machine")
-    yield _program("ssh", ["ssh", "-V"], "a cluster with a host")
-    yield _program("rsync", ["rsync", "--version"], "a cluster with a host")
-    yield _program("git", ["git", "--version"], "the commit in a run's provenance")
+    yield _program("ssh", ["ssh", "-V"], "clusters that are reached over ssh")
+    yield _program("rsync", ["rsync", "--version"], "clusters that are reached over ssh")
+    yield _program("git", ["git", "--version"], "recording each run's git commit")
     try:
         yield Ability("clusters", True, ", ".join(cluster.name for cluster in all_clusters()))
     except LauncherError as error:

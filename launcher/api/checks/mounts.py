@@ -61,6 +61,6 @@ def _broken_links(listing: str, bind: Bind, binds: tuple[Bind, ...]) -> Iterator
         mounted = outside_path(inside, binds)
         link = f"the link {os.path.join(bind.source, name)}"
         if kind in ("N", "L") and (mounted == on_host or not (mounted or inside.startswith(OF_THE_IMAGE))):
-            yield f"{link} leads to {destination}, which does not exist; mend or remove it"
+            yield f"{link} leads to {destination}, which does not exist; fix or delete the link"
         elif mounted is None and not inside.startswith(OF_THE_IMAGE):
             yield f"{link} leads out of the mount, so it would dangle; also mount {on_host}:{inside}"

@@ -32,8 +32,8 @@ def submit_limit_problems(plan: Plan, transport: Transport) -> Iterator[Problem]
         if limit := SUBMIT_LIMIT.search(said):
             yield Problem(
                 f"the run queues {counts[task]} jobs at once with the account and QOS of task {task}, "
-                f"which with your other jobs is over the submit limit ({limit[0]}). Each shard counts, "
-                "even with a throttle. Wait for your other jobs, "
+                f"which together with your other jobs is over the submit limit ({limit[0]}). "
+                "Each shard counts as a job, even with max_parallel or %N. Wait for your other jobs, "
                 "run fewer tasks or shards at a time, or use another account or QOS"
             )
 
@@ -59,7 +59,7 @@ def inspect_inodes(plan: Plan, transport: Transport, code_files: int) -> Iterato
         need = f"at least {least:,}" if free < least else f"up to {most:,}"
         message = (
             f"the disk or your quota at {plan.target.base} has room for {free:,} more files (inodes), "
-            f"and the run needs {need}; remove old runs with `launcher gc`, "
+            f"and the run needs {need}; delete old runs with `launcher gc --older-than 30d`, "
             "or set job_dir to another file system"
         )
         yield Problem(message), free < least

@@ -20,7 +20,7 @@ class _Sign(NamedTuple):
     phases: tuple[str, ...] = ()  # empty: any
 
 
-MORE_MEMORY = "ask for more: `launcher resume {resume}.slurm_config.mem=64G`"
+MORE_MEMORY = "ask for more memory: `launcher resume {resume}.slurm_config.mem=SIZE`, with a size such as 64G"
 ENTRYPOINT = (
     "If the image activates its environment in its entrypoint, as conda and micromamba images do, "
     "set `sandbox.entrypoint: true`"
@@ -32,8 +32,8 @@ CERTAIN = {
     Cause.MEMORY: Known("it ran out of memory", MORE_MEMORY),
     Cause.TIME: Known(
         "it reached its time limit",
-        "ask for more with `launcher resume {resume}.slurm_config.time=8:00:00`, "
-        "or have it checkpoint with `signal` and `continuations`",
+        "ask for more time with `launcher resume {resume}.slurm_config.time=TIME` (such as 8h), "
+        "or have it checkpoint and continue with `signal` and `continuations`",
     ),
     Cause.NODE: Known("a node failed while the task ran on it", REQUEUE),
     Cause.SITE: Known(
@@ -43,7 +43,9 @@ CERTAIN = {
     ),
     Cause.PREEMPTED: Known("it was preempted", REQUEUE),
     Cause.GATE: Known(
-        "a gate did not pass", "improve the result, or correct the gate's `file`, `metric`, `min` or `max`"
+        "a gate did not pass",
+        "improve the result, or change the gate: `launcher resume {resume}.gates.N.KEY=VALUE` "
+        "(N counts from 0) checks the existing outputs again, without rerunning the task",
     ),
     Cause.LOST: Known(
         "the process or job that supervised the task ended before it recorded a result",
@@ -55,7 +57,7 @@ CERTAIN = {
 SIGNS = (
     _Sign(
         r"MinGRES|(?i:(requires?|must (request|specify)|at least|no|without)\b.{0,30}\bgpus?\b)",
-        "the partition takes no job without a GPU",
+        "the partition only accepts jobs that request a GPU",
         "set `cpu_partition` in the cluster's profile, or give the task `gpus_per_node`",
         ("submit",),
     ),
@@ -160,7 +162,7 @@ SIGNS = (
     ),
     _Sign(
         r"Read-only file system",
-        "it wrote to a read-only place",
+        "it tried to write to a read-only path",
         "write under $SANDBOX_OUTPUT, or drop `:ro` or `read_only`",
     ),
     _Sign(

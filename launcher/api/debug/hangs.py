@@ -32,7 +32,7 @@ def explain_stall(attempt: Attempt, ranks: int) -> Hang | None:
     names = f"rank{'s' * (len(first.ranks) > 1)} {format_ranges(first.ranks)}"
     is_odd = len(groups) > 1 and len(first.ranks) < len(groups[1].ranks)
     if is_odd:
-        cause = f"{names} {'were' if first.ranks[1:] else 'was'} unlike the others" + (
+        cause = f"{names} {'were' if first.ranks[1:] else 'was'} in a different place from the others" + (
             f", at {place}" if place else ""
         )
     elif len(groups) > 1:
@@ -40,7 +40,8 @@ def explain_stall(attempt: Attempt, ranks: int) -> Hang | None:
     else:
         cause = f"{'every rank' if ranks > 1 else 'the command'} " + (f"was at {place}" if place else "hung")
     fix = (
-        "see what it waits for there. If it was only slow, raise `stall`, or `stall.first` for a long warm-up"
+        "check the stack to see what it was waiting for. "
+        "If it was only slow, raise `stall`, or `stall.first` for a long warm-up"
     )
     stack = "\n".join(
         f"rank{'s' * (len(group.ranks) > 1)} {format_ranges(group.ranks)}:\n{describe(group)}"

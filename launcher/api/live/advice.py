@@ -62,7 +62,7 @@ def _advise(task: Task, state: TaskState, uses: list[AttemptUse], peak: float | 
         [busiest, *((rank.cpu_seconds or 0) / use.seconds for use in sampled for rank in use.ranks)]
     )
     if wants.cpus_per_task and 2 * (cpus := max(1, math.ceil(busiest * HEADROOM))) <= wants.cpus_per_task:
-        yield f"asked for {wants.cpus_per_task} CPUs a rank, used {busiest:.1f}: `cpus_per_task: {cpus}`"
+        yield f"asked for {wants.cpus_per_task} CPUs per rank, used {busiest:.1f}: `cpus_per_task: {cpus}`"
 
 
 def _idle_gpus(uses: list[AttemptUse]) -> Iterator[str]:

@@ -90,7 +90,7 @@ def read_lock(path: Path, lock: Lock) -> Pylock:
         raise Mistake(f"{path.name} has lock-version {whole.lock_version}, and only 1.x is known")
     if lock.from_image:
         raise Mistake(
-            f"lock.from_image needs a uv.lock, as {path.name} need not say which package needs which; "
+            f"lock.from_image needs a uv.lock, because {path.name} may not record dependencies; "
             "leave the packages out when you write the file, as with `uv export --prune NAME`"
         )
     chosen = {
@@ -120,9 +120,7 @@ def _known(what: str, names: tuple[str, ...], known: list[str]) -> set[str]:
 def _export(path: Path, lock: Lock) -> bytes:
     uv = shutil.which("uv", path=os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)]))
     if not uv:
-        raise TargetError(
-            "uv.lock is read by uv, which this machine lacks; install it, as with `pip install uv`"
-        )
+        raise TargetError("reading uv.lock needs uv, which is not installed here; run `pip install uv`")
     if not path.with_name("pyproject.toml").is_file():
         raise Mistake("uv.lock has no pyproject.toml beside it; name the lock file in the project's folder")
     if lock.from_image:  # uv ignores a name that it does not know

@@ -60,7 +60,10 @@ def unread_locks(resolution: Resolution, archive: Path) -> Iterator[Problem]:
         names = set(snapshot.getnames())
     for key, program in programs_of(resolution.pipeline):
         if (folder := lock_folder(program)) and f"{folder}/{MANIFEST}" not in names:
-            yield Problem(f"{key}: {program.reqs_file} has to be read again for this; add --current-code")
+            yield Problem(
+                f"{key}: this change needs packages of {program.reqs_file} that the run did not store; "
+                "add --current-code to read the file again"
+            )
 
 
 class _Shipment:

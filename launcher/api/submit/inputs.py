@@ -106,11 +106,11 @@ def missing_files(resolution: Resolution, is_shipped: Callable[[str], bool]) -> 
         if is_shipped(path):
             continue
         if path.startswith("../"):
-            fix = "lies outside the project; run from a folder above it, or set code.root"
+            fix = "is outside the project; run from a folder above it, or set code.root"
         elif os.path.isfile(f"{root}/{path}"):
             fix = "is not shipped, because of .gitignore, code.exclude or a link; add it to code.include"
         else:
-            hint = _nearest(root, path) or "paths start at the project, not at the YAML file"
+            hint = _nearest(root, path) or "paths are relative to the project's folder, not to the YAML file"
             fix = f"does not exist in {root}; {hint}"
         yield resolution.problem(f"{key}.{field}", f"{field} {path} {fix}")
 

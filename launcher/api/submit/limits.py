@@ -32,9 +32,7 @@ def gpu_stalls(resolution: Resolution) -> Iterator[Problem]:
             and task.stall.gpu_above is not None
             and not task.resources.gpus_per_node
         ):
-            message = (
-                "stall.gpu_above watches the task's GPUs, and it has none; drop it, or set gpus_per_node"
-            )
+            message = "stall.gpu_above is set, but the task has no GPUs; remove it, or set gpus_per_node"
             yield resolution.problem(f"tasks.{task.name}.stall", message)
 
 
@@ -94,8 +92,8 @@ def oversized_commands(resolution: Resolution) -> Iterator[Problem]:
         elif (total := shared_bytes + sum(totals.values())) > MAX_COMMAND_BYTES:
             yield resolution.problem(
                 f"{key}.{max(totals, key=totals.__getitem__)}",
-                f"the arguments and variables take {total >> 10:,} KiB, and Linux leaves a command "
-                f"{MAX_COMMAND_BYTES >> 10:,} KiB for them; put them in a file, and pass its name",
+                f"the arguments and variables take {total >> 10:,} KiB, but Linux allows only "
+                f"{MAX_COMMAND_BYTES >> 10:,} KiB; put them in a file, and pass its name",
             )
 
 

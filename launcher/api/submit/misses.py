@@ -11,7 +11,7 @@ _PASSED_OVER = {
     "removed": "its outputs in run {run} were removed",
     "changed": "its outputs in run {run} were changed since",
     "unshared": "its result in run {run} could not be copied",
-    "python": "its gates cannot be judged on the result of run {run}, as the login node has no python3",
+    "python": "the login node has no python3 to check its gates against the result of run {run}",
     "obstacle": "in run {run} it {detail}",
 }
 

@@ -109,7 +109,7 @@ def wanted_paths(resolution: Resolution) -> Iterator[Wanted]:
             )
         mounts = _users_mounts(program.resources)
         for mount in mounts:
-            complaint = f"mount source {mount.source} does not exist, or is a link that leads nowhere,"
+            complaint = f"mount source {mount.source} does not exist, or is a broken link,"
             yield Wanted(mount.source, f"{key}.slurm_config.container_mounts.{mount.target}", complaint)
         for asset in pipeline.assets:
             if path := outside_path(asset, mounts):
@@ -217,4 +217,4 @@ def refuse_what_would_wait_for_ever(resolution: Resolution, plan: Plan, backend:
         if said
     ]
     if refused:
-        raise TargetError([*refused, Problem("nothing was submitted; --no-check submits it all the same")])
+        raise TargetError([*refused, Problem("nothing was submitted; pass --no-check to submit anyway")])

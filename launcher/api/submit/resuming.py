@@ -43,7 +43,7 @@ def resume_run(
     """None if all of it has succeeded."""
     record = run.record
     if run.state in ("pending", "running"):
-        raise InputError(f"run {record.run_id} is still live; wait for it, or cancel it first")
+        raise InputError(f"run {record.run_id} is still {run.state}; wait for it, or cancel it first")
     finished = {task.record.name for task in run.tasks if task.verdict.state == "succeeded"}
     stored = load_pipeline(record)
     rerun = earlier.tasks_to_rerun(stored, choices.rerun)

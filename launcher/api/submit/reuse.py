@@ -151,7 +151,7 @@ class _Lookup:
         self._refuse_missing_outputs(answers)
         if "linked" not in answers:
             raise TargetError(
-                f"earlier results cannot be taken over: {answers.get('error', 'it was killed')}"
+                f"earlier results could not be reused: {answers.get('error', 'the lookup was killed')}"
             )
         return self._decision(answers)
 

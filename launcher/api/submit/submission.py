@@ -147,7 +147,7 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -
     for line in (*(f"warning: {each}" for each in decision.warnings), *map(": ".join, decision.report())):
         choices.notify(line)
     for name in request.to_judge:
-        choices.notify(f"{name}: only its gates changed, so the outputs that failed them are judged again")
+        choices.notify(f"{name}: only its gates changed, so its existing outputs are checked again")
     shards = {
         name: tuple(sorted({*to_run, *decision.without_job.get(name, ())}))
         for name, to_run in decision.to_run.items()

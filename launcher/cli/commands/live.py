@@ -77,7 +77,7 @@ def top(name: str, as_json: bool) -> None:
     if rows := list(map(_cells, run.top())):
         print_table(HEADER, rows)
     else:
-        tell(f"nothing of run {run.run_id} is running; `launcher usage {run.run_id}` shows what it has used")
+        tell(f"run {run.run_id} has no running task; `launcher usage {run.run_id}` shows what it has used")
 
 
 @click.command(epilog=RUN_HELP)

@@ -79,6 +79,7 @@ def logs(
     if not matched:
         if any(choice is not None for choice in (shard, rank, attempt, service)):
             raise InputError(
-                f"run {run.run_id} has no such log; without the options, `launcher logs` shows what it has"
+                f"run {run.run_id} has no such log; "
+                "leave out --shard, --rank, --attempt and --service to see all its logs"
             )
         tell("there are no logs, because nothing has started")

@@ -92,7 +92,9 @@ def _command(
 
 def _agrees(question: str) -> bool:
     if not (sys.stdin and sys.stdin.isatty()):
-        raise InputError("there is no terminal to ask on; add --yes to submit, or --dryrun to see the plan")
+        raise InputError(
+            "there is no terminal to ask for confirmation; add --yes to submit, or --dryrun to see the plan"
+        )
     try:
         return click.confirm(question, err=True)
     except click.Abort:

@@ -91,7 +91,7 @@ def run(
     from launcher.cli.render.output import show_json, tell, write_pipeline
 
     if out == "-" and (as_json or dry_run):
-        raise click.UsageError("--to-yaml - takes standard output; give a file, or drop --json and --dry-run")
+        raise click.UsageError("`--to-yaml -` prints to stdout, as do --json and --dry-run; name a file")
     translation = api.read(only_shows=dry_run, **request)
     if out is not None:
         write_pipeline(out, translation.pipeline_yaml)

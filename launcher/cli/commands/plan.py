@@ -70,7 +70,7 @@ def _print_tasks(planned: Preview) -> None:
     ]
     print_table(["TASK", "NEEDS", "RESOURCES", "SANDBOX"], rows)
     if plan.target.assumptions:
-        show(f"assumed, since a plan asks no machine: {'; '.join(plan.target.assumptions)}")
+        show(f"assumed, since `plan` does not contact the target: {'; '.join(plan.target.assumptions)}")
 
 
 def _counted(count: int, noun: str) -> str:

@@ -85,7 +85,7 @@ def results(
 ) -> None:
     """Show the metrics and gates of one or more runs."""
     if as_json and as_csv:
-        raise InputError("--json and --csv both go to standard output; give one of them")
+        raise InputError("--json and --csv cannot be used together; choose one")
     if page and not page.parent.is_dir():
         raise InputError(f"--html {page}: there is no folder {page.parent}; make it first")
     if only and not folder:

@@ -69,13 +69,13 @@ def run(
     if inline is not None:
         if file is not None and "=" not in file:
             raise click.UsageError(
-                f"-c takes the place of a file, so {file!r} is too much; quote the whole command"
+                f"unexpected argument {file!r}: -c runs a command instead of a file; quote the whole command"
             )
         resolution = resolve_command(inline, [*filter(None, [file]), *overrides], reqs=reqs, **flags)
     elif file is None:
         raise click.UsageError("Missing argument 'FILE'. Give a pipeline file, or a command with -c.")
     elif reqs:
-        raise click.UsageError("--reqs goes with -c; in a file, give the task `reqs`")
+        raise click.UsageError("--reqs only works with -c; in a pipeline file, set the task's `reqs`")
     else:
         resolution = resolve_for_running(file, overrides, **flags)
     earlier = {"source": open_source(source), "rerun": rerun, "may_reuse": not no_reuse}
@@ -199,7 +199,7 @@ def attach(
         started = start()
         if detach:
             write(stream, f"{started.run_id}\n")
-            tell(f"submitted; follow it with `launcher wait {started.run_id}`, or with `logs -f`")
+            tell(f"submitted; follow it with `launcher logs -f {started.run_id}`")
             return 0, started.status() if as_json else None
         if not started.is_settled:
             tell(f"run {started.run_id} on {started.record.cluster.name}")
@@ -213,7 +213,7 @@ def attach(
         started = Run(*interrupt.launched) if isinstance(interrupt, Interrupted) else started
         if started is None:
             raise
-        tell(f"\ncancelling run {started.run_id}; another Ctrl-C stops waiting for that")
+        tell(f"\ncancelling run {started.run_id}; press Ctrl-C again to exit without waiting")
         started.cancel(wait=False)
         follow(started, feed, stream)
         return INTERRUPTED, _summarize(started, stream)[1]

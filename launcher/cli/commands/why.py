@@ -46,7 +46,7 @@ def print_diagnosis(run: Run, stream: TextIO) -> None:
     for task in _long_quiet(status):
         write(
             stream,
-            f"task {task['name']} has been quiet for {duration(task['quiet_seconds'])}, so it may hang; "
+            f"task {task['name']} has been quiet for {duration(task['quiet_seconds'])}, so it may be stuck; "
             f"`launcher stacks {run.run_id} {task['name']}` shows where each rank is\n",
         )
     if found is None:

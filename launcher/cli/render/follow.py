@@ -219,7 +219,9 @@ def follow(run: Run, feed: LogFeed | None, log_stream: TextIO | None, timeout: f
             display.update(tasks)
             if bool(run.trouble) != bool(trouble):
                 display.note(
-                    f"warning: {run.trouble}; still trying" if run.trouble else "the cluster answers again"
+                    f"warning: {run.trouble}; still trying"
+                    if run.trouble
+                    else "the cluster is responding again"
                 )
             trouble = run.trouble
             if timeout is not None and time.monotonic() - began >= timeout and any(t.is_live for t in tasks):

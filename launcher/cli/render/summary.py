@@ -64,7 +64,7 @@ def print_summary(status: dict[str, Any], stream: TextIO) -> None:
     if mixes_versions(tasks):
         write(
             stream,
-            f"it mixes versions of the code; see `launcher results {status['run_id']}`\n",
+            f"the run mixes versions of the code; see `launcher results {status['run_id']}`\n",
         )
     write(stream, f"outputs: {status['scratch_dir']}\n")
     for task in tasks:

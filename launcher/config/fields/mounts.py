@@ -29,7 +29,7 @@ def read_mount(reader: Reader, node: Node) -> Mount:
     text = reader.line(node)
     source, *rest = text.split(":")
     if len(rest) > 2 or rest[1:] not in ([], ["ro"], ["rw"]):
-        raise Mistake(f"{quoted(text)} is not a mount; write src:dst or src:dst:ro, one to an item")
+        raise Mistake(f"{quoted(text)} is not a mount; write src:dst or src:dst:ro, one per item")
     return make_mount(source, rest[0] if rest else source, rest[1:] == ["ro"])
 
 
@@ -38,7 +38,7 @@ def make_mount(source: str, target: str, read_only: bool = False) -> Mount:
     if not source:
         raise Mistake("the mount has no source; write src:dst")
     if source.startswith("$"):
-        raise Mistake(f"no shell expands {quoted(source)}; write ~ or ${{oc.env:NAME}}")
+        raise Mistake(f"shell variables are not expanded in {quoted(source)}; write ~ or ${{oc.env:NAME}}")
     for base in _BASES:
         if source == f"<{base}>" or source.startswith(f"<{base}>/"):
             inside = posixpath.normpath(source[len(base) + 2 :].lstrip("/"))
@@ -55,7 +55,7 @@ def _checked_target(target: str) -> str:
     for folder in _SANDBOX_FOLDERS:
         if (folder + "/").startswith(target.rstrip("/") + "/"):
             raise Mistake(
-                f"a mount at {quoted(target)} would cover the sandbox's {folder}; mount it elsewhere"
+                f"a mount at {quoted(target)} would hide the sandbox's {folder}; mount it elsewhere"
             )
     if target.startswith("/.sandbox/"):
         raise Mistake("/.sandbox holds the launcher's own files; mount it elsewhere")

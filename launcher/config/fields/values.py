@@ -63,7 +63,8 @@ def read_args(reader: Reader, node: Node) -> tuple[Word, ...]:
             filled = check_fits_exec(reader.variables.expand(text, item))
             if filled != text and not is_json_object(filled):
                 reader.report.warn(
-                    item, "this is no longer JSON once its variables are in; escape their quotes"
+                    item,
+                    "this is no longer valid JSON after its variables are filled in; escape their quotes",
                 )
             return [(filled,)]
         words: list[Word] = split_words(text) if text else [("",)]
@@ -97,7 +98,7 @@ def read_reqs(reader: Reader, node: Node) -> tuple[str, ...]:
         if stray := next((word for word in words if _has_loose_operator(word)), None):
             raise Mistake(
                 f"pip would get {quoted(stray)} as a word of its own; "
-                "remove the spaces, or make reqs a list with one requirement to an item"
+                "remove the spaces, or make reqs a list with one requirement per item"
             )
         return words
 
@@ -179,7 +180,7 @@ def make_gate(metric: tuple[str, ...] = (), file: str = "", **fields: Any) -> Ga
     if has_margin and not gate.baseline:
         raise Mistake("max_drop and max_rise are measured from another task's value; add `baseline: TASK`")
     if gate.baseline and not has_margin:
-        raise Mistake("the gate has a baseline and no margin; add max_drop, max_rise or both")
+        raise Mistake("the gate has a baseline but no allowed difference; add max_drop, max_rise or both")
     if gate.baseline and gate.file.startswith(("/", "$SANDBOX_SCRATCH/")):
         raise Mistake("with a baseline, file is read from the output folder of each task; make it relative")
     if gate.min is None and gate.max is None and not has_margin:
@@ -193,7 +194,7 @@ def read_margin(reader: Reader, node: Node) -> float | str:
     text = reader.text(node).strip()
     number = units.parse_number(text.removesuffix("%").strip())
     if number < 0:
-        raise Mistake(f"expected a distance such as 0.01 or 1%, with no minus sign, not {quoted(text)}")
+        raise Mistake(f"expected an amount such as 0.01 or 1%, with no minus sign, not {quoted(text)}")
     return f"{repr(number).removesuffix('.0')}%" if text.endswith("%") else number
 
 
@@ -272,7 +273,7 @@ def read_path(reader: Reader, node: Node) -> str:
 
 def parse_code_size(text: str) -> int:
     if not (size := units.parse_bytes(text)):
-        raise Mistake("nothing could be shipped; give a size such as 2G")
+        raise Mistake("a limit of 0 would allow no files; give a size such as 2G")
     return size
 
 

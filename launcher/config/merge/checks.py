@@ -66,7 +66,8 @@ def check_task(settings: Layer, services: dict[str, Layer], report: Report) -> N
         _check_sweep_names(program, settings, report)
         _warn_of_misspelled_variables(program, report)
         if value_of(program, "balance") and value_of(program, "optional"):
-            message = "balance needs every replica, and an optional one is not waited for; remove one key"
+            message = "a service cannot have both balance and optional, as balance needs all replicas"
+            message += "; remove one key"
             report.add(program["balance"].node, message)
         if value_of(program, "sandbox.network") == "none":
             at = program["sandbox.network"].node
@@ -95,13 +96,17 @@ def check_time(settings: Layer, report: Report) -> None:
     if signal := value_of(settings, "slurm_config.signal"):
         at = settings["slurm_config.signal"].node
         if unlimited:
-            report.add(at, "signal warns before the time limit, and there is none; set slurm_config.time")
+            report.add(
+                at, "signal is sent before the time limit, but the task has none; set slurm_config.time"
+            )
         elif limit and signal.seconds >= limit:
             report.add(
-                at, f"the warning would come before the start, as time is {format_time(limit)}; warn later"
+                at,
+                f"the signal would be due before the task starts, as time is {format_time(limit)}; "
+                "lower the seconds after the @, or raise time",
             )
     elif value_of(settings, "continuations") and unlimited:
-        message = "continuations start at the time limit, and there is none; set slurm_config.time"
+        message = "continuations start at the time limit, but the task has none; set slurm_config.time"
         report.add(settings["continuations"].node, message)
 
 

@@ -72,7 +72,7 @@ class _Files:
         path = os.path.join(os.path.dirname(item.source.file or ""), os.path.expanduser(named))
         if not os.path.isfile(path):
             self.report.add(
-                item, f"include: there is no file {clip(path, 300)}; paths start at this file's folder"
+                item, f"include: there is no file {clip(path, 300)}; paths are relative to the including file"
             )
             self.is_complete = False
             return None

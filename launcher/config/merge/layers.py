@@ -34,7 +34,7 @@ _OTHER_TOOLS_WORDS = {
 
 def check_name(what: str, name: str) -> None:
     if not values.NAME.fullmatch(name):
-        raise Mistake(f"{quoted(name)} cannot name a {what}; use up to 128 letters, digits, _ and -")
+        raise Mistake(f"{quoted(name)} is not a valid {what} name; use up to 128 letters, digits, _ and -")
 
 
 def read_layer(reader: Reader, node: Node, strength: str, *, service: bool = False) -> Layer:

@@ -217,7 +217,8 @@ class ModelOpt:
             found = settings.get(f"slurm_config.{key}")
             if found and found.value and self.login.setdefault(key, found).value != found.value:
                 self.reader.report.add(
-                    found.node, f"tasks differ in {key}, and a run has one cluster; use one"
+                    found.node,
+                    f"the tasks set different values of {key}, but a run has one cluster; use one value",
                 )
 
     def complete_cluster(self) -> Cluster:

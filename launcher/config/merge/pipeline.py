@@ -68,16 +68,20 @@ def with_allocation(resolution: Resolution, options: Options, report: Report) ->
         if not options.hold:
             report.add(at, "--in is empty; give a hold's name or a job id")
         elif options.pack:
-            report.add(at, "--in uses an allocation that exists, and --pack asks for a new one; drop one")
+            report.add(at, "--in uses an existing allocation, and --pack asks for a new one; choose one")
         elif cluster.backend != "slurm" and options.profile_is_known:
             report.add(at, f"cluster {cluster.name} has no holds; name a Slurm cluster with --cluster")
     if options.time is not None:
         at = _flag("time", options.time)
         seconds = read_key(Reader(report), SLURM_KEYS, "time", at)
         if options.hold or not resolution.pipeline.pack:
-            report.add(at, "--time is the limit of a pack; add --pack N, or set a task's slurm_config.time")
+            report.add(
+                at, "--time only applies with --pack; to limit a task, pass TASK.slurm_config.time=TIME"
+            )
     if resolution.pipeline.pack and cluster.backend == "nemo":
-        report.add(_flag("pack", resolution.pipeline.pack), "the nemo backend cannot pack; pass --pack 0")
+        report.add(
+            _flag("pack", resolution.pipeline.pack), "the nemo backend does not support pack; pass --pack 0"
+        )
     return replace(resolution, hold=options.hold and str(options.hold), pack_seconds=seconds)
 
 
@@ -133,7 +137,7 @@ class Resolver:
     def _declared_variables(self) -> dict[str, Node]:
         def check(name: str, _: Node) -> None:
             if not 0 < len(check_sendable(name)) <= 200:
-                raise Mistake(f"{quoted(name)} cannot name a variable; use 1 to 200 characters")
+                raise Mistake(f"{quoted(name)} is not a valid variable name; use 1 to 200 characters")
 
         reader, node = Reader(self.report), self.body.get("global_vars")
         declared = (node and reader.attempt("global_vars", node, reader.mapping)) or {}
@@ -239,7 +243,7 @@ class Resolver:
                 self.needs_at.setdefault(name, settings["gates"].node)
             needs = tuple(dict.fromkeys((*given, *twins_of[name], *baselines)))
             if not needs and value_of(settings, "when") == "failure":
-                message = "`when: failure` is never met, as the task needs nothing; add `needs: [TASK]`"
+                message = "this task never runs: it has `when: failure` but no needs; add `needs: [TASK]`"
                 self.report.warn(settings["when"].node, message)
             tasks[name] = assemble_task(name, settings, beside[name], needs, twins_of[name])
             previous = (name,)
@@ -248,7 +252,9 @@ class Resolver:
     def _count_shards(self, count: int, node: Node) -> None:
         self.shards += count
         if self.shards > MAX_SHARDS:
-            self.report.stop(node, f"over the limit of {MAX_SHARDS:,} shards in a run; give each more work")
+            self.report.stop(
+                node, f"over the limit of {MAX_SHARDS:,} shards in a run; use fewer, larger shards"
+            )
 
     def _needs(self, name: str, key: str, layers: dict[str, Layer]) -> tuple[str, ...]:
         given = layers[name].get(key)

@@ -57,6 +57,6 @@ class ShortKeys:
         if nearest(first, known):
             return unknown("key", first, known)
         return (
-            f"unknown key {quoted(key)}: it is no global variable, and starts with no task's name; "
+            f"unknown key {quoted(key)}: it is not a global variable, and does not start with a task's name; "
             f"write its whole path, like pipeline.global_vars.{key}"
         )

@@ -29,7 +29,7 @@ def take_shards(name: str, twins: tuple[str, ...], layers: Mapping[str, Layer], 
             source = twin
         elif _shards(own) != _shards(theirs):
             fix = "remove this task's sweep or array" if source == "this task" else "list one under needs"
-            report.add(at, f"needs_each: the shards of {twin} are not those of {source}; {fix}")
+            report.add(at, f"needs_each: {twin} has different shards from {source}; {fix}")
 
 
 def baselines(name: str, layers: Mapping[str, Layer], report: Report) -> tuple[str, ...]:
@@ -51,6 +51,6 @@ def check_baselines(name: str, twins: tuple[str, ...], layers: Mapping[str, Laye
         if baseline in layers and baseline not in (name, *twins) and shard_count(layers[baseline]):
             message = (
                 f"baseline: {baseline} has a value for each of its shards; name a task that has none, "
-                f"or add `needs_each: [{baseline}]` to compare each shard with its twin"
+                f"or add `needs_each: [{baseline}]` to compare shard by shard"
             )
             report.add(layers[name]["gates"].node, message)

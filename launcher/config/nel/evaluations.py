@@ -116,14 +116,14 @@ class _Builder:
         moved = dict.fromkeys(("adapter_config", "type", "stream"), advice)
         self.endpoint.only(("url", "model_id", "api_key_name"), moved | {"api_key": "use api_key_name"})
         for key in filter(self.endpoint.has, ("url", "model_id")) if self.model else ():
-            self.endpoint.refuse(key, "the deployment decides it; remove it, or use `deployment: none`")
+            self.endpoint.refuse(key, "the deployment sets this value; remove it, or use `deployment: none`")
         self.gpus = self._evaluator_gpus()
 
     def _evaluator_gpus(self) -> Any:
         keys = self.execution.keys
         visible = keys.data.get("evaluation_gpu_visible")
         if visible and (self.servers or visible not in (True, "all")):
-            message = "GPUs are not shared between a server and the evaluator, or chosen by number; remove it"
+            message = "the evaluator cannot share a server's GPUs, or pick GPUs by number; remove this key"
             keys.refuse("evaluation_gpu_visible", message)
         for key in () if self.model else ("num_nodes", "num_instances"):
             if keys.count(key) > 1:

@@ -139,7 +139,7 @@ class Execution:
             self.sbatch["gres"] = ",".join(others)
         by_count = str(self.sbatch.pop("gpus-per-node", None) or keys.text("gpus_per_node"))
         if by_count and by_gres not in ("", by_count) and keys.is_written("gres"):
-            keys.refuse("gpus_per_node", "asks for other GPUs than execution.gres; set one of them to null")
+            keys.refuse("gpus_per_node", "conflicts with execution.gres; set one of them to null")
         if by_count:
             return keys.placed("gpus_per_node", by_count), "gpus-per-node"
         return keys.placed("gres", by_gres) if by_gres else None, "gres"
@@ -166,7 +166,7 @@ class Execution:
             elif option in ("-u", "--user") and "$" not in value:
                 self.docker_user = value
             elif not re.fullmatch(_ALWAYS_SO.get(option, "(?!)"), value):
-                fix = "only -v SRC:DST, -e, --user, --shm-size, --ipc host and --network host are"
+                fix = "only -v SRC:DST, -e, --user, --shm-size, --ipc host and --network host are allowed"
                 self.keys.refuse(key, f"{quoted(option)} is not supported as written; {fix}")
                 return
 
@@ -183,7 +183,7 @@ class Execution:
         if proxy.text("image", "haproxy:latest") != "haproxy:latest":
             proxy.warn("image", "has no effect: the launcher's own balancer replaces HAProxy")
         if config.text("health_check_path", "/health") != "/health":
-            config.warn("health_check_path", "has no effect: deployment.endpoints.health is asked")
+            config.warn("health_check_path", "has no effect: deployment.endpoints.health is used instead")
 
 
 def mounts_in(section: Section) -> list[Placed]:

@@ -46,7 +46,8 @@ def exports_of(root: Section, execution: Execution, evaluations: dict[str, Evalu
     else:
         auto = keys.section("auto_export")
     reason = (
-        "the export does not use that package; remove it, and set pip's index in export.env_vars if need be"
+        "the export does not install nemo-evaluator-launcher; remove this key. "
+        "To use another package index, set PIP_INDEX_URL in export.env_vars"
     )
     auto.only(("destinations", "export_image", "export_mounts"), {"launcher_install_cmd": reason})
     settings.only(("env_vars", "mlflow", "wandb", "local", "gsheets"))

@@ -72,7 +72,7 @@ def _server(keys: Section, root: Section, execution: Execution, spare_gpus: int)
     name = MODEL if is_main else keys.path[-1]
     prefix = "" if is_main else keys.text("env_prefix", shell_name(name).upper())
     if prefix and not re.fullmatch(r"[A-Za-z_]\w*", prefix, re.ASCII):
-        keys.refuse("env_prefix", "it starts variables' names; use letters, digits and _")
+        keys.refuse("env_prefix", "it is used in variable names; use only letters, digits and _")
     _check_keys(keys, is_main)
     keys.required("served_model_name")
     port, health = keys.count("port", 8000), keys.section("endpoints").text("health", "/health")
@@ -110,7 +110,9 @@ def _server(keys: Section, root: Section, execution: Execution, spare_gpus: int)
     if not any(PORT[1:] in text for text in (*lines, command)):
         hint = f"pass ${{{keys.name('port')}}} to the server"
         if replicas > 1:
-            keys.refuse("command", f"the balancer needs each instance on a port of its choice; {hint}")
+            keys.refuse(
+                "command", f"with several instances, the launcher must choose each one's port; {hint}"
+            )
         keys.warn("command", f"it names no port, so a node can run only one such server at a time; {hint}")
         lines.append(f"require_free_port {port}")
         ready = {

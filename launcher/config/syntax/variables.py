@@ -59,12 +59,11 @@ def check_fits_exec(text: str, prefix: str = "") -> str:
 def check_exportable(name: str) -> None:
     if not IDENTIFIER.fullmatch(name) or len(name) > 200:
         raise Mistake(
-            f"{quoted(name)} cannot be a variable; use up to 200 letters, digits and _, no digit first"
+            f"{quoted(name)} is not a valid variable name; use up to 200 letters, digits and _, "
+            "and do not start with a digit"
         )
     if name in _BASH_OWNS:
-        raise Mistake(
-            f"bash keeps {name} for itself, so it cannot be set; use another name, such as MY_{name}"
-        )
+        raise Mistake(f"bash reserves {name}, so it cannot be set; use another name, such as MY_{name}")
     if name.startswith("sb_"):
         raise Mistake(f"names that start with sb_ belong to the sandbox's entry script; rename {name}")
 
@@ -169,7 +168,9 @@ class Variables:
                 raise Mistake(f"??? must be overridden; add pipeline.global_vars.{clip(name)}=VALUE")
             value = check_fits_exec(self.expand(node.value, node), "SANDBOX_VAR_=" + name)
             if SWEEP.search(value):
-                raise Mistake("<<sweep.x>> differs from task to task; use it in the task, not in global_vars")
+                raise Mistake(
+                    "<<sweep.x>> differs from shard to shard; use it in the task, not in global_vars"
+                )
             return value
         except Mistake as mistake:
             self._report.add(node, mistake)

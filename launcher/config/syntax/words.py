@@ -18,7 +18,7 @@ _Parts = list[str | EnvReference]
 def split_words(text: str, *, references: bool = True) -> list[Word]:
     """Placeholders pass through whole, so that the caller can fill them in afterwards."""
     if len(text) > _MAX_LENGTH:
-        raise Mistake("over the limit of 1 MiB for one item, which no command line holds; use a file")
+        raise Mistake("over the limit of 1 MiB for one item; pass the text in a file")
     scanner = _Scanner(text, references)
     words = []
     while scanner.position < len(text):
