@@ -174,3 +174,31 @@ def test_the_core_imports_none_of_it_and_the_package_is_never_imported(here):
         text=True,
     )
     assert "pip install 'sandbox-launcher[nel]'" in done.stdout, done.stderr
+
+
+def test_a_variable_of_the_shell_with_a_default_is_still_a_secret(here):
+    os.environ["MY_TOKEN"] = "hunter2"
+    values = {"SET": "MY_TOKEN", "UNSET": "NO_SUCH_VARIABLE"}
+    overrides = [f"++env_vars.{key}='lit:${{oc.env:{name},public}}'" for key, name in values.items()]
+    text = nel_to_yaml("laptop.yaml", overrides)
+    assert "hunter2" not in text and "SET: host:MY_TOKEN" in text and "UNSET: lit:public" in text
+
+
+def test_the_port_can_be_followed_by_letters(here):
+    command = "deployment.command='echo log-${deployment.port}_a'"
+    inline = tasks_of("laptop.yaml", command)["gsm8k"]["services"]["model"]["inline"]
+    done = subprocess.run(
+        ["bash", "-c", inline.splitlines()[-1]], env={"SANDBOX_PORT": "7"}, capture_output=True, check=True
+    )
+    assert done.stdout == b"log-7_a\n"
+
+
+def test_values_that_would_be_lost_are_honoured_or_named(here):
+    assert "endpoints.completions: is missing" in refusal(
+        "laptop.yaml", "++deployment.endpoints.completions=null"
+    )
+    assert "unknown task 'a'" in refusal("laptop.yaml", "++evaluation.tasks=3", tasks=["a"])
+    warnings = plan_nel("laptop.yaml", ["++auxiliary_deployments.judge.image=x"])["warnings"]
+    assert any("judge is not started" in each for each in warnings)
+    tasks = tasks_of("cluster.yaml", "++execution.sbatch_extra_flags.requeue=false")
+    assert [task["slurm_config"]["requeue"] for task in tasks.values()] == [False, False]

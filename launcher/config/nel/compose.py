@@ -22,11 +22,11 @@ from launcher.errors import InputError, Problem, clip
 
 PORT = "$SANDBOX_PORT"
 _BY_TASK_NAME = re.compile(r"(\+{0,2}|~)evaluation\.tasks\.(?!-?\d+(?:[.=]|$))([^=]*)(?:=(.*))?", re.DOTALL)
-_FROM_SHELL = re.compile(r"lit:\$\{oc\.env:(\w+)\}")
+_FROM_SHELL = re.compile(r"lit:\$\{oc\.env:(\w+)(,[^{}]*)?\}")
 
 
 class Composed(NamedTuple):
-    """`servers` has each deployment again, by its path, as it reads when its port is `PORT`."""
+    """`servers` has each deployment by its path, interpolated a second time with `PORT` as its port."""
 
     root: Section
     servers: dict[tuple[str, ...], Section]
@@ -112,6 +112,8 @@ def _task_names(config: DictConfig) -> list[str]:
     tasks = (
         OmegaConf.select(config, "evaluation.tasks") if OmegaConf.is_dict(config.get("evaluation")) else None
     )
+    if not OmegaConf.is_list(tasks):
+        return []
     return [str(task.get("name")) if OmegaConf.is_dict(task) else "" for task in tasks or ()]
 
 
@@ -156,7 +158,7 @@ def _keep_tasks(config: DictConfig, wanted: Sequence[str], origins: Origins) -> 
 
 
 def _drop_unneeded(config: DictConfig, *, has_profile: bool) -> None:
-    """Clears the ??? that nothing would read."""
+    """Replaces ??? with null in the keys that this run does not use, so that they need no value."""
     unneeded = ["execution.hostname", "execution.account", "execution.output_dir"] * has_profile
     if OmegaConf.select(config, "deployment.type", default="none") != "none":
         unneeded += ["target.api_endpoint.url", "target.api_endpoint.model_id"]
@@ -180,7 +182,9 @@ def _keep_secrets_out(config: Any, is_variables: bool = False) -> None:
         if isinstance(value, dict | list):
             _keep_secrets_out(config[key], key == "env_vars")
         elif is_variables and (match := _FROM_SHELL.fullmatch(str(value))):
-            config[key] = f"host:{match[1]}"
+            uses_default = match[2] and match[1] not in os.environ  # a default is no secret
+            if not uses_default:
+                config[key] = f"host:{match[1]}"
 
 
 def _aim_auxiliary_commands(config: DictConfig) -> None:

@@ -52,7 +52,7 @@ def evaluations_of(root: Section, execution: Execution, servers: list[Server]) -
 
 
 def _look_up(entry: Section, execution: Execution) -> Benchmark | None:
-    """The name of one that the table lacks keeps its harness, so that the evaluator can find it."""
+    """A benchmark that is not in the table keeps the name HARNESS.TASK, so that the evaluator finds it."""
     query = entry.text("name")
     table, images = package.benchmarks()
     harness, _, name = query.rpartition(".")

@@ -17,7 +17,7 @@ _KEYS = (
     "deployment", "mounts", "proxy", "auto_export", "evaluation_gpu_visible",
 )  # fmt: skip
 _REFUSED = {"env_vars": "move these to the top-level env_vars, or to that of deployment or evaluation"}
-_ALWAYS_SO = {"--shm-size": ".*", "--ipc": "host", "--network": "host", "--net": "host"}
+_ALREADY_SET = {"--shm-size": ".*", "--ipc": "host", "--network": "host", "--net": "host"}
 _DEFAULT_MAX_WALLTIME = 120 * 3600
 _MOST_CONTINUATIONS = 10_000  # stands for `max_walltime: null`
 _ROOTS_HF_HOME = "/root/.cache/huggingface"
@@ -63,7 +63,7 @@ class Execution:
     def queue(self, *partitions: str) -> dict[str, Placed]:
         """The account, and the first of these keys that names a partition."""
         named = [key for key in partitions if self.keys.has(key)]
-        if self.request.cluster:  # the package's guess, `batch`, gives way to the profile
+        if self.request.cluster:  # the profile's partition replaces the package's default, `batch`
             named = [key for key in named if self.keys.is_written(key) or self.keys.text(key) != "batch"]
         sources = {"account": "account", "partition": named[0] if named else ""}
         return {
@@ -85,7 +85,8 @@ class Execution:
         }
         if self.keys.has("sbatch_comment"):
             options["comment"] = self.keys.placed("sbatch_comment", self.keys.text("sbatch_comment"))
-        if self.is_for_slurm and not options.keys() & {"requeue", "no-requeue"}:
+        is_chosen = options.keys() & {"requeue", "no-requeue"} or self.sbatch.get("requeue") is False
+        if self.is_for_slurm and not is_chosen:
             config["requeue"] = True
         return config | ({"additional_parameters": options} if options else {})
 
@@ -165,7 +166,7 @@ class Execution:
                 self.docker_environment[name] = self.keys.placed(key, meant)
             elif option in ("-u", "--user") and "$" not in value:
                 self.docker_user = value
-            elif not re.fullmatch(_ALWAYS_SO.get(option, "(?!)"), value):
+            elif not re.fullmatch(_ALREADY_SET.get(option, "(?!)"), value):
                 fix = "only -v SRC:DST, -e, --user, --shm-size, --ipc host and --network host are allowed"
                 self.keys.refuse(key, f"{quoted(option)} is not supported as written; {fix}")
                 return

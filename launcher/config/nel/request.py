@@ -14,4 +14,4 @@ class Request(NamedTuple):
     runtime: str | None = None
     gpus: int | str | None = None
     hold: str | None = None
-    only_shows: bool = False  # nothing is going to run
+    only_shows: bool = False  # a dry run

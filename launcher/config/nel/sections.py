@@ -27,7 +27,7 @@ class Origins:
         self.task_numbers: dict[str, str] = {}  # where -t has moved tasks, their numbers in the file
 
     def nearest(self, path: tuple[str, ...]) -> tuple[Node | None, bool]:
-        """The file's node at `path` or else around it, and whether it is the very one."""
+        """The file's node at `path`, or else its closest parent; and whether `path` itself was found."""
         if ".".join(path) in self.overridden:
             return Node("", Source(f"-o {clip('.'.join(path), 200)}")), True
         if path[:2] == ("evaluation", "tasks") and path[2:]:
@@ -101,11 +101,11 @@ class Section:
     def flag(self, key: str, default: bool = False) -> bool:
         return bool(self._typed(key, (bool,), "true or false", default))
 
-    def count(self, key: str, default: int = 1, *, least: int = 1) -> int:
+    def count(self, key: str, default: int = 1) -> int:
         text = self.text(key, str(default))
-        if re.fullmatch("[0-9]{1,9}", text) and (int(text) >= least or not self.has(key)):
+        if re.fullmatch("[0-9]{1,9}", text) and int(text) >= 1:
             return int(text)
-        self.refuse(key, f"expected a whole number of at least {least}")
+        self.refuse(key, "expected a whole number of at least 1")
         return default
 
     def texts(self, key: str) -> list[str]:
@@ -124,7 +124,7 @@ class Section:
         return [items.section(number) for number in items]
 
     def strays(self, known: Collection[str]) -> list[str]:
-        """The other keys, less those that only hold a value for ${...} or for a YAML alias."""
+        """The unknown keys, except those that only hold a value for ${...} or for a YAML alias."""
 
         def is_variable(key: str) -> bool:
             name, (node, is_written) = self.name(key), self.origins.nearest((*self.path, key))

@@ -39,11 +39,15 @@ class Server(NamedTuple):
 
     def endpoints(self) -> dict[str, str]:
         paths = self.keys.section("endpoints")
-        return {kind: self.url + paths.text(kind) for kind in paths if kind != "health"}
+        return {
+            kind: self.url + paths.text(kind)
+            for kind, path in paths.data.items()
+            if kind != "health" and path is not None
+        }
 
 
 def servers_of(composed: Composed, execution: Execution, machine_gpus: int) -> list[Server]:
-    """`machine_gpus` are those of this machine, which servers that name no size divide among them."""
+    """`machine_gpus` is this machine's GPU count. Servers that set no parallel size share the spare ones."""
     wanted = [keys for keys in composed.servers.values() if keys.text("type", "none") != "none"]
     auxiliary = execution.mounts.section("auxiliary")
     for name in auxiliary:
@@ -53,6 +57,9 @@ def servers_of(composed: Composed, execution: Execution, machine_gpus: int) -> l
     if main.text("type", "none") == "none":
         for key in filter(main.has, main.strays(("type",))):
             main.warn(key, "has no effect, since deployment.type is none")
+    for path, keys in composed.servers.items():
+        if keys is not main and keys.data.keys() - {"port"} and not keys.has("type"):
+            keys.warn("type", f"is missing, so {path[-1]} is not started; set it, for example to vllm")
     unsized = [keys for keys in wanted if not _size(keys)]
     spare = max(0, machine_gpus - sum(map(_size, wanted))) // max(1, len(unsized))
     servers = [_server(keys, composed.root, execution, spare) for keys in wanted]
@@ -102,6 +109,7 @@ def _server(keys: Section, root: Section, execution: Execution, spare_gpus: int)
     command = re.sub(rf"(--port[= ]+){port}\b", rf"\g<1>{PORT}", _command(keys))
     if keys.has("pre_cmd"):
         command = f"{{ :\n{keys.text('pre_cmd')}\n}} || exit\n{command}"
+    command = re.sub(rf"\${PORT[1:]}(?=\w)", f"${{{PORT[1:]}}}", command)  # as in log-${deployment.port}_a
     if "ALL_NODE_IPS" in command:
         lines.append(f"gather_node_addresses {nodes * replicas}")
 
@@ -128,7 +136,7 @@ def _server(keys: Section, root: Section, execution: Execution, spare_gpus: int)
         gpus = math.ceil(_size(keys) / nodes) or (
             1 if execution.is_on_slurm else spare_gpus // (nodes * replicas)
         )
-    elif not gpus:  # the site hands out whole nodes, and the launcher would show a service none of their GPUs
+    elif not gpus:  # the site allocates whole nodes; the launcher would hide their GPUs from the service
         lines.append("unset CUDA_VISIBLE_DEVICES")
     service["slurm_config"] |= {"nodes": nodes, "ntasks_per_node": ranks, "gpus_per_node": gpus}
     if execution.is_on_slurm and nodes * ranks > 1:
