@@ -99,7 +99,7 @@ def add_task(
     base = executor.tunnel.job_dir if is_slurm else None
     profile["job_dir"] = os.path.join(base or run.config.get_nemorun_home(), "sandbox")
     resolution = _resolve(SandboxPipeline(job_name=name, tasks={name: task}, code=code), profile)
-    _refuse_what_takes_a_pipeline(resolution)
+    _refuse_pipeline_only_keys(resolution)
     ready = _with_images_imported(prepare(resolution, Choices()))
     # One job folder for the experiment, so that its tasks share their scratch.
     plan = _stage(ready, re.sub(r"[^\w.-]", "_", experiment._id, flags=re.ASCII), len(known) + 1)
@@ -122,7 +122,7 @@ def _resolve(pipeline: SandboxPipeline, profile: dict[str, Any]) -> Resolution:
     return Resolver(root, found, Options(), report).resolve()
 
 
-def _refuse_what_takes_a_pipeline(resolution: Resolution) -> None:
+def _refuse_pipeline_only_keys(resolution: Resolution) -> None:
     task = resolution.pipeline.tasks[0]
     asked = {
         "an array or sweep": task.resources.array,

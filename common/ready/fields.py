@@ -19,7 +19,7 @@ def require(condition: object, field: str, fix: str) -> None:
 
 
 def one_cpu_process() -> SlurmConfig:
-    """Spelled out, so that `defaults` meant for training neither repeat the task nor give it a GPU."""
+    """Set explicitly, so that `defaults` meant for training do not give this task more ranks or a GPU."""
     return SlurmConfig(nodes=1, ntasks_per_node=1, gpus_per_node=0)
 
 

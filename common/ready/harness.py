@@ -37,10 +37,9 @@ class LmEval(TypedTask):
 
     def build(self) -> SandboxTask:
         self._check()
-        is_chat = self._path.endswith("/chat/completions")
         options = literal_options(
             model=self.model,
-            api="reasoning" if self.reasoning else "chat" if is_chat else "completions",
+            api="reasoning" if self.reasoning else "chat" if self._is_chat else "completions",
             max_empty_share=self.max_empty_share,
             task=self.tasks,
             model_args=json.dumps(self.model_args),
@@ -58,7 +57,7 @@ class LmEval(TypedTask):
             script="common/scripts/run_lm_eval.py",
             args=[options, *expanding([*literal_options(url=self.url), *passed_on])],
             # Scoring by likelihood needs the model's tokenizer on this side.
-            reqs=["lm_eval[api]==0.4.13", *([] if is_chat else ["transformers==5.27.1"])],
+            reqs=["lm_eval[api]==0.4.13", *([] if self._is_chat else ["transformers==5.27.1"])],
             environment=key_environment(self.api_key_env, "OPENAI_API_KEY"),
             slurm_config=one_cpu_process(),
             gates=[{"metric": [task, self.metric], "min": self.min_accuracy} for task in bounded] or None,
@@ -68,14 +67,19 @@ class LmEval(TypedTask):
     def _path(self) -> str:
         return self.url.partition("?")[0].rstrip("/")
 
+    @property
+    def _is_chat(self) -> bool:
+        return self._path.endswith("/chat/completions")
+
     def _check(self) -> None:
         check_endpoint(self.url)
         require(self._path.endswith("/completions"), "url", "must end in /chat/completions or /completions")
         require(self.model.strip(), "model", "is empty; give the id that the endpoint knows the model by")
         require(self.tasks and all(self.tasks), "tasks", "needs at least one of lm-eval's task names")
         require(0 <= self.max_empty_share <= 1, "max_empty_share", "must be from 0 to 1; 0.05 is 5%")
-        is_chat = self._path.endswith("/chat/completions")
-        require(is_chat or not self.reasoning, "reasoning", "needs a url that ends in /chat/completions")
+        require(
+            self._is_chat or not self.reasoning, "reasoning", "needs a url that ends in /chat/completions"
+        )
         check_count("num_fewshot", self.num_fewshot, 0)
         check_count("limit", self.limit, 1)
         for name, own_field in _OWN_MODEL_ARGS.items():

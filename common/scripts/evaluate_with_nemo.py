@@ -42,7 +42,7 @@ def expanded(value: Any, path: str = "run_config") -> Any:
 
 
 def reserve_port() -> socket.socket:
-    """For the evaluator's adapter. Its own search frees a port long before it listens, so two can get one.
+    """A port for the evaluator's adapter, whose own search could give two evaluations the same one.
 
     A UDP socket holds the number until it is closed. No other evaluation can bind the same, and the
     launcher gives no service a port that a UDP socket is connected to.

@@ -1,4 +1,4 @@
-"""Compares the items that shards recorded with those that were due, and scores a complete set."""
+"""Compares the items that shards recorded with those expected, and scores a complete set."""
 
 import argparse
 import glob
@@ -126,7 +126,7 @@ def fault_of(fields: "dict[str, Any]", options: argparse.Namespace) -> "str | No
 
 
 def compare(options: argparse.Namespace) -> "tuple[int, list[Record], dict[str, list[str]]]":
-    """How many items were due, those with exactly one verdict, and every kind of problem."""
+    """How many items were expected, those with exactly one verdict, and every kind of problem."""
     expected = expected_identities(options)
     verdicts: dict[tuple[str, ...], list[Record]] = {identity: [] for identity in expected}
     errors: dict[tuple[str, ...], Record] = {}

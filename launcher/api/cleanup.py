@@ -59,15 +59,14 @@ class _Found(NamedTuple):
         return open_transport(self.record.cluster, frozenset()) if self.record else HERE
 
     @property
-    def is_apart(self) -> bool:
-        """Whether it has a job folder besides its run folder."""
+    def has_separate_job_folder(self) -> bool:
         return bool(self.record and (self.record.cluster.host or self.record.cluster.job_dir))
 
 
 def collect_garbage(
     names: Sequence[str], older_than: float | None, *, dry_run: bool, notify: Notify
 ) -> Iterator[Removal]:
-    """With only `names`, nothing but those runs goes. Raises TargetError at the end for what is left."""
+    """With `names` and no age, only those runs are deleted. Failures raise one TargetError at the end."""
     named = sorted({_run_id(name) for name in names})
     is_general = older_than is not None or not named
     runs = [_inspect(run_id, notify) for run_id in (run_ids() if is_general else named)]
@@ -96,7 +95,7 @@ def _run_id(name: str) -> str:
 
 
 def _inspect(run_id: str, notify: Notify) -> _Found:
-    """Asking for a run's state also clears away what a run that died has left."""
+    """Reading a run's state also cleans up after a run whose supervisor died."""
     folder, record = RunFolder(runs_folder() / run_id), None
     submission = _last_submission(folder)
     try:
@@ -131,7 +130,7 @@ def _may_be_live(run: _Found) -> bool:
 
 
 class _Remover:
-    """Removes with sandbox/login/gc.sh, and collects what went wrong so that the rest still goes."""
+    """Removes with sandbox/login/gc.sh, and collects errors, so that one does not stop the others."""
 
     def __init__(self, dry_run: bool) -> None:
         self._dry_run = dry_run
@@ -145,7 +144,7 @@ class _Remover:
                 notify(
                     f"warning: if run {run.run_id} has jobs or a folder on a cluster, remove those by hand"
                 )
-            elif run.is_apart:
+            elif run.has_separate_job_folder:
                 yield from self._remove(run.transport, "outputs", run.record.job_folder)
             yield from self._remove(HERE, "run", run.folder.root)
 
@@ -167,7 +166,7 @@ class _Remover:
         home = (None, launcher_home())
         bases: dict[tuple[str | None, Path], list[_Found]] = {home: []}
         for run in runs:
-            if run.record and run.is_apart:
+            if run.record and run.has_separate_job_folder:
                 bases.setdefault((run.record.cluster.host, Path(run.record.job_folder).parent), []).append(
                     run
                 )
@@ -223,7 +222,7 @@ class _Remover:
 
 
 def _abandoned_folders() -> list[Path]:
-    """Those of a shell or a submission that was killed before it wrote its record."""
+    """The run folders of shells and submissions that were killed before they wrote run.json."""
     oldest = time.time() - SETTLING_SECONDS
     folders = (RunFolder(each) for each in runs_folder().glob("[0-9]*-*-*"))
     unrecorded = (each for each in folders if os.access(each.root, os.X_OK) and not each.record.exists())

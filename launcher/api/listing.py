@@ -7,6 +7,7 @@ from launcher.api.run import Run, Status
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.errors import InputError, LauncherError, Notify
+from launcher.model.names import split_names
 from launcher.model.pipeline import Cluster
 from launcher.model.states import State
 from launcher.store import final_status
@@ -35,9 +36,7 @@ def _list_in(
         return _list(limit, notify, with_metrics=with_metrics)
     from launcher.config.mistakes import unknown
 
-    wanted = [
-        name.strip() for each in ([state] if isinstance(state, str) else state) for name in each.split(",")
-    ]
+    wanted = split_names(state)
     known = [each.value for each in State]
     for name in wanted:
         if name not in known:

@@ -1,4 +1,4 @@
-"""A handle on a run, live or over. It holds no state that the run folder does not."""
+"""`Run`, a handle on a running or finished run. All its state comes from the run folder."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -91,7 +91,7 @@ class Run:
         return self.status()
 
     def cancel(self, task: str | None = None, *, wait: bool = True) -> Status | None:
-        """Stops this run, or one task and what needs it. What is over stays as it is."""
+        """Stops this run, or one task and those that need it. Tasks that have ended keep their state."""
         self._catch_up()
         if task is not None:
             self._cancel_task(task, wait)
@@ -106,7 +106,7 @@ class Run:
         if not any(each.is_live and each.record.name == name for each in self.tasks()):
             return
         doomed = [name]
-        for parent in doomed:  # it grows
+        for parent in doomed:  # the loop also visits the tasks that it appends
             doomed += [
                 each.name
                 for each in self.record.tasks
@@ -188,7 +188,7 @@ class Run:
         pack: int | None = None,
         time: int | str | None = None,
     ) -> "Run":
-        """Runs again what did not succeed, under the same id. Also `rerun`, and all that follows it."""
+        """Reruns the tasks that did not succeed, and those in `rerun` with their dependents. The id stays."""
         from launcher.api.submit.submission import Choices
         from launcher.config.merge.pipeline import Options
 
@@ -222,7 +222,7 @@ class Run:
         return _is_live(tasks) or self.monitor.is_behind
 
     def watch(self, *, with_logs: bool = False) -> Iterator[list[TaskState]]:
-        """The state again and again, until the run is over. The last one is final."""
+        """Polls the tasks' states until the run ends. The last item has the final states."""
         began = time.monotonic()
         while True:
             before = time.process_time()

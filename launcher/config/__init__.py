@@ -1,1 +1,1 @@
-"""What a user asked for: the model, and how files, overrides and profiles become one."""
+"""Reads pipeline files, overrides and profiles, and merges them into the model."""

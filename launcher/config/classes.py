@@ -1,7 +1,7 @@
 """Pipelines as people write them in Python. Keyword arguments are the YAML keys.
 
-Nothing is checked here: `resolve` gives these objects the very checks that a file gets.
-None means that a key is left out, and "" clears what `defaults` or a profile says.
+Nothing is checked here: `resolve` checks these objects just as it checks a file.
+None means that a key is left out, and "" removes a value inherited from `defaults` or a profile.
 """
 
 import os

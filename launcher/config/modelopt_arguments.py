@@ -40,7 +40,9 @@ def resolve_arguments(
             settings[key] = node
         elif key not in ("pipeline", "job_name") and "." not in key and nearest(key, _SETTINGS) and equals:
             report.add(node, unknown("argument", key, [*_SETTINGS, "job_name"]))
-        elif value == "None" and key.split(".")[-2:-1] == ["slurm_config"]:  # Python's, in this spelling
+        elif value == "None" and key.split(".")[-2:-1] == [
+            "slurm_config"
+        ]:  # Model-Optimizer's way to write null
             overrides.append(f"{key}=")
         else:
             overrides.append(argument)

@@ -58,7 +58,7 @@ def ancestors(needs: Needs, *names: str) -> set[str]:
 
 
 def twin_ancestors(needs: Needs, twins: Needs, name: str) -> set[str]:
-    """The ancestors of which each shard needs only its twin: every path to them is one of `needs_each`."""
+    """The ancestors that are reached only through `needs_each`, so that shard N needs only their shard N."""
     linked = ancestors(twins, name)
     whole = {need for each in (name, *linked) for need in needs[each] if need not in twins[each]}
     return linked - whole - ancestors(needs, *whole) if linked else linked

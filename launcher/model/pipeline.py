@@ -270,7 +270,7 @@ class Origin(Struct, frozen=True):
 
 
 class Resolution(Struct, frozen=True, kw_only=True):
-    """`origins` is keyed like an override, less `pipeline.`: `tasks.train.slurm_config.nodes`."""
+    """`origins` is keyed like an override, without `pipeline.`: `tasks.train.slurm_config.nodes`."""
 
     pipeline: Pipeline
     cluster: Cluster

@@ -1,4 +1,4 @@
-"""What a task with `reuse` does, as far as that decides whether an earlier result can stand in for it."""
+"""For a task with `reuse`: everything that must be unchanged for an earlier result to be reused."""
 
 import hashlib
 import json
@@ -76,7 +76,7 @@ def differences(before: Work, now: Work) -> list[str]:
 
 
 def _explains(old_value: str, new_value: str, old: str | None, new: str | None) -> bool:
-    """Variables are already filled in, so only the texts can show which one a setting was made from."""
+    """Whether a variable's change explains a setting's. It compares texts, as variables are filled in."""
     if old is None or new is None:
         return False
     pairs = [(old_value, new_value), *zip(old_value.split(), new_value.split(), strict=False)]

@@ -1,4 +1,4 @@
-"""What a plan cannot see, asked of the real target. Unlike `run`, it goes on after a fault."""
+"""Checks a pipeline against the real target. Unlike `run`, it continues after a problem, to list all."""
 
 from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from launcher.store.snapshot import Snapshot
 
 
 class Finding(NamedTuple):
-    """`result` is ok, warning or failed. `exit_code` is what a failure makes of the command's."""
+    """`result` is ok, warning or failed. A failure makes the command exit with `exit_code`."""
 
     check: str
     result: str

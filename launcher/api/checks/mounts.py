@@ -20,7 +20,7 @@ FIELD = "\x1f"
 def inspect_mounts(
     resolution: Resolution, plan: Plan, transport: Transport
 ) -> Iterator[tuple[Problem, bool]]:
-    """Each problem, and whether it is sure to hurt."""
+    """Each problem, and whether it fails the check or is only a warning."""
     mounts: dict[tuple[Bind, frozenset[str]], tuple[str, tuple[Bind, ...]]] = {}
     for job in plan.jobs:
         for step in job.steps:

@@ -39,7 +39,7 @@ def submit_limit_problems(plan: Plan, transport: Transport) -> Iterator[Problem]
 
 
 def free_inodes(df: str, quota: str) -> int | None:
-    """The fewest that the file system or the user's quota leaves. None if neither has a limit."""
+    """The lower of the file system's free inodes and those left in the quota. None if neither limits."""
     found = []
     if (disk := re.search(r"\s(\d+)\s+\d+\s+(\d+)\s+\d+%", df)) and int(disk[1]):
         found.append(int(disk[2]))

@@ -75,7 +75,7 @@ def canary_of(resolution: Resolution) -> Resolution:
 def _script_checks(program: Program) -> list[str]:
     script = program.script or ""
     checks = ["python --version"] if script.endswith(".py") else []
-    # What lies in the scratch folder is an earlier task's to make.
+    # A script in the scratch folder is written by an earlier task, so it does not exist yet.
     if script.startswith("/") and not script.startswith("/scratchspace/") and "<<sweep." not in script:
         checks.append(f"ls -L -- {quote(script)}")
     return checks
@@ -83,7 +83,7 @@ def _script_checks(program: Program) -> list[str]:
 
 @using_caches()
 def open_shell(resolution: Resolution, name: str, choices: Choices) -> int:
-    """The shell's exit code. It has a run folder like any task's, which goes when it ends."""
+    """The shell's exit code. It has a run folder like any task's, which is deleted at the end."""
     tasks = {task.name: task for task in resolution.pipeline.tasks}
     if name not in tasks:
         raise InputError(f"the pipeline has no task {name!r}; its tasks are {', '.join(list(tasks)[:20])}")

@@ -71,7 +71,7 @@ def diagnose(run: Run) -> Diagnosis | None:
 
 
 def _earlier_stall(run: Run) -> Diagnosis | None:
-    """A hang that a retry got past has still cost its time, and will come again."""
+    """A stall is reported even if a retry succeeded, since it wasted time and may happen again."""
     for task in run.tasks():
         for number, (_, last) in task.shards.items():
             for attempt in all_attempts(last.path.parent) if last and last.number > 1 else ():
@@ -189,7 +189,7 @@ def _tail(path: Path) -> list[str]:
 
 
 def _telling_lines(lines: list[str], matched: str | None) -> list[str]:
-    """The end of the log, and ahead of it the line that matters if chatter has pushed that away."""
+    """The end of the log. If the line that shows the error came earlier, it is put in front."""
     last, earlier = lines[-LINES_SHOWN:], lines[:-LINES_SHOWN]
     if matched in last or (matched is None and any(map(ALARMING.search, last))):
         return last

@@ -44,7 +44,7 @@ class MissingThings:
         return next(filter(None, map(self._file, _paths_in(line) if NO_FILE.search(line) else [])), None)
 
     def _hidden_by_reuse(self, work: Work, line: str) -> Known | None:
-        """A task with `reuse` sees only what counts for it."""
+        """A task with `reuse` sees only the files, variables and outputs that it declares."""
         for name in work.other_variables:
             if re.search(rf"\b{(variable := f'SANDBOX_VAR_{shell_name(name)}')}\b", line):
                 return Known(

@@ -1,4 +1,4 @@
-"""What a run used beside what it asked for, and what to change in the file."""
+"""Compares the resources that a task used with those it requested, and suggests changes."""
 
 import math
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ def _advise(task: Task, state: TaskState, uses: list[AttemptUse], peak: float | 
     if wants.time_seconds and 2 * enough <= wants.time_seconds and not task.continuations:
         limit, took = format_time(wants.time_seconds), format_time(60 * math.ceil(longest / 60))
         yield f'asked for {limit}, took under {took}: `time: "{format_time(enough)}"`'
-    if task.services:  # what they ask for is in the totals, so the task's own keys cannot be advised on
+    if task.services:  # the totals include the services, so they say nothing about the task's own keys
         return
     if wants.mem_mib and peak and (needed := _round_up(peak * HEADROOM)) <= wants.mem_mib * 0.75:
         yield f"asked for {_size(wants.mem_mib)}, used {_size(peak)}: `mem: {_size(needed)}`"
@@ -71,9 +71,9 @@ def _idle_gpus(uses: list[AttemptUse]) -> Iterator[str]:
         loads[gpu.node, gpu.number] = max(loads.get((gpu.node, gpu.number), 0), gpu.utilization or 0)
     nodes = sorted({node for node, _ in loads})
     for node in nodes:
-        idle = sorted(
-            str(number) for (at, number), load in loads.items() if at == node and load < IDLE_PERCENT
-        )
+        idle = [
+            str(number) for (at, number), load in sorted(loads.items()) if at == node and load < IDLE_PERCENT
+        ]
         if idle:
             names = f"GPUs {', '.join(idle[:-1])} and {idle[-1]} were" if idle[1:] else f"GPU {idle[0]} was"
             where = f" on node {node}" if len(nodes) > 1 else ""

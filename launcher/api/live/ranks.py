@@ -16,7 +16,7 @@ from launcher.transport.base import Transport
 
 
 class LiveShard(NamedTuple):
-    """`folder` is its attempt's, as the target names it."""
+    """`folder` is the path of the attempt's folder on the target."""
 
     task: TaskRecord
     number: int

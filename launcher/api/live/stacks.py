@@ -117,7 +117,7 @@ def odd_place(groups: list[Group]) -> Frame | None:
 
 
 def saved_groups(attempt: Path, ranks: int) -> list[Group]:
-    """From the moment that the attempt stalled. Ranks that had ended well by then are left out."""
+    """From the moment that the attempt stalled. Ranks that had exited with 0 by then are left out."""
     folder = attempt / "stacks-stall"
     texts = {rank: read_tail(folder / str(rank), 1 << 20) for rank in numbered_entries(folder)}
     silent = [

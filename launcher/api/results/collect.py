@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 from launcher.api.run import Run, Status
 from launcher.errors import InputError, Notify, TargetError, clip
+from launcher.model.names import split_names
 from launcher.model.states import LIVE
 from launcher.model.sweeps import axes, point
 from launcher.plan.sandbox import SCRATCH
@@ -87,9 +88,9 @@ def collect_results(run: Run, differing: Sequence[str] = ()) -> Status:
     for task, described in zip(tasks, status["tasks"], strict=True):
         name, is_array = task.record.name, task.record.shards is not None and bool(task.shards)
         for number, shard in (task.shards or {0: ShardState(task.verdict, None)}).items():
-            # The kept status outlasts the scheduler's memory of a job that never started.
-            is_own_word = is_array and (shard.verdict.state not in LIVE or described["state"] in LIVE)
-            state = shard.verdict.state if is_own_word else described["state"]
+            # Slurm forgets a job that never started. The stored final status of its task is used then.
+            has_own_state = is_array and (shard.verdict.state not in LIVE or described["state"] in LIVE)
+            state = shard.verdict.state if has_own_state else described["state"]
             # A shard that waits, or was held back, still has the attempt from before a resume.
             has_ended = shard.attempt and shard.attempt.ended and state not in (*LIVE, "skipped")
             attempt = shard.attempt if has_ended else None
@@ -100,7 +101,7 @@ def collect_results(run: Run, differing: Sequence[str] = ()) -> Status:
                     "shard": number if is_array else None,
                     "sweep": point(sweeps[name], number) if is_array else {},
                     "state": state,
-                    "reason": shard.verdict.reason if is_own_word else described["reason"],
+                    "reason": shard.verdict.reason if has_own_state else described["reason"],
                     "metrics": read_metrics(attempt) if attempt else {},
                     "gates": read_gates(attempt) if attempt else [],
                     **(origin.describe() if origin else UNKNOWN),
@@ -181,7 +182,7 @@ def _flattened(metrics: dict[str, Any], keys: tuple[str, ...] = ()) -> Iterator[
 
 
 def short_value(line: Measurement) -> str:
-    """For people. A gated value keeps every digit where rounding would put it on its bound."""
+    """Rounded for display, unless rounding would make the value equal to its gate's bound."""
     value = line.value
     if isinstance(value, float):
         rounded = f"{value:.6g}"
@@ -195,12 +196,12 @@ def short_bounds(line: Measurement) -> str:
     return ", ".join(f"{sign} {bound:.15g}" for sign, bound in sides if bound is not None)
 
 
-def tasks_to_fetch(runs: Sequence[Run], only: Sequence[str]) -> list[str]:
+def tasks_to_fetch(runs: Sequence[Run], only: str | Sequence[str]) -> list[str]:
     """The names of `--only`. Each must be a task of one of the runs."""
     from launcher.config.mistakes import unknown
 
     known = dict.fromkeys(name for run in runs for name in _task_names(run))
-    names = list(dict.fromkeys(name.strip() for each in only for name in each.split(",")))
+    names = split_names(only)
     for name in names:
         if name not in known:
             raise InputError(f"--only: {unknown('task', name, known)}")
@@ -237,7 +238,7 @@ def _has_run(run: Run, name: str) -> bool:
 
 
 def _repoint_links(copy: Path, originals: Sequence[Path]) -> None:
-    """A link by full path from one output to another leads nowhere on this machine, or not for long."""
+    """Makes absolute links between outputs relative, since their old targets are not in the copy."""
     for folder, subfolders, files in os.walk(copy):
         for link in filter(Path.is_symlink, (Path(folder, name) for name in (*subfolders, *files))):
             aim = link.readlink()

@@ -44,5 +44,5 @@ def html_report(runs: Runs) -> str:
 def fetch_outputs(run: Run | str, folder: str | os.PathLike[str], only: str | Sequence[str] = ()) -> Path:
     """As `results --fetch`. Returns `folder/RUN_ID`."""
     (opened,) = _opened(run)
-    chosen = collect.tasks_to_fetch([opened], _names(only))
+    chosen = collect.tasks_to_fetch([opened], only)
     return collect.fetch_outputs(opened, Path(folder), lambda message: None, chosen)

@@ -114,7 +114,7 @@ def _plot(title: str, lines: Sequence[Measurement], *, with_run: bool) -> Markup
 
 
 def _plots(lines: Sequence[Measurement], *, with_run: bool) -> Iterator[Markup]:
-    """A plot is worth its room if it has a bound, or values to compare."""
+    """A metric is plotted only if it has a gate, or different values to compare."""
     groups: dict[str, list[Measurement]] = {}
     for line in lines:
         if line.gate or is_number(line.value):

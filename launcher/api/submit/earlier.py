@@ -1,4 +1,4 @@
-"""What a submission takes by name: the run of `--from`, and the tasks of `--rerun`."""
+"""`--from RUN` and `--rerun TASK`: which earlier outputs a submission takes, and which tasks it repeats."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError, Problem
 from launcher.model import graph
+from launcher.model.names import split_names
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.states import State
 from launcher.state.tasks import TaskState
@@ -21,7 +22,7 @@ class Source(NamedTuple):
 
 
 def succeeded(run: RunRecord, tasks: Iterable[TaskState]) -> dict[str, dict[int, MadeBy]]:
-    """What made each shard that has succeeded. One whose record is lost gets a name of its own."""
+    """The origin of each successful shard's result. If that record is lost, a unique id stands in."""
     return {
         task.record.name: {
             number: made_by(run, task.record.name, number, shard.attempt)
@@ -34,7 +35,7 @@ def succeeded(run: RunRecord, tasks: Iterable[TaskState]) -> dict[str, dict[int,
 
 
 def results_text(results: Iterable[tuple[int, str]]) -> str:
-    """As sb_look_up_shards spells it."""
+    """In the format of sb_look_up_shards, in sandbox/login/reuse.sh."""
     return "".join(f"{shard}={result}," for shard, result in results)
 
 
@@ -92,8 +93,7 @@ def inherited_needs(resolution: Resolution, inherited: Collection[str]) -> dict[
 
 def tasks_to_rerun(pipeline: Pipeline, names: Sequence[str]) -> tuple[str, ...]:
     tasks = {task.name: task for task in pipeline.tasks}
-    given = [names] if isinstance(names, str) else names
-    named = tuple(dict.fromkeys(name.strip() for each in given for name in each.split(",")))
+    named = tuple(split_names(names))
     for name in named:
         if name not in tasks:
             raise InputError(f"--rerun: {unknown('task', name, tasks)}")

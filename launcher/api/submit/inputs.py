@@ -63,7 +63,7 @@ def unset_secrets(resolution: Resolution) -> Iterator[Problem]:
 
 
 def secret_variables(pipeline: Pipeline) -> frozenset[str]:
-    """Those of skipped tasks too: they are secrets all the same."""
+    """The names of all `host:` variables, including those of skipped tasks."""
     programs = [program for task in pipeline.tasks for program in (task, *task.services)]
     return frozenset(
         value.text for each in programs for value in each.environment.values() if value.kind == "host"
@@ -79,7 +79,7 @@ def named_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
 
 
 def needed_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
-    """Those that the project has to hold."""
+    """The named files with a relative path, which must be in the project."""
     return ((key, field, path) for key, field, path in named_files(pipeline) if not os.path.isabs(path))
 
 

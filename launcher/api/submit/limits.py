@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from launcher.config.syntax.variables import MAX_WORD_BYTES
 from launcher.errors import Problem
 from launcher.model import sweeps
 from launcher.model.pipeline import Pipeline, Program, Resolution, Task
 from launcher.plan.jobs import programs_of
 
-MAX_WORD_BYTES = 128 << 10  # Linux's MAX_ARG_STRLEN, with the closing NUL
 MAX_COMMAND_BYTES = (2 << 20) - (64 << 10)  # ARG_MAX with the usual 8 MiB stack, less the node's variables
 MAX_SERVICE_NAME = 96  # a file's name has 255 bytes, and may hold it twice, or with its task's name
 _POINTER_BYTES = 8

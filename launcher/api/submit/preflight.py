@@ -199,7 +199,8 @@ def scheduler_refusal(resolution: Resolution, backend: Backend, jobs: list[Job],
     from launcher.api.debug.causes import likely_cause
 
     if known := likely_cause("refused", "submit", [complaint], ""):
-        message += f". To fix it: {known.fix.removesuffix('; see `launcher check`')}"  # which says just this
+        fix = known.fix.removesuffix("; see `launcher check`")  # `check` would only repeat this message
+        message += f". To fix it: {fix}"
     return resolution.problem(key, message)
 
 
@@ -208,7 +209,7 @@ def _has_a_size(wants: Resources) -> bool:
     return wants.nodes * wants.ntasks_per_node > 1 or any(amount is not None for amount in amounts)
 
 
-def refuse_what_would_wait_for_ever(resolution: Resolution, plan: Plan, backend: Backend) -> None:
+def refuse_jobs_that_cannot_start(resolution: Resolution, plan: Plan, backend: Backend) -> None:
     """sbatch refuses most mistakes itself, but queues a job that is too large or long for its partition."""
     doubtful = (job for job in plan.jobs if _has_a_size(job.allocation))
     refused = [

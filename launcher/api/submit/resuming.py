@@ -40,7 +40,7 @@ class Observed(NamedTuple):
 def resume_run(
     run: Observed, overrides: Sequence[str], *, current_code: bool, choices: Choices
 ) -> Launched | None:
-    """None if all of it has succeeded."""
+    """Returns None if every task has already succeeded."""
     record = run.record
     if run.state in ("pending", "running"):
         raise InputError(f"run {record.run_id} is still {run.state}; wait for it, or cancel it first")
@@ -96,14 +96,14 @@ def resume_run(
     with hold_run(record.folder) as lock:
         if load_run(record.run_id).latest.number != record.latest.number:
             raise InputError(f"run {record.run_id} has just been resumed by another command")
-        # What a resume that was killed left of its submission.
+        # An earlier resume that was killed may have left this submission's folder behind.
         shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
         plan, resumed = stage(ready, record.folder, choices, request)
         return launch(ready, plan, resumed, lock)
 
 
 def _not_yet_afresh(run: Observed) -> set[str]:
-    """The tasks that the last `--rerun` was to start again, but that never had their turn."""
+    """The tasks that the last `--rerun` selected, but that never started."""
     last = run.record.latest
     return {
         task.record.name
@@ -161,7 +161,7 @@ def _shards_with_changed_gates(
 def _has_work(
     shards: Mapping[str, tuple[int, ...]], tasks: Sequence[TaskState], stored: Pipeline, amended: Pipeline
 ) -> bool:
-    """A shard that was not needed, as nothing failed, is no reason to resume."""
+    """A `when: failure` shard that was skipped because nothing failed does not count as work."""
     return any(
         shard not in state.shards
         or state.shards[shard].verdict.cause is not Cause.UNNEEDED

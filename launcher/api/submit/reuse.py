@@ -36,7 +36,7 @@ Shards = dict[str, tuple[int, ...]]
 class Request(NamedTuple):
     """`done` and `submissions` are those of the run that is being resumed.
 
-    `to_judge` has the attempt of each shard that failed only at a gate, which has been mended since.
+    `to_judge` has the attempt of each shard that failed only at a gate, which has since been changed.
     """
 
     source: earlier.Source | None = None

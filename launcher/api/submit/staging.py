@@ -54,7 +54,7 @@ def stage_files(
         msgspec.json.encode(_provenance(plan, pipeline, ready.provenance) | {"made_by": made_by or {}})
     )
     _send(folder, plan, backend, snapshot, notify)
-    if any(job.task.stall for job in plan.jobs):  # no launcher may be there when a stall's stacks are taken
+    if any(job.task.stall for job in plan.jobs):  # the job takes stacks itself, with no launcher attached
         from launcher.api.live.py_spy import send_py_spy
 
         send_py_spy(backend.transport, plan.folder, plan.submission, notify)

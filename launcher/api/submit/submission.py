@@ -44,7 +44,7 @@ from launcher.version import __version__
 
 
 class Choices(NamedTuple):
-    """`check=False` trusts that the target has the paths and the room. `source` is the run of --from."""
+    """The flags of a submission. `check=False` is --no-check, and `source` is the run of --from."""
 
     use_cache: bool = True
     check: bool = True
@@ -128,7 +128,7 @@ def prepare(
     if backend.allocation:
         backend.admit(make_plan(resolution, target), choices.notify, check=choices.check)
     elif choices.check:
-        preflight.refuse_what_would_wait_for_ever(resolution, make_plan(resolution, target), backend)
+        preflight.refuse_jobs_that_cannot_start(resolution, make_plan(resolution, target), backend)
     if resumed:
         pinned = {
             name: image
@@ -277,7 +277,7 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def _cancelling_on_interrupt(record: RunRecord, backend: Backend) -> Iterator[None]:
-    """A submission is never cut in half: Ctrl-C takes effect once it is over."""
+    """Delays Ctrl-C until the submission is complete, and then cancels the run."""
     is_ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if not is_ours or threading.current_thread() is not threading.main_thread():
         yield

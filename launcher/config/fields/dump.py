@@ -1,4 +1,4 @@
-"""A resolved pipeline as a pipeline file again, and its tasks as JSON."""
+"""Writes a resolved pipeline back as a pipeline file, and its tasks as JSON."""
 
 from launcher.config.fields.keys import INHERITED, PIPELINE_KEYS, SERVICE_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import Data, write_fields

@@ -36,7 +36,7 @@ class Key(NamedTuple):
     kind: Kind
     help: str
     example: str
-    field: str | None = ""  # in the model, if it has another name. None: used up while loading
+    field: str | None = ""  # its name in the model, if that differs. None: the model does not keep it
     inherited: bool = False  # by a task's services
 
 

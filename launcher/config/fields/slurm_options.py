@@ -1,4 +1,4 @@
-"""Which raw sbatch and srun options may pass, which mean a key, and which the launcher must keep."""
+"""Sorts raw sbatch and srun options: passed through, translated into a key, or refused."""
 
 import re
 

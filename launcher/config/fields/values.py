@@ -229,7 +229,7 @@ def read_sweep_values(reader: Reader, node: Node) -> tuple[str, ...]:
 
 
 class Column(tuple[str, ...]):
-    """One name's values in a list of points. They go side by side with the other names', not in a grid."""
+    """One name's values in a list of points. Columns are zipped together, not combined as a grid."""
 
 
 def read_sweep_points(reader: Reader, node: Node) -> dict[str, Column]:

@@ -90,7 +90,7 @@ def _check_service_names(settings: Layer, services: dict[str, Layer], report: Re
 
 
 def check_time(settings: Layer, report: Report) -> None:
-    """Apart from the rest, since a profile may supply any of these keys."""
+    """Separate from check_task, because it needs the profile, which may supply any of these keys."""
     limit = value_of(settings, "slurm_config.time")
     unlimited = limit == 0 or not is_given(settings, "slurm_config.time")
     if signal := value_of(settings, "slurm_config.signal"):

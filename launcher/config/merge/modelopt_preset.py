@@ -1,4 +1,4 @@
-"""What Model-Optimizer's launcher does without being asked, as plain settings.
+"""The implicit defaults of Model-Optimizer's launcher, as ordinary settings.
 
 The rest of the package knows only the `ModelOpt` object: it completes each task's settings, and
 then the pipeline's code and cluster.

@@ -24,6 +24,7 @@ from launcher.config.syntax.nodes import Node, Source
 from launcher.config.syntax.variables import MISSING, Variables, check_sendable
 from launcher.errors import InputError, Mistake, Problem, clip, quoted
 from launcher.model import graph
+from launcher.model.names import split_names
 from launcher.model.pipeline import Code, Origin, Pipeline, Resolution, Task, shell_name
 from launcher.model.units import MAX_SHARDS
 
@@ -48,7 +49,7 @@ class Options(NamedTuple):
     time: int | str | None = None  # of the pack
     hold: str | None = None
     command: CommandLine | None = None
-    profile_is_known: bool = True  # if not, what a profile could supply is not missed
+    profile_is_known: bool = True  # if not, a missing key that a profile could supply is no error
 
 
 def _flag(name: str, value: object) -> Node:
@@ -170,7 +171,7 @@ class Resolver:
                 self.report.add(node, unknown("pipeline key", key, [*PIPELINE_KEYS, "task_0"]))
 
     def _code(self) -> Code:
-        """Whatever its mistakes, there is a root, which typed tasks are imported from."""
+        """Always has a root, even if `code` has mistakes, because typed tasks are imported from it."""
         node, read = self.body.get("code"), partial(self.reader.fields, "code", known=CODE_KEYS)
         nodes = (node and self.reader.attempt("code", node, read)) or {}
         fields = read_fields(self.reader, CODE_KEYS, nodes)
@@ -282,8 +283,7 @@ class Resolver:
             self.report.add(at, f"dependency cycle: {' -> '.join(shown)}, where each needs the next; {fix}")
 
     def _chosen(self, tasks: dict[str, Task]) -> tuple[Task, ...]:
-        only = [self.options.only] if isinstance(self.options.only, str) else self.options.only or ()
-        kept = dict.fromkeys(name.strip() for names in only for name in names.split(","))
+        kept = dict.fromkeys(split_names(self.options.only or ()))
         for name in kept:
             if name not in tasks:
                 self.report.add(_flag("only", name), unknown("task", name, tasks))

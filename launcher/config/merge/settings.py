@@ -15,7 +15,7 @@ PARAMETERS = "slurm_config.additional_parameters"
 
 
 class Setting(Struct):
-    """A `value` of None clears what weaker layers say. `failed` ones are already reported."""
+    """A `value` of None removes an inherited value. `failed` means that its mistake is already reported."""
 
     value: Any
     node: Node

@@ -21,7 +21,7 @@ class ShortKeys:
 
     @cached_property
     def tasks(self) -> dict[str, Node]:
-        with suppress(InputError):  # the file's mistakes are reported when it is read in earnest
+        with suppress(InputError):  # the file's mistakes are reported later, when it is resolved
             if self.body:
                 return entries(entries(entries(gather_tasks(self.root, Report()))["pipeline"])["tasks"])
         return {}

@@ -22,7 +22,7 @@ _INHERITED = tuple(f"{path}." for path in INHERITED)
 
 
 def _for_services(layer: Layer) -> Layer:
-    """Less the keys of tasks, and of the allocation that a service shares."""
+    """The keys that apply to a service: no task-only keys, and none of the allocation that it shares."""
 
     def applies(top: str, inner: str = "", *_: str) -> bool:
         return top in PROGRAM_KEYS and not (top == "slurm_config" and inner in JOB_KEYS)
@@ -31,7 +31,7 @@ def _for_services(layer: Layer) -> Layer:
 
 
 def _without_raw_gpu_options(settings: Layer) -> Layer:
-    """The changes by which `--gpus` also beats a request in additional_parameters."""
+    """Settings that remove GPU requests from additional_parameters, so that `--gpus` overrides them."""
     changes = {}
     for option, found in under(settings, PARAMETERS).items():
         if _asks_for_gpus(option, found.value):

@@ -16,7 +16,7 @@ _EXCERPT_WIDTH = 120
 
 
 class Source:
-    """A file, an override or a flag. `layer` is set where the source alone decides its strength."""
+    """A file, an override or a flag. `layer` is set if all its values have one precedence, as a flag's do."""
 
     def __init__(self, name: str, text: str = "", *, layer: str = "", file: str | None = None) -> None:
         self.name = name

@@ -22,7 +22,7 @@ IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 MISSING = "???"
 _MAX_TEXT = 64 << 20
 _OVERHEAD = 32  # for each text, so that a flood of tiny ones is stopped too
-_MAX_EXEC_STRING = 128 << 10  # Linux's MAX_ARG_STRLEN
+MAX_WORD_BYTES = 128 << 10  # Linux's MAX_ARG_STRLEN, with the closing NUL
 _SHELL_SPECIAL = re.compile(r"""[\x00-\x20\x7f!"#$&'()*;<>?\[\\\]`{|}~]""")
 _UNSENDABLE = re.compile(r"[\x00\ud800-\udfff]")
 _BASH_OWNS = frozenset(
@@ -51,7 +51,7 @@ def check_sendable(text: str) -> str:
 
 def check_fits_exec(text: str, prefix: str = "") -> str:
     """A longer argument or variable would fail every command in the sandbox, after the queue."""
-    if len(text) > _MAX_EXEC_STRING // 8 and len((prefix + text).encode()) >= _MAX_EXEC_STRING:
+    if len(text) > MAX_WORD_BYTES // 8 and len((prefix + text).encode()) >= MAX_WORD_BYTES:
         raise Mistake("over the limit of 128 KiB that Linux sets on one argument or variable; use a file")
     return text
 
@@ -69,7 +69,7 @@ def check_exportable(name: str) -> None:
 
 
 class Variables:
-    """Substitutes in one pass: what is put in is never read again."""
+    """Substitutes in one pass, so a placeholder inside a substituted value is not expanded."""
 
     def __init__(self, declared: dict[str, Node], report: Report) -> None:
         self._declared = declared

@@ -124,7 +124,7 @@ class ConfigReader:
         if type(None) in hints and node.plain and node.is_empty:
             return None
         options = [hint for hint in hints if hint is not type(None)]
-        # Text fits `str` whatever it says, so that goes last for what looks like a number or a boolean.
+        # `str` accepts any text, so it is tried last for a value that looks like a number or a boolean.
         looks_typed = node.plain and isinstance(node.value, str) and guess_scalar(node.value) != node.value
         text_last = looks_typed or not isinstance(node.value, str)
         options.sort(key=lambda hint: ((hint is str) == text_last, hint is bool))
