@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from launcher.model.pipeline import Cluster, Pipeline, Program, Resources, Service, Task
 from launcher.model.work import Work, digest
 from launcher.plan.links import Link, make_links, tasks_before
-from launcher.plan.steps import Step as Step
-from launcher.plan.steps import place_steps
+from launcher.plan.steps import Step, place_steps
 from launcher.store.paths import RunFolder, SubmissionFolder, cache_folder
 from launcher.store.runs import Image
 

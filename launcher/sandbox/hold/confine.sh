@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
-# Inside the sandbox of a task that shares its allocation: it sees only its own nodes, CPUs and GPUs.
+# Runs inside the sandbox of a task in a shared allocation, so that it sees only its own nodes, CPUs and GPUs.
 
-# Slurm's ids count the node's GPUs, but CUDA's count only those that this step can open.
+# Converts Slurm's GPU ids to CUDA's. Slurm numbers all of the node's GPUs, and CUDA only those that this step can open.
 sb_translate_gpus() { # WANTED_IDS THIS_STEPS_IDS THIS_STEPS_DEVICES; sets sb_value
   local id index ids devices found=() IFS=,
   read -r -a ids <<<"$2"
@@ -13,7 +13,7 @@ sb_translate_gpus() { # WANTED_IDS THIS_STEPS_IDS THIS_STEPS_DEVICES; sets sb_va
   sb_value=${found[*]}
 }
 
-# Scripts take the first of $SLURM_JOB_NODELIST for their own first node.
+# Narrows $SLURM_JOB_NODELIST to the task's nodes, because user scripts often pick its first entry as their master.
 sb_confine_rank() {
   sb_read_field "$sb_attempt_dir/shared" nodes || return 0
   export SLURM_JOB_NODELIST=${sb_value:-$SLURM_STEP_NODELIST}
@@ -22,7 +22,8 @@ sb_confine_rank() {
   sb_confine_to_seat
 }
 
-# A step that overlaps a seat has all CPUs and GPUs of the allocation on its node.
+# A step that overlaps a seat (see steps.sh) gets all of the allocation's CPUs and GPUs on its node, so narrow it to the
+# seat's.
 sb_confine_to_seat() {
   local seat=$sb_attempt_dir/seat-$((sb_first_node + sb_node))
   sb_read_field "$seat" cpus || return 0
@@ -30,6 +31,6 @@ sb_confine_to_seat() {
   sb_read_field "$seat" cpu_count && export SLURM_CPUS_ON_NODE=$sb_value
   sb_read_field "$seat" gpus
   sb_translate_gpus "$sb_value" "$SLURM_STEP_GPUS" "$CUDA_VISIBLE_DEVICES" ||
-    sb_fail_rank setup 1 'Slurm did not give its step the GPUs that were set aside for it'
+    sb_fail_rank setup 1 'Slurm did not give its step the GPUs that were reserved for the task'
   export CUDA_VISIBLE_DEVICES=$sb_value
 }

@@ -9,7 +9,7 @@ sb_srun_on_every_node() { # NAME SRUN_ARGUMENT...
     --overlap --whole --cpu-bind=none --mem=0 --gres=none --mpi=none --wait=0 --chdir=/ "${@:2}" </dev/null
 }
 
-# It outlives this attempt and, in a hold, this run, so it has its own copy of the scripts.
+# The server outlives this attempt and, in a hold, this run, so it gets its own copy of the scripts.
 sb_start_image_server() ( # TOOL IMAGE NAME FOLDER
   set -m
   cd -- "$4" && exec </dev/null >log 2>&1 && unset OLDPWD && mkdir sandbox &&
@@ -20,7 +20,7 @@ sb_start_image_server() ( # TOOL IMAGE NAME FOLDER
 # Sets sb_value to the name of the kept image, or to nothing. Fails if the attempt has to stop.
 sb_keep_image() { # TOOL IMAGE
   local key folder sb_must_stop=
-  key=$({ echo "$sb_images $1 $2" && stat -Lc '%i %s %y' -- "$2"; } 2>/dev/null | md5sum)
+  key=$({ echo "$sb_images $1 $2" && stat -Lc '%i %s %y' -- "$2"; } 2>/dev/null | sha256sum)
   key=kept-$sb_job-${key::12} folder=$sb_images/$key
   if mkdir -p -- "$sb_images" && mkdir -- "$folder" 2>/dev/null; then
     sb_start_image_server "$1" "$2" "$key" "$folder" || : >"$folder/ended"

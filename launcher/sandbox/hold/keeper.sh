@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# The batch script of a hold. It starts each script that is linked into inbox/, and ends when it has been idle.
-# Its working folder is the hold's, which only its owner can enter. release_images.sh comes before it.
+# The batch script of a hold. It runs each script that is linked into inbox/, and exits after being idle too long. It
+# runs in the hold's folder, which only the owner can enter. release_images.sh is pasted in front of this file.
 
 export sb_images=$PWD/images sb_image_steps=launcher-image
 
@@ -25,7 +25,7 @@ sb_keep_hold() { # IDLE_SECONDS
   trap 'rm -rf -- "$PWD"' EXIT
   trap 'wait; exit 143' TERM
   shopt -s nullglob
-  exec {pause}<> <(:) # reading it is a sleep that starts no process
+  exec {pause}<> <(:) # `read -t` on this descriptor sleeps without starting a process
   while [[ -d inbox ]]; do
     for entry in inbox/*; do sb_take_entry "${entry#*/}" && busy_at=$SECONDS; done
     running=(running/*)
@@ -34,7 +34,7 @@ sb_keep_hold() { # IDLE_SECONDS
       sb_has_steps || rmdir inbox # which fails if a run has just arrived
       busy_at=$SECONDS
     fi
-    # Runs tend to follow one another, so it looks more often for a minute after one.
+    # Poll faster for a minute after a run, because the next one often follows soon.
     if ((${#running[@]} == 0 && SECONDS - ran_at < 60)); then read -r -t 0.02 -u "$pause"; else read -r -t 0.1 -u "$pause"; fi
   done
   sb_release_images "$sb_images" "$sb_image_steps"

@@ -14,7 +14,7 @@ class Size(NamedTuple):
 
 
 class Wish(NamedTuple):
-    """What a task asks for on each node. `cpus` is for each rank. None is not asked, and `mem` 0 is all."""
+    """A task's request for each node. `cpus` is per rank. None means not requested; `mem` 0 means all."""
 
     nodes: int
     ranks: int
@@ -26,7 +26,7 @@ class Wish(NamedTuple):
 
 
 def job_fields(text: str) -> "dict[str, str]":
-    """Of `scontrol show job`. The first of each counts, since paths and comments come last."""
+    """Parses `scontrol show job`. A key's first value wins, because free text such as paths comes last."""
     return dict(reversed(re.findall(r"(?:^|\s)([A-Z][\w/:]*)=(\S*)", text.partition("\n")[2])))
 
 
@@ -55,7 +55,7 @@ def seconds_left(fields: "dict[str, str]") -> "int | None":
 
 
 def share(wish: Wish, size: Size) -> Size:
-    """If a task names no CPUs, its part of them follows its GPUs. Its memory then follows its CPUs."""
+    """A task's share. By default, CPUs are in proportion to its GPUs, and memory to its CPUs."""
     cpus = wish.cpus or 1
     if wish.exclusive:
         cpus = max(cpus, size.cpus // size.nodes // wish.ranks)
@@ -67,7 +67,7 @@ def share(wish: Wish, size: Size) -> Size:
 
 
 def step_options(wish: Wish, size: Size) -> "list[str]":
-    """They make Slurm set that much aside for a step, which waits until it is free."""
+    """The srun options that reserve the task's share. The step waits until that much is free."""
     taken = share(wish, size)
     kind = wish.gpu_type + ":" if wish.gpu_type else ""
     return [

@@ -1,7 +1,7 @@
 """Runs one submission inside an allocation: the scheduler, with the allocation as its pool.
 
-It starts one attempt loop for each shard, and Slurm places that loop's steps. It counts the room only so
-that no more sruns wait than could run. It runs on Python 3.6.
+It starts one attempt loop for each shard, and Slurm places that loop's steps. It tracks free resources only
+to avoid starting sruns that would just wait. It runs on Python 3.6.
 """
 
 import json
@@ -31,7 +31,8 @@ class Runner(Pool):
         self._taken: list[Size] = []
         self._lock = threading.Lock()
         self.is_stopping = False
-        self._lifeline, _ = os.pipe()  # it closes when this process dies, and the loops then stop their steps
+        # The loops' stdin: if this process dies, they see EOF and stop their steps.
+        self._lifeline, _ = os.pipe()
 
     def stop(self, *_: object) -> None:
         self.is_stopping = True
@@ -60,7 +61,7 @@ class Runner(Pool):
             loop = self._start(["bash", script, str(shard), *allocation, *step_options(wish, self._size)])
             if loop.wait() == ALLOCATION_IS_ENDING:
                 self.stop()
-            elif loop.returncode < 0:  # it was killed. Its sruns kill their ranks
+            elif loop.returncode < 0:  # the loop was killed; TERM makes its sruns kill their ranks
                 _terminate(loop)
             return loop.returncode == 0
         finally:
@@ -89,11 +90,11 @@ def _ask_about(job: str) -> "dict[str, str]":
         with suppress(subprocess.CalledProcessError):
             return job_fields(os.fsdecode(subprocess.check_output(["scontrol", "show", "job", job])))
         time.sleep(pause)
-    sys.exit("Slurm does not say how large the allocation is")
+    sys.exit("`scontrol show job` keeps failing, so the allocation's size is unknown")
 
 
 def _launching_environment(path: str) -> "dict[bytes, bytes]":
-    """As sbatch would pass it on. Nothing says how large the allocation is, or srun would inherit that."""
+    """The environment of `launcher run`. It omits Slurm's size variables, which srun would inherit."""
     with open(path, "rb") as file:
         pairs = [record.partition(b"=") for record in file.read().split(b"\0") if record]
     os.remove(path)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# An idle step that keeps a task's room on one node, and records which CPUs and GPUs Slurm gave it.
+# The seat: an idle step that reserves a task's resources on one node, and records the CPUs and GPUs that Slurm gave it.
 # shellcheck disable=SC2154
 
 source "${BASH_SOURCE[0]%/*/*}/lib/records.sh"

@@ -9,7 +9,7 @@ source "$sb_lib/lib/records.sh"
 source "$sb_lib/hold/images.sh"
 source "$sb_lib/slurm/variables.sh"
 
-# The second step fails on a pyxis that is too old for `no_exec`, without which tasks would join each other's container.
+# The second srun tests that pyxis knows `no_exec`. Without it, tasks would join each other's running container.
 sb_unpack_with_pyxis() { # IMAGE NAME
   local options=(--container-readonly --no-container-mount-home --no-container-entrypoint --container-workdir=/)
   export NVIDIA_VISIBLE_DEVICES=void ENROOT_LOGIN_SHELL=n

@@ -5,12 +5,12 @@ sb_lib=${BASH_SOURCE[0]%/*/*}
 source "$sb_lib/lib/records.sh"
 source "$sb_lib/hold/release_images.sh"
 
-# A hold keeps unpacked images for all its runs, and has set these. Elsewhere they go when the runner ends.
+# A hold sets these variables, and keeps unpacked images for all its runs. Otherwise the images go when the runner ends.
 sb_own_images=${sb_runner%/*}/.images-$sb_submission
 sb_run_folder=${sb_runner%/*/*}
 export sb_images=${sb_images:-$sb_own_images} sb_image_steps=${sb_image_steps:-launcher-image.$sb_submission.${sb_run_folder##*/}}
 
-# Past its time limit a job takes no step. A pack then ends before Slurm has marked it as timed out.
+# Past its time limit, a job refuses new steps. A pack then exits before Slurm has marked it as timed out.
 sb_is_past_time_limit() {
   [[ $(SLURM_TIME_FORMAT=%s squeue --noheader "--jobs=$SLURM_JOB_ID" '--format=%T %e') =~ ^RUNNING\ ([0-9]+)$ ]] &&
     ((BASH_REMATCH[1] <= $(date +%s)))
@@ -26,7 +26,7 @@ sb_record_runner_end() { # STATUS
   exit "$1"
 }
 
-sb_start_runner() { # [died], from whoever saw this script fail
+sb_start_runner() { # [died]; the caller passes `died` if an earlier run of this script failed
   [[ $1 == died ]] && sb_record_runner_end 1
   trap : TERM
   cd -- "${sb_lib%/*}" && (umask go-w && : >>"$sb_runner.log") || exit

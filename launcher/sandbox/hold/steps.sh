@@ -2,8 +2,8 @@
 # The attempt loop's driver in an allocation that tasks share. It starts and collects steps as slurm/job.sh
 # does, but keeps its own clock, signals only its own steps, and runs the next attempt itself.
 #
-# A lone step asks Slurm for its room. The steps of a task with services must start together, so one idle
-# step, the seat, takes the room for all of them, and they overlap it (see seat.sh).
+# A task with one step asks Slurm for its resources directly. The steps of a task with services must start together, so
+# one idle step, the seat, reserves the resources for all of them, and they overlap it (see seat.sh).
 
 source "${BASH_SOURCE[0]%/*/*}/slurm/job.sh"
 source "$sb_lib/hold/images.sh"
@@ -31,15 +31,15 @@ sb_on_term() {
   sb_claim_failure interrupted 'its allocation ended' phase=allocation
 }
 
-sb_mind_neighbours() { # the user, and the runner, whose end closes standard input
+sb_mind_neighbours() { # stops if the user cancelled, or if the runner died (which closes standard input)
   if sb_is_cancelled; then
     sb_must_stop=1
     sb_claim_failure cancel cancelled phase=command
   elif read -r -t 0; then
     sb_must_stop=1 sb_is_last_attempt=1
-    sb_claim_failure lost "the run's runner died; \`launcher resume\` goes on" phase=allocation
+    sb_claim_failure lost "the run's runner died (the process that starts its tasks in the allocation); continue with \`launcher resume\`" phase=allocation
   fi
-  # A TERM that did not come from Slurm stops no step.
+  # If the TERM did not come from Slurm, nobody is stopping the steps, so do that here after the grace time.
   [[ $sb_terminated ]] && ((SECONDS > sb_terminated + sb_stop_grace)) && sb_scheduler_is_stopping='' sb_must_stop=1
 }
 
@@ -47,7 +47,7 @@ sb_note_waiting() {
   ((SECONDS < sb_asked_at + 2)) || [[ -e waiting ]] || : >waiting
 }
 
-# The task's time counts from here.
+# Slurm has started the step. The task's time limit counts from now.
 sb_note_placed() {
   local now
   sb_is_placed=1
@@ -87,7 +87,7 @@ sb_take_seat() { # sets sb_seat_nodes
   while sb_count_files . 'seat-*' && ((sb_count < nodes)); do
     sb_mind_neighbours
     [[ $sb_must_stop || $sb_terminated ]] && return 1
-    kill -0 "$sb_seat" 2>/dev/null || { sb_explain_end; sb_fail_setup "Slurm gave it no room: $(tail -n 1 seat.log)"; return; }
+    kill -0 "$sb_seat" 2>/dev/null || { sb_explain_end; sb_fail_setup "Slurm could not reserve resources for it in the allocation: $(tail -n 1 seat.log)"; return; }
     sb_note_waiting
     sleep 0.1
   done
@@ -118,10 +118,10 @@ sb_prepare_steps() {
   sb_write_record shared "nodes=$sb_nodelist" "node_count=${sb_room[1]#--nodes=}"
 }
 
-# Slurm signals the steps before it signals this script, so their end may be the first news.
+# Slurm signals the steps before this script, so check whether they ended because the allocation did.
 sb_explain_end() {
   [[ $sb_ended_status == 0 ]] || sb_attempt_has_failed && return
-  # Past its time limit, a job takes no step, but counts as running for up to a minute.
+  # Past its time limit, a job refuses new steps, but Slurm shows it as running for up to a minute.
   if grep -qs 'Unable to create step.*already completing\|STEP .* DUE TO TIME LIMIT' launch.log seat.log ||
     [[ $(squeue --noheader "--jobs=$sb_job" --states=all --format=%T) =~ ^(COMPLET|CANCEL|TIMEOUT|NODE_FAIL|PREEMPT|PENDING) ]]; then
     sb_on_term
@@ -137,7 +137,7 @@ sb_sweep_nodes() { # see slurm/job.sh
     bash "$sb_lib/containers/sweep.sh" --shared "${sb_runtimes_to_sweep[@]}" &>/dev/null
 }
 
-# A lone rank that exits by itself lets the runtime remove its container.
+# The runtime removes the container of a single rank that exits by itself. A step that was killed may leave one behind.
 sb_may_have_left_containers() {
   [[ $sb_ended_step ]] || return 1
   ((${#sb_service_steps[@]} || sb_ended_status > 128 || (sb_ended_status && sb_command_ranks > 1))) || ! sb_command_has_ended

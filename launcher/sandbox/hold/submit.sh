@@ -11,13 +11,13 @@ sb_save_environment() { # SUBMISSION
     sb_refuse - 'the job folder cannot be written'
 }
 
-# The link appears whole, and cannot be made once the idle hold has removed its inbox.
+# Creating the link is atomic, and fails if the idle hold has already removed its inbox.
 sb_hand_to_hold() { # JOB SCRIPT FOLDER ENTRY
   echo "job - 0 $1 hold" >>"$sb_ledger"
-  { [[ -O $3 ]] && ln -s -- "$2" "$3/inbox/$4"; } || sb_refuse - 'the hold has just ended; start another'
+  { [[ -O $3 ]] && ln -s -- "$2" "$3/inbox/$4"; } || sb_refuse - 'the hold has just ended; start another with "launcher hold start"'
 }
 
-# A job that `hold start` did not make has no inbox, so an srun on this machine carries the runner.
+# A job that `hold start` did not create has no inbox, so start the runner with an srun from this machine.
 sb_hand_to_job() { # JOB SCRIPT LOG
   echo "job - 0 $1 job" >>"$sb_ledger"
   (

@@ -1,1 +1,3 @@
 """Many tasks in one allocation: a hold, a pack, or a job of the user's own."""
+
+PACK = "the pack"  # a pack's name in messages and in stored runs

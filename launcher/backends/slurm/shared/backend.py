@@ -13,7 +13,7 @@ from launcher.backends.slurm.preparation_scripts import (
 )
 from launcher.backends.slurm.queue import tidy_complaint
 from launcher.backends.slurm.script import output_pattern, pack_job_name
-from launcher.backends.slurm.shared import scripts, sizes
+from launcher.backends.slurm.shared import PACK, scripts, sizes
 from launcher.backends.slurm.shared.holds import Allocation, find_allocation
 from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Resolution
@@ -28,7 +28,7 @@ SIZE_OPTIONS = re.compile("gres|gpus.*|cpus-per-gpu|mem-per-.*|tres-per-task")
 
 
 class SharedBackend(SlurmBackend):
-    """It submits a pack, or with `hold` hands the run to an allocation that exists."""
+    """Submits a pack as a new job or, with `--in`, hands the run to an existing allocation."""
 
     def __init__(self, resolution: Resolution, hidden: frozenset[str]) -> None:
         super().__init__(resolution.cluster, hidden)
@@ -38,7 +38,7 @@ class SharedBackend(SlurmBackend):
             resolution.pack_seconds,
         )
         kind = "job" if self._hold and self._hold.isdecimal() else "hold"
-        self.allocation = f"{kind} {self._hold}" if self._hold else "the pack"
+        self.allocation = f"{kind} {self._hold}" if self._hold else PACK
 
     @cached_property
     def _found(self) -> Allocation:
@@ -52,7 +52,7 @@ class SharedBackend(SlurmBackend):
                 yield resolution.problem(
                     f"{key}.slurm_config.gpus_per_node",
                     f"with gpu_option: none, Slurm cannot give the tasks in {self.allocation} separate GPUs; "
-                    "run them as jobs of their own",
+                    "run without --in and --pack, so that each task is its own job",
                 )
             options = [*filter(SIZE_OPTIONS.fullmatch, wants.additional_parameters)]
             for option in options + [word[2:] for word in wants.srun_args if word.startswith("--mem-per-")]:
@@ -143,7 +143,7 @@ class SharedBackend(SlurmBackend):
 
         found = self._found
         placement = step_options(sizes.wish_of(plan.jobs[0]), found.size)
-        # An empty entry in the inbox starts the hold's idle time anew.
+        # A dummy entry in the inbox resets the hold's idle timer.
         wake = (
             f"ln -s /dev/null {quote(found.folder)}/inbox/shell-$RANDOM 2>/dev/null" if found.folder else ":"
         )

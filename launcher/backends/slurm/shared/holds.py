@@ -31,7 +31,10 @@ class Hold(NamedTuple):
 
 
 class Allocation(NamedTuple):
-    """`folder` is None for a job that `hold start` did not make. `may_grow`: it waits for whole nodes."""
+    """`folder` is None for a job that `hold start` did not create.
+
+    `may_grow` is true for a pending job that asked for whole nodes, whose real size is not known yet.
+    """
 
     job_id: str
     folder: str | None
@@ -77,7 +80,7 @@ def find_hold(transport: Transport, cluster: Cluster, name: str) -> Hold:
 
 
 def find_allocation(transport: Transport, cluster: Cluster, name: str) -> Allocation:
-    """`name` is a hold's, or the id of any job of the user's."""
+    """`name` is a hold's name, or the id of any job that the user owns."""
     if re.fullmatch("[0-9]+", name):
         job, folder = name, next((each.folder for each in list_holds(transport) if each.job_id == name), None)
     else:
@@ -89,12 +92,13 @@ def find_allocation(transport: Transport, cluster: Cluster, name: str) -> Alloca
         raise kind(f"--in {name}: Slurm does not show job {job}: {answers['error'].strip()}")
     fields = job_fields(answers["job"])
     if not fields["UserId"].endswith(f"({answers['uid']})"):
-        raise InputError(f"--in {name}: job {job} belongs to {fields['UserId']}; name one of your own")
+        raise InputError(f"--in {name}: job {job} belongs to {fields['UserId']}; use one of your own jobs")
     if fields["JobState"] not in ("PENDING", "CONFIGURING", "RUNNING"):
-        raise InputError(f"--in {name}: job {job} is {fields['JobState']}; name one that runs or waits")
+        raise InputError(f"--in {name}: job {job} is {fields['JobState']}; use a running or pending job")
     if re.search(r"\A.* (ArrayJobId|HetJobId)=", answers["job"]):
         raise InputError(
-            f"--in {name}: job {job} is part of an array or a heterogeneous job; name a plain one"
+            f"--in {name}: job {job} is part of an array or a heterogeneous job; use an ordinary job, such "
+            "as one from salloc"
         )
     is_pending = fields["JobState"] != "RUNNING"
     may_grow = is_pending and fields.get("OverSubscribe") in ("NO", "EXCLUSIVE")

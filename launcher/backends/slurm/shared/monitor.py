@@ -1,9 +1,10 @@
-"""A run in a shared allocation. The job's state is no task's result: it only tells whether one can come."""
+"""Watches a run in a shared allocation. The job's state only tells whether tasks can still get results."""
 
 import time
 
 from launcher.backends.slurm.monitor import FAULTS, LAG, SlurmMonitor
 from launcher.backends.slurm.queue import FORGOTTEN, QUEUED, Sighting
+from launcher.backends.slurm.shared import PACK
 from launcher.errors import TargetError
 from launcher.model.states import Cause
 from launcher.state.judge import JobState, JobView
@@ -12,12 +13,12 @@ from launcher.store.files import read_fields
 
 WHOLE_RUN = "-"  # its name in the ledger
 RECORD_LAG = 3.0
-ENDING_LAG = 90.0  # the runner saw the allocation ending, and Slurm is yet to say why
+ENDING_LAG = 90.0  # seconds for Slurm to report why an allocation ended, after the runner noticed
 
 
 class SharedMonitor(SlurmMonitor):
     _runner_end: dict[str, str] | None = None
-    _noticed_at = 0.0  # the runner's end
+    _noticed_at = 0.0  # when this monitor saw that the runner had ended
 
     @property
     def _job(self) -> str | None:
@@ -27,7 +28,7 @@ class SharedMonitor(SlurmMonitor):
         return {key: each for key, each in super()._find(queue, history, "").items() if key == self._job}
 
     def _jobs_to_cancel(self) -> set[str]:
-        return set()  # other runs may use it. `cancel` finds a pack by its name
+        return set()  # other runs may share the job; `cancel` finds a pack by its name
 
     def job_id(self, task: str) -> str | None:
         return self._job if task in self.run.latest.shards else super().job_id(task)
@@ -44,7 +45,7 @@ class SharedMonitor(SlurmMonitor):
         if sighting and sighting.is_over:
             return self._after_allocation(sighting, attempt)
         if self._has_runner_ended() and sighting and sighting.state != "COMPLETING":
-            # The runner also ends when the allocation does, so only a later answer of Slurm's counts.
+            # The runner also ends with the allocation, so blame the runner only after a fresh query.
             if self._asked_at > self._noticed_at:
                 return self._after_runner(attempt)
             self._has_lost_a_job = True
@@ -79,16 +80,14 @@ class SharedMonitor(SlurmMonitor):
         name = self.run.latest.allocation
         if sighting.state == "CANCELLED":
             return JobView(JobState.CANCELLED, f"{name} was released or cancelled")
-        if name == "the pack" and sighting.state in ("COMPLETED", "FAILED") and self._has_runner_ended():
+        if name == PACK and sighting.state in ("COMPLETED", "FAILED") and self._has_runner_ended():
             return self._after_runner(attempt)
         cause, _, ending = FAULTS.get(sighting.state, FAULTS[FORGOTTEN])
         lag = LAG.get(sighting.state, 0) if sighting.state == FORGOTTEN or not self._has_runner_ended() else 0
         return JobView(
             JobState.FAILED,
             f"{name} {ending}" + " before this task began" * (attempt is None),
-            cause
-            if attempt
-            else Cause.LOST,  # `allow_to_fail` does not excuse a task that never had its turn
+            cause if attempt else Cause.LOST,  # `allow_to_fail` does not excuse a task that never ran
             records_may_lag=self.is_behind or time.time() - sighting.since < lag,
         )
 

@@ -7,15 +7,16 @@ from typing import Any
 from launcher.backends.slurm.preparation_scripts import option_choices
 from launcher.backends.slurm.script import directive, driver_lines, gates_in_image, job_name, slurm_memory
 from launcher.backends.slurm.shared.sizes import wish_of
-from launcher.plan.jobs import Job, Plan, Step
+from launcher.plan.jobs import Job, Plan
 from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
 from launcher.plan.sandbox import Sandbox
 from launcher.plan.schedule import scheduled_work
 from launcher.plan.shell import Quoted, assignments, quote
+from launcher.plan.steps import Step
 from launcher.runtimes.pyxis import enroot_reference
 from launcher.store.preparations import outcome_stem
 
-NO_THROTTLE = 1 << 20  # the room decides
+NO_THROTTLE = 1 << 20  # only free resources limit how many shards run
 
 
 def start_script(plan: Plan) -> Path:

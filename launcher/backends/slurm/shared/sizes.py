@@ -16,7 +16,7 @@ QUEUE_KEYS = ("partition", "account", "qos", "constraint", "reservation", "gpu_t
 
 
 def wish_of(job: Job) -> Wish:
-    """With services, it is that of the one step that keeps the room for all."""
+    """What the job needs. With services, that is the seat: one step that reserves room for all steps."""
     wants = job.allocation
     ranks, cpus = wants.ntasks_per_node, wants.cpus_per_task
     if len(job.steps) > 1:
@@ -55,7 +55,7 @@ def pack_seconds(plan: Plan, count: int) -> int | None:
 
 
 def pack_options(plan: Plan, count: int, seconds: int | None) -> dict[str, str | None]:
-    """sbatch's, for `count` slots that each hold the most that any task asks for."""
+    """sbatch options for a pack of `count` slots, each as large as the largest task."""
     wishes = [wish_of(job) for job in plan.jobs]
     count = min(count, sum(len(job.shards) for job in plan.jobs))
     nodes, gpus = max(each.nodes for each in wishes), max(each.gpus for each in wishes)
@@ -81,12 +81,8 @@ def pack_options(plan: Plan, count: int, seconds: int | None) -> dict[str, str |
     needs_gpus_by_node = plan.cluster.gpu_option == "gres" or any(job.task.services for job in plan.jobs)
     if nodes > 1 or count == 1 or mem == 0 or wants.exclusive or (gpus and needs_gpus_by_node):
         return options
-    for name in (
-        "nodes",
-        "ntasks-per-node",
-        "gpus-per-node",
-        "mem",
-    ):  # Slurm puts the slots wherever they fit
+    # Ask for slots instead of nodes, so that Slurm can put them wherever they fit.
+    for name in ("nodes", "ntasks-per-node", "gpus-per-node", "mem"):
         options.pop(name, None)
     options["ntasks"] = str(count)
     if gpus:
