@@ -59,7 +59,7 @@ FAULTS = {
         Cause.LOST, "Slurm revoked the job, because another cluster of the federation started it"
     ),
     FORGOTTEN: Fault(
-        Cause.LOST, "the job left the queue with no result, and Slurm no longer has a record of how it ended"
+        Cause.LOST, "the job left the queue with no result, and Slurm has forgotten how it ended"
     ),
 }
 
