@@ -44,6 +44,8 @@ class Transport(ABC):
         """
         script = script_for(calls)
         whole = f"{{\n{PRELUDE}\n{self.prelude()}\n(\n:\n{script}\n)\nanswer {END} 1\n}} </dev/null\n"
+        if len(whole) > 4000:  # bash reads a pipe with one system call for each byte, which `cat` avoids
+            whole = f'eval "$(cat)"\n{whole}'
         try:
             done = self._run_bash(os.fsencode(whole), timeout)
         except subprocess.TimeoutExpired:

@@ -13,7 +13,10 @@ sb_begin_reuse() { # INDEX JOB_FOLDER SUBMISSION DRY_RUN PYTHON GATES_PROGRAM
   declare -gA sb_results=() sb_will_run=() sb_linked=()
   # By TASK/SHARD: its result, and whether a gate fails on it now.
   declare -gA sb_shard_results=() sb_is_stopped=()
-  [[ $sb_dry_run ]] || mkdir -p -- "$sb_new/scratch" "$sb_new/records" || sb_give_up "$sb_new cannot be made"
+}
+
+sb_make_scratch() {
+  [[ -d $sb_new/scratch ]] || mkdir -p -- "$sb_new/scratch" || sb_give_up "$sb_new cannot be made"
 }
 
 sb_give_up() {
@@ -39,6 +42,7 @@ sb_inherit_task() { # OLD_JOB_FOLDER TASK RESULTS
   sb_results[$2]=$3
   sb_note_edits "$1" "$2"
   [[ $sb_dry_run ]] && return
+  sb_make_scratch
   { sb_share "$source/" "$target" "$(find "$source/" "${sb_large[@]}" -print -quit)" &&
     sb_repoint_links "$target" "$1" "$2" "$2" && mkdir -p -- "$sb_new/records/tasks/$2" &&
     : >"$sb_new/records/tasks/$2/inherited"; } || sb_give_up "$source cannot be copied; is the disk full?"
@@ -52,6 +56,7 @@ sb_inherit_the_rest() { # OLD_JOB_FOLDER NAME_TO_LEAVE...
   local -A left=()
   [[ -d $1/scratch ]] || { answer gone 1 && exit; }
   [[ $sb_dry_run ]] && return
+  sb_make_scratch
   for name in "${@:2}"; do left[$name]=1; done
   while IFS= read -r -d '' path; do
     name=${path##*/}
@@ -77,7 +82,7 @@ sb_begin_task() { # TASK IS_ARRAY MAY_FAIL IS_FORCED HISTORY_NAME UPSTREAM_TASK.
     text+="$need ${sb_results[$need]}"$'\n'
     [[ ! ${sb_will_run[$need]} ]] || sb_is_forced=1
   done
-  [[ ! $text ]] || sb_needs_digest=$(sha256sum <<<"$text")
+  [[ ! $text ]] || sb_needs_digest=$(exec sha256sum <<<"$text")
   sb_needs_digest=${sb_needs_digest:0:32} sb_shared_needs=${sb_needs_digest:0:32}
   answer "needs $sb_task" "$sb_needs_digest"
 }
@@ -90,7 +95,7 @@ sb_digest_twins() { # sets the shard's own sb_needs_digest; fails if a twin has 
     text+=" $twin $result"
     [[ $result != "$sb_run_id.$sb_submission".* && ! ${sb_is_stopped[$twin$sb_shard]} ]] || status=1
   done
-  sb_needs_digest=$(sha256sum <<<"$text")
+  sb_needs_digest=$(exec sha256sum <<<"$text")
   sb_needs_digest=${sb_needs_digest:0:32}
   answer "needs $sb_task $sb_shard" "$sb_needs_digest"
   return $status

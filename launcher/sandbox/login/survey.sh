@@ -16,14 +16,14 @@ sb_survey_base() { # BASE SNAPSHOT
   answer home "$HOME"
   answer base "$base"
   if [[ $2 ]]; then
-    mkdir -p -- "$base/${2%/*}"
+    [[ -d $base/${2%/*} ]] || mkdir -p -- "$base/${2%/*}"
     [[ -O $base/$2 ]] && answer has_code 1
   fi
   existing=$base
   until [[ -e $existing || -L $existing || ! $existing ]]; do existing=${existing%/*}; done
   existing=${existing:-/}
   [[ -d $existing && -w $existing ]] || answer unwritable "$existing"
-  answer disk "$(df -Pk -- "$existing" 2>/dev/null)"
+  answer disk "$(LC_ALL=C exec df -Pk -- "$existing" 2>/dev/null)"
 }
 
 sb_report_missing() { # PATH...
