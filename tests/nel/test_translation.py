@@ -202,3 +202,12 @@ def test_values_that_would_be_lost_are_honoured_or_named(here):
     assert any("judge is not started" in each for each in warnings)
     tasks = tasks_of("cluster.yaml", "++execution.sbatch_extra_flags.requeue=false")
     assert [task["slurm_config"]["requeue"] for task in tasks.values()] == [False, False]
+
+
+def test_a_number_means_the_same_whether_its_task_is_named_or_numbered(here):
+    key = "nemo_evaluator_config.config.params.temperature=1e-5"
+    named, numbered = (
+        nel_to_yaml("laptop.yaml", [f"++evaluation.tasks.{task}.{key}"]) for task in ("gsm8k", 0)
+    )
+    assert yaml.safe_load(named) == yaml.safe_load(numbered)
+    assert "temperature: 1.0e-05" in named

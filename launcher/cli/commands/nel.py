@@ -92,6 +92,8 @@ def run(
 
     if out == "-" and (as_json or dry_run):
         raise click.UsageError("`--to-yaml -` prints to stdout, as do --json and --dry-run; name a file")
+    if config_output is not None and (dry_run or out is not None):
+        raise click.UsageError("--config-output needs a run, and --dry-run and --to-yaml start none; drop it")
     translation = api.read(only_shows=dry_run, **request)
     if out is not None:
         write_pipeline(out, translation.pipeline_yaml)

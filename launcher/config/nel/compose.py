@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import hydra
 import yaml
@@ -140,7 +140,8 @@ def _override_task(config: DictConfig, prefix: str, path: str, text: str | None)
         return
     value: Any = text
     with suppress(yaml.YAMLError):
-        value = yaml.safe_load(text) if text else text
+        if text:  # not PyYAML's own loader, which reads 1e-5 as text
+            value = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.from_dotlist([f"v={text}"])))["v"]
     OmegaConf.update(config, key, value, force_add=bool(prefix))
 
 
