@@ -1,6 +1,7 @@
 """Container tasks in a shared allocation."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -74,3 +75,17 @@ def test_a_container_that_a_killed_step_left_is_removed_and_a_neighbours_is_not(
     eventually(lambda: containers_of_job(job) == [live], "the sweep")
     (neighbour.scratch / "go").touch()
     project.json("wait", neighbour.id)
+
+
+@pytest.mark.on("slurm-apptainer")
+def test_an_attempt_unpacks_its_own_image_if_the_shared_unpacking_is_killed(project):
+    project.stand_in(
+        "srun",
+        f"""
+        [[ $* == *"container.sh keep"* ]] || exec {shutil.which("srun")} "$@"
+        read -r _ _ _ server _ < /proc/$PPID/stat
+        grep -q serve_image.sh /proc/$server/cmdline && kill -KILL $server
+        """,
+    )
+    status = project.run({"a": READ_ONLY}, "--pack=1")
+    assert "this attempt unpacks its own image" in project.logs(status.id)
