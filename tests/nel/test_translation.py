@@ -211,3 +211,18 @@ def test_a_number_means_the_same_whether_its_task_is_named_or_numbered(here):
     )
     assert yaml.safe_load(named) == yaml.safe_load(numbered)
     assert "temperature: 1.0e-05" in named
+
+
+def test_to_yaml_does_not_overwrite_the_configuration(here):
+    before = (here / "laptop.yaml").read_text()
+    arguments = ["nel", "run", "--config", "laptop.yaml", "--to-yaml", "./laptop.yaml"]
+    done = subprocess.run(
+        [sys.executable, "-m", "launcher", *arguments], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 2 and "would overwrite the configuration" in done.stderr
+    assert (here / "laptop.yaml").read_text() == before
+
+
+def test_a_task_is_deleted_by_name_and_not_by_number(here):
+    assert "write ~evaluation.tasks.NAME" in refusal("laptop.yaml", "~evaluation.tasks.0")
+    assert list(tasks_of("laptop.yaml", "~evaluation.tasks.gsm8k")) == ["mine_riddles"]

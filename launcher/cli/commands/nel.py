@@ -1,5 +1,6 @@
 """NeMo Evaluator Launcher's command line."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -96,6 +97,9 @@ def run(
         raise click.UsageError("--config-output needs a run, and --dry-run and --to-yaml start none; drop it")
     translation = api.read(only_shows=dry_run, **request)
     if out is not None:
+        config = os.path.expanduser(request["config"] or "")
+        if config and os.path.exists(out) and os.path.samefile(out, config):
+            raise click.UsageError(f"--to-yaml would overwrite the configuration, {out}; name another file")
         write_pipeline(out, translation.pipeline_yaml)
     if dry_run or (out is not None and as_json):
         return show_plan(translation.resolution, as_json=as_json)

@@ -22,6 +22,7 @@ from launcher.errors import InputError, Problem, clip
 
 PORT = "$SANDBOX_PORT"
 _BY_TASK_NAME = re.compile(r"(\+{0,2}|~)evaluation\.tasks\.(?!-?\d+(?:[.=]|$))([^=]*)(?:=(.*))?", re.DOTALL)
+_DELETES_BY_NUMBER = re.compile(r"~evaluation\.tasks\.-?\d+")  # Hydra crashes on deleting a list's item
 _FROM_SHELL = re.compile(r"lit:\$\{oc\.env:(\w+)(,[^{}]*)?\}")
 
 
@@ -95,6 +96,9 @@ def _load(request: Request) -> DictConfig:
         raise ValueError("Hydra reads only files whose name ends in .yaml; rename it")
     search = ",".join(f"'file://{each}'" for each in groups)
     plain = [each for each in request.overrides if not _BY_TASK_NAME.fullmatch(each)]
+    for each in filter(_DELETES_BY_NUMBER.fullmatch, plain):
+        fix = "write ~evaluation.tasks.NAME, or choose tasks with -t"
+        raise InputError([Problem(f"a task cannot be deleted by its number; {fix}", f"-o {clip(each, 200)}")])
     state = GlobalHydra.instance()
     callers, state.hydra = state.hydra, None  # a Python caller may be a Hydra program itself
     try:
