@@ -28,7 +28,8 @@ def unchanged(bench: Bench) -> Iterator[Row]:
     work.mkdir()
     (work / "Snakefile").write_text(SNAKEFILE)
     theirs = bench.command(snakemake, "--cores=1", f"--snakefile={work}/Snakefile", f"--directory={work}")
-    ours, raw = bench.medians([bench.launcher("run", five), theirs])  # the warm-up does the work
+    # The warm-up does the work. With nine rounds, this ratio varies by a tenth from run to run.
+    ours, raw = bench.medians([bench.launcher("run", five), theirs], rounds=31)
     _assert_reused(bench.json("status", "last"))
     yield ratio_row("Five unchanged tasks, against Snakemake with nothing to do", ours, raw, 0.25)
 

@@ -241,13 +241,14 @@ def gate_words(task: Task) -> Iterator[str]:
 
 def _point_files(plan: Plan, job: Job) -> dict[Path, str]:
     """For sandbox/lib/sweep.sh."""
-    axes = sweeps.axes(job.task.sweep).values()
+    axes = sweeps.axes(job.task.sweep)
+    head = f"{assignments(sweep_names=list(axes))}\ncase $sb_shard in\n"
     cases: dict[int, list[str]] = defaultdict(list)
     for shard in job.shards if axes else ():
-        values = join(axis.at(shard) for axis in axes)
+        values = join(axis.at(shard) for axis in axes.values())
         cases[shard // POINTS_PER_FILE].append(f"{shard}) sb_sweep=({values}) ;;\n")
     return {
-        plan.files.root / f"{job.task.name}.points-{number}.sh": f"case $sb_shard in\n{''.join(lines)}esac\n"
+        plan.files.root / f"{job.task.name}.points-{number}.sh": f"{head}{''.join(lines)}esac\n"
         for number, lines in cases.items()
     }
 

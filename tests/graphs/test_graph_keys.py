@@ -39,7 +39,7 @@ def test_one_failed_point_skips_only_its_twin_and_resume_runs_only_those(project
     assert ran_since(project) == ["score 0.1", "train 0.1", "train 0.3"]
     needs = json.loads(status.read("tell/needs"))
     assert needs["score"] == {"state": "skipped", "reason": "needs train, which failed"}
-    assert "shard 1: exit code 1" in needs["train"]["reason"]
+    assert "shard 1 (lr=0.3 bs=64): exit code 1" in needs["train"]["reason"]
     assert "[train/1 lr=0.3 bs=64] 64" in project.launcher("logs", status.id, "train").stdout
 
     assert set(project.json("resume", status.id).states.values()) == {"succeeded"}
@@ -181,3 +181,11 @@ def test_mistakes_are_refused_before_anything_runs(project):
     )
     assert "--from RUN" in project.launcher("run", "p.yaml", "--only", "b", expect=2).stderr
     assert project.run_ids() == []
+
+
+@pytest.mark.on("host")
+def test_the_needs_file_names_a_failed_shard_by_its_point(project):
+    train = {"inline": "[[ $SANDBOX_SWEEP_name == good ]]", "sweep": {"name": ["good", 'it\'s "$(bad)"']}}
+    status = project.run({"train": train, "tell": TELL | {"when": "failure"}}, expect=1)
+    reason = json.loads(status.read("tell/needs"))["train"]["reason"]
+    assert reason.endswith("""shard 1 (name=it's "$(bad)"): exit code 1""")

@@ -50,7 +50,7 @@ def _graded(check: str, problems: Iterable[tuple[Problem, bool]], exit_code: int
 def check_pipeline(resolution: Resolution, notify: Notify, request: Request) -> Iterator[Finding]:
     pipeline = resolution.pipeline
     backend = backend_for(resolution, inputs.secret_variables(pipeline))
-    yield from (Finding("pipeline", "warning", str(warning)) for warning in resolution.warnings)
+    yield from (Finding("pipeline", "warning", warning.headline) for warning in resolution.warnings)
     files, snapshot = None, None
     try:
         files = preflight.shipped_files(resolution)

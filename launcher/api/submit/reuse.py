@@ -289,4 +289,4 @@ class _Lookup:
         for pattern, name in tasks.items():
             if not pattern.startswith("!") and not any(map(matcher([pattern]), self._contents)):
                 message = f"reuse.code: {pattern} matches no file that is shipped"
-                yield str(self._ready.resolution.problem(f"tasks.{name}.reuse", message))
+                yield self._ready.resolution.problem(f"tasks.{name}.reuse", message).headline

@@ -198,6 +198,8 @@ class _Display:
 
     def _tell_change(self, task: TaskState) -> None:
         name, (state, reason, *_) = task.record.name, task.verdict
+        if reason == state or (state == "running" and reason and reason.startswith("needs ")):
+            reason = None  # it adds nothing, or is about the shards that have not started
         is_plain_wait = state == "pending" and (reason is None or reason.startswith("needs "))
         if self._told.get(name) != (state, reason) and not is_plain_wait:
             self._told[name] = (state, reason)

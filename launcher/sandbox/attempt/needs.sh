@@ -60,6 +60,16 @@ sb_judge_shard() { # TASK SHARD MAY_FAIL; notes the outcome
   fi
 }
 
+sb_name_shard() { # TASK SHARD; prints, for example, `shard 1 (lr=0.3)`
+  local sb_shard=$2 sb_sweep=() sb_sweep_names file index point=
+  for file in "${sb_lib%/*}/$1".points-*.sh; do
+    # shellcheck source=/dev/null
+    [[ -e $file ]] && ((${#sb_sweep[@]} == 0)) && source "$file"
+  done
+  for index in "${!sb_sweep[@]}"; do point+="${point:+ }${sb_sweep_names[index]}=${sb_sweep[index]}"; done
+  echo "shard $2${point:+ ($point)}"
+}
+
 sb_judge_need() { # TASK_OR_TWIN SHARD; notes the outcome of its worst shard
   local task=${1%/} key=$1 shards may_fail shard count=0 worst=0 first reason outcome rank
   local ranking=(succeeded excused unneeded skipped cancelled failed)
@@ -79,7 +89,7 @@ sb_judge_need() { # TASK_OR_TWIN SHARD; notes the outcome of its worst shard
     done
     outcome=${ranking[worst]}
     if [[ $1 != */ && $shards != ' 0 ' && ($outcome == failed || $outcome == excused) ]]; then
-      reason="$count of its shards did not succeed; shard $first: $reason"
+      reason="$count of its shards did not succeed; $(sb_name_shard "$task" "$first"): $reason"
     fi
     sb_need_outcomes[$key]="$outcome $reason"
   fi

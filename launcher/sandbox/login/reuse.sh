@@ -188,7 +188,7 @@ sb_are_intact() { # OUTPUTS DIGEST; sets sb_digest
 
 # Copies first and then verifies the copy, so that a concurrent change to the earlier run cannot corrupt the result.
 sb_take_result() { # OLD_JOB_FOLDER OLD_NAME OUTPUTS_DIGEST FLAGS
-  local name=$sb_task${sb_is_array:+/$sb_shard} number=1 why=unshared attempt output aside=
+  local name=$sb_task${sb_is_array:+/$sb_shard} number=1 why=unshared attempt output aside='' copier=
   while [[ -e $sb_new/records/tasks/$sb_task/$sb_shard/$number ]]; do number=$((number + 1)); done
   attempt=$sb_new/records/tasks/$sb_task/$sb_shard/$number output=$sb_new/scratch/$name
   [[ $1/scratch/$2 != "$output" ]] || return
@@ -196,13 +196,15 @@ sb_take_result() { # OLD_JOB_FOLDER OLD_NAME OUTPUTS_DIGEST FLAGS
     aside=$sb_new/replaced/$sb_submission/$name
     mkdir -p -- "${aside%/*}" && mv -T -- "$output" "$aside" || return
   fi
-  if mkdir -p -- "$attempt" "${output%/*}" && sb_share "$1/scratch/$2/" "$output" "${4//[SC]/}" &&
+  if mkdir -p -- "$attempt" "${output%/*}" && { sb_copy_records "$sb_old_attempt" "$attempt" reused & copier=$!; } &&
+    sb_share "$1/scratch/$2/" "$output" "${4//[SC]/}" &&
     { sb_are_intact "$output" "$3" || { why=changed && false; }; } &&
     { [[ $4 != *S* ]] || sb_repoint_result "$output" "$1" "$2" "$name"; } &&
-    sb_record_reuse "$attempt" "$number" "$name"; then
+    wait "$copier" && sb_record_reuse "$attempt" "$number" "$name"; then
     [[ ! $sb_is_linked ]] || sb_linked[$sb_task]=1
     return 0
   fi
+  [[ ! $copier ]] || wait "$copier"
   sb_remove "$output"
   sb_remove "$attempt"
   [[ ! $aside ]] || mv -T -- "$aside" "$output"
@@ -214,13 +216,17 @@ sb_repoint_result() { # runs sb_repoint_links, and then recomputes the outputs' 
   sb_repoint_links "$@" && sb_digest_outputs "$1" && sb_sample_outputs "$1" && sb_holder_sample=$sb_sample
 }
 
+# Gives a new attempt the logs and metrics of an old one, but not the records of how the old one ended.
+sb_copy_records() { # OLD_ATTEMPT_FOLDER NEW_ATTEMPT_FOLDER ANOTHER_NAME_TO_LEAVE_OUT
+  local file files=()
+  for file in "$1"/*; do
+    case ${file##*/} in started | result | reusable | gates.json | "$3") ;; *) files+=("$file") ;; esac
+  done
+  cp -dRl -t "$2" -- "${files[@]}" || cp -dR --remove-destination -t "$2" -- "${files[@]}"
+}
+
 # A reused result becomes an attempt like any other, with the logs and metrics of the one that did the work.
 sb_record_reuse() { # ATTEMPT_FOLDER NUMBER OUTPUT_NAME
-  local file files=() reason
-  for file in "$sb_old_attempt"/*; do
-    case ${file##*/} in started | result | reusable | reused | gates.json) ;; *) files+=("$file") ;; esac
-  done
-  cp -dRl -t "$1" -- "${files[@]}" || cp -dR --remove-destination -t "$1" -- "${files[@]}" || return
   sb_read_field "$sb_old_attempt/started" host
   sb_write_record "$1/started" "submission=$sb_submission" "shard=$sb_shard" "attempt=$2" "host=$sb_value" &&
     sb_write_record "$1/reused" "made_by=$sb_holder_made_by" || return
@@ -250,17 +256,14 @@ sb_judge_gates() { # ATTEMPT_FOLDER OUTPUT_NAME
 
 # For a resume that changed only gates. The outcome is a new attempt, with the logs and metrics of the old.
 sb_judge_again() { # TASK IS_ARRAY MAY_FAIL SHARD ATTEMPT HISTORY_NAME GATE_WORD...
-  local old=$sb_new/records/tasks/$1/$4/$5 number=$5 new file files=()
+  local old=$sb_new/records/tasks/$1/$4/$5 number=$5 new
   sb_task=$1 sb_may_fail=$3 sb_shard=$4 sb_gates=("${@:7}") sb_outcome=judged
   hash "$sb_python" 2>/dev/null ||
     sb_give_up "the login node has no python3 to check the gates of $1; pass --no-reuse to run the task again"
   while [[ -e ${old%/*}/$number ]]; do number=$((number + 1)); done
   new=${old%/*}/$number
-  for file in "$old"/*; do
-    case ${file##*/} in started | result | failure | reusable | gates.json) ;; *) files+=("$file") ;; esac
-  done
   sb_read_field "$old/started" host
-  { mkdir -- "$new" && { cp -dRl -t "$new" -- "${files[@]}" || cp -dR --remove-destination -t "$new" -- "${files[@]}"; } &&
+  { mkdir -- "$new" && sb_copy_records "$old" "$new" failure &&
     sb_write_record "$new/started" "submission=$sb_submission" "shard=$4" "attempt=$number" "host=$sb_value" &&
     touch -r "$old/started" -- "$new/started" && sb_judge_gates "$new" "$1${2:+/$4}" &&
     { [[ $sb_outcome == failed ]] || sb_write_record "$new/result" state=succeeded; }; } ||
