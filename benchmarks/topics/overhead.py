@@ -28,7 +28,7 @@ def docker(bench: Bench) -> Iterator[Row]:
     ours = bench.launcher("run", bench.pipeline("one", {"a": TRUE}), "--image", image)
     raw = bench.command("docker", "run", "--rm", "--network=host", image, "true")
     times = bench.medians([ours, raw, peer(bench, "docker")])
-    yield ratio_row("One Docker task, against `docker run`", times[0], times[1], 2.5, times[2])
+    yield ratio_row("One Docker task, against `docker run`", times[0], times[1], 2, times[2])
 
 
 @benchmark("pyxis")

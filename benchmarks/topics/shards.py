@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from benchmarks.bench import Bench, Row, benchmark
+from benchmarks.bench import Bench, Row, benchmark, ratio_row
 from benchmarks.workloads import find_snakemake
 
 SHARDS, AT_ONCE = 200, 8
@@ -33,4 +33,4 @@ def tiny_shards(bench: Bench) -> Iterator[Row]:
         assert len(os.listdir(work / "out")) == SHARDS
 
     each, baseline = (1000 * seconds / SHARDS for seconds in bench.medians([ours, theirs], rounds=3))
-    yield Row("A tiny local shard, against a Snakemake job", each, baseline, "1x", each < baseline, unit="ms")
+    yield ratio_row("A tiny local shard, against a Snakemake job", each, baseline, 0.5)._replace(unit="ms")
