@@ -31,8 +31,8 @@ def make_unreadable(path, request):
     request.addfinalizer(lambda: path.chmod(0o755))
 
 
-def start_waiting(project):
-    status = project.detach(WAITS)
+def start_waiting(project, tasks=WAITS):
+    status = project.detach(tasks)
     project.await_output(status, "a/began")
     return status
 
@@ -91,7 +91,8 @@ def test_a_live_run_with_a_damaged_record_and_status_is_cancelled(project):
 
 @pytest.mark.on("host", "docker", "slurm", "ssh")
 def test_a_live_run_with_an_unreadable_folder_is_cancelled(project, request):
-    status = start_waiting(project)
+    slow_to_stop = "trap 'sleep 4' TERM; " + WAITS["a"]["inline"]
+    status = start_waiting(project, {"a": {"inline": slow_to_stop}})
     folder = Path(status["run_dir"], "records/tasks/a")
     eventually(lambda: project.json("status", status.id) and folder.exists(), "the records")
     make_unreadable(folder, request)
