@@ -32,7 +32,6 @@ def cancel_run(name: str, notify: Notify) -> Run | str:
         run.wait()
     except OSError as error:
         _await_supervisor(run.record.folder)
-        run.monitor.is_behind = False  # do not wait for records to be copied into a folder that is unreadable
         if not run.monitor.clear(succeeded=False):
             raise TargetError(f"run {run.run_id} has not stopped yet; run `launcher cancel` again") from None
         notify(f"run {run.run_id} is stopped; its state cannot be read: {error}")

@@ -252,7 +252,7 @@ class Run:
         is_cancelled = self._reader.is_cancelled
         status = describe_run(self.monitor, tasks, is_cancelled=is_cancelled, with_metrics=with_metrics)
         all_succeeded = all(task.record.skip or task.verdict.state is State.SUCCEEDED for task in tasks)
-        if not _is_live(tasks) and self.monitor.clear(succeeded=all_succeeded):
+        if not self._may_change(tasks) and self.monitor.clear(succeeded=all_succeeded):
             save = final_status.save_status if with_metrics else final_status.save_summary
             save(self.record.folder, self.record.latest.number, status)
         elif with_metrics and (shards := live_shards(self.record, tasks)):

@@ -294,7 +294,7 @@ class SlurmMonitor(Monitor):
                 self._forgotten_secrets.update(fresh)
 
     def clear(self, *, succeeded: bool) -> bool:
-        if self.is_behind or self._is_superseded():
+        if self._is_superseded():
             return False
         if succeeded and not self.run.latest.with_secrets:
             return True
