@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.support.index import make_wheel
 from tests.support.project import eventually, parent_of, processes_of
 
 TWO_BY_THREE = {"nodes": 2, "ntasks_per_node": 3}
@@ -99,6 +100,21 @@ def test_pinned_requirements_are_installed_once_with_what_they_pulled_in(project
     assert project.run({"a": task}).read("a/said") == "app 1.0\ngreeter 1.0"
     assert len(index.downloads) == 2
     assert project.run({"a": task}, "--no-cache").read("a/said") == "app 1.0\ngreeter 2.0"
+
+
+@pytest.mark.on("host")
+def test_a_package_with_a_python_file_among_its_scripts_is_cached(project, index):
+    """pip compiles such a script into bin/__pycache__."""
+    script = {"app-1.0.data/scripts/tool.py": "#!python\nprint('tool')\n"}
+    index.wheels.update([make_wheel("app", "1.0", more_files=script)])
+    task = {
+        "reqs": "app==1.0",
+        "inline": 'python "$VIRTUAL_ENV/bin/tool.py" > "$SANDBOX_OUTPUT/said"',
+        "environment": index.environment,
+    }
+    for _ in range(2):
+        assert project.run({"a": task}).read("a/said") == "tool"
+    assert len(index.downloads) == 1
 
 
 @pytest.mark.on("host", "docker")

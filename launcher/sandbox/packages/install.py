@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 from . import pinned_cache
-from .locked import Locked
+from .locked import Locked, write_lines
 from .overlay import Overlay, distributions
 from .requirements import (
     EDITABLE_OPTIONS,
@@ -61,7 +61,7 @@ def pip_cache(overlay: Overlay, image: str, *, afresh: bool) -> str:
     return own
 
 
-def run_pip(overlay: Overlay, words: "list[str]", folder: str, cache: str) -> int:
+def run_pip(overlay: Overlay, words: "list[str]", folder: str, cache: str) -> None:
     environment = {
         name: value
         for name, value in os.environ.items()
@@ -71,56 +71,35 @@ def run_pip(overlay: Overlay, words: "list[str]", folder: str, cache: str) -> in
     environment["PIP_CACHE_DIR"] = cache
     environment["PATH"] = os.pathsep.join([overlay.bin, *os.get_exec_path()])
     status = subprocess.call([overlay.python, overlay.pip, "install", *words], cwd=folder, env=environment)
-    return 128 - status if status < 0 else status
+    if status:
+        sys.exit(128 - status if status < 0 else status)
 
 
 def install_afresh(
     overlay: Overlay, locked: "Locked | None", words: "list[str]", folder: str, cache: str
-) -> int:
-    node_dir, calls = os.path.dirname(overlay.root), [(words, folder)]
-    if not overlay.ensure_pip():
-        say("reqs need pip, ensurepip or uv, and this sandbox has none of them; add one to the image")
-        return 1
+) -> None:
+    node_dir = os.path.dirname(overlay.root)
+    overlay.ensure_pip()
     if locked:
-        complaint = locked.wrong_python(overlay)
-        if complaint:
-            say(complaint)
-            return 1
-        others = [([*locked.constraints(node_dir), *words], folder)] if words else []
-        calls = locked.pip_calls(node_dir) + others
-    for arguments, place in calls:
-        status = run_pip(overlay, arguments, place, cache)
-        if status:
-            return status
-    return 0
+        locked.check_python(overlay)
+        for arguments, place in locked.pip_calls(node_dir):
+            run_pip(overlay, arguments, place, cache)
+    if words:
+        run_pip(overlay, [*locked.constraints(node_dir), *words] if locked else words, folder, cache)
 
 
-def prepared_entry(step_dir: str, image: str, requirements: Requirements) -> str:
-    """Where `prepare_on` leaves an install for the tasks of one submission, whose nodes may be offline."""
-    attempt = step_dir if os.path.exists(f"{step_dir}/started") else f"{step_dir}/../.."
-    with open(f"{attempt}/started") as file:
-        submission = next(line for line in file if line.startswith("submission="))
-    folder = os.path.join(os.environ["SANDBOX_CACHE"], "reqs")
-    return pinned_cache.prepared_path(
-        folder, image, f"{os.environ['SANDBOX_RUN_ID']} {submission}", requirements
-    )
-
-
-def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: str) -> int:
+def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: str) -> None:
     locked = Locked(arguments[1]) if arguments[0] == LOCK_OPTION else None
     words = list(arguments[2:] if locked else arguments)
     requirements = Requirements(words)
     overlay = Overlay(os.path.join(node_dir, "overlay"))
     if locked:
         requirements.content.append(locked.identity)
-        complaint = locked.lack_in_image(overlay)
-        if complaint:
-            say(complaint)
-            return 1
+        locked.check_image(overlay)
     is_first_node = os.environ["SANDBOX_NODE"] == "0"
     is_preparing = "SANDBOX_PREPARING" in os.environ
     is_reusable = bool(cache) and requirements.pinned
-    entry = prepared = prepared_entry(step_dir, image, requirements)
+    entry = prepared = pinned_cache.prepared_path(step_dir, image, requirements)
     if is_reusable and not os.path.isdir(prepared):
         entry = pinned_cache.entry_path(cache, image, overlay, requirements)
     if os.path.isdir(entry):
@@ -137,9 +116,7 @@ def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: st
             sources = f"{entry}-sources-{os.urandom(4).hex()}"  # the tasks will import from there
         words, folder = private_sources(words, sources) if requirements.has_local else (words, ".")
         scripts_before = pinned_cache.script_times(overlay)
-        status = install_afresh(overlay, locked, words, folder, pip_cache(overlay, image, afresh=not cache))
-        if status:
-            return status
+        install_afresh(overlay, locked, words, folder, pip_cache(overlay, image, afresh=not cache))
         if is_preparing or (is_reusable and is_first_node):
             try:
                 pinned_cache.store(entry, overlay, scripts_before)
@@ -153,16 +130,14 @@ def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: st
     if locked:
         locked.link_projects(overlay)
     if is_first_node:
-        draft = os.path.join(step_dir, ".packages")
-        with open(draft, "w") as file:
-            file.writelines(line + "\n" for line in distributions([overlay.site, *overlay.layers]))
+        draft = write_lines(
+            os.path.join(step_dir, ".packages"), distributions([overlay.site, *overlay.layers])
+        )
         os.replace(draft, os.path.join(step_dir, "packages.txt"))
-    return 0
 
 
 def main() -> None:
     try:
-        sys.exit(install(*sys.argv[1:]))
+        install(*sys.argv[1:])
     except OSError as error:
-        say(f"the requirements could not be installed: {error}")
-        sys.exit(1)
+        sys.exit(f"launcher: the requirements could not be installed: {error}")

@@ -89,10 +89,10 @@ class Overlay:
             file.write(b"#!" + os.fsencode(self.python) + b"\n" + body)
         os.chmod(path, 0o755)
 
-    def ensure_pip(self) -> bool:
+    def ensure_pip(self) -> None:
         """Finds a pip for an image whose Python has none, without the network if it can."""
         if importlib.util.find_spec("pip"):
-            return True
+            return
         base = os.path.realpath(sys.executable)
         lookup = "import pip; print(pip.__path__[0])"
         found = subprocess.run(
@@ -103,7 +103,7 @@ class Overlay:
             os.mkdir(borrowed)
             os.symlink(os.fsdecode(found.stdout.strip()), os.path.join(borrowed, "pip"))
             self.add_layer(borrowed, first=False)
-            return True
+            return
         # uv installs only pip: it does not see the image's packages, and would fetch them again.
         for command in (
             [self.python, "-m", "ensurepip", "--default-pip"],
@@ -111,8 +111,11 @@ class Overlay:
             ["pip3", "--python", self.python, "install", "pip"],
         ):
             if shutil.which(command[0]) and subprocess.call(command, cwd="/") == 0:
-                return True
-        return False
+                return
+        sys.exit(
+            "launcher: reqs need pip, ensurepip or uv, and this sandbox has none of them; "
+            "add one to the image"
+        )
 
     def _write_layers(self) -> None:
         with open(os.path.join(self.site, LAYERS_FILE), "w") as file:

@@ -58,12 +58,18 @@ def entry_path(cache: str, image: str, overlay: Overlay, requirements: Requireme
     return _named(cache, [image, machine], requirements)
 
 
-def prepared_path(cache: str, image: str, submission: str, requirements: Requirements) -> str:
-    """A looser key than `entry_path`, because the machine that installs may differ from those that run."""
+def prepared_path(step_dir: str, image: str, requirements: Requirements) -> str:
+    """Where `prepare_on` leaves an install for the tasks of one submission, whose nodes may be offline.
+
+    The key is looser than in `entry_path`, because the machine that installs may differ from those that run.
+    """
+    attempt = step_dir if os.path.exists(f"{step_dir}/started") else f"{step_dir}/../.."
+    with open(f"{attempt}/started") as file:
+        number = next(line for line in file if line.startswith("submission="))
+    submission = f"{os.environ['SANDBOX_RUN_ID']} {number}"
+    python = [sys.version_info[:2], _pip_variables(), os.environ.get("PYTHONPATH")]
     return _named(
-        cache,
-        [image, submission, sys.version_info[:2], _pip_variables(), os.environ.get("PYTHONPATH")],
-        requirements,
+        os.path.join(os.environ["SANDBOX_CACHE"], "reqs"), [image, submission, *python], requirements
     )
 
 
@@ -78,7 +84,8 @@ def digest_of(identity: object) -> str:
 
 
 def script_times(overlay: Overlay) -> "dict[str, tuple[int, int]]":
-    return {entry.name: (entry.inode(), entry.stat().st_mtime_ns) for entry in os.scandir(overlay.bin)}
+    scripts = (entry for entry in os.scandir(overlay.bin) if entry.is_file())  # pip may add a __pycache__
+    return {entry.name: (entry.inode(), entry.stat().st_mtime_ns) for entry in scripts}
 
 
 def store(entry: str, overlay: Overlay, scripts_before: "dict[str, tuple[int, int]]") -> None:
