@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
 
-from launcher.api.run import Run, Status
+from launcher.api.run import Run, Status, open_run
+from launcher.config.mistakes import unknown
 from launcher.errors import InputError, Notify, TargetError, clip
 from launcher.model.names import split_names
 from launcher.model.states import LIVE
@@ -19,6 +20,7 @@ from launcher.store.paths import RunFolder
 from launcher.store.runs import load_pipeline
 from launcher.transport.base import NoSuchFolder
 
+Runs = Run | str | Iterable[Run | str]
 METRICS = "metrics.json"
 _DEEPEST_NAME = 20
 
@@ -49,7 +51,8 @@ class Measurement(NamedTuple):
 
     @property
     def run_label(self) -> str:
-        return run_label(self.run)
+        """What sets the run apart from those that it is compared with, or else its id."""
+        return differences(self.run) or str(self.run["run_id"])
 
     @property
     def point(self) -> str:
@@ -58,18 +61,48 @@ class Measurement(NamedTuple):
         values = " ".join(f"{name}={value}" for name, value in self.result["sweep"].items())
         return values or ("" if shard is None else f"shard {shard}")
 
+    @property
+    def settings(self) -> dict[str, str]:
+        """The sweep's values, and the global variables that set the run apart."""
+        swept: dict[str, str] = self.result["sweep"]
+        differs = self.run.get("differs", {}).items()
+        return swept | {name: value for name, value in differs if name not in swept and value is not None}
+
+    @property
+    def short_value(self) -> str:
+        """Rounded for display, unless rounding would make the value equal to its gate's bound."""
+        value = self.value
+        if isinstance(value, float):
+            rounded = f"{value:.6g}"
+            return repr(value) if float(rounded) != value and float(rounded) in self.bounds else rounded
+        text = (
+            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) if self.metric else ""
+        )
+        return text if len(text) <= 60 else f"{text[:57]}..."
+
+    @property
+    def short_bounds(self) -> str:
+        sides = zip((">=", "<="), self.bounds, strict=True)
+        return ", ".join(f"{sign} {bound:.15g}" for sign, bound in sides if bound is not None)
+
 
 def spelled(values: Mapping[str, str | None]) -> str:
     return " ".join(f"{name}={clip(value, 80)}" for name, value in values.items() if value is not None)
 
 
-def run_label(run: Status) -> str:
-    """What sets the run apart from those that it is compared with, or else its id."""
-    return spelled(run.get("differs", {})) or str(run["run_id"])
+def differences(run: Status) -> str:
+    return spelled(run.get("differs", {}))
 
 
 def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+
+
+def open_runs(runs: Runs) -> list[Run]:
+    """Each run once, as it is now."""
+    listed = [runs] if isinstance(runs, Run | str) else runs
+    opened = (open_run(each.run_id if isinstance(each, Run) else each) for each in listed)
+    return list({run.run_id: run for run in opened}.values())
 
 
 def differing_variables(runs: Sequence[Run]) -> list[str]:
@@ -79,7 +112,7 @@ def differing_variables(runs: Sequence[Run]) -> list[str]:
     return [name for name in names if len({each.get(name) for each in values}) > 1]
 
 
-def collect_results(run: Run, differing: Sequence[str] = ()) -> Status:
+def collect_results(run: Run, differing: Sequence[str]) -> Status:
     """The run's status, its `global_vars`, and in `results` one item for each task or shard."""
     tasks = run.tasks()
     status, pipeline = run.status(), load_pipeline(run.record)
@@ -124,11 +157,9 @@ def collect_results(run: Run, differing: Sequence[str] = ()) -> Status:
 def version_of(result: dict[str, Any]) -> str:
     """For people: the commit, or the hash of the code where no commit holds it. Empty if nothing ran."""
     commit, code = (result.get("git_commit") or "")[:7], (result.get("code_hash") or "")[:7]
-    return (
-        commit
-        if commit and not result["git_dirty"]
-        else " ".join(filter(None, [commit, code and f"code {code}"]))
-    )
+    if commit and not result["git_dirty"]:
+        return commit
+    return " ".join(filter(None, [commit, code and f"code {code}"]))
 
 
 def mixed_versions(run: Status) -> str | None:
@@ -149,28 +180,27 @@ def swept_names(runs: Sequence[Run]) -> list[str]:
 
 
 def measurements(runs: Iterable[Status]) -> Iterator[Measurement]:
+    return (line for run in runs for result in run["results"] for line in measurements_of(run, result))
+
+
+def measurements_of(run: Status, result: dict[str, Any]) -> list[Measurement]:
     """Gated metrics come first. A task or shard with no metric still has a line, so none goes unseen."""
-    for run in runs:
-        for result in run["results"]:
-            metrics = list(_flattened(result["metrics"]))
-            lines = [_gated(run, result, gate, metrics) for gate in result["gates"]]
-            shown = {line.metric: line.value for line in lines if line.gate and line.gate["file"] == METRICS}
-            lines += [
-                Measurement(run, result, name, value)
-                for name, value in metrics
-                if name not in shown or shown[name] != value
-            ]
-            yield from lines or [Measurement(run, result)]
-
-
-def _gated(
-    run: Status, result: dict[str, Any], gate: dict[str, Any], metrics: list[tuple[str, Any]]
-) -> Measurement:
-    """A gate that found no number has no value, but the task may still have reported one by that name."""
-    value = gate["value"]
-    if value is None and gate["file"] == METRICS:
-        value = next((reported for name, reported in metrics if name == gate["metric"]), None)
-    return Measurement(run, result, gate["metric"], value, gate)
+    metrics = list(_flattened(result["metrics"]))
+    lines, shown = [], {}
+    for gate in result["gates"]:
+        name, value = gate["metric"], gate["value"]
+        if gate["file"] == METRICS:
+            # A gate that found no number has no value, but the task may have reported something by that name.
+            if value is None:
+                value = next((reported for each, reported in metrics if each == name), None)
+            shown[name] = value
+        lines.append(Measurement(run, result, name, value, gate))
+    lines += [
+        Measurement(run, result, name, value)
+        for name, value in metrics
+        if name not in shown or shown[name] != value
+    ]
+    return lines or [Measurement(run, result)]
 
 
 def _flattened(metrics: dict[str, Any], keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -181,35 +211,16 @@ def _flattened(metrics: dict[str, Any], keys: tuple[str, ...] = ()) -> Iterator[
             yield ".".join((*keys, key)), value
 
 
-def short_value(line: Measurement) -> str:
-    """Rounded for display, unless rounding would make the value equal to its gate's bound."""
-    value = line.value
-    if isinstance(value, float):
-        rounded = f"{value:.6g}"
-        return repr(value) if float(rounded) != value and float(rounded) in line.bounds else rounded
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) if line.metric else ""
-    return text if len(text) <= 60 else f"{text[:57]}..."
-
-
-def short_bounds(line: Measurement) -> str:
-    sides = zip((">=", "<="), line.bounds, strict=True)
-    return ", ".join(f"{sign} {bound:.15g}" for sign, bound in sides if bound is not None)
-
-
 def tasks_to_fetch(runs: Sequence[Run], only: str | Sequence[str]) -> list[str]:
     """The names of `--only`. Each must be a task of one of the runs."""
-    from launcher.config.mistakes import unknown
-
-    known = dict.fromkeys(name for run in runs for name in _task_names(run))
+    known: dict[str, object] = {}
+    for run in runs:
+        known |= {task.name: task for task in run.record.tasks} | run.record.submissions[0].inherited
     names = split_names(only)
     for name in names:
         if name not in known:
             raise InputError(f"--only: {unknown('task', name, known)}")
     return names
-
-
-def _task_names(run: Run) -> list[str]:
-    return [*(task.name for task in run.record.tasks), *run.record.submissions[0].inherited]
 
 
 def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = ()) -> Path:
@@ -218,8 +229,9 @@ def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = 
     transport = run.backend.transport
     if not transport.is_remote and target.resolve().is_relative_to(source.resolve()):
         raise InputError(f"--fetch {folder} is inside the outputs that it would copy; name another folder")
+    begun = {task.record.name for task in run.tasks() for shard in task.shards.values() if shard.attempt}
     for task in only or [""]:
-        if task and not _has_run(run, task):
+        if task and task not in begun and task not in run.record.submissions[0].inherited:
             notify(f"warning: {task} did not run in {run.run_id}, so it has no outputs")
             continue
         try:
@@ -230,11 +242,6 @@ def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = 
             ) from None
     _repoint_links(target, (Path(SCRATCH), source))
     return target
-
-
-def _has_run(run: Run, name: str) -> bool:
-    shards = (shard for task in run.tasks() if task.record.name == name for shard in task.shards.values())
-    return name in run.record.submissions[0].inherited or any(shard.attempt for shard in shards)
 
 
 def _repoint_links(copy: Path, originals: Sequence[Path]) -> None:

@@ -40,20 +40,18 @@ def column_names(rows: Iterable[Row], field: str) -> list[str]:
 
 def _rows_of(run: Status) -> list[Row]:
     rows: dict[object, Row] = {}
+    of_run = {field: run[field] for field in ("run_id", "job_name", "differs")}
     for line in measurements([run]):
         result = line.result
         shard = None if result["sweep"] else result["shard"]
-        row = rows.setdefault(
-            (frozenset(result["sweep"].items()), shard),
-            {"run_id": run["run_id"], "job_name": run["job_name"], "differs": run["differs"]}
-            | {
-                "sweep": result["sweep"],
-                "shard": shard,
-                "tasks": [],
-                "state": result["state"],
-                "metrics": {},
-            },
-        )
+        fresh = {
+            "sweep": result["sweep"],
+            "shard": shard,
+            "tasks": [],
+            "state": result["state"],
+            "metrics": {},
+        }
+        row = rows.setdefault((frozenset(result["sweep"].items()), shard), of_run | fresh)
         if result["task"] not in row["tasks"]:
             row["tasks"].append(result["task"])
         row["state"] = min(row["state"], result["state"], key=_STATES.index)

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
-from launcher.api.results.collect import Measurement, is_number, measurements, short_value, spelled
+from launcher.api.results.collect import Measurement, is_number, measurements_of, spelled
 from launcher.api.results.markup import Markup, tag
 from launcher.api.run import Status
 from launcher.errors import clip
@@ -13,47 +12,35 @@ _MOST_PLOTS, _MOST_POINTS, _MOST_AXES, _COLOURS = 24, 1000, 3, 6
 _LEFT, _RIGHT, _TOP, _BOTTOM, _NO_VALUE = 84, 470, 14, 170, 194  # the last is the row of points with no value
 
 
-class _Point(NamedTuple):
-    values: dict[str, str]
-    line: Measurement
-
-
 def sweep_plots(runs: Sequence[Status]) -> list[Markup]:
     """Gated metrics come first."""
-    tasks: dict[str, dict[int, list[Measurement]]] = {}
-    for line in measurements(runs):
-        tasks.setdefault(line.result["task"], {}).setdefault(id(line.result), []).append(line)
+    tasks: dict[str, list[list[Measurement]]] = {}
+    for run in runs:
+        for result in run["results"]:
+            tasks.setdefault(result["task"], []).append(measurements_of(run, result))
     plots = []
     for task, results in tasks.items():
-        lines = list(results.values())[:_MOST_POINTS]
-        settings = [_settings(each[0]) for each in lines]
+        lines = results[:_MOST_POINTS]
+        blanks = [Measurement(each[0].run, each[0].result) for each in lines]
+        settings = [each.settings for each in blanks]
         names = dict.fromkeys(name for each in settings for name in each)
         axes = [name for name in names if len({each[name] for each in settings if name in each}) > 1]
         by_name = [{line.metric: line for line in reversed(each)} for each in lines]
         metrics = dict.fromkeys(line.metric for each in lines for line in each if is_number(line.value))
         part = f", first {_MOST_POINTS} points" if len(results) > _MOST_POINTS else ""
         for metric in list(metrics)[:_MOST_PLOTS]:
-            points = [
-                _Point(values, named.get(metric) or Measurement(each[0].run, each[0].result))
-                for values, named, each in zip(settings, by_name, lines, strict=True)
-            ]
+            points = [named.get(metric, blank) for named, blank in zip(by_name, blanks, strict=True)]
             plots += [(f"{task}: {metric} by {axis}{part}", axis, axes, points) for axis in axes[:_MOST_AXES]]
-    plots.sort(key=lambda plot: not any(each.line.gate for each in plot[3]))
+    plots.sort(key=lambda plot: not any(each.gate for each in plot[3]))
     return [figure for plot in plots[:_MOST_PLOTS] for figure in _figure(*plot)]
 
 
-def _settings(line: Measurement) -> dict[str, str]:
-    swept = line.result["sweep"]
-    both = swept | {name: value for name, value in line.run.get("differs", {}).items() if name not in swept}
-    return {name: value for name, value in both.items() if value is not None}
-
-
-def _figure(title: str, axis: str, axes: list[str], points: list[_Point]) -> Iterator[Markup]:
-    points = [each for each in points if axis in each.values]
-    numbers = [n for each in points for n in (each.line.value, *each.line.bounds) if is_number(n)]
+def _figure(title: str, axis: str, axes: list[str], points: list[Measurement]) -> Iterator[Markup]:
+    points = [each for each in points if axis in each.settings]
+    numbers = [n for each in points for n in (each.value, *each.bounds) if is_number(n)]
     if not numbers:
         return
-    places, scale = _places(list(dict.fromkeys(each.values[axis] for each in points)))
+    places, scale = _places(list(dict.fromkeys(each.settings[axis] for each in points)))
     low, high = min(numbers), max(numbers)
 
     def height(number: float) -> float:
@@ -65,28 +52,28 @@ def _figure(title: str, axis: str, axes: list[str], points: list[_Point]) -> Ite
             _rule(height(number), "grid"),
             _text(f"{number:.4g}", _LEFT - 20, height(number) + 4, "end"),
         ]
-    bounds = {bound for each in points for bound in each.line.bounds if is_number(bound)}
+    bounds = {bound for each in points for bound in each.bounds if is_number(bound)}
     parts += [_rule(height(bound), "limit") for bound in sorted(bounds)]
-    if any(not is_number(each.line.value) for each in points):
+    if any(not is_number(each.value) for each in points):
         parts.append(_text("no value", _LEFT - 20, _NO_VALUE + 4, "end"))
     parts += [*_ticks(places), _text(clip(axis, 40) + scale, (_LEFT + _RIGHT) / 2, 238, "middle")]
 
-    series: dict[str, list[_Point]] = {}
-    for each in sorted(points, key=lambda each: places[each.values[axis]]):
-        others = {name: each.values[name] for name in axes if name != axis and name in each.values}
+    series: dict[str, list[Measurement]] = {}
+    for each in sorted(points, key=lambda each: places[each.settings[axis]]):
+        others = {name: each.settings[name] for name in axes if name != axis and name in each.settings}
         series.setdefault(spelled(others), []).append(each)
     is_legible = len(series) <= _COLOURS
     legend = []
     for number, (label, members) in enumerate(series.items()):
         colour = f"series-{number if is_legible else 0}"
-        spots = [(places[each.values[axis]], each.line) for each in members]
+        spots = [(places[each.settings[axis]], each) for each in members]
         drawn = [f"{x},{height(line.value)}" for x, line in spots if is_number(line.value)]
         joined = [tag("polyline", points=" ".join(drawn))] * (is_legible and scale != _NAMES)
         marks = (_marker(x, line, height) for x, line in spots if line.result["state"] != "failed")
         parts.append(tag("g", *joined, *marks, css=colour))
         legend += [tag("span", f"● {label}", css=colour), " "] * (is_legible and bool(label))
-    failed = (each for each in points if each.line.result["state"] == "failed")
-    parts += [_marker(places[each.values[axis]], each.line, height) for each in failed]  # on top of the rest
+    failed = (each for each in points if each.result["state"] == "failed")
+    parts += [_marker(places[each.settings[axis]], each, height) for each in failed]  # on top of the rest
     picture = tag("svg", *parts, viewBox="0 0 510 246", role="img")
     yield tag("figure", tag("figcaption", title), picture, tag("div", *legend, css="legend"))
 
@@ -121,7 +108,7 @@ def _ticks(places: dict[str, float]) -> Iterator[Markup]:
 
 def _marker(x: float, line: Measurement, height: Callable[[float], float]) -> Markup:
     state = line.result["state"]
-    words = (line.run_label, line.point, state, short_value(line), line.result["reason"])
+    words = (line.run_label, line.point, state, line.short_value, line.result["reason"])
     tip = tag("title", ", ".join(filter(None, words)))
     y = height(line.value) if is_number(line.value) else _NO_VALUE
     if state == "failed":

@@ -17,15 +17,16 @@ from launcher.api.results.collect import (
     fetch_outputs,
     measurements,
     mixed_versions,
-    short_bounds,
-    short_value,
+    open_runs,
     swept_names,
     tasks_to_fetch,
     version_of,
 )
-from launcher.api.run import Run, Status, open_run
+from launcher.api.results.compare import column_names, wide_rows
+from launcher.api.results.spreadsheet import csv_rows, render_csv, wide_csv_rows
+from launcher.api.run import Run, Status
 from launcher.cli.options import RUN_HELP, json_option, runs_argument
-from launcher.cli.render.output import one_line, print_table, show_json, tell, write
+from launcher.cli.render.output import one_line, print_table, show, show_json, tell, write
 from launcher.errors import InputError, clip
 from launcher.model.states import LIVE
 
@@ -90,47 +91,41 @@ def results(
         raise InputError(f"--html {page}: there is no folder {page.parent}; make it first")
     if only and not folder:
         raise InputError("--only chooses what --fetch copies; add --fetch DIR")
-    runs = list({run.run_id: run for run in map(open_run, names)}.values())
+    runs = open_runs(names)
     swept = swept_names(runs)  # also finds an unreadable pipeline before anything is printed
-    differing, only = differing_variables(runs), tasks_to_fetch(runs, only) if only else ()
+    differing, only = differing_variables(runs), tasks_to_fetch(runs, only)
+    mixed: dict[str, str] = {}
     # One run's metrics are in memory at a time. Only the page and the wide table need them all.
-    documents: Iterable[Status] = (_collect(run, differing) for run in runs)
+    documents: Iterable[Status] = (_collect(run, differing, mixed) for run in runs)
     if page:
         from launcher.api.results.page import render_html
-        from launcher.api.results.usage_plots import usage_curves
 
         documents = list(documents)
-        page.write_bytes(render_html(documents, usage_curves(runs)).encode(errors="backslashreplace"))
+        page.write_bytes(render_html(documents, runs).encode(errors="backslashreplace"))
         tell(f"wrote {page}")
     if folder:
         for run in runs:
             tell(f"fetched {fetch_outputs(run, folder, tell, only)}")
     if wide or sort is not None or mean_over:
         _print_wide(documents, sort, mean_over, as_json=as_json, as_csv=as_csv)
+        for sentence in mixed.values():
+            tell(sentence)
     elif as_json:
         _print_json(documents)
     elif as_csv:
-        from launcher.api.results.spreadsheet import csv_rows, render_csv
-
-        for rows in _in_batches(csv_rows(documents, swept, differing)):
-            write(sys.stdout, render_csv(rows).encode(errors="backslashreplace"))
+        _print_csv(csv_rows(documents, swept, differing))
     else:
-        mixed: dict[str, str] = {}
-        for lines in _in_batches(measurements(_noting_versions(documents, mixed))):
+        for lines in _in_batches(measurements(documents)):
             _print_table(lines, mixed, differing, with_run=len(runs) > 1)
         for sentence in mixed.values():
-            write(sys.stdout, f"{sentence}\n")
+            show(sentence)
 
 
-def _noting_versions(documents: Iterable[Status], mixed: dict[str, str]) -> Iterator[Status]:
-    for document in documents:
-        if sentence := mixed_versions(document):
-            mixed[document["run_id"]] = sentence
-        yield document
-
-
-def _collect(run: Run, differing: Sequence[str]) -> Status:
+def _collect(run: Run, differing: Sequence[str], mixed: dict[str, str]) -> Status:
+    """If the run mixes versions of the code, `mixed` gets the sentence that says so."""
     document = collect_results(run, differing)
+    if sentence := mixed_versions(document):
+        mixed[run.run_id] = sentence
     if run.trouble and not run.is_settled:
         tell(f"warning: run {run.run_id} may be out of date: {run.trouble}")
     elif document["state"] in LIVE:
@@ -141,6 +136,11 @@ def _collect(run: Run, differing: Sequence[str]) -> Status:
 def _in_batches(items: Iterator[_Item]) -> Iterator[list[_Item]]:
     while batch := list(itertools.islice(items, _BATCH)):
         yield batch
+
+
+def _print_csv(rows: Iterator[list[str]]) -> None:
+    for batch in _in_batches(rows):
+        write(sys.stdout, render_csv(batch).encode(errors="backslashreplace"))
 
 
 def _print_json(documents: Iterable[Status]) -> None:
@@ -164,8 +164,8 @@ def _print_table(
             line.point,
             line.result["state"],
             line.metric,
-            short_value(line),
-            short_bounds(line),
+            line.short_value,
+            line.short_bounds,
             line.verdict,
             version_of(line.result) if line.run["run_id"] in mixed else "",
             line.reason,
@@ -190,15 +190,11 @@ def _print_used_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) ->
 def _print_wide(
     documents: Iterable[Status], sort: str | None, mean_over: Sequence[str], *, as_json: bool, as_csv: bool
 ) -> None:
-    from launcher.api.results.compare import column_names, wide_rows
-    from launcher.api.results.spreadsheet import render_csv, wide_csv_rows
-
-    mixed: dict[str, str] = {}
-    rows = wide_rows(_noting_versions(documents, mixed), sort, mean_over)
+    rows = wide_rows(documents, sort, mean_over)
     if as_json:
         show_json(rows)
     elif as_csv:
-        write(sys.stdout, render_csv(wide_csv_rows(rows)).encode(errors="backslashreplace"))
+        _print_csv(wide_csv_rows(rows))
     else:
         differing, swept, metrics = (column_names(rows, field) for field in ("differs", "sweep", "metrics"))
         with_run = len({row["run_id"] for row in rows}) > 1
@@ -216,13 +212,11 @@ def _print_wide(
             for row in rows
         ]
         _print_used_columns(["RUN", *differing, *swept, "SHARD", "TASKS", "STATE", "N", *metrics], cells)
-    for sentence in mixed.values():
-        tell(sentence)
 
 
 def _wide_cell(row: dict[str, Any], metric: str) -> str:
     if (value := row["metrics"].get(metric)) is None:
         return "-"
-    text = short_value(Measurement({}, {}, metric, value))
+    text = Measurement({}, {}, metric, value).short_value
     is_partial = "count" in row and row["counts"][metric] < row["count"]
     return f"{text} ({row['counts'][metric]} of {row['count']})" if is_partial else text
