@@ -54,10 +54,6 @@ class TargetError(LauncherError):
 class Mistake(ValueError):
     """Raised by a parser that knows what is wrong, and placed by the caller that knows where."""
 
-    def __init__(self, message: str, near: str = "") -> None:
-        super().__init__(message)
-        self.near = near
-
 
 def clip(text: str, width: int = 60) -> str:
     """Shorten text for a message, and keep control characters off the terminal."""

@@ -22,12 +22,11 @@ from msgspec.structs import replace
 from launcher.api.submit.planning import make_plan
 from launcher.api.submit.staging import Ready, stage_files
 from launcher.api.submit.submission import Choices, prepare
-from launcher.backends import get_backend
 from launcher.backends.nemo import foreground
 from launcher.backends.nemo.package import import_nemo_run
-from launcher.backends.nemo.slurm import NemoSlurmBackend
-from launcher.backends.nemo.slurm_job import describe_job
+from launcher.backends.nemo.slurm import describe_job, with_executor_options
 from launcher.backends.nemo.translation import translate
+from launcher.backends.slurm import store_secrets
 from launcher.config.classes import AnyTask, SandboxPipeline
 from launcher.config.merge.outline import outline
 from launcher.config.merge.pipeline import Options, Resolver
@@ -100,7 +99,9 @@ def add_task(
     profile["job_dir"] = os.path.join(base or run.config.get_nemorun_home(), "sandbox")
     resolution = _resolve(SandboxPipeline(job_name=name, tasks={name: task}, code=code), profile)
     _refuse_pipeline_only_keys(resolution)
-    ready = _with_images_imported(prepare(resolution, Choices()))
+    # The login node imports the images, since the experiment has no job to do it.
+    importing = replace(resolution, cluster=replace(resolution.cluster, prepare_on=LOGIN))
+    ready = prepare(importing, Choices())._replace(resolution=resolution)
     # One job folder for the experiment, so that its tasks share their scratch.
     plan = _stage(ready, re.sub(r"[^\w.-]", "_", experiment._id, flags=re.ASCII), len(known) + 1)
     script, own = _slurm_job(ready, plan, executor) if is_slurm else _local_job(plan, dependencies)
@@ -114,11 +115,10 @@ def add_task(
 
 def _resolve(pipeline: SandboxPipeline, profile: dict[str, Any]) -> Resolution:
     report = Report()
-    profiles = Profiles(report, from_files=False)
     at = Node("", Source("the executor", layer="profile"))
-    profiles.nodes = {"executor": Converter(report, at, verbatim=True).convert(profile, "")}
-    found = profiles.find("executor")
-    root = outline(pipeline_node(pipeline, report), [], report)
+    given = Converter(report, at, verbatim=True).convert(profile, "")
+    found = Profiles(report, {"executor": given}).find("executor")
+    root = outline(pipeline_node(pipeline, report), report)
     return Resolver(root, found, Options(), report).resolve()
 
 
@@ -134,19 +134,9 @@ def _refuse_pipeline_only_keys(resolution: Resolution) -> None:
         raise InputError(f"task {task.name}: a job of an experiment cannot have {what}; use launcher.submit")
 
 
-def _with_images_imported(ready: Ready) -> Ready:
-    """On the login node, since the experiment has no job to do it."""
-    if not any(image.import_for for image in ready.target.images.values()):
-        return ready
-    backend = get_backend(replace(ready.resolution.cluster, prepare_on=LOGIN), ready.backend.hidden)
-    target = replace(ready.target, images={})
-    images = backend.fetch_images(ready.resolution.pipeline, target, Choices().notify)
-    return ready._replace(target=replace(target, images=images))
-
-
 def _stage(ready: Ready, run_id: str, number: int) -> Plan:
-    code_hash = ready.snapshot.code_hash
-    plan = make_plan(ready.resolution, ready.target, run_id=run_id, submission=number, code_hash=code_hash)
+    plan = make_plan(ready.resolution, ready.target)
+    plan = replace(plan, run_id=run_id, submission=number, code_hash=ready.snapshot.code_hash)
     with tempfile.TemporaryDirectory() as drafts:
         stage_files(RunFolder(f"{drafts}/{run_id}"), plan, ready, Choices().notify)
     return plan
@@ -162,12 +152,11 @@ def _local_job(plan: Plan, dependencies: Sequence[str]) -> tuple[Any, Any]:
 
 
 def _slurm_job(ready: Ready, plan: Plan, executor: Any) -> tuple[Any, Any]:
-    backend = ready.backend
-    assert isinstance(backend, NemoSlurmBackend)
-    plan = backend.for_slurm(plan)
-    job = plan.jobs[0]
-    backend.send_secrets(plan, secrets_of(plan))
-    script, own = describe_job(plan, job, 0, executor.tunnel, {"kill-on-invalid-dep": "yes"})
+    plan = with_executor_options(plan)
+    calls = list(store_secrets(plan, secrets_of(plan)))
+    if calls and "no_secrets" in ready.backend.transport.call_all(calls):
+        raise TargetError(f"the job folder {plan.folder.root} cannot be written")
+    script, own = describe_job(plan, plan.jobs[0], 0, executor.tunnel, {"kill-on-invalid-dep": "yes"})
     own.job_name_prefix = executor.job_name_prefix or own.job_name_prefix
     own.dependency_type = executor.dependency_type
     return script, own

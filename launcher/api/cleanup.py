@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from launcher.api.run import Run
+from launcher.backends import get_backend
 from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
 from launcher.store.attempts import numbered_entries
 from launcher.store.cache_lock import clearing_caches
@@ -27,7 +28,6 @@ from launcher.store.paths import (
 from launcher.store.runs import DamagedRun, RunRecord, find_run, hold_run, is_held, load_run, run_ids
 from launcher.transport.base import Answers, Transport
 from launcher.transport.calls import Call
-from launcher.transport.choice import open_transport
 from launcher.transport.local import LocalTransport
 
 SETTLING_SECONDS = 600  # a newer folder may belong to a submission that is under way
@@ -56,7 +56,7 @@ class _Found(NamedTuple):
 
     @property
     def transport(self) -> Transport:
-        return open_transport(self.record.cluster, frozenset()) if self.record else HERE
+        return get_backend(self.record.cluster).transport if self.record else HERE
 
     @property
     def has_separate_job_folder(self) -> bool:
@@ -166,31 +166,23 @@ class _Remover:
         home = (None, launcher_home())
         bases: dict[tuple[str | None, Path], list[_Found]] = {home: []}
         for run in runs:
+            key: tuple[str | None, Path] = home
             if run.record and run.has_separate_job_folder:
-                bases.setdefault((run.record.cluster.host, Path(run.record.job_folder).parent), []).append(
-                    run
-                )
-            else:
-                bases[home].append(run)
+                key = (run.record.cluster.host, Path(run.record.job_folder).parent)
+            bases.setdefault(key, []).append(run)
         # A run that was submitted or resumed since gc looked, or has no record, could use any cache.
         seen = {run.run_id: run.submission for run in runs if run.record}
         is_all_seen = all(
             seen.get(each) == _last_submission(RunFolder(runs_folder() / each)) for each in run_ids()
         )
         for key, users in bases.items():
-            base = key[1]
-            calls = [self._call("sb_set_aside_snapshots", code_store(base))]
-            calls.append(self._call("sb_set_aside_leftovers", runs_folder() if key == home else base))
-            calls.append(
-                self._call("sb_prune_index", reuse_index(base), runs_folder() if key == home else base)
-            )
+            base, job_folders = key[1], runs_folder() if key == home else key[1]
+            calls = [self._call("sb_set_aside_unused", code_store(base), reuse_index(base), job_folders)]
             if key == home:
                 calls.append(self._call("sb_set_aside", "leftover", *_abandoned_folders()))
             if is_all_seen and all(run.ended or not run.folder.root.exists() for run in users):
-                cache = requirements_cache(cache_folder(base))
-                calls.append(
-                    self._call("sb_set_aside_requirements", cache, base, *(run.run_id for run in users))
-                )
+                cache, ended = requirements_cache(cache_folder(base)), (run.run_id for run in users)
+                calls.append(self._call("sb_set_aside_requirements", cache, base, *ended))
             yield HERE if key == home else users[0].transport, calls
 
     def _call(self, function: str, *arguments: object) -> Call:

@@ -9,11 +9,10 @@ from msgspec.structs import replace
 from launcher.api.run import Run
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
-from launcher.backends.slurm.architecture import architectures_of
 from launcher.backends.survey import survey_target
 from launcher.config.profiles import find_cluster
 from launcher.errors import InputError, LauncherError, Notify
-from launcher.images.cache import ImageCache
+from launcher.images.cache import CacheEntry, architectures_of
 from launcher.images.engine import build_image
 from launcher.images.inventory import CachedImage, list_images, remove_images
 from launcher.model.pipeline import Code, Pipeline, Resources, Task
@@ -93,7 +92,7 @@ def _find_target(names: Sequence[str], cluster: str | None, runtime: str | None)
     found = find_cluster(cluster)
     backend = get_backend(replace(found, runtime=runtime or found.runtime))
     named = backend.cluster.runtime
-    if named == "host" or (named and backend.cluster.backend not in get_runtime(named).backends):
+    if named == "host" or (named and not isinstance(get_runtime(named), backend.runtime_kind)):
         raise InputError(
             f"the {named} runtime cannot run images on cluster {found.name}; pass another --runtime"
         )
@@ -108,8 +107,8 @@ def _pull(name: str, backend: Backend, target: Target, notify: Notify) -> Image:
     architecture = os.uname().machine
     if not target.is_one_machine:
         architecture = architectures_of(backend.transport, {None})[None]
-    cache = ImageCache(backend.transport, target.base, runtime.image_format, architecture, notify)
-    return cache.fetch(name, refresh=True)
+    entry = CacheEntry(name, backend.transport, target.base, runtime.image_format, architecture, notify)
+    return entry.fetch(refresh=True)
 
 
 def _base_of(backend: Backend) -> str:

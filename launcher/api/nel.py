@@ -13,7 +13,6 @@ from launcher.api.submit.planning import preview
 from launcher.api.submit.submission import Choices, submit_resolution
 from launcher.backends.local.gpus import visible_gpus
 from launcher.config.nel import package
-from launcher.config.nel.request import Request
 from launcher.errors import InputError
 from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import programs_of
@@ -53,6 +52,7 @@ def read(
     package.folders()  # says what to install, before an import can fail
     from dotenv import load_dotenv
 
+    from launcher.config.nel.compose import Request
     from launcher.config.nel.translate import translate
 
     overrides, tasks = ([each] if isinstance(each, str) else each for each in (overrides, tasks))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from launcher.api.live.ranks import LiveShard, live_shards, read_news, require_owner, require_task
+from launcher.api.live.ranks import LiveShard, live_shards, require_owner, require_task
 from launcher.api.live.top import add_news, describe_ranks
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
@@ -112,7 +112,7 @@ class Run:
                 for each in self.record.tasks
                 if parent in each.needs and each.when == "success" and each.name not in doomed
             ]
-        self.monitor.cancel_tasks(doomed[::-1])  # so that none starts when the task ends
+        self.monitor.cancel(doomed[::-1])  # so that none starts when the task ends
         for states in self.watch() if wait else ():
             if not any(each.is_live and each.record.name == name for each in states):
                 return
@@ -120,14 +120,13 @@ class Run:
     def top(self) -> list[dict[str, Any]]:
         """What `top --json` prints."""
         shards = self._own_live_shards()
-        return describe_ranks(shards, read_news(self.record, self.backend.transport, shards))
+        return describe_ranks(self.record, self.backend.transport, shards)
 
     def stacks(
         self, task: str | None = None, *, notify: Notify = lambda message: None
     ) -> list[dict[str, Any]]:
         """What `stacks --json` prints."""
-        from launcher.api.live.py_spy import send_py_spy
-        from launcher.api.live.stacks import ask_stacks
+        from launcher.api.live.stacks import ask_stacks, send_py_spy
 
         if not (shards := self._own_live_shards(task)):
             return []
@@ -151,10 +150,10 @@ class Run:
         self, task: str, target: str | int, *, port: int = 0, rank: int = 0, shard: int | None = None
     ) -> "Forwarder":
         """A server on loopback for `target`, a service's name or a port. Its `serve_forever()` relays."""
-        from launcher.api.live.forward import open_forwarder
+        from launcher.api.live.forward import Forwarder
 
         service = None if str(target).isdecimal() else str(target)
-        return open_forwarder(self._door(task, shard, service, rank), None if service else int(target), port)
+        return Forwarder(self._door(task, shard, service, rank), None if service else int(target), port)
 
     def usage(self) -> list[dict[str, Any]]:
         """The tasks of `usage --json`: what each asked for and used, and what to change."""
@@ -208,7 +207,7 @@ class Run:
         if self._tasks is None or self._may_change(self._tasks):
             self._tasks = self._reader.read()
             for _ in range(2):  # a second round asks accounting about what the queue has forgotten
-                urgent = self._reader.awaits_scheduler or self._reader.is_cancelled
+                urgent = self._reader.awaits_scheduler or self.monitor.is_cancelled
                 if not self._may_change(self._tasks) or not self.monitor.refresh(
                     urgent=urgent, with_logs=with_logs
                 ):
@@ -223,15 +222,16 @@ class Run:
 
     def watch(self, *, with_logs: bool = False) -> Iterator[list[TaskState]]:
         """Polls the tasks' states until the run ends. The last item has the final states."""
-        began = time.monotonic()
+        began, costs = time.monotonic(), (0.0, 0.0)
         while True:
             before = time.process_time()
             tasks = self.tasks(with_logs=with_logs)
-            cost = time.process_time() - before
+            costs = (costs[1], time.process_time() - before)
             yield tasks
             if not _is_live(tasks):
                 return
-            time.sleep(max(5 * min(cost, 1), min(0.5, 0.01 + (time.monotonic() - began) / 100)))
+            # Polling may take a tenth of a core. A single slow poll, such as the first, does not count.
+            time.sleep(max(min(10 * min(costs), 5), min(0.5, 0.005 + (time.monotonic() - began) / 200)))
 
     def fetch_logs(self, notify: Notify) -> None:
         """The logs of a remote run come to this machine only when someone wants them."""
@@ -249,15 +249,14 @@ class Run:
 
     def _describe(self, *, with_metrics: bool) -> Status:
         tasks = self.tasks()
-        is_cancelled = self._reader.is_cancelled
-        status = describe_run(self.monitor, tasks, is_cancelled=is_cancelled, with_metrics=with_metrics)
+        status = describe_run(self.monitor, tasks, with_metrics=with_metrics)
         all_succeeded = all(task.record.skip or task.verdict.state is State.SUCCEEDED for task in tasks)
         if not self._may_change(tasks) and self.monitor.clear(succeeded=all_succeeded):
             save = final_status.save_status if with_metrics else final_status.save_summary
             save(self.record.folder, self.record.latest.number, status)
         elif with_metrics and (shards := live_shards(self.record, tasks)):
             with suppress(TargetError):  # the states are known without it
-                add_news(status, shards, read_news(self.record, self.backend.transport, shards))
+                add_news(status, self.record, self.backend.transport, shards)
         return status
 
 

@@ -3,23 +3,17 @@
 from importlib import import_module
 
 from launcher.backends.base import Backend
-from launcher.errors import InputError
 from launcher.model.pipeline import Cluster, Resolution
 
 BACKENDS = {
     "local": "launcher.backends.local:LocalBackend",
     "slurm": "launcher.backends.slurm:SlurmBackend",
-    "nemo": "launcher.backends.nemo:NemoBackend",
+    "nemo": "launcher.backends.nemo:nemo_backend",
 }
 
 
 def get_backend(cluster: Cluster, hidden: frozenset[str] = frozenset()) -> Backend:
     """`hidden` names the secret variables of this shell. A job gets one only if its task asks for it."""
-    if cluster.backend not in BACKENDS:
-        raise InputError(
-            f"cluster {cluster.name}: there is no backend {cluster.backend!r}; choose from "
-            f"{', '.join(BACKENDS)}"
-        )
     module, _, attribute = BACKENDS[cluster.backend].partition(":")
     backend: Backend = getattr(import_module(module), attribute)(cluster, hidden)
     return backend

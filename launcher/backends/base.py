@@ -10,12 +10,13 @@ from launcher.errors import Notify, Problem
 from launcher.model.pipeline import Cluster, Pipeline, Resolution
 from launcher.plan.jobs import Plan, Target
 from launcher.plan.task_file import render_task_files
-from launcher.state.monitor import Monitor
-from launcher.store.attempts import Attempt
 from launcher.store.runs import Image, RunRecord
-from launcher.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
+    from launcher.runtimes.base import Runtime
+    from launcher.state.monitor import Monitor
+    from launcher.store.attempts import Attempt
+    from launcher.store.snapshot import Snapshot
     from launcher.transport.base import Transport
 
 
@@ -32,12 +33,13 @@ class Place(NamedTuple):
 
     task: str
     shard: int
-    attempt: Attempt
+    attempt: "Attempt"
     step: str
     fields: dict[str, str]
 
 
 class Backend(ABC):
+    runtime_kind: type["Runtime"]  # it works with the runtimes of this class
     may_fork = False  # only the CLI sets it: a program that uses the API may be large or have threads
     allocation = ""  # the name of the allocation that all tasks share, such as `hold dev`, or empty
 
@@ -46,9 +48,13 @@ class Backend(ABC):
 
     @cached_property
     def transport(self) -> "Transport":
-        from launcher.transport.choice import open_transport
+        if self.cluster.host is None:
+            from launcher.transport.local import LocalTransport
 
-        return open_transport(self.cluster, self.hidden)
+            return LocalTransport(self.hidden, self.cluster.slurm_cluster)
+        from launcher.transport.ssh import SshTransport
+
+        return SshTransport(self.cluster, self.hidden)
 
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         """The settings that this backend does not support. It does not contact the target."""
@@ -59,12 +65,12 @@ class Backend(ABC):
         """The target as `launcher plan` assumes it, with no side effect and no network access."""
 
     @abstractmethod
-    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
+    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: "Snapshot | None") -> Survey:
         """Queries the target in one round trip. Raises TargetError if it cannot run the pipeline."""
 
+    @abstractmethod
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
         """Resolves the pipeline's images. `target.images` holds the ones that a resumed run must keep."""
-        return target.images
 
     def render(self, plan: Plan) -> dict[Path, str]:
         """The files to submit, by their path on the target. `launcher plan` prints the same files."""
@@ -92,4 +98,4 @@ class Backend(ABC):
         """Submits every job or none. The files are already in the job folder. `lock` is the run's lock."""
 
     @abstractmethod
-    def monitor(self, run: RunRecord) -> Monitor: ...
+    def monitor(self, run: RunRecord) -> "Monitor": ...

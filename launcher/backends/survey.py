@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from launcher.backends.base import Survey
 from launcher.errors import TargetError
@@ -10,9 +11,11 @@ from launcher.model.pipeline import Cluster
 from launcher.plan.jobs import Target
 from launcher.plan.sandbox import expand_home
 from launcher.store.paths import code_store, launcher_home, runs_folder
-from launcher.store.snapshot import Snapshot
-from launcher.transport.base import Answers, Transport
 from launcher.transport.calls import Call
+
+if TYPE_CHECKING:
+    from launcher.store.snapshot import Snapshot
+    from launcher.transport.base import Answers, Transport
 
 REMOTE_JOB_DIR = "~/.local/share/launcher/jobs"
 
@@ -30,11 +33,11 @@ def assume_folders(cluster: Cluster) -> Target:
 
 def survey_target(
     cluster: Cluster,
-    transport: Transport,
+    transport: "Transport",
     paths: list[str],
-    snapshot: Snapshot | None,
+    snapshot: "Snapshot | None",
     more: Sequence[Call] = (),
-) -> tuple[Survey, Answers]:
+) -> tuple[Survey, "Answers"]:
     """`more` are extra calls for the same round trip. Without a `snapshot`, no folder is created."""
     assumed = assume_folders(cluster)
     stored = code_store(Path()) / snapshot.name if snapshot else None

@@ -136,6 +136,12 @@ def _exit_code(arguments: list[str]) -> int:
     return code
 
 
+# Python allocates its call stack in 16 kB blocks, and frees a block as soon as it is empty. Recursion that
+# keeps crossing a block's edge, as in the import of Docker's SDK, then makes thousands of system calls. A
+# large first frame gets one block of 512 kB, half of which is left for the calls below it.
+_exit_code.__code__ = _exit_code.__code__.replace(co_stacksize=1 << 15)
+
+
 def _shown(problems: list[Problem]) -> list[Problem]:
     for problem in problems:
         click.echo(problem if problem.place else f"launcher: {problem}", err=True)

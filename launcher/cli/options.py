@@ -1,18 +1,19 @@
 """Arguments that several commands share."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import click
 
 from launcher.cli.signals import cancel_on_exit_option
 from launcher.errors import InputError, LauncherError
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Decorator = Callable[[Any], Any]
 
 
-def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def apply(command: Command) -> Command:
+def together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
@@ -35,26 +36,26 @@ def _complete_cluster(context: click.Context, parameter: click.Parameter, begun:
         return []
 
 
-def parse_age(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    """The seconds of `--older-than`, where a bare number is days."""
+def _parse_time(flag: str, text: str, bare_unit: int) -> int:
     from launcher.model.units import parse_time
 
     try:
-        return None if text is None else parse_time(text, bare_unit=24 * 3600)
+        return parse_time(text, bare_unit)
     except ValueError as error:
-        raise InputError(f"--older-than: {error}") from None
+        raise InputError(f"{flag}: {error}") from None
+
+
+def _parse_age(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    """The seconds of `--older-than`, where a bare number is days."""
+    return None if text is None else _parse_time("--older-than", text, bare_unit=24 * 3600)
 
 
 def parse_timeout(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
     """The seconds of `--timeout`, where a bare number is seconds. None is no limit."""
-    from launcher.model.units import parse_time
-
     if text is None:
         return None
-    try:
-        return float(text) if text.replace(".", "", 1).isdecimal() else parse_time(text, bare_unit=1) or None
-    except ValueError as error:
-        raise InputError(f"--timeout: {error}") from None
+    is_number = text.replace(".", "", 1).isdecimal()
+    return float(text) if is_number else _parse_time("--timeout", text, bare_unit=1) or None
 
 
 RUN_HELP = (
@@ -72,6 +73,7 @@ run_argument = click.argument("name", metavar="RUN", shell_complete=_complete_ru
 runs_argument = click.argument(
     "names", nargs=-1, required=True, metavar="RUN...", shell_complete=_complete_run
 )
+older_than_option = partial(click.option, "--older-than", "age", metavar="AGE", callback=_parse_age)
 file_argument = click.argument("file", type=click.Path(readable=False))
 overrides_argument = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 cluster_option = click.option(
@@ -86,7 +88,7 @@ runtime_option = click.option(
     help="docker, podman, pyxis, enroot, apptainer, or host for no container. Default: detected.",
 )
 
-target_options: Callable[[Any], Any] = together(
+target_options = together(
     cluster_option,
     runtime_option,
     click.option("--image", metavar="IMAGE", help="Use this container image for every task."),
@@ -98,7 +100,7 @@ in_option = click.option(
     metavar="NAME",
     help="Skip the queue: use an existing allocation, given as a hold's name or a Slurm job id.",
 )
-allocation_options: Callable[[Any], Any] = together(
+allocation_options = together(
     in_option,
     click.option(
         "--pack",
@@ -113,7 +115,7 @@ allocation_options: Callable[[Any], Any] = together(
         help="With --pack: the job's time limit. Default: computed from the tasks' limits.",
     ),
 )
-pipeline_flags: Callable[[Any], Any] = together(
+pipeline_flags = together(
     target_options,
     allocation_options,
     click.option("--only", multiple=True, metavar="TASK", help="Run only this task. May be repeated."),
@@ -125,8 +127,8 @@ pipeline_flags: Callable[[Any], Any] = together(
         help="Skip the pipeline if its test_level is greater than N (default 0).",
     ),
 )
-pipeline_options: Callable[[Any], Any] = together(file_argument, overrides_argument, pipeline_flags)
-submission_options: Callable[[Any], Any] = together(
+pipeline_options = together(file_argument, overrides_argument, pipeline_flags)
+submission_options = together(
     click.option("--detach", "-d", is_flag=True, help="Submit the run and print its id, without waiting."),
     cancel_on_exit_option,
     click.option(
@@ -146,7 +148,7 @@ from_option = click.option(
     shell_complete=_complete_run,
     help="Take the outputs of the tasks that do not run now from this earlier run (an id, or `last`).",
 )
-rerun_options: Callable[[Any], Any] = together(
+rerun_options = together(
     click.option(
         "--rerun",
         multiple=True,

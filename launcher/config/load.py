@@ -7,7 +7,7 @@ from typing import Any
 from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig
 from launcher.config.fields.keys import PIPELINE_KEYS, SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import Kind, Table
-from launcher.config.merge.outline import entries, open_document
+from launcher.config.merge.outline import open_document
 from launcher.config.merge.pipeline import Options, Resolver
 from launcher.config.mistakes import Report
 from launcher.config.profiles import Profile, variables_of_any_profile
@@ -25,14 +25,14 @@ def load(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Sandbox
     profile = Profile(Cluster(), global_vars=variables_of_any_profile())
     root = overridden(open_document(path, report), overrides, profile, report)
     Resolver(root, profile, Options(profile_is_known=False), report).resolve()
-    top = entries(root)
+    top = root.entries()
     pipeline = SandboxPipeline(job_name=_texts(top["job_name"]), **_keywords(top["pipeline"], PIPELINE_KEYS))
     pipeline._loaded_from = root
     return pipeline
 
 
 def _keywords(node: Node, keys: Table) -> dict[str, Any]:
-    return {name: _authored(name, keys[name].kind, child) for name, child in entries(node).items()}
+    return {name: _authored(name, keys[name].kind, child) for name, child in node.entries().items()}
 
 
 def _task(node: Node) -> SandboxTask:
@@ -47,14 +47,14 @@ def _authored(key: str, kind: Kind, node: Node) -> Any:
     if key == "tasks" or (key == "services" and not node.is_empty):
         return {
             name: "" if key == "services" and child.is_empty else _task(child)
-            for name, child in entries(node).items()
+            for name, child in node.entries().items()
         }
     if kind.keys and kind.gather:
         return _keywords(node, kind.keys)
     if kind.shape == "text_map":
         if isinstance(node.value, list):  # flattened in place, so that each variable keeps its line
-            node.value = {name: child for group in node.value for name, child in entries(group).items()}
-        return {name: _texts(child) for name, child in entries(node).items()}
+            node.value = {name: child for group in node.value for name, child in group.entries().items()}
+        return {name: _texts(child) for name, child in node.entries().items()}
     if node.is_empty:
         return ""
     if key != "code" and (kind.keys or kind.shape == "data"):

@@ -1,7 +1,8 @@
 """Collects mistakes, so that the user sees all of them at once."""
 
-from collections.abc import Iterable
-from typing import NoReturn
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 from launcher.config.syntax.nodes import Node
 from launcher.errors import InputError, Mistake, Problem, clip, quoted
@@ -10,16 +11,29 @@ MAX_PROBLEMS = 100
 _MAX_LISTED = 30
 
 
+class AlreadyReported(Exception):
+    """A value cannot be worked out, and the report already says why."""
+
+
 class Report:
     def __init__(self) -> None:
         self.problems: dict[Problem, None] = {}
         self.warnings: dict[Problem, None] = {}
 
-    def add(self, node: Node, message: str | Mistake) -> None:
-        near = message.near if isinstance(message, Mistake) else ""
-        self.problems[_placed(node, str(message), near)] = None
+    def add(self, node: Node, message: str, near: str = "") -> None:
+        self.problems[_placed(node, message, near)] = None
         if len(self.problems) >= MAX_PROBLEMS:
             raise InputError([*self.in_order(), Problem(f"stopped after {MAX_PROBLEMS} mistakes")])
+
+    @contextmanager
+    def catching(self, node: Node, prefix: str = "", near: str = "") -> Iterator[None]:
+        """A mistake ends the block, and is reported at `node`."""
+        try:
+            yield
+        except Mistake as mistake:
+            self.add(node, f"{prefix}{mistake}", near)
+        except AlreadyReported:
+            pass
 
     def warn(self, node: Node, message: str, near: str = "") -> None:
         self.warnings[_placed(node, message, near)] = None
@@ -50,6 +64,12 @@ def _placed(node: Node, message: str, near: str = "") -> Problem:
         block = node.source.lines[line - 1 : line + node.value.count("\n") + 50]
         line += next((offset for offset, text in enumerate(block) if near in text), 0)
     return Problem(message, *node.source.locate(line))
+
+
+def one_of(choices: Mapping[str, Any], text: str) -> Any:
+    if text not in choices:
+        raise Mistake(unknown("value", text, choices))
+    return choices[text]
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 from launcher.config.fields.reader import Reader
 from launcher.config.merge.modelopt_preset import CommandLine
-from launcher.config.merge.outline import entries, open_document, outline
-from launcher.config.merge.overrides import parse_overrides
+from launcher.config.merge.outline import open_document
 from launcher.config.merge.pipeline import Options, Resolver
-from launcher.config.merge.short_keys import ShortKeys
 from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.profiles import Profile
+from launcher.config.resolve import overridden
 from launcher.config.syntax.nodes import Node, Source
 from launcher.errors import InputError, clip
 from launcher.model.pipeline import Resolution
@@ -40,9 +39,7 @@ def resolve_arguments(
             settings[key] = node
         elif key not in ("pipeline", "job_name") and "." not in key and nearest(key, _SETTINGS) and equals:
             report.add(node, unknown("argument", key, [*_SETTINGS, "job_name"]))
-        elif value == "None" and key.split(".")[-2:-1] == [
-            "slurm_config"
-        ]:  # Model-Optimizer's way to write null
+        elif value == "None" and key.split(".")[-2:-1] == ["slurm_config"]:  # Model-Optimizer's null
             overrides.append(f"{key}=")
         else:
             overrides.append(argument)
@@ -52,7 +49,6 @@ def resolve_arguments(
     if isinstance(root.value, dict):  # the file may hold any argument of the command
         settings = {key: node for key, node in root.value.items() if key in _SETTINGS} | settings
         root = root.holding({key: node for key, node in root.value.items() if key not in _SETTINGS})
-    parsed = parse_overrides(overrides, report, ShortKeys(root).whole_path)
 
     reader = Reader(report)
     given = {key: node for key, node in settings.items() if not node.is_empty and node.value != "None"}
@@ -68,14 +64,15 @@ def resolve_arguments(
         )
 
     command = CommandLine(**texts, dry_run=dry_run)
-    root = outline(root, parsed, report)
-    resolver = Resolver(root, Profile(command.cluster()), options._replace(command=command), report)
+    profile = Profile(command.cluster())
+    root = overridden(root, overrides, profile, report)
+    resolver = Resolver(root, profile, options._replace(command=command), report)
     return Launch(resolver.resolve(), bool(detach))
 
 
 def _wrapped(root: Node) -> Node:
     """The file of `pipeline=@FILE` usually holds just what goes under `pipeline:`."""
-    body = dict(entries(root))
+    body = dict(root.entries())
     if not body or "pipeline" in body:
         return root
     return root.holding({"job_name": body.pop("job_name"), "pipeline": root.holding(body)})

@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 from launcher.config.fields.keys import SLURM_KEYS, TASK_KEYS
@@ -69,19 +68,17 @@ def _read_ssh_options(reader: Reader, node: Node) -> tuple[str, ...]:
     return tuple(options)
 
 
-def _read_untyped(reader: Reader, node: Node) -> Any:
+def _read_untyped(reader: Reader, key: str, node: Node) -> Any:
     if isinstance(node.value, dict):
-        return {
-            key: reader.attempt(key, child, partial(_read_untyped, reader))
-            for key, child in node.value.items()
-        }
+        return {name: _read_untyped(reader, name, child) for name, child in node.value.items()}
     if isinstance(node.value, list):
-        return [reader.attempt("executor", child, partial(_read_untyped, reader)) for child in node.value]
-    return guess_scalar(reader.text(node)) if node.plain else reader.text(node)
+        return [_read_untyped(reader, "executor", child) for child in node.value]
+    text = reader.attempt(key, node, reader.text)
+    return guess_scalar(text or "") if node.plain else text
 
 
 def _read_executor(reader: Reader, node: Node) -> Any:
-    return _read_untyped(reader, node.holding(reader.mapping(node)))
+    return _read_untyped(reader, "executor", node.holding(reader.mapping(node)))
 
 
 def _tunnel_keys(executor: dict[str, Any]) -> dict[str, Any]:
@@ -202,13 +199,14 @@ def settle_job_dir(job_dir: str | None, host: str | None) -> str | None:
 class Profiles:
     """Every profile file. Where two define a name, the one that is looked at first wins."""
 
-    def __init__(self, report: Report, *, from_files: bool = True) -> None:
+    def __init__(self, report: Report, given: dict[str, Node] | None = None) -> None:
+        """With `given` profiles, no file is read."""
         self.report = report
         self.reader = Reader(report)
-        self.nodes: dict[str, Node] = {}
+        self.nodes = given or {}
         self.default: Node | None = None
         self.complete = True
-        if not from_files:
+        if given:
             return
         named = os.environ.get("LAUNCHER_CLUSTERS")
         if named:
@@ -224,10 +222,9 @@ class Profiles:
     def _read_file(self, path: str, *, may_set_default: bool) -> None:
         mistakes = len(self.report.problems)
         if root := read_document(path, self.report):
-            top = self.reader.attempt("profiles", root, self.reader.mapping) or {}
-            for key, node in top.items():
+            for key, node in self.reader.entries("profiles", root).items():
                 if key == "clusters":
-                    self.nodes = (self.reader.attempt(key, node, self.reader.mapping) or {}) | self.nodes
+                    self.nodes = self.reader.entries(key, node) | self.nodes
                 elif key == "default":
                     self.default = self.default or (node if may_set_default and not node.is_empty else None)
                 elif not key.startswith(("x-", ".")):
@@ -250,14 +247,9 @@ class Profiles:
                 values["backend"] = link
             if link in self.nodes:
                 task_keys.append(self._read_profile(self.nodes[link], values, places, variables))
-        values.setdefault(
-            "backend",
-            "slurm"
-            if values.get("host") or values.get("slurm_cluster")
-            else "nemo"
-            if values.get("executor")
-            else "local",
-        )
+        if values.get("host") or values.get("slurm_cluster"):
+            values.setdefault("backend", "slurm")
+        values.setdefault("backend", "nemo" if values.get("executor") else "local")
         if values["backend"] == "nemo":
             values = _tunnel_keys(values.get("executor") or {}) | {k: v for k, v in values.items() if v}
         values["job_dir"] = settle_job_dir(values.get("job_dir"), values.get("host"))
@@ -279,8 +271,8 @@ class Profiles:
                     self.report.add(at, unknown("cluster", link, self.names))
                 break
             chain[link] = None
-            keys = self.nodes[link].value if link in self.nodes else {}
-            if not isinstance(keys, dict) or "extends" not in keys or keys["extends"].is_empty:
+            keys = self.nodes[link].entries() if link in self.nodes else {}
+            if "extends" not in keys or keys["extends"].is_empty:
                 break
             at = keys["extends"]
             link = self.reader.attempt("extends", at, self.reader.text)
@@ -290,11 +282,11 @@ class Profiles:
         self, node: Node, values: dict[str, Any], places: dict[str, Node], variables: dict[str, Node]
     ) -> Node:
         task_keys = {}
-        for key, child in (self.reader.attempt("profile", node, self.reader.mapping) or {}).items():
+        for key, child in self.reader.entries("profile", node).items():
             if key in ("slurm_config", "environment"):
                 task_keys[key] = child
             elif key == "global_vars":
-                variables |= self.reader.attempt(key, child, self.reader.mapping) or {}
+                variables |= self.reader.entries(key, child)
             elif key not in PROFILE_KEYS:
                 moved = f"{key} belongs under slurm_config; move it there"
                 self.report.add(

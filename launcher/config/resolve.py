@@ -1,14 +1,12 @@
 """From a file or an authored pipeline to a `Resolution`. Every mistake is raised in one `InputError`."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 from launcher.config.merge.includes import with_includes
 from launcher.config.merge.outline import open_document, outline
-from launcher.config.merge.overrides import Override, parse_overrides
 from launcher.config.merge.pipeline import Options, Resolver
-from launcher.config.merge.short_keys import ShortKeys
 from launcher.config.mistakes import Report
 from launcher.config.profiles import Profile, Profiles
 from launcher.config.syntax.nodes import Node, Source
@@ -18,6 +16,7 @@ from launcher.model.sweeps import axes
 
 if TYPE_CHECKING:
     from launcher.config.classes import SandboxPipeline
+    from launcher.config.merge.overrides import Override
 
 _FIXED_ON_RESUME = {
     "global_vars": "they are already filled into the tasks; override the task's own key, or start a new run",
@@ -27,8 +26,8 @@ _FIXED_ON_RESUME = {
 }
 
 
-def resolve(pipeline: "SandboxPipeline", *, cluster: str | None = None, **flags: Any) -> Resolution:
-    """`flags` are the fields of `Options`."""
+def resolve(pipeline: "SandboxPipeline", **flags: Any) -> Resolution:
+    """`flags` are `cluster` and the fields of `Options`."""
     from launcher.config.classes import SandboxPipeline
     from launcher.config.syntax.from_python import pipeline_node
 
@@ -37,26 +36,31 @@ def resolve(pipeline: "SandboxPipeline", *, cluster: str | None = None, **flags:
         raise InputError(
             f"expected a SandboxPipeline, not a {kind}; use load(FILE) or SandboxPipeline(tasks=...)"
         )
-    report = Report()
-    profile = Profiles(report).find(cluster)
-    root = outline(with_includes(pipeline_node(pipeline, report), report), [], report)
-    return Resolver(root, profile, Options(**flags), report).resolve()
+    return _resolve(lambda report: with_includes(pipeline_node(pipeline, report), report), (), **flags)
 
 
-def resolve_file(
-    path: str | os.PathLike[str], overrides: Iterable[str] = (), *, cluster: str | None = None, **flags: Any
+def resolve_file(path: str | os.PathLike[str], overrides: Iterable[str] = (), **flags: Any) -> Resolution:
+    return _resolve(lambda report: open_document(path, report), overrides, **flags)
+
+
+def _resolve(
+    read: Callable[[Report], Node], overrides: Iterable[str], cluster: str | None = None, **flags: Any
 ) -> Resolution:
     report = Report()
     profile = Profiles(report).find(cluster)
     options = Options(**flags, profile_is_known=not report.problems)
-    root = overridden(open_document(path, report), overrides, profile, report)
+    root = overridden(read(report), overrides, profile, report)
     return Resolver(root, profile, options, report).resolve()
 
 
 def overridden(document: Node, overrides: Iterable[str], profile: Profile, report: Report) -> Node:
     """The outline of `document`, with the overrides applied."""
-    parsed = parse_overrides(overrides, report, ShortKeys(document, profile.global_vars).whole_path)
-    return outline(document, parsed, report, profile.global_vars)
+    if overrides == ():
+        return outline(document, report)
+    from launcher.config.merge.overrides import outline_with, parse_overrides
+
+    parsed = parse_overrides(overrides, document, report, profile.global_vars)
+    return outline_with(document, parsed, report, profile.global_vars)
 
 
 def resolve_command(
@@ -89,20 +93,18 @@ def _typed(flag: str, value: object) -> Node:
 
 
 def _resolve_lone_task(
-    name: str, task: dict[str, Node], overrides: Iterable[str], *, cluster: str | None = None, **flags: Any
+    name: str, task: dict[str, Node], overrides: Iterable[str], **flags: Any
 ) -> Resolution:
-    report, at = Report(), task["inline"]
-    profile = Profiles(report).find(cluster)
-    options = Options(**flags, profile_is_known=not report.problems)
+    at = task["inline"]
     body = at.holding({"tasks": at.holding({name: at.holding(task)})})
     document = at.holding({"job_name": at.holding(name), "pipeline": body})
-    root = overridden(document, overrides, profile, report)
-    return Resolver(root, profile, options, report).resolve()
+    return _resolve(lambda report: document, overrides, **flags)
 
 
 def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str] = ()) -> Pipeline:
     """Apply overrides to a run's stored pipeline. Its shards, code and `finished` tasks stay as they are."""
     from launcher.config.fields.dump import to_data
+    from launcher.config.merge.overrides import outline_with, parse_overrides
     from launcher.config.syntax.from_python import Converter
 
     report = Report()
@@ -111,14 +113,13 @@ def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str
     root = Converter(report, stored, verbatim=True).convert(to_data(pipeline), "")
     parsed = [
         each
-        for override in parse_overrides(overrides, report, ShortKeys(root).whole_path)
+        for override in parse_overrides(overrides, root, report)
         for each in _spread(override, unfinished, report)
     ]
 
-    def read(changes: list[Override]) -> Pipeline:
-        return (
-            Resolver(outline(root, changes, report), Profile(Cluster()), Options(), report).resolve().pipeline
-        )
+    def read(changes: list["Override"]) -> Pipeline:
+        outlined = outline_with(root, changes, report)
+        return Resolver(outlined, Profile(Cluster()), Options(), report).resolve().pipeline
 
     amended = read(parsed)
     unamended = read([]) if parsed else amended
@@ -144,7 +145,7 @@ def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str
     return amended
 
 
-def _spread(override: Override, tasks: list[str], report: Report) -> list[Override]:
+def _spread(override: "Override", tasks: list[str], report: Report) -> list["Override"]:
     """`defaults` are already folded into a stored pipeline, so they are set on each task instead."""
     key, *rest = override.path[1:] or override.path
     if key in _FIXED_ON_RESUME or key == "pipeline":

@@ -3,11 +3,13 @@
 import os
 import re
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
 from launcher.errors import Notify, TargetError
 from launcher.images.engine import EngineImage, export_image, find_in_engine
-from launcher.images.progress import call_with_progress
 from launcher.plan.images import (
     ImageFormat,
     cached_image_path,
@@ -20,37 +22,49 @@ from launcher.store.runs import Image
 from launcher.transport.base import Answers, Transport
 from launcher.transport.calls import Call
 
+REPEAT_AFTER = 15.0  # seconds until the same line of progress is shown again
 
-class ImageCache:
+
+def architectures_of(transport: Transport, partitions: set[str | None]) -> dict[str | None, str]:
+    """Each Slurm partition's CPU architecture, which its images must match. None is the default partition.
+
+    If Slurm reports no architecture, the login node's is used.
+    """
+    answers = transport.call("login/slurm.sh:sb_report_architectures", *partitions)
+    return {partition: answers[f"partition {partition or ''}"] for partition in partitions}
+
+
+class CacheEntry:
+    """The place of one image name in the cache."""
+
     def __init__(
-        self, transport: Transport, base: str, kind: ImageFormat, architecture: str, notify: Notify
+        self, name: str, transport: Transport, base: str, kind: ImageFormat, architecture: str, notify: Notify
     ) -> None:
-        self._transport, self._base, self._kind = transport, base, kind
+        self._name, self._transport, self._base, self._kind = name, transport, base, kind
         self._architecture, self._notify = architecture, notify
         self._work = f"{image_folder(base)}/.work"
+        self._pinned: str | None = None  # a digest that overrides the name's tag
 
-    def fetch(
-        self, name: str, pinned: Image | None = None, *, in_job: bool = False, refresh: bool = False
-    ) -> Image:
+    def fetch(self, pinned: Image | None = None, *, in_job: bool = False, refresh: bool = False) -> Image:
         """`pinned` is the image that an earlier submission used. With `in_job`, a job does any download."""
-        digest = self._digest_of(pinned) if pinned else None
-        if digest and "cached" in self._ask(name, digest, "sb_report_if_cached"):
+        self._pinned = self._digest_of(pinned) if pinned else None
+        name, digest = self._name, self._pinned
+        if digest and "cached" in self._ask("sb_report_location"):
             return self._image(digest)
-        local = (
-            None if parse_image_name(name).digest else find_in_engine(digest or str(parse_image_name(name)))
-        )
+        parsed = parse_image_name(name)
+        local = None if parsed.digest else find_in_engine(digest or str(parsed))
         if name.startswith("dockerd://") and local is None:
             raise TargetError(f"this machine's Docker engine has no image {digest or name}; build or pull it")
         if local and (digest or name.startswith("dockerd://") or not local.is_published):
-            return self.adopt(name, local, is_pinned=digest is not None)
-        found = self._ask(name, digest, "sb_report_location")
+            return self._adopt(local)
+        found = self._ask("sb_report_location")
         if "cached" in found:
             return self._image(found["digest"])
         if local and not found["digest"] and (found["denial"] or not in_job):
             self._notify(
                 f"could not find {name} in the registry; using the copy in this machine's Docker engine"
             )
-            return self.adopt(name, local)
+            return self._adopt(local)
         if found["denial"] and (refresh or "recalled" not in found):
             raise TargetError(f"the image {name} cannot be pulled: {found['denial']}")
         if in_job and not found["denial"]:
@@ -61,26 +75,25 @@ class ImageCache:
                 )
             return self._promise(found["digest"] or None)
         self._notify(f"pulling {name}")
-        return self._import(name, digest, "sb_pull", found["digest"], refresh)
+        return self._import(found["digest"], refresh=refresh)
 
-    def adopt(self, name: str, local: EngineImage, *, is_pinned: bool = False) -> Image:
+    def _adopt(self, local: EngineImage) -> Image:
         if local.architecture != self._architecture:
             raise TargetError(
-                f"the image {name} in this machine's Docker engine is for {local.architecture}, and the "
-                f"target has {self._architecture}; build it for {self._architecture} with Docker's "
+                f"the image {self._name} in this machine's Docker engine is for {local.architecture}, and "
+                f"the target has {self._architecture}; build it for {self._architecture} with Docker's "
                 "--platform option"
             )
-        pinned = local.id if is_pinned else None
-        if "cached" in self._ask(name, pinned, "sb_name_if_cached", local.id):
+        if "cached" in self._ask("sb_name_if_cached", local.id):
             return self._image(local.id)
-        self._notify(f"converting {name} from this machine's Docker engine")
+        self._notify(f"converting {self._name} from this machine's Docker engine")
         there = Path(self._work) / f"archive-{os.urandom(6).hex()}.tar"
         launcher_home().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=launcher_home()) as folder:  # /tmp may be RAM
             archive = Path(folder) / there.name
             export_image(local, self._kind, archive)
             self._transport.send_file(archive, there, self._notify)
-        return self._import(name, pinned, "sb_adopt", local.id, there)
+        return self._import(local.id, archive=there)
 
     def _digest_of(self, pinned: Image) -> str | None:
         if pinned.digest:
@@ -97,31 +110,43 @@ class ImageCache:
         link = f"{image_folder(self._base)}/links/{os.urandom(8).hex()}{self._kind.suffix}"
         return Image(self._image(digest).reference if digest else link, digest, self._architecture)
 
-    def _select(self, name: str, pinned: str | None) -> Call:
-        arguments = image_arguments(self._base, self._kind, name, self._architecture, pinned)
-        return Call("login/images.sh:sb_select_image", *arguments)
-
-    def _ask(self, name: str, pinned: str | None, function: str, *arguments: object) -> Answers:
-        return self._transport.call_all(
-            [self._select(name, pinned), Call(f"login/images.sh:{function}", *arguments)]
-        )
-
-    def _import(self, name: str, pinned: str | None, function: str, *arguments: object) -> Image:
-        log = f"{self._work}/progress-{os.urandom(6).hex()}"
+    def _ask(self, function: str, *arguments: object, timeout: float | None = 120) -> Answers:
+        image = image_arguments(self._base, self._kind, self._name, self._architecture, self._pinned)
         calls = [
-            self._select(name, pinned),
-            Call("login/images.sh:sb_with_progress", log, function, *arguments),
+            Call("login/images.sh:sb_select_image", *image),
+            Call(f"login/images.sh:{function}", *arguments),
         ]
-        answers = call_with_progress(
-            self._transport, calls, log, lambda line: self._notify(f"{name}: {line}")
-        )
+        return self._transport.call_all(calls, timeout)
+
+    def _import(self, digest: str, *, refresh: bool = False, archive: Path | None = None) -> Image:
+        """Shows the import's latest line of output as progress. Ctrl-C stops it."""
+        log = f"{self._work}/progress-{os.urandom(6).hex()}"
+        began = last_told = time.monotonic()
+        last_line = ""
+        with ThreadPoolExecutor(1) as pool:
+            asking = pool.submit(self._ask, "sb_import", log, digest, refresh, archive, timeout=None)
+            try:
+                while not wait([asking], timeout=1 if time.monotonic() - began < 10 else 3).done:
+                    line = self._last_line(log)
+                    if line and (line != last_line or time.monotonic() - last_told > REPEAT_AFTER):
+                        last_line, last_told = line, time.monotonic()
+                        self._notify(f"{self._name}: {line} ({last_told - began:.0f} s)")
+            except KeyboardInterrupt:
+                with suppress(TargetError):
+                    self._transport.call("login/images.sh:sb_stop_import", log)
+                raise
+        answers = asking.result()
         if "digest" not in answers:
-            raise TargetError(
-                f"the image {name} could not be imported: {answers.get('error') or 'the import was killed'}"
-            )
+            reason = answers.get("error") or "the import was killed"
+            raise TargetError(f"the image {self._name} could not be imported: {reason}")
         if answers["stale"]:
             self._notify(
-                f"could not ask the registry for the current digest of {name}; using the cached "
+                f"could not ask the registry for the current digest of {self._name}; using the cached "
                 f"{answers['digest']}"
             )
         return self._image(answers["digest"])
+
+    def _last_line(self, log: str) -> str:
+        with suppress(TargetError):
+            return self._transport.call("login/images.sh:sb_report_progress", log)["line"].strip()[:100]
+        return ""

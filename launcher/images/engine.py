@@ -5,13 +5,12 @@ It runs the `docker` command, not the SDK, because the command knows the user's 
 
 import io
 import json
-import re
 import shlex
 import shutil
 import subprocess
 import tarfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from launcher.errors import TargetError
 from launcher.plan.images import ImageFormat
@@ -25,24 +24,20 @@ class EngineImage(NamedTuple):
     id: str
     architecture: str
     is_published: bool
-    environment: list[str]
-    entrypoint: list[str]
-    folder: str
+    config: dict[str, Any]  # as `docker image inspect` prints it
 
 
 def find_in_engine(name: str) -> EngineImage | None:
     """None if the engine lacks the image, or if there is no engine."""
     try:
         details = json.loads(_docker("image", "inspect", "--", name, timeout=30))[0]
-    except TargetError:
+    except (TargetError, OSError, subprocess.TimeoutExpired):
         return None
     return EngineImage(
         id=details["Id"],
         architecture=ARCHITECTURES.get(details["Architecture"], details["Architecture"]),
         is_published=bool(details.get("RepoDigests")),
-        environment=(details.get("Config") or {}).get("Env") or [],
-        entrypoint=(details.get("Config") or {}).get("Entrypoint") or [],
-        folder=(details.get("Config") or {}).get("WorkingDir") or "/",
+        config=details.get("Config") or {},
     )
 
 
@@ -59,11 +54,12 @@ def export_image(image: EngineImage, kind: ImageFormat, archive: Path) -> None:
         _docker("export", f"--output={archive}", container)
     finally:
         _docker("rm", "--volumes", container)
-    variables = "".join(f"{line}\n" for line in image.environment if "\n" not in line)
+    variables = "".join(f"{line}\n" for line in image.config.get("Env") or () if "\n" not in line)
+    folder, entrypoint = image.config.get("WorkingDir") or "/", image.config.get("Entrypoint") or ()
     # pyxis skips the entrypoint by writing to rc.local.
     start = (
-        f"cd {shlex.quote(image.folder)}\n[ ! -s /etc/rc.local ] || . /etc/rc.local\n"
-        f'exec {shlex.join(image.entrypoint)} "$@"\n'
+        f"cd {shlex.quote(folder)}\n[ ! -s /etc/rc.local ] || . /etc/rc.local\n"
+        f'exec {shlex.join(entrypoint)} "$@"\n'
     )
     with tarfile.open(archive, "a") as files:
         for name, text in (("environment", variables), ("rc", start), ("rc.local", "")):
@@ -74,29 +70,17 @@ def export_image(image: EngineImage, kind: ImageFormat, archive: Path) -> None:
 
 def build_image(folder: str, tag: str, options: list[str]) -> None:
     """The build's own output goes to standard error."""
-    _require_docker()
+    if shutil.which("docker") is None:
+        raise TargetError("there is no docker on this machine; install it")
     if subprocess.call(["docker", "build", f"--tag={tag}", *options, "--", folder], stdout=2):
         raise TargetError(f"Docker could not build {folder}; see its output above")
 
 
-def _require_docker() -> None:
-    if shutil.which("docker") is None:
-        raise TargetError("there is no docker on this machine; install it")
-
-
 def _docker(*arguments: str, timeout: float | None = None) -> str:
-    _require_docker()
-    try:
-        done = subprocess.run(
-            ["docker", *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=timeout,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise TargetError("Docker's engine does not answer") from None
+    done = subprocess.run(
+        ["docker", *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, check=False
+    )
     if done.returncode:
-        said = re.sub(r"\s+", " ", done.stderr.decode(errors="replace")).strip()
+        said = " ".join(done.stderr.decode(errors="replace").split())
         raise TargetError(f"docker {arguments[0]} failed: {said}")
     return done.stdout.decode(errors="replace")

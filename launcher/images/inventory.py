@@ -8,7 +8,7 @@ from launcher.errors import TargetError
 from launcher.plan.images import image_folder
 from launcher.transport.base import Transport
 
-FILE = re.compile(r"(\d+) (\d+) (([0-9a-f]{64})-(\w+)\.(sqsh|sif))")
+FILE = re.compile(r"^(\d+) (\d+) (([0-9a-f]{64})-(\w+)\.(sqsh|sif))$", re.MULTILINE)
 
 
 class CachedImage(NamedTuple):
@@ -32,19 +32,12 @@ def list_images(transport: Transport, base: str) -> list[CachedImage]:
         if key.startswith("names/"):
             digest, _, name = record.partition(" ")
             names[f"{digest.removeprefix('sha256:')}-{key.partition('-')[2]}"].append(name)
-    found = (FILE.fullmatch(line) for line in answers.get("files", "").splitlines())
-    images = [
-        CachedImage(
-            sorted(names[file]),
-            f"sha256:{digest}",
-            architecture,
-            kind,
-            int(size),
-            int(used),
-            f"{folder}/{file}",
+    images = []
+    for size, used, file, checksum, architecture, kind in FILE.findall(answers.get("files", "")):
+        digest, path = f"sha256:{checksum}", f"{folder}/{file}"
+        images.append(
+            CachedImage(sorted(names[file]), digest, architecture, kind, int(size), int(used), path)
         )
-        for size, used, file, digest, architecture, kind in (each.groups() for each in found if each)
-    ]
     return sorted(images, key=lambda image: -image.last_used)
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 
+from launcher.model.names import short_hash
 from launcher.model.pipeline import Lock, Program
 
 FOLDERS = ".launcher-locks/"
@@ -17,8 +18,6 @@ def lock_folder(program: Program) -> str | None:
     """In the snapshot. Programs that want the same part of the same lock file share it."""
     if not (program.reqs_file and is_lock_file(program.reqs_file)):
         return None
-    import hashlib
-
     lock, path = program.lock or Lock(), os.path.normpath(program.reqs_file)
     choice = ascii([path, *map(sorted, (lock.extras, lock.groups, lock.from_image))])
-    return f"{FOLDERS}{os.path.basename(path)}-{hashlib.sha256(choice.encode()).hexdigest()[:12]}"
+    return f"{FOLDERS}{os.path.basename(path)}-{short_hash(choice.encode(), 12)}"

@@ -1,4 +1,4 @@
-"""Lists of names, as flags such as `--only a,b --only c` give them."""
+"""Names: lists of them, as flags such as `--only a,b --only c` give them, and names made by hashing."""
 
 from collections.abc import Iterable
 
@@ -7,3 +7,9 @@ def split_names(given: str | Iterable[str]) -> list[str]:
     """Each name once, in order. An item may hold several, separated by commas."""
     items = [given] if isinstance(given, str) else given
     return list(dict.fromkeys(name.strip() for item in items for name in item.split(",")))
+
+
+def short_hash(data: bytes, length: int = 32) -> str:
+    from hashlib import sha256  # it loads OpenSSL, which most commands do not need
+
+    return sha256(data).hexdigest()[:length]

@@ -101,11 +101,9 @@ class Resources(Struct, frozen=True, kw_only=True):
     @property
     def gpus(self) -> int | str | None:
         """The request as Slurm and the pipeline file spell it: 2 or `h100:2`."""
-        return (
-            f"{self.gpu_type}:{self.gpus_per_node}"
-            if self.gpu_type and self.gpus_per_node
-            else self.gpus_per_node
-        )
+        if self.gpu_type and self.gpus_per_node:
+            return f"{self.gpu_type}:{self.gpus_per_node}"
+        return self.gpus_per_node
 
 
 class Isolation(Struct, frozen=True):
@@ -285,9 +283,5 @@ class Resolution(Struct, frozen=True, kw_only=True):
         """Place a message at `key`, or at the nearest thing around it that has a place."""
         while key and key not in self.origins:
             key = key.rpartition(".")[0]
-        origin = self.origins.get(key)
-        return (
-            Problem(message, origin.place, origin.excerpt, origin.file, origin.line)
-            if origin
-            else Problem(message)
-        )
+        origin = self.origins.get(key, Origin("", ""))
+        return Problem(message, origin.place, origin.excerpt, origin.file, origin.line)

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import NamedTuple
+
+from msgspec import Struct
 
 Point = dict[str, str]
 Sweep = Mapping[str, Sequence[str]] | Sequence[Mapping[str, str]]
@@ -12,7 +13,7 @@ Sweep = Mapping[str, Sequence[str]] | Sequence[Mapping[str, str]]
 PLACEHOLDER = re.compile(r"<<sweep\.([^<>\n]*)>>")
 
 
-class Axis(NamedTuple):
+class Axis(Struct, frozen=True):
     """Shard `n` has `values[n // stride % len(values)]`."""
 
     values: Sequence[str]

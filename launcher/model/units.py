@@ -100,12 +100,13 @@ def format_bytes(size: int) -> str:
 
 
 def parse_array(text: str) -> Array:
-    ranges, percent, throttle = "".join(text.split()).partition("%") if not _spaced(text) else ("", "", "")
+    is_spaced = re.search(r"[0-9]\s+[0-9]", text)  # `1 2` must not be read as 12
+    ranges, percent, throttle = "".join(text.split()).partition("%")
     indices: set[int] = set()
     total = 0
     for part in ranges.split(","):
         match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,9}))?)?", part)
-        if not match or (percent and not re.fullmatch(r"0*[1-9][0-9]{0,8}", throttle[:20])):
+        if is_spaced or not match or (percent and not re.fullmatch(r"0*[1-9][0-9]{0,8}", throttle[:20])):
             raise Mistake(f"{quoted(text)} is not an array; write 0-99, 0-99%8, 0-15:4 or 1,4,7")
         first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
         if last < first or not step:
@@ -117,11 +118,6 @@ def parse_array(text: str) -> Array:
             raise Mistake(f"the shard number {last} is too large; stay at or below {_MAX_INDEX:,}")
         indices.update(range(first, last + 1, step))
     return Array(tuple(sorted(indices)), parse_integer(throttle, 1, _MAX_INDEX) if percent else None)
-
-
-def _spaced(text: str) -> bool:
-    """`1 2` must not be read as 12."""
-    return bool(re.search(r"[0-9]\s+[0-9]", text))
 
 
 def format_array(array: Array) -> str:

@@ -1,7 +1,5 @@
 """For a task with `reuse`: everything that must be unchanged for an earlier result to be reused."""
 
-import hashlib
-import json
 from collections import Counter
 from functools import cached_property
 
@@ -12,6 +10,9 @@ from launcher.model.sweeps import Point
 
 
 def digest(value: object) -> str:
+    import hashlib  # it loads OpenSSL, which `plan` seldom needs
+    import json
+
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -45,6 +46,8 @@ class Work(Struct, frozen=True, kw_only=True, dict=True):
 
 def parse_work(text: str) -> Work | None:
     """None if it is damaged. By way of `json`, which also takes file names that are not UTF-8."""
+    import json
+
     try:
         return msgspec.convert(json.loads(text), Work)
     except (ValueError, msgspec.ValidationError):

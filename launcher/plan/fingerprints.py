@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 from launcher.model import locks, sweeps
-from launcher.model.pipeline import Program, Resolution, Task, shell_name
+from launcher.model.pipeline import Cluster, Program, Resolution, Task, shell_name
 from launcher.model.work import Work
 from launcher.plan.counted import counted_settings
 from launcher.plan.images import image_file_path, is_image_file
@@ -41,7 +41,8 @@ def describe_work(
             own["the image"] = (known and known.digest) or image.partition("@")[2]
             if not own["the image"]:
                 obstacle = f"the digest of the image {image} is not known here; name it as IMAGE@sha256:..."
-        inputs += _files_on_target(program, is_contained=bool(image))
+        named = filter(None, (program.script, program.reqs_file))
+        inputs += filter(None, (path_on_target(each, program, cluster) for each in named))
         prefix = "" if program is task else f"services.{program.name}."
         settings |= {prefix + key: text for key, text in own.items()}
     for field, value in (cluster.executor or {}).items():
@@ -51,7 +52,8 @@ def describe_work(
     required = _required_files(task, contents)
     files = _with_link_targets(required | _chosen_files(task, contents, own_files), contents)
     inputs += [f"?{link}" for name in files if (link := contents[name].link) and os.path.isabs(link)]
-    names = variables_named_in(os.fsencode("\n".join([*settings.values(), *_probes(task)])))
+    probes = (service.ready.target for service in task.services)
+    names = variables_named_in(os.fsencode("\n".join([*settings.values(), *probes])))
     for name in files:
         is_bundled = name.startswith("common/") and name not in required
         names.update(each for each in contents[name].names if not is_bundled or "_VAR_" in each)
@@ -79,19 +81,17 @@ def describe_work(
     )
 
 
-def _probes(task: Task) -> list[str]:
-    return [service.ready.target for service in task.services]
+def path_on_target(named: str, program: Program, cluster: Cluster) -> str | None:
+    """Where the program's file is on the target. None if it is in the project, the image or the run."""
+    if not os.path.isabs(named) or named.startswith(f"{SCRATCH}/"):
+        return None
+    is_contained = program.resources.container and cluster.runtime != "host"
+    return outside_path(named, users_mounts(program)) if is_contained else named
 
 
-def _files_on_target(program: Program, *, is_contained: bool) -> Iterator[str]:
-    """A script or requirements file that is not in the project, the image or the scratch folder."""
-    mounts = tuple(
-        Bind(each.source, each.target) for each in program.resources.container_mounts if not each.base
-    )
-    for named in (program.script, program.reqs_file):
-        is_outside = named and os.path.isabs(named) and not named.startswith(f"{SCRATCH}/")
-        if named and is_outside and (path := outside_path(named, mounts) if is_contained else named):
-            yield path
+def users_mounts(program: Program) -> tuple[Bind, ...]:
+    mounts = program.resources.container_mounts
+    return tuple(Bind(each.source, each.target) for each in mounts if each.base is None)
 
 
 def _required_files(task: Task, contents: Contents) -> set[str]:

@@ -4,8 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
+from launcher.model.names import short_hash
 from launcher.model.pipeline import Cluster
-from launcher.plan.shell import join
 
 IMAGE_NAME = re.compile(r"[A-Za-z0-9][\w.:/@#+-]*", re.ASCII)
 IMAGE_FILES = (".sqsh", ".squashfs", ".sif")
@@ -73,14 +73,7 @@ def image_arguments(
     base: str, kind: ImageFormat, image: str, architecture: str, pinned: str | None = None
 ) -> list[str]:
     """The arguments of sb_select_image. `pinned` is a digest that overrides the tag."""
-    from hashlib import sha256
-
     name = parse_image_name(image)
-    key = f"{sha256(os.fsencode(str(name))).hexdigest()[:32]}-{architecture}{kind.suffix}"
+    key = f"{short_hash(os.fsencode(str(name)))}-{architecture}{kind.suffix}"
     cache = [image_folder(base), kind.tool, kind.suffix, architecture, key]
     return [*cache, str(name), name.registry, name.repository, name.tag, name.digest or "", pinned or ""]
-
-
-def image_data(base: str, kind: ImageFormat, image: str, architecture: str) -> str:
-    """The line that chooses the image in a job's script."""
-    return join(["sb_select_image", *image_arguments(base, kind, image, architecture)])

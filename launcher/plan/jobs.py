@@ -1,15 +1,15 @@
 """The plan of a submission: one job for each task, and the jobs that it waits for."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.model.pipeline import Cluster, Pipeline, Program, Resources, Service, Task
 from launcher.model.work import Work, digest
-from launcher.plan.links import Link, make_links, tasks_before
+from launcher.plan.links import Link, tasks_before
 from launcher.plan.steps import Step, place_steps
 from launcher.store.paths import RunFolder, SubmissionFolder, cache_folder
 from launcher.store.runs import Image
@@ -41,8 +41,8 @@ class Job(Struct, frozen=True, kw_only=True):
     steps: tuple[Step, ...]
     allocation: Resources
     shards: tuple[int, ...]
-    after_success: tuple[str, ...]
-    after_end: tuple[str, ...]
+    after_success: tuple[str, ...] = ()
+    after_end: tuple[str, ...] = ()
     twins_succeed: tuple[str, ...] = ()
     twins_end: tuple[str, ...] = ()
     # The scheduler may start it although `when` rules it out; attempt/needs.sh then skips it.
@@ -101,19 +101,15 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     def runtime_of(self, program: Program) -> str:
         return runtime_name(program, self.target.runtime)
 
+    def container_of(self, program: Program) -> str | None:
+        """None if it runs on the host, as it does under `--runtime host` although it names a container."""
+        return None if self.runtime_of(program) == "host" else program.resources.container
+
 
 def lone_job(task: Task, number: int, shards: tuple[int, ...]) -> Job:
     """A job with no dependencies."""
     steps, allocation = place_steps(task)
-    return Job(
-        task=task,
-        number=number,
-        steps=steps,
-        allocation=allocation,
-        shards=shards,
-        after_success=(),
-        after_end=(),
-    )
+    return Job(task=task, number=number, steps=steps, allocation=allocation, shards=shards)
 
 
 def runtime_name(program: Program, container_runtime: str | None) -> str:
@@ -135,11 +131,9 @@ def history_name(pipeline: Pipeline, task: str) -> str:
     return digest([pipeline.code.root, task])
 
 
-def make_jobs(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None) -> tuple[Job, ...]:
-    """`shards` selects what to run. Shards that it leaves out have already succeeded."""
+def make_jobs(pipeline: Pipeline, links: dict[str, Link]) -> tuple[Job, ...]:
     tasks = {task.name: (number, task) for number, task in enumerate(pipeline.tasks)}
     jobs: dict[str, Job] = {}
-    links = make_links(pipeline, shards)
     conditional: set[str] = set()  # tasks with `when: failure`, and their dependents
     for name, link in links.items():
         if link.when == "failure" or (link.when == "success" and conditional.intersection(link.needs)):
@@ -172,3 +166,22 @@ def make_jobs(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None =
             may_be_unwanted=name in conditional,
         )
     return tuple(jobs.values())
+
+
+def scheduled_work(plan: Plan, throttle: int) -> list[dict[str, Any]]:
+    """The keyword arguments of a `Work` of sandbox/scheduler.py for each job. They can be sent as JSON.
+
+    `throttle` is the most shards at once for a task that sets no limit of its own.
+    """
+    return [
+        {
+            "name": job.task.name,
+            "shards": job.shards,
+            "after_success": job.after_success,
+            "after_end": job.after_end,
+            "throttle": job.throttle or throttle,
+            "twins_succeed": job.twins_succeed,
+            "twins_end": job.twins_end,
+        }
+        for job in plan.jobs
+    ]

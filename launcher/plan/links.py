@@ -1,11 +1,10 @@
 """The dependencies between tasks, once skipped tasks and finished shards are taken into account."""
 
 from collections.abc import Mapping
-from graphlib import TopologicalSorter
 
 from msgspec import Struct
 
-from launcher.model.graph import ancestors, twin_ancestors
+from launcher.model.graph import ancestors, runnable_order, twin_ancestors
 from launcher.model.pipeline import Pipeline, Task
 
 
@@ -27,37 +26,27 @@ def shards_of(task: Task) -> tuple[int, ...]:
     return task.resources.array.indices if task.resources.array else (0,)
 
 
-def effective_needs(
-    pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None
-) -> dict[str, tuple[str, ...]]:
-    """Each task's needs, parents first. With a → b → c, c still needs a if b is skipped or finished."""
-    tasks = {task.name: task for task in pipeline.tasks}
-    needs: dict[str, tuple[str, ...]] = {}
-    for name in TopologicalSorter({name: task.needs for name, task in tasks.items()}).static_order():
-        found = [
-            each for need in tasks[name].needs for each in (needs[need] if tasks[need].skip else (need,))
-        ]
-        if shards is not None and tasks[name].when == "success":
-            done = [need for need in found if not shards.get(need)]
-            found += [each for need in done for each in needs[need] if shards.get(each)]
-        needs[name] = tuple(dict.fromkeys(found))
-    return needs
-
-
 def make_links(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None = None) -> dict[str, Link]:
-    """Parents first. `shards` selects what to run; shards that it leaves out have already succeeded."""
+    """Parents first. `shards` selects what to run; shards that it leaves out have already succeeded.
+
+    With a → b → c, c still needs a if b is skipped or finished.
+    """
     tasks = {task.name: task for task in pipeline.tasks}
     links: dict[str, Link] = {}
-    for name, needs in effective_needs(pipeline, shards).items():
+    for name in runnable_order({name: task.needs for name, task in tasks.items()}):
         task = tasks[name]
-        twins, whole = set[str](), set[str]()
-        for need in task.needs if task.needs_each else ():
+        needs: dict[str, bool] = {}  # True where only the twin is needed
+        for need in task.needs:
             for each in links[need].needs if tasks[need].skip else (need,):
                 is_twin = need in task.needs_each and (each == need or each in links[need].twins)
-                (twins if is_twin else whole).add(each)
+                needs[each] = is_twin and needs.get(each, True)
+        if shards is not None and task.when == "success":
+            done = [need for need in needs if not shards.get(need)]
+            for each in (each for need in done for each in links[need].needs if shards.get(each)):
+                needs.setdefault(each, False)
         links[name] = Link(
-            needs=needs,
-            twins=tuple(need for need in needs if need in twins and need not in whole),
+            needs=tuple(needs),
+            twins=tuple(need for need, is_twin in needs.items() if is_twin),
             when=task.when,
             allow_to_fail=task.allow_to_fail,
             shards=() if task.skip else shards_of(task) if shards is None else shards.get(name, ()),

@@ -1,6 +1,9 @@
 """What has to be fetched before a plan's jobs can start on a cluster: images, and with `prepare_on`, reqs."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from launcher.model import sweeps
 from launcher.model.pipeline import EnvValue, Program, Resources, Task
@@ -34,11 +37,9 @@ def plan_preparations(plan: Plan) -> list[Preparation]:
     for job in plan.jobs:
         for step in job.steps:
             program, after = step.program, None
-            image = plan.target.images.get(program.resources.container or "")
-            if image and image.import_for and plan.runtime_of(program) != "host":
-                fresh = Preparation(
-                    name=f"prepare+{len(found) + 1}", model=job, tasks={}, image=program.resources.container
-                )
+            name = plan.container_of(program)
+            if name and (image := plan.target.images.get(name)) and image.import_for:
+                fresh = Preparation(name=f"prepare+{len(found) + 1}", model=job, tasks={}, image=name)
                 found.setdefault(image.reference, fresh).tasks[job.task.name] = None
                 after = found[image.reference].name
             if plan.cluster.prepare_on and pip_arguments(program):
@@ -52,26 +53,24 @@ def plan_preparations(plan: Plan) -> list[Preparation]:
     return list(found.values())
 
 
-def tasks_to_outwait(plan: Plan, preparations: list[Preparation]) -> dict[str, list[str]]:
-    """For each task, the tasks that must end first, with any result.
+def jobs_waiting_for(plan: Plan, preparations: list[Preparation]) -> Iterator[Job]:
+    """The plan's jobs, each of which also needs its preparations.
 
     A failed preparation cancels its tasks at once, before their own dependencies end. So if a parent has a
     preparation that this task lacks, this task also waits for whatever that parent waits for.
     """
-    prepared_by: dict[str, set[str]] = {job.task.name: set() for job in plan.jobs}
+    prepared_by: dict[str, list[str]] = {job.task.name: [] for job in plan.jobs}
     for each in preparations:
         for task in each.tasks:
-            prepared_by[task].add(each.name)
+            prepared_by[task].append(each.name)
     after_end = {job.task.name: job.after_end for job in plan.jobs}
-    found = {}
-    for name, parents in after_end.items():
-        waits, seen = list(parents), set(parents)
+    for job in plan.jobs:
+        own, waits, seen = prepared_by[job.task.name], list(job.after_end), set(job.after_end)
         for parent in waits:  # the loop appends to this list
-            if prepared_by[parent] - prepared_by[name]:
+            if any(each not in own for each in prepared_by[parent]):
                 waits += [earlier for earlier in after_end[parent] if earlier not in seen]
                 seen.update(after_end[parent])
-        found[name] = waits
-    return found
+        yield replace(job, after_success=(*job.after_success, *own), after_end=tuple(waits))
 
 
 def _install_identity(job: Job, program: Program) -> tuple[str, tuple[int, ...]]:

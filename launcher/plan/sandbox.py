@@ -16,7 +16,6 @@ SCRATCH = "/scratchspace"
 CACHE = "/cache"
 FILES = "/.sandbox/files"
 ATTEMPT = "/.sandbox/attempt"
-NODE = "/.sandbox/node"  # mounted by a runtime whose ranks share no temporary folder
 
 
 class Bind(Struct, frozen=True):
@@ -34,7 +33,7 @@ class View(Struct, frozen=True):
     code: str
     scratch: str
     cache: str
-    files: str
+    files: SubmissionFolder
     attempt: str
 
 
@@ -51,7 +50,7 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     hook_variables: dict[str, str] = {}  # set before the container starts, for the runtime's hooks
 
     def script(self, name: str) -> str:
-        return str(SubmissionFolder(self.view.files).library / name)
+        return f"{self.view.files.library}/{name}"
 
     def entry_command(self, *mode: str) -> list[str]:
         """The command that runs one rank. The header of rank/entry.sh lists the modes."""
@@ -77,19 +76,19 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = "."
     """`attempt_folder` is "." for a batch script, which is written before its attempt has a number."""
     resources = step.program.resources
     code = plan.code_copy(job.task.name)
-    outside = View(str(code), str(plan.folder.scratch), str(plan.cache), str(plan.files.root), attempt_folder)
-    image, binds, view = None, {}, outside
-    if resources.container and plan.runtime_of(step.program) != "host":
-        known = plan.target.images.get(resources.container)
-        image = known.reference if known else resources.container
-        if not known and is_image_file(image):
+    outside = View(str(code), str(plan.folder.scratch), str(plan.cache), plan.files, attempt_folder)
+    image, binds, view = plan.container_of(step.program), {}, outside
+    if image:
+        if known := plan.target.images.get(image):
+            image = known.reference
+        elif is_image_file(image):
             image = expand_home(image_file_path(image, plan.cluster), plan.target.home)
-        view = View(CODE, SCRATCH, CACHE, FILES, ATTEMPT)
+        view = View(CODE, SCRATCH, CACHE, SubmissionFolder(FILES), ATTEMPT)
         wanted = [
             Bind(outside.code, CODE),
             *_scratch_binds(plan, job.task.name),
             Bind(outside.cache, CACHE),
-            Bind(outside.files, FILES, read_only=True),
+            Bind(str(plan.files.root), FILES, read_only=True),
             Bind(outside.attempt, ATTEMPT),
         ]
         if resources.mount_home:
@@ -104,7 +103,6 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = "."
             for mount in resources.container_mounts
         ]
         binds = {os.path.normpath(bind.target): bind for bind in wanted}
-    task_file = SubmissionFolder(view.files).task_file(job.task.name)
     return Sandbox(
         run_id=plan.run_id,
         image=image,
@@ -112,7 +110,7 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = "."
         view=view,
         resources=resources,
         isolation=step.program.isolation,
-        entry_arguments=(str(task_file), step.name, view.attempt),
+        entry_arguments=(str(view.files.task_file(job.task.name)), step.name, view.attempt),
         hook_variables=_hook_variables(step.program),
     )
 
@@ -131,11 +129,6 @@ def _hook_variables(program: Program) -> dict[str, str]:
     }
 
 
-def scratch_view(plan: Plan, task: str) -> Path:
-    """A folder of mount points that replaces the scratch folder for a task with `reuse`."""
-    return plan.folder.task_records(task) / f".view-{plan.submission}"
-
-
 def _scratch_binds(plan: Plan, task: str) -> list[Bind]:
     """Shared outputs are mounted read-only, because root in a container ignores file permissions."""
 
@@ -143,7 +136,8 @@ def _scratch_binds(plan: Plan, task: str) -> list[Bind]:
         return Bind(str(plan.folder.scratch / name), f"{SCRATCH}/{name}", read_only=name != task)
 
     if reusable := plan.reusable.get(task):
-        view = Bind(str(scratch_view(plan, task)), SCRATCH, read_only=True)
+        # A folder of mount points replaces the scratch folder, so that it sees only what it depends on.
+        view = Bind(str(plan.folder.task_records(task) / f".view-{plan.submission}"), SCRATCH, read_only=True)
         return [view, *map(outputs_of, (*reusable.upstream, task))]
     protected = (name for name in plan.linked if name != task and name not in plan.afresh)
     return [Bind(str(plan.folder.scratch), SCRATCH), *map(outputs_of, protected)]
@@ -156,7 +150,3 @@ def outside_path(path: str, binds: tuple[Bind, ...]) -> str | None:
         if inside.is_relative_to(bind.target):
             return str(bind.source / inside.relative_to(bind.target))
     return None
-
-
-def nested_mount_point(bind: Bind, binds: tuple[Bind, ...]) -> str | None:
-    return outside_path(bind.target, tuple(other for other in binds if other is not bind))

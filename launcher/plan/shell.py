@@ -20,14 +20,18 @@ def join(words: Iterable[object]) -> str:
 
 
 def assignments(**values: object) -> str:
-    """`sb_NAME=value` for each. False and None are empty, True is 1, a list is an array."""
+    return " ".join(assignment(name, value) for name, value in values.items())
 
-    def spelled(value: object) -> str:
-        if isinstance(value, list | tuple):
-            return f"({join(value)})"
-        return "" if value is None or value is False else quote(1 if value is True else value)
 
-    return " ".join(f"sb_{name}={spelled(value)}" for name, value in values.items())
+def assignment(name: str, value: object) -> str:
+    """False and None are empty, True is 1, a list is an array."""
+    if value is None or value is False:
+        return f"sb_{name}="
+    if isinstance(value, int):
+        return f"sb_{name}={value:d}"
+    if isinstance(value, (list, tuple)):
+        return f"sb_{name}=({join(value) if value else ''})"
+    return f"sb_{name}={quote(value)}"
 
 
 def quote_with_sweep(text: str, sweep: Sequence[str]) -> Quoted:

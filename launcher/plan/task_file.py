@@ -1,6 +1,5 @@
 """A task's files: everything that the scripts in `sandbox/` need to know, as quoted bash data."""
 
-import json
 import os
 import sys
 from collections import defaultdict
@@ -16,11 +15,11 @@ from launcher.plan.jobs import Job, Plan
 from launcher.plan.links import shards_of, tasks_before
 from launcher.plan.packages import pip_arguments
 from launcher.plan.private import secret_names
-from launcher.plan.sandbox import describe_sandbox, mount_source, nested_mount_point
-from launcher.plan.shell import argument_lines, assignments, join, quote, quote_with_sweep
+from launcher.plan.sandbox import Sandbox, describe_sandbox, mount_source, outside_path
+from launcher.plan.shell import argument_lines, assignment, assignments, quote, quote_with_sweep
 from launcher.plan.steps import Step
 from launcher.plan.task_data import StepData, TaskData
-from launcher.store.paths import SubmissionFolder, requirements_cache, reuse_index
+from launcher.store.paths import requirements_cache, reuse_index
 
 POINTS_PER_FILE = 256
 
@@ -34,9 +33,10 @@ def render_task_files(plan: Plan, job: Job) -> dict[Path, str]:
     variables |= {f"SANDBOX_SWEEP_{shell_name(name)}": f"<<sweep.{name}>>" for name in sweep}
     exports = (f"{name}={quote_with_sweep(value, sweep)}" for name, value in variables.items())
     gates = [quote_with_sweep(word, sweep) for word in gate_words(job.task)]
+    sandboxes = [describe_sandbox(plan, job, step) for step in job.steps]
     lines = [
         "# Data for the scripts in sandbox/, written by sandbox-launcher.",
-        *_variables(_with_reuse(plan, _task_data(plan, job))),
+        *_variables(_with_reuse(plan, _task_data(plan, job, sandboxes))),
         *_function("sb_export_pipeline_variables", _export(exports)),
         *_function("sb_load_gates", [assignments(gates=gates)]),
         *_function("sb_load_need", _need_lines(plan, job)),
@@ -45,18 +45,20 @@ def render_task_files(plan: Plan, job: Job) -> dict[Path, str]:
     ]
     for number, step in enumerate(job.steps):
         body = [
-            *_variables(_step_data(plan, job, step, number, sweep)),
+            *_variables(_step_data(plan, step, number, sandboxes[number], sweep)),
             *_function("sb_export_task_values", _export(_task_values(step.program, sweep))),
             *_function("sb_expand_arguments", argument_lines(step.program.args, sweep)),
         ]
         lines += [f"  {quote(step.name)})", *(f"    {line}" for line in body), "    ;;"]
     text = "\n".join([*lines, "  esac", "}", ""])
-    files = {plan.files.task_file(job.task.name): text} | _point_files(plan, job)
+    files = {plan.files.task_file(job.task.name): text}
+    if sweep:
+        files |= _point_files(plan, job)
     return files | _work_files(plan, job, work) if work else files
 
 
 def _variables(data: TaskData | StepData) -> list[str]:
-    return [assignments(**{name: value}) for name, value in asdict(data).items()]
+    return [assignment(name, value) for name, value in asdict(data).items()]
 
 
 def _function(name: str, body: list[str]) -> list[str]:
@@ -95,19 +97,18 @@ def _has_needs(plan: Plan, job: Job) -> bool:
     return link is not None and (bool(link.needs) or link.when != "success")
 
 
-def _task_data(plan: Plan, job: Job) -> TaskData:
+def _task_data(plan: Plan, job: Job, sandboxes: list[Sandbox]) -> TaskData:
     task, wants, folder, shards = job.task, job.task.resources, plan.folder, shards_of(job.task)
     stall = task.stall or Stall(after=0)
     to_make = {plan.cache}
     mounts: dict[tuple[str, str], None] = {}
-    for step in job.steps:
-        binds = describe_sandbox(plan, job, step).binds
-        asked = step.program.resources.container_mounts
+    for sandbox in sandboxes:
+        binds, asked = sandbox.binds, sandbox.resources.container_mounts
         to_make |= {
             Path(mount_source(each, plan, task.name)) for each in asked if each.base in ("job_dir", "output")
         }
         for bind in binds:
-            point = nested_mount_point(bind, binds)
+            point = outside_path(bind.target, tuple(other for other in binds if other is not bind))
             if point or not bind.is_ours:
                 mounts[bind.source, point or ""] = None
     return TaskData(
@@ -179,10 +180,8 @@ def _with_reuse(plan: Plan, data: TaskData) -> TaskData:
     )
 
 
-def _step_data(plan: Plan, job: Job, step: Step, number: int, sweep: list[str]) -> StepData:
-    program, wants = step.program, step.program.resources
-    sandbox = describe_sandbox(plan, job, step)
-    view = sandbox.view
+def _step_data(plan: Plan, step: Step, number: int, sandbox: Sandbox, sweep: list[str]) -> StepData:
+    program, wants, view = step.program, sandbox.resources, sandbox.view
     data = StepData(
         step_number=number,
         first_node=step.first_node,
@@ -193,7 +192,7 @@ def _step_data(plan: Plan, job: Job, step: Step, number: int, sweep: list[str]) 
         code=view.code,
         scratch=view.scratch,
         cache=view.cache,
-        provenance=SubmissionFolder(view.files).provenance,
+        provenance=view.files.provenance,
         gpus=wants.gpus_per_node or 0,
         gpu_offsets=() if plan.target.is_one_machine else step.gpu_offsets,
         cpus=step.cpus,
@@ -233,6 +232,8 @@ def _task_values(program: Program, sweep: list[str]) -> Iterator[str]:
 def gate_words(task: Task) -> Iterator[str]:
     """The arguments of attempt/gates.py."""
     for gate in task.gates:
+        import json
+
         yield from (gate.file, json.dumps(gate.metric))
         yield from ("" if bound is None else repr(bound) for bound in (gate.min, gate.max))
         yield (gate.baseline or "") + "/" * (gate.baseline in task.needs_each)
@@ -242,27 +243,28 @@ def gate_words(task: Task) -> Iterator[str]:
 def _point_files(plan: Plan, job: Job) -> dict[Path, str]:
     """For sandbox/lib/sweep.sh."""
     axes = sweeps.axes(job.task.sweep)
-    head = f"{assignments(sweep_names=list(axes))}\ncase $sb_shard in\n"
-    cases: dict[int, list[str]] = defaultdict(list)
-    for shard in job.shards if axes else ():
-        values = join(axis.at(shard) for axis in axes.values())
-        cases[shard // POINTS_PER_FILE].append(f"{shard}) sb_sweep=({values}) ;;\n")
-    return {
-        plan.files.root / f"{job.task.name}.points-{number}.sh": f"{head}{''.join(lines)}esac\n"
-        for number, lines in cases.items()
-    }
+    lines = {shard: assignments(sweep=[axis.at(shard) for axis in axes.values()]) for shard in job.shards}
+    return _shard_files(plan, f"{job.task.name}.points", lines, assignments(sweep_names=list(axes)) + "\n")
 
 
 def _work_files(plan: Plan, job: Job, work: Work) -> dict[Path, str]:
     """For sandbox/attempt/reuse.sh."""
     fingerprints, name, own_needs = work.fingerprints(), job.task.name, dict(work.shard_needs)
-    cases: dict[int, list[str]] = defaultdict(list)
+    lines = {}
     for shard in job.shards:
         inputs = [sweeps.fill(path, work.points[shard]) for path in work.inputs]
         needs_digest = own_needs.get(shard, work.needs_digest)
-        line = assignments(fingerprint=fingerprints[shard], needs_digest=needs_digest, inputs=inputs)
+        lines[shard] = assignments(fingerprint=fingerprints[shard], needs_digest=needs_digest, inputs=inputs)
+    code_list = "".join(f"{file}\0" for file in work.files)
+    return _shard_files(plan, f"{name}.work", lines) | {plan.files.code_list(name): code_list}
+
+
+def _shard_files(plan: Plan, stem: str, lines: dict[int, str], head: str = "") -> dict[Path, str]:
+    """Files that run one line for each shard. They are split, so that a shard reads only a small one."""
+    cases: dict[int, list[str]] = defaultdict(list)
+    for shard, line in lines.items():
         cases[shard // POINTS_PER_FILE].append(f"{shard}) {line} ;;\n")
     return {
-        plan.files.root / f"{name}.work-{number}.sh": f"case $sb_shard in\n{''.join(lines)}esac\n"
-        for number, lines in cases.items()
-    } | {plan.files.code_list(name): "".join(f"{file}\0" for file in work.files)}
+        plan.files.root / f"{stem}-{number}.sh": f"{head}case $sb_shard in\n{''.join(branches)}esac\n"
+        for number, branches in cases.items()
+    }

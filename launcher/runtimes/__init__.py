@@ -1,4 +1,4 @@
-"""The containers that steps run in. A runtime is one module with a `Runtime` subclass, and one line here."""
+"""The containers that steps run in. A runtime is a `Runtime` subclass, and one line here."""
 
 from functools import cache
 from importlib import import_module
@@ -15,10 +15,10 @@ Kind = TypeVar("Kind", bound=Runtime)
 RUNTIMES = {
     "host": "launcher.runtimes.host:HostRuntime",
     "docker": "launcher.runtimes.docker:DockerRuntime",
-    "podman": "launcher.runtimes.podman:PodmanRuntime",
+    "podman": "launcher.runtimes.docker:PodmanRuntime",
     "pyxis": "launcher.runtimes.pyxis:PyxisRuntime",
-    "enroot": "launcher.runtimes.enroot:EnrootRuntime",
-    "apptainer": "launcher.runtimes.apptainer:ApptainerRuntime",
+    "enroot": "launcher.runtimes.unpacked:EnrootRuntime",
+    "apptainer": "launcher.runtimes.unpacked:ApptainerRuntime",
 }
 
 

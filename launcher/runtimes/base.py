@@ -51,7 +51,7 @@ class SrunRecipe(NamedTuple):
     setup: tuple[str, ...] = ()
 
 
-class Runtime(ABC):
+class Runtime:
     """A subclass is a `LocalRuntime`, a `SlurmRuntime`, or both."""
 
     name: str
@@ -63,12 +63,12 @@ class Runtime(ABC):
         kinds = {"local": LocalRuntime, "slurm": SlurmRuntime}
         return [name for name, kind in kinds.items() if isinstance(self, kind)]
 
-    @abstractmethod
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         """Yields (key, message) for each setting of `program` that this runtime does not support."""
+        return iter(())
 
 
-class LocalRuntime(Runtime):
+class LocalRuntime(Runtime, ABC):
     """Starts a node on this machine."""
 
     creation_lag = 0  # seconds for which the engine may still create a container after its client died
@@ -99,7 +99,7 @@ class LocalRuntime(Runtime):
         """Removes the containers that a dead supervisor left behind for `run`."""
 
 
-class SlurmRuntime(Runtime):
+class SlurmRuntime(Runtime, ABC):
     """Tells a batch script how to start a step."""
 
     detection = "true"  # bash that succeeds on a login node that has this runtime

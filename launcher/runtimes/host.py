@@ -39,8 +39,7 @@ class HostRuntime(LocalRuntime, SlurmRuntime):
     def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode:
         from launcher.runtimes.process import ProcessNode
 
-        environment = node.environment | {"CUDA_VISIBLE_DEVICES": ",".join(node.gpus)}
-        return ProcessNode(node.command(sandbox), node, environment)
+        return ProcessNode(node.command(sandbox), node)
 
     def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe:
         return SrunRecipe(command)

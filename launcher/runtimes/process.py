@@ -9,7 +9,8 @@ from launcher.runtimes.base import LocalNode
 
 
 class ProcessNode:
-    def __init__(self, command: list[str], node: LocalNode, environment: dict[str, str]) -> None:
+    def __init__(self, command: list[str], node: LocalNode) -> None:
+        environment = node.environment | {"CUDA_VISIBLE_DEVICES": ",".join(node.gpus)}
         if node.is_interactive:
             self._process = subprocess.Popen(command, cwd=node.attempt, env=environment)
             return

@@ -4,23 +4,13 @@ import re
 from collections.abc import Iterator
 
 from launcher.model.pipeline import Program
-from launcher.plan.images import parse_image_name
 from launcher.plan.sandbox import Sandbox
 from launcher.plan.shell import quote
 from launcher.runtimes.base import SlurmRuntime, SrunRecipe, refuse_no_network
-from launcher.runtimes.enroot import SQUASHFS, refuse_sif
+from launcher.runtimes.unpacked import EnrootRuntime, refuse_sif
 
 # pyxis splits its mounts at commas and colons, and then lets bash expand them in double quotes.
 UNWRITABLE = re.compile(r"""[,:$`"\\\n#!]""")
-
-
-def enroot_reference(image: str) -> str:
-    """`registry#image`, which every version of enroot understands."""
-    if image.startswith(("/", ".", "~/", "dockerd://")):
-        return image
-    name = parse_image_name(image)
-    registry = "" if name.registry == "docker.io" else f"{name.registry}#"
-    return f"{registry}{name.repository}:{name.digest or name.tag}"
 
 
 class PyxisRuntime(SlurmRuntime):
@@ -28,7 +18,7 @@ class PyxisRuntime(SlurmRuntime):
     install_hint = "choose another with --runtime, or ask the cluster's administrators to install pyxis"
     detection = "[[ $(srun --help) == *--container-image* ]]"
     is_needed_to_submit = True
-    image_format = SQUASHFS
+    image_format = EnrootRuntime.image_format
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         yield from refuse_no_network(self.name, program)
@@ -54,7 +44,7 @@ class PyxisRuntime(SlurmRuntime):
                 setup.append(f"ln -sfn -- {quote(bind.source)} {quote(source)}")
             mounts.append(f"{source}:{bind.target}" + (":ro" if bind.read_only else ""))
         options = (
-            f"--container-image={enroot_reference(sandbox.image)}",
+            f"--container-image={sandbox.image}",
             f"--container-mounts={','.join(mounts)}",
             f"--container-workdir={sandbox.view.code}",
             "--container-readonly" if sandbox.isolation.read_only else "--container-writable",

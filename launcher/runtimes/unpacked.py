@@ -1,11 +1,11 @@
-"""Runtimes with no daemon. On each node, container.sh unpacks the image and removes it again."""
+"""enroot and Apptainer, which have no daemon. On each node, container.sh unpacks and removes the image."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from launcher.model.pipeline import Program
+from launcher.plan.images import ImageFormat
 from launcher.plan.sandbox import FILES, Sandbox
 from launcher.runtimes.base import LocalNode, LocalRuntime, RunningNode, SlurmRuntime, SrunRecipe
 from launcher.store.paths import SubmissionFolder
@@ -20,10 +20,9 @@ class UnpackedRuntime(LocalRuntime, SlurmRuntime):
     def can_limit(self, controller: str) -> bool:
         return controller == "cpu"
 
-    def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
-        return iter(())
-
     def why_unavailable(self) -> str | None:
+        import shutil
+
         if not any(map(shutil.which, (self.name, *self.other_commands))):
             return f"there is no {self.name} on PATH; {self.install_hint}"
         return None
@@ -31,10 +30,8 @@ class UnpackedRuntime(LocalRuntime, SlurmRuntime):
     def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode:
         from launcher.runtimes.process import ProcessNode
 
-        devices = ",".join(node.gpus)
-        command = self._in_container(sandbox, node.command(sandbox), ["--gpus", devices])
-        environment = node.environment | {"CUDA_VISIBLE_DEVICES": devices}
-        return ProcessNode([*_cpu_limit(sandbox), *command], node, environment)
+        command = self._in_container(sandbox, node.command(sandbox), ["--gpus", ",".join(node.gpus)])
+        return ProcessNode([*_cpu_limit(sandbox), *command], node)
 
     def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe:
         return SrunRecipe(self._in_container(sandbox, command, []))
@@ -43,7 +40,9 @@ class UnpackedRuntime(LocalRuntime, SlurmRuntime):
         import subprocess
 
         script = Path(__file__).parents[1] / "sandbox" / "containers/container.sh"
-        subprocess.run(["bash", script, "sweep", self.name], stdin=subprocess.DEVNULL, check=False)
+        # Our own stdout may be a JSON document, and bash's start-up file may print.
+        command = ["bash", str(script), "sweep", self.name]
+        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=False)
 
     def _in_container(self, sandbox: Sandbox, command: list[str], options: list[str]) -> list[str]:
         assert sandbox.image
@@ -61,6 +60,33 @@ class UnpackedRuntime(LocalRuntime, SlurmRuntime):
         for bind in sandbox.binds:
             words += ["--mount", bind.source, bind.target, "ro" if bind.read_only else "rw"]
         return [*words, *options, "--", *command]
+
+
+class EnrootRuntime(UnpackedRuntime):
+    name = "enroot"
+    install_hint = "install enroot"
+    detection = "hash enroot"
+    image_format = ImageFormat(tool="enroot", suffix=".sqsh")
+
+    def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
+        return refuse_sif(self.name, program)
+
+
+class ApptainerRuntime(UnpackedRuntime):
+    name = "apptainer"
+    install_hint = "install Apptainer, or load its module"
+    detection = "hash apptainer || hash singularity"
+    other_commands = ("singularity",)
+    image_format = ImageFormat(tool="apptainer", suffix=".sif")
+
+
+def refuse_sif(runtime: str, program: Program) -> Iterator[tuple[str, str]]:
+    image = program.resources.container or ""
+    if image.endswith(".sif"):
+        yield (
+            "slurm_config.container",
+            f"{runtime} cannot run Apptainer's file {image}; pass --runtime apptainer, or name another image",
+        )
 
 
 def _cpu_limit(sandbox: Sandbox) -> list[str]:

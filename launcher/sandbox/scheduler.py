@@ -5,7 +5,6 @@ It uses only the standard library of Python 3.6, so that a compute node can run 
 
 import queue
 import threading
-import traceback
 from collections import defaultdict, deque
 from typing import Callable, NamedTuple
 
@@ -114,8 +113,6 @@ class Scheduler:
         succeeded = False
         try:
             succeeded = run(shard)
-        except Exception:
-            traceback.print_exc()
         finally:
             self._ended.put((progress, shard, succeeded))
 

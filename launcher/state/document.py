@@ -20,19 +20,17 @@ from launcher.store.attempts import (
 )
 from launcher.store.files import read_fields
 from launcher.store.final_status import Status
-from launcher.store.origins import made_by, shared_origin
+from launcher.store.origins import VERSION_FIELDS, made_by
 from launcher.store.paths import RunFolder
 from launcher.store.preparations import image_digests
 from launcher.store.runs import RunRecord
 
 
-def describe_run(
-    monitor: Monitor, tasks: list[TaskState], *, is_cancelled: bool, with_metrics: bool
-) -> Status:
+def describe_run(monitor: Monitor, tasks: list[TaskState], *, with_metrics: bool) -> Status:
     run = monitor.run
     attempts = [shard.attempt for task in tasks for shard in task.shards.values() if shard.attempt]
     described = [_describe_task(task, monitor, with_metrics) for task in tasks]
-    state = run_state(tasks, is_cancelled=is_cancelled)
+    state = run_state(tasks, is_cancelled=monitor.is_cancelled)
     ended = (
         None
         if state in LIVE
@@ -116,13 +114,18 @@ def _describe_task(task: TaskState, monitor: Monitor, with_metrics: bool) -> dic
 
 
 def _origin(run: RunRecord, task: TaskState) -> dict[str, Any]:
-    name, is_idle = task.record.name, task.verdict.state in (State.SKIPPED, State.PENDING)
-    shards = [
-        made_by(run, name, number, None if is_idle else each.attempt) for number, each in task.shards.items()
-    ]
+    """What the task's shards agree on. If all were reused, `reused_from` is the newest run."""
+    name, has_run = task.record.name, task.verdict.state not in (State.SKIPPED, State.PENDING)
+    found = (made_by(run, name, number, each.attempt) for number, each in task.shards.items() if has_run)
+    shards = [each.describe() for each in found if each]
+    sources = [each["reused_from"] for each in shards if each["reused_from"]]
+    origin = {"reused_from": max(sources, default=None) if len(sources) == len(task.shards) else None}
+    for field in VERSION_FIELDS:
+        values = {each[field] for each in shards}
+        origin[field] = values.pop() if len(values) == 1 else None
     last = next((each for each in run.submissions[::-1] if name in each.shards or name in each.reused), None)
-    return shared_origin(shards) | {
-        "reused_shards": sum(each.is_reused for each in shards if each),
+    return origin | {
+        "reused_shards": len(sources),
         "rerun_because": last.rerun_because.get(name) if last else None,
     }
 

@@ -1,6 +1,7 @@
 """What each backend provides to watch and stop a run. A monitor reports what it sees; the judge decides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from launcher.errors import Notify
 from launcher.state.judge import JobView
@@ -9,10 +10,18 @@ from launcher.store.runs import RunRecord
 
 
 class Monitor(ABC):
+    has_one_job = False  # for all shards, so those without an attempt all look the same
+
     def __init__(self, run: RunRecord) -> None:
-        self.run = run
+        self.run, self.folder = run, run.folder
         self.trouble: str | None = None  # the error of the last refresh, if it failed
         self.is_behind = False  # a remote run may have records that are not copied to this machine yet
+        self.is_cancelled = False
+        self.cancelled_tasks: set[str] = set()
+
+    def read_cancel_markers(self) -> None:
+        names = self.folder.cancelled_names(self.run.latest.number)
+        self.is_cancelled, self.cancelled_tasks = "" in names, names - {""}
 
     @abstractmethod
     def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
@@ -33,12 +42,8 @@ class Monitor(ABC):
         """Copies what is new in the logs of a remote run. Raises TargetError."""
 
     @abstractmethod
-    def cancel(self) -> None:
-        """Asks the run to stop, and returns without waiting for that."""
-
-    @abstractmethod
-    def cancel_tasks(self, names: list[str]) -> None:
-        """Cancels only these tasks. Each gets a marker file, and its attempts stop when they see it."""
+    def cancel(self, tasks: Sequence[str] = ()) -> None:
+        """Asks the run, or only `tasks`, to stop, and does not wait. Attempts stop at a marker file."""
 
     @abstractmethod
     def clear(self, *, succeeded: bool) -> bool:

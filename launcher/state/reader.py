@@ -1,17 +1,17 @@
 """Collects the evidence about each shard of a run, and hands it to the judge."""
 
 from functools import cached_property, partial
-from graphlib import TopologicalSorter
 
 from msgspec.structs import replace
 
+from launcher.model.graph import runnable_order
 from launcher.model.ranges import parse_ranges
 from launcher.model.states import State, Verdict
 from launcher.state.judge import JobView, Records, final_verdict, judge
 from launcher.state.monitor import Monitor
 from launcher.state.tasks import ShardState, TaskState, held_back_by, task_verdict
 from launcher.store.attempts import Attempt, latest_attempt, numbered_entries, read_launch_log
-from launcher.store.final_status import succeeded_shards
+from launcher.store.final_status import load_summary
 from launcher.store.runs import RunRecord, TaskRecord
 
 
@@ -24,15 +24,12 @@ class StateReader:
         self._ended: dict[str, TaskState] = {}
         self._submitted = {name: set(parse_ranges(shards)) for name, shards in run.latest.shards.items()}
         tasks = {task.name: task for task in run.tasks}
-        graph = TopologicalSorter({task.name: task.needs for task in run.tasks})
-        self._parents_first = [tasks[name] for name in graph.static_order()]
-        self.is_cancelled = False
-        self.cancelled_tasks: set[str] = set()
+        order = runnable_order({task.name: task.needs for task in run.tasks})
+        self._parents_first = [tasks[name] for name in order]
         self.awaits_scheduler = False  # an attempt has ended, and only the scheduler knows what follows
 
     def read(self) -> list[TaskState]:
-        self.is_cancelled = self._folder.cancel_marker(self.run.latest.number).exists()
-        self.cancelled_tasks = self._folder.cancelled_tasks(self.run.latest.number)
+        self._monitor.read_cancel_markers()
         self.awaits_scheduler = False
         states: dict[str, TaskState] = {}
         for task in self._parents_first:
@@ -43,16 +40,28 @@ class StateReader:
         if task.skip:
             return TaskState(task, Verdict(State.SKIPPED, "skip"), {})
         judge_parents = partial(
-            held_back_by, is_cancelled=self.is_cancelled, cancelled_tasks=self.cancelled_tasks, when=task.when
+            held_back_by,
+            is_cancelled=self._monitor.is_cancelled,
+            cancelled_tasks=self._monitor.cancelled_tasks,
+            when=task.when,
         )
         parents = [states[need] for need in task.needs]
         held_back = None if task.twins else judge_parents(parents)
         folder, final = self._folder.task_records(task.name), self._final[task.name]
         begun = set(numbered_entries(folder))
         shards = {}
+        alike = (
+            self._submitted.get(task.name, set()) - begun
+            if self._monitor.has_one_job and not task.twins
+            else ()
+        )
+        waiting = None  # the state of the shards in `alike`, which is judged once
         for shard in parse_ranges(task.shards or "0"):
             if shard in final:
                 shards[shard] = final[shard]
+                continue
+            if waiting and shard in alike:
+                shards[shard] = waiting
                 continue
             latest = self._dated(latest_attempt(folder / str(shard))) if shard in begun else None
             if task.twins:
@@ -67,6 +76,8 @@ class StateReader:
                 has_ended = records.attempt is not None and records.attempt.ended is not None
                 self.awaits_scheduler |= has_ended and verdict.state is State.RUNNING
             shards[shard] = ShardState(verdict, latest)
+            if shard in alike:
+                waiting = shards[shard]
         state = TaskState(task, task_verdict(task, shards), shards)
         if len(final) == len(shards):
             self._ended[task.name] = state
@@ -76,7 +87,7 @@ class StateReader:
         if shard not in self._submitted.get(task, ()):
             succeeded = (latest is not None and latest.succeeded) or task in self._vouched_for
             return Records(is_submitted=False, succeeded_before=succeeded)
-        is_cancelled = self.is_cancelled or task in self.cancelled_tasks
+        is_cancelled = self._monitor.is_cancelled or task in self._monitor.cancelled_tasks
         if latest is None or latest.submission != self.run.latest.number:
             return Records(is_cancelled=is_cancelled, held_back=held_back)
         return Records(latest, read_launch_log(latest), is_cancelled=is_cancelled)
@@ -99,7 +110,10 @@ class StateReader:
 
         This covers a job that Slurm saw complete, but whose result never reached the shared storage.
         """
-        succeeded = succeeded_shards(self._folder, self.run.latest.number - 1)
+        summary = load_summary(self._folder, self.run.latest.number - 1)
+        succeeded = (
+            {task["name"]: task["shards"]["succeeded"] for task in summary["tasks"]} if summary else {}
+        )
         return {
             task.name
             for task in self.run.tasks

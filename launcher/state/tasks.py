@@ -52,11 +52,7 @@ class TaskState(NamedTuple):
 
 
 def held_back_by(
-    parents: list[TaskState],
-    *,
-    is_cancelled: bool,
-    cancelled_tasks: Container[str] = (),
-    when: str = "success",
+    parents: list[TaskState], *, is_cancelled: bool, cancelled_tasks: Container[str], when: str
 ) -> Verdict | None:
     """The verdict that its parents impose on a task that has not started, or None if it may start.
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from launcher.store.attempts import Attempt, all_attempts
 from launcher.store.files import read_fields
-from launcher.store.samples import Sample, read_samples
+from launcher.store.samples import Gpu, Sample, read_samples
 
 RANK_FILE = re.compile(r"rank-(\d+)\.(?:exit|samples)")
 
@@ -23,13 +23,10 @@ class RankUse(NamedTuple):
     cpu_seconds: float | None
     samples: list[Sample]
 
-
-class GpuUse(NamedTuple):
-    node: int
-    number: int
-    utilization: float | None
-    peak_memory_mib: float | None
-    seconds: int
+    def gpu_readings(self) -> Iterator[tuple[Gpu, int]]:
+        """Each with the seconds it covers. A node's ranks report the same GPUs, so only the first counts."""
+        for begin, sample in _with_beginnings(self.samples) if self.local_rank == 0 else ():
+            yield from ((gpu, sample.time - begin) for gpu in sample.gpus)
 
 
 class AttemptUse(NamedTuple):
@@ -45,47 +42,19 @@ class AttemptUse(NamedTuple):
 
     def memory_over_time(self) -> list[tuple[int, float]]:
         """(time, MiB) on the node that uses most. Each sample is the peak since the previous sample."""
-        spans = [
-            (begin, rank.node, position, sample.memory_mib)
-            for position, rank in enumerate(self.ranks)
-            for begin, sample in _with_beginnings(rank.samples)
-        ]
-        ends = [
-            (rank.samples[-1].time + 1, rank.node, at, 0.0)
-            for at, rank in enumerate(self.ranks)
-            if rank.samples
-        ]
+        changes = []
+        for position, rank in enumerate(self.ranks):
+            levels = [(begin, sample.memory_mib) for begin, sample in _with_beginnings(rank.samples)]
+            levels += [(last.time + 1, 0.0) for last in rank.samples[-1:]]
+            changes += [(time, rank.node, position, memory) for time, memory in levels]
         of_rank: dict[int, float] = defaultdict(float)
         of_node: dict[int, float] = defaultdict(float)
         curve = {}
-        for time, node, position, memory in sorted(spans + ends, key=lambda span: span[0]):
+        for time, node, position, memory in sorted(changes, key=lambda change: change[0]):
             of_node[node] += memory - of_rank[position]
             of_rank[position] = memory
             curve[time] = max(of_node.values())
         return list(curve.items())
-
-    def gpus(self) -> list[GpuUse]:
-        """Every rank of a node reports the same GPUs, so only the first counts."""
-        loads: dict[tuple[int, int], list[tuple[float, int]]] = defaultdict(list)
-        memories: dict[tuple[int, int], list[float]] = defaultdict(list)
-        steps = {}
-        for position, rank in enumerate(each for each in self.ranks if each.local_rank == 0):
-            for begin, sample in _with_beginnings(rank.samples):
-                for gpu in sample.gpus:
-                    key = position, gpu.number
-                    steps[key] = rank.node
-                    loads[key] += [] if gpu.utilization is None else [(gpu.utilization, sample.time - begin)]
-                    memories[key] += [] if gpu.memory_mib is None else [gpu.memory_mib]
-        return [
-            GpuUse(
-                node,
-                key[1],
-                _mean(loads[key]),
-                max(memories[key], default=None),
-                sum(w for _, w in loads[key]),
-            )
-            for key, node in steps.items()
-        ]
 
 
 def _with_beginnings(samples: list[Sample]) -> Iterator[tuple[int, Sample]]:
@@ -95,10 +64,10 @@ def _with_beginnings(samples: list[Sample]) -> Iterator[tuple[int, Sample]]:
         yield (before.time if before else sample.time - 1), sample
 
 
-def _mean(weighted: Iterable[tuple[float, int]]) -> float | None:
-    pairs = list(weighted)
-    total = sum(weight for _, weight in pairs)
-    return sum(value * weight for value, weight in pairs) / total if total else None
+def mean_load(readings: Iterable[tuple[Gpu, int]]) -> float | None:
+    known = [(gpu.utilization, seconds) for gpu, seconds in readings if gpu.utilization is not None]
+    total = sum(seconds for _, seconds in known)
+    return sum(load * seconds for load, seconds in known) / total if total else None
 
 
 def read_use(attempt: Attempt) -> AttemptUse:
@@ -135,15 +104,16 @@ def describe_usage(uses: list[AttemptUse]) -> dict[str, Any]:
     """A task's `usage`. Times add up over its attempts and shards, and a peak is the highest of any."""
     cpu = [rank.cpu_seconds for use in uses for rank in use.ranks if rank.cpu_seconds is not None]
     memory = [value for use in uses for _, value in use.memory_over_time()]
-    gpus = [gpu for use in uses for gpu in use.gpus()]
-    load = _mean((gpu.utilization, gpu.seconds) for gpu in gpus if gpu.utilization is not None)
+    readings = [each for use in uses for rank in use.ranks for each in rank.gpu_readings()]
+    load, gpu_memory = (
+        mean_load(readings),
+        [gpu.memory_mib for gpu, _ in readings if gpu.memory_mib is not None],
+    )
     held = [use.attempt.gpus * use.seconds / 3600 for use in uses if use.attempt.gpus is not None]
     return {
         "cpu_seconds": round(sum(cpu), 2) if cpu else None,
         "peak_memory_mib": round(max(memory), 1) if memory else None,
         "gpu_hours": round(sum(held), 6) if held else None,
         "gpu_utilization": None if load is None else round(load, 1),
-        "peak_gpu_memory_mib": max(
-            (each.peak_memory_mib for each in gpus if each.peak_memory_mib is not None), default=None
-        ),
+        "peak_gpu_memory_mib": max(gpu_memory, default=None),
     }

@@ -71,19 +71,22 @@ def all_attempts(shard_folder: Path) -> list[Attempt]:
 
 def read_attempt(path: Path) -> Attempt | None:
     names = os.listdir(path)  # list the folder, because NFS caches "no such file" for a lookup
-    started = read_fields(f"{path}/started") if "started" in names else None
+
+    def read(name: str) -> dict[str, str]:
+        return (name in names and read_fields(f"{path}/{name}")) or {}
+
+    started = read("started")
     disk_was_full = "disk-full" in names
-    if started is None:
+    if not started:
         if not disk_was_full:
             return None
         started = {"time": str(os.path.getmtime(f"{path}/disk-full"))}
-    result = read_fields(f"{path}/result") if "result" in names else None
-    if "placed" in names:  # waiting for room in an allocation does not count as running
-        started |= read_fields(f"{path}/placed") or {}
-    succeeded = result is not None and result.get("state") == "succeeded"
-    failure = None if succeeded or "failure" not in names else _read_failure(path, result)
+    result = read("result")
+    started |= read("placed")  # waiting for room in an allocation does not count as running
+    succeeded = result.get("state") == "succeeded"
+    failure = _parse_failure(fields, result) if not succeeded and (fields := read("failure")) else None
     if not succeeded and failure is None and not disk_was_full:
-        result = None  # the failure record is not visible yet
+        result = {}  # the failure record is not visible yet
     return Attempt(
         path=path,
         number=int(path.name),
@@ -93,24 +96,19 @@ def read_attempt(path: Path) -> Attempt | None:
         job=started.get("job", ""),
         gpus=_integer(started.get("gpus")),
         started=_seconds(started.get("time")) or 0.0,
-        ended=_seconds(result.get("time")) if result else None,
+        ended=_seconds(result.get("time")),
         succeeded=succeeded,
-        next=result.get("next", "") if result else "",
+        next=result.get("next", ""),
         failure=failure,
         disk_was_full=disk_was_full,
         is_waiting="waiting" in names and "placed" not in names,
-        site_fault=(result or {}).get("site_fault", ""),
-        site_host=(result or {}).get("site_host", ""),
-        requeue_refusal=(read_fields(path / "not-requeued") or {}).get("reason")
-        if "not-requeued" in names
-        else None,
+        site_fault=result.get("site_fault", ""),
+        site_host=result.get("site_host", ""),
+        requeue_refusal=read("not-requeued").get("reason"),
     )
 
 
-def _read_failure(path: Path, result: dict[str, str] | None) -> Failure | None:
-    fields = read_fields(path / "failure")
-    if fields is None:
-        return None
+def _parse_failure(fields: dict[str, str], result: dict[str, str]) -> Failure:
     exit_code = _integer(fields.get("exit_code"))
     if exit_code is None and result:  # it was stopped, which is never a success
         exit_code = _integer(result.get("exit_code")) or 143

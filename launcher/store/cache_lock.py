@@ -4,7 +4,6 @@ Such a run has already chosen its snapshot and images, but has no record yet tha
 """
 
 import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
@@ -29,11 +28,10 @@ def _locked(kind: int) -> Iterator[bool]:
         is_free = True
         with suppress(OSError):  # such a home has no runs, and a submission reports the error later
             launcher_home().mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(launcher_home() / "caches.lock", os.O_RDWR | os.O_CREAT, 0o666)
-            stack.callback(os.close, descriptor)
+            file = stack.enter_context(open(launcher_home() / "caches.lock", "a+b"))
             try:
-                fcntl.flock(descriptor, kind)
-                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked supervisor has a copy
+                fcntl.flock(file, kind)
+                stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a forked supervisor has a copy
             except BlockingIOError:
                 is_free = False
         yield is_free

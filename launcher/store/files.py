@@ -1,21 +1,25 @@
 """Writing files so that a reader sees all of one or none, and the KEY=VALUE records of attempts."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
-def draft_path(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """A hidden name beside `path`. Whatever still has that name after the block is deleted."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    draft = draft_path(path)
-    try:
+    with draft_of(path) as draft:
         draft.write_bytes(data)
         draft.replace(path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:

@@ -75,12 +75,6 @@ def load_summary(folder: RunFolder, submission: int) -> Status | None:
     return summary
 
 
-def succeeded_shards(folder: RunFolder, submission: int) -> dict[str, int]:
-    """How many shards of each task had succeeded when that submission ended."""
-    summary = load_summary(folder, submission)
-    return {task["name"]: task["shards"]["succeeded"] for task in summary["tasks"]} if summary else {}
-
-
 def _save(path: Path, status: Status) -> None:
     with contextlib.suppress(OSError):  # someone else's run, or a full disk
         write_atomically(path, msgspec.json.encode(status))

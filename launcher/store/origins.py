@@ -40,25 +40,11 @@ def parse_made_by(text: str) -> MadeBy | None:
 
 
 def made_by(run: RunRecord, task: str, shard: int, attempt: Attempt | None) -> MadeBy | None:
-    submission = next(
-        (each for each in run.submissions if attempt and each.number == attempt.submission), None
-    )
-    if attempt is None or submission is None:
+    if attempt is None or not 0 < attempt.submission <= len(run.submissions):
         return None
+    submission = run.submissions[attempt.submission - 1]
     if task in submission.reused and (fields := read_fields(attempt.path / "reused")):
         return parse_made_by(fields.get("made_by", ""))
     git = submission.provenance
     result = f"{run.run_id}.{submission.number}.{shard}"
     return MadeBy(result, git.get("git_commit"), git.get("git_dirty"), submission.code_hash)
-
-
-def shared_origin(shards: list[MadeBy | None]) -> dict[str, Any]:
-    """For a whole task: what its shards agree on. If all were reused, `reused_from` is the newest run."""
-    described = [each.describe() for each in shards if each]
-    shared = dict(UNKNOWN)
-    for name in VERSION_FIELDS:
-        if len(values := {each[name] for each in described}) == 1:
-            shared[name] = values.pop()
-    if shards and all(each and each.is_reused for each in shards):
-        shared["reused_from"] = max(each["reused_from"] for each in described)
-    return shared

@@ -1,6 +1,7 @@
 """The paths of all stored files. docs/records.md describes the same layout for users."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 
 
@@ -32,41 +33,34 @@ def requirements_cache(cache: Path) -> Path:
     return cache / "reqs"
 
 
-class _Child:
+def _child(name: str) -> cached_property[Path]:
     """A path inside a folder. It is built on first use, because `launcher ls` may open 1,000 runs."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __set_name__(self, owner: type, attribute: str) -> None:
-        self._attribute = attribute
-
-    def __get__(self, folder: "RunFolder | SubmissionFolder", owner: type) -> Path:
-        path = vars(folder)[self._attribute] = folder.root / self._name
-        return path
+    return cached_property(lambda folder: folder.root / name)
 
 
-class RunFolder:
+class _Folder:
+    def __init__(self, root: str | Path) -> None:
+        self.root = root if isinstance(root, Path) else Path(root)  # Path() would parse it all again
+
+
+class RunFolder(_Folder):
     """The layout of a run's folder on this machine, and of its job folder on the target.
 
     They are one folder unless the cluster has a `job_dir` or a `host`. Then `records` on this
     machine is a link to the job folder's, or a copy of it, so readers never need to know.
     """
 
-    record = _Child("run.json")
-    pipeline = _Child("pipeline.yaml")
-    lock = _Child("lock")
-    records = _Child("records")
-    scratch = _Child("scratch")
-    secrets = _Child("secrets")
-    copies = _Child("code")
-    submissions = _Child("submissions")
-
-    def __init__(self, root: str | Path) -> None:
-        self.root = Path(root)
+    record = _child("run.json")
+    pipeline = _child("pipeline.yaml")
+    lock = _child("lock")
+    records = _child("records")
+    scratch = _child("scratch")
+    secrets = _child("secrets")
+    copies = _child("code")
+    submissions = _child("submissions")
 
     def submission(self, number: int) -> "SubmissionFolder":
-        return SubmissionFolder(f"{self.submissions}/{number}")
+        return SubmissionFolder(self.submissions / str(number))
 
     def code_copy(self, task: str, code_hash: str) -> Path:
         return self.copies / f"{task}-{code_hash[:12]}"
@@ -81,10 +75,10 @@ class RunFolder:
         """Of the whole run, or of one task."""
         return self.records / (f"cancelled-{submission}" + (f".{task}" if task else ""))
 
-    def cancelled_tasks(self, submission: int) -> set[str]:
-        prefix = f"cancelled-{submission}."
-        names = os.listdir(self.records) if self.records.is_dir() else []
-        return {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
+    def cancelled_names(self, submission: int) -> set[str]:
+        """The tasks that have a cancel marker. The whole run's marker has an empty name."""
+        names = (name.partition(".") for name in os.listdir(self.records)) if self.records.is_dir() else ()
+        return {task for marker, _, task in names if marker == f"cancelled-{submission}"}
 
     def ledger(self, submission: int) -> Path:
         """The file that lists the submission's Slurm job ids."""
@@ -101,23 +95,20 @@ class RunFolder:
         return self.secrets / f"{task}.{program}"
 
 
-class SubmissionFolder:
+class SubmissionFolder(_Folder):
     """What one `run` or `resume` sent."""
 
-    library = _Child("sandbox")
-    code_archive = _Child("code.tar")
-    pipeline_yaml = _Child("pipeline.yaml")
-    pipeline_json = _Child("pipeline.json")
-    provenance = _Child("provenance.json")
-    submit_script = _Child("submit.sh")
-    final_status = _Child("status.json")
-    summary = _Child("summary.json")
-    record_copy = _Child("run.json")
-    last_seen = _Child("scheduler.json")
-    supervisor_pid = _Child("supervisor.pid")
-
-    def __init__(self, root: str | Path) -> None:
-        self.root = Path(root)
+    library = _child("sandbox")
+    code_archive = _child("code.tar")
+    pipeline_yaml = _child("pipeline.yaml")
+    pipeline_json = _child("pipeline.json")
+    provenance = _child("provenance.json")
+    submit_script = _child("submit.sh")
+    final_status = _child("status.json")
+    summary = _child("summary.json")
+    record_copy = _child("run.json")
+    last_seen = _child("scheduler.json")
+    supervisor_pid = _child("supervisor.pid")
 
     def task_file(self, task: str) -> Path:
         return self.root / f"{task}.task.sh"

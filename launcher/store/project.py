@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 STAGED = re.compile(r"\d{6} [0-9a-f]{40,64} \d\t")
 SUBMODULE_MODE = "160000"
+_Rules = list[tuple[str, "GitIgnoreSpec"]]  # each .gitignore above a file with its folder, the nearest first
 
 
 def git(root: str, *arguments: str) -> bytes | None:
@@ -81,7 +82,7 @@ def project_files(code: Code, own_folders: Iterable[str]) -> dict[str, str]:
 def _unignored(root: str, hidden: set[str]) -> list[str]:
     listing = git(root, "ls-files", "-z", "--stage", "--cached", "--others", "--exclude-standard")
     if not listing:  # no repository, or one that ignores this whole folder
-        return list(_walk(root, "", hidden, _gitignore_filter(root)))
+        return list(_walk(root, hidden))
     prefixes = tuple(
         f"{os.path.relpath(folder, root)}/" for folder in hidden if folder.startswith(f"{root}/")
     )
@@ -95,16 +96,11 @@ def _unignored(root: str, hidden: set[str]) -> list[str]:
             # git gives a submodule, or a repository inside the project, as one entry.
             name = name.rstrip("/")
             if os.path.isdir(f"{root}/{name}") and name != ".":
-                names += [f"{name}/{inner}" for inner in _nested(f"{root}/{name}", hidden)]
+                list_files = _unignored if os.path.exists(f"{root}/{name}/.git") else _walk
+                names += [f"{name}/{inner}" for inner in list_files(f"{root}/{name}", hidden)]
         else:
             names.append(name)
     return names
-
-
-def _nested(folder: str, hidden: set[str]) -> list[str]:
-    if os.path.exists(f"{folder}/.git"):
-        return _unignored(folder, hidden)
-    return list(_walk(folder, "", hidden, _gitignore_filter(folder)))
 
 
 def _included(root: str, patterns: tuple[str, ...], hidden: set[str]) -> Iterator[str]:
@@ -120,54 +116,40 @@ def _included(root: str, patterns: tuple[str, ...], hidden: set[str]) -> Iterato
                 starts.add("")  # as in .gitignore, a bare name matches at any depth
     for start in starts:
         if os.path.isdir(f"{root}/{start}"):
-            yield from filter(wanted, _walk(root, f"{start}/" if start else "", hidden, lambda name: False))
+            yield from filter(wanted, _walk(root, hidden, f"{start}/" if start else "", with_ignored=True))
         elif os.path.lexists(f"{root}/{start}"):
             yield start
 
 
-def _walk(root: str, start: str, hidden: set[str], is_ignored: Callable[[str], bool]) -> Iterator[str]:
+def _walk(root: str, hidden: set[str], start: str = "", *, with_ignored: bool = False) -> Iterator[str]:
     """Never follows a link, so a loop of them is harmless."""
-    pending = [start]
+    pending: list[tuple[str, _Rules]] = [(start, [])]
     while pending:
-        prefix = pending.pop()
+        prefix, rules = pending.pop()
         try:
             entries = list(os.scandir(f"{root}/{prefix}"))
         except OSError as error:
             raise unreadable(f"{root}/{prefix}", error) from None
+        if not with_ignored and os.path.isfile(path := f"{root}/{prefix}.gitignore"):
+            with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+                rules = [(prefix, _patterns(file.read().splitlines())), *rules]
         for entry in entries:
             name = prefix + entry.name
             if entry.name == ".git":
                 continue
             if not entry.is_dir(follow_symlinks=False):
-                if not is_ignored(name):
+                if not _is_ignored(name, rules):
                     yield name
-            elif entry.path not in hidden and not is_ignored(f"{name}/"):
-                pending.append(f"{name}/")
+            elif entry.path not in hidden and not _is_ignored(f"{name}/", rules):
+                pending.append((f"{name}/", rules))
 
 
-def _gitignore_filter(root: str) -> Callable[[str], bool]:
-    rules: dict[str, list[tuple[str, GitIgnoreSpec]]] = {}
-
-    def rules_in(folder: str) -> list[tuple[str, "GitIgnoreSpec"]]:
-        if folder not in rules:
-            rules[folder] = rules_in(_parent(folder)) if folder else []
-            if os.path.isfile(path := f"{root}/{folder}.gitignore"):
-                with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-                    rules[folder] = [(folder, _patterns(file.read().splitlines())), *rules[folder]]
-        return rules[folder]
-
-    def is_ignored(name: str) -> bool:
-        for folder, spec in rules_in(_parent(name)):
-            verdict = spec.check_file(name[len(folder) :]).include
-            if verdict is not None:
-                return verdict
-        return False
-
-    return is_ignored
-
-
-def _parent(name: str) -> str:
-    return name[: name.rstrip("/").rfind("/") + 1]
+def _is_ignored(name: str, rules: _Rules) -> bool:
+    for folder, spec in rules:
+        verdict = spec.check_file(name[len(folder) :]).include
+        if verdict is not None:
+            return verdict
+    return False
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:

@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.errors import InputError, TargetError
+from launcher.model.graph import runnable_order
 from launcher.model.pipeline import Cluster, Pipeline
 from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder, runs_folder
@@ -138,9 +139,11 @@ def load_run(run_id: str) -> RunRecord:
                 f"{folder.record}: a newer launcher wrote this run (format {version}); upgrade to open it"
             )
         run = msgspec.json.decode(data, type=RunRecord)
-        names = {task.name for task in run.tasks}
-        if not run.submissions or not all(names.issuperset(task.needs) for task in run.tasks):
-            raise ValueError("a submission or a task is missing")
+        if not run.submissions:
+            raise ValueError("it has no submission")
+        needs = {task.name: task.needs for task in run.tasks}
+        if set(runnable_order(needs)) != needs.keys():
+            raise ValueError("a needed task is missing, or tasks need each other")
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise DamagedRun(folder, error) from None
     is_apart = run.cluster.host or run.cluster.job_dir
@@ -195,27 +198,19 @@ def find_run(name: str) -> RunRecord:
 @contextmanager
 def hold_run(folder: RunFolder, patience: float = 3.0) -> Iterator[int]:
     """Locks the run, to submit or supervise it. A child that inherits the descriptor keeps the lock."""
-    descriptor = os.open(folder.lock, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
+    with open(folder.lock, "a+b") as file:
         deadline = time.monotonic() + patience
-        while not _try_lock(descriptor, fcntl.LOCK_EX, folder):
+        while not _try_lock(file.fileno(), fcntl.LOCK_EX, folder):
             if time.monotonic() > deadline:
                 raise InputError(f"run {folder.root.name} is still live; wait for it, or cancel it first")
             time.sleep(0.02)
-        yield descriptor
-    finally:
-        os.close(descriptor)
+        yield file.fileno()
 
 
 def is_held(folder: RunFolder) -> bool:
-    try:
-        descriptor = os.open(folder.lock, os.O_RDONLY)
-    except FileNotFoundError:
-        return False
-    try:
-        return not _try_lock(descriptor, fcntl.LOCK_SH, folder)
-    finally:
-        os.close(descriptor)
+    with suppress(FileNotFoundError), open(folder.lock, "rb") as file:
+        return not _try_lock(file.fileno(), fcntl.LOCK_SH, folder)
+    return False
 
 
 def _try_lock(descriptor: int, kind: int, folder: RunFolder) -> bool:

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from launcher.errors import InputError
-from launcher.store.files import draft_path, format_size, write_atomically
+from launcher.model.names import short_hash
+from launcher.store.files import draft_of, format_size, write_atomically
 from launcher.store.paths import code_store, launcher_home
 from launcher.store.project import unreadable
 
@@ -32,7 +33,7 @@ class Snapshot(NamedTuple):
 
 def stored_name(root: str, code_hash: str) -> str:
     """The prefix that a project's snapshots share lets rsync find the last one to build on."""
-    return f"{_digest(root)[:8]}-{code_hash}.tar"
+    return f"{short_hash(os.fsencode(root), 8)}-{code_hash}.tar"
 
 
 class _Member(NamedTuple):
@@ -54,27 +55,20 @@ def take_snapshot(
         f"{name}\0{link}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
         for name, _, status, link in members
     )
-    index = store / f"{_digest(stamps + repr(sorted(shell_scripts)))}.index"
+    index = store / f"{short_hash(os.fsencode(stamps + repr(sorted(shell_scripts))), 64)}.index"
     if index.exists():
         known = index.read_text()
         if (archive := store / stored_name(root, known)).exists():
             return Snapshot(archive, known, archive.name)
     began = time.time_ns()
-    draft = draft_path(store / "snapshot")
-    try:
+    with draft_of(store / "snapshot") as draft:
         code_hash = _write_archive(draft, members, shell_scripts)
         archive = store / stored_name(root, code_hash)
         if not archive.exists():
             draft.replace(archive)
-    finally:
-        draft.unlink(missing_ok=True)
     if all(began - member.status.st_ctime_ns > SETTLED_NS for member in members):
         write_atomically(index, code_hash.encode())
     return Snapshot(archive, code_hash, archive.name)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()
 
 
 def _members(root: str, files: dict[str, str]) -> list[_Member]:

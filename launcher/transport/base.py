@@ -30,7 +30,7 @@ class Transport(ABC):
     environment: dict[str, str]
 
     def call(self, function: str, *arguments: object, timeout: float | None = 120) -> Answers:
-        """Runs one bash function on the target, such as `call("login/gc.sh:sb_remove", path)`.
+        """Runs one bash function on the target, such as `call("lib/delete.sh:sb_delete_tree", path)`.
 
         Returns what the function reported with `answer KEY VALUE`. See `Call` for the arguments.
         """

@@ -8,6 +8,7 @@ NOT_INHERITED = (
     *("SLURM*", "SBATCH_*", "SRUN_*", "SALLOC_*", "SQUEUE_*", "SACCT_*", "SCANCEL_*", "PMI_*", "PMIX_RANK"),
     *("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
     *("SANDBOX_*", "sb_*", "SHELLOPTS", "BASHOPTS", "CDPATH"),
+    "TMOUT",  # the idle limit of a login shell, after which bash's `read` gives up in our scripts too
 )
 _PREFIXES = tuple(pattern[:-1] for pattern in NOT_INHERITED if pattern.endswith("*"))
 CLIENT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from launcher.errors import Notify
-from launcher.store.files import draft_path, link_or_copy
+from launcher.store.files import draft_of, link_or_copy
 from launcher.transport.base import NoSuchFolder, Transport
 from launcher.transport.environment import job_environment
 
@@ -35,12 +35,9 @@ class LocalTransport(Transport):
         shutil.copytree(base / relative, target_base / relative, ignore=ignore, dirs_exist_ok=True)
 
     def send_file(self, source: Path, target: Path, notify: Notify) -> None:
-        draft = draft_path(target)
-        try:
+        with draft_of(target) as draft:
             link_or_copy(source, draft)
             draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def fetch_folder(self, source: Path, target: Path, notify: Notify) -> None:
         if not source.is_dir():

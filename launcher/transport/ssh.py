@@ -1,6 +1,5 @@
 """A cluster over the system's ssh and rsync, so that jump hosts, keys and MFA work as they do by hand."""
 
-import hashlib
 import os
 import shlex
 import subprocess
@@ -9,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from launcher.errors import Notify, TargetError
+from launcher.model.names import short_hash
 from launcher.model.pipeline import Cluster
 from launcher.transport.base import Transport
 from launcher.transport.calls import Call, script_for
@@ -29,7 +29,7 @@ class SshTransport(Transport):
 
     def prelude(self) -> str:
         return script_for(
-            [Call("login/ssh.sh:sb_set_up_login", " ".join(NOT_INHERITED), " ".join(CLIENT_SETTINGS))]
+            [Call("login/ssh.sh:sb_set_up_login", "|".join(NOT_INHERITED), "|".join(CLIENT_SETTINGS))]
         ) + (f"\nexport SLURM_CLUSTERS={shlex.quote(name)}" if (name := self._cluster.slurm_cluster) else "")
 
     @cached_property
@@ -51,9 +51,7 @@ class SshTransport(Transport):
         }
         ours = {key: value for key, value in DEFAULTS.items() if settings.get(key.lower()) in NOT_SET}
         if settings.get("controlpath") in NOT_SET:
-            ours["ControlPath"] = str(
-                _socket_folder() / hashlib.sha256(shown.stdout.encode()).hexdigest()[:16]
-            )
+            ours["ControlPath"] = str(_socket_folder() / short_hash(shown.stdout.encode(), 16))
         # A forwarding or a command that the user's config sets up for log-ins would break ours.
         ours |= {"ControlMaster": "auto", "RemoteCommand": "none", "ClearAllForwardings": "yes"}
         return command + [word for key, value in ours.items() for word in ("-o", f"{key}={value}")]

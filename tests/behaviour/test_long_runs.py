@@ -1,6 +1,7 @@
 """Detaching, interrupting, cancelling, resuming and continuing."""
 
 import os
+import shutil
 import signal
 
 import pytest
@@ -35,6 +36,11 @@ def begun(project, task="a"):
     return project.json("status", "last")
 
 
+@pytest.mark.on("host", "slurm", "podman")
+def test_the_idle_limit_of_a_login_shell_ends_no_task(project):
+    assert project.run({"a": {"inline": "sleep 4"}}, env={"TMOUT": "1"}).states == {"a": "succeeded"}
+
+
 def test_killing_the_launcher_stops_nothing(project):
     project.pipeline({"a": {"inline": HOLD}, "b": {"inline": "echo second; exit 5"}})
     attached = project.start("run", "p.yaml")
@@ -61,8 +67,8 @@ def test_one_ctrl_c_leaves_nothing_behind(project):
     attached = project.start("run", "p.yaml")
     status = begun(project)
     os.killpg(attached.pid, signal.SIGINT)
-    attached.communicate(timeout=120)
-    assert attached.returncode == 130
+    _, said = attached.communicate(timeout=120)
+    assert attached.returncode == 130, said
     project.assert_nothing_left(status.id)
     status = project.json("wait", status.id, expect=1)
     assert (status["state"], status.states) == ("cancelled", {"a": "cancelled", "b": "cancelled"})
@@ -227,3 +233,14 @@ def test_a_container_is_removed_although_the_engine_restarts_just_then(project):
         status = project.run({"a": {"inline": "true"}}, env={"DOCKER_HOST": engine.address})
     assert engine.fault is None
     project.assert_nothing_left(status.id, seconds=5)
+
+
+@pytest.mark.on("host", "slurm")
+def test_a_daemon_is_killed_although_a_signal_ends_the_search_for_it(project):
+    """Slurm's TERM goes to every process of a step, and so to the rank's own grep."""
+    once = f"[[ $* == *SANDBOX_PROCESS_MARK* ]] && mkdir {project.folder}/struck 2>/dev/null && kill -TERM $$"
+    project.stand_in("grep", f'{once}; exec {shutil.which("grep")} "$@"')
+    inline = '(setsid sh -c "echo > up; exec sleep 600" &); until [[ -e up ]]; do sleep 0.01; done'
+    status = project.run({"a": {"inline": inline}})
+    assert (project.folder / "struck").exists()
+    project.assert_nothing_left(status.id)

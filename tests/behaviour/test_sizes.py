@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.support.project import COMMAND, eventually, parent_of, processes_of
+from tests.support.project import COMMAND, eventually, processes_of
 
 
 @pytest.mark.on("host", "docker", "slurm")
@@ -70,6 +70,16 @@ def test_the_project_is_unpacked_once_and_only_what_a_task_changed_stays(project
     assert str(copy) in project.launcher("status", status.id).stdout
 
 
+@pytest.mark.on("host")
+@pytest.mark.parametrize("tool", ["sort", "find"])
+def test_a_copy_that_cannot_be_compared_is_kept_whole(project, tool):
+    project.write("edited", b"old")
+    project.stand_in(tool, f'[[ $PWD == *.draft-* ]] && exec {shutil.which(tool)} "$@"')
+    status = project.run({"a": {"inline": "printf new > edited"}})
+    (copy,) = status.scratch.parent.glob("code/*/")
+    assert (copy / "edited").read_text() == "new"
+
+
 @pytest.mark.on("host", "slurm")
 def test_a_task_that_failed_keeps_its_whole_copy_for_resume(project):
     project.write("kept", b"")
@@ -93,9 +103,8 @@ def test_a_killed_attempt_loop_costs_only_its_own_shard(project):
     inline = '((SANDBOX_SHARD)) || { echo > "$SANDBOX_SCRATCH/began"; sleep 600; }'
     status = project.detach({"a": {"inline": inline, "slurm_config": {"array": "0-2%1"}}})
     eventually((status.scratch / "began").exists)
-    loops = {pid for pid, command in processes_of(status.id).items() if "attempt/local.sh" in command}
-    (attempt,) = (pid for pid in loops if parent_of(pid) in loops)
-    os.kill(attempt, signal.SIGKILL)
+    (loop,) = (pid for pid, command in processes_of(status.id).items() if "attempt/local.sh" in command)
+    os.kill(loop, signal.SIGKILL)
     shards = project.json("wait", status.id, expect=1).task("a")["shards"]
     assert (shards["failed"], shards["succeeded"]) == (1, 2)
     project.assert_nothing_left(status.id, seconds=30)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from launcher.api.submit.limits import MAX_COMMAND_BYTES
+from launcher.api.submit.inputs import MAX_COMMAND_BYTES
 from launcher.api.submit.planning import preview
 from launcher.config.fields.dump import to_yaml
 from launcher.errors import InputError

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -89,3 +91,99 @@ def test_an_attempt_unpacks_its_own_image_if_the_shared_unpacking_is_killed(proj
     )
     status = project.run({"a": READ_ONLY}, "--pack=1")
     assert "this attempt unpacks its own image" in project.logs(status.id)
+
+
+def delay_the_end_of_each_step(project):
+    """srun then exits only once `removed` exists, as if the container took that long to remove."""
+    project.stand_in(
+        "srun",
+        f"""
+        {shutil.which("srun", path=project.environment["PATH"])} "$@"
+        status=$?
+        [[ $* == *.sandbox/files* ]] && touch {project.folder}/removing || exit $status
+        until [[ -e {project.folder}/removed ]]; do sleep 0.1; done
+        exit $status
+        """,
+    )
+    return project.folder / "removed"
+
+
+@pytest.mark.on("pyxis-only", "slurm-enroot", "slurm-apptainer")
+def test_a_success_is_kept_if_the_hold_ends_while_its_container_is_removed(project):
+    hold = project.start_hold("--nodes=2", "--cpus=2")
+    delay_the_end_of_each_step(project)
+    task = {"inline": "true", "slurm_config": {"nodes": 2, "ntasks_per_node": 2}}
+    status = project.detach({"a": task, "b": task}, "--in", hold["name"])
+    eventually(lambda: project.json("status", status.id).states["a"] == "succeeded", "the first result")
+    eventually((project.folder / "removing").exists, "the removal")
+    subprocess.run(["scancel", hold["job_id"]], check=True)
+    eventually(lambda: not queued_jobs(hold["name"]), "the hold to end", 180)
+    assert project.json("wait", status.id, expect=1).states == {"a": "succeeded", "b": "cancelled"}
+    project.assert_nothing_left(status.id)
+    assert not containers_of_job(hold["job_id"])
+
+
+@pytest.mark.on("pyxis-only", "slurm-apptainer")
+def test_releasing_a_hold_waits_until_the_last_runs_container_is_removed(project):
+    name, removed = project.start_hold()["name"], delay_the_end_of_each_step(project)
+    project.run({"a": {"inline": "true"}}, "--in", name)
+    release = project.start("hold", "release", name)
+    with pytest.raises(subprocess.TimeoutExpired):
+        release.wait(2)
+    assert "RUNNING" in queued_jobs(name)[0]
+    removed.touch()
+    release.communicate()
+    assert release.returncode == 0
+    eventually(lambda: not queued_jobs(name), "the hold to end")
+
+
+@pytest.mark.on("pyxis-only", "slurm-apptainer")
+def test_a_resume_during_the_removal_keeps_its_secrets(project):
+    name, removed = project.start_hold("--cpus=2")["name"], delay_the_end_of_each_step(project)
+    project.environment["TOKEN"] = "secret"
+    wait = "((SANDBOX_ATTEMPT == 1)) || until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done"
+    tasks = {
+        "a": {"inline": wait, "slurm_config": {"container": None}},
+        "b": {"inline": "[[ $TOKEN == secret ]]", "environment": {"TOKEN": "host:TOKEN"}},
+    }
+    status = project.run(tasks, "--in", name)
+    project.launcher("resume", status.id, "--rerun=a", "--in", name, "--detach")
+    removed.touch()
+    eventually(Path(status["run_dir"], "records/runner-1.ended").exists, "the first runner to end")
+    (status.scratch / "go").touch()
+    project.json("wait", status.id)
+
+
+@pytest.mark.on("pyxis-only", "slurm-apptainer")
+@pytest.mark.parametrize("case", ["srun_args", "pack"])
+def test_the_result_waits_for_srun_where_that_is_safer(project, case):
+    removed = delay_the_end_of_each_step(project)
+    where = "--pack=1" if case == "pack" else f"--in={project.start_hold()['name']}"
+    config = {"srun_args": "--label"} if case == "srun_args" else {}
+    status = project.detach({"a": {"inline": "true", "slurm_config": config}}, where)
+    eventually((project.folder / "removing").exists, "the removal")
+    time.sleep(1)  # the attempt loop looks twice a second
+    assert project.json("status", status.id).states == {"a": "running"}
+    removed.touch()
+    project.json("wait", status.id)
+
+
+@pytest.mark.on("pyxis-only", "slurm-apptainer")
+def test_a_gate_that_fails_during_the_removal_is_retried_after_it(project):
+    removed = delay_the_end_of_each_step(project)
+    inline = """echo "{\\"attempt\\": $SANDBOX_ATTEMPT}" > "$SANDBOX_OUTPUT/metrics.json" """
+    task = {"inline": inline, "gates": [{"metric": "attempt", "min": 2}], "retries": 1}
+    status = project.detach({"a": task}, "--in", project.start_hold()["name"])
+    attempts = Path(status["run_dir"], "records/tasks/a/0")
+    eventually((attempts / "1/result").exists, "the first result")
+    assert not (attempts / "2").exists()
+    removed.touch()
+    assert project.json("wait", status.id).task("a")["gates"][0]["value"] == 2
+    project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("strict-pyxis")
+def test_a_child_that_is_killed_for_memory_fails_a_task_that_exits_0(project):
+    task = {"inline": "python3 -c 'b\"x\" * (900 << 20)' || true", "slurm_config": {"mem": "400M"}}
+    status = project.run({"a": task}, "--in", project.start_hold()["name"], expect=1)
+    assert status.task("a")["reason"] == "out of memory: the kernel killed one of its processes"

@@ -31,6 +31,16 @@ def task(inline, **config):
     return {"inline": inline, "needs": [], "slurm_config": config}
 
 
+@pytest.mark.on("slurm")
+def test_a_warning_from_scontrol_does_not_make_a_hold_look_like_an_ordinary_job(project):
+    hold = project.start_hold()
+    warning = "echo 'scontrol: error: Ignoring obsolete FastSchedule=1 option' >&2"
+    project.stand_in("scontrol", f'{warning}; exec {shutil.which("scontrol")} "$@"')
+    steps = 'squeue --steps "--jobs=$SLURM_JOB_ID" --format=%j > "$SANDBOX_OUTPUT/steps"'
+    status = project.run({"a": task(steps)}, "--in", hold["name"])
+    assert "launcher-runner" not in status.read("a/steps")  # in an ordinary job, the runner is a step
+
+
 @pytest.mark.on("slurm", "strict")
 def test_a_pack_is_one_job_whose_tasks_have_their_own_gpus_limits_and_retries(project):
     both = f"{SHOW}; {meet('a', 'b')}"
@@ -47,6 +57,14 @@ def test_a_pack_is_one_job_whose_tasks_have_their_own_gpus_limits_and_retries(pr
     assert {status.read(f"{name}/has").split("/")[0] for name in "ab"} == {job}
     assert all(status.read(f"{name}/has").split("/")[1].isdecimal() for name in "ab")
     project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("slurm")
+def test_a_pack_that_has_begun_is_not_said_to_wait_in_the_queue(project):
+    run = project.detach({name: task(f"{BEGIN}; {WAIT}") for name in "ab"}, "--pack=1")
+    project.await_output(run, "a/begun")
+    project.stand_in("squeue", f'{shutil.which("squeue")} "$@" | sed s/RUNNING/PENDING/')
+    assert project.json("status", run.id).task("b")["reason"] == "waits for room in the pack"
 
 
 @pytest.mark.on("strict")

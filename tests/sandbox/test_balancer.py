@@ -134,6 +134,7 @@ def ask(connection, path="/", method="GET", body=None):
 
 @pytest.fixture
 def site(tmp_path):
+    (tmp_path / "log").touch()  # a test that skips starts no balancer
     with contextlib.ExitStack() as stack:
         yield Site(tmp_path, stack)
     assert "Traceback" not in (tmp_path / "log").read_text()

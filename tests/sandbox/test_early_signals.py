@@ -25,13 +25,17 @@ sleep 1
 """
 
 
+def load_at_the_start_of_each_bash(project, file):
+    if project.target.is_slurm:
+        project.stand_in("srun", f'BASH_ENV={file} exec {shutil.which("srun")} "$@"')
+    else:
+        project.environment["BASH_ENV"] = str(file)
+
+
 def run_behind_a_slow(script, project, task, expect):
     note, start_up = project.folder / "paused", project.folder / "pause.sh"
     start_up.write_text(PAUSE_AFTER_EACH_FORK.format(script=script, note=note))
-    if project.target.is_slurm:
-        project.stand_in("srun", f'BASH_ENV={start_up} exec {shutil.which("srun")} "$@"')
-    else:
-        project.environment["BASH_ENV"] = str(start_up)
+    load_at_the_start_of_each_bash(project, start_up)
     status = project.run({"a": task}, expect=expect)
     assert note.exists()
     project.assert_nothing_left(status.id)
@@ -65,3 +69,14 @@ def test_a_command_that_has_begun_gets_one_term_from_outside_its_container(proje
 def test_the_warning_of_the_time_limit_waits_for_a_handler(project, seconds):
     task = {"inline": LISTEN_LATE, "slurm_config": {"time": "0:59", "signal": f"USR1@{59 - seconds}"}}
     assert run_behind_a_slow("rank/entry.sh", project, task, expect=0).read("a/warnings") == "warned"
+
+
+@pytest.mark.on("host", "slurm")
+def test_no_command_begins_if_a_rank_of_its_node_is_killed_as_it_starts(project):
+    start_up = project.folder / "kill.sh"
+    start_up.write_text("[[ $0 == */rank/entry.sh && $SLURM_PROCID == 1 ]] && sleep 2 && kill -KILL $$")
+    load_at_the_start_of_each_bash(project, start_up)
+    task = {"inline": f'touch "{project.folder}/began"', "slurm_config": {"ntasks_per_node": 3}}
+    status = project.run({"a": task}, expect=1)
+    project.assert_nothing_left(status.id)
+    assert not (project.folder / "began").exists()

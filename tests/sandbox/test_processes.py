@@ -42,3 +42,20 @@ def test_no_wait_for_a_child_hangs_or_mistakes_its_code(script):
     finally:
         for shell in shells:
             shell.kill()
+
+
+MISSED_ONCE = """
+source "$0"
+sb_mark=$$.
+SANDBOX_PROCESS_MARK=$sb_mark setsid sleep 20 &
+daemon=$!
+until sb_find_rank_processes && ((${#sb_pids[@]})); do sleep 0.01; done
+find_as_if_inside_exec_at_first() { sb_pids=(); ((searches++ == 0)) || sb_find_rank_processes; }
+sb_kill_rank_processes find_as_if_inside_exec_at_first
+wait $daemon
+"""
+
+
+def test_a_process_that_one_search_misses_is_still_killed():
+    command = ["bash", "-c", MISSED_ONCE, REPOSITORY / "launcher/sandbox/lib/marked.sh"]
+    assert subprocess.run(command, capture_output=True, check=False).returncode == 137

@@ -53,7 +53,7 @@ def test_a_damaged_record_costs_one_line(project):
     forget_final_status(damaged)
     path = Path(damaged["run_dir"], "run.json")
     record = json.loads(path.read_text())
-    changes = ({"submissions": []}, {"tasks": [{"name": "a", "needs": ["gone"]}]})
+    changes = ({"submissions": []}, *({"tasks": [{"name": "a", "needs": [need]}]} for need in ("gone", "a")))
     for content in (*BAD_FILES, *(json.dumps(record | each).encode() for each in changes)):
         path.write_bytes(content)
         states, (warning,) = listed(project)

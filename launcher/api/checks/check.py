@@ -9,7 +9,7 @@ from launcher.api.checks.mounts import inspect_mounts
 from launcher.api.checks.quotas import enroot_data_warnings, inspect_inodes, submit_limit_problems
 from launcher.api.submit import inputs, preflight
 from launcher.api.submit.planning import make_plan
-from launcher.api.submit.reuse import Request, decide
+from launcher.api.submit.reuse import Decision, Request
 from launcher.api.submit.staging import Ready
 from launcher.backends import backend_for
 from launcher.backends.base import Backend
@@ -31,18 +31,19 @@ class Finding(NamedTuple):
     problem: Problem | None = None  # of a failure
 
 
-def _findings(check: str, problems: Iterable[Problem], exit_code: int, otherwise: str) -> list[Finding]:
-    failures = [
-        Finding(check, "failed", problem.headline, exit_code, problem) for problem in dict.fromkeys(problems)
-    ]
+def _findings(check: str, error: LauncherError, otherwise: str = "") -> list[Finding]:
+    """A failure for each problem of `error`. If it has none, the check is ok, and says `otherwise`."""
+    failures = [Finding(check, "failed", each.headline, error.exit_code, each) for each in error.problems]
     return failures or [Finding(check, "ok", otherwise)]
 
 
-def _graded(check: str, problems: Iterable[tuple[Problem, bool]], exit_code: int) -> Iterator[Finding]:
+def _graded(
+    check: str, found: Iterable[tuple[Problem, bool]], kind: type[LauncherError]
+) -> Iterator[Finding]:
     """Each problem comes with whether it is fatal."""
-    for problem, is_fatal in dict.fromkeys(problems):
+    for problem, is_fatal in dict.fromkeys(found):
         if is_fatal:
-            yield Finding(check, "failed", problem.headline, exit_code, problem)
+            yield from _findings(check, kind([problem]))
         else:
             yield Finding(check, "warning", problem.headline)
 
@@ -57,13 +58,13 @@ def check_pipeline(resolution: Resolution, notify: Notify, request: Request) -> 
         snapshot = preflight.snapshot_project(pipeline, files)
         yield Finding("code", "ok", f"{len(files)} files, {format_size(snapshot.archive.stat().st_size)}")
     except InputError as error:
-        yield from _findings("code", error.problems, error.exit_code, "")
+        yield from _findings("code", error)
     early = preflight.input_problems(resolution, backend, files)
-    yield from _findings("pipeline", early, InputError.exit_code, "its scripts and host: variables exist")
+    yield from _findings("pipeline", InputError(early), "its scripts and host: variables exist")
     try:
         yield from _check_target(resolution, backend, snapshot, len(files or ()), set(early), notify, request)
     except LauncherError as error:
-        yield from _findings("target", error.problems, error.exit_code, "")
+        yield from _findings("target", error)
 
 
 def _check_target(
@@ -83,25 +84,19 @@ def _check_target(
     yield Finding("target", "ok", f"{backend.transport.name} is reachable, and {target.base} is writable")
     shortage = preflight.lack_of_room(resolution, survey, snapshot.archive.stat().st_size if snapshot else 0)
     if survey.free_bytes is not None:
-        yield from _findings(
-            "disk", shortage, TargetError.exit_code, f"{format_size(survey.free_bytes)} free"
-        )
+        yield from _findings("disk", TargetError(shortage), f"{format_size(survey.free_bytes)} free")
     refusals = [each for each in inputs.refusals(resolution, backend, target.runtime) if each not in reported]
     has_containers = any(program.resources.container for _, program in programs_of(pipeline))
-    yield from _findings(
-        "runtime", refusals, InputError.exit_code, (has_containers and target.runtime) or "host"
-    )
+    yield from _findings("runtime", InputError(refusals), (has_containers and target.runtime) or "host")
     plan = make_plan(resolution, target)
     missing = preflight.missing_paths(resolution, backend, wanted, survey)
     if wanted:
-        yield from _findings(
-            "paths", missing, InputError.exit_code, "mount sources, image files and assets exist"
-        )
+        yield from _findings("paths", InputError(missing), "mount sources, image files and assets exist")
     escape = ", unless an earlier task writes it or only the compute nodes have it"
     for problem in preflight.missing_paths(resolution, backend, outside, survey, escape):
         yield Finding("paths", "warning", problem.headline)
-    yield from _graded("mounts", inspect_mounts(resolution, plan, backend.transport), InputError.exit_code)
-    yield from _graded("disk", inspect_inodes(plan, backend.transport, code_files), TargetError.exit_code)
+    yield from _graded("mounts", inspect_mounts(resolution, plan, backend.transport), InputError)
+    yield from _graded("disk", inspect_inodes(plan, backend.transport, code_files), TargetError)
     if has_containers and resolution.cluster.backend == "slurm" and target.runtime in ("pyxis", "enroot"):
         for problem in enroot_data_warnings(plan, backend.transport):
             yield Finding("runtime", "warning", problem.headline)
@@ -117,7 +112,7 @@ def _check_target(
 
 
 def _check_reuse(ready: Ready, request: Request) -> Iterator[Finding]:
-    decision = decide(ready, request, f"{ready.target.runs}/RUN_ID", dry_run=True)
+    decision = Decision(ready, request, f"{ready.target.runs}/RUN_ID", dry_run=True)
     yield from (Finding("reuse", "warning", warning) for warning in decision.warnings)
     if request.source:
         taken = ", ".join(decision.inherited) or "no task"
@@ -132,14 +127,13 @@ def _check_allocations(resolution: Resolution, plan: Plan, backend: Backend) -> 
         yield Finding("scheduler", "ok", f"every task fits in {backend.allocation}")
         yield from (Finding("scheduler", "warning", each.removeprefix("warning: ")) for each in warnings)
         return
-    for jobs, complaint in preflight.try_allocations(plan, backend, plan.jobs):
-        refused = [preflight.scheduler_refusal(resolution, backend, jobs, complaint)] if complaint else []
+    for names, refusal in preflight.try_allocations(resolution, plan, backend):
         yield from _findings(
-            "scheduler", refused, TargetError.exit_code, f"Slurm would accept {preflight.names(jobs)}"
+            "scheduler", TargetError([refusal] if refusal else []), f"Slurm would accept {names}"
         )
     if resolution.cluster.backend == "slurm":
         for problem in submit_limit_problems(plan, backend.transport):
-            yield Finding("scheduler", "failed", problem.headline, TargetError.exit_code, problem)
+            yield from _findings("scheduler", TargetError([problem]))
 
 
 def _check_images(
@@ -148,7 +142,7 @@ def _check_images(
     try:
         images = backend.fetch_images(resolution.pipeline, plan.target, notify)
     except LauncherError as error:
-        yield from _findings("image", error.problems, error.exit_code, "")
+        yield from _findings("image", error)
         return {}
     names = (program.resources.container for _, program in programs_of(resolution.pipeline))
     for name in filter(None, dict.fromkeys(names)):

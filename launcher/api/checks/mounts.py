@@ -30,20 +30,13 @@ def inspect_mounts(
                 if not bind.is_ours:
                     key = f"{owner}.slurm_config.container_mounts.{bind.target}"
                     mounts.setdefault((bind, frozenset(each.target for each in binds)), (key, binds))
-    sources = list(dict.fromkeys(bind.source for bind, _ in mounts))
-    if not sources:
-        return
-    depths = {source: 1 if source == plan.target.home else DEPTH for source in sources}
-    calls = [
-        Call("login/mounts.sh:sb_inspect_mount", each, depths[each], MOST_LINKS, SECONDS) for each in sources
-    ]
-    answers = transport.call_all(calls, timeout=60 + SECONDS * len(sources))
+    depths = {bind.source: 1 if bind.source == plan.target.home else DEPTH for bind, _ in mounts}
+    calls = [Call("login/mounts.sh:sb_inspect_mount", *each, MOST_LINKS, SECONDS) for each in depths.items()]
+    answers = transport.call_all(calls, timeout=60 + SECONDS * len(calls)) if calls else {}
     for (bind, _), (key, binds) in mounts.items():
         if f"unwritable {bind.source}" in answers and not bind.read_only:
-            yield (
-                resolution.problem(key, f"you cannot write to {bind.source}; add :ro if the task only reads"),
-                False,
-            )
+            message = f"you cannot write to {bind.source}; add :ro if the task only reads"
+            yield resolution.problem(key, message), False
         faults = list(_broken_links(answers.get(f"links {bind.source}", ""), bind, binds))
         if faults:
             more = f" ({len(faults) - 1} more like it)" if len(faults) > 1 else ""

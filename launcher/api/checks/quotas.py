@@ -21,13 +21,11 @@ def submit_limit_problems(plan: Plan, transport: Transport) -> Iterator[Problem]
     for job in plan.jobs:
         wants = job.allocation
         groups.setdefault((wants.account, wants.qos, wants.partition), []).append(job)
-    counts = {jobs[0].task.name: sum(len(job.shards) for job in jobs) for jobs in groups.values()}
-    calls = [
-        Call(
-            "login/slurm.sh:sb_try_many", job.task.name, render_batch_script(plan, job), counts[job.task.name]
-        )
-        for job, *_ in groups.values()
-    ]
+    calls, counts = [], {}
+    for jobs in groups.values():
+        task, script = jobs[0].task.name, render_batch_script(plan, jobs[0])
+        counts[task] = sum(len(job.shards) for job in jobs)
+        calls.append(Call("login/slurm.sh:sb_try_many", task, script, counts[task]))
     for task, said in transport.call_all(calls, timeout=600).items():
         if limit := SUBMIT_LIMIT.search(said):
             yield Problem(

@@ -14,9 +14,8 @@ from launcher.errors import LauncherError
 from launcher.model.states import Cause, State, Verdict
 from launcher.model.sweeps import point_name
 from launcher.state.tasks import ShardState, TaskState
-from launcher.store.attempts import Attempt, all_attempts, read_tail, step_folder
+from launcher.store.attempts import Attempt, Failure, all_attempts, read_tail, step_folder
 from launcher.store.files import read_fields
-from launcher.store.logs import logs_of_attempt
 from launcher.store.preparations import unfinished_logs
 
 LINES_SHOWN = 15
@@ -72,15 +71,12 @@ def diagnose(run: Run) -> Diagnosis | None:
 
 def _earlier_stall(run: Run) -> Diagnosis | None:
     """A stall is reported even if a retry succeeded, since it wasted time and may happen again."""
+    submission = run.record.latest.number
     for task in run.tasks():
         for number, (_, last) in task.shards.items():
             for attempt in all_attempts(last.path.parent) if last and last.number > 1 else ():
                 failure = attempt.failure
-                if (
-                    failure
-                    and failure.cause is Cause.STALL
-                    and attempt.submission == run.record.latest.number
-                ):
+                if failure and failure.cause is Cause.STALL and attempt.submission == submission:
                     verdict = Verdict(State.FAILED, failure.reason, failure.exit_code, failure.cause)
                     return _diagnose_shard(run, task, number, ShardState(verdict, attempt))
     return None
@@ -95,26 +91,25 @@ def _failed_at(shard: ShardState) -> float:
 
 def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -> Diagnosis:
     verdict, name, cause = shard.verdict, task.record.name, shard.verdict.cause or Cause.UNKNOWN
-    attempt = (
-        shard.attempt if shard.attempt and shard.attempt.submission == run.record.latest.number else None
-    )
-    failure = attempt.failure if attempt else None
+    attempt = shard.attempt
+    if attempt and attempt.submission != run.record.latest.number:
+        attempt = None
+    unrecorded = Failure(cause=cause, reason="", phase=PHASES.get(cause, "command"))
+    failure = (attempt and attempt.failure) or unrecorded
     hang = explain_stall(attempt, task.record.ranks) if attempt and cause is Cause.STALL else None
-    if attempt and failure and hang and hang.rank is not None:
+    if attempt and hang and hang.rank is not None:
         place = read_fields(attempt.path / f"rank-{hang.rank}.where") or {}
         node = int(place["node"]) if place else None
         failure = replace(failure, rank=hang.rank, node=node, host=place.get("host"))
-        attempt = replace(attempt, failure=failure)
-    candidates = _candidate_logs(attempt, name, number) if attempt else []
+    candidates = _candidate_logs(attempt, failure) if attempt else []
     if cause is Cause.PREPARE:
         candidates += unfinished_logs(run.record, name)
     if job_id := run.monitor.job_id(name):
         candidates.append(run.record.folder.backend_log(f"slurm-{job_id}"))
     tails = {path: lines for path in candidates if (lines := _tail(path))}
     log = next(iter(tails), None)
-    phase = failure.phase if failure else PHASES.get(cause, "command")
     evidence = [verdict.reason or "", *(line for lines in tails.values() for line in reversed(lines))]
-    known = likely_cause(cause, phase, evidence, f"{run.run_id} pipeline.tasks.{name}")
+    known = likely_cause(cause, failure.phase, evidence, f"{run.run_id} pipeline.tasks.{name}")
     if known and run.record.latest.runtime in (None, "host"):  # there is no image, and so no entrypoint
         known = known._replace(fix=known.fix.removesuffix(f". {ENTRYPOINT}"))
     if hang:
@@ -133,14 +128,11 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
         task=name,
         shard=number if task.record.shards is not None else None,
         attempt=attempt.number if attempt else None,
-        phase=phase,
-        service=failure.step if failure and failure.step != "command" else None,
-        rank=failure.rank if failure else None,
-        node=failure.node if failure else None,
-        host=(attempt and attempt.site_host)
-        or (failure and failure.host)
-        or (attempt and attempt.host)
-        or None,
+        phase=failure.phase,
+        service=None if failure.step == "command" else failure.step,
+        rank=failure.rank,
+        node=failure.node,
+        host=(attempt.site_host or failure.host or attempt.host or None) if attempt else None,
         reason=verdict.reason,
         exit_code=verdict.exit_code,
         log=str(log) if log else None,
@@ -167,19 +159,17 @@ def _missing_thing(run: Run, task: str, evidence: list[str], known: Known | None
     return None
 
 
-def _candidate_logs(attempt: Attempt, task: str, shard: int) -> list[Path]:
+def _candidate_logs(attempt: Attempt, failure: Failure) -> list[Path]:
     """The likeliest first: that of the rank that failed, then what the runtime said."""
-    failure = attempt.failure
-    folder = step_folder(attempt.path, failure.step if failure else None)
-    if failure and failure.rank is not None:
-        return [folder / f"rank-{failure.rank}.log", folder / "probe.txt", folder / "launch.log"]
-    ranks = [
-        log.path
-        for log in logs_of_attempt(attempt.path, task, shard)
-        if log.path.parent == folder and log.rank == 0
-    ]
-    launch = [folder / "launch.log"]
-    return launch + ranks if failure and failure.phase in ("launch", "setup", "service") else ranks + launch
+    folder = step_folder(attempt.path, failure.step)
+    rank, launch = folder / f"rank-{failure.rank or 0}.log", folder / "launch.log"
+    if failure.rank is not None:
+        return [rank, folder / "probe.txt", launch]
+    return (
+        [launch, rank]
+        if attempt.failure and failure.phase in ("launch", "setup", "service")
+        else [rank, launch]
+    )
 
 
 def _tail(path: Path) -> list[str]:

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from launcher.api.debug.causes import Known
-from launcher.api.live.stacks import describe, odd_place, saved_groups
-from launcher.model.ranges import format_ranges
+from launcher.api.live.stacks import describe, name_ranks, odd_place, saved_groups
 from launcher.model.units import format_time
 from launcher.state.usage import describe_usage, read_use
 from launcher.store.attempts import Attempt
@@ -29,12 +28,11 @@ def explain_stall(attempt: Attempt, ranks: int) -> Hang | None:
     if not groups:
         return None
     first, place = groups[0], odd_place(groups)
-    names = f"rank{'s' * (len(first.ranks) > 1)} {format_ranges(first.ranks)}"
+    names = name_ranks(first.ranks)
     is_odd = len(groups) > 1 and len(first.ranks) < len(groups[1].ranks)
     if is_odd:
-        cause = f"{names} {'were' if first.ranks[1:] else 'was'} in a different place from the others" + (
-            f", at {place}" if place else ""
-        )
+        cause = f"{names} {'were' if first.ranks[1:] else 'was'} in a different place from the others"
+        cause += f", at {place}" if place else ""
     elif len(groups) > 1:
         cause = "the ranks were in different places" + (f"; {names} at {place}" if place else "")
     else:
@@ -43,15 +41,9 @@ def explain_stall(attempt: Attempt, ranks: int) -> Hang | None:
         "check the stack to see what it was waiting for. "
         "If it was only slow, raise `stall`, or `stall.first` for a long warm-up"
     )
-    stack = "\n".join(
-        f"rank{'s' * (len(group.ranks) > 1)} {format_ranges(group.ranks)}:\n{describe(group)}"
-        for group in groups[: 1 if is_odd else 4]
-    )
-    return Hang(
-        Known(f"it stopped making progress: {cause}", fix),
-        first.ranks[0] if is_odd or len(first.ranks) == 1 else None,
-        stack,
-    )
+    stack = "\n".join(f"{name_ranks(each.ranks)}:\n{describe(each)}" for each in groups[: 1 if is_odd else 4])
+    rank = first.ranks[0] if is_odd or len(first.ranks) == 1 else None
+    return Hang(Known(f"it stopped making progress: {cause}", fix), rank, stack)
 
 
 def explain_silent_timeout(attempt: Attempt) -> Known | None:
@@ -69,9 +61,8 @@ def explain_silent_timeout(attempt: Attempt) -> Known | None:
 
 
 def with_memory_peak(known: Known, attempt: Attempt) -> Known:
-    peak = describe_usage([read_use(attempt)])["peak_memory_mib"]
-    return (
-        known._replace(cause=f"{known.cause}; the highest peak measured was {format_size(peak * 2**20)}")
-        if peak
-        else known
-    )
+    if peak := describe_usage([read_use(attempt)])["peak_memory_mib"]:
+        return known._replace(
+            cause=f"{known.cause}; the highest peak measured was {format_size(peak * 2**20)}"
+        )
+    return known

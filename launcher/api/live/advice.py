@@ -1,6 +1,7 @@
 """Compares the resources that a task used with those it requested, and suggests changes."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from launcher.model.states import Cause, State
 from launcher.model.units import format_bytes, format_time
 from launcher.plan.steps import place_steps
 from launcher.state.tasks import TaskState
-from launcher.state.usage import AttemptUse, describe_usage, read_task_use
+from launcher.state.usage import AttemptUse, RankUse, describe_usage, mean_load, read_task_use
 
 HEADROOM = 1.25
 IDLE_PERCENT = 1
@@ -55,28 +56,26 @@ def _advise(task: Task, state: TaskState, uses: list[AttemptUse], peak: float | 
         return
     if wants.mem_mib and peak and (needed := _round_up(peak * HEADROOM)) <= wants.mem_mib * 0.75:
         yield f"asked for {_size(wants.mem_mib)}, used {_size(peak)}: `mem: {_size(needed)}`"
-    busiest = (
-        max(sample.cpu_percent for use in sampled for rank in use.ranks for sample in rank.samples) / 100
-    )
-    busiest = max(
-        [busiest, *((rank.cpu_seconds or 0) / use.seconds for use in sampled for rank in use.ranks)]
-    )
+    busiest = max(_busiest_cpus(rank, use.seconds) for use in sampled for rank in use.ranks)
     if wants.cpus_per_task and 2 * (cpus := max(1, math.ceil(busiest * HEADROOM))) <= wants.cpus_per_task:
         yield f"asked for {wants.cpus_per_task} CPUs per rank, used {busiest:.1f}: `cpus_per_task: {cpus}`"
 
 
+def _busiest_cpus(rank: RankUse, seconds: float) -> float:
+    return max([(rank.cpu_seconds or 0) / seconds, *(sample.cpu_percent / 100 for sample in rank.samples)])
+
+
 def _idle_gpus(uses: list[AttemptUse]) -> Iterator[str]:
-    loads: dict[tuple[int, int], float] = {}
-    for gpu in (gpu for use in uses for gpu in use.gpus() if gpu.utilization is not None):
-        loads[gpu.node, gpu.number] = max(loads.get((gpu.node, gpu.number), 0), gpu.utilization or 0)
-    nodes = sorted({node for node, _ in loads})
-    for node in nodes:
-        idle = [
-            str(number) for (at, number), load in sorted(loads.items()) if at == node and load < IDLE_PERCENT
-        ]
-        if idle:
+    loads: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))  # by node and GPU
+    for rank in (rank for use in uses for rank in use.ranks):
+        readings = list(rank.gpu_readings())
+        for number in {gpu.number for gpu, _ in readings}:
+            if (mean := mean_load(each for each in readings if each[0].number == number)) is not None:
+                loads[rank.node][number] = max(loads[rank.node][number], mean)
+    for node, gpus in sorted(loads.items()):
+        if idle := [str(number) for number, load in sorted(gpus.items()) if load < IDLE_PERCENT]:
             names = f"GPUs {', '.join(idle[:-1])} and {idle[-1]} were" if idle[1:] else f"GPU {idle[0]} was"
-            where = f" on node {node}" if len(nodes) > 1 else ""
+            where = f" on node {node}" if len(loads) > 1 else ""
             yield f"{names} idle{where}: lower `gpus_per_node`, or check that the program uses them all"
 
 

@@ -21,7 +21,15 @@ class Forwarder(socketserver.ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
     request_queue_size = 128
 
-    def __init__(self, door: Door, remote_port: int, port: int) -> None:
+    def __init__(self, door: Door, remote_port: int | None, port: int) -> None:
+        """Without `remote_port`, it is the port of the service behind `door`."""
+        if remote_port is None:
+            folder = step_folder(door.place.attempt.path, door.place.step)
+            remote_port = int((read_fields(folder / "port") or {}).get("port", 0))
+        if not 0 < remote_port < 65536:
+            raise InputError(
+                f"{remote_port} is not a port; give a number from 1 to 65535, or a service's name"
+            )
         self.door, self.remote_port = door, remote_port
         self.relays: set[subprocess.Popen[bytes]] = set()
         try:
@@ -77,13 +85,3 @@ class _Connection(socketserver.BaseRequestHandler):
                 pipe.write(data)
                 pipe.flush()
         relay.stdin.close()
-
-
-def open_forwarder(door: Door, remote_port: int | None, port: int) -> Forwarder:
-    """Without `remote_port`, it is the port of the service behind `door`."""
-    if remote_port is None:
-        folder = step_folder(door.place.attempt.path, door.place.step)
-        remote_port = int((read_fields(folder / "port") or {}).get("port", 0))
-    if not 0 < remote_port < 65536:
-        raise InputError(f"{remote_port} is not a port; give a number from 1 to 65535, or a service's name")
-    return Forwarder(door, remote_port, port)

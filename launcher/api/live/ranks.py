@@ -1,18 +1,15 @@
-"""The ranks that are running now, and their newest samples."""
+"""The shards that are running now, and who may look into them."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from launcher.errors import InputError
 from launcher.model.states import State
 from launcher.state.tasks import TaskState
-from launcher.store.attempts import Attempt, parse_metrics
+from launcher.store.attempts import Attempt
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, TaskRecord
-from launcher.store.samples import Sample, parse_sample
-from launcher.transport.base import Transport
 
 
 class LiveShard(NamedTuple):
@@ -26,20 +23,6 @@ class LiveShard(NamedTuple):
     @property
     def shard(self) -> int | None:
         return None if self.task.shards is None else self.number
-
-
-class RankNews(NamedTuple):
-    """`step` is `command`, or a service's NAME.REPLICA."""
-
-    step: str
-    rank: int
-    sample: Sample
-    quiet_seconds: int
-
-
-class ShardNews(NamedTuple):
-    ranks: list[RankNews]
-    metrics: dict[str, Any]
 
 
 def require_owner(run: RunRecord) -> None:
@@ -64,39 +47,3 @@ def live_shards(run: RunRecord, tasks: list[TaskState], only: str | None = None)
         and attempt
         and not attempt.ended
     ]
-
-
-def read_news(run: RunRecord, transport: Transport, shards: list[LiveShard]) -> list[ShardNews]:
-    """In one round trip."""
-    if not shards:
-        return []
-    scratch = RunFolder(run.job_folder).scratch
-    outputs = (scratch / each.task.name / ("" if each.shard is None else str(each.shard)) for each in shards)
-    paths = (
-        path
-        for each, output in zip(shards, outputs, strict=True)
-        for path in (each.folder, output / "metrics.json")
-    )
-    answers = transport.call("login/live.sh:sb_read_live_attempts", *paths)
-    return [
-        ShardNews(
-            sorted(_ranks(answers.get(f"samples-{index}", ""), int(answers["now"]))),
-            parse_metrics(os.fsencode(answers.get(f"metrics-{index}", ""))),
-        )
-        for index in range(len(shards))
-    ]
-
-
-def _ranks(text: str, now: int) -> Iterator[RankNews]:
-    for line in text.splitlines():
-        path, last_output, figures = line.split(" ", 2)
-        if sample := parse_sample(figures):
-            folder, _, name = path.rpartition("/")
-            # The watcher counts only while it runs, so that a suspended job is not taken for a quiet one.
-            quiet = min(sample.quiet_seconds + now - sample.time, now - int(last_output))
-            yield RankNews(
-                folder.removeprefix("services/") or "command",
-                int(name.split("-")[1].split(".")[0]),
-                sample,
-                max(0, quiet),
-            )

@@ -2,13 +2,16 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from launcher.api.live.ranks import LiveShard
+from launcher.errors import Notify
+from launcher.model.ranges import format_ranges
 from launcher.store.attempts import numbered_entries, read_tail
+from launcher.store.paths import RunFolder
 from launcher.transport.base import Transport
 
 PATIENCE = 10  # seconds for a rank to answer
@@ -89,11 +92,14 @@ def _place(processes: list[Process]) -> object:
     return top, frozenset(frame for frame in below if not LIBRARY.search(frame.file) and frame not in outer)
 
 
+def name_ranks(ranks: list[int]) -> str:
+    """Such as `rank 3` or `ranks 0-2,4`."""
+    return f"rank{'s' * (len(ranks) > 1)} {format_ranges(ranks)}"
+
+
 def describe(group: Group) -> str:
     """Processes that are alike, such as a data loader's workers, are shown once."""
-    counts: dict[tuple[str, ...], int] = defaultdict(int)
-    for process in group.processes:
-        counts[tuple(_lines(process))] += 1
+    counts = Counter(tuple(_lines(process)) for process in group.processes)
     blocks = ((f"{head} (x{count})" if count > 1 else head, *rest) for (head, *rest), count in counts.items())
     return "\n".join(line for block in blocks for line in block) or NO_ANSWER
 
@@ -124,6 +130,23 @@ def saved_groups(attempt: Path, ranks: int) -> list[Group]:
         rank for rank in range(ranks) if "exit_code=0\n" not in read_tail(attempt / f"rank-{rank}.exit", 999)
     ]
     return group_ranks(texts, sorted({*texts, *silent}))
+
+
+def send_py_spy(transport: Transport, job_folder: RunFolder, submission: int, notify: Notify) -> None:
+    """Uploads this static program once for each user and version. Without it, ranks show process trees."""
+    from getpass import getuser
+    from importlib.metadata import PackageNotFoundError, distribution
+
+    try:
+        package = distribution("py-spy")
+    except PackageNotFoundError:
+        return
+    program = next(Path(str(file.locate())) for file in package.files or () if file.name == "py-spy")
+    stored = Path(job_folder.root.parent, ".tools", f"py-spy-{package.version}-{getuser()}")
+    link = ("login/live.sh:sb_link_py_spy", stored, job_folder.submission(submission).root / "py-spy")
+    if "linked" not in transport.call(*link):
+        transport.send_file(program, stored, notify)
+        transport.call(*link)
 
 
 def ask_stacks(transport: Transport, shards: list[LiveShard]) -> list[dict[str, Any]]:

@@ -1,22 +1,56 @@
 """One sample of every running rank and service."""
 
+import os
+from collections.abc import Iterator
 from typing import Any
 
-from launcher.api.live.ranks import LiveShard, ShardNews
-from launcher.store.attempts import step_folder
+from launcher.api.live.ranks import LiveShard
+from launcher.store.attempts import parse_metrics, step_folder
 from launcher.store.files import read_fields
+from launcher.store.paths import RunFolder
+from launcher.store.runs import RunRecord
+from launcher.store.samples import Sample, parse_sample
+from launcher.transport.base import Transport
+
+Samples = dict[tuple[str, int], Sample]  # by step and rank; a step is `command`, or a service's NAME.REPLICA
 
 
-def describe_ranks(shards: list[LiveShard], news: list[ShardNews]) -> list[dict[str, Any]]:
+def _read_news(
+    run: RunRecord, transport: Transport, shards: list[LiveShard]
+) -> Iterator[tuple[LiveShard, Samples, dict[str, Any]]]:
+    """Each shard with its ranks' newest samples and its metrics, in one round trip."""
+    scratch, paths = RunFolder(run.job_folder).scratch, []
+    for each in shards:
+        output = scratch / each.task.name / ("" if each.shard is None else str(each.shard))
+        paths += [each.folder, output / "metrics.json"]
+    answers = transport.call("login/live.sh:sb_read_live_attempts", *paths) if shards else {}
+    for index, shard in enumerate(shards):
+        samples = _samples(answers.get(f"samples-{index}", ""), int(answers["now"]))
+        yield shard, samples, parse_metrics(os.fsencode(answers.get(f"metrics-{index}", "")))
+
+
+def _samples(text: str, now: int) -> Samples:
+    samples = {}
+    for line in text.splitlines():
+        path, last_output, figures = line.split(" ", 2)
+        if sample := parse_sample(figures):
+            folder, _, name = path.rpartition("/")
+            step, rank = folder.removeprefix("services/") or "command", int(name.split("-")[1].split(".")[0])
+            # The watcher counts only while it runs, so that a suspended job is not taken for a quiet one.
+            quiet = min(sample.quiet_seconds + now - sample.time, now - int(last_output))
+            samples[step, rank] = sample._replace(quiet_seconds=max(0, quiet))
+    return samples
+
+
+def describe_ranks(run: RunRecord, transport: Transport, shards: list[LiveShard]) -> list[dict[str, Any]]:
     """What `top --json` prints. A rank of the command that has no sample yet has `null` figures."""
     rows = []
-    for shard, (ranks, _) in zip(shards, news, strict=True):
-        known = {(each.step, each.rank): each for each in ranks}
-        for step, rank in dict.fromkeys([*(("command", rank) for rank in range(shard.task.ranks)), *known]):
-            folder, found = step_folder(shard.attempt.path, step), known.get((step, rank))
+    for shard, samples, _ in _read_news(run, transport, shards):
+        command = [("command", rank) for rank in range(shard.task.ranks)]
+        for step, rank in dict.fromkeys(command + sorted(samples)):
+            folder, found = step_folder(shard.attempt.path, step), samples.get((step, rank))
             if (folder / f"rank-{rank}.exit").exists():
                 continue
-            gpus = found.sample.gpus if found else ()
             service, _, replica = step.partition(".")
             rows.append(
                 {
@@ -26,25 +60,25 @@ def describe_ranks(shards: list[LiveShard], news: list[ShardNews]) -> list[dict[
                     "service": service if replica else None,
                     "replica": int(replica) if replica else None,
                     "host": (read_fields(folder / f"rank-{rank}.where") or {}).get("host"),
-                    "cpu_percent": found.sample.cpu_percent if found else None,
-                    "memory_mib": round(found.sample.memory_mib, 1) if found else None,
+                    "cpu_percent": found.cpu_percent if found else None,
+                    "memory_mib": round(found.memory_mib, 1) if found else None,
                     "quiet_seconds": found.quiet_seconds if found else None,
                     "gpus": [
                         {"index": number, "utilization": load, "memory_mib": memory, "power_watts": watts}
-                        for number, load, memory, watts in gpus
+                        for number, load, memory, watts in (found.gpus if found else ())
                     ],
                 }
             )
     return rows
 
 
-def add_news(status: dict[str, Any], shards: list[LiveShard], news: list[ShardNews]) -> None:
+def add_news(status: dict[str, Any], run: RunRecord, transport: Transport, shards: list[LiveShard]) -> None:
     """Gives each running task of a status its `quiet_seconds` and its current `metrics`."""
     tasks = {task["name"]: task for task in status["tasks"]}
-    for shard, (ranks, metrics) in zip(shards, news, strict=True):
+    for shard, samples, metrics in _read_news(run, transport, shards):
         task = tasks[shard.task.name]
         # A shard is quiet if all its ranks are. A task is as quiet as its quietest shard.
-        if quiet := [each.quiet_seconds for each in ranks if each.step == "command"]:
+        if quiet := [each.quiet_seconds for (step, _), each in samples.items() if step == "command"]:
             task["quiet_seconds"] = max(min(quiet), task["quiet_seconds"] or 0)
         if metrics:
             task["metrics"] |= metrics if shard.shard is None else {str(shard.shard): metrics}

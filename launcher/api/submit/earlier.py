@@ -84,10 +84,9 @@ def inherited_needs(resolution: Resolution, inherited: Collection[str]) -> dict[
     """
     needs = {task.name: task.needs for task in resolution.all_tasks or resolution.pipeline.tasks}
     found = {}
-    for task in resolution.pipeline.tasks:
-        if inherited:
-            above = graph.ancestors(needs, task.name)
-            found[task.name] = tuple(name for name in inherited if name in above or name not in needs)
+    for task in resolution.pipeline.tasks if inherited else ():
+        above = graph.ancestors(needs, task.name)
+        found[task.name] = tuple(name for name in inherited if name in above or name not in needs)
     return found
 
 
@@ -100,11 +99,3 @@ def tasks_to_rerun(pipeline: Pipeline, names: Sequence[str]) -> tuple[str, ...]:
         if tasks[name].skip:
             raise InputError(f"--rerun: {name} has `skip: true`, so it cannot run; override that too")
     return named
-
-
-def with_dependents(pipeline: Pipeline, names: Collection[str]) -> set[str]:
-    dependents: dict[str, list[str]] = {task.name: [] for task in pipeline.tasks}
-    for task in pipeline.tasks:
-        for need in task.needs:
-            dependents[need].append(task.name)
-    return {*names, *graph.ancestors(dependents, *names)}

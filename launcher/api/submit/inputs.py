@@ -8,29 +8,29 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from launcher.api.submit import limits
 from launcher.backends.base import Backend
 from launcher.config.fields.values import NAME
 from launcher.config.merge.pipeline import PartlyResolved
 from launcher.config.resolve import resolve_file
-from launcher.config.typed.bundled import common_dir
+from launcher.config.syntax.variables import MAX_WORD_BYTES
 from launcher.errors import InputError, Problem
-from launcher.model.pipeline import Pipeline, Resolution, Task
-from launcher.model.sweeps import spellings
+from launcher.model import sweeps
+from launcher.model.pipeline import Pipeline, Program, Resolution, Task
 from launcher.plan.images import is_placeholder
 from launcher.plan.jobs import programs_of, runtime_name
 from launcher.plan.sandbox import SCRATCH
 from launcher.runtimes import get_runtime
 
+MAX_COMMAND_BYTES = (2 << 20) - (64 << 10)  # ARG_MAX with the usual 8 MiB stack, less the node's variables
+MAX_SERVICE_NAME = 96  # a file's name has 255 bytes, and may hold it twice, or with its task's name
+_POINTER_BYTES = 8
+
 
 def refusals(resolution: Resolution, backend: Backend, container_runtime: str | None) -> Iterator[Problem]:
     yield from backend.refusals(resolution)
-    yield from limits.gpu_conflicts(resolution)
-    yield from limits.gpu_stalls(resolution)
-    yield from limits.long_names(resolution)
-    yield from limits.oversized_commands(resolution)
+    yield from _beyond_limits(resolution)
     cluster = backend.cluster
-    if container_runtime and cluster.backend not in get_runtime(container_runtime).backends:
+    if container_runtime and not isinstance(get_runtime(container_runtime), backend.runtime_kind):
         usable = " or ".join(get_runtime(container_runtime).backends)
         yield Problem(
             f"the {container_runtime} runtime does not work on cluster {cluster.name}, whose backend is "
@@ -44,6 +44,86 @@ def refusals(resolution: Resolution, backend: Backend, container_runtime: str | 
             if gate.file.startswith("/") and not gate.file.startswith(f"{SCRATCH}/"):
                 message = f"a gate cannot read {gate.file}; name a file under $SANDBOX_OUTPUT instead"
                 yield resolution.problem(f"{key}.gates", message)
+
+
+def _with_tasks(pipeline: Pipeline) -> Iterator[tuple[str, Program, Task]]:
+    tasks = {task.name: task for task in pipeline.tasks}
+    return ((key, program, tasks[key.split(".")[1]]) for key, program in programs_of(pipeline))
+
+
+def _beyond_limits(resolution: Resolution) -> Iterator[Problem]:
+    """Requests that are well formed, but that Slurm or Linux could not honour."""
+    for key, program, task in _with_tasks(resolution.pipeline):
+        has_gpus = program.resources.gpus_per_node
+        if has_gpus and (message := _gpu_conflict(resolution, program, task)):
+            yield resolution.problem(f"{key}.slurm_config.gpus_per_node", message)
+        if program is task and task.stall and task.stall.gpu_above is not None and not has_gpus:
+            message = "stall.gpu_above is set, but the task has no GPUs; remove it, or set gpus_per_node"
+            yield resolution.problem(f"{key}.stall", message)
+        if program is not task and len(program.name) > MAX_SERVICE_NAME:
+            message = f"a service's name is used in file names; shorten it to {MAX_SERVICE_NAME} characters"
+            yield resolution.problem(key, message)
+    yield from _oversized_commands(resolution)
+
+
+def _gpu_conflict(resolution: Resolution, program: Program, task: Task) -> str | None:
+    cluster, wants, raw = resolution.cluster, program.resources, task.resources.additional_parameters
+    count = wants.gpus_per_node
+    if wants.gpu_type and (cluster.backend != "slurm" or cluster.gpu_option == "none"):
+        fix = f"write `gpus_per_node: {count}`, or pass --gpus {count}"
+        return f"cluster {cluster.name} cannot choose a GPU type; {fix}"
+    if wants.gpu_type not in (None, task.resources.gpu_type):
+        return (
+            f"a task and its services share nodes, so they need one GPU type; use {task.resources.gpu_type}"
+        )
+    if cluster.gpu_option == "none":  # gpus_per_node is not sent to Slurm
+        return None
+    gres, typed = raw.get("gres") or "", raw.get("gpus-per-node") or ""
+    if any(each.removeprefix("gres/").partition(":")[0] == "gpu" for each in gres.split(",")):
+        other = f"gres: {gres}"
+    elif typed and program is task and (wants.gpu_type or typed.rpartition(":")[2] != str(count)):
+        other = f"gpus-per-node: {typed}"
+    else:
+        return None
+    return (
+        f"GPUs are asked for twice, by `gpus_per_node: {wants.gpus}` and by `{other}` "
+        "in additional_parameters; keep only gpus_per_node, which also takes a type (h100:2). "
+        "If the site needs --gres, set `gpu_option: gres` in the profile"
+    )
+
+
+def _oversized_commands(resolution: Resolution) -> Iterator[Problem]:
+    """Counts each sweep variable at its longest value. What `$NAME` holds is known only on the node."""
+    shared = [f"SANDBOX_VAR_{name}={value}" for name, value in resolution.pipeline.global_vars.items()]
+    shared_bytes = sum(len(word.encode()) + 1 + _POINTER_BYTES for word in shared)
+    for key, program, task in _with_tasks(resolution.pipeline):
+        longest = {name: max(axis.values, key=_bytes) for name, axis in sweeps.axes(task.sweep).items()}
+        if not (program.args or program.environment or longest or shared):
+            continue
+        words = {
+            "args": ["".join(part for part in word if isinstance(part, str)) for word in program.args],
+            "environment": [f"{name}={value.text}" for name, value in program.environment.items()],
+            "sweep": [f"SANDBOX_SWEEP_{name}={value}" for name, value in longest.items()],
+        }
+        sizes = {
+            field: [_bytes(sweeps.fill(word, longest)) + 1 for word in each] for field, each in words.items()
+        }
+        totals = {field: sum(each) + _POINTER_BYTES * len(each) for field, each in sizes.items()}
+        if field := next(
+            (field for field, each in sizes.items() if max(each, default=0) > MAX_WORD_BYTES), None
+        ):
+            message = "over the limit of 128 KiB that Linux sets on one argument or variable; use a file"
+            yield resolution.problem(f"{key}.{field}", f"{field}: {message}")
+        elif (total := shared_bytes + sum(totals.values())) > MAX_COMMAND_BYTES:
+            yield resolution.problem(
+                f"{key}.{max(totals, key=totals.__getitem__)}",
+                f"the arguments and variables take {total >> 10:,} KiB, but Linux allows only "
+                f"{MAX_COMMAND_BYTES >> 10:,} KiB; put them in a file, and pass its name",
+            )
+
+
+def _bytes(text: str) -> int:
+    return len(text.encode())
 
 
 def placeholder_images(resolution: Resolution) -> Iterator[Problem]:
@@ -72,15 +152,24 @@ def secret_variables(pipeline: Pipeline) -> frozenset[str]:
 
 def named_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
     """(key, field, path) of every script and requirements file, at every sweep point."""
-    for key, program, task in limits.with_tasks(pipeline):
+    for key, program, task in _with_tasks(pipeline):
         for field, path in (("script", program.script), ("reqs_file", program.reqs_file)):
-            for each in spellings(path, task.sweep) if path else ():
+            for each in sweeps.spellings(path, task.sweep) if path else ():
                 yield key, field, os.path.normpath(each)
 
 
 def needed_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:
     """The named files with a relative path, which must be in the project."""
     return ((key, field, path) for key, field, path in named_files(pipeline) if not os.path.isabs(path))
+
+
+def is_among(path: str, files: dict[str, str]) -> bool:
+    """`files` has the source of each name. A name may be a folder or a link to one, and "" is the root."""
+    folder, rest = path, ""
+    while folder and folder not in files:
+        folder, name = os.path.split(folder)
+        rest = f"/{name}{rest}"
+    return folder in files and os.path.isfile(files[folder] + rest)
 
 
 def bundled_files(pipeline: Pipeline, is_in_project: Callable[[str], bool]) -> dict[str, str]:
@@ -91,6 +180,10 @@ def bundled_files(pipeline: Pipeline, is_in_project: Callable[[str], bool]) -> d
         for _, program in programs_of(pipeline)
         for path in re.findall(r"\bcommon/[\w./-]+", program.inline or "")
     }
+    if not paths:
+        return {}
+    from launcher.config.typed.project_imports import common_dir
+
     root = common_dir()
     if not any(not is_in_project(path) and (root.parent / path).is_file() for path in paths):
         return {}

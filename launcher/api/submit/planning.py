@@ -1,11 +1,9 @@
 """What `run` would submit, worked out with no side effect, no network and no cluster."""
 
-import os
 from typing import Any, NamedTuple
 
 from launcher.api.submit import inputs
 from launcher.backends import backend_for
-from launcher.config.fields.dump import describe_task
 from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Resolution
 from launcher.model.work import Work
@@ -21,6 +19,8 @@ class Preview(NamedTuple):
 
     def describe(self) -> dict[str, Any]:
         """The document of `plan --json`."""
+        from launcher.config.fields.dump import describe_task
+
         pipeline = self.resolution.pipeline
         return {
             "job_name": pipeline.job_name,
@@ -35,27 +35,22 @@ class Preview(NamedTuple):
 def make_plan(
     resolution: Resolution,
     target: Target,
-    *,
-    run_id: str = "RUN_ID",
-    submission: int = 1,
-    code_hash: str = "CODE_HASH",
     shards: dict[str, tuple[int, ...]] | None = None,
-    use_cache: bool = True,
     inherited_needs: dict[str, tuple[str, ...]] | None = None,
     work: dict[str, Work] | None = None,
 ) -> Plan:
-    pipeline = resolution.pipeline
+    """The run's id and code hash are placeholders, which a submission replaces."""
+    pipeline, links = resolution.pipeline, make_links(resolution.pipeline, shards)
     return Plan(
-        run_id=run_id,
-        submission=submission,
+        run_id="RUN_ID",
+        submission=1,
         job_name=pipeline.job_name,
         global_vars=pipeline.global_vars,
         cluster=resolution.cluster,
         target=target,
-        jobs=make_jobs(pipeline, shards),
-        links=make_links(pipeline, shards),
-        code_hash=code_hash,
-        use_cache=use_cache,
+        jobs=make_jobs(pipeline, links),
+        links=links,
+        code_hash="CODE_HASH",
         reusable={
             name: Reusable(
                 upstream=upstream, history_name=history_name(pipeline, name), work=(work or {}).get(name)
@@ -71,15 +66,11 @@ def preview(resolution: Resolution) -> Preview:
     if problems := list(inputs.refusals(resolution, backend, target.runtime)):
         raise InputError(problems)
     code = resolution.pipeline.code
-
-    def exists(path: str) -> bool:
-        extra = next((name for name in code.extra if f"{path}/".startswith(f"{name}/")), None)
-        return os.path.isfile(code.extra[extra] + path[len(extra) :] if extra else f"{code.root}/{path}")
-
-    bundled = inputs.bundled_files(resolution.pipeline, exists)
+    files = {"": code.root, **code.extra}
+    files |= inputs.bundled_files(resolution.pipeline, lambda path: inputs.is_among(path, files))
     warnings = [
         *resolution.warnings,
-        *inputs.missing_files(resolution, lambda path: path in bundled or exists(path)),
+        *inputs.missing_files(resolution, lambda path: inputs.is_among(path, files)),
         *inputs.placeholder_images(resolution),
         *inputs.unset_secrets(resolution),
     ]

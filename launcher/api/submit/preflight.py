@@ -1,7 +1,6 @@
 """The cheap checks that come before every submission. A failed one costs seconds, not a queue wait."""
 
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,9 +12,10 @@ from launcher.errors import InputError, Problem, TargetError
 from launcher.model.locks import lock_folder
 from launcher.model.pipeline import Pipeline, Resolution, Resources, Task
 from launcher.model.sweeps import spellings
+from launcher.plan.fingerprints import path_on_target, users_mounts
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan, Target, programs_of
-from launcher.plan.sandbox import SCRATCH, Bind, outside_path
+from launcher.plan.sandbox import outside_path
 from launcher.store.files import format_size
 from launcher.store.paths import launcher_home
 from launcher.store.project import project_files
@@ -34,9 +34,9 @@ class Wanted(NamedTuple):
 
 def shipped_files(resolution: Resolution) -> dict[str, str]:
     pipeline = resolution.pipeline
-    own = [str(launcher_home())] + (
-        [] if resolution.cluster.host else [assume_folders(resolution.cluster).base]
-    )
+    own = [str(launcher_home())]
+    if not resolution.cluster.host:
+        own.append(assume_folders(resolution.cluster).base)
     files = project_files(pipeline.code, own)
     if any(lock_folder(each) for task in pipeline.tasks for each in (task, *task.services)):
         from launcher.api.locks.shipping import lock_files
@@ -70,17 +70,8 @@ def input_problems(resolution: Resolution, backend: Backend, files: dict[str, st
         *inputs.placeholder_images(resolution),
     ]
     if files is not None:
-        problems += inputs.missing_files(resolution, lambda path: _is_shipped(path, files))
+        problems += inputs.missing_files(resolution, lambda path: inputs.is_among(path, files))
     return [*problems, *inputs.unset_secrets(resolution)]
-
-
-def _is_shipped(path: str, files: dict[str, str]) -> bool:
-    """Also through a link to another folder of the project."""
-    link, rest = path, ""
-    while link and link not in files:
-        link, name = os.path.split(link)
-        rest = f"/{name}{rest}"
-    return bool(link) and os.path.isfile(files[link] + rest)
 
 
 def snapshot_project(pipeline: Pipeline, files: dict[str, str]) -> Snapshot:
@@ -102,34 +93,23 @@ def wanted_paths(resolution: Resolution) -> Iterator[Wanted]:
         if not image or cluster.runtime == "host":
             continue
         if is_image_file(image):
-            yield Wanted(
-                image_file_path(image, cluster),
-                f"{key}.slurm_config.container",
-                f"the image {image} does not exist",
-            )
-        mounts = _users_mounts(program.resources)
+            path = image_file_path(image, cluster)
+            yield Wanted(path, f"{key}.slurm_config.container", f"the image {image} does not exist")
+        mounts = users_mounts(program)
         for mount in mounts:
             complaint = f"mount source {mount.source} does not exist, or is a broken link,"
             yield Wanted(mount.source, f"{key}.slurm_config.container_mounts.{mount.target}", complaint)
         for asset in pipeline.assets:
-            if path := outside_path(asset, mounts):
-                yield Wanted(path, "assets", f"asset {asset} needs {path}, which does not exist")
+            if source := outside_path(asset, mounts):
+                yield Wanted(source, "assets", f"asset {asset} needs {source}, which does not exist")
 
 
 def files_outside_project(resolution: Resolution) -> Iterator[Wanted]:
     """Scripts and requirements files named by absolute path, unless that lies in an image or the run."""
     programs = dict(programs_of(resolution.pipeline))
     for key, field, named in inputs.named_files(resolution.pipeline):
-        if not os.path.isabs(named) or named.startswith(f"{SCRATCH}/"):
-            continue
-        resources = programs[key].resources
-        is_contained = resources.container and resolution.cluster.runtime != "host"
-        if path := outside_path(named, _users_mounts(resources)) if is_contained else named:
+        if path := path_on_target(named, programs[key], resolution.cluster):
             yield Wanted(path, f"{key}.{field}", f"{field} {path} does not exist")
-
-
-def _users_mounts(resources: Resources) -> tuple[Bind, ...]:
-    return tuple(Bind(each.source, each.target) for each in resources.container_mounts if each.base is None)
 
 
 def survey(resolution: Resolution, backend: Backend, snapshot: Snapshot, *, trust_paths: bool) -> Target:
@@ -171,33 +151,31 @@ def lack_of_room(resolution: Resolution, found: Survey, code_bytes: int) -> list
 
 
 def try_allocations(
-    plan: Plan, backend: Backend, jobs: Iterable[Job]
-) -> Iterator[tuple[list[Job], str | None]]:
-    """(jobs, why the scheduler would refuse them or None), asking once for each distinct allocation."""
+    resolution: Resolution, plan: Plan, backend: Backend
+) -> Iterator[tuple[str, Problem | None]]:
+    """(names of tasks, why the scheduler would refuse them), asking once for each distinct allocation."""
     alike: dict[str, list[Job]] = {}
-    for job in jobs:
+    for job in plan.jobs:
         alike.setdefault(repr(job.allocation), []).append(job)
-    groups = {group[0].task.name: group for group in alike.values()}
-    if groups:
-        for name, complaint in backend.try_out(
-            replace(plan, jobs=tuple(group[0] for group in groups.values()))
-        ):
-            yield groups[name], complaint
+    groups = {jobs[0].task.name: jobs for jobs in alike.values()}
+    samples = replace(plan, jobs=tuple(jobs[0] for jobs in groups.values()))
+    for name, complaint in backend.try_out(samples) if groups else ():
+        jobs = groups[name]
+        yield _names(jobs), _refusal(resolution, backend, jobs, complaint) if complaint else None
 
 
-def names(jobs: list[Job]) -> str:
+def _names(jobs: list[Job]) -> str:
     return ", ".join(job.task.name for job in jobs[:5]) + ", ..." * (len(jobs) > 5)
 
 
-def scheduler_refusal(resolution: Resolution, backend: Backend, jobs: list[Job], complaint: str) -> Problem:
+def _refusal(resolution: Resolution, backend: Backend, jobs: list[Job], complaint: str) -> Problem:
     """`jobs` all ask for the same allocation."""
+    from launcher.api.debug.causes import likely_cause
     from launcher.backends.slurm.partitions import explain_fit
 
     key = f"tasks.{jobs[0].task.name}"
-    message = f"Slurm would refuse task{'s' * (len(jobs) > 1)} {names(jobs)}: {complaint}. "
+    message = f"Slurm would refuse task{'s' * (len(jobs) > 1)} {_names(jobs)}: {complaint}. "
     message += explain_fit(resolution, key, jobs[0].allocation, backend.transport)
-    from launcher.api.debug.causes import likely_cause
-
     if known := likely_cause("refused", "submit", [complaint], ""):
         fix = known.fix.removesuffix("; see `launcher check`")  # `check` would only repeat this message
         message += f". To fix it: {fix}"
@@ -211,11 +189,6 @@ def _has_a_size(wants: Resources) -> bool:
 
 def refuse_jobs_that_cannot_start(resolution: Resolution, plan: Plan, backend: Backend) -> None:
     """sbatch refuses most mistakes itself, but queues a job that is too large or long for its partition."""
-    doubtful = (job for job in plan.jobs if _has_a_size(job.allocation))
-    refused = [
-        scheduler_refusal(resolution, backend, jobs, said)
-        for jobs, said in try_allocations(plan, backend, doubtful)
-        if said
-    ]
-    if refused:
+    doubtful = replace(plan, jobs=tuple(job for job in plan.jobs if _has_a_size(job.allocation)))
+    if refused := [refusal for _, refusal in try_allocations(resolution, doubtful, backend) if refusal]:
         raise TargetError([*refused, Problem("nothing was submitted; pass --no-check to submit anyway")])

@@ -47,10 +47,9 @@ def resume_run(
     finished = {task.record.name for task in run.tasks if task.verdict.state == "succeeded"}
     stored = load_pipeline(record)
     rerun = earlier.tasks_to_rerun(stored, choices.rerun)
-    again = earlier.with_dependents(stored, rerun)
     if choices.allocation.pack is not None:
         overrides = [*overrides, f"pipeline.pack={choices.allocation.pack}"]
-    outdated = _outdated_shards(stored, run.tasks, again)
+    again, outdated = _outdated_shards(stored, run.tasks, rerun)
     pipeline = amend(stored, overrides, finished - outdated.keys())
     done = {
         name: {shard: made for shard, made in shards.items() if shard not in outdated.get(name, ())}
@@ -59,14 +58,16 @@ def resume_run(
     afresh = tuple(sorted(again | _not_yet_afresh(run)))
     may_judge = choices.may_reuse and not current_code
     to_judge = _shards_with_changed_gates(stored, pipeline, run.tasks, outdated) if may_judge else {}
-    request = Request(None, rerun, choices.may_reuse, done, record.submissions, afresh, to_judge)
+    first = record.submissions[0]
+    request = Request(rerun, choices.may_reuse, first.inherited, first.inherited_needs)._replace(
+        submissions=record.submissions, done=done, afresh=afresh, to_judge=to_judge
+    )
     shards = {task.name: () if task.skip else request.still_to_do(task) for task in pipeline.tasks}
-    has_work = bool(to_judge) or _has_work(shards, run.tasks, stored, pipeline)
-    if run.state not in ("succeeded", "skipped") and not has_work:
-        raise InputError(
-            f"with these overrides nothing is left to run, so run {record.run_id} stays as it is"
-        )
-    if not has_work:
+    if not to_judge and not _has_work(shards, run.tasks, stored, pipeline):
+        if run.state not in ("succeeded", "skipped"):
+            raise InputError(
+                f"with these overrides nothing is left to run, so run {record.run_id} stays as it is"
+            )
         choices.notify(f"run {record.run_id} has nothing left to do")
         return None
     if not run.is_settled:
@@ -78,10 +79,10 @@ def resume_run(
             f"run {record.run_id} is busy: another command is resuming it, or its tasks are still stopping; "
             f"see `launcher status {record.run_id}`"
         )
-    for path, digest in record.submissions[0].sources.items():
+    for path, digest in first.sources.items():
         if file_digest(path) not in (digest, None):
             choices.notify(f"warning: {path} has changed since the run began. {_EDITS_ARE_NOT_USED}")
-    if current_code and not record.submissions[0].sources:
+    if current_code and not first.sources:
         choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
     report = Report()
     resolution = with_allocation(
@@ -115,27 +116,29 @@ def _not_yet_afresh(run: Observed) -> set[str]:
 
 def _outdated_shards(
     pipeline: Pipeline, tasks: Sequence[TaskState], rerun: Collection[str]
-) -> dict[str, set[int]]:
-    """The shards that run again even if they succeeded.
+) -> tuple[set[str], dict[str, set[int]]]:
+    """The tasks of `rerun` with their dependents, and the shards that run again even if they succeeded.
 
-    These are the tasks of `rerun`, shards with `when` whose needs get a new outcome, and what follows them.
+    These are theirs, shards with `when` whose needs get a new outcome, and what follows them.
     """
-    states = {task.record.name: task for task in tasks}
+    states, again = {task.record.name: task for task in tasks}, set(rerun)
     outdated: dict[str, set[int]] = {}
     changing: dict[str, set[int]] = {}
     for name, link in make_links(pipeline).items():
-        own, every = set(link.shards if name in rerun else ()), set(link.shards)
+        if again.intersection(link.needs):
+            again.add(name)
+        own, every = set(link.shards if name in again else ()), set(link.shards)
         for need in link.needs:
             if cause := (outdated if link.when == "success" else changing).get(need):
                 own |= cause if need in link.twins else every
-        if own or name in rerun:
+        if own or name in again:
             outdated[name] = own
         changing[name] = own | {
             number
             for number, (verdict, _) in states[name].shards.items()
             if verdict.state is not State.SUCCEEDED and verdict.cause is not Cause.UNNEEDED
         }
-    return outdated
+    return again, outdated
 
 
 def _shards_with_changed_gates(

@@ -55,7 +55,7 @@ def stage_files(
     )
     _send(folder, plan, backend, snapshot, notify)
     if any(job.task.stall for job in plan.jobs):  # the job takes stacks itself, with no launcher attached
-        from launcher.api.live.py_spy import send_py_spy
+        from launcher.api.live.stacks import send_py_spy
 
         send_py_spy(backend.transport, plan.folder, plan.submission, notify)
 

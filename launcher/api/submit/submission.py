@@ -9,13 +9,13 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from launcher.api.submit import earlier, inputs, preflight
 from launcher.api.submit.planning import make_plan
-from launcher.api.submit.reuse import Decision, Request, decide
+from launcher.api.submit.reuse import Decision, Request
 from launcher.api.submit.staging import Origins, Ready, stage_files
 from launcher.backends import backend_for
 from launcher.backends.base import Backend
@@ -24,7 +24,7 @@ from launcher.errors import InputError, LauncherError, Notify, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Plan
-from launcher.plan.links import make_links, shards_of
+from launcher.plan.links import Link, make_links, shards_of
 from launcher.plan.private import secret_names, secrets_of
 from launcher.store.cache_lock import using_caches
 from launcher.store.origins import version_text
@@ -56,11 +56,13 @@ class Choices(NamedTuple):
 
     def request(self, resolution: Resolution) -> Request:
         """For a new run. Raises InputError for a wrong --from or --rerun."""
-        if self.source:
-            earlier.inheritance(self.source, resolution)
-        else:
+        if not self.source:
             _refuse_absent_baselines(resolution)
-        return Request(self.source, earlier.tasks_to_rerun(resolution.pipeline, self.rerun), self.may_reuse)
+        inherited = earlier.inheritance(self.source, resolution) if self.source else {}
+        rerun = earlier.tasks_to_rerun(resolution.pipeline, self.rerun)
+        return Request(
+            rerun, self.may_reuse, inherited, earlier.inherited_needs(resolution, inherited), self.source
+        )
 
 
 def _refuse_absent_baselines(resolution: Resolution) -> None:
@@ -103,7 +105,7 @@ def remove_unsubmitted(ready: Ready, folder: RunFolder, *, is_reachable: bool = 
     if is_reachable:
         with suppress(TargetError):
             job_folder = f"{ready.target.runs}/{folder.root.name}"
-            ready.backend.transport.call("login/gc.sh:sb_delete_tree", job_folder)
+            ready.backend.transport.call("lib/delete.sh:sb_delete_tree", job_folder)
     shutil.rmtree(folder.root, ignore_errors=True)
 
 
@@ -115,8 +117,11 @@ def prepare(
     files = None if keep_code else preflight.shipped_files(resolution)
     if problems := preflight.input_problems(resolution, backend, files):
         raise InputError(problems)
+    provenance: dict[str, Any] = {}
+    asking_git = threading.Thread(target=lambda: provenance.update(git_provenance(pipeline.code.root)))
     if files is not None:
-        snapshot, provenance = preflight.snapshot_project(pipeline, files), git_provenance(pipeline.code.root)
+        asking_git.start()  # `git status` takes a while in a large project
+        snapshot = preflight.snapshot_project(pipeline, files)
     else:
         assert resumed
         last = resumed.latest
@@ -138,37 +143,28 @@ def prepare(
         }
         target = replace(target, runs=os.path.dirname(resumed.job_folder), images=pinned)
     target = replace(target, images=target.images | backend.fetch_images(pipeline, target, choices.notify))
+    if asking_git.is_alive():
+        asking_git.join()
     return Ready(resolution, backend, target, snapshot, provenance)
 
 
 def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -> tuple[Plan, RunRecord]:
     pipeline, before = ready.resolution.pipeline, request.submissions
-    decision = decide(ready, request, f"{ready.target.runs}/{folder.root.name}")
+    decision = Decision(ready, request, f"{ready.target.runs}/{folder.root.name}")
     for line in (*(f"warning: {each}" for each in decision.warnings), *map(": ".join, decision.report())):
         choices.notify(line)
     for name in request.to_judge:
         choices.notify(f"{name}: only its gates changed, so its existing outputs are checked again")
-    shards = {
-        name: tuple(sorted({*to_run, *decision.without_job.get(name, ())}))
-        for name, to_run in decision.to_run.items()
-    }
-    plan = make_plan(
-        ready.resolution,
-        ready.target,
+    plan = replace(
+        make_plan(ready.resolution, ready.target, decision.to_run, request.inherited_needs, decision.work),
         run_id=folder.root.name,
         submission=len(before) + 1,
         code_hash=ready.snapshot.code_hash,
-        shards=decision.to_run,
         use_cache=choices.use_cache,
-        inherited_needs=decision.inherited_needs,
-        work=decision.work,
-    )
-    plan = replace(
-        plan,
-        version=version_text(ready.provenance, plan.code_hash),
+        version=version_text(ready.provenance, ready.snapshot.code_hash),
         linked=tuple(sorted({*decision.linked, *(before[-1].linked if before else ())} - {*request.afresh})),
         afresh=request.afresh,
-        links=make_links(pipeline, shards),
+        links=make_links(pipeline, decision.submitted),
     )
     stage_files(folder, plan, ready, choices.notify, _earlier_origins(request, decision))
     if decision.reused or request.to_judge:  # they are over before anything watches the run
@@ -176,7 +172,7 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -
     submission = Submission(
         number=plan.submission,
         created=time.time(),
-        shards={name: format_ranges(numbers) for name, numbers in shards.items() if numbers},
+        shards={name: format_ranges(numbers) for name, numbers in decision.submitted.items() if numbers},
         code_hash=plan.code_hash,
         runtime=plan.target.runtime,
         images=plan.target.images,
@@ -193,8 +189,8 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -
         },
         started_from=request.source.record.run_id if request.source else None,
         inherited={} if before else decision.inherited,
-        inherited_needs={} if before else decision.inherited_needs,
-        reused={name: format_ranges(sorted(found)) for name, found in decision.reused.items()},
+        inherited_needs={} if before else request.inherited_needs,
+        reused={name: format_ranges(found) for name, found in decision.reused.items()},
         rerun_because=decision.rerun_because,
         linked=plan.linked,
         afresh=plan.afresh,
@@ -207,14 +203,13 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -
         job_name=pipeline.job_name,
         cluster=plan.cluster,
         job_folder=str(plan.folder.root),
-        tasks=_task_records(pipeline, shards),
+        tasks=_task_records(pipeline, plan.links),
         submissions=(*before, submission),
     )
 
 
 def _earlier_origins(request: Request, decision: Decision) -> Origins:
-    inherited = request.submissions[0].inherited if request.submissions else decision.inherited
-    origins = {name: each.made_by for name, each in inherited.items()}
+    origins = {name: each.made_by for name, each in decision.inherited.items()}
     for name, shards in (*request.done.items(), *decision.reused.items()):
         origins[name] = origins.get(name, {}) | {
             str(shard): each.describe() for shard, each in shards.items()
@@ -235,8 +230,7 @@ def file_digest(path: str) -> str | None:
     return None
 
 
-def _task_records(pipeline: Pipeline, shards: dict[str, tuple[int, ...]] | None) -> tuple[TaskRecord, ...]:
-    links = make_links(pipeline, shards)
+def _task_records(pipeline: Pipeline, links: dict[str, Link]) -> tuple[TaskRecord, ...]:
     return tuple(
         TaskRecord(
             name=task.name,

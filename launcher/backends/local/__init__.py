@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -21,11 +22,14 @@ from launcher.runtimes import container_runtimes, fittest_first, runtime_as
 from launcher.runtimes.base import LocalNode, LocalRuntime, RunningNode
 from launcher.state.monitor import Monitor
 from launcher.store.runs import Image, RunRecord
-from launcher.store.snapshot import Snapshot
 from launcher.transport.environment import job_environment
+
+if TYPE_CHECKING:  # it loads OpenSSL, which `logs` and `status` do not need
+    from launcher.store.snapshot import Snapshot
 
 
 class LocalBackend(Backend):
+    runtime_kind = LocalRuntime
     uses_local_gpus = True
 
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
@@ -44,7 +48,7 @@ class LocalBackend(Backend):
             assume_folders(self.cluster), runtime=runtime, is_one_machine=True, assumptions=assumptions
         )
 
-    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
+    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: "Snapshot | None") -> Survey:
         from launcher.backends.local.gpus import check_gpus
         from launcher.backends.survey import survey_target
 
@@ -91,10 +95,12 @@ class LocalBackend(Backend):
         if runtime.image_format is None:
             fetched = runtime.fetch_image(pinned.reference if pinned else name, notify)
             return pinned or fetched
-        from launcher.images.cache import ImageCache
+        from launcher.images.cache import CacheEntry
 
-        cache = ImageCache(self.transport, target.base, runtime.image_format, os.uname().machine, notify)
-        return cache.fetch(name, pinned)
+        entry = CacheEntry(
+            name, self.transport, target.base, runtime.image_format, os.uname().machine, notify
+        )
+        return entry.fetch(pinned)
 
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
         from launcher.backends.local.detach import fork_supervisor, spawn_supervisor

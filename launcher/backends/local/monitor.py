@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from launcher.errors import TargetError
@@ -22,13 +23,11 @@ class LocalMonitor(Monitor):
         super().__init__(run)
         self._is_supervised = True
         self._died_starting = False
-        self._cancelled_tasks: set[str] = set()
 
     def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
-        self._cancelled_tasks = self.run.folder.cancelled_tasks(self.run.latest.number)
         was_supervised, self._is_supervised = (
             self._is_supervised,
-            is_held(self.run.folder) or self._beats_elsewhere(),
+            is_held(self.folder) or self._beats_elsewhere(),
         )
         return was_supervised != self._is_supervised
 
@@ -42,29 +41,26 @@ class LocalMonitor(Monitor):
 
     def look(self, task: str, shard: int, attempt: Attempt | None) -> JobView:
         if self._is_supervised:
-            is_withdrawn = attempt is None and task in self._cancelled_tasks
+            is_withdrawn = attempt is None and task in self.cancelled_tasks
             return JobView(JobState.CANCELLED) if is_withdrawn else JobView()
         self._died_starting |= attempt is not None and not any(attempt.path.glob("rank-*.exit"))
         with suppress(OSError):  # on a full disk, the attempt may not even have a folder
             if os.statvfs(self.run.job_folder).f_bavail < 4:
                 return JobView(JobState.FAILED, "the disk is full, so the task could not start", Cause.DISK)
-        said = read_tail(self.run.folder.backend_log(f"supervisor-{self.run.latest.number}"), 2000).strip()
+        said = read_tail(self.folder.backend_log(f"supervisor-{self.run.latest.number}"), 2000).strip()
         reason = "the supervisor died"
         return JobView(JobState.FAILED, f"{reason}: {said.splitlines()[-1]}" if said else reason, Cause.LOST)
 
-    def cancel(self) -> None:
-        self.run.folder.cancel_marker(self.run.latest.number).touch()
-
-    def cancel_tasks(self, names: list[str]) -> None:
-        for name in names:
-            self.run.folder.cancel_marker(self.run.latest.number, name).touch()
+    def cancel(self, tasks: Sequence[str] = ()) -> None:
+        for name in tasks or [""]:  # the whole run's marker has no task name
+            self.folder.cancel_marker(self.run.latest.number, name).touch()
 
     def clear(self, *, succeeded: bool) -> bool:
         if succeeded or not self.run.latest.runtime or not self.run.latest.images:
             return True
         runtime = runtime_as(LocalRuntime, self.run.latest.runtime)
         deadline = time.monotonic() + 2
-        while is_held(self.run.folder):  # the supervisor is exiting, or a resume is starting
+        while is_held(self.folder):  # the supervisor is exiting, or a resume is starting
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.01)

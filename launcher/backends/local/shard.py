@@ -44,10 +44,10 @@ class Loop:
     def tell(self, line: object) -> None:
         self._socket.sendall(f"{line}\n".encode(errors="replace"))
 
-    def close(self) -> None:
+    def close(self) -> int:
         self.requests.close()
         self._socket.close()
-        self._process.wait()
+        return self._process.wait()
 
 
 class Shard:
@@ -69,7 +69,7 @@ class Shard:
         self._began = time.monotonic()
 
     def run(self, loop: Loop) -> bool:
-        """True if it succeeded. Raises ConnectionError if the loop was killed."""
+        """True if it succeeded. Raises ConnectionError if the loop has ended."""
         try:
             loop.tell(self._number)
             return self._serve(loop)

@@ -12,9 +12,8 @@ from msgspec import Struct
 
 from launcher.backends.local.gpus import GpuLease, gpus_needed
 from launcher.backends.local.shard import Loop, Shard, StartNode
-from launcher.plan.jobs import Job, Plan
+from launcher.plan.jobs import Job, Plan, scheduled_work
 from launcher.plan.private import PrivateValues
-from launcher.plan.schedule import scheduled_work
 from launcher.sandbox.scheduler import Pool, Scheduler, Work
 
 HEARTBEAT = 10  # seconds; the heartbeat is for other machines, which may not see our lock
@@ -73,7 +72,12 @@ class Supervisor(Pool):
         shard = Shard(orders.plan, job, number, gpus, orders.environment, orders.private, self._start_node)
         with closing(lease):
             loop = loop or Loop(orders.plan, task, orders.environment)
-            succeeded = shard.run(loop)
+            try:
+                succeeded = shard.run(loop)
+            except ConnectionError:
+                if loop.close() < 0:
+                    raise
+                return False  # the loop could not write its records, and has logged why
         self._idle_loops[task].put(loop)
         with suppress(Empty):
             while not self._unstarted[task]:

@@ -9,14 +9,12 @@ from launcher.backends.nemo.executors import executor_name
 from launcher.model.pipeline import Cluster
 
 
-class NemoBackend:
-    """A factory: calling it returns the backend that suits the profile's executor."""
+def nemo_backend(cluster: Cluster, hidden: frozenset[str]) -> Backend:
+    """The backend that suits the profile's executor."""
+    if executor_name(cluster) == "SlurmExecutor":
+        from launcher.backends.nemo.slurm import NemoSlurmBackend
 
-    def __new__(cls, cluster: Cluster, hidden: frozenset[str]) -> Backend:  # type: ignore[misc]
-        if executor_name(cluster) == "SlurmExecutor":
-            from launcher.backends.nemo.slurm import NemoSlurmBackend
+        return NemoSlurmBackend(cluster, hidden)
+    from launcher.backends.nemo.supervised import SupervisedBackend
 
-            return NemoSlurmBackend(cluster, hidden)
-        from launcher.backends.nemo.supervised import SupervisedBackend
-
-        return SupervisedBackend(cluster, hidden)
+    return SupervisedBackend(cluster, hidden)

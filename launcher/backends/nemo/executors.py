@@ -10,30 +10,27 @@ from launcher.model.pipeline import Cluster
 
 
 class Kind(NamedTuple):
-    """Facts about one executor class.
+    """Facts about one executor class."""
 
-    `image_field` and `gpus_field` name its fields for the container and the GPU count. `is_here` is true if
-    it runs on this machine. `extra` is a module that it needs, and the nemo-run extra that installs that
-    module.
-    """
-
-    image_field: str | None = "container_image"
-    gpus_field: str | None = "gpus_per_node"
-    is_here: bool = False
-    extra: tuple[str, str] | None = None
+    image_field: str | None = "container_image"  # its field for the container
+    is_here: bool = False  # it runs on this machine
+    uses_docker: bool = False
+    has_default_image: bool = False
+    extra: str | None = None  # the extra of nemo-run that it needs
 
 
 # nemo-run picks its scheduler by the exact class, so no subclass of these can run.
 EXECUTORS = {
-    "LocalExecutor": Kind(None, None, is_here=True),
-    "DockerExecutor": Kind(gpus_field=None, is_here=True),
+    "LocalExecutor": Kind(None, is_here=True),
+    "DockerExecutor": Kind(is_here=True, uses_docker=True),
     "SlurmExecutor": Kind(),
-    "SkypilotExecutor": Kind(extra=("sky", "skypilot")),
-    "SkypilotJobsExecutor": Kind(extra=("sky", "skypilot")),
+    "SkypilotExecutor": Kind(has_default_image=True, extra="skypilot"),
+    "SkypilotJobsExecutor": Kind(has_default_image=True, extra="skypilot"),
     "LeptonExecutor": Kind(),
     "DGXCloudExecutor": Kind(),
-    "KubeflowExecutor": Kind("image", extra=("kubernetes", "kubeflow")),
+    "KubeflowExecutor": Kind("image", extra="kubeflow"),
 }
+EXTRA_MODULES = {"skypilot": "sky", "kubeflow": "kubernetes"}  # a module that each extra installs
 
 # Executor fields that the launcher sets itself, each with the key that users should set instead.
 SAID_BY = {

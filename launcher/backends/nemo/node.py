@@ -55,7 +55,7 @@ class NemoNode:
         self._folder.mkdir(parents=True)
         self._asked_at = self._known_at = time.monotonic()
         self._ended_at: float | None = None
-        is_contained = kind.image_field is not None
+        is_contained, private = kind.image_field is not None, plan.folder.secret_file(name, "node")
         settings = {"PATH": node.environment.get("PATH", ""), "CUDA_VISIBLE_DEVICES": ",".join(node.gpus)}
         data = assignments(
             command=node.command(sandbox),
@@ -63,14 +63,10 @@ class NemoNode:
             log=node.log,
             settings=[] if is_contained else [f"{key}={value}" for key, value in settings.items()],
             silence_seconds=10 if kind.is_here else 90,
-            private=plan.folder.secret_file(name, "node"),
+            private=private,
         )
         (self._folder / "data.sh").write_bytes(os.fsencode(f"{data}\n"))
-        self._channel = (
-            FileChannel(self._folder, plan.folder.secret_file(name, "node"))
-            if is_contained
-            else PipeChannel(self._folder)
-        )
+        self._channel = FileChannel(self._folder, private) if is_contained else PipeChannel(self._folder)
         try:
             self._launch(plan, executor, name)
         except BaseException:

@@ -15,14 +15,6 @@ def require_nemo_run() -> None:
         raise TargetError(f"nemo-run is not installed; install it with: {INSTALL}")
 
 
-def require_extra(executor: str, module: str, extra: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise TargetError(
-            f"{executor} needs nemo-run's optional `{extra}` packages; install them with: pip install "
-            f"'nemo-run[{extra}]'"
-        )
-
-
 def import_nemo_run() -> ModuleType:
     require_nemo_run()
     try:

@@ -18,12 +18,11 @@ from launcher.backends.nemo.executors import (
     unquotable_folder,
     unquotable_login,
 )
-from launcher.backends.nemo.package import require_nemo_run
-from launcher.backends.slurm import SlurmBackend, store_secrets
-from launcher.backends.slurm.script import allocation_options, job_name
-from launcher.backends.slurm.submit_script import array_pieces
+from launcher.backends.nemo.package import import_nemo_run, require_nemo_run
+from launcher.backends.slurm import SlurmBackend
+from launcher.backends.slurm.script import allocation_options, batch_options
 from launcher.errors import InputError, Notify, Problem, TargetError
-from launcher.model.pipeline import Cluster, Pipeline, Resolution
+from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.jobs import Job, Plan, Target
 from launcher.plan.shell import assignments, quote
 from launcher.python import python_command
@@ -35,15 +34,8 @@ from launcher.transport.environment import job_environment
 QUEUE_OPTIONS = ("account", "partition", "qos", "constraint")  # an import job takes these too
 GPU_OPTIONS = {"gres", "gpus-per-task", "cpus-per-gpu", "mem-per-gpu"}
 MEMORY_OPTIONS = {"mem", "mem-per-cpu", "mem-per-gpu"}  # sbatch takes only one of them
-
-
-class Handover(msgspec.Struct):
-    """What the submitting process reads from standard input."""
-
-    plan: Plan
-    run: RunRecord
-    secrets: dict[str, str]
-    lock: int
+# nemo-run passes --requeue to sbatch whatever the script says, and fills its output with a shell trace.
+SET_BY_THE_JOB = ("requeue", "no-requeue", "output")
 
 
 def complaint_file(plan: Plan) -> Path:
@@ -51,12 +43,67 @@ def complaint_file(plan: Plan) -> Path:
     return plan.folder.backend_log(f"nemo-refusal-{plan.submission}")
 
 
-class NemoSlurmBackend(SlurmBackend):
-    def __init__(self, cluster: Cluster, hidden: frozenset[str]) -> None:
-        super().__init__(replace(cluster, backend="slurm"), hidden)
+def with_executor_options(plan: Plan) -> Plan:
+    """Adds the executor's sbatch options as defaults. The task's own settings win."""
+    cluster, fields = plan.cluster, executor_fields(plan.cluster)
+    defaults = {
+        name.replace("_", "-"): None if fields[name] is True else str(fields[name])
+        for name in SBATCH_FIELDS
+        if fields.get(name, False) is not False and fields[name] != ""
+    }
 
+    def fill_in(job: Job) -> Job:
+        taken = set(allocation_options(job.allocation, cluster.gpu_option))
+        taken |= MEMORY_OPTIONS if taken & MEMORY_OPTIONS else set()
+        if cluster.cpu_partition and job.allocation.partition == cluster.cpu_partition:
+            taken |= GPU_OPTIONS
+        more = {name: value for name, value in defaults.items() if name not in taken}
+        queue: dict[str, Any] = {name: more.pop(name) for name in QUEUE_OPTIONS if name in more}
+        parameters = job.allocation.additional_parameters | more
+        return replace(job, allocation=replace(job.allocation, additional_parameters=parameters, **queue))
+
+    return replace(plan, jobs=tuple(map(fill_in, plan.jobs)))
+
+
+def describe_job(
+    plan: Plan, job: Job, offset: int, tunnel: Any, more_options: dict[str, str | None]
+) -> tuple[Any, Any]:
+    """Returns (Script, SlurmExecutor). The Script is a dummy that never runs.
+
+    Our batch script is started from `setup_lines`, the only place outside nemo-run's own srun. Gates,
+    services and the time limit need the whole allocation, and must outlive the ranks.
+    """
+    run = import_nemo_run()
+    options = batch_options(plan, job) | more_options
+    lines = [
+        "set +vx",
+        f'exec >>{quote(plan.folder.records)}/"slurm-$SLURM_JOB_ID.log" 2>&1',
+        str(executor_fields(plan.cluster).get("setup_lines", "")),
+        "unset TORCHX_MAX_RETRIES SLURM_UNBUFFEREDIO NEMORUN_HOME",
+        f"exec bash {quote(plan.files.batch_script(job.task.name))} {offset}",
+    ]
+    executor = run.SlurmExecutor(
+        account=None,
+        time=None,
+        job_name_prefix="sandbox.",
+        tunnel=tunnel,
+        packager=run.Packager(),
+        # This image is never started. Without one, nemo-run rewrites every "/nemo_run" in our paths.
+        container_image="unused",
+        poll_estimated_start_time=False,
+        # nemo-run quotes for a shell, but sbatch takes a backslash as an escape inside quotes too.
+        additional_parameters={
+            name.replace("-", "_"): True if value is None else value.replace("\\", "\\\\")
+            for name, value in options.items()
+            if name not in SET_BY_THE_JOB
+        },
+        setup_lines="\n".join(["", *lines, ""]),
+    )
+    return run.Script("never-reached"), executor
+
+
+class NemoSlurmBackend(SlurmBackend):
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
-        yield from super().refusals(resolution)
         yield from profile_problems(self.cluster)
         for key in ("host", "user", "identity"):
             if complaint := unquotable_login(key, getattr(self.cluster, key) or ""):
@@ -85,47 +132,21 @@ class NemoSlurmBackend(SlurmBackend):
         )
         return super().fetch_images(replace(pipeline, tasks=tuple(tasks)), target, notify)
 
-    def for_slurm(self, plan: Plan) -> Plan:
-        """Adds the executor's sbatch options as defaults. The task's own settings win."""
-        fields = executor_fields(self.cluster)
-        defaults = {
-            name.replace("_", "-"): None if fields[name] is True else str(fields[name])
-            for name in SBATCH_FIELDS
-            if fields.get(name, False) is not False and fields[name] != ""
-        }
-
-        def fill_in(job: Job) -> Job:
-            taken = set(allocation_options(job.allocation, self.cluster.gpu_option))
-            taken |= MEMORY_OPTIONS if taken & MEMORY_OPTIONS else set()
-            if self.cluster.cpu_partition and job.allocation.partition == self.cluster.cpu_partition:
-                taken |= GPU_OPTIONS
-            more = {name: value for name, value in defaults.items() if name not in taken}
-            queue: dict[str, Any] = {name: more.pop(name) for name in QUEUE_OPTIONS if name in more}
-            parameters = job.allocation.additional_parameters | more
-            return replace(job, allocation=replace(job.allocation, additional_parameters=parameters, **queue))
-
-        return replace(plan, cluster=self.cluster, jobs=tuple(map(fill_in, plan.jobs)))
-
     def render(self, plan: Plan) -> dict[Path, str]:
-        files = super().render(self.for_slurm(plan))
-        names = [
-            job_name(plan, job, offset)
-            for job in plan.jobs
-            for offset in array_pieces(job, plan.target.max_array_size)
-        ]
+        files = super().render(with_executor_options(plan))
         adoption = [
-            "# nemo-run has queued these jobs, with the options of their batch scripts.",
-            assignments(nemo_jobs=names, nemo_complaint=complaint_file(plan)),
+            "# nemo-run has queued the tasks' jobs, with the options of their batch scripts.",
+            assignments(name_ending=f".{plan.submission}.{plan.run_id}", nemo_complaint=complaint_file(plan)),
             f"source {quote(plan.files.library / 'nemo/submit.sh')} || exit",
         ]
         head, mark, rest = files[plan.files.submit_script].partition("\nsb_submit")
         return files | {plan.files.submit_script: "\n".join([head, *adoption, mark + rest])}
 
     def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
-        return super().try_out(self.for_slurm(plan))
+        return super().try_out(with_executor_options(plan))
 
     def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
-        return super().shell(self.for_slurm(plan), secrets)
+        return super().shell(with_executor_options(plan), secrets)
 
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
         """Submits from a child process: nemo-run has global state, and gives sbatch its whole environment."""
@@ -134,7 +155,7 @@ class NemoSlurmBackend(SlurmBackend):
             done = subprocess.run(
                 [*python_command("launcher.backends.nemo.slurm_submit"), plan.run_id],
                 check=False,
-                input=json.dumps(msgspec.to_builtins(Handover(plan, run, secrets, lock))).encode(),
+                input=json.dumps(msgspec.to_builtins((plan, run, secrets, lock))).encode(),
                 stdout=subprocess.PIPE,
                 stderr=output,
                 env=job_environment(self.hidden),
@@ -145,12 +166,3 @@ class NemoSlurmBackend(SlurmBackend):
             if not said:
                 self.monitor(run).cancel()
             raise TargetError(said or f"the submission through nemo-run stopped unexpectedly; see {log}")
-
-    def send_secrets(self, plan: Plan, secrets: dict[str, str]) -> None:
-        """Stores the secrets for a job that the user's own nemo-run experiment will submit."""
-        calls = list(store_secrets(plan, secrets))
-        if calls and "no_secrets" in self.transport.call_all(calls):
-            raise TargetError(f"the job folder {plan.folder.root} cannot be written")
-
-    def link_and_release(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
-        super().submit(self.for_slurm(plan), run, secrets, lock)

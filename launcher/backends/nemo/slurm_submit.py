@@ -12,13 +12,14 @@ import msgspec
 
 from launcher.backends.nemo.executors import NOT_FOR_A_SHELL, executor_fields
 from launcher.backends.nemo.package import describe_error, import_nemo_run
-from launcher.backends.nemo.slurm import Handover, NemoSlurmBackend, complaint_file
-from launcher.backends.nemo.slurm_job import describe_job
+from launcher.backends.nemo.slurm import complaint_file, describe_job, with_executor_options
+from launcher.backends.slurm import SlurmBackend
 from launcher.backends.slurm.script import job_name
 from launcher.backends.slurm.submit_script import array_pieces
 from launcher.errors import LauncherError
 from launcher.plan.jobs import Plan
 from launcher.store.paths import RunFolder
+from launcher.store.runs import RunRecord
 
 TITLE = "launcher"
 
@@ -59,7 +60,7 @@ def _queue_held_jobs(plan: Plan, home: Path) -> None:
         for position, job in enumerate(plan.jobs):
             for offset, indices in array_pieces(job, plan.target.max_array_size).items():
                 options = {
-                    "job-name": job_name(plan, job, offset),
+                    "job-name": job_name(plan, job.task.name, offset),
                     "hold": None,
                     "kill-on-invalid-dep": "yes",
                 }
@@ -69,10 +70,10 @@ def _queue_held_jobs(plan: Plan, home: Path) -> None:
         experiment.run(detach=True)
 
 
-def _submit(given: Handover) -> None:
-    backend = NemoSlurmBackend(given.plan.cluster, frozenset())
-    plan = backend.for_slurm(given.plan)
-    folder = given.run.folder if plan.cluster.host else plan.folder
+def _submit(plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
+    backend = SlurmBackend(plan.cluster, frozenset())
+    plan = with_executor_options(plan)
+    folder = run.folder if plan.cluster.host else plan.folder
     try:
         _queue_held_jobs(plan, _nemo_home(folder, Path.home()))
     except (Exception, SystemExit) as error:  # it exits when it cannot log in
@@ -82,7 +83,7 @@ def _submit(given: Handover) -> None:
         backend.transport.call(
             "login/slurm.sh:sb_write_line", complaint_file(plan), f"through nemo-run: {said}"
         )
-    backend.link_and_release(given.plan, given.run, given.secrets, given.lock)
+    backend.submit(plan, run, secrets, lock)  # links the held jobs, and releases them
 
 
 def main() -> None:
@@ -91,11 +92,12 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     answer = os.dup(1)
     os.dup2(2, 1)
-    given = msgspec.convert(json.load(sys.stdin), Handover)
-    os.set_inheritable(given.lock, False)
+    given = json.load(sys.stdin)  # the arguments of NemoSlurmBackend.submit
+    plan, run, secrets, lock = msgspec.convert(given, tuple[Plan, RunRecord, dict[str, str], int])
+    os.set_inheritable(lock, False)
     status = 0
     try:
-        _submit(given)
+        _submit(plan, run, secrets, lock)
     except LauncherError as error:
         os.write(answer, str(error).encode(errors="replace"))
         status = error.exit_code

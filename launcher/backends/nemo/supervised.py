@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,14 @@ from launcher.backends.base import Place, Survey
 from launcher.backends.local import LocalBackend
 from launcher.backends.nemo.executors import (
     EXECUTORS,
+    EXTRA_MODULES,
     SAID_BY,
     executor_fields,
     executor_name,
     profile_problems,
     unquotable_folder,
 )
-from launcher.backends.nemo.package import describe_error, import_nemo_run, require_extra
+from launcher.backends.nemo.package import describe_error, import_nemo_run
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError, Notify, Problem, TargetError
 from launcher.model.pipeline import Cluster, Pipeline, Program, Resolution, Task
@@ -36,7 +38,7 @@ class SupervisedBackend(LocalBackend):
     """The executor provides the container, so the rest of the launcher sees the `host` runtime."""
 
     def __init__(self, cluster: Cluster, hidden: frozenset[str]) -> None:
-        super().__init__(replace(cluster, backend="local", runtime="host"), hidden)
+        super().__init__(replace(cluster, runtime="host"), hidden)
         self._asked_runtime = cluster.runtime
         self._name = executor_name(cluster)
         self._kind = EXECUTORS[self._name]
@@ -64,7 +66,7 @@ class SupervisedBackend(LocalBackend):
             if wants.container and self._asked_runtime != "host":
                 yield container, "starts no container; use DockerExecutor, or pass --runtime host"
             return
-        if not wants.container and not self._name.startswith("Skypilot"):
+        if not wants.container and not self._kind.has_default_image:
             yield container, "needs a container; set slurm_config.container, or pass --image"
         if is_image_file(wants.container or ""):
             yield (
@@ -104,10 +106,13 @@ class SupervisedBackend(LocalBackend):
                 "code, logs and results; set job_dir to a folder that this machine and the jobs both mount "
                 "at that path"
             )
-        if self._kind.extra:
-            require_extra(self._name, *self._kind.extra)
+        if (extra := self._kind.extra) and find_spec(EXTRA_MODULES[extra]) is None:
+            raise TargetError(
+                f"{self._name} needs nemo-run's optional `{extra}` packages; install them with: pip install "
+                f"'nemo-run[{extra}]'"
+            )
         self._check_fields()
-        if self._name == "DockerExecutor" and (complaint := DockerRuntime().why_unavailable()):
+        if self._kind.uses_docker and (complaint := DockerRuntime().why_unavailable()):
             raise TargetError(f"DockerExecutor cannot run here: {complaint}")
         return super().survey(pipeline, paths, snapshot)
 
@@ -127,7 +132,7 @@ class SupervisedBackend(LocalBackend):
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
         """Resolves tags to image ids. Given a tag, DockerExecutor would pull it again for every attempt."""
-        if self._name != "DockerExecutor":
+        if not self._kind.uses_docker:
             return {}
         return super().fetch_images(pipeline, replace(target, runtime="docker"), notify)
 
@@ -166,11 +171,11 @@ class SupervisedBackend(LocalBackend):
         if self._kind.image_field:
             pinned = plan.target.images.get(wants.container or "")
             fields[self._kind.image_field] = pinned.reference if pinned else wants.container
-        if self._kind.gpus_field and wants.gpus_per_node:
-            fields[self._kind.gpus_field] = wants.gpus_per_node
+        if wants.gpus_per_node and not self._kind.is_here:
+            fields["gpus_per_node"] = wants.gpus_per_node
         if self._name == "SkypilotExecutor" and "cluster_name" not in fields:
             fields.setdefault("autodown", True)  # each attempt brings up a cluster of its own
-        if self._name == "DockerExecutor":
+        if self._kind.uses_docker:
             folders = (plan.folder.root, plan.cache)
             fields["volumes"] = [*fields.get("volumes", ()), *(f"{each}:{each}" for each in folders)]
             options: dict[str, Any] = {"user": f"{os.getuid()}:{os.getgid()}", "init": True, "entrypoint": ""}

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from launcher.backends.nemo.executors import SBATCH_FIELDS, TUNNELS
 from launcher.backends.nemo.package import import_nemo_run
 from launcher.errors import InputError, Problem
 
@@ -13,9 +14,7 @@ SAME_NAME = (
     *("account", "partition", "qos", "time", "nodes", "ntasks_per_node", "gpus_per_node", "cpus_per_task"),
     *("mem", "constraint", "segment", "array", "signal", "srun_args", "container_mounts"),
 )
-OTHER_SBATCH_OPTIONS = (
-    *("cpus_per_gpu", "gpus_per_task", "mem_per_gpu", "mem_per_cpu", "comment", "exclude", "gres", "network"),
-)
+OTHER_SBATCH_OPTIONS = tuple(name for name in SBATCH_FIELDS if name not in (*SAME_NAME, "exclusive"))
 NO_EQUIVALENT = {
     "launcher": "remove it and set ntasks_per_node: every rank has RANK, WORLD_SIZE and MASTER_ADDR",
     "torchrun_nproc_per_node": "set ntasks_per_node instead",
@@ -29,14 +28,14 @@ NO_EQUIVALENT = {
 
 def translate(executor: Any, backend: str) -> dict[str, Any]:
     """Raises InputError for each field that affects the job but has no equivalent launcher key."""
-    problems = list(_lost_fields(executor, backend))
+    problems = dict(_lost_fields(executor, backend))
     profile: dict[str, Any] = {"backend": backend}
     if backend != "local":
         profile |= _place(executor, backend)
     profile["slurm_config"] = _slurm_config(executor)
     profile["environment"] = _environment(executor, problems)
     if problems:
-        raise InputError(Problem(message, f"{type(executor).__name__}.{name}") for name, message in problems)
+        raise InputError(Problem(problems[name], f"{type(executor).__name__}.{name}") for name in problems)
     return {key: value for key, value in profile.items() if value}
 
 
@@ -64,7 +63,7 @@ def _place(executor: Any, backend: str) -> dict[str, Any]:
     names = {each.name for each in dataclasses.fields(tunnel) if each.init}
     keys: dict[str, Any] = {
         name: value if name == "port" else str(value)
-        for name in ("host", "user", "port", "identity", "job_dir", "pre_command")
+        for name in TUNNELS["SSHTunnel"]
         if name in names and (value := getattr(tunnel, name))
     }
     if backend == "slurm":
@@ -91,7 +90,7 @@ def _slurm_config(executor: Any) -> dict[str, Any]:
     return config
 
 
-def _environment(executor: Any, problems: list[tuple[str, str]]) -> dict[str, str]:
+def _environment(executor: Any, problems: dict[str, str]) -> dict[str, str]:
     """On Slurm, nemo-run lets a shell read each value, and upper-cases each name."""
     is_slurm = hasattr(executor, "tunnel")
     environment = {name: f"runtime:{name}" for name in getattr(executor, "container_env", None) or ()}
@@ -102,12 +101,8 @@ def _environment(executor: Any, problems: list[tuple[str, str]]) -> dict[str, st
         elif is_slurm and (match := re.fullmatch(r"\$(\w+)|\$\{(\w+)\}", text)):
             environment[key] = f"runtime:{match[1] or match[2]}"
         elif is_slurm and re.search(r"""[$`'"\\]""", text):
-            problems.append(
-                (
-                    f"env_vars.{name}",
-                    "the launcher does not expand $, quotes or backslashes in a value; give the expanded "
-                    "text",
-                )
+            problems[f"env_vars.{name}"] = (
+                "the launcher does not expand $, quotes or backslashes in a value; give the expanded text"
             )
         else:
             environment[key] = f"lit:{text}" if re.match("lit:|host:|runtime:", text) else text

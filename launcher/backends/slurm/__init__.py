@@ -1,10 +1,10 @@
 """Runs tasks on Slurm, from a login node or over ssh. Once they are submitted, the launcher may exit."""
 
 import os
-import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -15,7 +15,6 @@ from launcher.backends.slurm.preparation_scripts import (
     render_preparations,
     with_assumed_images,
 )
-from launcher.backends.slurm.queue import Queue, parse_ledger, tidy_complaint
 from launcher.backends.slurm.script import command_line_options, render_batch_script
 from launcher.backends.slurm.submit_script import array_pieces, render_submit_script
 from launcher.errors import Notify, TargetError
@@ -26,35 +25,39 @@ from launcher.plan.preparations import LOGIN, plan_preparations
 from launcher.plan.private import PrivateValues, secret_names
 from launcher.runtimes import container_runtimes, fittest_first, get_runtime
 from launcher.runtimes.base import SlurmRuntime
-from launcher.state.monitor import Monitor
 from launcher.store.runs import Image, RunRecord
-from launcher.store.snapshot import Snapshot
 from launcher.transport.calls import Call
+
+if TYPE_CHECKING:
+    from launcher.backends.slurm.queue import Queue
+    from launcher.state.monitor import Monitor
+    from launcher.store.snapshot import Snapshot
 
 
 class SlurmBackend(Backend):
+    runtime_kind = SlurmRuntime
+    has_allocation = False  # then a named runtime is not probed: a wrong name costs no wait in the queue
+
     def assume(self) -> Target:
         from launcher.backends.survey import assume_folders
 
-        target = replace(
-            assume_folders(self.cluster), runtime=self.cluster.runtime or self._candidates()[0].name
-        )
-        assumptions = [] if self.cluster.runtime else [f"containers run in {target.runtime}"]
-        if get_runtime(target.runtime or "host").image_format:
+        runtime = self.cluster.runtime or self._candidates()[0].name
+        assumptions = [] if self.cluster.runtime else [f"containers run in {runtime}"]
+        if get_runtime(runtime).image_format:
             assumptions.append("no image is in the cache yet")
+        target = replace(assume_folders(self.cluster), runtime=runtime)
         return replace(target, assumptions=(*assumptions, f"MaxArraySize is {target.max_array_size}"))
 
     def _candidates(self) -> list[SlurmRuntime]:
         return container_runtimes(SlurmRuntime, self.cluster.runtime)
 
-    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
-        from launcher.backends.survey import survey_target
-
+    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: "Snapshot | None") -> Survey:
         has_containers = any(program.resources.container for _, program in programs_of(pipeline))
         calls = [Call("login/slurm.sh:sb_survey_slurm", any(task.resources.array for task in pipeline.tasks))]
-        for each in fittest_first(self._candidates(), pipeline) if has_containers else ():
+        detects = has_containers and not (self.cluster.runtime and self.has_allocation)
+        for each in fittest_first(self._candidates(), pipeline) if detects else ():
             calls.append(Call("login/slurm.sh:sb_detect_runtime", each.name, each.detection))
-        survey, answers = survey_target(self.cluster, self.transport, paths, snapshot, calls)
+        survey, answers = self._ask_target(paths, snapshot, calls)
         if "no_slurm" in answers:
             fix = (
                 "set the cluster's `host` to its login node"
@@ -70,12 +73,9 @@ class SlurmBackend(Backend):
                 f"{', '.join(each.name for each in self._candidates())}; if the compute nodes have one, "
                 "name it with --runtime, or pass --runtime host to run the task without a container"
             )
-        if has_containers and "runtime" not in answers and self._candidates()[0].is_needed_to_submit:
+        if detects and "runtime" not in answers and self._candidates()[0].is_needed_to_submit:
             raise TargetError(f"{self.transport.name} has no {runtime}; {self._candidates()[0].install_hint}")
-        limits = [
-            int(limit)
-            for limit in re.findall(r"(?:MaxArraySize\s*= |max_array_tasks=)(\d+)", answers.get("config", ""))
-        ]
+        limits = [int(limit) for limit in answers.get("array_limits", "").split()]
         if 0 in limits:
             raise TargetError(
                 "this cluster allows no job arrays (MaxArraySize is 0); replace the task's `array` or "
@@ -83,6 +83,13 @@ class SlurmBackend(Backend):
             )
         size = min(limits, default=survey.target.max_array_size)
         return survey._replace(target=replace(survey.target, runtime=runtime, max_array_size=size))
+
+    def _ask_target(
+        self, paths: list[str], snapshot: "Snapshot | None", calls: list[Call]
+    ) -> tuple[Survey, dict[str, str]]:
+        from launcher.backends.survey import survey_target
+
+        return survey_target(self.cluster, self.transport, paths, snapshot, calls)
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
         """Resolves each image. One that is returned with `import_for` set is imported later, by a job."""
@@ -100,8 +107,7 @@ class SlurmBackend(Backend):
                     partitions.setdefault(name, set()).add(task.resources.partition)
         if kind is None or not partitions:
             return {}
-        from launcher.backends.slurm.architecture import architectures_of
-        from launcher.images.cache import ImageCache
+        from launcher.images.cache import CacheEntry, architectures_of
 
         known = architectures_of(self.transport, set().union(*partitions.values()))
         images = {}
@@ -112,18 +118,20 @@ class SlurmBackend(Backend):
                     f"the image {name} is used on {' and '.join(architectures)} nodes in one run; "
                     "name each architecture's image by its own tag or digest"
                 )
-            cache = ImageCache(self.transport, target.base, kind, architectures[0], notify)
-            images[name] = cache.fetch(name, target.images.get(name), in_job=self.cluster.prepare_on != LOGIN)
+            entry = CacheEntry(name, self.transport, target.base, kind, architectures[0], notify)
+            images[name] = entry.fetch(target.images.get(name), in_job=self.cluster.prepare_on != LOGIN)
         return images
 
     def render(self, plan: Plan) -> dict[Path, str]:
         plan = with_assumed_images(plan)
-        scripts = render_preparations(plan, plan_preparations(plan)) | {
+        scripts = render_preparations(plan) | {
             plan.files.batch_script(job.task.name): render_batch_script(plan, job) for job in plan.jobs
         }
         return scripts | super().render(plan) | {plan.files.submit_script: render_submit_script(plan)}
 
     def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
+        from launcher.backends.slurm.queue import tidy_complaint
+
         calls = []
         for job in plan.jobs:
             indices = next(iter(array_pieces(job, plan.target.max_array_size).values()))
@@ -147,6 +155,8 @@ class SlurmBackend(Backend):
             yield job.task.name, None if said is None else tidy_complaint(said)
 
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
+        from launcher.backends.slurm.queue import parse_ledger, tidy_complaint
+
         ledger = plan.folder.ledger(plan.submission)
         log = plan.folder.backend_log(f"submit-{plan.submission}")
         calls = [
@@ -199,10 +209,12 @@ class SlurmBackend(Backend):
         return ["srun", *job, *options, "bash", str(script), *arguments]
 
     @cached_property
-    def _queue(self) -> Queue:
+    def _queue(self) -> "Queue":
+        from launcher.backends.slurm.queue import Queue
+
         return Queue(self.transport)
 
-    def monitor(self, run: RunRecord) -> Monitor:
+    def monitor(self, run: RunRecord) -> "Monitor":
         from launcher.backends.slurm.monitor import SlurmMonitor
         from launcher.backends.slurm.shared.monitor import SharedMonitor
 

@@ -3,15 +3,14 @@
 import contextlib
 import time
 from bisect import bisect_right
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
 from launcher.backends.slurm.preparation_states import PreparationStates
 from launcher.backends.slurm.queue import (
-    ENDED,
+    FAULTS,
     FORGOTTEN,
     MOST_RELEASES,
     QUEUED,
@@ -40,28 +39,6 @@ SLOWEST_SYNC = 5.0
 # By job state: the seconds that shared storage may take to show a job's record after Slurm shows its end.
 LAG = {"COMPLETED": 30.0, FORGOTTEN: 20.0, "FAILED": 10.0}
 SUBMIT_LAG = 60.0
-
-
-class Fault(NamedTuple):
-    cause: Cause
-    reason: str  # for a task that has its own Slurm job
-    of_allocation: str = "ended"  # for a shared allocation, as in "hold dev was preempted"
-
-
-FAULTS = {
-    "TIMEOUT": Fault(Cause.TIME, "time limit", "reached its time limit"),
-    "DEADLINE": Fault(Cause.TIME, "time limit: its deadline passed", "reached its time limit"),
-    "OUT_OF_MEMORY": Fault(Cause.MEMORY, "out of memory", "ran out of memory"),
-    "NODE_FAIL": Fault(Cause.NODE, "node failure", "ended with a node failure"),
-    "BOOT_FAIL": Fault(Cause.NODE, "node failure: it did not boot", "ended with a node failure"),
-    "PREEMPTED": Fault(Cause.PREEMPTED, "preempted", "was preempted"),
-    "REVOKED": Fault(
-        Cause.LOST, "Slurm revoked the job, because another cluster of the federation started it"
-    ),
-    FORGOTTEN: Fault(
-        Cause.LOST, "the job left the queue with no result, and Slurm has forgotten how it ended"
-    ),
-}
 
 
 def _view_of(sighting: Sighting) -> JobView:
@@ -96,7 +73,7 @@ class SlurmMonitor(Monitor):
         with contextlib.suppress(OSError, msgspec.DecodeError):
             self._seen = msgspec.json.decode(self._seen_file.read_bytes(), type=dict[str, Sighting])
         self._listed: set[str] | None = None  # the jobs in the last successful query
-        self._asked_at = self._synced_at = float("-inf")
+        self.asked_at = self._synced_at = float("-inf")
         self._began = time.monotonic()
         self._is_abandoned = self._has_lost_a_job = False
         self._to_hasten: set[str] = set()
@@ -108,7 +85,7 @@ class SlurmMonitor(Monitor):
         self._read_ledger()
 
     def _read_ledger(self) -> None:
-        self._ledger = read_ledger(self.run.folder.ledger(self.run.latest.number))
+        self._ledger = read_ledger(self.folder.ledger(self.run.latest.number))
         self._pieces: dict[str, list[Piece]] = {}
         for piece in self._ledger.pieces:
             self._pieces.setdefault(piece.task, []).append(piece)
@@ -120,17 +97,17 @@ class SlurmMonitor(Monitor):
         should_ask = (
             self._has_lost_a_job
             or bool(self._to_hasten or self._to_give_up)
-            or now - self._asked_at >= patience
+            or now - self.asked_at >= patience
         )
         is_remote = self._transport.is_remote
         should_sync = is_remote and now - self._synced_at >= min(SLOWEST_SYNC, 0.3 + (now - self._began) / 30)
         if not should_ask and not should_sync:
             return False
         try:
-            is_submitting = not self._ledger.is_complete and is_held(self.run.folder)
+            is_submitting = not self._ledger.is_complete and is_held(self.folder)
             self.is_behind = is_remote
             if should_ask:
-                self._asked_at = now
+                self.asked_at = now
                 self._ask()
             if is_remote:  # after the query, so that the files are at least as new as its answer
                 self._synced_at = now
@@ -149,7 +126,7 @@ class SlurmMonitor(Monitor):
         self._copy_records(notify, leave_out=[])
 
     def _copy_records(self, notify: Notify | None, leave_out: list[str]) -> None:
-        source, target = self._job_folder.records, self.run.folder.records
+        source, target = self._job_folder.records, self.folder.records
         with contextlib.suppress(NoSuchFolder):  # the job folder was deleted, so there is nothing to copy
             self._transport.mirror(source, target, notify, leave_out=[".*", *leave_out])
 
@@ -160,7 +137,7 @@ class SlurmMonitor(Monitor):
         """
         if self._ledger.is_complete or is_submitting or not self.run.latest.has_jobs:
             return
-        path = self.run.folder.ledger(self.run.latest.number)
+        path = self.folder.ledger(self.run.latest.number)
         last_sign = path.stat().st_mtime if path.exists() else self.run.latest.created - SUBMIT_LAG + 3
         if time.time() - last_sign > SUBMIT_LAG:
             self.cancel()  # the cancel marker also stops a submit script that was only slow
@@ -195,12 +172,12 @@ class SlurmMonitor(Monitor):
     def _find(self, queue: str, history: str, name_ending: str | None = None) -> dict[str, Sighting]:
         ending = self.run.run_id if name_ending is None else name_ending
         # sacct lags behind squeue, so only the jobs that it shows as ended are trusted.
-        found = {key: each for key, each in parse_sacct(history, ending) if each.state in ENDED}
+        found = {key: each for key, each in parse_sacct(history, ending) if each.is_over}
         return found | dict(parse_squeue(queue, ending))
 
     def _jobs_to_cancel(self) -> set[str]:
         # A job may have been requeued at the moment that the run was cancelled.
-        is_cancelled = self.run.folder.cancel_marker(self.run.latest.number).exists()
+        is_cancelled = self.folder.cancel_marker(self.run.latest.number).exists()
         return (self._jobs_in(QUEUED) if is_cancelled else set()) | self._to_give_up
 
     def _jobs_in(self, states: Collection[str]) -> set[str]:
@@ -218,7 +195,7 @@ class SlurmMonitor(Monitor):
         for submission in reversed(self.run.submissions):
             if task in submission.shards:
                 is_latest = submission is self.run.latest
-                ledger = self._ledger if is_latest else read_ledger(self.run.folder.ledger(submission.number))
+                ledger = self._ledger if is_latest else read_ledger(self.folder.ledger(submission.number))
                 pieces = self._pieces.get(task, []) if is_latest else ledger.pieces
                 return ",".join(piece.job_id for piece in pieces if piece.task == task) or None
         return None
@@ -263,22 +240,18 @@ class SlurmMonitor(Monitor):
             self._has_lost_a_job = True
         return sighting
 
-    def cancel(self) -> None:
-        marker = self._job_folder.cancel_marker(self.run.latest.number)
-        answers = self._transport.call("login/monitor.sh:sb_cancel_run", marker, self._name_ending)
-        self.run.folder.cancel_marker(self.run.latest.number).touch()
-        if "error" in answers:
-            raise TargetError(f"Slurm could not cancel the run: {answers['error'].strip()}; try again")
-
-    def cancel_tasks(self, names: list[str]) -> None:
-        number = self.run.latest.number
-        jobs = ",".join(piece.job_id for name in names for piece in self._pieces.get(name, ()))
+    def cancel(self, tasks: Sequence[str] = ()) -> None:
+        number, names = self.run.latest.number, tasks or [""]  # the whole run's marker has no task name
+        ids = [piece.job_id for task in tasks for piece in self._pieces.get(task, ())] if tasks else ["all"]
         markers = (self._job_folder.cancel_marker(number, name) for name in names)
-        answers = self._transport.call("login/monitor.sh:sb_cancel_tasks", self._name_ending, jobs, *markers)
+        answers = self._transport.call(
+            "login/monitor.sh:sb_cancel", self._name_ending, ",".join(ids), *markers
+        )
         for name in names:
-            self.run.folder.cancel_marker(number, name).touch()
+            self.folder.cancel_marker(number, name).touch()
         if "error" in answers:
-            raise TargetError(f"Slurm could not cancel the task: {answers['error'].strip()}; try again")
+            what = "task" if tasks else "run"
+            raise TargetError(f"Slurm could not cancel the {what}: {answers['error'].strip()}; try again")
 
     def _is_superseded(self) -> bool:
         """Whether the run has been resumed. The secrets in its folder then belong to the new submission."""
@@ -298,7 +271,7 @@ class SlurmMonitor(Monitor):
             return False
         if succeeded and not self.run.latest.with_secrets:
             return True
-        calls = [Call("login/monitor.sh:sb_remove_secrets", self._job_folder.secrets)]
+        calls = [Call("lib/delete.sh:sb_delete_tree", self._job_folder.secrets)]
         if not succeeded:
             calls.append(Call("login/monitor.sh:sb_clear_queue", self._name_ending))
         try:

@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from launcher.backends.slurm.script import allocation_options, directive, output_pattern, slurm_memory
+from launcher.backends.slurm.script import allocation_options, batch_script, output_pattern, slurm_memory
 from launcher.model.pipeline import Resources
-from launcher.plan.images import cached_image_path, image_data, is_image_file
+from launcher.plan.images import cached_image_path, image_arguments, is_image_file
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
 from launcher.plan.private import node_variable_names
@@ -43,8 +43,8 @@ def with_assumed_images(plan: Plan) -> Plan:
     return replace(plan, target=replace(plan.target, images=plan.target.images | assumed))
 
 
-def render_preparations(plan: Plan, preparations: list[Preparation]) -> dict[Path, str]:
-    files = {}
+def render_preparations(plan: Plan) -> dict[Path, str]:
+    files, preparations = {}, plan_preparations(plan)
     for each in preparations:
         files[plan.files.batch_script(each.name)] = render_preparation_script(plan, each)
         if each.install:
@@ -87,15 +87,12 @@ def prepare_in_allocation(plan: Plan, secrets: Path) -> Iterator[str]:
 def render_preparation_script(plan: Plan, preparation: Preparation) -> str:
     options = {} if plan.cluster.prepare_on == LOGIN else preparation_options(plan, preparation.model)
     lines = [
-        "#!/bin/bash",
-        *(directive(name, value) for name, value in options.items()),
-        "",
         assignments(outcome=outcome_stem(plan.folder, plan.submission, preparation.name)),
         assignments(cancel_marker=plan.folder.cancel_marker(plan.submission)),
         f"source {quote(plan.files.library / 'slurm/prepare.sh')} || exit",
         *(_install(plan, preparation.install) if preparation.install else _import(plan, preparation.image)),
     ]
-    return "\n".join([*lines, ""])
+    return batch_script(options, lines)
 
 
 def preparation_options(plan: Plan, model: Job) -> dict[str, str | None]:
@@ -158,7 +155,7 @@ def _import(plan: Plan, name: str | None) -> Iterator[str]:
     kind = get_runtime(plan.target.runtime or "host").image_format
     assert name and kind
     image = plan.target.images[name]
-    yield image_data(plan.target.base, kind, name, image.import_for or "")
+    yield join(["sb_select_image", *image_arguments(plan.target.base, kind, name, image.import_for or "")])
     yield assignments(reference=image.reference, **({"digest": image.digest} if image.digest else {}))
     yield "sb_prepare_image"
 

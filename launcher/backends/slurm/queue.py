@@ -9,28 +9,37 @@ from msgspec import Struct
 
 from launcher.errors import TargetError
 from launcher.model.ranges import parse_ranges
+from launcher.model.states import Cause
 from launcher.transport.base import Answers, Transport
 
 JOB = re.compile(r"(\d+)(?:_(\d+)|_\[([\d,:%-]+)\])?")
-ENDED = frozenset(
-    {
-        "COMPLETED",
-        "FAILED",
-        "CANCELLED",
-        "TIMEOUT",
-        "NODE_FAIL",
-        "OUT_OF_MEMORY",
-        "PREEMPTED",
-        "BOOT_FAIL",
-        "DEADLINE",
-        "REVOKED",
-    }
-)
 STUCK = "STUCK"  # our own state: Slurm held the job after failed launches, and we gave up on it
 MOST_RELEASES = 3
 HELD_BY_FAULT = re.compile(r"(?i)failed.requeued.held|JobHoldMaxRequeue")
 FORGOTTEN = "FORGOTTEN"  # our own state: squeue no longer lists the job
 QUEUED = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
+
+
+class Fault(NamedTuple):
+    cause: Cause
+    reason: str  # for a task that has its own Slurm job
+    of_allocation: str = "ended"  # for a shared allocation, as in "hold dev was preempted"
+
+
+FAULTS = {
+    "TIMEOUT": Fault(Cause.TIME, "time limit", "reached its time limit"),
+    "DEADLINE": Fault(Cause.TIME, "time limit: its deadline passed", "reached its time limit"),
+    "OUT_OF_MEMORY": Fault(Cause.MEMORY, "out of memory", "ran out of memory"),
+    "NODE_FAIL": Fault(Cause.NODE, "node failure", "ended with a node failure"),
+    "BOOT_FAIL": Fault(Cause.NODE, "node failure: it did not boot", "ended with a node failure"),
+    "PREEMPTED": Fault(Cause.PREEMPTED, "preempted", "was preempted"),
+    "REVOKED": Fault(
+        Cause.LOST, "Slurm revoked the job, because another cluster of the federation started it"
+    ),
+    FORGOTTEN: Fault(
+        Cause.LOST, "the job left the queue with no result, and Slurm has forgotten how it ended"
+    ),
+}
 
 
 class Sighting(Struct, frozen=True, array_like=True):
@@ -49,7 +58,7 @@ class Sighting(Struct, frozen=True, array_like=True):
 
     @property
     def is_over(self) -> bool:
-        return self.state in ENDED or self.state in (FORGOTTEN, STUCK)
+        return self.state in ("COMPLETED", "FAILED", "CANCELLED", STUCK, *FAULTS)
 
 
 class Piece(NamedTuple):

@@ -1,12 +1,11 @@
 """Batch scripts. Pure: a plan in, text out."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from launcher.model.pipeline import Resources
 from launcher.model.units import slurm_time
 from launcher.plan.jobs import Job, Plan
-from launcher.plan.preparations import Preparation
 from launcher.plan.private import node_variable_names
 from launcher.plan.sandbox import Sandbox, describe_sandbox
 from launcher.plan.shell import assignments, join, quote
@@ -46,21 +45,17 @@ def allocation_options(wants: Resources, gpu_option: str) -> dict[str, str | Non
     return options | more
 
 
-def job_name(plan: Plan, job: Job | Preparation, offset: int = 0) -> str:
+def job_name(plan: Plan, name: str, offset: int = 0) -> str:
     """The name is unique, so that the job can be found even if sbatch never returned its id."""
-    return _job_name(plan, job.task.name if isinstance(job, Job) else job.name, offset)
-
-
-def pack_job_name(plan: Plan) -> str:
-    return _job_name(plan, "pack", 0)
-
-
-def _job_name(plan: Plan, name: str, offset: int) -> str:
     label = re.sub(r"[^A-Za-z0-9_-]+", "-", plan.job_name).strip("-")[:40] or "run"
     return f"{label}.{name}.{offset}.{plan.submission}.{plan.run_id}"
 
 
-def directive(name: str, value: str | None) -> str:
+def batch_script(options: dict[str, str | None], lines: Iterable[str]) -> str:
+    return "\n".join(["#!/bin/bash", *(_directive(*option) for option in options.items()), "", *lines, ""])
+
+
+def _directive(name: str, value: str | None) -> str:
     """One #SBATCH line. sbatch has its own quoting: double quotes, and a backslash to escape."""
     if value is not None and not re.fullmatch(r"[\w@%+=:,./-]+", value, re.ASCII):
         value = '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
@@ -86,19 +81,15 @@ def batch_options(plan: Plan, job: Job) -> dict[str, str | None]:
 
 
 def render_batch_script(plan: Plan, job: Job) -> str:
-    task, options = job.task, batch_options(plan, job)
     setup = ["sb_forget_cpus_per_task"] if len(job.steps) > 1 else []
     lines = [
-        "#!/bin/bash",
-        *(directive(name, value) for name, value in options.items()),
-        "",
         *driver_lines(plan, job, "slurm/job.sh", lambda step, _: (setup, _placement(job, step))),
         *gates_in_image(plan, job, []),
         "",
+        # An array above MaxArraySize is split. Each piece counts from 0, and gets its first shard as $1.
+        "sb_run_job $((SLURM_ARRAY_TASK_ID + ${1:-0}))" if job.task.resources.array else "sb_run_job 0",
     ]
-    # An array above MaxArraySize is split. Each piece counts from 0, and gets its first shard as $1.
-    lines.append("sb_run_job $((SLURM_ARRAY_TASK_ID + ${1:-0}))" if task.resources.array else "sb_run_job 0")
-    return "\n".join([*lines, ""])
+    return batch_script(batch_options(plan, job), lines)
 
 
 def driver_lines(
@@ -162,8 +153,7 @@ def srun_lines(
 
 def gates_in_image(plan: Plan, job: Job, options: list[str]) -> Iterator[str]:
     step = job.steps[0]
-    sandbox = describe_sandbox(plan, job, step)
-    if not job.task.gates or not sandbox.image:
+    if not job.task.gates or not (sandbox := describe_sandbox(plan, job, step)).image:
         return
     command = [
         "python3",

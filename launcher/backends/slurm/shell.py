@@ -26,5 +26,7 @@ def shell_script(plan: Plan, attempt: Path, placement: list[str]) -> list[str]:
 
 def salloc_command(plan: Plan, attempt: Path) -> list[str]:
     job, script = plan.jobs[0], shell_script(plan, attempt, ["--nodes=1", "--ntasks=1"])
-    wanted = allocation_options(job.allocation, plan.cluster.gpu_option) | {"job-name": job_name(plan, job)}
+    wanted = allocation_options(job.allocation, plan.cluster.gpu_option) | {
+        "job-name": job_name(plan, job.task.name)
+    }
     return ["salloc", *command_line_options(wanted), "bash", "-c", "\n".join(script)]

@@ -1,17 +1,21 @@
 """`check` tests a pipeline against its target, and `doctor` tests this machine."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from launcher.api.checks.check import check_pipeline
+from launcher.api.checks.doctor import abilities
+from launcher.api.checks.trial import canary_of
+from launcher.api.run import Run, Status, open_source
+from launcher.api.submit.inputs import resolve_for_running
+from launcher.api.submit.submission import Choices, submit_resolution
+from launcher.cli.commands.run import attach
 from launcher.cli.options import OVERRIDES_HELP, from_option, json_option, pipeline_options, rerun_options
 from launcher.cli.render.output import print_table, show_json, tell
 from launcher.errors import TargetError
-
-if TYPE_CHECKING:
-    from launcher.api.submit.submission import Choices
-    from launcher.model.pipeline import Resolution
+from launcher.model.pipeline import Resolution
 
 
 @click.command(epilog=OVERRIDES_HELP)
@@ -40,39 +44,26 @@ def check(
     disk space and `host:` variables. It also says which tasks would be reused, and why the others would run.
     Without --canary no job is submitted.
     """
-    from launcher.api.run import open_source
-    from launcher.api.submit.inputs import resolve_for_running
-    from launcher.api.submit.submission import Choices
-
     resolution = resolve_for_running(file, overrides, **flags)
     choices = Choices(source=open_source(source), rerun=rerun, may_reuse=not no_reuse)
     return check_resolution(resolution, choices, canary, as_json)
 
 
-def check_resolution(resolution: "Resolution", choices: "Choices", canary: bool, as_json: bool) -> int:
-    from launcher.api.checks.check import check_pipeline
-    from launcher.api.run import Run
-    from launcher.api.submit.submission import Choices, submit_resolution
-
+def check_resolution(resolution: Resolution, choices: Choices, canary: bool, as_json: bool) -> int:
     findings = list(check_pipeline(resolution, tell, choices.request(resolution)))
     print_table(
         ["CHECK", "RESULT", "DETAIL"], [each[:3] for each in findings], sys.stderr if as_json else sys.stdout
     )
     code = min((each.exit_code for each in findings if each.exit_code), default=0)
-    canary_status = None
+    statuses: list[Status] = []
     if canary and not code:
-        from launcher.api.checks.trial import canary_of
-        from launcher.cli.commands.run import attach
-
-        def start() -> Run:
-            return Run(*submit_resolution(canary_of(resolution), Choices(notify=tell)))
-
-        code, canary_status = attach(start, as_json=as_json)
+        small, own = canary_of(resolution), Choices(notify=tell)
+        code = attach(lambda: Run(*submit_resolution(small, own)), False, as_json, statuses.append)
     if as_json:
         checks = [{"check": each.check, "result": each.result, "detail": each.detail} for each in findings]
         errors = [each.problem.describe() for each in findings if each.problem]
         show_json(
-            {"ok": code == 0, "checks": checks, "canary": canary_status}
+            {"ok": code == 0, "checks": checks, "canary": next(iter(statuses), None)}
             | ({"errors": errors} if errors else {})
         )
     return code
@@ -82,14 +73,10 @@ def check_resolution(resolution: "Resolution", choices: "Choices", canary: bool,
 @json_option
 def doctor(as_json: bool) -> int:
     """Show which tools and runtimes work on this machine."""
-    from launcher.api.checks.doctor import abilities
-
     found = list(abilities())
+    rows = [[each.name, "ok" if each.works else "no", each.detail] for each in found]
     if as_json:
         show_json([ability._asdict() for ability in found])
     else:
-        print_table(
-            ["WHAT", "WORKS", "DETAIL"],
-            [[each.name, "ok" if each.works else "no", each.detail] for each in found],
-        )
+        print_table(["WHAT", "WORKS", "DETAIL"], rows)
     return TargetError.exit_code if any(each.essential and not each.works for each in found) else 0

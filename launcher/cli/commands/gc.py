@@ -2,18 +2,16 @@
 
 import click
 
-from launcher.cli.options import RUN_HELP, json_option, parse_age
+from launcher.api.cleanup import collect_garbage
+from launcher.cli.options import RUN_HELP, json_option, older_than_option
 from launcher.cli.render.output import print_table, show, show_json, tell
+from launcher.store.files import format_size
 
 
 @click.command(epilog=RUN_HELP)
 @click.argument("names", nargs=-1, metavar="[RUN]...")
-@click.option(
-    "--older-than",
-    "age",
-    metavar="AGE",
-    callback=parse_age,
-    help="Also delete runs that ended at least this long ago, such as 30d or 12h. 0 means all ended runs.",
+@older_than_option(
+    help="Also delete runs that ended at least this long ago, such as 30d or 12h. 0 means all ended runs."
 )
 @click.option("--dry-run", is_flag=True, help="List what would be deleted, and delete nothing.")
 @json_option
@@ -24,9 +22,6 @@ def gc(names: tuple[str, ...], age: int | None, dry_run: bool, as_json: bool) ->
     requirements, unused code snapshots and files left by interrupted commands. It never deletes a
     pending or running run, or anything that such a run uses.
     """
-    from launcher.api.cleanup import collect_garbage
-    from launcher.store.files import format_size
-
     removals = []
     try:
         for removal in collect_garbage(names, age, dry_run=dry_run, notify=tell):

@@ -6,7 +6,7 @@ import click
 
 from launcher.api import holds
 from launcher.cli.options import cluster_option, json_option
-from launcher.cli.render.output import print_table, show, show_json, tell
+from launcher.cli.render.output import show, show_json, show_list, tell
 from launcher.model.units import format_time
 
 
@@ -34,7 +34,7 @@ def hold() -> None:
     help="Release the hold after it has been idle this long. Default: 30m.",
 )
 @json_option
-def start(name: str, cluster: str | None, as_json: bool, **flags: Any) -> int:
+def start(name: str, cluster: str | None, as_json: bool, **flags: Any) -> None:
     """Submit a hold, without waiting for it to start.
 
     NAME is what you pass to --in later. If you leave it out, it is `default`.
@@ -43,22 +43,17 @@ def start(name: str, cluster: str | None, as_json: bool, **flags: Any) -> int:
     show_json(started) if as_json else show(name)
     where = f" --cluster {cluster}" if cluster else ""
     tell(f"hold {name} is job {started['job_id']}; use it with `launcher run FILE{where} --in {name}`")
-    return 0
 
 
 @hold.command()
 @cluster_option
 @json_option
-def ls(cluster: str | None, as_json: bool) -> int:
+def ls(cluster: str | None, as_json: bool) -> None:
     """List your holds, their time left and their runs."""
-    found = holds.list_holds(cluster)
-    if as_json:
-        show_json(found)
-    elif found:
-        print_table(["NAME", "JOB", "STATE", "NODES", "LEFT", "RUNS"], [_row(each) for each in found])
-    else:
-        tell("you have no hold on this cluster; `launcher hold start` queues one")
-    return 0
+    empty = "you have no hold on this cluster; `launcher hold start` queues one"
+    show_list(
+        holds.list_holds(cluster), ["NAME", "JOB", "STATE", "NODES", "LEFT", "RUNS"], _row, as_json, empty
+    )
 
 
 def _row(listed: dict[str, Any]) -> list[str]:
@@ -71,7 +66,7 @@ def _row(listed: dict[str, Any]) -> list[str]:
 @click.argument("name", default="default")
 @cluster_option
 @json_option
-def release(name: str, cluster: str | None, as_json: bool) -> int:
+def release(name: str, cluster: str | None, as_json: bool) -> None:
     """End a hold, and give its nodes back.
 
     Tasks that are still running in it are cancelled. `launcher resume` runs them again.
@@ -80,4 +75,3 @@ def release(name: str, cluster: str | None, as_json: bool) -> int:
     if as_json:
         show_json(released)
     tell(f"hold {name} is released" + "".join(f"; run {run} ends with it" for run in released["runs"]))
-    return 0

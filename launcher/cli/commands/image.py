@@ -4,8 +4,9 @@ import time
 
 import click
 
-from launcher.cli.options import cluster_option, json_option, parse_age, runtime_option
-from launcher.cli.render.output import print_table, show, show_json, tell
+from launcher.api.images import build_for_target, cached_images, pull_images, remove_cached_images
+from launcher.cli.options import cluster_option, json_option, older_than_option, runtime_option
+from launcher.cli.render.output import Item, Row, show, show_json, show_list, tell
 from launcher.errors import InputError
 from launcher.store.files import format_size
 from launcher.store.runs import Image
@@ -21,15 +22,8 @@ def image() -> None:
 
 
 def _show_ready(images: dict[str, Image], as_json: bool) -> None:
-    if as_json:
-        show_json(
-            [{"name": name, "digest": each.digest, "path": each.reference} for name, each in images.items()]
-        )
-    else:
-        print_table(
-            ["IMAGE", "DIGEST", "PATH"],
-            [[name, each.digest, each.reference] for name, each in images.items()],
-        )
+    items = [{"name": name, "digest": each.digest, "path": each.reference} for name, each in images.items()]
+    show_list(items, ["IMAGE", "DIGEST", "PATH"], lambda item: list(item.values()), as_json)
 
 
 @image.command()
@@ -42,8 +36,6 @@ def pull(names: tuple[str, ...], cluster: str | None, runtime: str | None, as_js
 
     The download runs on this machine, or on the cluster's login node.
     """
-    from launcher.api.images import pull_images
-
     _show_ready(pull_images(names, cluster, runtime, tell), as_json)
 
 
@@ -72,22 +64,17 @@ def build(
     tag: str,
     base: str | None,
     arguments: tuple[str, ...],
-    network: str | None,
-    platform: str | None,
     cluster: str | None,
     runtime: str | None,
     as_json: bool,
+    **for_docker: str | None,
 ) -> None:
     """Build an image from the Dockerfile in FOLDER.
 
     This machine's Docker builds it. It is then converted for the cluster's runtime, and cached there.
     """
-    from launcher.api.images import build_for_target
-
     options = [f"--build-arg={each}" for each in (*arguments, *([f"BASE={base}"] if base else []))]
-    options += [
-        f"--{name}={value}" for name, value in (("network", network), ("platform", platform)) if value
-    ]
+    options += [f"--{name}={value}" for name, value in for_docker.items() if value]
     _show_ready({tag: build_for_target(folder, tag, options, cluster, runtime, tell)}, as_json)
 
 
@@ -96,36 +83,21 @@ def build(
 @json_option
 def ls(cluster: str | None, as_json: bool) -> None:
     """List the cached images."""
-    from launcher.api.images import cached_images
+    images = [each._asdict() for each in cached_images(cluster)]
+    header = ["IMAGE", "DIGEST", "ARCHITECTURE", "FORMAT", "SIZE", "LAST USED"]
+    show_list(images, header, _cells, as_json, "the image cache is empty")
 
-    images = cached_images(cluster)
-    if as_json:
-        show_json([each._asdict() for each in images])
-    elif images:
-        rows = [
-            [
-                ", ".join(each.names) or "-",
-                each.digest.removeprefix("sha256:")[:12],
-                each.architecture,
-                each.format,
-                format_size(each.size),
-                time.strftime("%Y-%m-%d %H:%M", time.localtime(each.last_used)),
-            ]
-            for each in images
-        ]
-        print_table(["IMAGE", "DIGEST", "ARCHITECTURE", "FORMAT", "SIZE", "LAST USED"], rows)
-    else:
-        tell("the image cache is empty")
+
+def _cells(cached: Item) -> Row:
+    names, digest = ", ".join(cached["names"]) or "-", cached["digest"].removeprefix("sha256:")[:12]
+    last_used = time.strftime("%Y-%m-%d %H:%M", time.localtime(cached["last_used"]))
+    return [names, digest, cached["architecture"], cached["format"], format_size(cached["size"]), last_used]
 
 
 @image.command()
 @click.argument("names", nargs=-1, metavar="[IMAGE|DIGEST]...")
-@click.option(
-    "--older-than",
-    "age",
-    metavar="AGE",
-    callback=parse_age,
-    help="Delete images that have not been used for this long, such as 30d or 12h. 0 means all.",
+@older_than_option(
+    help="Delete images that have not been used for this long, such as 30d or 12h. 0 means all."
 )
 @cluster_option
 @json_option
@@ -134,8 +106,6 @@ def rm(names: tuple[str, ...], age: int | None, cluster: str | None, as_json: bo
 
     An image is kept if one of your pending or running runs needs it.
     """
-    from launcher.api.images import remove_cached_images
-
     if not names and age is None:
         raise InputError("name the images to remove, or pass --older-than; `launcher image ls` lists them")
     removed = remove_cached_images(names, age, cluster, tell)

@@ -2,15 +2,17 @@
 
 import signal
 import sys
+import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 import click
 
+from launcher.api.live.stacks import name_ranks
 from launcher.api.run import open_run
 from launcher.cli.options import RUN_HELP, json_option, run_argument
-from launcher.cli.render.output import duration, is_terminal, one_line, print_table, show, show_json, tell
-from launcher.model.ranges import format_ranges
+from launcher.cli.render.output import duration, is_terminal, one_line, show, show_json, show_list, tell
 from launcher.store.files import format_size
 
 HEADER = ["TASK", "RANK", "HOST", "CPU", "MEMORY", "QUIET", "GPUS"]
@@ -60,24 +62,16 @@ def top(name: str, as_json: bool) -> None:
     QUIET is the time since a rank last printed.
     """
     run = open_run(name)
-    if as_json:
-        show_json(run.top())
-        return
-    if is_terminal(sys.stdout) and is_terminal(sys.stderr):
-        from contextlib import closing, suppress
-
+    if not as_json and is_terminal(sys.stdout) and is_terminal(sys.stderr):
         from launcher.cli.render.terminal import LiveTable
 
-        with closing(LiveTable()) as table, suppress(KeyboardInterrupt):
+        with LiveTable() as table, suppress(KeyboardInterrupt):
             while any(task.is_live for task in run.tasks()):
                 rows, room = list(map(_cells, run.top())), 2 * table.room - 3
-                more = [[f"and {len(rows) - room} more"]] if len(rows) > room else []
-                table.update(HEADER, (rows[:room] + more) or [["waiting for a task to start"]])
+                table.draw(HEADER, rows[:room] or [["waiting for a task to start"]], len(rows))
                 time.sleep(1)
-    if rows := list(map(_cells, run.top())):
-        print_table(HEADER, rows)
-    else:
-        tell(f"run {run.run_id} has no running task; `launcher usage {run.run_id}` shows what it has used")
+    empty = f"run {run.run_id} has no running task; `launcher usage {run.run_id}` shows what it has used"
+    show_list(run.top(), HEADER, _cells, as_json, empty)
 
 
 @click.command(epilog=RUN_HELP)
@@ -97,7 +91,7 @@ def stacks(name: str, task: str | None, as_json: bool) -> None:
     elif not groups:
         tell(f"nothing is running; `launcher status {run.run_id}` shows the state")
     for group in () if as_json else groups:
-        show(f"{_name(group)}, rank{'s' * (len(group['ranks']) > 1)} {format_ranges(group['ranks'])}:")
+        show(f"{_name(group)}, {name_ranks(group['ranks'])}:")
         show("".join(f"  {one_line(line)}\n" for line in group["stack"].splitlines()))
 
 
@@ -140,8 +134,6 @@ def forward(name: str, task: str, target: str, port: int, rank: int, shard: int 
 
     It prints a URL on 127.0.0.1, and relays until you press Ctrl-C or the task ends.
     """
-    import threading
-
     _end_as_on_ctrl_c()
     run = open_run(name)
     with run.forward(task, target, port=port, rank=rank, shard=shard) as forwarder:

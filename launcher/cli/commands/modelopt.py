@@ -20,10 +20,7 @@ def is_upstream_spelling(argv: list[str]) -> bool:
 
 def main(argv: list[str]) -> int:
     try:
-        with _command.make_context("launcher", list(argv)) as context:
-            return int(_command.invoke(context))
-    except click.exceptions.Exit as done:
-        return done.exit_code
+        return int(_command.main(argv, prog_name="launcher", standalone_mode=False))
     except click.UsageError as error:
         raise InputError(f"{error.format_message()} See `launcher --yaml FILE --help`.") from None
 
@@ -95,7 +92,4 @@ def _agrees(question: str) -> bool:
         raise InputError(
             "there is no terminal to ask for confirmation; add --yes to submit, or --dryrun to see the plan"
         )
-    try:
-        return click.confirm(question, err=True)
-    except click.Abort:
-        raise KeyboardInterrupt from None
+    return click.confirm(question, err=True)

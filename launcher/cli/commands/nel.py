@@ -89,7 +89,7 @@ def run(
     from launcher.api.submit.submission import Choices
     from launcher.cli.commands.plan import show_plan
     from launcher.cli.commands.run import attach
-    from launcher.cli.render.output import show_json, tell, write_pipeline
+    from launcher.cli.render.output import tell, write_pipeline
 
     if out == "-" and (as_json or dry_run):
         raise click.UsageError("`--to-yaml -` prints to stdout, as do --json and --dry-run; name a file")
@@ -108,12 +108,7 @@ def run(
     if out is not None:
         return 0
     choices = Choices(not no_cache, not no_check, tell)
-    code, status = attach(
-        lambda: api.start(translation, choices, config_output), detach=detach, as_json=as_json
-    )
-    if as_json:
-        show_json(status)
-    return code
+    return attach(lambda: api.start(translation, choices, config_output), detach, as_json)
 
 
 @nel.command()

@@ -56,17 +56,11 @@ def show_plan(
 def _print_tasks(planned: Preview) -> None:
     pipeline, plan = planned.resolution.pipeline, planned.plan
     jobs = {job.task.name: job for job in plan.jobs}
-    show(
-        f"{one_line(pipeline.job_name)} on {plan.cluster.name}"
-        + "".join(f"\n{one_line(note)}" for note in [pipeline.note] if note)
-    )
+    show(f"{one_line(pipeline.job_name)} on {plan.cluster.name}")
+    if pipeline.note:
+        show(one_line(pipeline.note))
     rows = [
-        [
-            task.name,
-            ", ".join(task.needs),
-            *(_describe(plan, jobs[task.name]) if task.name in jobs else ("skipped", "")),
-        ]
-        for task in pipeline.tasks
+        [task.name, ", ".join(task.needs), *_describe(plan, jobs.get(task.name))] for task in pipeline.tasks
     ]
     print_table(["TASK", "NEEDS", "RESOURCES", "SANDBOX"], rows)
     if plan.target.assumptions:
@@ -77,7 +71,9 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def _describe(plan: Plan, job: Job) -> tuple[str, str]:
+def _describe(plan: Plan, job: Job | None) -> tuple[str, str]:
+    if job is None:
+        return "skipped", ""
     wants, runtime = job.allocation, plan.runtime_of(job.task)
     parts = [
         f"{_counted(wants.nodes, 'node')} x {_counted(wants.ntasks_per_node, 'rank')}",
@@ -90,6 +86,5 @@ def _describe(plan: Plan, job: Job) -> tuple[str, str]:
         plan.cluster.backend != "local" and wants.partition,
         *(f"service {service.name}" for service in job.task.services),
     ]
-    return ", ".join(
-        str(part) for part in parts if part
-    ), runtime if runtime == "host" else f"{runtime} {wants.container}"
+    sandbox = runtime if runtime == "host" else f"{runtime} {wants.container}"
+    return ", ".join(str(part) for part in parts if part), sandbox

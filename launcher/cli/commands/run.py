@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -88,7 +88,7 @@ def run_resolution(resolution: "Resolution", detach: bool, as_json: bool, **choi
 
     for warning in resolution.warnings:
         tell(f"warning: {warning}")
-    return _start(
+    return attach(
         lambda: Run(*submit_resolution(resolution, Choices(notify=tell, **choices))), detach, as_json
     )
 
@@ -108,15 +108,13 @@ def resume(
     name: str,
     overrides: tuple[str, ...],
     current_code: bool,
-    hold: str | None,
-    pack: int | None,
-    time: str | None,
     rerun: tuple[str, ...],
     no_reuse: bool,
     detach: bool,
     no_cache: bool,
     no_check: bool,
     as_json: bool,
+    **allocation: Any,
 ) -> int:
     """Rerun the tasks and shards that did not succeed, under the same run id.
 
@@ -128,8 +126,8 @@ def resume(
 
     earlier = open_run(name)
     choices = Choices(not no_cache, not no_check, tell, rerun=rerun, may_reuse=not no_reuse)
-    choices = choices._replace(allocation=Options(hold=hold, pack=pack, time=time))
-    return _start(lambda: earlier.resume_with(choices, overrides, current_code=current_code), detach, as_json)
+    choices = choices._replace(allocation=Options(**allocation))
+    return attach(lambda: earlier.resume_with(choices, overrides, current_code=current_code), detach, as_json)
 
 
 @click.command(epilog=RUN_HELP)
@@ -147,7 +145,7 @@ def wait(name: str, timeout: float | None, as_json: bool) -> int:
     The exit code is the same as for `launcher run`. Ctrl-C stops waiting, and does not cancel the run.
     """
     watched = open_run(name)
-    if not watched.is_settled and not follow(watched, None, None, timeout):
+    if not watched.is_settled and not follow(watched, None, sys.stdout, timeout):
         _report(watched, as_json)
         tell(f"the wait timed out, and the run goes on; `launcher cancel {watched.run_id}` stops it")
         return TIMED_OUT
@@ -178,17 +176,10 @@ def cancel(name: str, task: str | None, as_json: bool) -> int:
     return 0
 
 
-def _start(start: Callable[[], Run], detach: bool, as_json: bool) -> int:
-    code, status = attach(start, detach=detach, as_json=as_json)
-    if as_json:
-        show_json(status)
-    return code
-
-
 def attach(
-    start: Callable[[], Run], *, detach: bool = False, as_json: bool = False
-) -> tuple[int, Status | None]:
-    """Starts a run and follows it to its end. With `as_json`, standard output is left to the caller."""
+    start: Callable[[], Run], detach: bool, as_json: bool, emit: Callable[[Status], None] = show_json
+) -> int:
+    """Starts a run and follows it to its end. With `as_json`, `emit` gets its status."""
     from launcher.api.submit.submission import Interrupted
     from launcher.backends.base import Backend
 
@@ -200,7 +191,9 @@ def attach(
         if detach:
             write(stream, f"{started.run_id}\n")
             tell(f"submitted; follow it with `launcher logs -f {started.run_id}`")
-            return 0, started.status() if as_json else None
+            if as_json:
+                emit(started.status())
+            return 0
         if not started.is_settled:
             tell(f"run {started.run_id} on {started.record.cluster.name}")
             latest = started.record.latest
@@ -216,23 +209,19 @@ def attach(
         tell(f"\ncancelling run {started.run_id}; press Ctrl-C again to exit without waiting")
         started.cancel(wait=False)
         follow(started, feed, stream)
-        return INTERRUPTED, _summarize(started, stream)[1]
-    return _summarize(started, stream)
+        _report(started, as_json, emit)
+        return INTERRUPTED
+    return _report(started, as_json, emit)
 
 
-def _summarize(ended: Run, stream: TextIO) -> tuple[int, Status]:
+def _report(ended: Run, as_json: bool, emit: Callable[[Status], None] = show_json) -> int:
     status = ended.status()
-    print_summary(status, stream)
+    print_summary(status, sys.stderr if as_json else sys.stdout)
     if status["state"] == "failed":
         from launcher.cli.commands.why import print_diagnosis
 
         tell("")
         print_diagnosis(ended, sys.stderr)
-    return 0 if status["state"] in ("succeeded", "skipped") else 1, status
-
-
-def _report(ended: Run, as_json: bool) -> int:
-    code, status = _summarize(ended, sys.stderr if as_json else sys.stdout)
     if as_json:
-        show_json(status)
-    return code
+        emit(status)
+    return 0 if status["state"] in ("succeeded", "skipped") else 1

@@ -5,8 +5,6 @@ import time
 
 import click
 
-from launcher.api.listing import list_summaries
-from launcher.api.run import open_run
 from launcher.cli.options import RUN_HELP, json_option, run_argument
 from launcher.cli.render.output import print_table, show_json, tell
 from launcher.cli.render.summary import elapsed, print_summary, seconds_of
@@ -17,6 +15,8 @@ from launcher.cli.render.summary import elapsed, print_summary, seconds_of
 @json_option
 def status(name: str, as_json: bool) -> None:
     """Show the state of a run and its tasks."""
+    from launcher.api.run import open_run
+
     run = open_run(name)
     document = run.status()
     if not run.is_settled and run.trouble:
@@ -40,7 +40,9 @@ def status(name: str, as_json: bool) -> None:
 @json_option
 def ls(limit: int | None, states: tuple[str, ...], as_json: bool) -> None:
     """List runs, newest first."""
-    runs = list_summaries(limit, tell, states)
+    from launcher.api.listing import read_runs
+
+    runs = read_runs(limit, tell, states, with_metrics=False)
     if as_json:
         show_json([{key: value for key, value in run.items() if key != "tasks"} for run in runs])
         return

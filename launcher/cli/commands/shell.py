@@ -4,6 +4,9 @@ from typing import Any
 
 import click
 
+from launcher.api.checks.trial import open_shell
+from launcher.api.run import open_source
+from launcher.api.submit.submission import Choices
 from launcher.cli.options import (
     OVERRIDES_HELP,
     file_argument,
@@ -13,6 +16,7 @@ from launcher.cli.options import (
     target_options,
 )
 from launcher.cli.render.output import tell
+from launcher.config.resolve import resolve_file
 
 
 @click.command(epilog=OVERRIDES_HELP)
@@ -29,11 +33,5 @@ def shell(file: str, task: str, overrides: tuple[str, ...], source: str | None, 
     Its scratch folder starts empty, unless --from fills it, and is removed at the end.
     The exit code is the shell's.
     """
-    from launcher.api.checks.trial import open_shell
-    from launcher.api.run import open_source
-    from launcher.api.submit.submission import Choices
-    from launcher.config.resolve import resolve_file
-
-    return open_shell(
-        resolve_file(file, overrides, **flags), task, Choices(notify=tell, source=open_source(source))
-    )
+    resolution = resolve_file(file, overrides, **flags)
+    return open_shell(resolution, task, Choices(notify=tell, source=open_source(source)))

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from launcher.api.run import open_run
-from launcher.cli.options import RUN_HELP, json_option
+from launcher.cli.options import RUN_HELP, json_option, runs_argument
 from launcher.cli.render.output import duration, print_table, show, show_json
 from launcher.store.files import format_size
 
@@ -35,7 +35,7 @@ def _cells(report: dict[str, Any]) -> list[object]:
 
 
 @click.command(epilog=RUN_HELP)
-@click.argument("names", nargs=-1, required=True, metavar="RUN...")
+@runs_argument
 @json_option
 def usage(names: tuple[str, ...], as_json: bool) -> None:
     """Compare the resources that tasks used with those requested, and suggest changes.

@@ -11,7 +11,7 @@ from launcher.api.debug.diagnosis import diagnose
 from launcher.api.debug.hangs import is_long_silence
 from launcher.api.run import Run, Status, open_run
 from launcher.cli.options import RUN_HELP, json_option, run_argument
-from launcher.cli.render.output import duration, one_line, show_json, tell, write
+from launcher.cli.render.output import duration, one_line, show, show_json, tell
 from launcher.cli.render.summary import seconds_of
 
 
@@ -44,21 +44,14 @@ def print_diagnosis(run: Run, stream: TextIO) -> None:
     run.fetch_logs(tell)
     found, status = diagnose(run), run.status()
     for task in _long_quiet(status):
-        write(
-            stream,
-            f"task {task['name']} has been quiet for {duration(task['quiet_seconds'])}, so it may be stuck; "
-            f"`launcher stacks {run.run_id} {task['name']}` shows where each rank is\n",
+        quiet = (
+            f"task {task['name']} has been quiet for {duration(task['quiet_seconds'])}, so it may be stuck"
         )
+        show(f"{quiet}; `launcher stacks {run.run_id} {task['name']}` shows where each rank is", stream)
     if found is None:
-        waits = [
-            f"\n  {task['name']}: {task['reason']}"
-            for task in status["tasks"]
-            if task["state"] == "pending" and task["reason"]
-        ]
-        write(
-            stream,
-            f"nothing has failed; the state of run {run.run_id} is {status['state']}{''.join(waits[:10])}\n",
-        )
+        show(f"nothing has failed; the state of run {run.run_id} is {status['state']}", stream)
+        for task in [task for task in status["tasks"] if task["state"] == "pending" and task["reason"]][:10]:
+            show(f"  {task['name']}: {task['reason']}", stream)
         return
     places = ("phase", "service", "shard", "point", "attempt", "rank", "node", "host")
     where = ", ".join(f"{name} {value}" for name in places if (value := getattr(found, name)) is not None)
@@ -71,11 +64,8 @@ def print_diagnosis(run: Run, stream: TextIO) -> None:
         lines += ["  stack:", *(f"    | {one_line(line)}" for line in found.stack.splitlines())]
     if found.cause:
         lines += [f"  cause: {one_line(found.cause)}", f"  fix:   {found.fix}"]
+    elif found.attempt:
+        lines.append(f"  cause: not known to the launcher; see `launcher logs {run.run_id} {found.task}`")
     else:
-        more = (
-            f"`launcher logs {run.run_id} {found.task}`"
-            if found.attempt
-            else found.log or run.record.folder.records
-        )
-        lines.append(f"  cause: not known to the launcher; see {more}")
-    write(stream, "".join(f"{line}\n" for line in lines))
+        lines.append(f"  cause: not known to the launcher; see {found.log or run.record.folder.records}")
+    show("\n".join(lines), stream)

@@ -5,13 +5,14 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from launcher.api.run import Run
-from launcher.cli.render.output import is_terminal, one_line, tell, write
+from launcher.cli.render.output import Row, is_terminal, one_line, tell, write
 from launcher.cli.render.summary import elapsed
 from launcher.model.states import LIVE, State
 from launcher.model.sweeps import point_name
@@ -30,9 +31,10 @@ if TYPE_CHECKING:
 _NOTE = re.compile(rb"^launcher: (?:note|warning): .*\n", re.MULTILINE)
 
 
-def label(log: Log, *, is_array: bool, has_ranks: bool, point: str = "") -> bytes:
-    words = [f"{log.task}/{log.shard}" if is_array else log.task, point, log.service]
-    if log.rank is not None and has_ranks:
+def label(log: Log, task: TaskRecord) -> bytes:
+    name = task.name if task.shards is None else f"{task.name}/{log.shard}"
+    words = [name, point_name(task.sweep, log.shard), log.service]
+    if log.rank or (log.rank == 0 and task.ranks > 1 and log.service is None):
         words.append(f"rank {log.rank}")
     if log.attempt > 1:
         words.append(f"attempt {log.attempt}")
@@ -67,9 +69,8 @@ class LogFeed:
         self._reader = LogReader(tail)
         self._notes_once = notes_once
         self._notes_shown: set[bytes] = set()
-        self._drained: dict[
-            tuple[str, int], int
-        ] = {}  # for each shard, the last attempt that was read in full
+        # For each shard, the last attempt that was read in full.
+        self._drained: dict[tuple[str, int], int] = {}
 
     def read(self, tasks: list[TaskState], *, with_labels: bool = True) -> Iterator[bytes]:
         unread = list(self._unread(tasks))
@@ -77,16 +78,13 @@ class LogFeed:
             self._ends.fetch([attempt for _, _, attempt, _ in unread])
         for task, number, attempt, complete in unread:
             folder = self._ends.folder_of(attempt) if self._ends else attempt.path
-            point = point_name(task.sweep, number)
             for log in filter(self._wanted, logs_of_attempt(folder, task.name, number)):
-                has_ranks = bool(log.rank) or (task.ranks > 1 and log.service is None)
-                prefix = label(log, is_array=task.shards is not None, has_ranks=has_ranks, point=point)
                 chunks = self._reader.read(log, complete=complete)
                 if self._notes_once:
                     chunks = filter(None, map(self._without_repeated_notes, chunks))
                 if self._timestamps:
                     chunks = self._stamped(chunks, log, attempt, attempt.path / log.path.relative_to(folder))
-                yield from (labelled(chunk, prefix) if with_labels else chunk for chunk in chunks)
+                yield from (labelled(chunk, label(log, task)) if with_labels else chunk for chunk in chunks)
             if complete and not self._run.trouble:  # after a failed copy, more may come
                 self._drained[task.name, number] = attempt.number
         self._reader.start_later_logs_at_the_top()
@@ -108,12 +106,8 @@ class LogFeed:
                     continue
                 for attempt in [last] if last.number == drained + 1 else all_attempts(last.path.parent):
                     if attempt.number > drained and attempt.submission >= self._since:
-                        yield (
-                            task.record,
-                            number,
-                            attempt,
-                            verdict.state not in LIVE or attempt.number < last.number,
-                        )
+                        complete = verdict.state not in LIVE or attempt.number < last.number
+                        yield task.record, number, attempt, complete
 
     def _stamped(
         self, chunks: Iterator[bytes], log: Log, attempt: Attempt, original: Path
@@ -145,91 +139,61 @@ def _progress(task: TaskState) -> str | None:
     return ", ".join(counts) + (f" ({task.verdict.reason})" if task.verdict.reason else "")
 
 
-class _Display:
-    """A live table on a terminal; in a pipe, a line for each change."""
+def _table_row(task: TaskState, submitted: float) -> Row:
+    span = (submitted, None) if task.verdict.state == "pending" else task_span(task)
+    return [task.record.name, task.verdict.state, elapsed(*span), _progress(task)]
 
-    def __init__(self, log_stream: TextIO | None, submitted: float) -> None:
-        self._log_stream, self._submitted = log_stream, submitted
-        self._table: LiveTable | None = None
-        self._drawn_at = 0.0
-        self._told: dict[str, tuple[str, str | None]] = {}
-        if is_terminal(sys.stderr):
-            from launcher.cli.render import terminal
 
-            self._table = terminal.LiveTable()
+def _draw(table: "LiveTable", tasks: list[TaskState], submitted: float) -> None:
+    room, order = table.room, {"running": 0, "failed": 1, "pending": 2}
+    if len(tasks) > room:
+        tasks = sorted(tasks, key=lambda task: order.get(task.verdict.state, 3))
+    rows = [_table_row(task, submitted) for task in tasks[:room]]
+    table.draw(["TASK", "STATE", "TIME", "DETAIL"], rows, len(tasks))
 
-    def log(self, chunk: bytes) -> None:
-        assert self._log_stream
-        if self._table and self._log_stream.isatty():
-            self._table.print_above(chunk.decode(errors="replace"))
-        else:
-            write(self._log_stream, chunk)
 
-    def note(self, text: str) -> None:
-        if self._table:
-            self._table.print_above(f"{text}\n")
-        else:
-            tell(text)
-
-    def update(self, tasks: list[TaskState]) -> None:
-        if self._table is None:
-            for task in tasks:
-                self._tell_change(task)
-        elif time.monotonic() - self._drawn_at > 0.2:
-            self._drawn_at = time.monotonic()
-            order = {"running": 0, "failed": 1, "pending": 2}
-            room = self._table.room
-            shown = (
-                tasks
-                if len(tasks) <= room
-                else sorted(tasks, key=lambda task: order.get(task.verdict.state, 3))
-            )
-            rows = [
-                [task.record.name, task.verdict.state, self._time(task), _progress(task)]
-                for task in shown[:room]
-            ]
-            more = [[f"and {len(tasks) - room} more", "", "", ""]] if len(tasks) > room else []
-            self._table.update(["TASK", "STATE", "TIME", "DETAIL"], rows + more)
-
-    def _time(self, task: TaskState) -> str:
-        return (
-            elapsed(self._submitted, None) if task.verdict.state == "pending" else elapsed(*task_span(task))
-        )
-
-    def _tell_change(self, task: TaskState) -> None:
+def _tell_changes(tasks: list[TaskState], told: dict[str, tuple[str, str | None]]) -> None:
+    for task in tasks:
         name, (state, reason, *_) = task.record.name, task.verdict
         if reason == state or (state == "running" and reason and reason.startswith("needs ")):
             reason = None  # it adds nothing, or is about the shards that have not started
         is_plain_wait = state == "pending" and (reason is None or reason.startswith("needs "))
-        if self._told.get(name) != (state, reason) and not is_plain_wait:
-            self._told[name] = (state, reason)
+        if told.get(name) != (state, reason) and not is_plain_wait:
+            told[name] = (state, reason)
             tell(f"{name}: {state}" + (f" ({one_line(reason)})" if reason else ""))
 
-    def close(self) -> None:
-        if self._table:
-            self._table.close()
 
+def follow(run: Run, feed: LogFeed | None, log_stream: TextIO, timeout: float | None = None) -> bool:
+    """Shows the run until it ends. Returns False if it is still going after `timeout` seconds.
 
-def follow(run: Run, feed: LogFeed | None, log_stream: TextIO | None, timeout: float | None = None) -> bool:
-    """Shows the run until it ends. Returns False if it is still going after `timeout` seconds."""
-    began = time.monotonic()
-    display, trouble = _Display(log_stream, run.record.latest.created), None
-    try:
+    A terminal gets a live table, and a pipe a line for each change.
+    """
+    began, drawn_at, table, trouble = time.monotonic(), 0.0, None, None
+    told: dict[str, tuple[str, str | None]] = {}
+    if is_terminal(sys.stderr):
+        from launcher.cli.render import terminal
+
+        table = terminal.LiveTable()
+    note = table.note if table else tell
+    with table or nullcontext():
         for tasks in run.watch(with_logs=feed is not None):
             for chunk in feed.read(tasks) if feed else ():
-                display.log(chunk)
-            display.update(tasks)
-            if bool(run.trouble) != bool(trouble):
-                display.note(
-                    f"warning: {run.trouble}; still trying"
-                    if run.trouble
-                    else "the cluster is responding again"
-                )
+                if table and log_stream.isatty():
+                    table.print_above(chunk.decode(errors="replace"))
+                else:
+                    write(log_stream, chunk)
+            if table is None:
+                _tell_changes(tasks, told)
+            elif time.monotonic() - drawn_at > 0.2:
+                drawn_at = time.monotonic()
+                _draw(table, tasks, run.record.latest.created)
+            if run.trouble and not trouble:
+                note(f"warning: {run.trouble}; still trying")
+            elif trouble and not run.trouble:
+                note("the cluster is responding again")
             trouble = run.trouble
             if timeout is not None and time.monotonic() - began >= timeout and any(t.is_live for t in tasks):
                 return False
         if feed and trouble:
-            display.note(f"warning: the logs above may be incomplete; run `launcher logs {run.run_id}` later")
-    finally:
-        display.close()
+            note(f"warning: the logs above may be incomplete; run `launcher logs {run.run_id}` later")
     return True

@@ -1,17 +1,18 @@
 """Printing: results to standard output, everything else to standard error."""
 
-import json
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TextIO
+from typing import Any, TextIO
 
 import click
 
 from launcher.errors import InputError
 
+Item = dict[str, Any]
+Row = Sequence[object]
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 COLOURS = {"succeeded": "green", "ok": "green", "failed": "red", "cancelled": "yellow", "running": "cyan"}
 
@@ -28,8 +29,8 @@ def write(stream: TextIO, data: str | bytes) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def show(text: str = "") -> None:
-    write(sys.stdout, f"{text}\n")
+def show(text: str = "", stream: TextIO | None = None) -> None:
+    write(stream or sys.stdout, f"{text}\n")
 
 
 def tell(text: str) -> None:
@@ -37,7 +38,21 @@ def tell(text: str) -> None:
 
 
 def show_json(document: object) -> None:
+    import json
+
     show(json.dumps(document, indent=2, allow_nan=False))
+
+
+def show_list(
+    items: Sequence[Item], header: Sequence[str], cells: Callable[[Item], Row], as_json: bool, empty: str = ""
+) -> None:
+    """As JSON, or as a table with a row of `cells` for each item. `empty` is said if there is none."""
+    if as_json:
+        show_json(items)
+    elif items:
+        print_table(header, list(map(cells, items)))
+    else:
+        tell(empty)
 
 
 def one_line(text: object) -> str:
@@ -58,9 +73,7 @@ def duration(seconds: float | None) -> str:
     return f"{hours}h{minutes % 60:02}m" if hours else f"{minutes}m{int(seconds % 60):02}s"
 
 
-def print_table(
-    header: Sequence[str], rows: Sequence[Sequence[object]], stream: TextIO | None = None
-) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Row], stream: TextIO | None = None) -> None:
     """Aligned columns. On a terminal, states have colour, and the last column, which is prose, is wrapped."""
     stream = stream or sys.stdout
     cells = [list(header), *([one_line(cell) for cell in row] for row in rows)]

@@ -4,7 +4,7 @@ import time
 from datetime import datetime
 from typing import Any, TextIO
 
-from launcher.cli.render.output import duration, one_line, print_table, write
+from launcher.cli.render.output import duration, one_line, print_table, show
 
 
 def seconds_of(timestamp: str | None) -> float | None:
@@ -58,20 +58,17 @@ def print_summary(status: dict[str, Any], stream: TextIO) -> None:
     ]
     print_table(["TASK", "STATE", "EXIT", "TIME", *(["JOB"] if has_jobs else []), "DETAIL"], rows, stream)
     name = one_line(status["job_name"])
-    write(stream, f"run {status['run_id']} ({name}) on {status['cluster']}: {status['state']}\n")
+    show(f"run {status['run_id']} ({name}) on {status['cluster']}: {status['state']}", stream)
     if source := status["provenance"].get("started_from"):
-        write(stream, f"started from the outputs of run {source}\n")
+        show(f"started from the outputs of run {source}", stream)
     if mixes_versions(tasks):
-        write(
-            stream,
-            f"the run mixes versions of the code; see `launcher results {status['run_id']}`\n",
-        )
-    write(stream, f"outputs: {status['scratch_dir']}\n")
+        show(f"the run mixes versions of the code; see `launcher results {status['run_id']}`", stream)
+    show(f"outputs: {status['scratch_dir']}", stream)
     for task in tasks:
         for service in task.get("services", [])[:8]:
             place = f"{task['name']}/{service['shard']}" if "shard" in service else task["name"]
             url = one_line(service["url"] or "not ready")
-            write(stream, f"service {service['name']}.{service['replica']} of {place}: {url}\n")
+            show(f"service {service['name']}.{service['replica']} of {place}: {url}", stream)
         if changes := task.get("code_changes"):
             count = f"{changes['files']} file{'s' * (changes['files'] > 1)}"
-            write(stream, f"{task['name']} also wrote {count} in its working folder: {changes['folder']}\n")
+            show(f"{task['name']} also wrote {count} in its working folder: {changes['folder']}", stream)

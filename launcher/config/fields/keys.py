@@ -25,11 +25,8 @@ from launcher.config.fields.kinds import (
     list_of,
     record,
 )
-from launcher.config.fields.lock import LOCK
 from launcher.config.fields.reader import Reader
-from launcher.config.fields.reuse import REUSE
-from launcher.config.fields.stall import STALL
-from launcher.model.pipeline import Code, Isolation
+from launcher.model.pipeline import Code, Isolation, Lock, Reuse
 
 # Under slurm_config, for a task or a service.
 STEP_KEYS: Table = {
@@ -169,6 +166,44 @@ READY_KEYS: Table = {
     "command": Key(values.PROBE, "Ready when this bash command succeeds", "test -e ready.txt"),
     "timeout": Key(SECONDS, "How long to wait. A bare number is seconds. Default: 30 minutes", "10m"),
 }
+LOCK_KEYS: Table = {
+    "extras": Key(list_of("extras", values.LOCK_NAME), "Extras of the project to install too", "[gpu]"),
+    "groups": Key(
+        list_of("groups", values.LOCK_NAME), "Dependency groups to install beside the default ones", "[eval]"
+    ),
+    "from_image": Key(
+        list_of("from_image", values.LOCK_NAME),
+        "Packages to take from the image instead of installing, along with dependencies that only they use",
+        "[torch]",
+    ),
+}
+STALL_KEYS: Table = {
+    "after": Key(TIME, "The longest time without progress. A bare number is minutes", "20m"),
+    "first": Key(TIME, "The time allowed for warm-up. Default: `after`", "1h"),
+    "log": Key(
+        LINE, "Count a line of output as progress only if it matches this regular expression", "'step \\d+'"
+    ),
+    "file": Key(
+        LINE, "Count a change to these files as progress: a glob under `$SANDBOX_OUTPUT`", '"ckpt/*"'
+    ),
+    "gpu_above": Key(COUNT, "Count GPU utilization above this percentage as progress", "10"),
+}
+REUSE_KEYS: Table = {
+    "code": Key(
+        list_of("code", LINE),
+        "gitignore patterns of the project files that the task uses. "
+        "Default: all files except the pipeline file",
+        '[train.py, "lib/**"]',
+    ),
+    "inputs": Key(
+        list_of("inputs", Kind(values.read_input)),
+        "Data files and folders that the task reads on the cluster or machine. "
+        "It runs again if their names, sizes or modification times change",
+        "[/data/raw]",
+    ),
+}
+_STALL = record("stall", STALL_KEYS, values.make_stall, values.read_short_stall)
+_REUSE = record("reuse", REUSE_KEYS, Reuse, values.read_short_reuse)
 
 
 def _resources(keys: Table) -> Kind:
@@ -199,7 +234,11 @@ PROGRAM_KEYS: Table = {
     "reqs_file": Key(
         TEXT, "A requirements file, `uv.lock` or `pylock.toml` in the project", "requirements.txt"
     ),
-    "lock": Key(LOCK, "Which part of the lock file in `reqs_file` is installed", "{extras: [gpu]}"),
+    "lock": Key(
+        record("lock", LOCK_KEYS, Lock),
+        "Which part of the lock file in `reqs_file` is installed",
+        "{extras: [gpu]}",
+    ),
     "environment": Key(
         values.ENVIRONMENT,
         "Environment variables: a mapping, or a list of them. `host:NAME` passes a secret from your shell",
@@ -278,14 +317,21 @@ TASK_KEYS: Table = PROGRAM_KEYS | {
         "Bounds that the task's metrics must meet",
         "[{metric: accuracy, min: 0.5}]",
     ),
-    "stall": Key(STALL, "End an attempt that makes no progress for this long: a time, or a mapping", "20m"),
+    "stall": Key(
+        _STALL._replace(schema=kinds.any_of(_STALL.schema, kinds.ANY_TEXT)),
+        "End an attempt that makes no progress for this long: a time, or a mapping",
+        "20m",
+    ),
     "sweep": Key(
         values.SWEEP,
         "One shard for each combination of values, or for each point of a list. Not with `array`",
         "{seed: [1, 2]}",
     ),
     "reuse": Key(
-        REUSE,
+        _REUSE._replace(
+            schema=kinds.any_of(BOOLEAN.schema, _REUSE.schema),
+            write=lambda reuse: reuse == Reuse() or _REUSE.write(reuse),
+        ),
         "Take the outputs of an earlier run that did the same work, instead of running: "
         "`true`, or a mapping that lists what the task reads",
         "{code: [train.py], inputs: [/data/raw]}",

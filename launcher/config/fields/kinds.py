@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from launcher.config.fields.reader import Reader
+from launcher.config.mistakes import AlreadyReported, one_of
 from launcher.config.syntax.nodes import Node
-from launcher.config.syntax.variables import AlreadyReported
 from launcher.model import units
 
 Data = dict[str, Any]
@@ -104,9 +104,8 @@ def parsed(parse: Callable[[str], Any], write: Callable[[Any], str]) -> Kind:
 
 
 def choice(*choices: str) -> Kind:
-    return Kind(
-        lambda reader, node: reader.choice(node, choices), any_of({"enum": [*choices, None]}, PLACEHOLDER)
-    )
+    schema = any_of({"enum": [*choices, None]}, PLACEHOLDER)
+    return Kind(lambda reader, node: one_of({each: each for each in choices}, reader.text(node)), schema)
 
 
 def list_of(what: str, item: Kind) -> Kind:
@@ -117,10 +116,15 @@ def list_of(what: str, item: Kind) -> Kind:
     return Kind(read, some(item.schema), "list", lambda items: list(map(item.write, items)), keys=item.keys)
 
 
-def record(what: str, keys: Table, make: Callable[..., Any]) -> Kind:
-    """A mapping that is read as one value. `make` takes the fields, and may raise `Mistake`."""
+def record(what: str, keys: Table, make: Callable[..., Any], short: Read | None = None) -> Kind:
+    """A mapping that is read as one value. `make` takes the fields, and may raise `Mistake`.
+
+    `short` reads what stands in the mapping's place, as in `stall: 20m`.
+    """
 
     def read(reader: Reader, node: Node) -> Any:
+        if short and not isinstance(node.value, dict):
+            return short(reader, node)
         failures = reader.failures
         fields = read_fields(reader, keys, reader.fields(what, node, keys))
         if reader.failures > failures:

@@ -28,7 +28,7 @@ def read_mount(reader: Reader, node: Node) -> Mount:
         return make_mount(reader.line(node.value["source"]), reader.line(node.value["target"]), read_only)
     text = reader.line(node)
     source, *rest = text.split(":")
-    if len(rest) > 2 or rest[1:] not in ([], ["ro"], ["rw"]):
+    if rest[1:] not in ([], ["ro"], ["rw"]):
         raise Mistake(f"{quoted(text)} is not a mount; write src:dst or src:dst:ro, one per item")
     return make_mount(source, rest[0] if rest else source, rest[1:] == ["ro"])
 

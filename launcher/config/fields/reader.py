@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from launcher.config.mistakes import Report, unknown
+from launcher.config.mistakes import AlreadyReported, Report, unknown
 from launcher.config.syntax.nodes import Node
-from launcher.config.syntax.variables import MISSING, SWEEP, AlreadyReported, Variables
+from launcher.config.syntax.variables import MISSING, SWEEP, Variables
 from launcher.errors import Mistake, clip, quoted
 from launcher.model import units
 
@@ -24,7 +24,7 @@ class Reader:
         try:
             return read(node)
         except Mistake as mistake:
-            self.report.add(node, Mistake(f"{clip(key)}: {mistake}", mistake.near))
+            self.report.add(node, f"{clip(key)}: {mistake}")
         except AlreadyReported:
             pass
         self.failures += 1
@@ -32,8 +32,7 @@ class Reader:
 
     def each(self, key: str, node: Node, read: Callable[[Node], T]) -> list[T]:
         """Read a list. One item may stand for a list of one."""
-        items = node.value if isinstance(node.value, list) else [] if node.is_empty else [node]
-        results = [self.attempt(key, item, read) for item in items]
+        results = [self.attempt(key, item, read) for item in node.items()]
         return [result for result in results if result is not None]
 
     def mapping(self, node: Node) -> dict[str, Node]:
@@ -43,6 +42,10 @@ class Reader:
             return {}
         self.refuse_missing(node)
         raise Mistake(f"expected a mapping of `key: value`, not {node.shape}")
+
+    def entries(self, key: str, node: Node | None) -> dict[str, Node]:
+        """Empty if the mapping is left out, or has a mistake, which is reported."""
+        return (node and self.attempt(key, node, self.mapping)) or {}
 
     def fields(self, what: str, node: Node, known: Collection[str]) -> dict[str, Node]:
         """The entries that have a known key and a value."""
@@ -98,9 +101,3 @@ class Reader:
 
     def count(self, node: Node) -> int:
         return units.parse_integer(self.text(node))
-
-    def choice(self, node: Node, choices: Collection[str]) -> str:
-        text = self.text(node)
-        if text not in choices:
-            raise Mistake(unknown("value", text, choices))
-        return text

@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-from functools import partial
 from typing import Any
 
 from launcher.config.fields.kinds import (
@@ -19,26 +18,21 @@ from launcher.config.fields.kinds import (
     some,
 )
 from launcher.config.fields.reader import Reader
+from launcher.config.mistakes import AlreadyReported
 from launcher.config.syntax.nodes import Node
-from launcher.config.syntax.variables import (
-    IDENTIFIER,
-    MISSING,
-    AlreadyReported,
-    check_fits_exec,
-    check_sendable,
-)
+from launcher.config.syntax.variables import IDENTIFIER, MISSING, check_fits_exec, check_sendable
 from launcher.config.syntax.words import is_json_object, map_text, quote_text, quote_word, split_words
 from launcher.errors import Mistake, clip, quoted
 from launcher.model import sweeps, units
-from launcher.model.pipeline import Array, EnvValue, Gate, Readiness, Resources, Word, word_text
+from launcher.model.pipeline import Array, EnvValue, Gate, Readiness, Resources, Reuse, Stall, Word, word_text
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 NUMBERED_TASK = re.compile(r"task_[0-9]{1,9}")
 HF_LOCAL = "/hf-local"
-_SHELL_VARIABLE = re.compile(r"\$\{?[A-Z][A-Z0-9_]+\}?")
-_TYPESET_OPTION = re.compile(r"^[\u2013\u2014]-?[A-Za-z]|^--?[\w-]+\xa0")
-_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*+"|\\.""", re.DOTALL)
-_MISSING_WORD = re.compile(r"([\w.+-]+=)?\?\?\?")
+_SHELL_VARIABLE = r"\$\{?[A-Z][A-Z0-9_]+\}?"
+_TYPESET_OPTION = r"^[\u2013\u2014]-?[A-Za-z]|^--?[\w-]+\xa0"
+_QUOTED = r"""(?s)'[^']*'|"(?:[^"\\]|\\.)*+"|\\."""
+_MISSING_WORD = r"([\w.+-]+=)?\?\?\?"
 _REQUIREMENT_OPERATORS = ("==", "!=", "<=", ">=", "~=", "<", ">", "@", ";", ",")
 
 
@@ -54,7 +48,7 @@ def read_args(reader: Reader, node: Node) -> tuple[Word, ...]:
         if isinstance(item.value, dict) and is_json_object(typed := item.spelling or ""):
             item = item.holding(typed)
         text = reader.unexpanded(item)
-        if not item.verbatim and not text.isascii() and _TYPESET_OPTION.search(text):
+        if not item.verbatim and not text.isascii() and re.search(_TYPESET_OPTION, text):
             message = (
                 "this option has a typeset dash or a no-break space, as in text from a web page; retype it"
             )
@@ -68,8 +62,8 @@ def read_args(reader: Reader, node: Node) -> tuple[Word, ...]:
                 )
             return [(filled,)]
         words: list[Word] = split_words(text) if text else [("",)]
-        unquoted = _QUOTED.sub("_", text).split() if MISSING in text and not item.verbatim else []
-        if any(map(_MISSING_WORD.fullmatch, unquoted)):
+        unquoted = re.sub(_QUOTED, "_", text).split() if MISSING in text and not item.verbatim else []
+        if any(re.fullmatch(_MISSING_WORD, word) for word in unquoted):
             raise Mistake(
                 "??? must be overridden; give this item a value, or quote it if it is meant as text"
             )
@@ -119,7 +113,7 @@ def read_env_value(reader: Reader, node: Node) -> EnvValue:
     # The prefix is read first, so that a substituted value can never turn into a reference.
     kind, colon, rest = reader.unexpanded(node).partition(":")
     if not colon or kind not in ("lit", "host", "runtime"):
-        if not node.verbatim and (match := _SHELL_VARIABLE.search(reader.unexpanded(node))):
+        if not node.verbatim and (match := re.search(_SHELL_VARIABLE, reader.unexpanded(node))):
             fix = "export the variable in `inline` or your script, or start the value with lit: to keep the $"
             reader.report.warn(node, f"{match[0]} is not expanded in environment, so it stays text; {fix}")
         return EnvValue("lit", reader.shard_text(node))
@@ -218,6 +212,50 @@ def write_readiness(ready: Readiness) -> Data:
     return {ready.kind: ready.target if ready.kind != "tcp" else True, "timeout": f"{ready.timeout_seconds}s"}
 
 
+def read_lock_name(reader: Reader, node: Node) -> str:
+    name = reader.line(node)
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
+        raise Mistake(f"{quoted(name)} is not a name; list bare names, like [one, two]")
+    return name
+
+
+def read_input(reader: Reader, node: Node) -> str:
+    path = reader.shard_text(node)
+    if not path.startswith(("/", "~/", "<<sweep.")):
+        raise Mistake(
+            f"{quoted(path)} is not a full path on the target; start it with / or ~/, "
+            "or list it under reuse.code if it is a file of the project"
+        )
+    return path
+
+
+def read_short_reuse(reader: Reader, node: Node) -> Reuse | None:
+    if isinstance(node.value, list):
+        raise Mistake("expected true or a mapping, not a list; write it like {code: [train.py]}")
+    return Reuse() if reader.boolean(node) else None
+
+
+def make_stall(after: int = 0, **fields: Any) -> Stall:
+    stall = Stall(after, **fields)
+    if not after or stall.first == 0:
+        raise Mistake("stall needs a time above zero; write `stall: 20m`, or `stall: {after: 20m, ...}`")
+    if (stall.gpu_above or 0) > 99:
+        raise Mistake(f"no GPU's load is above {stall.gpu_above}%; use a percentage such as 10")
+    if stall.file and (stall.file.startswith(("/", "$")) or ".." in stall.file.split("/")):
+        raise Mistake("stall.file is relative to the task's output folder; write it as `ckpt/*`")
+    try:
+        re.compile(stall.log or "")
+    except re.error as error:
+        raise Mistake(f"stall.log is not a regular expression: {error}") from None
+    return stall
+
+
+def read_short_stall(reader: Reader, node: Node) -> Stall:
+    if isinstance(node.value, list):
+        raise Mistake("expected a mapping of `key: value`, not a list")
+    return make_stall(units.parse_time(reader.text(node)))
+
+
 def read_sweep_values(reader: Reader, node: Node) -> tuple[str, ...]:
     if not isinstance(node.value, list) or not node.value:
         reader.refuse_missing(node)
@@ -278,18 +316,18 @@ def parse_code_size(text: str) -> int:
 
 
 def read_extra(reader: Reader, node: Node) -> dict[str, str]:
-    def read_entry(name: str, child: Node) -> tuple[str, str]:
-        inside = posixpath.normpath(check_sendable(name))
-        if inside.split("/")[0] in ("", ".", "..") or len(inside) > 200:
-            raise Mistake(f"{quoted(name)} is not a short path inside the project; write it like vendor/lib")
-        if child.is_empty:
-            raise Mistake(f"{quoted(name)} has no source; name the file or folder to put there")
-        return inside, read_path(reader, child)
-
-    entries = reader.mapping(node).items()
-    return dict(
-        filter(None, (reader.attempt("extra", child, partial(read_entry, name)) for name, child in entries))
-    )
+    extra = {}
+    for name, child in reader.mapping(node).items():
+        with reader.report.catching(child, "extra: "):
+            inside = posixpath.normpath(check_sendable(name))
+            if inside.split("/")[0] in ("", ".", "..") or len(inside) > 200:
+                raise Mistake(
+                    f"{quoted(name)} is not a short path inside the project; write it like vendor/lib"
+                )
+            if child.is_empty:
+                raise Mistake(f"{quoted(name)} has no source; name the file or folder to put there")
+            extra[inside] = read_path(reader, child)
+    return extra
 
 
 _TEXTS = some(ANY_TEXT)
@@ -315,6 +353,7 @@ ENVIRONMENT = Kind(
 )
 EXTRA = TEXT_MAP._replace(read=read_extra)
 GPUS = Kind(read_gpus, shape="integer")
+LOCK_NAME = Kind(read_lock_name)
 MARGIN = Kind(read_margin)
 MEMORY = Kind(read_memory, write=lambda mebibytes: units.format_bytes(mebibytes << 20))
 METRIC = list_of("metric", Kind(Reader.text))._replace(

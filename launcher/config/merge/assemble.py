@@ -1,14 +1,16 @@
-"""Makes resolved tasks and services out of merged settings."""
+"""Makes resolved tasks and services out of merged settings, and out of those of the tasks they need."""
 
 from msgspec.structs import replace
 
 from launcher.config.fields.keys import SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import Data, Table, stored
 from launcher.config.fields.values import gather_sweep
-from launcher.config.merge.settings import Layer, under, value_of
+from launcher.config.merge.settings import Layer, setting, under, value_of
+from launcher.config.mistakes import Report, unknown
 from launcher.model import sweeps
 from launcher.model.pipeline import Array, Resources, Service, Task
 
+ARRAY = "slurm_config.array"
 # A stored pipeline leaves these out where they are empty.
 _OPTIONAL = {name for name, field, _ in stored(SLURM_KEYS) if getattr(Resources(), field) is None}
 _OPTIONAL -= {"container", "gpus_per_node"}
@@ -18,24 +20,25 @@ def _values(settings: Layer, path: str) -> Data:
     return {name: found.value for name, found in under(settings, path).items()}
 
 
-def sweep_of(settings: Layer) -> sweeps.Sweep:
+def _sweep_of(settings: Layer) -> sweeps.Sweep:
     return gather_sweep(_values(settings, "sweep"))
 
 
 def shard_count(settings: Layer) -> int:
     """0 for a task that has no shards."""
-    array = value_of(settings, "slurm_config.array", Array(()))
-    return sweeps.size(sweep_of(settings)) or len(array.indices)
+    array = value_of(settings, ARRAY, Array(()))
+    return sweeps.size(_sweep_of(settings)) or len(array.indices)
 
 
-def _fields(keys: Table, settings: Layer, prefix: str = "") -> Data:
+def _fields(keys: Table, settings: Layer) -> Data:
+    """Only for the keys that are given. The model's defaults supply the rest."""
     fields = {}
-    for name, field, kind in stored(keys):
-        path = prefix + name
+    given = {path.partition(".")[0] for path in settings}
+    for name, field, kind in stored({name: keys[name] for name in given if name in keys}):
         if kind.gather:
-            entries = _fields(kind.keys, settings, f"{path}.") if kind.keys else _values(settings, path)
+            entries = _fields(kind.keys, under(settings, name)) if kind.keys else _values(settings, name)
             fields[field] = kind.gather(entries)
-        elif (value := value_of(settings, path)) is not None:
+        elif (value := value_of(settings, name)) is not None:
             fields[field] = value
     return fields
 
@@ -61,3 +64,44 @@ def assemble_task(
         services=beside,
         resources=replace(task.resources, array=array, gpu_type=gpu_type),
     )
+
+
+def _shards(settings: Layer) -> tuple[object, ...]:
+    return sweeps.axes(_sweep_of(settings)), value_of(settings, ARRAY, Array(())).indices
+
+
+def take_shards(name: str, twins: tuple[str, ...], layers: dict[str, Layer], report: Report) -> None:
+    """Gives the task the sweep or array of its twins, which have theirs already."""
+    own, source = layers[name], "this task"
+    for twin in twins:
+        theirs, at = layers[twin], own["needs_each"].node
+        if not shard_count(theirs):
+            report.add(at, f"needs_each: {twin} has no sweep or array; list it under needs instead")
+        elif not shard_count(own):
+            own |= {key: found for key, found in theirs.items() if key.startswith("sweep.")}
+            if array := value_of(theirs, ARRAY):
+                own[ARRAY] = setting(Array(array.indices), at, own["needs_each"].origin.layer)
+            source = twin
+        elif _shards(own) != _shards(theirs):
+            fix = "remove this task's sweep or array" if source == "this task" else "list one under needs"
+            report.add(at, f"needs_each: {twin} has different shards from {source}; {fix}")
+
+
+def baselines_of(name: str, twins: tuple[str, ...], layers: dict[str, Layer], report: Report) -> list[str]:
+    """The tasks that this task's gates compare with."""
+    found = []
+    for baseline in filter(None, (gate.baseline for gate in value_of(layers[name], "gates", ()))):
+        at = layers[name]["gates"].node
+        if baseline == name:
+            report.add(at, f"baseline: {name} cannot be its own baseline; name another task")
+        elif baseline not in layers:
+            report.add(at, "baseline: " + unknown("task", baseline, layers))
+        else:
+            found.append(baseline)
+            if baseline not in twins and shard_count(layers[baseline]):
+                report.add(
+                    at,
+                    f"baseline: {baseline} has a value for each of its shards; name a task that has none, "
+                    f"or add `needs_each: [{baseline}]` to compare shard by shard",
+                )
+    return found

@@ -1,13 +1,15 @@
 """Mistakes that show only once a task's layers are merged."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 
 from launcher.config.merge.settings import FORMS, Layer, Setting, is_given, under, value_of
 from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import Node
-from launcher.config.syntax.variables import SWEEP, shell_would_interpret, warn_of_bare_names
-from launcher.errors import Mistake, clip, quoted
+from launcher.config.syntax.variables import SHELL_SPECIAL, SWEEP, warn_of_bare_names
+from launcher.errors import clip, quoted
+from launcher.model.locks import is_lock_file
 from launcher.model.pipeline import shell_name, word_text
 from launcher.model.units import format_time
 
@@ -18,6 +20,7 @@ SANDBOX_VARIABLES = (
     "TASK", "WORLD_SIZE",
 )  # fmt: skip
 _SANDBOX_REFERENCE = re.compile(r"\$\{?SANDBOX_(?!VAR_|SWEEP_|SERVICE_)(\w+)")
+_THE_PROJECT = re.compile(r"(-e ?)?\./?(\[.*\])?")
 
 
 def check_form(what: str, settings: Layer, at: Node, report: Report) -> None:
@@ -32,12 +35,7 @@ def check_form(what: str, settings: Layer, at: Node, report: Report) -> None:
         report.add(
             settings["args"].node, "args cannot be used with inline; write them in the command, or use script"
         )
-    if (
-        forms
-        and "_target_" not in forms
-        and value_of(settings, "config")
-        and not is_given(settings, "_target_")
-    ):
+    if forms and value_of(settings, "config") and not is_given(settings, "_target_"):
         report.add(
             settings["config"].node, "config fills the fields of a _target_; add one, or remove config"
         )
@@ -110,6 +108,23 @@ def check_time(settings: Layer, report: Report) -> None:
         report.add(settings["continuations"].node, message)
 
 
+def settle_lock(program: Layer, root: str, report: Report) -> None:
+    """A `lock` in `defaults` reaches only the programs that have a lock file."""
+    if is_lock_file(value_of(program, "reqs_file")):
+        return
+    if value_of(program, "lock"):
+        found = program.pop("lock")
+        if found.origin.layer != "defaults":
+            report.add(
+                found.node, "lock applies to `reqs_file: uv.lock` or pylock.toml; add that, or remove lock"
+            )
+    if any(map(_THE_PROJECT.fullmatch, value_of(program, "reqs", ()))) and os.path.exists(f"{root}/uv.lock"):
+        report.warn(
+            program["reqs"].node,
+            "pip does not read uv.lock, so versions may differ from it; use `reqs_file: uv.lock` instead",
+        )
+
+
 def _shard_texts(program: Layer) -> Iterator[tuple[str, Setting, bool]]:
     """Each text that may hold `<<sweep.x>>`, and whether bash will read it."""
     for key, found in program.items():
@@ -138,16 +153,16 @@ def _check_sweep_names(program: Layer, task: Layer, report: Report) -> None:
             placeholder = f"<<sweep.{name}>>"
             if f"sweep.{name}" not in task:
                 message = unknown("sweep variable", name, swept)
-                report.add(found.node, Mistake(message, placeholder))
+                report.add(found.node, message, near=placeholder)
             elif for_shell and (
-                bad := next(filter(shell_would_interpret, task[f"sweep.{name}"].value or ()), None)
+                bad := next(filter(re.compile(SHELL_SPECIAL).search, task[f"sweep.{name}"].value or ()), None)
             ):
                 variable = shell_name(name).upper()
                 message = (
                     f"the shell would interpret the value {quoted(bad)} of {placeholder}; "
                     f'add `{variable}: {placeholder}` to environment, and write "${variable}"'
                 )
-                report.add(found.node, Mistake(message, placeholder))
+                report.add(found.node, message, near=placeholder)
 
 
 def _warn_of_misspelled_variables(program: Layer, report: Report) -> None:

@@ -1,14 +1,13 @@
 """`include`: other pipeline files, merged under the one that names them."""
 
 import os
-from collections.abc import Callable
 from functools import partial, reduce
 
 from launcher.config.fields.keys import SERVICE_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import Table
 from launcher.config.fields.reader import Reader
 from launcher.config.fields.values import NUMBERED_TASK
-from launcher.config.merge.settings import FORMS, merge_nodes
+from launcher.config.merge.settings import FORMS, Rule, displaced_by, merge_nodes
 from launcher.config.mistakes import Report
 from launcher.config.syntax.nodes import MAX_NODES, Node
 from launcher.config.syntax.yaml_reader import MAX_FILE_BYTES, read_document
@@ -19,22 +18,20 @@ FILES_READ = ".files read"
 MAX_FILES = 100
 # Their items are merged later, by name or by target, or they add up.
 _JOINED = ("environment", "container_mounts", "srun_args")
-_Rule = Callable[[str, Node, Node], Node]
 
 
 def with_includes(root: Node, report: Report) -> Node:
     """`root` on top of the files that it includes. Every node keeps its own file and line."""
-    if not isinstance(root.value, dict) or "include" not in root.value:
+    if "include" not in root.entries():
         return root
     files = _Files(report)
     files.visit(root, {})
     if not files.is_complete:  # what is missing would cause more messages, all misleading
         report.raise_if_any()
     merged = reduce(partial(_merge, partial(_top_key, report)), files.documents)
-    assert isinstance(merged.value, dict)
-    read = root.value.get(FILES_READ, root.holding([])).texts()
+    read = root.entries().get(FILES_READ, root.holding([])).texts()
     places = root.holding([*read, *(each.holding("") for each in files.documents)])
-    return root.holding({k: v for k, v in merged.value.items() if k != "include"} | {FILES_READ: places})
+    return root.holding({k: v for k, v in merged.entries().items() if k != "include"} | {FILES_READ: places})
 
 
 class _Files:
@@ -59,9 +56,8 @@ class _Files:
             )
         if source.file:
             chain = chain | {os.path.realpath(source.file): source.name}
-        assert isinstance(document.value, dict)
         reader = Reader(self.report)
-        if named := document.value.get("include"):
+        if named := document.entries().get("include"):
             for path, item in reader.each("include", named, lambda item: (reader.line(item), item)):
                 if included := self._read(path, item, chain):
                     self.visit(included, chain)
@@ -98,16 +94,9 @@ class _Files:
         return None
 
 
-def _merge(rule: _Rule, weaker: Node, stronger: Node) -> Node:
-    """Two mappings. `rule` decides where both have a key."""
-    if stronger.is_empty:
-        return weaker
-    if not (isinstance(weaker.value, dict) and isinstance(stronger.value, dict)):
-        return stronger
-    merged = dict(weaker.value)
-    for key, node in stronger.value.items():
-        merged[key] = rule(key, merged[key], node) if key in merged else node
-    return stronger.holding(merged)
+def _merge(rule: Rule, weaker: Node, stronger: Node) -> Node:
+    """An empty value leaves the weaker mapping as it is."""
+    return weaker if stronger.is_empty else merge_nodes(weaker, stronger, rule)
 
 
 def _replace(key: str, weaker: Node, stronger: Node) -> Node:
@@ -148,24 +137,20 @@ def _program(name: str, weaker: Node, stronger: Node) -> Node:
     """A task, a service or `defaults`. An empty one removes the weaker."""
     if not (isinstance(weaker.value, dict) and isinstance(stronger.value, dict)):
         return stronger
-    forms = {form for form in FORMS if form in stronger.value and not stronger.value[form].is_empty}
-    if forms:
-        dropped = {*FORMS, *["args"] * ("script" not in forms), *["config"] * ("_target_" not in forms)}
-        weaker = weaker.holding({key: node for key, node in weaker.value.items() if key not in dropped})
+    dropped = displaced_by(
+        [form for form in FORMS if form in stronger.value and not stronger.value[form].is_empty]
+    )
+    weaker = weaker.holding({key: node for key, node in weaker.value.items() if key not in dropped})
     return _merge(partial(_program_key, SERVICE_KEYS | TASK_KEYS), weaker, stronger)
 
 
 def _program_key(keys: Table, key: str, weaker: Node, stronger: Node) -> Node:
     if key in _JOINED:
-        return stronger.holding([*_items(weaker), *_items(stronger)])
+        return stronger.holding([*weaker.items(), *stronger.items()])
     if key == "config":
         return merge_nodes(weaker, stronger)
     if key not in keys or keys[key].kind.read or (key in ("services", "sweep") and stronger.is_empty):
         return stronger
     inner = keys[key].kind.keys
-    rule: _Rule = _program if key == "services" else partial(_program_key, inner) if inner else _replace
+    rule: Rule = _program if key == "services" else partial(_program_key, inner) if inner else _replace
     return _merge(rule, weaker, stronger)
-
-
-def _items(node: Node) -> list[Node]:
-    return node.value if isinstance(node.value, list) else [] if node.is_empty else [node]

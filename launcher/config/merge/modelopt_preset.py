@@ -7,8 +7,9 @@ then the pipeline's code and cluster.
 import os
 import posixpath
 from functools import cached_property
-from typing import NamedTuple
+from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.config.fields.keys import JOB_KEYS
@@ -19,7 +20,6 @@ from launcher.config.merge.layers import read_layer
 from launcher.config.merge.settings import MOUNTS, Layer, Setting, setting, value_of
 from launcher.config.profiles import check_ssh_word, settle_job_dir
 from launcher.config.syntax.nodes import Node, Source
-from launcher.errors import Mistake
 from launcher.model.pipeline import Cluster, Code, EnvValue, Mount
 
 IMAGE = "nvcr.io/nvidia/tensorrt-llm/release:1.3.0rc20"
@@ -30,7 +30,7 @@ _SECRETS = ("HF_TOKEN", "SPECDEC_BENCH_S3_ENDPOINT", "SPECDEC_BENCH_S3_KEY_ID", 
 _LAUNCH_SCRIPT = "environment.LAUNCH_SCRIPT"
 
 
-class CommandLine(NamedTuple):
+class CommandLine(Struct, frozen=True):
     """The arguments of `launcher --yaml` that say where to run."""
 
     hf_local: str | None = None
@@ -65,6 +65,7 @@ class ModelOpt:
         self.cluster = cluster
         self.root = root
         self.command = command
+        self.hf_local = command and command.hf_local
         self.used = command is not None
         self.login: Layer = {}
 
@@ -80,15 +81,15 @@ class ModelOpt:
                 key: found for key, found in self._factory.items() if not key.startswith(replaced + shared)
             }
             by_override = replaced and settings[MOUNTS].origin.layer == "override"
-            if by_override and not self._mounts_hf_local(settings):
+            if by_override and not self.hf_local and f"{MOUNTS}.{HF_LOCAL}" not in settings:
                 message = (
                     f"these mounts replace the factory's, so there is no {HF_LOCAL}; add it if it is used"
                 )
                 self.reader.report.warn(settings[MOUNTS].node, message)
             settings = factory | settings
         in_container = bool(value_of(settings, "slurm_config.container"))
-        if self.command and self.command.hf_local:
-            settings = self._for_local_docker(settings, self.command.hf_local, in_container)
+        if self.hf_local:
+            settings = self._for_local_docker(settings, self.hf_local, in_container)
         if has_factory or (self.command and in_container):
             settings = self._environment | settings
             settings |= {key: found for key, found in self._mounts(settings).items() if key not in settings}
@@ -100,9 +101,6 @@ class ModelOpt:
             if self.cluster.runtime == "host" or not (in_container or service):  # a service keeps its task's
                 settings = {key: found for key, found in settings.items() if not _is_implied_cache(found)}
         return settings
-
-    def _mounts_hf_local(self, settings: Layer) -> bool:
-        return f"{MOUNTS}.{HF_LOCAL}" in settings or bool(self.command and self.command.hf_local)
 
     @cached_property
     def _factory(self) -> Layer:
@@ -157,10 +155,8 @@ class ModelOpt:
         beside = posixpath.join(posixpath.dirname(path), "modelopt_recipes")
         for package, target in (("modelopt", path), ("modelopt_recipes", beside)):
             if f"{_MODELOPT}/{package}" in self._modules:
-                try:
+                with self.reader.report.catching(given.node if given else _implied()):
                     layer |= _mount_setting(make_mount(f"<code>/{_MODELOPT}/{package}", target), _implied())
-                except Mistake as mistake:
-                    self.reader.report.add(given.node if given else _implied(), mistake)
         return layer
 
     def _for_local_docker(self, settings: Layer, hf_local: str, in_container: bool) -> Layer:
@@ -183,26 +179,19 @@ class ModelOpt:
     @cached_property
     def _modules(self) -> dict[str, str]:
         """The parts of `modules/` that are shipped, and where each really is."""
-        modelopt = os.path.join(self.root, _MODELOPT)
-        if not os.path.isdir(modelopt) and self.root.endswith("/tools/launcher"):
-            modelopt = self.root.removesuffix("tools/launcher")
-        if not os.path.isdir(os.path.join(modelopt, "modelopt")):
-            modelopt = os.path.join(self.root, _MODELOPT)
-        megatron = os.path.join(self.root, _MEGATRON)
-        scripts = (
-            sorted(name for name in os.listdir(megatron) if name.endswith(".py"))
-            if os.path.isdir(megatron)
-            else []
-        )
-        wanted = [
-            *((_MODELOPT, modelopt, name) for name in ("modelopt", "modelopt_recipes", "examples")),
-            *((_MEGATRON, megatron, name) for name in ("megatron", "examples", *scripts)),
-        ]
+        modelopt, megatron = Path(self.root, _MODELOPT), Path(self.root, _MEGATRON)
+        is_in_checkout = self.root.endswith("/tools/launcher") and not os.path.isdir(modelopt)
+        if is_in_checkout and os.path.isdir((checkout := Path(self.root).parents[1]) / "modelopt"):
+            modelopt = checkout
+        scripts = sorted(path.name for path in megatron.glob("*.py"))
         paths = {
-            f"{module}/{name}": os.path.realpath(os.path.join(folder, name))
-            for module, folder, name in wanted
+            **{
+                f"{_MODELOPT}/{name}": modelopt / name
+                for name in ("modelopt", "modelopt_recipes", "examples")
+            },
+            **{f"{_MEGATRON}/{name}": megatron / name for name in ("megatron", "examples", *scripts)},
         }
-        return {inside: path for inside, path in paths.items() if os.path.exists(path)}
+        return {inside: os.path.realpath(path) for inside, path in paths.items() if os.path.exists(path)}
 
     def complete_code(self, code: Code) -> Code:
         if not self.used or not self._modules:
@@ -259,12 +248,10 @@ class ModelOpt:
 
     def _ssh_word(self, key: str, fallback: Node) -> str | None:
         given = self.login.get(key)
-        text = str(given.value if given else fallback.value)
-        return (
-            self.reader.attempt(key, given.node if given else fallback, lambda _: check_ssh_word(text))
-            if text
-            else None
-        )
+        if text := str((given or fallback).value):
+            with self.reader.report.catching(given.node if given else fallback, f"{key}: "):
+                return check_ssh_word(text)
+        return None
 
 
 def _is_implied_mount(key: str, found: Setting) -> bool:

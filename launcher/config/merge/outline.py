@@ -1,20 +1,17 @@
-"""Brings a document into one shape, `job_name` and `pipeline.tasks` by name, and applies overrides."""
+"""Brings a document into one shape, `job_name` and `pipeline.tasks` by name."""
 
 import os
-import re
 from collections.abc import Iterable
 
-from launcher.config.fields.keys import PIPELINE_KEYS, TASK_KEYS
+from launcher.config.fields.keys import PIPELINE_KEYS
 from launcher.config.fields.reader import Reader
 from launcher.config.fields.values import NUMBERED_TASK
 from launcher.config.merge.includes import with_includes
-from launcher.config.merge.overrides import Override, apply_override
 from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import Node
 from launcher.config.syntax.variables import Variables
 from launcher.config.syntax.yaml_reader import read_document
-from launcher.errors import InputError, clip, quoted
-from launcher.model.pipeline import shell_name
+from launcher.errors import InputError, quoted
 
 MAX_TASKS = 10_000
 _OTHER_TOOLS = {
@@ -46,40 +43,12 @@ def open_document(path: str | os.PathLike[str], report: Report) -> Node:
     return root
 
 
-def entries(node: Node | None) -> dict[str, Node]:
-    return node.value if node and isinstance(node.value, dict) else {}
+def outline(root: Node, report: Report) -> Node:
+    check_top(root, report)
+    return gather_tasks(root, report)
 
 
-def outline(
-    root: Node, overrides: list[Override], report: Report, profile_variables: Iterable[str] = ()
-) -> Node:
-    _check_top(root, report)
-    # Those that decide the list of tasks come first, so that the others can find a task by name.
-    for override in (each for each in overrides if _replaces_tasks(each.path)):
-        root = apply_override(root, override, report)
-    declared = {*entries(entries(entries(root)["pipeline"]).get("global_vars")), *profile_variables}
-    for override in (each for each in overrides if _sets_variables(each.path)):
-        root = apply_override(root, override, report)
-    as_written, root = root, gather_tasks(root, report)
-    for override in overrides:
-        is_applied = _replaces_tasks(override.path) or _sets_variables(override.path)
-        if not is_applied and (aimed := _aim(override, root, report)):
-            root = apply_override(root, aimed, report)
-    _check_new_variables(root.holding([as_written, root]), declared, overrides, report)
-    return root
-
-
-def _sets_variables(path: tuple[str, ...]) -> bool:
-    return path[:2] == ("pipeline", "global_vars")
-
-
-def _replaces_tasks(path: tuple[str, ...]) -> bool:
-    if path[0] != "pipeline" or len(path) == 1:
-        return path[0] == "pipeline"
-    return path[1] == "task_configs" or path[1:] == ("tasks",)
-
-
-def _check_top(root: Node, report: Report) -> None:
+def check_top(root: Node, report: Report) -> None:
     if not isinstance(root.value, dict):
         report.stop(root, f"the file {'is empty' if root.is_empty else 'holds ' + root.shape}; {_START}")
     keys = root.value.keys()
@@ -101,7 +70,7 @@ def _check_top(root: Node, report: Report) -> None:
 
 
 def gather_tasks(root: Node, report: Report) -> Node:
-    pipeline = entries(root)["pipeline"]
+    pipeline = root.entries()["pipeline"]
     if not isinstance(pipeline.value, dict):
         report.stop(pipeline, f"pipeline holds {pipeline.shape}; {_START}")
     body = {key: node for key, node in pipeline.value.items() if not NUMBERED_TASK.fullmatch(key)}
@@ -119,12 +88,14 @@ def gather_tasks(root: Node, report: Report) -> Node:
     elif not listed.is_empty:
         report.stop(listed, f"tasks holds {listed.shape}; give a mapping of names to tasks, or a list")
     if "task_configs" in body:
-        _add_listed(tasks, _read_task_files(body.pop("task_configs"), body, report), report)
+        _add_listed(
+            tasks, _read_task_files(body.pop("task_configs"), pipeline.entries("global_vars"), report), report
+        )
     check_task_count(len(tasks), listed, report)
     body["tasks"] = listed.holding(
         {name: _without_own_name(name, task, report) for name, task in tasks.items()}
     )
-    return root.holding(entries(root) | {"pipeline": pipeline.holding(body)})
+    return root.holding(root.entries() | {"pipeline": pipeline.holding(body)})
 
 
 def check_task_count(count: int, node: Node, report: Report) -> None:
@@ -134,7 +105,7 @@ def check_task_count(count: int, node: Node, report: Report) -> None:
 
 def _add_listed(tasks: dict[str, Node], items: Iterable[Node], report: Report) -> None:
     for index, item in enumerate(items, len(tasks)):
-        given = entries(item).get("name")
+        given = item.entries().get("name")
         name = f"task_{index}"
         if given and not given.is_empty:
             name = Reader(report).attempt("name", given, Reader(report).unexpanded) or name
@@ -144,17 +115,17 @@ def _add_listed(tasks: dict[str, Node], items: Iterable[Node], report: Report) -
 
 
 def _without_own_name(name: str, task: Node, report: Report) -> Node:
-    given = entries(task).get("name")
+    given = task.entries().get("name")
     if given is None:
         return task
     if isinstance(given.value, str) and given.value != name and not given.is_empty:
         report.add(given, f"this task is already named {quoted(name)} by its key; remove name")
-    return task.holding({key: node for key, node in entries(task).items() if key != "name"})
+    return task.holding({key: node for key, node in task.entries().items() if key != "name"})
 
 
-def _read_task_files(node: Node, body: dict[str, Node], report: Report) -> list[Node]:
-    reader = Reader(report, Variables(entries(body.get("global_vars")), report))
-    check_task_count(len(node.value) if isinstance(node.value, list) else 1, node, report)
+def _read_task_files(node: Node, variables: dict[str, Node], report: Report) -> list[Node]:
+    reader = Reader(report, Variables(variables, report))
+    check_task_count(len(node.items()), node, report)
     documents: dict[str, Node | None] = {}
     tasks = []
     for path, item in reader.each("task_configs", node, lambda item: (reader.text(item), item)):
@@ -167,43 +138,3 @@ def _read_task_files(node: Node, body: dict[str, Node], report: Report) -> list[
             documents[found] = read_document(found, report)
         tasks.append(documents[found])
     return [task for task in tasks if task]
-
-
-def _aim(override: Override, root: Node, report: Report) -> Override | None:
-    """The same override, with its task named as `pipeline.tasks.<name>`."""
-    path = override.path
-    if path[0] != "pipeline":
-        return override
-    tasks = entries(entries(entries(root)["pipeline"])["tasks"])
-    if NUMBERED_TASK.fullmatch(path[1]):
-        path = ("pipeline", "tasks", *path[1:])
-    elif path[1] not in PIPELINE_KEYS and (path[1] in tasks or path[1] in TASK_KEYS):
-        place = "tasks" if path[1] in tasks else "defaults"
-        report.add(override.value, f"unknown key; write pipeline.{place}.{clip('.'.join(path[1:]))}")
-        return None
-    if path[1] != "tasks":
-        return override
-    name = path[2]
-    if name not in tasks and re.fullmatch(r"[0-9]{1,9}", name) and int(name) < len(tasks):
-        name = list(tasks)[int(name)]
-    if name not in tasks and not (len(path) == 3 and isinstance(override.value.value, dict)):
-        report.add(override.value, unknown("task", name, tasks))
-        return None
-    return override._replace(path=("pipeline", "tasks", name, *path[3:]))
-
-
-def mentions_variable(root: Node, name: str) -> bool:
-    spelled = re.compile(
-        rf"<<global_vars\.{re.escape(name)}>>|SANDBOX_VAR_{shell_name(name)}(?![A-Za-z0-9_])"
-    )
-    return any(spelled.search(str(node.value)) for node in root.texts())
-
-
-def _check_new_variables(root: Node, declared: set[str], overrides: list[Override], report: Report) -> None:
-    """Setting a variable that nothing declares or mentions is a typo."""
-    for override in overrides:
-        if _sets_variables(override.path) and len(override.path) == 3:
-            name = override.path[2]
-            if name not in declared and not mentions_variable(root, name):
-                hint = "" if nearest(name, declared) else " (a new one must be declared under global_vars)"
-                report.add(override.value, unknown("global variable", name, sorted(declared)) + hint)

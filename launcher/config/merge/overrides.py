@@ -1,16 +1,21 @@
 """`KEY=VALUE` and `KEY+=VALUE`, applied to the tree before anything in it is typed."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from launcher.config.fields.keys import PIPELINE_KEYS, SERVICE_KEYS, TASK_KEYS
+from launcher.config.fields.keys import PIPELINE_KEYS, SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import walk
-from launcher.config.mistakes import Report
+from launcher.config.fields.values import NUMBERED_TASK
+from launcher.config.merge.outline import check_top, gather_tasks
+from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import MAX_DEPTH, Node, Source
 from launcher.config.syntax.yaml_reader import BadYaml, parse
-from launcher.errors import Mistake, clip, quoted
+from launcher.errors import InputError, Mistake, clip, quoted
+from launcher.model.pipeline import shell_name
 
 _SHAPES = {
     (path.rpartition(".")[2], key.kind.shape)
@@ -21,30 +26,77 @@ _TEXT_KEYS = {name for name, shape in _SHAPES if shape == "text"} | {"job_name"}
 _TEXT_MAPS = {name for name, shape in _SHAPES if shape == "text_map"}
 _LIST_KEYS = {name for name, shape in _SHAPES if shape == "list"}
 _INDEX = re.compile(r"-?[0-9]{1,9}")
+Path = tuple[str, ...]
 
 
 class Override(NamedTuple):
-    path: tuple[str, ...]
+    path: Path
     value: Node
     appends: bool
 
 
-Lengthen = Callable[[tuple[str, ...]], tuple[str, ...]]
+class _ShortKeys:
+    """What the key of a short override stands for: `lr`, or `train.slurm_config.nodes`."""
+
+    def __init__(self, root: Node, profile_variables: Iterable[str]) -> None:
+        self.root = root
+        self.variables = [*root.entries("pipeline", "global_vars"), *profile_variables]
+
+    @cached_property
+    def tasks(self) -> dict[str, Node]:
+        with suppress(InputError):  # the file's mistakes are reported later, when it is resolved
+            if self.root.entries("pipeline"):
+                return gather_tasks(self.root, Report()).entries("pipeline", "tasks")
+        return {}
+
+    def whole_path(self, path: Path) -> Path:
+        """Raises `Mistake` unless `path` has exactly one meaning."""
+        key, first = ".".join(path), path[0]
+        meanings: list[Path] = []
+        if key in self.variables or _mentions_variable(self.root, key):
+            meanings.append(("pipeline", "global_vars", key))
+        if len(path) > 1 and first in self.tasks:
+            meanings.append(("pipeline", "tasks", *path))
+        if first in PIPELINE_KEYS or (NUMBERED_TASK.fullmatch(first) and not meanings):
+            meanings.append(("pipeline", *path))
+        if len(meanings) > 1:
+            choices = " or ".join(clip(".".join(each), 200) for each in meanings)
+            raise Mistake(f"{quoted(key)} is ambiguous; write {choices}")
+        if not meanings:
+            raise Mistake(self._advice(path))
+        return meanings[0]
+
+    def _advice(self, path: Path) -> str:
+        key, first = clip(".".join(path)), path[0]
+        if first in self.tasks:
+            return f"{quoted(first)} is a task; name one of its keys, as in {key}.retries=1"
+        if first in TASK_KEYS or first in SLURM_KEYS:
+            key = key if first in TASK_KEYS else f"slurm_config.{key}"
+            return f"this is a key of tasks; write TASK.{key} for one task, or defaults.{key}"
+        for name, task in self.tasks.items():
+            if len(path) == 1 and first in task.entries("sweep"):
+                return f"{quoted(key)} is swept, not a global variable; write {clip(name)}.sweep.{key}"
+        known = [*(self.tasks if len(path) > 1 else self.variables), "pipeline", "job_name"]
+        if nearest(first, known):
+            return unknown("key", first, known)
+        return (
+            f"unknown key {quoted(key)}: it is not a global variable, and does not start with a task's name; "
+            f"write its whole path, like pipeline.global_vars.{key}"
+        )
 
 
-def parse_overrides(texts: Iterable[str], report: Report, lengthen: Lengthen) -> list[Override]:
-    """`lengthen` gives the whole path of a short key."""
-    overrides = []
+def parse_overrides(
+    texts: Iterable[str], root: Node, report: Report, profile_variables: Iterable[str] = ()
+) -> list[Override]:
+    overrides, short_keys = [], _ShortKeys(root, profile_variables)
     for text in [texts] if isinstance(texts, str) else texts:
         source = Source(f"override {clip(text, 100)}", text.partition("=")[2], layer="override")
-        try:
-            overrides.append(_parse(text, source, report, lengthen))
-        except Mistake as mistake:
-            report.add(Node("", source), mistake)
+        with report.catching(Node("", source)):
+            overrides.append(_parse(text, source, report, short_keys))
     return overrides
 
 
-def _parse(text: str, source: Source, report: Report, lengthen: Lengthen) -> Override:
+def _parse(text: str, source: Source, report: Report, short_keys: _ShortKeys) -> Override:
     key, equals, _ = text.partition("=")
     appends = key.endswith("+")
     path = tuple(re.sub(r"\[(-?[0-9]+)\]", r".\1", key.removesuffix("+")).split("."))
@@ -53,13 +105,13 @@ def _parse(text: str, source: Source, report: Report, lengthen: Lengthen) -> Ove
     if len(path) > MAX_DEPTH:
         raise Mistake(f"over the limit of {MAX_DEPTH} levels of nesting; flatten it")
     if path[0] != "pipeline" and path != ("job_name",):
-        path = lengthen(path)
+        path = short_keys.whole_path(path)
     if path[:2] == ("pipeline", "global_vars") and len(path) > 3:
         path = (*path[:2], ".".join(path[2:]))
     return Override(path, _value(path, appends, source, report), appends)
 
 
-def _value(path: tuple[str, ...], appends: bool, source: Source, report: Report) -> Node:
+def _value(path: Path, appends: bool, source: Source, report: Report) -> Node:
     as_text = Node(source.text, source, plain=True)
     if not source.text.startswith(("[", "{")):
         return as_text
@@ -78,16 +130,83 @@ def _value(path: tuple[str, ...], appends: bool, source: Source, report: Report)
         raise Mistake(f"a value that starts with [ or {{ is read as YAML: {error}") from None
 
 
-def apply_override(root: Node, override: Override, report: Report) -> Node:
+def outline_with(
+    root: Node, overrides: list[Override], report: Report, profile_variables: Iterable[str] = ()
+) -> Node:
+    check_top(root, report)
+    # Those that decide the list of tasks come first, so that the others can find a task by name.
+    for override in (each for each in overrides if _replaces_tasks(each.path)):
+        root = _apply(root, override, report)
+    declared = {*root.entries("pipeline", "global_vars"), *profile_variables}
+    for override in (each for each in overrides if _sets_variables(each.path)):
+        root = _apply(root, override, report)
+    as_written, root = root, gather_tasks(root, report)
+    for override in overrides:
+        is_applied = _replaces_tasks(override.path) or _sets_variables(override.path)
+        if not is_applied and (aimed := _aim(override, root, report)):
+            root = _apply(root, aimed, report)
+    _check_new_variables(root.holding([as_written, root]), declared, overrides, report)
+    return root
+
+
+def _sets_variables(path: Path) -> bool:
+    return path[:2] == ("pipeline", "global_vars")
+
+
+def _replaces_tasks(path: Path) -> bool:
+    if path[0] != "pipeline" or len(path) == 1:
+        return path[0] == "pipeline"
+    return path[1] == "task_configs" or path[1:] == ("tasks",)
+
+
+def _aim(override: Override, root: Node, report: Report) -> Override | None:
+    """The same override, with its task named as `pipeline.tasks.<name>`."""
+    path = override.path
+    if path[0] != "pipeline":
+        return override
+    tasks = root.entries("pipeline", "tasks")
+    if NUMBERED_TASK.fullmatch(path[1]):
+        path = ("pipeline", "tasks", *path[1:])
+    elif path[1] not in PIPELINE_KEYS and (path[1] in tasks or path[1] in TASK_KEYS):
+        place = "tasks" if path[1] in tasks else "defaults"
+        report.add(override.value, f"unknown key; write pipeline.{place}.{clip('.'.join(path[1:]))}")
+        return None
+    if path[1] != "tasks":
+        return override
+    name = path[2]
+    if name not in tasks and re.fullmatch(r"[0-9]{1,9}", name) and int(name) < len(tasks):
+        name = list(tasks)[int(name)]
+    if name not in tasks and not (len(path) == 3 and isinstance(override.value.value, dict)):
+        report.add(override.value, unknown("task", name, tasks))
+        return None
+    return override._replace(path=("pipeline", "tasks", name, *path[3:]))
+
+
+def _mentions_variable(root: Node, name: str) -> bool:
+    spelled = re.compile(
+        rf"<<global_vars\.{re.escape(name)}>>|SANDBOX_VAR_{shell_name(name)}(?![A-Za-z0-9_])"
+    )
+    return any(spelled.search(str(node.value)) for node in root.texts())
+
+
+def _check_new_variables(root: Node, declared: set[str], overrides: list[Override], report: Report) -> None:
+    """Setting a variable that nothing declares or mentions is a typo."""
+    for override in overrides:
+        if _sets_variables(override.path) and len(override.path) == 3:
+            name = override.path[2]
+            if name not in declared and not _mentions_variable(root, name):
+                hint = "" if nearest(name, declared) else " (a new one must be declared under global_vars)"
+                report.add(override.value, unknown("global variable", name, sorted(declared)) + hint)
+
+
+def _apply(root: Node, override: Override, report: Report) -> Node:
     """Copies what it changes, since anchors share their nodes."""
-    try:
+    with report.catching(override.value):
         return _edit(root, override.path, "", override)
-    except Mistake as mistake:
-        report.add(override.value, mistake)
-        return root
+    return root
 
 
-def _edit(node: Node | None, path: tuple[str, ...], name: str, override: Override) -> Node:
+def _edit(node: Node | None, path: Path, name: str, override: Override) -> Node:
     """`node`, which is at the key `name`, with the override applied at `path` below it."""
     if node is not None and node.is_empty:
         node = None
@@ -107,7 +226,7 @@ def _edit(node: Node | None, path: tuple[str, ...], name: str, override: Overrid
             raise Mistake(f"{clip(name)} has {len(items)} items, counted from 0; add one with {clip(name)}+=")
         items[index] = _edit(items[index], rest, step, override)
     elif name == "environment":
-        holders = [n for n, item in enumerate(items) if isinstance(item.value, dict) and step in item.value]
+        holders = [n for n, item in enumerate(items) if step in item.entries()]
         if holders:
             items[holders[-1]] = _edit(items[holders[-1]], path, name, override)
         else:

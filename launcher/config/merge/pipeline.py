@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from launcher.config.fields.keys import CODE_KEYS, PIPELINE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import read_fields, read_key
 from launcher.config.fields.reader import Reader
-from launcher.config.merge import checks, twins
-from launcher.config.merge.assemble import assemble_task, shard_count
+from launcher.config.merge import checks
+from launcher.config.merge.assemble import assemble_task, baselines_of, shard_count, take_shards
 from launcher.config.merge.includes import FILES_READ
 from launcher.config.merge.layers import check_name
 from launcher.config.merge.modelopt_preset import CommandLine, ModelOpt
-from launcher.config.merge.outline import check_task_count, entries
+from launcher.config.merge.outline import check_task_count
 from launcher.config.merge.settings import Layer, Setting, origin_of, setting, value_of
 from launcher.config.merge.tasks import TaskStack
 from launcher.config.mistakes import Report, unknown
@@ -88,8 +88,8 @@ def with_allocation(resolution: Resolution, options: Options, report: Report) ->
 
 class Resolver:
     def __init__(self, root: Node, profile: Profile, options: Options, report: Report) -> None:
-        self.top = entries(root)
-        self.body = entries(self.top["pipeline"])
+        self.top = root.entries()
+        self.body = root.entries("pipeline")
         if options.pack is not None:
             self.body = self.body | {"pack": _flag("pack", options.pack)}
         self.profile = profile
@@ -106,9 +106,7 @@ class Resolver:
         code = self._code()
         cluster = replace(self.profile.cluster, runtime=self.options.runtime or self.profile.cluster.runtime)
         preset = ModelOpt(self.reader, cluster, code.root, self.options.command)
-        stack = TaskStack(
-            self.reader, self.profile, self.body.get("defaults"), self._flags(), preset, code.root
-        )
+        stack = TaskStack(self.reader, self.profile, self.body.get("defaults"), self._flags(), preset)
         tasks = self._tasks(stack)
         self._check_cycles(tasks)
         name = self.top.get("job_name")
@@ -136,12 +134,7 @@ class Resolver:
         return resolution
 
     def _declared_variables(self) -> dict[str, Node]:
-        def check(name: str, _: Node) -> None:
-            if not 0 < len(check_sendable(name)) <= 200:
-                raise Mistake(f"{quoted(name)} is not a valid variable name; use 1 to 200 characters")
-
-        reader, node = Reader(self.report), self.body.get("global_vars")
-        declared = (node and reader.attempt("global_vars", node, reader.mapping)) or {}
+        declared = Reader(self.report).entries("global_vars", self.body.get("global_vars"))
         self.from_profile = {
             name: child
             for name, child in self.profile.global_vars.items()
@@ -149,7 +142,9 @@ class Resolver:
         }
         declared = declared | self.from_profile
         for name, child in declared.items():
-            reader.attempt("global_vars", child, partial(check, name))
+            with self.report.catching(child, "global_vars: "):
+                if not 0 < len(check_sendable(name)) <= 200:
+                    raise Mistake(f"{quoted(name)} is not a valid variable name; use 1 to 200 characters")
         checks.check_distinct("global variables", declared, shell_name, self.report)
         return declared
 
@@ -164,7 +159,7 @@ class Resolver:
             elif (
                 key[:5] != "task_"
                 and key[:2] != "de"
-                and entries(node).keys() & {"script", "inline", "_target_"}
+                and node.entries().keys() & {"script", "inline", "_target_"}
             ):
                 self.report.add(node, f"unknown pipeline key {quoted(key)}; a named task goes under `tasks:`")
             else:
@@ -205,7 +200,7 @@ class Resolver:
 
     def _tasks(self, stack: TaskStack) -> dict[str, Task]:
         listed = self.body["tasks"]
-        nodes = entries(listed)
+        nodes = listed.entries()
         check_task_count(len(nodes), listed, self.report)
         if not nodes and not self.report.problems:
             self.report.add(
@@ -215,10 +210,8 @@ class Resolver:
         layers: dict[str, Layer] = {}
         beside: dict[str, dict[str, Layer]] = {}
         for name, node in nodes.items():
-            try:
+            with self.report.catching(node):
                 check_name("task", name)
-            except Mistake as mistake:
-                self.report.add(node, mistake)
             settings, services = stack.stack(clip(name, 128), node)
             settings |= {
                 key: found for key, found in forced.items() if not _outranks(settings.get(key), found)
@@ -231,16 +224,15 @@ class Resolver:
         twins_of = {name: self._needs(name, "needs_each", layers) for name in layers}
         for name in graph.runnable_order(twins_of) if any(twins_of.values()) else ():
             had = shard_count(layers[name])
-            twins.take_shards(name, twins_of[name], layers, self.report)
+            take_shards(name, twins_of[name], layers, self.report)
             self._count_shards(shard_count(layers[name]) - had, nodes[name])
         tasks: dict[str, Task] = {}
         previous: tuple[str, ...] = ()
         for name, settings in layers.items():
             checks.check_task(settings, beside[name], self.report)
-            twins.check_baselines(name, twins_of[name], layers, self.report)
             has_needs = value_of(settings, "needs") is not None or twins_of[name]
             given = self._needs(name, "needs", layers) if has_needs else previous
-            if baselines := twins.baselines(name, layers, self.report):
+            if baselines := baselines_of(name, twins_of[name], layers, self.report):
                 self.needs_at.setdefault(name, settings["gates"].node)
             needs = tuple(dict.fromkeys((*given, *twins_of[name], *baselines)))
             if not needs and value_of(settings, "when") == "failure":
@@ -315,7 +307,7 @@ class Resolver:
     def _record_pipeline_origins(self) -> None:
         nodes = {key: node for key, node in self.body.items() if key not in ("tasks", "defaults")}
         for group in ("global_vars", "code"):
-            nodes |= {f"{group}.{key}": node for key, node in entries(self.body.get(group)).items()}
+            nodes |= {f"{group}.{key}": node for key, node in self.top["pipeline"].entries(group).items()}
         if "job_name" in self.top:
             nodes["job_name"] = self.top["job_name"]
         if FILES_READ in self.top:

@@ -1,6 +1,6 @@
 """Layers of typed values under dotted keys, so that merging them is little more than `update`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -24,6 +24,7 @@ class Setting(Struct):
 
 
 Layer = dict[str, Setting]
+Rule = Callable[[str, Node, Node], Node]  # takes a key, and its weaker and stronger value
 
 
 def origin_of(node: Node, layer: str) -> Origin:
@@ -59,9 +60,9 @@ def under(layer: Layer, key: str) -> Layer:
 def merge(layers: Iterable[Layer]) -> Layer:
     """Weakest first."""
     merged: Layer = {}
-    for layer in layers:
-        if any(is_given(layer, form) for form in FORMS):
-            _drop_other_forms(merged, layer)
+    for layer in filter(None, layers):
+        for key in displaced_by([form for form in FORMS if is_given(layer, form)]):
+            merged.pop(key, None)
         if cleared := tuple(f"{group}." for group in ("services", "sweep") if group in layer):
             merged = {key: found for key, found in merged.items() if not key.startswith(cleared)}
         if (
@@ -74,13 +75,10 @@ def merge(layers: Iterable[Layer]) -> Layer:
     return merged
 
 
-def _drop_other_forms(merged: Layer, stronger: Layer) -> None:
-    for form in FORMS:
-        merged.pop(form, None)
-    if not is_given(stronger, "script"):
-        merged.pop("args", None)
-    if not is_given(stronger, "_target_"):
-        merged.pop("config", None)
+def displaced_by(forms: Collection[str]) -> list[str]:
+    """The keys that a weaker layer loses when a stronger one says what to run."""
+    companions = {"args": "script", "config": "_target_"}
+    return [*FORMS, *(key for key, form in companions.items() if form not in forms)] if forms else []
 
 
 def _combine(key: str, weaker: Setting, stronger: Setting) -> Setting:
@@ -99,10 +97,13 @@ def _combine(key: str, weaker: Setting, stronger: Setting) -> Setting:
     return Setting(value, stronger.node, stronger.origin)
 
 
-def merge_nodes(weaker: Node, stronger: Node) -> Node:
+def merge_nodes(
+    weaker: Node, stronger: Node, rule: Rule = lambda key, weaker, stronger: merge_nodes(weaker, stronger)
+) -> Node:
+    """`rule` decides where two mappings both have a key. By default they merge at every depth."""
     if not (isinstance(weaker.value, dict) and isinstance(stronger.value, dict)):
         return stronger
     merged = dict(weaker.value)
     for key, node in stronger.value.items():
-        merged[key] = merge_nodes(merged[key], node) if key in merged else node
+        merged[key] = rule(key, merged[key], node) if key in merged else node
     return stronger.holding(merged)

@@ -1,13 +1,13 @@
 """Stacks the layers of one task: profile, defaults, what a typed task builds, the task, flags."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from launcher.config.fields.keys import INHERITED, JOB_KEYS, PROGRAM_KEYS
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
 from launcher.config.merge.layers import read_layer
-from launcher.config.merge.locks import settle_lock
 from launcher.config.merge.modelopt_preset import ModelOpt
 from launcher.config.merge.settings import FORMS, MOUNTS, PARAMETERS, Layer, merge, setting, under, value_of
 from launcher.config.profiles import Profile
@@ -52,23 +52,15 @@ def _asks_for_gpus(option: str, value: str) -> bool:
 
 class TaskStack:
     def __init__(
-        self,
-        reader: Reader,
-        profile: Profile,
-        defaults: Node | None,
-        flags: Layer,
-        preset: ModelOpt,
-        root: str,
+        self, reader: Reader, profile: Profile, defaults: Node | None, flags: Layer, preset: ModelOpt
     ) -> None:
         self.reader = reader
         self.profile = profile
         self.flags = flags
         self.preset = preset
-        self.root = root
         self.profile_layer = merge(read_layer(reader, node, "profile") for node in profile.task_keys)
         self.defaults = read_layer(reader, defaults, "defaults") if defaults else {}
         self.service_bases = [_for_services(self.profile_layer), _for_services(self.defaults)]
-        self.typed: TypedTasks | None = None
 
     def stack(self, name: str, node: Node) -> tuple[Layer, dict[str, Layer]]:
         """The settings of the task, and of each of its services."""
@@ -97,7 +89,7 @@ class TaskStack:
             services[service] = in_task_order | merged
         self._choose_partition(settings, list(services.values()))
         for program in (settings, *services.values()):
-            settle_lock(program, self.root, self.reader.report)
+            checks.settle_lock(program, self.preset.root, self.reader.report)
         return settings, services
 
     def _merge(self, bases: list[Layer], own: Layer, key: str, at: Node, *, service: bool) -> Layer:
@@ -110,7 +102,7 @@ class TaskStack:
         built = self.reader.attempt(
             "_target_",
             target.node,
-            lambda node: self._typed().build(target.value, node, value_of(merged, "config"), key),
+            lambda node: self._typed.build(target.value, node, value_of(merged, "config"), key),
         )
         if built is None:
             return merged
@@ -127,12 +119,11 @@ class TaskStack:
         checks.check_form(f"what {target.value} builds", merged, target.node, self.reader.report)
         return merged
 
+    @cached_property
     def _typed(self) -> "TypedTasks":
-        if self.typed is None:
-            from launcher.config.typed.build import TypedTasks  # dataclasses and importlib are slow to import
+        from launcher.config.typed.build import TypedTasks  # dataclasses and importlib are slow to import
 
-            self.typed = TypedTasks(self.reader, self.root)
-        return self.typed
+        return TypedTasks(self.reader, self.preset.root)
 
     def _choose_partition(self, settings: Layer, services: Sequence[Layer]) -> None:
         partition = self.profile.cluster.cpu_partition

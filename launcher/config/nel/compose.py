@@ -15,7 +15,6 @@ from omegaconf.errors import InterpolationToMissingValueError, OmegaConfBaseExce
 
 from launcher.config.mistakes import Report, unknown
 from launcher.config.nel import package
-from launcher.config.nel.request import Request
 from launcher.config.nel.sections import Origins, Section
 from launcher.config.syntax.yaml_reader import read_document
 from launcher.errors import InputError, Problem, clip
@@ -24,6 +23,21 @@ PORT = "$SANDBOX_PORT"
 _BY_TASK_NAME = re.compile(r"(\+{0,2}|~)evaluation\.tasks\.(?!-?\d+(?:[.=]|$))([^=]*)(?:=(.*))?", re.DOTALL)
 _DELETES_BY_NUMBER = re.compile(r"~evaluation\.tasks\.-?\d+")  # Hydra crashes on deleting a list's item
 _FROM_SHELL = re.compile(r"lit:\$\{oc\.env:(\w+)(,[^{}]*)?\}")
+
+
+class Request(NamedTuple):
+    """What `launcher nel` was asked to translate."""
+
+    config: str | None = None
+    overrides: Sequence[str] = ()
+    tasks: Sequence[str] = ()
+    config_mode: str = "hydra"
+    env_file: str | None = None
+    cluster: str | None = None
+    runtime: str | None = None
+    gpus: int | str | None = None
+    hold: str | None = None
+    only_shows: bool = False  # a dry run
 
 
 class Composed(NamedTuple):

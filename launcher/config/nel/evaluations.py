@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from launcher.config.mistakes import nearest
 from launcher.config.nel import package
-from launcher.config.nel.execution import Execution, mounts_in
+from launcher.config.nel.execution import Execution, environment_of, mounts_in
 from launcher.config.nel.package import Benchmark
-from launcher.config.nel.sections import Placed, Section
-from launcher.config.nel.servers import Server, as_services
-from launcher.config.nel.variables import environment_of
+from launcher.config.nel.sections import Section
+from launcher.config.nel.servers import Server
+from launcher.config.syntax.nodes import Placed
 from launcher.errors import quoted
 
 _SHARED_KEYS = ("nemo_evaluator_config", "config", "env_vars", "pre_cmd", "post_cmd")
@@ -184,7 +184,9 @@ class _Builder:
             task["slurm_config"]["gpus_per_node"] = self.gpus
         if continuations := self.execution.continuations():
             task["continuations"] = continuations
-        return task | ({"services": as_services(self.servers)} if self.servers else {})
+        if self.servers:
+            task["services"] = {server.name: server.service for server in self.servers}
+        return task
 
     def _run_config(self, entry: Section, benchmark: Benchmark) -> dict[str, Any]:
         key = "nemo_evaluator_config"

@@ -5,8 +5,9 @@ import re
 import shlex
 from typing import Any
 
-from launcher.config.nel.request import Request
-from launcher.config.nel.sections import Placed, Section
+from launcher.config.nel.compose import Request
+from launcher.config.nel.sections import Section
+from launcher.config.syntax.nodes import Placed
 from launcher.errors import Mistake, quoted
 from launcher.model.units import format_time, parse_time
 
@@ -185,6 +186,19 @@ class Execution:
             proxy.warn("image", "has no effect: the launcher's own balancer replaces HAProxy")
         if config.text("health_check_path", "/health") != "/health":
             config.warn("health_check_path", "has no effect: deployment.endpoints.health is used instead")
+
+
+def environment_of(*levels: Section) -> dict[str, Placed]:
+    """The `env_vars` of each level, weakest first. The prefixes mean the same in a pipeline."""
+    found = {}
+    for variables in (level.section("env_vars") for level in levels):
+        for name, value in variables.data.items():
+            if isinstance(value, str) and value.startswith(("lit:", "host:", "runtime:")):
+                found[name] = variables.placed(name, value)
+            else:  # the value may be a secret, so it is not shown
+                fix = "host:NAME for a variable of this shell, lit:TEXT, or runtime:NAME for one of the node"
+                variables.refuse(name, f"the value needs a prefix; write {fix}")
+    return found
 
 
 def mounts_in(section: Section) -> list[Placed]:

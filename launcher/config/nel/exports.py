@@ -5,9 +5,9 @@ import os
 from typing import Any
 
 from launcher.config.nel.evaluations import Evaluation
-from launcher.config.nel.execution import Execution, mounts_in
-from launcher.config.nel.sections import Placed, Section
-from launcher.config.nel.variables import environment_of
+from launcher.config.nel.execution import Execution, environment_of, mounts_in
+from launcher.config.nel.sections import Section
+from launcher.config.syntax.nodes import Placed
 from launcher.errors import quoted
 
 _SHARED_KEYS = (
@@ -62,7 +62,7 @@ def exports_of(root: Section, execution: Execution, evaluations: dict[str, Evalu
             target, config = "MlflowExport", _mlflow(own, root, environment)
         else:
             target, config = "WandbExport", _wandb(own, environment, execution)
-        config = _merged_parameters(_shared(own, evaluations), config)
+        config = _shared(own, evaluations) | config
         task = {
             "_target_": f"common.ready.{target}",
             "config": {key: value for key, value in config.items() if value or key == "api_key_env"},
@@ -73,10 +73,6 @@ def exports_of(root: Section, execution: Execution, evaluations: dict[str, Evalu
         name = f"export-{destination}"
         tasks[name + "_" * (name in evaluations)] = settings.placed(destination, task)
     return tasks
-
-
-def _merged_parameters(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    return shared | own | {"parameters": shared["parameters"] | own.get("parameters", {})}
 
 
 def _resources(auto: Section, execution: Execution) -> dict[str, Any]:
@@ -133,7 +129,7 @@ def _mlflow(keys: Section, root: Section, environment: dict[str, Placed]) -> dic
         name, uri = uri, text if kind == "lit" else os.environ.get(text, "") if kind == "host" else ""
         if not uri:
             keys.refuse("tracking_uri", f"is missing; set it, or export {name} in this shell")
-    parameters = {}
+    parameters = keys.mapping("extra_metadata")
     if keys.flag("log_config_params"):
         parameters["config"] = _cut(root.data, keys.count("log_config_params_max_depth", 10))
     return {

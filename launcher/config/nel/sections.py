@@ -2,18 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from launcher.config.mistakes import Report, unknown
-from launcher.config.syntax.nodes import Node, Source
+from launcher.config.syntax.nodes import Node, Placed, Source
 from launcher.errors import clip
-
-
-class Placed(NamedTuple):
-    """A value of the pipeline, and where in the user's configuration it came from."""
-
-    value: Any
-    at: Node
 
 
 class Origins:
@@ -138,7 +131,7 @@ class Section:
     def only(self, known: Collection[str], refused: dict[str, str] | None = None) -> None:
         """`refused` says what to do about keys that the format has, or once had."""
         for key in self.strays(known):
-            if key not in (refused or {}):
+            if not refused or key not in refused:
                 self.refuse(key, unknown("key", key, known))
-            elif refused and self.has(key):
+            elif self.has(key):
                 self.refuse(key, refused[key])

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from launcher.config.mistakes import unknown
 from launcher.config.nel.compose import PORT, Composed
-from launcher.config.nel.execution import Execution, mounts_in
-from launcher.config.nel.sections import Placed, Section
-from launcher.config.nel.variables import environment_of
+from launcher.config.nel.execution import Execution, environment_of, mounts_in
+from launcher.config.nel.sections import Section
+from launcher.config.syntax.nodes import Placed
 from launcher.model.pipeline import shell_name
 
 MODEL = "model"
@@ -33,7 +33,7 @@ class Server(NamedTuple):
 
     name: str
     keys: Section
-    service: dict[str, Any]
+    service: Placed
     url: str
     prefix: str
 
@@ -149,7 +149,7 @@ def _server(keys: Section, root: Section, execution: Execution, spare_gpus: int)
         **({"replicas": replicas, "balance": True} if replicas > 1 else {}),
         **service,
     }
-    return Server(name, keys, service, url, prefix)
+    return Server(name, keys, Placed(service, keys.origins.at(keys.path)), url, prefix)
 
 
 def _check_keys(keys: Section, is_main: bool) -> None:
@@ -195,7 +195,3 @@ def _command(keys: Section) -> str:
     except (ValueError, IndexError, AttributeError, TypeError) as error:
         keys.refuse("command_template", f"{error}; write {{key}} for a key's value, and {{{{ for a brace")
     return PORT
-
-
-def as_services(servers: list[Server]) -> dict[str, Placed]:
-    return {each.name: Placed(each.service, each.keys.origins.at(each.keys.path)) for each in servers}

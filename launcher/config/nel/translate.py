@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 from launcher.config.merge.outline import outline
 from launcher.config.merge.pipeline import Options, Resolver
 from launcher.config.mistakes import Report
-from launcher.config.nel.compose import compose
+from launcher.config.nel.compose import Request, compose
 from launcher.config.nel.evaluations import evaluations_of
 from launcher.config.nel.execution import Execution
 from launcher.config.nel.exports import exports_of
-from launcher.config.nel.request import Request
-from launcher.config.nel.sections import Placed
 from launcher.config.nel.servers import servers_of
 from launcher.config.profiles import Profiles
 from launcher.config.syntax.from_python import Converter
-from launcher.config.syntax.nodes import Node
+from launcher.config.syntax.nodes import Placed
 from launcher.config.syntax.yaml_writer import emit
 from launcher.model.pipeline import Resolution
 
@@ -38,8 +36,7 @@ class Translation(NamedTuple):
 
 def translate(request: Request, machine_gpus: int) -> Translation:
     report = Report()
-    profiles = Profiles(report, from_files=request.cluster is not None)
-    named = None if request.cluster is None else profiles.find(request.cluster)
+    named = None if request.cluster is None else Profiles(report).find(request.cluster)
     composed = compose(request, report)
     root = composed.root
     root.only(_KEYS)
@@ -58,13 +55,13 @@ def translate(request: Request, machine_gpus: int) -> Translation:
         "job_name": _job_name(request, execution),
         "pipeline": {"code": {"exclude": ["*"]}, "tasks": tasks},
     }
-    at = root.origins.at(())
-    if not named:
-        profiles.nodes[_PROFILE] = _as_nodes(own_profile, at, report)
+    # Hydra has done all substituting, so every text is final.
+    converter = Converter(report, root.origins.at(()), verbatim=True)
+    profile = named or Profiles(report, {_PROFILE: converter.convert(own_profile, "")}).find(_PROFILE)
+    outlined = outline(converter.convert(document, ""), report)
     options = Options(runtime=request.runtime, hold=request.hold)
-    outlined = outline(_as_nodes(document, at, report), [], report)
-    resolution = Resolver(outlined, named or profiles.find(_PROFILE), options, report).resolve()
-    return Translation(resolution, _heading(request, own_profile) + emit(_plain(document)), root.data)
+    resolution = Resolver(outlined, profile, options, report).resolve()
+    return Translation(resolution, _heading(request, own_profile) + emit(document), root.data)
 
 
 def _job_name(request: Request, execution: Execution) -> str:
@@ -82,26 +79,5 @@ def _heading(request: Request, profile: dict[str, Placed]) -> str:
     ]
     text = f"Run it with `launcher run FILE {shlex.join(flags)}`"
     if profile:
-        text += ", and this in clusters.yaml:\n" + emit({"clusters": {_PROFILE: _plain(profile)}})
+        text += ", and this in clusters.yaml:\n" + emit({"clusters": {_PROFILE: profile}})
     return "".join(f"# {line}\n" for line in text.splitlines())
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Placed):
-        return _plain(value.value)
-    if isinstance(value, dict):
-        return {key: _plain(child) for key, child in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list) else value
-
-
-def _as_nodes(value: Any, at: Node, report: Report) -> Node:
-    """Hydra has done all substituting, so every text is final."""
-    if isinstance(value, Placed):
-        return _as_nodes(value.value, value.at, report)
-    if isinstance(value, dict):
-        return Node(
-            {str(key): _as_nodes(child, at, report) for key, child in value.items()}, at.source, at.line
-        )
-    if isinstance(value, list):
-        return Node([_as_nodes(child, at, report) for child in value], at.source, at.line)
-    return Converter(report, at, verbatim=True).convert(value, "")

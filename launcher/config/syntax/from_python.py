@@ -8,7 +8,7 @@ from enum import Enum
 from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
 from launcher.config.merge.includes import FILES_READ
 from launcher.config.mistakes import Report
-from launcher.config.syntax.nodes import MAX_DEPTH, MAX_NODES, Node, Source
+from launcher.config.syntax.nodes import MAX_DEPTH, MAX_NODES, Node, Placed, Source
 from launcher.errors import clip
 
 _ARGUMENTS = re.compile(r"(?<!\.sweep)(^|\.)args(\.[0-9]+)?$")
@@ -21,9 +21,8 @@ def pipeline_node(pipeline: SandboxPipeline, report: Report) -> Node:
         document["include"] = keys.pop("include")
     loaded = pipeline._loaded_from
     root = Converter(report).convert(document, "", loaded)
-    if loaded and isinstance(loaded.value, dict) and FILES_READ in loaded.value:
-        assert isinstance(root.value, dict)
-        return root.holding(root.value | {FILES_READ: loaded.value[FILES_READ]})
+    if loaded and FILES_READ in loaded.entries():
+        return root.holding(root.entries() | {FILES_READ: loaded.entries()[FILES_READ]})
     return root
 
 
@@ -38,6 +37,8 @@ class Converter:
 
     def convert(self, value: object, path: str, loaded: Node | None = None, depth: int = 0) -> Node:
         """What is unchanged since it was `loaded` keeps its place in the file."""
+        if isinstance(value, Placed):
+            return Converter(self.report, value.at, verbatim=self.verbatim).convert(value.value, path)
         at = self.place or Node("", Source(clip(path, 200) or "SandboxPipeline"))
         self.count += 1
         if depth > MAX_DEPTH:

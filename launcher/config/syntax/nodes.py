@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -62,6 +63,17 @@ class Node(Struct, gc=False):
         """A `[...]` or `{...}` as it was typed."""
         return self.source.text[self.span[0] : self.span[1]] if self.span else None
 
+    def entries(self, *path: str) -> "dict[str, Node]":
+        """Of this mapping, or of the one at `path` below it. Empty if there is no mapping."""
+        found = self.value if isinstance(self.value, dict) else {}
+        if not path:
+            return found
+        return found[path[0]].entries(*path[1:]) if path[0] in found else {}
+
+    def items(self) -> "list[Node]":
+        """One item may stand for a list of one."""
+        return self.value if isinstance(self.value, list) else [] if self.is_empty else [self]
+
     def texts(self) -> Iterator["Node"]:
         """Every scalar at or below this node."""
         if isinstance(self.value, str):
@@ -72,6 +84,13 @@ class Node(Struct, gc=False):
 
     def holding(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
         return replace(self, value=value, span=None)
+
+
+class Placed(Struct):
+    """A value that was made from the user's own configuration, and where in that it came from."""
+
+    value: Any
+    at: Node
 
 
 def guess_scalar(text: str) -> object:

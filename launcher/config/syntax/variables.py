@@ -4,18 +4,18 @@ import os
 import re
 from collections.abc import Container
 
-from launcher.config.mistakes import Report, unknown
+from launcher.config.mistakes import AlreadyReported, Report, unknown
 from launcher.config.syntax.nodes import MAX_DEPTH, Node
 from launcher.errors import Mistake, clip, quoted
 from launcher.model import sweeps
 from launcher.model.pipeline import shell_name
 
-PLACEHOLDER = re.compile(
+PLACEHOLDER = (
     r"<<(?P<space> ?(?i:global[_-]?vars?|globals?))\.(?P<name>[^<>\n]*)>>"
     r"|\$\{oc\.env:(?P<env>(?:[^{}]|\{[^{}]*\})*+)\}"
 )
 SWEEP = sweeps.PLACEHOLDER
-_HALF_BRACKETED = re.compile(  # <sweep.csv>> is more likely a pair of redirections
+_HALF_BRACKETED = (  # <sweep.csv>> is more likely a pair of redirections
     r"(?<!<)(?:<<((?:global_vars|sweep)\.[\w.-]++)>(?!>)|<(global_vars\.[\w.-]++)>>)"
 )
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -23,17 +23,13 @@ MISSING = "???"
 _MAX_TEXT = 64 << 20
 _OVERHEAD = 32  # for each text, so that a flood of tiny ones is stopped too
 MAX_WORD_BYTES = 128 << 10  # Linux's MAX_ARG_STRLEN, with the closing NUL
-_SHELL_SPECIAL = re.compile(r"""[\x00-\x20\x7f!"#$&'()*;<>?\[\\\]`{|}~]""")
+SHELL_SPECIAL = r"""[\x00-\x20\x7f!"#$&'()*;<>?\[\\\]`{|}~]"""
 _UNSENDABLE = re.compile(r"[\x00\ud800-\udfff]")
 _BASH_OWNS = frozenset(
     "_ BASHOPTS BASHPID BASH_ALIASES BASH_ARGC BASH_ARGV BASH_CMDS BASH_COMMAND BASH_LINENO BASH_SOURCE "  # noqa: SIM905
     "BASH_SUBSHELL BASH_VERSINFO DIRSTACK EPOCHREALTIME EPOCHSECONDS EUID FUNCNAME GROUPS HISTCMD LINENO "
     "OPTIND PIPESTATUS PPID RANDOM SECONDS SHELLOPTS SRANDOM UID".split()
 )
-
-
-def shell_would_interpret(text: str) -> bool:
-    return bool(_SHELL_SPECIAL.search(text))
 
 
 def warn_of_bare_names(text: str, space: str, declared: Container[str], node: Node, report: Report) -> None:
@@ -92,22 +88,18 @@ class Variables:
 
         def substitute(match: re.Match[str]) -> str:
             nonlocal failed
-            try:
+            with self._report.catching(node, near=match[0]):
                 return self._charge(self._look_up(match, node, for_shell), node)
-            except Mistake as mistake:
-                self._report.add(node, Mistake(str(mistake), near=match[0]))
-            except AlreadyReported:
-                pass
             failed = True
             return ""
 
-        expanded = PLACEHOLDER.sub(substitute, text)
+        expanded = re.sub(PLACEHOLDER, substitute, text)
         if failed:
             raise AlreadyReported
         return check_sendable(expanded)
 
     def _warn_of_lost_brackets(self, text: str, node: Node) -> None:
-        if match := _HALF_BRACKETED.search(text):
+        if match := re.search(_HALF_BRACKETED, text):
             meant = f"<<{clip(match[1] or match[2])}>>"
             message = f"{quoted(match[0])} lacks a bracket, so it stays text; write {meant}"
             self._report.warn(node, message, near=match[0])
@@ -132,7 +124,7 @@ class Variables:
             if (found := self._value(name)) is None:
                 raise AlreadyReported
             value, instead = found, f'write "$SANDBOX_VAR_{shell_name(name)}" instead'
-        if for_shell and (special := _SHELL_SPECIAL.search(value)):
+        if for_shell and (special := re.search(SHELL_SPECIAL, value)):
             raise Mistake(f"the shell would interpret the {special[0]!r} in {clip(match[0])}; {instead}")
         return value
 
@@ -161,7 +153,7 @@ class Variables:
         return self._values[name]
 
     def _evaluate(self, name: str, node: Node) -> str | None:
-        try:
+        with self._report.catching(node):
             if not isinstance(node.value, str):
                 raise Mistake(f"the variable {quoted(name)} is {node.shape}; quote it to make it text")
             if node.value == MISSING and not node.verbatim:
@@ -172,12 +164,4 @@ class Variables:
                     "<<sweep.x>> differs from shard to shard; use it in the task, not in global_vars"
                 )
             return value
-        except Mistake as mistake:
-            self._report.add(node, mistake)
-        except AlreadyReported:
-            pass
         return None
-
-
-class AlreadyReported(Exception):
-    """A value cannot be worked out, and the report already says why."""

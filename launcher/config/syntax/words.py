@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import groupby
 
 from launcher.config.syntax.variables import PLACEHOLDER, SWEEP
 from launcher.errors import Mistake, quoted
@@ -9,9 +10,8 @@ from launcher.model.pipeline import EnvReference, Word
 
 _MAX_LENGTH = 1 << 20
 _BLANKS = " \t\r\n"
-_ORDINARY = re.compile(r"""[^ \t\r\n'"\\$<}]+""")
-_REFERENCE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(\}|:-))", re.ASCII)
-_NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./-]+")
+_ORDINARY = r"""[^ \t\r\n'"\\$<}]+|""" + PLACEHOLDER
+_REFERENCE = r"(?a)\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(\}|:-))"
 _Parts = list[str | EnvReference]
 
 
@@ -44,14 +44,14 @@ def is_json_object(text: str) -> bool:
     import json
 
     try:
-        json.loads(SWEEP.sub("0", PLACEHOLDER.sub("0", text)), parse_int=str)
+        json.loads(SWEEP.sub("0", re.sub(PLACEHOLDER, "0", text)), parse_int=str)
     except (ValueError, RecursionError):
         return False
     return True
 
 
 def quote_text(text: str) -> str:
-    return text if _NEEDS_NO_QUOTES.fullmatch(text) else _single_quoted(text)
+    return text if re.fullmatch(r"[\w@%+=:,./-]+", text) else _single_quoted(text)
 
 
 def quote_word(word: Word) -> str:
@@ -75,14 +75,11 @@ def _single_quoted(text: str) -> str:
 def _joined(parts: Iterable[str | EnvReference]) -> Word:
     """The one form of a word: no empty or adjacent texts, but `("",)` for the empty word."""
     word: _Parts = []
-    texts: list[str] = []
-    for part in parts:
-        if isinstance(part, str):
-            texts.append(part)
+    for is_text, group in groupby(parts, key=lambda part: isinstance(part, str)):
+        if is_text:
+            word.append("".join(map(str, group)))
         else:
-            word += ["".join(texts), part]
-            texts = []
-    word.append("".join(texts))
+            word += group
     return tuple(part for part in word if part != "") or ("",)
 
 
@@ -95,13 +92,13 @@ class _Scanner:
 
     def read_until(self, stops: str, *, in_quotes: bool = False) -> _Parts:
         parts: _Parts = []
-        text = self.text
+        text, ordinary, reference = self.text, re.compile(_ORDINARY), re.compile(_REFERENCE)
         while self.position < len(text) and (char := text[self.position]) not in stops:
             start = self.position
-            if match := _ORDINARY.match(text, start) or PLACEHOLDER.match(text, start):
+            if match := ordinary.match(text, start):
                 parts.append(match[0])
                 self.position = match.end()
-            elif char == "$" and self.references and (match := _REFERENCE.match(text, start)):
+            elif char == "$" and self.references and (match := reference.match(text, start)):
                 parts.append(self._reference(match, in_quotes))
             elif char == "\\":
                 parts += self._escape(in_quotes)

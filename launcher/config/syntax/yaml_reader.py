@@ -1,10 +1,9 @@
-"""YAML files to nodes. Built from the parser's events, so nothing recurses and nothing is typed."""
+"""YAML files to nodes. Built from the parser's events, so nothing is typed, and limits stop it early."""
 
 import re
 from typing import Any
 
 import yaml
-from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.config.mistakes import Report
@@ -38,7 +37,7 @@ def read_document(path: str, report: Report) -> Node | None:
         source.text = _decode(data)
         return parse(source, report)
     except BadYaml as error:
-        report.add(Node("", source, error.line), error)
+        report.add(Node("", source, error.line), str(error))
         return None
 
 
@@ -60,7 +59,7 @@ def _decode(data: bytes) -> str:
 def parse(source: Source, report: Report) -> Node:
     """Raises `BadYaml` where the text is not YAML, or is past a limit."""
     try:
-        return _Builder(source, report).build(_Parser(source.text))
+        return _Builder(source, report).build()
     except yaml.MarkedYAMLError as error:
         raise _explain(error, source) from None
     except (yaml.YAMLError, UnicodeError) as error:
@@ -98,52 +97,43 @@ def _explain(error: yaml.MarkedYAMLError, source: Source) -> BadYaml:
     return BadYaml(f"not valid YAML ({problem}); {hint}", line)
 
 
-class _Open(Struct):
-    """A list or mapping whose end has not been read yet."""
-
-    node: Node
-    anchor: str | None
-    start: int | None  # of a `[...]` or `{...}` in the text
-    count_before: int
-    height: int = 1
-    key: Node | None = None
-    merged: dict[str, Node] = {}
-
-
 class _Builder:
+    """`depth` counts the levels of lists and mappings around a node, and `height` the levels in it."""
+
     def __init__(self, source: Source, report: Report) -> None:
         self.source = source
         self.report = report
-        self.open: list[_Open] = []
+        self.parser: Any = _Parser(source.text)
         self.anchors: dict[str, tuple[Node, int, int]] = {}  # with its size and height
         self.count = 0
 
-    def build(self, parser: Any) -> Node:
+    def build(self) -> Node:
         root = Node("", self.source, 1, plain=True)
-        while (event := parser.get_event()) is not None:
-            kind, line = type(event), event.start_mark.line + 1
-            if kind is yaml.ScalarEvent:
-                node, height = self._scalar(event, line), 0
-            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-                self._start(event, Node({} if kind is yaml.MappingStartEvent else [], self.source, line))
-                continue
-            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
-                node, height = self._end(event)
-            elif kind is yaml.AliasEvent:
-                node, height = self._alias(event, line)
-            else:
-                continue
-            if self.count > MAX_NODES:
-                message = f"over the limit of {MAX_NODES:,} YAML nodes, with aliases expanded; split the file"
-                raise BadYaml(message, line)
-            if self.open:
-                self._attach(node, height)
-            elif root.is_empty:
-                root = node
-            elif not node.is_empty:
-                raise BadYaml("a second YAML document starts here; keep one in each file", node.line)
+        while (event := self.parser.get_event()) is not None:
+            if isinstance(event, yaml.DocumentStartEvent):
+                node, _ = self._read(self.parser.get_event(), depth=0)
+                if root.is_empty:
+                    root = node
+                elif not node.is_empty:
+                    raise BadYaml("a second YAML document starts here; keep one in each file", node.line)
         self.source.node_count = self.count
         return root
+
+    def _read(self, event: Any, depth: int) -> tuple[Node, int]:
+        """The node that starts with `event`, and its height."""
+        kind, line, count_before = type(event), event.start_mark.line + 1, self.count
+        if kind is yaml.ScalarEvent:
+            node, height = self._scalar(event, line), 0
+        elif kind is yaml.AliasEvent:
+            node, height = self._alias(event, line, depth)
+        else:
+            node, height = self._collection(event, line, depth)
+        if self.count > MAX_NODES:
+            message = f"over the limit of {MAX_NODES:,} YAML nodes, with aliases expanded; split the file"
+            raise BadYaml(message, line)
+        if event.anchor and kind is not yaml.AliasEvent:
+            self.anchors[event.anchor] = (node, self.count - count_before, height)
+        return node, height
 
     def _scalar(self, event: Any, line: int) -> Node:
         self.count += 1
@@ -152,8 +142,6 @@ class _Builder:
             self._check_tag(event.tag, node)
             node.verbatim = event.tag == LITERAL_TAG
             node.plain = node.plain and not node.verbatim and not event.tag.endswith(":str")
-        if event.anchor:
-            self.anchors[event.anchor] = (node, 1, 0)
         return node
 
     def _check_tag(self, tag: str, node: Node) -> None:
@@ -162,54 +150,45 @@ class _Builder:
                 node, f"the YAML tag {quoted(tag)} is not supported; quote text that starts with !"
             )
 
-    def _check_depth(self, height: int, line: int) -> None:
-        if len(self.open) + height > MAX_DEPTH:
-            raise BadYaml(_TOO_DEEP, line)
-
-    def _start(self, event: Any, node: Node) -> None:
-        self._check_depth(1, node.line)
-        if event.tag:
-            self._check_tag(event.tag, node)
-        start = event.start_mark.index if event.flow_style else None
-        self.open.append(_Open(node, event.anchor, start, self.count))
-        self.count += 1
-
-    def _end(self, event: Any) -> tuple[Node, int]:
-        done = self.open.pop()
-        node = done.node
-        if done.merged and isinstance(node.value, dict):
-            node.value = done.merged | node.value
-        if done.start is not None:
-            node.span = (done.start, event.end_mark.index)
-        if done.anchor:
-            self.anchors[done.anchor] = (node, self.count - done.count_before, done.height)
-        return node, done.height
-
-    def _alias(self, event: Any, line: int) -> tuple[Node, int]:
+    def _alias(self, event: Any, line: int, depth: int) -> tuple[Node, int]:
         if event.anchor not in self.anchors:
             name = clip(event.anchor)
             raise BadYaml(f"*{name} has no complete &{name} before it; define it, or quote the text", line)
         node, size, height = self.anchors[event.anchor]
-        self._check_depth(height, line)
+        if depth + height > MAX_DEPTH:
+            raise BadYaml(_TOO_DEEP, line)
         self.count += size
         return replace(node, line=line), height
 
-    def _attach(self, node: Node, height: int) -> None:
-        parent = self.open[-1]
-        if height >= parent.height:
-            parent.height = height + 1
-        entries = parent.node.value
-        if isinstance(entries, list):
-            entries.append(node)
-            return
-        assert isinstance(entries, dict)
-        key, parent.key = parent.key, None
-        if key is None:
-            parent.key = node
-        elif not isinstance(key.value, str):
+    def _collection(self, start: Any, line: int, depth: int) -> tuple[Node, int]:
+        if depth >= MAX_DEPTH:
+            raise BadYaml(_TOO_DEEP, line)
+        self.count += 1
+        node = Node({} if type(start) is yaml.MappingStartEvent else [], self.source, line)
+        if start.tag:
+            self._check_tag(start.tag, node)
+        merged: dict[str, Node] = {}
+        tallest = 0
+        while type(event := self.parser.get_event()) not in (yaml.MappingEndEvent, yaml.SequenceEndEvent):
+            child, height = self._read(event, depth + 1)
+            if isinstance(node.value, list):
+                node.value.append(child)
+            else:  # the child is a key
+                value, height_of_value = self._read(self.parser.get_event(), depth + 1)
+                height = max(height, height_of_value)
+                self._add_entry(node.entries(), merged, child, value)
+            tallest = max(tallest, height)
+        if merged:
+            node.value = merged | node.entries()
+        if start.flow_style:
+            node.span = (start.start_mark.index, event.end_mark.index)
+        return node, tallest + 1
+
+    def _add_entry(self, entries: dict[str, Node], merged: dict[str, Node], key: Node, node: Node) -> None:
+        if not isinstance(key.value, str):
             self.report.add(key, f"a key must be text, not {key.shape}; quote text that starts with {{ or [")
         elif key.value == "<<" and key.plain:
-            self._merge(parent, node)
+            merged |= self._to_merge(node)
         elif key.value in entries:
             first = entries[key.value].line
             self.report.add(key, f"duplicate key {quoted(key.value)}, first set on line {first}; remove one")
@@ -217,13 +196,12 @@ class _Builder:
             node.line = key.line
             entries[key.value] = node
 
-    def _merge(self, parent: _Open, node: Node) -> None:
+    def _to_merge(self, node: Node) -> dict[str, Node]:
         """As in PyYAML, the first of a list wins, and the last of several merge keys."""
         merged: dict[str, Node] = {}
         for item in node.value if isinstance(node.value, list) else [node]:
-            if isinstance(item.value, dict):
-                for name, value in item.value.items():
-                    merged.setdefault(name, value)
-            else:
+            if not isinstance(item.value, dict):
                 self.report.add(item, f"'<<' merges mappings, not {item.shape}; write `<<: *anchor`")
-        parent.merged |= merged
+            for name, value in item.entries().items():
+                merged.setdefault(name, value)
+        return merged

@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from launcher.config.syntax.nodes import Placed
 from launcher.config.syntax.variables import MISSING, PLACEHOLDER
 from launcher.config.syntax.yaml_reader import LITERAL_TAG
 
@@ -14,7 +15,7 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
         return True
 
     def represent_text(self, text: str) -> Any:
-        is_literal = text == MISSING or "${oc.env:" in text or PLACEHOLDER.search(text)
+        is_literal = text == MISSING or "${oc.env:" in text or ("<<" in text and re.search(PLACEHOLDER, text))
         # YAML 1.1 would leave 1e-5 unquoted, and the launcher reads that as a number.
         looks_typed = text.lower() in ("true", "false") or re.fullmatch(r"-?[0-9.]+[eE][-+]?[0-9]+", text)
         needs_quotes = looks_typed or not text.replace("\n", "").isprintable()
@@ -23,6 +24,7 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(Placed, lambda dumper, placed: dumper.represent_data(placed.value))
 
 
 def emit(data: dict[str, Any]) -> str:

@@ -2,15 +2,16 @@
 
 import dataclasses
 import importlib
+import re
 import traceback
 from typing import Any
 
 from launcher.config.classes import SandboxTask, TypedTask
 from launcher.config.fields.reader import Reader
-from launcher.config.mistakes import unknown
+from launcher.config.mistakes import AlreadyReported, unknown
 from launcher.config.syntax.from_python import Converter
 from launcher.config.syntax.nodes import Node
-from launcher.config.syntax.variables import PLACEHOLDER, AlreadyReported
+from launcher.config.syntax.variables import PLACEHOLDER
 from launcher.config.typed.fill import ConfigReader
 from launcher.config.typed.project_imports import ProjectImports
 from launcher.errors import InputError, Mistake, clip, quoted
@@ -47,8 +48,7 @@ class TypedTasks:
             if isinstance(error, InputError) and len(self.reader.report.problems) > mistakes:
                 raise
             raise Mistake(f"{clip(target, 200)} failed: {_describe(error)}") from None
-        assert isinstance(built.value, dict)
-        built.value.pop("name", None)
+        built.entries().pop("name", None)
         _keep_literals(config, built)
         return built
 
@@ -83,7 +83,7 @@ class TypedTasks:
 def _keep_literals(config: Node | None, built: Node) -> None:
     """What `build()` returns may use variables, but what was `!literal` in `config` stays as it is."""
     given = (str(node.value) for node in (config.texts() if config else ()) if node.verbatim)
-    literals = {match[0] for text in given for match in PLACEHOLDER.finditer(text)}
+    literals = {match[0] for text in given for match in re.finditer(PLACEHOLDER, text)}
     for node in built.texts() if literals else ():
         node.verbatim = any(literal in node.value for literal in literals)
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from launcher.config.classes import SandboxTask, SlurmConfig
 from launcher.config.fields.reader import Reader
-from launcher.config.mistakes import Report, nearest, unknown
+from launcher.config.mistakes import AlreadyReported, Report, nearest, one_of, unknown
 from launcher.config.syntax.nodes import Node, guess_scalar
-from launcher.config.syntax.variables import MISSING, AlreadyReported
+from launcher.config.syntax.variables import MISSING
 from launcher.errors import Mistake, clip
 from launcher.model import units
 
@@ -51,12 +51,8 @@ class ConfigReader:
         """Reports every item that does not fit, and only then gives up."""
         results = []
         for hint, node, key in items:
-            try:
+            with self.reader.report.catching(node, f"config.{clip(key.partition('.config.')[2])}: "):
                 results.append(self.value(hint, node, key))
-            except Mistake as mistake:
-                self.reader.report.add(node, f"config.{clip(key.partition('.config.')[2])}: {mistake}")
-            except AlreadyReported:
-                pass
         if len(results) < len(items):
             raise AlreadyReported
         return results
@@ -99,9 +95,9 @@ class ConfigReader:
         if base is float:
             return units.parse_number(text)
         if base is typing.Literal:
-            return _pick({_spelled(choice): choice for choice in arguments}, text)
+            return one_of({_spelled(choice): choice for choice in arguments}, text)
         if isinstance(base, type) and issubclass(base, Enum):
-            return _pick({**base.__members__, **{_spelled(member.value): member for member in base}}, text)
+            return one_of({**base.__members__, **{_spelled(member.value): member for member in base}}, text)
         if isinstance(base, type) and issubclass(base, PurePath):
             return base(text)
         raise Mistake(
@@ -148,9 +144,3 @@ def _is_required(field: "dataclasses.Field[Any]") -> bool:
 
 def _spelled(value: object) -> str:
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _pick(choices: dict[str, Any], text: str) -> Any:
-    if text not in choices:
-        raise Mistake(unknown("value", text, choices))
-    return choices[text]

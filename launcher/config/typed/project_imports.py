@@ -9,7 +9,12 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from launcher.config.typed.bundled import common_dir
+
+def common_dir() -> Path:
+    """`launcher/common` in a wheel, and the repository's `common/` in a checkout."""
+    package = Path(__file__).resolve().parents[2]
+    installed = package / "common"
+    return installed if installed.is_dir() else package.parent / "common"
 
 
 def _has_module(folder: Path, parts: list[str]) -> bool:

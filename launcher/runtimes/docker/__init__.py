@@ -1,6 +1,7 @@
-"""Docker, through its SDK, with one container for each node. The SDK is slow to load, so imports are lazy."""
+"""Docker and Podman: one container for each node. Docker's SDK is slow to load, so imports are lazy."""
 
 import os
+import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -15,10 +16,11 @@ from launcher.store.runs import Image, RunRecord
 if TYPE_CHECKING:
     from launcher.runtimes.docker.engine import Engine
 
+_ONE_START_AT_A_TIME = threading.Lock()  # Podman 4.3's service can crash if it starts two at once
+
 
 class DockerRuntime(LocalRuntime):
     name = "docker"
-    install_hint = "install Docker and start its engine"
     creation_lag = 3
 
     def __init__(self) -> None:
@@ -61,14 +63,27 @@ class DockerRuntime(LocalRuntime):
         return ContainerNode(self.engine, sandbox, node)
 
     def enter(self, node: str, command: list[str], *, terminal: bool) -> list[str]:
-        return [
-            *python_command("launcher.runtimes.docker.enter"),
-            node,
-            "terminal" if terminal else "pipes",
-            *command,
-        ]
+        mode = "terminal" if terminal else "pipes"
+        return [*python_command("launcher.runtimes.docker.enter"), node, mode, *command]
 
     def clear(self, run: RunRecord) -> None:
         from launcher.runtimes.docker.container import remove_containers
 
         remove_containers(self.engine, run.run_id)
+
+
+class PodmanRuntime(DockerRuntime):
+    name = "podman"
+
+    def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode:
+        with _ONE_START_AT_A_TIME:
+            return super().start(sandbox, node)
+
+    def enter(self, node: str, command: list[str], *, terminal: bool) -> list[str]:
+        """Uses the command, because an exec through the API leaves a Podman process for five minutes."""
+        return ["podman", "exec", "--interactive", *["--tty"] * terminal, node, *command]
+
+    def _new_engine(self) -> "Engine":
+        from launcher.runtimes.docker.podman import PodmanEngine
+
+        return PodmanEngine()

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import time
+from functools import partial
 from typing import Any
 
 from docker.errors import DockerException
@@ -12,11 +13,10 @@ from docker.types import Mount, Ulimit
 
 from launcher.plan.sandbox import ATTEMPT, FILES, Bind, Sandbox
 from launcher.runtimes.base import LocalNode
-from launcher.runtimes.docker.engine import ENGINE_ERRORS, Engine, describe
+from launcher.runtimes.docker.engine import ENGINE_ERRORS, RUN_LABEL, Engine, describe
 from launcher.runtimes.docker.users import User, resolve_user
 from launcher.store.paths import SubmissionFolder
 
-RUN_LABEL = "sandbox-launcher.run"
 HAND_BACK_LABEL = "sandbox-launcher.hand-back"
 RESTART_SECONDS = 20
 
@@ -51,18 +51,15 @@ def host_settings(
 
 class ContainerNode:
     def __init__(self, engine: Engine, sandbox: Sandbox, node: LocalNode) -> None:
-        assert sandbox.image
         self._engine = engine
         self._log, self._is_interactive = node.log, node.is_interactive
         with engine.explained("start the container"):
-            home = os.path.expanduser("~") if sandbox.resources.mount_home else None
-            labels = {RUN_LABEL: sandbox.run_id}
-            user = resolve_user(engine, sandbox.resources.docker_user, sandbox.image, home, labels)
+            self._labels = {RUN_LABEL: sandbox.run_id}
+            user = resolve_user(engine, sandbox)
             if user.uid != engine.caller[0]:
-                labels[HAND_BACK_LABEL] = json.dumps(_hand_back_order(engine, sandbox, user))
+                self._labels[HAND_BACK_LABEL] = json.dumps(_hand_back_order(engine, sandbox, user))
                 if user.uid:
                     _share_with_group(sandbox)
-            self._labels = labels
             self._id = self._create(sandbox, node, user)
             try:
                 # If the supervisor dies, this connection closes, and the container sees the end of its input.
@@ -78,8 +75,8 @@ class ContainerNode:
     def _create(self, sandbox: Sandbox, node: LocalNode, user: User) -> str:
         assert sandbox.image
         binds = list(sandbox.binds)
-        for name, text in (("passwd", user.passwd), ("group", user.group)):
-            if text is not None and not any(bind.target == f"/etc/{name}" for bind in binds):
+        for name, text in user.files.items():
+            if not any(bind.target == f"/etc/{name}" for bind in binds):
                 file = node.log.with_name(f".{name}-{node.number}")
                 file.write_text(text)
                 binds.append(Bind(str(file), f"/etc/{name}", read_only=True))
@@ -113,9 +110,9 @@ class ContainerNode:
         status = 1
         try:
             if self._is_interactive:
-                from launcher.runtimes.docker.terminal import relay_terminal
+                from launcher.runtimes.docker.terminal import relay_streams
 
-                relay_terminal(self._engine, self._id, self._input)
+                relay_streams(self._input, os.isatty(0), partial(self._engine.client.resize, self._id))
             status = int(self._engine.client.wait(self._id, timeout=None)["StatusCode"])
             if status:
                 self._note(self._engine.client.logs(self._id, tail=50).decode(errors="replace"))
@@ -163,7 +160,11 @@ def _remove_patiently(engine: Engine, container: str, labels: dict[str, str]) ->
 def _remove(engine: Engine, container: str, labels: dict[str, str]) -> None:
     """Hands files back first. If that is interrupted, the container's labels let a later command finish."""
     if HAND_BACK_LABEL in labels:
-        _hand_back(engine, json.loads(labels[HAND_BACK_LABEL]), labels[RUN_LABEL])
+        # chown runs in a separate container, so that it works even if the task's container was killed.
+        order = json.loads(labels[HAND_BACK_LABEL])
+        with engine.helper(run_id=labels[RUN_LABEL], entrypoint=["bash"], user="0:0", **order) as helper:
+            engine.client.start(helper)
+            engine.client.wait(helper, timeout=None)
     engine.client.remove_container(container, v=True, force=True)
 
 
@@ -175,7 +176,7 @@ def _share_with_group(sandbox: Sandbox) -> None:
 
 
 def _hand_back_order(engine: Engine, sandbox: Sandbox, user: User) -> dict[str, Any]:
-    """What `_hand_back` needs in order to give the task's files back to the caller.
+    """The arguments of `Engine.helper` that give the task's files back to the caller.
 
     In mounts that the user requested, it covers only those that the caller owns, and only files that the task
     changed.
@@ -199,20 +200,3 @@ def _hand_back_order(engine: Engine, sandbox: Sandbox, user: User) -> dict[str, 
             *(bind.target for bind in theirs),
         ],
     }
-
-
-def _hand_back(engine: Engine, order: dict[str, Any], run_id: str) -> None:
-    """Runs chown in a separate container, so that it works even if the task's container was killed."""
-    helper = engine.create(
-        order["image"],
-        {"mounts": order["mounts"], "network_mode": "none"},
-        entrypoint=["bash"],
-        command=order["command"],
-        user="0:0",
-        labels={RUN_LABEL: run_id},
-    )
-    try:
-        engine.client.start(helper)
-        engine.client.wait(helper, timeout=None)
-    finally:
-        engine.client.remove_container(helper, v=True, force=True)

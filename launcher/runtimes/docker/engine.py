@@ -17,6 +17,7 @@ from launcher.errors import Notify, TargetError
 from launcher.store.runs import Image
 
 ENGINE_ERRORS = (DockerException, OSError)  # requests' errors are OSErrors
+RUN_LABEL = "sandbox-launcher.run"
 
 
 def describe(error: BaseException) -> str:
@@ -25,10 +26,6 @@ def describe(error: BaseException) -> str:
     text = str(error)
     known = ("Permission denied", "No such file or directory", "Connection refused")
     return next((phrase.lower() for phrase in known if phrase in text), text)
-
-
-def docker_reference(name: str) -> str:
-    return name.removeprefix("docker://").removeprefix("dockerd://").replace("#", "/", 1)
 
 
 class EngineIsRemote(DockerException):
@@ -134,8 +131,18 @@ class Engine:
         )
         return str(made["Id"])
 
+    @contextmanager
+    def helper(self, image: str, run_id: str, mounts: list[Any], **options: Any) -> Iterator[str]:
+        """A container with no network, which is not yet started, and is removed after the block."""
+        host = {"mounts": mounts, "network_mode": "none"}
+        container = self.create(image, host, labels={RUN_LABEL: run_id}, **options)
+        try:
+            yield container
+        finally:
+            self.client.remove_container(container, v=True, force=True)
+
     def fetch_image(self, name: str, notify: Notify) -> Image:
-        reference = docker_reference(name)
+        reference = name.removeprefix("docker://").removeprefix("dockerd://").replace("#", "/", 1)
         with self.explained(f"get the image {reference}"):
             try:
                 details = self.client.inspect_image(reference)

@@ -76,7 +76,7 @@ class PodmanEngine(Engine):
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd="/",
-            env=os.environ | {"BASH_ENV": ""},
+            env=os.environ | {"BASH_ENV": "", "TMOUT": ""},
             text=True,
             errors="replace",
             start_new_session=True,

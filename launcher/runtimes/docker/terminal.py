@@ -9,16 +9,11 @@ import termios
 import threading
 import tty
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 from docker.utils.socket import STDERR, frames_iter
 
-from launcher.runtimes.docker.engine import ENGINE_ERRORS, Engine
-
-
-def relay_terminal(engine: Engine, container: str, connection: Any) -> None:
-    relay_streams(connection, os.isatty(0), partial(engine.client.resize, container))
+from launcher.runtimes.docker.engine import ENGINE_ERRORS
 
 
 def relay_streams(connection: Any, is_terminal: bool, set_size: Callable[..., None]) -> None:

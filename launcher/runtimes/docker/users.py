@@ -10,6 +10,7 @@ from typing import NamedTuple
 from docker.errors import NotFound
 
 from launcher.errors import TargetError
+from launcher.plan.sandbox import Sandbox
 from launcher.runtimes.docker.engine import Engine
 from launcher.store.files import write_atomically
 from launcher.store.paths import launcher_home
@@ -18,22 +19,19 @@ SPARE_HOME = "/tmp/home"
 
 
 class User(NamedTuple):
-    """`passwd` and `group` are files to mount over the image's, or None if the image's already fit."""
+    """`files` has the text of `passwd` and `group` to mount, unless the image's own already fit."""
 
     uid: int
     gid: int
     name: str
     home: str
     groups: list[int]
-    passwd: str | None
-    group: str | None
+    files: dict[str, str]
 
 
-def resolve_user(
-    engine: Engine, wanted: str | None, image: str, home: str | None, labels: dict[str, str]
-) -> User:
-    """`home` is set if the caller's home is mounted. `labels` go on any helper container this creates."""
-    users, groups = (_entries(text) for text in _image_accounts(engine, image, labels))
+def resolve_user(engine: Engine, sandbox: Sandbox) -> User:
+    users, groups = map(_entries, _image_accounts(engine, sandbox))
+    wanted = sandbox.resources.docker_user
     if wanted is None:
         uid, gid = engine.caller
     else:
@@ -47,22 +45,17 @@ def resolve_user(
         extra = [] if engine.is_rootless else os.getgroups()
     own = next((entry for entry in users if entry[2] == str(uid)), None)
     name = own[0] if own else _free_name(lambda: pwd.getpwuid(uid).pw_name, f"user{uid}", users)
-    home = home or (own[5] if own else SPARE_HOME)
-    new_users = [] if own else [[name, "x", str(uid), str(gid), "", home, "/bin/bash"]]
+    usual_home = own[5] if own else SPARE_HOME
+    home = os.path.expanduser("~") if sandbox.resources.mount_home else usual_home
+    files = {} if own else {"passwd": _text([*users, [name, "x", str(uid), str(gid), "", home, "/bin/bash"]])}
     new_groups = [
         [_group_name(number, groups), "x", str(number), name]
         for number in dict.fromkeys([gid, *extra])
         if uid and not any(entry[2] == str(number) for entry in groups)
     ]
-    return User(
-        uid=uid,
-        gid=gid,
-        name=name,
-        home=home,
-        groups=extra if uid else [],
-        passwd=_text(users + new_users) if new_users else None,
-        group=_text(groups + new_groups) if new_groups else None,
-    )
+    if new_groups:
+        files["group"] = _text(groups + new_groups)
+    return User(uid, gid, name, home, extra if uid else [], files)
 
 
 def _group_name(number: int, taken: list[list[str]]) -> str:
@@ -100,15 +93,13 @@ def _text(entries: list[list[str]]) -> str:
     return "".join(":".join(entry) + "\n" for entry in entries)
 
 
-def _image_accounts(engine: Engine, image: str, labels: dict[str, str]) -> list[str]:
+def _image_accounts(engine: Engine, sandbox: Sandbox) -> list[str]:
     """The image's passwd and group files. Reading them needs a container, so they are cached by image id."""
-    kept = launcher_home() / "docker-accounts" / image.rpartition(":")[2]
+    assert sandbox.image
+    kept = launcher_home() / "docker-accounts" / sandbox.image.rpartition(":")[2]
     if not kept.exists():
-        container = engine.create(image, {"network_mode": "none"}, entrypoint=["true"], labels=labels)
-        try:
+        with engine.helper(sandbox.image, sandbox.run_id, [], entrypoint=["true"]) as container:
             files = [_read_file(engine, container, path) for path in ("/etc/passwd", "/etc/group")]
-        finally:
-            engine.client.remove_container(container, v=True, force=True)
         kept.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(kept, b"\0".join(files))
     return kept.read_bytes().decode(errors="replace").split("\0")

@@ -7,9 +7,9 @@
 # a socket to it: this script writes a request and reads the answer (see backends/local/shard.py).
 # shellcheck disable=SC2034,SC2154,SC2317  # tests/sandbox/test_variables.py checks the sb_* variables
 
-source "${BASH_SOURCE[0]%/*}/loop.sh"
 # shellcheck source=/dev/null
 source "$1" || exit 1
+source "${BASH_SOURCE[0]%/*}/loop.sh"
 
 # If the supervisor has died, exit. The nodes stop by themselves, and the missing result marks the shard as lost.
 sb_request() { # WORD...
@@ -53,8 +53,6 @@ sb_run_shard() {
 }
 
 while read -r sb_shard; do
-  (sb_run_shard)
-  sb_status=$?
-  ((sb_status <= 1)) || exit # the subshell was killed, and a reply that it left unread would be misread as a shard number
-  sb_request finished $sb_status
+  sb_run_shard
+  sb_request finished $?
 done

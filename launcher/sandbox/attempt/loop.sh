@@ -11,12 +11,13 @@
 #   sb_book_next_attempt    makes sure that another attempt follows this one
 #
 # A driver sets sb_scheduler_is_stopping when its scheduler stops the steps itself, and may replace
-# the hooks below. The drivers are attempt/local.sh, slurm/job.sh and hold/steps.sh.
+# the hooks below. The drivers are attempt/local.sh, slurm/job.sh and hold/steps.sh. They load the task's file first.
 
 source "${BASH_SOURCE[0]%/*}/setup.sh"
 source "$sb_lib/attempt/result.sh"
-source "$sb_lib/attempt/stall.sh"
-source "$sb_lib/attempt/needs.sh"
+# Bash takes a while to read a script, so these are read only for a task that uses them.
+((sb_stall_after == 0)) || source "$sb_lib/attempt/stall.sh"
+[[ ! $sb_has_needs ]] || source "$sb_lib/attempt/needs.sh"
 
 sb_stop_grace=10 # seconds from TERM to KILL
 sb_failure_grace=2  # the same after a rank has failed, when the others are usually stuck in a collective
@@ -64,7 +65,7 @@ sb_mind_clock() {
     sb_warn_of_time_limit
   else
     sb_claim_failure time 'time limit' phase=command
-    sb_plan_next
+    source "$sb_lib/attempt/next.sh" && sb_plan_next
     [[ $sb_next ]] && sb_book_next_attempt # now, while the job still has a few seconds
     sb_must_stop=1
   fi
@@ -107,11 +108,12 @@ sb_has_reason_to_stop() {
 sb_supervise_steps() {
   local step sb_kill_at='' sb_order_at sb_warned='' sb_is_checkpointing='' sb_must_stop='' sb_ask_at=0
   local sb_warn_again_at=''
-  sb_reset_progress
+  ((sb_stall_after == 0)) || sb_reset_progress
   for step in command "${sb_service_steps[@]}"; do sb_start_step "$step" || break; done
   while sb_await_steps; do
     sb_has_reason_to_stop || sb_mind_clock
-    [[ $sb_warned ]] || sb_has_reason_to_stop || sb_mind_progress # saving a checkpoint may be silent
+    # After the warning, silence is no stall: saving a checkpoint may print nothing.
+    ((sb_stall_after == 0)) || [[ $sb_warned ]] || sb_has_reason_to_stop || sb_mind_progress
     [[ $sb_scheduler_is_stopping ]] && continue
     sb_has_reason_to_stop && sb_stop_then_kill
   done
@@ -119,8 +121,8 @@ sb_supervise_steps() {
 
 sb_run_attempt() { # JOB RESTART; succeeds if the attempt did, and else sets sb_next
   sb_ended_step='' sb_ended_status=1 sb_next=''
-  sb_is_wanted || return 1 # a skipped shard has no attempt folder
-  if sb_begin_attempt "$1" "$2" && sb_write_needs && sb_prepare_steps; then
+  [[ ! $sb_has_needs ]] || sb_is_wanted || return 1 # a skipped shard has no attempt folder
+  if sb_begin_attempt "$1" "$2" && { [[ ! $sb_has_needs ]] || sb_write_needs; } && sb_prepare_steps; then
     sb_supervise_steps
     sb_explain_end
   fi

@@ -96,12 +96,10 @@ sb_judge_need() { # TASK_OR_TWIN SHARD; notes the outcome of its worst shard
   sb_note_outcome "${sb_need_outcomes[$key]%% *}" "${sb_need_outcomes[$key]#* }"
 }
 
-# Fails if this shard is to be skipped. Otherwise sets sb_needs_json, unless the task needs nothing.
+# Fails if this shard is to be skipped. Otherwise sets sb_needs_json.
 sb_is_wanted() {
   local parent state reason entries='' sb_need_outcome sb_need_reason
   local -A sb_need_outcomes=()
-  sb_needs_json=
-  [[ $sb_has_needs ]] || return 0
   [[ ! $sb_may_be_unwanted ]] || sb_judge_turn "$sb_task" "$sb_shard" || return
   sb_load_need "$sb_task"
   for parent in "${sb_need_parents[@]}"; do
@@ -116,5 +114,5 @@ sb_is_wanted() {
 }
 
 sb_write_needs() {
-  [[ ! $sb_needs_json ]] || echo "$sb_needs_json" >"$sb_attempt_dir/needs.json" || sb_note_full_disk
+  echo "$sb_needs_json" >"$sb_attempt_dir/needs.json" || sb_note_full_disk
 }

@@ -2,34 +2,14 @@
 # The end of an attempt: checking the ranks' records and the gates, and writing `result`.
 
 source "${BASH_SOURCE[0]%/*/*}/lib/sweep.sh"
-source "${BASH_SOURCE[0]%/*}/site.sh"
 
-# Sets sb_next to what follows this attempt's failure: continue, retry, requeue, restart or nothing.
-sb_plan_next() {
-  local number retries=$sb_retries continuations=$sb_continuations site_fault
-  sb_next='' sb_restarts=0
-  [[ -e $sb_attempt_dir/disk-full ]] && return
-  for ((number = 1; number <= sb_attempt; number++)); do
-    sb_read_field "$sb_records/$sb_shard/$number/started" submission
-    [[ $sb_value == "$sb_submission" ]] || continue
-    site_fault=$sb_site_fault
-    ((number == sb_attempt)) || { sb_read_field "$sb_records/$sb_shard/$number/result" site_fault; site_fault=$sb_value; }
-    sb_read_field "$sb_records/$sb_shard/$number/failure" cause
-    if [[ $sb_value == cancel ]]; then
-      sb_next=
-    elif [[ $site_fault ]]; then
-      if ((++sb_restarts <= sb_most_restarts)); then sb_next=restart; else sb_next=; fi
-    elif [[ ${sb_value:-interrupted} == interrupted && $sb_requeue ]]; then
-      sb_next=requeue
-    elif [[ $sb_value == time ]] && ((continuations-- > 0)); then
-      sb_next='continue'
-    elif ((retries-- > 0)); then
-      sb_next=retry
-    else
-      sb_next=
-    fi
-  done
-}
+# Succeeds if some rank never started. A rank opens its log first, and no command begins until all ranks have started,
+# so in that case the user's command has not run.
+sb_step_lacks_a_rank() ( # STEP FOLDER
+  sb_load_step "$1"
+  sb_count_files "$2" 'rank-*.log'
+  ((sb_count < sb_nodes * sb_ranks_per_node))
+)
 
 # The exit code of srun or Docker is not trusted alone: every rank must have recorded a success.
 sb_verify_ranks() {
@@ -54,7 +34,7 @@ sb_check_gates() {
   reason=$(sb_run_gates 2>>"$sb_attempt_dir/launch.log") && return
   sb_claim_failure gate "${reason:-gates could not be checked: they need python3 on the node or in the image}" \
     phase=gate exit_code=1
-  sb_store_result unindexed
+  [[ ! $sb_reuse_index ]] || sb_store_result unindexed
 }
 
 sb_keep_metrics() {
@@ -73,6 +53,17 @@ sb_keep_metrics() {
     [[ ! -r $metrics ]] || sb_note_full_disk
 }
 
+# Succeeds for the last shard to succeed. Each success appends one byte to a file. If the file system loses an append,
+# the only effect is that the copy is not cleaned up.
+sb_is_last_success() {
+  local tally=$sb_records/.successes-$sb_submission
+  ((sb_submitted_shards > 1)) || return 0
+  ((sb_attempt > 1)) && grep -qsx state=succeeded "$sb_records/$sb_shard"/*/result && return 1
+  printf . >>"$tally" || return
+  read -r tally <"$tally"
+  ((${#tally} == sb_submitted_shards))
+}
+
 sb_finish_attempt() { # STEP STATUS, of the first step that ended; succeeds if the attempt did
   sb_next=
   if ! sb_attempt_has_failed; then
@@ -81,15 +72,15 @@ sb_finish_attempt() { # STEP STATUS, of the first step that ended; succeeds if t
   sb_keep_metrics
   sb_attempt_has_failed || sb_check_gates
   if [[ $2 != 0 ]] || sb_attempt_has_failed; then
-    sb_find_site_fault
-    sb_plan_next
+    source "$sb_lib/attempt/site.sh" && sb_find_site_fault
+    source "$sb_lib/attempt/next.sh" && sb_plan_next
     sb_write_record "$sb_attempt_dir/result" state=failed "next=$sb_next" "exit_code=$2" \
       ${sb_site_fault:+"site_fault=$sb_site_fault" "site_host=$sb_site_host"}
     sb_site_fault=
     return 1
   fi
-  sb_store_result
+  [[ ! $sb_reuse_index ]] || sb_store_result
   # Clean up before writing the result, so that a finished run's folder never changes.
-  sb_is_last_success && sb_record_code_changes && sb_delete_unchanged_code
+  sb_is_last_success && source "$sb_lib/attempt/code.sh" && sb_tidy_code
   sb_write_record "$sb_attempt_dir/result" state=succeeded
 }

@@ -3,18 +3,6 @@
 
 source "${BASH_SOURCE[0]%/*/*}/lib/results.sh"
 
-# Moves the old outputs to replaced/, so that a shard that `resume --rerun` runs again does not find its old checkpoint.
-sb_set_old_outputs_aside() {
-  local last=$sb_records/$sb_shard/$((sb_attempt - 1)) aside
-  ((sb_attempt > 1)) && [[ -d $sb_output ]] || return 0
-  sb_read_field "$last/started" submission
-  [[ $sb_value != "$sb_submission" ]] || return 0
-  sb_read_field "$last/result" state
-  [[ $sb_starts_afresh || $sb_value == succeeded || -e $last/reused ]] || return 0
-  aside=${sb_job_scratch%/*}/replaced/$sb_submission/$sb_output_name
-  mkdir -p -- "${aside%/*}" && mv -T -- "$sb_output" "$aside"
-}
-
 sb_find_own_key() { # sets sb_key
   # 256 is POINTS_PER_FILE in plan/task_file.py.
   # shellcheck source=/dev/null
@@ -26,7 +14,6 @@ sb_find_own_key() { # sets sb_key
 # Records the key of the work that starts in an empty output folder. A result that continued from a checkpoint is
 # reusable only if the same work wrote that checkpoint.
 sb_note_what_work_begins() {
-  [[ $sb_reuse_index ]] || return 0
   [[ $(find "$sb_output" ! -type d -print -quit) ]] && return
   sb_find_own_key
   echo "$sb_key" >"$sb_records/$sb_shard/.begun-as"
@@ -55,7 +42,6 @@ sb_find_obstacle() { # sets sb_obstacle to why the result must not be reused
 # Called before `result` is written, so that the next run finds the entry as soon as this run is over. A result that
 # failed only a gate is stored but not indexed; a resume that corrects the gate indexes it.
 sb_store_result() { # [unindexed]
-  [[ $sb_reuse_index ]] || return 0
   (
     record=$sb_attempt_dir/reusable sb_attempt_dir='' # so that a full disk does not fail the attempt
     sb_find_own_key

@@ -1,8 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 # Decides whether a failed start was a fault of the site (a node or the runtime), and so is worth a restart.
 
-sb_most_restarts=3
-
 # Only messages that certainly mean a site fault. Anything else, such as a missing image, is reported to the user.
 sb_site_signs=(
   'File already exists: .*pyxis_' 'container name .* is already in use'
@@ -11,14 +9,6 @@ sb_site_signs=(
   'Unable to (create step|confirm allocation) .*(Socket timed out|Unable to contact|Communication connection)'
   'nvidia-container-cli: .*(driver/library version mismatch|unknown error|driver rpc error)'
   'temporary folder .* cannot be (made|written)' 'no free port was found'
-)
-
-# Succeeds if some rank never started. A rank opens its log first, and no command begins until all ranks have started,
-# so in that case the user's command has not run.
-sb_step_lacks_a_rank() ( # STEP FOLDER
-  sb_load_step "$1"
-  sb_count_files "$2" 'rank-*.log'
-  ((sb_count < sb_nodes * sb_ranks_per_node))
 )
 
 sb_find_site_host() { # LOG; sets sb_site_host. srun names the node whose rank failed first

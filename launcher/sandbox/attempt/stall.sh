@@ -84,7 +84,6 @@ sb_has_stalled() {
 
 sb_mind_progress() {
   local passed
-  ((sb_stall_after)) || return 0
   # The clock starts with the command, after the install and the wait for services.
   [[ $sb_last_now ]] || { sb_count_files "$sb_attempt_dir" 'rank-0.wher[e]' && ((sb_count)); } || return 0
   passed=$((sb_now - ${sb_last_now:-$sb_now})) sb_last_now=$sb_now

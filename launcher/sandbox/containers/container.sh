@@ -13,6 +13,7 @@
 # shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared with TOOL.sh
 
 sb_lib=${BASH_SOURCE[0]%/*/*}
+source "$sb_lib/lib/delete.sh"
 source "$sb_lib/lib/processes.sh"
 sb_node_mount=/.sandbox/node sb_prefix=()
 
@@ -33,10 +34,6 @@ sb_select_container() { # NAME
   sb_name=$1 sb_folder=$sb_root/$1
 }
 
-sb_delete() { # FOLDER; an image may hold folders that their owner cannot write to
-  rm -rf -- "$1" 2>/dev/null || { chmod -R u+rwX -- "$1" && rm -rf -- "$1"; }
-}
-
 # Every rank holds a shared lock, so whoever gets it exclusively knows that they are all gone.
 sb_join_container() {
   until exec {sb_users}>>"$sb_folder.lock" && flock --shared "$sb_users" &&
@@ -53,7 +50,8 @@ sb_remove_if_unused() ( # SECONDS_TO_WAIT
   [[ -O $sb_folder.lock ]] && exec 9<>"$sb_folder.lock" && flock --wait "$1" 9 || exit 0
   [[ /dev/fd/9 -ef $sb_folder.lock ]] || exit 0
   sb_remove_container
-  sb_delete "$sb_folder" && rm -f -- "$sb_folder.lock"
+  (($? > 128)) && exit # it was killed, so keep the lock file, by which a later sweep finds the container
+  sb_delete_tree "$sb_folder" && rm -f -- "$sb_folder.lock"
 )
 
 sb_sweep() (

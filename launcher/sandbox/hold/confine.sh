@@ -15,14 +15,14 @@ sb_translate_gpus() { # WANTED_IDS THIS_STEPS_IDS THIS_STEPS_DEVICES; sets sb_va
 
 # Narrows $SLURM_JOB_NODELIST to the task's nodes, because user scripts often pick its first entry as their master.
 sb_confine_rank() {
-  sb_read_field "$sb_attempt_dir/shared" nodes || return 0
+  sb_read_field "$sb_attempt_dir/shared" nodes
   export SLURM_JOB_NODELIST=${sb_value:-$SLURM_STEP_NODELIST}
   export SLURM_NODELIST=$SLURM_JOB_NODELIST
   sb_read_field "$sb_attempt_dir/shared" node_count && export SLURM_JOB_NUM_NODES=$sb_value
   sb_confine_to_seat
 }
 
-# A step that overlaps a seat (see steps.sh) gets all of the allocation's CPUs and GPUs on its node, so narrow it to the
+# A step that overlaps a seat (see seating.sh) gets all of the allocation's CPUs and GPUs on its node, so narrow it to the
 # seat's.
 sb_confine_to_seat() {
   local seat=$sb_attempt_dir/seat-$((sb_first_node + sb_node))

@@ -2,7 +2,7 @@
 # The batch script of a hold. It runs each script that is linked into inbox/, and exits after being idle too long. It
 # runs in the hold's folder, which only the owner can enter. release_images.sh is pasted in front of this file.
 
-export sb_images=$PWD/images sb_image_steps=launcher-image
+export sb_hold=$PWD sb_images=$PWD/images sb_image_steps=launcher-image
 
 sb_has_steps() { # such as `launcher shell`, or an srun by hand
   squeue --noheader --steps "--jobs=$SLURM_JOB_ID" '--format=%i %j' | grep -v " $sb_image_steps\$" | grep -qE '^[^ ]+\.[0-9]+ '
@@ -35,7 +35,7 @@ sb_keep_hold() { # IDLE_SECONDS
       busy_at=$SECONDS
     fi
     # Poll faster for a minute after a run, because the next one often follows soon.
-    if ((${#running[@]} == 0 && SECONDS - ran_at < 60)); then read -r -t 0.02 -u "$pause"; else read -r -t 0.1 -u "$pause"; fi
+    if ((${#running[@]} == 0 && SECONDS - ran_at < 60)); then read -r -t 0.01 -u "$pause"; else read -r -t 0.1 -u "$pause"; fi
   done
   sb_release_images "$sb_images" "$sb_image_steps"
   exit 0

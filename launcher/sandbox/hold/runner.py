@@ -24,8 +24,9 @@ ALLOCATION_IS_ENDING = 3  # an exit code of hold/steps.sh, and of this program
 
 class Runner(Pool):
     def __init__(self, orders: "dict[str, Any]", environment: "dict[bytes, bytes]", job: str) -> None:
+        """`job` is what `scontrol show job` says of the allocation."""
         self._orders, self._environment = orders, environment
-        fields = _ask_about(job)
+        fields = job_fields(job)
         self._size, left = size_of(fields), seconds_left(fields)
         self._ends = "" if left is None else str(int(time.time()) + left)
         self._taken: list[Size] = []
@@ -85,14 +86,6 @@ def _terminate(process: "subprocess.Popen[bytes]") -> None:
         os.killpg(process.pid, signal.SIGTERM)
 
 
-def _ask_about(job: str) -> "dict[str, str]":
-    for pause in (1, 5, 30, 60):
-        with suppress(subprocess.CalledProcessError):
-            return job_fields(os.fsdecode(subprocess.check_output(["scontrol", "show", "job", job])))
-        time.sleep(pause)
-    sys.exit("`scontrol show job` keeps failing, so the allocation's size is unknown")
-
-
 def _launching_environment(path: str) -> "dict[bytes, bytes]":
     """The environment of `launcher run`. It omits Slurm's size variables, which srun would inherit."""
     with open(path, "rb") as file:
@@ -102,22 +95,24 @@ def _launching_environment(path: str) -> "dict[bytes, bytes]":
         os.rmdir(os.path.dirname(path))
     environment = {name: value for name, _, value in pairs}
     # The site may have set SLURM_CONF and TMPDIR for this node.
-    for name in (b"SLURM_JOB_ID", b"SLURM_CONF", b"TMPDIR", b"sb_images", b"sb_image_steps"):
+    for name in (b"SLURM_JOB_ID", b"SLURM_CONF", b"TMPDIR", b"sb_hold", b"sb_images", b"sb_image_steps"):
         if name in os.environb:
             environment[name] = os.environb[name]
     return environment
 
 
-def main(path: str) -> None:
-    with open(path, encoding="ascii") as file:
+def main() -> None:
+    """Runs in the submission's folder, with the output of `scontrol show job` as its input."""
+    with open("runner.json", encoding="ascii") as file:
         orders = json.load(file)
     if os.path.exists(orders["cancel_marker"]):
         return
-    runner = Runner(orders, _launching_environment(orders["environment"]), os.environ["SLURM_JOB_ID"])
+    environment = _launching_environment(orders["environment"])
+    os.umask(int(environment.pop(b"sb_umask"), 8))
+    job = os.fsdecode(sys.stdin.buffer.read())
+    if not job:
+        sys.exit("`scontrol show job` keeps failing, so the allocation's size is unknown")
+    runner = Runner(orders, environment, job)
     signal.signal(signal.SIGTERM, runner.stop)
     Scheduler([Work(**each) for each in orders["work"]], runner, MOST_AT_ONCE).run()
     sys.exit(ALLOCATION_IS_ENDING if runner.is_stopping else 0)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])

@@ -26,13 +26,20 @@ sb_record_runner_end() { # STATUS
   exit "$1"
 }
 
+sb_show_job() {
+  local pause said
+  for pause in 0 1 5 30; do
+    ((pause == 0)) || sleep $pause
+    said=$(scontrol show job "$SLURM_JOB_ID") && echo "$said" && return
+  done
+}
+
 sb_start_runner() { # [died]; the caller passes `died` if an earlier run of this script failed
   [[ $1 == died ]] && sb_record_runner_end 1
   trap : TERM
   cd -- "${sb_lib%/*}" && (umask go-w && : >>"$sb_runner.log") || exit
-  [[ -e $sb_secrets/umask-$sb_submission ]] && read -r sb_umask <"$sb_secrets/umask-$sb_submission" && umask "$sb_umask"
-  rm -f -- "$sb_secrets/umask-$sb_submission"
   # The attempt loops write to the pipe too, so this waits for them even if the runner is killed.
-  python3 -BES -m sandbox.hold.runner runner.json 2>&1 </dev/null | (trap '' TERM && exec cat >>"$sb_runner.log")
+  python3 -BES -c 'from sandbox.hold.runner import main; main()' 2>&1 < <(sb_show_job 2>>"$sb_runner.log") |
+    (trap '' TERM && exec cat >>"$sb_runner.log")
   sb_record_runner_end "${PIPESTATUS[0]}"
 }

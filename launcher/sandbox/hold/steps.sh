@@ -1,12 +1,10 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
-# The attempt loop's driver in an allocation that tasks share. It starts and collects steps as slurm/job.sh
-# does, but keeps its own clock, signals only its own steps, and runs the next attempt itself.
-#
-# A task with one step asks Slurm for its resources directly. The steps of a task with services must start together, so
-# one idle step, the seat, reserves the resources for all of them, and they overlap it (see seat.sh).
+# The attempt loop's driver in an allocation that tasks share. Unlike slurm/job.sh, it keeps its own clock, signals only
+# its own steps, and runs the next attempt itself.
 
-source "${BASH_SOURCE[0]%/*/*}/slurm/job.sh"
-source "$sb_lib/hold/images.sh"
+source "${BASH_SOURCE[0]%/*/*}/slurm/srun.sh"
+source "$sb_lib/hold/removal.sh"
+((${#sb_service_steps[@]} == 0)) || source "$sb_lib/hold/seating.sh"
 
 sb_step_name=$sb_task.$$.$RANDOM.$sb_run_id
 
@@ -27,6 +25,7 @@ sb_order_ranks() {
 
 sb_on_term() {
   sb_terminated=$((SECONDS + 1)) sb_scheduler_is_stopping=1
+  [[ -e $sb_attempt_dir/result ]] && return
   sb_is_cancelled && sb_claim_failure cancel cancelled phase=command
   sb_claim_failure interrupted 'its allocation ended' phase=allocation
 }
@@ -71,48 +70,21 @@ sb_mind_allocation() {
 }
 
 sb_await_steps() {
-  sb_collect_ended_steps || { sb_await_event && sb_collect_ended_steps; }
+  sb_choose_pause
+  sb_collect_ended_steps || { sb_await_event "$sb_pause" && sb_collect_ended_steps; }
   sb_now=$SECONDS
   sb_mind_allocation
   ((${#sb_step_pids[@]})) || ! sb_discard "$sb_tick" || return
+  sb_only_removal_is_left && sb_note_end command 0 && return 1
   sb_mind_neighbours
   return 0
-}
-
-sb_take_seat() { # sets sb_seat_nodes
-  local node nodes=${sb_room[1]#--nodes=} sb_must_stop=
-  srun --export=ALL "--job-name=seat.$sb_step_name" "${sb_room[@]}" --mpi=none bash "$sb_lib/hold/seat.sh" \
-    </dev/null >seat.log 2>&1 &
-  sb_seat=$! sb_seat_nodes=()
-  while sb_count_files . 'seat-*' && ((sb_count < nodes)); do
-    sb_mind_neighbours
-    [[ $sb_must_stop || $sb_terminated ]] && return 1
-    kill -0 "$sb_seat" 2>/dev/null || { sb_explain_end; sb_fail_setup "Slurm could not reserve resources for it in the allocation: $(tail -n 1 seat.log)"; return; }
-    sb_note_waiting
-    sleep 0.1
-  done
-  for ((node = 0; node < nodes; node++)); do
-    sb_read_field "seat-$node" node
-    sb_seat_nodes+=("$sb_value")
-  done
-  sb_note_placed
-}
-
-sb_leave_seat() {
-  [[ $sb_seat ]] && kill -TERM "$sb_seat" 2>/dev/null && wait "$sb_seat"
-  sb_seat=
-}
-
-sb_choose_seat_nodes() { # FIRST COUNT; sets sb_nodelist
-  local IFS=,
-  sb_nodelist=${sb_seat_nodes[*]:$1:$2}
 }
 
 sb_prepare_steps() {
   sb_is_placed='' sb_deadline='' sb_asked_at=$SECONDS
   sb_require_secrets && cd -- "$sb_attempt_dir" || return
   trap sb_on_term TERM
-  sb_keep_images || return
+  ((${#sb_read_only_images[@]} == 0)) || { source "$sb_lib/hold/images.sh" && sb_keep_images; } || return
   sb_nodelist=
   ((${#sb_service_steps[@]} == 0)) || { sb_take_seat && sb_choose_seat_nodes 0 ${#sb_seat_nodes[@]}; } || return
   sb_write_record shared "nodes=$sb_nodelist" "node_count=${sb_room[1]#--nodes=}"
@@ -131,30 +103,20 @@ sb_explain_end() {
   fi
 }
 
-sb_sweep_nodes() { # see slurm/job.sh
-  ((${#sb_runtimes_to_sweep[@]})) || return 0
-  sb_srun_on_every_node launcher-sweep --quiet --immediate=5 \
-    bash "$sb_lib/containers/sweep.sh" --shared "${sb_runtimes_to_sweep[@]}" &>/dev/null
-}
-
-# The runtime removes the container of a single rank that exits by itself. A step that was killed may leave one behind.
-sb_may_have_left_containers() {
-  [[ $sb_ended_step ]] || return 1
-  ((${#sb_service_steps[@]} || sb_ended_status > 128 || (sb_ended_status && sb_command_ranks > 1))) || ! sb_command_has_ended
-}
-
 sb_run_shard() { # SHARD ALLOCATION_ENDS ALLOCATION_NODES SRUN_OPTION...
-  local restart=0 status=1
+  local restart=0 status=1 has_succeeded=
   sb_shard=$1 sb_allocation_ends=$2 sb_allocation_nodes=$3 sb_room=("${@:4}") sb_step_names=() sb_step_pids=()
   sb_is_cancelled && exit 1
   until sb_is_cancelled; do
-    sb_run_attempt "$SLURM_JOB_ID" $((restart++)) && status=0
-    sb_leave_seat
+    sb_run_attempt "$SLURM_JOB_ID" $((restart++)) && status=0 has_succeeded=1
+    [[ $has_succeeded ]] && sb_release_secrets # now, because a resume may store new ones during the removal
+    sb_await_removal
+    [[ ! $sb_seat ]] || sb_leave_seat
     [[ ! $sb_terminated ]] && sb_may_have_left_containers && sb_sweep_nodes
     [[ $sb_terminated ]] && status=3
     [[ $status == 1 && $sb_next && ! $sb_is_last_attempt ]] || break
     sleep "$sb_restarts"
   done
-  sb_release_secrets
+  [[ $has_succeeded ]] || sb_release_secrets
   exit "$status"
 }

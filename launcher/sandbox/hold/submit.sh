@@ -3,11 +3,11 @@
 
 source "${BASH_SOURCE[0]%/*/*}/slurm/submit.sh"
 
-# Tasks get the environment and umask of `launcher run`, not those of `hold start`. The runner deletes both.
+# Tasks get the environment and umask of `launcher run`, not those of `hold start`. The runner deletes the file.
 sb_save_environment() { # SUBMISSION
   local mask
   mask=$(umask)
-  (umask 077 && mkdir -p -- "$sb_secrets" && env -0 >"$sb_secrets/environment-$1" && echo "$mask" >"$sb_secrets/umask-$1") ||
+  (umask 077 && mkdir -p -- "$sb_secrets" && sb_umask=$mask env -0 >"$sb_secrets/environment-$1") ||
     sb_refuse - 'the job folder cannot be written'
 }
 

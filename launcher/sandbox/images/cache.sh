@@ -7,6 +7,7 @@
 #
 # A function that fails leaves the reason in sb_complaint.
 
+source "${BASH_SOURCE%/*}/../lib/delete.sh"
 source "${BASH_SOURCE%/*}/registry.sh"
 
 # Chooses the image that the other functions work on. See image_arguments in launcher/plan/images.py.
@@ -56,14 +57,10 @@ sb_take_lock() { # NAME; sets sb_draft
   flock --nonblock "$sb_lock" 2>/dev/null || {
     echo 'waiting for another import of it' >&2
     flock "$sb_lock" 2>/dev/null
-  } && sb_delete_drafts "$work/$1.$HOSTNAME".*
+  } && sb_delete_tree "$work/$1.$HOSTNAME".*
   sb_draft=$work/$1.$HOSTNAME.$BASHPID
-  trap 'sb_delete_drafts "$sb_draft"' EXIT
+  trap 'sb_delete_tree "$sb_draft"' EXIT
   mkdir -- "$sb_draft" || sb_complain "$work cannot be written"
-}
-
-sb_delete_drafts() { # FOLDER...
-  rm -rf -- "$@" 2>/dev/null || { chmod -R u+rwX -- "$@" && rm -rf -- "$@"; }
 }
 
 sb_run_tool() { # COMMAND...

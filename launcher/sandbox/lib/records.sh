@@ -86,6 +86,13 @@ sb_attempt_has_failed() {
   [[ -e $sb_attempt_dir/failure || -e $sb_attempt_dir/disk-full ]]
 }
 
+sb_abort_if_failed() {
+  sb_read_field "$sb_attempt_dir/failure" reason || { [[ $sb_service ]] && sb_read_field "$sb_step_dir/failure" reason; } ||
+    return 0
+  echo "launcher: note: the command was not started: $sb_value" >&2
+  exit 1
+}
+
 # Lists the folder, because NFS caches "no such file" for a direct lookup for many seconds.
 sb_count_files() { # FOLDER PATTERN; sets sb_count
   # shellcheck disable=SC2086  # it is a pattern

@@ -2,6 +2,8 @@
 # Removing in two steps. First a path is renamed, which is quick, so a task never finds half of it.
 # Then it is deleted, which may take minutes. With DRY_RUN, both steps only report.
 
+source "${BASH_SOURCE%/*}/../lib/delete.sh"
+
 sb_settling_minutes=10 # anything newer may belong to a submission from another machine
 
 sb_set_aside() { # DRY_RUN KIND PATH...
@@ -28,37 +30,25 @@ sb_delete() { # DRY_RUN KIND PATH; reports its size in KiB
   fi
 }
 
-sb_delete_tree() { # PATH; a task may have left folders that cannot be written
-  rm -rf -- "$1" 2>/dev/null || {
-    find "$1" -type d ! -perm -u+rwx -exec chmod u+rwx {} \; # not its files, which another run may share
-    rm -rf -- "$1"
-  }
-}
-
-# Picks up the paths that an interrupted gc renamed but did not delete.
-sb_set_aside_leftovers() { # DRY_RUN FOLDER...
-  local folder
-  for folder in "${@:2}"; do sb_set_aside "$1" leftover "$folder"/.removing-[0-9]*-*-*; done
-}
-
-# A run holds a hard link to its snapshot, so a snapshot with a single link is unused.
-sb_set_aside_snapshots() { # DRY_RUN STORE
+sb_set_aside_unused() { # DRY_RUN CODE_STORE INDEX RUNS_FOLDER
   local file
+  # A run holds a hard link to its snapshot, so a snapshot with a single link is unused.
   while IFS= read -r -d '' file; do sb_set_aside "$1" snapshot "$file"; done < <(
     find "$2" -type f -links 1 -mmin +$sb_settling_minutes -print0 2>/dev/null
   )
+  sb_set_aside "$1" leftover "$4"/.removing-[0-9]*-*-* # what an interrupted gc renamed but did not delete
+  [[ $1 ]] || sb_prune_index "$3" "$4"
 }
 
 # Removes the entries of deleted runs from the index of reusable results.
-sb_prune_index() { # DRY_RUN INDEX RUNS_FOLDER
+sb_prune_index() { # INDEX RUNS_FOLDER
   local entry name
-  [[ $1 ]] && return
-  for entry in "$2"/*-*/*+* "$2"/*-*/newest "$2"/last/*; do
+  for entry in "$1"/*-*/*+* "$1"/*-*/newest "$1"/last/*; do
     name=${entry##*/}
     [[ $name == *+* ]] || read -r name <"$entry"
-    [[ $name && -d $3/${name%%+*} ]] || printf '%s\0' "$entry"
+    [[ $name && -d $2/${name%%+*} ]] || printf '%s\0' "$entry"
   done 2>/dev/null | xargs -0 rm -f --
-  find "$2" -mindepth 1 -type d -empty -delete 2>/dev/null
+  find "$1" -mindepth 1 -type d -empty -delete 2>/dev/null
 }
 
 # Does nothing if a run in BASE that is not listed as ended may be live. Another machine may share this job_dir.

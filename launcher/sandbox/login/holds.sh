@@ -1,11 +1,14 @@
 # shellcheck shell=bash
 # Holds, from the login node. Slurm's queue is the only list of them: a hold is a job called launcher-hold.NAME.
 
+sb_squeue_own_jobs() { # FORMAT
+  squeue --noheader --all "--user=$UID" --states=PENDING,CONFIGURING,RUNNING,SUSPENDED "--format=$1" 2>&1
+}
+
 sb_list_holds() {
   local queue line folder
   hash sbatch 2>/dev/null || { answer error 'there is no sbatch' && exit; }
-  queue=$(squeue --noheader --all "--user=$UID" --states=PENDING,CONFIGURING,RUNNING,SUSPENDED \
-    '--format=%j|%i|%T|%L|%D|%r|%Z' 2>&1) || { answer error "$queue" && exit; }
+  queue=$(sb_squeue_own_jobs '%j|%i|%T|%L|%D|%r|%Z') || { answer error "$queue" && exit; }
   while IFS= read -r line; do
     [[ $line == launcher-hold.* ]] || continue
     folder=${line#*|*|*|*|*|*|}
@@ -28,16 +31,33 @@ sb_start_hold() { # BASE NAME BATCH_SCRIPT
   fi
 }
 
+# Waits for the containers of tasks that have just succeeded (see hold/removal.sh). Slurm would kill a slow removal.
+sb_await_removals() { # FOLDER
+  local marker
+  while IFS= read -r -d '' marker; do
+    while [[ -e $marker ]] && ((SECONDS < 100)); do sleep 0.1; done
+  done < <(find "$1" -maxdepth 1 -name 'removing-*' -mmin -3 -print0 2>/dev/null)
+}
+
 sb_release_hold() { # JOB FOLDER
   local said
+  sb_await_removals "$2"
   said=$(scancel "$1" 2>&1) || { answer error "$said" && return; }
   [[ $2 == */.hold-* && -O $2 ]] && rm -rf -- "$2"
 }
 
-sb_describe_job() { # JOB
-  local said
+# Answers an empty job_id if there is no hold of that name.
+sb_describe_allocation() { # HOLD_OR_JOB
+  local job=$1 said name
+  if [[ ! $1 =~ ^[0-9]+$ ]]; then
+    said=$(sb_squeue_own_jobs '%i %j') || { answer job_id "$1" && answer error "$said" && return; }
+    while read -r job name && [[ $name != "launcher-hold.$1" ]]; do :; done <<<"$said"
+  fi
+  answer job_id "$job"
   answer uid "$UID"
-  if said=$(scontrol show job "$1" 2>&1); then answer job "$said"; else answer error "$said"; fi
+  [[ $job ]] || return 0
+  said=$(scontrol show job "$job" 2>&1) || { answer error "$said" && return; }
+  answer job "JobId=${said#*JobId=}" # without the warnings that scontrol may print first
 }
 
 sb_await_runner() { # STEM; it has not begun if there is no log

@@ -3,10 +3,6 @@
 
 source "${BASH_SOURCE%/*}/../images/cache.sh"
 
-sb_report_if_cached() {
-  sb_is_cached && answer cached 1
-}
-
 # Downloads nothing. `recalled` is the cached image that the name stood for last time.
 sb_report_location() {
   sb_locate_image && answer cached 1
@@ -21,33 +17,19 @@ sb_name_if_cached() { # DIGEST
   sb_is_cached && sb_remember_name && answer cached 1
 }
 
-sb_report_import() { # EXIT_CODE
-  if (($1)); then
-    answer error "$sb_complaint"
-  else
-    answer digest "$sb_digest"
-    answer stale "$sb_is_stale"
-  fi
-}
-
-sb_pull() { # DIGEST REFRESH
+sb_report_import() { # DIGEST REFRESH [ARCHIVE]; with no ARCHIVE, it pulls from the registry
   sb_digest=$1 sb_refresh=$2
-  sb_fetch_image
-  sb_report_import $?
+  if [[ $3 ]]; then sb_convert_archive "$3"; else sb_fetch_image; fi && answer digest "$sb_digest"
+  answer error "$sb_complaint"
+  answer stale "$sb_is_stale"
+  [[ ! $3 ]] || rm -f -- "$3"
 }
 
-sb_adopt() { # DIGEST ARCHIVE
-  sb_digest=$1
-  sb_convert_archive "$2"
-  sb_report_import $?
-  rm -f -- "$2"
-}
-
-# Runs COMMAND in its own process group, so that sb_stop_import can stop all of it.
-sb_with_progress() { # LOG COMMAND...
+# Runs the import in its own process group, so that sb_stop_import can stop all of it.
+sb_import() { # LOG ARGUMENT...; see sb_report_import
   { mkdir -p -- "${1%/*}" && : >"$1"; } || { answer error "${1%/*} cannot be written" && return; }
   set -m
-  (set +m && "${@:2}") 2>>"$1" &
+  (set +m && sb_report_import "${@:2}") 2>>"$1" &
   echo $! >"$1.pid"
   wait
   rm -f -- "$1" "$1.pid"

@@ -24,22 +24,19 @@ sb_query_queue() { # JOBS_TO_HASTEN JOBS_TO_CANCEL FORGOTTEN_JOBS
   answer history "$(sacct ${SLURM_CLUSTERS:+"--clusters=$SLURM_CLUSTERS"} --noheader --parsable2 --allocations --format=JobID,State,ExitCode,JobName "--jobs=$3" 2>/dev/null)"
 }
 
-sb_cancel_jobs() { # NAME_ENDING [ONLY_THESE_IDS]
-  local queue id name said ids=()
+sb_cancel() { # NAME_ENDING all|JOB_IDS MARKER...
+  local marker queue id name said ids=()
+  for marker in "${@:3}"; do : >>"$marker"; done
+  [[ $2 ]] || return 0
   if ! queue=$(squeue --noheader --all "--user=$UID" '--format=%F %j' 2>&1); then
     answer error "$queue"
     return
   fi
   while read -r id name; do
-    [[ $name == *"$1" && (! $2 || ,$2, == *",$id,"*) ]] && ids+=("$id")
+    [[ $name == *"$1" && ($2 == all || ,$2, == *",$id,"*) ]] && ids+=("$id")
   done <<<"$queue"
   ((${#ids[@]})) || return 0
   said=$(scancel --quiet "${ids[@]}" 2>&1) || answer error "$said"
-}
-
-sb_cancel_run() { # MARKER NAME_ENDING
-  : >>"$1"
-  sb_cancel_jobs "$2"
 }
 
 sb_remove_task_secrets() { # PATH_PREFIX...
@@ -47,22 +44,12 @@ sb_remove_task_secrets() { # PATH_PREFIX...
   for prefix; do rm -f -- "$prefix"*; done
 }
 
-sb_remove_secrets() { # FOLDER
-  rm -rf -- "$1"
-}
-
 # A job that has written its result is about to end, so it gets a moment to end by itself.
 sb_clear_queue() { # NAME_ENDING
   local round
   for round in {1..60}; do
     squeue --noheader --all "--user=$UID" --format=%j | grep -qF -- "$1" || return 0
-    ((round == 3)) && sb_cancel_jobs "$1"
+    ((round == 3)) && sb_cancel "$1" all
     sleep 0.25
   done
-}
-
-sb_cancel_tasks() { # NAME_ENDING JOB_IDS MARKER...
-  local marker
-  for marker in "${@:3}"; do : >>"$marker"; done
-  [[ ! $2 ]] || sb_cancel_jobs "$1" "$2"
 }

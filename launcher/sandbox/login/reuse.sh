@@ -15,34 +15,25 @@ sb_begin_reuse() { # INDEX JOB_FOLDER SUBMISSION DRY_RUN PYTHON GATES_PROGRAM
   declare -gA sb_shard_results=() sb_is_stopped=()
 }
 
-sb_make_scratch() {
-  [[ -d $sb_new/scratch ]] || mkdir -p -- "$sb_new/scratch" || sb_give_up "$sb_new cannot be made"
-}
-
 sb_give_up() {
   answer error "$1"
   exit
 }
 
-sb_note_results() { # TASK RESULTS WILL_RUN; for a task that is not looked up
+# For a task that is not looked up. If its outputs in JOB_FOLDER were edited by hand, their digest is added to its
+# results, so that its dependents run again.
+sb_note_results() { # TASK RESULTS WILL_RUN [JOB_FOLDER]
   sb_results[$1]=$2 sb_will_run[$1]=$3
+  [[ $4 ]] || return
+  sb_outputs_were_touched "$4" "$1" && sb_digest_outputs "$4/scratch/$1" && sb_results[$1]+=" edited:$sb_digest"
+  answer "results $1" "${sb_results[$1]}"
 }
 
-# If the outputs were edited by hand, adds their digest to the task's results, so that dependents run again.
-sb_note_edits() { # JOB_FOLDER TASK
-  if sb_outputs_were_touched "$1" "$2" && sb_digest_outputs "$1/scratch/$2"; then
-    sb_results[$2]+=" edited:$sb_digest"
-  fi
-  answer "results $2" "${sb_results[$2]}"
-}
-
-sb_inherit_task() { # OLD_JOB_FOLDER TASK RESULTS
+sb_inherit_task() { # OLD_JOB_FOLDER TASK RESULTS; after sb_inherit_the_rest
   local source=$1/scratch/$2 target=$sb_new/scratch/$2
   [[ -d $source ]] || { answer "gone $2" 1 && return; }
-  sb_results[$2]=$3
-  sb_note_edits "$1" "$2"
+  sb_note_results "$2" "$3" '' "$1"
   [[ $sb_dry_run ]] && return
-  sb_make_scratch
   { sb_share "$source/" "$target" "$(find "$source/" "${sb_large[@]}" -print -quit)" &&
     sb_repoint_links "$target" "$1" "$2" "$2" && mkdir -p -- "$sb_new/records/tasks/$2" &&
     : >"$sb_new/records/tasks/$2/inherited"; } || sb_give_up "$source cannot be copied; is the disk full?"
@@ -56,7 +47,7 @@ sb_inherit_the_rest() { # OLD_JOB_FOLDER NAME_TO_LEAVE...
   local -A left=()
   [[ -d $1/scratch ]] || { answer gone 1 && exit; }
   [[ $sb_dry_run ]] && return
-  sb_make_scratch
+  mkdir -p -- "$sb_new/scratch" || sb_give_up "$sb_new cannot be made"
   for name in "${@:2}"; do left[$name]=1; done
   while IFS= read -r -d '' path; do
     name=${path##*/}
@@ -122,7 +113,7 @@ sb_look_up_shards() { # INPUT_COUNT GATE_WORD_COUNT [SHARD FINGERPRINT INPUT... 
 }
 
 sb_look_up() {
-  local newest entries at sb_miss='' sb_holder_made_by sb_holder_sample sb_holder_listing
+  local newest entries at sb_miss=''
   if [[ ${sb_inputs[*]} != "$sb_known_inputs" ]]; then
     sb_known_inputs=${sb_inputs[*]}
     sb_digest_inputs "${sb_inputs[@]}"
@@ -151,129 +142,123 @@ sb_pass_over() { # WHY; keeps the reason of the newest result that still exists
 }
 
 sb_try_entry() { # ENTRY
-  local old name flags stored lines
+  local old name flags line lines
+  local -A sb_stored=() # the fields of its `reusable` record
   sb_read_entry "$1" || return
   old=$sb_runs/$sb_old_run name=$sb_task${sb_is_array:+/$sb_old_shard}
   [[ -d $old/scratch/$name ]] || sb_pass_over removed || return
   mapfile -t lines <"$sb_old_attempt/reusable" && [[ ${lines[0]} == "key=$sb_key" && ${lines[-1]} == end ]] &&
     sb_read_field "$sb_old_attempt/result" state && [[ $sb_value == succeeded ]] || return
-  sb_read_field "$sb_old_attempt/reusable" obstacle
-  [[ ! $sb_value ]] || sb_pass_over "obstacle $sb_value" || return
+  for line in "${lines[@]}"; do [[ $line =~ ^([a-z_]+)=(.*) ]] && sb_stored[${BASH_REMATCH[1]}]=${BASH_REMATCH[2]}; done
+  [[ ! ${sb_stored[obstacle]} ]] || sb_pass_over "obstacle ${sb_stored[obstacle]}" || return
   ((${#sb_gates[@]} == 0)) || hash "$sb_python" || sb_pass_over python || return
-  sb_read_field "$sb_old_attempt/reusable" outputs && stored=$sb_value
-  sb_read_field "$sb_old_attempt/reusable" made_by && sb_holder_made_by=$sb_value
-  sb_read_field "$sb_old_attempt/reusable" sample && sb_holder_sample=$sb_value
-  sb_read_field "$sb_old_attempt/reusable" listing
-  sb_holder_listing=$sb_value
   flags=$(find "$old/scratch/$name/" "${sb_large[@]}" -printf L -o -type l -lname '/*' -printf S \
     -o -type f -cnewer "$sb_old_attempt/reusable" -printf C)
   if [[ $flags == *C* ]]; then # a new ctime may be a mere chmod, or an edit that kept the size and the mtime
     sb_sample_outputs "$old/scratch/$name"
-    [[ $sb_sample == "$sb_holder_sample" ]] || sb_pass_over changed || return
+    [[ $sb_sample == "${sb_stored[sample]}" ]] || sb_pass_over changed || return
   fi
   if [[ $sb_dry_run || $flags == *L* ]]; then
-    sb_are_intact "$old/scratch/$name" "$stored" || sb_pass_over changed || return
+    sb_are_intact "$old/scratch/$name" || sb_pass_over changed || return
   fi
   sb_outcome=reused
-  [[ $sb_dry_run ]] || sb_take_result "$old" "$name" "$stored" "$flags" || return
-  sb_made_by=$sb_holder_made_by
+  [[ $sb_dry_run ]] || sb_take_result "$old" "$name" "$flags" || return
+  sb_made_by=${sb_stored[made_by]}
   answer "$sb_outcome $sb_task $sb_shard" "$sb_made_by"
 }
 
-sb_are_intact() { # OUTPUTS DIGEST; sets sb_digest
-  sb_digest=$2
-  [[ $sb_holder_listing ]] && sb_list_outputs "$1" && [[ $sb_listing == "$sb_holder_listing" ]] && return
-  sb_digest_outputs "$1" && [[ $sb_digest == "$2" ]]
+sb_are_intact() { # OUTPUTS
+  [[ ${sb_stored[listing]} ]] && sb_list_outputs "$1" && [[ $sb_listing == "${sb_stored[listing]}" ]] && return
+  sb_digest_outputs "$1" && [[ $sb_digest == "${sb_stored[outputs]}" ]]
+}
+
+sb_choose_attempt() { # FIRST_NUMBER; for the shard's new attempt, sets sb_number, sb_folder and sb_output_name
+  local shard=$sb_new/records/tasks/$sb_task/$sb_shard
+  for ((sb_number = $1; ; sb_number++)); do [[ -e $shard/$sb_number ]] || break; done
+  sb_folder=$shard/$sb_number sb_output_name=$sb_task${sb_is_array:+/$sb_shard}
 }
 
 # Copies first and then verifies the copy, so that a concurrent change to the earlier run cannot corrupt the result.
-sb_take_result() { # OLD_JOB_FOLDER OLD_NAME OUTPUTS_DIGEST FLAGS
-  local name=$sb_task${sb_is_array:+/$sb_shard} number=1 why=unshared attempt output aside='' copier=
-  while [[ -e $sb_new/records/tasks/$sb_task/$sb_shard/$number ]]; do number=$((number + 1)); done
-  attempt=$sb_new/records/tasks/$sb_task/$sb_shard/$number output=$sb_new/scratch/$name
+sb_take_result() { # OLD_JOB_FOLDER OLD_NAME FLAGS
+  sb_choose_attempt 1
+  local output=$sb_new/scratch/$sb_output_name why=unshared aside='' copier=
   [[ $1/scratch/$2 != "$output" ]] || return
   if [[ -e $output ]]; then # what an attempt before this resume left
-    aside=$sb_new/replaced/$sb_submission/$name
+    aside=$sb_new/replaced/$sb_submission/$sb_output_name
     mkdir -p -- "${aside%/*}" && mv -T -- "$output" "$aside" || return
   fi
-  if mkdir -p -- "$attempt" "${output%/*}" && { sb_copy_records "$sb_old_attempt" "$attempt" reused & copier=$!; } &&
-    sb_share "$1/scratch/$2/" "$output" "${4//[SC]/}" &&
-    { sb_are_intact "$output" "$3" || { why=changed && false; }; } &&
-    { [[ $4 != *S* ]] || sb_repoint_result "$output" "$1" "$2" "$name"; } &&
-    wait "$copier" && sb_record_reuse "$attempt" "$number" "$name"; then
+  if mkdir -p -- "$sb_folder" "${output%/*}" && { sb_copy_records reused & copier=$!; } &&
+    sb_share "$1/scratch/$2/" "$output" "${3//[SC]/}" &&
+    { sb_are_intact "$output" || { why=changed && false; }; } &&
+    { [[ $3 != *S* ]] || sb_repoint_result "$output" "$1" "$2" "$sb_output_name"; } &&
+    wait "$copier" && sb_record_reuse; then
     [[ ! $sb_is_linked ]] || sb_linked[$sb_task]=1
     return 0
   fi
   [[ ! $copier ]] || wait "$copier"
-  sb_remove "$output"
-  sb_remove "$attempt"
+  sb_delete_tree "$output" "$sb_folder"
   [[ ! $aside ]] || mv -T -- "$aside" "$output"
   sb_pass_over "$why"
 }
 
 sb_repoint_result() { # runs sb_repoint_links, and then recomputes the outputs' digests
-  sb_holder_listing=
-  sb_repoint_links "$@" && sb_digest_outputs "$1" && sb_sample_outputs "$1" && sb_holder_sample=$sb_sample
+  sb_repoint_links "$@" && sb_digest_outputs "$1" && sb_sample_outputs "$1" &&
+    sb_stored[outputs]=$sb_digest sb_stored[sample]=$sb_sample sb_stored[listing]=''
 }
 
-# Gives a new attempt the logs and metrics of an old one, but not the records of how the old one ended.
-sb_copy_records() { # OLD_ATTEMPT_FOLDER NEW_ATTEMPT_FOLDER ANOTHER_NAME_TO_LEAVE_OUT
+# Gives the new attempt the logs and metrics of the old one, but not the records of how the old one ended.
+sb_copy_records() { # ANOTHER_NAME_TO_LEAVE_OUT
   local file files=()
-  for file in "$1"/*; do
-    case ${file##*/} in started | result | reusable | gates.json | "$3") ;; *) files+=("$file") ;; esac
+  for file in "$sb_old_attempt"/*; do
+    case ${file##*/} in started | result | reusable | gates.json | "$1") ;; *) files+=("$file") ;; esac
   done
-  cp -dRl -t "$2" -- "${files[@]}" || cp -dR --remove-destination -t "$2" -- "${files[@]}"
+  cp -dRl -t "$sb_folder" -- "${files[@]}" || cp -dR --remove-destination -t "$sb_folder" -- "${files[@]}"
 }
 
-# A reused result becomes an attempt like any other, with the logs and metrics of the one that did the work.
-sb_record_reuse() { # ATTEMPT_FOLDER NUMBER OUTPUT_NAME
-  sb_read_field "$sb_old_attempt/started" host
-  sb_write_record "$1/started" "submission=$sb_submission" "shard=$sb_shard" "attempt=$2" "host=$sb_value" &&
-    sb_write_record "$1/reused" "made_by=$sb_holder_made_by" || return
-  # A gate reads only files that were written after `started`.
-  ((${#sb_gates[@]} == 0)) || touch -r "$1/began" -- "$1/started" || return
-  if ((${#sb_gates[@]})); then
-    sb_judge_gates "$1" "$3" || return
-    [[ $sb_outcome != failed ]] || return 0
-  fi
-  sb_write_record "$1/reusable" "key=$sb_key" "outputs=$sb_digest" "sample=$sb_holder_sample" \
-    "listing=$sb_holder_listing" obstacle= "inputs=$sb_input_digests" \
-    "submission=$sb_submission" "made_by=$sb_holder_made_by" && sb_write_record "$1/result" state=succeeded || return
-  sb_add_to_index "$sb_reuse_index" "$sb_key" "$sb_run_id+$sb_task+$sb_shard+$2" "$sb_history_name"
-  return 0
-}
-
+# Starts the new attempt, and with BEGAN judges its gates on the outputs that are not older than that file.
 # A failed gate is recorded and sets sb_outcome. The function itself fails only if the gates cannot be checked.
-sb_judge_gates() { # ATTEMPT_FOLDER OUTPUT_NAME
+sb_start_and_judge() { # [BEGAN]
   local reason
-  reason=$("$sb_python" -I -c "$sb_gates_program" "$sb_new/scratch" "$1" "$2" "${sb_gates[@]}") && return
-  [[ $reason ]] && sb_write_record "$1/failure" cause=gate "reason=$reason" phase=gate exit_code=1 &&
-    sb_write_record "$1/result" state=failed next= exit_code=0 || return
+  sb_read_field "$sb_old_attempt/started" host
+  sb_write_record "$sb_folder/started" "submission=$sb_submission" "shard=$sb_shard" "attempt=$sb_number" "host=$sb_value" ||
+    return
+  [[ $1 ]] || return 0
+  touch -r "$1" -- "$sb_folder/started" || return
+  reason=$("$sb_python" -I -c "$sb_gates_program" "$sb_new/scratch" "$sb_folder" "$sb_output_name" "${sb_gates[@]}") && return
+  [[ $reason ]] && sb_write_record "$sb_folder/failure" cause=gate "reason=$reason" phase=gate exit_code=1 &&
+    sb_write_record "$sb_folder/result" state=failed next= exit_code=0 || return
   sb_outcome=failed
   [[ $sb_may_fail ]] || sb_will_run[$sb_task]=1 sb_is_stopped[$sb_task/$sb_shard]=1 # its dependents must not be reused
   return 0
 }
 
+# A reused result becomes an attempt like any other, with the logs and metrics of the one that did the work.
+sb_record_reuse() {
+  sb_write_record "$sb_folder/reused" "made_by=${sb_stored[made_by]}" &&
+    sb_start_and_judge "${sb_gates[0]+$sb_folder/began}" || return
+  [[ $sb_outcome != failed ]] || return 0
+  sb_write_record "$sb_folder/reusable" "key=$sb_key" "outputs=${sb_stored[outputs]}" "sample=${sb_stored[sample]}" \
+    "listing=${sb_stored[listing]}" obstacle= "inputs=$sb_input_digests" "submission=$sb_submission" \
+    "made_by=${sb_stored[made_by]}" && sb_write_record "$sb_folder/result" state=succeeded || return
+  sb_add_to_index "$sb_reuse_index" "$sb_key" "$sb_run_id+$sb_task+$sb_shard+$sb_number" "$sb_history_name"
+  return 0
+}
+
 # For a resume that changed only gates. The outcome is a new attempt, with the logs and metrics of the old.
-sb_judge_again() { # TASK IS_ARRAY MAY_FAIL SHARD ATTEMPT HISTORY_NAME GATE_WORD...
-  local old=$sb_new/records/tasks/$1/$4/$5 number=$5 new
-  sb_task=$1 sb_may_fail=$3 sb_shard=$4 sb_gates=("${@:7}") sb_outcome=judged
+sb_judge_again() { # SHARD ATTEMPT GATE_WORD...
+  sb_shard=$1 sb_old_attempt=$sb_new/records/tasks/$sb_task/$1/$2 sb_gates=("${@:3}") sb_outcome=judged
   hash "$sb_python" 2>/dev/null ||
-    sb_give_up "the login node has no python3 to check the gates of $1; pass --no-reuse to run the task again"
-  while [[ -e ${old%/*}/$number ]]; do number=$((number + 1)); done
-  new=${old%/*}/$number
-  sb_read_field "$old/started" host
-  { mkdir -- "$new" && sb_copy_records "$old" "$new" failure &&
-    sb_write_record "$new/started" "submission=$sb_submission" "shard=$4" "attempt=$number" "host=$sb_value" &&
-    touch -r "$old/started" -- "$new/started" && sb_judge_gates "$new" "$1${2:+/$4}" &&
-    { [[ $sb_outcome == failed ]] || sb_write_record "$new/result" state=succeeded; }; } ||
-    { sb_remove "$new"; sb_give_up "the gates of $1 could not be checked on its stored outputs; pass --no-reuse to run the task again"; }
-  answer "$sb_outcome $1 $4" 1
+    sb_give_up "the login node has no python3 to check the gates of $sb_task; pass --no-reuse to run the task again"
+  sb_choose_attempt "$2"
+  { mkdir -- "$sb_folder" && sb_copy_records failure && sb_start_and_judge "$sb_old_attempt/started" &&
+    { [[ $sb_outcome == failed ]] || sb_write_record "$sb_folder/result" state=succeeded; }; } ||
+    { sb_delete_tree "$sb_folder"; sb_give_up "the gates of $sb_task could not be checked on its stored outputs; pass --no-reuse to run the task again"; }
+  answer "$sb_outcome $sb_task $1" 1
   # The result of a task with `reuse` now counts as this submission's, and later runs may take it.
-  sb_read_field "$old/reusable" key &&
-    sed "s/^made_by=[^ ]*/made_by=$sb_run_id.$sb_submission.$4/" "$old/reusable" >"$new/reusable" &&
-    touch -r "$old/reusable" -- "$new/reusable" && [[ $sb_outcome != failed ]] &&
-    sb_add_to_index "$sb_reuse_index" "$sb_value" "$sb_run_id+$1+$4+$number" "$6"
+  sb_read_field "$sb_old_attempt/reusable" key &&
+    sed "s/^made_by=[^ ]*/made_by=$sb_run_id.$sb_submission.$1/" "$sb_old_attempt/reusable" >"$sb_folder/reusable" &&
+    touch -r "$sb_old_attempt/reusable" -- "$sb_folder/reusable" && [[ $sb_outcome != failed ]] &&
+    sb_add_to_index "$sb_reuse_index" "$sb_value" "$sb_run_id+$sb_task+$1+$sb_number" "$sb_history_name"
 }
 
 # Reports the task's previous settings and inputs, so that the launcher can say what changed.

@@ -1,12 +1,8 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 # Giving a new run the outputs of an earlier one, so that neither can change the other's.
 
+source "${BASH_SOURCE%/*}/../lib/delete.sh"
 source "${BASH_SOURCE%/*}/../lib/results.sh"
-
-sb_remove() { # PATH; a task may have left folders that cannot be written. Files may be shared: no chmod
-  [[ -e $1 || -L $1 ]] || return 0
-  rm -rf -- "$1" 2>/dev/null || { find "$1" -type d ! -perm -u+rwx -exec chmod u+rwx {} \; && rm -rf -- "$1"; }
-}
 
 sb_copy() { # SOURCE TARGET [REFLINK]
   cp -dR --preserve=mode,timestamps,links "--reflink=${3:-auto}" -T -- "$1" "$2"
@@ -29,8 +25,8 @@ sb_share() { # SOURCE TARGET HAS_LARGE_FILES
   sb_is_linked=
   if [[ $3 ]]; then
     sb_copy "$1" "$2" always && return
-    sb_remove "$2" && sb_link_large_files "$1" "$2" && sb_is_linked=1 && return
-    sb_remove "$2" || return
+    sb_delete_tree "$2" && sb_link_large_files "$1" "$2" && sb_is_linked=1 && return
+    sb_delete_tree "$2" || return
   fi
   sb_copy "$1" "$2"
 } 2>/dev/null

@@ -3,7 +3,11 @@
 
 sb_survey_slurm() { # NEEDS_ARRAY_LIMITS
   hash sbatch 2>/dev/null || { answer no_slurm 1 && exit; }
-  [[ $1 ]] && answer config "$(scontrol show config 2>/dev/null | grep -E 'MaxArraySize|max_array_tasks')"
+  [[ $1 ]] && answer array_limits "$(sb_array_limits)"
+}
+
+sb_array_limits() {
+  scontrol show config 2>/dev/null | grep -oE '(MaxArraySize *= |max_array_tasks=)[0-9]+' | grep -oE '[0-9]+'
 }
 
 # The first runtime that is found ends the search. DETECTION is the runtime's own test, never user text.
@@ -13,15 +17,16 @@ sb_detect_runtime() { # NAME DETECTION
 
 # An empty PARTITION is the default one, which sinfo marks with a star.
 sb_report_architectures() { # PARTITION...
-  local listing wanted partition node nodes
-  answer login "$(uname -m)"
+  local listing wanted partition node nodes architecture
   listing=$(sinfo --noheader --Node '--format=%P %N' 2>/dev/null)
   for wanted; do
     # Up to 20 nodes, because a node that is powered down has not reported its architecture.
     nodes=$(while read -r partition node; do
       [[ ${partition%\*} == "${wanted%%,*}" || (! $wanted && $partition == *\*) ]] && echo "$node"
     done <<<"$listing" | head -n 20)
-    [[ $nodes ]] && answer "partition $wanted" "$(scontrol show node "${nodes//$'\n'/,}" | grep -m 1 Arch=)"
+    architecture=$([[ $nodes ]] && scontrol show node "${nodes//$'\n'/,}" | grep -m 1 -oE '\bArch=\w+')
+    architecture=${architecture:-$(uname -m)}
+    answer "partition $wanted" "${architecture#Arch=}"
   done
 }
 
@@ -33,9 +38,7 @@ sb_try_job() { # TASK BATCH_SCRIPT [SBATCH_OPTION...]
 # Tests COUNT jobs as one array. An array is capped at MaxArraySize, so a higher submit limit goes unnoticed.
 sb_try_many() { # TASK BATCH_SCRIPT COUNT
   local count=$3 limit
-  for limit in $(scontrol show config 2>/dev/null | grep -oE '(MaxArraySize *= |max_array_tasks=)[0-9]+' | grep -oE '[0-9]+'); do
-    ((count > limit)) && count=$limit
-  done
+  for limit in $(sb_array_limits); do ((count > limit)) && count=$limit; done
   ((count < 2)) || sb_try_job "$1" "$2" "--array=0-$((count - 1))"
 }
 

@@ -1,16 +1,11 @@
 # shellcheck shell=bash
 # Runs before every command that is sent over ssh.
 
-# The arguments are shell patterns, separated by spaces. See environment.py.
+# The arguments are shell patterns, separated by |. See environment.py.
 sb_set_up_login() { # VARIABLES_TO_DROP EXCEPTIONS
-  local name pattern patterns
-  read -ra patterns <<<"$1"
+  local name
   for name in $(compgen -e); do
-    [[ " $2 " == *" $name "* ]] && continue
-    for pattern in "${patterns[@]}"; do
-      # shellcheck disable=SC2053,SC2163  # it is meant as a pattern, and as the variable's name
-      [[ $name == $pattern ]] && export -n "$name"
-    done
+    [[ $name == @($1) && $name != @($2) ]] && export -n "${name?}"
   done
 }
 

@@ -2,28 +2,22 @@
 # Overrides sbatch for slurm/submit.sh. Instead of submitting jobs, it adds dependencies to the held jobs that nemo-run
 # queued. nemo-run itself can neither mix kinds of dependency nor cancel a half-submitted pipeline.
 
-declare -A sb_nemo_ids
-for sb_name in "${sb_nemo_jobs[@]}"; do sb_nemo_ids[$sb_name]=; done
+declare -A sb_nemo_ids=() # by job name
 
 sb_list_nemo_jobs() {
   local id name queue
   queue=$(squeue --noheader --all --user="$UID" '--format=%F %j' 2>&1) || { echo "$queue" >>"$sb_nemo_complaint" && return 1; }
   while read -r id name; do
-    [[ $name && ${sb_nemo_ids[$name]+set} ]] && sb_nemo_ids[$name]=$id
+    [[ $name == *"$sb_name_ending" ]] && sb_nemo_ids[$name]=$id
   done <<<"$queue"
   return 0
-}
-
-sb_withdraw_unless_submitted() {
-  # shellcheck disable=SC2048,SC2086  # the ids are numbers, and some may be missing
-  (($1)) && [[ ${sb_nemo_ids[*]} == *[0-9]* ]] && scancel --quiet ${sb_nemo_ids[*]}
 }
 
 sbatch() { # --parsable --job-name=NAME OPTION... SCRIPT SHARD_OFFSET
   local name=${2#--job-name=} id option is_held=
   # Shards that max_parallel throttles must share a job name, but nemo-run queued each under its own. Find it by that.
   [[ $name =~ ^(.*\.)[0-9]+(\.[^.]*\.[^.]*)$ ]] && name=${BASH_REMATCH[1]}${!#}${BASH_REMATCH[2]}
-  if [[ ! ${sb_nemo_ids[$name]+set} ]]; then
+  if [[ $name == *.prepare+* ]]; then # nemo-run queues no preparation
     command sbatch "$@"
     return
   fi
@@ -46,5 +40,5 @@ sbatch() { # --parsable --job-name=NAME OPTION... SCRIPT SHARD_OFFSET
 # Never recover a job by name: it is in the queue even if setting its dependencies failed.
 sb_find_job() { return 1; }
 
-trap 'sb_withdraw_unless_submitted $?' EXIT
+trap '(($? && ${#sb_nemo_ids[@]})) && scancel --quiet "${sb_nemo_ids[@]}"' EXIT # withdraws them unless all went well
 sb_list_nemo_jobs || { sleep 2 && sb_list_nemo_jobs; }

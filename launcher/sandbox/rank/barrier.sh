@@ -1,20 +1,15 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared between these files
 # The barrier. On each node the first rank prepares the node and the others wait; no rank passes
-# until every node is ready. There is no time-out, because a slow install is no failure.
+# until every rank has started and every node is ready. There is no time-out, because a slow
+# install is no failure.
 #
 #   shared      $sb_step_dir/barrier/KEY.node-N     node N is ready
 #               $sb_step_dir/barrier/open/KEY       all nodes are
-#   node-local  $sb_node_dir/lock, go               its first rank is at work; all may pass
+#   node-local  $sb_node_dir/here-R                 local rank R has started
+#               $sb_node_dir/lock, go               its first rank is at work; all may pass
 #
 # KEY holds the job, the step and the restart count, and both folders belong to one attempt,
 # so nothing that another job, step, node or attempt left can satisfy a waiter.
-
-sb_abort_if_failed() {
-  sb_read_field "$sb_attempt_dir/failure" reason || { [[ $sb_service ]] && sb_read_field "$sb_step_dir/failure" reason; } ||
-    return 0
-  echo "launcher: note: the command was not started: $sb_value" >&2
-  exit 1
-}
 
 sb_publish_master_address() {
   sb_reserve_port || sb_fail_rank setup 1 'no free port was found for MASTER_PORT'
@@ -50,6 +45,7 @@ sb_lead_node() { # FUNCTION
   eval "exec $lock>\"\$sb_node_dir/lock\""
   hash flock 2>/dev/null && flock "$lock"
   eval "$1 $lock>&-" # its children must not inherit the lock, or it would outlive a killed rank
+  sb_await_files "$sb_node_dir" 'here-*' "$sb_ranks_per_node"
   mkdir -p -- "$sb_step_dir/barrier/open"
   ((sb_rank == 0 && sb_world_size > 1)) && sb_publish_master_address
   sb_await_nodes
@@ -68,10 +64,7 @@ sb_follow_node_leader() {
 }
 
 sb_pass_barrier() { # FUNCTION, which one rank of each node runs first
-  if ((sb_world_size > 1 || ${#sb_packages[@]} || ${#sb_service_names[@]})); then
-    if ((sb_local_rank == 0)); then sb_lead_node "$1"; else sb_follow_node_leader; fi
-  fi
-  sb_abort_if_failed
+  if ((sb_local_rank == 0)); then sb_lead_node "$1"; else sb_follow_node_leader; fi
 }
 
 sb_export_master_address() {

@@ -62,3 +62,12 @@ sb_read_cpu_ticks() { # of the children that have ended; sets sb_cpu_ticks
   local fields
   read -r -a fields </proc/$$/stat && sb_cpu_ticks=$((fields[15] + fields[16]))
 }
+
+# For the whole node, so 0 proves that none hit this rank. Linux before 4.13 has no such counter.
+sb_count_oom_kills() { # [SINCE]; sets sb_oom_kills, to nothing if it is unknown
+  local counters
+  sb_oom_kills=
+  [[ $sb_in_container ]] || return 0 # only hold/removal.sh needs the count
+  { read -r -d '' counters </proc/vmstat; } 2>/dev/null
+  [[ $counters =~ [[:space:]]oom_kill\ ([0-9]+) ]] && sb_oom_kills=$((BASH_REMATCH[1] - ${1:-0}))
+}

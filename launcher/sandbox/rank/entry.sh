@@ -14,15 +14,25 @@
 sb_lib=${BASH_SOURCE[0]%/*/*}
 source "$sb_lib/lib/records.sh"
 source "$sb_lib/lib/processes.sh"
-source "$sb_lib/lib/ports.sh"
+source "$sb_lib/lib/marked.sh"
 source "$sb_lib/lib/sweep.sh"
 source "$sb_lib/rank/environment.sh"
 source "$sb_lib/rank/orders.sh"
-source "$sb_lib/rank/barrier.sh"
-source "$sb_lib/rank/services.sh"
 source "$sb_lib/rank/companions.sh"
 source "$sb_lib/packages/packages.sh"
-source "$sb_lib/hold/confine.sh"
+
+# Bash takes a while to read a script, so a rank reads these only if it needs them.
+sb_load_optional_scripts() {
+  sb_has_barrier=
+  if ((sb_world_size > 1 || ${#sb_packages[@]} || ${#sb_service_names[@]})); then
+    sb_has_barrier=1
+    source "$sb_lib/lib/ports.sh"
+    source "$sb_lib/rank/barrier.sh"
+    source "$sb_lib/rank/services.sh"
+  fi
+  [[ ! $sb_signal ]] || source "$sb_lib/rank/warning.sh"
+  [[ ! -e $sb_attempt_dir/shared ]] || { source "$sb_lib/hold/confine.sh" && sb_confine_rank; }
+}
 
 sb_identify_rank() {
   sb_attempt_dir=$PWD
@@ -60,19 +70,15 @@ sb_join_node_dir() {
     [[ -O $sb_node_dir ]] && : >"$sb_node_dir/here-$sb_local_rank"
 }
 
-# The last rank to leave deletes the folder. If the attempt has failed, it does not wait for ranks that never started.
+# The last rank to leave deletes the folder. No later rank needs it, because the barrier waits until all have joined.
 sb_leave_node_dir() {
   # A folder in the container's own file system is removed with the container.
   [[ -O $sb_node_dir && (! $sb_in_container || $sb_node_dir == /.sandbox/*) ]] || return 0
   ((sb_ranks_per_node == 1)) && LC_ALL=C rm -rf -- "$sb_node_dir" && return
-  : >"$sb_node_dir/left-$sb_local_rank"
   rm -f -- "$sb_node_dir/here-$sb_local_rank"
   sb_count_files "$sb_node_dir" 'here-*'
   ((sb_count)) && return
-  sb_count_files "$sb_node_dir" 'left-*'
-  if ((sb_count == sb_ranks_per_node)) || [[ $sb_stopped ]] || sb_attempt_has_failed; then
-    rm -rf -- "$sb_node_dir" || { sleep 0.5 && rm -rf -- "$sb_node_dir"; } # a late watcher may write meanwhile
-  fi
+  rm -rf -- "$sb_node_dir" || { sleep 0.5 && rm -rf -- "$sb_node_dir"; } # a late watcher may write meanwhile
 } 2>/dev/null
 
 sb_claim_rank_failure() { # CAUSE EXIT_CODE [REASON]
@@ -119,8 +125,10 @@ sb_exec_inline() {
 }
 
 sb_export_command_environment() {
-  sb_export_master_address
-  if [[ $sb_service ]]; then sb_export_service_identity; else sb_export_service_urls; fi
+  if [[ $sb_has_barrier ]]; then
+    sb_export_master_address
+    if [[ $sb_service ]]; then sb_export_service_identity; else sb_export_service_urls; fi
+  fi
   sb_export_task_environment
   sb_activate_packages
   sb_export_stack_hook
@@ -129,7 +137,9 @@ sb_export_command_environment() {
 sb_become_command() {
   sb_export_sandbox_environment
   cd -- "$sb_code" || sb_fail_rank setup 1 "the task's copy of the project cannot be entered"
-  sb_pass_barrier sb_prepare_node
+  [[ $sb_is_interactive ]] || sb_await_parent
+  [[ $sb_has_barrier ]] && sb_pass_barrier sb_prepare_node
+  sb_abort_if_failed
   [[ $sb_service ]] && sb_prepare_service
   sb_export_command_environment
   : >"$sb_node_dir/begun-$sb_local_rank"
@@ -149,7 +159,6 @@ sb_janitor() {
   cd /proc || :
   read -r sb_worker && sb_watch_until_finished && return
   [[ -e $sb_node_dir/stopped-$sb_local_rank ]] || sb_claim_worker_failure 137
-  sb_stopped=1
   sb_kill_rank_processes sb_find_rank_processes_unaided
   sb_keep_last_sample
   sb_leave_node_dir
@@ -160,7 +169,7 @@ sb_janitor() {
 sb_start_bystander() {
   [[ $SLURM_STEP_ID ]] || return 0
   sb_find_free_fd
-  eval "exec $sb_fd> >(exec cat >/dev/null 2>&1 $sb_janitor_fd>&-)"
+  eval "exec $sb_fd> >(exec >/dev/null 2>&1 $sb_janitor_fd>&-; read -r)"
   sb_bystander=$! sb_bystander_fd=$sb_fd
 }
 
@@ -211,7 +220,7 @@ sb_run_worker() { # sets sb_status
   trap 'sb_stop_worker KILL' HUP
   trap sb_pass_on_warning URG
   set -m # a process group of its own, with no signal ignored
-  (set +m && sb_close_pipes && sb_await_parent && sb_become_command) &
+  (set +m && sb_close_pipes && sb_become_command) &
   set +m
   sb_worker=$!
   sb_tell_orphan "$sb_janitor_fd" "$sb_worker"
@@ -264,7 +273,7 @@ sb_keep_others_from_writing
 sb_drop_outer_variables
 sb_tools_path=$PATH
 sb_identify_rank
-sb_confine_rank
+sb_load_optional_scripts
 sb_choose_node_dir || sb_fail_rank setup 1 'the sandbox has no writable temporary folder'
 if [[ ! $sb_is_interactive ]]; then
   sb_open_log
@@ -274,6 +283,7 @@ sb_join_node_dir || sb_fail_rank setup 1 "the temporary folder $sb_node_dir cann
 [[ $sb_is_interactive ]] && sb_run_shell
 sb_await_orphan
 sb_start_bystander
+sb_count_oom_kills
 sb_run_worker
 
 exec >/dev/null 2>&1
@@ -281,6 +291,7 @@ sb_kill_rank_processes
 sb_await_logger
 sb_keep_last_sample
 sb_read_cpu_ticks
+sb_count_oom_kills "$sb_oom_kills"
 if [[ $sb_service ]] && sb_command_has_ended; then
   sb_status=0 # the command is done, so the service's exit code does not matter
 elif [[ $sb_stopped ]]; then
@@ -290,8 +301,8 @@ elif [[ $sb_service ]] || ((sb_status)); then
   ((sb_status)) || sb_status=1
 fi
 sb_write_record "$sb_step_dir/rank-$sb_rank.exit" "exit_code=$sb_status" "host=$HOSTNAME" "stopped=$sb_stopped" \
-  "job_node=$((sb_first_node + sb_node))" "local_rank=$sb_local_rank" "cpu_ticks=$sb_cpu_ticks" ||
-  sb_status=1
+  "job_node=$((sb_first_node + sb_node))" "local_rank=$sb_local_rank" "cpu_ticks=$sb_cpu_ticks" \
+  "oom_kills=$sb_oom_kills" || sb_status=1
 sb_leave_node_dir
 sb_tell_orphan "$sb_janitor_fd" finished
 exit "$sb_status"

@@ -99,21 +99,6 @@ sb_capture_node_value() { # NAME
   return 0
 }
 
-# Adds the services' hosts to no_proxy and NO_PROXY. Both get the same list, because clients differ in which they read.
-sb_bypass_proxy_for_services() {
-  local sb_name sb_host sb_hosts sb_list=
-  ((${#sb_service_prefixes[@]})) || return 0
-  sb_hosts=$no_proxy,$NO_PROXY,localhost,127.0.0.1,$sb_address
-  for sb_name in "${sb_service_prefixes[@]/%/_URLS}"; do sb_hosts+=,${!sb_name}; done
-  IFS=', ' read -r -a sb_hosts <<<"$sb_hosts"
-  for sb_host in "${sb_hosts[@]}"; do
-    [[ $sb_host =~ ^http://(.*):[0-9]+$ ]] && sb_host=${BASH_REMATCH[1]}
-    [[ $sb_host == '*' ]] && sb_list=,$sb_host && break # it means every host only when it stands alone
-    [[ ! $sb_host || $sb_list, == *,"$sb_host",* ]] || sb_list+=,$sb_host
-  done
-  export no_proxy=${sb_list#,} NO_PROXY=${sb_list#,}
-}
-
 sb_export_task_environment() {
   local sb_pair sb_copy
   for sb_pair in "${sb_from_node[@]}"; do sb_capture_node_value "${sb_pair#*=}"; done
@@ -124,5 +109,5 @@ sb_export_task_environment() {
     unset "${sb_pair%=*}"
     echo "launcher: warning: ${sb_pair%=*} is left unset, because this node has no variable ${sb_pair#*=}" >&2
   done
-  sb_bypass_proxy_for_services
+  ((${#sb_service_prefixes[@]} == 0)) || sb_bypass_proxy_for_services
 }

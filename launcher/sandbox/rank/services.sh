@@ -115,3 +115,17 @@ sb_export_service_urls() {
     export "${prefix}_HOST=${url%:*}"
   done
 }
+
+# Adds the services' hosts to no_proxy and NO_PROXY. Both get the same list, because clients differ in which they read.
+sb_bypass_proxy_for_services() {
+  local sb_name sb_host sb_hosts sb_list=
+  sb_hosts=$no_proxy,$NO_PROXY,localhost,127.0.0.1,$sb_address
+  for sb_name in "${sb_service_prefixes[@]/%/_URLS}"; do sb_hosts+=,${!sb_name}; done
+  IFS=', ' read -r -a sb_hosts <<<"$sb_hosts"
+  for sb_host in "${sb_hosts[@]}"; do
+    [[ $sb_host =~ ^http://(.*):[0-9]+$ ]] && sb_host=${BASH_REMATCH[1]}
+    [[ $sb_host == '*' ]] && sb_list=,$sb_host && break # it means every host only when it stands alone
+    [[ ! $sb_host || $sb_list, == *,"$sb_host",* ]] || sb_list+=,$sb_host
+  done
+  export no_proxy=${sb_list#,} NO_PROXY=${sb_list#,}
+}

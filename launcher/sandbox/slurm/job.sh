@@ -1,37 +1,9 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 # The attempt loop's driver for a Slurm job of its own. Another attempt is a requeue of the job.
-# The batch script defines sb_exec_step, which becomes the srun of one step.
 
-source "${BASH_SOURCE[0]%/*/*}/attempt/loop.sh"
-source "$sb_lib/lib/processes.sh"
-source "$sb_lib/slurm/variables.sh"
+source "${BASH_SOURCE[0]%/*}/srun.sh"
 
-unset SLURM_CLUSTERS # a node talks to its own controller
 sb_requeue_margin=5 # once Slurm has timed a job out, its dependents are cancelled, so we requeue earlier
-
-# Use ARRAYID_INDEX in an array, because one element's plain job id also addresses the whole array.
-sb_job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
-sb_job=${sb_job:-$SLURM_JOB_ID}
-
-sb_start_step() {
-  local log=launch.log input=$sb_secrets/$sb_task.command
-  [[ $1 == command ]] || log=services/$1/launch.log input=$sb_secrets/$sb_task.${1%.*}.service
-  [[ -e $input ]] || input=/dev/null
-  { umask "$sb_umask" && sb_exec_step "$1"; } <"$input" >>"$log" 2>&1 &
-  sb_step_names+=("$1") sb_step_pids+=($!)
-}
-
-sb_collect_ended_steps() { # succeeds if there was one. The command is listed first
-  local index status=1
-  for index in "${!sb_step_pids[@]}"; do
-    kill -0 "${sb_step_pids[index]}" 2>/dev/null && continue
-    sb_collect "${sb_step_pids[index]}"
-    unset "sb_step_pids[index]"
-    sb_note_end "${sb_step_names[index]}" "$sb_status"
-    status=0
-  done
-  return $status
-}
 
 sb_await_steps() {
   sb_collect_ended_steps || { sb_await_event && sb_collect_ended_steps; }
@@ -45,8 +17,6 @@ sb_order_ranks() {
   case $1 in stop) signal=WINCH ;; kill) signal=HUP ;; esac
   scancel --quiet --signal="$(kill -l $signal)" "$sb_job"
 }
-
-sb_abandon_steps() { kill -TERM "${sb_step_pids[@]}" 2>/dev/null; } # srun then kills its ranks
 
 sb_ask_when_job_ends() { # sets sb_job_ends, to nothing if there is no limit
   local left pattern=$'(^|\n)(([0-9]+)-)?(([0-9]+):)?([0-9]+):([0-9]+)$'
@@ -157,25 +127,10 @@ sb_sweep_nodes() {
     bash "$sb_lib/containers/sweep.sh" "${sb_runtimes_to_sweep[@]}" 2>/dev/null
 }
 
-sb_require_secrets() {
-  local name
-  for name in "${sb_secret_names[@]}"; do
-    [[ -e $sb_secrets/$sb_task.$name ]] ||
-      sb_fail_setup 'the job was restarted after its secrets had been deleted; "launcher resume" sends them again' || return
-  done
-}
-
 sb_prepare_steps() {
   sb_require_secrets && cd -- "$sb_attempt_dir" || return
   ((SLURM_RESTART_COUNT)) && sb_sweep_nodes
   trap sb_on_term TERM
-}
-
-# The last shard to end deletes the task's secrets.
-sb_release_secrets() {
-  ((${#sb_secret_names[@]})) && : >"$sb_secrets/$sb_task.ended-$sb_shard" || return 0
-  sb_count_files "$sb_secrets" "$sb_task.ended-*"
-  if ((sb_count >= sb_submitted_shards)); then rm -f -- "$sb_secrets/$sb_task".*; fi
 }
 
 sb_job_may_start_again() {

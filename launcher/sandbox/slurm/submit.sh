@@ -52,7 +52,7 @@ sb_take_answer() {
   exec {descriptor}<&-
   [[ $sb_complaint =~ ^accepted\ ([0-9]+)$ ]] || return 1
   sb_ids+=("${BASH_REMATCH[1]}") sb_complaint='the job folder cannot be written'
-  [[ $is_held ]] && sb_held+=("${BASH_REMATCH[1]}")
+  [[ $is_held ]] && sb_held[BASH_REMATCH[1]]=${BASH_REMATCH[1]}
   echo "job $sb_culprit $offset ${BASH_REMATCH[1]} $name" >>"$sb_ledger"
 }
 
@@ -93,7 +93,7 @@ sb_release_held_jobs() {
 sb_release() {
   local answer
   [[ -e $sb_cancel_marker ]] && sb_refuse - 'the run was cancelled'
-  sb_held=("${sb_held[@]}") # sb_drop leaves gaps
+  sb_held=("${sb_held[@]}") # so far each id was its own index
   ((${#sb_held[@]} == 0)) || answer=$(sb_release_held_jobs 2>&1) ||
     sb_refuse - "scontrol could not release all the held jobs, and any that had started are cancelled: $answer"
   echo submitted >>"$sb_ledger"
@@ -110,9 +110,7 @@ sb_choose_options() { # SCRIPT CHOICE...; a choice has one option on each line
 
 # Cancels the jobs of a task whose preparation failed on the login node. Slurm then cancels their dependents.
 sb_drop() { # JOB_ID...
-  local answer index
+  local answer id
   answer=$(scancel --quiet "$@" 2>&1) || sb_refuse - "$answer"
-  for index in "${!sb_held[@]}"; do
-    [[ " $* " == *" ${sb_held[index]} "* ]] && unset "sb_held[index]"
-  done
+  for id; do unset "sb_held[id]"; done
 }

@@ -7,7 +7,7 @@
 #   enter.sh PID MARK BASH LIB ID stop               kills what `run` or `relay` with that ID started
 # shellcheck disable=SC2016,SC2034,SC2119,SC2154,SC2317  # tests/sandbox/test_variables.py checks the sb_* variables
 
-source "${BASH_SOURCE[0]%/*/*}/lib/processes.sh"
+source "${BASH_SOURCE[0]%/*/*}/lib/marked.sh"
 source "${BASH_SOURCE[0]%/*/*}/hold/confine.sh"
 sb_twin=/proc/$1 sb_mark=${2%twin}exec-$5.
 

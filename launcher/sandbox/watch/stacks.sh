@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
-# Saves a rank's process tree, with the stack of each Python process. launcher/api/debug/stacks.py reads the result.
+# Saves a rank's process tree, with the stack of each Python process. launcher/api/live/stacks.py reads the result.
 # Command-line arguments are left out, because they may hold a secret.
 
 sb_stack_signal=61 # hook/sitecustomize.py listens for it

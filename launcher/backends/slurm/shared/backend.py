@@ -1,28 +1,32 @@
 """Slurm, with all of a submission's tasks as steps of one allocation."""
 
 import re
+import time
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from launcher.backends.base import Backend
+from launcher.backends.base import Backend, Survey
 from launcher.backends.slurm import SlurmBackend
-from launcher.backends.slurm.preparation_scripts import (
-    render_preparations,
-    with_assumed_images,
-)
+from launcher.backends.slurm.preparation_scripts import render_preparations, with_assumed_images
 from launcher.backends.slurm.queue import tidy_complaint
-from launcher.backends.slurm.script import output_pattern, pack_job_name
+from launcher.backends.slurm.script import job_name, output_pattern
 from launcher.backends.slurm.shared import PACK, scripts, sizes
-from launcher.backends.slurm.shared.holds import Allocation, find_allocation
+from launcher.backends.slurm.shared.holds import Allocation, read_allocation
 from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Resolution
 from launcher.model.units import format_time
 from launcher.plan.jobs import Plan, programs_of
-from launcher.plan.preparations import plan_preparations
 from launcher.plan.private import PrivateValues
 from launcher.plan.shell import join, quote
 from launcher.sandbox.hold.room import step_options
+from launcher.store.runs import RunRecord
+from launcher.store.snapshot import Snapshot
+from launcher.transport.calls import Call
+
+if TYPE_CHECKING:
+    from launcher.state.monitor import Monitor
 
 SIZE_OPTIONS = re.compile("gres|gpus.*|cpus-per-gpu|mem-per-.*|tres-per-task")
 
@@ -37,13 +41,23 @@ class SharedBackend(SlurmBackend):
             resolution.pipeline.pack,
             resolution.pack_seconds,
         )
+        self.has_allocation = bool(self._hold)
         kind = "job" if self._hold and self._hold.isdecimal() else "hold"
         self.allocation = f"{kind} {self._hold}" if self._hold else PACK
 
+    def _ask_target(
+        self, paths: list[str], snapshot: Snapshot | None, calls: list[Call]
+    ) -> tuple[Survey, dict[str, str]]:
+        lookup = [Call("login/holds.sh:sb_describe_allocation", self._hold)] if self._hold else []
+        self._surveyed_at = time.monotonic()
+        survey, self._answers = super()._ask_target(paths, snapshot, [*lookup, *calls])
+        return survey, self._answers
+
     @cached_property
     def _found(self) -> Allocation:
+        """The allocation of `--in`, as the survey saw it."""
         assert self._hold
-        return find_allocation(self.transport, self.cluster, self._hold)
+        return read_allocation(self.transport, self.cluster, self._hold, self._answers)
 
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         for key, program in programs_of(resolution.pipeline):
@@ -115,7 +129,7 @@ class SharedBackend(SlurmBackend):
             options = sizes.pack_options(plan, self._pack, self._seconds)
             options |= {"no-requeue": None, "output": output_pattern(plan)}
         return (
-            render_preparations(plan, plan_preparations(plan))
+            render_preparations(plan)
             | scripts.render_runner_files(plan)
             | Backend.render(self, plan)
             | {
@@ -127,13 +141,21 @@ class SharedBackend(SlurmBackend):
     def _handover(self, plan: Plan) -> str:
         script = scripts.start_script(plan)
         if not self._hold:
-            return join(["sb_submit", "-", 0, pack_job_name(plan), script])
+            return join(["sb_submit", "-", 0, job_name(plan, "pack"), script])
         if plan.target.assumptions:  # `plan` asks no cluster
             return join(["sb_hand_to_hold", "JOB_ID", script, "HOLD_FOLDER", plan.run_id])
         job, folder = self._found.job_id, self._found.folder
         if folder:
             return join(["sb_hand_to_hold", job, script, folder, f"{plan.run_id}.{plan.submission}"])
         return join(["sb_hand_to_job", job, script, f"{plan.folder.runner(plan.submission)}.log"])
+
+    def monitor(self, run: RunRecord) -> "Monitor":
+        from launcher.backends.slurm.shared.monitor import SharedMonitor
+
+        monitor = SharedMonitor(run, self.transport, self._queue)
+        if self._hold and not self._found.is_pending:  # the survey saw it running, which counts as a query
+            monitor.asked_at = self._surveyed_at
+        return monitor
 
     def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
         if not self._hold:

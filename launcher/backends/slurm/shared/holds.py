@@ -4,13 +4,13 @@ import re
 from typing import Any, NamedTuple
 
 from launcher.backends.slurm.queue import tidy_complaint
-from launcher.backends.slurm.script import allocation_options, directive
+from launcher.backends.slurm.script import allocation_options, batch_script
 from launcher.backends.survey import survey_target
 from launcher.errors import InputError, TargetError
 from launcher.model.pipeline import Cluster, Resources
 from launcher.model.units import parse_time
 from launcher.sandbox.hold.room import Size, job_fields, seconds_left, size_of
-from launcher.transport.base import Transport
+from launcher.transport.base import Answers, Transport
 from launcher.transport.calls import SANDBOX
 
 PREFIX = "launcher-hold."
@@ -72,21 +72,21 @@ def find_hold(transport: Transport, cluster: Cluster, name: str) -> Hold:
     for hold in holds:
         if name in (hold.name, hold.job_id):
             return hold
+    raise _no_such_hold(cluster, name, holds)
+
+
+def _no_such_hold(cluster: Cluster, name: str, holds: list[Hold]) -> InputError:
     others = f"Its holds are {', '.join(each.name for each in holds)}" if holds else "It may have ended"
-    raise InputError(
+    return InputError(
         f"cluster {cluster.name} has no hold {name!r}. {others}; "
         "start one with `launcher hold start`, or name another --cluster"
     )
 
 
-def find_allocation(transport: Transport, cluster: Cluster, name: str) -> Allocation:
-    """`name` is a hold's name, or the id of any job that the user owns."""
-    if re.fullmatch("[0-9]+", name):
-        job, folder = name, next((each.folder for each in list_holds(transport) if each.job_id == name), None)
-    else:
-        hold = find_hold(transport, cluster, name)
-        job, folder = hold.job_id, hold.folder
-    answers = transport.call("login/holds.sh:sb_describe_job", job)
+def read_allocation(transport: Transport, cluster: Cluster, name: str, answers: Answers) -> Allocation:
+    """From the answers of `sb_describe_allocation`. `name` is a hold's name, or the id of any job."""
+    if not (job := answers["job_id"]):
+        raise _no_such_hold(cluster, name, list_holds(transport))
     if "error" in answers:
         kind = InputError if "Invalid job id" in answers["error"] else TargetError
         raise kind(f"--in {name}: Slurm does not show job {job}: {answers['error'].strip()}")
@@ -102,6 +102,8 @@ def find_allocation(transport: Transport, cluster: Cluster, name: str) -> Alloca
         )
     is_pending = fields["JobState"] != "RUNNING"
     may_grow = is_pending and fields.get("OverSubscribe") in ("NO", "EXCLUSIVE")
+    hold = re.match(rf"JobId=\d+ JobName={re.escape(PREFIX)}(?s:.*?)\n *WorkDir=(.*)", answers["job"])
+    folder = hold[1] if hold else None
     return Allocation(job, folder, size_of(fields), seconds_left(fields), is_pending, may_grow)
 
 
@@ -113,9 +115,8 @@ def start_hold(transport: Transport, cluster: Cluster, name: str, wants: Resourc
         )
     options = allocation_options(wants, cluster.gpu_option)
     options |= {"job-name": PREFIX + name, "no-requeue": None, "output": "/dev/null"}
-    lines = ["#!/bin/bash", *(directive(*option) for option in options.items())]
-    lines += [(SANDBOX / "hold" / file).read_text() for file in ("release_images.sh", "keeper.sh")]
-    script = "\n".join([*lines, f"sb_keep_hold {idle}", ""])
+    lines = [(SANDBOX / "hold" / file).read_text() for file in ("release_images.sh", "keeper.sh")]
+    script = batch_script(options, [*lines, f"sb_keep_hold {idle}"])
     base = survey_target(cluster, transport, [], None)[0].target.base
     answers = transport.call("login/holds.sh:sb_start_hold", base, name, script)
     if "job" not in answers:

@@ -1,9 +1,11 @@
 """Watches a run in a shared allocation. The job's state only tells whether tasks can still get results."""
 
+import os
 import time
+from functools import cached_property
 
-from launcher.backends.slurm.monitor import FAULTS, LAG, SlurmMonitor
-from launcher.backends.slurm.queue import FORGOTTEN, QUEUED, Sighting
+from launcher.backends.slurm.monitor import LAG, SlurmMonitor
+from launcher.backends.slurm.queue import FAULTS, FORGOTTEN, QUEUED, Sighting
 from launcher.backends.slurm.shared import PACK
 from launcher.errors import TargetError
 from launcher.model.states import Cause
@@ -17,8 +19,14 @@ ENDING_LAG = 90.0  # seconds for Slurm to report why an allocation ended, after 
 
 
 class SharedMonitor(SlurmMonitor):
+    has_one_job = True
     _runner_end: dict[str, str] | None = None
     _noticed_at = 0.0  # when this monitor saw that the runner had ended
+    _has_begun = False  # an attempt has run, although Slurm's last answer may still say that the job waits
+
+    @cached_property
+    def _end_record(self) -> str:
+        return f"{self.folder.runner(self.run.latest.number)}.ended"
 
     @property
     def _job(self) -> str | None:
@@ -34,9 +42,10 @@ class SharedMonitor(SlurmMonitor):
         return self._job if task in self.run.latest.shards else super().job_id(task)
 
     def look(self, task: str, shard: int, attempt: Attempt | None) -> JobView:
-        name, folder, number = self.run.latest.allocation, self.run.folder, self.run.latest.number
+        name = self.run.latest.allocation
+        self._has_begun |= attempt is not None
         is_between_attempts = attempt is None or attempt.ended is not None
-        if is_between_attempts and any(folder.cancel_marker(number, each).exists() for each in (None, task)):
+        if is_between_attempts and (self.is_cancelled or task in self.cancelled_tasks):
             return JobView(JobState.CANCELLED, "cancelled")
         preparing = None if attempt or not self._ledger.is_complete else self._preparations.look(task)
         if preparing and preparing.state is JobState.FAILED:
@@ -46,11 +55,11 @@ class SharedMonitor(SlurmMonitor):
             return self._after_allocation(sighting, attempt)
         if self._has_runner_ended() and sighting and sighting.state != "COMPLETING":
             # The runner also ends with the allocation, so blame the runner only after a fresh query.
-            if self._asked_at > self._noticed_at:
+            if self.asked_at > self._noticed_at:
                 return self._after_runner(attempt)
             self._has_lost_a_job = True
         if attempt is None:
-            if sighting and sighting.state in QUEUED:
+            if sighting and sighting.state in QUEUED and not self._has_begun:
                 return JobView(
                     JobState.QUEUED, f"waits for {name}" + f" ({sighting.reason})" * bool(sighting.reason)
                 )
@@ -61,9 +70,8 @@ class SharedMonitor(SlurmMonitor):
         return JobView(JobState.RUNNING)
 
     def _has_runner_ended(self) -> bool:
-        path = self.run.folder.runner(self.run.latest.number).with_suffix(".ended")
-        if self._runner_end is None and path.exists():
-            self._runner_end, self._noticed_at = read_fields(path), time.monotonic()
+        if self._runner_end is None and os.path.exists(self._end_record):
+            self._runner_end, self._noticed_at = read_fields(self._end_record), time.monotonic()
         return self._runner_end is not None
 
     def _after_runner(self, attempt: Attempt | None) -> JobView:

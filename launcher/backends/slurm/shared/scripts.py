@@ -5,15 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from launcher.backends.slurm.preparation_scripts import option_choices
-from launcher.backends.slurm.script import directive, driver_lines, gates_in_image, job_name, slurm_memory
+from launcher.backends.slurm.script import batch_script, driver_lines, gates_in_image, job_name, slurm_memory
 from launcher.backends.slurm.shared.sizes import wish_of
-from launcher.plan.jobs import Job, Plan
+from launcher.backends.slurm.submit_script import submit_script
+from launcher.plan.jobs import Job, Plan, scheduled_work
 from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
 from launcher.plan.sandbox import Sandbox
-from launcher.plan.schedule import scheduled_work
 from launcher.plan.shell import Quoted, assignments, quote
 from launcher.plan.steps import Step
-from launcher.runtimes.pyxis import enroot_reference
 from launcher.store.preparations import outcome_stem
 
 NO_THROTTLE = 1 << 20  # only free resources limit how many shards run
@@ -26,32 +25,21 @@ def start_script(plan: Plan) -> Path:
 def render_start_script(plan: Plan, options: dict[str, str | None]) -> str:
     """With `options`, it is the batch script of a pack."""
     lines = [
-        "#!/bin/bash",
-        *(directive(name, value) for name, value in options.items()),
-        "",
-        assignments(runner=plan.folder.runner(plan.submission), secrets=plan.folder.secrets),
-        assignments(submission=plan.submission),
+        assignments(runner=plan.folder.runner(plan.submission), submission=plan.submission),
         f"source {quote(plan.files.library / 'hold/start.sh')} || exit",
         'sb_start_runner "$1"',
     ]
-    return "\n".join([*lines, ""])
+    return batch_script(options, lines)
 
 
 def render_submit_script(plan: Plan, handover: str) -> str:
-    folder = plan.folder
     on_login = plan_preparations(plan) if plan.cluster.prepare_on == LOGIN else []
     lines = [
-        "#!/bin/bash",
-        assignments(ledger=folder.ledger(plan.submission), secrets=folder.secrets),
-        assignments(cancel_marker=folder.cancel_marker(plan.submission)),
-        f"source {quote(plan.files.library / 'hold/submit.sh')} || exit",
-        f"cd -- {quote(folder.root)} || exit",
         *(f"bash {quote(plan.files.batch_script(each.name))}" for each in on_login),
         f"sb_save_environment {plan.submission}",
         handover,
-        "sb_release",
     ]
-    return "\n".join([*lines, ""])
+    return submit_script(plan, "hold/submit.sh", lines)
 
 
 def render_runner_files(plan: Plan) -> dict[Path, str]:
@@ -92,7 +80,7 @@ def _preparation_command(plan: Plan, preparation: Preparation) -> list[str]:
         return ["test", "-e", f"{outcome_stem(plan.folder, plan.submission, preparation.name)}.done"]
     if plan.cluster.prepare_on is None:
         return ["bash", script]
-    options = [f"--job-name={job_name(plan, preparation)}", *option_choices(plan, preparation)[-1]]
+    options = [f"--job-name={job_name(plan, preparation.name)}", *option_choices(plan, preparation)[-1]]
     return ["env", "-u", "SLURM_JOB_ID", "sbatch", "--quiet", "--wait", *options, script]
 
 
@@ -106,17 +94,27 @@ def _render_steps(plan: Plan, job: Job) -> str:
         if sandbox.image and sandbox.isolation.read_only:
             runtime, image = plan.runtime_of(step.program), sandbox.image
             if runtime == "pyxis":
-                image = enroot_reference(image)
                 options.append(Quoted('${sb_kept_image:+"--container-name=$sb_kept_image:no_exec"}'))
             if (runtime, image) not in images:
                 images.append((runtime, image))
             setup.append(f"export sb_kept_image=${{sb_kept_images[{images.index((runtime, image))}]}}")
         return setup, options
 
-    lines = ["#!/bin/bash", *driver_lines(plan, job, "hold/steps.sh", place)]
+    lines = ["#!/bin/bash", assignments(may_end_before_removal=_may_end_before_removal(plan, job))]
+    lines += driver_lines(plan, job, "hold/steps.sh", place)
     lines.append(assignments(read_only_images=[word for pair in images for word in pair]))
     lines += gates_in_image(plan, job, ["--overlap", "--mem=0"])
     return "\n".join([*lines, "", 'sb_run_shard "$@"', ""])
+
+
+def _may_end_before_removal(plan: Plan, job: Job) -> bool:
+    """For hold/removal.sh: whether its step has nothing left to do after the ranks but remove a container.
+
+    An entrypoint, MPI or an option such as `--container-save` may still work, or fail, at that point.
+    """
+    task, wants = job.task, job.task.resources
+    is_plain = not (task.services or task.isolation.entrypoint or wants.mpi or wants.srun_args)
+    return is_plain and plan.container_of(task) is not None and not task.isolation.read_only
 
 
 def _placement(job: Job, step: Step) -> list[str]:

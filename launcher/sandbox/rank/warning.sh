@@ -1,0 +1,40 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
+# Passing the time-limit warning to the processes of a rank that handle it.
+
+sb_catches_signal() { # PID NUMBER
+  local key mask
+  while read -r key mask; do
+    [[ $key == SigCgt: ]] && return $((!(0x$mask >> ($2 - 1) & 1)))
+  done 2>/dev/null <"/proc/$1/status"
+  return 1
+}
+
+# Finds the processes that handle SIGNAL. A shell with an EXIT trap appears to handle every signal, even VTALRM, so such
+# processes are only "doubtful".
+sb_find_listeners() { # SIGNAL; sets sb_listeners and sb_doubtful
+  local pid number unhandled_by_choice
+  sb_listeners=() sb_doubtful=()
+  number=$(kill -l "$1") unhandled_by_choice=$(kill -l VTALRM)
+  sb_find_rank_processes zx
+  for pid in "${sb_pids[@]}"; do
+    sb_catches_signal "$pid" "$number" || continue
+    if sb_catches_signal "$pid" "$unhandled_by_choice"; then sb_doubtful+=("$pid"); else sb_listeners+=("$pid"); fi
+  done
+}
+
+# The time-limit warning would kill a process with no handler for it, so delay it until some process installs one.
+sb_warn_rank_processes() { # SIGNAL; in the background, where it ends with the worker
+  if [[ ! -d /proc/self ]]; then
+    kill -s "$1" -- "-$sb_worker"
+    return
+  fi
+  sb_find_listeners "$1"
+  ((${#sb_listeners[@]})) || sb_listeners=("${sb_doubtful[@]}")
+  ((${#sb_listeners[@]})) || echo "launcher: warning: the time limit is near, but no process of this rank handles SIG$1 yet" >&2
+  exec >/dev/null 2>&1
+  until ((${#sb_listeners[@]})); do
+    sleep 0.5 && kill -0 "$sb_worker" || return
+    sb_find_listeners "$1"
+  done
+  kill -s "$1" "${sb_listeners[@]}"
+}
