@@ -30,6 +30,12 @@ def _seconds(bench: Bench, *command: str) -> float:
     return time.perf_counter() - began
 
 
+def _await_removal(bench: Bench) -> None:
+    """A run returns while its container is being removed, which must not slow the next measurement."""
+    while any(bench.home.glob(".hold-*/running/*")):
+        time.sleep(0.01)
+
+
 def _enlarged(bench: Bench, image: str) -> str:
     """The test image is tiny, and images with CUDA or torch have several gigabytes."""
     ballast, large = bench.folder / "more" / "ballast", str(bench.folder / "large.sqsh")
@@ -51,11 +57,11 @@ def run_in_hold(bench: Bench) -> Iterator[Row]:
         raw = bench.command("srun", f"--jobid={job}", "--exact", "-n1", f"--container-image={image}", "true")
         task = TRUE | {"slurm_config": {"container": image}, "sandbox": {"read_only": True}}
         read_only = bench.launcher("run", bench.pipeline("read-only", {"a": task}), "--in", job)
-        times = bench.medians([ours, raw, read_only])
+        times = bench.medians([ours, raw, read_only], rounds=31, between=lambda: _await_removal(bench))
         large = _enlarged(bench, image)
         ours = bench.launcher("run", "-c", "true", f"--image={large}", "--in", job)
         raw = bench.command("srun", f"--jobid={job}", "--exact", "-n1", f"--container-image={large}", "true")
-        large_times = bench.medians([ours, raw], rounds=5)
+        large_times = bench.medians([ours, raw], rounds=5, between=lambda: _await_removal(bench))
     yield ratio_row("A container in a hold, against `srun --jobid`", times[0], times[1], 1.25)
     yield ratio_row("The same with `read_only`, its image unpacked already", times[2], times[1], 1.25)
     yield ratio_row(
@@ -88,12 +94,13 @@ def slow_queue(bench: Bench) -> Iterator[Row]:
 def packed_shards(bench: Bench) -> Iterator[Row]:
     bench.profile(backend="slurm")
     path = bench.pipeline("shards", {"a": TRUE | {"slurm_config": {"array": f"0-{SHARDS - 1}"}}})
-    calls = bench.count_calls("sbatch", "srun", "squeue", "scontrol", "scancel", "sacct")
-    ours = _seconds(bench, LAUNCHER, "run", path, f"--pack={SLOTS}")
-    made = calls()
+    packed = bench.launcher("run", path, f"--pack={SLOTS}")
     steps = f"seq {SHARDS} | xargs -P{SLOTS} -I. srun --exact -N1 -n1 -c1 true"
-    raw = _seconds(bench, "salloc", f"--ntasks={SLOTS}", "bash", "-c", steps)
+    ours, raw = bench.medians([packed, bench.command("salloc", f"--ntasks={SLOTS}", "bash", "-c", steps)], 3)
     yield ratio_row(f"{SHARDS:,} shards with `--pack {SLOTS}`, against `xargs` over steps", ours, raw, 2)
+    calls = bench.count_calls("sbatch", "srun", "squeue", "scontrol", "scancel", "sacct")
+    packed()
+    made = calls()
     yield Row(
         "Slurm commands for them, against steps",
         len(made),
