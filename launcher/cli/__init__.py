@@ -2,6 +2,7 @@
 
 import gc as collector
 import os
+import signal
 import sys
 from importlib import import_module
 from itertools import takewhile
@@ -9,6 +10,7 @@ from typing import NoReturn
 
 import click
 
+from launcher.cli.interrupts import handle_ctrl_c
 from launcher.errors import INTERRUPTED, LauncherError, Problem, TargetError
 from launcher.version import __version__
 
@@ -159,6 +161,8 @@ def _open_closed_streams() -> None:
 
 
 def main() -> NoReturn:
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        handle_ctrl_c()
     _open_closed_streams()
     collector.set_threshold(200_000)  # imports make many objects and no garbage
     # An engine behind ssh is refused, so Docker's SDK need not load paramiko, which doubles its import.

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from launcher.cli.interrupts import handle_ctrl_c
 from launcher.errors import InputError
 
 
@@ -43,7 +44,7 @@ def _treat_as_interrupts() -> None:
         for number, handler in before.items():
             signal.signal(number, handler)
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored
+    handle_ctrl_c()  # a shell's `&` has it ignored
     signal.signal(signal.SIGTERM, interrupt)
     if before[signal.SIGHUP] is not signal.SIG_IGN:  # nohup
         signal.signal(signal.SIGHUP, interrupt)

@@ -272,8 +272,8 @@ class Interrupted(KeyboardInterrupt):
 @contextmanager
 def _cancelling_on_interrupt(record: RunRecord, backend: Backend) -> Iterator[None]:
     """Delays Ctrl-C until the submission is complete, and then cancels the run."""
-    is_ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if not is_ours or threading.current_thread() is not threading.main_thread():
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield
         return
     interrupts: list[int] = []
@@ -281,8 +281,11 @@ def _cancelling_on_interrupt(record: RunRecord, backend: Backend) -> Iterator[No
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        if interrupts:
+        signal.signal(signal.SIGINT, handler)
+        try:
+            if interrupts:
+                handler(signal.SIGINT, None)  # a program's own handler may let the run go on
+        except KeyboardInterrupt:
             with suppress(LauncherError):
                 backend.monitor(record).cancel()
-            raise Interrupted(Launched(record, backend))
+            raise Interrupted(Launched(record, backend)) from None

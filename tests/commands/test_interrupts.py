@@ -1,0 +1,78 @@
+"""Ctrl-C at the moments when Python would lose or garble a KeyboardInterrupt."""
+
+import subprocess
+import sys
+
+import pytest
+
+# The launcher's own `main`, in a process that sends itself SIGINT at the chosen moment.
+PRELUDE = """
+import signal, sys, time
+from launcher.cli import main
+
+def press(*_):
+    signal.raise_signal(signal.SIGINT)
+
+class Attribute:
+    __set_name__ = press
+
+class Garbage:
+    __del__ = press
+
+def during_import_of(ending, action):
+    class Finder:
+        def find_spec(self, name, *_):
+            if name.endswith(ending):
+                sys.meta_path.remove(self)
+                action()
+    sys.meta_path.insert(0, Finder())
+
+def create_class():
+    type("Owner", (), {"attribute": Attribute()})
+
+def once_followed(action):
+    from launcher.cli.render import follow
+    tell_changes = follow._tell_changes
+    def act(*arguments):
+        follow._tell_changes = tell_changes
+        action()
+    follow._tell_changes = act
+"""
+
+
+def interrupted_run(project, moment):
+    project.pipeline({"a": {"inline": "sleep 600"}})
+    return subprocess.run(
+        [sys.executable, "-P", "-c", f"{PRELUDE}\n{moment}\nmain()", "run", "p.yaml"],
+        cwd=project.root,
+        env=project.environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )
+
+
+@pytest.mark.on("host", "slurm")
+@pytest.mark.parametrize(
+    "moment",
+    [
+        "once_followed(lambda: during_import_of('colorsys', create_class) or __import__('colorsys'))",
+        "once_followed(Garbage)",
+    ],
+    ids=["import", "finalizer"],
+)
+def test_ctrl_c_cancels_the_run_at_any_moment(project, moment):
+    done = interrupted_run(project, moment)
+    assert (done.returncode, "Traceback" in done.stderr) == (130, False), done.stderr
+    status = project.json("status", "last")
+    assert status["state"] == "cancelled"
+    project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("host")
+@pytest.mark.parametrize("action", ["create_class", "lambda: press() or time.sleep(600)"])
+def test_ctrl_c_in_an_import_before_the_submission_leaves_no_run_going(project, action):
+    done = interrupted_run(project, f"during_import_of('.commands.run', {action})")
+    assert (done.returncode, "Traceback" in done.stderr) == (130, False), done.stderr
+    assert [run for run in project.json("ls") if run["state"] != "cancelled"] == []
