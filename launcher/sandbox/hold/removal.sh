@@ -7,19 +7,6 @@
 
 [[ $sb_hold ]] || sb_may_end_before_removal=
 
-# Nothing wakes the loop when a rank ends, so it looks often during a short attempt, and most often just after a rank starts.
-# An array has too many loops for that, because each pause starts a process.
-sb_choose_pause() { # sets sb_pause
-  local age=$((SECONDS - sb_asked_at))
-  sb_pause=
-  if [[ $sb_is_array ]]; then
-    ((age > 1)) || sb_pause=1
-  elif [[ $sb_may_end_before_removal ]]; then
-    if ((age < 3)); then sb_pause=0.02; elif ((age < 10)); then sb_pause=0.1; fi
-    [[ $sb_is_placed ]] && ((++sb_quick_looks <= 10)) && sb_pause=0.005
-  fi
-}
-
 # Slurm fails a step in which the kernel killed any process for memory, even if every rank exited 0. So unless every rank
 # has ruled that out, srun's exit code is still needed.
 sb_only_removal_is_left() {
