@@ -41,7 +41,7 @@ def read_runs(
     if unsettled:
         statuses += _ask_about(unsettled, notify, with_metrics)
     statuses.sort(key=lambda status: status["provenance"]["submitted"], reverse=True)
-    return [status for status in statuses if not wanted or status["state"] in wanted][:limit]
+    return [status for status in statuses if status["state"] in wanted][:limit] if wanted else statuses
 
 
 def _ask_about(ids: list[str], notify: Notify, with_metrics: bool) -> Iterator[Status]:

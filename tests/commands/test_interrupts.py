@@ -1,5 +1,6 @@
 """Ctrl-C at the moments when Python would lose or garble a KeyboardInterrupt."""
 
+import shutil
 import subprocess
 import sys
 
@@ -76,3 +77,22 @@ def test_ctrl_c_in_an_import_before_the_submission_leaves_no_run_going(project, 
     done = interrupted_run(project, f"during_import_of('.commands.run', {action})")
     assert (done.returncode, "Traceback" in done.stderr) == (130, False), done.stderr
     assert [run for run in project.json("ls") if run["state"] != "cancelled"] == []
+
+
+@pytest.mark.on("slurm")
+def test_a_programs_own_handler_gets_ctrl_c_once_the_submission_is_complete(project):
+    project.pipeline({"a": {"inline": "true"}})
+    project.stand_in(
+        "sbatch",
+        f'[[ $1 == --parsable ]] && kill -INT "$(<{project.root}/pid)"; exec {shutil.which("sbatch")} "$@"',
+    )
+    program = """
+        import os, pathlib, signal, launcher
+
+        pathlib.Path("pid").write_text(str(os.getpid()))
+        signal.signal(signal.SIGINT, lambda number, frame: print("handled", frame is not None))
+        print(launcher.submit(launcher.load("p.yaml")).wait()["state"])
+    """
+    command = [sys.executable, project.write("program.py", program)]
+    said = subprocess.check_output(command, cwd=project.root, env=project.environment, text=True, timeout=120)
+    assert said == "handled True\nsucceeded\n"

@@ -38,6 +38,7 @@ def test_a_timeout_leaves_the_run_and_ls_finds_it_by_state(project, monkeypatch)
     monkeypatch.setenv("LAUNCHER_HOME", str(project.home))
     assert [each["run_id"] for each in launcher.list_runs(state="failed")] == [failed.id]
     assert len(launcher.list_runs(state="")) == 2
+    assert len(launcher.list_runs(-1)) == 1
     with pytest.raises(TimeoutError), launcher.open_run(live.id) as run:
         run.wait(0)
     assert run.status()["state"] == "cancelled"

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -284,7 +285,7 @@ def _cancelling_on_interrupt(record: RunRecord, backend: Backend) -> Iterator[No
         signal.signal(signal.SIGINT, handler)
         try:
             if interrupts:
-                handler(signal.SIGINT, None)  # a program's own handler may let the run go on
+                handler(signal.SIGINT, sys._getframe())  # a program's own handler may let the run go on
         except KeyboardInterrupt:
             with suppress(LauncherError):
                 backend.monitor(record).cancel()
