@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -135,6 +136,30 @@ def test_releasing_a_hold_waits_until_the_last_runs_container_is_removed(project
     release.communicate()
     assert release.returncode == 0
     eventually(lambda: not queued_jobs(name), "the hold to end")
+
+
+@pytest.mark.on("slurm-apptainer")
+def test_a_run_that_fails_returns_only_when_it_can_be_resumed(project):
+    name, removed = project.start_hold()["name"], delay_the_end_of_each_step(project)
+    inline = """echo "{\\"attempt\\": $SANDBOX_ATTEMPT}" > "$SANDBOX_OUTPUT/metrics.json" """
+    project.pipeline({"a": {"inline": inline, "gates": [{"metric": "attempt", "min": 2}]}})
+    attached = project.start("run", "p.yaml", "--in", name)
+    eventually((project.folder / "removing").exists, "the removal")
+    with pytest.raises(subprocess.TimeoutExpired):
+        attached.wait(17)  # a runner that removes nothing gets 15 s
+    removed.touch()
+    attached.communicate()
+    assert attached.returncode == 1
+    project.launcher("resume", "last", "--in", name)
+
+
+@pytest.mark.on("slurm-apptainer")
+def test_a_loop_that_is_killed_during_the_removal_does_not_hold_up_a_release(project):
+    name, _ = project.start_hold()["name"], delay_the_end_of_each_step(project)
+    project.run({"a": {"inline": "true"}}, "--in", name)
+    (marker,) = project.folder.glob("*/.hold-*/removing-*")
+    os.kill(int(marker.name.partition("-")[2]), signal.SIGKILL)
+    eventually(lambda: not marker.exists(), "the marker to go")
 
 
 @pytest.mark.on("pyxis-only", "slurm-apptainer")

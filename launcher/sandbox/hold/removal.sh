@@ -2,10 +2,11 @@
 # Removing an attempt's containers in a shared allocation.
 #
 # srun exits only when the runtime has deleted the unpacked image, which takes seconds for a large one. In a hold, an
-# attempt that has succeeded writes its result meanwhile, and `hold release` waits for its file $sb_hold/removing-PID.
+# attempt that has succeeded writes its result meanwhile, and leaves marker files for login/holds.sh to wait for.
 # Any other allocation may end as soon as its run does, and Slurm would then kill the removal.
 
 [[ $sb_hold ]] || sb_may_end_before_removal=
+sb_removal_markers=()
 
 # Slurm fails a step in which the kernel killed any process for memory, even if every rank exited 0. So unless every rank
 # has ruled that out, srun's exit code is still needed.
@@ -16,7 +17,8 @@ sb_only_removal_is_left() {
     sb_read_field "$file" exit_code && [[ $sb_value == 0 ]] || return
     sb_read_field "$file" oom_kills && [[ $sb_value == 0 ]] || return
   done
-  : >"$sb_hold/removing-$$"
+  sb_removal_markers=("$sb_hold/removing-$$" "${sb_cancel_marker%/*}/.removing-$$") # for `hold release`, and for the run
+  for file in "${sb_removal_markers[@]}"; do : >"$file" || return; done
 }
 
 sb_await_removal() {
@@ -28,7 +30,11 @@ sb_await_removal() {
     sb_ended_status=$sb_status
   done
   sb_discard "$sb_tick"
-  rm -f -- "$sb_hold/removing-$$"
+}
+
+sb_clear_removal_markers() {
+  ((${#sb_removal_markers[@]} == 0)) || rm -f -- "${sb_removal_markers[@]}"
+  sb_removal_markers=()
 }
 
 sb_sweep_nodes() { # see slurm/job.sh

@@ -64,6 +64,7 @@ class Runner(Pool):
                 self.stop()
             elif loop.returncode < 0:  # the loop was killed; TERM makes its sruns kill their ranks
                 _terminate(loop)
+                _forget_removal(loop)
             return loop.returncode == 0
         finally:
             with self._lock:
@@ -84,6 +85,12 @@ class Runner(Pool):
 def _terminate(process: "subprocess.Popen[bytes]") -> None:
     with suppress(OSError):
         os.killpg(process.pid, signal.SIGTERM)
+
+
+def _forget_removal(loop: "subprocess.Popen[bytes]") -> None:
+    """Or `hold release` would wait for a loop that is dead. See removal.sh."""
+    with suppress(KeyError, OSError):
+        os.remove(f"{os.environ['sb_hold']}/removing-{loop.pid}")
 
 
 def _launching_environment(path: str) -> "dict[bytes, bytes]":

@@ -126,6 +126,7 @@ sb_run_shard() { # SHARD ALLOCATION_ENDS ALLOCATION_NODES SRUN_OPTION...
     sb_await_removal
     [[ ! $sb_seat ]] || sb_leave_seat
     [[ ! $sb_terminated ]] && sb_may_have_left_containers && sb_sweep_nodes
+    sb_clear_removal_markers
     [[ $sb_terminated ]] && status=3
     [[ $status == 1 && $sb_next && ! $sb_is_last_attempt ]] || break
     sleep "$sb_restarts"

@@ -36,7 +36,7 @@ sb_await_removals() { # FOLDER
   local marker
   while IFS= read -r -d '' marker; do
     while [[ -e $marker ]] && ((SECONDS < 100)); do sleep 0.1; done
-  done < <(find "$1" -maxdepth 1 -name 'removing-*' -mmin -3 -print0 2>/dev/null)
+  done < <(find "$1" -maxdepth 1 -name '*removing-[0-9]*' -mmin -3 -print0 2>/dev/null)
 }
 
 sb_release_hold() { # JOB FOLDER
@@ -61,6 +61,7 @@ sb_describe_allocation() { # HOLD_OR_JOB
 }
 
 sb_await_runner() { # STEM; it has not begun if there is no log
+  [[ -e $1.ended ]] || sb_await_removals "${1%/*}"
   for _ in {1..300}; do
     [[ -e $1.log && ! -e $1.ended ]] || return 0
     sleep 0.05
