@@ -83,7 +83,7 @@ def _time_downloads(bench: Bench, port: int, relay: Relay | None) -> list[float]
         filecmp.clear_cache()
         shutil.rmtree(copy)
 
-    times = bench.medians([ours, bench.command(*rsync)], rounds=3, between=check_and_reset)
-    assert relay is None or relay.drops == 4, "a copy was not cut off"
+    times = bench.medians([ours, bench.command(*rsync)], between=check_and_reset)
+    assert relay is None or relay.drops == 1 + bench.rounds, "a copy was not cut off"
     shutil.rmtree(scratch)
     return times
