@@ -17,7 +17,7 @@ ROUNDS = 9
 
 def format_row(row: Row) -> str:
     def amount(value: float | None) -> str:
-        return "" if value is None else f"{value:.3g} {row.unit}".strip()
+        return "" if value is None else f"{float(f'{value:.3g}'):,g} {row.unit}".strip()
 
     ratio = f"{row.ours / row.raw:.2f}x" if row.raw else ""
     goal = f"{row.goal}: {'met' if row.reached else 'missed'}"
