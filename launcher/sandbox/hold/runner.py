@@ -90,7 +90,7 @@ def _terminate(process: "subprocess.Popen[bytes]") -> None:
 def _forget_removal(loop: "subprocess.Popen[bytes]") -> None:
     """Or `hold release` would wait for a loop that is dead. See removal.sh."""
     with suppress(KeyError, OSError):
-        os.remove(f"{os.environ['sb_hold']}/removing-{loop.pid}")
+        os.remove(b"%b/removing-%d" % (os.environb[b"sb_hold"], loop.pid))
 
 
 def _launching_environment(path: str) -> "dict[bytes, bytes]":
