@@ -6,14 +6,14 @@ from functools import cached_property
 import msgspec
 from msgspec import Struct
 
+from launcher.model.names import short_hash
 from launcher.model.sweeps import Point
 
 
 def digest(value: object) -> str:
-    import hashlib  # it loads OpenSSL, which `plan` seldom needs
     import json
 
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    return short_hash(json.dumps(value, sort_keys=True).encode())
 
 
 class Work(Struct, frozen=True, kw_only=True, dict=True):

@@ -12,6 +12,7 @@ from launcher.api.locks.projects import describe_project, lookup, read_pyproject
 from launcher.api.locks.pylock import File, Package, normal_name, read_lock
 from launcher.errors import InputError, Mistake, Problem, TargetError, quoted
 from launcher.model.locks import MANIFEST, lock_folder
+from launcher.model.names import short_hash
 from launcher.model.pipeline import Code, Lock, Resolution
 from launcher.plan.jobs import programs_of
 from launcher.store.files import write_atomically
@@ -178,7 +179,7 @@ def _fragment(subdirectory: str | None) -> str:
 
 def _stored(data: bytes) -> str:
     """Named by its content and written once, so that an unchanged project finds its snapshot again."""
-    path = code_store(launcher_home()) / f"lock-{hashlib.sha256(data).hexdigest()[:32]}.json"
+    path = code_store(launcher_home()) / f"lock-{short_hash(data)}.json"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, data)

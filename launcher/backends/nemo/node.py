@@ -1,7 +1,6 @@
 """Runs one node as a nemo-run job. The job always runs nemo/node.sh, which reads its data from a folder."""
 
 import contextlib
-import hashlib
 import os
 import threading
 import time
@@ -13,6 +12,7 @@ from typing import Any
 from launcher.backends.nemo.channels import FileChannel, PipeChannel
 from launcher.backends.nemo.executors import Kind
 from launcher.backends.nemo.package import describe_error, import_nemo_run
+from launcher.model.names import short_hash
 from launcher.plan.jobs import Plan
 from launcher.plan.sandbox import Sandbox
 from launcher.plan.shell import assignments
@@ -49,7 +49,7 @@ class NemoNode:
 
     def __init__(self, plan: Plan, executor: Any, kind: Kind, sandbox: Sandbox, node: LocalNode) -> None:
         # Cloud services take short, lower-case names.
-        name = "sandbox-" + hashlib.sha256(node.name.encode()).hexdigest()[:16]
+        name = "sandbox-" + short_hash(node.name.encode(), 16)
         self._kind, self._log = kind, node.log
         self._folder = _home(plan) / "nodes" / name
         self._folder.mkdir(parents=True)
