@@ -29,8 +29,8 @@ from launcher.store.runs import Image, RunRecord
 from launcher.transport.calls import Call
 
 if TYPE_CHECKING:
+    from launcher.backends.slurm.monitor import SlurmMonitor
     from launcher.backends.slurm.queue import Queue
-    from launcher.state.monitor import Monitor
     from launcher.store.snapshot import Snapshot
 
 
@@ -214,7 +214,7 @@ class SlurmBackend(Backend):
 
         return Queue(self.transport)
 
-    def monitor(self, run: RunRecord) -> "Monitor":
+    def monitor(self, run: RunRecord) -> "SlurmMonitor":
         from launcher.backends.slurm.monitor import SlurmMonitor
         from launcher.backends.slurm.shared.monitor import SharedMonitor
 

@@ -26,7 +26,7 @@ from launcher.store.snapshot import Snapshot
 from launcher.transport.calls import Call
 
 if TYPE_CHECKING:
-    from launcher.state.monitor import Monitor
+    from launcher.backends.slurm.monitor import SlurmMonitor
 
 SIZE_OPTIONS = re.compile("gres|gpus.*|cpus-per-gpu|mem-per-.*|tres-per-task")
 
@@ -149,10 +149,8 @@ class SharedBackend(SlurmBackend):
             return join(["sb_hand_to_hold", job, script, folder, f"{plan.run_id}.{plan.submission}"])
         return join(["sb_hand_to_job", job, script, f"{plan.folder.runner(plan.submission)}.log"])
 
-    def monitor(self, run: RunRecord) -> "Monitor":
-        from launcher.backends.slurm.shared.monitor import SharedMonitor
-
-        monitor = SharedMonitor(run, self.transport, self._queue)
+    def monitor(self, run: RunRecord) -> "SlurmMonitor":
+        monitor = super().monitor(run)
         if self._hold and not self._found.is_pending:  # the survey saw it running, which counts as a query
             monitor.asked_at = self._surveyed_at
         return monitor
