@@ -229,7 +229,8 @@ def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = 
     transport = run.backend.transport
     if not transport.is_remote and target.resolve().is_relative_to(source.resolve()):
         raise InputError(f"--fetch {folder} is inside the outputs that it would copy; name another folder")
-    begun = {task.record.name for task in run.tasks() for shard in task.shards.values() if shard.attempt}
+    states = run.tasks() if only else []  # reading them may ask the cluster
+    begun = {task.record.name for task in states for shard in task.shards.values() if shard.attempt}
     for task in only or [""]:
         if task and task not in begun and task not in run.record.submissions[0].inherited:
             notify(f"warning: {task} did not run in {run.run_id}, so it has no outputs")
