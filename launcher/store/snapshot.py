@@ -21,6 +21,7 @@ from launcher.store.paths import code_store, launcher_home
 from launcher.store.project import unreadable
 
 SETTLED_NS = 2_000_000_000  # a newer file could change again within its time stamp's precision
+CHUNK = 1 << 20
 
 
 class Snapshot(NamedTuple):
@@ -114,44 +115,43 @@ def _check_size(members: list[_Member], max_bytes: int) -> None:
         )
 
 
-class _HashingReader(io.RawIOBase):
-    """Hashes exactly the bytes that go into the archive, even if the file is being edited."""
-
-    def __init__(self, file: BinaryIO, digest: "hashlib._Hash") -> None:
-        self._file, self._digest = file, digest
-
-    def read(self, size: int = -1) -> bytes:
-        data = self._file.read(size)
-        self._digest.update(data)
-        return data
-
-
 def _write_archive(path: Path, members: list[_Member], shell_scripts: Collection[str]) -> str:
+    """Copies each file itself, to hash exactly the bytes that it stores even if the file is being edited."""
     import tarfile
 
-    digest = hashlib.sha256()
-    with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as archive:
+    digest, now = hashlib.sha256(), time.time()
+    with path.open("wb", buffering=CHUNK) as archive:
         for name, source, status, link in members:
             info = tarfile.TarInfo(name)
-            info.mtime = max(0, int(min(status.st_mtime, time.time())))
+            info.mtime = max(0, int(min(status.st_mtime, now)))
             info.mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
             if link is not None:
                 info.type, info.linkname = tarfile.SYMTYPE, link
                 digest.update(os.fsencode(f"{name}\0link\0{link}\0"))
-                archive.addfile(info)
+                archive.write(info.tobuf(tarfile.GNU_FORMAT))
                 continue
             with _open(source, as_shell_script=name in shell_scripts) as file:
-                info.size = file.seek(0, os.SEEK_END)
+                left = info.size = file.seek(0, os.SEEK_END)
                 file.seek(0)
                 digest.update(os.fsencode(f"{name}\0{info.mode}\0{info.size}\0"))
-                archive.addfile(info, _HashingReader(file, digest))
+                archive.write(info.tobuf(tarfile.GNU_FORMAT))
+                while left and (data := file.read(min(left, CHUNK))):
+                    digest.update(data)
+                    left -= archive.write(data)
+            if left:
+                raise InputError(
+                    f"{source} became shorter while it was being shipped; "
+                    "try again once it is written, or add it to code.exclude"
+                )
+            archive.write(bytes(-info.size % tarfile.BLOCKSIZE))
+        archive.write(bytes(tarfile.RECORDSIZE))  # zeros end an archive
     return digest.hexdigest()
 
 
 def _open(source: str, *, as_shell_script: bool) -> BinaryIO:
     try:
         if not as_shell_script:
-            return open(source, "rb")
+            return open(source, "rb", buffering=0)
         data = Path(source).read_bytes()
     except OSError as error:
         raise unreadable(source, error) from None

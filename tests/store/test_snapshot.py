@@ -1,6 +1,7 @@
 """What is shipped."""
 
 import os
+import random
 import subprocess
 import tarfile
 
@@ -143,3 +144,23 @@ def test_too_much_code_is_refused_with_the_largest_files(root):
         sparse.truncate(2 << 30)
     with pytest.raises(InputError, match=r"(?s)limit of 1 GiB.*code\.max_size.*2 GiB  weights\.bin"):
         take(root)
+
+
+def test_tar_unpacks_files_of_any_size_whole(root, tmp_path):
+    sizes = (0, 1, 511, 512, 513, 10_240, snapshot.CHUNK, 3 * snapshot.CHUNK + 7)
+    files = {f"{'long' * 30}{size}": random.Random(size).randbytes(size) for size in sizes}
+    for name, data in files.items():
+        (root / name).write_bytes(data)
+    (copy := tmp_path / "copy").mkdir()
+    unpacked = subprocess.run(["tar", "-xf", take(root).archive], cwd=copy, capture_output=True, check=True)
+    assert unpacked.stderr == b""
+    assert {path.name: path.read_bytes() for path in copy.iterdir()} == files
+
+
+def test_a_file_that_ends_before_its_size_is_refused_by_name(root):
+    source = "/sys/kernel/uevent_seqnum"  # like a file that is being truncated: 4096 bytes by its size
+    if not os.path.exists(source):
+        pytest.skip("needs sysfs")
+    with pytest.raises(InputError, match=f"{source} became shorter"):
+        take(root, extra={"short": source})
+    assert list(root.glob("home/.code/*")) == []
