@@ -52,6 +52,10 @@ sb_tidy_code() (
   # Keep the copy if a symlink among the outputs points into it.
   [[ $(find "$sb_job_scratch/$sb_task/" -lname "*/${sb_job_code##*/}*" -print -quit) ]] && exit
   flock 9
+  # Delete a large copy (its list has over 50 kB) with several processes, because the job's GPUs are idle meanwhile.
+  if ((entries == 0)) && read -r -N 50000 _ <"$sb_job_code.files" && rm -- "$sb_job_code.files"; then
+    find . -type f -print0 | LC_ALL=C xargs -0 -P 4 -n 1000 rm -f --
+  fi
   ((entries)) || exec rm -rf -- "$sb_job_code"{.files,,.lock}
   mv -- "$sb_job_code.files" "$sb_job_code.old" || exit
   find . -name __pycache__ -prune -exec rm -rf -- {} +
