@@ -38,6 +38,15 @@ def once_followed(action):
         follow._tell_changes = tell_changes
         action()
     follow._tell_changes = act
+
+def once_submitted(action):
+    from launcher.api.submit import submission
+    launch = submission.launch
+    def launch_and_act(*arguments):
+        launched = launch(*arguments)
+        action()
+        return launched
+    submission.launch = launch_and_act
 """
 
 
@@ -60,8 +69,9 @@ def interrupted_run(project, moment):
     [
         "once_followed(lambda: during_import_of('colorsys', create_class) or __import__('colorsys'))",
         "once_followed(Garbage)",
+        "once_submitted(press)",
     ],
-    ids=["import", "finalizer"],
+    ids=["import", "finalizer", "submitted"],
 )
 def test_ctrl_c_cancels_the_run_at_any_moment(project, moment):
     done = interrupted_run(project, moment)

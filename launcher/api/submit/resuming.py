@@ -100,7 +100,7 @@ def resume_run(
         # An earlier resume that was killed may have left this submission's folder behind.
         shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
         plan, resumed = stage(ready, record.folder, choices, request)
-        return launch(ready, plan, resumed, lock)
+        return launch(ready, plan, resumed, lock, choices)
 
 
 def _not_yet_afresh(run: Observed) -> set[str]:

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,6 +44,11 @@ from launcher.transport.base import Unreachable
 from launcher.version import __version__
 
 
+class Launched(NamedTuple):
+    record: RunRecord
+    backend: Backend
+
+
 class Choices(NamedTuple):
     """The flags of a submission. `check=False` is --no-check, and `source` is the run of --from."""
 
@@ -54,6 +59,7 @@ class Choices(NamedTuple):
     rerun: Sequence[str] = ()
     may_reuse: bool = True
     allocation: Options = Options()  # --in, --pack and --time of a resume
+    on_launch: Callable[[Launched], None] = lambda launched: None  # called as soon as the run exists
 
     def request(self, resolution: Resolution) -> Request:
         """For a new run. Raises InputError for a wrong --from or --rerun."""
@@ -83,11 +89,6 @@ def _refuse_absent_baselines(resolution: Resolution) -> None:
         raise InputError(problems)
 
 
-class Launched(NamedTuple):
-    record: RunRecord
-    backend: Backend
-
-
 @using_caches()
 def submit_resolution(resolution: Resolution, choices: Choices) -> Launched:
     request = choices.request(resolution)
@@ -99,7 +100,7 @@ def submit_resolution(resolution: Resolution, choices: Choices) -> Launched:
         except BaseException as error:
             remove_unsubmitted(ready, folder, is_reachable=not isinstance(error, Unreachable))
             raise
-        return launch(ready, plan, run, lock)
+        return launch(ready, plan, run, lock, choices)
 
 
 def remove_unsubmitted(ready: Ready, folder: RunFolder, *, is_reachable: bool = True) -> None:
@@ -248,11 +249,12 @@ def _task_records(pipeline: Pipeline, links: dict[str, Link]) -> tuple[TaskRecor
     )
 
 
-def launch(ready: Ready, plan: Plan, record: RunRecord, lock: int) -> Launched:
+def launch(ready: Ready, plan: Plan, record: RunRecord, lock: int, choices: Choices) -> Launched:
     """The record comes first, so that whatever is submitted can be found again."""
-    secrets = secrets_of(plan)
+    launched, secrets = Launched(record, ready.backend), secrets_of(plan)
     with _cancelling_on_interrupt(record, ready.backend):
         save_run(record)
+        choices.on_launch(launched)
         try:
             if plan.jobs:
                 ready.backend.submit(plan, record, secrets, lock)
@@ -260,14 +262,7 @@ def launch(ready: Ready, plan: Plan, record: RunRecord, lock: int) -> Launched:
             raise TargetError(
                 f"{error}. `launcher status {record.run_id}` tells whether it was submitted"
             ) from None
-    return Launched(record, ready.backend)
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C came during a submission, and the run has been told to cancel."""
-
-    def __init__(self, launched: Launched) -> None:
-        self.launched = launched
+    return launched
 
 
 @contextmanager
@@ -289,4 +284,4 @@ def _cancelling_on_interrupt(record: RunRecord, backend: Backend) -> Iterator[No
         except KeyboardInterrupt:
             with suppress(LauncherError):
                 backend.monitor(record).cancel()
-            raise Interrupted(Launched(record, backend)) from None
+            raise

@@ -57,8 +57,10 @@ def check_resolution(resolution: Resolution, choices: Choices, canary: bool, as_
     code = min((each.exit_code for each in findings if each.exit_code), default=0)
     statuses: list[Status] = []
     if canary and not code:
-        small, own = canary_of(resolution), Choices(notify=tell)
-        code = attach(lambda: Run(*submit_resolution(small, own)), False, as_json, statuses.append)
+        small = canary_of(resolution)
+        code = attach(
+            lambda own: Run(*submit_resolution(small, own)), Choices(), False, as_json, statuses.append
+        )
     if as_json:
         checks = [{"check": each.check, "result": each.result, "detail": each.detail} for each in findings]
         errors = [each.problem.describe() for each in findings if each.problem]

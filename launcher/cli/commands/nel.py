@@ -107,8 +107,8 @@ def run(
         tell(f"warning: {warning}")
     if out is not None:
         return 0
-    choices = Choices(not no_cache, not no_check, tell)
-    return attach(lambda: api.start(translation, choices, config_output), detach, as_json)
+    choices = Choices(not no_cache, not no_check)
+    return attach(lambda own: api.start(translation, own, config_output), choices, detach, as_json)
 
 
 @nel.command()

@@ -27,6 +27,7 @@ from launcher.errors import INTERRUPTED, TIMED_OUT
 from launcher.model.ranges import parse_ranges
 
 if TYPE_CHECKING:
+    from launcher.api.submit.submission import Choices, Launched
     from launcher.model.pipeline import Resolution
 
 
@@ -88,9 +89,7 @@ def run_resolution(resolution: "Resolution", detach: bool, as_json: bool, **choi
 
     for warning in resolution.warnings:
         tell(f"warning: {warning}")
-    return attach(
-        lambda: Run(*submit_resolution(resolution, Choices(notify=tell, **choices))), detach, as_json
-    )
+    return attach(lambda own: Run(*submit_resolution(resolution, own)), Choices(**choices), detach, as_json)
 
 
 @click.command(epilog=RUN_HELP)
@@ -125,9 +124,11 @@ def resume(
     from launcher.config.merge.pipeline import Options
 
     earlier = open_run(name)
-    choices = Choices(not no_cache, not no_check, tell, rerun=rerun, may_reuse=not no_reuse)
+    choices = Choices(not no_cache, not no_check, rerun=rerun, may_reuse=not no_reuse)
     choices = choices._replace(allocation=Options(**allocation))
-    return attach(lambda: earlier.resume_with(choices, overrides, current_code=current_code), detach, as_json)
+    return attach(
+        lambda own: earlier.resume_with(own, overrides, current_code=current_code), choices, detach, as_json
+    )
 
 
 @click.command(epilog=RUN_HELP)
@@ -177,17 +178,25 @@ def cancel(name: str, task: str | None, as_json: bool) -> int:
 
 
 def attach(
-    start: Callable[[], Run], detach: bool, as_json: bool, emit: Callable[[Status], None] = show_json
+    start: Callable[["Choices"], Run],
+    choices: "Choices",
+    detach: bool,
+    as_json: bool,
+    emit: Callable[[Status], None] = show_json,
 ) -> int:
     """Starts a run and follows it to its end. With `as_json`, `emit` gets its status."""
-    from launcher.api.submit.submission import Interrupted
     from launcher.backends.base import Backend
 
     Backend.may_fork = True
     started, feed = None, None
     stream = sys.stderr if as_json else sys.stdout
+
+    def remember(launched: "Launched") -> None:  # Ctrl-C may come before `start` has returned the run
+        nonlocal started
+        started = Run(*launched)
+
     try:
-        started = start()
+        started = start(choices._replace(notify=tell, on_launch=remember))
         if detach:
             write(stream, f"{started.run_id}\n")
             tell(f"submitted; follow it with `launcher logs -f {started.run_id}`")
@@ -202,8 +211,7 @@ def attach(
                 started, latest.number, lambda log: (log.task, log.shard) not in reused, notes_once=True
             )
             follow(started, feed, stream)
-    except KeyboardInterrupt as interrupt:
-        started = Run(*interrupt.launched) if isinstance(interrupt, Interrupted) else started
+    except KeyboardInterrupt:
         if started is None:
             raise
         tell(f"\ncancelling run {started.run_id}; press Ctrl-C again to exit without waiting")
