@@ -77,6 +77,12 @@ def test_the_local_executor_starts_every_node_and_leaves_nothing_in_the_environm
 
 
 @pytest.mark.on("nemo-local")
+def test_the_local_executor_gets_a_secret_that_is_larger_than_a_pipe(project):
+    status = project.run({"a": TELL | {"slurm_config": {"nodes": 2}}}, env={"TOKEN": "x" * 100_000})
+    assert status.read("a/sum").split()[1] == "100000"
+
+
+@pytest.mark.on("nemo-local")
 def test_the_docker_executor_gets_secrets_and_orders_through_the_job_folder(project):
     """As a cloud's executor would."""
     require("docker")

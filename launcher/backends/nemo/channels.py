@@ -14,25 +14,20 @@ class PipeChannel:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "orders"
         os.mkfifo(self._path, 0o600)
-        self._descriptor: int | None = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
-        self._unsent = b""
-        self._lock = threading.Lock()
+        reader = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)  # without one, the next line would block
+        self._pipe = self._path.open("wb")
+        os.close(reader)
 
     def send(self, data: bytes) -> None:
-        with self._lock, contextlib.suppress(BlockingIOError):
-            self._unsent += data
-            if self._unsent and self._descriptor is not None:
-                self._unsent = self._unsent[os.write(self._descriptor, self._unsent) :]
-
-    def tend(self) -> None:
-        self.send(b"")
+        """Call it only once the node has started, because the pipe has no reader until then."""
+        with contextlib.suppress(OSError, ValueError):
+            self._pipe.write(data)
+            self._pipe.flush()
 
     def close(self) -> None:
-        with self._lock:
-            if self._descriptor is not None:
-                os.close(self._descriptor)
-                self._path.unlink(missing_ok=True)
-            self._descriptor = None
+        with contextlib.suppress(OSError):
+            self._pipe.close()
+        self._path.unlink(missing_ok=True)
 
 
 class FileChannel:
@@ -56,9 +51,6 @@ class FileChannel:
                     file.write(data)
                 self._has_sent_secrets, data = True, b"begin\n"
             self._append(data)
-
-    def tend(self) -> None:
-        """Does nothing, because `send` never has to buffer."""
 
     def _beat(self) -> None:
         while not self._closed.wait(HEARTBEAT):

@@ -94,7 +94,6 @@ class NemoNode:
             self._job.launch(wait=False, runner=self._runner)
 
     def _pause(self) -> None:
-        self._channel.tend()
         time.sleep(0.02 if self._kind.is_here else 1)
 
     def _has_ended(self, interval: float | None = None) -> bool:
