@@ -134,6 +134,21 @@ def test_bad_target(folder, body, target, expected):
     assert not (folder.path / "called").exists()
 
 
+@pytest.mark.parametrize("text", ["???", "<<global_vars.x>>"])
+def test_a_literal_in_config_reaches_the_task_as_it_is(folder, text):
+    body = """
+        @dataclass
+        class T(TypedTask):
+            prompt: str
+
+            def build(self):
+                return SandboxTask(script="x", args=[[self.prompt]], environment={"A": self.prompt})
+    """
+    module(folder, "mine.py", body)
+    task = folder.task(f"_target_: mine.T, config: {{prompt: !literal '{text}'}}")
+    assert (task.args, task.environment["A"].text) == (((text,),), text)
+
+
 def test_two_projects_do_not_mix(folder):
     path = sys.path[:]
     for name in ("one", "two"):

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from launcher.config.mistakes import AlreadyReported, Report, unknown
 from launcher.config.syntax.nodes import Node
-from launcher.config.syntax.variables import MISSING, SWEEP, Variables
+from launcher.config.syntax.variables import SWEEP, Variables
 from launcher.errors import Mistake, clip, quoted
 from launcher.model import units
 
@@ -59,7 +59,7 @@ class Reader:
         return found
 
     def refuse_missing(self, node: Node) -> None:
-        if node.value == MISSING and not node.verbatim:
+        if node.is_missing:
             raise Mistake("??? must be overridden; give this key a value, as KEY=VALUE on the command line")
 
     def unexpanded(self, node: Node) -> str:

@@ -19,8 +19,8 @@ from launcher.config.fields.kinds import (
 )
 from launcher.config.fields.reader import Reader
 from launcher.config.mistakes import AlreadyReported
-from launcher.config.syntax.nodes import Node
-from launcher.config.syntax.variables import IDENTIFIER, MISSING, check_fits_exec, check_sendable
+from launcher.config.syntax.nodes import MISSING, Node
+from launcher.config.syntax.variables import IDENTIFIER, check_fits_exec, check_sendable
 from launcher.config.syntax.words import is_json_object, map_text, quote_text, quote_word, split_words
 from launcher.errors import Mistake, clip, quoted
 from launcher.model import sweeps, units

@@ -21,7 +21,7 @@ from launcher.config.merge.tasks import TaskStack
 from launcher.config.mistakes import Report, unknown
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node, Source
-from launcher.config.syntax.variables import MISSING, Variables, check_sendable
+from launcher.config.syntax.variables import Variables, check_sendable
 from launcher.errors import InputError, Mistake, Problem, clip, quoted
 from launcher.model import graph
 from launcher.model.names import split_names
@@ -138,7 +138,7 @@ class Resolver:
         self.from_profile = {
             name: child
             for name, child in self.profile.global_vars.items()
-            if name not in declared or (declared[name].value == MISSING and not declared[name].verbatim)
+            if name not in declared or declared[name].is_missing
         }
         declared = declared | self.from_profile
         for name, child in declared.items():

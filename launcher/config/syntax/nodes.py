@@ -12,6 +12,7 @@ from launcher.errors import clip, quoted
 
 MAX_DEPTH = 100
 MAX_NODES = 1_000_000
+MISSING = "???"
 NULL_WORDS = frozenset({"~", "null", "Null", "NULL"})
 _EXCERPT_WIDTH = 120
 
@@ -51,6 +52,11 @@ class Node(Struct, gc=False):
     @property
     def is_empty(self) -> bool:
         return isinstance(self.value, str) and (not self.value or (self.plain and self.value in NULL_WORDS))
+
+    @property
+    def is_missing(self) -> bool:
+        """A required value that nothing has filled in."""
+        return self.value == MISSING and not self.verbatim
 
     @property
     def shape(self) -> str:

@@ -19,7 +19,6 @@ _HALF_BRACKETED = (  # <sweep.csv>> is more likely a pair of redirections
     r"(?<!<)(?:<<((?:global_vars|sweep)\.[\w.-]++)>(?!>)|<(global_vars\.[\w.-]++)>>)"
 )
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-MISSING = "???"
 _MAX_TEXT = 64 << 20
 _OVERHEAD = 32  # for each text, so that a flood of tiny ones is stopped too
 MAX_WORD_BYTES = 128 << 10  # Linux's MAX_ARG_STRLEN, with the closing NUL
@@ -156,7 +155,7 @@ class Variables:
         with self._report.catching(node):
             if not isinstance(node.value, str):
                 raise Mistake(f"the variable {quoted(name)} is {node.shape}; quote it to make it text")
-            if node.value == MISSING and not node.verbatim:
+            if node.is_missing:
                 raise Mistake(f"??? must be overridden; add pipeline.global_vars.{clip(name)}=VALUE")
             value = check_fits_exec(self.expand(node.value, node), "SANDBOX_VAR_=" + name)
             if SWEEP.search(value):

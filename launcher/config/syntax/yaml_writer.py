@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from launcher.config.syntax.nodes import Placed
-from launcher.config.syntax.variables import MISSING, PLACEHOLDER
+from launcher.config.syntax.nodes import MISSING, Placed
+from launcher.config.syntax.variables import PLACEHOLDER
 from launcher.config.syntax.yaml_reader import LITERAL_TAG
 
 

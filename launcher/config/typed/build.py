@@ -10,7 +10,7 @@ from launcher.config.classes import SandboxTask, TypedTask
 from launcher.config.fields.reader import Reader
 from launcher.config.mistakes import AlreadyReported, unknown
 from launcher.config.syntax.from_python import Converter
-from launcher.config.syntax.nodes import Node
+from launcher.config.syntax.nodes import MISSING, Node
 from launcher.config.syntax.variables import PLACEHOLDER
 from launcher.config.typed.fill import ConfigReader
 from launcher.config.typed.project_imports import ProjectImports
@@ -82,8 +82,8 @@ class TypedTasks:
 
 def _keep_literals(config: Node | None, built: Node) -> None:
     """What `build()` returns may use variables, but what was `!literal` in `config` stays as it is."""
-    given = (str(node.value) for node in (config.texts() if config else ()) if node.verbatim)
-    literals = {match[0] for text in given for match in re.finditer(PLACEHOLDER, text)}
+    given = {str(node.value) for node in (config.texts() if config else ()) if node.verbatim}
+    literals = {match[0] for text in given for match in re.finditer(PLACEHOLDER, text)} | (given & {MISSING})
     for node in built.texts() if literals else ():
         node.verbatim = any(literal in node.value for literal in literals)
 

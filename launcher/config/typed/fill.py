@@ -12,7 +12,6 @@ from launcher.config.classes import SandboxTask, SlurmConfig
 from launcher.config.fields.reader import Reader
 from launcher.config.mistakes import AlreadyReported, Report, nearest, one_of, unknown
 from launcher.config.syntax.nodes import Node, guess_scalar
-from launcher.config.syntax.variables import MISSING
 from launcher.errors import Mistake, clip
 from launcher.model import units
 
@@ -35,7 +34,7 @@ class ConfigReader:
             self.reader.report.add(given[name], unknown(f"{cls.__name__} field", name, likely))
         misspelled = {nearest(name, wanted) for name in strays}
         missing = [name for name in wanted if name not in misspelled]
-        missing += [name for name, child in given.items() if name in fields and child.value == MISSING]
+        missing += [name for name, child in given.items() if name in fields and child.is_missing]
         for name in missing:
             message = (
                 f"{cls.__name__} needs a value for '{name}'; set it, or override it with {key}.{name}=VALUE"
