@@ -191,15 +191,15 @@ class Run:
         from launcher.api.submit.submission import Choices
         from launcher.config.merge.pipeline import Options
 
-        choices = Choices(rerun=rerun, may_reuse=reuse, allocation=Options(hold=hold, pack=pack, time=time))
-        return self.resume_with(choices, overrides, current_code=current_code)
+        allocation = Options(hold=hold, pack=pack, time=time)
+        choices = Choices(rerun=rerun, may_reuse=reuse, allocation=allocation, current_code=current_code)
+        return self.resume_with(overrides, choices)
 
-    def resume_with(self, choices: "Choices", overrides: Sequence[str], *, current_code: bool) -> "Run":
-        from launcher.api.submit.resuming import Observed, resume_run
+    def resume_with(self, overrides: Sequence[str], choices: "Choices") -> "Run":
+        from launcher.api.submit.resuming import resume_run
 
-        state = self.status()["state"]
-        observed = Observed(self.record, state, self.tasks(), self.is_settled, self.trouble)
-        launched = resume_run(observed, overrides, current_code=current_code, choices=choices)
+        state = self.status()["state"]  # first, since it may switch to a newer submission
+        launched = resume_run(self.monitor, state, self.tasks(), overrides, choices)
         return Run(*launched) if launched else self
 
     def tasks(self, *, with_logs: bool = False) -> list[TaskState]:

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,11 +13,13 @@ from launcher.config.mistakes import Report
 from launcher.config.resolve import amend
 from launcher.errors import InputError, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
-from launcher.model.states import Cause, State
+from launcher.model.states import LIVE, Cause, State
 from launcher.plan.links import make_links
+from launcher.state.monitor import Monitor
 from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
-from launcher.store.runs import RunRecord, hold_run, load_pipeline, load_run
+from launcher.store.final_status import has_status
+from launcher.store.runs import Submission, hold_run, load_pipeline, load_run
 
 _EDITS_ARE_NOT_USED = (
     "resume runs the stored pipeline, so an edit of the pipeline file or the profile is not used. "
@@ -26,54 +27,44 @@ _EDITS_ARE_NOT_USED = (
 )
 
 
-class Observed(NamedTuple):
-    """The state of the run that is to be resumed."""
-
-    record: RunRecord
-    state: str
-    tasks: list[TaskState]
-    is_settled: bool
-    trouble: str | None
-
-
 @using_caches()
 def resume_run(
-    run: Observed, overrides: Sequence[str], *, current_code: bool, choices: Choices
+    monitor: Monitor, state: str, tasks: list[TaskState], overrides: Sequence[str], choices: Choices
 ) -> Launched | None:
-    """Returns None if every task has already succeeded."""
-    record = run.record
-    if run.state in ("pending", "running"):
-        raise InputError(f"run {record.run_id} is still {run.state}; wait for it, or cancel it first")
-    finished = {task.record.name for task in run.tasks if task.verdict.state == "succeeded"}
+    """`state` and `tasks` are those of the monitor's run. Returns None if nothing is left to do."""
+    record = monitor.run
+    if state in LIVE:
+        raise InputError(f"run {record.run_id} is still {state}; wait for it, or cancel it first")
+    finished = {task.record.name for task in tasks if task.verdict.state == "succeeded"}
     stored = load_pipeline(record)
     rerun = earlier.tasks_to_rerun(stored, choices.rerun)
     if choices.allocation.pack is not None:
         overrides = [*overrides, f"pipeline.pack={choices.allocation.pack}"]
-    again, outdated = _outdated_shards(stored, run.tasks, rerun)
+    again, outdated = _outdated_shards(stored, tasks, rerun)
     pipeline = amend(stored, overrides, finished - outdated.keys())
     done = {
         name: {shard: made for shard, made in shards.items() if shard not in outdated.get(name, ())}
-        for name, shards in earlier.succeeded(record, run.tasks).items()
+        for name, shards in earlier.succeeded(record, tasks).items()
     }
-    afresh = tuple(sorted(again | _not_yet_afresh(run)))
-    may_judge = choices.may_reuse and not current_code
-    to_judge = _shards_with_changed_gates(stored, pipeline, run.tasks, outdated) if may_judge else {}
+    afresh = tuple(sorted(again | _not_yet_afresh(record.latest, tasks)))
+    may_judge = choices.may_reuse and not choices.current_code
+    to_judge = _shards_with_changed_gates(stored, pipeline, tasks, outdated) if may_judge else {}
     first = record.submissions[0]
     request = Request(rerun, choices.may_reuse, first.inherited, first.inherited_needs)._replace(
         submissions=record.submissions, done=done, afresh=afresh, to_judge=to_judge
     )
     shards = {task.name: () if task.skip else request.still_to_do(task) for task in pipeline.tasks}
-    if not to_judge and not _has_work(shards, run.tasks, stored, pipeline):
-        if run.state not in ("succeeded", "skipped"):
+    if not to_judge and not _has_work(shards, tasks, stored, pipeline):
+        if state not in ("succeeded", "skipped"):
             raise InputError(
                 f"with these overrides nothing is left to run, so run {record.run_id} stays as it is"
             )
         choices.notify(f"run {record.run_id} has nothing left to do")
         return None
-    if not run.is_settled:
-        if run.trouble:
+    if not has_status(record.folder, record.latest.number):
+        if monitor.trouble:
             raise TargetError(
-                f"run {record.run_id} cannot be resumed until its jobs have ended: {run.trouble}"
+                f"run {record.run_id} cannot be resumed until its jobs have ended: {monitor.trouble}"
             )
         raise InputError(
             f"run {record.run_id} is busy: another command is resuming it, or its tasks are still stopping; "
@@ -82,7 +73,7 @@ def resume_run(
     for path, digest in first.sources.items():
         if file_digest(path) not in (digest, None):
             choices.notify(f"warning: {path} has changed since the run began. {_EDITS_ARE_NOT_USED}")
-    if current_code and not first.sources:
+    if choices.current_code and not first.sources:
         choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
     report = Report()
     resolution = with_allocation(
@@ -93,7 +84,7 @@ def resume_run(
         resolution = replace(resolution, pack_seconds=record.latest.pack_seconds)
     remaining = tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
     to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
-    ready = prepare(to_check, choices, record, keep_code=not current_code)._replace(resolution=resolution)
+    ready = prepare(to_check, choices, record)._replace(resolution=resolution)
     with hold_run(record.folder) as lock:
         if load_run(record.run_id).latest.number != record.latest.number:
             raise InputError(f"run {record.run_id} has just been resumed by another command")
@@ -103,12 +94,11 @@ def resume_run(
         return launch(ready, plan, resumed, lock, choices)
 
 
-def _not_yet_afresh(run: Observed) -> set[str]:
+def _not_yet_afresh(last: Submission, tasks: Sequence[TaskState]) -> set[str]:
     """The tasks that the last `--rerun` selected, but that never started."""
-    last = run.record.latest
     return {
         task.record.name
-        for task in run.tasks
+        for task in tasks
         if task.record.name in last.afresh
         and not any(each.attempt and each.attempt.submission == last.number for each in task.shards.values())
     }

@@ -59,6 +59,7 @@ class Choices(NamedTuple):
     rerun: Sequence[str] = ()
     may_reuse: bool = True
     allocation: Options = Options()  # --in, --pack and --time of a resume
+    current_code: bool = False  # of a resume
     on_launch: Callable[[Launched], None] = lambda launched: None  # called as soon as the run exists
 
     def request(self, resolution: Resolution) -> Request:
@@ -111,12 +112,10 @@ def remove_unsubmitted(ready: Ready, folder: RunFolder, *, is_reachable: bool = 
     shutil.rmtree(folder.root, ignore_errors=True)
 
 
-def prepare(
-    resolution: Resolution, choices: Choices, resumed: RunRecord | None = None, *, keep_code: bool = False
-) -> Ready:
+def prepare(resolution: Resolution, choices: Choices, resumed: RunRecord | None = None) -> Ready:
     pipeline = resolution.pipeline
     backend = backend_for(resolution, inputs.secret_variables(pipeline))
-    files = None if keep_code else preflight.shipped_files(resolution)
+    files = None if resumed and not choices.current_code else preflight.shipped_files(resolution)
     if problems := preflight.input_problems(resolution, backend, files):
         raise InputError(problems)
     provenance: dict[str, Any] = {}

@@ -125,10 +125,8 @@ def resume(
 
     earlier = open_run(name)
     choices = Choices(not no_cache, not no_check, rerun=rerun, may_reuse=not no_reuse)
-    choices = choices._replace(allocation=Options(**allocation))
-    return attach(
-        lambda own: earlier.resume_with(own, overrides, current_code=current_code), choices, detach, as_json
-    )
+    choices = choices._replace(allocation=Options(**allocation), current_code=current_code)
+    return attach(lambda own: earlier.resume_with(overrides, own), choices, detach, as_json)
 
 
 @click.command(epilog=RUN_HELP)
