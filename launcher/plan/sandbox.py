@@ -41,6 +41,7 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     """`image` is None, and `binds` empty, on the host. `binds` has parents before their children."""
 
     run_id: str
+    runtime: str
     image: str | None
     binds: tuple[Bind, ...]
     view: View
@@ -105,6 +106,7 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = "."
         binds = {os.path.normpath(bind.target): bind for bind in wanted}
     return Sandbox(
         run_id=plan.run_id,
+        runtime=plan.runtime_of(step.program),
         image=image,
         binds=tuple(binds[target] for target in sorted(binds)),
         view=view,

@@ -14,10 +14,9 @@ from launcher.backends.base import Backend, Place, Survey
 from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.images import image_file_path, is_image_file
-from launcher.plan.jobs import Job, Plan, Target, programs_of, runtime_name
+from launcher.plan.jobs import Plan, Target, programs_of, runtime_name
 from launcher.plan.private import PrivateValues
 from launcher.plan.sandbox import Sandbox, describe_sandbox, expand_home
-from launcher.plan.steps import Step
 from launcher.runtimes import container_runtimes, fittest_first, runtime_as
 from launcher.runtimes.base import LocalNode, LocalRuntime, RunningNode
 from launcher.state.monitor import Monitor
@@ -30,7 +29,7 @@ if TYPE_CHECKING:  # it loads OpenSSL, which `logs` and `status` do not need
 
 class LocalBackend(Backend):
     runtime_kind = LocalRuntime
-    uses_local_gpus = True
+    uses_local_gpus = True  # false where the nodes run on other machines
 
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         if self.cluster.host:
@@ -104,14 +103,14 @@ class LocalBackend(Backend):
 
     def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
         from launcher.backends.local.detach import fork_supervisor, spawn_supervisor
-        from launcher.backends.local.supervisor import Orders
+        from launcher.backends.local.shard import Orders
 
         private = PrivateValues.from_this_machine(plan, secrets)
-        orders = Orders(plan, private, job_environment(self.hidden), self.uses_local_gpus)
+        orders = Orders(plan, private, job_environment(self.hidden))
         log = plan.folder.backend_log(f"supervisor-{plan.submission}")
         # Do not fork if this shell has secrets: the child would show them in /proc/PID/environ.
         if self.may_fork and not self.hidden and sys.platform == "linux" and threading.active_count() == 1:
-            fork_supervisor(orders, self.start_node, log, lock)
+            fork_supervisor(orders, log, lock)
         else:
             spawn_supervisor(orders, log, lock)
 
@@ -137,7 +136,7 @@ class LocalBackend(Backend):
                 is_interactive=True,
             )
             sandbox = describe_sandbox(plan, job, job.steps[0], str(attempt))
-            return runtime_as(LocalRuntime, plan.runtime_of(job.task)).start(sandbox, node).wait()
+            return runtime_as(LocalRuntime, sandbox.runtime).start(sandbox, node).wait()
 
     def enter(
         self, run: RunRecord, place: Place, script: Path, arguments: list[str], *, terminal: bool
@@ -155,9 +154,9 @@ class LocalBackend(Backend):
         inside = [place.fields["bash"], f"{place.fields['lib']}/watch/{script.name}", *arguments]
         return runtime.enter(node, inside, terminal=terminal) or ["bash", str(script), *arguments]
 
-    def start_node(self, plan: Plan, job: Job, step: Step, sandbox: Sandbox, node: LocalNode) -> RunningNode:
+    def start_node(self, plan: Plan, sandbox: Sandbox, node: LocalNode) -> RunningNode:
         """Called by the supervisor."""
-        return runtime_as(LocalRuntime, plan.runtime_of(step.program)).start(sandbox, node)
+        return runtime_as(LocalRuntime, sandbox.runtime).start(sandbox, node)
 
     def monitor(self, run: RunRecord) -> Monitor:
         from launcher.backends.local.monitor import LocalMonitor

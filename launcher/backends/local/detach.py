@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from launcher.backends.local.shard import StartNode
-from launcher.backends.local.supervisor import Orders, Supervisor
+from launcher.backends.local.shard import Orders
+from launcher.backends.local.supervisor import Supervisor
 from launcher.python import python_command
 
 
@@ -21,7 +21,7 @@ def spawn_supervisor(orders: Orders, log: Path, lock: int) -> None:
     try:
         with open(log, "ab") as output:
             subprocess.run(
-                [*python_command("launcher.backends.supervise"), orders.plan.run_id],  # the id shows in `ps`
+                [*python_command(__name__), orders.plan.run_id],  # the id shows in `ps`
                 check=False,
                 input=json.dumps(msgspec.to_builtins(orders)).encode(),
                 stdout=output,
@@ -34,7 +34,12 @@ def spawn_supervisor(orders: Orders, log: Path, lock: int) -> None:
         os.close(lock)
 
 
-def fork_supervisor(orders: Orders, start_node: StartNode, log: Path, lock: int) -> None:
+def main() -> None:
+    """The process that `spawn_supervisor` starts."""
+    _supervise_as_orphan(msgspec.convert(json.load(sys.stdin), Orders))
+
+
+def fork_supervisor(orders: Orders, log: Path, lock: int) -> None:
     """Faster than starting Python again. Safe only in a small, single-threaded process on Linux."""
     with open(log, "ab") as output:
         if child := os.fork():
@@ -50,16 +55,16 @@ def fork_supervisor(orders: Orders, start_node: StartNode, log: Path, lock: int)
             for descriptor in map(int, os.listdir("/proc/self/fd")):
                 if descriptor > 2 and descriptor != lock and os.path.exists(f"/proc/self/fd/{descriptor}"):
                     os.dup2(0, descriptor, inheritable=False)
-            supervise_as_orphan(orders, start_node)
+            _supervise_as_orphan(orders)
         finally:
             os._exit(1)
 
 
-def supervise_as_orphan(orders: Orders, start_node: StartNode) -> None:
+def _supervise_as_orphan(orders: Orders) -> None:
     try:
         if os.fork() == 0:
             os.chdir("/")
-            Supervisor(orders, start_node).run()
+            Supervisor(orders).run()
     except BaseException:
         os.write(2, traceback.format_exc().encode(errors="replace"))
     finally:

@@ -7,9 +7,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
+from msgspec import Struct
+
+from launcher.backends.local.gpus import gpus_needed
 from launcher.errors import LauncherError
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.private import PrivateValues
@@ -18,9 +21,24 @@ from launcher.plan.steps import Step
 from launcher.runtimes.base import LocalNode, RunningNode
 from launcher.store.attempts import step_folder
 
-StartNode = Callable[[Plan, Job, Step, Sandbox, LocalNode], RunningNode]
 TICK = 0.1  # seconds between the attempt loop's checks of the time limit
 KILL_PATIENCE = 20  # seconds for a node to kill its ranks
+
+
+class Orders(Struct):
+    """What a supervisor is started with."""
+
+    plan: Plan
+    private: PrivateValues
+    environment: dict[str, str]
+
+
+class NodeStarter(Protocol):
+    """The part of `LocalBackend` that a supervisor uses."""
+
+    uses_local_gpus: bool
+
+    def start_node(self, plan: Plan, sandbox: Sandbox, node: LocalNode) -> RunningNode: ...
 
 
 def node_name(run_id: str, task: str, shard: int, attempt: int, step: str, node: int) -> str:
@@ -51,19 +69,10 @@ class Loop:
 
 
 class Shard:
-    def __init__(
-        self,
-        plan: Plan,
-        job: Job,
-        number: int,
-        gpus: dict[str, list[str]],
-        environment: dict[str, str],
-        private: PrivateValues,
-        start_node: StartNode,
-    ) -> None:
-        """`gpus` has the devices of each step, by its name."""
-        self._plan, self._job, self._number, self._gpus = plan, job, number, gpus
-        self._environment, self._private, self._start_node = environment, private, start_node
+    def __init__(self, orders: Orders, backend: NodeStarter, job: Job, number: int, gpus: list[str]) -> None:
+        """`gpus` are the devices of all its steps, which take them in order."""
+        self._orders, self._backend = orders, backend
+        self._job, self._number, self._gpus = job, number, gpus
         self._nodes: dict[RunningNode, Step] = {}
         self._ended: queue.SimpleQueue[tuple[RunningNode, int]] = queue.SimpleQueue()
         self._began = time.monotonic()
@@ -102,27 +111,29 @@ class Shard:
 
     def _start(self, attempt: int, name: str) -> str:
         """Starts the step's nodes. Returns an error message, or an empty string on success."""
-        plan, job = self._plan, self._job
+        plan, job = self._orders.plan, self._job
         step = next(step for step in job.steps if step.name == name)
         folder = plan.folder.attempt(job.task.name, self._number, attempt)
         sandbox, wants = describe_sandbox(plan, job, step, str(folder)), step.program.resources
         gpus = wants.gpus_per_node or 0
+        earlier_steps = job.steps[: job.steps.index(step)]
+        devices = self._gpus[gpus_needed(earlier_steps) :]
         for index in range(wants.nodes):
             node = LocalNode(
                 name=node_name(plan.run_id, job.task.name, self._number, attempt, name, index),
                 number=index,
-                gpus=tuple(self._gpus[name][index * gpus : (index + 1) * gpus]),
-                environment=self._environment,
+                gpus=tuple(devices[index * gpus : (index + 1) * gpus]),
+                environment=self._orders.environment,
                 attempt=folder,
                 log=step_folder(folder, name) / "launch.log",
             )
             try:
-                running = self._start_node(plan, job, step, sandbox, node)
+                running = self._backend.start_node(plan, sandbox, node)
             except (LauncherError, OSError) as error:
                 return str(error)
             self._nodes[running] = step
             threading.Thread(target=self._await_node, args=(running,)).start()
-            running.send(os.fsencode(self._private.input_for(step.program)))
+            running.send(os.fsencode(self._orders.private.input_for(step.program)))
         self._began = time.monotonic()  # waiting for a cloud machine does not count against the time limit
         return ""
 

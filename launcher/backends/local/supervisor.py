@@ -7,13 +7,12 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
+from typing import cast
 
-from msgspec import Struct
-
+from launcher.backends import get_backend
 from launcher.backends.local.gpus import GpuLease, gpus_needed
-from launcher.backends.local.shard import Loop, Shard, StartNode
-from launcher.plan.jobs import Job, Plan, scheduled_work
-from launcher.plan.private import PrivateValues
+from launcher.backends.local.shard import Loop, NodeStarter, Orders, Shard
+from launcher.plan.jobs import Job, scheduled_work
 from launcher.sandbox.scheduler import Pool, Scheduler, Work
 
 HEARTBEAT = 10  # seconds; the heartbeat is for other machines, which may not see our lock
@@ -22,18 +21,10 @@ SHARDS_AT_ONCE = max(8, CPUS)  # for an array with no throttle of its own
 RUNNING_AT_ONCE = max(64, 4 * CPUS)  # shards of the whole run, whatever its throttles allow
 
 
-class Orders(Struct):
-    """`uses_local_gpus` is false where the nodes run on other machines."""
-
-    plan: Plan
-    private: PrivateValues
-    environment: dict[str, str]
-    uses_local_gpus: bool = True
-
-
 class Supervisor(Pool):
-    def __init__(self, orders: Orders, start_node: StartNode) -> None:
-        self._orders, self._start_node, plan = orders, start_node, orders.plan
+    def __init__(self, orders: Orders) -> None:
+        self._orders, plan = orders, orders.plan
+        self._backend = cast(NodeStarter, get_backend(plan.cluster))
         self._jobs = {job.task.name: job for job in plan.jobs}
         self._cancel_marker = plan.folder.cancel_marker(plan.submission)
         self._unstarted = {name: len(job.shards) for name, job in self._jobs.items()}
@@ -57,7 +48,7 @@ class Supervisor(Pool):
 
     def reserve(self, task: str) -> Callable[[int], bool] | None:
         job, lease = self._jobs[task], GpuLease()
-        if self._orders.uses_local_gpus and not lease.acquire(gpus_needed(job.steps)):
+        if self._backend.uses_local_gpus and not lease.acquire(gpus_needed(job.steps)):
             return None
         idle = self._idle_loops[task]
         loop = None if idle.empty() else idle.get()
@@ -65,11 +56,8 @@ class Supervisor(Pool):
         return partial(self._run_shard, job, lease, loop)
 
     def _run_shard(self, job: Job, lease: GpuLease, loop: Loop | None, number: int) -> bool:
-        orders, task, gpus, devices = self._orders, job.task.name, {}, lease.devices
-        for step in job.steps:
-            count = gpus_needed((step,))
-            gpus[step.name], devices = devices[:count], devices[count:]
-        shard = Shard(orders.plan, job, number, gpus, orders.environment, orders.private, self._start_node)
+        orders, task = self._orders, job.task.name
+        shard = Shard(orders, self._backend, job, number, lease.devices)
         with closing(lease):
             loop = loop or Loop(orders.plan, task, orders.environment)
             try:

@@ -8,8 +8,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from launcher.backends.local import LocalBackend
-from launcher.backends.local.supervisor import Orders, Supervisor
+from launcher.backends import get_backend
+from launcher.backends.local.shard import Orders
+from launcher.backends.local.supervisor import Supervisor
 from launcher.plan.jobs import Plan
 from launcher.plan.private import PrivateValues, secrets_of
 from launcher.store.attempts import latest_attempt
@@ -39,12 +40,12 @@ def _relay_logs(shard_folder: Path, is_over: threading.Event) -> None:
 
 
 def run_staged(staged: Staged) -> int:
-    plan, backend = staged.plan, LocalBackend(staged.plan.cluster, frozenset())
+    plan = staged.plan
     # An earlier release staged this task. Its scripts do not work with this supervisor, so replace them.
     if not plan.target.is_one_machine:
         plan = replace(plan, target=replace(plan.target, is_one_machine=True))
         copy_library(plan.files.library)
-        for path, text in backend.render(plan).items():
+        for path, text in get_backend(plan.cluster).render(plan).items():
             path.write_bytes(os.fsencode(text))
     job = plan.jobs[0]
     for parent in staged.parents:
@@ -58,7 +59,7 @@ def run_staged(staged: Staged) -> int:
     relay = threading.Thread(target=_relay_logs, args=(shard_folder, is_over))
     relay.start()
     try:
-        Supervisor(orders, backend.start_node).run()
+        Supervisor(orders).run()
     finally:
         is_over.set()
         relay.join()

@@ -23,11 +23,10 @@ from launcher.backends.nemo.executors import (
 from launcher.backends.nemo.package import describe_error, import_nemo_run
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError, Notify, Problem, TargetError
-from launcher.model.pipeline import Cluster, Pipeline, Program, Resolution, Task
+from launcher.model.pipeline import Cluster, Pipeline, Program, Resolution, Resources, Task
 from launcher.plan.images import is_image_file
-from launcher.plan.jobs import Job, Plan, Target, programs_of
+from launcher.plan.jobs import Plan, Target, programs_of
 from launcher.plan.sandbox import Sandbox
-from launcher.plan.steps import Step
 from launcher.runtimes.base import LocalNode, RunningNode
 from launcher.runtimes.docker import DockerRuntime
 from launcher.store.runs import Image, RunRecord
@@ -155,19 +154,19 @@ class SupervisedBackend(LocalBackend):
             )
         return super().enter(run, place, script, arguments, terminal=terminal)
 
-    def start_node(self, plan: Plan, job: Job, step: Step, sandbox: Sandbox, node: LocalNode) -> RunningNode:
+    def start_node(self, plan: Plan, sandbox: Sandbox, node: LocalNode) -> RunningNode:
         from launcher.backends.nemo.node import NemoNode, enter_nemo_run
 
         run = enter_nemo_run(plan, node.environment)
         try:
-            executor = getattr(run, self._name)(**self._fields_for(plan, job, node))
+            executor = getattr(run, self._name)(**self._fields_for(plan, sandbox.resources, node))
             executor.packager = run.Packager()  # the project is in the job folder already
             return NemoNode(plan, executor, self._kind, sandbox, node)
         except Exception as error:
             raise TargetError(f"{self._name} could not start the task: {describe_error(error)}") from None
 
-    def _fields_for(self, plan: Plan, job: Job, node: LocalNode) -> dict[str, Any]:
-        fields, wants = executor_fields(self.cluster), job.task.resources
+    def _fields_for(self, plan: Plan, wants: Resources, node: LocalNode) -> dict[str, Any]:
+        fields = executor_fields(self.cluster)
         if self._kind.image_field:
             pinned = plan.target.images.get(wants.container or "")
             fields[self._kind.image_field] = pinned.reference if pinned else wants.container
