@@ -38,7 +38,7 @@ from launcher.errors import InputError, TargetError
 from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import Plan
 from launcher.plan.preparations import LOGIN
-from launcher.plan.private import secret_names, secrets_of
+from launcher.plan.private import private_values, secret_names
 from launcher.plan.shell import quote
 from launcher.store.paths import RunFolder
 
@@ -153,7 +153,7 @@ def _local_job(plan: Plan, dependencies: Sequence[str]) -> tuple[Any, Any]:
 
 def _slurm_job(ready: Ready, plan: Plan, executor: Any) -> tuple[Any, Any]:
     plan = with_executor_options(plan)
-    calls = list(store_secrets(plan, secrets_of(plan)))
+    calls = list(store_secrets(plan, private_values(plan)))
     if calls and "no_secrets" in ready.backend.transport.call_all(calls):
         raise TargetError(f"the job folder {plan.folder.root} cannot be written")
     script, own = describe_job(plan, plan.jobs[0], 0, executor.tunnel, {"kill-on-invalid-dep": "yes"})

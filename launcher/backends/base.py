@@ -1,14 +1,16 @@
 """The interface that every backend implements."""
 
+import signal
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from launcher.errors import Notify, Problem
+from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Cluster, Pipeline, Resolution
 from launcher.plan.jobs import Plan, Target
+from launcher.plan.private import PrivateValues, private_values
 from launcher.plan.task_file import render_task_files
 from launcher.store.runs import Image, RunRecord
 
@@ -83,9 +85,24 @@ class Backend(ABC):
     def admit(self, plan: Plan, notify: Notify, *, check: bool) -> None:  # noqa: B027 - most have no `allocation`
         """Raises TargetError if the plan can never run in the `allocation`."""
 
-    @abstractmethod
-    def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
+    def shell(self, plan: Plan) -> int:
         """Opens an interactive bash in the sandbox of the plan's only job, and returns its exit code."""
+        job = plan.jobs[0]
+        files = (plan.files.task_file(job.task.name), plan.files.library / "attempt/setup.sh")
+        secrets = private_values(plan).records_for(job.task)
+        answers = self.transport.call("attempt/shell.sh:sb_begin_shell", *files, job.shards[0], *secrets)
+        if "ready" not in answers:
+            reason = answers.get("error", "its folder cannot be written")
+            raise TargetError(f"the sandbox cannot be set up: {reason}")
+        handler = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C belongs to the shell
+        try:
+            return self._run_shell(plan, plan.folder.attempt(job.task.name, job.shards[0], 1))
+        finally:
+            signal.signal(signal.SIGINT, handler)
+
+    @abstractmethod
+    def _run_shell(self, plan: Plan, attempt: Path) -> int:
+        """Starts the shell. The folder `attempt` is prepared like that of any other attempt."""
 
     @abstractmethod
     def enter(
@@ -94,7 +111,7 @@ class Backend(ABC):
         """The command line that runs the run's `script` on the target, in the sandbox of that rank."""
 
     @abstractmethod
-    def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
+    def submit(self, plan: Plan, run: RunRecord, private: PrivateValues, lock: int) -> None:
         """Submits every job or none. The files are already in the job folder. `lock` is the run's lock."""
 
     @abstractmethod

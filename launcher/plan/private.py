@@ -16,23 +16,9 @@ def node_variable_names(program: Program) -> list[str]:
     return sorted({value.text for value in program.environment.values() if value.kind == "runtime"})
 
 
-def secrets_of(plan: Plan) -> dict[str, str]:
-    """From this process's environment."""
-    steps = (step for job in plan.jobs for step in job.steps)
-    return {name: os.environ[name] for step in steps for name in secret_names(step.program)}
-
-
 class PrivateValues(Struct):
     secrets: dict[str, str]
-    node_values: dict[str, str] = {}
-
-    @classmethod
-    def from_this_machine(cls, plan: Plan, secrets: dict[str, str]) -> "PrivateValues":
-        """For local runs, where `runtime:NAME` reads a variable of the launching shell."""
-        asked = {
-            name for job in plan.jobs for step in job.steps for name in node_variable_names(step.program)
-        }
-        return cls(secrets, {name: os.environ[name] for name in asked if name in os.environ})
+    node_values: dict[str, str]
 
     def records_for(self, program: Program) -> list[str]:
         """The NAME=VALUE records that entry.sh reads. An empty record ends the list."""
@@ -42,3 +28,13 @@ class PrivateValues(Struct):
 
     def input_for(self, program: Program) -> str:
         return "".join(f"{record}\0" for record in self.records_for(program))
+
+
+def private_values(plan: Plan) -> PrivateValues:
+    """From this process's environment. In a local run, `runtime:NAME` reads that too."""
+    programs = [step.program for job in plan.jobs for step in job.steps]
+    secrets = {name: os.environ[name] for program in programs for name in secret_names(program)}
+    if not plan.target.is_one_machine:
+        return PrivateValues(secrets, {})
+    asked = {name for program in programs for name in node_variable_names(program)}
+    return PrivateValues(secrets, {name: os.environ[name] for name in asked if name in os.environ})

@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from launcher.api.submit.submission import Choices, prepare, remove_unsubmitted, stage
 from launcher.errors import InputError
 from launcher.model.pipeline import Array, Program, Resolution, Task
-from launcher.plan.private import secrets_of
 from launcher.plan.shell import quote
 from launcher.store.cache_lock import using_caches
 from launcher.store.runs import create_run_folder, hold_run
@@ -97,6 +96,6 @@ def open_shell(resolution: Resolution, name: str, choices: Choices) -> int:
     with hold_run(folder):
         try:
             plan, _ = stage(ready, folder, choices, request)
-            return ready.backend.shell(plan, secrets_of(plan))
+            return ready.backend.shell(plan)
         finally:
             remove_unsubmitted(ready, folder)

@@ -26,7 +26,7 @@ from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Plan
 from launcher.plan.links import Link, make_links, shards_of
-from launcher.plan.private import secret_names, secrets_of
+from launcher.plan.private import private_values, secret_names
 from launcher.store.cache_lock import using_caches
 from launcher.store.origins import version_text
 from launcher.store.paths import RunFolder
@@ -250,13 +250,13 @@ def _task_records(pipeline: Pipeline, links: dict[str, Link]) -> tuple[TaskRecor
 
 def launch(ready: Ready, plan: Plan, record: RunRecord, lock: int, choices: Choices) -> Launched:
     """The record comes first, so that whatever is submitted can be found again."""
-    launched, secrets = Launched(record, ready.backend), secrets_of(plan)
+    launched, private = Launched(record, ready.backend), private_values(plan)
     with _cancelling_on_interrupt(record, ready.backend):
         save_run(record)
         choices.on_launch(launched)
         try:
             if plan.jobs:
-                ready.backend.submit(plan, record, secrets, lock)
+                ready.backend.submit(plan, record, private, lock)
         except Unreachable as error:
             raise TargetError(
                 f"{error}. `launcher status {record.run_id}` tells whether it was submitted"

@@ -101,11 +101,10 @@ class LocalBackend(Backend):
         )
         return entry.fetch(pinned)
 
-    def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
+    def submit(self, plan: Plan, run: RunRecord, private: PrivateValues, lock: int) -> None:
         from launcher.backends.local.detach import fork_supervisor, spawn_supervisor
         from launcher.backends.local.shard import Orders
 
-        private = PrivateValues.from_this_machine(plan, secrets)
         orders = Orders(plan, private, job_environment(self.hidden))
         log = plan.folder.backend_log(f"supervisor-{plan.submission}")
         # Do not fork if this shell has secrets: the child would show them in /proc/PID/environ.
@@ -114,9 +113,8 @@ class LocalBackend(Backend):
         else:
             spawn_supervisor(orders, log, lock)
 
-    def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
+    def _run_shell(self, plan: Plan, attempt: Path) -> int:
         from launcher.backends.local.gpus import GpuLease, gpus_needed
-        from launcher.backends.shell import shell_attempt
 
         job, lease = plan.jobs[0], GpuLease()
         if not lease.acquire(gpus_needed(job.steps)):
@@ -124,8 +122,7 @@ class LocalBackend(Backend):
                 "the GPUs that this task needs are in use by other runs; wait for those to end, or pass "
                 "--gpus none"
             )
-        private = PrivateValues.from_this_machine(plan, secrets)
-        with closing(lease), shell_attempt(self.transport, plan, private) as attempt:
+        with closing(lease):
             node = LocalNode(
                 name=f"sandbox-{plan.run_id}-shell",
                 number=0,

@@ -12,7 +12,7 @@ from launcher.backends import get_backend
 from launcher.backends.local.shard import Orders
 from launcher.backends.local.supervisor import Supervisor
 from launcher.plan.jobs import Plan
-from launcher.plan.private import PrivateValues, secrets_of
+from launcher.plan.private import private_values
 from launcher.store.attempts import latest_attempt
 from launcher.store.library import copy_library
 from launcher.transport.environment import job_environment
@@ -53,8 +53,8 @@ def run_staged(staged: Staged) -> int:
         if not (attempt and attempt.succeeded):
             print(f"launcher: {job.task.name} is skipped: it needs {parent}, which did not succeed")
             return 1
-    secrets = secrets_of(plan)
-    orders = Orders(plan, PrivateValues.from_this_machine(plan, secrets), job_environment(frozenset(secrets)))
+    private = private_values(plan)
+    orders = Orders(plan, private, job_environment(frozenset(private.secrets)))
     shard_folder, is_over = plan.folder.task_records(job.task.name) / "0", threading.Event()
     relay = threading.Thread(target=_relay_logs, args=(shard_folder, is_over))
     relay.start()

@@ -24,6 +24,7 @@ from launcher.backends.slurm.script import allocation_options, batch_options
 from launcher.errors import InputError, Notify, Problem, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.jobs import Job, Plan, Target
+from launcher.plan.private import PrivateValues
 from launcher.plan.shell import assignments, quote
 from launcher.python import python_command
 from launcher.store.paths import launcher_home
@@ -145,17 +146,17 @@ class NemoSlurmBackend(SlurmBackend):
     def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
         return super().try_out(with_executor_options(plan))
 
-    def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
-        return super().shell(with_executor_options(plan), secrets)
+    def shell(self, plan: Plan) -> int:
+        return super().shell(with_executor_options(plan))
 
-    def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
+    def submit(self, plan: Plan, run: RunRecord, private: PrivateValues, lock: int) -> None:
         """Submits from a child process: nemo-run has global state, and gives sbatch its whole environment."""
         log = run.folder.backend_log(f"nemo-{plan.submission}")
         with open(log, "ab") as output:
             done = subprocess.run(
                 [*python_command("launcher.backends.nemo.slurm_submit"), plan.run_id],
                 check=False,
-                input=json.dumps(msgspec.to_builtins((plan, run, secrets, lock))).encode(),
+                input=json.dumps(msgspec.to_builtins((plan, run, private, lock))).encode(),
                 stdout=subprocess.PIPE,
                 stderr=output,
                 env=job_environment(self.hidden),

@@ -18,6 +18,7 @@ from launcher.backends.slurm.script import job_name
 from launcher.backends.slurm.submit_script import array_pieces
 from launcher.errors import LauncherError
 from launcher.plan.jobs import Plan
+from launcher.plan.private import PrivateValues
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord
 
@@ -70,7 +71,7 @@ def _queue_held_jobs(plan: Plan, home: Path) -> None:
         experiment.run(detach=True)
 
 
-def _submit(plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
+def _submit(plan: Plan, run: RunRecord, private: PrivateValues, lock: int) -> None:
     backend = SlurmBackend(plan.cluster, frozenset())
     plan = with_executor_options(plan)
     folder = run.folder if plan.cluster.host else plan.folder
@@ -83,7 +84,7 @@ def _submit(plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> N
         backend.transport.call(
             "login/slurm.sh:sb_write_line", complaint_file(plan), f"through nemo-run: {said}"
         )
-    backend.submit(plan, run, secrets, lock)  # links the held jobs, and releases them
+    backend.submit(plan, run, private, lock)  # links the held jobs, and releases them
 
 
 def main() -> None:
@@ -93,11 +94,11 @@ def main() -> None:
     answer = os.dup(1)
     os.dup2(2, 1)
     given = json.load(sys.stdin)  # the arguments of NemoSlurmBackend.submit
-    plan, run, secrets, lock = msgspec.convert(given, tuple[Plan, RunRecord, dict[str, str], int])
+    plan, run, private, lock = msgspec.convert(given, tuple[Plan, RunRecord, PrivateValues, int])
     os.set_inheritable(lock, False)
     status = 0
     try:
-        _submit(plan, run, secrets, lock)
+        _submit(plan, run, private, lock)
     except LauncherError as error:
         os.write(answer, str(error).encode(errors="replace"))
         status = error.exit_code

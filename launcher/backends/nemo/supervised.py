@@ -140,10 +140,10 @@ class SupervisedBackend(LocalBackend):
         use_cache = plan.use_cache and self._kind.image_field is None
         return super().render(replace(plan, use_cache=use_cache))
 
-    def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
+    def shell(self, plan: Plan) -> int:
         if self._kind.image_field:
             raise InputError(f"{self._name} cannot open an interactive shell; use --cluster local")
-        return super().shell(plan, secrets)
+        return super().shell(plan)
 
     def enter(
         self, run: RunRecord, place: Place, script: Path, arguments: list[str], *, terminal: bool

@@ -154,14 +154,14 @@ class SlurmBackend(Backend):
             said = answers.get(job.task.name)
             yield job.task.name, None if said is None else tidy_complaint(said)
 
-    def submit(self, plan: Plan, run: RunRecord, secrets: dict[str, str], lock: int) -> None:
+    def submit(self, plan: Plan, run: RunRecord, private: PrivateValues, lock: int) -> None:
         from launcher.backends.slurm.queue import parse_ledger, tidy_complaint
 
         ledger = plan.folder.ledger(plan.submission)
         log = plan.folder.backend_log(f"submit-{plan.submission}")
         calls = [
             Call("login/slurm.sh:sb_open_ledger", ledger),
-            *store_secrets(plan, secrets),
+            *store_secrets(plan, private),
             Call("login/slurm.sh:sb_run_submit_script", plan.files.submit_script, ledger, log),
         ]
         answers = self.transport.call_all(calls, timeout=None)
@@ -181,12 +181,10 @@ class SlurmBackend(Backend):
                 f"the run could not be submitted: {answers.get('log') or 'its folder cannot be written'}"
             )
 
-    def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
-        from launcher.backends.shell import shell_attempt
+    def _run_shell(self, plan: Plan, attempt: Path) -> int:
         from launcher.backends.slurm.shell import salloc_command
 
-        with shell_attempt(self.transport, plan, PrivateValues(secrets)) as attempt:
-            return self.transport.interactive(salloc_command(plan, attempt))
+        return self.transport.interactive(salloc_command(plan, attempt))
 
     def enter(
         self, run: RunRecord, place: Place, script: Path, arguments: list[str], *, terminal: bool
@@ -222,7 +220,7 @@ class SlurmBackend(Backend):
         return kind(run, self.transport, self._queue)
 
 
-def store_secrets(plan: Plan, secrets: dict[str, str]) -> Iterator[Call]:
+def store_secrets(plan: Plan, private: PrivateValues) -> Iterator[Call]:
     files = {
         plan.folder.secret_file(job.task.name, step.secrets_name): step.program
         for job in (*plan.jobs, *(each.install for each in plan_preparations(plan) if each.install))
@@ -230,5 +228,4 @@ def store_secrets(plan: Plan, secrets: dict[str, str]) -> Iterator[Call]:
         if secret_names(step.program)
     }
     for path, program in files.items():
-        records = PrivateValues(secrets).records_for(program)
-        yield Call("login/slurm.sh:sb_store_secrets", path, *records)
+        yield Call("login/slurm.sh:sb_store_secrets", path, *private.records_for(program))

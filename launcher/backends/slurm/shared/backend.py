@@ -18,7 +18,6 @@ from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Resolution
 from launcher.model.units import format_time
 from launcher.plan.jobs import Plan, programs_of
-from launcher.plan.private import PrivateValues
 from launcher.plan.shell import join, quote
 from launcher.sandbox.hold.room import step_options
 from launcher.store.runs import RunRecord
@@ -155,10 +154,9 @@ class SharedBackend(SlurmBackend):
             monitor.asked_at = self._surveyed_at
         return monitor
 
-    def shell(self, plan: Plan, secrets: dict[str, str]) -> int:
+    def _run_shell(self, plan: Plan, attempt: Path) -> int:
         if not self._hold:
-            return super().shell(plan, secrets)
-        from launcher.backends.shell import shell_attempt
+            return super()._run_shell(plan, attempt)
         from launcher.backends.slurm.shell import shell_script
 
         found = self._found
@@ -168,15 +166,14 @@ class SharedBackend(SlurmBackend):
             f"ln -s /dev/null {quote(found.folder)}/inbox/shell-$RANDOM 2>/dev/null" if found.folder else ":"
         )
         state = f"$(squeue --noheader --jobs={found.job_id} --format=%T)"
-        with shell_attempt(self.transport, plan, PrivateValues(secrets)) as attempt:
-            lines = [
-                *[f"echo {quote(f'launcher: waiting for {self.allocation}')} >&2"] * found.is_pending,
-                *[f"while [[ {state} =~ PENDING|CONFIGURING ]]; do sleep 2; done"] * found.is_pending,
-                wake,
-                f"export SLURM_JOB_ID={found.job_id}",
-                f"trap {quote(wake)} EXIT; trap : INT",
-                "(",
-                *shell_script(plan, attempt, placement),
-                ")",
-            ]
-            return self.transport.interactive(["bash", "-c", "\n".join(lines)])
+        lines = [
+            *[f"echo {quote(f'launcher: waiting for {self.allocation}')} >&2"] * found.is_pending,
+            *[f"while [[ {state} =~ PENDING|CONFIGURING ]]; do sleep 2; done"] * found.is_pending,
+            wake,
+            f"export SLURM_JOB_ID={found.job_id}",
+            f"trap {quote(wake)} EXIT; trap : INT",
+            "(",
+            *shell_script(plan, attempt, placement),
+            ")",
+        ]
+        return self.transport.interactive(["bash", "-c", "\n".join(lines)])
