@@ -266,32 +266,22 @@ def read_sweep_values(reader: Reader, node: Node) -> tuple[str, ...]:
     return values
 
 
-class Column(tuple[str, ...]):
-    """One name's values in a list of points. Columns are zipped together, not combined as a grid."""
+def read_sweep_points(reader: Reader, node: Node) -> tuple[sweeps.Point, ...]:
+    """Each point has its names in the order of the first."""
+    names: dict[str, Node] = {}
 
-
-def read_sweep_points(reader: Reader, node: Node) -> dict[str, Column]:
-    columns: dict[str, list[str]] = {}
-
-    def read_point(item: Node) -> None:
-        if not isinstance(item.value, dict) or not item.value:
+    def read_point(item: Node) -> sweeps.Point:
+        if not (point := item.entries()):
             raise Mistake("each point is a mapping, as in [{lr: 0.1, bs: 32}, {lr: 0.3, bs: 64}]")
-        if columns and item.value.keys() != columns.keys():
-            names, first = (clip(", ".join(each)) for each in (item.value, columns))
-            raise Mistake(f"this point has {names}, and the first has {first}; give all the same names")
-        for name, child in item.value.items():
-            columns.setdefault(name, []).append(reader.attempt("sweep", child, reader.text) or "")
+        if names and point.keys() != names.keys():
+            own, first = (clip(", ".join(each)) for each in (point, names))
+            raise Mistake(f"this point has {own}, and the first has {first}; give all the same names")
+        names.update(point)
+        return {name: reader.attempt("sweep", point[name], reader.text) or "" for name in names}
 
     if not node.value:
         raise Mistake("the list has no point; add one, such as [{lr: 0.1}], or remove sweep")
-    reader.each("sweep", node, read_point)
-    return {name: Column(column) for name, column in columns.items()}
-
-
-def gather_sweep(entries: dict[str, tuple[str, ...]]) -> sweeps.Sweep:
-    if not any(isinstance(each, Column) for each in entries.values()):
-        return entries
-    return tuple(dict(zip(entries, row, strict=True)) for row in zip(*entries.values(), strict=False))
+    return tuple(reader.each("sweep", node, read_point))
 
 
 def write_sweep(sweep: sweeps.Sweep) -> Any:
@@ -373,7 +363,6 @@ SWEEP = Kind(
     ),
     "data",
     write=write_sweep,
-    gather=gather_sweep,
 )
 TASK = Kind(None, {"$ref": "#/definitions/task"}, "data")
 TASKS = Kind(

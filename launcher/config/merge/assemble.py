@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from launcher.config.fields.keys import SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import Data, Table, stored
-from launcher.config.fields.values import gather_sweep
 from launcher.config.merge.settings import Layer, setting, under, value_of
 from launcher.config.mistakes import Report, unknown
 from launcher.model import sweeps
@@ -21,7 +20,8 @@ def _values(settings: Layer, path: str) -> Data:
 
 
 def _sweep_of(settings: Layer) -> sweeps.Sweep:
-    return gather_sweep(_values(settings, "sweep"))
+    """A list of points is one setting, and a grid has one for each name."""
+    return value_of(settings, "sweep") or _values(settings, "sweep")
 
 
 def shard_count(settings: Layer) -> int:
@@ -54,7 +54,8 @@ def assemble_task(
 ) -> Task:
     beside = tuple(Service(**_program(each, SERVICE_KEYS, layer)) for each, layer in services.items())
     task = Task(**_program(name, TASK_KEYS, settings))
-    array = Array(tuple(range(sweeps.size(task.sweep)))) if task.sweep else task.resources.array
+    sweep = _sweep_of(settings)
+    array = Array(tuple(range(sweeps.size(sweep)))) if sweep else task.resources.array
     # The task's job also holds the GPUs of its services.
     gpu_type = next(filter(None, (each.resources.gpu_type for each in (task, *beside))), None)
     return replace(
@@ -62,6 +63,7 @@ def assemble_task(
         needs=needs,
         needs_each=twins,
         services=beside,
+        sweep=sweep,
         resources=replace(task.resources, array=array, gpu_type=gpu_type),
     )
 
@@ -78,7 +80,7 @@ def take_shards(name: str, twins: tuple[str, ...], layers: dict[str, Layer], rep
         if not shard_count(theirs):
             report.add(at, f"needs_each: {twin} has no sweep or array; list it under needs instead")
         elif not shard_count(own):
-            own |= {key: found for key, found in theirs.items() if key.startswith("sweep.")}
+            own |= {key: found for key, found in theirs.items() if key.partition(".")[0] == "sweep"}
             if array := value_of(theirs, ARRAY):
                 own[ARRAY] = setting(Array(array.indices), at, own["needs_each"].origin.layer)
             source = twin

@@ -8,11 +8,12 @@ from launcher.config.fields.keys import JOB_KEYS, PIPELINE_KEYS, SERVICE_KEYS, S
 from launcher.config.fields.kinds import Table
 from launcher.config.fields.mounts import read_mount
 from launcher.config.fields.reader import Reader
-from launcher.config.merge.settings import MOUNTS, PARAMETERS, SRUN_ARGS, Layer, setting
+from launcher.config.merge.settings import MOUNTS, PARAMETERS, SRUN_ARGS, Layer, setting, value_of
 from launcher.config.mistakes import nearest, unknown
 from launcher.config.syntax.nodes import Node
 from launcher.config.syntax.variables import check_exportable, check_fits_exec
 from launcher.errors import Mistake, clip, quoted
+from launcher.model import sweeps
 
 _OTHER_TOOLS_WORDS = {
     "image": "slurm_config.container",
@@ -194,7 +195,7 @@ class _LayerBuilder:
         if not isinstance(node.value, list):
             self._read_named("sweep", node, partial(values.read_sweep_values, self.reader))
             return
-        self.layer["sweep"] = setting(True, node, self.strength)  # points merge with no other sweep
-        for name, column in values.read_sweep_points(self.reader, node).items():
+        self._put("sweep", node, partial(values.read_sweep_points, self.reader))  # merges with no other sweep
+        for name, axis in sweeps.axes(value_of(self.layer, "sweep", ())).items():
             check_name("sweep variable", name)
-            self.layer[f"sweep.{name}"] = setting(column, node, self.strength)
+            self.layer[f"sweep.{name}"] = setting(axis.values, node, self.strength)
