@@ -24,7 +24,7 @@ from launcher.api.submit.staging import Ready, stage_files
 from launcher.api.submit.submission import Choices, prepare
 from launcher.backends.nemo import foreground
 from launcher.backends.nemo.package import import_nemo_run
-from launcher.backends.nemo.slurm import describe_job, with_executor_options
+from launcher.backends.nemo.slurm import describe_job
 from launcher.backends.nemo.translation import translate
 from launcher.backends.slurm import store_secrets
 from launcher.config.classes import AnyTask, SandboxPipeline
@@ -152,7 +152,6 @@ def _local_job(plan: Plan, dependencies: Sequence[str]) -> tuple[Any, Any]:
 
 
 def _slurm_job(ready: Ready, plan: Plan, executor: Any) -> tuple[Any, Any]:
-    plan = with_executor_options(plan)
     calls = list(store_secrets(plan, private_values(plan)))
     if calls and "no_secrets" in ready.backend.transport.call_all(calls):
         raise TargetError(f"the job folder {plan.folder.root} cannot be written")

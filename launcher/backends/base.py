@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from launcher.errors import Notify, Problem, TargetError
-from launcher.model.pipeline import Cluster, Pipeline, Resolution
+from launcher.model.pipeline import Cluster, Pipeline, Resolution, Resources
 from launcher.plan.jobs import Plan, Target
 from launcher.plan.private import PrivateValues, private_values
 from launcher.plan.task_file import render_task_files
@@ -61,6 +61,10 @@ class Backend(ABC):
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         """The settings that this backend does not support. It does not contact the target."""
         return iter(())
+
+    def with_defaults(self, wants: Resources) -> Resources:
+        """Adds the backend's own defaults to what a job asks for. The job's settings win."""
+        return wants
 
     @abstractmethod
     def assume(self) -> Target:

@@ -65,6 +65,14 @@ def test_one_refused_job_withdraws_those_that_nemo_run_queued(project):
     assert list(project.folder.rglob("ran")) == []
 
 
+@pytest.mark.on("nemo-slurm")
+def test_a_refusal_names_the_partition_that_the_executor_chose(project):
+    project.profile(executor={"_target_": "nemo_run.SlurmExecutor", "partition": "nonesuch"})
+    project.pipeline({"a": {"inline": "true", "slurm_config": {"nodes": 2}}})
+    said = " ".join(project.launcher("run", "p.yaml", expect=3).stderr.split())
+    assert "in partition nonesuch (set by the profile's executor)" in said
+
+
 @pytest.mark.on("nemo-local")
 def test_the_local_executor_starts_every_node_and_leaves_nothing_in_the_environment(project):
     inline = 'env > "$SANDBOX_OUTPUT/$RANK"'

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from launcher.api.submit import inputs
 from launcher.backends import backend_for
 from launcher.errors import InputError, Problem
@@ -41,6 +43,7 @@ def make_plan(
 ) -> Plan:
     """The run's id and code hash are placeholders, which a submission replaces."""
     pipeline, links = resolution.pipeline, make_links(resolution.pipeline, shards)
+    backend, jobs = backend_for(resolution), make_jobs(pipeline, links)
     return Plan(
         run_id="RUN_ID",
         submission=1,
@@ -48,7 +51,7 @@ def make_plan(
         global_vars=pipeline.global_vars,
         cluster=resolution.cluster,
         target=target,
-        jobs=make_jobs(pipeline, links),
+        jobs=tuple(replace(job, allocation=backend.with_defaults(job.allocation)) for job in jobs),
         links=links,
         code_hash="CODE_HASH",
         reusable={

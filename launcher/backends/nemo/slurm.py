@@ -21,14 +21,14 @@ from launcher.backends.nemo.executors import (
 from launcher.backends.nemo.package import import_nemo_run, require_nemo_run
 from launcher.backends.slurm import SlurmBackend
 from launcher.backends.slurm.script import allocation_options, batch_options
-from launcher.errors import InputError, Notify, Problem, TargetError
-from launcher.model.pipeline import Pipeline, Resolution
-from launcher.plan.jobs import Job, Plan, Target
+from launcher.errors import InputError, Problem, TargetError
+from launcher.model.pipeline import Pipeline, Resolution, Resources
+from launcher.plan.jobs import Job, Plan
 from launcher.plan.private import PrivateValues
 from launcher.plan.shell import assignments, quote
 from launcher.python import python_command
 from launcher.store.paths import launcher_home
-from launcher.store.runs import Image, RunRecord
+from launcher.store.runs import RunRecord
 from launcher.store.snapshot import Snapshot
 from launcher.transport.environment import job_environment
 
@@ -42,28 +42,6 @@ SET_BY_THE_JOB = ("requeue", "no-requeue", "output")
 def complaint_file(plan: Plan) -> Path:
     """The file that records why nemo-run could not queue a job."""
     return plan.folder.backend_log(f"nemo-refusal-{plan.submission}")
-
-
-def with_executor_options(plan: Plan) -> Plan:
-    """Adds the executor's sbatch options as defaults. The task's own settings win."""
-    cluster, fields = plan.cluster, executor_fields(plan.cluster)
-    defaults = {
-        name.replace("_", "-"): None if fields[name] is True else str(fields[name])
-        for name in SBATCH_FIELDS
-        if fields.get(name, False) is not False and fields[name] != ""
-    }
-
-    def fill_in(job: Job) -> Job:
-        taken = set(allocation_options(job.allocation, cluster.gpu_option))
-        taken |= MEMORY_OPTIONS if taken & MEMORY_OPTIONS else set()
-        if cluster.cpu_partition and job.allocation.partition == cluster.cpu_partition:
-            taken |= GPU_OPTIONS
-        more = {name: value for name, value in defaults.items() if name not in taken}
-        queue: dict[str, Any] = {name: more.pop(name) for name in QUEUE_OPTIONS if name in more}
-        parameters = job.allocation.additional_parameters | more
-        return replace(job, allocation=replace(job.allocation, additional_parameters=parameters, **queue))
-
-    return replace(plan, jobs=tuple(map(fill_in, plan.jobs)))
 
 
 def describe_job(
@@ -110,6 +88,22 @@ class NemoSlurmBackend(SlurmBackend):
             if complaint := unquotable_login(key, getattr(self.cluster, key) or ""):
                 yield Problem(complaint, f"cluster {self.cluster.name}")
 
+    def with_defaults(self, wants: Resources) -> Resources:
+        """The defaults are the executor's sbatch options."""
+        cluster, fields = self.cluster, executor_fields(self.cluster)
+        defaults = {
+            name.replace("_", "-"): None if fields[name] is True else str(fields[name])
+            for name in SBATCH_FIELDS
+            if fields.get(name, False) is not False and fields[name] != ""
+        }
+        taken = set(allocation_options(wants, cluster.gpu_option))
+        taken |= MEMORY_OPTIONS if taken & MEMORY_OPTIONS else set()
+        if cluster.cpu_partition and wants.partition == cluster.cpu_partition:
+            taken |= GPU_OPTIONS
+        more = {name: value for name, value in defaults.items() if name not in taken}
+        queue: dict[str, Any] = {name: more.pop(name) for name in QUEUE_OPTIONS if name in more}
+        return replace(wants, additional_parameters=wants.additional_parameters | more, **queue)
+
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
         require_nemo_run()
         survey = super().survey(pipeline, paths, snapshot)
@@ -122,19 +116,8 @@ class NemoSlurmBackend(SlurmBackend):
             raise InputError(problems)
         return survey
 
-    def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
-        """Applies the executor's default partition first, because it decides an image's architecture."""
-        default = executor_fields(self.cluster).get("partition")
-        tasks = (
-            replace(task, resources=replace(task.resources, partition=str(default)))
-            if default and not task.resources.partition
-            else task
-            for task in pipeline.tasks
-        )
-        return super().fetch_images(replace(pipeline, tasks=tuple(tasks)), target, notify)
-
     def render(self, plan: Plan) -> dict[Path, str]:
-        files = super().render(with_executor_options(plan))
+        files = super().render(plan)
         adoption = [
             "# nemo-run has queued the tasks' jobs, with the options of their batch scripts.",
             assignments(name_ending=f".{plan.submission}.{plan.run_id}", nemo_complaint=complaint_file(plan)),
@@ -142,12 +125,6 @@ class NemoSlurmBackend(SlurmBackend):
         ]
         head, mark, rest = files[plan.files.submit_script].partition("\nsb_submit")
         return files | {plan.files.submit_script: "\n".join([head, *adoption, mark + rest])}
-
-    def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
-        return super().try_out(with_executor_options(plan))
-
-    def shell(self, plan: Plan) -> int:
-        return super().shell(with_executor_options(plan))
 
     def submit(self, plan: Plan, run: RunRecord, private: PrivateValues, lock: int) -> None:
         """Submits from a child process: nemo-run has global state, and gives sbatch its whole environment."""

@@ -104,7 +104,7 @@ class SlurmBackend(Backend):
         for task in (task for task in pipeline.tasks if not task.skip):
             for name in (program.resources.container for program in (task, *task.services)):
                 if name and not is_image_file(name):
-                    partitions.setdefault(name, set()).add(task.resources.partition)
+                    partitions.setdefault(name, set()).add(self.with_defaults(task.resources).partition)
         if kind is None or not partitions:
             return {}
         from launcher.images.cache import CacheEntry, architectures_of

@@ -44,6 +44,8 @@ def _reason(resolution: Resolution, key: str, wants: Resources) -> str:
     origin = resolution.origins.get(f"{key}.slurm_config.partition")
     if not wants.partition:
         return "the cluster's default, as the task names none"
+    if wants.partition == (resolution.cluster.executor or {}).get("partition") and origin is None:
+        return "set by the profile's executor"
     if origin is None:
         return "as stored with the run"
     if wants.partition == resolution.cluster.cpu_partition and origin.layer == "profile":
