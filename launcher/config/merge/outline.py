@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import cache, partial
 
 from launcher.config.fields.keys import PIPELINE_KEYS
 from launcher.config.fields.reader import Reader
@@ -126,15 +127,13 @@ def _without_own_name(name: str, task: Node, report: Report) -> Node:
 def _read_task_files(node: Node, variables: dict[str, Node], report: Report) -> list[Node]:
     reader = Reader(report, Variables(variables, report))
     check_task_count(len(node.items()), node, report)
-    documents: dict[str, Node | None] = {}
+    read_once = cache(partial(read_document, report=report))
     tasks = []
     for path, item in reader.each("task_configs", node, lambda item: (reader.text(item), item)):
         beside = os.path.join(os.path.dirname(item.source.name), path)
         found = next((each for each in (os.path.expanduser(path), beside) if os.path.exists(each)), None)
         if found is None:
             report.add(item, f"there is no file {quoted(path)} in the current folder or beside the pipeline")
-            continue
-        if found not in documents:
-            documents[found] = read_document(found, report)
-        tasks.append(documents[found])
-    return [task for task in tasks if task]
+        elif task := read_once(found):
+            tasks.append(task)
+    return tasks

@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import re
 import traceback
+from functools import cache, partial
 from typing import Any
 
 from launcher.config.classes import SandboxTask, TypedTask
@@ -21,7 +22,7 @@ class TypedTasks:
     def __init__(self, reader: Reader, root: str) -> None:
         self.reader = reader
         self.root = root
-        self.imports: dict[str, ProjectImports] = {}
+        self.imports_for = cache(partial(ProjectImports, root))  # each module is imported once
 
     def build(self, target: str, at: Node, config: Node | None, key: str) -> Node:
         """`key` is the dotted path of the task, for messages that offer an override."""
@@ -30,9 +31,7 @@ class TypedTasks:
             raise Mistake(f"{quoted(target)} is not a dotted name; write package.module.ClassName")
         mistakes = len(self.reader.report.problems)
         try:
-            if module not in self.imports:
-                self.imports[module] = ProjectImports(self.root, module)
-            with self.imports[module].active():
+            with self.imports_for(module).active():
                 cls = self._find_class(module, name)
                 task = (
                     ConfigReader(self.reader).instance(cls, config or at.holding({}), f"{key}.config").build()
