@@ -92,7 +92,6 @@ def gather_tasks(root: Node, report: Report) -> Node:
         _add_listed(
             tasks, _read_task_files(body.pop("task_configs"), pipeline.entries("global_vars"), report), report
         )
-    check_task_count(len(tasks), listed, report)
     body["tasks"] = listed.holding(
         {name: _without_own_name(name, task, report) for name, task in tasks.items()}
     )
