@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from launcher.config.fields.reader import Reader
+from launcher.config.merge.includes import FILES_READ
 from launcher.config.merge.modelopt_preset import CommandLine
 from launcher.config.merge.outline import open_document
 from launcher.config.merge.pipeline import Options, Resolver
@@ -73,6 +74,6 @@ def resolve_arguments(
 def _wrapped(root: Node) -> Node:
     """The file of `pipeline=@FILE` usually holds just what goes under `pipeline:`."""
     body = dict(root.entries())
-    if not body or "pipeline" in body:
+    if not body or "pipeline" in body or FILES_READ in body:  # only a whole file can have `include`
         return root
     return root.holding({"job_name": body.pop("job_name"), "pipeline": root.holding(body)})

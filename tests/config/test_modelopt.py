@@ -166,6 +166,13 @@ def test_a_bad_command_line(folder, line, expected):
     assert expected in str(raised.value)
 
 
+def test_a_file_with_include_needs_the_pipeline_key(folder):
+    folder.write("base.yaml", "global_vars: {a: 1}")
+    path = folder.write("body.yaml", f"include: [base.yaml]{BODY}")
+    with pytest.raises(InputError, match="put them under `pipeline:`"):
+        main([f"pipeline=@{path}", "hf_local=/m"])
+
+
 def test_pythons_none_clears_a_setting(folder, monkeypatch):
     monkeypatch.setenv("SLURM_QOS", "q")
     wants = first_task(folder, f"{CONFIG}.qos=None", f"{CONFIG}.time=None").resources
