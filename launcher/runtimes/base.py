@@ -58,11 +58,6 @@ class Runtime:
     install_hint = ""
     image_format: ImageFormat | None = None  # if set, its images come from the launcher's image cache
 
-    @property
-    def backends(self) -> list[str]:
-        kinds = {"local": LocalRuntime, "slurm": SlurmRuntime}
-        return [name for name, kind in kinds.items() if isinstance(self, kind)]
-
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         """Yields (key, message) for each setting of `program` that this runtime does not support."""
         return iter(())

@@ -71,6 +71,14 @@ def test_what_an_executor_cannot_do_is_refused_by_name(user):
         assert f"LeptonExecutor {words}" in said
 
 
+def test_a_runtime_of_the_wrong_kind_is_refused_with_the_reason(user):
+    use(user, "SlurmExecutor", {"a": IN_IMAGE})
+    said = user.launcher("plan", "p.yaml", "--runtime", "docker", expect=2).stderr
+    assert "which submits to Slurm; use a local cluster" in said
+    said = user.launcher("plan", "p.yaml", "--cluster", "local", "--runtime", "pyxis", expect=2).stderr
+    assert "which does not submit to Slurm; use a slurm cluster" in said
+
+
 def test_a_cloud_without_shared_scratch_is_refused_before_nemo_run_is_imported(user):
     use(user, "SkypilotExecutor", fields={"cloud": "kubernetes"})
     shadow_nemo_run(user, "nemo_run.py", "raise SystemExit('imported')")
