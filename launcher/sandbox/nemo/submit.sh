@@ -17,7 +17,7 @@ sbatch() { # --parsable --job-name=NAME OPTION... SCRIPT SHARD_OFFSET
   local name=${2#--job-name=} id option is_held=
   # Shards that max_parallel throttles must share a job name, but nemo-run queued each under its own. Find it by that.
   [[ $name =~ ^(.*\.)[0-9]+(\.[^.]*\.[^.]*)$ ]] && name=${BASH_REMATCH[1]}${!#}${BASH_REMATCH[2]}
-  if [[ $name == *.prepare+* ]]; then # nemo-run queues no preparation
+  if [[ $1 == --test-only || $name == *.prepare+* ]]; then # nemo-run queues no preparation, and no trial of one
     command sbatch "$@"
     return
   fi
