@@ -26,7 +26,8 @@ def compare_runs(runs: Runs, *, sort: str | None = None, mean_over: str | Sequen
 def html_report(runs: Runs) -> str:
     """The page of `results --html`."""
     opened = open_runs(runs)
-    return render_html(get_results(opened), opened)
+    differing = collect.differing_variables(opened)
+    return render_html([collect.collect_results(run, differing) for run in opened], opened)
 
 
 def fetch_outputs(run: Run | str, folder: str | os.PathLike[str], only: str | Sequence[str] = ()) -> Path:
