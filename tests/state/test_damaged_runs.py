@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import eventually
+from tests.support.project import eventually, forget_final_status
 
 WAITS = {"a": {"inline": "echo yes >$SANDBOX_OUTPUT/began; sleep 600"}}
 DONE = {"a": {"inline": """echo '{"score": 7}' >$SANDBOX_OUTPUT/metrics.json"""}}
@@ -17,11 +17,6 @@ BAD_FILES = (b"", b"{}", b"[]", b"null", b'{"format": 1', b"\xff\xfe\0\0", b'{"r
 def listed(project):
     done = project.launcher("ls", "--json")
     return {run["run_id"]: run["state"] for run in json.loads(done.stdout)}, done.stderr.splitlines()
-
-
-def forget_final_status(status):
-    for name in ("status.json", "summary.json"):
-        Path(status["run_dir"], "submissions/1", name).unlink()
 
 
 def make_unreadable(path, request):

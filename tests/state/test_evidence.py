@@ -9,16 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import eventually
+from tests.support.project import eventually, forget_final_status
 
 SCORE = """echo '{"score": 7}' >$SANDBOX_OUTPUT/metrics.json"""
 FAILS_ONCE = "[[ -e $SANDBOX_OUTPUT/tried ]] || { touch $SANDBOX_OUTPUT/tried; exit 7; }"
-
-
-def forget_final_status(status, submission="*"):
-    for name in ("status.json", "summary.json"):
-        for path in Path(status["run_dir"]).glob(f"submissions/{submission}/{name}"):
-            path.unlink()
 
 
 @pytest.mark.on("host")

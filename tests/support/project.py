@@ -56,6 +56,12 @@ def containers_of(run_id, engine="docker"):
     ).split()
 
 
+def forget_final_status(status, submission="*"):
+    for name in ("status.json", "summary.json"):
+        for path in Path(status["run_dir"]).glob(f"submissions/{submission}/{name}"):
+            path.unlink()
+
+
 class Status(dict):
     """The document of `--json`, and the run's files."""
 
