@@ -130,6 +130,18 @@ def test_an_interrupted_exec_or_forward_leaves_nothing_and_the_task_succeeds(pro
     project.json("wait", status.id)
 
 
+@pytest.mark.on("host")
+def test_forward_under_nohup_outlives_the_terminal(project, running):
+    status = running({"a": {"inline": HOLD}})
+    forward = project.start(
+        "forward", status.id, "a", "1", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    )
+    assert forward.stdout.readline().startswith("http://127.0.0.1:")
+    forward.send_signal(signal.SIGHUP)
+    (status.scratch / "go").touch()
+    assert forward.wait(60) == 0
+
+
 @pytest.mark.on("host", "docker", "podman", "pyxis", "ssh")
 def test_exec_on_a_terminal_is_bash(project, running):
     status = running({"a": {"inline": HOLD}})

@@ -97,7 +97,8 @@ def stacks(name: str, task: str | None, as_json: bool) -> None:
 
 def _end_as_on_ctrl_c() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+        if signal.getsignal(number) is not signal.SIG_IGN:  # nohup
+            signal.signal(number, signal.default_int_handler)
 
 
 @click.command(name="exec", epilog=RUN_HELP)
