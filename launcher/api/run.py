@@ -11,6 +11,7 @@ from launcher.api.live.top import add_news, describe_ranks
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.errors import Notify, TargetError
+from launcher.model.graph import runnable_order
 from launcher.model.states import State
 from launcher.state.document import describe_run
 from launcher.state.monitor import Monitor
@@ -105,14 +106,12 @@ class Run:
         require_task(self.record, name)
         if not any(each.is_live and each.record.name == name for each in self.tasks()):
             return
-        doomed = [name]
-        for parent in doomed:  # the loop also visits the tasks that it appends
-            doomed += [
-                each.name
-                for each in self.record.tasks
-                if parent in each.needs and each.when == "success" and each.name not in doomed
-            ]
-        self.monitor.cancel(doomed[::-1])  # so that none starts when the task ends
+        needs = {each.name: each.needs for each in self.record.tasks if each.when == "success"}
+        doomed = {name: None}
+        for each in runnable_order(needs):
+            if not doomed.keys().isdisjoint(needs.get(each, ())):
+                doomed[each] = None
+        self.monitor.cancel(list(doomed)[::-1])  # so that none starts when the task ends
         for states in self.watch() if wait else ():
             if not any(each.is_live and each.record.name == name for each in states):
                 return
