@@ -116,15 +116,12 @@ class NemoSlurmBackend(SlurmBackend):
             raise InputError(problems)
         return survey
 
-    def render(self, plan: Plan) -> dict[Path, str]:
-        files = super().render(plan)
-        adoption = [
+    def _before_submitting(self, plan: Plan) -> list[str]:
+        return [
             "# nemo-run has queued the tasks' jobs, with the options of their batch scripts.",
             assignments(name_ending=f".{plan.submission}.{plan.run_id}", nemo_complaint=complaint_file(plan)),
             f"source {quote(plan.files.library / 'nemo/submit.sh')} || exit",
         ]
-        head, mark, rest = files[plan.files.submit_script].partition("\nsb_submit")
-        return files | {plan.files.submit_script: "\n".join([head, *adoption, mark + rest])}
 
     def submit(self, plan: Plan, run: RunRecord, private: PrivateValues, lock: int) -> None:
         """Submits from a child process: nemo-run has global state, and gives sbatch its whole environment."""

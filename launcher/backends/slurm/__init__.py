@@ -127,7 +127,12 @@ class SlurmBackend(Backend):
         scripts = render_preparations(plan) | {
             plan.files.batch_script(job.task.name): render_batch_script(plan, job) for job in plan.jobs
         }
-        return scripts | super().render(plan) | {plan.files.submit_script: render_submit_script(plan)}
+        submit_script = render_submit_script(plan, self._before_submitting(plan))
+        return scripts | super().render(plan) | {plan.files.submit_script: submit_script}
+
+    def _before_submitting(self, plan: Plan) -> list[str]:
+        """Lines of bash for the submit script, to run before its first job."""
+        return []
 
     def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
         from launcher.backends.slurm.queue import tidy_complaint

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from launcher.backends.slurm.preparation_scripts import option_choices
 from launcher.backends.slurm.script import job_name
@@ -47,27 +47,30 @@ def submit_script(plan: Plan, library_file: str, lines: list[str]) -> str:
     return "\n".join([*setup, "", *lines, "sb_release", ""])
 
 
-def render_submit_script(plan: Plan) -> str:
+def render_submit_script(plan: Plan, before_submitting: list[str]) -> str:
     pieces = {job.task.name: array_pieces(job, plan.target.max_array_size) for job in plan.jobs}
     preparations = plan_preparations(plan)
     queued, at_once = ([], preparations) if plan.cluster.prepare_on == LOGIN else (preparations, [])
     several = sum(map(len, pieces.values())) + len(preparations) > 1
-    calls: list[str] = []
-    ids: dict[str, list[str]] = defaultdict(list)  # by task, the bash for the id of each of its jobs
-    shard_ids: dict[str, dict[int, str]] = defaultdict(dict)
-    twins = {name for job in plan.jobs for name in (*job.twins_succeed, *job.twins_end)}
+    shards = {job.task.name: set(job.shards) for job in plan.jobs}
+    calls: list[tuple[str, str]] = []  # for each job: bash to run first, and the arguments of sb_submit
+    ids: dict[str, dict[int, str]] = defaultdict(dict)  # the bash for a job's id, by task and shard offset
 
     def add(name: str, offset: int, label: int, options: list[str], setup: str = "") -> None:
         job = join([name, offset, job_name(plan, name, label), plan.files.batch_script(name)])
-        ids[name].append(f"${{sb_ids[{len(calls)}]}}")
-        calls.append(setup + " ".join(["sb_submit", job, *options]))
+        ids[name][offset] = f"${{sb_ids[{len(calls)}]}}"
+        calls.append((setup, " ".join([job, *options])))
 
-    def ids_of(whole: tuple[str, ...], twins: tuple[str, ...], shard: int) -> list[str]:
-        own = [shard_ids[name][shard] for name in twins if shard in shard_ids[name]]
-        return [*(each for name in whole for each in ids[name]), *own]
+    def id_of_shard(name: str, shard: int) -> str:
+        index = 0 if shard in ids[name] else shard % plan.target.max_array_size
+        return f"{ids[name][shard - index]}_{index}"
+
+    def ids_of(whole: Sequence[str], twins: Sequence[str] = (), shard: int = 0) -> list[str]:
+        own = [id_of_shard(name, shard) for name in twins if shard in shards[name]]
+        return [*(each for name in whole for each in ids[name].values()), *own]
 
     for each in queued:
-        options, setup = _dependency(ids[each.after] if each.after else [], []) or [HOLD], ""
+        options, setup = _dependency(ids_of([each.after]) if each.after else [], []) or [HOLD], ""
         choices = ["\n".join(choice) for choice in option_choices(plan, each)]
         if len(choices) > 1:
             setup = f"sb_choose_options {join([plan.files.batch_script(each.name), *choices])}\n"
@@ -81,22 +84,17 @@ def render_submit_script(plan: Plan) -> str:
             if job.throttle and has_twins:  # use `throttle` job names; `singleton` runs one of each at a time
                 label, more = number % job.throttle, ["singleton"]
             elif job.throttle:  # side by side, the pieces of an array would exceed its throttle
-                end += ids[name][-1:]
+                end += ids_of([name])[-1:]
             options = _dependency(succeed, end, *more) or ([HOLD] if several else [])
             if indices:
                 options.append(quote(f"--array={indices}"))
             add(name, offset, label, options)
-        if name in twins:
-            id_at = dict(zip(pieces[name], ids[name], strict=True))
-            for shard in job.shards:
-                index = 0 if has_twins else shard % plan.target.max_array_size
-                shard_ids[name][shard] = f"{id_at[shard - index]}_{index}"
     prepare, drop = [], []
     for index, each in enumerate(at_once):
         prepare.append(f"bash {quote(plan.files.batch_script(each.name))} || sb_unprepared[{index}]=1")
-        jobs = " ".join(f'"{job_id}"' for task in each.tasks for job_id in ids[task])
+        jobs = " ".join(f'"{job_id}"' for job_id in ids_of(list(each.tasks)))
         drop.append(f"[[ ${{sb_unprepared[{index}]}} ]] && sb_drop {jobs}")
-    return submit_script(plan, "slurm/submit.sh", [*prepare, *_in_pairs(calls), *drop])
+    return submit_script(plan, "slurm/submit.sh", [*prepare, *before_submitting, *_in_pairs(calls), *drop])
 
 
 def _dependency(succeed: list[str], end: list[str], *more: str) -> list[str]:
@@ -106,10 +104,10 @@ def _dependency(succeed: list[str], end: list[str], *more: str) -> list[str]:
     return [f'"--dependency={conditions}" --kill-on-invalid-dep=yes'] if conditions else []
 
 
-def _in_pairs(calls: list[str]) -> Iterator[str]:
+def _in_pairs(calls: list[tuple[str, str]]) -> Iterator[str]:
     """Submits a long series of held jobs two at a time, for speed. A short series keeps its exact order."""
-    for is_held, group in itertools.groupby(calls, lambda call: call.endswith(HOLD)):
-        *first, last = group
-        if is_held and len(first) >= MANY_JOBS:
-            first = [call.replace("sb_submit", "sb_submit_ahead", 1) for call in first]
-        yield from (*first, last)
+    for is_held, group in itertools.groupby(calls, lambda call: call[1].endswith(HOLD)):
+        *first, (last_setup, last_arguments) = group
+        submit = "sb_submit_ahead" if is_held and len(first) >= MANY_JOBS else "sb_submit"
+        yield from (f"{setup}{submit} {arguments}" for setup, arguments in first)
+        yield f"{last_setup}sb_submit {last_arguments}"
