@@ -162,7 +162,7 @@ def _import(plan: Plan, name: str | None) -> Iterator[str]:
 
 def _install(plan: Plan, job: Job) -> Iterator[str]:
     sandbox = describe_sandbox(plan, job, job.steps[0])
-    runtime = get_runtime(plan.runtime_of(job.task))
+    runtime = get_runtime(sandbox.runtime)
     # pyxis works only through srun. There is none here, so enroot, which pyxis wraps, is called directly.
     direct = runtime_as(SlurmRuntime, runtime.image_format.tool if runtime.image_format else runtime.name)
     recipe = direct.srun(sandbox, sandbox.entry_command())

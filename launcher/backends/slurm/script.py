@@ -105,7 +105,7 @@ def driver_lines(
         sandbox = describe_sandbox(plan, job, step)
         setup, placement = place(step, sandbox)
         yield f"  {quote(step.name)})"
-        srun = srun_lines(plan, step, sandbox, placement, sandbox.entry_command())
+        srun = srun_lines(step, sandbox, placement, sandbox.entry_command())
         yield from (f"    {line}" for line in (*setup, *srun))
         yield "    ;;"
     yield from ("  esac", "}")
@@ -138,9 +138,9 @@ def _placement(job: Job, step: Step) -> list[str]:
 
 
 def srun_lines(
-    plan: Plan, step: Step, sandbox: Sandbox, placement: list[str], command: list[str], rest: str = ""
+    step: Step, sandbox: Sandbox, placement: list[str], command: list[str], rest: str = ""
 ) -> Iterator[str]:
-    recipe = runtime_as(SlurmRuntime, plan.runtime_of(step.program)).srun(sandbox, command)
+    recipe = runtime_as(SlurmRuntime, sandbox.runtime).srun(sandbox, command)
     if sandbox.image:
         yield assignments(node_variables=node_variable_names(step.program))
         yield "sb_keep_only_runtime_variables"
@@ -165,8 +165,6 @@ def gates_in_image(plan: Plan, job: Job, options: list[str]) -> Iterator[str]:
     rest = ' "$sb_output_name" "${sb_gates[@]}"'
     yield ""
     yield "hash python3 2>/dev/null || sb_run_gates() ("
-    yield from (
-        f"  {line}"
-        for line in srun_lines(plan, step, sandbox, ["--nodes=1", "--ntasks=1", *options], command, rest)
-    )
+    for line in srun_lines(step, sandbox, ["--nodes=1", "--ntasks=1", *options], command, rest):
+        yield f"  {line}"
     yield ")"

@@ -20,7 +20,7 @@ def shell_script(plan: Plan, attempt: Path, placement: list[str]) -> list[str]:
         f"source {quote(plan.files.library / 'slurm/variables.sh')}",
         f"sb_on_login_node=1; cd -- {quote(attempt)} || exit",
         *prepare_in_allocation(plan, attempt / ".private"),
-        *srun_lines(plan, step, sandbox, [*placement, *(["--pty"] if os.isatty(0) else [])], command),
+        *srun_lines(step, sandbox, [*placement, *(["--pty"] if os.isatty(0) else [])], command),
     ]
 
 

@@ -92,7 +92,7 @@ def _render_steps(plan: Plan, job: Job) -> str:
         if len(job.steps) > 1:
             setup.append(f"sb_choose_seat_nodes {step.first_node} {step.program.resources.nodes}")
         if sandbox.image and sandbox.isolation.read_only:
-            runtime, image = plan.runtime_of(step.program), sandbox.image
+            runtime, image = sandbox.runtime, sandbox.image
             if runtime == "pyxis":
                 options.append(Quoted('${sb_kept_image:+"--container-name=$sb_kept_image:no_exec"}'))
             if (runtime, image) not in images:
