@@ -10,6 +10,7 @@ import pytest
 from launcher.api.checks.quotas import free_inodes
 from launcher.transport.calls import SANDBOX
 from tests.support.project import output_of
+from tests.support.targets import has
 
 DF = "Filesystem Inodes IUsed IFree IUse% Mounted on\n/dev/a 1000 400 600 40% /a"
 
@@ -31,6 +32,16 @@ def test_check_counts_tasks_and_shards_against_the_submit_limit(project, payer, 
     assert f"queues {limit + 1} jobs at once" in found(project.json("check", "p.yaml", expect=3), "failed")
     assert "MaxSubmit" in project.launcher("run", "p.yaml", expect=3).stderr
     assert not list(project.home.glob("runs/*/records/tasks/*/*"))
+
+
+@pytest.mark.on("strict")
+@pytest.mark.skipif(not has("nemo"), reason="needs nemo-run")
+def test_check_knows_the_submit_limit_of_a_slurm_executors_account(project):
+    tunnel = {"_target_": "nemo_run.LocalTunnel", "job_dir": str(project.folder / "jobs")}
+    executor = {"_target_": "nemo_run.SlurmExecutor", "account": "small", "tunnel": tunnel}
+    project.profile(backend="nemo", executor=executor, slurm_config={})
+    project.pipeline({name: {"inline": "true"} for name in "abcd"})
+    assert "queues 4 jobs at once" in found(project.json("check", "p.yaml", expect=3), "failed")
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def _check_target(
         yield Finding("paths", "warning", problem.headline)
     yield from _graded("mounts", inspect_mounts(resolution, plan, backend.transport), InputError)
     yield from _graded("disk", inspect_inodes(plan, backend.transport, code_files), TargetError)
-    if has_containers and resolution.cluster.backend == "slurm" and target.runtime in ("pyxis", "enroot"):
+    if has_containers and backend.uses_slurm and target.runtime in ("pyxis", "enroot"):
         for problem in enroot_data_warnings(plan, backend.transport):
             yield Finding("runtime", "warning", problem.headline)
     if refusals or any(inputs.placeholder_images(resolution)):
@@ -131,7 +131,7 @@ def _check_allocations(resolution: Resolution, plan: Plan, backend: Backend) -> 
         yield from _findings(
             "scheduler", TargetError([refusal] if refusal else []), f"Slurm would accept {names}"
         )
-    if resolution.cluster.backend == "slurm":
+    if backend.uses_slurm:
         for problem in submit_limit_problems(plan, backend.transport):
             yield from _findings("scheduler", TargetError([problem]))
 

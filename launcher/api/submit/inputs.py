@@ -20,7 +20,6 @@ from launcher.plan.images import is_placeholder
 from launcher.plan.jobs import programs_of, runtime_name
 from launcher.plan.sandbox import SCRATCH
 from launcher.runtimes import get_runtime
-from launcher.runtimes.base import SlurmRuntime
 
 MAX_COMMAND_BYTES = (2 << 20) - (64 << 10)  # ARG_MAX with the usual 8 MiB stack, less the node's variables
 MAX_SERVICE_NAME = 96  # a file's name has 255 bytes, and may hold it twice, or with its task's name
@@ -32,8 +31,7 @@ def refusals(resolution: Resolution, backend: Backend, container_runtime: str | 
     yield from _beyond_limits(resolution)
     cluster = backend.cluster
     if container_runtime and not isinstance(get_runtime(container_runtime), backend.runtime_kind):
-        is_slurm = backend.runtime_kind is SlurmRuntime
-        does, usable = ("submits", "local") if is_slurm else ("does not submit", "slurm")
+        does, usable = ("submits", "local") if backend.uses_slurm else ("does not submit", "slurm")
         yield Problem(
             f"the {container_runtime} runtime does not work on cluster {cluster.name}, which {does} to "
             f"Slurm; use a {usable} cluster, or another --runtime"

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 class SlurmBackend(Backend):
     runtime_kind = SlurmRuntime
+    uses_slurm = True
     has_allocation = False  # then a named runtime is not probed: a wrong name costs no wait in the queue
 
     def assume(self) -> Target:
