@@ -144,7 +144,8 @@ def _write_archive(path: Path, members: list[_Member], shell_scripts: Collection
                     "try again once it is written, or add it to code.exclude"
                 )
             archive.write(bytes(-info.size % tarfile.BLOCKSIZE))
-        archive.write(bytes(tarfile.RECORDSIZE))  # zeros end an archive
+        archive.write(bytes(2 * tarfile.BLOCKSIZE))  # marks the end
+        archive.write(bytes(-archive.tell() % tarfile.RECORDSIZE))
     return digest.hexdigest()
 
 
