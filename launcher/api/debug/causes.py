@@ -56,6 +56,12 @@ CERTAIN = {
 # The first that matches wins, so the particular come before the general.
 SIGNS = (
     _Sign(
+        "Slurm found no room for it in the allocation",
+        "no node of the allocation has all that the task asks for",
+        "ask for less, or start a larger hold and run `launcher resume {run} --in NAME`",
+        ("launch",),
+    ),
+    _Sign(
         r"MinGRES|(?i:(requires?|must (request|specify)|at least|no|without)\b.{0,30}\bgpus?\b)",
         "the partition only accepts jobs that request a GPU",
         "set `cpu_partition` in the cluster's profile, or give the task `gpus_per_node`",

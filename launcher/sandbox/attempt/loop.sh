@@ -38,11 +38,12 @@ sb_time_is_up() { # SECONDS_AHEAD
   [[ $sb_deadline ]] && ((sb_now >= sb_deadline - $1))
 }
 
-sb_warn_of_time_limit() {
+# shellcheck disable=SC2120  # hold/steps.sh passes the phase
+sb_warn_of_time_limit() { # [allocation], if the limit is that of a shared allocation and not the task's
   sb_warned=1
   # From here on, an exit means "checkpoint saved" and not "done".
   ((sb_continuations)) && ! sb_attempt_has_failed && sb_is_checkpointing=1 &&
-    sb_claim_failure time 'time limit' phase=command
+    sb_claim_failure time "time limit${1:+ of its allocation}" "phase=${1:-command}"
   : >"$sb_attempt_dir/warned" # for the ranks that are still starting
   sb_send_warning
 }

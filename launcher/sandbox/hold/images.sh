@@ -34,10 +34,7 @@ sb_keep_image() { # TOOL IMAGE
     sb_start_image_server "$1" "$2" "$key" "$folder" || : >"$folder/ended"
   fi
   while [[ -d $folder && ! -e $folder/ready && ! -e $folder/ended ]]; do
-    sb_mind_neighbours
-    [[ $sb_must_stop || $sb_terminated ]] && return 1
-    sb_note_waiting
-    sleep 0.1
+    sb_keep_waiting 0.1 || return
     ! sb_image_server_has_died "$folder" || : >"$folder/ended"
   done
   sb_value=$key

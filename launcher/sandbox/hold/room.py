@@ -1,7 +1,10 @@
 """How large an allocation is, and how much of it a task takes. It runs on Python 3.6."""
 
+import math
 import re
 from typing import NamedTuple
+
+_NODE_DETAILS = re.compile(r"^\s*Nodes=(\S+) CPU_IDs=([\d,-]+) Mem=(\d+) GRES=(\S*)", re.MULTILINE)
 
 
 class Size(NamedTuple):
@@ -11,6 +14,14 @@ class Size(NamedTuple):
     cpus: int
     gpus: int
     mem: int
+
+
+class Room(NamedTuple):
+    """An allocation. Its nodes may differ in size. `gpu_types` is None where Slurm does not tell."""
+
+    total: Size
+    nodes: "list[Size]"
+    gpu_types: "set[str] | None"
 
 
 class Wish(NamedTuple):
@@ -30,7 +41,23 @@ def job_fields(text: str) -> "dict[str, str]":
     return dict(reversed(re.findall(r"(?:^|\s)([A-Z][\w/:]*)=(\S*)", text.partition("\n")[2])))
 
 
-def size_of(fields: "dict[str, str]") -> Size:
+def room_of(job: str) -> Room:
+    """`job` is what `scontrol --details show job` prints. It lists the nodes only once the job runs."""
+    total = _total_size(job_fields(job))
+    even = Size(1, *(math.ceil(amount / total.nodes) for amount in total[1:]))
+    nodes: list[Size] = []
+    types: set[str] = set()
+    for names, cpus, mem, gres in _NODE_DETAILS.findall(job):
+        gpus = re.findall(r"(?:^|,)gpu:(?:([^:(,]+):)?(\d+)\(", gres)
+        types.update(kind.lower() for kind, _ in gpus)
+        node = Size(1, _count(cpus), sum(int(count) for _, count in gpus), int(mem) or even.mem)
+        nodes += [node] * _count_hosts(names)
+    if tuple(map(sum, zip(*nodes)))[:3] != total[:3]:  # Slurm's versions differ in how they print them
+        return Room(total, [even] * total.nodes, None)
+    return Room(total, nodes, types)
+
+
+def _total_size(fields: "dict[str, str]") -> Size:
     nodes, cpus = (int(fields[name].partition("-")[0]) for name in ("NumNodes", "NumCPUs"))
     totals = (
         fields.get("TRES") or fields.get("AllocTRES", "").replace("(null)", "") or fields.get("ReqTRES", "")
@@ -54,21 +81,28 @@ def seconds_left(fields: "dict[str, str]") -> "int | None":
     return None if limit is None else max(0, limit - (used or 0))
 
 
-def share(wish: Wish, size: Size) -> Size:
+def most_on_each_node(wish: Wish, room: Room) -> Size:
+    """What the task can have on every one of its nodes, if it gets the largest that have its GPUs."""
+    able = [node for node in room.nodes if node.gpus >= wish.gpus]
+    nodes = able if len(able) >= wish.nodes else room.nodes
+    return Size(*(sorted(amounts)[-wish.nodes :][0] for amounts in zip(*nodes)))
+
+
+def share(wish: Wish, room: Room) -> Size:
     """A task's share. By default, CPUs are in proportion to its GPUs, and memory to its CPUs."""
+    total, most = room.total, most_on_each_node(wish, room)
     cpus = wish.cpus or 1
     if wish.exclusive:
-        cpus = max(cpus, size.cpus // size.nodes // wish.ranks)
-    elif not wish.cpus and wish.gpus and size.gpus:
-        cpus = max(1, size.cpus * min(wish.gpus, size.gpus) // size.gpus // wish.ranks)
+        cpus = max(cpus, most.cpus // wish.ranks)
+    elif not wish.cpus and wish.gpus and total.gpus:
+        cpus = max(1, min(most.cpus, total.cpus * wish.gpus // total.gpus) // wish.ranks)
     cpus *= wish.ranks
-    mem = size.mem // size.nodes if wish.mem == 0 else wish.mem or size.mem * cpus // size.cpus
+    mem = most.mem if wish.mem == 0 else wish.mem or min(most.mem, total.mem * cpus // total.cpus)
     return Size(wish.nodes, cpus * wish.nodes, wish.gpus * wish.nodes, mem * wish.nodes)
 
 
-def step_options(wish: Wish, size: Size) -> "list[str]":
-    """The srun options that reserve the task's share. The step waits until that much is free."""
-    taken = share(wish, size)
+def step_options(wish: Wish, taken: Size) -> "list[str]":
+    """The srun options that reserve the task's share."""
     kind = wish.gpu_type + ":" if wish.gpu_type else ""
     return [
         "--exact",
@@ -79,6 +113,23 @@ def step_options(wish: Wish, size: Size) -> "list[str]":
         f"--mem={taken.mem // wish.nodes}M",
         f"--gres=gpu:{kind}{wish.gpus}" if wish.gpus else "--gres=none",
     ]
+
+
+def _count(ranges: str) -> int:
+    """`0-3,8` has 5 numbers."""
+    bounds = (piece.split("-") for piece in ranges.split(","))
+    return sum(int(each[-1]) - int(each[0]) + 1 for each in bounds)
+
+
+def _count_hosts(names: str) -> int:
+    """`r[1-2]n[1-3],login` has 7."""
+    total = 0
+    for name in re.findall(r"(?:[^,[]|\[[^]]*\])+", names):
+        count = 1
+        for ranges in re.findall(r"\[([\d,-]+)\]", name):
+            count *= _count(ranges)
+        total += count
+    return total
 
 
 def _gpus(text: str) -> int:

@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any, Callable
 
 from ..scheduler import Pool, Scheduler, Work
-from .room import Size, Wish, job_fields, seconds_left, share, size_of, step_options
+from .room import Size, Wish, job_fields, room_of, seconds_left, share, step_options
 
 MOST_AT_ONCE = 512  # each is a bash and an srun on this node
 ALLOCATION_IS_ENDING = 3  # an exit code of hold/steps.sh, and of this program
@@ -24,10 +24,12 @@ ALLOCATION_IS_ENDING = 3  # an exit code of hold/steps.sh, and of this program
 
 class Runner(Pool):
     def __init__(self, orders: "dict[str, Any]", environment: "dict[bytes, bytes]", job: str) -> None:
-        """`job` is what `scontrol show job` says of the allocation."""
+        """`job` is what `scontrol --details show job` says of the allocation."""
         self._orders, self._environment = orders, environment
-        fields = job_fields(job)
-        self._size, left = size_of(fields), seconds_left(fields)
+        room, left = room_of(job), seconds_left(job_fields(job))
+        self._size = room.total
+        self._wishes = {task: Wish(**wish) for task, wish in orders["wishes"].items()}
+        self._shares = {task: share(wish, room) for task, wish in self._wishes.items()}
         self._ends = "" if left is None else str(int(time.time()) + left)
         self._taken: list[Size] = []
         self._lock = threading.Lock()
@@ -44,8 +46,7 @@ class Runner(Pool):
     def reserve(self, task: str) -> "Callable[[int], bool] | None":
         if task in self._orders["preparations"]:
             return partial(self._prepare, self._orders["preparations"][task])
-        wish = Wish(**self._orders["wishes"][task])
-        wanted = share(wish, self._size)
+        wanted = self._shares[task]
         with self._lock:
             total = Size(*map(sum, zip(wanted, *self._taken)))
             size = self._size
@@ -53,13 +54,15 @@ class Runner(Pool):
             if is_full and self._taken:
                 return None
             self._taken.append(wanted)
-        return partial(self._run_shard, task, wish)
+        return partial(self._run_shard, task)
 
-    def _run_shard(self, task: str, wish: Wish, shard: int) -> bool:
-        script = self._orders["scripts"][task]
+    def _run_shard(self, task: str, shard: int) -> bool:
+        script, taken = self._orders["scripts"][task], self._shares[task]
         try:
             allocation = [self._ends, str(self._size.nodes)]
-            loop = self._start(["bash", script, str(shard), *allocation, *step_options(wish, self._size)])
+            loop = self._start(
+                ["bash", script, str(shard), *allocation, *step_options(self._wishes[task], taken)]
+            )
             if loop.wait() == ALLOCATION_IS_ENDING:
                 self.stop()
             elif loop.returncode < 0:  # the loop was killed; TERM makes its sruns kill their ranks
@@ -68,7 +71,7 @@ class Runner(Pool):
             return loop.returncode == 0
         finally:
             with self._lock:
-                self._taken.remove(share(wish, self._size))
+                self._taken.remove(taken)
 
     def _prepare(self, command: "list[str]", shard: int) -> bool:
         process = self._start(command)

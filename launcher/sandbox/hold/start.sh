@@ -30,7 +30,7 @@ sb_show_job() {
   local pause said
   for pause in 0 1 5 30; do
     ((pause == 0)) || sleep $pause
-    said=$(scontrol show job "$SLURM_JOB_ID") && echo "$said" && return
+    said=$(scontrol --details show job "$SLURM_JOB_ID") && echo "$said" && return
   done
 }
 

@@ -46,6 +46,25 @@ sb_note_waiting() {
   ((SECONDS < sb_asked_at + 2)) || [[ -e waiting ]] || : >waiting
 }
 
+sb_keep_waiting() { # SECONDS; fails if the attempt has to stop
+  sb_mind_neighbours
+  [[ ! $sb_must_stop && ! $sb_terminated ]] || return 1
+  sb_note_waiting
+  sleep "$1"
+}
+
+# After an srun that started no rank. Succeeds if Slurm refused it only because of its neighbours, and there is room now.
+sb_outwait_neighbours() { # LOG
+  [[ $sb_futile_tries ]] || source "$sb_lib/hold/busy.sh"
+  sb_was_refused_room "$1" || return
+  set -- "$1" "$(tail -n 1 -- "$1")"
+  echo 'launcher: note: other steps may be using what this task needs, so it waits for room' >>"$1"
+  sb_await_room sb_keep_waiting "${sb_room[@]}" && return
+  sb_explain_end
+  sb_claim_failure launch "Slurm found no room for it in the allocation: ${2##*: }" phase=launch exit_code=1
+  return 1
+}
+
 # Slurm has started the step. The task's time limit counts from now.
 sb_note_placed() {
   local now
@@ -65,7 +84,7 @@ sb_mind_allocation() {
     if ((sb_count)); then sb_note_placed; else sb_note_waiting; fi
   elif [[ $sb_signal && $sb_allocation_ends && ! $sb_warned ]]; then
     printf -v now '%(%s)T' -1
-    ((now < sb_allocation_ends - sb_signal_lead)) || { sb_is_last_attempt=1 && sb_warn_of_time_limit; }
+    ((now < sb_allocation_ends - sb_signal_lead)) || { sb_is_last_attempt=1 && sb_warn_of_time_limit allocation; }
   fi
 }
 
@@ -87,6 +106,10 @@ sb_await_steps() {
   sb_collect_ended_steps || { sb_await_event "$sb_pause" && sb_collect_ended_steps; }
   sb_now=$SECONDS
   sb_mind_allocation
+  if [[ $sb_ended_step && ! $sb_is_placed ]] && ! sb_attempt_has_failed && sb_outwait_neighbours launch.log; then
+    sb_ended_step=
+    sb_start_step command
+  fi
   ((${#sb_step_pids[@]})) || ! sb_discard "$sb_tick" || return
   sb_only_removal_is_left && sb_note_end command 0 && return 1
   sb_mind_neighbours
@@ -94,7 +117,7 @@ sb_await_steps() {
 }
 
 sb_prepare_steps() {
-  sb_is_placed='' sb_deadline='' sb_asked_at=$SECONDS
+  sb_is_placed='' sb_deadline='' sb_futile_tries='' sb_asked_at=$SECONDS
   sb_require_secrets && cd -- "$sb_attempt_dir" || return
   trap sb_on_term TERM
   ((${#sb_read_only_images[@]} == 0)) || { source "$sb_lib/hold/images.sh" && sb_keep_images; } || return

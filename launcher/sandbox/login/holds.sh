@@ -56,7 +56,7 @@ sb_describe_allocation() { # HOLD_OR_JOB
   answer job_id "$job"
   answer uid "$UID"
   [[ $job ]] || return 0
-  said=$(scontrol show job "$job" 2>&1) || { answer error "$said" && return; }
+  said=$(scontrol --details show job "$job" 2>&1) || { answer error "$said" && return; }
   answer job "JobId=${said#*JobId=}" # without the warnings that scontrol may print first
 }
 

@@ -19,7 +19,7 @@ from launcher.model.pipeline import Resolution
 from launcher.model.units import format_time
 from launcher.plan.jobs import Plan, programs_of
 from launcher.plan.shell import join, quote
-from launcher.sandbox.hold.room import step_options
+from launcher.sandbox.hold.room import share, step_options
 from launcher.store.runs import RunRecord
 from launcher.store.snapshot import Snapshot
 from launcher.transport.calls import Call
@@ -106,7 +106,7 @@ class SharedBackend(SlurmBackend):
             )
             for job in plan.jobs
             for shortage in sizes.shortages(
-                sizes.wish_of(job), self._found.size, may_grow=self._found.may_grow
+                sizes.wish_of(job), self._found.room, may_grow=self._found.may_grow
             )
         ]
         if problems:
@@ -159,8 +159,8 @@ class SharedBackend(SlurmBackend):
             return super()._run_shell(plan, attempt)
         from launcher.backends.slurm.shell import shell_script
 
-        found = self._found
-        placement = step_options(sizes.wish_of(plan.jobs[0]), found.size)
+        found, wish = self._found, sizes.wish_of(plan.jobs[0])
+        placement = step_options(wish, share(wish, found.room))
         # A dummy entry in the inbox resets the hold's idle timer.
         wake = (
             f"ln -s /dev/null {quote(found.folder)}/inbox/shell-$RANDOM 2>/dev/null" if found.folder else ":"
@@ -171,6 +171,8 @@ class SharedBackend(SlurmBackend):
             *[f"while [[ {state} =~ PENDING|CONFIGURING ]]; do sleep 2; done"] * found.is_pending,
             wake,
             f"export SLURM_JOB_ID={found.job_id}",
+            f"source {quote(plan.files.library / 'hold/busy.sh')}",
+            join(["sb_await_room_for_shell", self.allocation, *placement]),
             f"trap {quote(wake)} EXIT; trap : INT",
             "(",
             *shell_script(plan, attempt, placement),

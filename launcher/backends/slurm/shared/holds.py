@@ -9,7 +9,7 @@ from launcher.backends.survey import survey_target
 from launcher.errors import InputError, TargetError
 from launcher.model.pipeline import Cluster, Resources
 from launcher.model.units import parse_time
-from launcher.sandbox.hold.room import Size, job_fields, seconds_left, size_of
+from launcher.sandbox.hold.room import Room, job_fields, room_of, seconds_left
 from launcher.transport.base import Answers, Transport
 from launcher.transport.calls import SANDBOX
 
@@ -38,7 +38,7 @@ class Allocation(NamedTuple):
 
     job_id: str
     folder: str | None
-    size: Size
+    room: Room
     seconds_left: int | None
     is_pending: bool
     may_grow: bool
@@ -104,7 +104,7 @@ def read_allocation(transport: Transport, cluster: Cluster, name: str, answers: 
     may_grow = is_pending and fields.get("OverSubscribe") in ("NO", "EXCLUSIVE")
     hold = re.match(rf"JobId=\d+ JobName={re.escape(PREFIX)}(?s:.*?)\n *WorkDir=(.*)", answers["job"])
     folder = hold[1] if hold else None
-    return Allocation(job, folder, size_of(fields), seconds_left(fields), is_pending, may_grow)
+    return Allocation(job, folder, room_of(answers["job"]), seconds_left(fields), is_pending, may_grow)
 
 
 def start_hold(transport: Transport, cluster: Cluster, name: str, wants: Resources, idle: int) -> str:
