@@ -92,6 +92,7 @@ def test_the_tasks_of_a_preempted_hold_say_so(project, node_n5):
     output_of("srun", "--partition=urgent", "--exclusive", "--ntasks=1", "true")
     ended = project.json("wait", run.id, expect=1).task("a")
     assert (ended["state"], ended["reason"], ended["attempts"]) == ("failed", f"hold {name} was preempted", 1)
+    assert f"`launcher resume {run.id} --in NAME`" in project.json("why", run.id)["failure"]["fix"]
     project.assert_nothing_left(run.id)
 
 
@@ -102,6 +103,9 @@ def test_runs_wait_for_a_queued_hold_and_one_that_is_cancelled_never_starts(proj
     dropped, kept = (project.detach({"a": task(BEGIN)}, "--in", hold["name"]) for _ in range(2))
     assert f"waits for hold {hold['name']}" in project.json("status", kept.id).task("a")["reason"]
     assert project.json("cancel", dropped.id)["state"] == "cancelled"
+    assert [each["runs"] for each in project.json("hold", "ls") if each["name"] == hold["name"]] == [
+        [kept.id]
+    ]
     output_of("scontrol", "update", f"JobId={hold['job_id']}", "StartTime=now")
     project.json("wait", kept.id)
     project.assert_nothing_left(dropped.id)
@@ -170,6 +174,7 @@ def test_after_a_dead_runner_and_a_released_hold_resume_does_the_rest_once(proje
         "cancelled",
         f"hold {name} was released or cancelled",
     )
+    assert f"b: hold {name} was released" in project.launcher("why", run.id).stdout
     project.assert_nothing_left(run.id)
 
     (run.scratch / "go").touch()
@@ -264,3 +269,23 @@ def test_a_pack_that_is_past_its_time_limit_says_so(project):
     overrun = "until scontrol update JobId=$SLURM_JOB_ID EndTime=now+3; do :; done; sleep 4"
     status = project.run({"a": {"inline": overrun}, "b": {"inline": BEGIN}}, "--time=10", pack=1, expect=1)
     assert any("the pack reached its time limit" in (each["reason"] or "") for each in status["tasks"])
+    assert f"`launcher resume {status.id} --time TIME`" in project.json("why", status.id)["failure"]["fix"]
+
+
+@pytest.mark.on("slurm")
+def test_a_task_that_checkpoints_as_its_hold_ends_is_not_told_to_ask_for_more_time(project):
+    hold = project.start_hold("--time=1")
+    saving = task(f"trap exit USR1; {WAIT}", time="1h", signal="USR1@120") | {"continuations": 1}
+    status = project.run({"a": saving}, "--in", hold["name"], expect=1)
+    assert status.task("a")["reason"] == "time limit of its allocation"
+    assert "start another hold" in project.json("why", status.id)["failure"]["fix"]
+
+
+@pytest.mark.on("slurm")
+def test_a_hold_that_is_past_its_time_limit_has_no_time_left(project):
+    """squeue prints INVALID until Slurm notices, which may happen at any moment, so its answer is edited."""
+    hold = project.start_hold("--time=5")
+    project.stand_in("squeue", f'{shutil.which("squeue")} "$@" | sed -E "s/[|][0-9]+:[0-9]+[|]/|INVALID|/"')
+    assert [each["seconds_left"] for each in project.json("hold", "ls") if each["name"] == hold["name"]] == [
+        0
+    ]

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from launcher.backends.slurm.shared import PACK
 from launcher.model.states import Cause
 from launcher.store.runs import RunRecord
 
@@ -196,6 +197,20 @@ def full_disk(run: RunRecord) -> Known:
         f"the disk that holds {place} is full, or your quota there is used up",
         f"free some space there; once there is room, `launcher resume {run.run_id}` runs the task again",
     )
+
+
+def allocation_ended(run: RunRecord, reason: str) -> Known | None:
+    """For a task that a hold or pack took with it. The task's own `time` and `requeue` would not help."""
+    name, resume = run.latest.allocation, f"launcher resume {run.run_id}"
+    if not name or not reason.startswith((f"{name} ", "time limit of its allocation", "its allocation ")):
+        return None
+    if name != PACK:
+        fix = f"start another hold and run `{resume} --in NAME`, or leave out --in to wait in the queue"
+    elif "time limit" in reason:
+        fix = f"give the pack more time with `{resume} --time TIME` (such as 8h)"
+    else:
+        fix = f"queue a new pack with `{resume}`"
+    return Known(f"{name} ended before the task did", fix)
 
 
 def likely_cause(cause: str, phase: str, evidence: list[str], resume: str) -> Known | None:

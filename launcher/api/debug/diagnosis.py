@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from launcher.api.debug.causes import ENTRYPOINT, Known, full_disk, likely_cause
+from launcher.api.debug.causes import ENTRYPOINT, Known, allocation_ended, full_disk, likely_cause
 from launcher.api.debug.hangs import explain_silent_timeout, explain_stall, with_memory_peak
 from launcher.api.run import Run
 from launcher.errors import LauncherError
@@ -112,10 +112,13 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
     known = likely_cause(cause, failure.phase, evidence, f"{run.run_id} pipeline.tasks.{name}")
     if known and run.record.latest.runtime in (None, "host"):  # there is no image, and so no entrypoint
         known = known._replace(fix=known.fix.removesuffix(f". {ENTRYPOINT}"))
+    ending = allocation_ended(run.record, verdict.reason or "")
     if hang:
         known = hang.known
     elif attempt and cause is Cause.TIME:
-        known = explain_silent_timeout(attempt) or known
+        known = explain_silent_timeout(attempt, ending) or ending or known
+    elif ending:
+        known = ending
     elif (
         attempt and known and (cause is Cause.MEMORY or "memory" in known.cause) and "GPU" not in known.cause
     ):

@@ -46,16 +46,22 @@ def explain_stall(attempt: Attempt, ranks: int) -> Hang | None:
     return Hang(Known(f"it stopped making progress: {cause}", fix), rank, stack)
 
 
-def explain_silent_timeout(attempt: Attempt) -> Known | None:
+def explain_silent_timeout(attempt: Attempt, ending: Known | None = None) -> Known | None:
+    """`ending` explains the end of a shared allocation, if the time limit was that allocation's."""
     use = read_use(attempt)
     last = [rank.samples[-1] for rank in use.ranks if rank.step == "command" and rank.samples]
     quiet = min((sample.quiet_seconds for sample in last), default=0)
     if not last or not is_long_silence(quiet, max(sample.time for sample in last) - attempt.started):
         return None
+    stall = "set `stall`, which ends a task that makes no progress and saves each rank's stack"
+    if ending:
+        return Known(
+            f"{ending.cause}. The task had been quiet for {format_time(quiet)}, so it may have hung",
+            f"{ending.fix}. If it did hang, {stall}",
+        )
     return Known(
         f"it reached its time limit after being quiet for {format_time(quiet)}, so it may have hung",
-        "set `stall`, which ends a task that makes no progress and saves each rank's stack; "
-        "while a task runs, `launcher stacks` shows them. "
+        f"{stall}; while a task runs, `launcher stacks` shows them. "
         "If it is silent by design, have it print its progress",
     )
 

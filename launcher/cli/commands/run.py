@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     "-c",
     "inline",
     metavar="CMD",
-    help="Run this bash command instead of a pipeline file. --time sets its time limit.",
+    help="Run this bash command instead of a pipeline file. Without --pack, --time sets its time limit.",
 )
 @click.option("--reqs", multiple=True, metavar="REQS", help="With -c: pip requirements. May be repeated.")
 @pipeline_flags

@@ -50,7 +50,8 @@ def print_diagnosis(run: Run, stream: TextIO) -> None:
         show(f"{quiet}; `launcher stacks {run.run_id} {task['name']}` shows where each rank is", stream)
     if found is None:
         show(f"nothing has failed; the state of run {run.run_id} is {status['state']}", stream)
-        for task in [task for task in status["tasks"] if task["state"] == "pending" and task["reason"]][:10]:
+        held_up = (task for task in status["tasks"] if task["state"] in ("pending", "cancelled"))
+        for task in [task for task in held_up if task["reason"] not in (None, "", task["state"])][:10]:
             show(f"  {task['name']}: {task['reason']}", stream)
         return
     places = ("phase", "service", "shard", "point", "attempt", "rank", "node", "host")

@@ -10,6 +10,8 @@ from launcher.errors import InputError, TargetError
 from launcher.model.pipeline import Cluster, Resources
 from launcher.model.units import parse_time
 from launcher.sandbox.hold.room import Room, job_fields, room_of, seconds_left
+from launcher.store.final_status import load_summary
+from launcher.store.paths import RunFolder, runs_folder
 from launcher.transport.base import Answers, Transport
 from launcher.transport.calls import SANDBOX
 
@@ -57,14 +59,26 @@ def list_holds(transport: Transport) -> list[Hold]:
                 name,
                 job,
                 "running" if is_running else "pending",
-                (parse_time(left) if left.strip("0:") else 0) if ":" in left else None,
+                _seconds_left(left),
                 int(nodes.partition("-")[0]),
                 None if is_running or reason == "None" else reason,
-                sorted({entry.partition(".")[0] for entry in runs.split()}),
+                sorted({entry.partition(".")[0] for entry in runs.split() if not _has_ended(entry)}),
                 folder,
             )
         )
     return sorted(holds)
+
+
+def _seconds_left(text: str) -> int | None:
+    if text == "INVALID":  # past its time limit, until Slurm notices
+        return 0
+    return parse_time(text) if ":" in text else None
+
+
+def _has_ended(entry: str) -> bool:
+    """`entry` is RUN.SUBMISSION. It stays until the hold has begun, or has removed the run's containers."""
+    run_id, _, number = entry.partition(".")
+    return number.isdecimal() and load_summary(RunFolder(runs_folder() / run_id), int(number)) is not None
 
 
 def find_hold(transport: Transport, cluster: Cluster, name: str) -> Hold:
@@ -79,7 +93,7 @@ def _no_such_hold(cluster: Cluster, name: str, holds: list[Hold]) -> InputError:
     others = f"Its holds are {', '.join(each.name for each in holds)}" if holds else "It may have ended"
     return InputError(
         f"cluster {cluster.name} has no hold {name!r}. {others}; "
-        "start one with `launcher hold start`, or name another --cluster"
+        f"start one with `launcher hold start --cluster {cluster.name}`"
     )
 
 
