@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -207,7 +208,7 @@ class Project:
     def close(self):
         for process in self._started:
             if process.poll() is None:
-                process.kill()
+                os.killpg(process.pid, signal.SIGKILL)  # its children hold the pipes too
                 process.communicate()
         for run_id in self.run_ids():
             submissions = sorted((self.home / "runs" / run_id).glob("submissions/*"))
