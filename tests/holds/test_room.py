@@ -1,15 +1,17 @@
 """Whether a task fits in a shared allocation, and its wait for room there."""
 
+import shutil
 import subprocess
 from contextlib import contextmanager
 
 import pytest
 
 from launcher.sandbox.hold.room import Size, room_of
-from tests.holds.test_sharing import BEGIN, WAIT, task
+from tests.holds.test_sharing import BEGIN, WAIT, meet, task
 from tests.support.project import eventually, output_of
 
 SERVICE = {"s": {"inline": "sleep 300", "ready": {"command": "true"}, "slurm_config": {"mem": "100M"}}}
+SMALL = task("true", cpus_per_task=1, mem="200M") | {"services": SERVICE}
 
 
 @contextmanager
@@ -60,7 +62,7 @@ def test_a_step_that_slurm_always_refuses_fails_with_slurms_reason(project):
     project.stand_in("srun", f"echo '{refusal}' >&2; exit 1")
     status = project.run({"a": task("true")}, "--in", name, expect=1)
     assert "Memory required by task" in status.task("a")["reason"]
-    assert "larger" in project.json("why", status.id)["failure"]["fix"]
+    assert "start a hold" in project.json("why", status.id)["failure"]["fix"]
 
 
 @pytest.mark.on("slurm", "strict")
@@ -82,6 +84,46 @@ def test_an_uneven_allocation_takes_what_its_nodes_can_hold_and_refuses_the_rest
         ):
             project.pipeline({"a": task("true", **config)})
             assert words in project.launcher("run", "p.yaml", "--in", job, expect=3).stderr
+        project.pipeline({"a": SMALL | {"slurm_config": SMALL["slurm_config"] | {"gpus_per_node": 1}}})
+        assert "same number of GPUs" in project.launcher("run", "p.yaml", "--in", job, expect=3).stderr
+
+
+@pytest.mark.on("slurm", "strict")
+def test_tasks_with_services_run_in_a_job_that_asked_for_its_gpus_as_one_total(project):
+    show = f'echo "[$CUDA_VISIBLE_DEVICES]" > "$SANDBOX_OUTPUT/gpu"; {meet("a", "b").replace("has", "gpu")}'
+    with_gpu = SMALL | {"inline": show, "slurm_config": SMALL["slurm_config"] | {"gpus_per_node": 1}}
+    with salloc("--nodes=2", "--ntasks-per-node=4", "--gpus=4") as job:
+        status = project.run({"a": with_gpu, "b": with_gpu, "c": SMALL | {"inline": show}}, "--in", job)
+    assert {status.read("a/gpu"), status.read("b/gpu")} <= {"[0]", "[1]"} and status.read("c/gpu") == "[]"
+
+
+@pytest.mark.on("strict")
+def test_a_task_that_a_queued_hold_cannot_take_fails_when_it_starts_despite_a_neighbour(project):
+    project.profile(slurm_config={"additional_parameters": {"begin": "now+1hour"}})
+    hold = project.start_hold("--cpus=4", "--gpus=1")
+    tasks = {
+        "neighbour": task(f"{BEGIN}; {WAIT}"),
+        "a": task("true", gpus_per_node="h100:1", cpus_per_task=1),
+    }
+    run = project.detach(tasks, "--in", hold["name"])
+    output_of("scontrol", "update", f"JobId={hold['job_id']}", "StartTime=now")
+    eventually(lambda: project.json("status", run.id).states == {"neighbour": "running", "a": "failed"})
+    assert "GPUs of type h100" in project.json("status", run.id).task("a")["reason"]
+
+
+@pytest.mark.on("strict")
+def test_a_task_goes_on_waiting_for_room_while_squeue_fails(project):
+    inside = ("--in", project.start_hold("--cpus=4", "--mem=1G")["name"])
+    first = project.detach({"a": task(f"{BEGIN}; {WAIT}", cpus_per_task=3, mem="700M")}, *inside)
+    project.await_output(first, "a/begun")
+    failures = project.write("failures", b"")
+    project.stand_in(
+        "squeue", f'[[ $* == *--steps* ]] && echo >> {failures} && exit 1; exec {shutil.which("squeue")} "$@"'
+    )
+    second = project.detach({"a": task(BEGIN, cpus_per_task=3, mem="700M")}, *inside)
+    eventually(lambda: len(failures.read_text()) > 4, "more failures than it has tries")
+    (first.scratch / "go").touch()
+    assert project.json("wait", second.id).read("a/begun") == "begun"
 
 
 @pytest.mark.parametrize(

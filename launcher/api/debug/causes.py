@@ -59,7 +59,7 @@ SIGNS = (
     _Sign(
         "Slurm found no room for it in the allocation",
         "no node of the allocation has all that the task asks for",
-        "ask for less, or start a larger hold and run `launcher resume {run} --in NAME`",
+        "change what it asks for, or start a hold that has it and run `launcher resume {run} --in NAME`",
         ("launch",),
     ),
     _Sign(

@@ -53,6 +53,8 @@ def print_diagnosis(run: Run, stream: TextIO) -> None:
         held_up = (task for task in status["tasks"] if task["state"] in ("pending", "cancelled"))
         for task in [task for task in held_up if task["reason"] not in (None, "", task["state"])][:10]:
             show(f"  {task['name']}: {task['reason']}", stream)
+        if status["state"] == "cancelled":
+            show(f"`launcher resume {run.run_id}` runs the tasks that did not finish", stream)
         return
     places = ("phase", "service", "shard", "point", "attempt", "rank", "node", "host")
     where = ", ".join(f"{name} {value}" for name in places if (value := getattr(found, name)) is not None)

@@ -13,16 +13,17 @@ sb_has_room() { # SRUN_OPTION...
 }
 
 # The launcher's own steps, such as launcher-runner, reserve nothing.
-sb_has_neighbours() {
-  squeue --noheader --steps "--jobs=$SLURM_JOB_ID" '--format=%i %j' 2>/dev/null |
-    grep -vE '^[^ ]+ launcher-(runner$|probe$|image(\.|$))' | grep -qE '^[^ ]+\.[0-9]+ '
+sb_may_have_neighbours() {
+  local steps
+  steps=$(squeue --noheader --steps "--jobs=$SLURM_JOB_ID" '--format=%i %j' 2>&1) || { [[ $steps != *'Invalid job id'* ]]; return; }
+  grep -vE '^[^ ]+ launcher-(runner$|probe$|image(\.|$))' <<<"$steps" | grep -qE '^[^ ]+\.[0-9]+ '
 }
 
 # Succeeds once there is room. Fails if PAUSE does, or after several tries while no other step could be the cause.
 sb_await_room() { # PAUSE SRUN_OPTION...
   while ((++sb_futile_tries <= 4)); do
     sb_has_room "${@:2}" && return
-    sb_has_neighbours && sb_futile_tries=0
+    sb_may_have_neighbours && sb_futile_tries=0
     "$1" 2 || return
   done
   return 1

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import NamedTuple
+from typing import Iterator, NamedTuple
 
 _NODE_DETAILS = re.compile(r"^\s*Nodes=(\S+) CPU_IDs=([\d,-]+) Mem=(\d+) GRES=(\S*)", re.MULTILINE)
 
@@ -22,6 +22,7 @@ class Room(NamedTuple):
     total: Size
     nodes: "list[Size]"
     gpu_types: "set[str] | None"
+    has_pooled_gpus: bool  # it asked for GPUs by job or by task, and not by node
 
 
 class Wish(NamedTuple):
@@ -43,7 +44,9 @@ def job_fields(text: str) -> "dict[str, str]":
 
 def room_of(job: str) -> Room:
     """`job` is what `scontrol --details show job` prints. It lists the nodes only once the job runs."""
-    total = _total_size(job_fields(job))
+    fields = job_fields(job)
+    total = _total_size(fields)
+    is_pooled = any(_gpus(fields.get(name, "")) for name in ("TresPerJob", "TresPerTask"))
     even = Size(1, *(math.ceil(amount / total.nodes) for amount in total[1:]))
     nodes: list[Size] = []
     types: set[str] = set()
@@ -53,8 +56,8 @@ def room_of(job: str) -> Room:
         node = Size(1, _count(cpus), sum(int(count) for _, count in gpus), int(mem) or even.mem)
         nodes += [node] * _count_hosts(names)
     if tuple(map(sum, zip(*nodes)))[:3] != total[:3]:  # Slurm's versions differ in how they print them
-        return Room(total, [even] * total.nodes, None)
-    return Room(total, nodes, types)
+        return Room(total, [even] * total.nodes, None, is_pooled)
+    return Room(total, nodes, types, is_pooled)
 
 
 def _total_size(fields: "dict[str, str]") -> Size:
@@ -81,16 +84,38 @@ def seconds_left(fields: "dict[str, str]") -> "int | None":
     return None if limit is None else max(0, limit - (used or 0))
 
 
-def most_on_each_node(wish: Wish, room: Room) -> Size:
+def _most_on_each_node(wish: Wish, room: Room) -> Size:
     """What the task can have on every one of its nodes, if it gets the largest that have its GPUs."""
     able = [node for node in room.nodes if node.gpus >= wish.gpus]
     nodes = able if len(able) >= wish.nodes else room.nodes
     return Size(*(sorted(amounts)[-wish.nodes :][0] for amounts in zip(*nodes)))
 
 
+def shortages(wish: Wish, room: Room, *, may_grow: bool = False) -> Iterator[str]:
+    """What the task needs and the allocation lacks. With `may_grow`, only its number of nodes is known."""
+    if wish.nodes > room.total.nodes:
+        yield f"{wish.nodes} nodes, and there are {room.total.nodes}"
+    if may_grow:
+        return
+    most, where = (
+        _most_on_each_node(wish, room),
+        f"each of {wish.nodes} nodes" if wish.nodes > 1 else "a node",
+    )
+    if wish.gpus > most.gpus:
+        yield f"{wish.gpus} GPUs on {where}, and there are {most.gpus}"
+    elif wish.gpu_type and room.gpu_types is not None and wish.gpu_type.lower() not in room.gpu_types:
+        types = " and ".join(sorted(room.gpu_types - {""})) or "no type"
+        yield f"GPUs of type {wish.gpu_type}, and those there have {types}"
+    cpus = wish.ranks * (wish.cpus or 1)
+    if cpus > most.cpus:
+        yield f"{cpus} CPUs on {where}, and there are {most.cpus}"
+    if wish.mem and 0 < most.mem < wish.mem:
+        yield f"{wish.mem} MiB of memory on {where}, and there are {most.mem}"
+
+
 def share(wish: Wish, room: Room) -> Size:
     """A task's share. By default, CPUs are in proportion to its GPUs, and memory to its CPUs."""
-    total, most = room.total, most_on_each_node(wish, room)
+    total, most = room.total, _most_on_each_node(wish, room)
     cpus = wish.cpus or 1
     if wish.exclusive:
         cpus = max(cpus, most.cpus // wish.ranks)
@@ -113,6 +138,18 @@ def step_options(wish: Wish, taken: Size) -> "list[str]":
         f"--mem={taken.mem // wish.nodes}M",
         f"--gres=gpu:{kind}{wish.gpus}" if wish.gpus else "--gres=none",
     ]
+
+
+def gpu_counts(wish: Wish, room: Room) -> "set[int]":
+    """How many GPUs there are on each of the nodes that have enough for the task."""
+    return {node.gpus for node in room.nodes if node.gpus >= wish.gpus}
+
+
+def overlap_option(wish: Wish, room: Room) -> str:
+    """For a step that overlaps the seat, which would otherwise ask for the GPUs of all nodes on its own."""
+    if not room.has_pooled_gpus:
+        return ""
+    return f"--gres=gpu:{min(gpu_counts(wish, room), default=wish.gpus)}" if wish.gpus else "--gres=none"
 
 
 def _count(ranges: str) -> int:

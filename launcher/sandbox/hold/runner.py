@@ -16,7 +16,17 @@ from functools import partial
 from typing import Any, Callable
 
 from ..scheduler import Pool, Scheduler, Work
-from .room import Size, Wish, job_fields, room_of, seconds_left, share, step_options
+from .room import (
+    Size,
+    Wish,
+    job_fields,
+    overlap_option,
+    room_of,
+    seconds_left,
+    share,
+    shortages,
+    step_options,
+)
 
 MOST_AT_ONCE = 512  # each is a bash and an srun on this node
 ALLOCATION_IS_ENDING = 3  # an exit code of hold/steps.sh, and of this program
@@ -28,9 +38,14 @@ class Runner(Pool):
         self._orders, self._environment = orders, environment
         room, left = room_of(job), seconds_left(job_fields(job))
         self._size = room.total
-        self._wishes = {task: Wish(**wish) for task, wish in orders["wishes"].items()}
-        self._shares = {task: share(wish, room) for task, wish in self._wishes.items()}
-        self._ends = "" if left is None else str(int(time.time()) + left)
+        ends = "" if left is None else str(int(time.time()) + left)
+        self._shares: dict[str, Size] = {}
+        self._arguments: dict[str, list[str]] = {}  # of sb_run_shard in steps.sh
+        for task, fields in orders["wishes"].items():
+            wish = Wish(**fields)
+            self._shares[task] = share(wish, room)
+            facts = [ends, str(room.total.nodes), overlap_option(wish, room), next(shortages(wish, room), "")]
+            self._arguments[task] = facts + step_options(wish, self._shares[task])
         self._taken: list[Size] = []
         self._lock = threading.Lock()
         self.is_stopping = False
@@ -57,12 +72,9 @@ class Runner(Pool):
         return partial(self._run_shard, task)
 
     def _run_shard(self, task: str, shard: int) -> bool:
-        script, taken = self._orders["scripts"][task], self._shares[task]
+        script = self._orders["scripts"][task]
         try:
-            allocation = [self._ends, str(self._size.nodes)]
-            loop = self._start(
-                ["bash", script, str(shard), *allocation, *step_options(self._wishes[task], taken)]
-            )
+            loop = self._start(["bash", script, str(shard), *self._arguments[task]])
             if loop.wait() == ALLOCATION_IS_ENDING:
                 self.stop()
             elif loop.returncode < 0:  # the loop was killed; TERM makes its sruns kill their ranks
@@ -71,7 +83,7 @@ class Runner(Pool):
             return loop.returncode == 0
         finally:
             with self._lock:
-                self._taken.remove(taken)
+                self._taken.remove(self._shares[task])
 
     def _prepare(self, command: "list[str]", shard: int) -> bool:
         process = self._start(command)

@@ -55,13 +55,16 @@ sb_keep_waiting() { # SECONDS; fails if the attempt has to stop
 
 # After an srun that started no rank. Succeeds if Slurm refused it only because of its neighbours, and there is room now.
 sb_outwait_neighbours() { # LOG
+  local reason="it needs $sb_shortage"
   [[ $sb_futile_tries ]] || source "$sb_lib/hold/busy.sh"
   sb_was_refused_room "$1" || return
-  set -- "$1" "$(tail -n 1 -- "$1")"
-  echo 'launcher: note: other steps may be using what this task needs, so it waits for room' >>"$1"
-  sb_await_room sb_keep_waiting "${sb_room[@]}" && return
+  if [[ ! $sb_shortage ]]; then # an allocation that was still queued at submission may turn out too small
+    reason=$(tail -n 1 -- "$1") reason=${reason##*: }
+    echo 'launcher: note: other steps may be using what this task needs, so it waits for room' >>"$1"
+    sb_await_room sb_keep_waiting "${sb_room[@]}" && return
+  fi
   sb_explain_end
-  sb_claim_failure launch "Slurm found no room for it in the allocation: ${2##*: }" phase=launch exit_code=1
+  sb_claim_failure launch "Slurm found no room for it in the allocation: $reason" phase=launch exit_code=1
   return 1
 }
 
@@ -139,9 +142,10 @@ sb_explain_end() {
   fi
 }
 
-sb_run_shard() { # SHARD ALLOCATION_ENDS ALLOCATION_NODES SRUN_OPTION...
+sb_run_shard() { # SHARD ALLOCATION_ENDS ALLOCATION_NODES OVERLAP_OPTION SHORTAGE SRUN_OPTION...
   local restart=0 status=1 has_succeeded=
-  sb_shard=$1 sb_allocation_ends=$2 sb_allocation_nodes=$3 sb_room=("${@:4}") sb_step_names=() sb_step_pids=()
+  sb_shard=$1 sb_allocation_ends=$2 sb_allocation_nodes=$3 sb_overlap_option=$4 sb_shortage=$5 sb_room=("${@:6}")
+  sb_step_names=() sb_step_pids=()
   sb_is_cancelled && exit 1
   until sb_is_cancelled; do
     sb_run_attempt "$SLURM_JOB_ID" $((restart++)) && status=0 has_succeeded=1

@@ -16,6 +16,7 @@ from launcher.plan.steps import Step
 from launcher.store.preparations import outcome_stem
 
 NO_THROTTLE = 1 << 20  # only free resources limit how many shards run
+OVERLAP = ("--overlap", Quoted('${sb_overlap_option:+"$sb_overlap_option"}'))  # see hold/room.py
 
 
 def start_script(plan: Plan) -> Path:
@@ -103,7 +104,7 @@ def _render_steps(plan: Plan, job: Job) -> str:
     lines = ["#!/bin/bash", assignments(may_end_before_removal=_may_end_before_removal(plan, job))]
     lines += driver_lines(plan, job, "hold/steps.sh", place)
     lines.append(assignments(read_only_images=[word for pair in images for word in pair]))
-    lines += gates_in_image(plan, job, ["--overlap", "--mem=0"])
+    lines += gates_in_image(plan, job, [*OVERLAP, "--mem=0"])
     return "\n".join([*lines, "", 'sb_run_shard "$@"', ""])
 
 
@@ -129,6 +130,6 @@ def _placement(job: Job, step: Step) -> list[str]:
         f"--nodes={wants.nodes}",
         f"--ntasks={wants.nodes * wants.ntasks_per_node}",
         f"--ntasks-per-node={wants.ntasks_per_node}",
-        *("--overlap", "--whole", "--cpu-bind=none"),
+        *(*OVERLAP, "--whole", "--cpu-bind=none"),
         f"--mem={slurm_memory(wants.mem_mib)}" if wants.mem_mib else Quoted('"${sb_room[5]}"'),  # the seat's
     ]

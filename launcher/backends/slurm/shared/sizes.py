@@ -1,14 +1,13 @@
 """What tasks ask of a shared allocation, and how large a pack has to be. Pure."""
 
 import math
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from launcher.backends.slurm.script import allocation_options, slurm_memory
 from launcher.errors import InputError
 from launcher.plan.jobs import Job, Plan
-from launcher.sandbox.hold.room import Room, Wish, most_on_each_node
+from launcher.sandbox.hold.room import Wish
 
 UNNAMED_MIB_PER_CPU = 2048  # for a task that names no `mem`, in a pack where another one does
 SECONDS_BETWEEN_TASKS = 30  # to start a container, and to stop a task that overran
@@ -24,23 +23,6 @@ def wish_of(job: Job) -> Wish:
     return Wish(
         wants.nodes, ranks, cpus, wants.gpus_per_node or 0, wants.gpu_type, wants.mem_mib, wants.exclusive
     )
-
-
-def shortages(wish: Wish, room: Room, *, may_grow: bool) -> Iterator[str]:
-    if wish.nodes > room.total.nodes:
-        yield f"{wish.nodes} nodes, and there are {room.total.nodes}"
-    if may_grow:
-        return
-    most, where = most_on_each_node(wish, room), f"each of {wish.nodes} nodes" if wish.nodes > 1 else "a node"
-    if wish.gpus > most.gpus:
-        yield f"{wish.gpus} GPUs on {where}, and there are {most.gpus}"
-    elif wish.gpu_type and room.gpu_types is not None and wish.gpu_type.lower() not in room.gpu_types:
-        types = " and ".join(sorted(room.gpu_types - {""})) or "no type"
-        yield f"GPUs of type {wish.gpu_type}, and those there have {types}"
-    if (cpus := wish.ranks * (wish.cpus or 1)) > most.cpus:
-        yield f"{cpus} CPUs on {where}, and there are {most.cpus}"
-    if wish.mem and 0 < most.mem < wish.mem:
-        yield f"{slurm_memory(wish.mem)} of memory on {where}, and there is {slurm_memory(most.mem)}"
 
 
 def pack_seconds(plan: Plan, count: int) -> int | None:
