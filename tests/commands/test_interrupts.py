@@ -1,5 +1,6 @@
 """Ctrl-C at the moments when Python would lose or garble a KeyboardInterrupt."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -87,6 +88,49 @@ def test_ctrl_c_in_an_import_before_the_submission_leaves_no_run_going(project, 
     done = interrupted_run(project, f"during_import_of('.commands.run', {action})")
     assert (done.returncode, "Traceback" in done.stderr) == (130, False), done.stderr
     assert [run for run in project.json("ls") if run["state"] != "cancelled"] == []
+
+
+# Interrupts the first poll of a newly opened run once at each of its lines, and then uses each run again.
+AT_EVERY_LINE = """
+    import json, sys, time, launcher
+
+    lines, runs = set(), []
+
+    def interrupt_at_a_new_line(frame, event, _):
+        place = (frame.f_code.co_filename, frame.f_lineno)
+        if not any(f"/launcher/{part}/" in place[0] for part in ("api", "state", "backends")):
+            return None
+        if event == "line" and place not in lines:
+            lines.add(place)
+            raise KeyboardInterrupt
+        return interrupt_at_a_new_line
+
+    launcher.open_run("last").tasks()  # so that nothing is left to import
+    while True:
+        runs.append(run := launcher.open_run("last"))
+        sys.settrace(interrupt_at_a_new_line)
+        try:
+            run.tasks()
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(None)
+    time.sleep(3)  # until each of them is due to ask Slurm again
+    print(json.dumps([[f"{each.verdict.state}" for each in run.tasks()] for run in runs]))
+"""
+
+
+@pytest.mark.on("host", "slurm", "hold")
+def test_a_run_is_still_read_correctly_after_ctrl_c_at_any_line_of_a_poll(project):
+    sleeps = {"inline": 'echo up > "$SANDBOX_OUTPUT/up"; sleep 600'}
+    status = project.detach({"a": {"inline": "true"}, "b": sleeps, "c": {"inline": "true"}})
+    project.await_output(status, "b/up")
+    command = [sys.executable, project.write("program.py", AT_EVERY_LINE)]
+    said = subprocess.check_output(command, cwd=project.root, env=project.environment, text=True, timeout=240)
+    states = json.loads(said)
+    assert len(states) > 100
+    assert states == [["succeeded", "running", "pending"]] * len(states)
 
 
 @pytest.mark.on("slurm")

@@ -69,6 +69,23 @@ def test_a_requeued_job_installs_again_keeps_both_logs_and_its_dependents(projec
     assert log == "attempt 1: greeter 1.0\nattempt 2: greeter 1.0\n"
 
 
+def test_a_requeued_job_is_started_early_although_slurm_missed_the_first_request(project):
+    status = project.detach({"a": {"inline": HOLD, "slurm_config": {"requeue": True}}})
+    project.await_output(status, "a/begun")
+    output_of("scontrol", "requeue", status.task("a")["job_id"])
+    eventually(lambda: "PENDING" in queued_jobs(status.id)[0], "the requeue")
+    (status.scratch / "go").touch()
+    # The controller is away for one round: the first scontrol fails, and so does the squeue after it.
+    wrap(
+        project,
+        "scontrol",
+        'mkdir "$notes/away" && exit 1; touch "$notes/asked-again"; exec "$real" "$@"',
+    )
+    wrap(project, "squeue", '[[ -d $notes/away ]] && mkdir "$notes/back" 2>&- && exit 1; exec "$real" "$@"')
+    project.json("wait", status.id)
+    assert (project.folder / "asked-again").exists()
+
+
 def test_scancel_by_hand_is_a_cancellation_and_uses_no_retry(project):
     status = project.detach({"a": {"inline": HOLD, "retries": 2}, "b": COUNT})
     project.await_output(status, "a/begun")

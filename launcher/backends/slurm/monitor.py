@@ -85,20 +85,18 @@ class SlurmMonitor(Monitor):
         self._read_ledger()
 
     def _read_ledger(self) -> None:
-        self._ledger = read_ledger(self.folder.ledger(self.run.latest.number))
-        self._pieces: dict[str, list[Piece]] = {}
-        for piece in self._ledger.pieces:
-            self._pieces.setdefault(piece.task, []).append(piece)
+        ledger = read_ledger(self.folder.ledger(self.run.latest.number))
+        pieces: dict[str, list[Piece]] = {}
+        for piece in ledger.pieces:
+            pieces.setdefault(piece.task, []).append(piece)
+        self._pieces, self._ledger = pieces, ledger  # together, because a complete ledger is not read again
 
     def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
         now = time.monotonic()
         # Poll less often as the run gets older, since a few seconds then matter less.
         patience = 1.0 if urgent else min(SLOWEST_POLL, 2 + (now - self._began) / 10)
-        should_ask = (
-            self._has_lost_a_job
-            or bool(self._to_hasten or self._to_give_up)
-            or now - self.asked_at >= patience
-        )
+        has_requests = bool(self._to_hasten or self._to_give_up) and not self.trouble
+        should_ask = self._has_lost_a_job or has_requests or now - self.asked_at >= patience
         is_remote = self._transport.is_remote
         should_sync = is_remote and now - self._synced_at >= min(SLOWEST_SYNC, 0.3 + (now - self._began) / 30)
         if not should_ask and not should_sync:
@@ -148,14 +146,13 @@ class SlurmMonitor(Monitor):
         to_cancel = self._jobs_to_cancel()
         # sacct is slow and not every site has it, so it is asked only about jobs that squeue no longer lists.
         forgotten = self._jobs_in({FORGOTTEN})
-        to_hasten, self._to_hasten = self._to_hasten, set()
         self._has_lost_a_job = False
-        queue, history = self._queue.ask(self, hasten=to_hasten, cancel=to_cancel, forgotten=forgotten)
+        queue, history = self._queue.ask(self, hasten=self._to_hasten, cancel=to_cancel, forgotten=forgotten)
         self.trouble = None
+        self._to_hasten, self._to_give_up = set(), set()  # after a failed query, they are sent again
         found = self._find(queue, history)
         self._listed = set(found) if was_submitted else None
         now, before = time.time(), dict(self._seen)
-        self._to_give_up = set()
         for key, sighting in found.items():
             if sighting.is_held_by_fault and sighting.restarts > MOST_RELEASES:
                 self._to_give_up.add(key)  # cancel it, or its dependents would wait forever

@@ -90,11 +90,11 @@ class Queue:
         """Returns what squeue prints, and what sacct prints about the `forgotten` jobs."""
         if self._used_by is None or asker in self._used_by or hasten or cancel or forgotten:
             lists = (",".join(sorted(jobs)) for jobs in (hasten, cancel, forgotten))
-            self._used_by = set()
             try:
                 self._answers = self._transport.call("login/monitor.sh:sb_query_queue", *lists)
             except TargetError as error:
                 self._answers = error
+            self._used_by = set()  # only now, because Ctrl-C may have cut the query short
         self._used_by.add(asker)
         if isinstance(self._answers, TargetError):
             raise self._answers
