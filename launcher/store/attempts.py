@@ -109,6 +109,8 @@ def read_attempt(path: Path) -> Attempt | None:
 
 
 def _parse_failure(fields: dict[str, str], result: dict[str, str]) -> Failure:
+    if result.get("state") == "cancelled":  # whatever a rank recorded is only an effect of the cancel
+        fields = {"cause": Cause.CANCEL, "reason": "cancelled", "time": fields.get("time", "")}
     exit_code = _integer(fields.get("exit_code"))
     if exit_code is None and result:  # it was stopped, which is never a success
         exit_code = _integer(result.get("exit_code")) or 143

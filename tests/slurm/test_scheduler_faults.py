@@ -4,6 +4,8 @@ import os
 import shutil
 import signal
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
@@ -94,6 +96,36 @@ def test_scancel_by_hand_is_a_cancellation_and_uses_no_retry(project):
     assert (status["state"], status.states) == ("cancelled", {"a": "cancelled", "b": "skipped"})
     assert status.task("a")["attempts"] == 1
     project.assert_nothing_left(status.id)
+
+
+@pytest.mark.parametrize("only", [(), ("a",)], ids=["run", "task"])
+def test_a_rank_that_a_cancel_kills_before_its_job_knows_is_cancelled_not_out_of_memory(project, only):
+    status = project.detach({"a": {"inline": f"{HOLD}; kill -KILL $$"}})
+    project.await_output(status, "a/begun")
+    # As with a step that is still starting: it gets KILL, and the batch script gets TERM only afterwards.
+    kill_first = f"""
+        touch {status.scratch}/go
+        until [[ -e {status["run_dir"]}/records/tasks/a/0/1/failure ]]; do sleep 0.01; done
+        exec "$real" "$@"
+    """
+    wrap(project, "scancel", kill_first)
+    status = project.json("cancel", status.id, *only)
+    assert status.states == {"a": "cancelled"}
+    assert "memory" not in project.launcher("why", status.id, expect=None).stdout
+
+
+@pytest.mark.on("host", "slurm", "hold")
+def test_a_task_that_failed_before_the_cancel_stays_failed(project):
+    one_is_slow_to_stop = f"""
+        if ((SANDBOX_RANK == 0)); then trap '' TERM; {HOLD}; fi
+        until [[ -e $SANDBOX_OUTPUT/begun ]]; do sleep 0.1; done
+        exit 3
+    """
+    status = project.detach({"a": {"inline": one_is_slow_to_stop, "slurm_config": {"ntasks_per_node": 2}}})
+    eventually(Path(status["run_dir"], "records/tasks/a/0/1/failure").exists, "the failure")
+    time.sleep(0.05)  # file times are coarser than the clock
+    status = project.json("cancel", status.id)
+    assert (status.states, status.task("a")["exit_code"]) == ({"a": "failed"}, 3)
 
 
 def test_an_sbatch_that_times_out_after_accepting_doubles_nothing(project):

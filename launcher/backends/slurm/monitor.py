@@ -244,8 +244,9 @@ class SlurmMonitor(Monitor):
         answers = self._transport.call(
             "login/monitor.sh:sb_cancel", self._name_ending, ",".join(ids), *markers
         )
-        for name in names:
-            self.folder.cancel_marker(number, name).touch()
+        for name in names:  # an existing marker keeps its time, which tells the job when the cancel came
+            with contextlib.suppress(FileExistsError):
+                self.folder.cancel_marker(number, name).touch(exist_ok=False)
         if "error" in answers:
             what = "task" if tasks else "run"
             raise TargetError(f"Slurm could not cancel the {what}: {answers['error'].strip()}; try again")

@@ -52,7 +52,7 @@ sb_judge_shard() { # TASK SHARD MAY_FAIL; notes the outcome
     sb_note_outcome $failed 'its job ended before the task could start'
   elif sb_read_field "$folder/result" state && [[ $sb_value == succeeded ]]; then
     sb_note_outcome succeeded ''
-  elif sb_read_field "$folder/failure" cause && [[ $sb_value == cancel ]]; then
+  elif [[ $sb_value == cancelled ]] || { sb_read_field "$folder/failure" cause && [[ $sb_value == cancel ]]; }; then
     sb_note_outcome cancelled cancelled
   else
     sb_read_field "$folder/failure" reason

@@ -64,6 +64,16 @@ sb_is_last_success() {
   ((${#tally} == sb_submitted_shards))
 }
 
+# A cancel can end the ranks before this loop learns of it. For example, Slurm sends KILL to a step that is still
+# starting. A sandbox cannot see the cancel marker, so its rank records that as a failure of the command.
+sb_cancel_came_first() {
+  local marker
+  for marker in "$sb_cancel_marker" "$sb_cancel_marker.$sb_task"; do
+    [[ -e $marker && ! $sb_attempt_dir/failure -ot $marker ]] && return
+  done
+  return 1
+}
+
 sb_finish_attempt() { # STEP STATUS, of the first step that ended; succeeds if the attempt did
   sb_next=
   if ! sb_attempt_has_failed; then
@@ -71,7 +81,10 @@ sb_finish_attempt() { # STEP STATUS, of the first step that ended; succeeds if t
   fi
   sb_keep_metrics
   sb_attempt_has_failed || sb_check_gates
-  if [[ $2 != 0 ]] || sb_attempt_has_failed; then
+  if sb_cancel_came_first; then
+    sb_write_record "$sb_attempt_dir/result" state=cancelled next= "exit_code=$2"
+    return 1
+  elif [[ $2 != 0 ]] || sb_attempt_has_failed; then
     source "$sb_lib/attempt/site.sh" && sb_find_site_fault
     source "$sb_lib/attempt/next.sh" && sb_plan_next
     sb_write_record "$sb_attempt_dir/result" state=failed "next=$sb_next" "exit_code=$2" \
