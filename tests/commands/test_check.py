@@ -1,6 +1,7 @@
 """`check` names what a plan cannot see, and `why` what went wrong."""
 
 import re
+import shutil
 
 import pytest
 
@@ -149,6 +150,37 @@ def test_doctor_says_what_is_missing_and_still_exits_0(project):
     found = project.json("doctor", env={"DOCKER_HOST": f"unix://{project.folder}/none.sock"})
     works = {each["name"]: each["works"] for each in found}
     assert (works["host"], works["docker"]) == (True, False)
+
+
+@pytest.mark.on("slurm")
+def test_a_job_is_not_refused_while_a_restarted_controller_waits_for_its_nodes(project):
+    # What Slurm answers for some seconds after a restart, which the tests' user cannot cause.
+    unknown = project.folder / "unknown"
+    complaint = "allocation failure: Requested node configuration is not available"
+    project.stand_in(
+        "sbatch",
+        f'[[ $1 == --test-only && -e {unknown} ]] && echo {complaint} && exit 1; exec {shutil.which("sbatch")} "$@"',
+    )
+    project.stand_in(
+        "sinfo",
+        f'[[ $* == *=unknown* ]] && rm {unknown} && echo n1 && exit; exec {shutil.which("sinfo")} "$@"',
+    )
+    project.pipeline({"a": {"inline": "true", "slurm_config": {"nodes": 2}}})
+    for command in (("check", "p.yaml"), ("run", "p.yaml")):
+        unknown.touch()
+        project.launcher(*command)
+        assert not unknown.exists()
+    unknown.touch()
+    project.start_hold("--cpus=1")
+    assert not unknown.exists()
+
+
+@pytest.mark.on("slurm")
+def test_a_refusal_names_the_nodes_that_are_out_of_service(project):
+    project.stand_in("sinfo", "[[ $* == *=unknown* ]] || echo 'cpu|8|32|64000|(null)|infinite|1/0/7/8'")
+    project.pipeline({"a": {"inline": "true", "slurm_config": {"nodes": 2, "partition": "cpu"}}})
+    said = project.json("run", "p.yaml", expect=3)["errors"][0]["message"]
+    assert "7 of its nodes are out of service now" in said
 
 
 @pytest.mark.on("slurm", "ssh")

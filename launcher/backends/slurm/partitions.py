@@ -20,6 +20,11 @@ def explain_fit(resolution: Resolution, key: str, wants: Resources, transport: T
         if own:
             kinds = " and ".join(_describe(*row[1:5]) for row in own[:5]) + " and more" * (len(own) > 5)
             sentences.append(f"Partition {name} has {kinds}; its time limit is {own[0][5]}")
+            if away := sum(int(row[6].split("/")[2]) for row in own):  # allocated/idle/other/total
+                sentences.append(
+                    f"{away} of its nodes {'is' if away == 1 else 'are'} out of service now, "
+                    "and Slurm does not count those; see `sinfo`"
+                )
         else:
             known = dict.fromkeys(row[0].removesuffix("*") for row in rows)
             sentences.append(f"The cluster's partitions are {', '.join(known)}")
@@ -32,7 +37,7 @@ def _node_kinds(transport: Transport) -> list[list[str]]:
         listing = transport.call("login/slurm.sh:sb_report_node_kinds")["nodes"]
     except TargetError:
         return []
-    return [row for line in listing.splitlines() if len(row := line.split("|")) == 6]
+    return [row for line in listing.splitlines() if len(row := line.split("|")) == 7]
 
 
 def _describe(nodes: str, cpus: str, memory: str, gres: str) -> str:

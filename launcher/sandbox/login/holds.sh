@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Holds, from the login node. Slurm's queue is the only list of them: a hold is a job called launcher-hold.NAME.
 
+source "${BASH_SOURCE%/*}/trial.sh"
+
 sb_squeue_own_jobs() { # FORMAT
   squeue --noheader --all "--user=$UID" --states=PENDING,CONFIGURING,RUNNING,SUSPENDED "--format=$1" 2>&1
 }
@@ -20,7 +22,7 @@ sb_start_hold() { # BASE NAME BATCH_SCRIPT
   local folder said
   unset CUDA_VISIBLE_DEVICES
   # Test first, because a plain sbatch would queue a job that is too large for its partition, and it would never start.
-  said=$(printf %s "$3" | sbatch --test-only 2>&1) || { answer error "$said" && return; }
+  said=$(sb_test_job "$3") || { answer error "$said" && return; }
   { mkdir -p -- "$1" && folder=$(mktemp -d "$1/.hold-$2-XXXXXX") && mkdir -- "$folder"/{inbox,running}; } ||
     { answer error "$1 cannot be written" && return; }
   if said=$(printf %s "$3" | sbatch --parsable "--chdir=$folder" 2>&1); then

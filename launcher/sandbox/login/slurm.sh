@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Asking Slurm what it offers, and starting a submission.
 
+source "${BASH_SOURCE%/*}/trial.sh"
+
 sb_survey_slurm() { # NEEDS_ARRAY_LIMITS
   hash sbatch 2>/dev/null || { answer no_slurm 1 && exit; }
   [[ $1 ]] && answer array_limits "$(sb_array_limits)"
@@ -32,7 +34,7 @@ sb_report_architectures() { # PARTITION...
 
 sb_try_job() { # TASK BATCH_SCRIPT [SBATCH_OPTION...]
   local said
-  said=$(printf %s "$2" | sbatch --test-only "${@:3}" 2>&1) || answer "$1" "$said"
+  said=$(sb_test_job "${@:2}") || answer "$1" "$said"
 }
 
 # Tests COUNT jobs as one array. An array is capped at MaxArraySize, so a higher submit limit goes unnoticed.
@@ -44,7 +46,7 @@ sb_try_many() { # TASK BATCH_SCRIPT COUNT
 
 sb_try_preparation() { # TASK OPTION_IF_REFUSED SBATCH_OPTION...
   local said
-  said=$(sbatch --test-only "${@:3}" --wrap=: 2>&1) || said=$(sbatch --test-only "${@:3}" ${2:+"$2"} --wrap=: 2>&1) ||
+  said=$(sb_test_job '' "${@:3}" --wrap=:) || said=$(sb_test_job '' "${@:3}" ${2:+"$2"} --wrap=:) ||
     answer "$1" "for the job that fetches its image or reqs (prepare_on): $said"
 }
 
@@ -74,7 +76,7 @@ sb_run_submit_script() { # SCRIPT LEDGER LOG
 
 # One line for each kind of node in each partition. A star marks the default partition.
 sb_report_node_kinds() {
-  answer nodes "$(sinfo --noheader --all --exact --format='%P|%D|%c|%m|%G|%l' 2>/dev/null)"
+  answer nodes "$(sinfo --noheader --all --exact --format='%P|%D|%c|%m|%G|%l|%F' 2>/dev/null)"
 }
 
 # Asks sacct, because squeue does not show where a requeued job ran before.
