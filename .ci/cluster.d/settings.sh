@@ -19,7 +19,6 @@ MUNGE_SOCKET=$CLUSTER/run/munge.sock
 SSH_KEY=$CLUSTER/etc/user_key
 SLURM_CONF_NO_ACCOUNTING=$CLUSTER/etc/slurm-no-accounting.conf
 SLURMSTEPD=/usr/sbin/slurmstepd
-GPU_NODES='n[1-3]'
 GPU_DEVICES=("1 3" "1 3") # major and minor number: null devices
 STRICT=$CLUSTER/strict
 STRICT_NODE_TMP=$MEMORY/strict-node-tmp

@@ -38,10 +38,12 @@ $(site_settings)
 CONF
 }
 
-# strict.sh has its own version of the next four.
+# strict.sh has its own version of the next five.
 plugin_settings() { :; }
 
 create_accounts() { :; }
+
+gres_conf() { echo "NodeName=n[1-3] Name=gpu File=$CLUSTER/slurm/gpu[0-1]"; }
 
 start_node() { start_slurmd "$1"; }
 
@@ -62,7 +64,7 @@ slurm_conf() {
 }
 
 # All that the daemons read only when they start.
-slurm_fingerprint() { { slurm_conf; cat "$CLUSTER/etc/plugstack.conf"; } | sha256sum; }
+slurm_fingerprint() { { slurm_conf; gres_conf; cat "$CLUSTER/etc/plugstack.conf"; } | sha256sum; }
 
 # Jobs of an earlier life must not come back, and job ids start again, so accounting goes too.
 reset_slurm() {
@@ -74,8 +76,8 @@ reset_slurm() {
     install -d -m 1777 "$NODE_TMP/$node" "$NODE_DISKS/$node"
   done
   # Slurm exports CUDA_VISIBLE_DEVICES only for GPUs that have a device file.
-  for gpu in 0 1; do mknod -m 666 "$CLUSTER/slurm/gpu$gpu" c "${GPU_DEVICES[gpu]% *}" "${GPU_DEVICES[gpu]#* }"; done
-  echo "NodeName=$GPU_NODES Name=gpu File=$CLUSTER/slurm/gpu[0-1]" >"$CLUSTER/etc/gres.conf"
+  for gpu in "${!GPU_DEVICES[@]}"; do mknod -m 666 "$CLUSTER/slurm/gpu$gpu" c "${GPU_DEVICES[gpu]% *}" "${GPU_DEVICES[gpu]#* }"; done
+  gres_conf >"$CLUSTER/etc/gres.conf"
   { cat /etc/hosts; printf '127.0.0.1 %s\n' "${NODES[@]}"; } >"$CLUSTER/etc/hosts"
   slurm_conf >"$SLURM_CONF"
   slurm_settings >"$SLURM_CONF_NO_ACCOUNTING"

@@ -4,7 +4,7 @@
 
 CLUSTER=$STRICT
 ACCOUNTING=1
-NODES=(n1 n2 n3 n4 n5 n6)
+NODES=(n1 n2 n3 n4 n5 n6 n7 n8)
 DAEMONS=(munged mariadbd slurmdbd slurmctld "${NODES[@]}")
 NODE_TMP=$STRICT_NODE_TMP
 NODE_DISKS=$MEMORY/strict-node-disks
@@ -16,8 +16,8 @@ SLURM_CONF_NO_ACCOUNTING=$STRICT/etc/slurm-no-accounting.conf
 SLURMCTLD_PORT=27130
 SLURMDBD_PORT=27140
 MARIADB_PORT=27141
-GPU_NODES='n[1-3,5]'
-GPU_DEVICES=("195 0" "195 1") # NVIDIA's major number: opening one gives EPERM where the cgroup denies it, and ENXIO where not
+# NVIDIA's major number: opening one gives EPERM where the cgroup denies it, and ENXIO where not.
+GPU_DEVICES=("195 0" "195 1" "195 2" "195 3")
 SLURMSTEPD=$STRICT/bin/slurmstepd
 PATH=$STRICT/bin:$PATH
 
@@ -39,11 +39,24 @@ Prolog=$STRICT/etc/prolog
 # n5 has the machine's real CPUs. On the others, several pretend CPUs are bound to each real one.
 NodeName=n5 NodeAddr=127.0.0.1 Port=$((SLURMCTLD_PORT + 5)) CPUs=$(nproc) Gres=gpu:2
 NodeName=n6 NodeAddr=127.0.0.1 Port=$((SLURMCTLD_PORT + 6))
+NodeName=n7 NodeAddr=127.0.0.1 Port=$((SLURMCTLD_PORT + 7)) CPUs=8 Sockets=2 CoresPerSocket=4 Gres=gpu:4
+NodeName=n8 NodeAddr=127.0.0.1 Port=$((SLURMCTLD_PORT + 8)) Gres=gpu:4
+PartitionName=sockets Nodes=n7 PreemptMode=OFF
+PartitionName=amd Nodes=n8 PreemptMode=OFF
 PartitionName=broken Nodes=n6 PreemptMode=OFF
 PartitionName=batch Nodes=n[1-3] Default=YES PreemptMode=OFF
 PartitionName=cpu Nodes=n4 PreemptMode=OFF
 PartitionName=preemptible Nodes=n5 PriorityTier=1
 PartitionName=urgent Nodes=n5 PriorityTier=2 PreemptMode=OFF
+CONF
+}
+
+gres_conf() {
+  cat <<CONF
+NodeName=n[1-3,5] Name=gpu File=$CLUSTER/slurm/gpu[0-1]
+NodeName=n7 Name=gpu File=$CLUSTER/slurm/gpu[0-1] Cores=0-3
+NodeName=n7 Name=gpu File=$CLUSTER/slurm/gpu[2-3] Cores=4-7
+NodeName=n8 Name=gpu File=$CLUSTER/slurm/gpu[0-3] Flags=amd_gpu_env
 CONF
 }
 
