@@ -54,7 +54,7 @@ def _read_archive(snapshot: Snapshot) -> dict[str, Content]:
                 continue
             file = archive.extractfile(member)
             assert file
-            digest, names = hashlib.sha256(b"%o " % member.mode), set[str]()
+            digest, names = hashlib.sha256(b"755 " if member.mode & 0o100 else b"644 "), set[str]()
             while data := file.read(_CHUNK) + file.readline(_CHUNK):  # so that no name is cut in two
                 digest.update(data)
                 names |= variables_named_in(data)

@@ -22,12 +22,20 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.replace(path)
 
 
+def create_private(path: Path) -> None:
+    """Makes an empty file that only this user can ever have opened."""
+    path.unlink(missing_ok=True)
+    path.touch(mode=0o600, exist_ok=False)
+
+
 def link_or_copy(source: str | Path, target: str | Path) -> None:
     try:
         os.link(source, target)
     except OSError:
         import shutil
 
+        if not os.stat(source).st_mode & 0o077:
+            create_private(Path(target))
         shutil.copyfile(source, target)
 
 

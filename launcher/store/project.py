@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from launcher.errors import InputError
 from launcher.model.pipeline import Code
+from launcher.store.credential_files import credentials_among, is_credential_file, naming_patterns
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -57,6 +58,11 @@ def project_files(code: Code, own_folders: Iterable[str]) -> dict[str, str]:
         raise InputError(f"code.root is {code.root}, which is not a folder")
     if code.exclude == ("*",):  # the folder may be huge, so it is not walked
         return {}
+    if os.path.commonpath([root, home := os.path.realpath(os.path.expanduser("~"))]) == root:
+        raise InputError(
+            f"{root} {'is' if root == home else 'holds'} your home folder, so it is not shipped as a project; "
+            "run the launcher in the project's folder, set code.root, or ship no files with 'code.exclude=*'"
+        )
     hidden = {os.path.realpath(folder) for folder in own_folders} - {root}
     names = [*_unignored(root, hidden), *_included(root, code.include, hidden)]
     files = {name: f"{root}/{name}" for name in names}
@@ -66,6 +72,9 @@ def project_files(code: Code, own_folders: Iterable[str]) -> dict[str, str]:
             files |= {f"{target}/{name}": f"{source}/{name}" for name in _unignored(source, hidden)}
         else:
             files[target] = source
+    for name in credentials_among(files, root):
+        if not _is_asked_for(name, code):
+            del files[name]
     if code.include or code.extra:
         # If files beneath a symlinked folder were requested, ship those files and not the link.
         folders = {os.path.dirname(name) for name in files}
@@ -77,6 +86,15 @@ def project_files(code: Code, own_folders: Iterable[str]) -> dict[str, str]:
         excluded = _patterns(code.exclude).match_file
         files = {name: source for name, source in files.items() if not excluded(name)}
     return files
+
+
+def _is_asked_for(credential: str, code: Code) -> bool:
+    if any(
+        credential == each or (credential.startswith(f"{each}/") and is_credential_file(each))
+        for each in code.extra
+    ):
+        return True
+    return bool(code.include) and _patterns(naming_patterns(code.include, credential)).match_file(credential)
 
 
 def _unignored(root: str, hidden: set[str]) -> list[str]:

@@ -2,6 +2,8 @@
 
 One file suits cluster file systems and rsync's deltas. An index of file sizes and timestamps finds the
 snapshot of an unchanged project without reading any file.
+
+A file that not everyone could read is unpacked for its owner alone, and makes the whole archive private.
 """
 
 import codecs
@@ -10,13 +12,15 @@ import io
 import os
 import stat
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from launcher.errors import InputError
 from launcher.model.names import short_hash
-from launcher.store.files import draft_of, format_size, write_atomically
+from launcher.store.credential_files import credentials_among
+from launcher.store.files import create_private, draft_of, format_size, write_atomically
 from launcher.store.paths import code_store, launcher_home
 from launcher.store.project import unreadable
 
@@ -42,19 +46,27 @@ class _Member(NamedTuple):
     source: str
     status: os.stat_result
     link: str | None
+    is_private: bool
 
 
 def take_snapshot(
-    root: str, files: dict[str, str], shell_scripts: Collection[str], max_bytes: int
+    root: str,
+    files: dict[str, str],
+    shell_scripts: Collection[str],
+    max_bytes: int,
+    private: Collection[str] = (),
 ) -> Snapshot:
-    """`shell_scripts` are converted to UTF-8 with no BOM and Unix line endings, so bash can run them."""
-    members = _members(os.path.realpath(root), files)
+    """`shell_scripts` are converted to UTF-8 with no BOM and Unix line endings, so bash can run them.
+
+    `private` has the real paths of files that are known to hold a secret, whoever can read them.
+    """
+    members = _members(os.path.realpath(root), files, private)
     _check_size(members, max_bytes)
     store = code_store(launcher_home())
     store.mkdir(parents=True, exist_ok=True)
     stamps = "\0".join(
-        f"{name}\0{link}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-        for name, _, status, link in members
+        f"{name}\0{link}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {is_private}"
+        for name, _, status, link, is_private in members
     )
     index = store / f"{short_hash(os.fsencode(stamps + repr(sorted(shell_scripts))), 64)}.index"
     if index.exists():
@@ -63,6 +75,8 @@ def take_snapshot(
             return Snapshot(archive, known, archive.name)
     began = time.time_ns()
     with draft_of(store / "snapshot") as draft:
+        if any(member.is_private for member in members):
+            create_private(draft)
         code_hash = _write_archive(draft, members, shell_scripts)
         archive = store / stored_name(root, code_hash)
         if not archive.exists():
@@ -72,8 +86,8 @@ def take_snapshot(
     return Snapshot(archive, code_hash, archive.name)
 
 
-def _members(root: str, files: dict[str, str]) -> list[_Member]:
-    members = []
+def _members(root: str, files: dict[str, str], private: Collection[str]) -> list[_Member]:
+    members, is_open, credentials = [], _openness(root), set(credentials_among(files, root))
     for name in sorted(files):
         source, link = files[name], None
         try:
@@ -84,10 +98,25 @@ def _members(root: str, files: dict[str, str]) -> list[_Member]:
             raise unreadable(source, error) from None
         if stat.S_ISLNK(status.st_mode):
             link = _link_in_snapshot(root, name, source, files)
-            status = os.stat(source) if link is None else status
+            if link is None:
+                status, source = os.stat(source), os.path.realpath(source)
         if link is not None or stat.S_ISREG(status.st_mode):
-            members.append(_Member(name, source, status, link))
+            is_public = status.st_mode & stat.S_IROTH and is_open(source.rpartition("/")[0])
+            is_private = not is_public or source in private or name in credentials
+            members.append(_Member(name, source, status, link, is_private))
     return members
+
+
+def _openness(root: str) -> Callable[[str], bool]:
+    """Tells whether everyone can enter a folder. The folders above the project are not asked."""
+
+    @cache
+    def is_open(folder: str) -> bool:
+        if not folder or root.startswith(f"{folder}/"):
+            return True
+        return bool(os.stat(folder).st_mode & stat.S_IXOTH) and is_open(folder.rpartition("/")[0])
+
+    return is_open
 
 
 def _link_in_snapshot(root: str, name: str, source: str, files: dict[str, str]) -> str | None:
@@ -121,10 +150,10 @@ def _write_archive(path: Path, members: list[_Member], shell_scripts: Collection
 
     digest, now = hashlib.sha256(), time.time()
     with path.open("wb", buffering=CHUNK) as archive:
-        for name, source, status, link in members:
+        for name, source, status, link, is_private in members:
             info = tarfile.TarInfo(name)
             info.mtime = max(0, int(min(status.st_mtime, now)))
-            info.mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
+            info.mode = (0o755 if status.st_mode & stat.S_IXUSR else 0o644) & (0o700 if is_private else 0o777)
             if link is not None:
                 info.type, info.linkname = tarfile.SYMTYPE, link
                 digest.update(os.fsencode(f"{name}\0link\0{link}\0"))

@@ -164,3 +164,43 @@ def test_a_file_that_ends_before_its_size_is_refused_by_name(root):
     with pytest.raises(InputError, match=f"{source} became shorter"):
         take(root, extra={"short": source})
     assert list(root.glob("home/.code/*")) == []
+
+
+def modes(root, **keys):
+    archive = take(root, **keys).archive
+    with tarfile.open(archive) as members:
+        return {"": archive.stat().st_mode & 0o777} | {each.name: each.mode for each in members}
+
+
+@pytest.mark.parametrize("is_repository", [True, False])
+def test_credential_files_are_shipped_only_by_name_and_then_stay_private(root, is_repository):
+    write(root, ".env", "app/.env.prod", ".aws/credentials", ".ssh/id_ed25519", "../away/.netrc")
+    write(root, "a.py", ".env.example", "env/token.py")
+    (root / "login").symlink_to(root.parent / "away/.netrc")
+    (root / "settings").symlink_to(".env")
+    if is_repository:
+        commit_all(root)
+    plain = {"": 0o644, "a.py": 0o644, ".env.example": 0o644, "env/token.py": 0o644}
+    assert modes(root) == modes(root, include=("*", "app/")) == plain
+    named = modes(root, include=(".env", ".aws/"), extra={".netrc": str(root / "login")})
+    assert named == plain | dict.fromkeys(["", ".env", ".aws/credentials", ".netrc"], 0o600)
+    assert modes(root, include=("login",)) == plain | {"": 0o600, "login": 0o600}
+
+
+def test_what_only_its_owner_could_read_stays_so(root):
+    write(root, "a.py", "keys.json", "run.sh", "mine/notes.txt", "../away/key")
+    assert set(modes(root).values()) == {0o644}
+    (root / "key").symlink_to(root.parent / "away/key")
+    for name, mode in {"keys.json": 0o600, "run.sh": 0o750, "mine": 0o700, "../away": 0o700}.items():
+        (root / name).chmod(mode)
+    private = dict.fromkeys(["", "keys.json", "mine/notes.txt", "key"], 0o600)
+    assert modes(root) == private | {"a.py": 0o644, "run.sh": 0o700}
+
+
+def test_the_home_folder_is_no_project(root, monkeypatch):
+    write(root, "me/a.py")
+    monkeypatch.setenv("HOME", str(root / "me"))
+    for folder in (root, root / "me"):
+        with pytest.raises(InputError, match="your home folder"):
+            take(folder)
+        assert shipped(folder, exclude=("*",)) == {}

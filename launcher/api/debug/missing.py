@@ -13,6 +13,7 @@ from launcher.model.graph import ancestors
 from launcher.model.pipeline import shell_name
 from launcher.model.work import Work, digest, parse_work
 from launcher.plan.sandbox import CODE, SCRATCH
+from launcher.store.credential_files import credentials_among
 from launcher.store.paths import RunFolder, launcher_home
 from launcher.store.project import project_files
 from launcher.store.runs import RunRecord, load_pipeline
@@ -145,6 +146,11 @@ class MissingThings:
             )
         if _has(set(project_files(replace(self._code, exclude=()), [str(launcher_home())])), name):
             return Known(f"{name} was not shipped, because `code.exclude` matches it", "remove that pattern")
+        if credentials_among({name: str(path)}, self._code.root):
+            return Known(
+                f"{name} was not shipped, because such a file holds credentials",
+                f"pass them as `host:NAME` in `environment`, or add {name} to `code.include`",
+            )
         if any(each.is_symlink() for each in path.parents if each.is_relative_to(self._code.root)):
             return None  # a link is shipped as a link, whatever git ignores
         return Known(

@@ -1,0 +1,119 @@
+"""What a secret is, and what stands for one in a pipeline.
+
+A secret's value is in no plan or record. `<<secret.NAME>>` stands in its place, until a rank fills it in.
+NAME is a variable of the launching shell, or a key of `Pipeline.secrets`.
+"""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+MARK = "<<secret."
+PLACEHOLDER = r"<<secret\.([A-Za-z_][A-Za-z0-9_]*)>>"
+GIVEN = "given_"  # begins the name of a secret that was written out in a file or an override
+MASK = "***"
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_ALWAYS = _words("secret password passwd passphrase apikey authorization credential credentials webhook")
+_ENDINGS = ("password", "apikey", "apitoken", "authtoken", "accesstoken", "secretkey")  # as in PGPASSWORD
+_ISSUERS = _words(
+    "api access auth bearer secret private license master signing encryption account subscription session "
+    "db smtp mysql redis hf hub github gitlab gh wandb ngc nvidia openai anthropic azure aws judge"
+)
+# The first word of a switch, and the last of a name that says where a credential is, or what it is like.
+_SWITCHES = _words("use no has is with without skip require enable disable max min num n per")
+_ABOUT = _words(
+    "name names env var variable file path dir folder id ids ref type mode method sock header field "
+    "limit count length len size budget ttl expiry timeout endpoint provider helper"
+)
+_MODEL_TOKENS = _words(
+    "eos bos pad unk sep cls mask stop start end eot eod eom first last next new per special image video "
+    "audio think thinking reasoning answer prefix suffix placeholder instance class trigger label target "
+    "decoder padding boundary control split step good bad positive negative yes true false input output"
+)
+_PLAIN = (
+    r"(?i:true|false|yes|no|on|off|none|null|empty|dummy|auto|~|\?\?\?)|-?[0-9]{0,3}|-?[0-9]*\.[0-9]+"
+    r"|<.*>|\[\w+\]|\$\{?[A-Z][A-Z0-9_]*\}?"
+)
+_HINT = r"(?i)token|key|secret|pass|pwd|pat\b|auth|credential|webhook|bearer|://[^/\s]*@"
+_VALUE = r"(?P<value>[\w+/][\w+/=.:@~-]*+)(?![^\s\"';&,}\]])"
+_IN_TEXT = (
+    r"://[^/\s:@]*+:(?P<value>[\w%+=.~!*-]++)@",
+    r"\b(?P<name>Bearer) " + _VALUE,
+    r"(?<![\w.-])(?P<name>[\w.-]++)=[\"']?" + _VALUE,
+    r"(?<![\w.-])(?P<name>--[\w.-]++) +[\"']?" + _VALUE,
+)
+
+
+@lru_cache(maxsize=4096)
+def _parts(name: str) -> tuple[str, ...]:
+    """The words of HF_TOKEN, --api-key or clientSecret. In a dotted path, those of its last name."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[-200:].rpartition(".")[2])
+    return tuple(re.findall(r"[a-z]+", spaced.lower()))
+
+
+def is_credential(name: str) -> bool:
+    """HF_TOKEN and api_key are. max_tokens, eos_token, TOKENIZER and api_key_name are not."""
+    words = _parts(name)
+    if not words or words[0] in _SWITCHES or words[-1] in _ABOUT or "application" in words:
+        return False
+    for before, word in zip(("", *words), words, strict=False):
+        if word in _ALWAYS or word.endswith(_ENDINGS):
+            return True
+        if word in ("token", "key", "pass", "pwd", "pat") and before in _ISSUERS:
+            return True
+    return words[-1] == "token" and not _MODEL_TOKENS.intersection(words)
+
+
+def _looks_random(value: str, length: int) -> bool:
+    return len(value) >= length and bool(re.fullmatch(r"(?=.*[0-9])(?=.*[A-Za-z])[\w+=.-]+", value))
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a value with this name is a secret. A switch or another variable's name is none."""
+    if not is_credential(name):  # FOO_KEY may as well be a column, so its value decides
+        return _parts(name)[-1:] in (("key",), ("auth",)) and _looks_random(value, 20)
+    is_a_name = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value) and is_credential(value)
+    return not (is_a_name or re.fullmatch(_PLAIN, value))
+
+
+def placeholder(name: str) -> str:
+    return f"{MARK}{name}>>"
+
+
+def names_in(text: str) -> list[str]:
+    return re.findall(PLACEHOLDER, text) if MARK in text else []
+
+
+def replace_in_text(text: str, stand_in: Callable[[str, str], str]) -> str:
+    """Replaces each secret that the text itself names: `--api-key X`, `HF_TOKEN=X` or a URL's password."""
+
+    def replace(match: re.Match[str]) -> str:
+        name, value = match.groupdict().get("name", "password"), match["value"]
+        is_code = "name" in match.groupdict() and not (name.isupper() or name[0] == "-")  # token=args.token
+        if not is_secret("authorization" if name == "Bearer" else name, value):
+            return match[0]
+        if is_code and not _looks_random(value, 8):
+            return match[0]
+        start, end = (each - match.start() for each in match.span("value"))
+        return match[0][:start] + stand_in(name, value) + match[0][end:]
+
+    for pattern in _IN_TEXT if re.search(_HINT, text) else ():
+        text = re.sub(pattern, replace, text)
+    return text
+
+
+def masked(line: str) -> str:
+    """A line of YAML or an override, fit to be shown."""
+    if not re.search(_HINT, line):
+        return line
+    for key in reversed(list(re.finditer(r"""(?<![\w.-])([\w.-]++)["']?(?:: +|\+?=)""", line))):
+        _, value, rest = re.split(r"""^("[^"]*"?|'[^']*'?|[^,}]*)""", line[key.end() :], maxsplit=1)
+        value = value.strip("\"' ")
+        if is_secret(key[1], value) and not re.match(r"host:|runtime:|(lit:)?(<<|\$)|[|>]-?$", value):
+            line = line[: key.end()] + MASK + rest
+    return replace_in_text(line, lambda name, value: MASK)
