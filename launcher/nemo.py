@@ -40,6 +40,7 @@ from launcher.plan.jobs import Plan
 from launcher.plan.preparations import LOGIN
 from launcher.plan.private import private_values, secret_names
 from launcher.plan.shell import quote
+from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder
 
 __all__ = ["AddedTask", "add_task", "cluster_profile"]
@@ -108,7 +109,7 @@ def add_task(
     job_id = experiment.add(script, own, name=name, dependencies=list(dependencies), tail_logs=tail_logs)
     if is_slurm:
         _show_log_to_nemo_run(plan, experiment.jobs[-1].executor)
-        if any(secret_names(step.program) for step in plan.jobs[0].steps):
+        if any(secret_names(step.program, plan.global_vars) for step in plan.jobs[0].steps):
             atexit.register(_remove_unused_secrets, ready, plan, experiment.jobs[-1])
     return AddedTask(job_id, plan.folder.scratch / name, plan.folder.scratch, plan.folder.task_records(name))
 
@@ -146,7 +147,8 @@ def _local_job(plan: Plan, dependencies: Sequence[str]) -> tuple[Any, Any]:
     run = import_nemo_run()
     staged = {path.name.removesuffix(".task.sh") for path in plan.folder.submissions.glob("*/*.task.sh")}
     path = plan.files.root / "staged.json"
-    path.write_bytes(msgspec.json.encode(foreground.Staged(plan, sorted(staged & set(dependencies)))))
+    data = msgspec.json.encode(foreground.Staged(plan, sorted(staged & set(dependencies))))
+    write_atomically(path, data, private=bool(plan.secrets))
     arguments = ["-m", foreground.__name__, str(path).replace("$", "$$")]  # nemo-run reads it as a template
     return run.Script("-P", entrypoint=sys.executable, args=arguments), run.LocalExecutor()
 

@@ -19,6 +19,8 @@ class Report:
     def __init__(self) -> None:
         self.problems: dict[Problem, None] = {}
         self.warnings: dict[Problem, None] = {}
+        self.secrets: dict[str, str] = {}  # the values that were taken out of what was read
+        self.has_secrets = False  # also those that come from the shell
 
     def add(self, node: Node, message: str, near: str = "") -> None:
         self.problems[_placed(node, message, near)] = None

@@ -27,6 +27,7 @@ from launcher.config.fields.reader import Reader
 from launcher.config.fields.values import MEMORY, read_plain_words
 from launcher.config.mistakes import Report, unknown
 from launcher.config.syntax.nodes import Node, Source, guess_scalar
+from launcher.config.syntax.secrets import Hider
 from launcher.config.syntax.yaml_reader import read_document
 from launcher.errors import InputError, Mistake, clip, quoted
 from launcher.model.pipeline import Cluster
@@ -78,7 +79,8 @@ def _read_untyped(reader: Reader, key: str, node: Node) -> Any:
 
 
 def _read_executor(reader: Reader, node: Node) -> Any:
-    return _read_untyped(reader, "executor", node.holding(reader.mapping(node)))
+    fields = node.holding(reader.mapping(node))
+    return _read_untyped(reader, "executor", Hider(reader.report, [fields]).hide(fields))
 
 
 def _tunnel_keys(executor: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from launcher.config.merge.includes import with_includes
@@ -13,6 +14,7 @@ from launcher.config.syntax.nodes import Node, Source
 from launcher.errors import InputError
 from launcher.model.pipeline import Cluster, Pipeline, Resolution
 from launcher.model.sweeps import axes
+from launcher.store.given_secrets import load_secrets
 
 if TYPE_CHECKING:
     from launcher.config.classes import SandboxPipeline
@@ -40,13 +42,19 @@ def resolve(pipeline: "SandboxPipeline", **flags: Any) -> Resolution:
 
 
 def resolve_file(path: str | os.PathLike[str], overrides: Iterable[str] = (), **flags: Any) -> Resolution:
-    return _resolve(lambda report: open_document(path, report), overrides, **flags)
+    given = load_secrets(Path(path).parent)  # it may be the pipeline.yaml of a run
+    return _resolve(lambda report: open_document(path, report), overrides, secrets=given, **flags)
 
 
 def _resolve(
-    read: Callable[[Report], Node], overrides: Iterable[str], cluster: str | None = None, **flags: Any
+    read: Callable[[Report], Node],
+    overrides: Iterable[str],
+    cluster: str | None = None,
+    secrets: dict[str, str] | None = None,
+    **flags: Any,
 ) -> Resolution:
     report = Report()
+    report.secrets |= secrets or {}
     profile = Profiles(report).find(cluster)
     options = Options(**flags, profile_is_known=not report.problems)
     root = overridden(read(report), overrides, profile, report)
@@ -108,6 +116,7 @@ def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str
     from launcher.config.syntax.from_python import Converter
 
     report = Report()
+    report.secrets |= pipeline.secrets
     unfinished = [task.name for task in pipeline.tasks if task.name not in finished]
     stored = Node("", Source("the stored pipeline"))
     root = Converter(report, stored, verbatim=True).convert(to_data(pipeline), "")

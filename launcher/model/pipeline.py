@@ -1,7 +1,7 @@
 """A pipeline with every decision made. This is all that the layers above `config` see of it.
 
 Defaults, profiles, overrides, typed tasks and `<<global_vars.x>>` are already applied. Only
-`<<sweep.x>>` is left, because it differs from shard to shard.
+`<<sweep.x>>` is left, because it differs from shard to shard, and `<<secret.NAME>>` stands for each secret.
 """
 
 import re
@@ -231,6 +231,9 @@ class Pipeline(Struct, frozen=True, kw_only=True):
     assets: tuple[str, ...] = ()  # absolute paths inside the sandbox that must exist under a mount
     note: str | None = None
     pack: int = 0  # on Slurm, one job with room for this many of its largest task
+    secrets: dict[
+        str, str
+    ] = {}  # those that were written out. They are stored apart; see store/given_secrets.py
 
 
 class Cluster(Struct, frozen=True, kw_only=True):

@@ -5,13 +5,16 @@ NAME is a variable of the launching shell, or a key of `Pipeline.secrets`.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
+from typing import Any
 
 MARK = "<<secret."
 PLACEHOLDER = r"<<secret\.([A-Za-z_][A-Za-z0-9_]*)>>"
 GIVEN = "given_"  # begins the name of a secret that was written out in a file or an override
 MASK = "***"
+# No secrets, even if a task lists them as `host:NAME`: nothing works without them.
+ESSENTIAL = frozenset({"PATH", "HOME", "USER", "LOGNAME", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "DOCKER_HOST"})
 
 
 def _words(text: str) -> frozenset[str]:
@@ -89,6 +92,15 @@ def names_in(text: str) -> list[str]:
     return re.findall(PLACEHOLDER, text) if MARK in text else []
 
 
+def revealed(data: Any, values: Mapping[str, str]) -> Any:
+    """Plain data, with each secret's value back in its place."""
+    if isinstance(data, dict):
+        return {key: revealed(each, values) for key, each in data.items()}
+    if isinstance(data, list):
+        return [revealed(each, values) for each in data]
+    return re.sub(PLACEHOLDER, lambda match: values[match[1]], data) if isinstance(data, str) else data
+
+
 def replace_in_text(text: str, stand_in: Callable[[str, str], str]) -> str:
     """Replaces each secret that the text itself names: `--api-key X`, `HF_TOKEN=X` or a URL's password."""
 
@@ -105,6 +117,14 @@ def replace_in_text(text: str, stand_in: Callable[[str, str], str]) -> str:
     for pattern in _IN_TEXT if re.search(_HINT, text) else ():
         text = re.sub(pattern, replace, text)
     return text
+
+
+def name_before(text: str) -> str:
+    """The name that the end of `text` gives to the value that follows it, as `--api-key ` does."""
+    if text.endswith("Bearer "):
+        return "authorization"
+    match = re.search(r"""(?:(?<![\w.-])([\w.-]++)=|(--[\w.-]++) +)["']?$""", text)
+    return (match[1] or match[2]) if match else ""
 
 
 def masked(line: str) -> str:

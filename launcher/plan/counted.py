@@ -26,7 +26,7 @@ COUNTED_INDIRECTLY: dict[type, set[str]] = {
     Resources: {"container", "array", "additional_parameters"},
 }
 NOT_COUNTED: dict[type, set[str]] = {
-    Pipeline: {"job_name", "assets", "note", "pack"},
+    Pipeline: {"job_name", "assets", "note", "pack", "secrets"},
     Program: {"cleared"},
     Task: {"retries", "continuations", "allow_to_fail", "skip", "gates", "stall", "max_parallel"},
     Service: {"ready", "own_nodes"},

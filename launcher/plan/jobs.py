@@ -80,6 +80,10 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     version: str = ""  # the project's commit and code hash, for stored results
     linked: tuple[str, ...] = ()  # tasks whose outputs share hard links with another run
     afresh: tuple[str, ...] = ()  # tasks that must start with an empty output folder
+    secrets: dict[str, str] = {}  # those of the pipeline that do not come from the shell
+    shell_secrets: tuple[
+        str, ...
+    ] = ()  # the credentials among this shell's variables, which a task may inherit
 
     @cached_property
     def folder(self) -> RunFolder:

@@ -1,8 +1,10 @@
 """Quotes text for bash. All user text that reaches a script goes through this module."""
 
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 
+from launcher.model import secrets
 from launcher.model.pipeline import EnvReference, Word
 from launcher.model.sweeps import PLACEHOLDER
 
@@ -35,7 +37,7 @@ def assignment(name: str, value: object) -> str:
 
 
 def quote_with_sweep(text: str, sweep: Sequence[str]) -> Quoted:
-    """Each `<<sweep.x>>` becomes the shard's value of it."""
+    """Each `<<sweep.x>>` becomes the shard's value of it, and each `<<secret.NAME>>` the secret."""
     pieces, done = [], 0
     for match in PLACEHOLDER.finditer(text):
         if match[1] in sweep:
@@ -61,4 +63,9 @@ def argument_lines(words: Sequence[Word], sweep: Sequence[str]) -> list[str]:
 
 
 def _quote_some(text: str) -> str:
-    return quote(text) if text else ""
+    if secrets.MARK not in text:
+        return quote(text) if text else ""
+    pieces = enumerate(re.split(secrets.PLACEHOLDER, text))
+    return "".join(
+        f'"${{sb_secret_{each}}}"' if number % 2 else quote(each) for number, each in pieces if each
+    )

@@ -16,8 +16,10 @@ def draft_of(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
     with draft_of(path) as draft:
+        if private:
+            create_private(draft)
         draft.write_bytes(data)
         draft.replace(path)
 

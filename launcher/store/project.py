@@ -60,7 +60,7 @@ def project_files(code: Code, own_folders: Iterable[str]) -> dict[str, str]:
         return {}
     if os.path.commonpath([root, home := os.path.realpath(os.path.expanduser("~"))]) == root:
         raise InputError(
-            f"{root} {'is' if root == home else 'holds'} your home folder, so it is not shipped as a project; "
+            f"{root} {'is' if root == home else 'holds'} your home folder, so it cannot be a project; "
             "run the launcher in the project's folder, set code.root, or ship no files with 'code.exclude=*'"
         )
     hidden = {os.path.realpath(folder) for folder in own_folders} - {root}

@@ -65,7 +65,8 @@ def take_snapshot(
     store = code_store(launcher_home())
     store.mkdir(parents=True, exist_ok=True)
     stamps = "\0".join(
-        f"{name}\0{link}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {is_private}"
+        f"{name}\0{link}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} "
+        f"{is_private}"
         for name, _, status, link, is_private in members
     )
     index = store / f"{short_hash(os.fsencode(stamps + repr(sorted(shell_scripts))), 64)}.index"

@@ -2,6 +2,8 @@
 
 import os
 
+from launcher.model.secrets import ESSENTIAL
+
 # These are dropped, so that launching from inside a job or task does not affect the new run. login/ssh.sh
 # uses them as shell patterns.
 NOT_INHERITED = (
@@ -12,9 +14,6 @@ NOT_INHERITED = (
 )
 _PREFIXES = tuple(pattern[:-1] for pattern in NOT_INHERITED if pattern.endswith("*"))
 CLIENT_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
-
-# Kept even if a task lists them as `host:NAME`: they are not secrets, and nothing works without them.
-ESSENTIAL = frozenset({"PATH", "HOME", "USER", "LOGNAME", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "DOCKER_HOST"})
 
 
 def job_environment(hidden: frozenset[str]) -> dict[str, str]:

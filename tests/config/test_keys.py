@@ -93,7 +93,7 @@ def test_every_profile_key_reaches_the_cluster(folder, name, field):
 @pytest.mark.parametrize(
     ("cls", "table", "derived"),
     [
-        (model.Pipeline, keys.PIPELINE_KEYS, {"job_name"}),
+        (model.Pipeline, keys.PIPELINE_KEYS, {"job_name", "secrets"}),
         (model.Code, keys.CODE_KEYS, set()),
         (model.Task, keys.TASK_KEYS, {"name", "cleared"}),
         (model.Service, keys.SERVICE_KEYS, {"name", "cleared"}),

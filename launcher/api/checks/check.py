@@ -49,13 +49,12 @@ def _graded(
 
 
 def check_pipeline(resolution: Resolution, notify: Notify, request: Request) -> Iterator[Finding]:
-    pipeline = resolution.pipeline
-    backend = backend_for(resolution, inputs.secret_variables(pipeline))
+    backend = backend_for(resolution, inputs.secret_variables(resolution))
     yield from (Finding("pipeline", "warning", warning.headline) for warning in resolution.warnings)
     files, snapshot = None, None
     try:
         files = preflight.shipped_files(resolution)
-        snapshot = preflight.snapshot_project(pipeline, files)
+        snapshot = preflight.snapshot_project(resolution, files)
         yield Finding("code", "ok", f"{len(files)} files, {format_size(snapshot.archive.stat().st_size)}")
     except InputError as error:
         yield from _findings("code", error)

@@ -12,12 +12,13 @@ from launcher.backends.base import Backend
 from launcher.config.fields.values import NAME
 from launcher.config.merge.pipeline import PartlyResolved
 from launcher.config.resolve import resolve_file
-from launcher.config.syntax.variables import MAX_WORD_BYTES
+from launcher.config.syntax.variables import MAX_WORD_BYTES, SHELL_SPECIAL
 from launcher.errors import InputError, Problem
-from launcher.model import sweeps
+from launcher.model import secrets, sweeps
 from launcher.model.pipeline import Pipeline, Program, Resolution, Task
 from launcher.plan.images import is_placeholder
 from launcher.plan.jobs import programs_of, runtime_name
+from launcher.plan.private import executor_secret_names, secret_names
 from launcher.plan.sandbox import SCRATCH
 from launcher.runtimes import get_runtime
 
@@ -135,19 +136,33 @@ def placeholder_images(resolution: Resolution) -> Iterator[Problem]:
 
 
 def unset_secrets(resolution: Resolution) -> Iterator[Problem]:
-    for key, program in programs_of(resolution.pipeline):
+    """Also those that the shell would interpret in `inline`. `resume` reads them afresh."""
+    pipeline, known = resolution.pipeline, {**os.environ, **resolution.pipeline.secrets}
+    needed = dict.fromkeys(executor_secret_names(resolution.cluster), "cluster.executor")
+    for key, program in programs_of(pipeline):
+        needed = dict.fromkeys(secret_names(program, pipeline.global_vars), key) | needed
         for name, value in program.environment.items():
-            if value.kind == "host" and value.text not in os.environ:
+            if value.kind == "host" and value.text not in known:
+                needed.pop(value.text, None)
                 message = f"{name} is host:{value.text}, but this shell has no {value.text}; export it first"
                 yield resolution.problem(f"{key}.environment.{name}", message)
+        for name in secrets.names_in(program.inline or ""):
+            if re.search(SHELL_SPECIAL, known.get(name, "")):
+                fix = 'pass it in environment, and write "$NAME" here'
+                message = f"the shell would interpret a part of {name.removeprefix(secrets.GIVEN)}; {fix}"
+                yield resolution.problem(f"{key}.inline", message)
+    for name, key in needed.items():
+        if name not in known:
+            message = f"a secret comes from ${name}, but this shell has no {name}; export it first"
+            yield resolution.problem(key, message)
 
 
-def secret_variables(pipeline: Pipeline) -> frozenset[str]:
-    """The names of all `host:` variables, including those of skipped tasks."""
+def secret_variables(resolution: Resolution) -> frozenset[str]:
+    """The names of all secrets, including those of skipped tasks."""
+    pipeline = resolution.pipeline
     programs = [program for task in pipeline.tasks for program in (task, *task.services)]
-    return frozenset(
-        value.text for each in programs for value in each.environment.values() if value.kind == "host"
-    )
+    names = (name for each in programs for name in secret_names(each, pipeline.global_vars))
+    return frozenset([*names, *executor_secret_names(resolution.cluster)])
 
 
 def named_files(pipeline: Pipeline) -> Iterator[tuple[str, str, str]]:

@@ -11,6 +11,7 @@ from launcher.model.pipeline import Resolution
 from launcher.model.work import Work
 from launcher.plan.jobs import Plan, Reusable, Target, history_name, make_jobs
 from launcher.plan.links import make_links, upstream_tasks
+from launcher.plan.private import shell_secrets
 
 
 class Preview(NamedTuple):
@@ -49,6 +50,8 @@ def make_plan(
         submission=1,
         job_name=pipeline.job_name,
         global_vars=pipeline.global_vars,
+        secrets=pipeline.secrets,
+        shell_secrets=shell_secrets(),
         cluster=resolution.cluster,
         target=target,
         jobs=tuple(replace(job, allocation=backend.with_defaults(job.allocation)) for job in jobs),

@@ -1,5 +1,6 @@
 """The cheap checks that come before every submission. A failed one costs seconds, not a queue wait."""
 
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from launcher.backends.base import Backend, Survey
 from launcher.backends.survey import assume_folders
 from launcher.errors import InputError, Problem, TargetError
 from launcher.model.locks import lock_folder
-from launcher.model.pipeline import Pipeline, Resolution, Resources, Task
+from launcher.model.pipeline import Resolution, Resources, Task
 from launcher.model.sweeps import spellings
 from launcher.plan.fingerprints import path_on_target, users_mounts
 from launcher.plan.images import image_file_path, is_image_file
@@ -74,13 +75,18 @@ def input_problems(resolution: Resolution, backend: Backend, files: dict[str, st
     return [*problems, *inputs.unset_secrets(resolution)]
 
 
-def snapshot_project(pipeline: Pipeline, files: dict[str, str]) -> Snapshot:
+def snapshot_project(resolution: Resolution, files: dict[str, str]) -> Snapshot:
+    pipeline = resolution.pipeline
     scripts = {
         path
         for _, field, path in inputs.needed_files(pipeline)
         if field == "script" and not path.endswith(".py")
     }
-    return take_snapshot(pipeline.code.root, files, scripts, pipeline.code.max_bytes)
+    # A secret may be written out in any of the files that the pipeline was read from.
+    read = {origin.file for origin in resolution.origins.values() if origin.file} if pipeline.secrets else ()
+    return take_snapshot(
+        pipeline.code.root, files, scripts, pipeline.code.max_bytes, set(map(os.path.realpath, read))
+    )
 
 
 def wanted_paths(resolution: Resolution) -> Iterator[Wanted]:

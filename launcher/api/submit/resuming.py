@@ -19,6 +19,7 @@ from launcher.state.monitor import Monitor
 from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
 from launcher.store.final_status import has_status
+from launcher.store.given_secrets import load_secrets
 from launcher.store.runs import Submission, hold_run, load_pipeline, load_run
 
 _EDITS_ARE_NOT_USED = (
@@ -36,7 +37,7 @@ def resume_run(
     if state in LIVE:
         raise InputError(f"run {record.run_id} is still {state}; wait for it, or cancel it first")
     finished = {task.record.name for task in tasks if task.verdict.state == "succeeded"}
-    stored = load_pipeline(record)
+    stored = replace(load_pipeline(record), secrets=load_secrets(record.folder.root))
     rerun = earlier.tasks_to_rerun(stored, choices.rerun)
     if choices.allocation.pack is not None:
         overrides = [*overrides, f"pipeline.pack={choices.allocation.pack}"]

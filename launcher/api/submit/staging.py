@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from launcher.backends.base import Backend
 from launcher.config.fields.dump import to_yaml
@@ -13,6 +14,7 @@ from launcher.errors import Notify, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.jobs import Plan, Target
 from launcher.store.files import link_or_copy, write_atomically
+from launcher.store.given_secrets import save_secrets
 from launcher.store.library import copy_library
 from launcher.store.paths import RunFolder, code_store
 from launcher.store.snapshot import Snapshot
@@ -46,7 +48,8 @@ def stage_files(
         if each.work:
             files.work_file(name).write_text(json.dumps(msgspec.to_builtins(each.work)))
     link_or_copy(snapshot.archive, files.code_archive)
-    files.pipeline_json.write_bytes(msgspec.json.encode(pipeline))
+    files.pipeline_json.write_bytes(msgspec.json.encode(replace(pipeline, secrets={})))
+    save_secrets(folder.root, pipeline.secrets)
     resolved = to_yaml(pipeline).encode()
     files.pipeline_yaml.write_bytes(resolved)
     write_atomically(folder.pipeline, resolved)

@@ -114,7 +114,7 @@ def remove_unsubmitted(ready: Ready, folder: RunFolder, *, is_reachable: bool = 
 
 def prepare(resolution: Resolution, choices: Choices, resumed: RunRecord | None = None) -> Ready:
     pipeline = resolution.pipeline
-    backend = backend_for(resolution, inputs.secret_variables(pipeline))
+    backend = backend_for(resolution, inputs.secret_variables(resolution))
     files = None if resumed and not choices.current_code else preflight.shipped_files(resolution)
     if problems := preflight.input_problems(resolution, backend, files):
         raise InputError(problems)
@@ -122,7 +122,7 @@ def prepare(resolution: Resolution, choices: Choices, resumed: RunRecord | None 
     asking_git = threading.Thread(target=lambda: provenance.update(git_provenance(pipeline.code.root)))
     if files is not None:
         asking_git.start()  # `git status` takes a while in a large project
-        snapshot = preflight.snapshot_project(pipeline, files)
+        snapshot = preflight.snapshot_project(resolution, files)
     else:
         assert resumed
         last = resumed.latest
@@ -178,7 +178,9 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -
         runtime=plan.target.runtime,
         images=plan.target.images,
         with_secrets=tuple(
-            job.task.name for job in plan.jobs if any(secret_names(step.program) for step in job.steps)
+            job.task.name
+            for job in plan.jobs
+            if any(secret_names(step.program, plan.global_vars) for step in job.steps)
         ),
         left_out=ready.resolution.left_out,
         sources=_sources(ready.resolution),

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from launcher.backends.base import Backend, Place, Survey
 from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
+from launcher.model.secrets import revealed
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Plan, Target, programs_of, runtime_name
 from launcher.plan.private import PrivateValues
@@ -105,6 +106,8 @@ class LocalBackend(Backend):
         from launcher.backends.local.detach import fork_supervisor, spawn_supervisor
         from launcher.backends.local.shard import Orders
 
+        executor = revealed(plan.cluster.executor, private.secrets)  # only the supervisor gets this plan
+        plan = replace(plan, cluster=replace(plan.cluster, executor=executor))
         orders = Orders(plan, private, job_environment(self.hidden))
         log = plan.folder.backend_log(f"supervisor-{plan.submission}")
         # Do not fork if this shell has secrets: the child would show them in /proc/PID/environ.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Cluster
+from launcher.model.secrets import names_in
 
 
 class Kind(NamedTuple):
@@ -104,6 +105,8 @@ def _field_problems(name: str, key: str, value: Any) -> Iterator[str]:
     elif name != "SlurmExecutor":
         if key == "tunnel" or _names_a_class(value):
             yield f"{name} takes plain values only, so no tunnel and no nested `_target_`; remove this field"
+    elif names_in(repr(value)):
+        yield "this holds a credential, which would be written to a batch script; pass it in environment"
     elif key == "tunnel":
         yield from _tunnel_problems(value)
     elif key not in (*SBATCH_FIELDS, "setup_lines"):

@@ -4,13 +4,17 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
 from launcher.config.merge.settings import FORMS, Layer, Setting, is_given, under, value_of
 from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import Node
 from launcher.config.syntax.variables import SHELL_SPECIAL, SWEEP, warn_of_bare_names
-from launcher.errors import clip, quoted
+from launcher.errors import Problem, clip, quoted
+from launcher.model import secrets
 from launcher.model.locks import is_lock_file
-from launcher.model.pipeline import shell_name, word_text
+from launcher.model.pipeline import Resolution, shell_name, word_text
 from launcher.model.units import format_time
 
 # What a task may read, as SANDBOX_<name>. A test compares it with the manual.
@@ -172,3 +176,30 @@ def _warn_of_misspelled_variables(program: Layer, report: Report) -> None:
             if name not in SANDBOX_VARIABLES and not is_own and (meant := nearest(name, SANDBOX_VARIABLES)):
                 message = f"the launcher does not set $SANDBOX_{clip(name)}; did you mean $SANDBOX_{meant}?"
                 report.warn(found.node, message, near=f"SANDBOX_{name}")
+
+
+def misplaced_secrets(resolution: Resolution) -> Iterator[Problem]:
+    """Only a rank can fill a secret in. Any other key would show it, in a record or to a scheduler."""
+    pipeline = resolution.pipeline
+    places: dict[str, Struct] = {
+        "": replace(pipeline, tasks=(), global_vars={}, secrets={}),
+        "cluster.": replace(resolution.cluster, executor=None),
+    }
+    for task in pipeline.tasks:
+        places[f"tasks.{task.name}."] = replace(task, services=())
+        places |= {f"tasks.{task.name}.services.{each.name}.": each for each in task.services}
+    for prefix, place in places.items():
+        fields = asdict(place)
+        if resources := fields.pop("resources", None):
+            fields |= {f"slurm_config.{name}": value for name, value in asdict(resources).items()}
+        for key, value in fields.items():
+            if key not in ("environment", "args", "inline") and (names := secrets.names_in(repr(value))):
+                fix = (
+                    "set PIP_EXTRA_INDEX_URL in environment, or write ${NAME} in a reqs_file"
+                    if key == "reqs"
+                    else "pass it in environment, or rename it if it is none"
+                )
+                name = names[0].removeprefix(secrets.GIVEN)
+                yield resolution.problem(
+                    prefix + key, f"{name} is a credential, and {key} cannot keep it secret; {fix}"
+                )

@@ -21,6 +21,7 @@ from launcher.config.merge.tasks import TaskStack
 from launcher.config.mistakes import Report, unknown
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node, Source
+from launcher.config.syntax.secrets import Hider
 from launcher.config.syntax.variables import Variables, check_sendable
 from launcher.errors import InputError, Mistake, Problem, clip, quoted
 from launcher.model import graph
@@ -88,6 +89,13 @@ def with_allocation(resolution: Resolution, options: Options, report: Report) ->
 
 class Resolver:
     def __init__(self, root: Node, profile: Profile, options: Options, report: Report) -> None:
+        variables = root.holding({"global_vars": root.holding(profile.global_vars)})
+        hider = Hider(report, (root, variables, *profile.task_keys))
+        root = hider.hide(root)
+        profile = profile._replace(
+            task_keys=tuple(map(hider.hide, profile.task_keys)),
+            global_vars=hider.hide(variables).entries("global_vars"),
+        )
         self.top = root.entries()
         self.body = root.entries("pipeline")
         if options.pack is not None:
@@ -116,6 +124,7 @@ class Resolver:
             tasks=self._chosen(tasks),
             code=preset.complete_code(code),
             global_vars=global_vars,
+            secrets=dict(self.report.secrets),
             **read_fields(self.reader, PIPELINE_KEYS, self.body),
         )
         cluster = preset.complete_cluster()
@@ -129,6 +138,9 @@ class Resolver:
             all_tasks=tuple(tasks.values()) if len(tasks) > len(pipeline.tasks) else (),
         )
         resolution = with_allocation(resolution, self.options, self.report)
+        self.report.problems |= dict.fromkeys(
+            checks.misplaced_secrets(resolution) if self.report.has_secrets else ()
+        )
         if self.report.problems:
             raise PartlyResolved(self.report.in_order(), resolution)
         return resolution

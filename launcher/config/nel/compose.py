@@ -16,6 +16,7 @@ from omegaconf.errors import InterpolationToMissingValueError, OmegaConfBaseExce
 from launcher.config.mistakes import Report, unknown
 from launcher.config.nel import package
 from launcher.config.nel.sections import Origins, Section
+from launcher.config.syntax.secrets import hide_in_text
 from launcher.config.syntax.yaml_reader import read_document
 from launcher.errors import InputError, Problem, clip
 
@@ -65,7 +66,7 @@ def compose(request: Request, report: Report) -> Composed:
             report.raise_if_any()
         _keep_tasks(config, request.tasks, origins)
         _drop_unneeded(config, has_profile=request.cluster is not None)
-        _keep_secrets_out(config)
+        _keep_secrets_out(config, report)
         _aim_auxiliary_commands(config)
         root = Section(_resolved(config, (), origins), (), origins)
         report.raise_if_any()
@@ -194,16 +195,18 @@ def _drop_unneeded(config: DictConfig, *, has_profile: bool) -> None:
             execution.username = None
 
 
-def _keep_secrets_out(config: Any, is_variables: bool = False) -> None:
-    """`lit:${oc.env:NAME}` would be stored with the run. `host:NAME` gives the task the same value."""
+def _keep_secrets_out(config: Any, report: Report, is_variables: bool = False) -> None:
+    """Before Hydra copies them into other values. `lit:${oc.env:NAME}` becomes `host:NAME`."""
     raw: Any = OmegaConf.to_container(config)
     for key, value in raw.items() if isinstance(raw, dict) else enumerate(raw):
         if isinstance(value, dict | list):
-            _keep_secrets_out(config[key], key == "env_vars")
-        elif is_variables and (match := _FROM_SHELL.fullmatch(str(value))):
-            uses_default = match[2] and match[1] not in os.environ  # a default is no secret
-            if not uses_default:
+            _keep_secrets_out(config[key], report, key == "env_vars")
+        elif isinstance(value, str):
+            match = _FROM_SHELL.fullmatch(value) if is_variables else None
+            if match and (not match[2] or match[1] in os.environ):
                 config[key] = f"host:{match[1]}"
+            elif (hidden := hide_in_text(value, str(key), report)) != value:
+                config[key] = hidden
 
 
 def _aim_auxiliary_commands(config: DictConfig) -> None:

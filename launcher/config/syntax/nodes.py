@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.errors import clip, quoted
+from launcher.model.secrets import MASK, masked
 
 MAX_DEPTH = 100
 MAX_NODES = 1_000_000
@@ -26,6 +27,7 @@ class Source:
         self.layer = layer
         self.file = file
         self.node_count = 0  # with aliases expanded, once it is parsed
+        self.secrets: set[str] = set()  # the values in it that were taken out
 
     @cached_property
     def lines(self) -> list[str]:
@@ -34,9 +36,18 @@ class Source:
     def locate(self, line: int) -> tuple[str, str, str | None, int | None]:
         """The place, excerpt, file and line of a `Problem` or an `Origin`."""
         if not (self.file and line):
-            return self.name, "", self.file, None
+            return self.name if self.file else self._shown(self.name), "", self.file, None
         text = self.lines[line - 1][:1000].strip() if line <= len(self.lines) else ""
-        return f"{self.name}:{line}", clip(text, _EXCERPT_WIDTH), self.file, line
+        return f"{self.name}:{line}", clip(self._shown(text), _EXCERPT_WIDTH), self.file, line
+
+    def _shown(self, text: str) -> str:
+        for value in self.secrets:
+            text = (
+                re.sub(rf"(?<!\w){re.escape(value[:40])}(?:{re.escape(value[40:])}|\S*)", MASK, text)
+                if len(value) > 5
+                else text
+            )
+        return masked(text)
 
 
 class Node(Struct, gc=False):

@@ -7,7 +7,7 @@ from collections.abc import Container
 from launcher.config.mistakes import AlreadyReported, Report, unknown
 from launcher.config.syntax.nodes import MAX_DEPTH, Node
 from launcher.errors import Mistake, clip, quoted
-from launcher.model import sweeps
+from launcher.model import secrets, sweeps
 from launcher.model.pipeline import shell_name
 
 PLACEHOLDER = (
@@ -123,7 +123,8 @@ class Variables:
             if (found := self._value(name)) is None:
                 raise AlreadyReported
             value, instead = found, f'write "$SANDBOX_VAR_{shell_name(name)}" instead'
-        if for_shell and (special := re.search(SHELL_SPECIAL, value)):
+        # A secret's own value is checked whenever it is sent.
+        if for_shell and (special := re.search(SHELL_SPECIAL, re.sub(secrets.PLACEHOLDER, "", value))):
             raise Mistake(f"the shell would interpret the {special[0]!r} in {clip(match[0])}; {instead}")
         return value
 

@@ -12,6 +12,7 @@ from launcher.config.fields.reader import Reader
 from launcher.config.mistakes import AlreadyReported, unknown
 from launcher.config.syntax.from_python import Converter
 from launcher.config.syntax.nodes import MISSING, Node
+from launcher.config.syntax.secrets import Hider
 from launcher.config.syntax.variables import PLACEHOLDER
 from launcher.config.typed.fill import ConfigReader
 from launcher.config.typed.project_imports import ProjectImports
@@ -49,7 +50,7 @@ class TypedTasks:
             raise Mistake(f"{clip(target, 200)} failed: {_describe(error)}") from None
         built.entries().pop("name", None)
         _keep_literals(config, built)
-        return built
+        return Hider(self.reader.report, [built]).hide(built)
 
     def _find_class(self, module_name: str, name: str) -> Any:
         try:

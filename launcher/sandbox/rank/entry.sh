@@ -30,6 +30,8 @@ sb_load_optional_scripts() {
     source "$sb_lib/rank/barrier.sh"
     source "$sb_lib/rank/services.sh"
   fi
+  sb_texts=()
+  ((${#sb_masked[@]} == 0)) || { source "$sb_lib/rank/mask.sh" && sb_list_masked_texts; }
   [[ ! $sb_signal ]] || source "$sb_lib/rank/warning.sh"
   [[ ! -e $sb_attempt_dir/shared ]] || { source "$sb_lib/hold/confine.sh" && sb_confine_rank; }
 }
@@ -233,6 +235,7 @@ sb_run_worker() { # sets sb_status
 sb_open_log() {
   exec > >(
     trap '' TERM HUP INT
+    ((${#sb_texts[@]} == 0)) || exec < <(sb_mask)
     LC_ALL=C exec cat >>"$sb_step_dir/rank-$sb_rank.log"
   ) 2>&1
   sb_logger=$!

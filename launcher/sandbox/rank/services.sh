@@ -17,6 +17,7 @@ sb_probe_service() {
     http) sb_probe_http "$sb_ready_target" 2>/dev/null ;;
     tcp) (: <>"/dev/tcp/$sb_address/$SANDBOX_PORT") 2>/dev/null ;;
     command) (
+      ((${#sb_texts[@]} == 0)) || exec > >(sb_mask) 2>&1
       sb_export_task_environment
       sb_activate_packages
       exec "$BASH" -e -o pipefail -c "$sb_ready_target"

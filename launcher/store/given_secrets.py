@@ -1,0 +1,24 @@
+"""The secrets that were written out in a pipeline, a profile or an override.
+
+`resume` cannot ask the shell for them, so they stay in the run's folder on this machine, for its owner alone.
+"""
+
+import json
+from pathlib import Path
+
+from launcher.store.files import write_atomically
+
+_NAME = "given-secrets.json"
+
+
+def save_secrets(folder: Path, secrets: dict[str, str]) -> None:
+    if secrets:
+        write_atomically(folder / _NAME, json.dumps(secrets).encode(), private=True)
+
+
+def load_secrets(folder: Path) -> dict[str, str]:
+    """Empty if they cannot be read. A submission then names each one that it lacks."""
+    try:
+        return dict(json.loads((folder / _NAME).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
