@@ -87,12 +87,14 @@ class Site:
             port = self.servers[number].server_port
             (self.folder / f"llm.{number}.ready").write_text(f"url=http://127.0.0.1:{port}\nend\n")
 
-    def start(self, ready=range(4), python=sys.executable, limit="-Sn 256"):
+    def start(self, ready=range(4), python=sys.executable, limit="-Sn 256", host="127.0.0.1"):
         self.make_ready(*ready)
-        holder = self.stack.enter_context(socket.socket())  # bound but not listening, it keeps the port ours
+        self.family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        # Bound but not listening, it keeps the port ours.
+        holder = self.stack.enter_context(socket.socket(self.family))
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        self.address = holder.getsockname()
+        holder.bind((host, 0))
+        self.address = holder.getsockname()[:2]
         records = [self.folder / f"llm.{number}.ready" for number in range(4)]
         script = REPOSITORY / "launcher/sandbox/rank/balancer.py"
         command = [
@@ -112,7 +114,7 @@ class Site:
 
     def is_listening(self):
         assert self.process.poll() is None, (self.folder / "log").read_text()
-        with socket.socket() as probe:
+        with socket.socket(self.family) as probe:
             return probe.connect_ex(self.address) == 0
 
     def connect(self):
@@ -138,6 +140,22 @@ def site(tmp_path):
     with contextlib.ExitStack() as stack:
         yield Site(tmp_path, stack)
     assert "Traceback" not in (tmp_path / "log").read_text()
+
+
+def test_ipv6_clients_reach_ipv6_and_ipv4_replicas(site):
+    class Server6(Server):
+        address_family = socket.AF_INET6
+
+    try:
+        server = site.stack.enter_context(Server6(("::1", 0), Handler))
+    except OSError:
+        pytest.skip("this machine has no IPv6")
+    server.name = b"six"
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    site.stack.callback(server.shutdown)
+    (site.folder / "llm.0.ready").write_text(f"url=http://[::1]:{server.server_port}\nend\n")
+    site.start(ready=[1], host="::1")
+    assert {ask(site.connect(), "/old")[1] for _ in range(4)} == {b"six", b"1"}
 
 
 @pytest.fixture

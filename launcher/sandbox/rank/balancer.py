@@ -2,12 +2,14 @@
 
     balancer.py ADDRESS PORT READY_RECORD...
 
+ADDRESS may be a name, and it then listens on each of its addresses. An empty one stands for all.
 Each request goes to the replica with the fewest open requests, on a connection of its own. So no
 request meets a connection that the server has just closed, and none is ever sent twice.
 """
 
 import asyncio
 import contextlib
+import errno
 import os
 import resource
 import socket
@@ -90,18 +92,32 @@ async def copy_chunks(reader: StreamReader, writer: StreamWriter) -> None:
 class Replica:
     def __init__(self, record: str) -> None:
         self.record, self.name = record, os.path.basename(record)[: -len(".ready")]
-        self.address: Optional[Tuple[str, int]] = None
+        self.addresses: List[Tuple[str, int]] = []
         self.open = self.total = 0
 
     def is_ready(self) -> bool:
-        if self.address is None:
+        if not self.addresses:
             folder, name = os.path.split(self.record)
             # List the folder, because NFS caches "no such file" for a direct lookup for many seconds.
             if name in os.listdir(folder):
                 with open(self.record) as file:
                     host, port = file.readline().strip()[len("url=http://") :].rsplit(":", 1)
-                self.address = socket.gethostbyname(host), int(port)
-        return self.address is not None
+                found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
+                self.addresses = [(str(each[4][0]), int(port)) for each in found]
+        return bool(self.addresses)
+
+    async def connect(self) -> Tuple[StreamReader, StreamWriter]:
+        """A server may listen on only IPv4 or IPv6. The address that answers comes first next time."""
+        *others, last = self.addresses
+        for address in others:
+            with contextlib.suppress(OSError):
+                return await self._connect_to(address)
+        return await self._connect_to(last)
+
+    async def _connect_to(self, address: Tuple[str, int]) -> Tuple[StreamReader, StreamWriter]:
+        streams = await asyncio.open_connection(*address, limit=BLOCK)
+        self.addresses.sort(key=lambda each: each != address)
+        return streams
 
 
 class Client(asyncio.StreamReaderProtocol):
@@ -126,13 +142,12 @@ class Balancer:
 
     async def accept(self, listener: socket.socket) -> None:
         while True:
-            await self.room.acquire()  # further clients wait in the kernel's queue
             try:
                 connection, _ = await asyncio.get_event_loop().sock_accept(listener)
             except OSError:  # the client has gone, or the node is short of memory or files
-                self.room.release()
                 await asyncio.sleep(0.01)
                 continue
+            await self.room.acquire()  # further clients wait in the kernel's queue
             task = asyncio.ensure_future(self.serve(connection))
             self.tasks.add(task)
             task.add_done_callback(self.tasks.discard)
@@ -187,8 +202,7 @@ class Balancer:
                 try:
                     if not replica.is_ready():
                         continue
-                    assert replica.address
-                    server = await asyncio.open_connection(*replica.address, limit=BLOCK)
+                    server = await replica.connect()
                 except OSError as error:  # nothing was sent, so another replica can take the request
                     problem = f"no replica accepts a connection; {replica.name}: {error}"
                     continue
@@ -277,14 +291,35 @@ def raise_file_limit() -> int:
     return soft
 
 
+def listen(address: str, port: int) -> List[socket.socket]:
+    found = socket.getaddrinfo(address or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+    listeners, problem = [], OSError()
+    for family, place in {(each[0], each[4]) for each in found}:
+        try:
+            listener = socket.socket(family)
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            if family == socket.AF_INET6:
+                listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+            listener.bind(place)
+        except OSError as error:  # the node may have only one of the two protocols
+            if error.errno == errno.EADDRINUSE:
+                raise
+            problem = error
+            continue
+        listeners.append(listener)
+    if not listeners:
+        raise problem
+    for listener in listeners:
+        listener.listen(65535)
+        listener.setblocking(False)
+    return listeners
+
+
 async def balance(address: str, port: str, *records: str) -> None:
-    listener = socket.socket()
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    listener.bind((address, int(port)))
-    listener.listen(65535)
-    listener.setblocking(False)
-    most_clients = (raise_file_limit() - 32) // 2  # each has a socket, and another to its replica
-    await Balancer(list(records), most_clients).accept(listener)
+    listeners = listen(address, int(port))
+    # Each client has a socket, and another to its replica.
+    balancer = Balancer(list(records), (raise_file_limit() - 30) // 2 - len(listeners))
+    await asyncio.gather(*map(balancer.accept, listeners))
 
 
 if __name__ == "__main__":
