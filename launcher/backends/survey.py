@@ -58,7 +58,13 @@ def survey_target(
             )
         )
     runs = base if assumed.runs == assumed.base else assumed.runs
-    target = Target(home=answers["home"], base=base, runs=runs, has_code="has_code" in answers)
+    target = Target(
+        home=answers["home"],
+        base=os.path.normpath(answers["store"]),
+        job_dir=base,
+        runs=runs,
+        has_code="has_code" in answers,
+    )
     missing = frozenset(path for path in paths if f"missing {path}" in answers)
     return Survey(target, missing, _free_bytes(answers["disk"])), answers
 

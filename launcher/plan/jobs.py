@@ -19,7 +19,8 @@ class Target(Struct, frozen=True, kw_only=True):
     """Facts about where a run goes. `launcher run` queries them, and `launcher plan` assumes them."""
 
     home: str
-    base: str  # the job_dir, or its default
+    base: str  # for snapshots, images and caches: the job_dir, its default, or this user's folder in it
+    job_dir: str | None = None  # None: it is `base`
     runs: str  # the parent of the runs' job folders
     runtime: str | None = None  # for tasks with a container
     max_array_size: int = 1001

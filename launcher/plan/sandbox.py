@@ -62,7 +62,7 @@ def mount_source(mount: Mount, plan: Plan, task: str) -> str:
     if mount.base:
         bases = {
             "code": plan.code_copy(task),
-            "job_dir": Path(plan.target.base),
+            "job_dir": Path(plan.target.job_dir or plan.target.base),
             "output": plan.folder.scratch / task,
         }
         return str(bases[mount.base] / mount.source)

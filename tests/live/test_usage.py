@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.support.project import COMMAND, REPOSITORY, eventually
-from tests.support.targets import ssh_settings
+from tests.support.teammate import as_teammate
 
 FORKED_WORKERS = """
     import json, os, pathlib, time
@@ -135,25 +135,6 @@ def test_another_user_can_neither_enter_a_job_nor_write_what_it_runs(project, ru
         status = running({"a": task, "b": {"inline": "true"}}, ranks=2, env={"MY_TOKEN": "hunter2"})
     finally:
         os.umask(before)
-    ssh = ssh_settings(os.environ["LAUNCHER_TEST_SSH_TCSH_USER"])
-    options = [f"-o{each}" for each in ssh["ssh_options"]]
-
-    def as_teammate(script):
-        command = [
-            "ssh",
-            *options,
-            "-i",
-            ssh["identity"],
-            "-p",
-            ssh["port"],
-            f"{ssh['user']}@127.0.0.1",
-            "bash -s",
-        ]
-        done = subprocess.run(
-            command, input=f"echo begin; exec 2>&1; {script}", capture_output=True, text=True
-        )
-        return done.stdout.partition("begin\n")[2]
-
     folder = shared / status.id
     writable = as_teammate(f"cd {folder}; find . ! -type l -writable 2>/dev/null").split()
     assert [

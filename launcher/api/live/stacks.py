@@ -134,7 +134,6 @@ def saved_groups(attempt: Path, ranks: int) -> list[Group]:
 
 def send_py_spy(transport: Transport, job_folder: RunFolder, submission: int, notify: Notify) -> None:
     """Uploads this static program once for each user and version. Without it, ranks show process trees."""
-    from getpass import getuser
     from importlib.metadata import PackageNotFoundError, distribution
 
     try:
@@ -142,7 +141,8 @@ def send_py_spy(transport: Transport, job_folder: RunFolder, submission: int, no
     except PackageNotFoundError:
         return
     program = next(Path(str(file.locate())) for file in package.files or () if file.name == "py-spy")
-    stored = Path(job_folder.root.parent, ".tools", f"py-spy-{package.version}-{getuser()}")
+    user = transport.call("login/live.sh:sb_report_user")["uid"]
+    stored = Path(job_folder.root.parent, f".tools-{user}", f"py-spy-{package.version}")
     link = ("login/live.sh:sb_link_py_spy", stored, job_folder.submission(submission).root / "py-spy")
     if "linked" not in transport.call(*link):
         transport.send_file(program, stored, notify)

@@ -31,10 +31,11 @@ sb_delete() { # DRY_RUN KIND PATH; reports its size in KiB
 }
 
 sb_set_aside_unused() { # DRY_RUN CODE_STORE INDEX RUNS_FOLDER
-  local file
+  local file own=$4/.user-$UID # see sb_choose_store
+  [[ -O $own ]] && set -- "$1" "$own/${2##*/}" "$own/${3##*/}" "$4"
   # A run holds a hard link to its snapshot, so a snapshot with a single link is unused.
   while IFS= read -r -d '' file; do sb_set_aside "$1" snapshot "$file"; done < <(
-    find "$2" -type f -links 1 -mmin +$sb_settling_minutes -print0 2>/dev/null
+    find "$2" -type f -user "$UID" -links 1 -mmin +$sb_settling_minutes -print0 2>/dev/null
   )
   sb_set_aside "$1" leftover "$4"/.removing-[0-9]*-*-* # what an interrupted gc renamed but did not delete
   [[ $1 ]] || sb_prune_index "$3" "$4"
@@ -53,8 +54,10 @@ sb_prune_index() { # INDEX RUNS_FOLDER
 
 # Does nothing if a run in BASE that is not listed as ended may be live. Another machine may share this job_dir.
 sb_set_aside_requirements() { # DRY_RUN CACHE BASE ENDED_RUN_ID...
-  local folder ended=" ${*:4} "
+  local folder ended=" ${*:4} " own=$3/.user-$UID
+  [[ -O $own ]] && set -- "$1" "$own${2#"$3"}" "${@:3}"
   for folder in "$3"/[0-9]*-*-*; do
+    [[ -O $own && ! -O $folder ]] && continue
     [[ -d $folder && $ended != *" ${folder##*/} "* ]] && sb_may_be_live "$folder" && return
   done
   sb_set_aside "$1" requirements "$2"/{*,.draft-*,.removing-*}

@@ -21,6 +21,8 @@ sb_read_live_attempts() { # (ATTEMPT_DIR METRICS_FILE)...
   done
 }
 
+sb_report_user() { answer uid "$UID"; }
+
 # Accepts only a copy that this user owns, because the job executes it.
 sb_link_py_spy() { # STORED_COPY RUNS_COPY
   mkdir -p -- "${1%/*}" || return
