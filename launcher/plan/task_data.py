@@ -40,6 +40,7 @@ class TaskData(Struct, kw_only=True):
     has_needs: bool  # if true, each attempt gets a needs.json
     may_be_unwanted: bool
     wants_gpus: bool
+    binds_gpus: bool  # the user's own Slurm options divide a node's GPUs among its ranks
     command_ranks: int
     spans_machines: bool
     service_steps: list[str]  # NAME.REPLICA

@@ -1,6 +1,7 @@
 """A task's files: everything that the scripts in `sandbox/` need to know, as quoted bash data."""
 
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -22,6 +23,7 @@ from launcher.plan.task_data import StepData, TaskData
 from launcher.store.paths import requirements_cache, reuse_index
 
 POINTS_PER_FILE = 256
+GPU_BINDING = re.compile("(gpu|tres)-bind|(gpus|tres)-per-task|ntasks-per-gpu")
 
 
 def render_task_files(plan: Plan, job: Job) -> dict[Path, str]:
@@ -140,6 +142,11 @@ def _task_data(plan: Plan, job: Job, sandboxes: list[Sandbox]) -> TaskData:
         has_needs=_has_needs(plan, job),
         may_be_unwanted=job.may_be_unwanted,
         wants_gpus=bool(job.allocation.gpus_per_node),
+        binds_gpus=any(
+            GPU_BINDING.search(word)
+            for each in sandboxes
+            for word in (*each.resources.srun_args, *each.resources.additional_parameters)
+        ),
         command_ranks=wants.nodes * wants.ntasks_per_node,
         spans_machines=job.allocation.nodes > 1 and not plan.target.is_one_machine,
         service_steps=[step.name for step in job.steps if step.is_service],

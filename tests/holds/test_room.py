@@ -75,6 +75,7 @@ def test_an_uneven_allocation_takes_what_its_nodes_can_hold_and_refuses_the_rest
             "wide": task("true", cpus_per_task=most),
             "both": task("true", nodes=2, gpus_per_node=1),
             "whole": task("true", nodes=2, exclusive=True, mem="0"),
+            "served": SMALL | {"slurm_config": SMALL["slurm_config"] | {"gpus_per_node": 1}},
         }
         assert project.run(fitting, "--in", job)["state"] == "succeeded"
         for config, words in (
@@ -84,8 +85,6 @@ def test_an_uneven_allocation_takes_what_its_nodes_can_hold_and_refuses_the_rest
         ):
             project.pipeline({"a": task("true", **config)})
             assert words in project.launcher("run", "p.yaml", "--in", job, expect=3).stderr
-        project.pipeline({"a": SMALL | {"slurm_config": SMALL["slurm_config"] | {"gpus_per_node": 1}}})
-        assert "same number of GPUs" in project.launcher("run", "p.yaml", "--in", job, expect=3).stderr
 
 
 @pytest.mark.on("slurm", "strict")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import eventually, output_of, processes_of, queued_jobs
+from tests.support.project import eventually, output_of, parent_of, processes_of, queued_jobs
 
 SHOW = 'echo "$SLURM_JOB_ID/$CUDA_VISIBLE_DEVICES/$(grep Cpus_allowed_list /proc/self/status)" > "$SANDBOX_OUTPUT/has"'
 WAIT = "until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done"
@@ -289,3 +289,24 @@ def test_a_hold_that_is_past_its_time_limit_has_no_time_left(project):
     assert [each["seconds_left"] for each in project.json("hold", "ls") if each["name"] == hold["name"]] == [
         0
     ]
+
+
+@pytest.mark.on("slurm", "strict")
+@pytest.mark.parametrize(
+    "victims", [("runner.sh",), ("runner.sh", "hold.runner", "a.steps.sh", "srun --export")]
+)
+def test_no_attempt_starts_while_one_that_lost_its_runner_is_alive(project, victims):
+    inside = ("--in", project.start_hold("--cpus=2")["name"])
+    inline = f"""exec 9>"$SANDBOX_OUTPUT/lock"; flock --nonblock 9; trap '' TERM
+        ((SANDBOX_ATTEMPT > 1)) || {{ {BEGIN}; {WAIT}; }}"""
+    run = project.detach({"a": task(inline)}, *inside)
+    project.await_output(run, "a/begun")
+    found = processes_of(run.id)
+    loop = next(pid for pid, command in found.items() if "a.steps.sh" in command)
+    found[parent_of(loop)] = "hold.runner"
+    doomed = [pid for pid, command in found.items() if any(name in command for name in victims)]
+    send(doomed, signal.SIGSTOP)
+    send(doomed, signal.SIGKILL)
+    assert project.json("wait", run.id, expect=1).states == {"a": "failed"}
+    assert project.json("resume", run.id, *inside).task("a")["attempts"] == 2
+    project.assert_nothing_left(run.id)

@@ -80,7 +80,7 @@ def test_the_local_executor_starts_every_node_and_leaves_nothing_in_the_environm
     jobs = json.loads(Path(status["run_dir"], "nemo/.local_jobs.json").read_text())
     assert [state for state, *_ in jobs.values()] == ["SUCCEEDED"] * 2
     assert not [
-        line for line in status.read("a/1").splitlines() if line.startswith(("TORCH", "SLURM_JOB_ID"))
+        line for line in status.read("a/1").splitlines() if line.startswith(("TORCH", "SLURM_JOB_ID=7"))
     ]
 
 

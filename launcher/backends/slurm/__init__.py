@@ -210,7 +210,10 @@ class SlurmBackend(Backend):
             "--chdir=/",
             "--pty" if terminal else "--unbuffered",
         ]
-        return ["srun", *job, *options, "bash", str(script), *arguments]
+        # All of the node's GPUs; see sb_reach_every_gpu in slurm/job.sh.
+        has_gpus = place.attempt.gpus and self.cluster.gpu_option != "none"
+        settings = ["env", "SLURM_GPUS_PER_SOCKET=1"] if has_gpus else []
+        return [*settings, "srun", *job, *options, "bash", str(script), *arguments]
 
     @cached_property
     def _queue(self) -> "Queue":

@@ -8,10 +8,12 @@ from launcher.model.units import slurm_time
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.private import node_variable_names
 from launcher.plan.sandbox import Sandbox, describe_sandbox
-from launcher.plan.shell import assignments, join, quote
+from launcher.plan.shell import Quoted, assignments, join, quote
 from launcher.plan.steps import Step
 from launcher.runtimes import get_runtime, runtime_as
 from launcher.runtimes.base import SlurmRuntime
+
+NODELIST = Quoted('"--nodelist=$sb_nodelist"')
 
 
 def slurm_memory(mib: int) -> str:
@@ -81,9 +83,14 @@ def batch_options(plan: Plan, job: Job) -> dict[str, str | None]:
 
 
 def render_batch_script(plan: Plan, job: Job) -> str:
-    setup = ["sb_forget_cpus_per_task"] if len(job.steps) > 1 else []
+    def place(step: Step, _: Sandbox) -> tuple[list[str], list[str]]:
+        setup = ["sb_forget_cpus_per_task", choose_nodes(step)] if len(job.steps) > 1 else []
+        return setup, _placement(job, step)
+
+    gres = (job.allocation.additional_parameters.get("gres") or "").split(",")
     lines = [
-        *driver_lines(plan, job, "slurm/job.sh", lambda step, _: (setup, _placement(job, step))),
+        assignments(other_gres=",".join(each for each in gres if each.partition(":")[0] != "gpu")),
+        *driver_lines(plan, job, "slurm/job.sh", place),
         *gates_in_image(plan, job, []),
         "",
         # An array above MaxArraySize is split. Each piece counts from 0, and gets its first shard as $1.
@@ -111,6 +118,11 @@ def driver_lines(
     yield from ("  esac", "}")
 
 
+def choose_nodes(step: Step) -> str:
+    """The line that sets `NODELIST` for a step of a job with services."""
+    return f"sb_choose_nodes {step.first_node} {step.program.resources.nodes}"
+
+
 def _placement(job: Job, step: Step) -> list[str]:
     wants = step.program.resources
     options = [
@@ -124,8 +136,10 @@ def _placement(job: Job, step: Step) -> list[str]:
     # and without --overlap it would wait forever for the nodes that its first request holds.
     if len(job.steps) > 1 or not any(word.startswith("--exclusive") for word in wants.srun_args):
         options.append("--overlap")
+    if job.allocation.gpus_per_node:
+        options.append(Quoted('"${sb_gpu_options[@]}"'))
     if len(job.steps) > 1:
-        options += [f"--relative={step.first_node}", "--whole", "--cpu-bind=none"]  # see slurm/cpus.sh
+        options += [NODELIST, "--whole", "--cpu-bind=none"]  # see slurm/cpus.sh
     elif wants.cpus_per_task:  # srun does not inherit it
         options.append(f"--cpus-per-task={wants.cpus_per_task}")
     # --mem=0 means all of the job's memory. Without --mem, Slurm 24.11 refuses a step while another step

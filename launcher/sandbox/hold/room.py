@@ -22,7 +22,6 @@ class Room(NamedTuple):
     total: Size
     nodes: "list[Size]"
     gpu_types: "set[str] | None"
-    has_pooled_gpus: bool  # it asked for GPUs by job or by task, and not by node
 
 
 class Wish(NamedTuple):
@@ -46,7 +45,6 @@ def room_of(job: str) -> Room:
     """`job` is what `scontrol --details show job` prints. It lists the nodes only once the job runs."""
     fields = job_fields(job)
     total = _total_size(fields)
-    is_pooled = any(_gpus(fields.get(name, "")) for name in ("TresPerJob", "TresPerTask"))
     even = Size(1, *(math.ceil(amount / total.nodes) for amount in total[1:]))
     nodes: list[Size] = []
     types: set[str] = set()
@@ -56,8 +54,8 @@ def room_of(job: str) -> Room:
         node = Size(1, _count(cpus), sum(int(count) for _, count in gpus), int(mem) or even.mem)
         nodes += [node] * _count_hosts(names)
     if tuple(map(sum, zip(*nodes)))[:3] != total[:3]:  # Slurm's versions differ in how they print them
-        return Room(total, [even] * total.nodes, None, is_pooled)
-    return Room(total, nodes, types, is_pooled)
+        return Room(total, [even] * total.nodes, None)
+    return Room(total, nodes, types)
 
 
 def _total_size(fields: "dict[str, str]") -> Size:
@@ -138,18 +136,6 @@ def step_options(wish: Wish, taken: Size) -> "list[str]":
         f"--mem={taken.mem // wish.nodes}M",
         f"--gres=gpu:{kind}{wish.gpus}" if wish.gpus else "--gres=none",
     ]
-
-
-def gpu_counts(wish: Wish, room: Room) -> "set[int]":
-    """How many GPUs there are on each of the nodes that have enough for the task."""
-    return {node.gpus for node in room.nodes if node.gpus >= wish.gpus}
-
-
-def overlap_option(wish: Wish, room: Room) -> str:
-    """For a step that overlaps the seat, which would otherwise ask for the GPUs of all nodes on its own."""
-    if not room.has_pooled_gpus:
-        return ""
-    return f"--gres=gpu:{min(gpu_counts(wish, room), default=wish.gpus)}" if wish.gpus else "--gres=none"
 
 
 def _count(ranges: str) -> int:

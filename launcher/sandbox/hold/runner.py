@@ -20,7 +20,6 @@ from .room import (
     Size,
     Wish,
     job_fields,
-    overlap_option,
     room_of,
     seconds_left,
     share,
@@ -44,11 +43,11 @@ class Runner(Pool):
         for task, fields in orders["wishes"].items():
             wish = Wish(**fields)
             self._shares[task] = share(wish, room)
-            facts = [ends, str(room.total.nodes), overlap_option(wish, room), next(shortages(wish, room), "")]
+            facts = [ends, str(room.total.nodes), next(shortages(wish, room), "")]
             self._arguments[task] = facts + step_options(wish, self._shares[task])
         self._taken: list[Size] = []
         self._lock = threading.Lock()
-        self.is_stopping = False
+        self.is_stopping = self.has_lost_a_loop = False
         # The loops' stdin: if this process dies, they see EOF and stop their steps.
         self._lifeline, _ = os.pipe()
 
@@ -78,6 +77,7 @@ class Runner(Pool):
             if loop.wait() == ALLOCATION_IS_ENDING:
                 self.stop()
             elif loop.returncode < 0:  # the loop was killed; TERM makes its sruns kill their ranks
+                self.has_lost_a_loop = True
                 _terminate(loop)
                 _forget_removal(loop)
             return loop.returncode == 0
@@ -123,8 +123,16 @@ def _launching_environment(path: str) -> "dict[bytes, bytes]":
     return environment
 
 
+def _die_with(parent: int) -> None:
+    """Without start.sh, the run counts as over, so it must start nothing more."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
 def main() -> None:
-    """Runs in the submission's folder, with the output of `scontrol show job` as its input."""
+    """Runs in the submission's folder. It gets the pid of start.sh, and reads `scontrol show job`."""
+    threading.Thread(target=_die_with, args=(int(sys.argv[1]),), daemon=True).start()
     with open("runner.json", encoding="ascii") as file:
         orders = json.load(file)
     if os.path.exists(orders["cancel_marker"]):
@@ -137,4 +145,4 @@ def main() -> None:
     runner = Runner(orders, environment, job)
     signal.signal(signal.SIGTERM, runner.stop)
     Scheduler([Work(**each) for each in orders["work"]], runner, MOST_AT_ONCE).run()
-    sys.exit(ALLOCATION_IS_ENDING if runner.is_stopping else 0)
+    sys.exit(ALLOCATION_IS_ENDING if runner.is_stopping else int(runner.has_lost_a_loop))

@@ -8,9 +8,9 @@ sb_ask_for_seat() {
   sb_seat=$!
 }
 
-sb_take_seat() { # sets sb_seat_nodes
+sb_take_seat() { # sets sb_task_nodes
   local node nodes=${sb_room[1]#--nodes=} sb_must_stop=
-  sb_seat_nodes=()
+  sb_task_nodes=()
   sb_ask_for_seat
   while sb_count_files . 'seat-*' && ((sb_count < nodes)); do
     sb_keep_waiting 0.1 || return
@@ -22,7 +22,7 @@ sb_take_seat() { # sets sb_seat_nodes
   done
   for ((node = 0; node < nodes; node++)); do
     sb_read_field "seat-$node" node
-    sb_seat_nodes+=("$sb_value")
+    sb_task_nodes+=("$sb_value")
   done
   sb_note_placed
 }
@@ -30,9 +30,4 @@ sb_take_seat() { # sets sb_seat_nodes
 sb_leave_seat() {
   kill -TERM "$sb_seat" 2>/dev/null && wait "$sb_seat"
   sb_seat=
-}
-
-sb_choose_seat_nodes() { # FIRST COUNT; sets sb_nodelist
-  local IFS=,
-  sb_nodelist=${sb_seat_nodes[*]:$1:$2}
 }

@@ -16,9 +16,29 @@ sb_is_past_time_limit() {
     ((BASH_REMATCH[1] <= $(date +%s)))
 }
 
+# A resume may start once the runner's end is recorded. If the runner or a loop was killed, steps can outlive it.
+sb_end_leftover_steps() {
+  local listing id name ids
+  while sleep 0.2; do
+    if ! listing=$(squeue --noheader --steps "--jobs=$SLURM_JOB_ID" '--format=%i %j' 2>&1); then
+      [[ $listing == *'Invalid job id'* ]] && return
+      sleep 5
+      continue
+    fi
+    ids=()
+    while read -r id name; do
+      [[ $id == *.[0-9]* && $name == *".${sb_run_folder##*/}" && $name != launcher-image.* ]] && ids+=("$id")
+    done <<<"$listing"
+    ((${#ids[@]})) || return 0
+    scancel --quiet --signal=KILL "${ids[@]}"
+    sleep 1
+  done
+}
+
 sb_record_runner_end() { # STATUS
   local state=
   umask go-w
+  [[ $1 == 0 || $1 == 3 || -e $sb_runner.ended ]] || sb_end_leftover_steps
   [[ $1 == 3 ]] && sb_is_past_time_limit && state=TIMEOUT
   sb_release_images "$sb_own_images" "$sb_image_steps"
   [[ -e $sb_runner.ended ]] ||
@@ -35,11 +55,15 @@ sb_show_job() {
 }
 
 sb_start_runner() { # [died]; the caller passes `died` if an earlier run of this script failed
-  [[ $1 == died ]] && sb_record_runner_end 1
+  if [[ $1 == died ]]; then
+    # The runner stops its tasks when this script is killed. Where there are locks, wait until they have tidied up.
+    [[ -e $sb_runner.log && ! -e $sb_runner.ended ]] && flock --wait 60 3 3>>"$sb_runner.log" 2>/dev/null
+    sb_record_runner_end 1
+  fi
   trap : TERM
   cd -- "${sb_lib%/*}" && (umask go-w && : >>"$sb_runner.log") || exit
   # The attempt loops write to the pipe too, so this waits for them even if the runner is killed.
-  python3 -BES -c 'from sandbox.hold.runner import main; main()' 2>&1 < <(sb_show_job 2>>"$sb_runner.log") |
-    (trap '' TERM && exec cat >>"$sb_runner.log")
+  python3 -BES -c 'from sandbox.hold.runner import main; main()' $$ 2>&1 < <(sb_show_job 2>>"$sb_runner.log") |
+    (trap '' TERM && exec >>"$sb_runner.log" && { flock --nonblock 1 2>/dev/null; exec cat; })
   sb_record_runner_end "${PIPESTATUS[0]}"
 }

@@ -125,7 +125,7 @@ sb_prepare_steps() {
   trap sb_on_term TERM
   ((${#sb_read_only_images[@]} == 0)) || { source "$sb_lib/hold/images.sh" && sb_keep_images; } || return
   sb_nodelist=
-  ((${#sb_service_steps[@]} == 0)) || { sb_take_seat && sb_choose_seat_nodes 0 ${#sb_seat_nodes[@]}; } || return
+  ((${#sb_service_steps[@]} == 0)) || { sb_take_seat && sb_choose_nodes 0 ${#sb_task_nodes[@]}; } || return
   sb_write_record shared "nodes=$sb_nodelist" "node_count=${sb_room[1]#--nodes=}"
 }
 
@@ -142,9 +142,9 @@ sb_explain_end() {
   fi
 }
 
-sb_run_shard() { # SHARD ALLOCATION_ENDS ALLOCATION_NODES OVERLAP_OPTION SHORTAGE SRUN_OPTION...
+sb_run_shard() { # SHARD ALLOCATION_ENDS ALLOCATION_NODES SHORTAGE SRUN_OPTION...
   local restart=0 status=1 has_succeeded=
-  sb_shard=$1 sb_allocation_ends=$2 sb_allocation_nodes=$3 sb_overlap_option=$4 sb_shortage=$5 sb_room=("${@:6}")
+  sb_shard=$1 sb_allocation_ends=$2 sb_allocation_nodes=$3 sb_shortage=$4 sb_room=("${@:5}")
   sb_step_names=() sb_step_pids=()
   sb_is_cancelled && exit 1
   until sb_is_cancelled; do

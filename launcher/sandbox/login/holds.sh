@@ -20,7 +20,7 @@ sb_list_holds() {
 
 sb_start_hold() { # BASE NAME BATCH_SCRIPT
   local folder said
-  unset CUDA_VISIBLE_DEVICES
+  unset CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES
   # Test first, because a plain sbatch would queue a job that is too large for its partition, and it would never start.
   said=$(sb_test_job "$3") || { answer error "$said" && return; }
   { mkdir -p -- "$1" && folder=$(mktemp -d "$1/.hold-$2-XXXXXX") && mkdir -- "$folder"/{inbox,running}; } ||

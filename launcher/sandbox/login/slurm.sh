@@ -65,7 +65,7 @@ sb_open_ledger() { # LEDGER
 
 # The script gets its own process group and ignores a hang-up, so it finishes even if the launcher dies.
 sb_run_submit_script() { # SCRIPT LEDGER LOG
-  unset CUDA_VISIBLE_DEVICES # it describes this machine, not the job's
+  unset CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES # they describe this machine, not the job's
   trap '' HUP PIPE
   set -m
   bash "$1" >>"$3" 2>&1 &

@@ -12,8 +12,9 @@
 # so nothing that another job, step, node or attempt left can satisfy a waiter.
 
 sb_publish_master_address() {
-  sb_reserve_port || sb_fail_rank setup 1 'no free port was found for MASTER_PORT'
-  sb_write_record "$sb_step_dir/barrier/$sb_key.master" "host=$sb_address" "port=$sb_port"
+  local port
+  { sb_reserve_port && port=$sb_port && sb_reserve_port; } || sb_fail_rank setup 1 'no free port was found for MASTER_PORT'
+  sb_write_record "$sb_step_dir/barrier/$sb_key.master" "host=$sb_address" "port=$port" "jax_port=$sb_port"
 }
 
 # Polls less often with many nodes or after a long wait, to spare the shared file system.
@@ -71,4 +72,5 @@ sb_export_master_address() {
   ((sb_world_size > 1)) || return 0
   sb_read_field "$sb_step_dir/barrier/$sb_key.master" host && export MASTER_ADDR=$sb_value
   sb_read_field "$sb_step_dir/barrier/$sb_key.master" port && export MASTER_PORT=$sb_value
+  sb_read_field "$sb_step_dir/barrier/$sb_key.master" jax_port && export JAX_COORDINATOR_PORT=$sb_value
 }

@@ -3,6 +3,8 @@
 # image's ENV, a login profile or the launching shell), so we set them here, inside the sandbox.
 
 source "$sb_lib/slurm/cpus.sh"
+source "$sb_lib/lib/gpus.sh"
+source "$sb_lib/lib/ports.sh"
 
 # NAME=VALUE records, each ended by NUL, and then an empty one. Fails if the input ends before that.
 sb_read_private_values() {
@@ -34,28 +36,40 @@ sb_export_ranks() {
     export LOCAL_WORLD_SIZE=$sb_ranks_per_node
   else # pyxis sets some of these for a PyTorch image, and Hugging Face's Trainer then looks for the rest
     unset RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE
+    sb_export_own_ports
   fi
+  [[ $SLURM_STEP_ID ]] || sb_imitate_srun
+}
+
+# Lightning and JAX would take their ports from the job's id, which tasks may share. The record is for the rank's twin.
+sb_export_own_ports() {
+  local sb_name
+  for sb_name in MASTER_PORT JAX_COORDINATOR_PORT; do
+    if ! sb_read_field "$sb_node_dir/ports" $sb_name; then
+      sb_reserve_port quickly 2>/dev/null || return 0
+      sb_value=$sb_port
+      echo "$sb_name=$sb_port" >>"$sb_node_dir/ports"
+    fi
+    export "$sb_name=$sb_value"
+  done
+}
+
+# Lightning and JAX learn from these that their ranks have been started for them. No real job has the id 0.
+sb_imitate_srun() {
+  export SLURM_JOB_ID=0 SLURM_STEP_NODELIST=$sb_address SLURM_NTASKS=$sb_world_size SLURM_NTASKS_PER_NODE=$sb_ranks_per_node
+  # Under this name, Lightning may start a process for each device. Under any other, it saves its state at the signal.
+  ((sb_world_size > 1)) || ((sb_signal_lead)) || export SLURM_JOB_NAME=interactive
 }
 
 sb_export_shard() {
   export SANDBOX_SHARD=$sb_shard SANDBOX_SHARDS=$sb_shards
   export SANDBOX_OUTPUT=$SANDBOX_SCRATCH/$sb_task${sb_is_array:+/$sb_shard}
   [[ $sb_is_array ]] || return 0
-  # Override Slurm's values, which describe only part of the array after a split or a resume.
+  # Override Slurm's values, which describe only part of the array after a split or a resume. With another index, the
+  # array's id would name no job, or another shard's.
+  [[ $SLURM_ARRAY_TASK_ID == "$sb_shard" ]] || unset SLURM_ARRAY_JOB_ID
   export SLURM_ARRAY_TASK_ID=$sb_shard SLURM_ARRAY_TASK_COUNT=$sb_shards
   export SLURM_ARRAY_TASK_MIN=$sb_first_shard SLURM_ARRAY_TASK_MAX=$sb_last_shard
-}
-
-# Slurm shows overlapping steps all of the job's GPUs, so each step selects its own range of them.
-sb_select_gpus() {
-  local devices IFS=,
-  ((${#sb_gpu_offsets[@]})) && [[ $CUDA_VISIBLE_DEVICES || $sb_wants_gpus ]] || return 0
-  read -r -a devices <<<"$CUDA_VISIBLE_DEVICES"
-  # Where Slurm does not manage the GPUs, it names none, and the job has all of the node's.
-  while [[ ! $CUDA_VISIBLE_DEVICES ]] && ((${#devices[@]} < sb_gpu_offsets[sb_node] + sb_gpus)); do
-    devices+=("${#devices[@]}")
-  done
-  export CUDA_VISIBLE_DEVICES="${devices[*]:${sb_gpu_offsets[sb_node]}:$sb_gpus}"
 }
 
 sb_ensure_home() {
@@ -82,6 +96,7 @@ sb_export_sandbox_environment() {
   sb_export_ranks
   sb_export_shard
   sb_export_pipeline_variables
+  sb_require_gpus
   sb_select_gpus
   sb_select_cpus
   sb_ensure_home

@@ -13,9 +13,11 @@ sb_await_steps() {
 
 # "stop" is sent as WINCH. Slurm might deliver TERM to every process of a rank, and the command must get only one.
 sb_order_ranks() {
-  local signal=URG
+  local signal=URG job=$SLURM_JOB_ID
   case $1 in stop) signal=WINCH ;; kill) signal=HUP ;; esac
-  scancel --quiet --signal="$(kill -l $signal)" "$sb_job"
+  # While part of an array is pending, scancel retries ARRAYID_INDEX for 95 s. The element with the array's own id starts last.
+  [[ $job == "$SLURM_ARRAY_JOB_ID" ]] && job=$sb_job
+  scancel --quiet --signal="$(kill -l $signal)" "$job"
 }
 
 sb_ask_when_job_ends() { # sets sb_job_ends, to nothing if there is no limit
@@ -127,9 +129,35 @@ sb_sweep_nodes() {
     bash "$sb_lib/containers/sweep.sh" "${sb_runtimes_to_sweep[@]}" 2>/dev/null
 }
 
+sb_list_nodes() { # sets sb_task_nodes
+  sb_task_nodes=("$SLURM_JOB_NODELIST")
+  ((SLURM_JOB_NUM_NODES > 1)) || return 0
+  mapfile -t sb_task_nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
+  ((${#sb_task_nodes[@]} == SLURM_JOB_NUM_NODES)) || sb_fail_setup "scontrol cannot list the job's nodes"
+}
+
+# Before 26.05.3, an overlapping step that asks for a number of GPUs can lose those on a socket where the job has no
+# core. A request by socket counts as no number, and gets them all. But it inflates the step's GPUs in the accounts, so
+# it is made only after a trial step has lost some.
+sb_reach_every_gpu() { # sets sb_gpu_options
+  local count
+  [[ $sb_wants_gpus && $SLURM_JOB_GPUS == *,* && ! $sb_binds_gpus ]] || return 0
+  for count in $(srun --quiet --overlap --immediate=30 "--ntasks=$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --mem=0 \
+    --mpi=none --export=ALL printenv SLURM_GPUS_ON_NODE </dev/null 2>/dev/null); do
+    [[ $count =~ ^[0-9]+$ && $count -lt $((sb_job_gpus / SLURM_JOB_NUM_NODES)) ]] || continue
+    export SLURM_GPUS_PER_SOCKET=1 # as an option, it would draw a warning
+    sb_gpu_options=(${sb_other_gres:+"--gres=$sb_other_gres"})
+    [[ $SLURM_GPUS_PER_NODE ]] && sb_gpu_options+=("--export=ALL,SLURM_GPUS_PER_NODE=$SLURM_GPUS_PER_NODE")
+    unset SLURM_GPUS_PER_NODE SLURM_CPUS_PER_GPU
+    return
+  done
+}
+
 sb_prepare_steps() {
   sb_require_secrets && cd -- "$sb_attempt_dir" || return
   ((SLURM_RESTART_COUNT)) && sb_sweep_nodes
+  ((${#sb_service_steps[@]} == 0)) || sb_list_nodes || return
+  sb_reach_every_gpu
   trap sb_on_term TERM
 }
 

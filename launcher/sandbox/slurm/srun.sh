@@ -20,6 +20,12 @@ sb_start_step() {
   sb_step_names+=("$1") sb_step_pids+=($!)
 }
 
+# Steps name their nodes, because before Slurm 26.05.2 --relative counts from wherever the last step was placed.
+sb_choose_nodes() { # FIRST COUNT, of sb_task_nodes; sets sb_nodelist
+  local IFS=,
+  sb_nodelist=${sb_task_nodes[*]:$1:$2}
+}
+
 sb_collect_ended_steps() { # succeeds if there was one. The command is listed first
   local index status=1 mode=undisturbed
   for index in "${!sb_step_pids[@]}"; do

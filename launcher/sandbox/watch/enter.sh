@@ -8,7 +8,7 @@
 # shellcheck disable=SC2016,SC2034,SC2119,SC2154,SC2317  # tests/sandbox/test_variables.py checks the sb_* variables
 
 source "${BASH_SOURCE[0]%/*/*}/lib/marked.sh"
-source "${BASH_SOURCE[0]%/*/*}/hold/confine.sh"
+source "${BASH_SOURCE[0]%/*/*}/lib/gpus.sh"
 sb_twin=/proc/$1 sb_mark=${2%twin}exec-$5.
 
 sb_give_up() {
@@ -26,13 +26,13 @@ sb_join_namespaces() { # ARGUMENT...
 }
 
 sb_become_like_twin() {
-  local sb_record sb_terminal=$TERM sb_ids_here=$SLURM_STEP_GPUS sb_devices_here=$CUDA_VISIBLE_DEVICES
+  local sb_record sb_terminal=$TERM sb_ids_here=$SLURM_STEP_GPUS sb_devices_here=${!sb_gpu_variable}
   for sb_record in $(compgen -e); do export -n "${sb_record?}"; done
   while IFS= read -r -d '' sb_record; do export "${sb_record?}" 2>/dev/null; done <"$sb_twin/environ"
-  # In a shared allocation this step sees more GPUs than the rank does, so CUDA numbers them differently.
+  # In a shared allocation this step sees more GPUs than the rank does, so the driver numbers them differently.
   [[ $sb_ids_here && $sb_ids_here != "$SLURM_STEP_GPUS" ]] &&
     sb_translate_gpus "$SLURM_STEP_GPUS" "$sb_ids_here" "$sb_devices_here" &&
-    export CUDA_VISIBLE_DEVICES=$sb_value
+    export "$sb_gpu_variable=$sb_value"
   export SANDBOX_PROCESS_MARK=$sb_mark # it begins with the rank's, so it is killed with the rank
   [[ -t 0 ]] && export TERM=${sb_terminal:-xterm} PS1="($SANDBOX_TASK) \w \\$ "
   cd -P -- "$sb_twin/cwd" || exit

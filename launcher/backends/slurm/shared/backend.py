@@ -17,9 +17,9 @@ from launcher.backends.slurm.shared.holds import Allocation, read_allocation
 from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Resolution
 from launcher.model.units import format_time
-from launcher.plan.jobs import Job, Plan, programs_of
+from launcher.plan.jobs import Plan, programs_of
 from launcher.plan.shell import join, quote
-from launcher.sandbox.hold.room import gpu_counts, share, shortages, step_options
+from launcher.sandbox.hold.room import share, shortages, step_options
 from launcher.store.runs import RunRecord
 from launcher.store.snapshot import Snapshot
 from launcher.transport.calls import Call
@@ -105,17 +105,10 @@ class SharedBackend(SlurmBackend):
                 "ask for less, or start a larger hold"
             )
             for job in plan.jobs
-            for shortage in self._shortages(job)
+            for shortage in shortages(sizes.wish_of(job), self._found.room, may_grow=self._found.may_grow)
         ]
         if problems:
             raise TargetError(problems)
-
-    def _shortages(self, job: Job) -> Iterator[str]:
-        wish, room = sizes.wish_of(job), self._found.room
-        yield from shortages(wish, room, may_grow=self._found.may_grow)
-        # A step that overlaps the seat must ask for all the GPUs of its nodes, and srun takes one number.
-        if wish.gpus and job.task.services and room.has_pooled_gpus and len(gpu_counts(wish, room)) > 1:
-            yield "the same number of GPUs on every node, because it has services (salloc --gpus-per-node)"
 
     def _try_pack(self, plan: Plan) -> None:
         options = sizes.pack_options(plan, self._pack, self._seconds)

@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from launcher.backends.slurm.preparation_scripts import option_choices
-from launcher.backends.slurm.script import batch_script, driver_lines, gates_in_image, job_name, slurm_memory
+from launcher.backends.slurm.script import (
+    NODELIST,
+    batch_script,
+    choose_nodes,
+    driver_lines,
+    gates_in_image,
+    job_name,
+    slurm_memory,
+)
 from launcher.backends.slurm.shared.sizes import wish_of
 from launcher.backends.slurm.submit_script import submit_script
 from launcher.plan.jobs import Job, Plan, scheduled_work
@@ -16,7 +24,6 @@ from launcher.plan.steps import Step
 from launcher.store.preparations import outcome_stem
 
 NO_THROTTLE = 1 << 20  # only free resources limit how many shards run
-OVERLAP = ("--overlap", Quoted('${sb_overlap_option:+"$sb_overlap_option"}'))  # see hold/room.py
 
 
 def start_script(plan: Plan) -> Path:
@@ -91,7 +98,9 @@ def _render_steps(plan: Plan, job: Job) -> str:
     def place(step: Step, sandbox: Sandbox) -> tuple[list[str], list[str]]:
         setup, options = [], _placement(job, step)
         if len(job.steps) > 1:
-            setup.append(f"sb_choose_seat_nodes {step.first_node} {step.program.resources.nodes}")
+            setup.append(choose_nodes(step))
+            if job.allocation.gpus_per_node:  # all of the node's; see sb_reach_every_gpu in slurm/job.sh
+                setup.append("export SLURM_GPUS_PER_SOCKET=1")
         if sandbox.image and sandbox.isolation.read_only:
             runtime, image = sandbox.runtime, sandbox.image
             if runtime == "pyxis":
@@ -104,7 +113,7 @@ def _render_steps(plan: Plan, job: Job) -> str:
     lines = ["#!/bin/bash", assignments(may_end_before_removal=_may_end_before_removal(plan, job))]
     lines += driver_lines(plan, job, "hold/steps.sh", place)
     lines.append(assignments(read_only_images=[word for pair in images for word in pair]))
-    lines += gates_in_image(plan, job, [*OVERLAP, "--mem=0"])
+    lines += gates_in_image(plan, job, ["--overlap", "--gres=none", "--mem=0"])
     return "\n".join([*lines, "", 'sb_run_shard "$@"', ""])
 
 
@@ -126,10 +135,11 @@ def _placement(job: Job, step: Step) -> list[str]:
         return [*options, Quoted('"${sb_room[@]}"')]
     return [
         *options,
-        Quoted('"--nodelist=$sb_nodelist"'),
+        NODELIST,
         f"--nodes={wants.nodes}",
         f"--ntasks={wants.nodes * wants.ntasks_per_node}",
         f"--ntasks-per-node={wants.ntasks_per_node}",
-        *(*OVERLAP, "--whole", "--cpu-bind=none"),
+        *("--overlap", "--whole", "--cpu-bind=none"),
+        *([] if job.allocation.gpus_per_node else ["--gres=none"]),
         f"--mem={slurm_memory(wants.mem_mib)}" if wants.mem_mib else Quoted('"${sb_room[5]}"'),  # the seat's
     ]

@@ -60,7 +60,6 @@ def pack_options(plan: Plan, count: int, seconds: int | None) -> dict[str, str |
         },
     )
     options = allocation_options(wants, plan.cluster.gpu_option)
-    # Steps that overlap a seat inherit the job's GPUs, and see all of them only if those are asked by node.
     needs_gpus_by_node = plan.cluster.gpu_option == "gres" or any(job.task.services for job in plan.jobs)
     if nodes > 1 or count == 1 or mem == 0 or wants.exclusive or (gpus and needs_gpus_by_node):
         return options
