@@ -10,7 +10,7 @@ from launcher.model.secrets import ESSENTIAL, is_credential, is_secret, names_in
 from launcher.plan.jobs import Plan
 
 
-def secret_names(program: Program, global_vars: Mapping[str, str] = {}) -> list[str]:
+def secret_names(program: Program, global_vars: Mapping[str, str]) -> list[str]:
     """Every program gets the global variables, and so the secrets among them."""
     values = program.environment.values()
     texts = [program.inline or "", *map(word_text, program.args), *global_vars.values()]

@@ -41,6 +41,7 @@ class TaskData(Struct, kw_only=True):
     may_be_unwanted: bool
     wants_gpus: bool
     binds_gpus: bool  # the user's own Slurm options divide a node's GPUs among its ranks
+    command_nodes: int
     command_ranks: int
     spans_machines: bool
     service_steps: list[str]  # NAME.REPLICA
@@ -89,6 +90,7 @@ class StepData(Struct, kw_only=True):
     reqs_cache: Path | None
     script: str
     inline: str
+    masked: list[str]  # the variables whose values are kept out of its log
     from_node: list[str]  # NAME=VARIABLE_OF_THE_NODE
     service: str | None = None
     replica: int = 0

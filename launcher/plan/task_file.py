@@ -15,7 +15,7 @@ from launcher.model.work import Work
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.links import shards_of, tasks_before
 from launcher.plan.packages import pip_arguments
-from launcher.plan.private import secret_names
+from launcher.plan.private import masked_variables, secret_names
 from launcher.plan.sandbox import Sandbox, describe_sandbox, mount_source, outside_path
 from launcher.plan.shell import argument_lines, assignment, assignments, quote, quote_with_sweep
 from launcher.plan.steps import Step
@@ -48,7 +48,10 @@ def render_task_files(plan: Plan, job: Job) -> dict[Path, str]:
     for number, step in enumerate(job.steps):
         body = [
             *_variables(_step_data(plan, step, number, sandboxes[number], sweep)),
-            *_function("sb_export_task_values", _export(_task_values(step.program, sweep))),
+            *_function(
+                "sb_export_task_values",
+                [*_require_secrets(plan, step.program), *_export(_task_values(step.program, sweep))],
+            ),
             *_function("sb_expand_arguments", argument_lines(step.program.args, sweep)),
         ]
         lines += [f"  {quote(step.name)})", *(f"    {line}" for line in body), "    ;;"]
@@ -147,6 +150,7 @@ def _task_data(plan: Plan, job: Job, sandboxes: list[Sandbox]) -> TaskData:
             for each in sandboxes
             for word in (*each.resources.srun_args, *each.resources.additional_parameters)
         ),
+        command_nodes=wants.nodes,
         command_ranks=wants.nodes * wants.ntasks_per_node,
         spans_machines=job.allocation.nodes > 1 and not plan.target.is_one_machine,
         service_steps=[step.name for step in job.steps if step.is_service],
@@ -159,7 +163,9 @@ def _task_data(plan: Plan, job: Job, sandboxes: list[Sandbox]) -> TaskData:
         records=folder.task_records(task.name),
         cancel_marker=folder.cancel_marker(plan.submission),
         secrets=folder.secrets,
-        secret_names=sorted({step.secrets_name for step in job.steps if secret_names(step.program)}),
+        secret_names=sorted(
+            {step.secrets_name for step in job.steps if secret_names(step.program, plan.global_vars)}
+        ),
         code_archive=plan.files.code_archive,
         job_code=plan.code_copy(task.name),
         job_scratch=folder.scratch,
@@ -209,6 +215,7 @@ def _step_data(plan: Plan, step: Step, number: int, sandbox: Sandbox, sweep: lis
         reqs_cache=requirements_cache(Path(view.cache)) if plan.use_cache else None,
         script=quote_with_sweep(program.script or "", sweep),
         inline=quote_with_sweep(program.inline or "", sweep),
+        masked=masked_variables(plan, program),
         from_node=[
             f"{name}={each.text}" for name, each in program.environment.items() if each.kind == "runtime"
         ],
@@ -228,12 +235,20 @@ def _step_data(plan: Plan, step: Step, number: int, sandbox: Sandbox, sweep: lis
     )
 
 
+def _require_secrets(plan: Plan, program: Program) -> list[str]:
+    words = [
+        f'"${{sb_secret_{name}?did not reach the sandbox}}"'
+        for name in secret_names(program, plan.global_vars)
+    ]
+    return [f": {' '.join(words)}"] if words else []
+
+
 def _task_values(program: Program, sweep: list[str]) -> Iterator[str]:
     for name, value in program.environment.items():
         if value.kind == "lit":
             yield f"{name}={quote_with_sweep(value.text, sweep)}"
         elif value.kind == "host":
-            yield f'{name}="${{sb_secret_{value.text}?did not reach the sandbox}}"'
+            yield f'{name}="${{sb_secret_{value.text}}}"'
 
 
 def gate_words(task: Task) -> Iterator[str]:

@@ -17,11 +17,15 @@ SERVER = """
     http.server.HTTPServer(("127.0.0.1", int(os.environ["SANDBOX_PORT"])), Handler).serve_forever()
 """
 CLIENT = """
-    import os, urllib.request
+    import glob, os, urllib.request
 
     url = os.environ["SANDBOX_SERVICE_LLM_URL"]
     assert url == "http://{SANDBOX_SERVICE_LLM_HOST}:{SANDBOX_SERVICE_LLM_PORT}".format(**os.environ)
     assert url not in os.environ["SANDBOX_SERVICE_LLM_URLS"].split(",")
+    port = ":%04X" % int(os.environ["SANDBOX_SERVICE_LLM_PORT"])
+    sockets = [line.split() for table in glob.glob("/proc/net/tcp*") for line in open(table)]
+    addresses = {each[1][:-5].strip("0") for each in sockets if each[1].endswith(port) and each[3] == "0A"}
+    assert addresses and "" not in addresses, "the balancer listens on every address"
     with open("{SANDBOX_OUTPUT}/{SANDBOX_RANK}".format(**os.environ), "w") as file:
         print(url, *(urllib.request.urlopen(url).read().decode() for _ in range(10)), file=file)
 """

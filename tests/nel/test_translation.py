@@ -184,6 +184,15 @@ def test_a_variable_of_the_shell_with_a_default_is_still_a_secret(here):
     assert "hunter2" not in text and "SET: host:MY_TOKEN" in text and "UNSET: lit:public" in text
 
 
+def test_a_credential_inside_longer_text_or_written_out_is_in_no_plan_or_file(here):
+    os.environ["API_TOKEN"] = "hunter2"
+    overrides = ["+env_vars.HEADER='lit:Bearer ${oc.env:API_TOKEN}'", "+env_vars.HF_TOKEN=lit:hunter2b"]
+    overrides += [*EXPORT, "+export.mlflow.log_config_params=true"]
+    text = nel_to_yaml("laptop.yaml", overrides)
+    assert "hunter2" not in text + json.dumps(plan_nel("laptop.yaml", overrides))
+    assert "Bearer <<secret.API_TOKEN>>" in text
+
+
 def test_the_port_can_be_followed_by_letters(here):
     command = "deployment.command='echo log-${deployment.port}_a'"
     inline = tasks_of("laptop.yaml", command)["gsm8k"]["services"]["model"]["inline"]

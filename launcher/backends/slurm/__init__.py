@@ -234,7 +234,7 @@ def store_secrets(plan: Plan, private: PrivateValues) -> Iterator[Call]:
         plan.folder.secret_file(job.task.name, step.secrets_name): step.program
         for job in (*plan.jobs, *(each.install for each in plan_preparations(plan) if each.install))
         for step in job.steps
-        if secret_names(step.program)
+        if secret_names(step.program, plan.global_vars)
     }
     for path, program in files.items():
         yield Call("login/slurm.sh:sb_store_secrets", path, *private.records_for(program))

@@ -44,7 +44,8 @@ sb_watch_readiness() {
 
 sb_export_service_identity() {
   sb_read_field "$sb_step_dir/port" port
-  export SANDBOX_PORT=$sb_value SANDBOX_SERVICE=$sb_service SANDBOX_REPLICA=$sb_replica
+  export SANDBOX_PORT=$sb_value SANDBOX_SERVICE=$sb_service SANDBOX_REPLICA=$sb_replica SANDBOX_HOST=127.0.0.1
+  [[ ! $sb_spans_machines ]] || SANDBOX_HOST=0.0.0.0
 }
 
 sb_find_balancer_python() (
@@ -64,21 +65,36 @@ sb_run_balancer() { # WORKER COMMAND...
   kill -HUP $$
 }
 
+# The balancer listens on loopback unless the command has ranks on other nodes, and then on the address that they use.
+sb_choose_balancer_address() { # PYTHON; sets sb_host for its URL, and sb_listen
+  local marker
+  sb_host=127.0.0.1 sb_listen=127.0.0.1
+  [[ $sb_spans_machines ]] && ((sb_first_node || sb_command_nodes > 1)) || return 0
+  sb_host=$sb_address sb_listen=$sb_address
+  "$1" -ISc 'import socket, sys
+sys.exit(all(each[4][0].startswith(("127.", "::1")) for each in socket.getaddrinfo(sys.argv[1], 0)))' "$sb_address" && return
+  # Debian gives a machine's own name a loopback address, so the one that other machines use for it is not known here.
+  sb_await_files "$sb_attempt_dir/barrier" '*.node-*' "$sb_command_nodes"
+  for marker in "$sb_attempt_dir"/barrier/*.node-*; do
+    sb_read_field "$marker" host && [[ $sb_value == "$HOSTNAME" ]] || sb_listen=
+  done
+}
+
 sb_start_balancer() { # sets sb_balancer to its URL, once it listens
-  local python replica records=() worker=$BASHPID listen=127.0.0.1
+  local python replica records=() worker=$BASHPID sb_host sb_listen
   python=$(sb_find_balancer_python) || sb_fail_rank setup 1 \
     "service $sb_service has \`balance: true\`, which needs python3 (3.6 or newer) on its PATH; use an image that has it"
   sb_reserve_port || sb_fail_rank setup 1 "no free port was found for the balancer of service $sb_service"
-  [[ $sb_spans_machines ]] && listen=0.0.0.0
+  sb_choose_balancer_address "$python"
   for ((replica = 0; replica < sb_balanced_replicas; replica++)); do
     records+=("$sb_attempt_dir/services/$sb_service.$replica.ready")
   done
-  (sb_run_balancer "$worker" "$python" -IS "$sb_lib/rank/balancer.py" "$listen" "$sb_port" "${records[@]}" &)
-  until (: <>"/dev/tcp/127.0.0.1/$sb_port") 2>/dev/null; do
+  (sb_run_balancer "$worker" "$python" -IS "$sb_lib/rank/balancer.py" "$sb_listen" "$sb_port" "${records[@]}" &)
+  until (: <>"/dev/tcp/$sb_host/$sb_port") 2>/dev/null; do
     sb_abort_if_failed
     sleep 0.02
   done
-  sb_balancer=http://$sb_address:$sb_port
+  sb_balancer=http://$sb_host:$sb_port
 }
 
 sb_prepare_service() {
