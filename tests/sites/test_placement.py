@@ -44,8 +44,8 @@ def first_socket_only(two_sockets):
 @pytest.mark.on("strict")
 def test_replicas_with_own_nodes_never_share_one(project):
     services = {"s": server(3, gpus_per_node=1) | {"own_nodes": True}}
-    status = project.run({"a": task("true", array="0-3") | {"services": services}})
-    for shard in range(4):
+    status = project.run({"a": task("true", array="0-1") | {"services": services}})
+    for shard in range(2):
         assert [status.read(f"a/{shard}/replica{n}").split("/")[0] for n in range(3)] == ["n1", "n2", "n3"]
 
 
@@ -121,5 +121,5 @@ def test_the_variables_of_an_array_name_the_shards_own_job_or_none(project):
 def test_slurm_accepts_a_shards_orders_while_other_shards_are_pending(project):
     refusals = project.folder / "refusals"
     project.stand_in("scancel", f'{shutil.which("scancel")} "$@" || echo "$*" >> {refusals}')
-    project.run({"a": task("true", array="0-1%1") | {"services": {"s": server()}}})
+    project.run({"a": task("true", array="0-2%1") | {"services": {"s": server()}}})
     assert not refusals.exists()

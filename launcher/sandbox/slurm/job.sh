@@ -13,11 +13,15 @@ sb_await_steps() {
 
 # "stop" is sent as WINCH. Slurm might deliver TERM to every process of a rank, and the command must get only one.
 sb_order_ranks() {
-  local signal=URG job=$SLURM_JOB_ID
+  local signal=URG listing id ids=("$sb_job")
   case $1 in stop) signal=WINCH ;; kill) signal=HUP ;; esac
-  # While part of an array is pending, scancel retries ARRAYID_INDEX for 95 s. The element with the array's own id starts last.
-  [[ $job == "$SLURM_ARRAY_JOB_ID" ]] && job=$sb_job
-  scancel --quiet --signal="$(kill -l $signal)" "$job"
+  # While part of an array is pending, scancel takes a signal to an element as refused, and retries for 95 s.
+  if [[ $SLURM_ARRAY_JOB_ID ]]; then
+    listing=$(squeue --noheader --steps "--jobs=$sb_job" --format=%i) || return
+    ids=()
+    while read -r id; do [[ $id == "$sb_job".[0-9]* ]] && ids+=("$id"); done <<<"$listing"
+  fi
+  ((${#ids[@]} == 0)) || scancel --quiet --signal="$(kill -l $signal)" "${ids[@]}"
 }
 
 sb_ask_when_job_ends() { # sets sb_job_ends, to nothing if there is no limit
