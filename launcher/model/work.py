@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from launcher.model.names import short_hash
+from launcher.model.secrets import is_secret
 from launcher.model.sweeps import Point
 
 
@@ -63,19 +64,24 @@ def differences(before: Work, now: Work) -> list[str]:
         old, new = before.settings.get(key), now.settings.get(key)
         if old != new:
             behind = [name for name in changed if _explains(changed[name], new_values[name], old, new)]
-            found += [f"{name} was {_short(changed[name])}" for name in behind] or [_setting(key, old, new)]
+            found += [_was(name, changed[name]) for name in behind] or [_setting(key, old, new)]
     for name in sorted(before.files.keys() | now.files.keys()):
         old, new = before.files.get(name), now.files.get(name)
         if old != new:
             found.append(f"{name} {'is new' if old is None else 'is gone' if new is None else 'changed'}")
     for name in dict.fromkeys([*now.variables, *before.variables]):
         if name in changed:
-            found.append(f"{name} was {_short(changed[name])}")
+            found.append(_was(name, changed[name]))
         elif (name in old_values) != (name in new_values):
             found.append(f"{name} {'is new' if name in new_values else 'is gone'}")
     if not found and before.inputs != now.inputs:
         found.append("reuse.inputs changed")
     return list(dict.fromkeys(found))
+
+
+def _was(name: str, old: str) -> str:
+    """An earlier release stored the values of credentials."""
+    return f"{name} changed" if is_secret(name, old) else f"{name} was {_short(old)}"
 
 
 def _explains(old_value: str, new_value: str, old: str | None, new: str | None) -> bool:

@@ -29,8 +29,6 @@ def shell_secrets() -> tuple[str, ...]:
 
 def masked_variables(plan: Plan, program: Program) -> list[str]:
     """The variables of a rank whose values are kept out of its log."""
-    given = (plan.cluster.executor or {}).get("env_vars")
-    given = given if isinstance(given, dict) else {}
     from_node = [
         each.text
         for name, each in program.environment.items()
@@ -40,7 +38,6 @@ def masked_variables(plan: Plan, program: Program) -> list[str]:
         *(f"sb_secret_{name}" for name in secret_names(program, plan.global_vars) if name not in ESSENTIAL),
         *(f"{prefix}{name}" for name in from_node for prefix in ("", "sb_node_value_")),
         *plan.shell_secrets,
-        *(name for name, value in given.items() if names_in(str(value)) and name.isidentifier()),
     ]
 
 
