@@ -8,12 +8,21 @@ import os
 import re
 import sys
 import time
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from exported_results import RESULTS_ARE_INTACT, Result, make_parser, provenance_tags, read_results
+from exported_results import (
+    RESULTS_ARE_INTACT,
+    Result,
+    given_parameters,
+    make_parser,
+    provenance_tags,
+    read_results,
+)
 
 IDENTITY_TAG = "launcher.result"
+STATUSES = {"succeeded": "FINISHED", "cancelled": "KILLED"}
 LONGEST_NAME, LONGEST_VALUE = 250, 6000  # MLflow's
 
 
@@ -29,9 +38,11 @@ def with_mlflow_names(values: dict[str, Any], place: str) -> dict[str, Any]:
     return renamed
 
 
-def for_mlflow(result: Result) -> Result:
+def for_mlflow(result: Result, given: Container[str]) -> Result:
     texts = {
-        name: each if isinstance(each, str) else json.dumps(each) for name, each in result.parameters.items()
+        name: each if isinstance(each, str) else json.dumps(each)
+        for name, each in result.parameters.items()
+        if each is not None or name in given
     }
     return result._replace(
         metrics=with_mlflow_names(result.metrics, str(result.folder / "metrics.json")),
@@ -68,6 +79,10 @@ def export(
 
     identity = f"{provenance['run_id']}/{result.name}"
     found = client.search_runs([experiment], f"tags.`{IDENTITY_TAG}` = '{identity}'", max_results=1)
+    if found and found[0].data.params and found[0].data.params != result.parameters:
+        # MLflow never changes a parameter. The old run stays true of the attempt that it came from.
+        client.set_tag(found[0].info.run_id, IDENTITY_TAG, f"{identity} (replaced)")
+        found = []
     if found and options.skip_existing and found[0].info.status == "FINISHED":
         print(f"{result.name}: MLflow run {found[0].info.run_id} exists, and is left as it is")
         return
@@ -90,7 +105,7 @@ def export(
     )
     for file in result.files:
         client.log_artifact(run.info.run_id, str(result.folder / file), os.path.dirname(file) or None)
-    client.set_terminated(run.info.run_id)
+    client.set_terminated(run.info.run_id, STATUSES.get(result.state, "FAILED"))
     print(f"{result.name}: {'updated' if found else 'made'} MLflow run {run.info.run_id}")
 
 
@@ -105,7 +120,8 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     provenance = json.loads(Path(os.environ["SANDBOX_PROVENANCE"]).read_bytes())
-    results = [for_mlflow(result) for result in read_results(options, provenance)]
+    given = given_parameters(options)
+    results = [for_mlflow(result, given) for result in read_results(options, provenance)]
     check_store(options.tracking_uri)
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its own 7 take minutes

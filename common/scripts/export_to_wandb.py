@@ -82,6 +82,8 @@ def export(results: list[Result], options: argparse.Namespace, provenance: dict[
             if not run.offline:
                 logged.wait()  # a failed upload raises only here
         where = f"saved for `wandb sync` in {Path(run.dir).parent}" if run.offline else run.url
+        if any(result.state != "succeeded" for result in results):
+            run.finish(exit_code=1)
     print(f"{', '.join(result.name for result in results)}: W&B run {run.id}; {where}")
 
 

@@ -21,6 +21,7 @@ class Result(NamedTuple):
     metrics: dict[str, float]
     parameters: dict[str, Any]
     files: Sequence[Path] = ()  # relative to its folder
+    state: str = "succeeded"
 
     @property
     def task(self) -> str:
@@ -118,6 +119,39 @@ def points_of(task: str, provenance: dict[str, Any]) -> dict[str, dict[str, str]
     return {f"{task}/{shard}": {} for shard in provenance["shards"].get(task) or ()} or {task: {}}
 
 
+def labels_of(task: str) -> dict[int, dict[str, Any]]:
+    """By shard, where its settings depart from the run's. launcher/model/labels.py has the format."""
+    path = Path(os.environ["SANDBOX_PROVENANCE"]).with_name("labels.json")
+    groups = json.loads(path.read_bytes()).get("tasks", {}).get(task, ()) if path.exists() else ()
+    return {
+        shard: label
+        for ranges, label in groups
+        for bounds in (each.split("-") for each in ranges.split(","))
+        for shard in range(int(bounds[0]), int(bounds[-1]) + 1)
+    }
+
+
+def settings_of(point: dict[str, str], label: dict[str, Any], provenance: dict[str, Any]) -> dict[str, Any]:
+    """What a result really got. A value that did not reach it is None."""
+    return {
+        **provenance["global_vars"],
+        **label.get("global_vars", {}),
+        **{
+            f"sweep.{name}": None if name in label.get("unswept", ()) else each
+            for name, each in point.items()
+        },
+        **{f"overrides.{key}": text for key, text in label.get("overrides", {}).items()},
+    }
+
+
+def unsuccessful_results() -> dict[str, str]:
+    """The state of each TASK/SHARD, among the tasks that this one needs, that did not succeed."""
+    if "SANDBOX_NEEDS" not in os.environ:
+        return {}
+    path = Path(os.environ["SANDBOX_NEEDS"]).with_name("needs.shards")
+    return dict(line.split() for line in path.read_text().splitlines()) if path.exists() else {}
+
+
 def tasks_that_succeeded(tasks: list[str]) -> list[str]:
     needs = (
         json.loads(Path(os.environ["SANDBOX_NEEDS"]).read_bytes()) if "SANDBOX_NEEDS" in os.environ else {}
@@ -135,17 +169,31 @@ def tasks_that_succeeded(tasks: list[str]) -> list[str]:
     return succeeded
 
 
+def given_parameters(options: argparse.Namespace) -> dict[str, Any]:
+    return dict(flattened(with_numbered_items(options.parameters), "."))
+
+
 def read_results(options: argparse.Namespace, provenance: dict[str, Any]) -> list[Result]:
-    results, given = [], dict(flattened(with_numbered_items(options.parameters), "."))
+    results, given = [], given_parameters(options)
+    states = unsuccessful_results()
     for task in tasks_that_succeeded(options.task) if options.skip_failed else options.task:
+        labels = labels_of(task)
         for name, point in points_of(task, provenance).items():
-            parameters = {**provenance["global_vars"], **dict(flattened(point, ".", "sweep"))}
-            result = Result(name, {}, {**parameters, **given})
-            results.append(
-                result._replace(
-                    metrics=chosen_metrics(result, options), files=chosen_files(result.folder, options)
-                )
-            )
+            shard = int(name.partition("/")[2] or 0)
+            parameters = {**settings_of(point, labels.get(shard, {}), provenance), **given}
+            result = Result(name, {}, parameters, state=states.get(f"{task}/{shard}", "succeeded"))
+            if result.state in ("skipped", "unneeded"):
+                print(f"{name} is not exported, because it did not run")
+                continue
+            try:
+                metrics = chosen_metrics(result, options)
+            except SystemExit:
+                if result.state == "succeeded":
+                    raise
+                metrics = {}  # it failed before it had any, and that is what is exported
+            results.append(result._replace(metrics=metrics, files=chosen_files(result.folder, options)))
+    if results and all(each.state != "succeeded" and not each.metrics for each in results):
+        sys.exit("no task has succeeded or left a metric, so there is nothing to export")
     if not any(result.metrics for result in results):
         sys.exit("config.metrics matches no metric of any task; correct it, or remove it to export all")
     return results

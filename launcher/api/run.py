@@ -1,7 +1,7 @@
 """`Run`, a handle on a running or finished run. All its state comes from the run folder."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ from launcher.api.live.ranks import LiveShard, live_shards, require_owner, requi
 from launcher.api.live.top import add_news, describe_ranks
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
-from launcher.errors import Notify, TargetError
+from launcher.errors import InputError, Notify, TargetError
 from launcher.model.graph import runnable_order
 from launcher.model.states import State
 from launcher.state.document import describe_run
@@ -263,9 +263,14 @@ def _is_live(tasks: list[TaskState]) -> bool:
     return any(task.is_live for task in tasks)
 
 
-def open_run(name: str) -> Run:
-    """`name` is an id, a unique prefix of one, or `last`."""
-    return Run(find_run(name))
+def open_run(name: str | Run | Mapping[str, Any]) -> Run:
+    """`name` is an id, a unique prefix of one, or `last`. A `Run` or its status stands for its id."""
+    found = (
+        name.run_id if isinstance(name, Run) else name.get("run_id") if isinstance(name, Mapping) else name
+    )
+    if not isinstance(found, str):
+        raise InputError(f"this {type(name).__name__} names no run; give a run's id, a Run, or its status")
+    return Run(find_run(found))
 
 
 def open_source(run: "str | Run | None") -> "Source | None":
@@ -274,5 +279,5 @@ def open_source(run: "str | Run | None") -> "Source | None":
         return None
     from launcher.api.submit.earlier import Source
 
-    opened = open_run(run.run_id if isinstance(run, Run) else run)
+    opened = open_run(run)
     return Source(opened.record, opened.tasks())

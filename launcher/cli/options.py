@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -46,8 +47,18 @@ def _parse_time(flag: str, text: str, bare_unit: int) -> int:
 
 
 def _parse_age(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    """The seconds of `--older-than`, where a bare number is days."""
-    return None if text is None else _parse_time("--older-than", text, bare_unit=24 * 3600)
+    """The seconds of `--older-than`. What is deleted cannot be had back, so no unit is guessed."""
+    if text is None:
+        return None
+    word = text.strip().lower()
+    if word != "0" and re.fullmatch(
+        r"[0-9.]+ ?m?|[0-9]+[-:][0-9]+|unlimited|infinite|.*m ?[0-9.]+ ?[dh].*", word
+    ):
+        raise InputError(f"--older-than: {text!r} could be misread; write the unit, as in 30d, 12h or 45min")
+    try:
+        return _parse_time("--older-than", text, bare_unit=1)
+    except InputError:
+        raise InputError(f"--older-than: {text!r} is not an age; write 30d, 12h or 45min") from None
 
 
 def parse_timeout(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:

@@ -1,7 +1,7 @@
 """From a file or an authored pipeline to a `Resolution`. Every mistake is raised in one `InputError`."""
 
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,20 +12,11 @@ from launcher.config.mistakes import Report
 from launcher.config.profiles import Profile, Profiles
 from launcher.config.syntax.nodes import Node, Source
 from launcher.errors import InputError
-from launcher.model.pipeline import Cluster, Pipeline, Resolution
-from launcher.model.sweeps import axes
+from launcher.model.pipeline import Resolution
 from launcher.store.given_secrets import load_secrets
 
 if TYPE_CHECKING:
     from launcher.config.classes import SandboxPipeline
-    from launcher.config.merge.overrides import Override
-
-_FIXED_ON_RESUME = {
-    "global_vars": "they are already filled into the tasks; override the task's own key, or start a new run",
-    "code": "a run keeps the code that it was submitted with; start a new run",
-    "job_name": "a run keeps its name; start a new run",
-    "task_configs": "a run keeps its tasks; start a new run",
-}
 
 
 def resolve(pipeline: "SandboxPipeline", **flags: Any) -> Resolution:
@@ -107,64 +98,3 @@ def _resolve_lone_task(
     body = at.holding({"tasks": at.holding({name: at.holding(task)})})
     document = at.holding({"job_name": at.holding(name), "pipeline": body})
     return _resolve(lambda report: document, overrides, **flags)
-
-
-def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str] = ()) -> Pipeline:
-    """Apply overrides to a run's stored pipeline. Its shards, code and `finished` tasks stay as they are."""
-    from launcher.config.fields.dump import to_data
-    from launcher.config.merge.overrides import outline_with, parse_overrides
-    from launcher.config.syntax.from_python import Converter
-
-    report = Report()
-    report.secrets |= pipeline.secrets
-    unfinished = [task.name for task in pipeline.tasks if task.name not in finished]
-    stored = Node("", Source("the stored pipeline"))
-    root = Converter(report, stored, verbatim=True).convert(to_data(pipeline), "")
-    parsed = [
-        each
-        for override in parse_overrides(overrides, root, report)
-        for each in _spread(override, unfinished, report)
-    ]
-
-    def read(changes: list["Override"]) -> Pipeline:
-        outlined = outline_with(root, changes, report)
-        return Resolver(outlined, Profile(Cluster()), Options(), report).resolve().pipeline
-
-    amended = read(parsed)
-    unamended = read([]) if parsed else amended
-    at = Node("", Source("overrides"))
-    if [task.name for task in amended.tasks] != [task.name for task in pipeline.tasks]:
-        report.stop(at, "resume cannot change the set of tasks; start a new run")
-    if amended.code != pipeline.code:
-        report.stop(at, f"resume cannot change code: {_FIXED_ON_RESUME['code']}")
-    for before, after in zip(unamended.tasks, amended.tasks, strict=True):
-        if before.name in finished and before != after:
-            report.add(
-                at,
-                f"'{before.name}' has succeeded, so resume will not run it; "
-                f"add `--rerun {before.name}`, or start a new run",
-            )
-            continue
-        old, new = (task.resources.array and task.resources.array.indices for task in (before, after))
-        if old != new or list(axes(before.sweep).items()) != list(axes(after.sweep).items()):
-            report.add(
-                at, f"resume cannot change the shards of '{before.name}', as some are done; start a new run"
-            )
-    report.raise_if_any()
-    return amended
-
-
-def _spread(override: "Override", tasks: list[str], report: Report) -> list["Override"]:
-    """`defaults` are already folded into a stored pipeline, so they are set on each task instead."""
-    key, *rest = override.path[1:] or override.path
-    if key in _FIXED_ON_RESUME or key == "pipeline":
-        reason = _FIXED_ON_RESUME.get(key, "override its keys one by one")
-        report.add(override.value, f"resume cannot change {key}: {reason}")
-        return []
-    if key == "defaults" and not rest:
-        report.add(override.value, "resume sets defaults one at a time; write pipeline.defaults.KEY=VALUE")
-        return []
-    if key not in ("defaults", "allow_to_fail", "skip"):
-        return [override]
-    inner = rest if key == "defaults" else [key, *rest]
-    return [override._replace(path=("pipeline", "tasks", task, *inner)) for task in tasks]

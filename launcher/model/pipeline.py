@@ -5,11 +5,12 @@ Defaults, profiles, overrides, typed tasks and `<<global_vars.x>>` are already a
 """
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from launcher.errors import Problem
+from launcher.model.labels import Feeds
 
 
 class EnvReference(Struct, frozen=True):
@@ -281,6 +282,8 @@ class Resolution(Struct, frozen=True, kw_only=True):
     all_tasks: tuple[Task, ...] = ()  # as they were before --only; empty if it dropped none
     hold: str | None = None  # of --in: a hold's name, or a job id
     pack_seconds: int | None = None  # of --time
+    feeds: Feeds = Feeds()
+    written: Any = None  # what it was resolved from, for config/refill.py; None if no variable was filled in
 
     def problem(self, key: str, message: str) -> Problem:
         """Place a message at `key`, or at the nearest thing around it that has a place."""

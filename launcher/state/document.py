@@ -17,6 +17,7 @@ from launcher.store.attempts import (
     read_metrics,
     read_packages,
     read_services,
+    unread_metrics,
 )
 from launcher.store.files import read_fields
 from launcher.store.final_status import Status
@@ -71,6 +72,7 @@ def _describe_task(task: TaskState, monitor: Monitor, with_metrics: bool) -> dic
     attempts = {number: shard.attempt for number, shard in task.shards.items() if shard.attempt}
     ended = {number: attempt for number, attempt in attempts.items() if attempt.ended and with_metrics}
     metrics = {str(number): found for number, attempt in ended.items() if (found := read_metrics(attempt))}
+    unshown = (attempt for number, attempt in ended.items() if str(number) not in metrics)
     is_array = task.record.shards is not None
     counts = Counter(shard.verdict.state for shard in task.shards.values())
     started, finished = task_span(task)
@@ -78,7 +80,7 @@ def _describe_task(task: TaskState, monitor: Monitor, with_metrics: bool) -> dic
         "name": task.record.name,
         "state": task.verdict.state.value,
         "exit_code": task.verdict.exit_code,
-        "reason": task.verdict.reason,
+        "reason": task.verdict.reason or next(filter(None, map(unread_metrics, unshown)), None),
         "attempts": max((attempt.number for attempt in attempts.values()), default=0),
         "job_id": monitor.job_id(task.record.name),
         "metrics": metrics if is_array else metrics.get("0", {}),

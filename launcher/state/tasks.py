@@ -100,15 +100,20 @@ def task_verdict(task: TaskRecord, shards: dict[int, ShardState]) -> Verdict:
     if state is State.PENDING and any(
         each in first for each in (State.SUCCEEDED, State.FAILED, State.CANCELLED)
     ):
-        return verdict._replace(state=State.RUNNING)  # between one shard's end and the next one's start
+        verdict = verdict._replace(state=State.RUNNING)  # between one shard's end and the next one's start
+    if verdict.state is State.RUNNING and State.FAILED in first:
+        return verdict._replace(reason=_count(task, shards, first[State.FAILED]))
     is_partly_skipped = verdict.state is State.SKIPPED and len(first) > 1 and bool(task.twins)
     if task.shards is not None and (state is State.FAILED or is_partly_skipped):
-        count = sum(shard.verdict.state is verdict.state for shard in shards.values())
-        which = shard_name(task.sweep, first[state])
-        return verdict._replace(
-            reason=f"{count} of {len(shards)} shards {verdict.state}; {which}: {verdict.reason}"
-        )
+        return verdict._replace(reason=_count(task, shards, first[state]))
     return verdict
+
+
+def _count(task: TaskRecord, shards: dict[int, ShardState], example: int) -> str:
+    verdict = shards[example].verdict
+    count = sum(shard.verdict.state is verdict.state for shard in shards.values())
+    which = shard_name(task.sweep, example)
+    return f"{count} of {len(shards)} shards {verdict.state}; {which}: {verdict.reason}"
 
 
 def run_state(tasks: list[TaskState], *, is_cancelled: bool) -> State:

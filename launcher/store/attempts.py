@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from msgspec import Struct
 from launcher.model.states import Cause
 from launcher.store.files import read_fields
 
+MAX_METRICS_BYTES = 8 << 20
 DEEPEST_METRIC = 100  # levels of nesting; JSON encoders fail on much deeper ones
 
 
@@ -148,7 +150,16 @@ def read_tail(path: Path, size: int) -> str:
 
 
 def read_metrics(attempt: Attempt) -> dict[str, Any]:
-    return parse_metrics(_read_bytes(attempt.path / "metrics.json"))
+    return {} if unread_metrics(attempt) else parse_metrics(_read_bytes(attempt.path / "metrics.json"))
+
+
+def unread_metrics(attempt: Attempt) -> str | None:
+    """Why its metrics are not shown. Read, a file can take thirty times its size in memory."""
+    with suppress(OSError):
+        if os.path.getsize(f"{attempt.path}/metrics.json") > MAX_METRICS_BYTES:
+            limit = f"the limit of {MAX_METRICS_BYTES >> 20} MiB"
+            return f"metrics.json is over {limit}, so it is not shown; keep bulk data in another file"
+    return None
 
 
 def parse_metrics(data: bytes) -> dict[str, Any]:

@@ -52,6 +52,8 @@ class RunFolder(_Folder):
 
     record = _child("run.json")
     pipeline = _child("pipeline.yaml")
+    written = _child("written.json")
+    fetched = _child("fetched")
     lock = _child("lock")
     records = _child("records")
     scratch = _child("scratch")
@@ -103,6 +105,7 @@ class SubmissionFolder(_Folder):
     pipeline_yaml = _child("pipeline.yaml")
     pipeline_json = _child("pipeline.json")
     provenance = _child("provenance.json")
+    labels = _child("labels.json")
     submit_script = _child("submit.sh")
     final_status = _child("status.json")
     summary = _child("summary.json")

@@ -50,6 +50,8 @@ class Inherited(Struct, frozen=True):
 
     results: str
     made_by: dict[str, dict[str, Any]]
+    sweep: dict[str, tuple[str, ...]] | tuple[dict[str, str], ...] | None = None  # None in older runs
+    is_array: bool = False
 
 
 class Submission(Struct, frozen=True, kw_only=True):

@@ -24,6 +24,10 @@ class NoSuchFolder(TargetError):
     """The folder to copy does not exist."""
 
 
+def is_sparse(status: os.stat_result) -> bool:
+    return status.st_blocks * 512 < status.st_size - (1 << 16)
+
+
 class Transport(ABC):
     name: str
     is_remote = False

@@ -1,5 +1,6 @@
 """This machine as the target: a local run, or Slurm from its login node."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -7,8 +8,33 @@ from pathlib import Path
 
 from launcher.errors import Notify
 from launcher.store.files import draft_of, link_or_copy
-from launcher.transport.base import NoSuchFolder, Transport
+from launcher.transport.base import NoSuchFolder, Transport, is_sparse
 from launcher.transport.environment import job_environment
+
+
+def _copy_file(source: str, target: Path) -> None:
+    """Like `copy2`, but the holes of a sparse file stay holes."""
+    status = os.lstat(source)
+    if os.path.islink(source) or not is_sparse(status):
+        shutil.copy2(source, target, follow_symlinks=False)
+        return
+    with open(source, "rb", buffering=0) as old, open(target, "wb") as new:
+        new.truncate(status.st_size)
+        position = 0
+        while True:
+            try:
+                position = old.seek(position, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno != errno.ENXIO:  # only a hole is left
+                    raise
+                break
+            if not (data := old.read(1 << 16)):
+                break
+            if data.count(0) < len(data):  # some file systems report holes as data
+                new.seek(position)
+                new.write(data)
+            position += len(data)
+    shutil.copystat(source, target)
 
 
 class LocalTransport(Transport):
@@ -50,7 +76,7 @@ class LocalTransport(Transport):
             for name in (*files, *links):
                 if os.path.islink(path := f"{folder}/{name}") or os.path.isfile(path):
                     (copy / name).unlink(missing_ok=True)
-                    shutil.copy2(path, copy / name, follow_symlinks=False)
+                    _copy_file(path, copy / name)
 
     def command_line(self, command: list[str], *, terminal: bool) -> list[str]:
         return command

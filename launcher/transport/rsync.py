@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from launcher.errors import Notify, TargetError
-from launcher.transport.base import NoSuchFolder, Unreachable
+from launcher.transport.base import NoSuchFolder, Unreachable, is_sparse
 
 # An unfinished file waits here for the next try, so it never has its final name while it is incomplete.
 PARTIAL = ".launcher-partial"
@@ -52,6 +52,8 @@ class Rsync:
 
         def attempt() -> _Outcome:
             for partial in list(target.glob(f"**/{PARTIAL}/*")) if KEEP_PARTIAL in options else ():
+                if is_sparse(partial.stat()):  # appending would fill its holes
+                    continue
                 final = partial.parents[1] / partial.name
                 outcome = self._complete(source / final.relative_to(target), partial, final, report)
                 if outcome.exit_code in CONNECTION_LOST:

@@ -86,7 +86,7 @@ class SshTransport(Transport):
         self._rsync.upload(options, source.parent, lambda news: notify(f"uploading to {self.name}: {news}"))
 
     def fetch_folder(self, source: Path, target: Path, notify: Notify) -> None:
-        self._rsync.download(source, target, [KEEP_PARTIAL], notify)
+        self._rsync.download(source, target, [KEEP_PARTIAL, "--sparse"], notify)
 
     def mirror(self, source: Path, target: Path, notify: Notify | None, leave_out: list[str]) -> None:
         options = ["--append", *(f"--exclude={each}" for each in leave_out)]

@@ -4,12 +4,13 @@ import msgspec
 import pytest
 import yaml
 
+from launcher.config.amend import amend
 from launcher.config.fields import keys
 from launcher.config.fields.dump import describe_task, to_yaml
 from launcher.config.fields.kinds import stored, walk
 from launcher.config.load import load
 from launcher.config.profiles import PROFILE_KEYS, find_cluster
-from launcher.config.resolve import amend, resolve, resolve_file
+from launcher.config.resolve import resolve, resolve_file
 from launcher.model import pipeline as model
 
 PIPELINE = """

@@ -1,6 +1,6 @@
 import pytest
 
-from launcher.config.resolve import amend
+from launcher.config.amend import amend
 from launcher.errors import InputError
 from launcher.model.pipeline import word_text
 

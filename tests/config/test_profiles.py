@@ -1,8 +1,8 @@
 import pytest
 
+from launcher.config.amend import amend
 from launcher.config.fields.dump import to_yaml
 from launcher.config.profiles import all_clusters, find_cluster
-from launcher.config.resolve import amend
 from launcher.errors import InputError
 from launcher.model.pipeline import Cluster, Resources
 

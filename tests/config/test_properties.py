@@ -5,11 +5,12 @@ import json
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from launcher.config.amend import amend
 from launcher.config.classes import SandboxPipeline, SandboxTask
 from launcher.config.fields import keys
 from launcher.config.fields.dump import describe_task, to_yaml
 from launcher.config.load import load
-from launcher.config.resolve import amend, resolve, resolve_file
+from launcher.config.resolve import resolve, resolve_file
 from launcher.errors import InputError
 from launcher.model.pipeline import EnvValue
 

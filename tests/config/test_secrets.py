@@ -6,8 +6,9 @@ import textwrap
 import pytest
 
 from launcher.api.submit.planning import preview
+from launcher.config.amend import amend
 from launcher.config.fields.dump import to_yaml
-from launcher.config.resolve import amend, resolve_file
+from launcher.config.resolve import resolve_file
 from launcher.errors import InputError
 from launcher.model.secrets import is_credential, is_secret
 

@@ -3,7 +3,8 @@
 import pytest
 
 from launcher import SandboxPipeline, load
-from launcher.config.resolve import amend, resolve
+from launcher.config.amend import amend
+from launcher.config.resolve import resolve
 from launcher.config.schema import pipeline_schema
 from launcher.errors import InputError
 
@@ -153,5 +154,5 @@ def test_a_short_override_with_no_single_meaning_is_refused(folder, override, ex
 def test_resume_takes_short_overrides(folder):
     pipeline = folder.resolve(SHORT).pipeline
     assert amend(pipeline, ["train.retries=3"]).tasks[0].retries == 3
-    with pytest.raises(InputError, match="resume cannot change global_vars"):
+    with pytest.raises(InputError, match="resume cannot change 'lr'"):
         amend(pipeline, ["lr=1"])

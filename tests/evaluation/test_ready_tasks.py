@@ -153,7 +153,16 @@ def test_vllm_gets_its_port_toggles_gpus_and_a_cache_behind_a_link(project):
     }
     run = project.run({"use": {"inline": "true", "services": {"llm": service}}})
     *words, port = run.read("use/given").split()
-    assert words == ["serve", "m", "--host=127.0.0.1", "--tensor-parallel-size=2", "--port", port, "host:literal", "cached"]
+    assert words == [
+        "serve",
+        "m",
+        "--host=127.0.0.1",
+        "--tensor-parallel-size=2",
+        "--port",
+        port,
+        "host:literal",
+        "cached",
+    ]
 
 
 @pytest.mark.on("host")

@@ -1,26 +1,25 @@
-"""A run's metrics and gates, shard by shard, and a copy of its outputs."""
+"""A run's metrics and gates, shard by shard, with the settings that each got."""
 
 import json
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 from launcher.api.run import Run, Status, open_run
-from launcher.config.mistakes import unknown
-from launcher.errors import InputError, Notify, TargetError, clip
-from launcher.model.names import split_names
+from launcher.errors import clip
+from launcher.model.labels import PLAIN, Labels
+from launcher.model.pipeline import Pipeline
+from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE
 from launcher.model.sweeps import axes, point
-from launcher.plan.sandbox import SCRATCH
+from launcher.plan.links import shards_of
 from launcher.state.tasks import ShardState
-from launcher.store.attempts import read_gates, read_metrics
+from launcher.store.attempts import read_gates, read_metrics, unread_metrics
+from launcher.store.labels import load_labels
 from launcher.store.origins import UNKNOWN, made_by
-from launcher.store.paths import RunFolder
 from launcher.store.runs import load_pipeline
-from launcher.transport.base import NoSuchFolder
 
-Runs = Run | str | Iterable[Run | str]
+OneRun = Run | str | Mapping[str, Any]  # a mapping is a status, such as an item of `list_runs`
+Runs = OneRun | Iterable[OneRun]
 METRICS = "metrics.json"
 _DEEPEST_NAME = 20
 
@@ -51,8 +50,21 @@ class Measurement(NamedTuple):
 
     @property
     def run_label(self) -> str:
-        """What sets the run apart from those that it is compared with, or else its id."""
-        return differences(self.run) or str(self.run["run_id"])
+        """What sets the result apart from those that it is compared with, or else its run's id."""
+        return self.differences or str(self.run["run_id"])
+
+    @property
+    def differs(self) -> dict[str, Any]:
+        return dict(self.result.get("differs", {}))
+
+    @property
+    def overrides(self) -> dict[str, str]:
+        return dict(self.result.get("overrides", {}))
+
+    @property
+    def differences(self) -> str:
+        """The variables that set this result apart from others, and its overrides."""
+        return spelled(self.differs | self.overrides)
 
     @property
     def point(self) -> str:
@@ -63,10 +75,16 @@ class Measurement(NamedTuple):
 
     @property
     def settings(self) -> dict[str, str]:
-        """The sweep's values, and the global variables that set the run apart."""
+        """The sweep's values, the global variables that set the result apart, and its overrides."""
         swept: dict[str, str] = self.result["sweep"]
-        differs = self.run.get("differs", {}).items()
-        return swept | {name: value for name, value in differs if name not in swept and value is not None}
+        differs = self.differs.items()
+        variables = {variable_title(name, swept): value for name, value in differs if value is not None}
+        return {**swept, **variables, **self.overrides}
+
+    @property
+    def is_final(self) -> bool:
+        """Whether its command ran to its end. Gates are checked only then, and may have failed it."""
+        return self.result["state"] == "succeeded" or bool(self.result["gates"])
 
     @property
     def short_value(self) -> str:
@@ -86,6 +104,10 @@ class Measurement(NamedTuple):
         return ", ".join(f"{sign} {bound:.15g}" for sign, bound in sides if bound is not None)
 
 
+def variable_title(name: str, swept: Container[str]) -> str:
+    return f"global_vars.{name}" if name in swept else name
+
+
 def spelled(values: Mapping[str, str | None]) -> str:
     return " ".join(f"{name}={clip(value, 80)}" for name, value in values.items() if value is not None)
 
@@ -100,41 +122,72 @@ def is_number(value: object) -> TypeGuard[float]:
 
 def open_runs(runs: Runs) -> list[Run]:
     """Each run once, as it is now."""
-    listed = [runs] if isinstance(runs, Run | str) else runs
-    opened = (open_run(each.run_id if isinstance(each, Run) else each) for each in listed)
+    listed = runs if isinstance(runs, Iterable) and not isinstance(runs, str | Mapping) else [runs]
+    opened = map(open_run, listed)
     return list({run.run_id: run for run in opened}.values())
 
 
+def _settings(run: Run, pipeline: Pipeline) -> list[tuple[dict[str, str | None], dict[str, str]]]:
+    """Each combination of global variables and overrides that a result of the run has."""
+    stored, found = load_labels(run.record) or Labels(), []
+    for task in (task for task in pipeline.tasks if not task.skip):
+        labels = [label for _, label in stored.tasks.get(task.name, ())]
+        found += labels + [PLAIN] * (len(stored.of(task.name)) < len(shards_of(task)))
+    distinct = {repr(label): label for label in found or [PLAIN]}.values()
+    return [({**pipeline.global_vars, **label.global_vars}, label.overrides) for label in distinct]
+
+
 def differing_variables(runs: Sequence[Run]) -> list[str]:
-    """The global variables that do not have one value in all of the runs."""
-    values = [load_pipeline(run.record).global_vars for run in runs] if len(runs) > 1 else []
+    """The global variables that do not have one value in all results of the runs."""
+    values = [each for run in runs for each, _ in _settings(run, load_pipeline(run.record))]
     names = dict.fromkeys(name for each in values for name in each)
     return [name for name in names if len({each.get(name) for each in values}) > 1]
 
 
+def overridden_keys(runs: Sequence[Run]) -> list[str]:
+    settings = (each for run in runs for _, each in _settings(run, load_pipeline(run.record)))
+    return list(dict.fromkeys(key for each in settings for key in each))
+
+
 def collect_results(run: Run, differing: Sequence[str]) -> Status:
-    """The run's status, its `global_vars`, and in `results` one item for each task or shard."""
+    """The run's status, and in `results` one item for each task or shard.
+
+    A variable in `global_vars` is None unless all results have one value of it.
+    """
     tasks = run.tasks()
     status, pipeline = run.status(), load_pipeline(run.record)
     sweeps = {task.name: task.sweep for task in pipeline.tasks}
-    results = []
+    stored, latest, results = load_labels(run.record) or Labels(), run.record.latest, []
     for task, described in zip(tasks, status["tasks"], strict=True):
         name, is_array = task.record.name, task.record.shards is not None and bool(task.shards)
+        labels, resumed = stored.of(name), set(parse_ranges(latest.shards.get(name, "")))
         for number, shard in (task.shards or {0: ShardState(task.verdict, None)}).items():
             # Slurm forgets a job that never started. The stored final status of its task is used then.
             has_own_state = is_array and (shard.verdict.state not in LIVE or described["state"] in LIVE)
             state = shard.verdict.state if has_own_state else described["state"]
-            # A shard that waits, or was held back, still has the attempt from before a resume.
-            has_ended = shard.attempt and shard.attempt.ended and state not in (*LIVE, "skipped")
-            attempt = shard.attempt if has_ended else None
+            attempt = (
+                shard.attempt
+                if shard.attempt and shard.attempt.ended and state not in (*LIVE, "skipped")
+                else None
+            )
+            if attempt and number in resumed and 0 < attempt.submission < latest.number:
+                attempt = None  # it has not begun since the resume, and that attempt had other settings
+            label = labels.get(number, PLAIN)
+            swept = point(sweeps[name], number) if is_array else {}
             origin = made_by(run.record, name, number, attempt)
             results.append(
                 {
                     "task": name,
                     "shard": number if is_array else None,
-                    "sweep": point(sweeps[name], number) if is_array else {},
+                    "sweep": {axis: value for axis, value in swept.items() if axis not in label.unswept},
+                    "differs": {
+                        each: label.global_vars.get(each, pipeline.global_vars.get(each))
+                        for each in differing
+                    },
+                    "overrides": label.overrides,
                     "state": state,
-                    "reason": shard.verdict.reason if has_own_state else described["reason"],
+                    "reason": (shard.verdict.reason if has_own_state else described["reason"])
+                    or (attempt and unread_metrics(attempt)),
                     "metrics": read_metrics(attempt) if attempt else {},
                     "gates": read_gates(attempt) if attempt else [],
                     **(origin.describe() if origin else UNKNOWN),
@@ -145,10 +198,14 @@ def collect_results(run: Run, differing: Sequence[str]) -> Status:
         for name, each in run.record.submissions[0].inherited.items()
         for shard, origin in each.made_by.items()
     ]
-    differs = {name: pipeline.global_vars.get(name) for name in differing}
+    first, *others = (values for values, _ in _settings(run, pipeline))
+    shared = {
+        name: value if all(each.get(name) == value for each in others) else None
+        for name, value in first.items()
+    }
     return status | {
-        "global_vars": pipeline.global_vars,
-        "differs": differs,
+        "global_vars": shared,
+        "differs": {name: shared.get(name) for name in differing},
         "results": results,
         "inherited": inherited,
     }
@@ -209,47 +266,3 @@ def _flattened(metrics: dict[str, Any], keys: tuple[str, ...] = ()) -> Iterator[
             yield from _flattened(value, (*keys, key))
         else:
             yield ".".join((*keys, key)), value
-
-
-def tasks_to_fetch(runs: Sequence[Run], only: str | Sequence[str]) -> list[str]:
-    """The names of `--only`. Each must be a task of one of the runs."""
-    known: dict[str, object] = {}
-    for run in runs:
-        known |= {task.name: task for task in run.record.tasks} | run.record.submissions[0].inherited
-    names = split_names(only)
-    for name in names:
-        if name not in known:
-            raise InputError(f"--only: {unknown('task', name, known)}")
-    return names
-
-
-def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = ()) -> Path:
-    """Copies the scratch folder, or `only` some tasks' folders, to `folder/RUN_ID`, over what is there."""
-    source, target = RunFolder(run.record.job_folder).scratch, folder / run.run_id
-    transport = run.backend.transport
-    if not transport.is_remote and target.resolve().is_relative_to(source.resolve()):
-        raise InputError(f"--fetch {folder} is inside the outputs that it would copy; name another folder")
-    states = run.tasks() if only else []  # reading them may ask the cluster
-    begun = {task.record.name for task in states for shard in task.shards.values() if shard.attempt}
-    for task in only or [""]:
-        if task and task not in begun and task not in run.record.submissions[0].inherited:
-            notify(f"warning: {task} did not run in {run.run_id}, so it has no outputs")
-            continue
-        try:
-            transport.fetch_folder(source / task, target / task, notify)
-        except NoSuchFolder:
-            raise TargetError(
-                f"the outputs of run {run.run_id} are gone: {transport.name} has no {source / task}"
-            ) from None
-    _repoint_links(target, (Path(SCRATCH), source))
-    return target
-
-
-def _repoint_links(copy: Path, originals: Sequence[Path]) -> None:
-    """Makes absolute links between outputs relative, since their old targets are not in the copy."""
-    for folder, subfolders, files in os.walk(copy):
-        for link in filter(Path.is_symlink, (Path(folder, name) for name in (*subfolders, *files))):
-            aim = link.readlink()
-            if original := next(filter(aim.is_relative_to, originals), None):
-                link.unlink()
-                link.symlink_to(os.path.relpath(copy / aim.relative_to(original), folder))

@@ -1,14 +1,15 @@
-"""`launcher results`, for Python. A run is a `Run`, or a name that `open_run` takes."""
+"""`launcher results`, for Python. A run is whatever `open_run` takes."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from launcher.api.results import collect
-from launcher.api.results.collect import Runs, open_runs
+from launcher.api.results import collect, fetch
+from launcher.api.results.collect import OneRun, Runs, open_runs
 from launcher.api.results.compare import Row, wide_rows
 from launcher.api.results.page import render_html
-from launcher.api.run import Run, Status
+from launcher.api.run import Status
 
 
 def get_results(runs: Runs) -> list[Status]:
@@ -30,8 +31,13 @@ def html_report(runs: Runs) -> str:
     return render_html([collect.collect_results(run, differing) for run in opened], opened)
 
 
-def fetch_outputs(run: Run | str, folder: str | os.PathLike[str], only: str | Sequence[str] = ()) -> Path:
+def _warn(message: str) -> None:
+    if message.startswith("warning: "):
+        warnings.warn(message.removeprefix("warning: "), stacklevel=4)
+
+
+def fetch_outputs(run: OneRun, folder: str | os.PathLike[str], only: str | Sequence[str] = ()) -> Path:
     """As `results --fetch`. Returns `folder/RUN_ID`."""
     (opened,) = open_runs(run)
-    chosen = collect.tasks_to_fetch([opened], only)
-    return collect.fetch_outputs(opened, Path(folder), lambda message: None, chosen)
+    chosen = fetch.tasks_to_fetch([opened], only)
+    return fetch.fetch_outputs(opened, Path(folder), _warn, chosen)

@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from time import time
+from typing import BinaryIO
 
 from launcher.api.results.collect import (
     Measurement,
@@ -22,6 +23,15 @@ from launcher.api.run import Run, Status
 
 _MOST_PLOTS, _MOST_POINTS = 100, 200
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_OPENING = f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">"""
+
+
+def is_report(file: BinaryIO) -> bool:
+    return file.read(len(_OPENING)) == _OPENING.encode()
 
 
 def _state(word: str) -> Markup:
@@ -92,7 +102,9 @@ def _plot(title: str, lines: Sequence[Measurement], *, with_run: bool) -> Markup
             marks.insert(0, _mark("allowed", *allowed))
         if is_number(line.value):
             marks.append(_mark(f"dot {line.verdict or 'ungated'}", position(line.value)))
-        label = f"{line.run_label if with_run else ''} {line.point}".strip() or line.result["task"]
+        label = (
+            f"{line.run_label if with_run else line.differences} {line.point}".strip() or line.result["task"]
+        )
         detail: list[object] = [tag("b", line.short_value)]
         if line.gate:
             detail += [" ", _state(line.verdict), " ", tag("small", line.short_bounds)]
@@ -122,12 +134,12 @@ def _plots(lines: Sequence[Measurement], *, with_run: bool) -> Iterator[Markup]:
 
 
 def _table(lines: Sequence[Measurement], *, with_run: bool, with_code: bool) -> Markup:
-    first = 0 if with_run else 1
+    first = 0 if with_run or any(line.differences for line in lines) else 1
     header = ["Run", "Task", "Point", "State", "Metric", "Value", "Bound", "Gate", *["Code"] * with_code]
     rows = [tag("tr", *(tag("th", name) for name in header[first:]))]
     for line in lines:
         cells = [
-            tag("span", tag("b", differences(line.run)), " ", line.run["run_id"]),
+            tag("span", tag("b", line.differences), " ", line.run["run_id"]),
             line.result["task"],
             line.point,
             _state(line.result["state"]),
@@ -177,9 +189,7 @@ def render_html(runs: Sequence[Status], opened: Sequence[Run] = ()) -> str:
             body += [tag("h2", heading), *parts]
     return "\n".join(
         [
-            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+            _OPENING,
             tag("title", title),
             f"<style>\n{Path(__file__).with_name('page.css').read_text()}</style>",
             *body,

@@ -31,7 +31,10 @@ def _cell(value: object) -> str:
 
 
 def csv_rows(
-    runs: Iterable[Status], swept: Sequence[str], differing: Sequence[str] = ()
+    runs: Iterable[Status],
+    swept: Sequence[str],
+    differing: Sequence[str] = (),
+    overridden: Sequence[str] = (),
 ) -> Iterator[list[str]]:
     """The header, and then a row for each measurement. `swept` names the sweeps' columns."""
     place = ["run_id", "job_name", "task", "shard", *(f"sweep.{name}" for name in swept)]
@@ -46,6 +49,7 @@ def csv_rows(
         "reason",
         *UNKNOWN,
         *(f"global_vars.{name}" for name in differing),
+        *(_cell(f"overrides.{key}") for key in overridden),
     ]
     for line in measurements(runs):
         run, result = line.run, line.result
@@ -53,21 +57,27 @@ def csv_rows(
         cells += [result["sweep"].get(name) for name in swept]
         cells += [result["state"], line.metric, line.value, *line.bounds, line.verdict, line.reason]
         cells += [result.get(name) for name in UNKNOWN]
-        cells += [run["differs"][name] for name in differing]
+        cells += [*map(line.differs.get, differing), *map(line.overrides.get, overridden)]
         yield [_cell(each) for each in cells]
 
 
 def wide_csv_rows(rows: Sequence[Row]) -> Iterator[list[str]]:
     differing, swept, metrics = (column_names(rows, field) for field in ("differs", "sweep", "metrics"))
+    overridden = column_names(rows, "overrides")
     counted = metrics if rows and "counts" in rows[0] else []
     header = ["run_id", "job_name", *(f"global_vars.{name}" for name in differing)]
+    header += [f"overrides.{key}" for key in overridden]
     header += [*(f"sweep.{name}" for name in swept), "shard", "tasks", "state"]
     # A metric may be called `state`, and a reader by name would then lose one of the two.
     header += [f"metrics.{name}" if name in header else name for name in metrics]
     yield [_cell(each) for each in (*header, *(f"count.{name}" for name in counted))]
     for row in rows:
         cells = [row["run_id"] or " ".join(row["run_ids"]), row["job_name"]]
-        cells += [*map(row["differs"].get, differing), *map(row["sweep"].get, swept)]
+        cells += [
+            *map(row["differs"].get, differing),
+            *map(row["overrides"].get, overridden),
+            *map(row["sweep"].get, swept),
+        ]
         cells += [row["shard"], " ".join(row["tasks"]), row["state"], *map(row["metrics"].get, metrics)]
         cells += [row["counts"].get(name, 0) for name in counted]
         yield [_cell(each) for each in cells]

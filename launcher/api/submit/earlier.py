@@ -11,7 +11,7 @@ from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.states import State
 from launcher.state.tasks import TaskState
 from launcher.store.origins import MadeBy, made_by
-from launcher.store.runs import Inherited, RunRecord
+from launcher.store.runs import Inherited, RunRecord, load_pipeline
 
 
 class Source(NamedTuple):
@@ -49,10 +49,14 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
             f"pass --cluster {record.cluster.name}"
         )
     whole = [task for task in source.tasks if task.verdict.state is State.SUCCEEDED]
+    sweeps = {task.name: task.sweep for task in load_pipeline(record).tasks}
+    arrays = {task.name for task in record.tasks if task.shards is not None}
     found = record.submissions[0].inherited | {
         name: Inherited(
             results_text((number, each.result) for number, each in shards.items()),
             {str(number): each._replace(is_reused=True).describe() for number, each in shards.items()},
+            sweeps[name],
+            name in arrays,
         )
         for name, shards in succeeded(record, whole).items()
     }

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from launcher.api.submit import inputs
+from launcher.api.submit.job_scripts import sbatch_scripts
+from launcher.api.submit.readers import check_settings, project_readers
 from launcher.backends import backend_for
 from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Resolution
@@ -69,13 +71,14 @@ def make_plan(
 def preview(resolution: Resolution) -> Preview:
     backend = backend_for(resolution)
     target = backend.assume()
-    if problems := list(inputs.refusals(resolution, backend, target.runtime)):
+    if problems := [*inputs.refusals(resolution, backend, target.runtime), *sbatch_scripts(resolution)]:
         raise InputError(problems)
     code = resolution.pipeline.code
     files = {"": code.root, **code.extra}
     files |= inputs.bundled_files(resolution.pipeline, lambda path: inputs.is_among(path, files))
     warnings = [
         *resolution.warnings,
+        *check_settings(resolution, project_readers(resolution)),
         *inputs.missing_files(resolution, lambda path: inputs.is_among(path, files)),
         *inputs.placeholder_images(resolution),
         *inputs.unset_secrets(resolution),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from launcher.api.submit import inputs
+from launcher.api.submit.job_scripts import sbatch_scripts
 from launcher.backends.base import Backend, Survey
 from launcher.backends.survey import assume_folders
 from launcher.errors import InputError, Problem, TargetError
@@ -72,6 +73,7 @@ def input_problems(resolution: Resolution, backend: Backend, files: dict[str, st
     ]
     if files is not None:
         problems += inputs.missing_files(resolution, lambda path: inputs.is_among(path, files))
+        problems += sbatch_scripts(resolution)
     return [*problems, *inputs.unset_secrets(resolution)]
 
 

@@ -6,13 +6,16 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec.structs import replace
 
 from launcher.api.submit import earlier
+from launcher.api.submit.labelling import Earlier, Kept, stored_readers
+from launcher.api.submit.readers import check_settings, project_readers
 from launcher.api.submit.reuse import Request
 from launcher.api.submit.submission import Choices, Launched, file_digest, launch, prepare, stage
+from launcher.config.amend import History, amend, amend_run, has_succeeded
 from launcher.config.merge.pipeline import with_allocation
 from launcher.config.mistakes import Report
-from launcher.config.resolve import amend
-from launcher.errors import InputError, TargetError
+from launcher.errors import InputError, Problem, TargetError, clip
 from launcher.model.pipeline import Pipeline, Resolution
+from launcher.model.secrets import MARK
 from launcher.model.states import LIVE, Cause, State
 from launcher.plan.links import make_links
 from launcher.state.monitor import Monitor
@@ -20,7 +23,8 @@ from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
 from launcher.store.final_status import has_status
 from launcher.store.given_secrets import load_secrets
-from launcher.store.runs import Submission, hold_run, load_pipeline, load_run
+from launcher.store.labels import load_written
+from launcher.store.runs import Submission, hold_run, load_run
 
 _EDITS_ARE_NOT_USED = (
     "resume runs the stored pipeline, so an edit of the pipeline file or the profile is not used. "
@@ -37,12 +41,21 @@ def resume_run(
     if state in LIVE:
         raise InputError(f"run {record.run_id} is still {state}; wait for it, or cancel it first")
     finished = {task.record.name for task in tasks if task.verdict.state == "succeeded"}
-    stored = replace(load_pipeline(record), secrets=load_secrets(record.folder.root))
+    before = Earlier(record)
+    stored = replace(before.pipeline, secrets=load_secrets(record.folder.root))
     rerun = earlier.tasks_to_rerun(stored, choices.rerun)
     if choices.allocation.pack is not None:
         overrides = [*overrides, f"pipeline.pack={choices.allocation.pack}"]
     again, outdated = _outdated_shards(stored, tasks, rerun)
-    pipeline = amend(stored, overrides, finished - outdated.keys())
+    history = History(record.cluster, before.labels.feeds, load_written(record))
+    amended = amend_run(stored, overrides, finished - outdated.keys(), history)
+    pipeline = amended.pipeline
+    changed = [  # a new credential changes no result
+        name
+        for name, value in pipeline.global_vars.items()
+        if stored.global_vars.get(name) != value and MARK not in value
+    ]
+    _check_variables(before, amended, changed, finished - outdated.keys(), choices)
     done = {
         name: {shard: made for shard, made in shards.items() if shard not in outdated.get(name, ())}
         for name, shards in earlier.succeeded(record, tasks).items()
@@ -50,13 +63,22 @@ def resume_run(
     afresh = tuple(sorted(again | _not_yet_afresh(record.latest, tasks)))
     may_judge = choices.may_reuse and not choices.current_code
     to_judge = _shards_with_changed_gates(stored, pipeline, tasks, outdated) if may_judge else {}
+    to_judge = {
+        name: shards
+        for name, shards in to_judge.items()
+        if not any(before.readers.uses(name, variable) for variable in changed)
+    }
+    kept = Kept(
+        {name: before.labels_of(name, [*done[name], *to_judge.get(name, ())], changed) for name in done},
+        before.inherited,
+    )
     first = record.submissions[0]
     request = Request(rerun, choices.may_reuse, first.inherited, first.inherited_needs)._replace(
-        submissions=record.submissions, done=done, afresh=afresh, to_judge=to_judge
+        submissions=record.submissions, done=done, afresh=afresh, to_judge=to_judge, kept=kept
     )
     shards = {task.name: () if task.skip else request.still_to_do(task) for task in pipeline.tasks}
     if not to_judge and not _has_work(shards, tasks, stored, pipeline):
-        if state not in ("succeeded", "skipped"):
+        if changed or state not in ("succeeded", "skipped"):
             raise InputError(
                 f"with these overrides nothing is left to run, so run {record.run_id} stays as it is"
             )
@@ -77,9 +99,7 @@ def resume_run(
     if choices.current_code and not first.sources:
         choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
     report = Report()
-    resolution = with_allocation(
-        Resolution(pipeline=pipeline, cluster=record.cluster), choices.allocation, report
-    )
+    resolution = with_allocation(amended, choices.allocation, report)
     report.raise_if_any()
     if resolution.pack_seconds is None:
         resolution = replace(resolution, pack_seconds=record.latest.pack_seconds)
@@ -93,6 +113,38 @@ def resume_run(
         shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
         plan, resumed = stage(ready, record.folder, choices, request)
         return launch(ready, plan, resumed, lock, choices)
+
+
+def _check_variables(
+    before: Earlier, amended: Resolution, changed: list[str], finished: Collection[str], choices: Choices
+) -> None:
+    """New values must reach a task that runs, and no task that has succeeded may have used the old ones."""
+    if not changed:
+        return
+    first = before.run.submissions[0]
+    problems = [
+        Problem(has_succeeded(task.name, f" with {name}={clip(before.pipeline.global_vars.get(name, ''))}"))
+        for task in amended.pipeline.tasks
+        for name in (changed if task.name in finished else ())
+        if before.readers.uses(task.name, name)
+    ]
+    problems += [
+        Problem(
+            f"resume cannot change {name}: it went into the outputs of {task}, "
+            f"which are from run {first.started_from}; start a new run"
+        )
+        for task, labels in before.inherited.items()
+        for name in changed
+        if any(task in reads for reads in first.inherited_needs.values())
+        if any(name in label.global_vars for label in labels.values())
+    ]
+    if problems:
+        raise InputError(problems)
+    readers = project_readers(amended) if choices.current_code else stored_readers(before.run, amended)
+    for warning in check_settings(
+        amended, readers, [name for name in changed if name in amended.feeds.set_later]
+    ):
+        choices.notify(f"warning: {warning}")
 
 
 def _not_yet_afresh(last: Submission, tasks: Sequence[TaskState]) -> set[str]:

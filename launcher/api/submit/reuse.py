@@ -12,7 +12,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from launcher.api.submit import earlier
+from launcher.api.submit.labelling import Kept
 from launcher.api.submit.misses import explain_miss
+from launcher.api.submit.readers import own_files
 from launcher.api.submit.staging import Ready
 from launcher.errors import InputError, TargetError
 from launcher.model import sweeps
@@ -46,6 +48,7 @@ class Request(NamedTuple):
     done: Mapping[str, Mapping[int, MadeBy]] = {}
     afresh: tuple[str, ...] = ()
     to_judge: Mapping[str, Mapping[int, int]] = {}
+    kept: Kept = Kept()
 
     def still_to_do(self, task: Task) -> tuple[int, ...]:
         done, to_judge = self.done.get(task.name, {}), self.to_judge.get(task.name, {})
@@ -94,15 +97,11 @@ class Decision:
 
     def _describe(self, reusable: list[Task]) -> None:
         resolution, before = self._ready.resolution, self._request.submissions
-        contents, root = contents_of(self._ready.snapshot), os.path.realpath(self._pipeline.code.root)
+        contents = contents_of(self._ready.snapshot)
         sources = (
             before[0].sources if before else {each.file for each in resolution.origins.values() if each.file}
         )
-        own = {
-            os.path.relpath(spell(path), root)
-            for path in sources
-            for spell in (os.path.abspath, os.path.realpath)
-        }
+        own = own_files(sources, self._pipeline.code.root)
         for task in reusable:
             self.work[task.name] = describe_work(task, resolution, self._ready.target, contents, own)
         patterns = {each: task.name for task in reusable if task.reuse for each in task.reuse.code or ()}

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,17 +12,28 @@ from msgspec.structs import replace
 from launcher.backends.base import Backend
 from launcher.config.fields.dump import to_yaml
 from launcher.errors import Notify, TargetError
+from launcher.model.labels import Labels
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.jobs import Plan, Target
 from launcher.store.files import link_or_copy, write_atomically
 from launcher.store.given_secrets import save_secrets
+from launcher.store.labels import save_written
 from launcher.store.library import copy_library
 from launcher.store.paths import RunFolder, code_store
+from launcher.store.runs import Inherited
 from launcher.store.snapshot import Snapshot
 from launcher.transport.calls import Call
 
 Origins = dict[str, dict[str, dict[str, Any]]]
 """By task and shard, what made the results that come from before this submission."""
+
+
+class Carried(NamedTuple):
+    """What is known of the run's results, also of those from before this submission."""
+
+    made_by: Origins
+    labels: Labels | None
+    inherited: Mapping[str, Inherited]
 
 
 class Ready(NamedTuple):
@@ -35,7 +47,7 @@ class Ready(NamedTuple):
 
 
 def stage_files(
-    folder: RunFolder, plan: Plan, ready: Ready, notify: Notify, made_by: Origins | None = None
+    folder: RunFolder, plan: Plan, ready: Ready, notify: Notify, earlier: Carried | None = None
 ) -> None:
     pipeline, backend, snapshot = ready.resolution.pipeline, ready.backend, ready.snapshot
     files = folder.submission(plan.submission)
@@ -50,12 +62,17 @@ def stage_files(
     link_or_copy(snapshot.archive, files.code_archive)
     files.pipeline_json.write_bytes(msgspec.json.encode(replace(pipeline, secrets={})))
     save_secrets(folder.root, pipeline.secrets)
-    resolved = to_yaml(pipeline).encode()
+    resolved = to_yaml(pipeline, ready.resolution.feeds.filled_in).encode()
     files.pipeline_yaml.write_bytes(resolved)
     write_atomically(folder.pipeline, resolved)
-    files.provenance.write_bytes(
-        msgspec.json.encode(_provenance(plan, pipeline, ready.provenance) | {"made_by": made_by or {}})
-    )
+    earlier = earlier or Carried({}, None, {})
+    files.provenance.write_bytes(msgspec.json.encode(_provenance(plan, pipeline, ready.provenance, earlier)))
+    if earlier.labels:
+        files.labels.write_bytes(msgspec.json.encode(earlier.labels))
+    if ready.resolution.written:
+        from launcher.config.refill import written_text
+
+        save_written(folder, written_text(ready.resolution.written))
     _send(folder, plan, backend, snapshot, notify)
     if any(job.task.stall for job in plan.jobs):  # the job takes stacks itself, with no launcher attached
         from launcher.api.live.stacks import send_py_spy
@@ -63,7 +80,7 @@ def stage_files(
         send_py_spy(backend.transport, plan.folder, plan.submission, notify)
 
 
-def _provenance(plan: Plan, pipeline: Pipeline, git: dict[str, Any]) -> dict[str, Any]:
+def _provenance(plan: Plan, pipeline: Pipeline, git: dict[str, Any], earlier: Carried) -> dict[str, Any]:
     """For tasks that report on the run, as $SANDBOX_PROVENANCE."""
     return {
         "run_id": plan.run_id,
@@ -73,10 +90,11 @@ def _provenance(plan: Plan, pipeline: Pipeline, git: dict[str, Any]) -> dict[str
         "code_hash": plan.code_hash,
         "images": {name: image.digest for name, image in plan.target.images.items()},
         "global_vars": plan.global_vars,
-        "sweeps": {task.name: task.sweep for task in pipeline.tasks if task.sweep},
-        "shards": {
-            task.name: task.resources.array.indices for task in pipeline.tasks if task.resources.array
-        },
+        "sweeps": {task.name: task.sweep for task in pipeline.tasks if task.sweep}
+        | {name: each.sweep for name, each in earlier.inherited.items() if each.sweep},
+        "shards": {task.name: task.resources.array.indices for task in pipeline.tasks if task.resources.array}
+        | {name: sorted(map(int, each.made_by)) for name, each in earlier.inherited.items() if each.is_array},
+        "made_by": earlier.made_by,
     }
 
 

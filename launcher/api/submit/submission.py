@@ -9,25 +9,30 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from launcher.api.submit import earlier, inputs, preflight
+from launcher.api.submit.labelling import Earlier, Kept, check_inherited, inherited_labels, label_results
 from launcher.api.submit.planning import make_plan
+from launcher.api.submit.readers import check_settings, project_readers, readers_of
 from launcher.api.submit.reuse import Decision, Request
-from launcher.api.submit.staging import Origins, Ready, stage_files
+from launcher.api.submit.staging import Carried, Origins, Ready, stage_files
 from launcher.backends import backend_for
 from launcher.backends.base import Backend
 from launcher.config.merge.pipeline import Options
 from launcher.errors import InputError, LauncherError, Notify, TargetError
+from launcher.model.labels import Labels
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Plan
 from launcher.plan.links import Link, make_links, shards_of
 from launcher.plan.private import private_values, secret_names
 from launcher.store.cache_lock import using_caches
+from launcher.store.mentions import in_archive
 from launcher.store.origins import version_text
 from launcher.store.paths import RunFolder
 from launcher.store.project import git_provenance
@@ -68,9 +73,17 @@ class Choices(NamedTuple):
             _refuse_absent_baselines(resolution)
         inherited = earlier.inheritance(self.source, resolution) if self.source else {}
         rerun = earlier.tasks_to_rerun(resolution.pipeline, self.rerun)
-        return Request(
-            rerun, self.may_reuse, inherited, earlier.inherited_needs(resolution, inherited), self.source
+        reads, readers, kept = (
+            earlier.inherited_needs(resolution, inherited),
+            project_readers(resolution),
+            Kept(),
         )
+        for warning in check_settings(resolution, readers):
+            self.notify(f"warning: {warning}")
+        if self.source:
+            kept = inherited_labels(Earlier(self.source.record), resolution, inherited)
+            check_inherited(resolution, readers, inherited, kept, reads, self.source.record.run_id)
+        return Request(rerun, self.may_reuse, inherited, reads, self.source, kept=kept)
 
 
 def _refuse_absent_baselines(resolution: Resolution) -> None:
@@ -167,7 +180,8 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -
         afresh=request.afresh,
         links=make_links(pipeline, decision.submitted),
     )
-    stage_files(folder, plan, ready, choices.notify, _earlier_origins(request, decision))
+    carried = Carried(_earlier_origins(request, decision), _labels(ready, request), decision.inherited)
+    stage_files(folder, plan, ready, choices.notify, carried)
     if decision.reused or request.to_judge:  # they are over before anything watches the run
         ready.backend.transport.mirror(plan.folder.records, folder.records, None, [".*", "rank-*.log"])
     submission = Submission(
@@ -209,6 +223,13 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -
         tasks=_task_records(pipeline, plan.links),
         submissions=(*before, submission),
     )
+
+
+def _labels(ready: Ready, request: Request) -> Labels | None:
+    sources = request.submissions[0].sources if request.submissions else ()
+    readers = readers_of(ready.resolution, partial(in_archive, ready.snapshot.archive), sources)
+    labels = label_results(ready.resolution, readers, request.kept, request.inherited_needs)
+    return labels if labels != Labels() or ready.resolution.pipeline.global_vars else None
 
 
 def _earlier_origins(request: Request, decision: Decision) -> Origins:

@@ -71,7 +71,7 @@ def _command(
         from launcher.cli.render.output import write_pipeline
         from launcher.config.fields.dump import to_yaml
 
-        write_pipeline(out, to_yaml(launch.resolution.pipeline))
+        write_pipeline(out, to_yaml(launch.resolution.pipeline, launch.resolution.feeds.filled_in))
         if not dry_run:
             return 0
     if dry_run:

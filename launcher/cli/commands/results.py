@@ -14,19 +14,20 @@ from launcher.api.results.collect import (
     Measurement,
     collect_results,
     differing_variables,
-    fetch_outputs,
     measurements,
     mixed_versions,
     open_runs,
+    overridden_keys,
     swept_names,
-    tasks_to_fetch,
+    variable_title,
     version_of,
 )
 from launcher.api.results.compare import column_names, wide_rows
+from launcher.api.results.fetch import fetch_outputs, tasks_to_fetch
 from launcher.api.results.spreadsheet import csv_rows, render_csv, wide_csv_rows
 from launcher.api.run import Run, Status
 from launcher.cli.options import RUN_HELP, json_option, runs_argument
-from launcher.cli.render.output import one_line, print_table, show, show_json, tell, write
+from launcher.cli.render.output import one_line, print_table, refuse_to_replace, show, show_json, tell, write
 from launcher.errors import InputError, clip
 from launcher.model.states import LIVE
 
@@ -98,8 +99,9 @@ def results(
     # One run's metrics are in memory at a time. Only the page and the wide table need them all.
     documents: Iterable[Status] = (_collect(run, differing, mixed) for run in runs)
     if page:
-        from launcher.api.results.page import render_html
+        from launcher.api.results.page import is_report, render_html
 
+        refuse_to_replace("--html", page, is_report)
         documents = list(documents)
         page.write_bytes(render_html(documents, runs).encode(errors="backslashreplace"))
         tell(f"wrote {page}")
@@ -113,7 +115,7 @@ def results(
     elif as_json:
         _print_json(documents)
     elif as_csv:
-        _print_csv(csv_rows(documents, swept, differing))
+        _print_csv(csv_rows(documents, swept, differing, overridden_keys(runs)))
     else:
         for lines in _in_batches(measurements(documents)):
             _print_table(lines, mixed, differing, with_run=len(runs) > 1)
@@ -156,10 +158,13 @@ def _print_json(documents: Iterable[Status]) -> None:
 def _print_table(
     lines: Sequence[Measurement], mixed: dict[str, str], differing: Sequence[str], *, with_run: bool
 ) -> None:
+    overridden = column_names((line.result for line in lines), "overrides")
+    swept = column_names((line.result for line in lines), "sweep")
     rows = [
         [
             line.run["run_id"] if with_run else "",
-            *(_setting(line.run["differs"][name]) for name in differing),
+            *(_setting(line.differs[name]) for name in differing),
+            *(_setting(line.overrides.get(key)) for key in overridden),
             line.result["task"],
             line.point,
             line.result["state"],
@@ -172,7 +177,9 @@ def _print_table(
         ]
         for line in lines
     ]
-    _print_used_columns([_HEADER[0], *differing, *_HEADER[1:]], rows)
+    _print_used_columns(
+        [_HEADER[0], *(variable_title(name, swept) for name in differing), *overridden, *_HEADER[1:]], rows
+    )
 
 
 def _setting(value: str | None) -> str:
@@ -197,11 +204,13 @@ def _print_wide(
         _print_csv(wide_csv_rows(rows))
     else:
         differing, swept, metrics = (column_names(rows, field) for field in ("differs", "sweep", "metrics"))
+        overridden = column_names(rows, "overrides")
         with_run = len({row["run_id"] for row in rows}) > 1
         cells = [
             [
                 (row["run_id"] or "") * with_run,
                 *(_setting(row["differs"].get(name)) for name in differing),
+                *(_setting(row["overrides"].get(key)) for key in overridden),
                 *(_setting(row["sweep"].get(name)) for name in swept),
                 "" if row["shard"] is None else str(row["shard"]),
                 ",".join(row["tasks"]),
@@ -211,12 +220,17 @@ def _print_wide(
             ]
             for row in rows
         ]
-        _print_used_columns(["RUN", *differing, *swept, "SHARD", "TASKS", "STATE", "N", *metrics], cells)
+        variables = (variable_title(name, swept) for name in differing)
+        _print_used_columns(
+            ["RUN", *variables, *overridden, *swept, "SHARD", "TASKS", "STATE", "N", *metrics], cells
+        )
 
 
 def _wide_cell(row: dict[str, Any], metric: str) -> str:
     if (value := row["metrics"].get(metric)) is None:
         return "-"
     text = Measurement({}, {}, metric, value).short_value
+    if metric in row["unfinished"]:
+        return f"{text} (unfinished)"
     is_partial = "count" in row and row["counts"][metric] < row["count"]
     return f"{text} ({row['counts'][metric]} of {row['count']})" if is_partial else text

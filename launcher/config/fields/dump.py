@@ -1,7 +1,10 @@
 """Writes a resolved pipeline back as a pipeline file, and its tasks as JSON."""
 
+from collections.abc import Collection
+
 from launcher.config.fields.keys import INHERITED, PIPELINE_KEYS, SERVICE_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import Data, write_fields
+from launcher.config.merge.outline import FILLED_IN
 from launcher.config.syntax.yaml_writer import emit
 from launcher.model.pipeline import Code, Pipeline, Program, Service, Task
 
@@ -11,9 +14,13 @@ _SWITCHES = ("container", "mount_home", "exclusive", "requeue")
 _BLANK_TASK = write_fields(TASK_KEYS, Task(name=""))
 
 
-def to_yaml(pipeline: Pipeline) -> str:
-    """A pipeline file that resolves to an equal pipeline. Secrets stay `host:NAME`."""
-    return emit(to_data(pipeline))
+def to_yaml(pipeline: Pipeline, filled_in: Collection[str] = ()) -> str:
+    """A pipeline file that resolves to an equal pipeline. Secrets stay `host:NAME`.
+
+    It names the variables that are `filled_in`, so that another value of one is refused and not ignored.
+    """
+    filled = {name: value for name, value in pipeline.global_vars.items() if name in filled_in}
+    return emit(to_data(pipeline) | ({FILLED_IN: filled} if pipeline.global_vars else {}))
 
 
 def to_data(pipeline: Pipeline) -> Data:

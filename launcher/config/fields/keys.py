@@ -26,6 +26,7 @@ from launcher.config.fields.kinds import (
     record,
 )
 from launcher.config.fields.reader import Reader
+from launcher.config.syntax.nodes import Node
 from launcher.model.pipeline import Code, Isolation, Lock, Reuse
 
 # Under slurm_config, for a task or a service.
@@ -204,6 +205,15 @@ REUSE_KEYS: Table = {
 }
 _STALL = record("stall", STALL_KEYS, values.make_stall, values.read_short_stall)
 _REUSE = record("reuse", REUSE_KEYS, Reuse, values.read_short_reuse)
+_GATES = list_of("gates", record("gate", GATE_KEYS, values.make_gate))
+
+
+def _read_gates(reader: Reader, node: Node) -> object:
+    """A `null` in the list removes the gates before it. merge/settings.py does that for inherited ones."""
+    items = node.items()
+    start = max((number + 1 for number, item in enumerate(items) if item.is_empty), default=0)
+    assert _GATES.read
+    return tuple(dict.fromkeys(_GATES.read(reader, node.holding(items[start:]))))
 
 
 def _resources(keys: Table) -> Kind:
@@ -269,7 +279,7 @@ SERVICE_KEYS: Table = PROGRAM_KEYS | {
     "own_nodes": Key(
         BOOLEAN, "Do not share nodes with other replicas or services that also set `own_nodes`", "true"
     ),
-    "replicas": Key(POSITIVE, "How many copies of the service run. Default: 1", "2"),
+    "replicas": Key(POSITIVE, "How many copies of the service run, up to 1,000. Default: 1", "2"),
     "optional": Key(BOOLEAN, "The task does not wait for this service, and goes on if it dies", "true"),
     "balance": Key(
         BOOLEAN,
@@ -280,7 +290,8 @@ SERVICE_KEYS: Table = PROGRAM_KEYS | {
 TASK_KEYS: Table = PROGRAM_KEYS | {
     "needs": Key(
         values.TASK_NAMES,
-        "Tasks that must succeed first. Default: the previous task in the file. `[]` starts it at once",
+        "Tasks that must succeed first. Default: the last task before it that has no `when`. "
+        "`[]` starts it at once",
         "[prepare]",
     ),
     "needs_each": Key(
@@ -313,8 +324,8 @@ TASK_KEYS: Table = PROGRAM_KEYS | {
         "{llm: {script: serve.py}}",
     ),
     "gates": Key(
-        list_of("gates", record("gate", GATE_KEYS, values.make_gate)),
-        "Bounds that the task's metrics must meet",
+        _GATES._replace(read=_read_gates),
+        "Bounds that the task's metrics must meet, beside those of `defaults`. `null` removes those",
         "[{metric: accuracy, min: 0.5}]",
     ),
     "stall": Key(

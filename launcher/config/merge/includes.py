@@ -145,7 +145,7 @@ def _program(name: str, weaker: Node, stronger: Node) -> Node:
 
 
 def _program_key(keys: Table, key: str, weaker: Node, stronger: Node) -> Node:
-    if key in _JOINED:
+    if key in _JOINED or (key == "gates" and stronger.items()):
         return stronger.holding([*weaker.items(), *stronger.items()])
     if key == "config":
         return merge_nodes(weaker, stronger)

@@ -15,6 +15,9 @@ from launcher.config.syntax.yaml_reader import read_document
 from launcher.errors import InputError, quoted
 
 MAX_TASKS = 10_000
+# At the top of a file that the launcher wrote: the variables whose values are in its texts.
+FILLED_IN = "x-filled-in"
+TASK_FILES = ".task files"  # in an outlined document: what `task_configs` was
 _OTHER_TOOLS = {
     "a file of cluster profiles (pick one with --cluster)": {"clusters"},
     "a Kubernetes manifest": {"apiVersion", "kind"},
@@ -38,10 +41,21 @@ def open_document(path: str | os.PathLike[str], report: Report) -> Node:
     if root is None:
         raise InputError(report.in_order())
     root = with_includes(root, report)
+    variables = root.entries("pipeline", "global_vars")
+    if variables and FILLED_IN not in root.entries() and _is_of_a_run(os.path.abspath(path)):
+        root = root.holding(
+            root.entries() | {FILLED_IN: root.holding(variables)}
+        )  # an older run's: any may be
     if isinstance(root.value, dict) and ("job_name" not in root.value or root.value["job_name"].is_empty):
         stem = os.path.splitext(os.path.basename(path))[0].encode(errors="replace").decode()
         return root.holding(root.value | {"job_name": Node(stem, root.source, verbatim=True)})
     return root
+
+
+def _is_of_a_run(path: str) -> bool:
+    folder, name = os.path.split(path)
+    marks = (f"{folder}/submissions/1/pipeline.json", f"{folder}/../1/pipeline.json")
+    return name == "pipeline.yaml" and any(map(os.path.exists, marks))
 
 
 def outline(root: Node, report: Report) -> Node:
@@ -88,6 +102,7 @@ def gather_tasks(root: Node, report: Report) -> Node:
         _add_listed(tasks, listed.value, report)
     elif not listed.is_empty:
         report.stop(listed, f"tasks holds {listed.shape}; give a mapping of names to tasks, or a list")
+    top = root.entries() | ({TASK_FILES: body["task_configs"]} if "task_configs" in body else {})
     if "task_configs" in body:
         _add_listed(
             tasks, _read_task_files(body.pop("task_configs"), pipeline.entries("global_vars"), report), report
@@ -95,7 +110,7 @@ def gather_tasks(root: Node, report: Report) -> Node:
     body["tasks"] = listed.holding(
         {name: _without_own_name(name, task, report) for name, task in tasks.items()}
     )
-    return root.holding(root.entries() | {"pipeline": pipeline.holding(body)})
+    return root.holding(top | {"pipeline": pipeline.holding(body)})
 
 
 def check_task_count(count: int, node: Node, report: Report) -> None:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from launcher.config.fields.keys import PIPELINE_KEYS, SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import walk
 from launcher.config.fields.values import NUMBERED_TASK
+from launcher.config.merge.feeds import changes_work, effects_in, names_in
 from launcher.config.merge.outline import check_top, gather_tasks
 from launcher.config.mistakes import Report, nearest, unknown
-from launcher.config.syntax.nodes import MAX_DEPTH, Node, Source
+from launcher.config.syntax.nodes import MAX_DEPTH, Effect, Node, Source
 from launcher.config.syntax.yaml_reader import BadYaml, parse
 from launcher.errors import InputError, Mistake, clip, quoted
 from launcher.model.pipeline import shell_name
@@ -141,12 +142,53 @@ def outline_with(
     for override in (each for each in overrides if _sets_variables(each.path)):
         root = _apply(root, override, report)
     as_written, root = root, gather_tasks(root, report)
-    for override in overrides:
+    for number, override in enumerate(overrides):
         is_applied = _replaces_tasks(override.path) or _sets_variables(override.path)
         if not is_applied and (aimed := _aim(override, root, report)):
+            _note_effect(aimed, number, root)
             root = _apply(root, aimed, report)
     _check_new_variables(root.holding([as_written, root]), declared, overrides, report)
     return root
+
+
+def _note_effect(override: Override, number: int, root: Node) -> None:
+    """Records, on its source, what an override of a task or of `defaults` is about to replace."""
+    body, path, value = root.entries("pipeline"), override.path, override.value
+    if path[1:2] not in (("tasks",), ("defaults",)):
+        return
+    task, rest = (path[2], path[3:]) if path[1] == "tasks" else ("", path[2:])
+    own, defaults = root.entries("pipeline", "tasks").get(task), body.get("defaults")
+
+    def there(key: Path) -> list[Node]:
+        return _nodes_at(own, key) or _nodes_at(defaults, key)
+
+    replaced = [node for name in value.entries() for node in there((*rest, name))]
+    if not override.appends:
+        replaced += _nodes_at(own if task else defaults, rest) if value.entries() else there(rest)
+        if rest[:1] in (("args",), ("inline",), ("script",)):
+            replaced += there(("config",))  # which of these a typed task makes of it is not known
+    source, declared = value.source, root.entries("pipeline", "global_vars")
+    effect = source.effect = source.effect or Effect(number, ".".join(rest) + "+" * override.appends, source)
+    gone = {name for node in replaced if changes_work(effect.key) for name in names_in(node, declared)}
+    gone.update(*(each.displaced.get(task, ()) for node in replaced for each in effects_in(node)))
+    effect.displaced[task] = gone - names_in(value, declared)
+    if rest[:1] == ("sweep",):
+        had = {name for node in there(("sweep",)) for point in node.items() for name in point.entries()}
+        given = rest[1:2] or {name: None for point in value.items() for name in point.entries()}
+        effect.added_axes[task] = [name for name in given if name not in had]
+
+
+def _nodes_at(node: Node | None, path: Path) -> list[Node]:
+    if node is None or not path:
+        return [node] if node else []
+    step, items = path[0], node.items()
+    if isinstance(node.value, dict):
+        return _nodes_at(node.value.get(step), path[1:])
+    if _INDEX.fullmatch(step):
+        return _nodes_at(items[int(step)], path[1:]) if -len(items) <= int(step) < len(items) else []
+    return [
+        found for item in items if item is not node for found in _nodes_at(item, path)
+    ]  # of `environment`
 
 
 def _sets_variables(path: Path) -> bool:

@@ -12,10 +12,11 @@ from launcher.config.fields.kinds import read_fields, read_key
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
 from launcher.config.merge.assemble import assemble_task, baselines_of, shard_count, take_shards
+from launcher.config.merge.feeds import Tracer, changes_work, effects_in
 from launcher.config.merge.includes import FILES_READ
 from launcher.config.merge.layers import check_name
 from launcher.config.merge.modelopt_preset import CommandLine, ModelOpt
-from launcher.config.merge.outline import check_task_count
+from launcher.config.merge.outline import FILLED_IN, check_task_count
 from launcher.config.merge.settings import Layer, Setting, origin_of, setting, value_of
 from launcher.config.merge.tasks import TaskStack
 from launcher.config.mistakes import Report, unknown
@@ -25,11 +26,13 @@ from launcher.config.syntax.secrets import Hider
 from launcher.config.syntax.variables import Variables, check_sendable
 from launcher.errors import InputError, Mistake, Problem, clip, quoted
 from launcher.model import graph
+from launcher.model.labels import Feed, Feeds
 from launcher.model.names import split_names
 from launcher.model.pipeline import Code, Origin, Pipeline, Resolution, Task, shell_name
 from launcher.model.units import MAX_SHARDS
 
 _MAX_SETTINGS = 2_000_000
+_MAX_REPLICAS, _MAX_REPLICAS_IN_RUN = 1_000, 20_000
 
 
 class PartlyResolved(InputError):
@@ -51,6 +54,13 @@ class Options(NamedTuple):
     hold: str | None = None
     command: CommandLine | None = None
     profile_is_known: bool = True  # if not, a missing key that a profile could supply is no error
+
+
+class Written(NamedTuple):
+    root: Node
+    profile: Profile
+    options: Options
+    folder: str
 
 
 def _flag(name: str, value: object) -> Node:
@@ -96,7 +106,7 @@ class Resolver:
             task_keys=tuple(map(hider.hide, profile.task_keys)),
             global_vars=hider.hide(variables).entries("global_vars"),
         )
-        self.top = root.entries()
+        self.root, self.top = root, root.entries()
         self.body = root.entries("pipeline")
         if options.pack is not None:
             self.body = self.body | {"pack": _flag("pack", options.pack)}
@@ -104,9 +114,12 @@ class Resolver:
         self.options = options
         self.report = report
         self.origins: dict[str, Origin] = {}
-        self.reader = Reader(report, Variables(self._declared_variables(), report))
+        self.declared = self._declared_variables()
+        self.reader = Reader(report, Variables(self.declared, report))
+        self.tracer = Tracer(self.declared)
+        self.feeds: dict[str, Feed] = {}
         self.needs_at: dict[str, Node] = {}
-        self.shards = 0
+        self.shards = self.replicas = 0
 
     def resolve(self) -> Resolution:
         self._check_keys()
@@ -117,6 +130,7 @@ class Resolver:
         stack = TaskStack(self.reader, self.profile, self.body.get("defaults"), self._flags(), preset)
         tasks = self._tasks(stack)
         self._check_cycles(tasks)
+        self._check_overrides_of_defaults()
         name = self.top.get("job_name")
         job_name = self.reader.attempt("job_name", name, self.reader.text) if name else None
         pipeline = Pipeline(
@@ -129,6 +143,7 @@ class Resolver:
         )
         cluster = preset.complete_cluster()
         self._record_pipeline_origins()
+        filled_in = tuple(sorted(self.reader.variables.filled_in | self._already_filled_in(global_vars)))
         resolution = Resolution(
             pipeline=pipeline,
             cluster=cluster,
@@ -136,6 +151,8 @@ class Resolver:
             warnings=tuple(self.report.warnings),
             left_out=tuple(sorted(tasks.keys() - {task.name for task in pipeline.tasks})),
             all_tasks=tuple(tasks.values()) if len(tasks) > len(pipeline.tasks) else (),
+            feeds=Feeds({name: feed for name, feed in self.feeds.items() if feed != Feed()}, filled_in),
+            written=Written(self.root, self.profile, self.options, os.getcwd()) if filled_in else None,
         )
         resolution = with_allocation(resolution, self.options, self.report)
         self.report.problems |= dict.fromkeys(
@@ -159,6 +176,35 @@ class Resolver:
                     raise Mistake(f"{quoted(name)} is not a valid variable name; use 1 to 200 characters")
         checks.check_distinct("global variables", declared, shell_name, self.report)
         return declared
+
+    def _already_filled_in(self, values: dict[str, str]) -> set[str]:
+        """In a file that the launcher wrote, another value of these variables would reach no task."""
+        filled = self.root.entries(FILLED_IN)
+        for name, node in filled.items():
+            if values.get(name, node.value) != node.value:
+                self.report.add(
+                    self.declared[name],
+                    f"this is a resolved pipeline, whose tasks already have the value of {quoted(name)} in "
+                    "their text; run the original file, or override the task's own key",
+                )
+        for name, feed in self.feeds.items() if filled else ():  # any key may have them
+            lost = (f"global_vars.{shell_name(each)}" for each in filled if feed.overrides)
+            self.feeds[name] = replace(
+                feed, filled=feed.filled | {"": tuple(filled)}, displaced=(*feed.displaced, *lost)
+            )
+        return set(filled)
+
+    def _check_overrides_of_defaults(self) -> None:
+        defaults = self.body.get("defaults")
+        has_flags = self.options.image is not None or self.options.gpus is not None
+        for effect in dict.fromkeys(effects_in(defaults)) if defaults and not self.report.problems else ():
+            is_outranked = has_flags and effect.key.startswith("slurm_config")
+            if effect not in self.tracer.effective and changes_work(effect.key) and not is_outranked:
+                self.report.add(
+                    Node("", effect.source),
+                    "this reaches no task, as a task's own keys outrank `defaults`; "
+                    f"write TASK.{clip(effect.key)}=...",
+                )
 
     def _check_keys(self) -> None:
         for key, node in self.body.items():
@@ -232,14 +278,18 @@ class Resolver:
                 checks.check_time(settings, self.report)
             self._record_origins(f"tasks.{name}", node, settings, services)
             self._count_shards(shard_count(settings), node)
+            self._count_replicas(services, node)
             layers[name], beside[name] = settings, services
+            self.feeds[name] = self.tracer.feed(name, settings, services)
         twins_of = {name: self._needs(name, "needs_each", layers) for name in layers}
         for name in graph.runnable_order(twins_of) if any(twins_of.values()) else ():
             had = shard_count(layers[name])
             take_shards(name, twins_of[name], layers, self.report)
             self._count_shards(shard_count(layers[name]) - had, nodes[name])
         tasks: dict[str, Task] = {}
+        # A task with `when` is a side branch, and so is one that only runs behind `when: failure`.
         previous: tuple[str, ...] = ()
+        after_failure: set[str] = set()
         for name, settings in layers.items():
             checks.check_task(settings, beside[name], self.report)
             has_needs = value_of(settings, "needs") is not None or twins_of[name]
@@ -251,7 +301,13 @@ class Resolver:
                 message = "this task never runs: it has `when: failure` but no needs; add `needs: [TASK]`"
                 self.report.warn(settings["when"].node, message)
             tasks[name] = assemble_task(name, settings, beside[name], needs, twins_of[name])
-            previous = (name,)
+            when = settings.get("when")
+            if (when and when.value == "failure") or (
+                tasks[name].when == "success" and after_failure.intersection(needs)
+            ):
+                after_failure.add(name)
+            elif tasks[name].when == "success" or (when and when.origin.layer == "defaults"):
+                previous = (name,)
         return tasks
 
     def _count_shards(self, count: int, node: Node) -> None:
@@ -260,6 +316,15 @@ class Resolver:
             self.report.stop(
                 node, f"over the limit of {MAX_SHARDS:,} shards in a run; use fewer, larger shards"
             )
+
+    def _count_replicas(self, services: dict[str, Layer], node: Node) -> None:
+        for service in services.values():
+            self.replicas += (count := value_of(service, "replicas", 1))
+            if count > _MAX_REPLICAS:
+                message = f"replicas: over the limit of {_MAX_REPLICAS:,} for a service; use fewer"
+                self.report.stop(service["replicas"].node, message)
+        if self.replicas > _MAX_REPLICAS_IN_RUN:
+            self.report.stop(node, f"over the limit of {_MAX_REPLICAS_IN_RUN:,} replicas in a run; use fewer")
 
     def _needs(self, name: str, key: str, layers: dict[str, Layer]) -> tuple[str, ...]:
         given = layers[name].get(key)

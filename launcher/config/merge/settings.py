@@ -88,6 +88,10 @@ def _combine(key: str, weaker: Setting, stronger: Setting) -> Setting:
         value = added if added[: len(weaker.value)] == weaker.value else weaker.value + added
     elif stronger.value is None:
         return stronger
+    elif (
+        key == "gates" and stronger.node.items() and not any(each.is_empty for each in stronger.node.items())
+    ):
+        value = tuple(dict.fromkeys((*weaker.value, *stronger.value)))
     elif key == "config":
         value = merge_nodes(weaker.value, stronger.value)
     elif key.startswith("services."):

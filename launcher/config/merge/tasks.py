@@ -99,6 +99,7 @@ class TaskStack:
         if not value_of(merged, "_target_") or value_of(merged, "script") or value_of(merged, "inline"):
             return merged
         target = merged["_target_"]
+        given = {"config": merged["config"]} if "config" in merged else {}  # it says what went into the task
         built = self.reader.attempt(
             "_target_",
             target.node,
@@ -113,11 +114,10 @@ class TaskStack:
         }
         merged = merge([weaker, layer, rest])
         if value_of(layer, "gates") and value_of(rest, "gates"):  # a bound in `config` must not get lost
-            merged["gates"] = setting(
-                (*layer["gates"].value, *rest["gates"].value), rest["gates"].node, "task"
-            )
+            lost = (gate for gate in layer["gates"].value if gate not in merged["gates"].value)
+            merged["gates"] = setting((*lost, *merged["gates"].value), rest["gates"].node, "task")
         checks.check_form(f"what {target.value} builds", merged, target.node, self.reader.report)
-        return merged
+        return merged | given
 
     @cached_property
     def _typed(self) -> "TypedTasks":

@@ -7,6 +7,7 @@ from enum import Enum
 
 from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
 from launcher.config.merge.includes import FILES_READ
+from launcher.config.merge.outline import FILLED_IN, TASK_FILES
 from launcher.config.mistakes import Report
 from launcher.config.syntax.nodes import MAX_DEPTH, MAX_NODES, Node, Placed, Source
 from launcher.errors import clip
@@ -21,9 +22,9 @@ def pipeline_node(pipeline: SandboxPipeline, report: Report) -> Node:
         document["include"] = keys.pop("include")
     loaded = pipeline._loaded_from
     root = Converter(report).convert(document, "", loaded)
-    if loaded and FILES_READ in loaded.entries():
-        return root.holding(root.entries() | {FILES_READ: loaded.entries()[FILES_READ]})
-    return root
+    notes = (FILES_READ, FILLED_IN, TASK_FILES)
+    kept = {key: node for key, node in loaded.entries().items() if key in notes} if loaded else {}
+    return root.holding(root.entries() | kept) if kept else root
 
 
 class Converter:

@@ -18,6 +18,24 @@ NULL_WORDS = frozenset({"~", "null", "Null", "NULL"})
 _EXCERPT_WIDTH = 120
 
 
+class Effect(Struct, eq=False):
+    """What an override of a task or of `defaults` did. `key` is its path under that, with a `+` if it adds.
+
+    `displaced` and `added_axes` are as in `Feed`, by task. There, `defaults` has the empty name.
+    """
+
+    number: int
+    key: str
+    source: "Source"
+    displaced: dict[str, set[str]] = {}
+    added_axes: dict[str, list[str]] = {}
+
+    @property
+    def text(self) -> str:
+        """The value as it was typed, without its secrets."""
+        return self.source.shown(f"{self.key}={self.source.text}").partition("=")[2]
+
+
 class Source:
     """A file, an override or a flag. `layer` is set if all its values have one precedence, as a flag's do."""
 
@@ -27,6 +45,7 @@ class Source:
         self.layer = layer
         self.file = file
         self.node_count = 0  # with aliases expanded, once it is parsed
+        self.effect: Effect | None = None
         self.secrets: set[str] = set()  # the values in it that were taken out
 
     @cached_property
@@ -36,11 +55,11 @@ class Source:
     def locate(self, line: int) -> tuple[str, str, str | None, int | None]:
         """The place, excerpt, file and line of a `Problem` or an `Origin`."""
         if not (self.file and line):
-            return self.name if self.file else self._shown(self.name), "", self.file, None
+            return self.name if self.file else self.shown(self.name), "", self.file, None
         text = self.lines[line - 1][:1000].strip() if line <= len(self.lines) else ""
-        return f"{self.name}:{line}", clip(self._shown(text), _EXCERPT_WIDTH), self.file, line
+        return f"{self.name}:{line}", clip(self.shown(text), _EXCERPT_WIDTH), self.file, line
 
-    def _shown(self, text: str) -> str:
+    def shown(self, text: str) -> str:
         for value in self.secrets:
             text = (
                 re.sub(rf"(?<!\w){re.escape(value[:40])}(?:{re.escape(value[40:])}|\S*)", MASK, text)

@@ -72,6 +72,7 @@ class Variables:
         self._values: dict[str, str | None] = {}  # None: its mistake is already reported
         self._pending: list[str] = []
         self._characters = 0
+        self.filled_in: set[str] = set()
 
     def values(self) -> dict[str, str]:
         return {name: self._value(name) or "" for name in self._declared}
@@ -122,6 +123,7 @@ class Variables:
                 raise Mistake(unknown("global variable", name, self._declared))
             if (found := self._value(name)) is None:
                 raise AlreadyReported
+            self.filled_in.add(name)
             value, instead = found, f'write "$SANDBOX_VAR_{shell_name(name)}" instead'
         # A secret's own value is checked whenever it is sent.
         if for_shell and (special := re.search(SHELL_SPECIAL, re.sub(secrets.PLACEHOLDER, "", value))):

@@ -82,6 +82,7 @@ sb_judge_need() { # TASK_OR_TWIN SHARD; notes the outcome of its worst shard
       sb_judge_shard "$task" "$shard" "$may_fail"
       [[ $sb_need_outcome == succeeded ]] && continue
       count=$((count + 1))
+      sb_need_faults+="$task/$shard $sb_need_outcome"$'\n'
       for rank in "${!ranking[@]}"; do
         [[ ${ranking[rank]} == "$sb_need_outcome" ]] && ((rank > worst)) &&
           worst=$rank first=$shard reason=$sb_need_reason
@@ -100,6 +101,7 @@ sb_judge_need() { # TASK_OR_TWIN SHARD; notes the outcome of its worst shard
 sb_is_wanted() {
   local parent state reason entries='' sb_need_outcome sb_need_reason
   local -A sb_need_outcomes=()
+  sb_need_faults= # a line for each shard that did not succeed, for the exports
   [[ ! $sb_may_be_unwanted ]] || sb_judge_turn "$sb_task" "$sb_shard" || return
   sb_load_need "$sb_task"
   for parent in "${sb_need_parents[@]}"; do
@@ -115,4 +117,5 @@ sb_is_wanted() {
 
 sb_write_needs() {
   echo "$sb_needs_json" >"$sb_attempt_dir/needs.json" || sb_note_full_disk
+  [[ ! $sb_need_faults ]] || printf %s "$sb_need_faults" >"$sb_attempt_dir/needs.shards" || sb_note_full_disk
 }

@@ -1,0 +1,162 @@
+"""Copies a run's outputs to a folder, and loses nothing that the user has changed or added there."""
+
+import filecmp
+import itertools
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from launcher.api.run import Run
+from launcher.config.mistakes import unknown
+from launcher.errors import InputError, Notify, TargetError
+from launcher.model.names import short_hash, split_names
+from launcher.plan.sandbox import SCRATCH
+from launcher.store.files import write_atomically
+from launcher.store.paths import RunFolder
+from launcher.transport.base import NoSuchFolder
+from launcher.transport.rsync import PARTIAL
+
+
+def tasks_to_fetch(runs: Sequence[Run], only: str | Sequence[str]) -> list[str]:
+    """The names of `--only`. Each must be a task of one of the runs."""
+    known: dict[str, object] = {}
+    for run in runs:
+        known |= {task.name: task for task in run.record.tasks} | run.record.submissions[0].inherited
+    names = split_names(only)
+    for name in names:
+        if name not in known:
+            raise InputError(f"--only: {unknown('task', name, known)}")
+    return names
+
+
+def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = ()) -> Path:
+    """Copies the scratch folder, or `only` some tasks' folders, to `folder/RUN_ID`."""
+    source, target = RunFolder(run.record.job_folder).scratch, folder / run.run_id
+    transport = run.backend.transport
+    if not transport.is_remote and target.resolve().is_relative_to(source.resolve().parent):
+        raise InputError(f"--fetch {folder} is inside the outputs that it would copy; name another folder")
+    attempts = {
+        task.record.name + ("" if task.record.shards is None else f"/{number}"): shard.attempt.number
+        for task in run.tasks()
+        for number, shard in task.shards.items()
+        if shard.attempt
+    }
+    begun = {name.partition("/")[0] for name in attempts} | run.record.submissions[0].inherited.keys()
+    copy = _Copy(target, run.record.folder.fetched / short_hash(os.fsencode(target.resolve())), attempts)
+    for task in only or [""]:
+        if task and task not in begun:
+            notify(f"warning: {task} did not run in {run.run_id}, so it has no outputs")
+            continue
+        copy.clear(task)
+        is_complete = False
+        try:
+            transport.fetch_folder(source / task, target / task, notify)
+            _repoint_links(target, task, (Path(SCRATCH), source))
+            is_complete = True
+        except NoSuchFolder:
+            raise TargetError(
+                f"the outputs of run {run.run_id} are gone: {transport.name} has no {source / task}"
+            ) from None
+        finally:
+            if kept := copy.settle(task, is_complete):
+                notify(
+                    f"warning: {len(kept)} of the files in {target} differed from the outputs, "
+                    f"and are now in {copy.aside}: {', '.join(kept[:3])}"
+                )
+    return target
+
+
+class _Copy:
+    """A fetched folder. `record` has the size, time and attempt of each file that a fetch has put in it."""
+
+    def __init__(self, root: Path, record: Path, attempts: dict[str, int]) -> None:
+        self.root, self._record, self._attempts = root, record, attempts
+        names = (root.with_name(f"{root.name}.kept-{number}") for number in itertools.count(1))
+        self.aside = next(each for each in names if not os.path.lexists(each))
+        self._fetched: dict[str, list[int]] = {}
+        with suppress(OSError, ValueError):
+            self._fetched = json.loads(record.read_bytes())
+        self._moved: dict[str, list[int]] = {}
+
+    def _stamp(self, name: str) -> list[int]:
+        status, parts = (self.root / name).lstat(), name.split("/")
+        attempt = self._attempts.get(parts[0]) or self._attempts.get("/".join(parts[:2]), 0)
+        return [status.st_size, status.st_mtime_ns, attempt]
+
+    def clear(self, part: str) -> None:
+        """Moves aside all but the untouched files of the attempts that are still the latest."""
+        stamps = {name: self._stamp(name) for name in _files(self.root, part)}
+        self._moved = {name: stamp for name, stamp in stamps.items() if stamp != self._fetched.get(name)}
+        for name in self._moved:
+            _move(self.root, self.aside, name)
+
+    def settle(self, part: str, is_complete: bool) -> list[str]:
+        """Deletes what the fetch has superseded, and puts the user's own files back. Returns the others."""
+        before = self._fetched
+        arrived = {name: self._stamp(name) for name in _files(self.root, part)}
+        others = {name: each for name, each in before.items() if part and not name.startswith(f"{part}/")}
+        self._fetched, kept = others | arrived, []
+        for name, stamp in self._moved.items():
+            old, new = self.aside / name, self.root / name
+            is_untouched = stamp[:2] == before.get(name, [])[:2]
+            if (is_untouched and is_complete) or (name in arrived and _is_same(old, new)):
+                old.unlink()
+                _remove_empty(self.aside, name)
+            elif (not is_complete or (before and name not in before)) and _has_room(self.root, name):
+                _move(self.aside, self.root, name)
+                self._fetched |= {name: before[name]} if name in before else {}
+            else:
+                kept.append(name)
+        with suppress(OSError):
+            self.aside.rmdir()
+        with suppress(OSError):  # without a record, the next fetch keeps whatever differs
+            self._record.parent.mkdir(exist_ok=True)
+            write_atomically(self._record, json.dumps(self._fetched).encode())
+        return kept
+
+
+def _files(root: Path, part: str) -> Iterator[str]:
+    """Links count as files, also the one that may stand for the folder of `part`."""
+    if part and ((root / part).is_symlink() or (root / part).is_file()):
+        yield part
+        return
+    for folder, subfolders, files in os.walk(root / part):
+        subfolders[:] = [name for name in subfolders if name != PARTIAL]
+        links = (name for name in subfolders if os.path.islink(f"{folder}/{name}"))
+        yield from (os.path.relpath(f"{folder}/{name}", root) for name in (*files, *links))
+
+
+def _move(source: Path, target: Path, name: str) -> None:
+    (target / name).parent.mkdir(parents=True, exist_ok=True)
+    (source / name).rename(target / name)
+    _remove_empty(source, name)
+
+
+def _remove_empty(root: Path, name: str) -> None:
+    with suppress(OSError):
+        for folder in Path(name).parents[:-1]:
+            (root / folder).rmdir()
+
+
+def _has_room(root: Path, name: str) -> bool:
+    folders = (root / each for each in Path(name).parents[:-1])
+    return not os.path.lexists(root / name) and not any(
+        each.is_symlink() or each.is_file() for each in folders
+    )
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    if one.is_symlink() or other.is_symlink():
+        return one.is_symlink() and other.is_symlink() and one.readlink() == other.readlink()
+    return filecmp.cmp(one, other, shallow=False)
+
+
+def _repoint_links(copy: Path, part: str, originals: Sequence[Path]) -> None:
+    """Makes absolute links between outputs relative, since their old targets are not in the copy."""
+    for link in filter(Path.is_symlink, [copy / name for name in _files(copy, part)]):
+        aim = link.readlink()
+        if original := next(filter(aim.is_relative_to, originals), None):
+            link.unlink()
+            link.symlink_to(os.path.relpath(copy / aim.relative_to(original), link.parent))

@@ -1,0 +1,55 @@
+"""Refuses a script that was written for sbatch. Run as a task, it would do something else without a word."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+
+from launcher.errors import Problem, clip
+from launcher.model import sweeps
+from launcher.model.pipeline import Program, Resolution
+from launcher.plan.jobs import programs_of
+
+# As for sbatch, a directive counts only before the first command.
+_DIRECTIVE = r"\A(?:[ \t]*(?:#(?!SBATCH).*)?\r?\n)*+(#SBATCH\s+-.*)"
+_SRUN = r"(?m)^(?:time |exec )?srun\s"
+_CALLED = r"(?m)^(?:(?:exec )?(?:bash|sh|source|\.) +|\./)([\w./-]+)"
+
+
+def sbatch_scripts(resolution: Resolution) -> Iterator[Problem]:
+    pipeline = resolution.pipeline
+    sweep_of = {task.name: task.sweep for task in pipeline.tasks}
+
+    @cache
+    def read(path: str) -> str:
+        whole = os.path.join(pipeline.code.root, pipeline.code.extra.get(path, path))
+        with suppress(OSError):
+            if os.path.isfile(whole) and not (os.path.isabs(path) and resolution.cluster.host):
+                with open(whole, errors="replace") as file:
+                    return file.read(1 << 16)
+        return ""
+
+    for key, program in programs_of(pipeline):
+        field = "script" if program.script else "inline"
+        named = [program.script] if program.script else re.findall(_CALLED, program.inline or "")
+        paths = [path for each in named for path in sweeps.spellings(each, sweep_of[key.split(".")[1]])]
+        texts = [("inline", program.inline or ""), *((path, read(path)) for path in paths)]
+        if message := next(filter(None, (_complaint(name, text, program) for name, text in texts)), None):
+            yield resolution.problem(f"{key}.{field}", message)
+
+
+def _complaint(name: str, text: str, program: Program) -> str | None:
+    if "#SBATCH" in text and (directive := re.search(_DIRECTIVE, text)):
+        return (
+            f"{name} is a script for sbatch, and `{clip(directive[1].strip())}` would have no effect. "
+            "Move the #SBATCH lines to slurm_config (nodes, ntasks_per_node, gpus_per_node, time, ...), "
+            "and remove `srun` from its commands: the launcher starts the script once for each rank"
+        )
+    ranks = program.resources.nodes * program.resources.ntasks_per_node
+    if ranks > 1 and "srun" in text and not name.endswith(".py") and re.search(_SRUN, text):
+        return (
+            f"{name} calls srun, but the launcher starts it once for each of the {ranks} ranks, so the work "
+            "would be done that many times; remove `srun` and its options from the command"
+        )
+    return None

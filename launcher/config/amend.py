@@ -1,0 +1,177 @@
+"""Overrides on `resume`, applied to a run's stored pipeline."""
+
+import re
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from launcher.config.fields.dump import to_data
+from launcher.config.merge.feeds import changes_work, is_under, note_override
+from launcher.config.merge.overrides import Override, outline_with, parse_overrides
+from launcher.config.merge.pipeline import Options, Resolver
+from launcher.config.mistakes import Report
+from launcher.config.profiles import Profile
+from launcher.config.syntax.from_python import Converter
+from launcher.config.syntax.nodes import Node, Source
+from launcher.errors import InputError, quoted
+from launcher.model.labels import Feed, Feeds
+from launcher.model.pipeline import Cluster, Pipeline, Resolution, Task, shell_name
+from launcher.model.sweeps import axes
+
+_FIXED = {
+    "global_vars": "set them one at a time, as NAME=VALUE",
+    "code": "a run keeps the code that it was submitted with; start a new run",
+    "job_name": "a run keeps its name; start a new run",
+    "task_configs": "a run keeps its tasks; start a new run",
+}
+_AT = Node("", Source("overrides"))
+
+
+class History(NamedTuple):
+    """What a run keeps beside its pipeline."""
+
+    cluster: Cluster = Cluster()
+    feeds: Feeds = Feeds(is_complete=False)
+    written: str | None = None
+
+
+def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str] = ()) -> Pipeline:
+    return amend_run(pipeline, overrides, finished, History()).pipeline
+
+
+def amend_run(
+    pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str], history: History
+) -> Resolution:
+    """Its shards, code and `finished` tasks stay as they are."""
+    report = Report()
+    report.secrets |= pipeline.secrets
+    unfinished = [task.name for task in pipeline.tasks if task.name not in finished]
+
+    def tree(stored: Pipeline) -> Node:
+        converter = Converter(report, Node("", Source("the stored pipeline")), verbatim=True)
+        return converter.convert(to_data(stored), "")
+
+    def read(root: Node, changes: list[Override]) -> Resolution:
+        return Resolver(outline_with(root, changes, report), Profile(Cluster()), Options(), report).resolve()
+
+    root = tree(pipeline)
+    given = parse_overrides(overrides, root, report)
+    of_variables = [each for each in given if each.path[1:2] == ("global_vars",) and len(each.path) == 3]
+    rest = [one for each in given if each not in of_variables for one in _spread(each, unfinished, report)]
+    unamended = read(root, [])
+    values = {each.path[2]: each.value for each in of_variables}
+    if values:
+        root = tree(_with_variables(pipeline, read(root, of_variables).pipeline, values, history, finished))
+    resolution = read(root, rest) if given else unamended
+    _check_fixed_parts(unamended.pipeline, resolution.pipeline, finished, report)
+    old, new = history.feeds, resolution.feeds
+    tasks = {
+        task.name: _continued(old.of(task.name), new.of(task.name), task, rest) for task in pipeline.tasks
+    }
+    feeds = Feeds(
+        {name: feed for name, feed in tasks.items() if feed != Feed()},
+        tuple(sorted({*old.filled_in, *new.filled_in, *(() if old.is_complete else pipeline.global_vars)})),
+        tuple(sorted({*old.set_later, *values})),
+        old.is_complete,
+    )
+    return Resolution(pipeline=resolution.pipeline, cluster=history.cluster, feeds=feeds)
+
+
+def _with_variables(
+    pipeline: Pipeline, wanted: Pipeline, values: dict[str, Node], history: History, finished: Collection[str]
+) -> Pipeline:
+    """`wanted` has the new values, but only in `global_vars`."""
+    changed = [name for name in values if wanted.global_vars[name] != pipeline.global_vars.get(name)]
+    feeds, fix = history.feeds, "override the task's own key, or start a new run"
+    for task, feed in feeds.tasks.items():
+        for name in changed if task not in finished else ():
+            if name in feed.frozen:
+                raise InputError(
+                    f"resume cannot change {quoted(name)}: an earlier resume has overridden a key of {task} "
+                    f"that has it; {fix}"
+                )
+    if not changed or (feeds.is_complete and not set(changed) & set(feeds.filled_in)):
+        return replace(pipeline, global_vars=wanted.global_vars)
+    if not feeds.is_complete or history.written is None:
+        raise InputError(
+            f"resume cannot change {quoted(changed[0])}: this run has its variables already filled into the "
+            f"tasks, and does not say where; {fix}"
+        )
+    from launcher.config.refill import refill
+
+    final = {name: replace(values[name], value=wanted.global_vars[name], verbatim=True) for name in changed}
+    pipeline = replace(pipeline, secrets=wanted.secrets)
+    refilled = refill(pipeline, history.cluster, history.written, final, feeds.set_later)
+    # A task that has succeeded needs no other memory or time. If its work would change, resume refuses.
+    tasks = (
+        replace(old, gates=new.gates) if old.name in finished else new
+        for old, new in zip(pipeline.tasks, refilled.tasks, strict=True)
+    )
+    return replace(refilled, tasks=tuple(tasks))
+
+
+def has_succeeded(task: str, what: str = "") -> str:
+    return (
+        f"'{task}' has succeeded{what}, so resume will not run it; add `--rerun {task}`, or start a new run"
+    )
+
+
+def _check_fixed_parts(
+    stored: Pipeline, amended: Pipeline, finished: Collection[str], report: Report
+) -> None:
+    if [task.name for task in amended.tasks] != [task.name for task in stored.tasks]:
+        report.stop(_AT, "resume cannot change the set of tasks; start a new run")
+    if amended.code != stored.code:
+        report.stop(_AT, f"resume cannot change code: {_FIXED['code']}")
+    for before, after in zip(stored.tasks, amended.tasks, strict=True):
+        old, new = (task.resources.array and task.resources.array.indices for task in (before, after))
+        if before.name in finished and before != after:
+            report.add(_AT, has_succeeded(before.name))
+        elif old != new or list(axes(before.sweep).items()) != list(axes(after.sweep).items()):
+            message = f"resume cannot change the shards of '{before.name}', as some are done; start a new run"
+            report.add(_AT, message)
+    report.raise_if_any()
+
+
+def _continued(old: Feed, new: Feed, task: Task, overrides: list[Override]) -> Feed:
+    """`new` has only what these overrides did, since the stored texts hold no variable any more."""
+    effects = (each.value.source.effect for each in overrides if not each.appends)
+    keys = [
+        re.sub(r"^args\.(-\d+)", lambda at: f"args.{len(task.args) + int(at[1])}", each.key)
+        for each in effects
+        if each and task.name in each.displaced
+    ]
+    if any(key.partition(".")[0] in ("args", "inline", "script") for key in keys):
+        keys.append("config")  # which of these a typed task made of it is not known
+    gone = {place for place in old.filled for key in keys if is_under(place, key) or is_under(key, place)}
+    gone = {place for place in gone if changes_work(place) and any(map(changes_work, keys))}
+    taken_out = {name for place in gone for name in old.filled[place]}
+    put_in = {name for names in new.filled.values() for name in names}
+    noted = dict(old.overrides)
+    for key, text in new.overrides.items():
+        note_override(noted, key, text)
+    displaced = {*old.displaced, *new.displaced, *(f"global_vars.{shell_name(name)}" for name in taken_out)}
+    return Feed(
+        filled={place: names for place, names in old.filled.items() if place not in gone} | new.filled,
+        overrides=noted,
+        displaced=tuple(sorted(displaced - {f"global_vars.{shell_name(name)}" for name in put_in})),
+        frozen=tuple(sorted({*old.frozen, *taken_out, *put_in})),
+    )
+
+
+def _spread(override: Override, tasks: list[str], report: Report) -> list[Override]:
+    """`defaults` are already folded into a stored pipeline, so they are set on each task instead."""
+    key, *rest = override.path[1:] or override.path
+    if key in _FIXED or key == "pipeline":
+        report.add(
+            override.value, f"resume cannot change {key}: {_FIXED.get(key, 'override its keys one by one')}"
+        )
+        return []
+    if key == "defaults" and not rest:
+        report.add(override.value, "resume sets defaults one at a time; write pipeline.defaults.KEY=VALUE")
+        return []
+    if key not in ("defaults", "allow_to_fail", "skip"):
+        return [override]
+    inner = rest if key == "defaults" else [key, *rest]
+    return [override._replace(path=("pipeline", "tasks", task, *inner)) for task in tasks]

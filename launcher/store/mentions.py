@@ -1,0 +1,92 @@
+"""Which of the launcher's variables the project's files name, and which of those files a command reaches."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+Files = Mapping[str, Callable[[], bytes]]
+_LARGEST = 1 << 20  # a larger file is data
+_NAMES = re.compile(rb"SANDBOX_(?:VAR_|SWEEP_)\w*|SANDBOX_PROVENANCE")
+_OUTPUTS = re.compile(rb"""(?:SCRATCH|scratchspace)[]}"')]*/[\w-]+""")  # a task's name, not a file's
+_WORD = re.compile(rb"[\w-]+")
+
+
+def names_in(data: bytes) -> set[str]:
+    return {name.decode() for name in _NAMES.findall(data)} if b"SANDBOX_" in data else set()
+
+
+def _read(path: str | Path, start: int = 0, size: int = _LARGEST + 1) -> bytes:
+    with suppress(OSError), open(path, "rb") as file:
+        if size <= _LARGEST or os.fstat(file.fileno()).st_size <= _LARGEST:
+            return os.pread(file.fileno(), size, start)
+    return b""
+
+
+def on_disk(files: Mapping[str, str]) -> Files:
+    return {name: partial(_read, source) for name, source in files.items() if os.path.isfile(source)}
+
+
+def in_archive(archive: Path) -> Files:
+    """Empty if the archive is gone."""
+    import tarfile
+
+    with suppress(OSError, tarfile.TarError), tarfile.open(archive) as opened:
+        small = (each for each in opened if each.isfile() and each.size <= _LARGEST)
+        return {each.name: partial(_read, archive, each.offset_data, each.size) for each in small}
+    return {}
+
+
+def leaving_out(files: Files, own: Collection[str]) -> Files:
+    """No task reads a variable because the pipeline's `own` files, or a manual, name it."""
+    return {
+        name: read for name, read in files.items() if name not in own and not name.endswith((".md", ".rst"))
+    }
+
+
+class Mentions:
+    """Nothing is listed or read until it is asked."""
+
+    def __init__(self, files: Callable[[], Files]) -> None:
+        self._list = files
+        self._links: dict[str, set[str]] = {}
+
+    @cached_property
+    def _files(self) -> Files:
+        return self._list()
+
+    @cached_property
+    def by_file(self) -> dict[str, set[str]]:
+        return {name: found for name, read in self._files.items() if (found := names_in(read()))}
+
+    @cached_property
+    def _by_word(self) -> dict[bytes, list[str]]:
+        """A file is called by its name without the ending, and a package by its folder."""
+        found = defaultdict(list)
+        for name in self._files:
+            folder, base = os.path.split(name)
+            stem = os.path.basename(folder) if base in ("__init__.py", "__main__.py") else base
+            if word := _WORD.search(os.fsencode(stem)):
+                found[word[0]].append(name)
+        return found
+
+    def _named_in(self, data: bytes) -> set[str]:
+        data = _OUTPUTS.sub(b"", data)
+        return {name for word in set(_WORD.findall(data)) for name in self._by_word.get(word, ())}
+
+    def reached_from(self, text: str) -> set[str]:
+        """The files that the text names, those that they name, and so on. It errs towards too many."""
+        found, pending = set(), list(self._named_in(os.fsencode(text)))
+        while pending:
+            if (name := pending.pop()) not in found:
+                found.add(name)
+                if name not in self._links:
+                    self._links[name] = self._named_in(self._files[name]())
+                pending += self._links[name]
+        return found
+
+    def in_file(self, name: str) -> set[str]:
+        return names_in(self._files[name]()) if name in self._files else set()

@@ -1,0 +1,43 @@
+"""What a task gets when the file does not say."""
+
+import pytest
+
+
+def test_a_task_needs_the_last_one_before_it_that_is_no_side_branch(folder):
+    text = """
+        pipeline:
+          tasks:
+            score: {inline: x}
+            tell: {inline: x, when: failure}
+            upload_logs: {inline: x, needs: [tell]}
+            tidy: {inline: x, when: always}
+            publish: {inline: x}
+    """
+    needs = {name: task.needs for name, task in folder.tasks(text).items()}
+    assert needs["tell"] == needs["tidy"] == needs["publish"] == ("score",)
+    text = "pipeline: {defaults: {when: always}, tasks: {a: {inline: x}, b: {inline: x}}}"
+    assert folder.tasks(text)["b"].needs == ("a",)
+
+
+@pytest.mark.parametrize(
+    ("own", "metrics"),
+    [
+        ("[{metric: b, max: 1}]", "ab"),
+        ("null", ""),
+        ("[]", ""),
+        ("[null, {metric: b, max: 1}]", "b"),
+        ("[{metric: a, min: 0.5}]", "a"),
+    ],
+)
+def test_gates_are_added_to_the_default_and_included_ones(folder, own, metrics):
+    gate = "gates: [{metric: a, min: 0.5}]"
+    folder.write("base.yaml", f"pipeline: {{tasks: {{t: {{inline: x, {gate}}}}}}}")
+    for text in (
+        f"pipeline: {{defaults: {{{gate}}}, tasks: {{t: {{inline: x, gates: {own}}}}}}}",
+        f"include: base.yaml\npipeline: {{tasks: {{t: {{gates: {own}}}}}}}",
+    ):
+        assert [each.metric[0] for each in folder.tasks(text)["t"].gates] == list(metrics)
+
+
+def test_too_many_replicas_are_refused(folder):
+    assert "limit of 1,000" in folder.task_refusal("inline: x, services: {s: {inline: x, replicas: 1000000}}")
