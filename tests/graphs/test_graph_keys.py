@@ -72,10 +72,11 @@ def test_an_unmet_condition_fails_nothing_and_leaves_nothing_to_resume(project):
     tasks = {
         "a": {"inline": turns, "sweep": POINTS, "max_parallel": 1},
         "alarm": TELL | {"when": "failure", "allow_to_fail": True},
-        "after": TELL,
+        "after": TELL | {"needs": ["alarm"]},
+        "publish": {"inline": "true"},
     }
     status = project.run(tasks)
-    assert status.states == {"a": "succeeded", "alarm": "skipped", "after": "skipped"}
+    assert status.states == {"a": "succeeded", "alarm": "skipped", "after": "skipped", "publish": "succeeded"}
     assert "nothing left to do" in project.launcher("resume", status.id).stderr
     assert not list(status.scratch.glob("*/needs"))
 
