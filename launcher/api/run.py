@@ -12,7 +12,7 @@ from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.errors import InputError, Notify, TargetError
 from launcher.model.graph import runnable_order
-from launcher.model.states import State
+from launcher.model.states import LIVE, State
 from launcher.state.document import describe_run
 from launcher.state.monitor import Monitor
 from launcher.state.reader import StateReader
@@ -146,13 +146,36 @@ class Run:
         return self._door(task, shard, service, rank).run_command(command)
 
     def forward(
-        self, task: str, target: str | int, *, port: int = 0, rank: int = 0, shard: int | None = None
+        self,
+        task: str,
+        target: str | int,
+        *,
+        port: int = 0,
+        rank: int = 0,
+        shard: int | None = None,
+        notify: Notify = lambda message: None,
     ) -> "Forwarder":
-        """A server on loopback for `target`, a service's name or a port. Its `serve_forever()` relays."""
+        """A server on loopback for `target`, a service's name or a port. Its `serve_forever()` relays.
+
+        It waits while the task is in the queue or installs, and serves only this user.
+        """
+        from launcher.api.live.enter import NotBegun
         from launcher.api.live.forward import Forwarder
 
         service = None if str(target).isdecimal() else str(target)
-        return Forwarder(self._door(task, shard, service, rank), None if service else int(target), port)
+        has_told = False
+        while True:
+            try:
+                door = self._door(task, shard, service, rank)
+                return Forwarder(door, None if service else int(target), port, notify)
+            except NotBegun:
+                shards = next(each for each in self.tasks() if each.record.name == task).shards
+                if not any(verdict.state in LIVE for n, (verdict, _) in shards.items() if shard in (None, n)):
+                    raise
+            if not has_told:
+                notify(f"waiting for task {task} to begin its command")
+                has_told = True
+            time.sleep(1)
 
     def usage(self) -> list[dict[str, Any]]:
         """The tasks of `usage --json`: what each asked for and used, and what to change."""

@@ -127,6 +127,7 @@ def name_before(text: str) -> str:
     return (match[1] or match[2]) if match else ""
 
 
+@lru_cache(maxsize=64)  # the keys of one line come one after another
 def masked(line: str) -> str:
     """A line of YAML or an override, fit to be shown."""
     if not re.search(_HINT, line):

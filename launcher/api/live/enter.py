@@ -17,6 +17,10 @@ from launcher.store.runs import RunRecord
 PATIENCE = 5  # seconds; a rank records where it is about a second after its command began
 
 
+class NotBegun(TargetError):
+    """The rank has not begun its command, and may yet do so."""
+
+
 class Door(NamedTuple):
     """The way into one rank's sandbox."""
 
@@ -55,7 +59,7 @@ def choose_shard(run: RunRecord, task: str, shards: list[LiveShard], number: int
     chosen = next((shard for shard in shards if number in (None, shard.number)), None)
     if chosen is None:
         what = f"task {task}" if number is None else f"shard {number} of task {task}"
-        raise TargetError(f"{what} is not running; `launcher status {run.run_id}` shows its state")
+        raise NotBegun(f"{what} is not running; `launcher status {run.run_id}` shows its state")
     return chosen
 
 
@@ -78,7 +82,7 @@ def find_place(shard: LiveShard, step: str, rank: int, refresh: Callable[[], obj
         if fields := read_fields(folder / f"rank-{rank}.where"):
             return Place(shard.task.name, shard.number, shard.attempt, step, fields)
         if time.monotonic() > deadline:
-            raise TargetError(
+            raise NotBegun(
                 f"{what} has not started its command; it may be installing, or waiting for a service"
             )
         time.sleep(0.2)

@@ -6,9 +6,11 @@ import socketserver
 import subprocess
 import threading
 from contextlib import suppress
+from typing import Any
 
 from launcher.api.live.enter import Door
-from launcher.errors import InputError, TargetError
+from launcher.api.live.peers import is_from_this_user
+from launcher.errors import InputError, Notify, TargetError
 from launcher.store.attempts import step_folder
 from launcher.store.files import read_fields
 
@@ -21,7 +23,7 @@ class Forwarder(socketserver.ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
     request_queue_size = 128
 
-    def __init__(self, door: Door, remote_port: int | None, port: int) -> None:
+    def __init__(self, door: Door, remote_port: int | None, port: int, notify: Notify) -> None:
         """Without `remote_port`, it is the port of the service behind `door`."""
         if remote_port is None:
             folder = step_folder(door.place.attempt.path, door.place.step)
@@ -30,7 +32,7 @@ class Forwarder(socketserver.ThreadingTCPServer):
             raise InputError(
                 f"{remote_port} is not a port; give a number from 1 to 65535, or a service's name"
             )
-        self.door, self.remote_port = door, remote_port
+        self.door, self.remote_port, self._notify = door, remote_port, notify
         self.relays: set[subprocess.Popen[bytes]] = set()
         try:
             super().__init__(("127.0.0.1", port), _Connection)
@@ -42,6 +44,16 @@ class Forwarder(socketserver.ThreadingTCPServer):
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.server_address[1]}"
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        """Every user of a login node can connect to its loopback."""
+        try:
+            if is_from_this_user(request):
+                return True
+            self._notify("refused a connection from another user")
+        except OSError as error:
+            self._notify(f"refused a connection, because its user cannot be told: {error}")
+        return False
 
     def server_close(self) -> None:
         super().server_close()

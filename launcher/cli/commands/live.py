@@ -133,11 +133,12 @@ def exec_command(
 def forward(name: str, task: str, target: str, port: int, rank: int, shard: int | None) -> None:
     """Forward a service or port of a running task to this machine.
 
-    It prints a URL on 127.0.0.1, and relays until you press Ctrl-C or the task ends.
+    It waits for the task to begin, prints a URL on 127.0.0.1 that only you can use, and relays until you
+    press Ctrl-C or the task ends.
     """
     _end_as_on_ctrl_c()
     run = open_run(name)
-    with run.forward(task, target, port=port, rank=rank, shard=shard) as forwarder:
+    with run.forward(task, target, port=port, rank=rank, shard=shard, notify=tell) as forwarder:
         show(forwarder.url)
         threading.Thread(target=forwarder.serve_forever, daemon=True).start()
         place = forwarder.door.place
