@@ -174,4 +174,8 @@ def _spread(override: Override, tasks: list[str], report: Report) -> list[Overri
     if key not in ("defaults", "allow_to_fail", "skip"):
         return [override]
     inner = rest if key == "defaults" else [key, *rest]
+    if not tasks and changes_work(".".join(inner)):
+        report.add(override.value, "every task has succeeded, so this reaches none; add `--rerun TASK`")
+    if inner == ["gates"] and override.value.items():  # as in a file, they join each task's own
+        override = override._replace(appends=True)
     return [override._replace(path=("pipeline", "tasks", task, *inner)) for task in tasks]

@@ -2,6 +2,9 @@
 
 import pytest
 
+from launcher.config.amend import amend
+from launcher.errors import InputError
+
 
 def test_a_task_needs_the_last_one_before_it_that_is_no_side_branch(folder):
     text = """
@@ -41,3 +44,13 @@ def test_gates_are_added_to_the_default_and_included_ones(folder, own, metrics):
 
 def test_too_many_replicas_are_refused(folder):
     assert "limit of 1,000" in folder.task_refusal("inline: x, services: {s: {inline: x, replicas: 1000000}}")
+    wide = "inline: x, services: {s: {inline: x, replicas: 1000, slurm_config: {nodes: 1000000}}}"
+    assert "limit of 20,000" in folder.task_refusal(wide)
+
+
+def test_default_gates_on_resume_join_a_tasks_own_and_no_override_is_ignored(folder):
+    stored = folder.resolve(folder.one_task("inline: x, gates: [{metric: a, min: 1}]")).pipeline
+    (task,) = amend(stored, ["defaults.gates=[{metric: b, min: 1}]"]).tasks
+    assert [gate.metric for gate in task.gates] == [("a",), ("b",)]
+    with pytest.raises(InputError, match="reaches none"):
+        amend(stored, ["defaults.environment.X=1"], finished={"a"})

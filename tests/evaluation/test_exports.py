@@ -29,6 +29,8 @@ READ_WANDB = """
                 runs[record.run.display_name] = run
             elif record.HasField("history"):
                 run["metrics"] = {key: value for key, value in items(record.history.item).items() if key[0] != "_"}
+            elif record.HasField("exit"):
+                run["exit_code"] = record.exit.exit_code
             elif record.HasField("artifact"):
                 run["files"] = {each.path: open(each.local_path).read() for each in record.artifact.manifest.contents}
     json.dump(runs, open(os.environ["SANDBOX_OUTPUT"] + "/runs.json", "w"))
@@ -140,3 +142,29 @@ def test_the_real_wandb_client_records_runs_offline(examples):  # noqa: F811
     assert {"model": "m", "sweep.n": "5", "launcher.run_id": run.id}.items() <= shard["config"].items()
     assert (whole["id"], whole["config"]["model"], whole["config"]["a/0/sweep.n"]) == ("mine", "m", "1")
     examples.assert_nothing_left(run.id)
+
+
+@pytest.mark.heavy
+@pytest.mark.on("docker")
+def test_a_crashed_shard_is_exported_as_failed_and_a_new_value_as_a_new_run(examples):  # noqa: F811
+    score = """echo '{"got": <<global_vars.lr>>}' > "$SANDBOX_OUTPUT/metrics.json"; [ <<sweep.n>> != <<global_vars.lr>> ]"""
+    config = {"tracking_uri": "sqlite:///$SANDBOX_SCRATCH/mlflow.db", "experiment": "e", "tasks": ["a"]}
+    tasks = {
+        "a": {"inline": score, "sweep": {"n": [1, 2]}},
+        "mlflow": {"_target_": "common.ready.MlflowExport", "config": config, "when": "always"},
+        "wandb": {"_target_": "common.ready.WandbExport", "config": WANDB, "when": "always"},
+        "read": {"script": "read.py", "reqs": "wandb==0.32.0", "needs": ["wandb"]},
+    }
+    examples.write("read.py", READ_WANDB)
+    examples.pipeline(tasks, global_vars={"lr": 2})
+    run = examples.json("run", "p.yaml", expect=1, timeout=PATIENCE)
+    runs = json.loads(run.read("read/runs.json"))
+    assert {name: each["exit_code"] for name, each in runs.items()} == {"test/a/0": 0, "test/a/1": 1}
+    examples.launcher("resume", "last", "lr=3", timeout=PATIENCE)
+    statement = """SELECT name, status, params.value, metrics.value FROM runs JOIN params USING (run_uuid)
+        JOIN metrics USING (run_uuid) WHERE params.key = 'lr' ORDER BY 1, 3"""
+    assert query(run.scratch / "mlflow.db", statement) == [
+        ("test/a/0", "FINISHED", "2", 2),
+        ("test/a/1", "FAILED", "2", 2),
+        ("test/a/1", "FINISHED", "3", 3),
+    ]

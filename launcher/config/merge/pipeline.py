@@ -319,12 +319,14 @@ class Resolver:
 
     def _count_replicas(self, services: dict[str, Layer], node: Node) -> None:
         for service in services.values():
-            self.replicas += (count := value_of(service, "replicas", 1))
+            count = value_of(service, "replicas", 1)
+            self.replicas += count * value_of(service, "slurm_config.nodes", 1)
             if count > _MAX_REPLICAS:
                 message = f"replicas: over the limit of {_MAX_REPLICAS:,} for a service; use fewer"
                 self.report.stop(service["replicas"].node, message)
         if self.replicas > _MAX_REPLICAS_IN_RUN:
-            self.report.stop(node, f"over the limit of {_MAX_REPLICAS_IN_RUN:,} replicas in a run; use fewer")
+            limit = f"{_MAX_REPLICAS_IN_RUN:,} replicas in a run, counted once for each of their nodes"
+            self.report.stop(node, f"over the limit of {limit}; use fewer")
 
     def _needs(self, name: str, key: str, layers: dict[str, Layer]) -> tuple[str, ...]:
         given = layers[name].get(key)
