@@ -76,12 +76,12 @@ def refill(
         for name in with_sources(variables_in(picker), old) & values.keys():
             raise InputError(f"resume cannot change {quoted(name)}, which chooses the tasks; start a new run")
     before, after = (_resolved(stored, cluster, each, pipeline.secrets) for each in (old, old | values))
-    after = replace(after, job_name=before.job_name, secrets=before.secrets)
     try:
-        refilled: Pipeline = _carried_over(pipeline, before, after, "pipeline")
+        new = replace(after, job_name=before.job_name, secrets=before.secrets)
+        refilled: Pipeline = _carried_over(pipeline, before, new, "pipeline")
     except Mistake as mistake:
         raise InputError(f"resume cannot change {', '.join(values)}: {mistake}; {_OR_ELSE}") from None
-    return refilled
+    return replace(refilled, secrets=after.secrets)  # a credential may be made of one of the variables
 
 
 def _resolved(

@@ -4,11 +4,14 @@ import json
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
+from msgspec.structs import replace
+
 from launcher.api.run import Run, Status, open_run
 from launcher.errors import clip
 from launcher.model.labels import PLAIN, Labels
 from launcher.model.pipeline import Pipeline
 from launcher.model.ranges import parse_ranges
+from launcher.model.secrets import MASK, is_secret
 from launcher.model.states import LIVE
 from launcher.model.sweeps import axes, point
 from launcher.plan.links import shards_of
@@ -127,6 +130,13 @@ def open_runs(runs: Runs) -> list[Run]:
     return list({run.run_id: run for run in opened}.values())
 
 
+def _shown_pipeline(run: Run) -> Pipeline:
+    """An earlier release stored the values of credentials."""
+    pipeline = load_pipeline(run.record)
+    secret = [name for name, value in pipeline.global_vars.items() if is_secret(name, value)]
+    return replace(pipeline, global_vars=pipeline.global_vars | dict.fromkeys(secret, MASK))
+
+
 def _settings(run: Run, pipeline: Pipeline) -> list[tuple[dict[str, str | None], dict[str, str]]]:
     """Each combination of global variables and overrides that a result of the run has."""
     stored, found = load_labels(run.record) or Labels(), []
@@ -139,7 +149,7 @@ def _settings(run: Run, pipeline: Pipeline) -> list[tuple[dict[str, str | None],
 
 def differing_variables(runs: Sequence[Run]) -> list[str]:
     """The global variables that do not have one value in all results of the runs."""
-    values = [each for run in runs for each, _ in _settings(run, load_pipeline(run.record))]
+    values = [each for run in runs for each, _ in _settings(run, _shown_pipeline(run))]
     names = dict.fromkeys(name for each in values for name in each)
     return [name for name in names if len({each.get(name) for each in values}) > 1]
 
@@ -155,7 +165,7 @@ def collect_results(run: Run, differing: Sequence[str]) -> Status:
     A variable in `global_vars` is None unless all results have one value of it.
     """
     tasks = run.tasks()
-    status, pipeline = run.status(), load_pipeline(run.record)
+    status, pipeline = run.status(), _shown_pipeline(run)
     sweeps = {task.name: task.sweep for task in pipeline.tasks}
     stored, latest, results = load_labels(run.record) or Labels(), run.record.latest, []
     for task, described in zip(tasks, status["tasks"], strict=True):
