@@ -73,6 +73,7 @@ def amend_run(
         {name: feed for name, feed in tasks.items() if feed != Feed()},
         tuple(sorted({*old.filled_in, *new.filled_in, *(() if old.is_complete else pipeline.global_vars)})),
         tuple(sorted({*old.set_later, *values})),
+        tuple(sorted({*old.overridden, *(f"global_vars.{name}" for name in values)})),
         old.is_complete,
     )
     return Resolution(pipeline=resolution.pipeline, cluster=history.cluster, feeds=feeds)

@@ -297,13 +297,16 @@ def test_from_refuses_settings_that_the_inherited_outputs_did_not_get(project):
     command = ("run", "p.yaml", "--only", "score", "--from", old.id)
     for overrides, message in (
         (["lr=9"], "train got lr=5, not lr=9"),
-        ([], "pass lr=5"),
+        (["score.environment.LR=<<global_vars.lr>>"], "pass lr=5"),
         (["lr=5", "wd=9"], "train got wd=2, not wd=9"),
         (["lr=5", "train.sweep.seed=[4, 3]"], "seed=3 in shard 0, not seed=4"),
         (["lr=5", "train.environment.BS=8"], "did not get environment.BS=8"),
     ):
         assert message in project.launcher(*command, *overrides, expect=2).stderr
-    new = project.json(*command, "lr=5", "other=2")
+    edited = project.run(trainings(project), *command[2:], global_vars=VARIABLES | {"wd": 9}, expect=2)
+    assert "train got wd=2, not wd=9" in edited.stderr
+    project.pipeline(trainings(project), global_vars=VARIABLES | {"other": 1})
+    new = project.json(*command, "other=2")  # lr is not asked for, so the scores have that of their models
     assert settings(project) == [("score", "5", {}, 5)] * 2
     assert (
         "went into the outputs of train"

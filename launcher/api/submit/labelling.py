@@ -4,7 +4,7 @@ A result that is already there keeps its label. A new one has the submission's s
 task does not read itself, the label of the results that it builds on.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -105,19 +105,7 @@ class Kept(NamedTuple):
 
     done: Mapping[str, ByShard] = {}
     inherited: Mapping[str, ByShard] = {}
-
-
-def inherited_labels(source: Earlier, resolution: Resolution, inherited: Mapping[str, Inherited]) -> Kept:
-    """They name every variable that went into them, since their tasks are not at hand later."""
-    if not source.labels.feeds.is_complete:
-        source.trace_by(resolution)
-    variables = [name for name, value in source.pipeline.global_vars.items() if secrets.MARK not in value]
-    return Kept(
-        inherited={
-            name: source.labels_of(name, list(map(int, each.made_by)), variables)
-            for name, each in inherited.items()
-        }
-    )
+    source: Earlier | None = None  # the run of --from
 
 
 def label_results(
@@ -221,6 +209,18 @@ def _distinct(labels: Collection[Label]) -> list[Label]:
     return list({id(label): label for label in labels}.values())
 
 
+def inherited_labels(source: Earlier, resolution: Resolution, inherited: Mapping[str, Inherited]) -> Kept:
+    """They name every variable that went into them, since their tasks are not at hand later."""
+    if not source.labels.feeds.is_complete:
+        source.trace_by(resolution)
+    variables = [name for name, value in source.pipeline.global_vars.items() if secrets.MARK not in value]
+    labels = {
+        name: source.labels_of(name, list(map(int, each.made_by)), variables)
+        for name, each in inherited.items()
+    }
+    return Kept(inherited=labels, source=source)
+
+
 def check_inherited(
     resolution: Resolution,
     readers: Readers,
@@ -230,38 +230,71 @@ def check_inherited(
     run_id: str,
 ) -> None:
     """Refuses the settings of this submission that the inherited outputs did not get."""
-    problems: list[Problem] = []
-    pipeline, feeds = resolution.pipeline, resolution.feeds
-    running = [task.name for task in pipeline.tasks if not task.skip]
-    read = {need for name in running for need in reads.get(name, ())}
-    reported: set[str] = set()
-    for name, each in inherited.items():
-        shards, made = _distinct(kept.inherited[name].values()), f"--from: in run {run_id}, {name}"
-        fix = f"or run {name} too"
-        for variable, value in pipeline.global_vars.items():
-            got = {label.global_vars[variable] for label in shards if variable in label.global_vars}
-            key, others = f"global_vars.{variable}", sorted(filter(None, got))
-            is_overridden = key in resolution.origins and resolution.origins[key].layer == "override"
-            if not got or value in got or variable in reported or (got == {None} and not is_overridden):
-                continue
-            if name in read or not any(readers.uses(task, variable) for task in running):
-                reported.add(variable)
-                old = f"{variable}={clip(others[0] if others else '')}"
-                had = f"got {old}" if got != {None} else f"had an override in place of {variable}"
-                first = f"pass {old}" if got != {None} else f"leave {variable} out"
-                problems.append(
-                    resolution.problem(key, f"{made} {had}, not {variable}={clip(value)}; {first}, {fix}")
-                )
-        for key, text in feeds.of(name).overrides.items():
-            is_shared = any(feeds.of(task).overrides.get(key) == text for task in running)
-            if not is_shared and any(label.overrides.get(f"{name}.{key}") != text for label in shards):
-                problems.append(Problem(f"{made} did not get {key}={clip(text)}; leave that out, {fix}"))
-        if name in read and name in readers.tasks and (change := _sweep_change(readers.tasks[name], each)):
-            problems.append(
-                resolution.problem(f"tasks.{name}.sweep", f"{made} had {change}; restore that, {fix}")
-            )
+    assert kept.source
+    checks = _Checks(kept.source, resolution, readers, reads, run_id)
+    problems = [
+        problem
+        for name, each in inherited.items()
+        for problem in checks.conflicts(name, each, _distinct(kept.inherited[name].values()))
+    ]
     if problems:
         raise InputError(problems)
+
+
+class _Checks:
+    def __init__(
+        self,
+        source: Earlier,
+        resolution: Resolution,
+        readers: Readers,
+        reads: Mapping[str, Sequence[str]],
+        run_id: str,
+    ) -> None:
+        self.run_id = run_id
+        self.source, self.resolution, self.readers = source, resolution, readers
+        self.running = [task for task in resolution.pipeline.tasks if not task.skip]
+        self.read = {need for task in self.running for need in reads.get(task.name, ())}
+        self.reported: set[str] = set()
+
+    def conflicts(self, name: str, inherited: Inherited, labels: list[Label]) -> Iterator[Problem]:
+        made, feeds = f"--from: in run {self.run_id}, {name}", self.resolution.feeds
+        for variable, complaint in self._variables(name, labels):
+            yield self.resolution.problem(f"global_vars.{variable}", f"{made} {complaint}, or run {name} too")
+        for key, text in feeds.of(name).overrides.items():
+            is_shared = any(feeds.of(task.name).overrides.get(key) == text for task in self.running)
+            if not is_shared and any(label.overrides.get(f"{name}.{key}") != text for label in labels):
+                yield Problem(f"{made} did not get {key}={clip(text)}; leave that out, or run {name} too")
+        key, task = f"tasks.{name}.sweep", self.readers.tasks.get(name)
+        is_harmless = self._was_left_out(key) and not any(each.resources.array for each in self.running)
+        if name in self.read and task and not is_harmless and (change := _sweep_change(task, inherited)):
+            yield self.resolution.problem(key, f"{made} had {change}; give that sweep, or run {name} too")
+
+    def _was_left_out(self, key: str) -> bool:
+        """Whether the two runs may differ only because the earlier one had an override, and this has none."""
+        old = self.source.labels.feeds
+        return key not in self.resolution.feeds.overridden and (key in old.overridden or not old.is_complete)
+
+    def _variables(self, name: str, labels: list[Label]) -> Iterator[tuple[str, str]]:
+        for variable, value in self.resolution.pipeline.global_vars.items():
+            got = {label.global_vars[variable] for label in labels if variable in label.global_vars}
+            if not got or value in got or variable in self.reported:
+                continue
+            key = f"global_vars.{variable}"
+            is_named = any(self.readers.names(task.name, variable) for task in self.running)
+            is_as_it_was = (
+                key not in self.resolution.feeds.overridden
+                and self.source.pipeline.global_vars.get(variable) == value
+            )
+            # If nobody asks for the new value and no task gets it, the new results simply have the old one.
+            is_unasked = is_as_it_was or self._was_left_out(key)
+            if (is_unasked and (not is_named or got == {None})) or (is_named and name not in self.read):
+                continue
+            self.reported.add(variable)
+            if got == {None}:
+                yield variable, f"had no one value of {variable}; leave {variable}={clip(value)} out"
+            else:
+                old = f"{variable}={clip(min(each for each in got if each is not None))}"
+                yield variable, f"got {old}, not {variable}={clip(value)}; pass {old}"
 
 
 def _sweep_change(task: Task, inherited: Inherited) -> str | None:

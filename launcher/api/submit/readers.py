@@ -69,10 +69,14 @@ class Readers:
         self.tasks, self.feeds, self._mentions = {task.name: task for task in tasks}, feeds, mentions
 
     def uses(self, task: str, variable: str, *, surely: bool = False) -> bool:
+        return self.names(task, variable) or self._reads_variable(task, variable, surely)
+
+    def names(self, task: str, variable: str) -> bool:
+        """Whether it asks for this variable by name, and not for all, as an export does."""
         places = self.feeds.of(task).filled.items()
         return any(
             variable in names for key, names in places if changes_work(key) or key.startswith("sweep")
-        ) or self._reads_variable(task, variable, surely)
+        ) or self._reads(task, {f"SANDBOX_VAR_{shell_name(variable)}"}, True)
 
     def has_lost(self, task: str, variable: str) -> bool:
         """Whether an override stands where the variable did, so that its value says nothing of the result."""

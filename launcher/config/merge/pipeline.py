@@ -12,7 +12,7 @@ from launcher.config.fields.kinds import read_fields, read_key
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
 from launcher.config.merge.assemble import assemble_task, baselines_of, shard_count, take_shards
-from launcher.config.merge.feeds import Tracer, changes_work, effects_in
+from launcher.config.merge.feeds import Tracer, changes_work, effects_in, with_sources
 from launcher.config.merge.includes import FILES_READ
 from launcher.config.merge.layers import check_name
 from launcher.config.merge.modelopt_preset import CommandLine, ModelOpt
@@ -118,6 +118,7 @@ class Resolver:
         self.reader = Reader(report, Variables(self.declared, report))
         self.tracer = Tracer(self.declared)
         self.feeds: dict[str, Feed] = {}
+        self.overridden_sweeps: list[str] = []
         self.needs_at: dict[str, Node] = {}
         self.shards = self.replicas = 0
 
@@ -151,7 +152,7 @@ class Resolver:
             warnings=tuple(self.report.warnings),
             left_out=tuple(sorted(tasks.keys() - {task.name for task in pipeline.tasks})),
             all_tasks=tuple(tasks.values()) if len(tasks) > len(pipeline.tasks) else (),
-            feeds=Feeds({name: feed for name, feed in self.feeds.items() if feed != Feed()}, filled_in),
+            feeds=self._feeds(filled_in),
             written=Written(self.root, self.profile, self.options, os.getcwd()) if filled_in else None,
         )
         resolution = with_allocation(resolution, self.options, self.report)
@@ -176,6 +177,15 @@ class Resolver:
                     raise Mistake(f"{quoted(name)} is not a valid variable name; use 1 to 200 characters")
         checks.check_distinct("global variables", declared, shell_name, self.report)
         return declared
+
+    def _feeds(self, filled_in: tuple[str, ...]) -> Feeds:
+        typed = {name for name, node in self.declared.items() if node.source.layer == "override"}
+        variables = (name for name in self.declared if typed and typed & with_sources([name], self.declared))
+        return Feeds(
+            {name: feed for name, feed in self.feeds.items() if feed != Feed()},
+            filled_in,
+            overridden=(*(f"global_vars.{name}" for name in variables), *self.overridden_sweeps),
+        )
 
     def _already_filled_in(self, values: dict[str, str]) -> set[str]:
         """In a file that the launcher wrote, another value of these variables would reach no task."""
@@ -291,6 +301,8 @@ class Resolver:
         previous: tuple[str, ...] = ()
         after_failure: set[str] = set()
         for name, settings in layers.items():
+            if any(any(effects_in(found.node)) for key, found in settings.items() if key.startswith("sweep")):
+                self.overridden_sweeps.append(f"tasks.{name}.sweep")
             checks.check_task(settings, beside[name], self.report)
             has_needs = value_of(settings, "needs") is not None or twins_of[name]
             given = self._needs(name, "needs", layers) if has_needs else previous
