@@ -19,6 +19,8 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from launcher.agent.login.queue import remove_secrets
+from launcher.agent.login.submit import store_secrets
 from launcher.api.submit.planning import make_plan
 from launcher.api.submit.staging import Ready, stage_files
 from launcher.api.submit.submission import Choices, prepare
@@ -26,7 +28,7 @@ from launcher.backends.nemo import foreground
 from launcher.backends.nemo.package import import_nemo_run
 from launcher.backends.nemo.slurm import describe_job
 from launcher.backends.nemo.translation import translate
-from launcher.backends.slurm import store_secrets
+from launcher.backends.slurm import secret_files
 from launcher.config.classes import AnyTask, SandboxPipeline
 from launcher.config.merge.outline import outline
 from launcher.config.merge.pipeline import Options, Resolver
@@ -154,9 +156,8 @@ def _local_job(plan: Plan, dependencies: Sequence[str]) -> tuple[Any, Any]:
 
 
 def _slurm_job(ready: Ready, plan: Plan, executor: Any) -> tuple[Any, Any]:
-    calls = list(store_secrets(plan, private_values(plan)))
-    if calls and "no_secrets" in ready.backend.transport.call_all(calls):
-        raise TargetError(f"the job folder {plan.folder.root} cannot be written")
+    if secrets := secret_files(plan, private_values(plan)):
+        ready.backend.transport.ask(store_secrets, secrets)
     script, own = describe_job(plan, plan.jobs[0], 0, executor.tunnel, {"kill-on-invalid-dep": "yes"})
     own.job_name_prefix = executor.job_name_prefix or own.job_name_prefix
     own.dependency_type = executor.dependency_type
@@ -178,6 +179,4 @@ def _remove_unused_secrets(ready: Ready, plan: Plan, job: Any) -> None:
     """A job removes its own, but not if it never starts."""
     if not job.launched or job.state.name in ("FAILED", "CANCELLED"):
         with suppress(TargetError):
-            ready.backend.transport.call(
-                "login/monitor.sh:sb_remove_task_secrets", plan.folder.secret_file(job.id, "")
-            )
+            ready.backend.transport.ask(remove_secrets, [str(plan.folder.secret_file(job.id, ""))])

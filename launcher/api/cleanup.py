@@ -10,27 +10,20 @@ from typing import NamedTuple
 
 import msgspec
 
+from launcher.agent.login import gc
+from launcher.agent.login.queue import may_be_queued
 from launcher.api.run import Run
 from launcher.backends import get_backend
 from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
 from launcher.store.attempts import numbered_entries
 from launcher.store.cache_lock import clearing_caches
 from launcher.store.final_status import load_summary
-from launcher.store.paths import (
-    RunFolder,
-    cache_folder,
-    code_store,
-    launcher_home,
-    requirements_cache,
-    reuse_index,
-    runs_folder,
-)
+from launcher.store.paths import RunFolder, launcher_home, runs_folder
 from launcher.store.runs import DamagedRun, RunRecord, find_run, hold_run, is_held, load_run, run_ids
-from launcher.transport.base import Answers, Transport
-from launcher.transport.calls import Call
+from launcher.transport.base import Transport
 from launcher.transport.local import LocalTransport
+from launcher.transport.questions import Question
 
-SETTLING_SECONDS = 600  # a newer folder may belong to a submission that is under way
 HERE = LocalTransport(frozenset())
 
 
@@ -125,12 +118,12 @@ def _may_be_live(run: _Found) -> bool:
         return False
     if is_held(run.folder):
         return True
-    is_on_slurm = os.path.exists(run.folder.submission(run.submission).submit_script)
-    return is_on_slurm and "queued" in run.transport.call("login/gc.sh:sb_report_if_queued", run.run_id)
+    is_on_slurm = run.folder.submission(run.submission).is_for_slurm()
+    return is_on_slurm and run.transport.ask(may_be_queued, [run.run_id])
 
 
 class _Remover:
-    """Removes with sandbox/login/gc.sh, and collects errors, so that one does not stop the others."""
+    """Removes with agent/login/gc.py, and collects errors, so that one does not stop the others."""
 
     def __init__(self, dry_run: bool) -> None:
         self._dry_run = dry_run
@@ -149,19 +142,20 @@ class _Remover:
             yield from self._remove(HERE, "run", run.folder.root)
 
     def clear_caches(self, runs: list[_Found], notify: Notify) -> Iterator[Removal]:
-        set_aside: list[tuple[Transport, Answers]] = []
+        set_aside: list[tuple[Transport, gc.Kinds]] = []
         with clearing_caches() as is_free:
             if not is_free:
                 notify("the caches are kept, because a run is being submitted or a shell is open")
                 return
-            for transport, calls in self._cache_calls(runs):
+            for transport, questions in self._cache_questions(runs):
                 with self._noting_problems():
-                    set_aside.append((transport, transport.call_all(calls)))
+                    transport.settle(questions)
+                    set_aside += [(transport, each.answer) for each in questions]
         for transport, kinds in set_aside:
             with self._noting_problems():
                 yield from self._delete(transport, kinds)
 
-    def _cache_calls(self, runs: list[_Found]) -> Iterator[tuple[Transport, list[Call]]]:
+    def _cache_questions(self, runs: list[_Found]) -> Iterator[tuple[Transport, list[Question[gc.Kinds]]]]:
         """For the launcher's home, and each job_dir that a run has used."""
         home = (None, launcher_home())
         bases: dict[tuple[str | None, Path], list[_Found]] = {home: []}
@@ -176,29 +170,30 @@ class _Remover:
             seen.get(each) == _last_submission(RunFolder(runs_folder() / each)) for each in run_ids()
         )
         for key, users in bases.items():
-            base, job_folders = key[1], runs_folder() if key == home else key[1]
-            calls = [self._call("sb_set_aside_unused", code_store(base), reuse_index(base), job_folders)]
+            base, dry_run = str(key[1]), self._dry_run
+            questions = [
+                Question(gc.set_aside_unused, dry_run, base, str(runs_folder()) if key == home else base)
+            ]
             if key == home:
-                calls.append(self._call("sb_set_aside", "leftover", *_abandoned_folders()))
+                questions.append(
+                    Question(gc.set_aside, dry_run, "leftover", [*map(str, _abandoned_folders())])
+                )
             if is_all_seen and all(run.ended or not run.folder.root.exists() for run in users):
-                cache, ended = requirements_cache(cache_folder(base)), (run.run_id for run in users)
-                calls.append(self._call("sb_set_aside_requirements", cache, base, *ended))
-            yield HERE if key == home else users[0].transport, calls
-
-    def _call(self, function: str, *arguments: object) -> Call:
-        return Call(f"login/gc.sh:{function}", self._dry_run, *arguments)
+                questions.append(
+                    Question(gc.set_aside_requirements, dry_run, base, [run.run_id for run in users])
+                )
+            yield HERE if key == home else users[0].transport, questions
 
     def _remove(self, transport: Transport, kind: str, path: str | Path) -> Iterator[Removal]:
-        return self._delete(transport, transport.call_all([self._call("sb_set_aside", kind, path)]))
+        return self._delete(transport, transport.ask(gc.set_aside, self._dry_run, kind, [str(path)]))
 
-    def _delete(self, transport: Transport, kinds: Answers) -> Iterator[Removal]:
-        """`kinds` is what sb_set_aside reported, by path."""
-        calls = [self._call("sb_delete", kind, path) for path, kind in kinds.items() if kind != "kept"]
-        sizes = kinds | (transport.call_all(calls, timeout=None) if calls else {})
+    def _delete(self, transport: Transport, kinds: gc.Kinds) -> Iterator[Removal]:
+        aside = {path: kind for path, kind in kinds.items() if kind != gc.KEPT}
+        sizes = transport.ask_patiently(gc.delete, self._dry_run, aside) if aside else {}
         for path, size in sizes.items():
-            if size != "kept":
-                yield Removal(kinds[path], transport.name, path, int(size or 0) << 10)
-        if kept := [path for path, size in sizes.items() if size == "kept"]:
+            if size is not None:
+                yield Removal(kinds[path], transport.name, path, size)
+        if kept := [path for path in kinds if sizes.get(path) is None]:
             raise TargetError(
                 f"{kept[0]} on {transport.name} cannot be removed; check who owns the files in it"
             )
@@ -215,7 +210,7 @@ class _Remover:
 
 def _abandoned_folders() -> list[Path]:
     """The run folders of shells and submissions that were killed before they wrote run.json."""
-    oldest = time.time() - SETTLING_SECONDS
+    oldest = time.time() - gc.SETTLING_SECONDS
     folders = (RunFolder(each) for each in runs_folder().glob("[0-9]*-*-*"))
     unrecorded = (each for each in folders if os.access(each.root, os.X_OK) and not each.record.exists())
     return [each.root for each in unrecorded if each.root.stat().st_mtime < oldest and not is_held(each)]

@@ -43,7 +43,7 @@ def _cancel_without_record(folder: RunFolder, submission: int) -> None:
     """The first release kept no copy of run.json, and nothing else says how to reach the run's cluster."""
     if load_summary(folder, submission):
         return
-    if folder.submission(submission).submit_script.exists() or folder.ledger(submission).exists():
+    if folder.submission(submission).is_for_slurm() or folder.ledger(submission).exists():
         jobs = " ".join(piece.job_id for piece in read_ledger(folder.ledger(submission)).pieces)
         raise InputError(
             f"{folder.record} is damaged, so the run's cluster is unknown. Log in to it, and stop "

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from launcher.agent.login.images import CachedImage
 from launcher.api.run import Run
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
@@ -14,7 +15,7 @@ from launcher.config.profiles import find_cluster
 from launcher.errors import InputError, LauncherError, Notify
 from launcher.images.cache import CacheEntry, architectures_of
 from launcher.images.engine import build_image
-from launcher.images.inventory import CachedImage, list_images, remove_images
+from launcher.images.inventory import list_images, remove_images
 from launcher.model.pipeline import Code, Pipeline, Resources, Task
 from launcher.model.states import LIVE
 from launcher.plan.images import is_image_file, is_placeholder, parse_image_name
@@ -112,7 +113,7 @@ def _pull(name: str, backend: Backend, target: Target, notify: Notify) -> Image:
 
 
 def _base_of(backend: Backend) -> str:
-    return survey_target(backend.cluster, backend.transport, [], None)[0].target.base
+    return survey_target(backend.cluster, backend.transport, [], None).target.base
 
 
 def _images_called(name: str, images: list[CachedImage]) -> list[CachedImage]:

@@ -18,7 +18,6 @@ from launcher.state.monitor import Monitor
 from launcher.state.reader import StateReader
 from launcher.state.tasks import TaskState
 from launcher.store import final_status
-from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, find_run, load_pipeline, load_run
 
 if TYPE_CHECKING:
@@ -129,8 +128,7 @@ class Run:
 
         if not (shards := self._own_live_shards(task)):
             return []
-        folder = RunFolder(self.record.job_folder)
-        send_py_spy(self.backend.transport, folder, self.record.latest.number, notify)
+        send_py_spy(self.backend.transport, self.record.library, notify)
         return ask_stacks(self.backend.transport, shards)
 
     def exec(

@@ -12,9 +12,11 @@ from launcher.model.pipeline import Cluster, Pipeline, Resolution, Resources
 from launcher.plan.jobs import Plan, Target
 from launcher.plan.private import PrivateValues, private_values
 from launcher.plan.task_file import render_task_files
+from launcher.plan.task_spec import describe_task
 from launcher.store.runs import Image, RunRecord
 
 if TYPE_CHECKING:
+    from launcher.agent.attempt.folder import Attempt as OpenAttempt
     from launcher.runtimes.base import Runtime
     from launcher.state.monitor import Monitor
     from launcher.store.attempts import Attempt
@@ -92,22 +94,22 @@ class Backend(ABC):
 
     def shell(self, plan: Plan) -> int:
         """Opens an interactive bash in the sandbox of the plan's only job, and returns its exit code."""
+        from launcher.agent.attempt.folder import Attempt
+        from launcher.agent.login.shell import begin_shell
+
         job = plan.jobs[0]
-        files = (plan.files.task_file(job.task.name), plan.files.library / "attempt/setup.sh")
-        secrets = private_values(plan).records_for(job.task)
-        answers = self.transport.call("attempt/shell.sh:sb_begin_shell", *files, job.shards[0], *secrets)
-        if "ready" not in answers:
-            reason = answers.get("error", "its folder cannot be written")
+        task, secrets = describe_task(plan, job), private_values(plan).input_for(job.task)
+        if reason := self.transport.ask(begin_shell, task, job.shards[0], secrets):
             raise TargetError(f"the sandbox cannot be set up: {reason}")
         handler = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C belongs to the shell
         try:
-            return self._run_shell(plan, plan.folder.attempt(job.task.name, job.shards[0], 1))
+            return self._run_shell(plan, Attempt(task, job.shards[0], 1))
         finally:
             signal.signal(signal.SIGINT, handler)
 
     @abstractmethod
-    def _run_shell(self, plan: Plan, attempt: Path) -> int:
-        """Starts the shell. The folder `attempt` is prepared like that of any other attempt."""
+    def _run_shell(self, plan: Plan, attempt: "OpenAttempt") -> int:
+        """Starts the shell. Its attempt is prepared like any other."""
 
     @abstractmethod
     def enter(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from launcher.backends.base import Survey
 from launcher.errors import TargetError
@@ -11,24 +11,24 @@ from launcher.model.pipeline import Cluster
 from launcher.plan.jobs import Target
 from launcher.plan.sandbox import expand_home
 from launcher.store.paths import code_store, launcher_home, runs_folder
-from launcher.transport.calls import Call
 
 if TYPE_CHECKING:
     from launcher.store.snapshot import Snapshot
-    from launcher.transport.base import Answers, Transport
+    from launcher.transport.base import Transport
+    from launcher.transport.questions import Question
 
 REMOTE_JOB_DIR = "~/.local/share/launcher/jobs"
 
 
 def assume_folders(cluster: Cluster) -> Target:
+    home = "~" if cluster.host else os.path.expanduser("~")
     if cluster.host:
-        base = cluster.job_dir or REMOTE_JOB_DIR
-        return Target(home="~", base=base, runs=base)
-    home = os.path.expanduser("~")
-    if cluster.job_dir:
-        base = os.path.abspath(expand_home(cluster.job_dir, home))
-        return Target(home=home, base=base, runs=base)
-    return Target(home=home, base=str(launcher_home()), runs=str(runs_folder()))
+        base = runs = cluster.job_dir or REMOTE_JOB_DIR
+    elif cluster.job_dir:
+        base = runs = os.path.abspath(expand_home(cluster.job_dir, home))
+    else:
+        base, runs = str(launcher_home()), str(runs_folder())
+    return Target(home=home, base=base, runs=runs, library=f"{base}/.launcher-UID/VERSION")
 
 
 def survey_target(
@@ -36,40 +36,40 @@ def survey_target(
     transport: "Transport",
     paths: list[str],
     snapshot: "Snapshot | None",
-    more: Sequence[Call] = (),
-) -> tuple[Survey, "Answers"]:
-    """`more` are extra calls for the same round trip. Without a `snapshot`, no folder is created."""
+    more: "Sequence[Question[Any]]" = (),
+) -> Survey:
+    """`more` are settled in the same round trip. Without a `snapshot`, no folder is created."""
+    from launcher.agent.login.survey import survey_folders
+    from launcher.store.library import read_library
+    from launcher.transport.questions import Question
+
     assumed = assume_folders(cluster)
-    stored = code_store(Path()) / snapshot.name if snapshot else None
-    calls = [
-        Call("login/survey.sh:sb_survey_base", assumed.base, stored),
-        Call("login/survey.sh:sb_report_missing", *paths),
-    ]
-    answers = transport.call_all([*calls, *more])
-    base = os.path.normpath(answers["base"])
-    if "unwritable" in answers:
+    stored = str(code_store(Path()) / snapshot.name) if snapshot else None
+    question = Question(survey_folders, assumed.base, read_library().name, stored, paths)
+    transport.settle([question, *more])
+    found = question.answer
+    if found.unwritable:
+        setting = "the cluster's job_dir" if cluster.job_dir or cluster.host else "LAUNCHER_HOME"
         raise TargetError(
-            f"{base} cannot be written on {transport.name}, "
-            f"because {answers['unwritable']} is not a writable folder; "
-            + (
-                "set the cluster's job_dir to a folder that you can write to"
-                if cluster.job_dir or cluster.host
-                else "set LAUNCHER_HOME to a folder that you can write to"
-            )
+            f"{found.base} cannot be written on {transport.name}, because {found.unwritable} is not a "
+            f"writable folder; set {setting} to a folder that you can write to"
         )
-    runs = base if assumed.runs == assumed.base else assumed.runs
     target = Target(
-        home=answers["home"],
-        base=os.path.normpath(answers["store"]),
-        job_dir=base,
-        runs=runs,
-        has_code="has_code" in answers,
+        home=found.home,
+        base=found.store,
+        job_dir=found.base,
+        runs=found.base if assumed.runs == assumed.base else assumed.runs,
+        library=found.library,
+        has_library=found.has_library,
+        has_code=found.has_code,
     )
-    missing = frozenset(path for path in paths if f"missing {path}" in answers)
-    return Survey(target, missing, _free_bytes(answers["disk"])), answers
+    return Survey(target, frozenset(found.missing), found.free_bytes)
 
 
-def _free_bytes(df_output: str) -> int | None:
-    columns = df_output.partition("\n")[2].split()
-    share = next((index for index, column in enumerate(columns) if column.endswith("%")), 0)
-    return int(columns[share - 1]) << 10 if share and columns[share - 1].isdecimal() else None
+def library_questions(target: Target) -> "list[Question[None]]":
+    """They put the launcher's own code on a target that lacks it."""
+    from launcher.agent.login.library import install_library
+    from launcher.store.library import read_library
+    from launcher.transport.questions import Question
+
+    return [] if target.has_library else [Question(install_library, target.library, read_library().texts)]

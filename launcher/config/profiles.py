@@ -117,6 +117,12 @@ PROFILE_KEYS: Table = {
     "runtime": Key(
         LINE, "`host`, `docker`, `podman`, `enroot`, `pyxis` or `apptainer`. Default: detected", "pyxis"
     ),
+    "python": Key(
+        LINE,
+        "The Python that runs the launcher's own code on Slurm's login and compute nodes: 3.6 or newer, with "
+        "no packages. Default: `python3`",
+        "/usr/bin/python3.11",
+    ),
     "cpu_partition": Key(
         LINE,
         "The partition for tasks that request no GPUs (nor do their services) and set no partition",

@@ -1,26 +1,26 @@
-"""The image cache on a target. sandbox/images/cache.sh does the work there."""
+"""The image cache on a target. agent/images does the work there."""
 
 import os
-import re
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
+from launcher.agent.images import cache
+from launcher.agent.login import images as login
+from launcher.agent.login.site import architectures
 from launcher.errors import Notify, TargetError
 from launcher.images.engine import EngineImage, export_image, find_in_engine
 from launcher.plan.images import (
     ImageFormat,
-    cached_image_path,
-    image_arguments,
     image_folder,
     parse_image_name,
+    wanted_image,
 )
 from launcher.store.paths import launcher_home
 from launcher.store.runs import Image
-from launcher.transport.base import Answers, Transport
-from launcher.transport.calls import Call
+from launcher.transport.base import Transport
 
 REPEAT_AFTER = 15.0  # seconds until the same line of progress is shown again
 
@@ -30,8 +30,8 @@ def architectures_of(transport: Transport, partitions: set[str | None]) -> dict[
 
     If Slurm reports no architecture, the login node's is used.
     """
-    answers = transport.call("login/slurm.sh:sb_report_architectures", *partitions)
-    return {partition: answers[f"partition {partition or ''}"] for partition in partitions}
+    wanted = list(partitions)
+    return dict(zip(wanted, transport.ask(architectures, wanted), strict=True))
 
 
 class CacheEntry:
@@ -43,13 +43,14 @@ class CacheEntry:
         self._name, self._transport, self._base, self._kind = name, transport, base, kind
         self._architecture, self._notify = architecture, notify
         self._work = f"{image_folder(base)}/.work"
-        self._pinned: str | None = None  # a digest that overrides the name's tag
+        self._wanted = wanted_image(base, kind, name, architecture)
 
     def fetch(self, pinned: Image | None = None, *, in_job: bool = False, refresh: bool = False) -> Image:
         """`pinned` is the image that an earlier submission used. With `in_job`, a job does any download."""
-        self._pinned = self._digest_of(pinned) if pinned else None
-        name, digest = self._name, self._pinned
-        if digest and "cached" in self._ask("sb_report_location"):
+        name, ask = self._name, self._transport.ask
+        digest = (pinned.digest or ask(login.digest_behind, pinned.reference)) if pinned else None
+        self._wanted = wanted_image(self._base, self._kind, name, self._architecture, digest)
+        if digest and ask(cache.locate, self._wanted).is_cached:
             return self._image(digest)
         parsed = parse_image_name(name)
         local = None if parsed.digest else find_in_engine(digest or str(parsed))
@@ -57,25 +58,25 @@ class CacheEntry:
             raise TargetError(f"this machine's Docker engine has no image {digest or name}; build or pull it")
         if local and (digest or name.startswith("dockerd://") or not local.is_published):
             return self._adopt(local)
-        found = self._ask("sb_report_location")
-        if "cached" in found:
-            return self._image(found["digest"])
-        if local and not found["digest"] and (found["denial"] or not in_job):
+        found = ask(cache.locate, self._wanted)
+        if found.digest and found.is_cached:
+            return self._image(found.digest)
+        if local and not found.digest and (found.denial or not in_job):
             self._notify(
                 f"could not find {name} in the registry; using the copy in this machine's Docker engine"
             )
             return self._adopt(local)
-        if found["denial"] and (refresh or "recalled" not in found):
-            raise TargetError(f"the image {name} cannot be pulled: {found['denial']}")
-        if in_job and not found["denial"]:
-            if "recalled" in found:
+        if found.denial and (refresh or not found.recalled):
+            raise TargetError(f"the image {name} cannot be pulled: {found.denial}")
+        if in_job and not found.denial:
+            if found.recalled:
                 self._notify(
                     f"could not ask the registry for the current digest of {name}; a job will ask again, "
                     "and use the cached image if that fails too"
                 )
-            return self._promise(found["digest"] or None)
+            return self._promise(found.digest)
         self._notify(f"pulling {name}")
-        return self._import(found["digest"], refresh=refresh)
+        return self._import(found.digest, refresh=refresh)
 
     def _adopt(self, local: EngineImage) -> Image:
         if local.architecture != self._architecture:
@@ -84,7 +85,7 @@ class CacheEntry:
                 f"the target has {self._architecture}; build it for {self._architecture} with Docker's "
                 "--platform option"
             )
-        if "cached" in self._ask("sb_name_if_cached", local.id):
+        if self._transport.ask(login.prepare_for_archive, self._wanted, local.id):
             return self._image(local.id)
         self._notify(f"converting {self._name} from this machine's Docker engine")
         there = Path(self._work) / f"archive-{os.urandom(6).hex()}.tar"
@@ -93,38 +94,30 @@ class CacheEntry:
             archive = Path(folder) / there.name
             export_image(local, self._kind, archive)
             self._transport.send_file(archive, there, self._notify)
-        return self._import(local.id, archive=there)
-
-    def _digest_of(self, pinned: Image) -> str | None:
-        if pinned.digest:
-            return pinned.digest
-        target = self._transport.call("login/images.sh:sb_report_link", pinned.reference)["target"]
-        found = re.search(r"/([0-9a-f]{64})-[^/]*$", target)
-        return f"sha256:{found[1]}" if found else None
+        return self._import(local.id, archive=str(there))
 
     def _image(self, digest: str) -> Image:
-        return Image(cached_image_path(self._base, self._kind, digest, self._architecture), digest)
+        return Image(self._wanted.file(digest), digest)
 
     def _promise(self, digest: str | None) -> Image:
         """An image that a job will import. With no digest yet, its path is a link that the job creates."""
         link = f"{image_folder(self._base)}/links/{os.urandom(8).hex()}{self._kind.suffix}"
         return Image(self._image(digest).reference if digest else link, digest, self._architecture)
 
-    def _ask(self, function: str, *arguments: object, timeout: float | None = 120) -> Answers:
-        image = image_arguments(self._base, self._kind, self._name, self._architecture, self._pinned)
-        calls = [
-            Call("login/images.sh:sb_select_image", *image),
-            Call(f"login/images.sh:{function}", *arguments),
-        ]
-        return self._transport.call_all(calls, timeout)
-
-    def _import(self, digest: str, *, refresh: bool = False, archive: Path | None = None) -> Image:
+    def _import(self, digest: str | None, *, refresh: bool = False, archive: str | None = None) -> Image:
         """Shows the import's latest line of output as progress. Ctrl-C stops it."""
         log = f"{self._work}/progress-{os.urandom(6).hex()}"
         began = last_told = time.monotonic()
         last_line = ""
         with ThreadPoolExecutor(1) as pool:
-            asking = pool.submit(self._ask, "sb_import", log, digest, refresh, archive, timeout=None)
+            asking = pool.submit(
+                self._transport.ask_patiently,
+                login.import_image,
+                self._wanted._replace(digest=digest),
+                log,
+                refresh,
+                archive,
+            )
             try:
                 while not wait([asking], timeout=1 if time.monotonic() - began < 10 else 3).done:
                     line = self._last_line(log)
@@ -133,20 +126,19 @@ class CacheEntry:
                         self._notify(f"{self._name}: {line} ({last_told - began:.0f} s)")
             except KeyboardInterrupt:
                 with suppress(TargetError):
-                    self._transport.call("login/images.sh:sb_stop_import", log)
+                    self._transport.ask(login.stop_import, log)
                 raise
-        answers = asking.result()
-        if "digest" not in answers:
-            reason = answers.get("error") or "the import was killed"
-            raise TargetError(f"the image {self._name} could not be imported: {reason}")
-        if answers["stale"]:
+        imported = asking.result()
+        if not imported.digest:
+            raise TargetError(f"the image {self._name} could not be imported: {imported.error}")
+        if imported.is_stale:
             self._notify(
                 f"could not ask the registry for the current digest of {self._name}; using the cached "
-                f"{answers['digest']}"
+                f"{imported.digest}"
             )
-        return self._image(answers["digest"])
+        return self._image(imported.digest)
 
     def _last_line(self, log: str) -> str:
         with suppress(TargetError):
-            return self._transport.call("login/images.sh:sb_report_progress", log)["line"].strip()[:100]
+            return self._transport.ask(login.read_progress, log)[:100]
         return ""

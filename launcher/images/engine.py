@@ -42,7 +42,7 @@ def find_in_engine(name: str) -> EngineImage | None:
 
 
 def export_image(image: EngineImage, kind: ImageFormat, archive: Path) -> None:
-    """Writes the archive that sb_convert_archive reads.
+    """Writes the archive that the agent converts.
 
     enroot's own dockerd:// import is not used: it needs Docker on the same machine, and an image with a CMD.
     """

@@ -249,6 +249,7 @@ class Cluster(Struct, frozen=True, kw_only=True):
     ssh_options: tuple[str, ...] = ()  # each is `Key=value`, for `ssh -o`
     job_dir: str | None = None
     runtime: str | None = None  # None: detect it
+    python: str = "python3"  # on its login and compute nodes
     cpu_partition: str | None = None
     prepare_on: str | None = None
     prepare_account: str | None = None

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Collection, Mapping
 
+from launcher.agent.specs import SCRATCH
 from launcher.model import locks, sweeps
 from launcher.model.pipeline import Cluster, Program, Resolution, Task, shell_name
 from launcher.model.work import Work
@@ -11,7 +12,7 @@ from launcher.plan.counted import counted_settings
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Target
 from launcher.plan.links import shards_of
-from launcher.plan.sandbox import SCRATCH, Bind, expand_home, outside_path
+from launcher.plan.sandbox import Bind, expand_home, outside_path
 from launcher.store.contents import Content, variables_named_in
 from launcher.store.project import matcher
 

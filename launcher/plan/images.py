@@ -2,10 +2,13 @@
 
 import os
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from launcher.model.names import short_hash
 from launcher.model.pipeline import Cluster
+
+if TYPE_CHECKING:
+    from launcher.agent.images.cache import Wanted
 
 IMAGE_NAME = re.compile(r"[A-Za-z0-9][\w.:/@#+-]*", re.ASCII)
 IMAGE_FILES = (".sqsh", ".squashfs", ".sif")
@@ -65,15 +68,16 @@ def image_folder(base: str) -> str:
     return f"{base}/images"
 
 
-def cached_image_path(base: str, kind: ImageFormat, digest: str, architecture: str) -> str:
-    return f"{image_folder(base)}/{digest.rpartition(':')[2]}-{architecture}{kind.suffix}"
-
-
-def image_arguments(
+def wanted_image(
     base: str, kind: ImageFormat, image: str, architecture: str, pinned: str | None = None
-) -> list[str]:
-    """The arguments of sb_select_image. `pinned` is a digest that overrides the tag."""
+) -> "Wanted":
+    """`pinned` is a digest that overrides the tag."""
+    from launcher.agent.images.cache import Wanted
+    from launcher.agent.images.registry import Remote
+
     name = parse_image_name(image)
     key = f"{short_hash(os.fsencode(str(name)))}-{architecture}{kind.suffix}"
-    cache = [image_folder(base), kind.tool, kind.suffix, architecture, key]
-    return [*cache, str(name), name.registry, name.repository, name.tag, name.digest or "", pinned or ""]
+    remote = Remote(name.registry, name.repository, name.tag)
+    return Wanted(
+        image_folder(base), *kind, architecture, key, str(name), remote, pinned or name.digest, bool(pinned)
+    )

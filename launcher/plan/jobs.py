@@ -2,11 +2,11 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from launcher.agent.scheduler import Queued
 from launcher.model.pipeline import Cluster, Pipeline, Program, Resources, Service, Task
 from launcher.model.work import Work, digest
 from launcher.plan.links import Link, tasks_before
@@ -26,6 +26,8 @@ class Target(Struct, frozen=True, kw_only=True):
     max_array_size: int = 1001
     images: dict[str, Image] = {}
     is_one_machine: bool = False  # one machine plays all nodes, and assigns each step its GPUs
+    library: str = ""  # the folder with the launcher's own code
+    has_library: bool = False
     has_code: bool = False  # the target already has the code snapshot
     assumptions: tuple[str, ...] = ()
 
@@ -46,7 +48,7 @@ class Job(Struct, frozen=True, kw_only=True):
     after_end: tuple[str, ...] = ()
     twins_succeed: tuple[str, ...] = ()
     twins_end: tuple[str, ...] = ()
-    # The scheduler may start it although `when` rules it out; attempt/needs.sh then skips it.
+    # The scheduler may start it although `when` rules it out; the attempt loop then skips it.
     may_be_unwanted: bool = False
 
     @property
@@ -75,6 +77,7 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     target: Target
     jobs: tuple[Job, ...]
     code_hash: str
+    project: str | None = None  # the folder that the snapshot is of
     use_cache: bool = True
     reusable: dict[str, Reusable] = {}
     links: dict[str, Link] = {}
@@ -99,9 +102,18 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     def cache(self) -> Path:
         return cache_folder(Path(self.target.base))
 
-    def code_copy(self, task: str) -> Path:
-        work = self.reusable[task].work if task in self.reusable else None
-        return self.folder.code_copy(task, digest(work.files) if work else self.code_hash)
+    @cached_property
+    def scripts(self) -> Path:
+        """The target's copy of sandbox/."""
+        return Path(self.target.library, "sandbox")
+
+    def work_of(self, task: str) -> Work | None:
+        return self.reusable[task].work if task in self.reusable else None
+
+    def code_copy(self, task: Task) -> Path:
+        """Its working folder. For an array, this holds one for each shard."""
+        work, name = self.work_of(task.name), task.name + "-shards" * (task.resources.array is not None)
+        return self.folder.code_copy(name, digest(work.files) if work else self.code_hash)
 
     def runtime_of(self, program: Program) -> str:
         return runtime_name(program, self.target.runtime)
@@ -173,20 +185,17 @@ def make_jobs(pipeline: Pipeline, links: dict[str, Link]) -> tuple[Job, ...]:
     return tuple(jobs.values())
 
 
-def scheduled_work(plan: Plan, throttle: int) -> list[dict[str, Any]]:
-    """The keyword arguments of a `Work` of sandbox/scheduler.py for each job. They can be sent as JSON.
-
-    `throttle` is the most shards at once for a task that sets no limit of its own.
-    """
+def scheduled_work(plan: Plan, throttle: int) -> list[Queued]:
+    """`throttle` is the most shards at once for a task that sets no limit of its own."""
     return [
-        {
-            "name": job.task.name,
-            "shards": job.shards,
-            "after_success": job.after_success,
-            "after_end": job.after_end,
-            "throttle": job.throttle or throttle,
-            "twins_succeed": job.twins_succeed,
-            "twins_end": job.twins_end,
-        }
+        Queued(
+            job.task.name,
+            job.shards,
+            job.after_success,
+            job.after_end,
+            job.throttle or throttle,
+            job.twins_succeed,
+            job.twins_end,
+        )
         for job in plan.jobs
     ]

@@ -2,19 +2,23 @@
 
 import os
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from launcher.agent.specs import CODE, CODE_LINK, SCRATCH
 from launcher.model.pipeline import Isolation, Mount, Program, Resources
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.steps import Step
 from launcher.store.paths import SubmissionFolder
 
-CODE = "/nemo_run/code"
-SCRATCH = "/scratchspace"
+if TYPE_CHECKING:
+    from launcher.agent.attempt.folder import Attempt
+
 CACHE = "/cache"
 FILES = "/.sandbox/files"
+LIBRARY = "/.sandbox/library"
 ATTEMPT = "/.sandbox/attempt"
 
 
@@ -28,12 +32,13 @@ class Bind(Struct, frozen=True):
 
 
 class View(Struct, frozen=True):
-    """The run's folders as the step sees them."""
+    """The run's folders as the step sees them. With no container, a shard's own folder is inside `code`."""
 
     code: str
     scratch: str
     cache: str
     files: SubmissionFolder
+    library: str
     attempt: str
 
 
@@ -51,52 +56,61 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     hook_variables: dict[str, str] = {}  # set before the container starts, for the runtime's hooks
 
     def script(self, name: str) -> str:
-        return f"{self.view.files.library}/{name}"
+        return f"{self.view.library}/sandbox/{name}"
 
     def entry_command(self, *mode: str) -> list[str]:
         """The command that runs one rank. The header of rank/entry.sh lists the modes."""
         return ["bash", self.script("rank/entry.sh"), *self.entry_arguments, *mode]
 
 
-def mount_source(mount: Mount, plan: Plan, task: str) -> str:
+def mount_source(mount: Mount, plan: Plan, task: str, code: str) -> str:
+    """`code` is the shard's working folder."""
     if mount.base:
         bases = {
-            "code": plan.code_copy(task),
+            "code": Path(code),
             "job_dir": Path(plan.target.job_dir or plan.target.base),
             "output": plan.folder.scratch / task,
         }
-        return str(bases[mount.base] / mount.source)
+        return _joined(bases[mount.base], mount.source)
     return expand_home(mount.source, plan.target.home)
+
+
+def _joined(folder: str | Path, rest: str | PurePosixPath) -> str:
+    """A relative path keeps its `./`, by which pyxis knows it."""
+    path = PurePosixPath(folder, rest)
+    return str(path) if path.is_absolute() else f"./{path}"
 
 
 def expand_home(path: str, home: str) -> str:
     return home + path[1:] if path == "~" or path.startswith("~/") else path
 
 
-def describe_sandbox(plan: Plan, job: Job, step: Step, attempt_folder: str = ".") -> Sandbox:
-    """`attempt_folder` is "." for a batch script, which is written before its attempt has a number."""
-    resources = step.program.resources
-    code = plan.code_copy(job.task.name)
-    outside = View(str(code), str(plan.folder.scratch), str(plan.cache), plan.files, attempt_folder)
+def describe_sandbox(plan: Plan, job: Job, step: Step, attempt: "Attempt | None" = None) -> Sandbox:
+    """A batch script is written before its `attempt` exists. Its paths then start at the attempt's folder."""
+    resources, copy = step.program.resources, str(plan.code_copy(job.task))
+    code = attempt.code if attempt else f"./{CODE_LINK}" if job.task.resources.array else copy
+    folder = attempt.folder if attempt else "."
+    outside = View(copy, str(plan.folder.scratch), str(plan.cache), plan.files, plan.target.library, folder)
     image, binds, view = plan.container_of(step.program), {}, outside
     if image:
         if known := plan.target.images.get(image):
             image = known.reference
         elif is_image_file(image):
             image = expand_home(image_file_path(image, plan.cluster), plan.target.home)
-        view = View(CODE, SCRATCH, CACHE, SubmissionFolder(FILES), ATTEMPT)
+        view = View(CODE, SCRATCH, CACHE, SubmissionFolder(FILES), LIBRARY, ATTEMPT)
         wanted = [
-            Bind(outside.code, CODE),
+            Bind(code, CODE),
             *_scratch_binds(plan, job.task.name),
             Bind(outside.cache, CACHE),
             Bind(str(plan.files.root), FILES, read_only=True),
+            Bind(outside.library, LIBRARY, read_only=True),
             Bind(outside.attempt, ATTEMPT),
         ]
         if resources.mount_home:
             wanted.append(Bind(plan.target.home, plan.target.home, is_ours=False))
         wanted += [
             Bind(
-                mount_source(mount, plan, job.task.name),
+                mount_source(mount, plan, job.task.name, code),
                 mount.target,
                 mount.read_only,
                 mount.base is not None,
@@ -150,5 +164,5 @@ def outside_path(path: str, binds: tuple[Bind, ...]) -> str | None:
     inside = PurePosixPath(path)
     for bind in sorted(binds, key=lambda each: len(each.target), reverse=True):
         if inside.is_relative_to(bind.target):
-            return str(bind.source / inside.relative_to(bind.target))
+            return _joined(bind.source, inside.relative_to(bind.target))
     return None

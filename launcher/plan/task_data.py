@@ -10,62 +10,30 @@ from msgspec import Struct
 
 
 class TaskData(Struct, kw_only=True):
-    """Variables for the whole task. Paths are as seen outside the sandbox."""
+    """Variables for the whole task."""
 
     run_id: str
     job_name: str
-    submission: int
     task: str
     task_number: int
     is_array: bool
     shards: int
-    submitted_shards: int  # fewer after a resume
     first_shard: int
     last_shard: int
     points_per_file: int  # 0 without a sweep
-    retries: int
-    continuations: int
-    requeue: bool
-    time_limit: int  # seconds; 0 is none
     signal: str | None
     signal_lead: int
-    stall_after: int  # seconds; 0 is never
-    stall_first: int
-    stall_log: str | None
-    stall_file: str | None
-    stall_gpu: int | None
     spy_machine: str | None  # the architecture of the py-spy that the launcher has
-    job_gpus: int  # on all nodes, with those of its services
-    has_gates: bool
     has_needs: bool  # if true, each attempt gets a needs.json
-    may_be_unwanted: bool
     wants_gpus: bool
     binds_gpus: bool  # the user's own Slurm options divide a node's GPUs among its ranks
     command_nodes: int
     command_ranks: int
     spans_machines: bool
     service_steps: list[str]  # NAME.REPLICA
-    optional_steps: list[str]
     service_names: list[str]
     service_replicas: list[int]
     service_prefixes: list[str]  # such as SANDBOX_SERVICE_LLM
-    records: Path
-    cancel_marker: Path
-    secrets: Path
-    secret_names: list[str]  # the task's files in `secrets`
-    code_archive: Path
-    job_code: Path
-    job_scratch: Path
-    folders_to_make: list[Path]
-    mount_sources: list[str]
-    mount_points: list[str]  # for each source: its host path if it is nested in another mount, or empty
-    starts_afresh: bool
-    # For a task with `reuse`:
-    code_list: Path | None = None  # the files of `code_archive` that it gets
-    reuse_index: Path | None = None  # None if its result cannot be stored
-    history_name: str = ""
-    upstream: Sequence[str] = ()  # NAME/ if a shard reads only its twin there
-    version: str = ""
 
 
 class StepData(Struct, kw_only=True):
@@ -81,6 +49,8 @@ class StepData(Struct, kw_only=True):
     scratch: str
     cache: str
     provenance: Path
+    project: str | None  # with no container: the live project, which the shell's Python may lead to
+    homes: list[str]  # in a container: where the host's home folder is mounted
     gpus: int
     gpu_offsets: Sequence[int]  # its first GPU on each of its nodes, if it shares them with other steps
     cpus: int  # for each rank; see `Step` for this and the next two fields

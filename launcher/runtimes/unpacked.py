@@ -6,9 +6,8 @@ from pathlib import Path
 
 from launcher.model.pipeline import Program
 from launcher.plan.images import ImageFormat
-from launcher.plan.sandbox import FILES, Sandbox
+from launcher.plan.sandbox import LIBRARY, Sandbox
 from launcher.runtimes.base import LocalNode, LocalRuntime, RunningNode, SlurmRuntime, SrunRecipe
-from launcher.store.paths import SubmissionFolder
 from launcher.store.runs import RunRecord
 
 
@@ -46,9 +45,9 @@ class UnpackedRuntime(LocalRuntime, SlurmRuntime):
 
     def _in_container(self, sandbox: Sandbox, command: list[str], options: list[str]) -> list[str]:
         assert sandbox.image
-        files = next(bind.source for bind in sandbox.binds if bind.target == FILES)
-        script = SubmissionFolder(files).library / "containers/container.sh"
-        words = ["bash", str(script), "run", self.name, sandbox.run_id, sandbox.image, sandbox.view.code]
+        library = next(bind.source for bind in sandbox.binds if bind.target == LIBRARY)
+        script = f"{library}/sandbox/containers/container.sh"
+        words = ["bash", script, "run", self.name, sandbox.run_id, sandbox.image, sandbox.view.code]
         if sandbox.isolation.read_only:
             words.append("--read-only")
         if sandbox.isolation.entrypoint:

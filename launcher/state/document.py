@@ -134,7 +134,11 @@ def _origin(run: RunRecord, task: TaskState) -> dict[str, Any]:
 
 def _code_changes(monitor: Monitor, task: str, attempts: Iterable[Attempt]) -> dict[str, Any] | None:
     """The files that a task which succeeded left in its copy of the project."""
-    last = max((attempt.submission for attempt in attempts if attempt.succeeded), default=0)
+    succeeded = [attempt for attempt in attempts if attempt.succeeded]
+    if left := [attempt for attempt in succeeded if attempt.code_files]:
+        return {"folder": left[-1].code_folder, "files": sum(attempt.code_files for attempt in left)}
+    # A run whose shards shared one copy has a record for the whole task.
+    last = max((attempt.submission for attempt in succeeded), default=0)
     fields = read_fields(monitor.run.folder.task_records(task) / f"code-{last}") if last else None
     return {"folder": fields["folder"], "files": int(fields["files"])} if fields else None
 

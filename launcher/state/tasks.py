@@ -3,13 +3,12 @@
 from collections.abc import Container
 from typing import NamedTuple
 
+from launcher.agent.outcomes import Ending, failure, ruled_out
 from launcher.model.states import LIVE, Cause, State, Verdict
 from launcher.model.sweeps import shard_name
 from launcher.state.judge import CANCELLED
 from launcher.store.attempts import Attempt
 from launcher.store.runs import TaskRecord
-
-NOTHING_FAILED = Verdict(State.SKIPPED, "nothing that it needs failed", cause=Cause.UNNEEDED)
 
 
 class ShardState(NamedTuple):
@@ -38,9 +37,21 @@ class TaskState(NamedTuple):
         own = self.shards[shard]
         return TaskState(self.record, own.verdict, {shard: own})
 
+    def ending(self, cancelled_tasks: Container[str]) -> Ending:
+        """How it has ended, as the jobs of its dependents read that from the records."""
+        state, may_fail = self.verdict.state, self.record.allow_to_fail
+        if self.record.skip or state is State.SUCCEEDED:
+            return Ending.SUCCEEDED
+        if state is State.FAILED:
+            return failure(may_fail)
+        if state is State.SKIPPED:
+            return Ending.UNNEEDED if self.is_unneeded else Ending.SKIPPED
+        # After someone's scancel, Slurm starts the dependents as it does after any failure.
+        return Ending.EXCUSED if may_fail and self.record.name not in cancelled_tasks else Ending.CANCELLED
+
     @property
     def is_excused(self) -> bool:
-        """Whether its dependents may start, and the run may succeed, although it did not succeed."""
+        """Whether the run may succeed although this task did not."""
         if self.record.skip:
             return True
         # `allow_to_fail` covers a failure of the task itself, not a task that was cancelled or never ran.
@@ -54,32 +65,17 @@ class TaskState(NamedTuple):
 def held_back_by(
     parents: list[TaskState], *, is_cancelled: bool, cancelled_tasks: Container[str], when: str
 ) -> Verdict | None:
-    """The verdict that its parents impose on a task that has not started, or None if it may start.
-
-    sandbox/attempt/needs.sh has the same rules in bash, because compute nodes may have no Python.
-    tests/graphs/test_random_graphs.py checks both against one model.
-    """
-    for parent in parents:
-        name, state = parent.record.name, parent.verdict.state
-        if state is State.CANCELLED and is_cancelled:
-            return CANCELLED
-        if when != "success" or parent.is_live or parent.is_unneeded:
-            continue
-        if state is State.CANCELLED and parent.record.allow_to_fail and name not in cancelled_tasks:
-            continue  # someone ran scancel, and Slurm starts the dependents anyway
-        if state is not State.SUCCEEDED and not parent.is_excused:
-            outcome = "failed" if state is State.FAILED else f"was {state}"
-            return Verdict(State.SKIPPED, f"needs {name}, which {outcome}")
-    if waiting := [parent.record.name for parent in parents if parent.is_live]:
+    """The verdict that its parents impose on a task that has not started, or None if it may start."""
+    if is_cancelled and any(parent.verdict.state is State.CANCELLED for parent in parents):
+        return CANCELLED
+    endings = [(each.record.name, each.ending(cancelled_tasks)) for each in parents if not each.is_live]
+    outcome = ruled_out(when, endings)
+    waiting = [parent.record.name for parent in parents if parent.is_live]
+    if outcome and outcome.ending is Ending.SKIPPED:  # the parents that are still live cannot change that
+        return Verdict(State.SKIPPED, outcome.reason)
+    if waiting:
         return Verdict(State.PENDING, f"needs {', '.join(waiting[:3])}")
-    unneeded = [parent.record.name for parent in parents if parent.is_unneeded]
-    if when == "success" and unneeded:
-        return NOTHING_FAILED._replace(reason=f"needs {unneeded[0]}, which was skipped")
-    if when == "failure" and all(
-        each.is_unneeded or each.verdict.state is State.SUCCEEDED for each in parents
-    ):
-        return NOTHING_FAILED
-    return None
+    return outcome and Verdict(State.SKIPPED, outcome.reason, cause=Cause.UNNEEDED)
 
 
 def task_verdict(task: TaskRecord, shards: dict[int, ShardState]) -> Verdict:

@@ -1,4 +1,4 @@
-"""Reading what an attempt left in its folder. The scripts in `sandbox/` write it."""
+"""Reading what an attempt left in its folder. The agent and the ranks write it."""
 
 import json
 import os
@@ -49,6 +49,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     site_fault: str = ""  # the log line that shows why a node or runtime could not start the attempt
     site_host: str = ""
     requeue_refusal: str | None = None
+    code_files: int = 0  # that it left in its working folder, which is in `code_folder`
+    code_folder: str = ""
     is_waiting: bool = False  # for room in a shared allocation
 
 
@@ -104,6 +106,8 @@ def read_attempt(path: Path) -> Attempt | None:
         failure=failure,
         disk_was_full=disk_was_full,
         is_waiting="waiting" in names and "placed" not in names,
+        code_files=_integer(result.get("code_files")) or 0,
+        code_folder=result.get("code_folder", ""),
         site_fault=result.get("site_fault", ""),
         site_host=result.get("site_host", ""),
         requeue_refusal=read("not-requeued").get("reason"),

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from launcher.agent.files import open_afresh
+from launcher.agent.records import parse_record
+
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
@@ -44,13 +47,10 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
 def read_fields(path: str | Path) -> dict[str, str] | None:
     """None if the record is absent, or is a copy that has not reached its last line yet."""
     try:
-        with open(path, "rb") as file:
-            lines = file.read().decode(errors="replace").split("\n")
+        with open_afresh(os.fspath(path)) as file:
+            return parse_record(file.read())
     except (FileNotFoundError, NotADirectoryError):
         return None
-    if lines[-2:] != ["end", ""]:
-        return None
-    return {key: value for key, _, value in (line.partition("=") for line in lines[:-2])}
 
 
 def format_size(size: float) -> str:

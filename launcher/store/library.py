@@ -1,22 +1,30 @@
-"""The scripts of `sandbox/`. Each run gets a copy, so that an upgrade changes no job that is queued."""
+"""The code that runs on a target: the agent, and the scripts of `sandbox/`. See agent/login/library.py."""
 
 import os
-from pathlib import Path
+from functools import cache
+from typing import NamedTuple
 
-from launcher import sandbox
+from launcher.model.names import short_hash
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__))
+ENTRY = "from agent.main import main\n\nmain()\n"  # makes `python3 LIBRARY` work
 
 
-def copy_library(library: Path) -> None:
-    source = os.path.dirname(sandbox.__file__)
-    for folder, inner, names in os.walk(source):
-        inner[:] = set(inner) - {"login"}  # the text of those scripts travels with each call
-        are_programs = folder.endswith("/bin")
-        if scripts := [name for name in names if are_programs or name.endswith((".sh", ".py"))]:
-            copy = f"{library}{folder.removeprefix(source)}"
-            os.makedirs(copy, exist_ok=True)
-            for name in scripts:
-                with open(f"{folder}/{name}", "rb") as script, open(f"{copy}/{name}", "wb") as file:
-                    file.write(script.read())
-                    if are_programs:  # whoever may read it may run it
-                        mode = os.fstat(file.fileno()).st_mode
-                        os.fchmod(file.fileno(), mode | (mode & 0o444) >> 2)
+class Library(NamedTuple):
+    """`name` is a digest of the `texts`, which are by path."""
+
+    name: str
+    texts: dict[str, str]
+
+
+@cache
+def read_library() -> Library:
+    texts = {"__main__.py": ENTRY}
+    for part in ("agent", "sandbox"):
+        for folder, inner, names in os.walk(f"{PACKAGE}/{part}"):
+            inner[:] = sorted(set(inner) - {"__pycache__"})
+            for name in sorted(names):
+                if name.endswith((".sh", ".py")) or folder.endswith("/bin"):
+                    with open(f"{folder}/{name}", "rb") as file:
+                        texts[f"{folder[len(PACKAGE) + 1 :]}/{name}"] = file.read().decode()
+    return Library(short_hash("\0".join((*texts, *texts.values())).encode(), 16), texts)

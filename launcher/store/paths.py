@@ -100,18 +100,20 @@ class RunFolder(_Folder):
 class SubmissionFolder(_Folder):
     """What one `run` or `resume` sent."""
 
-    library = _child("sandbox")
     code_archive = _child("code.tar")
     pipeline_yaml = _child("pipeline.yaml")
     pipeline_json = _child("pipeline.json")
     provenance = _child("provenance.json")
     labels = _child("labels.json")
-    submit_script = _child("submit.sh")
+    submit_orders = _child("submit.json")
     final_status = _child("status.json")
     summary = _child("summary.json")
     record_copy = _child("run.json")
     last_seen = _child("scheduler.json")
     supervisor_pid = _child("supervisor.pid")
+
+    def is_for_slurm(self) -> bool:
+        return any(self.root.glob("submit.*"))  # format 1 also has submit.sh
 
     def task_file(self, task: str) -> Path:
         return self.root / f"{task}.task.sh"

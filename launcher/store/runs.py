@@ -76,6 +76,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     afresh: tuple[str, ...] = ()  # tasks that `resume --rerun` starts with an empty output folder
     has_jobs: bool = True
     allocation: str = ""  # if its tasks share one: `hold NAME`, `job ID` or `the pack`
+    library: str | None = None  # the launcher's own code on the target; None: in the submission's folder
     pack_seconds: int | None = None
 
 
@@ -91,6 +92,11 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     @property
     def folder(self) -> RunFolder:
         return RunFolder(runs_folder() / self.run_id)
+
+    @property
+    def library(self) -> str:
+        """The folder on the target that has the sandbox/ of its latest submission."""
+        return self.latest.library or str(RunFolder(self.job_folder).submission(self.latest.number).root)
 
     @property
     def latest(self) -> Submission:

@@ -3,17 +3,12 @@
 import os
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from launcher.errors import Notify, TargetError
-from launcher.transport.calls import Call, script_for
-
-Answers = dict[str, str]
-
-# `answer` wraps each value in markers, which separate it from login banners and stray output.
-PRELUDE = r"""answer() { printf '\0launcher-answer\0%s\0%s\0' "$1" "$2"; }"""
-END = "end-of-answers"
+from launcher.transport.questions import P, Question, T
 
 
 class Unreachable(TargetError):
@@ -28,48 +23,42 @@ def is_sparse(status: os.stat_result) -> bool:
     return status.st_blocks * 512 < status.st_size - (1 << 16)
 
 
+def no_python(host: str, python: str) -> TargetError:
+    return TargetError(
+        f"{host} has no {python} of version 3.6 or newer; set `python` in the cluster's profile to one that "
+        "its login and compute nodes have"
+    )
+
+
 class Transport(ABC):
     name: str
     is_remote = False
     environment: dict[str, str]
 
-    def call(self, function: str, *arguments: object, timeout: float | None = 120) -> Answers:
-        """Runs one bash function on the target, such as `call("lib/delete.sh:sb_delete_tree", path)`.
+    def ask(self, function: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        """Runs a function of `launcher.agent` on the target, and returns its result."""
+        question = Question(function, *arguments, **keywords)
+        self.settle([question])
+        return question.answer
 
-        Returns what the function reported with `answer KEY VALUE`. See `Call` for the arguments.
-        """
-        return self.call_all([Call(function, *arguments)], timeout)
+    def ask_patiently(self, function: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        """With no time limit."""
+        question = Question(function, *arguments, **keywords)
+        self.settle([question], timeout=None)
+        return question.answer
 
-    def call_all(self, calls: Sequence[Call], timeout: float | None = 120) -> Answers:
-        """Runs several functions in one shell and one round trip. An `exit` skips the rest.
-
-        The script travels on standard input, so it may hold secrets. It is one compound command,
-        which bash reads to the end before running any of it.
-        """
-        script = script_for(calls)
-        whole = f"{{\n{PRELUDE}\n{self.prelude()}\n(\n:\n{script}\n)\nanswer {END} 1\n}} </dev/null\n"
-        if len(whole) > 4000:  # bash reads a pipe with one system call for each byte, which `cat` avoids
-            whole = f'eval "$(cat)"\n{whole}'
+    def settle(self, questions: Sequence[Question[Any]], timeout: float | None = 120) -> None:
+        """Answers them in order, in one round trip."""
         try:
-            done = self._run_bash(os.fsencode(whole), timeout)
+            if questions:
+                self._settle(questions, timeout)
         except subprocess.TimeoutExpired:
             raise Unreachable(f"{self.name} did not answer within {timeout:g} s") from None
         except OSError as error:
-            raise TargetError(f"{error.filename} cannot be started ({error.strerror}); install it") from None
-        pieces = os.fsdecode(done.stdout).split("\0launcher-answer\0")[1:]
-        answers = {fields[0]: fields[1] for piece in pieces if len(fields := piece.split("\0")) > 2}
-        if answers.pop(END, None) is None:
-            raise Unreachable(self._explain(done.stderr.decode(errors="replace").strip()))
-        return answers
-
-    def prelude(self) -> str:
-        return ""
-
-    def _explain(self, complaint: str) -> str:
-        return f"a command on {self.name} stopped unexpectedly: {complaint}"
+            raise TargetError(f"on {self.name}: {error}") from None
 
     @abstractmethod
-    def _run_bash(self, script: bytes, timeout: float | None) -> "subprocess.CompletedProcess[bytes]": ...
+    def _settle(self, questions: Sequence[Question[Any]], timeout: float | None) -> None: ...
 
     @abstractmethod
     def send_folder(self, base: Path, relative: Path, target_base: str, leave_out: str) -> None:

@@ -4,7 +4,7 @@ import os
 
 from launcher.model.secrets import ESSENTIAL
 
-# These are dropped, so that launching from inside a job or task does not affect the new run. login/ssh.sh
+# These are dropped, so that launching from inside a job or task does not affect the new run. ssh_login.sh
 # uses them as shell patterns.
 NOT_INHERITED = (
     *("SLURM*", "SBATCH_*", "SRUN_*", "SALLOC_*", "SQUEUE_*", "SACCT_*", "SCANCEL_*", "PMI_*", "PMIX_RANK"),

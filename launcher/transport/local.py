@@ -3,13 +3,17 @@
 import errno
 import os
 import shutil
-import subprocess
+import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from launcher.agent.commands import context
 from launcher.errors import Notify
 from launcher.store.files import draft_of, link_or_copy
 from launcher.transport.base import NoSuchFolder, Transport, is_sparse
 from launcher.transport.environment import job_environment
+from launcher.transport.questions import Question
 
 
 def _copy_file(source: str, target: Path) -> None:
@@ -45,16 +49,14 @@ class LocalTransport(Transport):
             {"SLURM_CLUSTERS": slurm_cluster} if slurm_cluster else {}
         )
 
-    def _run_bash(self, script: bytes, timeout: float | None) -> "subprocess.CompletedProcess[bytes]":
-        return subprocess.run(
-            ["bash", "-s"],
-            input=script,
-            capture_output=True,
-            timeout=timeout,
-            env=self.environment,
-            start_new_session=True,  # Ctrl-C must not cut a submission in half
-            check=False,
-        )
+    def _settle(self, questions: Sequence[Question[Any]], timeout: float | None) -> None:
+        """In this process, which is quicker than any other."""
+        context.environment, context.deadline = self.environment, timeout and time.monotonic() + timeout
+        try:
+            for each in questions:
+                each.answer = each.function(*each.arguments)
+        finally:
+            context.environment = context.deadline = None
 
     def send_folder(self, base: Path, relative: Path, target_base: str, leave_out: str) -> None:
         ignore = shutil.ignore_patterns(leave_out)

@@ -1,21 +1,28 @@
 """A cluster over the system's ssh and rsync, so that jump hosts, keys and MFA work as they do by hand."""
 
+import json
 import os
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any, get_type_hints
 
+from launcher.agent import wire
+from launcher.agent.login.serve import MARK
 from launcher.errors import Notify, TargetError
 from launcher.model.names import short_hash
 from launcher.model.pipeline import Cluster
-from launcher.transport.base import Transport
-from launcher.transport.calls import Call, script_for
+from launcher.plan.shell import assignments
+from launcher.transport.base import Transport, Unreachable, no_python
 from launcher.transport.environment import CLIENT_SETTINGS, NOT_INHERITED, job_environment
+from launcher.transport.questions import BOOTSTRAP, Question, request_for
 from launcher.transport.rsync import KEEP_PARTIAL, Rsync
 
 DEFAULTS = {"ControlPersist": "10m", "ServerAliveInterval": "15", "ConnectTimeout": "30"}
+NO_PYTHON = "launcher-has-no-python"
 NOT_SET = (None, "no", "none", "false", "0")
 
 
@@ -27,10 +34,33 @@ class SshTransport(Transport):
         self._cluster, self.name = cluster, cluster.host
         self.environment = job_environment(hidden)
 
-    def prelude(self) -> str:
-        return script_for(
-            [Call("login/ssh.sh:sb_set_up_login", "|".join(NOT_INHERITED), "|".join(CLIENT_SETTINGS))]
-        ) + (f"\nexport SLURM_CLUSTERS={shlex.quote(name)}" if (name := self._cluster.slurm_cluster) else "")
+    def _prelude(self) -> str:
+        patterns = assignments(dropped="|".join(NOT_INHERITED), kept="|".join(CLIENT_SETTINGS))
+        lines = [patterns, Path(__file__).with_name("ssh_login.sh").read_text(encoding="utf-8")]
+        if name := self._cluster.slurm_cluster:
+            lines.append(f"export SLURM_CLUSTERS={shlex.quote(name)}")
+        return "\n".join(lines)
+
+    def _settle(self, questions: Sequence[Question[Any]], timeout: float | None) -> None:
+        """bash reads one compound command from its input, and leaves the rest to Python."""
+        python = shlex.quote(self._cluster.python)
+        program = f"import sys\nif sys.version_info < (3, 6): sys.exit({NO_PYTHON!r})\n{BOOTSTRAP}"
+        start = f"command -v {python} >/dev/null || echo {NO_PYTHON} >&2\n"
+        start += f"exec {python} -E -S -c {shlex.quote(program)}"
+        done = self._run_bash(
+            os.fsencode(f"{{\n{self._prelude()}\n{start}\n}}\n") + request_for(questions), timeout
+        )
+        reply, is_whole, _ = done.stdout.partition(MARK)[2].partition(b"\0")
+        if not is_whole:
+            complaint = done.stderr.decode(errors="replace").strip()
+            if NO_PYTHON in complaint:
+                raise no_python(self.name, self._cluster.python)
+            raise Unreachable(self._explain(complaint))
+        answers, error = json.loads(os.fsdecode(reply))
+        if error:
+            raise OSError(error)
+        for question, answer in zip(questions, answers, strict=True):
+            question.answer = wire.typed(get_type_hints(question.function)["return"], answer)
 
     @cached_property
     def _ssh(self) -> list[str]:
@@ -74,6 +104,8 @@ class SshTransport(Transport):
 
     def _explain(self, complaint: str) -> str:
         said = complaint.splitlines()[-1] if complaint else "the connection was lost"
+        if "Traceback (most recent call last)" in complaint:
+            return f"the launcher's agent failed on {self.name}: {said}"
         return f"cannot reach {self.name} over ssh: {said.rstrip('.')}; check that `ssh {self.name}` works"
 
     def send_folder(self, base: Path, relative: Path, target_base: str, leave_out: str) -> None:
@@ -94,7 +126,7 @@ class SshTransport(Transport):
 
     def command_line(self, command: list[str], *, terminal: bool) -> list[str]:
         # The script is sent as hex escapes, because the login shell (tcsh, say) may quote differently.
-        script = f"{self.prelude()}\nexec {shlex.join(command)}"
+        script = f"{self._prelude()}\nexec {shlex.join(command)}"
         spelled = "".join(f"\\x{byte:02x}" for byte in os.fsencode(script))
         remote = f"""bash -c 'eval "$(printf "{spelled}")"'"""
         return [*self._ssh, "-t" if terminal else "-T", "--", self.name, remote]

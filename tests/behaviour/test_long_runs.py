@@ -197,7 +197,7 @@ def test_the_warning_of_the_time_limit_spares_services(project):
         "services": {"s": {"inline": listening.format("service", "never"), "ready": {"command": "true"}}},
         "slurm_config": {"time": "0:59", "signal": "USR1@53"},
     }
-    assert [path.name for path in project.run({"a": task}).scratch.glob("a/*")] == ["command"]
+    assert [path.name for path in project.run({"a": task}, expect=1).scratch.glob("a/*")] == ["command"]
 
 
 @pytest.mark.on("host", "slurm")

@@ -121,11 +121,10 @@ def writing(metrics, name="metrics.json"):
 
 def test_gates_hold_back_dependents_with_no_launcher_attached(project):
     nested = {"file": "**/results_*.json", "metric": ["results", "exact_match,none"], "min": 0.3, "max": 0.5}
-    older = writing('{"results": {"exact_match,none": 0}}', "results_z.json")
-    newer = writing('{"results": {"exact_match,none": 0.3}}', "sub/results_a.json")
+    score = writing('{"results": {"exact_match,none": 0.3}}', "sub/results_a.json")
     status = project.detach(
         {
-            "good": {"inline": f"{older}; sleep 0.05; {newer}", "gates": [nested]},
+            "good": {"inline": score, "gates": [nested]},
             "bad": {
                 "inline": writing('{"accuracy": 0.25, "loss": NaN}'),
                 "gates": [{"metric": "accuracy", "min": 0.5}],

@@ -3,12 +3,11 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 
 import pytest
 
-from tests.support.project import COMMAND, eventually, processes_of
+from tests.support.project import COMMAND, eventually
 
 
 @pytest.mark.on("host", "docker", "slurm")
@@ -51,31 +50,33 @@ def test_a_throttle_does_not_lift_the_cap_of_this_machine(project):
 
 
 @pytest.mark.on("host", "docker", "slurm")
-def test_the_project_is_unpacked_once_and_only_what_a_task_changed_stays(project):
+def test_shards_hand_on_a_copy_that_they_left_unchanged_and_only_what_a_task_changed_stays(project):
     for number in range(2000):
         project.write(f"data/{number % 20}/odd\n\t{number}", b"x")
     project.write("edited", b"old")
     project.write("helper.py", b"")
     project.stand_in("tar", f'echo >> {project.folder}/unpacked; exec {shutil.which("tar")} "$@"')
-    inline = "python -c 'import helper'; printf new > edited; mkdir -p made; touch made/$SANDBOX_SHARD; test -d data/7"
-    status = project.run({"a": {"inline": inline, "slurm_config": {"array": "0-3"}}, "b": {"inline": "true"}})
+    inline = "python -c 'import helper'; mkdir made; touch made/$SANDBOX_SHARD data/7/new; ((SANDBOX_SHARD < 3)) || printf new > edited"
+    status = project.run(
+        {"a": {"inline": inline, "slurm_config": {"array": "0-3%1"}}, "b": {"inline": "true"}}
+    )
     project.assert_nothing_left(status.id)
-    assert (project.folder / "unpacked").read_text() == "\n\n"
+    assert (project.folder / "unpacked").read_text() == "\n" * (
+        5 if project.target.name in ("slurm", "strict") else 2
+    )
     (copy,) = (status.scratch.parent / "code").iterdir()
-    assert {str(path.relative_to(copy)) for path in copy.rglob("*")} == {
-        *("edited", "made"),
-        *(f"made/{shard}" for shard in range(4)),
+    assert {str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file()} == {
+        "3/edited",
+        *(f"{shard}/{name}" for shard in range(4) for name in (f"made/{shard}", "data/7/new")),
     }
-    assert [task["code_changes"] for task in status["tasks"]] == [{"folder": str(copy), "files": 5}, None]
+    assert [task["code_changes"] for task in status["tasks"]] == [{"folder": str(copy), "files": 9}, None]
     assert str(copy) in project.launcher("status", status.id).stdout
 
 
 @pytest.mark.on("host")
-@pytest.mark.parametrize("tool", ["sort", "find"])
-def test_a_copy_that_cannot_be_compared_is_kept_whole(project, tool):
+def test_a_copy_that_cannot_be_compared_is_kept_whole(project):
     project.write("edited", b"old")
-    project.stand_in(tool, f'[[ $PWD == *.draft-* ]] && exec {shutil.which(tool)} "$@"')
-    status = project.run({"a": {"inline": "printf new > edited"}})
+    status = project.run({"a": {"inline": 'printf new > edited; echo damaged > "$PWD.listing"'}})
     (copy,) = status.scratch.parent.glob("code/*/")
     assert (copy / "edited").read_text() == "new"
 
@@ -89,25 +90,11 @@ def test_a_task_that_failed_keeps_its_whole_copy_for_resume(project):
     assert project.json("resume", "last")["state"] == "succeeded"
 
 
-@pytest.mark.on("host", "slurm")
-def test_an_output_that_links_into_the_project_still_leads_somewhere(project):
-    project.write("config.json", b"kept")
-    link = {"inline": 'ln -s "$PWD/config.json" "$SANDBOX_OUTPUT/"'}
-    status = project.run({"a": link})
-    project.assert_nothing_left(status.id)
-    assert status.read("a/config.json") == "kept"
-
-
-@pytest.mark.on("host", "docker")
-def test_a_killed_attempt_loop_costs_only_its_own_shard(project):
-    inline = '((SANDBOX_SHARD)) || { echo > "$SANDBOX_SCRATCH/began"; sleep 600; }'
-    status = project.detach({"a": {"inline": inline, "slurm_config": {"array": "0-2%1"}}})
-    eventually((status.scratch / "began").exists)
-    (loop,) = (pid for pid, command in processes_of(status.id).items() if "attempt/local.sh" in command)
-    os.kill(loop, signal.SIGKILL)
-    shards = project.json("wait", status.id, expect=1).task("a")["shards"]
-    assert (shards["failed"], shards["succeeded"]) == (1, 2)
-    project.assert_nothing_left(status.id, seconds=30)
+@pytest.mark.on("host")
+def test_a_shard_that_cannot_write_its_records_costs_only_itself(project):
+    block = '((SANDBOX_SHARD)) || touch "$SANDBOX_SCRATCH/../records/tasks/a/1"'
+    status = project.run({"a": {"inline": block, "slurm_config": {"array": "0-2%1"}}}, expect=1)
+    assert (status.task("a")["shards"]["failed"], status.task("a")["shards"]["succeeded"]) == (1, 2)
 
 
 FILL = '[[ -e $SANDBOX_SCRATCH/filled ]] || { touch "$SANDBOX_SCRATCH/filled"; cat /dev/zero > "$SANDBOX_SCRATCH/big" || %s; }'

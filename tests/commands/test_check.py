@@ -74,8 +74,8 @@ def test_an_absent_script_outside_the_project_is_a_warning(project):
 
 @pytest.mark.on("host")
 def test_a_disk_with_no_room_is_named(project):
-    project.stand_in(
-        "df", "echo 'Filesystem 1024-blocks Used Available Capacity Mounted on'; echo 'a b 9 8 1 100% /'"
+    project.start_python_with(
+        "import os; os.statvfs = lambda _: os.statvfs_result((1024, 1024, 9, 1, 1, 0, 0, 0, 0, 255))"
     )
     project.pipeline({"a": {"inline": "true"}})
     assert "has 1 KiB free" in failures(project.json("check", "p.yaml", expect=3))

@@ -1,7 +1,6 @@
 """`gc` frees space, and never what a live run uses."""
 
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -53,11 +52,23 @@ def age(project, pattern):
     return paths
 
 
-def pause_in(project, program):
-    """Makes the launcher's next such call wait. The result resumes it."""
+PAUSE = """
+    import os, sys, time
+
+    def pause(frame, event, _):
+        if frame.f_code.co_name == {function!r} and not os.path.exists({paused!r}):
+            os.mkdir({paused!r})
+            while not os.path.exists({go!r}):
+                time.sleep(0.05)
+
+    sys.settrace(pause)
+"""
+
+
+def pause_in(project, function):
+    """Makes the launcher's next call of that function wait. The result resumes it."""
     paused, go = project.folder / "paused", project.folder / "resumed"
-    wait = f"if mkdir {paused} 2>/dev/null; then until [[ -e {go} ]]; do sleep 0.05; done; fi"
-    project.stand_in(program, f'{wait}\nexec {shutil.which(program)} "$@"')
+    project.start_python_with(PAUSE.format(function=function, paused=str(paused), go=str(go)))
     return paused, go.touch
 
 
@@ -73,7 +84,7 @@ def test_naming_a_run_removes_nothing_else(project, index):
 @pytest.mark.on("host", "ssh")
 def test_a_run_that_starts_during_gc_keeps_its_requirements(project, index):
     project.run(pinned(index, "true"))
-    paused, resume = pause_in(project, "du")
+    paused, resume = pause_in(project, "_disk_use")
     gc = project.start("gc", "--older-than=0")
     eventually(paused.exists, "gc to begin removing")
     live = project.detach(pinned(index, HOLD))
@@ -89,8 +100,7 @@ def test_a_run_that_starts_during_gc_keeps_its_requirements(project, index):
 def test_a_run_that_is_being_submitted_keeps_its_snapshot(project):
     project.launcher("gc", project.run({"a": {"inline": "true"}}).id)
     snapshots = age(project, "*/.code/*.tar")
-    # Both are first called after the snapshot is chosen, and before the run links to it.
-    paused, resume = pause_in(project, "ssh" if project.target.is_slurm else "df")
+    paused, resume = pause_in(project, "survey_target")  # the snapshot is chosen, and not linked to yet
     run = project.start("run", "p.yaml")
     eventually(paused.exists, "the submission to begin")
     assert "being submitted" in project.launcher("gc").stderr

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.compatibility.conftest import RELEASES
+
 pytestmark = pytest.mark.on("host", "docker", "slurm", "ssh")
 
 SCORE = """echo scored; echo '{"score": 7}' >$SANDBOX_OUTPUT/metrics.json"""
@@ -98,3 +100,27 @@ def test_a_live_run_is_cancelled_and_resumed(project, released):
         ("succeeded", 2),
         ("succeeded", 1),
     ]
+
+
+@pytest.mark.on("slurm")
+@pytest.mark.parametrize("released", RELEASES[1:], indirect=True, ids=lambda commit: commit[:7])
+def test_a_hold_of_the_release_takes_new_runs_and_its_own_are_cancelled_and_resumed(project, released):
+    name = project.start_hold("--cpus=1", env=released)["name"]
+    old = project.detach(
+        {"first": {"inline": WAITS}, "second": {"inline": SCORE}}, "--in", name, env=released
+    )
+    project.await_output(old, "first/began")
+    assert project.launcher("exec", old.id, "first", "--", "printenv", "SANDBOX_TASK").stdout == "first\n"
+    assert project.json("cancel", old.id).states == {"first": "cancelled", "second": "cancelled"}
+    (old.scratch / "go").touch()
+    assert project.json("resume", old.id, "--in", name).task("second")["metrics"] == {"score": 7}
+
+
+@pytest.mark.on("slurm")
+def test_a_run_that_is_still_queued_is_cancelled_and_resumed(project, released):
+    later = {"inline": SCORE, "slurm_config": {"additional_parameters": {"begin": "now+1hour"}}}
+    old = project.detach({"a": later}, env=released)
+    assert project.json("status", old.id).states == {"a": "pending"}
+    assert project.json("cancel", old.id).states == {"a": "cancelled"}
+    new = project.json("resume", old.id, "a.slurm_config.additional_parameters.begin=now")
+    assert new.task("a")["metrics"] == {"score": 7}

@@ -86,8 +86,7 @@ def test_an_attempt_unpacks_its_own_image_if_the_shared_unpacking_is_killed(proj
         "srun",
         f"""
         [[ $* == *"container.sh keep"* ]] || exec {shutil.which("srun")} "$@"
-        read -r _ _ _ server _ < /proc/$PPID/stat
-        grep -q serve_image.sh /proc/$server/cmdline && kill -KILL $server
+        grep -q serve-image /proc/$PPID/cmdline && kill -KILL $PPID
         """,
     )
     status = project.run({"a": READ_ONLY}, "--pack=1")

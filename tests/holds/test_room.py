@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from launcher.sandbox.hold.room import Size, room_of
+from launcher.agent.allocation.room import Size, room_of
 from tests.holds.test_sharing import BEGIN, WAIT, meet, task
 from tests.support.project import eventually, output_of
 

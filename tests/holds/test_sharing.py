@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import eventually, output_of, parent_of, processes_of, queued_jobs
+from tests.support.project import eventually, output_of, processes_of, queued_jobs
 
 SHOW = 'echo "$SLURM_JOB_ID/$CUDA_VISIBLE_DEVICES/$(grep Cpus_allowed_list /proc/self/status)" > "$SANDBOX_OUTPUT/has"'
 WAIT = "until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done"
@@ -157,9 +157,7 @@ def test_after_a_dead_runner_and_a_released_hold_resume_does_the_rest_once(proje
     tasks = {"a": {"inline": BEGIN}, "b": {"inline": f'echo 1 > "$SANDBOX_OUTPUT/$SANDBOX_ATTEMPT"; {WAIT}'}}
     run = project.detach(tasks | {"c": {"inline": BEGIN}}, "--in", name)
     project.await_output(run, "b/1")
-    loop = next(pid for pid, command in processes_of(run.id).items() if "b.steps.sh" in command)
-    runner = int(output_of("ps", "-o", "ppid=", "-p", str(loop)))
-    assert "sandbox.hold.runner" in output_of("ps", "-o", "args=", "-p", str(runner))
+    (runner,) = (pid for pid, command in processes_of(run.id).items() if "runner.json" in command)
     os.kill(runner, signal.SIGKILL)
     status = project.json("wait", run.id, expect=1)
     assert status.states == {"a": "succeeded", "b": "failed", "c": "skipped"}
@@ -236,26 +234,23 @@ def test_a_dead_node_fails_what_ran_there_and_resume_does_the_rest_once(project)
 
 
 @pytest.mark.on("slurm")
-def test_a_hold_ends_although_a_launcher_was_killed_while_submitting_to_it(project):
+def test_a_run_is_refused_and_leaves_no_secrets_if_its_hold_ends_while_it_is_submitted(project):
     project.profile(slurm_config={"additional_parameters": {"begin": "now+1hour"}})
     hold = project.start_hold("--idle=1s")
     project.profile()
     pause = project.folder / "pause"
     project.stand_in(
-        "ln",
-        f"""[[ $* == */inbox/* ]] && touch {pause} && while [[ -e {pause} ]]; do sleep 0.1; done
-        exec {shutil.which("ln")} "$@" """,
+        "scontrol",
+        f"""{shutil.which("scontrol")} "$@" || exit
+        [[ $* != *"show job"* ]] || {{ touch {pause}; while [[ -e {pause} ]]; do sleep 0.1; done; }}""",
     )
     project.pipeline({"a": task(BEGIN)})
     launcher = project.start("run", "p.yaml", "--in", hold["name"])
     eventually(pause.exists, "the submission")
-    os.killpg(launcher.pid, signal.SIGKILL)
     output_of("scontrol", "update", f"JobId={hold['job_id']}", "StartTime=now")
     eventually(lambda: not queued_jobs(hold["name"]), "the hold to end")
     pause.unlink()
-    eventually(
-        lambda: "refused" in next(project.home.glob("runs/*/records/jobs-1")).read_text(), "its refusal"
-    )
+    assert "the hold has just ended" in launcher.communicate(timeout=120)[1]
     status = project.json("wait", "last", expect=1)
     assert "the hold has just ended" in status.task("a")["reason"]
     project.assert_nothing_left(status.id)
@@ -292,9 +287,7 @@ def test_a_hold_that_is_past_its_time_limit_has_no_time_left(project):
 
 
 @pytest.mark.on("slurm", "strict")
-@pytest.mark.parametrize(
-    "victims", [("runner.sh",), ("runner.sh", "hold.runner", "a.steps.sh", "srun --export")]
-)
+@pytest.mark.parametrize("victims", [("runner.sh",), ("runner.sh", "runner.json", "srun --export")])
 def test_no_attempt_starts_while_one_that_lost_its_runner_is_alive(project, victims):
     inside = ("--in", project.start_hold("--cpus=2")["name"])
     inline = f"""exec 9>"$SANDBOX_OUTPUT/lock"; flock --nonblock 9; trap '' TERM
@@ -302,8 +295,6 @@ def test_no_attempt_starts_while_one_that_lost_its_runner_is_alive(project, vict
     run = project.detach({"a": task(inline)}, *inside)
     project.await_output(run, "a/begun")
     found = processes_of(run.id)
-    loop = next(pid for pid, command in found.items() if "a.steps.sh" in command)
-    found[parent_of(loop)] = "hold.runner"
     doomed = [pid for pid, command in found.items() if any(name in command for name in victims)]
     send(doomed, signal.SIGSTOP)
     send(doomed, signal.SIGKILL)

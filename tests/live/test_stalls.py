@@ -83,7 +83,8 @@ def test_a_suspended_task_has_not_stalled(project, running):
     """As `scontrol suspend` does, which only an administrator may. A laptop's sleep looks the same."""
     inline = "until [[ -e $SANDBOX_SCRATCH/go ]]; do echo; sleep 0.5; done; sleep 2"
     status = running({"a": {"inline": inline, "stall": "6s"}})
-    frozen = list(processes_of(status.id))
+    supervisors = project.home.glob("runs/*/submissions/1/supervisor.pid")
+    frozen = [*(int(path.read_text()) for path in supervisors), *processes_of(status.id)]
     for number in (signal.SIGSTOP, signal.SIGCONT):
         for pid in frozen:
             if os.path.exists(f"/proc/{pid}"):
@@ -143,3 +144,12 @@ def test_a_stall_that_cannot_work_is_refused(project, stall, message):
     project.pipeline({"a": {"inline": "true", "stall": stall}})
     said = project.launcher("plan", "p.yaml", expect=2).stderr
     assert ("p.yaml:" in said, message in said) == (True, True)
+
+
+@pytest.mark.on("host")
+def test_why_tells_a_silent_task_that_was_working_from_one_that_hung(project):
+    project.write("train.py", "import time\nwhile True:\n" + "    time.sleep(0.005)\n" * 50)
+    status = project.run({"a": {"script": "train.py", "stall": "3s"}}, expect=1)
+    failure = project.json("why", status.id)["failure"]
+    assert "its stack was moving" in failure["cause"]
+    assert "`stall.file`" in failure["fix"]

@@ -1,9 +1,12 @@
 """Real uv projects, locked by uv against an index on loopback."""
 
 import hashlib
+import importlib.util
+import io
 import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -217,3 +220,24 @@ def test_mistakes_are_refused_before_the_queue(project, index):
     done = project.launcher("check", "p.yaml", expect=2, env={"UV_FROZEN": "1"})
     assert "uv.lock is out of date" in done.stdout and "pip does not read uv.lock" in done.stdout
     assert (project.root / "uv.lock").read_bytes() == locked and project.run_ids() == []
+
+
+@pytest.mark.on("host")
+def test_another_build_of_the_locked_version_does_not_stand_in_for_it(project, index):
+    lock_project(project, index)
+    site = project.folder / "image/site-packages"
+    zipfile.ZipFile(io.BytesIO(make_wheel("greeter", "1.0+cpu")[1])).extractall(site)
+    status = project.run(
+        {"a": TASK}, env={"PATH": f"{python_with(project, site)}:{project.environment['PATH']}"}
+    )
+    assert status.read("a/0") == f"first {SEEN}"
+
+
+def python_with(project, site):
+    """The bin folder of a Python that has the packages in `site`."""
+    venv = project.folder / "image/venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    pip = Path(importlib.util.find_spec("pip").origin).parent
+    (site / "pip").symlink_to(pip)
+    (next(venv.glob("lib/*/site-packages")) / "image.pth").write_text(str(site))
+    return venv / "bin"

@@ -1,10 +1,7 @@
 """What a nemo profile may say, and what each executor refuses. Nothing here launches a job."""
 
-import subprocess
-
 import pytest
 
-from launcher.transport.calls import SANDBOX
 from tests.support.project import Project
 from tests.support.targets import TARGETS, require
 
@@ -80,16 +77,6 @@ def test_a_runtime_of_the_wrong_kind_is_refused_with_the_reason(user):
     assert "which submits to Slurm; use a local cluster" in said
     said = user.launcher("plan", "p.yaml", "--cluster", "local", "--runtime", "pyxis", expect=2).stderr
     assert "which does not submit to Slurm; use a slurm cluster" in said
-
-
-def test_slurm_itself_is_asked_which_options_an_import_job_may_have(user):
-    """nemo/submit.sh replaces sbatch with a function, which must pass a trial on to the real one."""
-    user.stand_in("squeue", "true")
-    user.stand_in("sbatch", "[[ $* != *--too-much* ]]")
-    script = f"""source {SANDBOX}/slurm/submit.sh; source {SANDBOX}/nemo/submit.sh
-        sb_choose_options import.sbatch --too-much --best --least; echo "${{sb_options[@]}}" """
-    chosen = subprocess.check_output(["bash", "-c", script], env=user.environment, text=True)
-    assert chosen == "--best\n"
 
 
 def test_a_cloud_without_shared_scratch_is_refused_before_nemo_run_is_imported(user):

@@ -8,28 +8,38 @@ import shutil
 import pytest
 
 from tests.reuse.conftest import LARGE, as_root, files_of, origins, reusable
-from tests.support.project import COMMAND
+from tests.support.project import COMMAND, Status
 
 pytestmark = pytest.mark.on("host")
 SEALED = reusable(LARGE, 'cd "$SANDBOX_OUTPUT"; sha256sum token large > sums')
 CHECKED = {"a": SEALED, "check": {"inline": 'cd "$SANDBOX_SCRATCH/a"; sha256sum -c sums'}}
 
 
-def sabotage(project, programs, action):
-    """With $STRIKE_AT=N, the Nth call of any of `programs` does `action` first. Gives the file of calls."""
+SABOTEUR = """
+    import os, sys
+
+    def count_call():
+        os.truncate({calls!r}, os.path.getsize({calls!r}) + 1)
+        return os.path.getsize({calls!r})
+
+    def strike(event, arguments):
+        if event in ("os.mkdir", "os.link", "os.rename", "os.chmod", "os.utime") or (event == "open" and arguments[2] & os.O_CREAT):
+            frame = sys._getframe()
+            while frame and not frame.f_code.co_filename.endswith({module!r}):
+                frame = frame.f_back
+            if frame and count_call() == int(os.environ["STRIKE_AT"]):
+                {action}
+
+    if "STRIKE_AT" in os.environ:
+        sys.addaudithook(strike)
+"""
+KILL = "os.kill(os.getpid(), 9)"
+
+
+def sabotage(project, module, action):
+    """With $STRIKE_AT=N, the Nth change that `module` makes to a file does `action` first. Gives the file of calls."""
     calls = project.folder / "calls"
-    for name in programs:
-        project.stand_in(
-            name,
-            f"""
-            if [[ $STRIKE_AT ]]; then
-              echo >> {calls}
-              mapfile lines < {calls}
-              ((${{#lines[@]}} != STRIKE_AT)) || {{ {action}; }}
-            fi
-            exec {shutil.which(name)} "$@"
-            """,
-        )
+    project.start_python_with(SABOTEUR.format(module=module, action=action, calls=str(calls)))
     return calls
 
 
@@ -39,13 +49,12 @@ def strikes(calls):
         calls.write_text("")
         yield {"STRIKE_AT": str(number)}
         if len(calls.read_text()) < number:
-            assert number > 4, "the stand-ins were hardly called"
+            assert number > 4, "the saboteur was hardly called"
             return
 
 
 def test_a_task_killed_at_any_point_leaves_a_whole_result_or_none(project):
-    # The attempt loop and each rank lead process groups of their own.
-    calls = sabotage(project, ["find", "head", "mkdir"], "kill -KILL 0")
+    calls = sabotage(project, "agent/reuse/store.py", KILL)
     for number, env in enumerate(strikes(calls)):
         tasks = CHECKED | {"a": SEALED | {"environment": {"ROUND": number}}}
         struck = project.run({"a": tasks["a"]}, env=env, expect=None)
@@ -59,13 +68,16 @@ def test_a_fault_at_any_point_of_taking_over_a_result_spoils_neither_run(project
     before, folder = files_of(first.scratch), first.scratch.parent
     aside = folder.with_name(f".removing-{first.id}")
     action = {
-        "killed": "kill -KILL 0",
-        "full disk": "ulimit -f 0",  # the real program then fails at the first byte that it writes
-        "gc": f"mv {folder} {aside}",  # as gc begins
+        "killed": KILL,
+        "full disk": "raise OSError(28, os.strerror(28))",
+        "gc": f"os.rename({str(folder)!r}, {str(aside)!r})",  # as gc begins
     }[fault]
-    calls = sabotage(project, ["cp", "chmod", "sort"], action)
+    calls = sabotage(project, "agent/reuse/lookup.py", action)
     for env in strikes(calls):
-        struck = project.run(CHECKED, env=env, expect=None)
+        project.pipeline(CHECKED)
+        struck = Status(
+            json.loads(project.launcher("run", "p.yaml", "--json", env=env, expect=None).stdout or "{}")
+        )
         if aside.exists():
             aside.rename(folder)
         assert files_of(first.scratch) == before

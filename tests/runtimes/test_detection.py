@@ -57,5 +57,5 @@ def test_a_plan_shows_the_import_job_and_what_waits_for_it(project):
     scripts = project.json("plan", "p.yaml")["scripts"]
     assert "--partition=cpu" in scripts["prepare+1.sbatch"]
     assert "gpu" not in scripts["prepare+1.sbatch"].partition("\n\n")[0]
-    assert "afterok:${sb_ids[0]}" in scripts["submit.sh"]
+    assert "afterok:{0}" in scripts["submit.json"]
     assert not project.home.exists()

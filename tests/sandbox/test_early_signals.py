@@ -68,7 +68,7 @@ def test_a_command_that_has_begun_gets_one_term_from_outside_its_container(proje
 @pytest.mark.parametrize("seconds", [1, 6], ids=["as the rank starts", "as its worker starts"])
 def test_the_warning_of_the_time_limit_waits_for_a_handler(project, seconds):
     task = {"inline": LISTEN_LATE, "slurm_config": {"time": "0:59", "signal": f"USR1@{59 - seconds}"}}
-    assert run_behind_a_slow("rank/entry.sh", project, task, expect=0).read("a/warnings") == "warned"
+    assert run_behind_a_slow("rank/entry.sh", project, task, expect=1).read("a/warnings") == "warned"
 
 
 @pytest.mark.on("host", "slurm")

@@ -18,7 +18,9 @@ def old_python():
 def test_every_shipped_module_imports(old_python):
     package = REPOSITORY / "launcher"
     modules = [
-        ".".join(path.relative_to(package).with_suffix("").parts) for path in package.glob("sandbox/**/*.py")
+        ".".join(path.relative_to(package).with_suffix("").parts)
+        for part in ("agent", "sandbox")
+        for path in package.glob(f"{part}/**/*.py")
     ]
     program = f"import sys; assert sys.version_info < (3, 7); import {', '.join(modules)}"
     subprocess.run([old_python, "-B", "-c", program], cwd=package, check=True)

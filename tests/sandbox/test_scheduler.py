@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from launcher.sandbox.scheduler import Pool, Scheduler, Work
+from launcher.agent.scheduler import Pool, Queued, Scheduler
 
 
 class Recorder(Pool):
@@ -41,7 +41,7 @@ def test_order_skips_and_limits_hold(seed):
         cut = dice.randint(0, len(parents))
         shards = tuple(range(dice.randint(1, 9)))
         tasks.append(
-            Work(f"t{number}", shards, tuple(parents[:cut]), tuple(parents[cut:]), dice.randint(1, 9))
+            Queued(f"t{number}", shards, tuple(parents[:cut]), tuple(parents[cut:]), dice.randint(1, 9))
         )
     pool = Recorder({(each.name, 0) for each in tasks if dice.random() < 0.3})
     Scheduler(dice.sample(tasks, len(tasks)), pool, 4).run()

@@ -4,15 +4,15 @@ import os
 import re
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from launcher.api.checks.quotas import free_inodes
-from launcher.transport.calls import SANDBOX
-from tests.support.project import output_of
+from launcher.agent import commands
+from launcher.agent.login.limits import free_inodes
+from launcher.agent.login.submit import SubmitOrders, choose_options
+from launcher.agent.wire import loads
 from tests.support.targets import has
-
-DF = "Filesystem Inodes IUsed IFree IUse% Mounted on\n/dev/a 1000 400 600 40% /a"
 
 
 def found(report, result):
@@ -45,17 +45,19 @@ def test_check_knows_the_submit_limit_of_a_slurm_executors_account(project):
 
 
 @pytest.mark.parametrize(
-    ("df", "quota", "expected"),
+    ("inodes", "quota", "expected"),
     [
-        (DF, "", 600),
-        ("Filesystem Inodes IUsed IFree IUse% Mounted on\n/dev/a 0 0 0 - /a", "", None),
-        (DF, "/lustre/a-long-name\n    512 0 0 - 90 100 200 -\n", 10),
-        (DF, "Disk quotas for user me (uid 1):\n /dev/a 512 0 0 0 120* 100 200 1767000000\n", 0),
-        (DF, "/lustre 512 100 100 - 90 0 0 -", 600),
+        ((1000, 600), "", 600),
+        ((0, 0), "", None),
+        ((1000, 600), "/lustre/a-long-name\n    512 0 0 - 90 100 200 -\n", 10),
+        ((1000, 600), "Disk quotas for user me (uid 1):\n /dev/a 512 0 0 0 120* 100 200 1767000000\n", 0),
+        ((1000, 600), "/lustre 512 100 100 - 90 0 0 -", 600),
     ],
 )
-def test_free_inodes_are_the_fewest_that_any_limit_leaves(df, quota, expected):
-    assert free_inodes(df, quota) == expected
+def test_free_inodes_are_the_fewest_that_any_limit_leaves(inodes, quota, expected, monkeypatch):
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_files=inodes[0], f_favail=inodes[1]))
+    monkeypatch.setattr(commands, "run", lambda _: commands.Reply(0, quota, ""))
+    assert free_inodes("/") == expected
 
 
 @pytest.mark.on("slurm")
@@ -104,14 +106,14 @@ def test_a_named_cluster_is_reached_where_the_default_one_is_another(project):
         ),
     ],
 )
-def test_the_import_job_has_a_size_and_qos_of_its_own(project, profile, refused, expected):
+def test_the_import_job_has_a_size_and_qos_of_its_own(project, profile, refused, expected, monkeypatch):
     project.profile(runtime="pyxis", cpu_partition="cpu", **profile)
     config = {"container": "python:3.12", "gpus_per_node": 1, "time": 5, "qos": "gpu-only"}
     project.pipeline({"a": {"inline": "true", "slurm_config": config}})
     scripts = project.json("plan", "p.yaml")["scripts"]
-    choose = re.search(r"^sb_choose_options .*?(?=^sb_submit)", scripts["submit.sh"], re.M | re.S)
-    script = f"source {SANDBOX}/slurm/submit.sh; sbatch() {{ [[ $* != *{refused}* ]]; }}\n{choose[0] if choose else ''}\n"
-    chosen = output_of("bash", "-c", script + 'echo "${sb_options[@]}"')
+    project.stand_in("sbatch", f"[[ $1 == --test-only && $* != *{refused}* ]]")
+    monkeypatch.setenv("PATH", project.environment["PATH"])
+    chosen = " ".join(choose_options(loads(SubmitOrders, scripts["submit.json"].encode()).jobs[0]))
     options = dict(
         re.findall(r"--([\w-]+)=(\S+)", scripts["prepare+1.sbatch"].partition("\n\n")[0] + " " + chosen)
     )

@@ -85,3 +85,16 @@ def test_a_failure_to_unpack_is_not_blamed_on_the_registry(line, expected):
     known = likely_cause(Cause.LAUNCH, "launch", log, "RUN pipeline.tasks.a")
     assert expected in known.cause
     assert "credentials" not in known.fix
+
+
+@pytest.mark.on("host")
+def test_why_shows_the_users_last_frame_of_a_deep_crash_and_knows_a_breakpoint(project):
+    calls = "".join(f"def f{n}():\n    f{n + 1}()\n" for n in range(20))
+    project.write("lib/site-packages/deep.py", calls + "def f20():\n    raise RuntimeError('shapes differ')")
+    project.write("train.py", "import deep\n\ndef step():\n    deep.f0()\n\nstep()")
+    status = project.run({"a": {"inline": "PYTHONPATH=lib/site-packages python train.py"}}, expect=1)
+    lines = project.json("why", status.id)["failure"]["lines"]
+    assert lines[0].endswith('train.py", line 4, in step')
+    assert (lines[1].strip(), lines[-1]) == ("deep.f0()", "RuntimeError: shapes differ")
+    status = project.run({"a": {"inline": "python -c 'breakpoint(); print(1)'"}}, expect=1)
+    assert "launcher shell" in project.json("why", status.id)["failure"]["fix"]

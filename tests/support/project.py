@@ -126,8 +126,12 @@ class Project:
         if not self.environment["PATH"].startswith(str(path.parent)):
             self.environment["PATH"] = f"{path.parent}:{self.environment['PATH']}"
 
-    def start_hold(self, *options):
-        hold = self.json("hold", "start", f"test-{os.urandom(4).hex()}", *options)
+    def start_python_with(self, code):
+        """The launcher's Python runs `code` as it starts."""
+        self.environment["PYTHONPATH"] = str(self.write("../hook/sitecustomize.py", code).parent)
+
+    def start_hold(self, *options, env=None):
+        hold = self.json("hold", "start", f"test-{os.urandom(4).hex()}", *options, env=env)
         self._holds.append(hold["job_id"])
         return hold
 

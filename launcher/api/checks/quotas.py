@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from launcher.agent.login.limits import enroot_data_path, free_inodes
+from launcher.agent.login.site import refusal_of_many
 from launcher.errors import Problem
 from launcher.plan.jobs import Job, Plan
 from launcher.transport.base import Transport
-from launcher.transport.calls import Call
+from launcher.transport.questions import Question
 
 RECORDS_PER_SHARD = 8  # files and folders, at the least
 SUBMIT_LIMIT = re.compile(r"\w*(?:Max|Grp)Submit\w*")
@@ -21,13 +23,14 @@ def submit_limit_problems(plan: Plan, transport: Transport) -> Iterator[Problem]
     for job in plan.jobs:
         wants = job.allocation
         groups.setdefault((wants.account, wants.qos, wants.partition), []).append(job)
-    calls, counts = [], {}
+    questions, counts = {}, {}
     for jobs in groups.values():
         task, script = jobs[0].task.name, render_batch_script(plan, jobs[0])
         counts[task] = sum(len(job.shards) for job in jobs)
-        calls.append(Call("login/slurm.sh:sb_try_many", task, script, counts[task]))
-    for task, said in transport.call_all(calls, timeout=600).items():
-        if limit := SUBMIT_LIMIT.search(said):
+        questions[task] = Question(refusal_of_many, script, counts[task])
+    transport.settle(list(questions.values()), timeout=600)
+    for task, question in questions.items():
+        if limit := SUBMIT_LIMIT.search(question.answer or ""):
             yield Problem(
                 f"the run queues {counts[task]} jobs at once with the account and QOS of task {task}, "
                 f"which together with your other jobs is over the submit limit ({limit[0]}). "
@@ -36,23 +39,15 @@ def submit_limit_problems(plan: Plan, transport: Transport) -> Iterator[Problem]
             )
 
 
-def free_inodes(df: str, quota: str) -> int | None:
-    """The lower of the file system's free inodes and those left in the quota. None if neither limits."""
-    found = []
-    if (disk := re.search(r"\s(\d+)\s+\d+\s+(\d+)\s+\d+%", df)) and int(disk[1]):
-        found.append(int(disk[2]))
-    if own := re.search(r"\s(\d+)\*?\s+(\d+)\s+(\d+)\s+\S+\s*\Z", quota):
-        used, *limits = map(int, own.groups())
-        found += [max(0, limit - used) for limit in limits if limit]
-    return min(found, default=None)
-
-
 def inspect_inodes(plan: Plan, transport: Transport, code_files: int) -> Iterator[tuple[Problem, bool]]:
-    """(problem, whether the run is sure to fail). Each task that runs has a copy of the project."""
-    answers = transport.call("login/quotas.sh:sb_report_inodes", plan.target.base)
-    free = free_inodes(answers["df"], answers["quota"])
+    """(problem, whether the run is sure to fail). Each shard that runs has a copy of the project."""
+    free = transport.ask(free_inodes, plan.target.base)
     records = RECORDS_PER_SHARD * sum(len(job.shards) for job in plan.jobs)
-    least, most = records + code_files, records + code_files * len(plan.jobs)
+    least, most = (
+        records + code_files,
+        records
+        + code_files * sum(min(len(job.shards), job.throttle or len(job.shards)) for job in plan.jobs),
+    )
     if free is not None and free < most:
         need = f"at least {least:,}" if free < least else f"up to {most:,}"
         message = (
@@ -64,7 +59,7 @@ def inspect_inodes(plan: Plan, transport: Transport, code_files: int) -> Iterato
 
 
 def enroot_data_warnings(plan: Plan, transport: Transport) -> Iterator[Problem]:
-    path = transport.call("login/quotas.sh:sb_report_enroot_data").get("path", "")
+    path = transport.ask(enroot_data_path)
     if IN_HOME.match(path) or path.startswith(f"{plan.target.home}/"):
         yield Problem(
             f"enroot on {transport.name} unpacks images in your home folder ({path}). "

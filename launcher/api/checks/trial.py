@@ -2,10 +2,14 @@
 
 from msgspec.structs import replace
 
+from launcher.agent.login.shell import keep_what_was_written
+from launcher.api.submit.staging import Ready
 from launcher.api.submit.submission import Choices, prepare, remove_unsubmitted, stage
-from launcher.errors import InputError
+from launcher.errors import InputError, Notify
 from launcher.model.pipeline import Array, Program, Resolution, Task
+from launcher.plan.jobs import Plan
 from launcher.plan.shell import quote
+from launcher.plan.task_spec import describe_task
 from launcher.store.cache_lock import using_caches
 from launcher.store.runs import create_run_folder, hold_run
 
@@ -96,6 +100,18 @@ def open_shell(resolution: Resolution, name: str, choices: Choices) -> int:
     with hold_run(folder):
         try:
             plan, _ = stage(ready, folder, choices, request)
+        except BaseException:
+            remove_unsubmitted(ready, folder)
+            raise
+        try:
             return ready.backend.shell(plan)
         finally:
+            _keep_written_files(ready, plan, choices.notify)  # if that fails, nothing is deleted
             remove_unsubmitted(ready, folder)
+
+
+def _keep_written_files(ready: Ready, plan: Plan, notify: Notify) -> None:
+    job, transport, kept = plan.jobs[0], ready.backend.transport, f"{plan.target.base}/shells/{plan.run_id}"
+    if transport.ask_patiently(keep_what_was_written, describe_task(plan, job), job.shards[0], kept):
+        where = f"{transport.name}:{kept}" if transport.is_remote else kept
+        notify(f"the files that you edited or wrote in the shell are kept in {where}")

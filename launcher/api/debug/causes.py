@@ -98,6 +98,12 @@ SIGNS = (
         ("launch", "service"),
     ),
     _Sign(
+        r"\.sbatch: .*exec: \S*python\S*: not found|slurm_script: .*python\S*: (not found|No such file)",
+        "the compute node has no Python for the launcher",
+        "set `python` in the cluster's profile to a Python of 3.6 or newer that all nodes have",
+        ("launch",),
+    ),
+    _Sign(
         r"failed to import docker image|pull access denied|manifest unknown|No such image",
         "the image could not be pulled",
         "check its name and tag, and the registry credentials of the runtime",
@@ -166,6 +172,12 @@ SIGNS = (
         r"(?i)permission denied.*cache|cache.*permission denied",
         "a cache is not writable for the task's user",
         "chown the folder back to yourself, keep the cache under $SANDBOX_CACHE, or set `docker_user`",
+    ),
+    _Sign(
+        r"\bBdbQuit\b|^\(Pdb\) ?$",
+        "it stopped at a breakpoint, and a task has no terminal",
+        "remove the breakpoint, or open the task's sandbox with `launcher shell FILE TASK`, "
+        "and run the command there",
     ),
     _Sign(
         r"Read-only file system",

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from launcher.api.debug.causes import ENTRYPOINT, Known, allocation_ended, full_disk, likely_cause
 from launcher.api.debug.hangs import explain_silent_timeout, explain_stall, with_memory_peak
+from launcher.api.live.stacks import LIBRARY
 from launcher.api.run import Run
 from launcher.errors import LauncherError
 from launcher.model.states import Cause, State, Verdict
@@ -24,6 +25,7 @@ ALARMING = re.compile(r"error|exception|fatal|fail|denied|killed|not found|no su
 SCHEDULER_CHATTER = re.compile(
     r"^srun: (error: \S+: tasks? |launch/slurm|Terminating|Job step aborted|got SIG|forcing)"
 )
+FRAME = re.compile(r'  File "(.+)", line \d+')
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 PHASES = {
     Cause.REFUSED: "submit",
@@ -182,9 +184,25 @@ def _tail(path: Path) -> list[str]:
 
 
 def _telling_lines(lines: list[str], matched: str | None) -> list[str]:
-    """The end of the log. If the line that shows the error came earlier, it is put in front."""
+    """The end of the log.
+
+    The line that shows the error, and the user's last frame, go in front if earlier.
+    """
     last, earlier = lines[-LINES_SHOWN:], lines[:-LINES_SHOWN]
-    if matched in last or (matched is None and any(map(ALARMING.search, last))):
-        return last
-    telling = matched if matched in earlier else next(filter(ALARMING.search, reversed(earlier)), None)
-    return last if telling is None else [telling, "...", *last[2:]]
+    front = _own_frame(lines)
+    if not (matched in last or (matched is None and any(map(ALARMING.search, last)))):
+        front += filter(
+            None, [matched if matched in earlier else next(filter(ALARMING.search, reversed(earlier)), None)]
+        )
+    return [*front, "...", *last[len(front) + 1 :]] if front else last
+
+
+def _own_frame(lines: list[str]) -> list[str]:
+    """The last frame of a traceback that is in no library, with its code. Empty if it is shown anyway."""
+    frames = [
+        at for at, line in enumerate(lines) if (found := FRAME.search(line)) and not LIBRARY.search(found[1])
+    ]
+    if not frames or frames[-1] >= len(lines) - LINES_SHOWN:
+        return []
+    frame, code = lines[frames[-1] : frames[-1] + 2]
+    return [frame] if FRAME.search(code) else [frame, code]

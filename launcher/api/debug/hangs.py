@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from launcher.api.debug.causes import Known
-from launcher.api.live.stacks import describe, name_ranks, odd_place, saved_groups
+from launcher.api.live.stacks import describe, name_ranks, odd_place, saved_groups, was_moving
 from launcher.model.units import format_time
 from launcher.state.usage import describe_usage, read_use
 from launcher.store.attempts import Attempt
@@ -41,9 +41,17 @@ def explain_stall(attempt: Attempt, ranks: int) -> Hang | None:
         "check the stack to see what it was waiting for. "
         "If it was only slow, raise `stall`, or `stall.first` for a long warm-up"
     )
+    if was_moving(attempt.path):
+        cause = "it showed no sign of progress, but its stack was moving" + (f", at {place}" if place else "")
+        fix = (
+            "if it works without printing, as a progress bar often does in a log, set `stall.file` to a file "
+            "that it keeps writing, such as `metrics.csv`. Otherwise, look for a loop that never ends"
+        )
+    else:
+        cause = f"it stopped making progress: {cause}"
     stack = "\n".join(f"{name_ranks(each.ranks)}:\n{describe(each)}" for each in groups[: 1 if is_odd else 4])
     rank = first.ranks[0] if is_odd or len(first.ranks) == 1 else None
-    return Hang(Known(f"it stopped making progress: {cause}", fix), rank, stack)
+    return Hang(Known(cause, fix), rank, stack)
 
 
 def explain_silent_timeout(attempt: Attempt, ending: Known | None = None) -> Known | None:

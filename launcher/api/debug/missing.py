@@ -8,11 +8,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from launcher.agent.specs import CODE, SCRATCH
 from launcher.api.debug.causes import Known
+from launcher.api.live.stacks import CODE_FOLDER
 from launcher.model.graph import ancestors
 from launcher.model.pipeline import shell_name
-from launcher.model.work import Work, digest, parse_work
-from launcher.plan.sandbox import CODE, SCRATCH
+from launcher.model.work import Work, parse_work
 from launcher.store.credential_files import credentials_among
 from launcher.store.paths import RunFolder, launcher_home
 from launcher.store.project import project_files
@@ -64,8 +65,7 @@ class MissingThings:
                 if found := self._unneeded_output(output, is_refused=is_refused):
                     return found
             elif not is_refused:
-                copy = RunFolder(self._run.job_folder).code_copy(self._task, digest(work.files))
-                file = _inside(os.path.join(CODE, path), CODE, copy)
+                file = _in_project(path)
                 if file and _has(hidden, file):
                     return self._undeclared(file)
         return None
@@ -131,8 +131,7 @@ class MissingThings:
                 f"{output} is an output of task {task}, which --only left out",
                 f"add `--from RUN` to start from the outputs of an earlier run, or add `--only {task}`",
             )
-        copy = job_folder.code_copy(self._task, self._run.latest.code_hash)
-        name = _inside(os.path.join(CODE, path), CODE, copy)
+        name = _in_project(path)
         return self._unshipped(name) if name else None
 
     def _unshipped(self, name: str) -> Known | None:
@@ -167,6 +166,11 @@ def _inside(path: str, *folders: str | Path) -> str | None:
     """The rest of `path`, if it lies in one of `folders`."""
     normal = Path(os.path.normpath(path))
     return next((str(normal.relative_to(each)) for each in folders if Path(each) in normal.parents), None)
+
+
+def _in_project(path: str) -> str | None:
+    """The rest of `path`, if it lies in a working folder."""
+    return _inside(os.path.join(CODE, CODE_FOLDER.sub("", path)), CODE)
 
 
 def _has(files: set[str], name: str) -> bool:

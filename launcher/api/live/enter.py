@@ -4,6 +4,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from launcher.api.live.ranks import LiveShard
@@ -11,7 +12,6 @@ from launcher.backends.base import Backend, Place
 from launcher.errors import InputError, TargetError
 from launcher.store.attempts import step_folder
 from launcher.store.files import read_fields
-from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord
 
 PATIENCE = 5  # seconds; a rank records where it is about a second after its command began
@@ -32,7 +32,7 @@ class Door(NamedTuple):
         """`visit` is an id for what it starts, and `words` go to sandbox/watch/enter.sh."""
         fields = self.place.fields
         arguments = [fields["pid"], fields["mark"], fields["bash"], fields["lib"], visit, *words]
-        script = RunFolder(self.run.job_folder).submission(self.run.latest.number).library / "watch/enter.sh"
+        script = Path(self.run.library, "sandbox/watch/enter.sh")
         command = self.backend.enter(self.run, self.place, script, arguments, terminal=terminal)
         return self.backend.transport.command_line(command, terminal=terminal)
 

@@ -3,11 +3,11 @@
 import base64
 from pathlib import Path
 
+from launcher.agent.login.live import read_log_ends
 from launcher.store.attempts import Attempt
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord
 from launcher.transport.base import Transport
-from launcher.transport.calls import Call
 
 ALL_LINES = 1 << 30
 
@@ -25,15 +25,13 @@ class LogEnds:
         return self._folder / attempt.path.relative_to(self._local)
 
     def fetch(self, attempts: list[Attempt]) -> None:
-        folders = [self._remote / each.path.relative_to(self._local) for each in attempts]
-        calls = [Call("login/live.sh:sb_note_bytes_sent", path, size) for path, size in self._sizes.items()]
-        calls += [Call("login/live.sh:sb_read_log_ends", folder, self._lines) for folder in folders]
-        for path, answer in self._transport.call_all(calls).items() if folders else ():
-            offset, _, data = answer.partition(" ")
+        folders = [str(self._remote / each.path.relative_to(self._local)) for each in attempts]
+        ends = self._transport.ask(read_log_ends, folders, self._sizes, self._lines) if folders else {}
+        for path, (offset, data) in ends.items():
             copy = self._folder / Path(path).relative_to(self._remote)
             copy.parent.mkdir(parents=True, exist_ok=True)
             with open(copy, "r+b" if path in self._sizes else "wb") as file:
-                file.seek(int(offset))
+                file.seek(offset)
                 file.write(base64.b64decode(data))
                 self._sizes[path] = file.tell()
         self._lines = ALL_LINES  # of a log that appears from now on

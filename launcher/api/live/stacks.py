@@ -7,19 +7,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from launcher.agent.login.live import collect_stacks, has_py_spy
 from launcher.api.live.ranks import LiveShard
 from launcher.errors import Notify
 from launcher.model.ranges import format_ranges
 from launcher.store.attempts import numbered_entries, read_tail
-from launcher.store.paths import RunFolder
 from launcher.transport.base import Transport
 
 PATIENCE = 10  # seconds for a rank to answer
+AGAIN = "\nagain\n"  # between the looks in one file
 NO_ANSWER = "no stack: this rank did not answer. Its node may be frozen, or its watcher may have been killed"
 PY_SPY_FRAME = re.compile(r"\s+(?P<function>.+?) \((?P<file>.+):(?P<line>\d+)\)")
 FAULTHANDLER_FRAME = re.compile(r'\s+File "(?P<file>.+)", line (?P<line>\d+) in (?P<function>.+)')
 LIBRARY = re.compile(r"/lib(64)?/python[\d.]+/|-packages/|^<")
-CODE_FOLDER = re.compile(r"^(/nemo_run/code|.*/code/[^/]+-[0-9a-f]{12})/")
+CODE_FOLDER = re.compile(
+    r"^(/nemo_run/code|.*/code/[^/]+-shards-[0-9a-f]{12}/\d+|.*/code/[^/]+-[0-9a-f]{12})/"
+)
 
 
 class Frame(NamedTuple):
@@ -122,18 +125,31 @@ def odd_place(groups: list[Group]) -> Frame | None:
     return min(frames, key=lambda frame: (bool(LIBRARY.search(frame.file)), frame in usual), default=None)
 
 
+def _saved_samples(attempt: Path) -> dict[int, list[str]]:
+    """Each rank looks several times when it has stalled."""
+    folder = attempt / "stacks-stall"
+    return {rank: read_tail(folder / str(rank), 1 << 20).split(AGAIN) for rank in numbered_entries(folder)}
+
+
+def was_moving(attempt: Path) -> bool:
+    """Whether every rank's main thread was in different places from one look to the next."""
+    samples = _saved_samples(attempt).values()
+    return bool(samples) and all(
+        len({_place(parse_processes(text)) for text in each}) > 1 for each in samples
+    )
+
+
 def saved_groups(attempt: Path, ranks: int) -> list[Group]:
     """From the moment that the attempt stalled. Ranks that had exited with 0 by then are left out."""
-    folder = attempt / "stacks-stall"
-    texts = {rank: read_tail(folder / str(rank), 1 << 20) for rank in numbered_entries(folder)}
+    texts = {rank: samples[0] for rank, samples in _saved_samples(attempt).items()}
     silent = [
         rank for rank in range(ranks) if "exit_code=0\n" not in read_tail(attempt / f"rank-{rank}.exit", 999)
     ]
     return group_ranks(texts, sorted({*texts, *silent}))
 
 
-def send_py_spy(transport: Transport, job_folder: RunFolder, submission: int, notify: Notify) -> None:
-    """Uploads this static program once for each user and version. Without it, ranks show process trees."""
+def send_py_spy(transport: Transport, library: str, notify: Notify) -> None:
+    """Uploads this static program once for each `library`. Without it, ranks show process trees."""
     from importlib.metadata import PackageNotFoundError, distribution
 
     try:
@@ -141,24 +157,17 @@ def send_py_spy(transport: Transport, job_folder: RunFolder, submission: int, no
     except PackageNotFoundError:
         return
     program = next(Path(str(file.locate())) for file in package.files or () if file.name == "py-spy")
-    user = transport.call("login/live.sh:sb_report_user")["uid"]
-    stored = Path(job_folder.root.parent, f".tools-{user}", f"py-spy-{package.version}")
-    link = ("login/live.sh:sb_link_py_spy", stored, job_folder.submission(submission).root / "py-spy")
-    if "linked" not in transport.call(*link):
-        transport.send_file(program, stored, notify)
-        transport.call(*link)
+    if not transport.ask(has_py_spy, f"{library}/py-spy"):
+        transport.send_file(program, Path(library, "py-spy"), notify)
+        transport.ask(has_py_spy, f"{library}/py-spy")
 
 
 def ask_stacks(transport: Transport, shards: list[LiveShard]) -> list[dict[str, Any]]:
     """What `stacks --json` prints."""
-    wanted = (word for shard in shards for word in (shard.folder, shard.task.ranks))
-    answers = transport.call("login/live.sh:sb_collect_stacks", os.urandom(6).hex(), PATIENCE, *wanted)
-    found = []
-    for index, shard in enumerate(shards):
-        ranks = [rank for rank in range(shard.task.ranks) if f"{index} rank-{rank}.exit" not in answers]
-        texts = {
-            rank: os.fsencode(answers.get(f"{index} {rank}", "")).decode(errors="replace") for rank in ranks
-        }
+    wanted = {str(shard.folder): shard.task.ranks for shard in shards}
+    answers, found = transport.ask(collect_stacks, os.urandom(6).hex(), PATIENCE, wanted), []
+    for shard, (texts, ended) in zip(shards, answers, strict=True):
+        ranks = [rank for rank in range(shard.task.ranks) if rank not in ended]
         found += [
             {"task": shard.task.name, "shard": shard.shard, "ranks": group.ranks, "stack": describe(group)}
             for group in group_ranks(texts, ranks)

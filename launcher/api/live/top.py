@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from launcher.agent.login.live import News, read_news
 from launcher.api.live.ranks import LiveShard
 from launcher.store.attempts import parse_metrics, step_folder
 from launcher.store.files import read_fields
@@ -11,6 +12,7 @@ from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord
 from launcher.store.samples import Sample, parse_sample
 from launcher.transport.base import Transport
+from launcher.transport.questions import Question
 
 Samples = dict[tuple[str, int], Sample]  # by step and rank; a step is `command`, or a service's NAME.REPLICA
 
@@ -19,25 +21,21 @@ def _read_news(
     run: RunRecord, transport: Transport, shards: list[LiveShard]
 ) -> Iterator[tuple[LiveShard, Samples, dict[str, Any]]]:
     """Each shard with its ranks' newest samples and its metrics, in one round trip."""
-    scratch, paths = RunFolder(run.job_folder).scratch, []
+    scratch, questions = RunFolder(run.job_folder).scratch, []
     for each in shards:
         output = scratch / each.task.name / ("" if each.shard is None else str(each.shard))
-        paths += [each.folder, output / "metrics.json"]
-    answers = transport.call("login/live.sh:sb_read_live_attempts", *paths) if shards else {}
-    for index, shard in enumerate(shards):
-        samples = _samples(answers.get(f"samples-{index}", ""), int(answers["now"]))
-        yield shard, samples, parse_metrics(os.fsencode(answers.get(f"metrics-{index}", "")))
+        questions.append(Question(read_news, str(each.folder), str(output / "metrics.json")))
+    transport.settle(questions)
+    for shard, question in zip(shards, questions, strict=True):
+        yield shard, _samples(question.answer), parse_metrics(os.fsencode(question.answer.metrics))
 
 
-def _samples(text: str, now: int) -> Samples:
-    samples = {}
-    for line in text.splitlines():
-        path, last_output, figures = line.split(" ", 2)
+def _samples(news: News) -> Samples:
+    samples, now = {}, news.now
+    for step, rank, figures, last_output in news.ranks:
         if sample := parse_sample(figures):
-            folder, _, name = path.rpartition("/")
-            step, rank = folder.removeprefix("services/") or "command", int(name.split("-")[1].split(".")[0])
             # The watcher counts only while it runs, so that a suspended job is not taken for a quiet one.
-            quiet = min(sample.quiet_seconds + now - sample.time, now - int(last_output))
+            quiet = min(sample.quiet_seconds + now - sample.time, now - last_output)
             samples[step, rank] = sample._replace(quiet_seconds=max(0, quiet))
     return samples
 

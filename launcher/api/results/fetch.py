@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from launcher.agent.specs import SCRATCH
 from launcher.api.run import Run
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError, Notify, TargetError
 from launcher.model.names import short_hash, split_names
-from launcher.plan.sandbox import SCRATCH
 from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder
 from launcher.transport.base import NoSuchFolder

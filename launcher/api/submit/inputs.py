@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from launcher.agent.specs import SCRATCH
 from launcher.backends.base import Backend
 from launcher.config.fields.values import NAME
 from launcher.config.merge.pipeline import PartlyResolved
@@ -19,7 +20,6 @@ from launcher.model.pipeline import Pipeline, Program, Resolution, Task
 from launcher.plan.images import is_placeholder
 from launcher.plan.jobs import programs_of, runtime_name
 from launcher.plan.private import executor_secret_names, secret_names
-from launcher.plan.sandbox import SCRATCH
 from launcher.runtimes import get_runtime
 
 MAX_COMMAND_BYTES = (2 << 20) - (64 << 10)  # ARG_MAX with the usual 8 MiB stack, less the node's variables

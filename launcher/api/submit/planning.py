@@ -51,6 +51,7 @@ def make_plan(
         run_id="RUN_ID",
         submission=1,
         job_name=pipeline.job_name,
+        project=None if resolution.cluster.host else pipeline.code.root,
         global_vars=pipeline.global_vars,
         secrets=pipeline.secrets,
         shell_secrets=shell_secrets(),

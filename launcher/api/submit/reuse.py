@@ -1,16 +1,16 @@
 """Decides which shards of a submission need not run, and has their results put in its job folder.
 
-It takes one round trip, in which sandbox/login/reuse.sh does the work.
+It takes one round trip, in which agent/reuse/lookup.py does the work.
 """
 
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.agent.reuse import lookup
 from launcher.api.submit import earlier
 from launcher.api.submit.labelling import Kept
 from launcher.api.submit.misses import explain_miss
@@ -23,14 +23,12 @@ from launcher.model.work import Work
 from launcher.plan.fingerprints import describe_work
 from launcher.plan.jobs import history_name, runtime_name
 from launcher.plan.links import make_links, shards_of, tasks_before, upstream_tasks
-from launcher.plan.task_file import gate_words
+from launcher.plan.task_spec import describe_gates
 from launcher.store.contents import contents_of
 from launcher.store.origins import MadeBy, parse_made_by
 from launcher.store.paths import reuse_index
 from launcher.store.project import matcher
 from launcher.store.runs import Inherited, RunRecord, Submission
-from launcher.transport.base import Answers
-from launcher.transport.calls import SANDBOX, Call
 
 
 class Request(NamedTuple):
@@ -53,10 +51,6 @@ class Request(NamedTuple):
     def still_to_do(self, task: Task) -> tuple[int, ...]:
         done, to_judge = self.done.get(task.name, {}), self.to_judge.get(task.name, {})
         return tuple(shard for shard in shards_of(task) if shard not in done and shard not in to_judge)
-
-
-def _call(function: str, *arguments: object) -> Call:
-    return Call(f"login/reuse.sh:{function}", *arguments)
 
 
 class Decision:
@@ -110,111 +104,92 @@ class Decision:
                 message = f"reuse.code: {pattern} matches no file that is shipped"
                 self.warnings.append(resolution.problem(f"tasks.{name}.reuse", message).headline)
 
-    def _ask(self, dry_run: bool) -> Answers:
-        transport, target, request = self._ready.backend.transport, self._ready.target, self._request
-        has_gates = bool(request.to_judge) or any(self._tasks[name].gates for name in self.work)
-        begin = _call(
-            "sb_begin_reuse",
-            *(reuse_index(Path(target.base)), self._job_folder, len(request.submissions) + 1, dry_run),
-            "python3" if transport.is_remote else sys.executable,
-            has_gates and (SANDBOX / "attempt/gates.py").read_text(),
-        )
-        on_host = [
-            name
-            for name, task in self._tasks.items()
-            if any(runtime_name(each, target.runtime) == "host" for each in (task, *task.services))
-        ]
-        calls = [begin, *self._inherit()]
-        for task in self._tasks.values():
-            calls += self._look_up(task)
-        answers = transport.call_all([*calls, _call("sb_end_reuse", *on_host)], timeout=None)
+    def _ask(self, dry_run: bool) -> lookup.Answer:
+        request, source = self._request, None
+        tasks = [self._query(task) for task in self._tasks.values()]
+        results = {name: each.results for name, each in self.inherited.items()}
         if request.source:
-            self._refuse_missing_outputs(request.source.record, answers)
-        if "linked" not in answers:
-            raise TargetError(
-                f"earlier results could not be reused: {answers.get('error', 'the lookup was killed')}"
-            )
-        return answers
+            live = [task.record.name for task in request.source.tasks if task.is_live]
+            source = lookup.Source(request.source.record.job_folder, results, [*results, *live, *self._tasks])
+        else:
+            tasks[:0] = (lookup.TaskQuery(name, each, False, True) for name, each in results.items())
+        index, number = str(reuse_index(Path(self._ready.target.base))), len(request.submissions) + 1
+        query = lookup.Query(index, self._job_folder, number, dry_run, source, tasks)
+        answer = self._ready.backend.transport.ask_patiently(lookup.look_up, query)
+        if request.source:
+            self._refuse_missing_outputs(request.source.record, answer)
+        if answer.error:
+            raise TargetError(f"earlier results could not be reused: {answer.error}")
+        return answer
 
-    def _inherit(self) -> Iterator[Call]:
-        source = self._request.source
-        if source:
-            live = [task.record.name for task in source.tasks if task.is_live]
-            yield _call("sb_inherit_the_rest", source.record.job_folder, *self.inherited, *live, *self._tasks)
-        for name, each in self.inherited.items():
-            if source:
-                yield _call("sb_inherit_task", source.record.job_folder, name, each.results)
-            else:
-                yield _call("sb_note_results", name, each.results, False, self._job_folder)
-
-    def _refuse_missing_outputs(self, source: RunRecord, answers: Answers) -> None:
+    def _refuse_missing_outputs(self, source: RunRecord, answer: lookup.Answer) -> None:
         tasks = self._ready.resolution.all_tasks or self._pipeline.tasks
         needed = {need for task in tasks if task.name in self._links for need in task.needs}
-        gone = [f"/{name}" for name in self.inherited if name in needed and f"gone {name}" in answers]
-        if gone or "gone" in answers:
+        gone = [f"/{name}" for name in self.inherited if name in needed and name in answer.gone]
+        if gone or "" in answer.gone:
             path = f"{source.job_folder}/scratch{''.join(gone[:1])}"
             raise InputError(
                 f"--from: the outputs of run {source.run_id} are gone: "
                 f"{self._ready.backend.transport.name} has no {path}; name another run"
             )
 
-    def _look_up(self, task: Task) -> Iterator[Call]:
+    def _query(self, task: Task) -> lookup.TaskQuery:
         name, done = task.name, self._request.done.get(task.name, {})
         work, to_judge = self.work.get(name), self._request.to_judge.get(name, {})
         own = f"{os.path.basename(self._job_folder)}.{len(self._request.submissions) + 1}"
         results = {
             shard: done[shard].result if shard in done else f"{own}.{shard}" for shard in shards_of(task)
         }
-        if work is None:
-            is_needed, will_run = (
-                any(name in self._upstream[each] for each in self.work),
-                bool(self.to_run[name]),
+        is_needed = work is None and any(name in self._upstream[each] for each in self.work)
+        fingerprints, before = (work.fingerprints(), tasks_before(self._links, name)) if work else ({}, {})
+        shards = [
+            lookup.ShardQuery(
+                number=shard,
+                result=results[shard],
+                fingerprint=None if shard in done or shard in to_judge else fingerprints[shard],
+                inputs=[sweeps.fill(path, work.points[shard]) for path in work.inputs] if work else [],
+                gates=describe_gates(task, sweeps.point(task.sweep, shard)),
+                to_judge=to_judge.get(shard),
             )
-            may_be_edited = is_needed and not will_run and not to_judge
-            text = is_needed and earlier.results_text(results.items())
-            yield _call("sb_note_results", name, text, will_run, may_be_edited and self._job_folder)
-            if not to_judge:
-                return
-        is_array, gates = task.resources.array is not None, list(gate_words(task))
-        is_forced, history = bool(work and self._why_forced(name)), history_name(self._pipeline, name)
-        before = tasks_before(self._links, name)
-        upstream = [each + "/" * before.get(each, False) for each in self._upstream.get(name, ())]
-        yield _call("sb_begin_task", name, is_array, task.allow_to_fail, is_forced, history, *upstream)
-        if work:
-            words: list[object] = []
-            for shard, fingerprint in work.fingerprints().items():
-                words += [shard, f"={results[shard]}" if shard in done or shard in to_judge else fingerprint]
-                words += [sweeps.fill(text, work.points[shard]) for text in (*work.inputs, *gates)]
-            yield _call("sb_look_up_shards", len(work.inputs), len(gates), *words)
-        for shard, attempt in to_judge.items():
-            point = sweeps.point(task.sweep, shard)
-            yield _call("sb_judge_again", shard, attempt, *(sweeps.fill(word, point) for word in gates))
+            for shard in fingerprints or to_judge
+        ]
+        runtimes = {runtime_name(each, self._ready.target.runtime) for each in (task, *task.services)}
+        return lookup.TaskQuery(
+            name=name,
+            results=None if work else earlier.results_text(results.items()) if is_needed else "",
+            will_run=work is None and bool(self.to_run[name]),
+            may_be_edited=is_needed and not self.to_run[name] and not to_judge,
+            is_on_host="host" in runtimes,
+            is_array=task.resources.array is not None,
+            may_fail=task.allow_to_fail,
+            is_forced=bool(work and self._why_forced(name)),
+            history_name=history_name(self._pipeline, name),
+            upstream={each: before.get(each, False) for each in self._upstream.get(name, ())},
+            shards=shards,
+        )
 
     def _why_forced(self, name: str) -> str | None:
         if name in self._request.rerun:
             return "--rerun names it"
         return self.work[name].obstacle if self._request.may_reuse else "--no-reuse was given"
 
-    def _read(self, answers: Answers) -> None:
-        self.linked = answers["linked"].split()
+    def _read(self, answer: lookup.Answer) -> None:
+        self.linked = answer.linked
         self.inherited = {
-            name: replace(each, results=answers[f"results {name}"])
+            name: replace(each, results=answer.results[name])
             for name, each in self.inherited.items()
-            if f"results {name}" in answers
+            if name in answer.results
         }
         stopped: dict[str, set[int]] = {}  # shards that keep what needs them from running
         for name, task in self._tasks.items():
             wanted, link = self.to_run[name], self._links[name]
+            shards = answer.tasks[name].shards if name in answer.tasks else {}
             found = {
-                shard: made
-                for shard in wanted
-                for outcome in ("reused", "failed")
-                if (made := parse_made_by(answers.get(f"{outcome} {name} {shard}", "")))
+                shard: made for shard, each in shards.items() if (made := parse_made_by(each.made_by or ""))
             }
             if found:
                 self.reused[name] = found
-            judged = (*found, *self._request.to_judge.get(name, ()))
-            failed = {shard for shard in judged if f"failed {name} {shard}" in answers}
+            failed = {shard for shard, each in shards.items() if each.has_failed}
             skipped: set[int] = set()
             for need in link.needs if task.when == "success" else ():
                 if stopped[need]:
@@ -225,13 +200,14 @@ class Decision:
             self.submitted[name] = tuple(sorted({*self.to_run[name], *skipped, *failed}))
             stopped[name] = skipped if task.allow_to_fail else skipped | failed
         for name, work in self.work.items():
+            told = answer.tasks[name]
             own = tuple(
-                (shard, text) for shard in work.points if (text := answers.get(f"needs {name} {shard}"))
+                (shard, each.needs_digest) for shard, each in told.shards.items() if each.needs_digest
             )
-            self.work[name] = replace(work, needs_digest=answers[f"needs {name}"], shard_needs=own)
+            self.work[name] = replace(work, needs_digest=told.needs_digest, shard_needs=own)
             if self.to_run[name]:
                 running = [need for need in self._upstream[name] if self.to_run.get(need)]
                 direct = [need for need in running if need in self._links[name].needs]
                 self.rerun_because[name] = self._why_forced(name) or explain_miss(
-                    name, work, self.to_run[name], answers, direct or running
+                    work, self.to_run[name], told, direct or running
                 )

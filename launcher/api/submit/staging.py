@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from launcher.agent.login.job_folder import make_job_folder
 from launcher.backends.base import Backend
+from launcher.backends.survey import library_questions
 from launcher.config.fields.dump import to_yaml
 from launcher.errors import Notify, TargetError
 from launcher.model.labels import Labels
@@ -18,11 +20,10 @@ from launcher.plan.jobs import Plan, Target
 from launcher.store.files import link_or_copy, write_atomically
 from launcher.store.given_secrets import save_secrets
 from launcher.store.labels import save_written
-from launcher.store.library import copy_library
 from launcher.store.paths import RunFolder, code_store
 from launcher.store.runs import Inherited
 from launcher.store.snapshot import Snapshot
-from launcher.transport.calls import Call
+from launcher.transport.questions import Question
 
 Origins = dict[str, dict[str, dict[str, Any]]]
 """By task and shard, what made the results that come from before this submission."""
@@ -52,8 +53,6 @@ def stage_files(
     pipeline, backend, snapshot = ready.resolution.pipeline, ready.backend, ready.snapshot
     files = folder.submission(plan.submission)
     files.root.mkdir(parents=True, exist_ok=True)
-    if plan.jobs:
-        copy_library(files.library)
     for path, text in backend.render(plan).items():
         (files.root / path.name).write_bytes(os.fsencode(text))
     for name, each in plan.reusable.items():
@@ -77,7 +76,7 @@ def stage_files(
     if any(job.task.stall for job in plan.jobs):  # the job takes stacks itself, with no launcher attached
         from launcher.api.live.stacks import send_py_spy
 
-        send_py_spy(backend.transport, plan.folder, plan.submission, notify)
+        send_py_spy(backend.transport, plan.target.library, notify)
 
 
 def _provenance(plan: Plan, pipeline: Pipeline, git: dict[str, Any], earlier: Carried) -> dict[str, Any]:
@@ -99,30 +98,22 @@ def _provenance(plan: Plan, pipeline: Pipeline, git: dict[str, Any], earlier: Ca
 
 
 def _send(folder: RunFolder, plan: Plan, backend: Backend, snapshot: Snapshot, notify: Notify) -> None:
-    transport, job_folder = backend.transport, plan.folder
-    folders = [job_folder.records, job_folder.scratch, job_folder.copies]
-    protect = Call("login/job_folder.sh:sb_protect_job_folder", job_folder.root, plan.files.root)
-    if not transport.is_remote and job_folder.root.resolve() == folder.root.resolve():
-        for each in folders:
-            each.mkdir(exist_ok=True)
-        if job_folder.records.stat().st_mode & 0o022:
-            _check(transport.call_all([protect]), job_folder)
-        return
-    files, stored = folder.submission(plan.submission), code_store(Path(plan.target.base)) / snapshot.name
-    if not plan.target.has_code:
-        transport.send_file(snapshot.archive, stored, notify)
-    runs = folder.root.parent
-    transport.send_folder(
-        runs, files.root.relative_to(runs), plan.target.runs, leave_out=files.code_archive.name
+    transport, job_folder, stored = backend.transport, plan.folder, None
+    if transport.is_remote or job_folder.root.resolve() != folder.root.resolve():
+        files, stored = folder.submission(plan.submission), code_store(Path(plan.target.base)) / snapshot.name
+        if not plan.target.has_code:
+            transport.send_file(snapshot.archive, stored, notify)
+        runs = folder.root.parent
+        transport.send_folder(
+            runs, files.root.relative_to(runs), plan.target.runs, leave_out=files.code_archive.name
+        )
+    make = Question(
+        make_job_folder, str(job_folder.root), str(plan.files.root), str(stored) if stored else None
     )
-    make = Call("login/job_folder.sh:sb_make_job_folder", stored, plan.files.code_archive, *folders)
-    _check(transport.call_all([make, protect]), job_folder)
+    transport.settle([*library_questions(plan.target), make])
+    if make.answer:
+        raise TargetError(f"the job folder {job_folder.root} cannot be made: {make.answer}")
     if transport.is_remote:
         folder.records.mkdir(exist_ok=True)
-    elif not folder.records.is_symlink():
+    elif stored and not folder.records.is_symlink():
         folder.records.symlink_to(job_folder.records)
-
-
-def _check(answers: dict[str, str], job_folder: RunFolder) -> None:
-    if "error" in answers:
-        raise TargetError(f"the job folder {job_folder.root} cannot be made: {answers['error']}")

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.agent.files import delete_tree
 from launcher.api.submit import earlier, inputs, preflight
 from launcher.api.submit.labelling import Earlier, Kept, check_inherited, inherited_labels, label_results
 from launcher.api.submit.planning import make_plan
@@ -121,7 +122,7 @@ def remove_unsubmitted(ready: Ready, folder: RunFolder, *, is_reachable: bool = 
     if is_reachable:
         with suppress(TargetError):
             job_folder = f"{ready.target.runs}/{folder.root.name}"
-            ready.backend.transport.call("lib/delete.sh:sb_delete_tree", job_folder)
+            ready.backend.transport.ask(delete_tree, job_folder)
     shutil.rmtree(folder.root, ignore_errors=True)
 
 
@@ -213,6 +214,7 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, request: Request) -
         afresh=plan.afresh,
         has_jobs=bool(plan.jobs),
         allocation=ready.backend.allocation,
+        library=plan.target.library,
         pack_seconds=ready.resolution.pack_seconds,
     )
     return plan, RunRecord(

@@ -25,6 +25,7 @@ from launcher.store.runs import Image, RunRecord
 from launcher.transport.environment import job_environment
 
 if TYPE_CHECKING:  # it loads OpenSSL, which `logs` and `status` do not need
+    from launcher.agent.attempt.folder import Attempt
     from launcher.store.snapshot import Snapshot
 
 
@@ -52,7 +53,7 @@ class LocalBackend(Backend):
         from launcher.backends.local.gpus import check_gpus
         from launcher.backends.survey import survey_target
 
-        survey, _ = survey_target(self.cluster, self.transport, paths, snapshot)
+        survey = survey_target(self.cluster, self.transport, paths, snapshot)
         has_containers = any(program.resources.container for _, program in programs_of(pipeline))
         runtime = self._detect_runtime(pipeline) if has_containers else self.cluster.runtime
         if self.uses_local_gpus:
@@ -116,7 +117,7 @@ class LocalBackend(Backend):
         else:
             spawn_supervisor(orders, log, lock)
 
-    def _run_shell(self, plan: Plan, attempt: Path) -> int:
+    def _run_shell(self, plan: Plan, attempt: "Attempt") -> int:
         from launcher.backends.local.gpus import GpuLease, gpus_needed
 
         job, lease = plan.jobs[0], GpuLease()
@@ -131,11 +132,11 @@ class LocalBackend(Backend):
                 number=0,
                 gpus=tuple(lease.devices),
                 environment=job_environment(self.hidden),
-                attempt=attempt,
-                log=attempt / "launch.log",
+                attempt=Path(attempt.folder),
+                log=Path(attempt.launch_log(attempt.command)),
                 is_interactive=True,
             )
-            sandbox = describe_sandbox(plan, job, job.steps[0], str(attempt))
+            sandbox = describe_sandbox(plan, job, job.steps[0], attempt)
             return runtime_as(LocalRuntime, sandbox.runtime).start(sandbox, node).wait()
 
     def enter(

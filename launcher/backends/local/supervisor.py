@@ -6,14 +6,16 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import cast
 
+from launcher.agent.attempt.workdir import Spares
+from launcher.agent.scheduler import Pool, Scheduler
+from launcher.agent.specs import TaskSpec
 from launcher.backends import get_backend
 from launcher.backends.local.gpus import GpuLease, gpus_needed
-from launcher.backends.local.shard import Loop, NodeStarter, Orders, Shard
+from launcher.backends.local.shard import LocalDriver, NodeStarter, Orders
 from launcher.plan.jobs import Job, scheduled_work
-from launcher.sandbox.scheduler import Pool, Scheduler, Work
+from launcher.plan.task_spec import describe_task
 
 HEARTBEAT = 10  # seconds; the heartbeat is for other machines, which may not see our lock
 CPUS = os.cpu_count() or 1
@@ -27,8 +29,8 @@ class Supervisor(Pool):
         self._backend = cast(NodeStarter, get_backend(plan.cluster))
         self._jobs = {job.task.name: job for job in plan.jobs}
         self._cancel_marker = plan.folder.cancel_marker(plan.submission)
-        self._unstarted = {name: len(job.shards) for name, job in self._jobs.items()}
-        self._idle_loops = {name: SimpleQueue[Loop]() for name in self._jobs}
+        self._specs: dict[str, TaskSpec] = {}
+        self._spares = {name: Spares(len(job.shards)) for name, job in self._jobs.items()}
         self._last_beat = time.monotonic()
 
     def run(self) -> None:
@@ -36,8 +38,9 @@ class Supervisor(Pool):
             signal.signal(number, lambda *_: self._cancel_marker.touch())
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # tasks inherit the mask
         self._orders.plan.files.supervisor_pid.write_text(f"{os.getpid()}\n")
-        tasks = [Work(**each) for each in scheduled_work(self._orders.plan, SHARDS_AT_ONCE)]
-        Scheduler(tasks, self, RUNNING_AT_ONCE).run()
+        Scheduler(scheduled_work(self._orders.plan, SHARDS_AT_ONCE), self, RUNNING_AT_ONCE).run()
+        for spares in self._spares.values():
+            spares.delete()
 
     def is_open(self) -> bool:
         if time.monotonic() - self._last_beat > HEARTBEAT:
@@ -50,24 +53,15 @@ class Supervisor(Pool):
         job, lease = self._jobs[task], GpuLease()
         if self._backend.uses_local_gpus and not lease.acquire(gpus_needed(job.steps)):
             return None
-        idle = self._idle_loops[task]
-        loop = None if idle.empty() else idle.get()
-        self._unstarted[task] -= 1  # after taking a loop, because at zero other threads close the idle ones
-        return partial(self._run_shard, job, lease, loop)
+        if task not in self._specs:
+            self._specs[task] = describe_task(self._orders.plan, job)
+        return partial(self._run_shard, job, lease)
 
-    def _run_shard(self, job: Job, lease: GpuLease, loop: Loop | None, number: int) -> bool:
-        orders, task = self._orders, job.task.name
-        shard = Shard(orders, self._backend, job, number, lease.devices)
+    def _run_shard(self, job: Job, lease: GpuLease, number: int) -> bool:
+        driver, task = LocalDriver(self._orders, self._backend, job, lease.devices), job.task.name
         with closing(lease):
-            loop = loop or Loop(orders.plan, task, orders.environment)
             try:
-                succeeded = shard.run(loop)
-            except ConnectionError:
-                if loop.close() < 0:
-                    raise
-                return False  # the loop could not write its records, and has logged why
-        self._idle_loops[task].put(loop)
-        with suppress(Empty):
-            while not self._unstarted[task]:
-                self._idle_loops[task].get_nowait().close()
-        return succeeded
+                return driver.run_shard(self._specs[task], number, self._spares[task])
+            except OSError as error:  # not even its records can be written
+                os.write(2, f"{error}\n".encode(errors="replace"))
+                return False

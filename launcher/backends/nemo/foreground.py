@@ -1,20 +1,16 @@
 """Runs one staged task as a job of the user's own LocalExecutor experiment, with the task's exit code."""
 
-import os
 import sys
 import threading
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
-from launcher.backends import get_backend
 from launcher.backends.local.shard import Orders
 from launcher.backends.local.supervisor import Supervisor
 from launcher.plan.jobs import Plan
 from launcher.plan.private import private_values
 from launcher.store.attempts import latest_attempt
-from launcher.store.library import copy_library
 from launcher.transport.environment import job_environment
 
 
@@ -41,12 +37,6 @@ def _relay_logs(shard_folder: Path, is_over: threading.Event) -> None:
 
 def run_staged(staged: Staged) -> int:
     plan = staged.plan
-    # An earlier release staged this task. Its scripts do not work with this supervisor, so replace them.
-    if not plan.target.is_one_machine:
-        plan = replace(plan, target=replace(plan.target, is_one_machine=True))
-        copy_library(plan.files.library)
-        for path, text in get_backend(plan.cluster).render(plan).items():
-            path.write_bytes(os.fsencode(text))
     job = plan.jobs[0]
     for parent in staged.parents:
         attempt = latest_attempt(plan.folder.task_records(parent) / "0")

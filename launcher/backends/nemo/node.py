@@ -84,7 +84,7 @@ class NemoNode:
         from nemo_run.run.torchx_backend.runner import get_runner
 
         # nemo-run fills in a command as a Python template.
-        path, folder = (str(each).replace("$", "$$") for each in (plan.files.library, self._folder))
+        path, folder = (str(each).replace("$", "$$") for each in (plan.scripts, self._folder))
         executor.assign(name, str(_home(plan) / "experiments" / name), task_id=name, task_dir="job")
         self._job = Job(name, Script(f"{path}/nemo/node.sh", args=[folder]), executor)
         self._job.prepare(serialize_metadata_for_scripts=False)

@@ -1,4 +1,4 @@
-"""SlurmExecutor: nemo-run queues each job, held, and the usual submit script links and releases them."""
+"""SlurmExecutor: nemo-run queues each job, held, and the usual submission links and releases them."""
 
 import json
 import subprocess
@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from launcher.agent.login.submit import Adoption, SubmitOrders
 from launcher.backends.base import Survey
 from launcher.backends.nemo.executors import (
     NOT_FOR_A_SHELL,
@@ -25,7 +26,7 @@ from launcher.errors import InputError, Problem, TargetError
 from launcher.model.pipeline import Pipeline, Resolution, Resources
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.private import PrivateValues
-from launcher.plan.shell import assignments, quote
+from launcher.plan.shell import quote
 from launcher.python import python_command
 from launcher.store.paths import launcher_home
 from launcher.store.runs import RunRecord
@@ -116,12 +117,9 @@ class NemoSlurmBackend(SlurmBackend):
             raise InputError(problems)
         return survey
 
-    def _before_submitting(self, plan: Plan) -> list[str]:
-        return [
-            "# nemo-run has queued the tasks' jobs, with the options of their batch scripts.",
-            assignments(name_ending=f".{plan.submission}.{plan.run_id}", nemo_complaint=complaint_file(plan)),
-            f"source {quote(plan.files.library / 'nemo/submit.sh')} || exit",
-        ]
+    def _orders(self, plan: Plan) -> SubmitOrders:
+        adoption = Adoption(f".{plan.submission}.{plan.run_id}", str(complaint_file(plan)))
+        return super()._orders(plan)._replace(adoption=adoption)
 
     def submit(self, plan: Plan, run: RunRecord, private: PrivateValues, lock: int) -> None:
         """Submits from a child process: nemo-run has global state, and gives sbatch its whole environment."""

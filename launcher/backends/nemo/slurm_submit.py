@@ -10,12 +10,13 @@ from typing import Any
 
 import msgspec
 
+from launcher.agent.login.job_folder import write_line
 from launcher.backends.nemo.executors import NOT_FOR_A_SHELL, executor_fields
 from launcher.backends.nemo.package import describe_error, import_nemo_run
 from launcher.backends.nemo.slurm import complaint_file, describe_job
 from launcher.backends.slurm import SlurmBackend
 from launcher.backends.slurm.script import job_name
-from launcher.backends.slurm.submit_script import array_pieces
+from launcher.backends.slurm.submit_orders import array_pieces
 from launcher.errors import LauncherError
 from launcher.plan.jobs import Plan
 from launcher.plan.private import PrivateValues
@@ -79,10 +80,8 @@ def _submit(plan: Plan, run: RunRecord, private: PrivateValues, lock: int) -> No
     except (Exception, SystemExit) as error:  # it exits when it cannot log in
         traceback.print_exc()
         said = "it could not log in" if isinstance(error, SystemExit) else describe_error(error)
-        # The submit script still looks up the queued jobs, and cancels them all if one is missing.
-        backend.transport.call(
-            "login/slurm.sh:sb_write_line", complaint_file(plan), f"through nemo-run: {said}"
-        )
+        # The submission still looks up the queued jobs, and cancels them all if one is missing.
+        backend.transport.ask(write_line, str(complaint_file(plan)), f"through nemo-run: {said}")
     backend.submit(plan, run, private, lock)  # links the held jobs, and releases them
 
 

@@ -175,7 +175,7 @@ class SupervisedBackend(LocalBackend):
         if self._name == "SkypilotExecutor" and "cluster_name" not in fields:
             fields.setdefault("autodown", True)  # each attempt brings up a cluster of its own
         if self._kind.uses_docker:
-            folders = (plan.folder.root, plan.cache)
+            folders = (plan.folder.root, plan.cache, plan.target.library)
             fields["volumes"] = [*fields.get("volumes", ()), *(f"{each}:{each}" for each in folders)]
             options: dict[str, Any] = {"user": f"{os.getuid()}:{os.getgid()}", "init": True, "entrypoint": ""}
             if node.gpus:

@@ -4,10 +4,12 @@ import os
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from launcher.agent.login import site
+from launcher.agent.login.submit import SubmitOrders, start_submission
 from launcher.backends.base import Backend, Place, Survey
 from launcher.backends.slurm.preparation_scripts import (
     option_if_refused,
@@ -15,8 +17,13 @@ from launcher.backends.slurm.preparation_scripts import (
     render_preparations,
     with_assumed_images,
 )
-from launcher.backends.slurm.script import command_line_options, render_batch_script
-from launcher.backends.slurm.submit_script import array_pieces, render_submit_script
+from launcher.backends.slurm.script import (
+    command_line_options,
+    render_batch_script,
+    render_job_spec,
+    spec_file,
+)
+from launcher.backends.slurm.submit_orders import array_pieces, order_jobs, render_orders
 from launcher.errors import Notify, TargetError
 from launcher.model.pipeline import Pipeline
 from launcher.plan.images import is_image_file
@@ -26,9 +33,11 @@ from launcher.plan.private import PrivateValues, secret_names
 from launcher.runtimes import container_runtimes, fittest_first, get_runtime
 from launcher.runtimes.base import SlurmRuntime
 from launcher.store.runs import Image, RunRecord
-from launcher.transport.calls import Call
+from launcher.transport.base import no_python
+from launcher.transport.questions import Question
 
 if TYPE_CHECKING:
+    from launcher.agent.attempt.folder import Attempt
     from launcher.backends.slurm.monitor import SlurmMonitor
     from launcher.backends.slurm.queue import Queue
     from launcher.store.snapshot import Snapshot
@@ -54,43 +63,44 @@ class SlurmBackend(Backend):
 
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: "Snapshot | None") -> Survey:
         has_containers = any(program.resources.container for _, program in programs_of(pipeline))
-        calls = [Call("login/slurm.sh:sb_survey_slurm", any(task.resources.array for task in pipeline.tasks))]
         detects = has_containers and not (self.cluster.runtime and self.has_allocation)
-        for each in fittest_first(self._candidates(), pipeline) if detects else ():
-            calls.append(Call("login/slurm.sh:sb_detect_runtime", each.name, each.detection))
-        survey, answers = self._ask_target(paths, snapshot, calls)
-        if "no_slurm" in answers:
+        detections = {
+            each.name: each.detection for each in fittest_first(self._candidates(), pipeline) if detects
+        }
+        has_arrays = any(task.resources.array for task in pipeline.tasks)
+        question = Question(site.survey_slurm, self.cluster.python, has_arrays, detections)
+        survey, facts = self._ask_target(paths, snapshot, [question]), question.answer
+        if not facts.has_slurm:
             fix = (
                 "set the cluster's `host` to its login node"
                 if self.cluster.host is None
                 else "check that the cluster's `host` is a Slurm login node"
             )
             raise TargetError(f"there is no sbatch on {self.transport.name}; {fix}, or use --cluster local")
+        if not facts.has_python:
+            raise no_python(self.transport.name, self.cluster.python)
         # A runtime that the profile names is trusted: it may be installed on the compute nodes alone.
-        runtime = self.cluster.runtime or answers.get("runtime")
+        runtime = self.cluster.runtime or facts.runtime
         if has_containers and runtime is None:
             raise TargetError(
                 f"a task names a container, and {self.transport.name} has none of "
                 f"{', '.join(each.name for each in self._candidates())}; if the compute nodes have one, "
                 "name it with --runtime, or pass --runtime host to run the task without a container"
             )
-        if detects and "runtime" not in answers and self._candidates()[0].is_needed_to_submit:
+        if detects and not facts.runtime and self._candidates()[0].is_needed_to_submit:
             raise TargetError(f"{self.transport.name} has no {runtime}; {self._candidates()[0].install_hint}")
-        limits = [int(limit) for limit in answers.get("array_limits", "").split()]
-        if 0 in limits:
+        if 0 in facts.array_limits:
             raise TargetError(
                 "this cluster allows no job arrays (MaxArraySize is 0); replace the task's `array` or "
                 "`sweep` with separate tasks"
             )
-        size = min(limits, default=survey.target.max_array_size)
+        size = min(facts.array_limits, default=survey.target.max_array_size)
         return survey._replace(target=replace(survey.target, runtime=runtime, max_array_size=size))
 
-    def _ask_target(
-        self, paths: list[str], snapshot: "Snapshot | None", calls: list[Call]
-    ) -> tuple[Survey, dict[str, str]]:
+    def _ask_target(self, paths: list[str], snapshot: "Snapshot | None", more: list[Question[Any]]) -> Survey:
         from launcher.backends.survey import survey_target
 
-        return survey_target(self.cluster, self.transport, paths, snapshot, calls)
+        return survey_target(self.cluster, self.transport, paths, snapshot, more)
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
         """Resolves each image. One that is returned with `import_for` set is imported later, by a job."""
@@ -125,56 +135,46 @@ class SlurmBackend(Backend):
 
     def render(self, plan: Plan) -> dict[Path, str]:
         plan = with_assumed_images(plan)
-        scripts = render_preparations(plan) | {
-            plan.files.batch_script(job.task.name): render_batch_script(plan, job) for job in plan.jobs
-        }
-        submit_script = render_submit_script(plan, self._before_submitting(plan))
-        return scripts | super().render(plan) | {plan.files.submit_script: submit_script}
+        files = render_preparations(plan)
+        for job in plan.jobs:
+            files[plan.files.batch_script(job.task.name)] = render_batch_script(plan, job)
+            files[spec_file(plan, job.task.name)] = render_job_spec(plan, job)
+        return files | super().render(plan) | {plan.files.submit_orders: render_orders(self._orders(plan))}
 
-    def _before_submitting(self, plan: Plan) -> list[str]:
-        """Lines of bash for the submit script, to run before its first job."""
-        return []
+    def _orders(self, plan: Plan) -> SubmitOrders:
+        return order_jobs(plan)
 
     def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
         from launcher.backends.slurm.queue import tidy_complaint
 
-        calls = []
+        trials: list[tuple[str, str, Question[str | None]]] = []  # with the task, and how a refusal begins
         for job in plan.jobs:
             indices = next(iter(array_pieces(job, plan.target.max_array_size).values()))
-            options = [f"--array={indices}"] if indices else []
-            calls.append(
-                Call("login/slurm.sh:sb_try_job", job.task.name, render_batch_script(plan, job), *options)
-            )
+            trial = site.Trial(render_batch_script(plan, job), [[f"--array={indices}"] if indices else []])
+            trials.append((job.task.name, "", Question(site.refusal_of, trial)))
             if self.cluster.prepare_on not in (None, LOGIN):  # last, so that its refusal is the one reported
-                options = command_line_options(preparation_options(plan, job))
-                calls.append(
-                    Call(
-                        "login/slurm.sh:sb_try_preparation",
-                        job.task.name,
-                        option_if_refused(plan, job),
-                        *options,
-                    )
-                )
-        answers = self.transport.call_all(calls, timeout=600)
-        for job in plan.jobs:
-            said = answers.get(job.task.name)
-            yield job.task.name, None if said is None else tidy_complaint(said)
+                options = [*command_line_options(preparation_options(plan, job)), "--wrap=:"]
+                trial = site.Trial("", [options, [*options, *filter(None, [option_if_refused(plan, job)])]])
+                start = "for the job that fetches its image or reqs (prepare_on): "
+                trials.append((job.task.name, start, Question(site.refusal_of, trial)))
+        self.transport.settle([question for _, _, question in trials], timeout=600)
+        refusals = {
+            task: tidy_complaint(start + each.answer)
+            for task, start, each in trials
+            if each.answer is not None
+        }
+        return ((job.task.name, refusals.get(job.task.name)) for job in plan.jobs)
 
     def submit(self, plan: Plan, run: RunRecord, private: PrivateValues, lock: int) -> None:
         from launcher.backends.slurm.queue import parse_ledger, tidy_complaint
 
-        ledger = plan.folder.ledger(plan.submission)
-        log = plan.folder.backend_log(f"submit-{plan.submission}")
-        calls = [
-            Call("login/slurm.sh:sb_open_ledger", ledger),
-            *store_secrets(plan, private),
-            Call("login/slurm.sh:sb_run_submit_script", plan.files.submit_script, ledger, log),
-        ]
-        answers = self.transport.call_all(calls, timeout=None)
-        text = answers.get("ledger", "") + "\n"
+        orders, log = str(plan.files.submit_orders), str(plan.folder.backend_log(f"submit-{plan.submission}"))
+        ledger, said = self.transport.ask_patiently(
+            start_submission, orders, plan.target.library, log, secret_files(plan, private)
+        )
         if self.transport.is_remote:
-            run.folder.ledger(plan.submission).write_bytes(os.fsencode(text.lstrip()))
-        outcome = parse_ledger(text)
+            run.folder.ledger(plan.submission).write_bytes(os.fsencode(ledger))
+        outcome = parse_ledger(ledger)
         if outcome.refusal:
             task, message = outcome.refusal
             what = "the pipeline" if task == "-" else f"task {task}"
@@ -183,14 +183,12 @@ class SlurmBackend(Backend):
             raise TargetError(f"Slurm refused {what}, so nothing is queued: {tidy_complaint(message)}")
         if not outcome.is_complete:
             self.monitor(run).cancel()
-            raise TargetError(
-                f"the run could not be submitted: {answers.get('log') or 'its folder cannot be written'}"
-            )
+            raise TargetError(f"the run could not be submitted: {said or 'its folder cannot be written'}")
 
-    def _run_shell(self, plan: Plan, attempt: Path) -> int:
+    def _run_shell(self, plan: Plan, attempt: "Attempt") -> int:
         from launcher.backends.slurm.shell import salloc_command
 
-        return self.transport.interactive(salloc_command(plan, attempt))
+        return self.transport.interactive(salloc_command(plan, Path(attempt.folder)))
 
     def enter(
         self, run: RunRecord, place: Place, script: Path, arguments: list[str], *, terminal: bool
@@ -210,7 +208,7 @@ class SlurmBackend(Backend):
             "--chdir=/",
             "--pty" if terminal else "--unbuffered",
         ]
-        # All of the node's GPUs; see sb_reach_every_gpu in slurm/job.sh.
+        # All of the node's GPUs; see JobDriver._reach_every_gpu.
         has_gpus = place.attempt.gpus and self.cluster.gpu_option != "none"
         settings = ["env", "SLURM_GPUS_PER_SOCKET=1"] if has_gpus else []
         return [*settings, "srun", *job, *options, "bash", str(script), *arguments]
@@ -229,12 +227,11 @@ class SlurmBackend(Backend):
         return kind(run, self.transport, self._queue)
 
 
-def store_secrets(plan: Plan, private: PrivateValues) -> Iterator[Call]:
-    files = {
-        plan.folder.secret_file(job.task.name, step.secrets_name): step.program
+def secret_files(plan: Plan, private: PrivateValues) -> dict[str, str]:
+    """The content of each, by its path."""
+    return {
+        str(plan.folder.secret_file(job.task.name, step.secrets_name)): private.input_for(step.program)
         for job in (*plan.jobs, *(each.install for each in plan_preparations(plan) if each.install))
         for step in job.steps
         if secret_names(step.program, plan.global_vars)
     }
-    for path, program in files.items():
-        yield Call("login/slurm.sh:sb_store_secrets", path, *private.records_for(program))

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from launcher.agent.login.queue import cancel_jobs, clear_run, failed_nodes, remove_secrets
 from launcher.backends.slurm.preparation_states import PreparationStates
 from launcher.backends.slurm.queue import (
     FAULTS,
@@ -32,7 +33,6 @@ from launcher.store.final_status import has_status
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, is_held, load_run
 from launcher.transport.base import NoSuchFolder, Transport
-from launcher.transport.calls import Call
 
 SLOWEST_POLL = 30.0
 SLOWEST_SYNC = 5.0
@@ -131,14 +131,15 @@ class SlurmMonitor(Monitor):
     def _notice_abandonment(self, is_submitting: bool) -> None:
         """Cancels a submission whose ledger has stopped growing.
 
-        The submit script outlives its launcher, so a free lock alone does not show that the script is dead.
+        The submission's process outlives its launcher, so a free lock alone does not show that the script is
+        dead.
         """
         if self._ledger.is_complete or is_submitting or not self.run.latest.has_jobs:
             return
         path = self.folder.ledger(self.run.latest.number)
         last_sign = path.stat().st_mtime if path.exists() else self.run.latest.created - SUBMIT_LAG + 3
         if time.time() - last_sign > SUBMIT_LAG:
-            self.cancel()  # the cancel marker also stops a submit script that was only slow
+            self.cancel()  # the cancel marker also stops a submission's process that was only slow
             self._is_abandoned = True
 
     def _ask(self) -> None:
@@ -156,8 +157,9 @@ class SlurmMonitor(Monitor):
         for key, sighting in found.items():
             if sighting.is_held_by_fault and sighting.restarts > MOST_RELEASES:
                 self._to_give_up.add(key)  # cancel it, or its dependents would wait forever
-                host = self._transport.call("login/slurm.sh:sb_report_failed_nodes", key)["nodes"]
-                sighting = replace(sighting, state=STUCK, host=", ".join(host.split()))
+                sighting = replace(
+                    sighting, state=STUCK, host=", ".join(self._transport.ask(failed_nodes, key))
+                )
             elif key in before and before[key].state == STUCK:
                 continue
             is_same = key in before and before[key].state == sighting.state
@@ -239,17 +241,15 @@ class SlurmMonitor(Monitor):
 
     def cancel(self, tasks: Sequence[str] = ()) -> None:
         number, names = self.run.latest.number, tasks or [""]  # the whole run's marker has no task name
-        ids = [piece.job_id for task in tasks for piece in self._pieces.get(task, ())] if tasks else ["all"]
-        markers = (self._job_folder.cancel_marker(number, name) for name in names)
-        answers = self._transport.call(
-            "login/monitor.sh:sb_cancel", self._name_ending, ",".join(ids), *markers
-        )
+        ids = [piece.job_id for task in tasks for piece in self._pieces.get(task, ())] if tasks else None
+        markers = [str(self._job_folder.cancel_marker(number, name)) for name in names]
+        error = self._transport.ask(cancel_jobs, self._name_ending, ids, markers)
         for name in names:  # an existing marker keeps its time, which tells the job when the cancel came
             with contextlib.suppress(FileExistsError):
                 self.folder.cancel_marker(number, name).touch(exist_ok=False)
-        if "error" in answers:
+        if error is not None:
             what = "task" if tasks else "run"
-            raise TargetError(f"Slurm could not cancel the {what}: {answers['error'].strip()}; try again")
+            raise TargetError(f"Slurm could not cancel the {what}: {error}; try again")
 
     def _is_superseded(self) -> bool:
         """Whether the run has been resumed. The secrets in its folder then belong to the new submission."""
@@ -259,9 +259,9 @@ class SlurmMonitor(Monitor):
         wanted = self.run.latest.with_secrets
         fresh = [task for task in tasks if task in wanted and task not in self._forgotten_secrets]
         if fresh and not self._is_superseded():
-            prefixes = (self._job_folder.secret_file(task, "") for task in fresh)
+            prefixes = [str(self._job_folder.secret_file(task, "")) for task in fresh]
             with contextlib.suppress(TargetError):
-                self._transport.call("login/monitor.sh:sb_remove_task_secrets", *prefixes)
+                self._transport.ask(remove_secrets, prefixes)
                 self._forgotten_secrets.update(fresh)
 
     def clear(self, *, succeeded: bool) -> bool:
@@ -269,11 +269,10 @@ class SlurmMonitor(Monitor):
             return False
         if succeeded and not self.run.latest.with_secrets:
             return True
-        calls = [Call("lib/delete.sh:sb_delete_tree", self._job_folder.secrets)]
-        if not succeeded:
-            calls.append(Call("login/monitor.sh:sb_clear_queue", self._name_ending))
         try:
-            return "error" not in self._transport.call_all(calls)
+            return self._transport.ask(
+                clear_run, str(self._job_folder.secrets), None if succeeded else self._name_ending
+            )
         except TargetError as error:
             self.trouble = str(error)
             return False

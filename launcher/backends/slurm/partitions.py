@@ -1,5 +1,6 @@
 """Explains a job that Slurm refused: what it requested, in which partition, and what that partition has."""
 
+from launcher.agent.login.site import node_kinds
 from launcher.backends.slurm.script import allocation_options, command_line_options
 from launcher.errors import TargetError
 from launcher.model.pipeline import Resolution, Resources
@@ -34,7 +35,7 @@ def explain_fit(resolution: Resolution, key: str, wants: Resources, transport: T
 def _node_kinds(transport: Transport) -> list[list[str]]:
     """Empty if sinfo fails, so that the refusal is still reported, without these details."""
     try:
-        listing = transport.call("login/slurm.sh:sb_report_node_kinds")["nodes"]
+        listing = transport.ask(node_kinds)
     except TargetError:
         return []
     return [row for line in listing.splitlines() if len(row := line.split("|")) == 7]

@@ -6,14 +6,24 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from launcher.backends.slurm.script import allocation_options, batch_script, output_pattern, slurm_memory
+from launcher.agent import wire
+from launcher.agent.prepare import ImageImport, Install, PreparationSpec
+from launcher.backends.slurm.script import (
+    agent_command,
+    allocation_options,
+    batch_script,
+    container_lines,
+    describe_slurm_task,
+    output_pattern,
+    slurm_memory,
+    spec_file,
+)
 from launcher.model.pipeline import Resources
-from launcher.plan.images import cached_image_path, image_arguments, is_image_file
+from launcher.plan.images import is_image_file, wanted_image
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
-from launcher.plan.private import node_variable_names
 from launcher.plan.sandbox import describe_sandbox
-from launcher.plan.shell import assignments, join, quote
+from launcher.plan.shell import join, quote
 from launcher.plan.task_file import render_task_files
 from launcher.runtimes import get_runtime, runtime_as
 from launcher.runtimes.base import SlurmRuntime
@@ -36,7 +46,9 @@ def with_assumed_images(plan: Plan) -> Plan:
     import_for = None if plan.cluster.prepare_on == LOGIN else "ARCHITECTURE"
     assumed = {
         name: Image(
-            cached_image_path(plan.target.base, kind, f"DIGEST_{number}", "ARCHITECTURE"), None, import_for
+            wanted_image(plan.target.base, kind, name, "ARCHITECTURE").file(f"DIGEST_{number}"),
+            None,
+            import_for,
         )
         for number, name in enumerate(unknown, 1)
     }
@@ -47,6 +59,7 @@ def render_preparations(plan: Plan) -> dict[Path, str]:
     files, preparations = {}, plan_preparations(plan)
     for each in preparations:
         files[plan.files.batch_script(each.name)] = render_preparation_script(plan, each)
+        files[spec_file(plan, each.name)] = wire.dumps(_describe(plan, each)) + "\n"
         if each.install:
             files |= render_task_files(plan, each.install)
     if preparations:
@@ -86,13 +99,12 @@ def prepare_in_allocation(plan: Plan, secrets: Path) -> Iterator[str]:
 
 def render_preparation_script(plan: Plan, preparation: Preparation) -> str:
     options = {} if plan.cluster.prepare_on == LOGIN else preparation_options(plan, preparation.model)
-    lines = [
-        assignments(outcome=outcome_stem(plan.folder, plan.submission, preparation.name)),
-        assignments(cancel_marker=plan.folder.cancel_marker(plan.submission)),
-        f"source {quote(plan.files.library / 'slurm/prepare.sh')} || exit",
-        *(_install(plan, preparation.install) if preparation.install else _import(plan, preparation.image)),
-    ]
-    return batch_script(options, lines)
+    start = f"exec {agent_command(plan, 'prepare', spec_file(plan, preparation.name))}"
+    if preparation.install:
+        return batch_script(
+            options, [f"[[ $1 == step ]] || {start}", "", *_install(plan, preparation.install)]
+        )
+    return batch_script(options, [start])
 
 
 def preparation_options(plan: Plan, model: Job) -> dict[str, str | None]:
@@ -151,13 +163,20 @@ def option_choices(plan: Plan, preparation: Preparation) -> list[list[str]]:
     return [[*floor, *more] for floor in floors for more in ([[], [needed]] if needed else [[]])]
 
 
-def _import(plan: Plan, name: str | None) -> Iterator[str]:
-    kind = get_runtime(plan.target.runtime or "host").image_format
-    assert name and kind
-    image = plan.target.images[name]
-    yield join(["sb_select_image", *image_arguments(plan.target.base, kind, name, image.import_for or "")])
-    yield assignments(reference=image.reference, **({"digest": image.digest} if image.digest else {}))
-    yield "sb_prepare_image"
+def _describe(plan: Plan, preparation: Preparation) -> PreparationSpec:
+    image, install = None, None
+    if job := preparation.install:
+        install = Install(
+            describe_slurm_task(plan, job, plan.files.batch_script(preparation.name)), [*job.shards]
+        )
+    else:
+        kind, name = get_runtime(plan.target.runtime or "host").image_format, preparation.image
+        assert name and kind
+        known = plan.target.images[name]
+        wanted = wanted_image(plan.target.base, kind, name, known.import_for or "")
+        image = ImageImport(wanted._replace(digest=known.digest or wanted.digest), known.reference)
+    stem = outcome_stem(plan.folder, plan.submission, preparation.name)
+    return PreparationSpec(str(stem), str(plan.folder.cancel_marker(plan.submission)), image, install)
 
 
 def _install(plan: Plan, job: Job) -> Iterator[str]:
@@ -166,12 +185,5 @@ def _install(plan: Plan, job: Job) -> Iterator[str]:
     # pyxis works only through srun. There is none here, so enroot, which pyxis wraps, is called directly.
     direct = runtime_as(SlurmRuntime, runtime.image_format.tool if runtime.image_format else runtime.name)
     recipe = direct.srun(sandbox, sandbox.entry_command())
-    yield f"source {quote(plan.files.task_file(job.task.name))} || exit"
-    yield "sb_exec_step() {"
-    if sandbox.image:
-        yield f"  {assignments(node_variables=node_variable_names(job.task))}"
-        yield "  sb_keep_only_runtime_variables"
-    yield from (f"  {line}" for line in recipe.setup)
-    yield f"  exec {join(recipe.command)}"
-    yield "}"
-    yield f"sb_prepare_requirements {join(job.shards)}"
+    yield from (*container_lines(plan, job, job.steps[0]), *recipe.setup)
+    yield f"exec {join(recipe.command)}"

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from launcher.agent import files
+from launcher.agent.login.queue import QueueReport, query_queue
 from launcher.errors import TargetError
 from launcher.model.ranges import parse_ranges
 from launcher.model.states import Cause
-from launcher.transport.base import Answers, Transport
+from launcher.transport.base import Transport
 
 JOB = re.compile(r"(\d+)(?:_(\d+)|_\[([\d,:%-]+)\])?")
 STUCK = "STUCK"  # our own state: Slurm held the job after failed launches, and we gave up on it
@@ -81,7 +83,7 @@ class Queue:
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._answers: Answers | TargetError = {}
+        self._report: QueueReport | TargetError = QueueReport("", "", None)
         self._used_by: set[object] | None = None
 
     def ask(
@@ -89,18 +91,19 @@ class Queue:
     ) -> tuple[str, str]:
         """Returns what squeue prints, and what sacct prints about the `forgotten` jobs."""
         if self._used_by is None or asker in self._used_by or hasten or cancel or forgotten:
-            lists = (",".join(sorted(jobs)) for jobs in (hasten, cancel, forgotten))
             try:
-                self._answers = self._transport.call("login/monitor.sh:sb_query_queue", *lists)
+                self._report = self._transport.ask(
+                    query_queue, sorted(hasten), sorted(cancel), sorted(forgotten)
+                )
             except TargetError as error:
-                self._answers = error
+                self._report = error
             self._used_by = set()  # only now, because Ctrl-C may have cut the query short
         self._used_by.add(asker)
-        if isinstance(self._answers, TargetError):
-            raise self._answers
-        if "error" in self._answers:
-            raise TargetError(f"squeue failed: {self._answers['error'].strip()}")
-        return self._answers["queue"], self._answers.get("history", "")
+        if isinstance(self._report, TargetError):
+            raise self._report
+        if self._report.error is not None:
+            raise TargetError(f"squeue failed: {self._report.error}")
+        return self._report.queue, self._report.history
 
 
 def tidy_complaint(complaint: str) -> str:
@@ -123,10 +126,7 @@ def parse_ledger(text: str) -> Ledger:
 
 
 def read_ledger(path: Path) -> Ledger:
-    try:
-        return parse_ledger(path.read_text(errors="replace"))
-    except FileNotFoundError:
-        return Ledger([], is_complete=False, refusal=None)
+    return parse_ledger(files.read(str(path)).decode(errors="replace"))
 
 
 def job_keys(text: str) -> list[str]:

@@ -2,18 +2,24 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
+from launcher.agent import wire
+from launcher.agent.drivers.job import JobTask
+from launcher.agent.drivers.srun import SlurmTask
 from launcher.model.pipeline import Resources
 from launcher.model.units import slurm_time
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.private import node_variable_names
-from launcher.plan.sandbox import Sandbox, describe_sandbox
+from launcher.plan.sandbox import describe_sandbox
 from launcher.plan.shell import Quoted, assignments, join, quote
 from launcher.plan.steps import Step
+from launcher.plan.task_file import binds_gpus
+from launcher.plan.task_spec import describe_task
 from launcher.runtimes import get_runtime, runtime_as
 from launcher.runtimes.base import SlurmRuntime
 
-NODELIST = Quoted('"--nodelist=$sb_nodelist"')
+AGENT_OPTIONS = Quoted('"${@:3}"')  # those that the agent adds for this attempt
 
 
 def slurm_memory(mib: int) -> str:
@@ -76,51 +82,57 @@ def output_pattern(plan: Plan) -> str:
 
 def batch_options(plan: Plan, job: Job) -> dict[str, str | None]:
     return allocation_options(job.allocation, plan.cluster.gpu_option) | {
-        "requeue": None,  # for a launch that fails; see sb_forbid_requeue
+        "requeue": None,  # for a launch that fails; see JobDriver.forbid_requeue
         "output": output_pattern(plan),
         "open-mode": "append",
     }
 
 
-def render_batch_script(plan: Plan, job: Job) -> str:
-    def place(step: Step, _: Sandbox) -> tuple[list[str], list[str]]:
-        setup = ["sb_forget_cpus_per_task", choose_nodes(step)] if len(job.steps) > 1 else []
-        return setup, _placement(job, step)
+def agent_command(plan: Plan, command: str, *arguments: object) -> str:
+    """Bash that runs a command of agent/main.py."""
+    return join([plan.cluster.python, "-I", "-S", plan.target.library, command, *arguments])
 
-    gres = (job.allocation.additional_parameters.get("gres") or "").split(",")
+
+def spec_file(plan: Plan, name: str) -> Path:
+    return plan.files.root / f"{name}.job.json"
+
+
+def render_batch_script(plan: Plan, job: Job) -> str:
+    # An array above MaxArraySize is split. Each piece counts from 0, and gets its first shard as $1.
+    shard = Quoted("$((SLURM_ARRAY_TASK_ID + ${1:-0}))") if job.task.resources.array else 0
+    # Steps that overlap divide the job's CPUs among themselves; see rank/cpus.sh.
+    setup = ["unset SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK"] * (len(job.steps) > 1)
     lines = [
-        assignments(other_gres=",".join(each for each in gres if each.partition(":")[0] != "gpu")),
-        *driver_lines(plan, job, "slurm/job.sh", place),
-        *gates_in_image(plan, job, []),
+        f"[[ $1 == step ]] || exec {agent_command(plan, 'job', spec_file(plan, job.task.name), shard)}",
         "",
-        # An array above MaxArraySize is split. Each piece counts from 0, and gets its first shard as $1.
-        "sb_run_job $((SLURM_ARRAY_TASK_ID + ${1:-0}))" if job.task.resources.array else "sb_run_job 0",
+        *step_lines(plan, job, lambda step: _placement(job, step), setup),
     ]
     return batch_script(batch_options(plan, job), lines)
 
 
-def driver_lines(
-    plan: Plan, job: Job, driver: str, place: Callable[[Step, Sandbox], tuple[list[str], list[str]]]
-) -> Iterator[str]:
-    """Loads the driver and defines its sb_exec_step. `place` gives a step's setup lines and srun options."""
+def render_job_spec(plan: Plan, job: Job) -> str:
+    gres = (job.allocation.additional_parameters.get("gres") or "").split(",")
+    other_gres = ",".join(each for each in gres if each.partition(":")[0] != "gpu")
+    slurm = describe_slurm_task(plan, job, plan.files.batch_script(job.task.name))
+    return wire.dumps(JobTask(slurm, binds_gpus(job), other_gres)) + "\n"
+
+
+def describe_slurm_task(plan: Plan, job: Job, script: Path) -> SlurmTask:
     runtimes = dict.fromkeys(plan.runtime_of(step.program) for step in job.steps)
-    yield f"source {quote(plan.files.task_file(job.task.name))} || exit"
-    yield f"source {quote(plan.files.library / driver)} || exit"
-    yield assignments(runtimes_to_sweep=[name for name in runtimes if get_runtime(name).image_format])
-    yield from ("", "sb_exec_step() {", "  case $1 in")
+    to_sweep = [name for name in runtimes if get_runtime(name).image_format]
+    return SlurmTask(describe_task(plan, job), str(script), plan.target.library, to_sweep)
+
+
+def step_lines(plan: Plan, job: Job, place: Callable[[Step], list[str]], setup: list[str]) -> Iterator[str]:
+    """`place` gives a step's srun options."""
+    yield "# The agent runs this for each step of an attempt, with: step NAME SRUN_OPTION..."
+    yield from (*setup, "case $2 in")
     for step in job.steps:
         sandbox = describe_sandbox(plan, job, step)
-        setup, placement = place(step, sandbox)
-        yield f"  {quote(step.name)})"
-        srun = srun_lines(step, sandbox, placement, sandbox.entry_command())
-        yield from (f"    {line}" for line in (*setup, *srun))
-        yield "    ;;"
-    yield from ("  esac", "}")
-
-
-def choose_nodes(step: Step) -> str:
-    """The line that sets `NODELIST` for a step of a job with services."""
-    return f"sb_choose_nodes {step.first_node} {step.program.resources.nodes}"
+        yield f"{quote(step.name)})"
+        srun = srun_lines(plan, job, step, [*place(step), AGENT_OPTIONS], sandbox.entry_command())
+        yield from (f"  {line}" for line in (*srun, ";;"))
+    yield "esac"
 
 
 def _placement(job: Job, step: Step) -> list[str]:
@@ -136,10 +148,8 @@ def _placement(job: Job, step: Step) -> list[str]:
     # and without --overlap it would wait forever for the nodes that its first request holds.
     if len(job.steps) > 1 or not any(word.startswith("--exclusive") for word in wants.srun_args):
         options.append("--overlap")
-    if job.allocation.gpus_per_node:
-        options.append(Quoted('"${sb_gpu_options[@]}"'))
     if len(job.steps) > 1:
-        options += [NODELIST, "--whole", "--cpu-bind=none"]  # see slurm/cpus.sh
+        options += ["--whole", "--cpu-bind=none"]  # see rank/cpus.sh
     elif wants.cpus_per_task:  # srun does not inherit it
         options.append(f"--cpus-per-task={wants.cpus_per_task}")
     # --mem=0 means all of the job's memory. Without --mem, Slurm 24.11 refuses a step while another step
@@ -151,34 +161,21 @@ def _placement(job: Job, step: Step) -> list[str]:
     return options
 
 
-def srun_lines(
-    step: Step, sandbox: Sandbox, placement: list[str], command: list[str], rest: str = ""
-) -> Iterator[str]:
-    recipe = runtime_as(SlurmRuntime, sandbox.runtime).srun(sandbox, command)
-    if sandbox.image:
-        yield assignments(node_variables=node_variable_names(step.program))
+def container_lines(plan: Plan, job: Job, step: Step) -> Iterator[str]:
+    """Bash that leaves only the variables that may reach the step's container, if it has one."""
+    if plan.container_of(step.program):
+        yield f"source {quote(plan.scripts / 'containers/variables.sh')} || exit"
+        yield assignments(
+            wants_gpus=bool(job.allocation.gpus_per_node), node_variables=node_variable_names(step.program)
+        )
         yield "sb_keep_only_runtime_variables"
-    yield from recipe.setup
+
+
+def srun_lines(plan: Plan, job: Job, step: Step, placement: list[str], command: list[str]) -> Iterator[str]:
+    sandbox = describe_sandbox(plan, job, step)
+    recipe = runtime_as(SlurmRuntime, sandbox.runtime).srun(sandbox, command)
+    yield from (*container_lines(plan, job, step), *recipe.setup)
     yield f"exec srun --export=ALL {join(placement)} \\"
     for option in (*recipe.options, *sandbox.resources.srun_args):
         yield f"  {quote(option)} \\"
-    yield f"  {join(recipe.command)}{rest}"
-
-
-def gates_in_image(plan: Plan, job: Job, options: list[str]) -> Iterator[str]:
-    step = job.steps[0]
-    if not job.task.gates or not (sandbox := describe_sandbox(plan, job, step)).image:
-        return
-    command = [
-        "python3",
-        "-I",
-        sandbox.script("attempt/gates.py"),
-        sandbox.view.scratch,
-        sandbox.view.attempt,
-    ]
-    rest = ' "$sb_output_name" "${sb_gates[@]}"'
-    yield ""
-    yield "hash python3 2>/dev/null || sb_run_gates() ("
-    for line in srun_lines(step, sandbox, ["--nodes=1", "--ntasks=1", *options], command, rest):
-        yield f"  {line}"
-    yield ")"
+    yield f"  {join(recipe.command)}"

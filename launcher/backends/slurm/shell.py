@@ -16,11 +16,9 @@ def shell_script(plan: Plan, attempt: Path, placement: list[str]) -> list[str]:
     step, sandbox = job.steps[0], describe_sandbox(plan, job, job.steps[0])
     command = sandbox.entry_command("interactive")
     return [
-        f"source {quote(plan.files.task_file(job.task.name))}",
-        f"source {quote(plan.files.library / 'slurm/variables.sh')}",
         f"sb_on_login_node=1; cd -- {quote(attempt)} || exit",
         *prepare_in_allocation(plan, attempt / ".private"),
-        *srun_lines(step, sandbox, [*placement, *(["--pty"] if os.isatty(0) else [])], command),
+        *srun_lines(plan, job, step, [*placement, *(["--pty"] if os.isatty(0) else [])], command),
     ]
 
 

@@ -30,7 +30,8 @@ def shell(file: str, task: str, overrides: tuple[str, ...], source: str | None, 
     """Open bash in a task's sandbox.
 
     It has the task's image, mounts, environment and requirements, as one rank with no services.
-    Its scratch folder starts empty, unless --from fills it, and is removed at the end.
+    Its scratch folder starts empty, unless --from fills it. Files that you edit or write
+    are kept when you leave, and their folder is named.
     The exit code is the shell's.
     """
     resolution = resolve_file(file, overrides, **flags)

@@ -175,8 +175,6 @@ def make_gate(metric: tuple[str, ...] = (), file: str = "", **fields: Any) -> Ga
         raise Mistake("max_drop and max_rise are measured from another task's value; add `baseline: TASK`")
     if gate.baseline and not has_margin:
         raise Mistake("the gate has a baseline but no allowed difference; add max_drop, max_rise or both")
-    if gate.baseline and gate.file.startswith(("/", "$SANDBOX_SCRATCH/")):
-        raise Mistake("with a baseline, file is read from the output folder of each task; make it relative")
     if gate.min is None and gate.max is None and not has_margin:
         raise Mistake("the gate has no bound; add min, max or both")
     if gate.min is not None and gate.max is not None and gate.min > gate.max:

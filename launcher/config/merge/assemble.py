@@ -8,6 +8,7 @@ from launcher.config.merge.settings import Layer, setting, under, value_of
 from launcher.config.mistakes import Report, unknown
 from launcher.model import sweeps
 from launcher.model.pipeline import Array, Resources, Service, Task
+from launcher.model.sweeps import PLACEHOLDER, spellings
 
 ARRAY = "slurm_config.array"
 # A stored pipeline leaves these out where they are empty.
@@ -89,11 +90,22 @@ def take_shards(name: str, twins: tuple[str, ...], layers: dict[str, Layer], rep
             report.add(at, f"needs_each: {twin} has different shards from {source}; {fix}")
 
 
+def leaves_output_folder(path: str) -> bool:
+    return path.startswith(("/", "$SANDBOX_SCRATCH/")) or ".." in path.split("/")
+
+
 def baselines_of(name: str, twins: tuple[str, ...], layers: dict[str, Layer], report: Report) -> list[str]:
     """The tasks that this task's gates compare with."""
     found = []
-    for baseline in filter(None, (gate.baseline for gate in value_of(layers[name], "gates", ()))):
-        at = layers[name]["gates"].node
+    for gate in (gate for gate in value_of(layers[name], "gates", ()) if gate.baseline):
+        at, baseline = layers[name]["gates"].node, gate.baseline
+        swept = {
+            each: value_of(layers[name], f"sweep.{each}") or [""] for each in PLACEHOLDER.findall(gate.file)
+        }
+        if any(leaves_output_folder(each) for each in spellings(gate.file, swept)):
+            report.add(
+                at, "with a baseline, file is read from the output folder of each task; name a file inside it"
+            )
         if baseline == name:
             report.add(at, f"baseline: {name} cannot be its own baseline; name another task")
         elif baseline not in layers:

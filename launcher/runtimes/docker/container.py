@@ -11,11 +11,10 @@ from typing import Any
 from docker.errors import DockerException
 from docker.types import Mount, Ulimit
 
-from launcher.plan.sandbox import ATTEMPT, FILES, Bind, Sandbox
+from launcher.plan.sandbox import ATTEMPT, LIBRARY, Bind, Sandbox
 from launcher.runtimes.base import LocalNode
 from launcher.runtimes.docker.engine import ENGINE_ERRORS, RUN_LABEL, Engine, describe
 from launcher.runtimes.docker.users import User, resolve_user
-from launcher.store.paths import SubmissionFolder
 
 HAND_BACK_LABEL = "sandbox-launcher.hand-back"
 RESTART_SECONDS = 20
@@ -184,14 +183,13 @@ def _hand_back_order(engine: Engine, sandbox: Sandbox, user: User) -> dict[str, 
     writable = [bind for bind in sandbox.binds if not bind.read_only]
     ours = [bind for bind in writable if bind.is_ours]
     theirs = [bind for bind in writable if not bind.is_ours and os.stat(bind.source).st_uid == os.getuid()]
-    files = next(bind for bind in sandbox.binds if bind.target == FILES)
-    script = SubmissionFolder(FILES).library / "containers/hand_back.sh"
+    library = next(bind for bind in sandbox.binds if bind.target == LIBRARY)
     owner = "{}:{}".format(*engine.caller)
     return {
         "image": sandbox.image,
-        "mounts": [_mount(bind) for bind in sorted([files, *ours, *theirs], key=lambda bind: bind.target)],
+        "mounts": [_mount(bind) for bind in sorted([library, *ours, *theirs], key=lambda bind: bind.target)],
         "command": [
-            str(script),
+            sandbox.script("containers/hand_back.sh"),
             str(user.uid),
             owner,
             f"{ATTEMPT}/started",

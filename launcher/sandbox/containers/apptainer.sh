@@ -71,7 +71,7 @@ sb_create_container() {
   for file in /etc/hosts /etc/resolv.conf /etc/passwd /etc/group ${sb_devices:+/usr/bin/nvidia-smi}; do
     sb_make_mount_point /dev/null "$file" || return
   done
-  # A nested mount already has its mount point (see attempt/setup.sh). Another one in the image is harmless.
+  # A nested mount already has its mount point (see agent/attempt/setup.py). Another one in the image is harmless.
   for index in "${!sb_targets[@]}"; do
     sb_make_mount_point "$sb_folder/mount-$index" "${sb_targets[index]}" || return
   done

@@ -13,7 +13,6 @@
 # shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared with TOOL.sh
 
 sb_lib=${BASH_SOURCE[0]%/*/*}
-source "$sb_lib/lib/delete.sh"
 source "$sb_lib/lib/processes.sh"
 sb_node_mount=/.sandbox/node sb_prefix=()
 
@@ -28,6 +27,13 @@ sb_choose_root() {
     [[ -d $sb_root && -w $sb_root && $sb_root =~ ^/[[:alnum:]/._-]*$ ]] && return
   done
   sb_give_up "$HOSTNAME has no writable temporary folder; set TMPDIR to one"
+}
+
+sb_delete_tree() { # PATH; an image may hold folders that their owner cannot write to
+  rm -rf -- "$1" 2>/dev/null || {
+    find "$1" -type d ! -perm -u+rwx -exec chmod u+rwx {} \;
+    rm -rf -- "$1"
+  }
 }
 
 sb_select_container() { # NAME
@@ -192,7 +198,7 @@ sb_run() { # RUN_ID IMAGE WORKDIR OPTION... -- COMMAND...
 
 sb_enter_container() { # WORKDIR
   exec {sb_users}>&- {sb_janitor_fd}>&-
-  sb_start_container bash /.sandbox/files/sandbox/containers/enter.sh "$sb_node_mount/variables-$$" "$1" "${sb_command[@]}"
+  sb_start_container bash /.sandbox/library/sandbox/containers/enter.sh "$sb_node_mount/variables-$$" "$1" "${sb_command[@]}"
 }
 
 # With cgroups, Slurm signals only this process, so forward signals to entry.sh. A duplicate signal is harmless there.

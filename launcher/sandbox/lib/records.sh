@@ -46,10 +46,6 @@ sb_is_optional() { # STEP; the failure of such a service is recorded in its own 
   [[ $1 && -e $sb_attempt_dir/services/$1/optional ]]
 }
 
-sb_is_cancelled() { # the run, or this task alone
-  [[ -e $sb_cancel_marker || -e $sb_cancel_marker.$sb_task ]]
-}
-
 # Removes group and world write access. In a shared job_dir, anyone who can write the records or the code could run
 # commands in the job.
 sb_keep_others_from_writing() { # sets sb_umask, for the user's own command

@@ -61,7 +61,8 @@ class Locked:
             # An older pip, such as 23.0, rejects a URL that has no host.
             lines = [line.replace(" git+file:///", " git+file://localhost/") for line in batch["lines"]]
             file = write_lines(os.path.join(folder, f"locked-{number}.txt"), lines)
-            calls.append((["--no-deps", *batch["options"], "-r", file], folder))
+            # pip would take the image's 6.0+cpu, or any other build, for the 6.0 that is locked.
+            calls.append((["--no-deps", "--ignore-installed", *batch["options"], "-r", file], folder))
         return calls
 
     def constraints(self, node_dir: str) -> "list[str]":

@@ -1,13 +1,28 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 # The helper processes of a rank: the watcher, which samples usage and saves stacks, and the twin, for `launcher exec`.
 
-# Enables the faulthandler hook where py-spy cannot work: under Yama (Ubuntu's default), or on another architecture.
-sb_export_stack_hook() {
-  local scope=0
-  { read -r scope </proc/sys/kernel/yama/ptrace_scope; } 2>/dev/null
-  [[ $scope != 0 || $sb_spy_machine != "$HOSTTYPE" || $SANDBOX_STACKS == faulthandler ]] || return 0
-  [[ $SANDBOX_STACKS == py-spy ]] && return
-  export PYTHONPATH=$sb_lib/watch/hook${PYTHONPATH:+:$PYTHONPATH} SANDBOX_STACK_FOLDER=$sb_node_dir
+# hook/sitecustomize.py has two jobs. It leads imports from the live project to the task's copy. And it prints stacks where
+# py-spy cannot work: under Yama (Ubuntu's default), or on another architecture.
+sb_export_python_hook() {
+  local sb_scope=0
+  { read -r sb_scope </proc/sys/kernel/yama/ptrace_scope; } 2>/dev/null
+  if [[ $sb_scope != 0 || $sb_spy_machine != "$HOSTTYPE" || $SANDBOX_STACKS == faulthandler ]]; then
+    [[ $SANDBOX_STACKS == py-spy ]] || export SANDBOX_STACK_FOLDER=$sb_node_dir
+  fi
+  [[ ! -d $sb_project ]] || { export SANDBOX_LIVE_PROJECT=$sb_project && sb_lead_path_to_copy; }
+  [[ ! $SANDBOX_STACK_FOLDER$SANDBOX_LIVE_PROJECT ]] || export PYTHONPATH=$sb_lib/rank/hook${PYTHONPATH:+:$PYTHONPATH}
+}
+
+sb_lead_path_to_copy() { # a virtual environment is not part of the project
+  local sb_rest=$PATH: sb_folder sb_list=
+  [[ $PATH == *"$sb_project"* && $sb_code != *:* ]] || return 0
+  while [[ $sb_rest ]]; do
+    sb_folder=${sb_rest%%:*} sb_rest=${sb_rest#*:}
+    sb_value=$sb_code${sb_folder#"$sb_project"}
+    [[ $sb_folder/ == "$sb_project"/* && -d $sb_value && ! -e $sb_folder/../pyvenv.cfg ]] && sb_list+=:$sb_value
+    sb_list+=:$sb_folder
+  done
+  PATH=${sb_list#:}
 }
 
 sb_become_watcher() {
@@ -67,7 +82,7 @@ sb_read_cpu_ticks() { # of the children that have ended; sets sb_cpu_ticks
 sb_count_oom_kills() { # [SINCE]; sets sb_oom_kills, to nothing if it is unknown
   local counters
   sb_oom_kills=
-  [[ $sb_in_container ]] || return 0 # only hold/removal.sh needs the count
+  [[ $sb_in_container ]] || return 0 # only a container in a hold needs the count
   { read -r -d '' counters </proc/vmstat; } 2>/dev/null
   [[ $counters =~ [[:space:]]oom_kill\ ([0-9]+) ]] && sb_oom_kills=$((BASH_REMATCH[1] - ${1:-0}))
 }

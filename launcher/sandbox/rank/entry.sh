@@ -15,7 +15,6 @@ sb_lib=${BASH_SOURCE[0]%/*/*}
 source "$sb_lib/lib/records.sh"
 source "$sb_lib/lib/processes.sh"
 source "$sb_lib/lib/marked.sh"
-source "$sb_lib/lib/sweep.sh"
 source "$sb_lib/rank/environment.sh"
 source "$sb_lib/rank/orders.sh"
 source "$sb_lib/rank/companions.sh"
@@ -33,7 +32,15 @@ sb_load_optional_scripts() {
   sb_texts=()
   ((${#sb_masked[@]} == 0)) || { source "$sb_lib/rank/mask.sh" && sb_list_masked_texts; }
   [[ ! $sb_signal ]] || source "$sb_lib/rank/warning.sh"
-  [[ ! -e $sb_attempt_dir/shared ]] || { source "$sb_lib/hold/confine.sh" && sb_confine_rank; }
+  [[ ! -e $sb_attempt_dir/shared ]] || { source "$sb_lib/rank/confine.sh" && sb_confine_rank; }
+}
+
+# A sweep's points are split over many small files, so that a shard starts equally fast in a sweep of any size.
+sb_load_step_of_shard() {
+  # shellcheck source=/dev/null
+  ((sb_points_per_file == 0)) || source "${sb_task_file%/*}/$sb_task.points-$((sb_shard / sb_points_per_file)).sh"
+  sb_load_step "$sb_step"
+  [[ $sb_in_container || ! $sb_is_array ]] || sb_code+=/$sb_shard
 }
 
 sb_identify_rank() {
@@ -42,8 +49,7 @@ sb_identify_rank() {
   sb_read_field started shard && sb_shard=$sb_value
   sb_read_field started attempt && sb_attempt=$sb_value
   sb_read_field started key && sb_key=$sb_value.$sb_step
-  sb_select_sweep_point
-  sb_load_step "$sb_step"
+  sb_load_step_of_shard
   [[ $sb_service ]] && sb_signal= # do not warn a service: the command may need it while it checkpoints
   sb_world_size=$((sb_nodes * sb_ranks_per_node))
   sb_step_dir=$sb_attempt_dir${sb_service:+/services/$sb_step}
@@ -133,7 +139,7 @@ sb_export_command_environment() {
   fi
   sb_export_task_environment
   sb_activate_packages
-  sb_export_stack_hook
+  sb_export_python_hook
 }
 
 sb_become_command() {
@@ -256,7 +262,7 @@ sb_run_shell() {
   exit
 }
 
-sb_step=$2 sb_is_interactive='' sb_terminal=${TERM:-xterm}
+sb_task_file=$1 sb_step=$2 sb_is_interactive='' sb_terminal=${TERM:-xterm}
 [[ $4 == interactive ]] && sb_is_interactive=1
 # shellcheck source=/dev/null
 source "$1" && cd -- "$3" || exit 1

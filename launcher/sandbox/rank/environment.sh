@@ -2,7 +2,7 @@
 # Sets a task's environment variables. Docker, enroot and Apptainer each override variables differently (from the
 # image's ENV, a login profile or the launching shell), so we set them here, inside the sandbox.
 
-source "$sb_lib/slurm/cpus.sh"
+source "$sb_lib/rank/cpus.sh"
 source "$sb_lib/lib/gpus.sh"
 source "$sb_lib/lib/ports.sh"
 
@@ -74,6 +74,10 @@ sb_export_shard() {
 
 sb_ensure_home() {
   [[ $sb_in_container ]] || return 0
+  # Python would import the host's ~/.local ahead of the image's packages, and `pip install --user` would write there.
+  for sb_value in "${sb_homes[@]}"; do
+    [[ $HOME -ef $sb_value ]] && export PYTHONUSERBASE=${PYTHONUSERBASE:-$sb_node_dir/user-base}
+  done
   [[ -d $HOME ]] || mkdir -p -- "$HOME" 2>/dev/null
   [[ -w $HOME && $HOME != / ]] && return
   export HOME=$sb_node_dir/home

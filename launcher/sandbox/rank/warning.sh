@@ -22,10 +22,21 @@ sb_find_listeners() { # SIGNAL; sets sb_listeners and sb_doubtful
   done
 }
 
+# From here on, an exit means "checkpoint saved" and not "done". The record comes first, or the exit would be the cause.
+sb_hand_warning() { # SIGNAL PID...
+  local reason
+  sb_count_files "$sb_attempt_dir" 'warne[d]'
+  sb_read_field "$sb_attempt_dir/warned" reason
+  reason=${sb_value:-time limit}
+  sb_read_field "$sb_attempt_dir/warned" phase
+  sb_claim_failure time "$reason" "phase=${sb_value:-command}"
+  kill -s "$1" -- "${@:2}"
+}
+
 # The time-limit warning would kill a process with no handler for it, so delay it until some process installs one.
 sb_warn_rank_processes() { # SIGNAL; in the background, where it ends with the worker
   if [[ ! -d /proc/self ]]; then
-    kill -s "$1" -- "-$sb_worker"
+    sb_hand_warning "$1" "-$sb_worker"
     return
   fi
   sb_find_listeners "$1"
@@ -36,5 +47,5 @@ sb_warn_rank_processes() { # SIGNAL; in the background, where it ends with the w
     sleep 0.5 && kill -0 "$sb_worker" || return
     sb_find_listeners "$1"
   done
-  kill -s "$1" "${sb_listeners[@]}"
+  sb_hand_warning "$1" "${sb_listeners[@]}"
 }

@@ -2,7 +2,7 @@
 # Saves a rank's process tree, with the stack of each Python process. launcher/api/live/stacks.py reads the result.
 # Command-line arguments are left out, because they may hold a secret.
 
-sb_stack_signal=61 # hook/sitecustomize.py listens for it
+sb_stack_signal=61 # rank/hook/sitecustomize.py listens for it
 sb_most_stacks=40
 
 sb_dump_with_faulthandler() { # PID
@@ -34,13 +34,23 @@ sb_describe_process() { # PID DEPTH
   done
 }
 
-sb_save_stacks() { # FOLDER
+sb_describe_rank() {
   local pid maps=() sb_pythons=() sb_stacks_left=$sb_most_stacks
   sb_read_process_tree
   for pid in "${!sb_parents[@]}"; do maps+=("/proc/$pid/maps"); done
   while read -r pid; do sb_pythons[${pid//[!0-9]/}]=1; done < <(grep -lsE '/(lib)?python[0-9][^/]*$' /dev/null "${maps[@]}")
   for pid in "${!sb_parents[@]}"; do
     [[ ${sb_parents[${sb_parents[pid]}]} ]] || sb_describe_process "$pid" 0
-  done >"$1/.$sb_rank"
+  done
+}
+
+# After a stall it looks several times, which tells a program that is silent from one that hangs.
+sb_save_stacks() { # FOLDER
+  local looks=1 until=$((SECONDS + 3))
+  [[ $1 == */stacks-stall ]] && looks=8
+  {
+    sb_describe_rank
+    while ((--looks && SECONDS < until)); do sleep 0.0$((RANDOM % 90 + 10)) && echo again && sb_describe_rank; done
+  } >"$1/.$sb_rank"
   mv -- "$1/.$sb_rank" "$1/$sb_rank"
 }

@@ -5,26 +5,31 @@ import time
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from launcher.agent.allocation.room import ask_for_share, shortages
+from launcher.agent.login.holds import describe_allocation
+from launcher.agent.login.site import Trial, refusal_of
+from launcher.agent.login.submit import Handover
 from launcher.backends.base import Backend, Survey
 from launcher.backends.slurm import SlurmBackend
 from launcher.backends.slurm.preparation_scripts import render_preparations, with_assumed_images
 from launcher.backends.slurm.queue import tidy_complaint
-from launcher.backends.slurm.script import job_name, output_pattern
+from launcher.backends.slurm.script import agent_command, output_pattern
 from launcher.backends.slurm.shared import PACK, scripts, sizes
 from launcher.backends.slurm.shared.holds import Allocation, read_allocation
+from launcher.backends.slurm.submit_orders import render_orders
 from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Resolution
 from launcher.model.units import format_time
 from launcher.plan.jobs import Plan, programs_of
-from launcher.plan.shell import join, quote
-from launcher.sandbox.hold.room import share, shortages, step_options
+from launcher.plan.shell import quote
 from launcher.store.runs import RunRecord
 from launcher.store.snapshot import Snapshot
-from launcher.transport.calls import Call
+from launcher.transport.questions import Question
 
 if TYPE_CHECKING:
+    from launcher.agent.attempt.folder import Attempt
     from launcher.backends.slurm.monitor import SlurmMonitor
 
 SIZE_OPTIONS = re.compile("gres|gpus.*|cpus-per-gpu|mem-per-.*|tres-per-task")
@@ -44,19 +49,15 @@ class SharedBackend(SlurmBackend):
         kind = "job" if self._hold and self._hold.isdecimal() else "hold"
         self.allocation = f"{kind} {self._hold}" if self._hold else PACK
 
-    def _ask_target(
-        self, paths: list[str], snapshot: Snapshot | None, calls: list[Call]
-    ) -> tuple[Survey, dict[str, str]]:
-        lookup = [Call("login/holds.sh:sb_describe_allocation", self._hold)] if self._hold else []
-        self._surveyed_at = time.monotonic()
-        survey, self._answers = super()._ask_target(paths, snapshot, [*lookup, *calls])
-        return survey, self._answers
+    def _ask_target(self, paths: list[str], snapshot: Snapshot | None, more: list[Question[Any]]) -> Survey:
+        self._lookup, self._surveyed_at = Question(describe_allocation, self._hold or ""), time.monotonic()
+        return super()._ask_target(paths, snapshot, [self._lookup, *more] if self._hold else more)
 
     @cached_property
     def _found(self) -> Allocation:
         """The allocation of `--in`, as the survey saw it."""
         assert self._hold
-        return read_allocation(self.transport, self.cluster, self._hold, self._answers)
+        return read_allocation(self.transport, self.cluster, self._hold, self._lookup.answer)
 
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         for key, program in programs_of(resolution.pipeline):
@@ -113,7 +114,7 @@ class SharedBackend(SlurmBackend):
     def _try_pack(self, plan: Plan) -> None:
         options = sizes.pack_options(plan, self._pack, self._seconds)
         script = scripts.render_start_script(plan, options)
-        if said := self.transport.call("login/slurm.sh:sb_try_job", "pack", script).get("pack"):
+        if said := self.transport.ask(refusal_of, Trial(script, [[]])):
             asked = " ".join(f"--{name}={value}" for name, value in options.items() if value)
             raise TargetError(
                 f"Slurm would refuse the pack: {tidy_complaint(said)}. It asks for {asked}; "
@@ -131,20 +132,17 @@ class SharedBackend(SlurmBackend):
             | Backend.render(self, plan)
             | {
                 scripts.start_script(plan): scripts.render_start_script(plan, options),
-                plan.files.submit_script: scripts.render_submit_script(plan, self._handover(plan)),
+                plan.files.submit_orders: render_orders(scripts.order_runner(plan, self._handover(plan))),
             }
         )
 
-    def _handover(self, plan: Plan) -> str:
-        script = scripts.start_script(plan)
+    def _handover(self, plan: Plan) -> Handover | None:
         if not self._hold:
-            return join(["sb_submit", "-", 0, job_name(plan, "pack"), script])
-        if plan.target.assumptions:  # `plan` asks no cluster
-            return join(["sb_hand_to_hold", "JOB_ID", script, "HOLD_FOLDER", plan.run_id])
-        job, folder = self._found.job_id, self._found.folder
-        if folder:
-            return join(["sb_hand_to_hold", job, script, folder, f"{plan.run_id}.{plan.submission}"])
-        return join(["sb_hand_to_job", job, script, f"{plan.folder.runner(plan.submission)}.log"])
+            return None
+        # `plan` asks no cluster.
+        job, folder = ("JOB_ID", "HOLD_FOLDER") if plan.target.assumptions else self._found[:2]
+        entry, log = f"{plan.run_id}.{plan.submission}", f"{plan.folder.runner(plan.submission)}.log"
+        return Handover(job, folder, entry, str(scripts.start_script(plan)), log)
 
     def monitor(self, run: RunRecord) -> "SlurmMonitor":
         monitor = super().monitor(run)
@@ -152,13 +150,13 @@ class SharedBackend(SlurmBackend):
             monitor.asked_at = self._surveyed_at
         return monitor
 
-    def _run_shell(self, plan: Plan, attempt: Path) -> int:
+    def _run_shell(self, plan: Plan, attempt: "Attempt") -> int:
         if not self._hold:
             return super()._run_shell(plan, attempt)
         from launcher.backends.slurm.shell import shell_script
 
         found, wish = self._found, sizes.wish_of(plan.jobs[0])
-        placement = step_options(wish, share(wish, found.room))
+        placement = ask_for_share(wish, found.room).options
         # A dummy entry in the inbox resets the hold's idle timer.
         wake = (
             f"ln -s /dev/null {quote(found.folder)}/inbox/shell-$RANDOM 2>/dev/null" if found.folder else ":"
@@ -169,11 +167,10 @@ class SharedBackend(SlurmBackend):
             *[f"while [[ {state} =~ PENDING|CONFIGURING ]]; do sleep 2; done"] * found.is_pending,
             wake,
             f"export SLURM_JOB_ID={found.job_id}",
-            f"source {quote(plan.files.library / 'hold/busy.sh')}",
-            join(["sb_await_room_for_shell", self.allocation, *placement]),
+            f"{agent_command(plan, 'await-room', self.allocation, *placement)} || exit",
             f"trap {quote(wake)} EXIT; trap : INT",
             "(",
-            *shell_script(plan, attempt, placement),
+            *shell_script(plan, Path(attempt.folder), placement),
             ")",
         ]
         return self.transport.interactive(["bash", "-c", "\n".join(lines)])

@@ -3,19 +3,19 @@
 import re
 from typing import Any, NamedTuple
 
+from launcher.agent.allocation.room import Room, job_fields, room_of, seconds_left
+from launcher.agent.login import holds as login
+from launcher.agent.slurm import seconds_of
 from launcher.backends.slurm.queue import tidy_complaint
 from launcher.backends.slurm.script import allocation_options, batch_script
-from launcher.backends.survey import survey_target
+from launcher.backends.survey import library_questions, survey_target
 from launcher.errors import InputError, TargetError
 from launcher.model.pipeline import Cluster, Resources
-from launcher.model.units import parse_time
-from launcher.sandbox.hold.room import Room, job_fields, room_of, seconds_left
+from launcher.plan.shell import join
 from launcher.store.final_status import load_summary
 from launcher.store.paths import RunFolder, runs_folder
-from launcher.transport.base import Answers, Transport
-from launcher.transport.calls import SANDBOX
-
-PREFIX = "launcher-hold."
+from launcher.transport.base import Transport
+from launcher.transport.questions import Question
 
 
 class Hold(NamedTuple):
@@ -47,32 +47,25 @@ class Allocation(NamedTuple):
 
 
 def list_holds(transport: Transport) -> list[Hold]:
-    answers = transport.call("login/holds.sh:sb_list_holds")
-    if "error" in answers:
-        raise TargetError(f"the holds on {transport.name} cannot be listed: {answers['error'].strip()}")
+    rows, error = transport.ask(login.list_holds)
+    if error is not None:
+        raise TargetError(f"the holds on {transport.name} cannot be listed: {error}")
     holds = []
-    for key, runs in answers.items():
-        name, job, state, left, nodes, reason, folder = key.removeprefix(f"hold {PREFIX}").split("|", 6)
+    for name, job, state, left, nodes, reason, folder, entries in rows:
         is_running = state == "RUNNING"
         holds.append(
             Hold(
                 name,
                 job,
                 "running" if is_running else "pending",
-                _seconds_left(left),
+                0 if left == "INVALID" else seconds_of(left),  # past its time limit, until Slurm notices
                 int(nodes.partition("-")[0]),
                 None if is_running or reason == "None" else reason,
-                sorted({entry.partition(".")[0] for entry in runs.split() if not _has_ended(entry)}),
+                sorted({entry.partition(".")[0] for entry in entries if not _has_ended(entry)}),
                 folder,
             )
         )
     return sorted(holds)
-
-
-def _seconds_left(text: str) -> int | None:
-    if text == "INVALID":  # past its time limit, until Slurm notices
-        return 0
-    return parse_time(text) if ":" in text else None
 
 
 def _has_ended(entry: str) -> bool:
@@ -97,28 +90,30 @@ def _no_such_hold(cluster: Cluster, name: str, holds: list[Hold]) -> InputError:
     )
 
 
-def read_allocation(transport: Transport, cluster: Cluster, name: str, answers: Answers) -> Allocation:
-    """From the answers of `sb_describe_allocation`. `name` is a hold's name, or the id of any job."""
-    if not (job := answers["job_id"]):
+def read_allocation(
+    transport: Transport, cluster: Cluster, name: str, found: login.Description
+) -> Allocation:
+    """`name` is a hold's name, or the id of any job."""
+    if not (job := found.job):
         raise _no_such_hold(cluster, name, list_holds(transport))
-    if "error" in answers:
-        kind = InputError if "Invalid job id" in answers["error"] else TargetError
-        raise kind(f"--in {name}: Slurm does not show job {job}: {answers['error'].strip()}")
-    fields = job_fields(answers["job"])
-    if not fields["UserId"].endswith(f"({answers['uid']})"):
+    if found.error is not None:
+        kind = InputError if "Invalid job id" in found.error else TargetError
+        raise kind(f"--in {name}: Slurm does not show job {job}: {found.error}")
+    fields = job_fields(found.text)
+    if not fields["UserId"].endswith(f"({found.uid})"):
         raise InputError(f"--in {name}: job {job} belongs to {fields['UserId']}; use one of your own jobs")
     if fields["JobState"] not in ("PENDING", "CONFIGURING", "RUNNING"):
         raise InputError(f"--in {name}: job {job} is {fields['JobState']}; use a running or pending job")
-    if re.search(r"\A.* (ArrayJobId|HetJobId)=", answers["job"]):
+    if re.search(r"\A.* (ArrayJobId|HetJobId)=", found.text):
         raise InputError(
             f"--in {name}: job {job} is part of an array or a heterogeneous job; use an ordinary job, such "
             "as one from salloc"
         )
     is_pending = fields["JobState"] != "RUNNING"
     may_grow = is_pending and fields.get("OverSubscribe") in ("NO", "EXCLUSIVE")
-    hold = re.match(rf"JobId=\d+ JobName={re.escape(PREFIX)}(?s:.*?)\n *WorkDir=(.*)", answers["job"])
+    hold = re.match(rf"JobId=\d+ JobName={re.escape(login.PREFIX)}(?s:.*?)\n *WorkDir=(.*)", found.text)
     folder = hold[1] if hold else None
-    return Allocation(job, folder, room_of(answers["job"]), seconds_left(fields), is_pending, may_grow)
+    return Allocation(job, folder, room_of(found.text), seconds_left(fields), is_pending, may_grow)
 
 
 def start_hold(transport: Transport, cluster: Cluster, name: str, wants: Resources, idle: int) -> str:
@@ -128,17 +123,18 @@ def start_hold(transport: Transport, cluster: Cluster, name: str, wants: Resourc
             f"cluster {cluster.name} already has a hold {name!r}; use it, release it, or choose another name"
         )
     options = allocation_options(wants, cluster.gpu_option)
-    options |= {"job-name": PREFIX + name, "no-requeue": None, "output": "/dev/null"}
-    lines = [(SANDBOX / "hold" / file).read_text() for file in ("release_images.sh", "keeper.sh")]
-    script = batch_script(options, [*lines, f"sb_keep_hold {idle}"])
-    base = survey_target(cluster, transport, [], None)[0].target.base
-    answers = transport.call("login/holds.sh:sb_start_hold", base, name, script)
-    if "job" not in answers:
-        raise TargetError(f"Slurm refused the hold: {tidy_complaint(answers['error'])}")
-    return answers["job"].partition(";")[0]
+    options |= {"job-name": login.PREFIX + name, "no-requeue": None, "output": "/dev/null"}
+    target = survey_target(cluster, transport, [], None).target
+    script = batch_script(
+        options, [f"exec {join([cluster.python, '-I', '-S', target.library, 'hold', idle])}"]
+    )
+    question = Question(login.start_hold, target.base, name, script)
+    transport.settle([*library_questions(target), question])
+    if question.answer.job is None:
+        raise TargetError(f"Slurm refused the hold: {tidy_complaint(question.answer.error)}")
+    return question.answer.job
 
 
 def release_hold(transport: Transport, hold: Hold) -> None:
-    answers = transport.call("login/holds.sh:sb_release_hold", hold.job_id, hold.folder)
-    if "error" in answers:
-        raise TargetError(f"Slurm could not end the hold: {answers['error'].strip()}; try again")
+    if (error := transport.ask(login.release_hold, hold.job_id, hold.folder)) is not None:
+        raise TargetError(f"Slurm could not end the hold: {error}; try again")

@@ -1,9 +1,9 @@
 """Watches a run in a shared allocation. The job's state only tells whether tasks can still get results."""
 
-import os
 import time
 from functools import cached_property
 
+from launcher.agent.login.holds import await_runner
 from launcher.backends.slurm.monitor import LAG, SlurmMonitor
 from launcher.backends.slurm.queue import FAULTS, FORGOTTEN, QUEUED, Sighting
 from launcher.backends.slurm.shared import PACK
@@ -70,7 +70,7 @@ class SharedMonitor(SlurmMonitor):
         return JobView(JobState.RUNNING)
 
     def _has_runner_ended(self) -> bool:
-        if self._runner_end is None and os.path.exists(self._end_record):
+        if self._runner_end is None:
             self._runner_end, self._noticed_at = read_fields(self._end_record), time.monotonic()
         return self._runner_end is not None
 
@@ -104,7 +104,7 @@ class SharedMonitor(SlurmMonitor):
         if not (succeeded or (sighting and sighting.is_over) or self._has_runner_ended()):
             stem = self._job_folder.runner(self.run.latest.number)
             try:
-                if "error" in self._transport.call("login/holds.sh:sb_await_runner", stem):
+                if not self._transport.ask(await_runner, str(stem)):
                     return False
             except TargetError as error:
                 self.trouble = str(error)

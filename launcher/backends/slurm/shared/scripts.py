@@ -1,25 +1,27 @@
 """The files of a submission that runs in a shared allocation. Pure: a plan in, text out."""
 
-import json
 from pathlib import Path
-from typing import Any
 
+from launcher.agent import wire
+from launcher.agent.allocation.images import Image
+from launcher.agent.allocation.runner import Orders
+from launcher.agent.drivers.steps import SharedTask
+from launcher.agent.login.submit import Handover, JobOrder, LoginPreparation, SubmitOrders
+from launcher.agent.scheduler import Queued
 from launcher.backends.slurm.preparation_scripts import option_choices
 from launcher.backends.slurm.script import (
-    NODELIST,
+    agent_command,
     batch_script,
-    choose_nodes,
-    driver_lines,
-    gates_in_image,
+    describe_slurm_task,
     job_name,
     slurm_memory,
+    step_lines,
 )
 from launcher.backends.slurm.shared.sizes import wish_of
-from launcher.backends.slurm.submit_script import submit_script
+from launcher.backends.slurm.submit_orders import submit_orders
 from launcher.plan.jobs import Job, Plan, scheduled_work
 from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
-from launcher.plan.sandbox import Sandbox
-from launcher.plan.shell import Quoted, assignments, quote
+from launcher.plan.sandbox import describe_sandbox
 from launcher.plan.steps import Step
 from launcher.store.preparations import outcome_stem
 
@@ -32,53 +34,63 @@ def start_script(plan: Plan) -> Path:
 
 def render_start_script(plan: Plan, options: dict[str, str | None]) -> str:
     """With `options`, it is the batch script of a pack."""
+    orders = _orders_file(plan)
     lines = [
-        assignments(runner=plan.folder.runner(plan.submission), submission=plan.submission),
-        f"source {quote(plan.files.library / 'hold/start.sh')} || exit",
-        'sb_start_runner "$1"',
+        "trap : TERM",
+        f"[[ $1 != died ]] && {agent_command(plan, 'runner', orders)} && exit",
+        f"exec {agent_command(plan, 'runner-died', orders)}",
     ]
     return batch_script(options, lines)
 
 
-def render_submit_script(plan: Plan, handover: str) -> str:
+def _orders_file(plan: Plan) -> Path:
+    return plan.files.root / "runner.json"
+
+
+def _environment_file(plan: Plan) -> str:
+    return str(plan.folder.secrets / f"environment-{plan.submission}")
+
+
+def order_runner(plan: Plan, handover: Handover | None) -> SubmitOrders:
+    """With no `handover`, the runner is a job of its own: a pack."""
     on_login = plan_preparations(plan) if plan.cluster.prepare_on == LOGIN else []
-    lines = [
-        *(f"bash {quote(plan.files.batch_script(each.name))}" for each in on_login),
-        f"sb_save_environment {plan.submission}",
-        handover,
-    ]
-    return submit_script(plan, "hold/submit.sh", lines)
+    first = [LoginPreparation(str(plan.files.batch_script(each.name)), []) for each in on_login]
+    pack = JobOrder("-", 0, job_name(plan, "pack"), str(start_script(plan)), [], None, [])
+    orders = submit_orders(plan, first, [] if handover else [pack])
+    return orders._replace(environment=_environment_file(plan), handover=handover)
 
 
 def render_runner_files(plan: Plan) -> dict[Path, str]:
     preparations = plan_preparations(plan)
     scripts = {job.task.name: plan.files.root / f"{job.task.name}.steps.sh" for job in plan.jobs}
-    orders = {
-        "work": _work(plan, preparations),
-        "wishes": {job.task.name: wish_of(job)._asdict() for job in plan.jobs},
-        "scripts": scripts,
-        "preparations": {each.name: _preparation_command(plan, each) for each in preparations},
-        "cancel_marker": plan.folder.cancel_marker(plan.submission),
-        "environment": plan.folder.secrets / f"environment-{plan.submission}",
-    }
+    orders = Orders(
+        run_id=plan.run_id,
+        submission=plan.submission,
+        library=plan.target.library,
+        stem=str(plan.folder.runner(plan.submission)),
+        cancel_marker=str(plan.folder.cancel_marker(plan.submission)),
+        environment=_environment_file(plan),
+        queue=_queue(plan, preparations),
+        tasks={job.task.name: _describe(plan, job, scripts[job.task.name]) for job in plan.jobs},
+        wishes={job.task.name: wish_of(job) for job in plan.jobs},
+        preparations={each.name: _preparation_command(plan, each) for each in preparations},
+    )
     files = {scripts[job.task.name]: _render_steps(plan, job) for job in plan.jobs}
-    return files | {plan.files.root / "runner.json": json.dumps(orders, default=str) + "\n"}
+    return files | {_orders_file(plan): wire.dumps(orders) + "\n"}
 
 
-def _work(plan: Plan, preparations: list[Preparation]) -> list[dict[str, Any]]:
-    work = scheduled_work(plan, NO_THROTTLE)
-    for task in work:
-        needed = [each.name for each in preparations if task["name"] in each.tasks]
-        task["after_success"] = [*task["after_success"], *needed]
-    return work + [
-        {
-            "name": each.name,
-            "shards": [0],
-            "after_success": [each.after] if each.after else [],
-            "after_end": [],
-            "throttle": 1,
-        }
-        for each in preparations
+def _queue(plan: Plan, preparations: list[Preparation]) -> list[Queued]:
+    tasks = [
+        task._replace(
+            after_success=[
+                *task.after_success,
+                *(each.name for each in preparations if task.name in each.tasks),
+            ]
+        )
+        for task in scheduled_work(plan, NO_THROTTLE)
+    ]
+    return tasks + [
+        Queued(each.name, [0], [each.after] if each.after else [], [], 1) for each in preparations
     ]
 
 
@@ -92,33 +104,28 @@ def _preparation_command(plan: Plan, preparation: Preparation) -> list[str]:
     return ["env", "-u", "SLURM_JOB_ID", "sbatch", "--quiet", "--wait", *options, script]
 
 
+def _describe(plan: Plan, job: Job, script: Path) -> SharedTask:
+    sandboxes = {step.name: describe_sandbox(plan, job, step) for step in job.steps}
+    return SharedTask(
+        slurm=describe_slurm_task(plan, job, script),
+        read_only_images={
+            name: Image(each.runtime, each.image)
+            for name, each in sandboxes.items()
+            if each.image and each.isolation.read_only
+        },
+        may_end_early=_may_end_before_removal(plan, job),
+        steps_with_memory=[name for name, each in sandboxes.items() if each.resources.mem_mib],
+    )
+
+
 def _render_steps(plan: Plan, job: Job) -> str:
-    images: list[tuple[str, str]] = []  # those that tasks can share, each with its runtime
-
-    def place(step: Step, sandbox: Sandbox) -> tuple[list[str], list[str]]:
-        setup, options = [], _placement(job, step)
-        if len(job.steps) > 1:
-            setup.append(choose_nodes(step))
-            if job.allocation.gpus_per_node:  # all of the node's; see sb_reach_every_gpu in slurm/job.sh
-                setup.append("export SLURM_GPUS_PER_SOCKET=1")
-        if sandbox.image and sandbox.isolation.read_only:
-            runtime, image = sandbox.runtime, sandbox.image
-            if runtime == "pyxis":
-                options.append(Quoted('${sb_kept_image:+"--container-name=$sb_kept_image:no_exec"}'))
-            if (runtime, image) not in images:
-                images.append((runtime, image))
-            setup.append(f"export sb_kept_image=${{sb_kept_images[{images.index((runtime, image))}]}}")
-        return setup, options
-
-    lines = ["#!/bin/bash", assignments(may_end_before_removal=_may_end_before_removal(plan, job))]
-    lines += driver_lines(plan, job, "hold/steps.sh", place)
-    lines.append(assignments(read_only_images=[word for pair in images for word in pair]))
-    lines += gates_in_image(plan, job, ["--overlap", "--gres=none", "--mem=0"])
-    return "\n".join([*lines, "", 'sb_run_shard "$@"', ""])
+    # All of the node's GPUs; see JobDriver._reach_every_gpu.
+    setup = ["export SLURM_GPUS_PER_SOCKET=1"] if len(job.steps) > 1 and job.allocation.gpus_per_node else []
+    return batch_script({}, step_lines(plan, job, lambda step: _placement(job, step), setup))
 
 
 def _may_end_before_removal(plan: Plan, job: Job) -> bool:
-    """For hold/removal.sh: whether its step has nothing left to do after the ranks but remove a container.
+    """Whether its step has nothing left to do after the ranks but remove a container.
 
     An entrypoint, MPI or an option such as `--container-save` may still work, or fail, at that point.
     """
@@ -129,17 +136,16 @@ def _may_end_before_removal(plan: Plan, job: Job) -> bool:
 
 def _placement(job: Job, step: Step) -> list[str]:
     wants = step.program.resources
-    options = [Quoted('"--job-name=$sb_step_name"'), "--kill-on-bad-exit=1", "--wait=0"]
+    options = ["--kill-on-bad-exit=1", "--wait=0"]
     options += [f"--mpi={wants.mpi}"] if wants.mpi else []
     if len(job.steps) == 1:
-        return [*options, Quoted('"${sb_room[@]}"')]
+        return options
     return [
         *options,
-        NODELIST,
         f"--nodes={wants.nodes}",
         f"--ntasks={wants.nodes * wants.ntasks_per_node}",
         f"--ntasks-per-node={wants.ntasks_per_node}",
         *("--overlap", "--whole", "--cpu-bind=none"),
         *([] if job.allocation.gpus_per_node else ["--gres=none"]),
-        f"--mem={slurm_memory(wants.mem_mib)}" if wants.mem_mib else Quoted('"${sb_room[5]}"'),  # the seat's
+        *([f"--mem={slurm_memory(wants.mem_mib)}"] if wants.mem_mib else []),
     ]

@@ -4,10 +4,10 @@ import math
 
 from msgspec.structs import replace
 
+from launcher.agent.allocation.room import Wish
 from launcher.backends.slurm.script import allocation_options, slurm_memory
 from launcher.errors import InputError
 from launcher.plan.jobs import Job, Plan
-from launcher.sandbox.hold.room import Wish
 
 UNNAMED_MIB_PER_CPU = 2048  # for a task that names no `mem`, in a pack where another one does
 SECONDS_BETWEEN_TASKS = 30  # to start a container, and to stop a task that overran

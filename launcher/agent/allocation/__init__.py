@@ -1,0 +1,1 @@
+"""An allocation that tasks share: a hold, a pack, or any job that `--in` names."""

@@ -1,0 +1,224 @@
+"""Runs one submission inside an allocation: the scheduler, with the allocation as its pool.
+
+Slurm places each shard's steps. Free resources are tracked only to avoid starting sruns that would just wait.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Callable, Dict, List, NamedTuple, Optional
+
+from .. import files, slurm
+from ..attempt.folder import Attempt
+from ..attempt.loop import KILL_PATIENCE, STOP_GRACE
+from ..attempt.setup import next_attempt
+from ..attempt.workdir import Spares
+from ..drivers.steps import SharedTask, run_shard
+from ..records import HOST, read_record, write_record
+from ..scheduler import Pool, Queued, Scheduler
+from . import images
+from .room import Size, Wish, ask_for_share, job_fields, room_of, seconds_left, share
+from .site import RUNNER_DIED, Allocation
+
+MOST_AT_ONCE = 512  # each is a thread and an srun on this node
+ALLOCATION_IS_ENDING = 3  # the runner's exit code
+
+
+class Orders(NamedTuple):
+    """`stem` has the runner's `.log`, `.began` and `.ended`. `environment` is that of `launcher run`."""
+
+    run_id: str
+    submission: int
+    library: str
+    stem: str
+    cancel_marker: str
+    environment: str
+    queue: List[Queued]
+    tasks: Dict[str, SharedTask]
+    wishes: Dict[str, Wish]
+    preparations: Dict[str, List[str]]  # their commands
+
+
+def run_submission(orders: Orders) -> int:
+    _set_up(orders)
+    if files.exists(orders.cancel_marker):
+        return _record_end(orders, 0)
+    os.setpgid(0, 0)  # so that `after_death` finds its sruns
+    write_record(f"{orders.stem}.began", host=HOST, group=os.getpid())
+    environment = _launching_environment(orders.environment)
+    os.umask(int(environment.pop("sb_umask"), 8))
+    os.environ.clear()
+    os.environ.update(environment)
+    job = _show_job(environment["SLURM_JOB_ID"])
+    allocation = Allocation(
+        environment, room_of(job).total.nodes, seconds_left(job_fields(job)), orders.library
+    )
+    signal.signal(signal.SIGTERM, allocation.note_end)
+    pool = Runner(orders, allocation, job)
+    Scheduler(orders.queue, pool, MOST_AT_ONCE).run()
+    pool.close()
+    return _record_end(
+        orders, ALLOCATION_IS_ENDING if allocation.is_ending else int(allocation.is_orphaned())
+    )
+
+
+def after_death(orders: Orders) -> int:
+    """Ends whatever a killed runner left. Only then is the run over, so that `resume` finds nothing alive."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    ended = read_record(f"{orders.stem}.ended")
+    if ended:
+        return int(ended["exit_code"])
+    _set_up(orders)
+    began = read_record(f"{orders.stem}.began")
+    if began:
+        attempts = _open_attempts(orders)
+        for attempt in attempts:  # first, so that no rank that is still starting runs its command
+            attempt.fail("lost", RUNNER_DIED, "allocation")
+        _stop_steps(orders, int(began["group"]) if began["host"] == HOST else None)
+        for attempt in attempts:
+            if not attempt.read("result"):
+                attempt.write("result", state="failed", next="", exit_code=143)
+    return _record_end(orders, 1)
+
+
+def _set_up(orders: Orders) -> None:
+    with files.open_to_append(f"{orders.stem}.log") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    # A hold sets these, and keeps unpacked images for all its runs. Otherwise they go when the runner ends.
+    os.environ.setdefault("sb_images", _own_images(orders))
+    os.environ.setdefault("sb_image_steps", f"launcher-image.{orders.submission}.{orders.run_id}")
+
+
+def _own_images(orders: Orders) -> str:
+    return f"{os.path.dirname(orders.stem)}/.images-{orders.submission}"
+
+
+def _record_end(orders: Orders, status: int) -> int:
+    job = os.environ["SLURM_JOB_ID"]
+    is_timeout = status == ALLOCATION_IS_ENDING and _is_past_time_limit(job)
+    images.release(job, _own_images(orders), os.environ["sb_image_steps"])  # noqa: SIM112
+    said = files.read(f"{orders.stem}.log", 2000).decode(errors="replace").strip().rpartition("\n")[2]
+    write_record(f"{orders.stem}.ended", exit_code=status, job_state="TIMEOUT" * is_timeout, said=said)
+    return status
+
+
+def _is_past_time_limit(job: str) -> bool:
+    """A job then refuses new steps, and a pack exits before Slurm has marked it as timed out."""
+    os.environ["SLURM_TIME_FORMAT"] = "%s"
+    state, _, end = (slurm.job_column(job, "%T %e") or "").partition(" ")
+    return state == "RUNNING" and end.isdecimal() and int(end) <= time.time()
+
+
+def _show_job(job: str) -> str:
+    for pause in (0, 1, 5, 30):
+        time.sleep(pause)
+        reply = slurm.show_job(job)
+        if reply.ok:
+            return reply.output
+        print(reply.said, file=sys.stderr)
+    sys.exit("`scontrol show job` keeps failing, so the allocation's size is unknown")
+
+
+def _launching_environment(path: str) -> Dict[str, str]:
+    """It omits Slurm's size variables, which srun would inherit."""
+    with files.open_afresh(path) as file:
+        pairs = [os.fsdecode(record).partition("=") for record in file.read().split(b"\0") if record]
+    os.remove(path)
+    environment = {name: value for name, _, value in pairs if name}
+    # The site may have set SLURM_CONF and TMPDIR for this node.
+    for name in ("SLURM_JOB_ID", "SLURM_CONF", "TMPDIR", "sb_hold", "sb_images", "sb_image_steps"):
+        if name in os.environ:
+            environment[name] = os.environ[name]
+    environment.pop("SLURM_CLUSTERS", None)  # a node talks to its own controller
+    return environment
+
+
+def _open_attempts(orders: Orders) -> List[Attempt]:
+    found = []
+    for queued in orders.queue:
+        for shard in queued.shards if queued.name in orders.tasks else ():
+            attempts = next_attempt(orders.tasks[queued.name].slurm.task, shard).of_this_submission()
+            found += [each for each in attempts if not each.read("result")]
+    return found
+
+
+def _stop_steps(orders: Orders, group: Optional[int]) -> None:
+    def steps() -> Optional[List[str]]:
+        known = slurm.steps_of(os.environ["SLURM_JOB_ID"])
+        names = {step: name for step, name in (known or {}).items() if not name.startswith("launcher-")}
+        return None if known is None else [step for step in names if names[step].endswith(orders.run_id)]
+
+    def signal_group(number: int) -> bool:
+        with suppress(OSError):
+            if group:
+                os.killpg(group, number)
+                return True
+        return False
+
+    for number, seconds in ((slurm.ORDER_SIGNALS["stop"], STOP_GRACE), (signal.SIGKILL, KILL_PATIENCE)):
+        own = steps()
+        if own:
+            slurm.send(number, own)
+        if number == signal.SIGKILL:
+            signal_group(signal.SIGTERM)  # the sruns that still wait for room
+        files.wait_for(lambda: steps() == [], seconds, 0.5)
+    if not files.wait_for(lambda: not signal_group(0), STOP_GRACE):
+        signal_group(signal.SIGKILL)
+
+
+class Runner(Pool):
+    def __init__(self, orders: Orders, allocation: Allocation, job: str) -> None:
+        """`job` is what `scontrol --details show job` says of the allocation."""
+        self._orders, self._allocation, room = orders, allocation, room_of(job)
+        self._size = room.total
+        self._sizes = {task: share(wish, room) for task, wish in orders.wishes.items()}
+        self._shares = {task: ask_for_share(wish, room) for task, wish in orders.wishes.items()}
+        self._spares = {name: Spares(each.slurm.task.submitted_shards) for name, each in orders.tasks.items()}
+        self._taken: List[Size] = []
+        self._lock = threading.Lock()
+
+    def is_open(self) -> bool:
+        allocation = self._allocation
+        return not (
+            allocation.is_ending or allocation.is_orphaned() or files.exists(self._orders.cancel_marker)
+        )
+
+    def reserve(self, task: str) -> Optional[Callable[[int], bool]]:
+        if task in self._orders.preparations:
+            return partial(self._prepare, self._orders.preparations[task])
+        wanted, size = self._sizes[task], self._size
+        with self._lock:
+            total = Size(*map(sum, zip(wanted, *self._taken)))
+            is_full = total.cpus > size.cpus or total.gpus > size.gpus or total.mem > size.mem > 0
+            if is_full and self._taken:
+                return None
+            self._taken.append(wanted)
+        return partial(self._run_shard, task)
+
+    def close(self) -> None:
+        for spares in self._spares.values():
+            spares.delete()
+
+    def _run_shard(self, task: str, shard: int) -> bool:
+        try:
+            return run_shard(
+                self._orders.tasks[task], shard, self._allocation, self._shares[task], self._spares[task]
+            )
+        finally:
+            with self._lock:
+                self._taken.remove(self._sizes[task])
+
+    def _prepare(self, command: List[str], shard: int) -> bool:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+        while self.is_open():
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(0.5) == 0
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGTERM)
+        return False

@@ -1,0 +1,1 @@
+"""One attempt at a shard, from its folders to its result."""

@@ -1,0 +1,116 @@
+"""Links that a task made to its working folder. They are replaced by what they lead to.
+
+Such a link would dangle once the folder is tidied. One that was made in a container would lead each later
+task to its own copy of the project.
+"""
+
+import itertools
+import os
+from contextlib import suppress
+from typing import Iterator, Optional
+
+from .. import files
+from ..records import read_record
+from ..specs import CODE, SCRATCH
+from .folder import Attempt
+from .workdir import find_changes
+
+# Of the scratch folder's entries that are no task's outputs. Each shard looks at them, so there is a limit.
+MOST_SHARED_ENTRIES = 10_000
+
+
+def seen_from_outside(path: str, scratch: str) -> str:
+    """Follows a link to /scratchspace/..., which was made in a container."""
+    real = os.path.realpath(path)
+    is_inside = real.startswith(f"{SCRATCH}/") and not os.path.exists(real)
+    return scratch + real[len(SCRATCH) :] if is_inside else path
+
+
+def keep_linked_files(attempt: Attempt) -> None:
+    """Raises OSError if one cannot be kept."""
+    for link in _links_in(attempt.output):
+        _replace(link, _aim(attempt, link))
+    for link in _shared_links(attempt):
+        aim = _aim(attempt, link)
+        if aim and (not os.readlink(link).startswith(CODE) or _is_ours(attempt, link, aim)):
+            _replace(link, aim)
+
+
+def has_linked_files(attempt: Attempt) -> bool:
+    return any(_aim(attempt, link) for link in (*_links_in(attempt.output), *_shared_links(attempt)))
+
+
+def _entries(folder: str) -> "Iterator[os.DirEntry[str]]":
+    with suppress(OSError):
+        for entry in list(os.scandir(folder)):
+            yield entry
+            if entry.is_dir(follow_symlinks=False):
+                yield from _entries(entry.path)
+
+
+def _links_in(folder: str) -> Iterator[str]:
+    return (entry.path for entry in _entries(folder) if entry.is_symlink())
+
+
+def _shared_links(attempt: Attempt) -> Iterator[str]:
+    task = attempt.task
+    shared = set(files.names(task.scratch)).difference(files.names(f"{task.job_folder}/records/tasks"))
+    paths = [f"{task.scratch}/{name}" for name in sorted(shared)]
+    yield from filter(os.path.islink, paths)
+    inner = (entry for path in paths if not os.path.islink(path) for entry in _entries(path))
+    yield from (entry.path for entry in itertools.islice(inner, MOST_SHARED_ENTRIES) if entry.is_symlink())
+
+
+def _aim(attempt: Attempt, link: str) -> Optional[str]:
+    """The path in the shard's working folder that the link leads to, if there is one."""
+    try:
+        aim = os.readlink(link)
+    except OSError:  # another shard has just replaced it
+        return None
+    if f"{aim}/".startswith(f"{CODE}/"):
+        aim = attempt.code + aim[len(CODE) :]
+    aim = os.path.realpath(os.path.join(os.path.dirname(link), aim))
+    return aim if f"{aim}/".startswith(f"{os.path.realpath(attempt.code)}/") and os.path.exists(aim) else None
+
+
+def _is_ours(attempt: Attempt, link: str, aim: str) -> bool:
+    """All containers have one path for their working folders, so a link to it may be another shard's."""
+    made = os.lstat(link).st_mtime
+    if made < os.path.getmtime(attempt.of_this_submission()[0].path("started")):
+        return False
+    path = os.path.relpath(aim, os.path.realpath(attempt.code))
+    with suppress(ValueError):
+        written = find_changes(attempt).written
+        if not any(path in (".", each) or each.startswith(f"{path}/") for each in written):
+            return True  # it is the same in every copy
+    return not any(_was_running(other, made) for other in _other_attempts(attempt))
+
+
+def _other_attempts(attempt: Attempt) -> Iterator[str]:
+    task = attempt.task
+    for name in files.names(f"{task.job_folder}/records/tasks"):
+        for shard in files.numbers(os.path.dirname(task.records_of(name, 0))):
+            if (name, shard) != (task.name, attempt.shard):
+                folder = task.records_of(name, shard)
+                yield from (f"{folder}/{number}" for number in files.numbers(folder))
+
+
+def _was_running(attempt: str, moment: float) -> bool:
+    """By the times of files, which all come from the file server's clock."""
+    if not read_record(f"{attempt}/started") or os.path.getmtime(f"{attempt}/started") > moment:
+        return False
+    return not read_record(f"{attempt}/result") or os.path.getmtime(f"{attempt}/result") >= moment
+
+
+def _replace(link: str, aim: Optional[str]) -> None:
+    if aim is None:
+        return
+    draft = files.draft_name(link)
+    if os.path.isdir(aim):
+        import shutil
+
+        shutil.copytree(aim, draft, symlinks=True, copy_function=files.link_or_copy)
+        os.unlink(link)
+    else:
+        files.link_or_copy(aim, draft)
+    os.rename(draft, link)

@@ -1,0 +1,156 @@
+"""One attempt, from its start to its result: the time limit, its warning, a service that dies, and stopping.
+
+Every backend runs this loop. What differs is the driver.
+"""
+
+import time
+from typing import Optional
+
+from ..drivers.base import Driver
+from ..specs import COMMAND, TaskSpec
+from . import setup
+from .folder import Attempt, StepEnd
+from .result import Result, finish
+from .retry import plan_next
+from .workdir import Spares
+
+STOP_GRACE = 10  # seconds from TERM to KILL
+FAILURE_GRACE = 2  # the same after a rank has failed, when the others are usually stuck in a collective
+KILL_PATIENCE = 20  # seconds from KILL until the steps are abandoned
+CLEANUP_PATIENCE = 120  # the same if all ranks have ended, and a large container is being removed
+NEVER = float("inf")
+
+
+def run_attempt(
+    task: TaskSpec, shard: int, driver: Driver, job: str, restart: int, spares: Optional[Spares] = None
+) -> Result:
+    needs = None
+    if task.needs:
+        from .needs import Needs
+
+        needs = Needs(task, shard)
+        if not needs.is_wanted():
+            return Result(None, False)  # a skipped shard has no attempt folder
+    attempt = setup.next_attempt(task, shard)
+    end = StepEnd(attempt.command, 1)
+    is_ready = setup.begin(attempt, job, restart, spares)
+    if is_ready and needs:
+        try:
+            needs.write(attempt.folder)
+        except OSError:
+            attempt.note_full_disk()
+            is_ready = False
+    if is_ready and driver.prepare(attempt):
+        end = _Supervision(attempt, driver).run() or end
+        if end.status and not attempt.has_failed():
+            driver.explain(end)
+    return finish(attempt, end, spares)
+
+
+class _Supervision:
+    def __init__(self, attempt: Attempt, driver: Driver) -> None:
+        self._attempt, self._task, self._driver = attempt, attempt.task, driver
+        self._first_end: Optional[StepEnd] = None
+        self._is_warned = False
+        self._ask_at, self._warn_at, self._order_at = 0.0, NEVER, 0.0
+        self._kill_at: Optional[float] = None
+
+    def run(self) -> Optional[StepEnd]:
+        """Returns the end of the step that ended first."""
+        driver, stall = self._driver, None
+        if self._task.stall:
+            from .stall import StallWatch
+
+            stall = StallWatch(self._attempt, self._task.stall, self._is_being_ended)
+        for step in self._task.steps:
+            if not driver.start(step):
+                break
+        while driver.is_running():
+            self._note(driver.wait())
+            if not driver.is_running() or driver.scheduler_is_stopping:
+                continue
+            if self._has_reason_to_stop():
+                self._stop_then_kill()
+                continue
+            self._mind_clock()
+            if stall and not self._is_warned:  # saving a checkpoint may print nothing
+                stall.tick()
+        return self._first_end
+
+    def _is_being_ended(self) -> bool:
+        return self._driver.scheduler_is_stopping or self._task.is_cancelled()
+
+    def _note(self, end: Optional[StepEnd]) -> None:
+        if end is None or self._first_end or end.step.is_optional:
+            return
+        if end.step.name == COMMAND:
+            self._first_end = end
+        elif not self._attempt.command_has_ended():  # else the command's own step is about to end
+            self._first_end = end
+            self._attempt.fail_for(end)
+
+    def _has_reason_to_stop(self) -> bool:
+        if self._driver.must_stop or self._first_end:
+            return True
+        # A rank records `time` as it hands the signal to its program, which then needs time to save.
+        return self._attempt.has_failed() and not (
+            self._is_warned and self._attempt.read("failure").get("cause") == "time"
+        )
+
+    def _mind_clock(self) -> None:
+        driver, now = self._driver, time.monotonic()
+        if now >= self._warn_at:
+            self._send_warning()
+        lead = None if self._is_warned else self._task.signal_lead
+        if lead is not None and _is_due(driver.allocation_ends, lead):
+            self._warn("time limit of its allocation", "allocation")
+            return
+        # Refresh the deadline just before acting on it, because an administrator may have extended the job.
+        if _is_due(driver.deadline, lead) or now >= self._ask_at:
+            if self._attempt.command_has_ended():
+                return
+            self._ask_at = NEVER if driver.update_deadline() else now + 5
+        if not _is_due(driver.deadline, lead):
+            return
+        if lead is not None:
+            self._warn("time limit", "command")
+            return
+        self._attempt.fail("time", "time limit")
+        if plan_next(self._attempt):
+            driver.book_next_attempt()  # now, while the job still has a few seconds
+        driver.must_stop = True
+
+    def _warn(self, reason: str, phase: str) -> None:
+        self._is_warned = True
+        self._attempt.write("warned", reason=reason, phase=phase)  # rank/warning.sh reads it
+        self._send_warning()
+
+    def _send_warning(self) -> None:
+        """It is safe to repeat: a rank forwards only the first."""
+        self._warn_at = NEVER if self._driver.order("warn") else time.monotonic() + 2
+
+    def _stop_then_kill(self) -> None:
+        """Orders are repeated, because a step that is still starting misses them."""
+        attempt, now = self._attempt, time.monotonic()
+        if self._kill_at is None:
+            is_crash = attempt.read("failure").get("cause") in ("exit", "install", "setup", "launch", "stall")
+            self._kill_at = now + (FAILURE_GRACE if is_crash else STOP_GRACE)
+        if now < self._order_at:
+            return
+        self._order_at = now + 3
+        if now < self._kill_at + CLEANUP_PATIENCE and self._all_ranks_have_ended():
+            return
+        if now >= self._kill_at + KILL_PATIENCE:
+            self._driver.abandon()
+        elif now >= self._kill_at:
+            self._driver.order("kill")
+        else:
+            self._driver.order("stop")
+            self._order_at = min(self._order_at, self._kill_at)
+
+    def _all_ranks_have_ended(self) -> bool:
+        return self._attempt.command_has_ended() and all(map(self._attempt.ranks_ended, self._task.steps[1:]))
+
+
+def _is_due(moment: Optional[float], lead: Optional[int]) -> bool:
+    return moment is not None and time.monotonic() >= moment - (lead or 0)

@@ -1,0 +1,130 @@
+"""The end of an attempt: checking the ranks' records and the gates, and writing `result`."""
+
+import os
+from contextlib import suppress
+from typing import NamedTuple, Optional
+
+from .. import files
+from ..records import HOST
+from ..specs import COMMAND, STALE_METRICS
+from . import links, workdir
+from .folder import Attempt, StepEnd
+from .retry import Next, SiteFault, find_site_fault, plan_next
+
+RECORD_PATIENCE = 60  # seconds for a shared file system to show the ranks' records
+
+
+class Result(NamedTuple):
+    """`attempt` is None if `when` ruled the shard out."""
+
+    attempt: Optional[Attempt]
+    succeeded: bool
+    next: Optional[Next] = None
+    site_fault: Optional[SiteFault] = None
+
+
+def finish(attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares]) -> Result:
+    """`end` is that of the step that ended first."""
+    is_clean = end.step.name == COMMAND and end.status == 0
+    if not attempt.has_failed() and not (is_clean and _all_ranks_succeeded(attempt)):
+        attempt.fail_for(end)
+    if not attempt.has_failed():
+        _keep_linked_files(attempt)
+    _keep_metrics(attempt)
+    if attempt.task.gates and not attempt.has_failed():
+        _check_gates(attempt)
+    if end.status == 0 and not attempt.has_failed():
+        return _succeed(attempt, spares)
+    if _cancel_came_first(attempt):
+        _tidy_after_failure(attempt, spares)
+        attempt.write("result", state="cancelled", next="", exit_code=end.status)
+        return Result(attempt, False)
+    fault = find_site_fault(attempt)
+    following = plan_next(attempt, fault)
+    if following is None:
+        _tidy_after_failure(attempt, spares)
+    site = {"site_fault": fault.line, "site_host": fault.host} if fault else {}
+    attempt.write("result", state="failed", next=following and following.kind, exit_code=end.status, **site)
+    return Result(attempt, False, following, fault)
+
+
+def _succeed(attempt: Attempt, spares: Optional[workdir.Spares]) -> Result:
+    if attempt.task.reuse:
+        from ..reuse.store import store_result
+
+        store_result(attempt)
+    # Before the result is written, so that a finished run's folder never changes.
+    count = workdir.tidy(attempt, spares, afresh=_ran_elsewhere(attempt))
+    left = {"code_files": count, "code_folder": attempt.task.code} if count else {}
+    return Result(attempt, attempt.write("result", state="succeeded", **left))
+
+
+def _tidy_after_failure(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
+    """A task with no shards keeps its one copy whole, to look into. So does a shard that may still write."""
+    command = attempt.command
+    is_over = attempt.task.is_array and attempt.ranks_ended(command) >= attempt.ranks_started(command)
+    if is_over and not links.has_linked_files(attempt):
+        workdir.tidy(attempt, spares, afresh=True, may_resume=True)
+
+
+def _ran_elsewhere(attempt: Attempt) -> bool:
+    return len(attempt.task.steps) > 1 or any(each.get("host") != HOST for each in attempt.rank_exits())
+
+
+def _all_ranks_succeeded(attempt: Attempt) -> bool:
+    """The exit code of srun or Docker can be 0 although a rank never ran."""
+    if not files.wait_for(attempt.command_has_ended, RECORD_PATIENCE, 0.2):
+        return False
+    return all(each.get("exit_code") == "0" for each in attempt.rank_exits())
+
+
+def _keep_linked_files(attempt: Attempt) -> None:
+    try:
+        links.keep_linked_files(attempt)
+    except OSError as error:
+        attempt.fail("setup", f"a file that its outputs link to cannot be kept: {error}", exit_code=1)
+
+
+def _keep_metrics(attempt: Attempt) -> None:
+    files.refresh(attempt.output)
+    path = links.seen_from_outside(f"{attempt.output}/metrics.json", attempt.task.scratch)
+    found, marker = files.status(path), f"{attempt.output}/{STALE_METRICS}"
+    if found is None or not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return
+    try:
+        if found.st_mtime_ns < os.stat(attempt.path("started")).st_mtime_ns:
+            # An earlier attempt wrote it. It belongs to the user, so it stays, with a marker for later tasks.
+            with suppress(OSError):
+                files.touch(marker)
+            return
+        with suppress(OSError):
+            os.unlink(marker)
+        files.publish_copy(path, attempt.path("metrics.json"))
+    except OSError:
+        attempt.note_full_disk()
+
+
+def _check_gates(attempt: Attempt) -> None:
+    from .gates import check_gates
+
+    task = attempt.task
+    try:
+        miss = check_gates(
+            task.shard(attempt.shard).gates, task.job_folder, attempt.folder, attempt.output_name
+        )
+    except OSError:
+        attempt.note_full_disk()
+        return
+    if miss:
+        attempt.fail("gate", miss.reason, "gate", exit_code=1, final=1 if miss.is_final else None)
+        if task.reuse:
+            from ..reuse.store import store_result
+
+            store_result(attempt, is_indexed=False)
+
+
+def _cancel_came_first(attempt: Attempt) -> bool:
+    """A cancel can end the ranks before the loop learns of it, and they record that as their own failure."""
+    failure, task = files.status(attempt.path("failure")), attempt.task
+    markers = filter(None, map(files.status, (task.cancel_marker(), task.cancel_marker(task.name))))
+    return failure is not None and any(failure.st_mtime_ns >= marker.st_mtime_ns for marker in markers)

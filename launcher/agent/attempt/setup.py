@@ -1,0 +1,102 @@
+"""The start of an attempt: its number, its folders, its working folder and its mount points."""
+
+import os
+from typing import Optional
+
+from .. import files
+from ..records import HOST
+from ..specs import CODE_LINK, MountSpec, TaskSpec
+from . import workdir
+from .folder import Attempt
+
+
+class SetupError(Exception):
+    """The attempt cannot start. The message is its reason."""
+
+
+def next_attempt(task: TaskSpec, shard: int) -> Attempt:
+    return Attempt(task, shard, max(files.numbers(task.records_of(task.name, shard)), default=0) + 1)
+
+
+def begin(attempt: Attempt, job: str, restart: int, spares: Optional[workdir.Spares] = None) -> bool:
+    """False if the attempt has failed already. Raises OSError if not even that can be recorded."""
+    task = attempt.task
+    files.make_folder(attempt.folder)
+    for step in task.steps[1:]:
+        files.make_folder(attempt.step_folder(step))
+        if step.is_optional:
+            files.touch(f"{attempt.step_folder(step)}/optional")
+    fields = {"submission": task.submission, "shard": attempt.shard, "attempt": attempt.number, "job": job}
+    if not attempt.write(
+        "started", **fields, restart=restart, key=f"{job}.{restart}", host=HOST, gpus=task.gpus
+    ):
+        return False
+    try:
+        _prepare(attempt, spares)
+    except SetupError as error:
+        fail_setup(attempt, str(error))
+        return False
+    return True
+
+
+def fail_setup(attempt: Attempt, reason: str) -> None:
+    attempt.fail("setup", reason, "setup", exit_code=1, host=HOST)
+
+
+def _prepare(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
+    try:
+        _set_old_files_aside(attempt)
+        files.make_folder(attempt.output)
+        for folder in attempt.task.shared_folders:  # such as the cache, which other runs write to as well
+            files.make_shared_folder(folder)
+    except OSError as error:
+        attempt.tell(str(error))
+        raise SetupError("its output or cache folder cannot be created") from None
+    try:
+        workdir.provide(attempt, spares)
+        if attempt.task.is_array:
+            os.symlink(attempt.code, attempt.path(CODE_LINK))
+    except OSError as error:
+        attempt.tell(str(error))
+        raise SetupError("the project cannot be unpacked") from None
+    for mount in attempt.task.mounts:
+        _prepare_mount(attempt, mount)
+    if attempt.task.reuse:
+        from ..reuse.store import note_what_work_begins
+
+        note_what_work_begins(attempt)
+
+
+def _set_old_files_aside(attempt: Attempt) -> None:
+    """Moves them to replaced/, so that a shard that `resume --rerun` runs again finds no old checkpoint."""
+    task, last = attempt.task, attempt.sibling(attempt.number - 1)
+    if not last.number or last.read("started").get("submission") == str(task.submission):
+        return
+    if task.starts_afresh or last.read("result").get("state") == "succeeded" or last.read("reused"):
+        aside = f"{task.job_folder}/replaced/{task.submission}"
+        move_aside(attempt.output, f"{aside}/{attempt.output_name}")
+        move_aside(attempt.code, f"{aside}/.code/{attempt.output_name}")
+
+
+def move_aside(folder: str, target: str) -> bool:
+    if not files.exists(folder):
+        return False
+    files.make_folder(os.path.dirname(target))
+    os.rename(folder, target)
+    return True
+
+
+def _prepare_mount(attempt: Attempt, mount: MountSpec) -> None:
+    """Creates a missing mount point, because a runtime would create it owned by root or with mode 000."""
+    source = os.path.join(attempt.folder, mount.source)
+    if not files.exists(source):
+        raise SetupError(f"mount source {source} does not exist on {HOST}")
+    point = mount.point and os.path.join(attempt.folder, mount.point)
+    if not point or os.path.exists(point):
+        return
+    try:
+        files.make_folder(point if os.path.isdir(source) else os.path.dirname(point))
+        if not os.path.isdir(source):
+            files.touch(point)
+    except OSError:
+        raise SetupError(f"mount point {point} cannot be made") from None

@@ -1,0 +1,186 @@
+"""A shard's working folder: its own copy of the project, which its attempts share.
+
+When the shard is over, only what it wrote stays, so that old runs do not use up an inode quota.
+FOLDER.listing has the files as they were unpacked. It exists only while the copy is whole.
+"""
+
+import json
+import os
+import stat
+import threading
+from contextlib import suppress
+from typing import Dict, List, NamedTuple, Optional, Set
+
+from .. import commands, files
+from .folder import Attempt
+
+Listing = Dict[str, List[int]]
+"""By path. A file has its inode, size, mtime and ctime, and a folder has its mode."""
+
+
+class Spares:
+    """Copies that a task's shards left as they were unpacked. Handing one on costs only a rename."""
+
+    def __init__(self, shards: int) -> None:
+        self._to_start = shards
+        self._copies: List[str] = []
+        self._lock = threading.Lock()
+
+    def take(self, attempt: Attempt) -> bool:
+        with self._lock:
+            self._to_start -= 1
+            spare = self._copies.pop() if self._copies else None
+        if spare:
+            _rename_copy(spare, attempt.code)
+        return spare is not None
+
+    def give(self, attempt: Attempt) -> bool:
+        """False if no shard is left to take it."""
+        with self._lock:
+            if len(self._copies) >= self._to_start:
+                return False
+            spare = files.draft_name(attempt.code)
+            _rename_copy(attempt.code, spare)
+            self._copies.append(spare)
+        return True
+
+    def delete(self) -> None:
+        """Those that are left because shards were skipped or cancelled."""
+        with self._lock, suppress(OSError):
+            self._to_start = 0
+            while self._copies:
+                delete_copy(self._copies.pop())
+
+
+def _rename_copy(source: str, target: str) -> None:
+    os.rename(source, target)
+    os.rename(f"{source}.listing", f"{target}.listing")
+
+
+def delete_copy(folder: str) -> None:
+    files.remove(f"{folder}.listing")
+    files.delete_tree(folder)
+
+
+def provide(attempt: Attempt, spares: Optional[Spares]) -> None:
+    """Makes the copy whole. Raises OSError."""
+    folder, is_there = attempt.code, files.exists(attempt.code)
+    if is_there and os.path.exists(f"{folder}.listing"):
+        return
+    if not is_there and spares and spares.take(attempt):
+        return
+    draft = f"{folder}.draft"
+    files.delete_tree(draft)
+    files.make_folder(draft)
+    _unpack(attempt, draft)
+    if is_there:
+        own = _list(folder)
+        _add_missing(draft, folder)
+        files.delete_tree(draft)
+    else:
+        own = {}
+        os.rename(draft, folder)
+    listing = {path: mark for path, mark in _list(folder).items() if path not in own}
+    files.publish(f"{folder}.listing", json.dumps(listing).encode())
+
+
+def _unpack(attempt: Attempt, folder: str) -> None:
+    task = attempt.task
+    command = ["tar", "-xof", f"{task.files}/code.tar", "-C", folder]
+    if task.code_list:
+        if not os.path.getsize(task.code_list):
+            return  # given an empty list, tar would unpack everything
+        command += ["--null", "-T", task.code_list]
+    reply = commands.run(command, env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"})
+    if not reply.ok:
+        raise OSError(reply.said)
+
+
+def _add_missing(source: str, target: str) -> None:
+    for entry in list(os.scandir(source)):
+        path = os.path.join(target, entry.name)
+        if not os.path.lexists(path):
+            os.rename(entry.path, path)
+        elif entry.is_dir(follow_symlinks=False) and os.path.isdir(path) and not os.path.islink(path):
+            _add_missing(entry.path, path)
+
+
+def _list(folder: str, *, afresh: bool = False) -> Listing:
+    listing = {}
+    for path, entry in files.walk(folder):
+        found = files.status_of(entry) if afresh else entry.stat(follow_symlinks=False)
+        is_folder = stat.S_ISDIR(found.st_mode)
+        listing[path] = (
+            [found.st_mode]
+            if is_folder
+            else [found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+        )
+    return listing
+
+
+def _is_folder(mark: List[int]) -> bool:
+    return len(mark) == 1
+
+
+class Changes(NamedTuple):
+    before: Listing
+    now: Listing
+    written: Set[str]  # files and folders that the task made or changed
+
+
+def find_changes(attempt: Attempt, *, afresh: bool = True) -> Changes:
+    """Raises OSError or ValueError if the copy cannot be compared. `afresh` if other hosts wrote there."""
+    before: Listing = json.loads(files.read(f"{attempt.code}.listing").decode())
+    now = _list(attempt.code, afresh=afresh)
+    # A new ctime alone is no change: Docker hands files back with chown, and a hard link has that effect too.
+    written = {
+        path
+        for path, mark in now.items()
+        if mark[:3] != before.get(path, [])[:3] and "__pycache__" not in path.split("/")
+    }
+    return Changes(before, now, written)
+
+
+def tidy(attempt: Attempt, spares: Optional[Spares], *, afresh: bool, may_resume: bool = False) -> int:
+    """Deletes what the shard did not write, and returns how many files it did."""
+    folder = attempt.code
+    try:
+        before, now, written = find_changes(attempt, afresh=afresh)
+        count = sum(not _is_folder(now[path]) for path in written)
+        if may_resume and not before.keys() <= now.keys():
+            return count  # stays whole, or its next attempt would get back what it deleted
+        if not (spares and all(now.get(path) == mark for path, mark in before.items())):
+            _delete_all_but(folder, now, written)
+        else:
+            _hand_on(attempt, spares, before, now, written)
+    except (OSError, ValueError):
+        return 0  # what cannot be compared is kept
+    return count
+
+
+def _hand_on(attempt: Attempt, spares: Spares, before: Listing, now: Listing, written: Set[str]) -> None:
+    """For a copy whose own files are untouched. What the shard added stays under the copy's name."""
+    folder, kept = attempt.code, f"{attempt.code}.kept"
+    for path in now.keys() - before.keys():
+        parent = os.path.dirname(path)
+        if parent and parent not in before:
+            continue
+        if path in written:
+            files.make_folder(os.path.join(kept, parent))
+            os.rename(f"{folder}/{path}", f"{kept}/{path}")
+        else:
+            files.delete_tree(f"{folder}/{path}")
+    if not spares.give(attempt):
+        delete_copy(folder)
+    if written:
+        os.rename(kept, folder)
+
+
+def _delete_all_but(folder: str, now: Listing, written: Set[str]) -> None:
+    files.remove(f"{folder}.listing")
+    for path in reversed(list(now)):  # a folder comes after its content
+        if path not in written:
+            with suppress(OSError):  # a folder that still holds something stays
+                (os.rmdir if _is_folder(now[path]) else os.unlink)(f"{folder}/{path}")
+    with suppress(OSError):
+        os.rmdir(folder)

@@ -1,0 +1,1 @@
+"""How the attempt loop starts and stops steps. The local driver is in backends/local."""

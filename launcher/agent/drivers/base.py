@@ -1,0 +1,58 @@
+"""What the attempt loop needs from the place where it runs."""
+
+from abc import ABC, abstractmethod
+from typing import Optional
+
+from ..attempt.folder import Attempt, StepEnd
+from ..specs import StepSpec
+
+
+class Driver(ABC):
+    """Starts and stops the steps of one shard's attempts. Times are on the monotonic clock."""
+
+    attempt: Attempt
+    scheduler_is_stopping = False  # the scheduler stops the steps itself
+    must_stop = False  # also if the reason could not be recorded
+    deadline: Optional[float] = None  # the task's time limit
+    allocation_ends: Optional[float] = None  # of one that other tasks share
+
+    def prepare(self, attempt: Attempt) -> bool:
+        """Called before the attempt's first step. False if it has failed."""
+        self.attempt, self.must_stop = attempt, False
+        return True
+
+    @abstractmethod
+    def start(self, step: StepSpec) -> bool:
+        """False if it cannot be started, which fails the attempt."""
+
+    @abstractmethod
+    def is_running(self) -> bool:
+        """Whether the loop still has a step to wait for."""
+
+    @abstractmethod
+    def wait(self) -> Optional[StepEnd]:
+        """Waits a moment, or until a step ends."""
+
+    @abstractmethod
+    def order(self, order: str) -> bool:
+        """Passes `warn`, `stop` or `kill` to every rank's entry.sh. False if it has to be repeated."""
+
+    @abstractmethod
+    def abandon(self) -> None:
+        """Ends steps that follow no order."""
+
+    def update_deadline(self) -> bool:
+        """False if it has to be asked again."""
+        return True
+
+    def book_next_attempt(self) -> bool:
+        """Makes sure that another attempt follows this one."""
+        return True
+
+    def explain(self, end: StepEnd) -> None:  # noqa: B027
+        """Records why a step ended badly, if the scheduler was the cause."""
+
+    def mind_cancel(self) -> None:
+        if not self.must_stop and self.attempt.task.is_cancelled():
+            self.must_stop = True
+            self.attempt.fail("cancel", "cancelled")

@@ -1,0 +1,104 @@
+"""What the two Slurm drivers share: each step is an srun, which the task's script spells out."""
+
+import os
+import queue
+import subprocess
+import threading
+from contextlib import suppress
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+from .. import commands, files
+from ..attempt.folder import Attempt, StepEnd
+from ..attempt.setup import fail_setup
+from ..specs import StepSpec, TaskSpec
+from .base import Driver
+
+
+class SlurmTask(NamedTuple):
+    """`bash SCRIPT step NAME SRUN_OPTION...` becomes the srun of one step."""
+
+    task: TaskSpec
+    script: str
+    library: str
+    runtimes_to_sweep: List[str]
+
+
+class SrunDriver(Driver):
+    def __init__(self, spec: SlurmTask, environment: Dict[str, str]) -> None:
+        self.spec, self.task, self.environment = spec, spec.task, environment
+        self.running: Dict[subprocess.Popen[bytes], StepSpec] = {}
+        self._ended: queue.Queue[Tuple[subprocess.Popen[bytes], int]] = queue.Queue()
+
+    def prepare(self, attempt: Attempt) -> bool:
+        super().prepare(attempt)
+        if all(files.exists(step.secrets) for step in self.task.steps if step.secrets):
+            return True
+        fail_setup(
+            attempt,
+            'the job was restarted after its secrets had been deleted; "launcher resume" sends them again',
+        )
+        return False
+
+    def start_srun(self, step: StepSpec, options: Sequence[str], **variables: str) -> bool:
+        command = ["bash", self.spec.script, "step", step.name, *options]
+        try:
+            with open(step.secrets or os.devnull, "rb") as secrets:
+                process = self.spawn(command, self.attempt.launch_log(step), secrets.fileno(), **variables)
+        except OSError as error:
+            self.attempt.fail("launch", f"srun cannot be started: {error}", "launch", exit_code=1)
+            return False
+        self.running[process] = step
+        threading.Thread(target=lambda: self._ended.put((process, process.wait())), daemon=True).start()
+        return True
+
+    def spawn(
+        self, command: List[str], log: str, stdin: int = subprocess.DEVNULL, **variables: str
+    ) -> "subprocess.Popen[bytes]":
+        environment = {**self.environment, **variables}
+        with files.open_to_append(log) as output:
+            return subprocess.Popen(
+                command, stdin=stdin, stdout=output, stderr=output, cwd=self.attempt.folder, env=environment
+            )
+
+    def is_running(self) -> bool:
+        return bool(self.running)
+
+    def next_end(self, seconds: float) -> Optional[StepEnd]:
+        try:
+            process, status = self._ended.get(timeout=seconds)
+        except queue.Empty:
+            return None
+        return StepEnd(self.running.pop(process), commands.exit_code(status))
+
+    def abandon(self) -> None:
+        for process in self.running:
+            with suppress(OSError):
+                process.terminate()  # srun then kills its ranks
+
+    def sweep_nodes(self, srun: List[str], *options: str) -> None:
+        """Slurm can kill a step before its container is removed.
+
+        The leftover fills the node's disk, and under pyxis it has the very name that a requeued job needs.
+        """
+        if self.spec.runtimes_to_sweep:
+            script = ["bash", f"{self.spec.library}/sandbox/containers/sweep.sh", *options]
+            command = [*srun, "--quiet", "--immediate=5", *script, *self.spec.runtimes_to_sweep]
+            commands.run(command, env=self.environment)
+
+
+def name_nodes(nodes: List[str], step: StepSpec) -> List[str]:
+    """Before Slurm 26.05.2, --relative counts from wherever the last step was placed."""
+    return [f"--nodelist={','.join(nodes[step.first_node :][: step.nodes])}"] if nodes else []
+
+
+def release_secrets(task: TaskSpec, shard: int) -> None:
+    """The last shard to end deletes the task's secrets."""
+    if not any(step.secrets for step in task.steps):
+        return
+    folder = f"{task.job_folder}/secrets"
+    with suppress(OSError):
+        files.touch(f"{folder}/{task.name}.ended-{shard}")
+        own = [name for name in files.names(folder) if name.startswith(f"{task.name}.")]
+        if sum(name.startswith(f"{task.name}.ended-") for name in own) >= task.submitted_shards:
+            for name in own:
+                files.remove(f"{folder}/{name}")

@@ -1,0 +1,1 @@
+"""The image cache, on whichever machine fills it."""

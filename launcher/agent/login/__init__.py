@@ -1,0 +1,1 @@
+"""What the launcher asks of the login node, through `Transport.ask`."""

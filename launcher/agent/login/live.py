@@ -1,0 +1,132 @@
+"""Looking into running attempts from the login node."""
+
+import base64
+import os
+import re
+import stat
+import time
+from contextlib import suppress
+from typing import Dict, Iterator, List, NamedTuple
+
+from .. import files
+
+MOST_METRICS = 10_000_000  # bytes
+MOST_LOG = 1 << 24
+NEWEST_SAMPLE = re.compile(r"\.rank-(\d+)\.now")
+
+
+class RankNews(NamedTuple):
+    """`sample` is a line of sandbox/watch/sample.sh. `last_output` is 0 if its log is empty."""
+
+    step: str
+    rank: int
+    sample: str
+    last_output: int
+
+
+class News(NamedTuple):
+    now: int
+    ranks: List[RankNews]
+    metrics: str
+
+
+class Stacks(NamedTuple):
+    texts: Dict[int, str]
+    ended: List[int]
+
+
+class LogEnd(NamedTuple):
+    offset: int
+    base64: str
+
+
+def _step_folders(attempt: str) -> Dict[str, str]:
+    services = f"{attempt}/services"
+    return {
+        "command": attempt,
+        **{
+            name: f"{services}/{name}"
+            for name in files.names(services)
+            if os.path.isdir(f"{services}/{name}")
+        },
+    }
+
+
+def _text(path: str, last: int) -> str:
+    return files.read(path, last).decode(errors="replace")
+
+
+def read_news(attempt: str, metrics_file: str) -> News:
+    ranks = []
+    for step, folder in _step_folders(attempt).items():
+        for found in filter(None, map(NEWEST_SAMPLE.fullmatch, files.names(folder))):
+            sample = _text(f"{folder}/{found.group(0)}", 1 << 16).rpartition("|")[0]
+            times = re.findall(r"(?m)^(\d+) \d+$", _text(f"{folder}/rank-{found.group(1)}.times", 100))
+            ranks.append(RankNews(step, int(found.group(1)), sample, int(times[-1]) if times else 0))
+    written, began = files.status(metrics_file), files.status(f"{attempt}/started")
+    is_current = (
+        written and began and written.st_mtime_ns >= began.st_mtime_ns
+    )  # and not an earlier attempt's
+    is_small = written and stat.S_ISREG(written.st_mode) and written.st_size <= MOST_METRICS
+    return News(
+        int(time.time()), ranks, os.fsdecode(files.read(metrics_file)) if is_current and is_small else ""
+    )
+
+
+def has_py_spy(path: str) -> bool:
+    """Only a copy that this user owns counts, because the job executes it."""
+    if not files.is_own(path) or os.path.islink(path):
+        return False
+    os.chmod(path, 0o755)
+    return True
+
+
+def collect_stacks(request: str, seconds: int, ranks: Dict[str, int]) -> List[Stacks]:
+    """`ranks` has the number of ranks of each attempt."""
+    give_up_at = time.monotonic() + seconds
+    for attempt in ranks:
+        with suppress(OSError):
+            os.mkdir(f"{attempt}/stacks-{request}")
+            os.chmod(
+                f"{attempt}/stacks-{request}", os.stat(attempt).st_mode
+            )  # a container's user writes there
+            files.write(f"{attempt}/.request", files.encode(f"{request}\n"))
+    return [
+        _await_stacks(attempt, f"{attempt}/stacks-{request}", count, give_up_at)
+        for attempt, count in ranks.items()
+    ]
+
+
+def _await_stacks(attempt: str, folder: str, ranks: int, give_up_at: float) -> Stacks:
+    def ended() -> List[int]:
+        return [
+            int(rank) for name in files.names(attempt) for rank in re.findall(r"^rank-(\d+)\.exit$", name)
+        ]
+
+    files.wait_for(lambda: len({*files.numbers(folder), *ended()}) >= ranks, give_up_at - time.monotonic())
+    stacks = Stacks({rank: _text(f"{folder}/{rank}", 1 << 20) for rank in files.numbers(folder)}, ended())
+    with suppress(OSError):
+        files.delete_tree(folder)
+    return stacks
+
+
+def read_log_ends(attempts: List[str], sent: Dict[str, int], lines: int) -> Dict[str, LogEnd]:
+    """The new bytes of each log. Of a log that was never `sent`, only an end with more than `lines` lines."""
+    ends = {}
+    for path in (path for attempt in attempts for path in _logs(attempt)):
+        with suppress(OSError), files.open_afresh(path) as file:
+            size, window = os.fstat(file.fileno()).st_size, 4096
+            while (
+                path not in sent
+                and window < min(size, MOST_LOG)
+                and files.read(path, window).count(b"\n") <= lines
+            ):
+                window *= 4
+            start = file.seek(sent.get(path, max(0, size - window)))
+            ends[path] = LogEnd(start, base64.b64encode(file.read(MOST_LOG)).decode())
+    return ends
+
+
+def _logs(attempt: str) -> Iterator[str]:
+    for folder in _step_folders(attempt).values():
+        yield from (f"{folder}/{name}" for name in files.names(folder) if name.endswith(".log"))

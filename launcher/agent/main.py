@@ -1,0 +1,48 @@
+"""Where a job, a hold or a submission enters the agent: `python3 LIBRARY COMMAND ARGUMENT...`."""
+
+import os
+import sys
+from typing import List
+
+from . import wire
+
+
+def main() -> None:
+    library, command, *arguments = sys.argv
+    sys.exit(_run(library, command, arguments))
+
+
+def _run(library: str, command: str, arguments: List[str]) -> int:
+    if command in ("job", "runner", "runner-died", "hold"):
+        os.environ.pop("SLURM_CLUSTERS", None)  # a node talks to its own controller
+    if command == "job":
+        from .drivers.job import JobTask, run_job
+
+        return run_job(wire.load(JobTask, arguments[0]), int(arguments[1]))
+    if command in ("runner", "runner-died"):
+        from .allocation import runner
+
+        orders = wire.load(runner.Orders, arguments[0])
+        return runner.run_submission(orders) if command == "runner" else runner.after_death(orders)
+    if command == "hold":
+        from .allocation.keeper import keep_hold
+
+        return keep_hold(int(arguments[0]))
+    if command == "serve-image":
+        from .allocation import images
+
+        return images.serve(library, int(arguments[0]), images.Image(*arguments[1:]))
+    if command == "await-room":
+        from .allocation.site import await_room_for_shell
+
+        return await_room_for_shell(arguments[0], arguments[1:])
+    if command == "prepare":
+        from .prepare import PreparationSpec, prepare
+
+        return prepare(wire.load(PreparationSpec, arguments[0]))
+    from .login import submit
+
+    wanted = wire.load(submit.SubmitOrders, arguments[0])
+    return (
+        submit.enter_job(wanted) if command == "enter-job" else submit.submit(wanted, library, arguments[0])
+    )

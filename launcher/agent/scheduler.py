@@ -1,0 +1,133 @@
+"""Starts each shard when what it needs has ended and the pool has room for it."""
+
+import queue
+import threading
+from collections import defaultdict, deque
+from typing import Callable, NamedTuple, Sequence
+
+PAUSE = 0.1  # seconds between polls for a freed GPU or a cancel marker
+
+
+class Queued(NamedTuple):
+    """One task. As in Slurm, `after_success` must succeed first, and `after_end` only has to end.
+
+    `twins_succeed` and `twins_end` are the same for `needs_each`: a shard waits only for the other task's
+    shard with the same number.
+    """
+
+    name: str
+    shards: Sequence[int]
+    after_success: Sequence[str]
+    after_end: Sequence[str]
+    throttle: int
+    twins_succeed: Sequence[str] = ()
+    twins_end: Sequence[str] = ()
+
+
+class Pool:
+    """Where shards run. A subclass knows the resources."""
+
+    def reserve(self, task: str) -> "Callable[[int], bool] | None":
+        """A function that runs one shard, frees its resources and tells whether it succeeded.
+
+        None if there is no room just now.
+        """
+        raise NotImplementedError
+
+    def is_open(self) -> bool:
+        """Called several times a second. Once it is false, nothing more is started."""
+        raise NotImplementedError
+
+
+class _Turn:
+    """Shards with the same dependencies: all shards of a task, or with `needs_each` a single one."""
+
+    def __init__(self, progress: "_Progress", shards: Sequence[int]) -> None:
+        self.progress, self.shards = progress, shards
+        self.unmet = 0
+        self.is_skipped = False
+
+
+class _Progress:
+    def __init__(self, work: Queued) -> None:
+        self.work = work
+        self.waiting: deque[int] = deque()
+        self.running = 0
+        self.unfinished = len(work.shards)
+        self.has_failed = False
+
+
+class Scheduler:
+    def __init__(self, tasks: "list[Queued]", pool: Pool, most_at_once: int) -> None:
+        self._pool, self._room = pool, most_at_once
+        self._running = 0
+        self._ready: list[_Progress] = []
+        # By task and shard (None for the whole task): who waits for it, and whether it must succeed.
+        self._dependents: dict[tuple[str, int | None], list[tuple[_Turn, bool]]] = defaultdict(list)
+        self._ended: queue.Queue[tuple[_Progress, int, bool]] = queue.Queue()
+        shards_of = {work.name: set(work.shards) for work in tasks}
+        for work in tasks:
+            progress, twins = _Progress(work), {*work.twins_succeed, *work.twins_end}
+            for shards in [(shard,) for shard in work.shards] if twins else [work.shards]:
+                turn = _Turn(progress, shards)
+                for name in {*work.after_success, *work.after_end}:
+                    self._dependents[name, None].append((turn, name in work.after_success))
+                    turn.unmet += 1
+                for name in twins:
+                    if shards[0] in shards_of[name]:  # else it succeeded before this submission
+                        self._dependents[name, shards[0]].append((turn, name in work.twins_succeed))
+                        turn.unmet += 1
+                if not turn.unmet:
+                    self._admit(turn)
+
+    def run(self) -> None:
+        while self._running or self._ready:
+            if not self._pool.is_open():
+                self._ready.clear()
+            self._start_what_fits()
+            try:
+                self._note_end(*self._ended.get(timeout=PAUSE if self._running or self._ready else 0))
+            except queue.Empty:
+                continue
+
+    def _admit(self, turn: _Turn) -> None:
+        if not turn.progress.waiting:
+            self._ready.append(turn.progress)
+        turn.progress.waiting.extend(turn.shards)
+
+    def _start_what_fits(self) -> None:
+        for progress in self._ready:
+            while progress.waiting and progress.running < progress.work.throttle:
+                run = self._pool.reserve(progress.work.name) if self._running < self._room else None
+                if run is None:
+                    break
+                progress.running += 1
+                self._running += 1
+                threading.Thread(target=self._run, args=(progress, run, progress.waiting.popleft())).start()
+        self._ready = [progress for progress in self._ready if progress.waiting]
+
+    def _run(self, progress: _Progress, run: "Callable[[int], bool]", shard: int) -> None:
+        succeeded = False
+        try:
+            succeeded = run(shard)
+        finally:
+            self._ended.put((progress, shard, succeeded))
+
+    def _note_end(self, progress: _Progress, shard: int, succeeded: bool) -> None:
+        self._running -= 1
+        progress.running -= 1
+        ended = [(progress, shard, succeeded)]
+        for parent, number, is_success in ended:  # the loop appends the shards that this skips
+            parent.unfinished -= 1
+            parent.has_failed |= not is_success
+            news: list[tuple[int | None, bool]] = [(number, is_success)]
+            if not parent.unfinished:
+                news.append((None, not parent.has_failed))
+            for which, is_good in news:
+                for turn, must_succeed in self._dependents.pop((parent.work.name, which), ()):
+                    turn.is_skipped |= must_succeed and not is_good
+                    turn.unmet -= 1
+                    if not turn.unmet and turn.is_skipped:
+                        ended += [(turn.progress, each, False) for each in turn.shards]
+                    elif not turn.unmet:
+                        self._admit(turn)

@@ -1,0 +1,65 @@
+"""The questions to Slurm that several parts of the agent have, and how Slurm writes times."""
+
+import os
+import re
+import signal
+from typing import Dict, List, Optional
+
+from . import commands
+
+# rank/entry.sh turns these into signals for the command. `stop` is not TERM, because Slurm might deliver that
+# to every process of a rank, and the command must get only one.
+ORDER_SIGNALS = {"warn": signal.SIGURG, "stop": signal.SIGWINCH, "kill": signal.SIGHUP}
+
+
+def seconds_of(text: str) -> Optional[int]:
+    """Reads `[DAYS-][HOURS:]MINUTES:SECONDS`. None for anything else, such as UNLIMITED."""
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text)
+    return sum(int(n) * unit for n, unit in zip(found.groups("0"), (86400, 3600, 60, 1))) if found else None
+
+
+def job_column(job: str, column: str) -> Optional[str]:
+    """One of squeue's columns, such as %T. None if Slurm does not answer, or has forgotten the job."""
+    reply = commands.run(["squeue", "--noheader", f"--jobs={job}", "--states=all", f"--format={column}"])
+    return reply.output.strip().rpartition("\n")[2] if reply.ok else None
+
+
+def steps_of(job: str) -> Optional[Dict[str, str]]:
+    """The name of each step that srun started, by its id. None if Slurm does not answer."""
+    reply = commands.run(["squeue", "--noheader", "--steps", f"--jobs={job}", "--format=%i %j"])
+    if not reply.ok:
+        return {} if "Invalid job id" in reply.errors else None
+    return dict(re.findall(r"^(\S+\.\d+) (.*)$", reply.output, re.MULTILINE))
+
+
+def send(number: int, targets: List[str]) -> bool:
+    """Sends a signal to jobs or steps."""
+    return commands.run(["scancel", "--quiet", f"--signal={number:d}", *targets]).ok
+
+
+def own_jobs(*options: str) -> commands.Reply:
+    """squeue, for this user's jobs.
+
+    It is never asked by id, because it fails for one that it has forgotten.
+    """
+    environment = dict(commands.environment(), SLURM_BITSTR_LEN="0")  # do not shorten lists of array indices
+    return commands.run(["squeue", "--noheader", "--all", f"--user={os.getuid()}", *options], env=environment)
+
+
+def history(*options: str) -> str:
+    """What sacct prints. Empty on a site that has no accounting."""
+    cluster = commands.environment().get("SLURM_CLUSTERS")
+    where = [f"--clusters={cluster}"] if cluster else []
+    return commands.run(["sacct", *where, "--noheader", "--parsable2", "--allocations", *options]).output
+
+
+def submit_environment() -> Dict[str, str]:
+    """Without the GPUs of this machine, which are not the job's."""
+    own = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+    return {name: value for name, value in commands.environment().items() if name not in own}
+
+
+def show_job(job: str) -> commands.Reply:
+    """Without the warnings that scontrol may print first."""
+    reply = commands.run(["scontrol", "--details", "show", "job", job])
+    return reply._replace(output="".join(reply.output.partition("JobId=")[1:]))

@@ -1,0 +1,151 @@
+"""What the agent is told about a task. plan/task_spec.py builds it. Paths are as seen outside the sandbox."""
+
+import os
+from functools import lru_cache
+from typing import Dict, List, NamedTuple, Optional
+
+from . import files, wire
+
+COMMAND = "command"  # the name of a task's own step
+SHARDS_PER_FILE = 256  # so that a shard starts equally fast in a sweep of any size
+# Where a container sees the run's folders.
+CODE, SCRATCH = "/nemo_run/code", "/scratchspace"
+STALE_METRICS = ".metrics-are-stale"  # in an output folder: an earlier attempt wrote its metrics.json
+CODE_LINK = ".code"  # in an attempt's folder, it leads to the shard's working folder
+
+
+class GateSpec(NamedTuple):
+    """`has_twin` if each shard is compared with the baseline's shard of the same number."""
+
+    file: str
+    metric: List[str]
+    min: Optional[float]
+    max: Optional[float]
+    baseline: Optional[str]
+    has_twin: bool
+    max_drop: Optional[str]
+    max_rise: Optional[str]
+
+
+class StallSpec(NamedTuple):
+    after: int
+    first: int
+    log: Optional[str]
+    file: Optional[str]
+    gpu_above: Optional[int]
+
+
+class NeedSpec(NamedTuple):
+    """A task's place in the graph. Those of its shards that are not in `shards` have succeeded before."""
+
+    when: str
+    may_fail: bool
+    parents: List[str]
+    twins: List[str]  # the parents from `needs_each`
+    shards: List[int]
+
+
+class MountSpec(NamedTuple):
+    """`point` is the host's path of its mount point, if that lies in another mount.
+
+    A relative path starts at the attempt's folder.
+    """
+
+    source: str
+    point: Optional[str]
+
+
+class StepSpec(NamedTuple):
+    """The command, or one replica of a service. `secrets` is the file that has them on Slurm."""
+
+    name: str
+    first_node: int
+    nodes: int
+    ranks: int  # on all its nodes
+    is_optional: bool
+    secrets: Optional[str]
+
+
+class ReuseSpec(NamedTuple):
+    """For a task whose results are stored. `upstream` is true where a shard reads only its twin."""
+
+    folder: str  # of the index
+    history_name: str
+    upstream: Dict[str, bool]
+    version: str
+
+
+class WorkKey(NamedTuple):
+    """What a shard's stored result is found by. An input that starts with `?` need not exist."""
+
+    fingerprint: str
+    needs_digest: str
+    inputs: List[str]
+
+
+class ShardSpec(NamedTuple):
+    """What differs from shard to shard."""
+
+    name: str  # such as `shard 1 (lr=0.3)`
+    gates: List[GateSpec]
+    key: Optional[WorkKey]
+
+
+class TaskSpec(NamedTuple):
+    run_id: str
+    submission: int
+    name: str
+    job_folder: str
+    files: str  # the submission's folder
+    is_array: bool
+    submitted_shards: int  # fewer than it has, after a resume
+    retries: int
+    continuations: int
+    requeue: bool
+    time_limit: int  # seconds; 0 is none
+    signal_lead: Optional[int]  # None if it has no `signal`
+    gpus: int  # on all nodes, with those of its services
+    steps: List[StepSpec]  # the command is first
+    gates: List[GateSpec]  # before a sweep's values are filled in
+    has_shard_files: bool
+    stall: Optional[StallSpec]
+    needs: Dict[str, NeedSpec]  # the task itself, and those before it whose success is not certain
+    may_be_unwanted: bool  # the scheduler may start it although `when` rules it out
+    code: str  # its working folder; for an array, the parent of those of its shards
+    code_list: Optional[str]  # with `reuse`, the files of the snapshot that it gets
+    shared_folders: List[str]
+    mounts: List[MountSpec]
+    starts_afresh: bool
+    reuse: Optional[ReuseSpec]
+
+    @property
+    def scratch(self) -> str:
+        return f"{self.job_folder}/scratch"
+
+    def records_of(self, task: str, shard: int) -> str:
+        return f"{self.job_folder}/records/tasks/{task}/{shard}"
+
+    def cancel_marker(self, task: Optional[str] = None) -> str:
+        return f"{self.job_folder}/records/cancelled-{self.submission}" + (f".{task}" if task else "")
+
+    def is_cancelled(self) -> bool:
+        """The run, or this task alone."""
+        return files.exists(self.cancel_marker()) or os.path.exists(self.cancel_marker(self.name))
+
+    def shard(self, number: int) -> ShardSpec:
+        if self.has_shard_files:
+            return read_shard(self.files, self.name, number)
+        return ShardSpec(f"shard {number}", self.gates, None)
+
+
+def shard_file(folder: str, task: str, shard: int) -> str:
+    return f"{folder}/{task}.shards-{shard // SHARDS_PER_FILE}.json"
+
+
+def read_shard(folder: str, task: str, shard: int) -> ShardSpec:
+    return _read_shard_file(shard_file(folder, task, shard))[shard]
+
+
+@lru_cache(maxsize=64)
+def _read_shard_file(path: str) -> Dict[int, ShardSpec]:
+    return wire.load(Dict[int, ShardSpec], path)

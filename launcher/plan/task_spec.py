@@ -1,0 +1,173 @@
+"""A task as the agent is told about it."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from launcher.agent import wire
+from launcher.agent.specs import (
+    GateSpec,
+    MountSpec,
+    NeedSpec,
+    ReuseSpec,
+    ShardSpec,
+    StallSpec,
+    StepSpec,
+    TaskSpec,
+    WorkKey,
+    shard_file,
+)
+from launcher.model import sweeps
+from launcher.model.pipeline import Service, Task
+from launcher.plan.jobs import Job, Plan
+from launcher.plan.links import tasks_before
+from launcher.plan.private import secret_names
+from launcher.plan.sandbox import describe_sandbox, mount_source, outside_path
+from launcher.plan.steps import Step
+from launcher.store.paths import reuse_index
+
+
+def describe_task(plan: Plan, job: Job) -> TaskSpec:
+    task, wants, stall = job.task, job.task.resources, job.task.stall
+    work = plan.work_of(task.name)
+    return TaskSpec(
+        run_id=plan.run_id,
+        submission=plan.submission,
+        name=task.name,
+        job_folder=str(plan.folder.root),
+        files=str(plan.files.root),
+        is_array=wants.array is not None,
+        submitted_shards=len(job.shards),
+        retries=task.retries,
+        continuations=task.continuations,
+        requeue=wants.requeue,
+        time_limit=wants.time_seconds or 0,
+        signal_lead=wants.signal.seconds if wants.signal else None,
+        gpus=(job.allocation.gpus_per_node or 0) * job.allocation.nodes,
+        steps=[_describe_step(plan, job, step) for step in job.steps],
+        gates=describe_gates(task, {}),
+        has_shard_files=_has_shard_files(plan, task),
+        stall=StallSpec(stall.after, stall.first or stall.after, stall.log, stall.file, stall.gpu_above)
+        if stall
+        else None,
+        needs=_describe_needs(plan, job),
+        may_be_unwanted=job.may_be_unwanted,
+        code=str(plan.code_copy(task)),
+        code_list=str(plan.files.code_list(task.name)) if work else None,
+        shared_folders=_shared_folders(plan, job),
+        mounts=_describe_mounts(plan, job),
+        starts_afresh=task.name in plan.afresh,
+        reuse=_describe_reuse(plan, task.name) if work and not work.obstacle else None,
+    )
+
+
+def _describe_step(plan: Plan, job: Job, step: Step) -> StepSpec:
+    wants, has_secrets = step.program.resources, secret_names(step.program, plan.global_vars)
+    return StepSpec(
+        name=step.name,
+        first_node=step.first_node,
+        nodes=wants.nodes,
+        ranks=wants.nodes * wants.ntasks_per_node,
+        is_optional=isinstance(step.program, Service) and step.program.optional,
+        secrets=str(plan.folder.secret_file(job.task.name, step.secrets_name)) if has_secrets else None,
+    )
+
+
+def describe_gates(task: Task, point: sweeps.Point) -> list[GateSpec]:
+    return [
+        GateSpec(
+            file=sweeps.fill(gate.file, point),
+            metric=[sweeps.fill(key, point) for key in gate.metric],
+            min=gate.min,
+            max=gate.max,
+            baseline=gate.baseline,
+            has_twin=gate.baseline in task.needs_each,
+            max_drop=None if gate.max_drop is None else str(gate.max_drop),
+            max_rise=None if gate.max_rise is None else str(gate.max_rise),
+        )
+        for gate in task.gates
+    ]
+
+
+def has_needs(plan: Plan, task: str) -> bool:
+    """If so, each attempt gets a needs.json."""
+    link = plan.links.get(task)
+    return link is not None and (bool(link.needs) or link.when != "success")
+
+
+def _describe_needs(plan: Plan, job: Job) -> dict[str, NeedSpec]:
+    """A task that is not listed has succeeded, or this job would not have started."""
+    name, links = job.task.name, plan.links
+    if not has_needs(plan, name):
+        return {}
+    if links[name].when != "success" or job.may_be_unwanted:
+        uncertain = list(tasks_before(links, name))
+    else:
+        uncertain = [need for need in links[name].needs if links[need].allow_to_fail]
+    return {
+        each: NeedSpec(
+            link.when,
+            link.allow_to_fail,
+            [*link.needs],
+            [*link.twins],
+            [] if each == name else [*link.shards],
+        )
+        for each, link in ((each, links[each]) for each in (name, *uncertain))
+    }
+
+
+def _shared_folders(plan: Plan, job: Job) -> list[str]:
+    mounts = (each for step in job.steps for each in step.program.resources.container_mounts)
+    sources = {
+        mount_source(each, plan, job.task.name, "") for each in mounts if each.base in ("job_dir", "output")
+    }
+    # A task that was allowed to fail may have no folder to mount.
+    upstream = plan.reusable[job.task.name].upstream if plan.work_of(job.task.name) else ()
+    return sorted({str(plan.cache), *sources, *(str(plan.folder.scratch / name) for name in upstream)})
+
+
+def _describe_mounts(plan: Plan, job: Job) -> list[MountSpec]:
+    mounts = []
+    for step in job.steps:
+        binds = describe_sandbox(plan, job, step).binds
+        for bind in binds:
+            point = outside_path(bind.target, tuple(other for other in binds if other is not bind))
+            if point or not bind.is_ours:
+                mounts.append(MountSpec(bind.source, point))
+    return list(dict.fromkeys(mounts))
+
+
+def _describe_reuse(plan: Plan, task: str) -> ReuseSpec:
+    reusable, before = plan.reusable[task], tasks_before(plan.links, task)
+    upstream = {name: before.get(name, False) for name in reusable.upstream}
+    return ReuseSpec(str(reuse_index(Path(plan.target.base))), reusable.history_name, upstream, plan.version)
+
+
+def _has_shard_files(plan: Plan, task: Task) -> bool:
+    """For reuse, for gates that differ by point, and for a later task that names a shard that failed."""
+    if plan.work_of(task.name):
+        return True
+    return bool(task.sweep) and (
+        "<<sweep." in repr(task.gates)
+        or task.allow_to_fail
+        or any(link.when != "success" for link in plan.links.values())
+    )
+
+
+def render_shard_files(plan: Plan, job: Job) -> dict[Path, str]:
+    task, work = job.task, plan.work_of(job.task.name)
+    if not _has_shard_files(plan, task):
+        return {}
+    fingerprints, own_needs = (work.fingerprints(), dict(work.shard_needs)) if work else ({}, {})
+    pieces: dict[str, dict[int, ShardSpec]] = defaultdict(dict)
+    for shard in job.shards:
+        key = None
+        if work:
+            inputs = [sweeps.fill(path, work.points[shard]) for path in work.inputs]
+            key = WorkKey(fingerprints[shard], own_needs.get(shard, work.needs_digest), inputs)
+        gates = describe_gates(task, sweeps.point(task.sweep, shard))
+        spec = ShardSpec(sweeps.shard_name(task.sweep, shard), gates, key)
+        pieces[shard_file(str(plan.files.root), task.name, shard)][shard] = spec
+    files = {Path(path): f"{wire.dumps(shards)}\n" for path, shards in pieces.items()}
+    if work:
+        files[plan.files.code_list(task.name)] = "".join(f"{file}\0" for file in work.files)
+    return files
