@@ -5,7 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from launcher.agent.login.site import node_kinds
 from launcher.backends import get_backend
+from launcher.backends.slurm.nodes import nodes_of, smallest_node
 from launcher.backends.slurm.shared import holds
 from launcher.config.profiles import find_cluster
 from launcher.config.resolve import resolve_hold
@@ -43,9 +45,15 @@ def start_hold(
         cluster, nodes=nodes, gpus=gpus, cpus=cpus, mem=mem, time=time, partition=partition
     )
     wants = resolution.pipeline.tasks[0].resources
-    cpus_per_node = wants.cpus_per_task or CPUS_PER_GPU * (wants.gpus_per_node or 0) or None
-    wants = replace(wants, ntasks_per_node=1, cpus_per_task=cpus_per_node)
     transport = _transport(resolution.cluster)
+    wants = replace(wants, ntasks_per_node=1)
+    if wants.gpus_per_node and not wants.cpus_per_task:
+        listing = transport.ask(node_kinds)
+        node, cpus = (
+            smallest_node(nodes_of(listing, wants.partition), wants),
+            CPUS_PER_GPU * wants.gpus_per_node,
+        )
+        wants = replace(wants, cpus_per_task=min(cpus, node.cpus) if node else cpus)
     job_id = holds.start_hold(transport, resolution.cluster, name, wants, idle_seconds)
     listed = (each.describe() for each in holds.list_holds(transport) if each.job_id == job_id)
     return next(listed, {"name": name, "job_id": job_id, "state": "ended"})

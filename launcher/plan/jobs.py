@@ -10,7 +10,7 @@ from launcher.agent.scheduler import Queued
 from launcher.model.pipeline import Cluster, Pipeline, Program, Resources, Service, Task
 from launcher.model.work import Work, digest
 from launcher.plan.links import Link, tasks_before
-from launcher.plan.steps import Step, place_steps
+from launcher.plan.steps import NodeSize, Step, place_steps
 from launcher.store.paths import RunFolder, SubmissionFolder, cache_folder
 from launcher.store.runs import Image
 
@@ -24,6 +24,7 @@ class Target(Struct, frozen=True, kw_only=True):
     runs: str  # the parent of the runs' job folders
     runtime: str | None = None  # for tasks with a container
     max_array_size: int = 1001
+    node_sizes: dict[str, NodeSize] = {}  # by task, for those whose size has a default of ours
     images: dict[str, Image] = {}
     is_one_machine: bool = False  # one machine plays all nodes, and assigns each step its GPUs
     library: str = ""  # the folder with the launcher's own code
@@ -123,9 +124,9 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
         return None if self.runtime_of(program) == "host" else program.resources.container
 
 
-def lone_job(task: Task, number: int, shards: tuple[int, ...]) -> Job:
+def lone_job(task: Task, number: int, shards: tuple[int, ...], node: NodeSize | None = None) -> Job:
     """A job with no dependencies."""
-    steps, allocation = place_steps(task)
+    steps, allocation = place_steps(task, node)
     return Job(task=task, number=number, steps=steps, allocation=allocation, shards=shards)
 
 
@@ -148,7 +149,7 @@ def history_name(pipeline: Pipeline, task: str) -> str:
     return digest([pipeline.code.root, task])
 
 
-def make_jobs(pipeline: Pipeline, links: dict[str, Link]) -> tuple[Job, ...]:
+def make_jobs(pipeline: Pipeline, links: dict[str, Link], node_sizes: dict[str, NodeSize]) -> tuple[Job, ...]:
     tasks = {task.name: (number, task) for number, task in enumerate(pipeline.tasks)}
     jobs: dict[str, Job] = {}
     conditional: set[str] = set()  # tasks with `when: failure`, and their dependents
@@ -175,7 +176,7 @@ def make_jobs(pipeline: Pipeline, links: dict[str, Link]) -> tuple[Job, ...]:
                 succeed[parent.task.name, is_twin] = None
         number, task = tasks[name]
         jobs[name] = replace(
-            lone_job(task, number, link.shards),
+            lone_job(task, number, link.shards, node_sizes.get(name)),
             after_success=tuple(each for each, is_twin in succeed if not is_twin),
             after_end=tuple(each for each, is_twin in end if not is_twin),
             twins_succeed=tuple(each for each, is_twin in succeed if is_twin),

@@ -1,6 +1,7 @@
 """The steps of a job (its command and its services' replicas), and the nodes, GPUs and CPUs of each."""
 
 import math
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +12,14 @@ COMMAND = "command"
 # Defaults for a step that requests no CPUs or memory, in a job with services. A model server runs several
 # processes for each GPU.
 CPUS_PER_GPU, MIB_PER_CPU = 4, 4 << 10
+LEAST_MIB_PER_CPU = 256
+
+
+class NodeSize(NamedTuple):
+    """The most that those defaults may make a job ask of a node. `mem` is in MiB, and 0 if it is unknown."""
+
+    cpus: int
+    mem: int
 
 
 class Step(Struct, frozen=True, kw_only=True):
@@ -40,7 +49,7 @@ class Step(Struct, frozen=True, kw_only=True):
         return self.name.partition(".")[0] + (".service" if self.is_service else "")
 
 
-def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
+def place_steps(task: Task, node: NodeSize | None = None) -> tuple[tuple[Step, ...], Resources]:
     """Returns the task's steps, and the allocation that holds them all.
 
     One-node replicas go round-robin over the job's nodes. Replicas with several nodes do not overlap each
@@ -48,6 +57,23 @@ def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
     """
     if not task.services:
         return (Step(name=COMMAND, program=task),), task.resources
+    per_gpu, per_cpu = CPUS_PER_GPU, MIB_PER_CPU
+    while True:
+        steps, allocation = _place(task, per_gpu, per_cpu)
+        if node and per_gpu and (allocation.cpus_per_task or 0) * allocation.ntasks_per_node > node.cpus:
+            per_gpu -= 1
+        elif node and per_cpu > LEAST_MIB_PER_CPU and (allocation.mem_mib or 0) > node.mem > 0:
+            per_cpu -= LEAST_MIB_PER_CPU
+        else:
+            return steps, allocation
+
+
+def least_allocation(task: Task) -> Resources:
+    """What its job asks for once the defaults have shrunk as far as they can."""
+    return _place(task, 0, LEAST_MIB_PER_CPU)[1] if task.services else task.resources
+
+
+def _place(task: Task, cpus_per_gpu: int, mib_per_cpu: int) -> tuple[tuple[Step, ...], Resources]:
     spans = [each.resources.nodes * each.replicas for each in task.services if each.resources.nodes > 1]
     starts, apart = {}, 0
     for each in task.services:
@@ -62,7 +88,7 @@ def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
         wants = program.resources
         first = (start + replica * wants.nodes) % nodes
         taken = range(first, first + wants.nodes)
-        per_rank = _cpus_per_rank(wants)
+        per_rank = _cpus_per_rank(wants, cpus_per_gpu)
         steps.append(
             Step(
                 name=name,
@@ -77,7 +103,7 @@ def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
         for node in taken:
             gpus[node] += wants.gpus_per_node or 0
             cpus[node] += per_rank * wants.ntasks_per_node
-            memory[node] += wants.mem_mib or per_rank * wants.ntasks_per_node * MIB_PER_CPU
+            memory[node] += wants.mem_mib or per_rank * wants.ntasks_per_node * mib_per_cpu
 
     place(COMMAND, task, 0)
     for service in task.services:
@@ -101,5 +127,5 @@ def place_steps(task: Task) -> tuple[tuple[Step, ...], Resources]:
     ), allocation
 
 
-def _cpus_per_rank(wants: Resources) -> int:
-    return wants.cpus_per_task or max(1, CPUS_PER_GPU * (wants.gpus_per_node or 0) // wants.ntasks_per_node)
+def _cpus_per_rank(wants: Resources, cpus_per_gpu: int) -> int:
+    return wants.cpus_per_task or max(1, cpus_per_gpu * (wants.gpus_per_node or 0) // wants.ntasks_per_node)

@@ -46,7 +46,7 @@ def make_plan(
 ) -> Plan:
     """The run's id and code hash are placeholders, which a submission replaces."""
     pipeline, links = resolution.pipeline, make_links(resolution.pipeline, shards)
-    backend, jobs = backend_for(resolution), make_jobs(pipeline, links)
+    backend, jobs = backend_for(resolution), make_jobs(pipeline, links, target.node_sizes)
     return Plan(
         run_id="RUN_ID",
         submission=1,

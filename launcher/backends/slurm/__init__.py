@@ -25,11 +25,12 @@ from launcher.backends.slurm.script import (
 )
 from launcher.backends.slurm.submit_orders import array_pieces, order_jobs, render_orders
 from launcher.errors import Notify, TargetError
-from launcher.model.pipeline import Pipeline
+from launcher.model.pipeline import Pipeline, Task
 from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Plan, Target, programs_of
 from launcher.plan.preparations import LOGIN, plan_preparations
 from launcher.plan.private import PrivateValues, secret_names
+from launcher.plan.steps import NodeSize, least_allocation, place_steps
 from launcher.runtimes import container_runtimes, fittest_first, get_runtime
 from launcher.runtimes.base import SlurmRuntime
 from launcher.store.runs import Image, RunRecord
@@ -62,6 +63,7 @@ class SlurmBackend(Backend):
         return container_runtimes(SlurmRuntime, self.cluster.runtime)
 
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: "Snapshot | None") -> Survey:
+        sized = [task for task in pipeline.tasks if not task.skip and self._has_default_size(task)]
         has_containers = any(program.resources.container for _, program in programs_of(pipeline))
         detects = has_containers and not (self.cluster.runtime and self.has_allocation)
         detections = {
@@ -69,7 +71,8 @@ class SlurmBackend(Backend):
         }
         has_arrays = any(task.resources.array for task in pipeline.tasks)
         question = Question(site.survey_slurm, self.cluster.python, has_arrays, detections)
-        survey, facts = self._ask_target(paths, snapshot, [question]), question.answer
+        kinds = [Question(site.node_kinds)] if sized and not self.has_allocation else []
+        survey, facts = self._ask_target(paths, snapshot, [question, *kinds]), question.answer
         if not facts.has_slurm:
             fix = (
                 "set the cluster's `host` to its login node"
@@ -95,7 +98,19 @@ class SlurmBackend(Backend):
                 "`sweep` with separate tasks"
             )
         size = min(facts.array_limits, default=survey.target.max_array_size)
-        return survey._replace(target=replace(survey.target, runtime=runtime, max_array_size=size))
+        listing = kinds[0].answer if kinds else ""
+        sizes = {task.name: node for task in sized if (node := self._node_size(task, listing))}
+        target = replace(survey.target, runtime=runtime, max_array_size=size, node_sizes=sizes)
+        return survey._replace(target=target)
+
+    def _has_default_size(self, task: Task) -> bool:
+        return bool(task.services) and place_steps(task)[1] != least_allocation(task)
+
+    def _node_size(self, task: Task, listing: str) -> NodeSize | None:
+        from launcher.backends.slurm.nodes import nodes_of, smallest_node
+
+        nodes = nodes_of(listing, self.with_defaults(task.resources).partition)
+        return smallest_node(nodes, least_allocation(task))
 
     def _ask_target(self, paths: list[str], snapshot: "Snapshot | None", more: list[Question[Any]]) -> Survey:
         from launcher.backends.survey import survey_target

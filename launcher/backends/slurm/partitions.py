@@ -1,6 +1,7 @@
 """Explains a job that Slurm refused: what it requested, in which partition, and what that partition has."""
 
 from launcher.agent.login.site import node_kinds
+from launcher.backends.slurm.nodes import node_rows
 from launcher.backends.slurm.script import allocation_options, command_line_options
 from launcher.errors import TargetError
 from launcher.model.pipeline import Resolution, Resources
@@ -38,7 +39,7 @@ def _node_kinds(transport: Transport) -> list[list[str]]:
         listing = transport.ask(node_kinds)
     except TargetError:
         return []
-    return [row for line in listing.splitlines() if len(row := line.split("|")) == 7]
+    return node_rows(listing)
 
 
 def _describe(nodes: str, cpus: str, memory: str, gres: str) -> str:

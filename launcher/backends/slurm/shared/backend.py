@@ -13,6 +13,7 @@ from launcher.agent.login.site import Trial, refusal_of
 from launcher.agent.login.submit import Handover
 from launcher.backends.base import Backend, Survey
 from launcher.backends.slurm import SlurmBackend
+from launcher.backends.slurm.nodes import smallest_node
 from launcher.backends.slurm.preparation_scripts import render_preparations, with_assumed_images
 from launcher.backends.slurm.queue import tidy_complaint
 from launcher.backends.slurm.script import agent_command, output_pattern
@@ -20,10 +21,11 @@ from launcher.backends.slurm.shared import PACK, scripts, sizes
 from launcher.backends.slurm.shared.holds import Allocation, read_allocation
 from launcher.backends.slurm.submit_orders import render_orders
 from launcher.errors import Notify, Problem, TargetError
-from launcher.model.pipeline import Resolution
+from launcher.model.pipeline import Resolution, Task
 from launcher.model.units import format_time
 from launcher.plan.jobs import Plan, programs_of
 from launcher.plan.shell import quote
+from launcher.plan.steps import NodeSize, least_allocation
 from launcher.store.runs import RunRecord
 from launcher.store.snapshot import Snapshot
 from launcher.transport.questions import Question
@@ -58,6 +60,15 @@ class SharedBackend(SlurmBackend):
         """The allocation of `--in`, as the survey saw it."""
         assert self._hold
         return read_allocation(self.transport, self.cluster, self._hold, self._lookup.answer)
+
+    def _has_default_size(self, task: Task) -> bool:
+        sizes_a_pack = not self._hold and task.resources.mem_mib  # see UNNAMED_MIB_PER_CPU
+        return bool(sizes_a_pack) or super()._has_default_size(task)
+
+    def _node_size(self, task: Task, listing: str) -> NodeSize | None:
+        if not self._hold:
+            return super()._node_size(task, listing)
+        return None if self._found.may_grow else smallest_node(self._found.room.nodes, least_allocation(task))
 
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         for key, program in programs_of(resolution.pipeline):

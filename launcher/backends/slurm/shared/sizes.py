@@ -45,6 +45,7 @@ def pack_options(plan: Plan, count: int, seconds: int | None) -> dict[str, str |
     cpus = max(each.ranks * (each.cpus or 1) for each in wishes)
     named = [each.mem for each in wishes if each.mem is not None]
     floor = UNNAMED_MIB_PER_CPU * cpus * (len(named) < len(wishes))
+    floor = min([floor, *(node.mem for node in plan.target.node_sizes.values() if node.mem)])
     mem = None if not named else 0 if 0 in named else max(*named, floor)
     wants = replace(
         max(plan.jobs, key=lambda job: job.allocation.gpus_per_node or 0).allocation,
