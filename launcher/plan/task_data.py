@@ -26,6 +26,7 @@ class TaskData(Struct, kw_only=True):
     spy_machine: str | None  # the architecture of the py-spy that the launcher has
     has_needs: bool  # if true, each attempt gets a needs.json
     wants_gpus: bool
+    slurm_has_gpus: bool  # false where a task uses whatever GPUs its nodes have
     binds_gpus: bool  # the user's own Slurm options divide a node's GPUs among its ranks
     command_nodes: int
     command_ranks: int

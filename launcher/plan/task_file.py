@@ -97,6 +97,7 @@ def _task_data(plan: Plan, job: Job) -> TaskData:
         spy_machine=os.uname().machine if sys.platform == "linux" else None,
         has_needs=has_needs(plan, task.name),
         wants_gpus=bool(job.allocation.gpus_per_node),
+        slurm_has_gpus=plan.cluster.gpu_option != "none",
         binds_gpus=binds_gpus(job),
         command_nodes=wants.nodes,
         command_ranks=wants.nodes * wants.ntasks_per_node,

@@ -22,6 +22,13 @@ class LocalNode(NamedTuple):
     attempt: Path
     log: Path
     is_interactive: bool = False  # for `launcher shell`: one rank, on the caller's terminal
+    gpu_numbers: tuple[str, ...] = ()  # of `gpus`, among all of this machine's
+
+    @property
+    def gpu_variables(self) -> dict[str, str]:
+        """For a sandbox that shows every GPU. By default, CUDA would number the fastest first."""
+        order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if self.gpus else {}
+        return order | {"CUDA_VISIBLE_DEVICES": ",".join(self.gpu_numbers)}
 
     def command(self, sandbox: Sandbox) -> list[str]:
         ranks, arguments = sandbox.resources.ntasks_per_node, sandbox.entry_arguments

@@ -10,7 +10,7 @@ from launcher.runtimes.base import LocalNode
 
 class ProcessNode:
     def __init__(self, command: list[str], node: LocalNode) -> None:
-        environment = node.environment | {"CUDA_VISIBLE_DEVICES": ",".join(node.gpus)}
+        environment = node.environment | node.gpu_variables
         if node.is_interactive:
             self._process = subprocess.Popen(command, cwd=node.attempt, env=environment)
             return

@@ -29,7 +29,9 @@ class UnpackedRuntime(LocalRuntime, SlurmRuntime):
     def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode:
         from launcher.runtimes.process import ProcessNode
 
-        command = self._in_container(sandbox, node.command(sandbox), ["--gpus", ",".join(node.gpus)])
+        # The GPUs' numbers hold only in a container that shows them all.
+        devices = "all" if node.gpu_numbers != node.gpus else ",".join(node.gpus)
+        command = self._in_container(sandbox, node.command(sandbox), ["--gpus", devices])
         return ProcessNode([*_cpu_limit(sandbox), *command], node)
 
     def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe:

@@ -123,7 +123,7 @@ def test_side_by_side_tasks_get_their_own_gpus_and_cpus(tiny):
         "slurm_config": {"gpus_per_node": 1, "cpus_per_task": 1, "mem": "1G"},
     }
     status = tiny.run({"a": task, "b": task})
-    assert sorted(status.read(f"{name}/seen") for name in "ab") == ["GPU-a 1", "GPU-b 1"]
+    assert sorted(status.read(f"{name}/seen") for name in "ab") == ["0 1", "1 1"]
     assert "apptainer cannot enforce `mem`" in status.stderr
 
 

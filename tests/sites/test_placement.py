@@ -102,7 +102,10 @@ def test_an_srun_in_a_pack_runs_on_its_own_tasks_node_and_gpu(project):
         srun -n 1 bash show.sh > "$SANDBOX_OUTPUT/inner"
         srun --exclusive -n 1 bash show.sh >> "$SANDBOX_OUTPUT/inner" """
     tasks = dict.fromkeys("abc", task(inline, gpus_per_node=1, time="2m"))
-    status = project.run(tasks | {"plain": task("srun -n 1 true", time="2m")}, "--pack=3")
+    status = project.run(
+        tasks | {"plain": task('[[ ${CUDA_VISIBLE_DEVICES-all} == "" ]]; srun -n 1 true', time="2m")},
+        "--pack=3",
+    )
     assert len({status.read(f"{name}/has") for name in "abc"}) == 3
     for name in "abc":
         assert status.read(f"{name}/inner").splitlines() == [status.read(f"{name}/has")] * 2

@@ -118,7 +118,7 @@ class LocalBackend(Backend):
             spawn_supervisor(orders, log, lock)
 
     def _run_shell(self, plan: Plan, attempt: "Attempt") -> int:
-        from launcher.backends.local.gpus import GpuLease, gpus_needed
+        from launcher.backends.local.gpus import GpuLease, gpu_numbers, gpus_needed
 
         job, lease = plan.jobs[0], GpuLease()
         if not lease.acquire(gpus_needed(job.steps)):
@@ -131,6 +131,7 @@ class LocalBackend(Backend):
                 name=f"sandbox-{plan.run_id}-shell",
                 number=0,
                 gpus=tuple(lease.devices),
+                gpu_numbers=gpu_numbers(lease.devices),
                 environment=job_environment(self.hidden),
                 attempt=Path(attempt.folder),
                 log=Path(attempt.launch_log(attempt.command)),

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 
@@ -12,11 +13,8 @@ from launcher.store.paths import launcher_home
 
 
 @cache
-def visible_gpus() -> tuple[str, ...]:
-    """The GPUs' UUIDs.
-
-    Indices would be ambiguous, because CUDA and nvidia-smi may number them differently.
-    """
+def _uuids() -> dict[str, str]:
+    """By nvidia-smi's index, which follows the PCI bus."""
     try:
         listing = subprocess.run(
             ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"],
@@ -26,18 +24,31 @@ def visible_gpus() -> tuple[str, ...]:
             check=True,
         ).stdout
     except (OSError, subprocess.SubprocessError):
-        return ()
-    uuids = {
+        return {}
+    return {
         index.strip(): uuid.strip()
         for index, _, uuid in (line.partition(",") for line in listing.splitlines())
     }
-    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if allowed is None:
+
+
+@cache
+def visible_gpus() -> tuple[str, ...]:
+    """The UUIDs of the GPUs that the launcher may use. Leases and container engines go by these."""
+    uuids, allowed = _uuids(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if allowed is None or not uuids:
         return tuple(uuids.values())
-    entries = (entry.strip() for entry in allowed.split(","))
-    return tuple(
-        uuids.get(entry, entry) for entry in entries if entry in uuids or entry.startswith(("GPU-", "MIG-"))
+    entries = [entry.strip() for entry in allowed.split(",")]
+    return tuple(  # a UUID may be cut short
+        uuids.get(entry) or next((each for each in uuids.values() if each.startswith(entry)), entry)
+        for entry in entries
+        if entry in uuids or entry.startswith(("GPU-", "MIG-"))
     )
+
+
+def gpu_numbers(uuids: Sequence[str]) -> tuple[str, ...]:
+    """For CUDA_VISIBLE_DEVICES, in which vLLM accepts only numbers. A MIG device has none."""
+    numbers = {uuid: index for index, uuid in _uuids().items()} if uuids else {}
+    return tuple(numbers[each] for each in uuids) if numbers.keys() >= set(uuids) else tuple(uuids)
 
 
 def gpus_needed(steps: tuple[Step, ...]) -> int:

@@ -14,7 +14,7 @@ from launcher.agent.attempt.loop import KILL_PATIENCE, run_attempt
 from launcher.agent.attempt.workdir import Spares
 from launcher.agent.drivers.base import Driver
 from launcher.agent.specs import COMMAND, StepSpec, TaskSpec
-from launcher.backends.local.gpus import gpus_needed
+from launcher.backends.local.gpus import gpu_numbers, gpus_needed
 from launcher.errors import LauncherError
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.private import PrivateValues
@@ -90,10 +90,12 @@ class LocalDriver(Driver):
         step, devices = job.steps[position], self._gpus[gpus_needed(job.steps[:position]) :]
         sandbox, gpus = describe_sandbox(plan, job, step, attempt), step.program.resources.gpus_per_node or 0
         for index in range(spec.nodes):
+            own = tuple(devices[index * gpus : (index + 1) * gpus])
             node = LocalNode(
                 name=node_name(plan.run_id, job.task.name, attempt.shard, attempt.number, step.name, index),
                 number=index,
-                gpus=tuple(devices[index * gpus : (index + 1) * gpus]),
+                gpus=own,
+                gpu_numbers=gpu_numbers(own),
                 environment=self._orders.environment,
                 attempt=Path(attempt.folder),
                 log=Path(attempt.launch_log(spec)),

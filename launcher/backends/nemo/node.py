@@ -56,7 +56,7 @@ class NemoNode:
         self._asked_at = self._known_at = time.monotonic()
         self._ended_at: float | None = None
         is_contained, private = kind.image_field is not None, plan.folder.secret_file(name, "node")
-        settings = {"PATH": node.environment.get("PATH", ""), "CUDA_VISIBLE_DEVICES": ",".join(node.gpus)}
+        settings = {"PATH": node.environment.get("PATH", "")} | node.gpu_variables
         data = assignments(
             command=node.command(sandbox),
             attempt_dir=node.attempt,

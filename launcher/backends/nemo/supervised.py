@@ -180,6 +180,10 @@ class SupervisedBackend(LocalBackend):
             options: dict[str, Any] = {"user": f"{os.getuid()}:{os.getgid()}", "init": True, "entrypoint": ""}
             if node.gpus:
                 options["device_requests"] = [{"DeviceIDs": list(node.gpus), "Capabilities": [["gpu"]]}]
+                from launcher.runtimes.docker.engine import Engine
+
+                if Engine().shows_every_gpu:
+                    fields["env_vars"] = fields.get("env_vars", {}) | node.gpu_variables
             fields["additional_kwargs"] = options | fields.get("additional_kwargs", {})
             fields = {"network": "host", "shm_size": "8g"} | fields
         return fields

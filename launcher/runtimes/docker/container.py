@@ -82,6 +82,8 @@ class ContainerNode:
         environment = sandbox.hook_variables | {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
         if not node.gpus:  # CUDA images request all GPUs, and some engines would grant that
             environment["NVIDIA_VISIBLE_DEVICES"] = "void"
+        elif self._engine.shows_every_gpu:
+            environment |= node.gpu_variables
         words = node.command(sandbox)
         if sandbox.isolation.entrypoint:
             words[:0] = self._engine.client.inspect_image(sandbox.image)["Config"].get("Entrypoint") or []

@@ -97,6 +97,11 @@ class Engine:
         """The caller's uid and gid, as a container sees them."""
         return (0, 0) if self.is_rootless else (os.getuid(), os.getgid())
 
+    @property
+    def shows_every_gpu(self) -> bool:
+        """Under WSL2 all GPUs are one device, so a container that gets one gets all."""
+        return "microsoft" in self.info.get("KernelVersion", "").lower()
+
     def can_limit(self, controller: str) -> bool:
         """`controller` is `memory` or `cpu`."""
         return bool(self.info.get({"memory": "MemoryLimit", "cpu": "CpuCfsQuota"}[controller]))

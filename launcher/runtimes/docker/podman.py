@@ -116,6 +116,8 @@ class PodmanEngine(Engine):
 
     def create(self, image: str, host: dict[str, Any], gpus: tuple[str, ...] = (), **options: Any) -> str:
         """Uses Podman's own API. The Docker-compatible one loses CDI devices and paths with a quote."""
+        if gpus and self.shows_every_gpu:
+            gpus = ("all",)  # the only name that CDI has there
         wanted = {SPEC_NAMES.get(name, name): value for name, value in options.items()} | _host_spec(host)
         wanted |= {
             "image": image,

@@ -59,6 +59,24 @@ sb_copy_driver_files() {
   done
 }
 
+# Sites bind the libraries and sockets of their network in apptainer.conf. Left to Apptainer, a bind would find no mount
+# point in an unpacked image, and could show the task the user's files.
+sb_adopt_site_binds() {
+  local file line source target own pattern='^[[:space:]]*bind path[[:space:]]*=[[:space:]]*([^:,"[:space:]]+)(:([^:,"[:space:]]+))?'
+  file=$("$sb_program" buildcfg 2>/dev/null | sed -nE 's/^(APPTAINER|SINGULARITY)_CONFDIR=(.*)/\2\/\L\1.conf/p')
+  [[ -r $file ]] || return 0
+  while IFS= read -r line; do
+    [[ $line =~ $pattern ]] || continue
+    target=${BASH_REMATCH[3]:-${BASH_REMATCH[1]}}
+    [[ $target != /etc/hosts && $target != /etc/localtime ]] || continue
+    source=$(realpath -qe -- "${BASH_REMATCH[1]}") || continue
+    for own in "$HOME" .; do [[ $(realpath -- "$own")/ == "$source"/* ]] && continue 2; done
+    for own in "${sb_targets[@]}"; do [[ $own/ == "${target%/}"/* || $target == "$own"/* ]] && continue 2; done
+    sb_make_mount_point "$source" "$target" || return
+    echo "type=bind,source=$source,destination=$target,ro" >>"$sb_folder/site-binds"
+  done <"$file"
+}
+
 sb_create_container() {
   local index file
   if [[ $sb_kept ]]; then
@@ -71,6 +89,7 @@ sb_create_container() {
   for file in /etc/hosts /etc/resolv.conf /etc/passwd /etc/group ${sb_devices:+/usr/bin/nvidia-smi}; do
     sb_make_mount_point /dev/null "$file" || return
   done
+  [[ ! $SLURM_STEP_ID ]] || sb_adopt_site_binds || return
   # A nested mount already has its mount point (see agent/attempt/setup.py). Another one in the image is harmless.
   for index in "${!sb_targets[@]}"; do
     sb_make_mount_point "$sb_folder/mount-$index" "${sb_targets[index]}" || return
@@ -82,6 +101,7 @@ sb_start_container() { # COMMAND...
   options+=(--mount 'type=bind,source=/etc/hosts,destination=/etc/hosts,ro')
   [[ $sb_read_only ]] || options+=(--writable)
   [[ $sb_devices ]] && options+=(--nv)
+  [[ ! -e $sb_folder/site-binds ]] || while IFS= read -r mount; do options+=(--mount "$mount"); done <"$sb_folder/site-binds"
   for index in "${!sb_targets[@]}"; do
     mount="type=bind,source=$sb_folder/mount-$index,\"destination=${sb_targets[index]//\"/\"\"}\""
     [[ ${sb_modes[index]} == ro ]] && mount+=,ro

@@ -127,7 +127,8 @@ sb_write_variables() { # FILE
   for name in $(compgen -e); do
     case $name in
       SLURM_JWT) continue ;;
-      SLURM* | PMI*) [[ $SLURM_PROCID ]] || continue ;;
+      SLURM* | PMI* | SLINGSHOT_*) [[ $SLURM_PROCID ]] || continue ;;
+      CUDA_DEVICE_ORDER) [[ $sb_devices ]] || continue ;;
       CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | HOME | USER | LOGNAME | sb_node_value_* | sb_wants_entrypoint) ;;
       TERM) [[ -t 0 ]] || continue ;;
       *) continue ;;

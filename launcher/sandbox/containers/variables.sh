@@ -17,7 +17,7 @@ sb_keep_only_runtime_variables() {
   for sb_name in $(compgen -e); do
     case $sb_name in
       SLURM_JWT) export -n SLURM_JWT ;; # it would let the task act as the user on the cluster
-      SLURM* | PMI* | CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | HOME | USER | LOGNAME | sb_*) ;;
+      SLURM* | PMI* | SLINGSHOT_* | CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | HOME | USER | LOGNAME | sb_*) ;;
       PATH | LD_LIBRARY_PATH | TMPDIR | TERM | XDG_* | NVIDIA_* | MELLANOX_* | ENROOT_* | APPTAINER_* | SINGULARITY_* | SSL_CERT_* | DOCKER_* | \
         http_proxy | https_proxy | no_proxy | all_proxy | HTTP_PROXY | HTTPS_PROXY | NO_PROXY)
         export "sb_outer_$sb_name=${!sb_name}"

@@ -7,6 +7,8 @@ sb_confine_rank() {
   export SLURM_JOB_NODELIST=${sb_value:-$SLURM_STEP_NODELIST}
   export SLURM_NODELIST=$SLURM_JOB_NODELIST
   sb_read_field "$sb_attempt_dir/shared" node_count && export SLURM_JOB_NUM_NODES=$sb_value
+  # Not every site hides the GPUs that a step did not get, and those are its neighbours'.
+  [[ $sb_wants_gpus || ! $sb_slurm_has_gpus ]] || export CUDA_VISIBLE_DEVICES=
   sb_gpu_ids=$SLURM_STEP_GPUS
   sb_confine_to_seat
   sb_confine_inner_steps

@@ -36,19 +36,21 @@ sb_export_ranks() {
     export LOCAL_WORLD_SIZE=$sb_ranks_per_node
   else # pyxis sets some of these for a PyTorch image, and Hugging Face's Trainer then looks for the rest
     unset RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE
-    sb_export_own_ports
+    sb_export_own_ports MASTER_PORT JAX_COORDINATOR_PORT
   fi
+  [[ ! $sb_service ]] || sb_export_own_ports NIM_BACKEND_PORT
   [[ $SLURM_STEP_ID ]] || sb_imitate_srun
 }
 
-# Lightning and JAX would take their ports from the job's id, which tasks may share. The record is for the rank's twin.
-sb_export_own_ports() {
+# Lightning and JAX would take their ports from the job's id, which tasks may share, and NIM's engine has a fixed one.
+# The record is for the rank's twin.
+sb_export_own_ports() { # VARIABLE...
   local sb_name
-  for sb_name in MASTER_PORT JAX_COORDINATOR_PORT; do
-    if ! sb_read_field "$sb_node_dir/ports" $sb_name; then
+  for sb_name; do
+    if ! sb_read_field "$sb_node_dir/ports-$sb_local_rank" "$sb_name"; then
       sb_reserve_port quickly 2>/dev/null || return 0
       sb_value=$sb_port
-      echo "$sb_name=$sb_port" >>"$sb_node_dir/ports"
+      echo "$sb_name=$sb_port" >>"$sb_node_dir/ports-$sb_local_rank"
     fi
     export "$sb_name=$sb_value"
   done
@@ -111,7 +113,7 @@ sb_export_sandbox_environment() {
 sb_capture_node_value() { # NAME
   local sb_copy=sb_node_value_$1
   case $1 in
-    SLURM* | PMI* | CUDA_* | SANDBOX_* | HOSTNAME | *RANK | *WORLD_SIZE | MASTER_*) ;;
+    SLURM* | PMI* | CUDA_* | ROCR_* | SANDBOX_* | HOSTNAME | *RANK | *WORLD_SIZE | MASTER_*) ;;
     *) [[ ${!sb_copy+set} ]] && return ;;
   esac
   [[ ${!1+set} ]] && printf -v "$sb_copy" %s "${!1}"
