@@ -62,7 +62,9 @@ def amend_run(
     unamended = read(root, [])
     values = {each.path[2]: each.value for each in of_variables}
     if values:
-        root = tree(_with_variables(pipeline, read(root, of_variables).pipeline, values, history, finished))
+        refilled = _with_variables(pipeline, read(root, of_variables).pipeline, values, history, finished)
+        report.secrets |= refilled.secrets
+        root = tree(refilled)
     resolution = read(root, rest) if given else unamended
     _check_fixed_parts(unamended.pipeline, resolution.pipeline, finished, report)
     old, new = history.feeds, resolution.feeds

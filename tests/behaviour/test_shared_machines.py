@@ -136,6 +136,30 @@ def test_a_stored_pipeline_runs_again_with_its_written_secret_and_text_stays_tex
 
 
 @pytest.mark.on("host")
+def test_resume_changes_a_variable_that_a_credential_is_made_of(project):
+    task = {
+        "inline": 'echo "$HF_TOKEN" > "$SANDBOX_OUTPUT/got"',
+        "environment": {"HF_TOKEN": "<<global_vars.v>>"},
+    }
+    status = project.run({"a": task}, global_vars={"v": "first-value"})
+    resumed = project.launcher("resume", status.id, "--rerun", "a", "v=second-value")
+    assert status.read("a/got") == "second-value"
+    assert (
+        "-value"
+        not in resumed.stderr + resumed.stdout + project.launcher("results", status.id, "--json").stdout
+    )
+
+
+@pytest.mark.on("host")
+def test_results_hides_a_credential_that_an_earlier_release_stored(project):
+    status = project.run({"a": {"inline": "true"}}, global_vars={"api_key": "none"})
+    stored = Path(status["run_dir"], "submissions/1/pipeline.json")
+    stored.write_text(stored.read_text().replace('"api_key":"none"', '"api_key":"hunter2"'))
+    shown = project.launcher("results", status.id, "--json").stdout
+    assert '"api_key": "***"' in shown and "hunter2" not in shown
+
+
+@pytest.mark.on("host")
 def test_a_log_is_masked_in_a_sandbox_with_no_python(project):
     project.stand_in("python3", "exit 127")
     task = {"inline": 'echo "one $A two"; printf %s "$A"', "environment": {"A": "host:A"}}
