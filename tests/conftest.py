@@ -13,7 +13,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.index import Index  # noqa: E402
 from tests.support.project import Project  # noqa: E402
-from tests.support.targets import TARGETS, require  # noqa: E402
+from tests.support.targets import TARGETS, has, require  # noqa: E402
 
 MAIN_TARGETS = ("host", "docker", "slurm", "pyxis", "ssh", "strict")
 FOLDERS_FOR_BOTH_SITES = {"behaviour", "slurm"}
@@ -64,6 +64,8 @@ def pytest_generate_tests(metafunc):
     if metafunc.definition.path.parent.name in FOLDERS_FOR_BOTH_SITES:
         wanted |= {each.name for each in TARGETS.values() if each.twin in wanted}
     targets = [each for each in TARGETS.values() if each.traits & wanted]
+    if not has("hosts"):  # only `.ci/cluster hosts test` runs pytest there
+        targets = [each for each in targets if "hosts" not in each.needs] or targets
     folder = metafunc.definition.path.parent.name
     if folder != "behaviour":
         targets = [each for each in targets if not each.hold or (mark and each.name in mark.args)]

@@ -145,7 +145,7 @@ class Project:
             "stderr": subprocess.PIPE,
         } | options
         process = subprocess.Popen(
-            [*COMMAND, *map(str, arguments)],
+            [*self.target.enter(self.root), *COMMAND, *map(str, arguments)],
             cwd=self.root,
             env=self.environment | (env or {}),
             text=True,

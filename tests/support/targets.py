@@ -21,6 +21,7 @@ EVIDENCE = {
     "apptainer": "LAUNCHER_TEST_SIF",
     "python3.6": "LAUNCHER_TEST_OLD_PYTHON",
     "registry": "LAUNCHER_TEST_REGISTRY",
+    "hosts": "LAUNCHER_TEST_HOSTS",
 }
 
 
@@ -97,6 +98,13 @@ class Target:
             "LAUNCHER_TEST_NODE_TMP": os.environ["LAUNCHER_TEST_STRICT_NODE_TMP"],
         }
 
+    def enter(self, folder):
+        """What goes before a command. A test sees the NFS server's own disk, and the launcher a client's."""
+        if "hosts" not in self.needs:
+            return []
+        view = f"--mount={os.environ['LAUNCHER_TEST_HOSTS']}"
+        return ["/usr/local/bin/enter-view", view, "/usr/bin/env", f"--chdir={folder}"]
+
     def image(self, variant=""):
         return os.environ[f"LAUNCHER_TEST_{variant}{self.image_kind}"] if self.image_kind else None
 
@@ -136,6 +144,7 @@ TARGETS = {
         Target("hold", ("slurm",), {"backend": "slurm"}, hold=HOLD),
         Target("strict-hold", ("slurm", "strict"), {"backend": "slurm"}, twin="hold", hold=HOLD),
         Target("pyxis-hold", ("slurm", "pyxis"), {"backend": "slurm", "runtime": "pyxis"}, "SQSH", hold=HOLD),
+        Target("hosts", ("slurm", "hosts"), {"backend": "slurm"}, twin="slurm"),
         *(Target(name, needs, profile) for name, needs, profile in NEMO_TARGETS),
     )
 }
