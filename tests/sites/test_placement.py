@@ -43,10 +43,12 @@ def first_socket_only(two_sockets):
 
 @pytest.mark.on("strict")
 def test_replicas_with_own_nodes_never_share_one(project):
-    services = {"s": server(3, gpus_per_node=1) | {"own_nodes": True}}
-    status = project.run({"a": task("true", array="0-1") | {"services": services}})
-    for shard in range(2):
-        assert [status.read(f"a/{shard}/replica{n}").split("/")[0] for n in range(3)] == ["n1", "n2", "n3"]
+    """Steps that Slurm places by itself share a node in about every second job, so there are several."""
+    services = {"s": server(2, gpus_per_node=1) | {"own_nodes": True}}
+    status = project.run(dict.fromkeys("abcdef", task("true") | {"services": services}))
+    for name in "abcdef":
+        first, second = (status.read(f"{name}/replica{n}").split("/")[0] for n in (0, 1))
+        assert first < second
 
 
 @pytest.mark.on("strict")
