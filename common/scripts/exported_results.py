@@ -79,7 +79,7 @@ def read_metrics(result: Result, options: argparse.Namespace) -> dict[str, float
             else:
                 print(f"{name} is {value}, and is left out")
     except FileNotFoundError:
-        sys.exit(f"{result.name} has no metrics.json; check config.tasks, and that this task needs that one")
+        sys.exit(f"{result.name} has no metrics.json; check config.tasks")
     except (OSError, ValueError, OverflowError) as error:
         sys.exit(f"{path} cannot be read: {error}")
     if not numbers:
@@ -144,26 +144,34 @@ def settings_of(point: dict[str, str], label: dict[str, Any], provenance: dict[s
     }
 
 
-def unsuccessful_results() -> dict[str, str]:
-    """The state of each TASK/SHARD, among the tasks that this one needs, that did not succeed."""
-    if "SANDBOX_NEEDS" not in os.environ:
-        return {}
-    path = Path(os.environ["SANDBOX_NEEDS"]).with_name("needs.shards")
-    return dict(line.split() for line in path.read_text().splitlines()) if path.exists() else {}
+def shard_states() -> dict[str, str]:
+    """By TASK/SHARD, as launcher/agent/attempt/report.py wrote them."""
+    path = Path(os.environ.get("SANDBOX_NEEDS", "needs.json")).with_name("states")
+    if "SANDBOX_NEEDS" not in os.environ or not path.exists():
+        sys.exit("the launcher did not say how the tasks ended; use MlflowExport or WandbExport")
+    return dict(line.split() for line in path.read_text().splitlines())
 
 
-def tasks_that_succeeded(tasks: list[str]) -> list[str]:
-    needs = (
-        json.loads(Path(os.environ["SANDBOX_NEEDS"]).read_bytes()) if "SANDBOX_NEEDS" in os.environ else {}
-    )
+def states_of(task: str, states: dict[str, str], provenance: dict[str, Any]) -> dict[str, str]:
+    """By the name of each of the task's results. --from takes only tasks that succeeded."""
+    names = points_of(task, provenance)
+    if task in provenance.get("inherited", ()):
+        return dict.fromkeys(names, "succeeded")
+    found = {name: states.get(name if "/" in name else f"{name}/0", "unknown") for name in names}
+    if "unknown" in found.values():
+        sys.exit(f"{task} is no task of this run; check config.tasks")
+    if "unfinished" in found.values():
+        sys.exit(f"{task} has not ended yet; add {task} to this task's needs")
+    return found
+
+
+def tasks_that_succeeded(states: dict[str, dict[str, str]]) -> list[str]:
     succeeded = []
-    for task in tasks:
-        if task not in needs:
-            sys.exit(f"skip_failed cannot tell how {task} ended; add {task} to this task's needs")
-        if needs[task]["state"] == "succeeded":
-            succeeded.append(task)
+    for task, own in states.items():
+        if faults := sorted(set(own.values()) - {"succeeded"}):
+            print(f"{task} is not exported, because its state is {faults[0]}")
         else:
-            print(f"{task} is not exported, because its state is {needs[task]['state']}")
+            succeeded.append(task)
     if not succeeded:
         sys.exit("none of config.tasks succeeded, so there is nothing to export")
     return succeeded
@@ -175,14 +183,15 @@ def given_parameters(options: argparse.Namespace) -> dict[str, Any]:
 
 def read_results(options: argparse.Namespace, provenance: dict[str, Any]) -> list[Result]:
     results, given = [], given_parameters(options)
-    states = unsuccessful_results()
-    for task in tasks_that_succeeded(options.task) if options.skip_failed else options.task:
+    known = shard_states()
+    states = {task: states_of(task, known, provenance) for task in options.task}
+    for task in tasks_that_succeeded(states) if options.skip_failed else options.task:
         labels = labels_of(task)
         for name, point in points_of(task, provenance).items():
             shard = int(name.partition("/")[2] or 0)
             parameters = {**settings_of(point, labels.get(shard, {}), provenance), **given}
-            result = Result(name, {}, parameters, state=states.get(f"{task}/{shard}", "succeeded"))
-            if result.state in ("skipped", "unneeded"):
+            result = Result(name, {}, parameters, state=states[task][name])
+            if result.state == "skipped":
                 print(f"{name} is not exported, because it did not run")
                 continue
             try:
@@ -192,7 +201,7 @@ def read_results(options: argparse.Namespace, provenance: dict[str, Any]) -> lis
                     raise
                 metrics = {}  # it failed before it had any, and that is what is exported
             results.append(result._replace(metrics=metrics, files=chosen_files(result.folder, options)))
-    if results and all(each.state != "succeeded" and not each.metrics for each in results):
+    if all(each.state != "succeeded" and not each.metrics for each in results):
         sys.exit("no task has succeeded or left a metric, so there is nothing to export")
     if not any(result.metrics for result in results):
         sys.exit("config.metrics matches no metric of any task; correct it, or remove it to export all")
@@ -206,5 +215,5 @@ def provenance_tags(provenance: dict[str, Any], result: Result) -> dict[str, str
     return {
         f"launcher.{name}": value if isinstance(value, str) else json.dumps(value)
         for name, value in provenance.items()
-        if name not in ("global_vars", "sweeps", "shards", "made_by") and value is not None
+        if name not in ("global_vars", "sweeps", "shards", "made_by", "inherited") and value is not None
     }

@@ -45,6 +45,14 @@ class NeedSpec(NamedTuple):
     shards: List[int]
 
 
+class ReportedSpec(NamedTuple):
+    """A task as an export sees it. It `is_awaited` if all its shards end before the export starts."""
+
+    shards: List[int]
+    to_run: List[int]  # in this submission
+    is_awaited: bool
+
+
 class MountSpec(NamedTuple):
     """`point` is the host's path of its mount point, if that lies in another mount.
 
@@ -110,6 +118,7 @@ class TaskSpec(NamedTuple):
     has_shard_files: bool
     stall: Optional[StallSpec]
     needs: Dict[str, NeedSpec]  # the task itself, and those before it whose success is not certain
+    reported: Dict[str, ReportedSpec]  # for an export, the tasks of the run
     may_be_unwanted: bool  # the scheduler may start it although `when` rules it out
     code: str  # its working folder; for an array, the parent of those of its shards
     code_list: Optional[str]  # with `reuse`, the files of the snapshot that it gets

@@ -7,6 +7,8 @@ from msgspec import Struct
 from launcher.model.graph import ancestors, runnable_order, twin_ancestors
 from launcher.model.pipeline import Pipeline, Task
 
+EXPORTERS = "common/scripts/export_to_"  # these scripts are told how every shard of the run has ended
+
 
 class Link(Struct, frozen=True, kw_only=True):
     """A task's place in the graph. `shards` are the ones that this submission runs.
@@ -20,6 +22,9 @@ class Link(Struct, frozen=True, kw_only=True):
     when: str
     allow_to_fail: bool
     shards: tuple[int, ...]
+    all_shards: tuple[int, ...]
+    is_skipped: bool
+    is_export: bool
 
 
 def shards_of(task: Task) -> tuple[int, ...]:
@@ -50,6 +55,9 @@ def make_links(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None 
             when=task.when,
             allow_to_fail=task.allow_to_fail,
             shards=() if task.skip else shards_of(task) if shards is None else shards.get(name, ()),
+            all_shards=shards_of(task),
+            is_skipped=task.skip,
+            is_export=EXPORTERS in (task.script or task.inline or ""),
         )
     return links
 

@@ -8,6 +8,7 @@ from launcher.agent.specs import (
     GateSpec,
     MountSpec,
     NeedSpec,
+    ReportedSpec,
     ReuseSpec,
     ShardSpec,
     StallSpec,
@@ -50,6 +51,7 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         if stall
         else None,
         needs=_describe_needs(plan, job),
+        reported=_describe_reported(plan, task.name),
         may_be_unwanted=job.may_be_unwanted,
         code=str(plan.code_copy(task)),
         code_list=str(plan.files.code_list(task.name)) if work else None,
@@ -91,7 +93,7 @@ def describe_gates(task: Task, point: sweeps.Point) -> list[GateSpec]:
 def has_needs(plan: Plan, task: str) -> bool:
     """If so, each attempt gets a needs.json."""
     link = plan.links.get(task)
-    return link is not None and (bool(link.needs) or link.when != "success")
+    return link is not None and (bool(link.needs) or link.when != "success" or link.is_export)
 
 
 def _describe_needs(plan: Plan, job: Job) -> dict[str, NeedSpec]:
@@ -112,6 +114,19 @@ def _describe_needs(plan: Plan, job: Job) -> dict[str, NeedSpec]:
             [] if each == name else [*link.shards],
         )
         for each, link in ((each, links[each]) for each in (name, *uncertain))
+    }
+
+
+def _describe_reported(plan: Plan, task: str) -> dict[str, ReportedSpec]:
+    if task not in plan.links or not plan.links[task].is_export:
+        return {}
+    awaited = {name for name, is_twin in tasks_before(plan.links, task).items() if not is_twin}
+    return {
+        # What a skipped task left before a resume is no result, and has no label.
+        name: ReportedSpec([*link.all_shards], [*link.all_shards], True)
+        if link.is_skipped
+        else ReportedSpec([*link.all_shards], [*link.shards], name in awaited)
+        for name, link in plan.links.items()
     }
 
 

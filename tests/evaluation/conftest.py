@@ -40,11 +40,12 @@ class ReadyTask:
             self.resolve(name, config, **keys)
         return "\n".join(f"{each.place}: {each.message}" for each in raised.value.problems)
 
-    def run(self, name, config, *, expect, env=None):
+    def run(self, name, config, *, expect, env=None, state="succeeded"):
         """Returns all that it printed."""
         task = self.resolve(name, config)
         environment = os.environ | {"SANDBOX_SCRATCH": str(self.scratch), "SANDBOX_OUTPUT": str(self.output)}
-        environment |= {"SANDBOX_ATTEMPT": "1", **(env or {})}
+        needs = self.write("states", f"a/0 {state}\n").with_name("needs.json")
+        environment |= {"SANDBOX_ATTEMPT": "1", "SANDBOX_NEEDS": str(needs), **(env or {})}
         for variable, value in task.environment.items():
             environment[variable] = environment[value.text] if value.kind == "host" else value.text
         words = [

@@ -67,9 +67,8 @@ def test_an_export_that_would_hold_nothing_fails(ready, change, message):
     ready.write("a/metrics.json", '{"acc": 1}')
     env = {
         "SANDBOX_PROVENANCE": str(ready.write("p.json", '{"global_vars": {}, "sweeps": {}, "shards": {}}')),
-        "SANDBOX_NEEDS": str(ready.write("needs.json", '{"a": {"state": "failed"}}')),
     }
-    assert message in ready.run("WandbExport", WANDB | change, expect=1, env=env)
+    assert message in ready.run("WandbExport", WANDB | change, expect=1, env=env, state="failed")
 
 
 @pytest.mark.heavy

@@ -43,6 +43,7 @@ EXPORT = """
     ]
     json.dump(sent, open(os.environ["SANDBOX_OUTPUT"] + "/sent.json", "w"))
 """
+EXPORTER = "common/scripts/export_to_file.py"
 VARIABLES = {"lr": 1, "wd": 2}
 
 
@@ -60,6 +61,11 @@ def trainings(project, *failing, **more):
         "needs_each": ["train"],
     }
     return {"prepare": {"inline": "true"}, "train": train | more, "score": score}
+
+
+def add_exporter(project):
+    shutil.copytree(REPOSITORY / "common/scripts", project.root / "common/scripts")
+    project.write(EXPORTER, EXPORT)
 
 
 def set_failing(project, *seeds):
@@ -147,9 +153,8 @@ def labelled_results(ids):
 def test_every_label_is_the_value_that_the_task_reported(project, monkeypatch, seed):
     dice, ids, formats, done = random.Random(seed), [], set(), set()
     tasks = trainings(project, reuse=seed == 0)
-    tasks["export"] = {"script": "export.py", "needs": ["train", "score"], "when": "always"}
-    project.write("export.py", EXPORT)
-    shutil.copytree(REPOSITORY / "common/scripts", project.root / "common/scripts")
+    tasks["export"] = {"script": EXPORTER, "needs": ["train", "score"], "when": "always"}
+    add_exporter(project)
     project.pipeline(tasks, global_vars=VARIABLES)
     for name in ("LAUNCHER_HOME", "LAUNCHER_CLUSTERS"):
         monkeypatch.setenv(name, project.environment[name])
@@ -323,6 +328,26 @@ def test_what_a_crashed_shard_wrote_is_neither_ranked_nor_averaged(project):
     ]
     (mean,) = project.json("results", "last", "--mean-over", "seed")
     assert (mean["metrics"]["got_seed"], mean["counts"]["got_seed"], mean["count"]) == (4, 1, 2)
+
+
+@pytest.mark.on("host", "pyxis")
+def test_a_crashed_shard_is_exported_as_failed_however_the_export_reaches_it(project):
+    def sent():
+        return {name: state for name, state, *_ in json.loads(run.read("export/sent.json"))}
+
+    add_exporter(project)
+    tasks = trainings(project, 3, allow_to_fail=True)
+    tasks["score"] |= {"inline": f"{tasks['score']['inline']}; ((SANDBOX_SHARD))", "allow_to_fail": True}
+    tasks |= {"between": {"inline": "true"}, "export": {"script": EXPORTER}}
+    run = project.run(tasks, global_vars=VARIABLES)
+    wanted = {"train/0": "failed", "train/1": "succeeded", "score/0": "failed", "score/1": "succeeded"}
+    assert sent() == wanted
+    project.launcher("resume", run.id, "train.skip=true", "--rerun", "export")
+    assert sent() == {"score/0": "failed", "score/1": "succeeded"}
+
+    tasks["export"]["needs"] = []
+    tasks["prepare"]["needs"] = ["export"]
+    assert "train has not ended yet" in project.run(tasks, global_vars=VARIABLES, expect=1).stderr
 
 
 def test_a_key_that_counts_for_reuse_is_shown_when_it_is_overridden():

@@ -37,6 +37,10 @@ def run_attempt(
     if is_ready and needs:
         try:
             needs.write(attempt.folder)
+            if task.reported:
+                from .report import write_states
+
+                write_states(task, attempt.folder)
         except OSError:
             attempt.note_full_disk()
             is_ready = False

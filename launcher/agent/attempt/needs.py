@@ -16,17 +16,12 @@ class Needs:
     def __init__(self, task: TaskSpec, shard: int) -> None:
         self._task, self._shard = task, shard
         self._known: Dict[Tuple[str, Optional[int]], Outcome] = {}
-        self._faults: Dict[str, Ending] = {}
 
     def is_wanted(self) -> bool:
         return not self._task.may_be_unwanted or self._turn(self._task.name, self._shard) is None
 
     def write(self, folder: str) -> None:
-        """needs.json, and for the exports needs.shards: a line for each shard that did not succeed."""
         files.write(f"{folder}/needs.json", self._describe())
-        if self._faults:
-            lines = (f"{shard} {ending.name.lower()}\n" for shard, ending in self._faults.items())
-            files.write(f"{folder}/needs.shards", files.encode("".join(lines)))
 
     def _describe(self) -> bytes:
         document: Dict[str, Dict[str, Any]] = {}
@@ -64,12 +59,6 @@ class Needs:
         return Outcome(ending, reason)
 
     def _judge(self, name: str, shard: int) -> Outcome:
-        outcome = self._read(name, shard)
-        if outcome is not SUCCEEDED:
-            self._faults[f"{name}/{shard}"] = outcome.ending
-        return outcome
-
-    def _read(self, name: str, shard: int) -> Outcome:
         task = self._task
         records, failed = task.records_of(name, shard), failure(task.needs[name].may_fail)
         last = f"{records}/{max(files.numbers(records), default=0)}"

@@ -94,6 +94,7 @@ def _provenance(plan: Plan, pipeline: Pipeline, git: dict[str, Any], earlier: Ca
         "shards": {task.name: task.resources.array.indices for task in pipeline.tasks if task.resources.array}
         | {name: sorted(map(int, each.made_by)) for name, each in earlier.inherited.items() if each.is_array},
         "made_by": earlier.made_by,
+        "inherited": list(earlier.inherited),
     }
 
 

@@ -1,0 +1,29 @@
+"""The state of every shard of the run, for an export. It may name tasks that it does not need directly."""
+
+from .. import files
+from ..records import field
+from ..specs import ReportedSpec, TaskSpec
+
+
+def write_states(task: TaskSpec, folder: str) -> None:
+    """Writes `states`, with a line `TASK/SHARD STATE` for each shard."""
+    lines = []
+    for name, other in task.reported.items():
+        to_run = set(other.to_run)
+        lines += [
+            f"{name}/{shard} {_state(task, name, other, shard, shard in to_run)}\n" for shard in other.shards
+        ]
+    files.write(f"{folder}/states", files.encode("".join(lines)))
+
+
+def _state(task: TaskSpec, name: str, other: ReportedSpec, shard: int, is_to_run: bool) -> str:
+    """`skipped` if its output folder holds nothing that was made with the settings that it has now."""
+    records = task.records_of(name, shard)
+    last = f"{records}/{max(files.numbers(records), default=0)}"
+    submission, may_go_on = field(f"{last}/started", "submission"), is_to_run and not other.is_awaited
+    if not submission or (is_to_run and submission != str(task.submission)):
+        return "unfinished" if may_go_on else "skipped"
+    state = field(f"{last}/result", "state")
+    if may_go_on and (not state or field(f"{last}/result", "next")):
+        return "unfinished"
+    return state or "failed"
