@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import hashlib
 import json
 import math
 import os
 import random
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -20,6 +22,7 @@ import yaml
 VARIABLE = re.compile(r"\$(\{)?(SANDBOX_\w+)(?(1)\})", re.ASCII)
 OUTPUT = Path(os.environ["SANDBOX_OUTPUT"])
 PORTS = range(20000, 32768)  # below those that Linux gives to outgoing connections
+WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".nemo", ".onnx", ".engine", ".distcp")
 
 
 def expanded(value: Any, path: str = "run_config") -> Any:
@@ -131,6 +134,66 @@ def read_metrics(path: Path) -> "dict[str, dict[str, float]]":
     return metrics
 
 
+def values_named(value: Any, name: str) -> "Iterator[Any]":
+    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+        if key == name and child:
+            yield child
+        elif isinstance(child, (dict, list)):
+            yield from values_named(child, name)
+
+
+def weights_named_in(text: str) -> "Iterator[tuple[str, int, int]]":
+    """The name, size and time of the weights at each path that this sandbox can see."""
+    for path in map(Path, sorted(set(re.findall(r"/[\w./@+-]+", text)))):
+        with contextlib.suppress(OSError):
+            for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+                if file.suffix in WEIGHTS:
+                    yield str(file), file.stat().st_size, file.stat().st_mtime_ns
+
+
+def word_text(word: "list[Any]") -> str:
+    return "".join(part if isinstance(part, str) else f"${{{part['name']}}}" for part in word)
+
+
+def who_answers(written_config: Any) -> str:
+    """A digest of what decides the replies, apart from the requests. No port is part of it."""
+    path = Path(os.environ["SANDBOX_PROVENANCE"])
+    run, pipeline = (json.loads(each.read_bytes()) for each in (path, path.with_name("pipeline.json")))
+    task = next(each for each in pipeline["tasks"] if each["name"] == os.environ["SANDBOX_TASK"])
+    servers: list[Any] = [
+        [service[key] for key in ("script", "inline", "environment", "reqs", "reqs_file")]
+        + [service["resources"][key] for key in ("container", "container_mounts")]
+        + [word_text(word) for word in service["args"]]
+        for service in task["services"]
+    ]
+    servers += [word for word in map(word_text, task["args"]) if re.match(r"--pre-cmd=\s*\S", word)]
+    point = {name: value for name, value in os.environ.items() if name.startswith("SANDBOX_SWEEP_")}
+    text = re.sub(r"<<sweep\.(\w+)>>", r"${SANDBOX_SWEEP_\1}", json.dumps(servers, ensure_ascii=False))
+    weights = list(weights_named_in(os.path.expandvars(text)))
+    served = [servers, weights, run["global_vars"], run["code_hash"]] if servers else []
+    facts = [list(values_named(written_config, "url")), point, served]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+def set_other_replies_aside(config: Any, digest: str) -> None:
+    """The caches of the evaluator and of its harnesses know only the request, not the model that answered."""
+    record, artifacts = OUTPUT / ".answered-by", OUTPUT / "artifacts"
+    if record.exists() and record.read_text() != digest:
+        aside = OUTPUT / f"cached-before-attempt-{os.environ['SANDBOX_ATTEMPT']}"
+        folders = [config["config"]["output_dir"], *values_named(config, "cache_dir")]
+        for number, folder in enumerate(map(Path, folders)):
+            if not folder.is_dir() or not any(folder.iterdir()):
+                continue
+            mounted = (each for each in (folder, *folder.parents) if artifacts.exists())
+            if OUTPUT.resolve() not in folder.resolve().parents and not any(map(artifacts.samefile, mounted)):
+                sys.exit(f"{folder} may hold the replies of another model; empty it, or name another folder")
+            (aside / str(number)).mkdir(parents=True)
+            for entry in list(folder.iterdir()):  # the folder itself may be a mount point
+                shutil.move(str(entry), str(aside / str(number)))
+        print(f"the endpoint or its server has changed, so the cached replies were moved to {aside}")
+    record.write_text(digest)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", required=True)
@@ -141,6 +204,7 @@ def main() -> None:
     config = expanded(options.run_config)
     # The same folder in every attempt, so that a later one finds the cached replies.
     config["config"]["output_dir"] = config["config"].get("output_dir") or str(OUTPUT / "artifacts")
+    set_other_replies_aside(config, who_answers(options.run_config))
     results = Path(config["config"]["output_dir"], "results.yml")
     if results.exists():  # an earlier attempt's
         results.unlink()

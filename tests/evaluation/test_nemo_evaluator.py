@@ -58,6 +58,30 @@ def test_an_attempt_after_a_stopped_one_asks_only_what_is_not_cached(project):
     assert status.read("a/asked-llm").split() == ["France", "Italy", "Peru", "Peru", "Australia"]
 
 
+@pytest.mark.on("host", "docker")
+def test_a_resume_keeps_the_cached_replies_only_for_the_same_model(project):
+    """The gate fails each time, so each resume evaluates again."""
+
+    def asked_again(*overrides):
+        before = len(status.read("a/asked-llm").split())
+        project.launcher("resume", status.id, *overrides, expect=1)
+        return len(status.read("a/asked-llm").split()) - before
+
+    task = evaluation(
+        {"benchmark": "capitals", "url": LLM, "model": "m"},
+        services={"llm": SERVER | {"args": ["--model=$SANDBOX_SCRATCH/weights"]}},
+        environment=install(project),
+        slurm_config={"container_mounts": mounts(project)},
+        gates=[{"metric": "capitals.accuracy_micro", "min": 1}],
+    )
+    status = project.run({"a": task}, expect=1)
+    assert asked_again("a.slurm_config.time=20m") == 0
+    (status.scratch / "weights").mkdir()
+    (status.scratch / "weights/model.safetensors").write_text("new")
+    assert asked_again() == 4
+    assert asked_again("a.services.llm.args.0=--model=other") == 4
+
+
 def stand_in(project, script):
     project.stand_in("nemo-evaluator", f'cd "$SANDBOX_OUTPUT"; mkdir -p artifacts\n{script}')
     project.environment["PATH"] += f":{os.path.dirname(sys.executable)}"
