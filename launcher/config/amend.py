@@ -65,6 +65,7 @@ def amend_run(
         refilled = _with_variables(pipeline, read(root, of_variables).pipeline, values, history, finished)
         report.secrets |= refilled.secrets
         root = tree(refilled)
+    rest = [_after_default_gates(each, root, history.feeds) for each in rest]
     resolution = read(root, rest) if given else unamended
     _check_fixed_parts(unamended.pipeline, resolution.pipeline, finished, report)
     old, new = history.feeds, resolution.feeds
@@ -160,7 +161,29 @@ def _continued(old: Feed, new: Feed, task: Task, overrides: list[Override]) -> F
         overrides=noted,
         displaced=tuple(sorted(displaced - {f"global_vars.{shell_name(name)}" for name in put_in})),
         frozen=tuple(sorted({*old.frozen, *taken_out, *put_in})),
+        default_gates=0
+        if any(_task_with_new_gates(each) == task.name and _clears(each) for each in overrides)
+        else old.default_gates,
     )
+
+
+def _task_with_new_gates(override: Override) -> str | None:
+    is_whole_list = override.path[1:2] == ("tasks",) and override.path[3:] == ("gates",)
+    return override.path[2] if is_whole_list and not override.appends else None
+
+
+def _clears(override: Override) -> bool:
+    return not override.value.items() or any(each.is_empty for each in override.value.items())
+
+
+def _after_default_gates(override: Override, stored: Node, feeds: Feeds) -> Override:
+    """A new list replaces only a task's own gates, as on `run`. The stored task has them all in one list."""
+    task = _task_with_new_gates(override)
+    count = feeds.of(task).default_gates if task else 0
+    if not task or not count or _clears(override):
+        return override
+    default = stored.entries("pipeline", "tasks", task)["gates"].items()[:count]
+    return override._replace(value=override.value.holding([*default, *override.value.items()]))
 
 
 def _spread(override: Override, tasks: list[str], report: Report) -> list[Override]:

@@ -17,6 +17,7 @@ class Feed(Struct, frozen=True, omit_defaults=True):
     displaced: tuple[str, ...] = ()  # `global_vars.x` or `sweep.x`, whose place an override has taken
     frozen: tuple[str, ...] = ()  # variables that an override on resume has put in or taken out
     added_axes: tuple[str, ...] = ()  # swept names that an override brought in
+    default_gates: int = 0  # how many of its first gates come from `defaults`
 
 
 class Feeds(Struct, frozen=True, omit_defaults=True):

@@ -10,7 +10,7 @@ from launcher.store.runs import RunRecord
 
 
 def load_labels(run: RunRecord) -> Labels | None:
-    """None for a run that has no variable and no override, or is older than labels."""
+    """None for a run that has no variable, override or default gate, or is older than labels."""
     path = run.folder.submission(run.latest.number).labels
     try:
         return msgspec.json.decode(path.read_bytes(), type=Labels)

@@ -51,6 +51,11 @@ def test_no_gate_passes_by_luck(project):
     by_glob, against = gate | {"file": "**/m*.json"}, {"metric": "a", "max_drop": 0.01}
     tasks = {
         "disagree": {"inline": emit(0.1, "m1.json") + emit(0.9, "m2.json"), "gates": [by_glob]},
+        "agrees_later": {
+            "inline": emit("0.$((2 + 2 * SANDBOX_ATTEMPT))", "m1.json") + emit(0.6, "m2.json"),
+            "gates": [by_glob],
+            "retries": 1,
+        },
         "agree": {"inline": emit(0.9, "m1.json") + emit(0.9, "m2.json"), "gates": [by_glob]},
         "crashed": {"inline": emit(0.05) + "exit 1", "allow_to_fail": True},
         "compared": {"inline": emit(0.3), "gates": [against | {"baseline": "crashed"}]},
@@ -64,6 +69,21 @@ def test_no_gate_passes_by_luck(project):
         status.task("compared")["reason"] == "gate a: the baseline crashed has no value: it did not succeed"
     )
     assert (status.task("noisy")["attempts"], status.task("noisy")["metrics"]) == (1, {"a": 0.2})
+
+
+@pytest.mark.on("host", "ssh")
+def test_an_inherited_baseline_has_only_the_files_of_its_last_attempt(project):
+    crash = f"((SANDBOX_ATTEMPT > 1)) || {{ {emit(0, 'old.json')} exit 1; }}"
+    tasks = {"base": {"inline": f"{crash}\n{emit(0.2, 'new.json')}", "retries": 1}}
+    gates = [
+        {"metric": "a", "baseline": "base", "max_drop": 0, "file": name} for name in ("old.json", "new.json")
+    ]
+    tasks["cand"] = {"inline": emit(0.3, "old.json") + emit(0.3, "new.json"), "gates": gates}
+    run_id = project.run(tasks, expect=1).id
+    for _ in range(2):  # the second takes what the first has inherited
+        status = project.json("run", "p.yaml", "--only", "cand", "--from", run_id, expect=1)
+        run_id = status.id
+        assert [gate["passed"] for gate in status.task("cand")["gates"]] == [False, True]
 
 
 @pytest.mark.on("host")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from launcher.config.amend import amend
+from launcher.config.amend import History, amend, amend_run
 from launcher.errors import InputError
 
 
@@ -40,6 +40,18 @@ def test_gates_are_added_to_the_default_and_included_ones(folder, own, metrics):
         f"include: base.yaml\npipeline: {{tasks: {{t: {{gates: {own}}}}}}}",
     ):
         assert [each.metric[0] for each in folder.tasks(text)["t"].gates] == list(metrics)
+
+
+@pytest.mark.parametrize(
+    ("given", "metrics"), [("[{metric: c, min: 0}]", "ac"), ("[null, {metric: c, min: 0}]", "c"), ("[]", "")]
+)
+def test_new_gates_on_resume_replace_only_a_tasks_own(folder, given, metrics):
+    found = folder.resolve(
+        "pipeline: {defaults: {gates: [{metric: a, min: 1}]}, tasks: {t: {inline: x, gates: [{metric: b, min: 1}]}}}"
+    )
+    for gates, wanted in ((given, metrics), ("[{metric: d, min: 0}]", "ad" if "a" in metrics else "d")):
+        found = amend_run(found.pipeline, [f"t.gates={gates}"], (), History(feeds=found.feeds))
+        assert [gate.metric[0] for gate in found.pipeline.tasks[0].gates] == list(wanted)
 
 
 def test_too_many_replicas_are_refused(folder):

@@ -3,11 +3,12 @@
 import json
 import math
 import os
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from .. import files
-from ..records import field
+from ..records import field, read_record
 from ..specs import SCRATCH, STALE_METRICS, GateSpec
 from .globs import matches
 from .links import seen_from_outside
@@ -22,6 +23,10 @@ class Miss(NamedTuple):
 
 class NoValue(Exception):
     """The message says why."""
+
+
+class Disagreement(NoValue):
+    """There were scores, so another attempt would be another draw."""
 
 
 class _Outputs(NamedTuple):
@@ -66,7 +71,7 @@ def _decide(gate: GateSpec, own: _Outputs, job_folder: str) -> Tuple[Dict[str, A
                     f"more than {gate.max_rise} above {named}",
                 )
     except NoValue as error:
-        fault = str(error)
+        fault, has_score = str(error), has_score or isinstance(error, Disagreement)
     else:
         if low is not None and value < low:
             fault = f"{value} is {too_low}"
@@ -93,7 +98,7 @@ def _read_value(pattern: str, keys: List[str], outputs: _Outputs) -> float:
             f"{_text(os.path.relpath(path, outputs.folder))} has {value}" for path, value in values.items()
         ]
         shown = ", ".join(named[:5]) + (f" and {len(named) - 5} more" if named[5:] else "")
-        raise NoValue(
+        raise Disagreement(
             f"the files that match {_text(pattern)} disagree: {shown}; make `file` name one of them"
         )
     return next(iter(values.values()))
@@ -160,22 +165,32 @@ def _read_baseline(gate: GateSpec, keys: List[str], own: _Outputs, job_folder: s
     try:
         if gate.file == "metrics.json" and files.exists(f"{folder}/{STALE_METRICS}"):
             raise NoValue("metrics.json was not written by its last attempt")
-        since = _start_of_success(f"{job_folder}/records/tasks/{gate.baseline}", shard or "0")
+        since = start_of_success(f"{job_folder}/records/tasks/{gate.baseline}", shard or "0")
         return _finite(_read_value(gate.file, keys, _Outputs(own.scratch, folder, since)))
     except NoValue as error:
         raise NoValue(f"the baseline {gate.baseline} has no value: {error}") from None
 
 
-def _start_of_success(records: str, shard: str) -> int:
+def start_of_success(records: str, shard: str) -> int:
     """When the attempt that made the shard's outputs began."""
     attempts = files.numbers(f"{records}/{shard}")
     if not attempts and files.exists(f"{records}/inherited"):
-        return 0  # --from takes only tasks that succeeded
+        return int(field(f"{records}/inherited", shard) or 0)  # --from takes only tasks that succeeded
     last = f"{records}/{shard}/{max(attempts, default=0)}"
     if field(f"{last}/result", "state") != "succeeded":
         raise NoValue("it did not succeed")
     began = files.status(f"{last}/began") or files.status(f"{last}/started")  # a reused one began earlier
     return began.st_mtime_ns if began else 0
+
+
+def starts_of_successes(records: str) -> Dict[str, object]:
+    """By shard, for the `inherited` record of a run that takes the task's outputs."""
+    starts: Dict[str, object] = dict(read_record(f"{records}/inherited") or {})
+    starts.pop("time", None)
+    for shard in map(str, files.numbers(records)):
+        with suppress(NoValue):
+            starts[shard] = start_of_success(records, shard)
+    return starts
 
 
 def _moved(baseline: float, margin: str, sign: int) -> float:

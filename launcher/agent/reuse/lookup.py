@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from .. import files
+from ..attempt.gates import check_gates, starts_of_successes
 from ..attempt.setup import move_aside
 from ..records import Fields, field, read_record, write_record
 from ..specs import GateSpec
@@ -187,7 +188,8 @@ class _Lookup:
                 repoint_links(f"{new}/{name}", source.job_folder, self._job, name, name)
                 if name in source.tasks:
                     files.make_folder(f"{self._job}/records/tasks/{name}")
-                    files.touch(f"{self._job}/records/tasks/{name}/inherited")
+                    starts = starts_of_successes(f"{source.job_folder}/records/tasks/{name}")
+                    write_record(f"{self._job}/records/tasks/{name}/inherited", **starts)
             except OSError as error:
                 raise _GiveUp(f"{old}/{name} cannot be copied: {error}") from None
             if copier.has_linked:
@@ -348,8 +350,6 @@ class _Lookup:
         )
         if not shard.gates:
             return True
-        from ..attempt.gates import check_gates
-
         copy_time(began, f"{folder}/started")
         miss = check_gates(shard.gates, self._job, folder, _output_name(task, shard))
         if miss:

@@ -274,7 +274,7 @@ class Resolver:
             self.report.add(
                 listed, "the pipeline has no tasks; add one, such as `tasks: {hello: {inline: echo hi}}`"
             )
-        forced = self._for_every_task()
+        forced, default = self._for_every_task(), value_of(stack.defaults, "gates", ())
         layers: dict[str, Layer] = {}
         beside: dict[str, dict[str, Layer]] = {}
         for name, node in nodes.items():
@@ -290,7 +290,9 @@ class Resolver:
             self._count_shards(shard_count(settings), node)
             self._count_replicas(services, node)
             layers[name], beside[name] = settings, services
-            self.feeds[name] = self.tracer.feed(name, settings, services)
+            has_them = value_of(settings, "gates", ())[: len(default)] == default
+            feed = self.tracer.feed(name, settings, services)
+            self.feeds[name] = replace(feed, default_gates=len(default) * has_them)
         twins_of = {name: self._needs(name, "needs_each", layers) for name in layers}
         for name in graph.runnable_order(twins_of) if any(twins_of.values()) else ():
             had = shard_count(layers[name])
