@@ -97,6 +97,24 @@ def test_links_into_the_working_folder_still_lead_to_their_files(project):
     ]
 
 
+@pytest.mark.on("host", "docker")
+def test_links_that_go_by_way_of_other_links_are_kept_too(project):
+    project.write("conf/file", b"shipped ")
+    project.write("other/file", b"other ")
+    (project.root / "conf/up").symlink_to("../other")
+    (project.root / "other/back").symlink_to("../conf")
+    inline = """
+        echo -n "made " > model.pt; ln -s "$PWD/model.pt" last
+        mkdir "$SANDBOX_SCRATCH/data"; echo -n "data" > "$SANDBOX_SCRATCH/data/x"; ln -s "$SANDBOX_SCRATCH/data" data
+        ln -s "$PWD/conf" "$PWD/last" "$PWD/data/x" "$SANDBOX_OUTPUT/"
+    """
+    read = 'cd "$SANDBOX_SCRATCH"; cat a/{conf/up/file,conf/up/back/file,last,x} > b/seen'
+    status = project.run({"a": {"inline": inline}, "b": {"inline": read}})
+    assert status.read("b/seen") == "other shipped made data"
+    assert status.read("a/conf/up/back/up/file") == "other "
+    assert "/code/" not in str((status.scratch / "a/x").readlink())
+
+
 @pytest.mark.on("docker")
 def test_no_shard_gives_its_own_file_to_a_link_that_another_made(project):
     inline = f"""

@@ -7,7 +7,7 @@ task to its own copy of the project.
 import itertools
 import os
 from contextlib import suppress
-from typing import Iterator, Optional
+from typing import Dict, Iterator, Optional
 
 from .. import files
 from ..records import read_record
@@ -17,6 +17,7 @@ from .workdir import find_changes
 
 # Of the scratch folder's entries that are no task's outputs. Each shard looks at them, so there is a limit.
 MOST_SHARED_ENTRIES = 10_000
+MOST_HOPS = 40  # as in Linux
 
 
 def seen_from_outside(path: str, scratch: str) -> str:
@@ -29,11 +30,11 @@ def seen_from_outside(path: str, scratch: str) -> str:
 def keep_linked_files(attempt: Attempt) -> None:
     """Raises OSError if one cannot be kept."""
     for link in _links_in(attempt.output):
-        _replace(link, _aim(attempt, link))
+        _replace(attempt, link, _aim(attempt, link), {})
     for link in _shared_links(attempt):
         aim = _aim(attempt, link)
         if aim and (not os.readlink(link).startswith(CODE) or _is_ours(attempt, link, aim)):
-            _replace(link, aim)
+            _replace(attempt, link, aim, {})
 
 
 def has_linked_files(attempt: Attempt) -> bool:
@@ -61,16 +62,33 @@ def _shared_links(attempt: Attempt) -> Iterator[str]:
     yield from (entry.path for entry in itertools.islice(inner, MOST_SHARED_ENTRIES) if entry.is_symlink())
 
 
+def _is_in(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
 def _aim(attempt: Attempt, link: str) -> Optional[str]:
-    """The path in the shard's working folder that the link leads to, if there is one."""
-    try:
-        aim = os.readlink(link)
-    except OSError:  # another shard has just replaced it
-        return None
-    if f"{aim}/".startswith(f"{CODE}/"):
-        aim = attempt.code + aim[len(CODE) :]
-    aim = os.path.realpath(os.path.join(os.path.dirname(link), aim))
-    return aim if f"{aim}/".startswith(f"{os.path.realpath(attempt.code)}/") and os.path.exists(aim) else None
+    """Where the link leads, if its way goes through the shard's working folder.
+
+    A link in that folder may lead out again, to a path that only a container has. That is not followed.
+    """
+    code, (here, name) = os.path.realpath(attempt.code), os.path.split(link)
+    here, parts, hops, has_entered = os.path.realpath(here), [name], 0, False
+    while parts:
+        here = os.path.normpath(os.path.join(here, parts.pop(0)))
+        has_entered = has_entered or _is_in(here, code)
+        try:
+            aim = os.readlink(here)
+        except OSError:  # it is no link, or another shard has just replaced it
+            continue
+        for spelling in (CODE, attempt.code):
+            aim = code + aim[len(spelling) :] if _is_in(aim, spelling) else aim
+        if has_entered and os.path.isabs(aim) and not _is_in(aim, code):
+            return os.path.join(aim, *parts)
+        hops += 1
+        if hops > MOST_HOPS:
+            return None
+        here, parts = "/" if os.path.isabs(aim) else os.path.dirname(here), aim.split("/") + parts
+    return here if has_entered and os.path.exists(here) else None
 
 
 def _is_ours(attempt: Attempt, link: str, aim: str) -> bool:
@@ -81,7 +99,9 @@ def _is_ours(attempt: Attempt, link: str, aim: str) -> bool:
     path = os.path.relpath(aim, os.path.realpath(attempt.code))
     with suppress(ValueError):
         written = find_changes(attempt).written
-        if not any(path in (".", each) or each.startswith(f"{path}/") for each in written):
+        if not _is_in(path, "..") and not any(
+            path in (".", each) or each.startswith(f"{path}/") for each in written
+        ):
             return True  # it is the same in every copy
     return not any(_was_running(other, made) for other in _other_attempts(attempt))
 
@@ -102,14 +122,21 @@ def _was_running(attempt: str, moment: float) -> bool:
     return not read_record(f"{attempt}/result") or os.path.getmtime(f"{attempt}/result") >= moment
 
 
-def _replace(link: str, aim: Optional[str]) -> None:
+def _replace(attempt: Attempt, link: str, aim: Optional[str], copies: Dict[str, str]) -> None:
+    """`copies` has the folders that the link is in a copy of, and where each copy is."""
     if aim is None:
         return
-    draft = files.draft_name(link)
-    if os.path.isdir(aim):
+    draft, copied = files.draft_name(link), next((each for each in copies if _is_in(aim, each)), None)
+    if copied:
+        os.symlink(os.path.relpath(copies[copied] + aim[len(copied) :], os.path.dirname(link)), draft)
+    elif not _is_in(aim, os.path.realpath(attempt.code)):
+        os.symlink(aim, draft)
+    elif os.path.isdir(aim):
         import shutil
 
         shutil.copytree(aim, draft, symlinks=True, copy_function=files.link_or_copy)
+        for inner in list(_links_in(draft)):
+            _replace(attempt, inner, _aim(attempt, aim + inner[len(draft) :]), {**copies, aim: draft})
         os.unlink(link)
     else:
         files.link_or_copy(aim, draft)
