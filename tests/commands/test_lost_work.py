@@ -20,6 +20,16 @@ def test_an_age_that_could_be_misread_is_refused(project):
 
 
 @pytest.mark.on("host", "ssh")
+def test_a_second_fetch_sets_aside_a_shared_file_that_a_rerun_removed(project):
+    inline = 'cd "$SANDBOX_SCRATCH"; rm -f step-*; touch step-$SANDBOX_ATTEMPT'
+    run, out = project.run({"t": {"inline": inline}}), project.folder / "out"
+    project.launcher("results", run.id, "--fetch", out)
+    project.launcher("resume", run.id, "--rerun", "t")
+    project.launcher("results", run.id, "--fetch", out)
+    found = {str(path.relative_to(out)) for path in out.rglob("step-*")}
+    assert found == {f"{run.id}/step-2", f"{run.id}.kept-1/step-1"}
+
+
 def test_a_second_fetch_has_one_attempts_files_and_keeps_the_users(project):
     inline = """cd "$SANDBOX_OUTPUT"; mkdir from-$N; echo $N | tee from-$N/file same > edited
         truncate -s 100M sparse; echo end >> sparse"""
@@ -97,7 +107,13 @@ def test_a_script_for_sbatch_is_refused(project):
         ({"inline": "bash job.sbatch"}, "job.sbatch is a script for sbatch"),
         ({"inline": "#SBATCH --gres=gpu:2\ntrue"}, "would have no effect"),
         ({"script": "bare.sh"} | two, "remove `srun`"),
+        ({"inline": 'cd . && bash -e "$SANDBOX_CODE/job.sbatch"'}, "job.sbatch is a script for sbatch"),
+        ({"inline": "for seed in 1 2; do\n  X=1 srun hostname\ndone"} | two, "remove `srun`"),
+        ({"inline": 'cd "$HOME" && /usr/bin/srun hostname'} | two, "remove `srun`"),
     ):
         assert message in project.run({"a": task}, expect=2).stderr
     project.launcher("plan", "p.yaml", expect=2)
     project.run({"a": {"script": "writer.sh"}})
+    for harmless in ('echo "a; srun b" # c; srun d', "if ((RANK == 0)); then\n  srun hostname\nfi"):
+        project.pipeline({"a": {"inline": harmless} | two})
+        project.launcher("plan", "p.yaml")

@@ -65,6 +65,7 @@ def test_tasks_join_an_experiment_share_scratch_and_stop_at_a_failure(project):
     assert (first[0], second[0]) == ("SUCCEEDED", "FAILED")
     assert third[0] in ("FAILED", "CANCELLED") and not Path(third[1]).exists()
     assert "$(id) 'x', dark red, 7" in done.stdout + done.stderr
+    assert not list(project.folder.rglob("written.json"))
     assert [
         each for each in project.folder.rglob("*") if each.is_file() and b"hunter2" in each.read_bytes()
     ] == []

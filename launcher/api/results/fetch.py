@@ -18,6 +18,8 @@ from launcher.store.paths import RunFolder
 from launcher.transport.base import NoSuchFolder
 from launcher.transport.rsync import PARTIAL
 
+_SHARED = ""  # the files that are in no task's folder. Any resume may have replaced them
+
 
 def tasks_to_fetch(runs: Sequence[Run], only: str | Sequence[str]) -> list[str]:
     """The names of `--only`. Each must be a task of one of the runs."""
@@ -44,6 +46,8 @@ def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = 
         if shard.attempt
     }
     begun = {name.partition("/")[0] for name in attempts} | run.record.submissions[0].inherited.keys()
+    attempts = dict.fromkeys(run.record.submissions[0].inherited, 1) | attempts
+    attempts[_SHARED] = run.record.latest.number
     copy = _Copy(target, run.record.folder.fetched / short_hash(os.fsencode(target.resolve())), attempts)
     for task in only or [""]:
         if task and task not in begun:
@@ -80,10 +84,13 @@ class _Copy:
             self._fetched = json.loads(record.read_bytes())
         self._moved: dict[str, list[int]] = {}
 
+    def _attempt(self, name: str) -> int | None:
+        parts = name.split("/")
+        return self._attempts.get(parts[0]) or self._attempts.get("/".join(parts[:2]))
+
     def _stamp(self, name: str) -> list[int]:
-        status, parts = (self.root / name).lstat(), name.split("/")
-        attempt = self._attempts.get(parts[0]) or self._attempts.get("/".join(parts[:2]), 0)
-        return [status.st_size, status.st_mtime_ns, attempt]
+        status = (self.root / name).lstat()
+        return [status.st_size, status.st_mtime_ns, self._attempt(name) or self._attempts[_SHARED]]
 
     def clear(self, part: str) -> None:
         """Moves aside all but the untouched files of the attempts that are still the latest."""
@@ -101,7 +108,8 @@ class _Copy:
         for name, stamp in self._moved.items():
             old, new = self.aside / name, self.root / name
             is_untouched = stamp[:2] == before.get(name, [])[:2]
-            if (is_untouched and is_complete) or (name in arrived and _is_same(old, new)):
+            is_superseded = is_complete and (name in arrived or self._attempt(name))
+            if (is_untouched and is_superseded) or (name in arrived and _is_same(old, new)):
                 old.unlink()
                 _remove_empty(self.aside, name)
             elif (not is_complete or (before and name not in before)) and _has_room(self.root, name):

@@ -13,8 +13,14 @@ from launcher.plan.jobs import programs_of
 
 # As for sbatch, a directive counts only before the first command.
 _DIRECTIVE = r"\A(?:[ \t]*(?:#(?!SBATCH).*)?\r?\n)*+(#SBATCH\s+-.*)"
-_SRUN = r"(?m)^(?:time |exec )?srun\s"
-_CALLED = r"(?m)^(?:(?:exec )?(?:bash|sh|source|\.) +|\./)([\w./-]+)"
+# Where a command can begin, outside a comment and a quotation, and the words that may come before its name.
+_START = (
+    r"""(?m)^(?:(?:[^#"'\n]|"[^"\n]*"|'[^'\n]*')*?[;&|({])??[ \t]*"""
+    r"""(?:(?:if|then|else|do|time|exec|env|nohup|\w+=[^\s;&|(]*)[ \t]+)*"""
+)
+_SRUN = _START + r"(?:/[\w/.-]*/)?srun\s"
+_CALLED = _START + r"""(?:(?:bash|sh|source|\.) +(?:-\w+ +)*|\./)"?(?:\$\{?SANDBOX_CODE\}?/)?([\w./-]+)"""
+_RANK_TEST = r"(?:\[|\(\(|\btest |\bcase ).*(?:RANK|PROCID|LOCALID|NODEID|SANDBOX_NODE\b)"
 
 
 def sbatch_scripts(resolution: Resolution) -> Iterator[Problem]:
@@ -39,6 +45,14 @@ def sbatch_scripts(resolution: Resolution) -> Iterator[Problem]:
             yield resolution.problem(f"{key}.{field}", message)
 
 
+def _every_rank_calls_srun(text: str) -> bool:
+    """Unless a test of the rank may guard the call."""
+    return any(
+        re.match(r"(?:time |exec )?srun", call[0]) or not re.search(_RANK_TEST, text[: call.end()])
+        for call in re.finditer(_SRUN, text)
+    )
+
+
 def _complaint(name: str, text: str, program: Program) -> str | None:
     if "#SBATCH" in text and (directive := re.search(_DIRECTIVE, text)):
         return (
@@ -47,7 +61,7 @@ def _complaint(name: str, text: str, program: Program) -> str | None:
             "and remove `srun` from its commands: the launcher starts the script once for each rank"
         )
     ranks = program.resources.nodes * program.resources.ntasks_per_node
-    if ranks > 1 and "srun" in text and not name.endswith(".py") and re.search(_SRUN, text):
+    if ranks > 1 and "srun" in text and not name.endswith(".py") and _every_rank_calls_srun(text):
         return (
             f"{name} calls srun, but the launcher starts it once for each of the {ranks} ranks, so the work "
             "would be done that many times; remove `srun` and its options from the command"
