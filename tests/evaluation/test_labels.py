@@ -336,7 +336,8 @@ def test_a_crashed_shard_is_exported_as_failed_however_the_export_reaches_it(pro
         return {name: state for name, state, *_ in json.loads(run.read("export/sent.json"))}
 
     add_exporter(project)
-    tasks = trainings(project, 3, allow_to_fail=True)
+    tasks = trainings(project, allow_to_fail=True)
+    project.write("train.sh", f"{TRAIN}    ((SANDBOX_SHARD))\n")
     tasks["score"] |= {"inline": f"{tasks['score']['inline']}; ((SANDBOX_SHARD))", "allow_to_fail": True}
     tasks |= {"between": {"inline": "true"}, "export": {"script": EXPORTER}}
     run = project.run(tasks, global_vars=VARIABLES)
