@@ -116,8 +116,7 @@ class Trial:
 
     def _victims(self, run_id: str) -> list[int]:
         if self.fault == "supervisor" and self.is_shared:
-            ours = self.cluster.folder / f"jobs/{run_id}/submissions/1"
-            return [pid for pid in processes_of("sandbox.hold.runner") if _works_in(pid, ours)]
+            return list(processes_of(f"jobs/{run_id}/submissions/1/runner.json"))
         if self.fault == "supervisor":
             files = self.cluster.folder.glob(f"jobs/{run_id}/submissions/1/supervisor.pid")
             texts = [path.read_text() for path in files]
@@ -314,13 +313,6 @@ def crowd(cluster: Cluster) -> list[str]:
     (outcome,) = json.loads(attached.communicate()[0])["tasks"]
     wrong = "hangs" if "time limit" in (outcome["reason"] or "") else "failures with no fault"
     return [wrong] * (CROWD - outcome["shards"]["succeeded"])
-
-
-def _works_in(pid: int, folder: Path) -> bool:
-    try:
-        return Path(f"/proc/{pid}/cwd").samefile(folder)
-    except OSError:
-        return False
 
 
 def _is_launcher(pid: int) -> bool:

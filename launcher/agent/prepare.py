@@ -11,7 +11,7 @@ import sys
 from contextlib import suppress
 from typing import List, NamedTuple, Optional
 
-from . import files
+from . import files, slurm
 from .attempt import setup
 from .attempt.folder import Attempt
 from .attempt.workdir import delete_copy
@@ -57,10 +57,17 @@ def prepare(spec: PreparationSpec) -> int:
         if spec.install:
             _install(spec.install, log)
     except _Failed as reason:
-        write_record(f"{spec.stem}.failure", reason=reason)
+        if not _is_being_stopped():
+            write_record(f"{spec.stem}.failure", reason=reason)
         return 1
     write_record(f"{spec.stem}.done", **fields)
     return 0
+
+
+def _is_being_stopped() -> bool:
+    """Slurm may signal the job's other processes before this one."""
+    job = os.environ.get("SLURM_JOB_ID")
+    return bool(job) and slurm.job_column(str(job), "%T") == "COMPLETING"
 
 
 def _import(wanted: ImageImport, log: str) -> str:

@@ -1,5 +1,6 @@
 """No container: the step is a process of the caller's. It isolates nothing."""
 
+import re
 from collections.abc import Iterator
 
 from launcher.model.pipeline import Program
@@ -35,6 +36,19 @@ class HostRuntime(LocalRuntime, SlurmRuntime):
                 f"{mount.target} cannot be mounted without a container; run the task in one, or remove the "
                 "mount and use its source path directly",
             )
+
+    def why_unavailable(self) -> str | None:
+        from launcher.agent import commands
+
+        said = commands.run(["bash", "--version"]).output
+        version = re.search(r"(\d+)\.(\d+)", said)
+        if version and (int(version[1]), int(version[2])) >= (4, 2):
+            return None
+        found = f"bash {version[0]}" if version else "no bash"
+        return (
+            f"a task with no container needs bash 4.2 or newer, and PATH has {found}; install a newer one "
+            "(on a Mac, `brew install bash`), or run the task in a container with --image"
+        )
 
     def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode:
         from launcher.runtimes.process import ProcessNode

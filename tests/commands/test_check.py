@@ -152,6 +152,26 @@ def test_doctor_says_what_is_missing_and_still_exits_0(project):
     assert (works["host"], works["docker"]) == (True, False)
 
 
+@pytest.mark.on("host", "docker")
+def test_an_old_bash_is_refused_unless_every_task_has_a_container(project):
+    project.stand_in("bash", "echo 'GNU bash, version 3.2.57(1)-release (arm64-apple-darwin23)'; exit 1")
+    for tool in ("find", "mv", "cp", "stat", "grep", "sed"):
+        project.stand_in(tool, "exit 64")
+    score = 'echo \'{"n": 1}\' > "$SANDBOX_OUTPUT/metrics.json"'
+    project.pipeline(
+        {
+            "score": {"inline": score, "reuse": True, "gates": [{"metric": "n", "min": 1}]},
+            "tell": {"inline": "true", "when": "failure"},
+        }
+    )
+    if project.target.image_kind:
+        assert project.json("run", "p.yaml").states == {"score": "succeeded", "tell": "skipped"}
+        assert project.json("run", "p.yaml").task("score")["reused_from"]
+    else:
+        assert "brew install bash" in project.launcher("run", "p.yaml", expect=3).stderr
+        assert "PATH has bash 3.2" in project.launcher("doctor", expect=3).stdout
+
+
 @pytest.mark.on("slurm")
 def test_a_job_is_not_refused_while_a_restarted_controller_waits_for_its_nodes(project):
     # What Slurm answers for some seconds after a restart, which the tests' user cannot cause.

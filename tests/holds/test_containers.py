@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import eventually, queued_jobs
+from tests.support.project import eventually, processes_of, queued_jobs
 from tests.support.targets import require
 
 # A file's change time tells one unpacking of the image from another.
@@ -140,7 +140,7 @@ def test_releasing_a_hold_waits_until_the_last_runs_container_is_removed(project
 @pytest.mark.on("slurm-apptainer")
 def test_a_run_that_fails_returns_only_when_it_can_be_resumed(project):
     name, removed = project.start_hold()["name"], delay_the_end_of_each_step(project)
-    inline = """echo "{\\"attempt\\": $SANDBOX_ATTEMPT}" > "$SANDBOX_OUTPUT/metrics.json" """
+    inline = """[[ $SANDBOX_ATTEMPT == 1 ]] || echo '{"attempt": 2}' > "$SANDBOX_OUTPUT/metrics.json" """
     project.pipeline({"a": {"inline": inline, "gates": [{"metric": "attempt", "min": 2}]}})
     attached = project.start("run", "p.yaml", "--in", name)
     eventually((project.folder / "removing").exists, "the removal")
@@ -153,11 +153,12 @@ def test_a_run_that_fails_returns_only_when_it_can_be_resumed(project):
 
 
 @pytest.mark.on("slurm-apptainer")
-def test_a_loop_that_is_killed_during_the_removal_does_not_hold_up_a_release(project):
+def test_a_runner_that_is_killed_during_the_removal_does_not_hold_up_a_release(project):
     name, _ = project.start_hold()["name"], delay_the_end_of_each_step(project)
-    project.run({"a": {"inline": "true"}}, "--in", name)
+    run = project.run({"a": {"inline": "true"}}, "--in", name)
     (marker,) = project.folder.glob("*/.hold-*/removing-*")
-    os.kill(int(marker.name.partition("-")[2]), signal.SIGKILL)
+    (runner,) = (pid for pid, command in processes_of(run.id).items() if "runner.json" in command)
+    os.kill(runner, signal.SIGKILL)
     eventually(lambda: not marker.exists(), "the marker to go")
 
 
@@ -195,7 +196,7 @@ def test_the_result_waits_for_srun_where_that_is_safer(project, case):
 @pytest.mark.on("pyxis-only", "slurm-apptainer")
 def test_a_gate_that_fails_during_the_removal_is_retried_after_it(project):
     removed = delay_the_end_of_each_step(project)
-    inline = """echo "{\\"attempt\\": $SANDBOX_ATTEMPT}" > "$SANDBOX_OUTPUT/metrics.json" """
+    inline = """[[ $SANDBOX_ATTEMPT == 1 ]] || echo '{"attempt": 2}' > "$SANDBOX_OUTPUT/metrics.json" """
     task = {"inline": inline, "gates": [{"metric": "attempt", "min": 2}], "retries": 1}
     status = project.detach({"a": task}, "--in", project.start_hold()["name"])
     attempts = Path(status["run_dir"], "records/tasks/a/0")

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from tests.support.project import eventually, output_of, queued_jobs
-from tests.support.targets import require
 
 pytestmark = pytest.mark.on("slurm")
 
@@ -292,8 +291,7 @@ def test_slurm_gets_the_options_that_were_asked_for_as_they_were_written(project
         assert setting in shown
 
 
-def test_gates_use_the_images_python_where_the_node_has_none(project):
-    require("strict-pyxis" if project.target.twin else "pyxis")
+def test_a_cluster_with_no_python3_is_refused_until_the_profile_names_one(project):
     tools = project.folder / "tools"
     tools.mkdir()
     slurm = os.path.dirname(shutil.which("sbatch"))
@@ -304,9 +302,12 @@ def test_gates_use_the_images_python_where_the_node_has_none(project):
         "inline": 'echo \'{"n": 1}\' > "$SANDBOX_OUTPUT/metrics.json"',
         "gates": [{"metric": "n", "min": 2}],
     }
-    status = project.run(
-        {"a": task}, "--image", os.environ["LAUNCHER_TEST_SQSH"], env={"PATH": str(tools)}, expect=1
-    )
+    project.pipeline({"a": task})
+    environment = {"PATH": str(tools)}
+    assert "set `python`" in project.launcher("check", "p.yaml", env=environment, expect=3).stderr
+    assert "set `python`" in project.launcher("doctor", env=environment).stdout
+    project.profile(python="/usr/bin/python3")
+    status = project.json("run", "p.yaml", env=environment, expect=1)
     assert status.task("a")["reason"] == "gate n: 1 is below the minimum 2.0"
 
 
@@ -373,11 +374,15 @@ def test_the_last_shard_removes_the_secrets(project):
 
 
 @pytest.mark.on("pyxis", "slurm-enroot", "slurm-apptainer")
-def test_signals_reach_the_command_from_the_ranks_first_process_alone(project):
+@pytest.mark.parametrize(
+    ("number", "heard", "reason"),
+    [(signal.SIGURG, "usr1", "time limit"), (signal.SIGTERM, "term", "stopped by Slurm")],
+)
+def test_signals_reach_the_command_from_the_ranks_first_process_alone(project, number, heard, reason):
     """As with proctrack/cgroup. URG is how the batch script passes on the warning of the time limit."""
     inline = """
-        trap 'echo warned >> "$SANDBOX_OUTPUT/usr1"' USR1
-        trap 'echo term >> "$SANDBOX_OUTPUT/term"; exit 0' TERM
+        trap 'echo usr1 >> "$SANDBOX_OUTPUT/heard"; exit 0' USR1
+        trap 'echo term >> "$SANDBOX_OUTPUT/heard"; exit 0' TERM
         echo "$$" > "$SANDBOX_OUTPUT/pid"
         while true; do sleep 0.1; done
     """
@@ -387,11 +392,9 @@ def test_signals_reach_the_command_from_the_ranks_first_process_alone(project):
         "ps", "-o", "comm=", parent := output_of("ps", "-o", "ppid=", str(first)).strip()
     ):
         first = int(parent)
-    os.kill(first, signal.SIGURG)
-    assert project.await_output(status, "a/usr1") == "warned"
-    os.kill(first, signal.SIGTERM)
+    os.kill(first, number)
     status = project.json("wait", status.id, expect=1)
-    assert (status.read("a/term"), status.task("a")["reason"]) == ("term", "stopped by Slurm")
+    assert (status.read("a/heard"), status.task("a")["reason"]) == (heard, reason)
     project.assert_nothing_left(status.id)
 
 
@@ -432,7 +435,9 @@ def test_the_warning_comes_although_the_jobs_own_squeue_fails(project, failing_c
         exec "$real" "$@"
     """
     wrap(project, "squeue", script)
-    status = project.run({"a": {"inline": WARNED, "slurm_config": {"time": "1", "signal": "USR1@56"}}})
+    status = project.run(
+        {"a": {"inline": WARNED, "slurm_config": {"time": "1", "signal": "USR1@56"}}}, expect=1
+    )
     assert status.read("a/warned") == "warned"
     assert (project.folder / "asked").read_text().count("\n") >= 2
 
@@ -444,7 +449,9 @@ def test_the_warning_comes_although_the_jobs_own_scancel_fails(project):
         touch "$notes/failed"; exit 1
     """
     wrap(project, "scancel", script)
-    status = project.run({"a": {"inline": WARNED, "slurm_config": {"time": "1", "signal": "USR1@56"}}})
+    status = project.run(
+        {"a": {"inline": WARNED, "slurm_config": {"time": "1", "signal": "USR1@56"}}}, expect=1
+    )
     assert (project.folder / "failed").exists()
     assert status.read("a/warned") == "warned"
 

@@ -23,7 +23,7 @@ from ..records import HOST, read_record, write_record
 from ..scheduler import Pool, Queued, Scheduler
 from . import images
 from .room import Size, Wish, ask_for_share, job_fields, room_of, seconds_left, share
-from .site import RUNNER_DIED, Allocation
+from .site import RUNNER_DIED, Allocation, forget_removals
 
 MOST_AT_ONCE = 512  # each is a thread and an srun on this node
 ALLOCATION_IS_ENDING = 3  # the runner's exit code
@@ -83,6 +83,7 @@ def after_death(orders: Orders) -> int:
         for attempt in attempts:
             if not attempt.read("result"):
                 attempt.write("result", state="failed", next="", exit_code=143)
+        forget_removals(os.path.dirname(orders.stem))
     return _record_end(orders, 1)
 
 

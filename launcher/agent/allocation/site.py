@@ -56,6 +56,14 @@ class Allocation:
         return markers
 
 
+def forget_removals(records: str) -> None:
+    """Those of a runner that has died, which nobody need wait for."""
+    for name in files.names(records):
+        if name.startswith(".removing-"):
+            files.remove(f"{os.environ.get('sb_hold')}/{name[1:]}")  # noqa: SIM112
+            files.remove(f"{records}/{name}")
+
+
 def srun_on_every_node(nodes: int, name: str) -> List[str]:
     size = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
     beside = ["--overlap", "--whole", "--cpu-bind=none", "--mem=0", "--gres=none"]

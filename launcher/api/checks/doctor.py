@@ -6,10 +6,11 @@ import subprocess
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from launcher.agent.login.site import can_run_agent
 from launcher.backends.local.gpus import visible_gpus
 from launcher.config.profiles import all_clusters
 from launcher.errors import LauncherError
-from launcher.runtimes import container_runtimes
+from launcher.runtimes import container_runtimes, runtime_as
 from launcher.runtimes.base import LocalRuntime, SlurmRuntime
 from launcher.store.paths import launcher_home
 
@@ -43,7 +44,8 @@ def abilities() -> Iterator[Ability]:
     yield Ability(
         "home", is_writable, f"{home}{'' if is_writable else ' cannot be written; set LAUNCHER_HOME'}", True
     )
-    yield _program("host", ["bash", "--version"], "every task", essential=True)
+    complaint = runtime_as(LocalRuntime, "host").why_unavailable()
+    yield Ability("host", complaint is None, complaint or "runs tasks with no container", True)
     yield _program(
         "python", [shutil.which("python") or "python3", "--version"], "reqs and .py scripts on the host"
     )
@@ -57,6 +59,10 @@ def abilities() -> Iterator[Ability]:
     )
     slurm = _program("slurm", ["scontrol", "ping"], "--cluster slurm, but not for a cluster over ssh")
     yield slurm
+    if slurm.works:
+        works = can_run_agent("python3")
+        advice = "python3 is missing or older than 3.6; set `python` in the cluster's profile"
+        yield Ability("slurm + python", works, "found" if works else advice)
     for each in container_runtimes(SlurmRuntime) if slurm.works else ():
         found = (
             subprocess.run(["bash", "-c", each.detection], capture_output=True, check=False).returncode == 0

@@ -56,6 +56,9 @@ class LocalBackend(Backend):
         survey = survey_target(self.cluster, self.transport, paths, snapshot)
         has_containers = any(program.resources.container for _, program in programs_of(pipeline))
         runtime = self._detect_runtime(pipeline) if has_containers else self.cluster.runtime
+        uses_host = any(runtime_name(program, runtime) == "host" for _, program in programs_of(pipeline))
+        if uses_host and (complaint := runtime_as(LocalRuntime, "host").why_unavailable()):
+            raise TargetError(complaint)
         if self.uses_local_gpus:
             check_gpus(pipeline)
         return survey._replace(target=replace(survey.target, runtime=runtime, is_one_machine=True))

@@ -11,6 +11,10 @@
 # warning.
 # shellcheck disable=SC2034,SC2154,SC2317  # sb_* variables are shared; some calls are made by eval
 
+if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 402)); then
+  echo "launcher: a task needs bash 4.2 or newer, and this sandbox has $BASH_VERSION" >&2
+  exit 1
+fi
 sb_lib=${BASH_SOURCE[0]%/*/*}
 source "$sb_lib/lib/records.sh"
 source "$sb_lib/lib/processes.sh"
@@ -286,6 +290,7 @@ sb_load_optional_scripts
 sb_choose_node_dir || sb_fail_rank setup 1 'the sandbox has no writable temporary folder'
 if [[ ! $sb_is_interactive ]]; then
   sb_open_log
+  trap 'sb_stopped=1' TERM # or the janitor would take a stop for a crash
   sb_start_janitor # start it after the logger, which would otherwise hold its pipe open, and before there is anything to clean up
 fi
 sb_join_node_dir || sb_fail_rank setup 1 "the temporary folder $sb_node_dir cannot be made"
