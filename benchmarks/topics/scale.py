@@ -41,6 +41,20 @@ def growth(bench: Bench) -> Iterator[Row]:
 
 
 @benchmark()
+def working_folders(bench: Bench) -> Iterator[Row]:
+    fill_project(bench, 10_000)
+    task = {"inline": "echo $SANDBOX_SHARD > model.pt", "slurm_config": {"array": "1-200"}}
+    run = bench.launcher("run", bench.pipeline("shards", {"a": task}))
+    copy = bench.command("sh", "-c", "mkdir ../copy && cp -r package* ../copy && rm -r ../copy")
+    ours, one_copy = bench.medians([run, copy], rounds=3)
+    yield ratio_row(
+        "200 shards of a project with 10,000 files, against 200 times `cp -r`", ours, 200 * one_copy, 1
+    )
+    left = sum(1 for _ in bench.home.glob("runs/*/code/**/*.py"))
+    yield Row("Files of the project that they leave behind", left, None, "0", left == 0, unit="")
+
+
+@benchmark()
 def logs(bench: Bench) -> Iterator[Row]:
     runs = []
     for mebibytes in (1024, 102):

@@ -136,6 +136,7 @@ def test_why_tells_of_a_long_silence_and_does_not_advise_more_time(project):
         ("soon", "stall"),
         ({"log": "x"}, "needs a time"),
         ({"after": 1, "log": "("}, "not a regular expression"),
+        ({"after": 1, "log": "step [[:digit:]]"}, "which lacks [:digit:]"),
         ({"after": 1, "file": "/ckpt"}, "relative to the task's output"),
         ({"after": 1, "gpu_above": 5}, "the task has no GPUs"),
     ],

@@ -241,6 +241,10 @@ def make_stall(after: int = 0, **fields: Any) -> Stall:
         raise Mistake(f"no GPU's load is above {stall.gpu_above}%; use a percentage such as 10")
     if stall.file and (stall.file.startswith(("/", "$")) or ".." in stall.file.split("/")):
         raise Mistake("stall.file is relative to the task's output folder; write it as `ckpt/*`")
+    if named := re.search(r"\[:[a-z]+:\]", stall.log or ""):  # Python would read it as a set of letters
+        raise Mistake(
+            f"stall.log has Python's syntax, which lacks {named[0]}; use a class such as \\d or \\s"
+        )
     try:
         re.compile(stall.log or "")
     except re.error as error:
