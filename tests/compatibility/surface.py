@@ -1,6 +1,6 @@
 """Prints what the importable launcher offers its users, one fact on each line.
 
-`released.txt` is this script's output for the release. A later version may add lines, and may lose none.
+`released.txt` has this script's output for each release. A later version may add lines, and may lose none.
 """
 
 import inspect

@@ -21,5 +21,5 @@ def test_nothing_that_was_released_is_gone():
     assert sorted(RELEASED - now) == []
 
 
-def test_the_list_is_that_of_the_release(released):
-    assert surface(released) == RELEASED
+def test_the_list_has_all_of_each_release(released):
+    assert sorted(surface(released) - RELEASED) == []

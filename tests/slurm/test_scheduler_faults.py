@@ -304,7 +304,7 @@ def test_a_cluster_with_no_python3_is_refused_until_the_profile_names_one(projec
     }
     project.pipeline({"a": task})
     environment = {"PATH": str(tools)}
-    assert "set `python`" in project.launcher("check", "p.yaml", env=environment, expect=3).stderr
+    assert "set `python`" in project.launcher("check", "p.yaml", env=environment, expect=3).stdout
     assert "set `python`" in project.launcher("doctor", env=environment).stdout
     project.profile(python="/usr/bin/python3")
     status = project.json("run", "p.yaml", env=environment, expect=1)
