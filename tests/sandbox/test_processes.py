@@ -19,23 +19,40 @@ for _ in {1..300}; do
   ((sb_status == 7)) || exit 1
 done
 """
-SIGNALLED_ROUNDS = """
+INTERRUPTED_ROUNDS = """
+source "$0"
+mkfifo "$1/$$" && exec 5<>"$1/$$"
+trap 'sb_interrupted=1; echo >&5' WINCH
+for _ in {1..300}; do
+  (kill -WINCH $$; read -r -t 5 -u 5; exit 7) & # it ends once the signal has been handled
+  sb_wait_through_signals $!
+  ((sb_status == 7)) || exit 1
+done
+"""
+# Where a signal meets the very end of a child, bash drops the child's code, and its own `wait` would never return.
+FLOODED_ROUNDS = """
 source "$0"
 trap 'sb_interrupted=1' WINCH
 (while kill -WINCH $$ && kill -WINCH $$; do sleep 0.001; done) 2>/dev/null &
 for _ in {1..300}; do
   (sleep 0.002; exit 7) &
   sb_wait_through_signals $!
-  ((sb_status == 7 || sb_status == 143)) || exit "$sb_status" # 143: bash has lost the child
-  ((sb_status == 7)) || lost=$((lost + 1))
+  ((sb_status == 7 || sb_status == 143)) || exit 1
 done
-((lost < 150)) # with a signal every millisecond, about one in six is lost
 """
 
 
-@pytest.mark.parametrize("script", [ROUNDS, SIGNALLED_ROUNDS], ids=["quick", "signalled"])
-def test_no_wait_for_a_child_hangs_or_mistakes_its_code(script):
-    command = ["bash", "-c", script, REPOSITORY / "launcher/sandbox/lib/processes.sh"]
+@pytest.mark.parametrize("script", [ROUNDS, INTERRUPTED_ROUNDS], ids=["quick", "interrupted"])
+def test_every_wait_for_a_child_gives_its_code(script, tmp_path):
+    run_side_by_side(script, tmp_path)
+
+
+def test_a_child_that_bash_loses_neither_hangs_the_wait_nor_succeeds(tmp_path):
+    run_side_by_side(FLOODED_ROUNDS, tmp_path)
+
+
+def run_side_by_side(script, folder):
+    command = ["bash", "-c", script, REPOSITORY / "launcher/sandbox/lib/processes.sh", folder]
     shells = [subprocess.Popen(command) for _ in range(6)]
     try:
         assert [shell.wait(timeout=600) for shell in shells] == [0] * 6
