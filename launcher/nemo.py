@@ -28,7 +28,7 @@ from launcher.backends.nemo import foreground
 from launcher.backends.nemo.package import import_nemo_run
 from launcher.backends.nemo.slurm import describe_job
 from launcher.backends.nemo.translation import translate
-from launcher.backends.slurm import secret_files
+from launcher.backends.slurm.client import secret_files
 from launcher.config.classes import AnyTask, SandboxPipeline
 from launcher.config.merge.outline import outline
 from launcher.config.merge.pipeline import Options, Resolver

@@ -7,7 +7,7 @@ from launcher.model.pipeline import Cluster, Resolution
 
 BACKENDS = {
     "local": "launcher.backends.local:LocalBackend",
-    "slurm": "launcher.backends.slurm:SlurmBackend",
+    "slurm": "launcher.backends.slurm.jobs:JobsBackend",
     "nemo": "launcher.backends.nemo:nemo_backend",
 }
 
@@ -22,7 +22,9 @@ def get_backend(cluster: Cluster, hidden: frozenset[str] = frozenset()) -> Backe
 def backend_for(resolution: Resolution, hidden: frozenset[str] = frozenset()) -> Backend:
     """The backend that submits this pipeline. `pack` has an effect only on Slurm."""
     if resolution.cluster.backend == "slurm" and (resolution.hold or resolution.pipeline.pack):
-        from launcher.backends.slurm.shared.backend import SharedBackend
+        from launcher.backends.slurm.shared.backend import HoldBackend, PackBackend
 
-        return SharedBackend(resolution, hidden)
+        if resolution.hold:
+            return HoldBackend(resolution.cluster, hidden, resolution.hold)
+        return PackBackend(resolution, hidden)
     return get_backend(resolution.cluster, hidden)

@@ -20,7 +20,7 @@ from launcher.backends.nemo.executors import (
     unquotable_login,
 )
 from launcher.backends.nemo.package import import_nemo_run, require_nemo_run
-from launcher.backends.slurm import SlurmBackend
+from launcher.backends.slurm.jobs import JobsBackend
 from launcher.backends.slurm.script import allocation_options, batch_options
 from launcher.errors import InputError, Problem, TargetError
 from launcher.model.pipeline import Pipeline, Resolution, Resources
@@ -82,7 +82,7 @@ def describe_job(
     return run.Script("never-reached"), executor
 
 
-class NemoSlurmBackend(SlurmBackend):
+class NemoSlurmBackend(JobsBackend):
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         yield from profile_problems(self.cluster)
         for key in ("host", "user", "identity"):

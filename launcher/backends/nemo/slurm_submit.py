@@ -14,7 +14,7 @@ from launcher.agent.login.job_folder import write_line
 from launcher.backends.nemo.executors import NOT_FOR_A_SHELL, executor_fields
 from launcher.backends.nemo.package import describe_error, import_nemo_run
 from launcher.backends.nemo.slurm import complaint_file, describe_job
-from launcher.backends.slurm import SlurmBackend
+from launcher.backends.slurm.jobs import JobsBackend
 from launcher.backends.slurm.script import job_name
 from launcher.backends.slurm.submit_orders import array_pieces
 from launcher.errors import LauncherError
@@ -73,7 +73,7 @@ def _queue_held_jobs(plan: Plan, home: Path) -> None:
 
 
 def _submit(plan: Plan, run: RunRecord, private: PrivateValues, lock: int) -> None:
-    backend = SlurmBackend(plan.cluster, frozenset())
+    backend = JobsBackend(plan.cluster, frozenset())
     folder = run.folder if plan.cluster.host else plan.folder
     try:
         _queue_held_jobs(plan, _nemo_home(folder, Path.home()))

@@ -1,18 +1,19 @@
-"""Slurm, with all of a submission's tasks as steps of one allocation."""
+"""Slurm, with all of a submission's tasks as steps of one allocation: a new one, or one that exists."""
 
 import re
 import time
+from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from launcher.agent.allocation.room import ask_for_share, shortages
 from launcher.agent.login.holds import describe_allocation
 from launcher.agent.login.site import Trial, refusal_of
 from launcher.agent.login.submit import Handover
-from launcher.backends.base import Backend, Survey
-from launcher.backends.slurm import SlurmBackend
+from launcher.backends.base import Survey
+from launcher.backends.slurm.client import SlurmClient, has_default_size, with_node_sizes
 from launcher.backends.slurm.nodes import smallest_node
 from launcher.backends.slurm.preparation_scripts import render_preparations, with_assumed_images
 from launcher.backends.slurm.queue import tidy_complaint
@@ -21,7 +22,7 @@ from launcher.backends.slurm.shared import PACK, scripts, sizes
 from launcher.backends.slurm.shared.holds import Allocation, read_allocation
 from launcher.backends.slurm.submit_orders import render_orders
 from launcher.errors import Notify, Problem, TargetError
-from launcher.model.pipeline import Resolution, Task
+from launcher.model.pipeline import Cluster, Pipeline, Resolution, Task
 from launcher.model.units import format_time
 from launcher.plan.jobs import Plan, programs_of
 from launcher.plan.shell import quote
@@ -37,39 +38,7 @@ if TYPE_CHECKING:
 SIZE_OPTIONS = re.compile("gres|gpus.*|cpus-per-gpu|mem-per-.*|tres-per-task")
 
 
-class SharedBackend(SlurmBackend):
-    """Submits a pack as a new job or, with `--in`, hands the run to an existing allocation."""
-
-    def __init__(self, resolution: Resolution, hidden: frozenset[str]) -> None:
-        super().__init__(resolution.cluster, hidden)
-        self._hold, self._pack, self._seconds = (
-            resolution.hold,
-            resolution.pipeline.pack,
-            resolution.pack_seconds,
-        )
-        self.has_allocation = bool(self._hold)
-        kind = "job" if self._hold and self._hold.isdecimal() else "hold"
-        self.allocation = f"{kind} {self._hold}" if self._hold else PACK
-
-    def _ask_target(self, paths: list[str], snapshot: Snapshot | None, more: list[Question[Any]]) -> Survey:
-        self._lookup, self._surveyed_at = Question(describe_allocation, self._hold or ""), time.monotonic()
-        return super()._ask_target(paths, snapshot, [self._lookup, *more] if self._hold else more)
-
-    @cached_property
-    def _found(self) -> Allocation:
-        """The allocation of `--in`, as the survey saw it."""
-        assert self._hold
-        return read_allocation(self.transport, self.cluster, self._hold, self._lookup.answer)
-
-    def _has_default_size(self, task: Task) -> bool:
-        sizes_a_pack = not self._hold and task.resources.mem_mib  # see UNNAMED_MIB_PER_CPU
-        return bool(sizes_a_pack) or super()._has_default_size(task)
-
-    def _node_size(self, task: Task, listing: str) -> NodeSize | None:
-        if not self._hold:
-            return super()._node_size(task, listing)
-        return None if self._found.may_grow else smallest_node(self._found.room.nodes, least_allocation(task))
-
+class AllocationBackend(SlurmClient):
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         for key, program in programs_of(resolution.pipeline):
             wants = program.resources
@@ -87,9 +56,6 @@ class SharedBackend(SlurmBackend):
                     "use gpus_per_node, cpus_per_task and mem",
                 )
 
-    def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
-        return iter(())  # no task is a job; see `admit`
-
     def admit(self, plan: Plan, notify: Notify, *, check: bool) -> None:
         if not plan.jobs:
             return
@@ -98,11 +64,8 @@ class SharedBackend(SlurmBackend):
                 f"warning: {requeued[0]} has `requeue`, but {self.allocation} is not requeued; "
                 "after a preemption, use `launcher resume`"
             )
-        if self._hold:
-            self._check_room(plan)
-        elif check:
-            self._try_pack(plan)
-        left = self._found.seconds_left if self._hold else self._seconds or None
+        self._check_room(plan, check=check)
+        left = self._seconds_left()
         for job in plan.jobs:
             if left is not None and (limit := job.allocation.time_seconds or 0) > left:
                 notify(
@@ -110,7 +73,92 @@ class SharedBackend(SlurmBackend):
                     f"but {self.allocation} has only {format_time(max(left, 1))} left"
                 )
 
-    def _check_room(self, plan: Plan) -> None:
+    @abstractmethod
+    def _check_room(self, plan: Plan, *, check: bool) -> None:
+        """Raises TargetError if the allocation cannot hold the tasks."""
+
+    @abstractmethod
+    def _seconds_left(self) -> int | None: ...
+
+    def _render(
+        self, plan: Plan, options: dict[str, str | None], handover: Handover | None
+    ) -> dict[Path, str]:
+        """`options` are those of a new job, and `handover` names an existing one."""
+        return (
+            render_preparations(plan)
+            | scripts.render_runner_files(plan)
+            | super().render(plan)
+            | {
+                scripts.start_script(plan): scripts.render_start_script(plan, options),
+                plan.files.submit_orders: render_orders(scripts.order_runner(plan, handover)),
+            }
+        )
+
+
+class PackBackend(AllocationBackend):
+    """`pack`: submits one new job, which is sized for the tasks."""
+
+    allocation = PACK
+
+    def __init__(self, resolution: Resolution, hidden: frozenset[str]) -> None:
+        super().__init__(resolution.cluster, hidden)
+        self._pack, self._seconds = resolution.pipeline.pack, resolution.pack_seconds
+
+    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
+        running = (task for task in pipeline.tasks if not task.skip)
+        # A task with `mem` sizes the pack too; see UNNAMED_MIB_PER_CPU.
+        sized = [task for task in running if task.resources.mem_mib or has_default_size(task)]
+        return self._survey_for_queue(pipeline, paths, snapshot, sized)
+
+    def _check_room(self, plan: Plan, *, check: bool) -> None:
+        if not check:
+            return
+        options = sizes.pack_options(plan, self._pack, self._seconds)
+        script = scripts.render_start_script(plan, options)
+        if said := self.transport.ask(refusal_of, Trial(script, [[]])):
+            asked = " ".join(f"--{name}={value}" for name, value in options.items() if value)
+            raise TargetError(
+                f"Slurm would refuse the pack: {tidy_complaint(said)}. It asks for {asked}; "
+                "try a smaller --pack, or a shorter --time"
+            )
+
+    def _seconds_left(self) -> int | None:
+        return self._seconds or None
+
+    def render(self, plan: Plan) -> dict[Path, str]:
+        plan, options = with_assumed_images(plan), {}
+        if plan.jobs:
+            options = sizes.pack_options(plan, self._pack, self._seconds)
+            options |= {"no-requeue": None, "output": output_pattern(plan)}
+        return self._render(plan, options, None)
+
+    def _run_shell(self, plan: Plan, attempt: "Attempt") -> int:
+        return self._salloc(plan, attempt)
+
+
+class HoldBackend(AllocationBackend):
+    """`--in`: hands the run to a hold, or to a job of the user's own."""
+
+    def __init__(self, cluster: Cluster, hidden: frozenset[str], hold: str) -> None:
+        super().__init__(cluster, hidden)
+        self._hold = hold
+        self.allocation = f"{'job' if hold.isdecimal() else 'hold'} {hold}"
+
+    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
+        self._lookup, self._surveyed_at = Question(describe_allocation, self._hold), time.monotonic()
+        survey = self._survey(pipeline, paths, snapshot, [self._lookup], must_queue=False)
+        sized = (task for task in pipeline.tasks if not task.skip and has_default_size(task))
+        return with_node_sizes(survey, {task.name: self._smallest_node(task) for task in sized})
+
+    @cached_property
+    def _found(self) -> Allocation:
+        """As the survey saw it."""
+        return read_allocation(self.transport, self.cluster, self._hold, self._lookup.answer)
+
+    def _smallest_node(self, task: Task) -> NodeSize | None:
+        return None if self._found.may_grow else smallest_node(self._found.room.nodes, least_allocation(task))
+
+    def _check_room(self, plan: Plan, *, check: bool) -> None:
         problems = [
             Problem(
                 f"task {job.task.name} can never fit in {self.allocation}: it needs {shortage}; "
@@ -122,48 +170,23 @@ class SharedBackend(SlurmBackend):
         if problems:
             raise TargetError(problems)
 
-    def _try_pack(self, plan: Plan) -> None:
-        options = sizes.pack_options(plan, self._pack, self._seconds)
-        script = scripts.render_start_script(plan, options)
-        if said := self.transport.ask(refusal_of, Trial(script, [[]])):
-            asked = " ".join(f"--{name}={value}" for name, value in options.items() if value)
-            raise TargetError(
-                f"Slurm would refuse the pack: {tidy_complaint(said)}. It asks for {asked}; "
-                "try a smaller --pack, or a shorter --time"
-            )
+    def _seconds_left(self) -> int | None:
+        return self._found.seconds_left
 
     def render(self, plan: Plan) -> dict[Path, str]:
-        plan, options = with_assumed_images(plan), {}
-        if plan.jobs and not self._hold:
-            options = sizes.pack_options(plan, self._pack, self._seconds)
-            options |= {"no-requeue": None, "output": output_pattern(plan)}
-        return (
-            render_preparations(plan)
-            | scripts.render_runner_files(plan)
-            | Backend.render(self, plan)
-            | {
-                scripts.start_script(plan): scripts.render_start_script(plan, options),
-                plan.files.submit_orders: render_orders(scripts.order_runner(plan, self._handover(plan))),
-            }
-        )
-
-    def _handover(self, plan: Plan) -> Handover | None:
-        if not self._hold:
-            return None
+        plan = with_assumed_images(plan)
         # `plan` asks no cluster.
         job, folder = ("JOB_ID", "HOLD_FOLDER") if plan.target.assumptions else self._found[:2]
         entry, log = f"{plan.run_id}.{plan.submission}", f"{plan.folder.runner(plan.submission)}.log"
-        return Handover(job, folder, entry, str(scripts.start_script(plan)), log)
+        return self._render(plan, {}, Handover(job, folder, entry, str(scripts.start_script(plan)), log))
 
     def monitor(self, run: RunRecord) -> "SlurmMonitor":
         monitor = super().monitor(run)
-        if self._hold and not self._found.is_pending:  # the survey saw it running, which counts as a query
+        if not self._found.is_pending:  # the survey saw it running, which counts as a query
             monitor.asked_at = self._surveyed_at
         return monitor
 
     def _run_shell(self, plan: Plan, attempt: "Attempt") -> int:
-        if not self._hold:
-            return super()._run_shell(plan, attempt)
         from launcher.backends.slurm.shell import shell_script
 
         found, wish = self._found, sizes.wish_of(plan.jobs[0])

@@ -18,7 +18,7 @@ RECORD_LAG = 3.0
 ENDING_LAG = 90.0  # seconds for Slurm to report why an allocation ended, after the runner noticed
 
 
-class SharedMonitor(SlurmMonitor):
+class AllocationMonitor(SlurmMonitor):
     has_one_job = True
     _runner_end: dict[str, str] | None = None
     _noticed_at = 0.0  # when this monitor saw that the runner had ended

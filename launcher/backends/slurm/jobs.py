@@ -1,0 +1,72 @@
+"""Slurm, with a job or a job array for each task."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from launcher.agent.login import site
+from launcher.agent.login.submit import SubmitOrders
+from launcher.backends.base import Survey
+from launcher.backends.slurm.client import SlurmClient, has_default_size
+from launcher.backends.slurm.preparation_scripts import (
+    option_if_refused,
+    preparation_options,
+    render_preparations,
+    with_assumed_images,
+)
+from launcher.backends.slurm.script import (
+    command_line_options,
+    render_batch_script,
+    render_job_spec,
+    spec_file,
+)
+from launcher.backends.slurm.submit_orders import array_pieces, order_jobs, render_orders
+from launcher.model.pipeline import Pipeline
+from launcher.plan.jobs import Plan
+from launcher.plan.preparations import LOGIN
+from launcher.transport.questions import Question
+
+if TYPE_CHECKING:
+    from launcher.agent.attempt.folder import Attempt
+    from launcher.store.snapshot import Snapshot
+
+
+class JobsBackend(SlurmClient):
+    def survey(self, pipeline: Pipeline, paths: list[str], snapshot: "Snapshot | None") -> Survey:
+        sized = [task for task in pipeline.tasks if not task.skip and has_default_size(task)]
+        return self._survey_for_queue(pipeline, paths, snapshot, sized)
+
+    def render(self, plan: Plan) -> dict[Path, str]:
+        plan = with_assumed_images(plan)
+        files = render_preparations(plan)
+        for job in plan.jobs:
+            files[plan.files.batch_script(job.task.name)] = render_batch_script(plan, job)
+            files[spec_file(plan, job.task.name)] = render_job_spec(plan, job)
+        return files | super().render(plan) | {plan.files.submit_orders: render_orders(self._orders(plan))}
+
+    def _orders(self, plan: Plan) -> SubmitOrders:
+        return order_jobs(plan)
+
+    def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
+        from launcher.backends.slurm.queue import tidy_complaint
+
+        trials: list[tuple[str, str, Question[str | None]]] = []  # with the task, and how a refusal begins
+        for job in plan.jobs:
+            indices = next(iter(array_pieces(job, plan.target.max_array_size).values()))
+            trial = site.Trial(render_batch_script(plan, job), [[f"--array={indices}"] if indices else []])
+            trials.append((job.task.name, "", Question(site.refusal_of, trial)))
+            if self.cluster.prepare_on not in (None, LOGIN):  # last, so that its refusal is the one reported
+                options = [*command_line_options(preparation_options(plan, job)), "--wrap=:"]
+                trial = site.Trial("", [options, [*options, *filter(None, [option_if_refused(plan, job)])]])
+                start = "for the job that fetches its image or reqs (prepare_on): "
+                trials.append((job.task.name, start, Question(site.refusal_of, trial)))
+        self.transport.settle([question for _, _, question in trials], timeout=600)
+        refusals = {
+            task: tidy_complaint(start + each.answer)
+            for task, start, each in trials
+            if each.answer is not None
+        }
+        return ((job.task.name, refusals.get(job.task.name)) for job in plan.jobs)
+
+    def _run_shell(self, plan: Plan, attempt: "Attempt") -> int:
+        return self._salloc(plan, attempt)
