@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from launcher.api.checks.mounts import inspect_mounts
 from launcher.api.checks.quotas import enroot_data_warnings, inspect_inodes, submit_limit_problems
 from launcher.api.submit import inputs, preflight
+from launcher.api.submit.basis import Basis
 from launcher.api.submit.planning import make_plan
-from launcher.api.submit.reuse import Decision, Request
+from launcher.api.submit.reuse import decide
 from launcher.api.submit.staging import Ready
 from launcher.backends import backend_for
 from launcher.backends.base import Backend
@@ -48,7 +49,7 @@ def _graded(
             yield Finding(check, "warning", problem.headline)
 
 
-def check_pipeline(resolution: Resolution, notify: Notify, request: Request) -> Iterator[Finding]:
+def check_pipeline(resolution: Resolution, notify: Notify, basis: Basis) -> Iterator[Finding]:
     backend = backend_for(resolution, inputs.secret_variables(resolution))
     yield from (Finding("pipeline", "warning", warning.headline) for warning in resolution.warnings)
     files, snapshot = None, None
@@ -61,7 +62,7 @@ def check_pipeline(resolution: Resolution, notify: Notify, request: Request) -> 
     early = preflight.input_problems(resolution, backend, files)
     yield from _findings("pipeline", InputError(early), "its scripts and host: variables exist")
     try:
-        yield from _check_target(resolution, backend, snapshot, len(files or ()), set(early), notify, request)
+        yield from _check_target(resolution, backend, snapshot, len(files or ()), set(early), notify, basis)
     except LauncherError as error:
         yield from _findings("target", error)
 
@@ -73,7 +74,7 @@ def _check_target(
     code_files: int,
     reported: set[Problem],
     notify: Notify,
-    request: Request,
+    basis: Basis,
 ) -> Iterator[Finding]:
     pipeline = resolution.pipeline
     wanted = list(preflight.wanted_paths(resolution))
@@ -107,15 +108,15 @@ def _check_target(
     elif has_containers and not missing and any(task.reuse for task in pipeline.tasks):
         target = replace(target, images=backend.fetch_images(pipeline, target, notify))  # an executor's
     if snapshot:
-        yield from _check_reuse(Ready(resolution, backend, target, snapshot, {}), request)
+        yield from _check_reuse(Ready(resolution, backend, target, snapshot, {}), basis)
 
 
-def _check_reuse(ready: Ready, request: Request) -> Iterator[Finding]:
-    decision = Decision(ready, request, f"{ready.target.runs}/RUN_ID", dry_run=True)
+def _check_reuse(ready: Ready, basis: Basis) -> Iterator[Finding]:
+    decision = decide(ready, basis, f"{ready.target.runs}/RUN_ID", dry_run=True)
     yield from (Finding("reuse", "warning", warning) for warning in decision.warnings)
-    if request.source:
+    if basis.source:
         taken = ", ".join(decision.inherited) or "no task"
-        yield Finding("from", "ok", f"run {request.source.record.run_id} has the outputs of {taken}")
+        yield Finding("from", "ok", f"run {basis.source.record.run_id} has the outputs of {taken}")
     yield from (Finding("reuse", "ok", f"{task}: {outcome}") for task, outcome in decision.report())
 
 

@@ -94,12 +94,12 @@ def open_shell(resolution: Resolution, name: str, choices: Choices) -> int:
     skipped = (replace(other, skip=True, needs=()) for other in tasks.values() if other.name != name)
     pipeline = replace(resolution.pipeline, tasks=(task, *skipped))
     resolution = replace(resolution, pipeline=pipeline, all_tasks=resolution.pipeline.tasks)
-    request = choices.request(resolution)
+    basis = choices.basis(resolution)
     ready = prepare(resolution, choices)
     folder = create_run_folder()
     with hold_run(folder):
         try:
-            plan, _ = stage(ready, folder, choices, request)
+            plan, _ = stage(ready, folder, choices, basis)
         except BaseException:
             remove_unsubmitted(ready, folder)
             raise

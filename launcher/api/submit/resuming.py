@@ -6,10 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec.structs import replace
 
 from launcher.api.submit import earlier
+from launcher.api.submit.basis import Basis
 from launcher.api.submit.labelling import Earlier, Kept, stored_readers
 from launcher.api.submit.readers import check_settings, project_readers
-from launcher.api.submit.reuse import Request
-from launcher.api.submit.submission import Choices, Launched, file_digest, launch, prepare, stage
+from launcher.api.submit.record import file_digest
+from launcher.api.submit.submission import Choices, Launched, launch, prepare, stage
 from launcher.config.amend import History, amend, amend_run, has_succeeded
 from launcher.config.merge.pipeline import with_allocation
 from launcher.config.mistakes import Report
@@ -73,10 +74,10 @@ def resume_run(
         before.inherited,
     )
     first = record.submissions[0]
-    request = Request(rerun, choices.may_reuse, first.inherited, first.inherited_needs)._replace(
+    basis = Basis(rerun, choices.may_reuse, first.inherited, first.inherited_needs)._replace(
         submissions=record.submissions, done=done, afresh=afresh, to_judge=to_judge, kept=kept
     )
-    shards = {task.name: () if task.skip else request.still_to_do(task) for task in pipeline.tasks}
+    shards = {task.name: () if task.skip else basis.still_to_do(task) for task in pipeline.tasks}
     if not to_judge and not _has_work(shards, tasks, stored, pipeline):
         if changed or state not in ("succeeded", "skipped"):
             raise InputError(
@@ -111,7 +112,7 @@ def resume_run(
             raise InputError(f"run {record.run_id} has just been resumed by another command")
         # An earlier resume that was killed may have left this submission's folder behind.
         shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
-        plan, resumed = stage(ready, record.folder, choices, request)
+        plan, resumed = stage(ready, record.folder, choices, basis)
         return launch(ready, plan, resumed, lock, choices)
 
 

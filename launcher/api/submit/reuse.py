@@ -4,7 +4,7 @@ It takes one round trip, in which agent/reuse/lookup.py does the work.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from launcher.agent.reuse import lookup
 from launcher.api.submit import earlier
-from launcher.api.submit.labelling import Kept
+from launcher.api.submit.basis import Basis
 from launcher.api.submit.misses import explain_miss
 from launcher.api.submit.readers import own_files
 from launcher.api.submit.staging import Ready
@@ -28,53 +28,23 @@ from launcher.store.contents import contents_of
 from launcher.store.origins import MadeBy, parse_made_by
 from launcher.store.paths import reuse_index
 from launcher.store.project import matcher
-from launcher.store.runs import Inherited, RunRecord, Submission
+from launcher.store.runs import Inherited, RunRecord
 
 
-class Request(NamedTuple):
-    """What a submission builds on. The fields from `submissions` on are those of a run that is being resumed.
+class Decision(NamedTuple):
+    """By task. `submitted` adds to `to_run` the shards that get no job.
 
-    `to_judge` has the attempt of each shard that failed only at a gate, which has since been changed.
+    Those are reused shards whose gates fail now, and what is skipped behind them.
     """
 
-    rerun: tuple[str, ...]
-    may_reuse: bool
+    to_run: dict[str, tuple[int, ...]]
+    submitted: dict[str, tuple[int, ...]]
+    reused: dict[str, dict[int, MadeBy]]
+    rerun_because: dict[str, str]
+    work: dict[str, Work]
     inherited: dict[str, Inherited]
-    inherited_needs: dict[str, tuple[str, ...]]
-    source: earlier.Source | None = None
-    submissions: tuple[Submission, ...] = ()
-    done: Mapping[str, Mapping[int, MadeBy]] = {}
-    afresh: tuple[str, ...] = ()
-    to_judge: Mapping[str, Mapping[int, int]] = {}
-    kept: Kept = Kept()
-
-    def still_to_do(self, task: Task) -> tuple[int, ...]:
-        done, to_judge = self.done.get(task.name, {}), self.to_judge.get(task.name, {})
-        return tuple(shard for shard in shards_of(task) if shard not in done and shard not in to_judge)
-
-
-class Decision:
-    """Making one does the lookup. With `dry_run`, nothing is written and no gate is judged."""
-
-    def __init__(self, ready: Ready, request: Request, job_folder: str, *, dry_run: bool = False) -> None:
-        self._ready, self._request, self._job_folder = ready, request, job_folder
-        self._pipeline = ready.resolution.pipeline
-        self._links, tasks = make_links(self._pipeline), {task.name: task for task in self._pipeline.tasks}
-        self._tasks = {name: tasks[name] for name in self._links if not tasks[name].skip}  # parents first
-        self._upstream = upstream_tasks(self._pipeline, request.inherited_needs)
-        self.to_run = {name: request.still_to_do(task) for name, task in self._tasks.items()}
-        # Also those that get no job: reused shards whose gates fail now, and what is skipped behind them.
-        self.submitted = dict(self.to_run)
-        self.reused: dict[str, dict[int, MadeBy]] = {}
-        self.rerun_because: dict[str, str] = {}
-        self.work: dict[str, Work] = {}
-        self.inherited = request.inherited
-        self.linked: list[str] = []  # tasks whose outputs have files in common with another run
-        self.warnings: list[str] = []
-        if reusable := [task for name, task in self._tasks.items() if task.reuse and self.to_run[name]]:
-            self._describe(reusable)
-        if reusable or request.source or request.to_judge:
-            self._read(self._ask(dry_run))
+    linked: list[str]  # tasks whose outputs have files in common with another run
+    warnings: list[str]
 
     def report(self) -> Iterator[tuple[str, str]]:
         """(task, what happens to it and why)."""
@@ -89,8 +59,30 @@ class Decision:
             elif reused or running:
                 yield name, origin or because
 
+
+def decide(ready: Ready, basis: Basis, job_folder: str, *, dry_run: bool = False) -> Decision:
+    """Copies what it finds to `job_folder`. With `dry_run`, it writes nothing and judges no gate."""
+    query = _Query(ready, basis, job_folder)
+    if query.work or basis.source or basis.to_judge:
+        return query.read(query.ask(dry_run))
+    return Decision(query.wanted, query.wanted, {}, {}, {}, basis.inherited, [], [])
+
+
+class _Query:
+    def __init__(self, ready: Ready, basis: Basis, job_folder: str) -> None:
+        self._ready, self._basis, self._job_folder = ready, basis, job_folder
+        self._pipeline = ready.resolution.pipeline
+        self._links, tasks = make_links(self._pipeline), {task.name: task for task in self._pipeline.tasks}
+        self._tasks = {name: tasks[name] for name in self._links if not tasks[name].skip}  # parents first
+        self._upstream = upstream_tasks(self._pipeline, basis.inherited_needs)
+        self.wanted = {name: basis.still_to_do(task) for name, task in self._tasks.items()}
+        self.work: dict[str, Work] = {}
+        self._warnings: list[str] = []
+        if reusable := [task for name, task in self._tasks.items() if task.reuse and self.wanted[name]]:
+            self._describe(reusable)
+
     def _describe(self, reusable: list[Task]) -> None:
-        resolution, before = self._ready.resolution, self._request.submissions
+        resolution, before = self._ready.resolution, self._basis.submissions
         contents = contents_of(self._ready.snapshot)
         sources = (
             before[0].sources if before else {each.file for each in resolution.origins.values() if each.file}
@@ -102,22 +94,22 @@ class Decision:
         for pattern, name in patterns.items():
             if not pattern.startswith("!") and not any(map(matcher([pattern]), contents)):
                 message = f"reuse.code: {pattern} matches no file that is shipped"
-                self.warnings.append(resolution.problem(f"tasks.{name}.reuse", message).headline)
+                self._warnings.append(resolution.problem(f"tasks.{name}.reuse", message).headline)
 
-    def _ask(self, dry_run: bool) -> lookup.Answer:
-        request, source = self._request, None
-        tasks = [self._query(task) for task in self._tasks.values()]
-        results = {name: each.results for name, each in self.inherited.items()}
-        if request.source:
-            live = [task.record.name for task in request.source.tasks if task.is_live]
-            source = lookup.Source(request.source.record.job_folder, results, [*results, *live, *self._tasks])
+    def ask(self, dry_run: bool) -> lookup.Answer:
+        basis, source = self._basis, None
+        tasks = [self._task_query(task) for task in self._tasks.values()]
+        results = {name: each.results for name, each in self._basis.inherited.items()}
+        if basis.source:
+            live = [task.record.name for task in basis.source.tasks if task.is_live]
+            source = lookup.Source(basis.source.record.job_folder, results, [*results, *live, *self._tasks])
         else:
             tasks[:0] = (lookup.TaskQuery(name, each, False, True) for name, each in results.items())
-        index, number = str(reuse_index(Path(self._ready.target.base))), len(request.submissions) + 1
+        index, number = str(reuse_index(Path(self._ready.target.base))), len(basis.submissions) + 1
         query = lookup.Query(index, self._job_folder, number, dry_run, source, tasks)
         answer = self._ready.backend.transport.ask_patiently(lookup.look_up, query)
-        if request.source:
-            self._refuse_missing_outputs(request.source.record, answer)
+        if basis.source:
+            self._refuse_missing_outputs(basis.source.record, answer)
         if answer.error:
             raise TargetError(f"earlier results could not be reused: {answer.error}")
         return answer
@@ -125,7 +117,7 @@ class Decision:
     def _refuse_missing_outputs(self, source: RunRecord, answer: lookup.Answer) -> None:
         tasks = self._ready.resolution.all_tasks or self._pipeline.tasks
         needed = {need for task in tasks if task.name in self._links for need in task.needs}
-        gone = [f"/{name}" for name in self.inherited if name in needed and name in answer.gone]
+        gone = [f"/{name}" for name in self._basis.inherited if name in needed and name in answer.gone]
         if gone or "" in answer.gone:
             path = f"{source.job_folder}/scratch{''.join(gone[:1])}"
             raise InputError(
@@ -133,10 +125,10 @@ class Decision:
                 f"{self._ready.backend.transport.name} has no {path}; name another run"
             )
 
-    def _query(self, task: Task) -> lookup.TaskQuery:
-        name, done = task.name, self._request.done.get(task.name, {})
-        work, to_judge = self.work.get(name), self._request.to_judge.get(name, {})
-        own = f"{os.path.basename(self._job_folder)}.{len(self._request.submissions) + 1}"
+    def _task_query(self, task: Task) -> lookup.TaskQuery:
+        name, done = task.name, self._basis.done.get(task.name, {})
+        work, to_judge = self.work.get(name), self._basis.to_judge.get(name, {})
+        own = f"{os.path.basename(self._job_folder)}.{len(self._basis.submissions) + 1}"
         results = {
             shard: done[shard].result if shard in done else f"{own}.{shard}" for shard in shards_of(task)
         }
@@ -157,8 +149,8 @@ class Decision:
         return lookup.TaskQuery(
             name=name,
             results=None if work else earlier.results_text(results.items()) if is_needed else "",
-            will_run=work is None and bool(self.to_run[name]),
-            may_be_edited=is_needed and not self.to_run[name] and not to_judge,
+            will_run=work is None and bool(self.wanted[name]),
+            may_be_edited=is_needed and not self.wanted[name] and not to_judge,
             is_on_host="host" in runtimes,
             is_array=task.resources.array is not None,
             may_fail=task.allow_to_fail,
@@ -169,45 +161,48 @@ class Decision:
         )
 
     def _why_forced(self, name: str) -> str | None:
-        if name in self._request.rerun:
+        if name in self._basis.rerun:
             return "--rerun names it"
-        return self.work[name].obstacle if self._request.may_reuse else "--no-reuse was given"
+        return self.work[name].obstacle if self._basis.may_reuse else "--no-reuse was given"
 
-    def _read(self, answer: lookup.Answer) -> None:
-        self.linked = answer.linked
-        self.inherited = {
+    def read(self, answer: lookup.Answer) -> Decision:
+        to_run, submitted, works = dict(self.wanted), dict(self.wanted), dict(self.work)
+        reused: dict[str, dict[int, MadeBy]] = {}
+        rerun_because: dict[str, str] = {}
+        inherited = {
             name: replace(each, results=answer.results[name])
-            for name, each in self.inherited.items()
+            for name, each in self._basis.inherited.items()
             if name in answer.results
         }
         stopped: dict[str, set[int]] = {}  # shards that keep what needs them from running
         for name, task in self._tasks.items():
-            wanted, link = self.to_run[name], self._links[name]
+            wanted, link = to_run[name], self._links[name]
             shards = answer.tasks[name].shards if name in answer.tasks else {}
             found = {
                 shard: made for shard, each in shards.items() if (made := parse_made_by(each.made_by or ""))
             }
             if found:
-                self.reused[name] = found
+                reused[name] = found
             failed = {shard for shard, each in shards.items() if each.has_failed}
             skipped: set[int] = set()
             for need in link.needs if task.when == "success" else ():
                 if stopped[need]:
                     skipped |= stopped[need].intersection(wanted) if need in link.twins else {*wanted}
-            self.to_run[name] = tuple(
-                shard for shard in wanted if shard not in found and shard not in skipped
-            )
-            self.submitted[name] = tuple(sorted({*self.to_run[name], *skipped, *failed}))
+            to_run[name] = tuple(shard for shard in wanted if shard not in found and shard not in skipped)
+            submitted[name] = tuple(sorted({*to_run[name], *skipped, *failed}))
             stopped[name] = skipped if task.allow_to_fail else skipped | failed
         for name, work in self.work.items():
             told = answer.tasks[name]
             own = tuple(
                 (shard, each.needs_digest) for shard, each in told.shards.items() if each.needs_digest
             )
-            self.work[name] = replace(work, needs_digest=told.needs_digest, shard_needs=own)
-            if self.to_run[name]:
-                running = [need for need in self._upstream[name] if self.to_run.get(need)]
+            works[name] = replace(work, needs_digest=told.needs_digest, shard_needs=own)
+            if to_run[name]:
+                running = [need for need in self._upstream[name] if to_run.get(need)]
                 direct = [need for need in running if need in self._links[name].needs]
-                self.rerun_because[name] = self._why_forced(name) or explain_miss(
-                    work, self.to_run[name], told, direct or running
+                rerun_because[name] = self._why_forced(name) or explain_miss(
+                    work, to_run[name], told, direct or running
                 )
+        return Decision(
+            to_run, submitted, reused, rerun_because, works, inherited, answer.linked, self._warnings
+        )

@@ -50,7 +50,7 @@ def check(
 
 
 def check_resolution(resolution: Resolution, choices: Choices, canary: bool, as_json: bool) -> int:
-    findings = list(check_pipeline(resolution, tell, choices.request(resolution)))
+    findings = list(check_pipeline(resolution, tell, choices.basis(resolution)))
     print_table(
         ["CHECK", "RESULT", "DETAIL"], [each[:3] for each in findings], sys.stderr if as_json else sys.stdout
     )

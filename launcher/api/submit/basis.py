@@ -1,0 +1,73 @@
+"""What a submission builds on: the outputs of `--from`, and the results of the run that it resumes."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from launcher.api.submit import earlier
+from launcher.api.submit.labelling import Earlier, Kept, check_inherited, inherited_labels
+from launcher.api.submit.readers import check_settings, project_readers
+from launcher.errors import InputError, Notify
+from launcher.model.pipeline import Resolution, Task
+from launcher.plan.links import shards_of
+from launcher.store.origins import MadeBy
+from launcher.store.runs import Inherited, Submission
+
+
+class Basis(NamedTuple):
+    """The fields from `submissions` on are those of a run that is being resumed.
+
+    `to_judge` has the attempt of each shard that failed only at a gate, which has since been changed.
+    """
+
+    rerun: tuple[str, ...]
+    may_reuse: bool
+    inherited: dict[str, Inherited]
+    inherited_needs: dict[str, tuple[str, ...]]
+    source: earlier.Source | None = None
+    submissions: tuple[Submission, ...] = ()
+    done: Mapping[str, Mapping[int, MadeBy]] = {}
+    afresh: tuple[str, ...] = ()
+    to_judge: Mapping[str, Mapping[int, int]] = {}
+    kept: Kept = Kept()
+
+    def still_to_do(self, task: Task) -> tuple[int, ...]:
+        done, to_judge = self.done.get(task.name, {}), self.to_judge.get(task.name, {})
+        return tuple(shard for shard in shards_of(task) if shard not in done and shard not in to_judge)
+
+
+def basis_of_new_run(
+    resolution: Resolution,
+    source: earlier.Source | None,
+    rerun: Sequence[str],
+    may_reuse: bool,
+    notify: Notify,
+) -> Basis:
+    """Raises InputError for a wrong --from or --rerun."""
+    if not source:
+        _refuse_absent_baselines(resolution)
+    inherited = earlier.inheritance(source, resolution) if source else {}
+    rerun = earlier.tasks_to_rerun(resolution.pipeline, rerun)
+    reads, readers, kept = earlier.inherited_needs(resolution, inherited), project_readers(resolution), Kept()
+    for warning in check_settings(resolution, readers):
+        notify(f"warning: {warning}")
+    if source:
+        kept = inherited_labels(Earlier(source.record), resolution, inherited)
+        check_inherited(resolution, readers, inherited, kept, reads, source.record.run_id)
+    return Basis(rerun, may_reuse, inherited, reads, source, kept=kept)
+
+
+def _refuse_absent_baselines(resolution: Resolution) -> None:
+    """Otherwise the task would do its work, and then fail at the gate."""
+    running = {task.name: task for task in resolution.pipeline.tasks if not task.skip}
+    problems = [
+        resolution.problem(
+            f"tasks.{name}.gates",
+            f"a gate of {name} is compared with {baseline}, which does not run; "
+            f"run {baseline} too, or take its outputs from an earlier run with --from RUN",
+        )
+        for name, task in running.items()
+        for baseline in dict.fromkeys(gate.baseline for gate in task.gates)
+        if baseline and baseline not in running
+    ]
+    if problems:
+        raise InputError(problems)

@@ -1,0 +1,121 @@
+"""What is recorded of a submission: the run's record, and the origins and labels of its results."""
+
+import hashlib
+import os
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from launcher.api.submit.basis import Basis
+from launcher.api.submit.labelling import label_results
+from launcher.api.submit.readers import readers_of
+from launcher.api.submit.reuse import Decision
+from launcher.api.submit.staging import Carried, Origins, Ready
+from launcher.model.labels import Labels
+from launcher.model.pipeline import Pipeline, Resolution
+from launcher.model.ranges import format_ranges
+from launcher.plan.jobs import Plan
+from launcher.plan.links import Link, shards_of
+from launcher.plan.private import secret_names
+from launcher.store.mentions import in_archive
+from launcher.store.runs import (
+    RunRecord,
+    Submission,
+    TaskRecord,
+)
+from launcher.version import __version__
+
+
+def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> RunRecord:
+    pipeline, before = ready.resolution.pipeline, basis.submissions
+    submission = Submission(
+        number=plan.submission,
+        created=time.time(),
+        shards={name: format_ranges(numbers) for name, numbers in decision.submitted.items() if numbers},
+        code_hash=plan.code_hash,
+        runtime=plan.target.runtime,
+        images=plan.target.images,
+        with_secrets=tuple(
+            job.task.name
+            for job in plan.jobs
+            if any(secret_names(step.program, plan.global_vars) for step in job.steps)
+        ),
+        left_out=ready.resolution.left_out,
+        sources=_sources(ready.resolution),
+        provenance=ready.provenance
+        | {
+            "project": pipeline.code.root,
+            "launched_from": os.uname().nodename,
+            "launcher_version": __version__,
+        },
+        started_from=basis.source.record.run_id if basis.source else None,
+        inherited={} if before else decision.inherited,
+        inherited_needs={} if before else basis.inherited_needs,
+        reused={name: format_ranges(found) for name, found in decision.reused.items()},
+        rerun_because=decision.rerun_because,
+        linked=plan.linked,
+        afresh=plan.afresh,
+        has_jobs=bool(plan.jobs),
+        allocation=ready.backend.allocation,
+        library=plan.target.library,
+        pack_seconds=ready.resolution.pack_seconds,
+    )
+    return RunRecord(
+        run_id=plan.run_id,
+        job_name=pipeline.job_name,
+        cluster=plan.cluster,
+        job_folder=str(plan.folder.root),
+        tasks=_task_records(pipeline, plan.links),
+        submissions=(*before, submission),
+    )
+
+
+def what_is_carried(ready: Ready, basis: Basis, decision: Decision) -> Carried:
+    return Carried(_earlier_origins(basis, decision), _labels(ready, basis), decision.inherited)
+
+
+def _labels(ready: Ready, basis: Basis) -> Labels | None:
+    sources = basis.submissions[0].sources if basis.submissions else ()
+    readers = readers_of(ready.resolution, partial(in_archive, ready.snapshot.archive), sources)
+    labels = label_results(ready.resolution, readers, basis.kept, basis.inherited_needs)
+    return labels if labels != Labels() or ready.resolution.pipeline.global_vars else None
+
+
+def _earlier_origins(basis: Basis, decision: Decision) -> Origins:
+    origins = {name: each.made_by for name, each in decision.inherited.items()}
+    for name, shards in (*basis.done.items(), *decision.reused.items()):
+        origins[name] = origins.get(name, {}) | {
+            str(shard): each.describe() for shard, each in shards.items()
+        }
+    return origins
+
+
+def _sources(resolution: Resolution) -> dict[str, str]:
+    files = dict.fromkeys(origin.file for origin in resolution.origins.values() if origin.file)
+    return {os.path.abspath(file): digest for file in files if (digest := file_digest(file))}
+
+
+def file_digest(path: str) -> str | None:
+    """None for a file that is gone, and for a pipe, which cannot be read twice."""
+    with suppress(OSError):
+        if os.path.isfile(path) and not path.startswith("/dev/"):
+            return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    return None
+
+
+def _task_records(pipeline: Pipeline, links: dict[str, Link]) -> tuple[TaskRecord, ...]:
+    return tuple(
+        TaskRecord(
+            name=task.name,
+            needs=links[task.name].needs,
+            twins=links[task.name].twins,
+            when=task.when,
+            sweep=task.sweep,
+            skip=task.skip,
+            allow_to_fail=task.allow_to_fail,
+            shards=format_ranges(shards_of(task)) if task.resources.array else None,
+            ranks=task.resources.nodes * task.resources.ntasks_per_node,
+        )
+        for task in pipeline.tasks
+    )
