@@ -15,6 +15,7 @@ from ..attempt.setup import move_aside
 from ..records import Fields, field, read_record, write_record
 from ..specs import GateSpec
 from . import digests
+from .results import Results
 from .share import Copier, repoint_links, unlink_large_files
 from .store import copy_time
 
@@ -42,7 +43,7 @@ class TaskQuery(NamedTuple):
     """`results` is set for a task that is not looked up. `upstream` is true where a shard needs its twin."""
 
     name: str
-    results: Optional[str]
+    results: Optional[Results]
     will_run: bool
     may_be_edited: bool  # if its outputs were edited by hand, its dependents run again
     is_on_host: bool = False
@@ -58,7 +59,7 @@ class Source(NamedTuple):
     """The run of --from. `tasks` has the results of those to inherit, and `left_out` is not copied."""
 
     job_folder: str
-    tasks: Dict[str, str]
+    tasks: Dict[str, Results]
     left_out: List[str]
 
 
@@ -107,7 +108,7 @@ class Answer(NamedTuple):
 
     error: Optional[str]
     gone: List[str]
-    results: Dict[str, str]
+    results: Dict[str, Results]
     tasks: Dict[str, TaskAnswer]
     linked: List[str]  # tasks whose outputs have files in common with another run
 
@@ -139,7 +140,7 @@ class _Lookup:
         self._runs, self._run_id = os.path.split(query.job_folder)
         self._own = f"{self._run_id}.{query.submission}."  # how this submission's results begin
         self.gone: List[str] = []
-        self.results: Dict[str, str] = {}  # by task: SHARD=RESULT, for each shard
+        self.results: Dict[str, Results] = {}
         self.answers: Dict[str, TaskAnswer] = {}
         self.linked: Set[str] = set()
         self._will_run: Set[str] = set()
@@ -161,10 +162,11 @@ class _Lookup:
         ):
             self._copy_linked_files()
 
-    def _note_results(self, task: str, results: str, job_folder: Optional[str]) -> None:
+    def _note_results(self, task: str, results: Results, job_folder: Optional[str]) -> None:
         if job_folder and digests.outputs_were_touched(job_folder, task):
             with suppress(OSError):
-                results += f" edited:{digests.digest_outputs(f'{job_folder}/scratch/{task}')}"
+                edit = digests.digest_outputs(f"{job_folder}/scratch/{task}")
+                results = results._replace(edits=[*results.edits, edit])
         self.results[task] = results
 
     def _inherit(self, source: Source) -> None:
@@ -197,15 +199,14 @@ class _Lookup:
 
     def _look_up_task(self, task: TaskQuery) -> TaskAnswer:
         text, is_forced = "", task.is_forced
-        twins: Dict[str, Dict[str, str]] = {}
+        twins: Dict[str, Dict[int, str]] = {}
         for need, is_twin in task.upstream.items():
-            results = self.results.get(need, "")
+            results = self.results.get(need, Results({}))
             if is_twin:
-                pairs = [each.partition("=") for each in results.split(",")]
-                twins[need] = {shard: result for shard, equals, result in pairs if equals}
-                text += "".join(edit for edit, equals, _ in pairs if not equals)
+                twins[need] = results.by_shard
+                text += results.edits_text()
             else:
-                text += f"{need} {results}\n"
+                text += f"{need} {results.text()}\n"
                 is_forced |= need in self._will_run
         needs_digest = digests.digest_text(f"{text}\n") if text else "none"
         last = self._read_entry(self._read_index(f"last/{task.history_name}"))  # first: a hit replaces it
@@ -227,20 +228,20 @@ class _Lookup:
             made = {
                 number: each.made_by.partition(" ")[0] for number, each in answers.items() if each.made_by
             }
-            self.results[task.name] = "".join(
-                f"{each.number}={made.get(each.number, each.result)}," for each in task.shards
+            self.results[task.name] = Results(
+                {each.number: made.get(each.number, each.result) for each in task.shards}
             )
         return TaskAnswer(
             needs_digest, answers, _describe(last) if last and task.name in self._will_run else None
         )
 
     def _digest_twins(
-        self, shard: int, shared: str, twins: Dict[str, Dict[str, str]]
+        self, shard: int, shared: str, twins: Dict[str, Dict[int, str]]
     ) -> Tuple[Optional[str], bool]:
         """The shard's own digest of what it needs, and whether each twin has a result to build on."""
         if not twins:
             return None, True
-        results = {name: each.get(str(shard), "") for name, each in twins.items()}
+        results = {name: each.get(shard, "") for name, each in twins.items()}
         text = shared + "".join(f" {name}/ {result}" for name, result in results.items())
         are_done = not any(
             each.startswith(self._own) or (name, shard) in self._stopped for name, each in results.items()

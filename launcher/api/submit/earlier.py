@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from launcher.agent.reuse.results import Results
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError, Problem
 from launcher.model import graph
@@ -34,11 +35,6 @@ def succeeded(run: RunRecord, tasks: Iterable[TaskState]) -> dict[str, dict[int,
     }
 
 
-def results_text(results: Iterable[tuple[int, str]]) -> str:
-    """In the format of sb_look_up_shards, in sandbox/login/reuse.sh."""
-    return "".join(f"{shard}={result}," for shard, result in results)
-
-
 def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     """The tasks that succeeded in that run, and do not run here."""
     record = source.record
@@ -53,7 +49,7 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     arrays = {task.name for task in record.tasks if task.shards is not None}
     found = record.submissions[0].inherited | {
         name: Inherited(
-            results_text((number, each.result) for number, each in shards.items()),
+            Results({number: each.result for number, each in shards.items()}).text(),
             {str(number): each._replace(is_reused=True).describe() for number, each in shards.items()},
             sweeps[name],
             name in arrays,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from launcher.agent.reuse import lookup
-from launcher.api.submit import earlier
+from launcher.agent.reuse.results import Results, parse_results
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.misses import explain_miss
 from launcher.api.submit.readers import own_files
@@ -99,7 +99,7 @@ class _Query:
     def ask(self, dry_run: bool) -> lookup.Answer:
         basis, source = self._basis, None
         tasks = [self._task_query(task) for task in self._tasks.values()]
-        results = {name: each.results for name, each in self._basis.inherited.items()}
+        results = {name: parse_results(each.results) for name, each in basis.inherited.items()}
         if basis.source:
             live = [task.record.name for task in basis.source.tasks if task.is_live]
             source = lookup.Source(basis.source.record.job_folder, results, [*results, *live, *self._tasks])
@@ -148,7 +148,7 @@ class _Query:
         runtimes = {runtime_name(each, self._ready.target.runtime) for each in (task, *task.services)}
         return lookup.TaskQuery(
             name=name,
-            results=None if work else earlier.results_text(results.items()) if is_needed else "",
+            results=None if work else Results(results if is_needed else {}),
             will_run=work is None and bool(self.wanted[name]),
             may_be_edited=is_needed and not self.wanted[name] and not to_judge,
             is_on_host="host" in runtimes,
@@ -170,7 +170,7 @@ class _Query:
         reused: dict[str, dict[int, MadeBy]] = {}
         rerun_because: dict[str, str] = {}
         inherited = {
-            name: replace(each, results=answer.results[name])
+            name: replace(each, results=answer.results[name].text())
             for name, each in self._basis.inherited.items()
             if name in answer.results
         }
