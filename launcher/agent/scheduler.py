@@ -49,11 +49,11 @@ class _Turn:
 
 
 class _Progress:
-    def __init__(self, work: Queued) -> None:
-        self.work = work
+    def __init__(self, task: Queued) -> None:
+        self.task = task
         self.waiting: deque[int] = deque()
         self.running = 0
-        self.unfinished = len(work.shards)
+        self.unfinished = len(task.shards)
         self.has_failed = False
 
 
@@ -65,17 +65,17 @@ class Scheduler:
         # By task and shard (None for the whole task): who waits for it, and whether it must succeed.
         self._dependents: dict[tuple[str, int | None], list[tuple[_Turn, bool]]] = defaultdict(list)
         self._ended: queue.Queue[tuple[_Progress, int, bool]] = queue.Queue()
-        shards_of = {work.name: set(work.shards) for work in tasks}
-        for work in tasks:
-            progress, twins = _Progress(work), {*work.twins_succeed, *work.twins_end}
-            for shards in [(shard,) for shard in work.shards] if twins else [work.shards]:
+        shards_of = {task.name: set(task.shards) for task in tasks}
+        for task in tasks:
+            progress, twins = _Progress(task), {*task.twins_succeed, *task.twins_end}
+            for shards in [(shard,) for shard in task.shards] if twins else [task.shards]:
                 turn = _Turn(progress, shards)
-                for name in {*work.after_success, *work.after_end}:
-                    self._dependents[name, None].append((turn, name in work.after_success))
+                for name in {*task.after_success, *task.after_end}:
+                    self._dependents[name, None].append((turn, name in task.after_success))
                     turn.unmet += 1
                 for name in twins:
                     if shards[0] in shards_of[name]:  # else it succeeded before this submission
-                        self._dependents[name, shards[0]].append((turn, name in work.twins_succeed))
+                        self._dependents[name, shards[0]].append((turn, name in task.twins_succeed))
                         turn.unmet += 1
                 if not turn.unmet:
                     self._admit(turn)
@@ -97,8 +97,8 @@ class Scheduler:
 
     def _start_what_fits(self) -> None:
         for progress in self._ready:
-            while progress.waiting and progress.running < progress.work.throttle:
-                run = self._pool.reserve(progress.work.name) if self._running < self._room else None
+            while progress.waiting and progress.running < progress.task.throttle:
+                run = self._pool.reserve(progress.task.name) if self._running < self._room else None
                 if run is None:
                     break
                 progress.running += 1
@@ -124,7 +124,7 @@ class Scheduler:
             if not parent.unfinished:
                 news.append((None, not parent.has_failed))
             for which, is_good in news:
-                for turn, must_succeed in self._dependents.pop((parent.work.name, which), ()):
+                for turn, must_succeed in self._dependents.pop((parent.task.name, which), ()):
                     turn.is_skipped |= must_succeed and not is_good
                     turn.unmet -= 1
                     if not turn.unmet and turn.is_skipped:

@@ -74,7 +74,7 @@ def release_hold(name: str, cluster: str | None = None) -> dict[str, Any]:
 
 
 def _transport(cluster: Cluster) -> Transport:
-    if cluster.backend != "slurm":
+    if not cluster.has_holds:
         raise InputError(
             f"a hold is a Slurm allocation, and the backend of cluster {cluster.name} is {cluster.backend}; "
             "name a Slurm cluster with --cluster"

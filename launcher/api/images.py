@@ -93,7 +93,9 @@ def _find_target(names: Sequence[str], cluster: str | None, runtime: str | None)
     found = find_cluster(cluster)
     backend = get_backend(replace(found, runtime=runtime or found.runtime))
     named = backend.cluster.runtime
-    if named == "host" or (named and not isinstance(get_runtime(named), backend.runtime_kind)):
+    if not backend.cluster.runs_containers or (
+        named and not isinstance(get_runtime(named), backend.runtime_kind)
+    ):
         raise InputError(
             f"the {named} runtime cannot run images on cluster {found.name}; pass another --runtime"
         )

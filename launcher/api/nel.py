@@ -82,7 +82,7 @@ def start(translation: "Translation", choices: Choices, config_output: File | No
 
 def _make_cache_folders(resolution: Resolution) -> None:
     """Users count on `docker run -v` to make a cache's folder. Missing data stays a mistake."""
-    for _, program in programs_of(resolution.pipeline) if resolution.cluster.backend == "local" else ():
+    for _, program in () if resolution.cluster.has_own_nodes else programs_of(resolution.pipeline):
         for mount in program.resources.container_mounts:
             if "cache" in mount.target and not (mount.base or mount.read_only):
                 source = os.path.expanduser(mount.source)

@@ -261,6 +261,25 @@ class Cluster(Struct, frozen=True, kw_only=True):
     gpu_option: Literal["gpus-per-node", "gres", "none"] = "gpus-per-node"
     executor: dict[str, object] | None = None
 
+    @property
+    def runs_containers(self) -> bool:
+        """If not, a task's `container` has no effect."""
+        return self.runtime != "host"
+
+    @property
+    def has_own_nodes(self) -> bool:
+        """Whether tasks may run on other machines than the one that the launcher inspects."""
+        return self.backend != "local"
+
+    @property
+    def has_holds(self) -> bool:
+        """Whether tasks can share an allocation there, which `pack` needs too."""
+        return self.backend == "slurm"
+
+    @property
+    def can_choose_gpu_type(self) -> bool:
+        return self.backend == "slurm" and self.gpu_option != "none"
+
 
 class Origin(Struct, frozen=True):
     """Where a value came from. `layer` is flag, override, task, defaults, profile or factory."""

@@ -34,7 +34,7 @@ def describe_work(
         obstacle = f"it has `when: {task.when}`, so its work depends on how the other tasks of this run end"
     for program in (task, *task.services):
         own = counted_settings(program)
-        image = program.resources.container if cluster.runtime != "host" else None
+        image = program.resources.container if cluster.runs_containers else None
         if image and is_image_file(image):
             inputs.append(image_file_path(image, cluster))
         elif image:
@@ -86,7 +86,7 @@ def path_on_target(named: str, program: Program, cluster: Cluster) -> str | None
     """Where the program's file is on the target. None if it is in the project, the image or the run."""
     if not os.path.isabs(named) or named.startswith(f"{SCRATCH}/"):
         return None
-    is_contained = program.resources.container and cluster.runtime != "host"
+    is_contained = program.resources.container and cluster.runs_containers
     return outside_path(named, users_mounts(program)) if is_contained else named
 
 

@@ -63,6 +63,8 @@ class Runtime:
 
     name: str
     install_hint = ""
+    runs_images = True
+    uses_enroot = False  # so enroot's own folders on the nodes need room
     image_format: ImageFormat | None = None  # if set, its images come from the launcher's image cache
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:

@@ -17,6 +17,7 @@ from launcher.runtimes.base import (
 
 class HostRuntime(LocalRuntime, SlurmRuntime):
     name = "host"
+    runs_images = False
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         yield from refuse_no_network(self.name, program)

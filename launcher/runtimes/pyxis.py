@@ -18,6 +18,7 @@ class PyxisRuntime(SlurmRuntime):
     install_hint = "choose another with --runtime, or ask the cluster's administrators to install pyxis"
     detection = "[[ $(srun --help) == *--container-image* ]]"
     is_needed_to_submit = True
+    uses_enroot = True
     image_format = EnrootRuntime.image_format
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:

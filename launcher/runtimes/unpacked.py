@@ -67,6 +67,7 @@ class EnrootRuntime(UnpackedRuntime):
     name = "enroot"
     install_hint = "install enroot"
     detection = "hash enroot"
+    uses_enroot = True
     image_format = ImageFormat(tool="enroot", suffix=".sqsh")
 
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Reads the records of image imports and installs that ran before the tasks. prepare.sh writes them."""
+"""Reads the records of image imports and installs that ran before the tasks. The agent writes them."""
 
 from pathlib import Path
 

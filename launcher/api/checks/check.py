@@ -17,6 +17,7 @@ from launcher.backends.base import Backend
 from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
 from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import Plan, programs_of
+from launcher.runtimes import get_runtime
 from launcher.store.files import format_size
 from launcher.store.runs import Image
 from launcher.store.snapshot import Snapshot
@@ -97,13 +98,14 @@ def _check_target(
         yield Finding("paths", "warning", problem.headline)
     yield from _graded("mounts", inspect_mounts(resolution, plan, backend.transport), InputError)
     yield from _graded("disk", inspect_inodes(plan, backend.transport, code_files), TargetError)
-    if has_containers and backend.uses_slurm and target.runtime in ("pyxis", "enroot"):
+    runtime = get_runtime((has_containers and target.runtime) or "host")
+    if backend.uses_slurm and runtime.uses_enroot:
         for problem in enroot_data_warnings(plan, backend.transport):
             yield Finding("runtime", "warning", problem.headline)
     if refusals or any(inputs.placeholder_images(resolution)):
         return
     yield from _check_allocations(resolution, plan, backend)
-    if has_containers and target.runtime != "host" and not missing:
+    if runtime.runs_images and not missing:
         target = replace(target, images=(yield from _check_images(resolution, plan, backend, notify)))
     elif has_containers and not missing and any(task.reuse for task in pipeline.tasks):
         target = replace(target, images=backend.fetch_images(pipeline, target, notify))  # an executor's

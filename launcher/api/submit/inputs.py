@@ -70,7 +70,7 @@ def _beyond_limits(resolution: Resolution) -> Iterator[Problem]:
 def _gpu_conflict(resolution: Resolution, program: Program, task: Task) -> str | None:
     cluster, wants, raw = resolution.cluster, program.resources, task.resources.additional_parameters
     count = wants.gpus_per_node
-    if wants.gpu_type and (cluster.backend != "slurm" or cluster.gpu_option == "none"):
+    if wants.gpu_type and not cluster.can_choose_gpu_type:
         fix = f"write `gpus_per_node: {count}`, or pass --gpus {count}"
         return f"cluster {cluster.name} cannot choose a GPU type; {fix}"
     if wants.gpu_type not in (None, task.resources.gpu_type):
@@ -130,7 +130,7 @@ def _bytes(text: str) -> int:
 def placeholder_images(resolution: Resolution) -> Iterator[Problem]:
     for key, program in programs_of(resolution.pipeline):
         image = program.resources.container
-        if image and resolution.cluster.runtime != "host" and is_placeholder(image):
+        if image and resolution.cluster.runs_containers and is_placeholder(image):
             message = f"{image!r} is a placeholder, not an image's name; put a real one here, or pass --image"
             yield resolution.problem(f"{key}.slurm_config.container", message)
 

@@ -98,7 +98,7 @@ def wanted_paths(resolution: Resolution) -> Iterator[Wanted]:
             for named in (each for text in program.reuse.inputs for each in spellings(text, program.sweep)):
                 yield Wanted(named, f"{key}.reuse", f"the input {named} does not exist")
         image = program.resources.container
-        if not image or cluster.runtime == "host":
+        if not image or not cluster.runs_containers:
             continue
         if is_image_file(image):
             path = image_file_path(image, cluster)
@@ -136,7 +136,7 @@ def missing_paths(
     resolution: Resolution, backend: Backend, wanted: list[Wanted], found: Survey, escape: str = ""
 ) -> list[Problem]:
     """`escape` ends the advice to fix the path."""
-    if not escape and resolution.cluster.backend != "local":
+    if not escape and resolution.cluster.has_own_nodes:
         escape = ", or pass --no-check if only the compute nodes have it"
     return [
         resolution.problem(each.key, f"{each.complaint} on {backend.transport.name}; fix the path{escape}")

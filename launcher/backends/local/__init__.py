@@ -82,7 +82,7 @@ class LocalBackend(Backend):
                 program.resources.container,
                 runtime_as(LocalRuntime, runtime_name(program, target.runtime)),
             )
-            if not name or runtime.name == "host":
+            if not name or not runtime.runs_images:
                 continue
             if program.resources.mem_mib and not runtime.can_limit("memory"):
                 notify(f"{key}: {runtime.name} cannot enforce `mem` on this machine")

@@ -83,7 +83,7 @@ def _describe(plan: Plan, job: Job | None) -> tuple[str, str]:
         and f"{format_bytes(wants.mem_mib << 20) if wants.mem_mib else 'all'} memory/node",
         wants.array and f"{len(job.shards)} shards",
         wants.time_seconds and format_time(wants.time_seconds),
-        plan.cluster.backend != "local" and wants.partition,
+        plan.cluster.has_own_nodes and wants.partition,
         *(f"service {service.name}" for service in job.task.services),
     ]
     sandbox = runtime if runtime == "host" else f"{runtime} {wants.container}"

@@ -94,11 +94,13 @@ class ModelOpt:
             settings = self._environment | settings
             settings |= {key: found for key, found in self._mounts(settings).items() if key not in settings}
             self._settle_launch_script(settings)
-            if not in_container or self.cluster.runtime == "host":
+            if not in_container or not self.cluster.runs_containers:
                 settings = {
                     key: found for key, found in settings.items() if not _is_implied_mount(key, found)
                 }
-            if self.cluster.runtime == "host" or not (in_container or service):  # a service keeps its task's
+            if not self.cluster.runs_containers or not (
+                in_container or service
+            ):  # a service keeps its task's
                 settings = {key: found for key, found in settings.items() if not _is_implied_cache(found)}
         return settings
 

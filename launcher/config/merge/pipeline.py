@@ -81,7 +81,7 @@ def with_allocation(resolution: Resolution, options: Options, report: Report) ->
             report.add(at, "--in is empty; give a hold's name or a job id")
         elif options.pack:
             report.add(at, "--in uses an existing allocation, and --pack asks for a new one; choose one")
-        elif cluster.backend != "slurm" and options.profile_is_known:
+        elif not cluster.has_holds and options.profile_is_known:
             report.add(at, f"cluster {cluster.name} has no holds; name a Slurm cluster with --cluster")
     if options.time is not None:
         at = _flag("time", options.time)

@@ -43,7 +43,7 @@ def translate(request: Request, machine_gpus: int) -> Translation:
     if not root.has("execution"):
         root.refuse("execution", "is missing; start the file with `defaults: [execution: local, _self_]`")
         report.raise_if_any()
-    execution = Execution(root.section("execution"), request, named and named.cluster.backend != "local")
+    execution = Execution(root.section("execution"), request, named and named.cluster.has_own_nodes)
     execution.has_containers = (request.runtime or (named and named.cluster.runtime)) != "host"
     own_profile = {} if named else execution.profile()
     evaluations = evaluations_of(root, execution, servers_of(composed, execution, machine_gpus))
