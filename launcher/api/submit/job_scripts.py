@@ -16,7 +16,7 @@ _DIRECTIVE = r"\A(?:[ \t]*(?:#(?!SBATCH).*)?\r?\n)*+(#SBATCH\s+-.*)"
 # Where a command can begin, outside a comment and a quotation, and the words that may come before its name.
 _START = (
     r"""(?m)^(?:(?:[^#"'\n]|"[^"\n]*"|'[^'\n]*')*?[;&|({])??[ \t]*"""
-    r"""(?:(?:if|then|else|do|time|exec|env|nohup|\w+=[^\s;&|(]*)[ \t]+)*"""
+    r"""(?:(?:if|then|else|do|time|exec|env|nohup|\w+=[^\s;&|(]{0,300}+)[ \t]+)*"""
 )
 _SRUN = _START + r"(?:/[\w/.-]*/)?srun\s"
 _CALLED = _START + r"""(?:(?:bash|sh|source|\.) +(?:-\w+ +)*|\./)"?(?:\$\{?SANDBOX_CODE\}?/)?([\w./-]+)"""
