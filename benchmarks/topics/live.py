@@ -1,6 +1,9 @@
 """What watching a job costs, and how quickly the live commands answer."""
 
+import ctypes
 import os
+import select
+import struct
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,6 +40,41 @@ def watching(bench: Bench) -> Iterator[Row]:
         yield Row(f"`stacks` of {RANKS} ranks", seconds, None, "5 s", seconds < 5)
     finally:
         bench.call(LAUNCHER, "cancel", run)
+
+
+def count_opens(folder: Path, seconds: float) -> int:
+    """Of files and folders in `folder`, by any process."""
+    opened, closed, count = 0x20, 0x18, 0  # without the closes, inotify would merge two opens in a row
+    libc = ctypes.CDLL(None)
+    with open(libc.inotify_init(), "rb", buffering=0) as events:
+        for each in [parent for parent, _, _ in os.walk(folder)]:
+            libc.inotify_add_watch(events.fileno(), os.fsencode(each), opened | closed)
+        end = time.monotonic() + seconds
+        while select.select([events], [], [], max(0, end - time.monotonic()))[0] and time.monotonic() < end:
+            data = events.read(1 << 16)
+            while data:
+                _, mask, _, length = struct.unpack_from("iIII", data)
+                count += bool(mask & opened and length)  # a folder's own event repeats its parent's
+                data = data[16 + length :]
+    return count
+
+
+@benchmark("slurm")
+def file_load(bench: Bench) -> Iterator[Row]:
+    bench.profile(backend="slurm")
+    task = {
+        "inline": "while echo step; do sleep 1; done",
+        "slurm_config": {"nodes": 2, "ntasks_per_node": 32},
+    }
+    run = bench.json("run", bench.pipeline("ranks", {"a": task}), "--detach")
+    try:
+        eventually(lambda: sum(bool(row["host"]) for row in bench.json("top", run["run_id"])) == 64)
+        time.sleep(WARM_UP)
+        rate = count_opens(Path(run["run_dir"]), WATCHED) / WATCHED
+        work = "Opens in the run folder each second, for 64 printing ranks on two nodes"
+        yield Row(work, rate, None, "10 for each node", rate <= 20, unit="")
+    finally:
+        bench.call(LAUNCHER, "cancel", run["run_id"])
 
 
 def tail_row(bench: Bench, where: str) -> Row:
