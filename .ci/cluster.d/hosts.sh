@@ -102,7 +102,7 @@ boot_host() { # HOST; what it writes to its disk is lost when it stops
   ip -netns $HOSTS_NETWORK link set "to-$1" master switch up
   start_daemon "host-$1" ip netns exec $HOSTS_NETWORK qemu-system-x86_64 -accel tcg -smp 2 -m 1536 -nographic -nodefaults \
     -serial stdio -kernel "$HOSTS_DIR/kernel" -initrd "$HOSTS_DIR/initrd" \
-    -append "root=/dev/vda rw quiet console=ttyS0 mitigations=off systemd.hostname=$name" \
+    -append "root=/dev/vda rw quiet console=ttyS0 mitigations=off systemd.default_timeout_start_sec=600 systemd.hostname=$name" \
     -drive "file=$HOSTS_DIR/disk,format=raw,if=virtio,snapshot=on" -device virtio-rng-pci \
     -nic "tap,ifname=to-$1,script=no,downscript=no,model=virtio-net-pci,mac=52:54:00:00:78:${address##*.}"
 }
@@ -132,7 +132,10 @@ hosts_up() {
   on_host login "systemctl start nfs-server && slurmctld && setcap cap_sys_admin,cap_sys_chroot=ep /usr/local/bin/enter-view &&
     mkdir /run/views && mount --bind --make-private /run/views /run/views && touch /run/views/nfs &&
     unshare --mount=/run/views/nfs $mount"
-  for name in n1 n2; do on_host "$name" "$mount && echo SLURMD_OPTIONS=-N$name >/etc/default/slurmd && systemctl start slurmd"; done
+  for name in n1 n2; do # an open file is not written back for an hour either
+    on_host "$name" "$mount && sysctl -q vm.dirty_expire_centisecs=360000 &&
+      echo SLURMD_OPTIONS=-N$name >/etc/default/slurmd && systemctl start slurmd"
+  done
   await_host login 'sinfo --noheader --states=idle --format=%D | grep -x 2'
   say "the separate hosts are up after $SECONDS s"
 }
@@ -151,8 +154,10 @@ hosts_test() { # PYTEST_ARGUMENT...
   rsync --archive --delete --chmod=a+rX --filter='protect /.venv' --filter='protect __pycache__' --exclude=/.git \
     --filter=':- .gitignore' "$checkout/" "$copy"
   make --silent --directory "$copy" .venv/.installed-test PYTHON=/usr/bin/python3 VENV=.venv
-  "$copy/.venv/bin/python" -m compileall -q "$copy/launcher" # it takes far longer there
+  # Compiling takes far longer there. pytest compiles the tests and its plug-ins as it collects.
+  "$copy/.venv/bin/python" -m compileall -q "$copy/launcher"
+  (cd "$copy" && PYTHONDONTWRITEBYTECODE='' .venv/bin/pytest -p no:cacheprovider --collect-only "$@") >/dev/null || :
   rsync --archive --relative --delete --rsh="${HOSTS_SSH[*]}" --exclude=bin/uv "$copy" "$(address_of login):/"
   on_host login "cd $copy && exec runuser -u $TEST_USER -- env LAUNCHER_TEST_SHARE=/shared LAUNCHER_TEST_HOSTS=/run/views/nfs \
-    LAUNCHER_TEST_REQUIRE=hosts .venv/bin/pytest -p no:cacheprovider --targets hosts $(printf '%q ' "$@")"
+    LAUNCHER_TEST_REQUIRE=hosts .venv/bin/pytest -p no:cacheprovider -p no:hypothesispytest --targets hosts $(printf '%q ' "$@")"
 }

@@ -12,16 +12,18 @@ import os
 import stat
 import time
 from contextlib import suppress
-from typing import BinaryIO, Callable, Iterator, List, Optional, Tuple
+from typing import BinaryIO, Callable, Iterator, List, Optional, Tuple, Union
+
+AnyPath = Union[str, "os.PathLike[str]"]
 
 
-def refresh(folder: str) -> None:
+def refresh(folder: AnyPath) -> None:
     """Makes this host forget what it knew about the names in `folder`."""
     parent = os.path.dirname(folder)
     try:
         os.close(os.open(folder or ".", os.O_RDONLY | os.O_DIRECTORY))
     except FileNotFoundError:  # each level of a path has a cache of its own
-        if parent != folder:
+        if parent != os.fspath(folder):
             refresh(parent)
             with suppress(OSError):
                 os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
@@ -29,12 +31,19 @@ def refresh(folder: str) -> None:
         pass
 
 
-def exists(path: str) -> bool:
+def refresh_down(top: str, folder: str) -> None:
+    """Each level from `top` to `folder`. A folder that was moved aside would still answer to its old name."""
+    if len(folder) > len(top):
+        refresh_down(top, os.path.dirname(folder))
+    refresh(folder)
+
+
+def exists(path: AnyPath) -> bool:
     refresh(os.path.dirname(path))
     return os.path.exists(path)
 
 
-def names(folder: str) -> List[str]:
+def names(folder: AnyPath) -> List[str]:
     """Empty if there is no such folder."""
     with suppress(OSError):
         return os.listdir(folder)
@@ -44,11 +53,11 @@ def names(folder: str) -> List[str]:
     return []
 
 
-def numbers(folder: str) -> List[int]:
+def numbers(folder: AnyPath) -> List[int]:
     return sorted(int(name) for name in names(folder) if name.isdecimal())
 
 
-def open_afresh(path: str) -> BinaryIO:
+def open_afresh(path: AnyPath) -> BinaryIO:
     try:
         return open(path, "rb")
     except FileNotFoundError:
@@ -56,7 +65,7 @@ def open_afresh(path: str) -> BinaryIO:
         return open(path, "rb")
 
 
-def read(path: str, last: Optional[int] = None) -> bytes:
+def read(path: AnyPath, last: Optional[int] = None) -> bytes:
     """The file, or its `last` bytes. Empty if it cannot be read."""
     try:
         with open_afresh(path) as file:
@@ -67,7 +76,7 @@ def read(path: str, last: Optional[int] = None) -> bytes:
         return b""
 
 
-def status(path: str) -> Optional[os.stat_result]:
+def status(path: AnyPath) -> Optional[os.stat_result]:
     """Of the file that `path` leads to. None if there is none."""
     refresh(os.path.dirname(path))
     try:
@@ -77,7 +86,7 @@ def status(path: str) -> Optional[os.stat_result]:
     return _afresh(path, known)
 
 
-def _afresh(path: str, known: os.stat_result) -> os.stat_result:
+def _afresh(path: AnyPath, known: os.stat_result) -> os.stat_result:
     if stat.S_ISREG(known.st_mode):
         with suppress(OSError):
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)

@@ -7,7 +7,7 @@ from typing import Dict, Optional
 from . import files
 
 Fields = Dict[str, str]
-HOST = os.uname().nodename
+HOST = os.environ.get("SLURMD_NODENAME") or os.uname().nodename  # Slurm knows a node only by its own name
 
 
 def read_record(path: str) -> Optional[Fields]:

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from functools import lru_cache
 from typing import Dict, List, Optional
 
 from . import commands
@@ -30,6 +31,13 @@ def steps_of(job: str) -> Optional[Dict[str, str]]:
     if not reply.ok:
         return {} if "Invalid job id" in reply.errors else None
     return dict(re.findall(r"^(\S+\.\d+) (.*)$", reply.output, re.MULTILINE))
+
+
+@lru_cache(maxsize=None)
+def node_addresses(nodes: str) -> Dict[str, str]:
+    """Where Slurm reaches each node of a list such as n[1-2]. Empty if the site keeps that private."""
+    shown = commands.run(["scontrol", "--oneliner", "show", "node", nodes]).output
+    return dict(re.findall(r"(?m)^NodeName=(\S+) .*?\bNodeAddr=([\w.:%-]+)", shown))
 
 
 def send(number: int, targets: List[str]) -> bool:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from launcher.agent.files import numbers
 from launcher.agent.login import gc
 from launcher.agent.login.queue import may_be_queued
 from launcher.api.run import Run
 from launcher.backends import get_backend
 from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
-from launcher.store.attempts import numbered_entries
 from launcher.store.cache_lock import clearing_caches
 from launcher.store.final_status import load_summary
 from launcher.store.paths import RunFolder, launcher_home, runs_folder
@@ -107,7 +107,7 @@ def _inspect(run_id: str, notify: Notify) -> _Found:
 
 def _last_submission(folder: RunFolder) -> int:
     with suppress(PermissionError):
-        return max(numbered_entries(folder.submissions), default=0)
+        return max(numbers(folder.submissions), default=0)
     return 0
 
 

@@ -1,9 +1,9 @@
 """Cancelling a run whose files are damaged or unreadable, which `Run.cancel` alone cannot do."""
 
+from launcher.agent.files import numbers
 from launcher.api.run import Run, open_run
 from launcher.backends.slurm.queue import read_ledger
 from launcher.errors import InputError, Notify, TargetError
-from launcher.store.attempts import numbered_entries
 from launcher.store.files import write_atomically
 from launcher.store.final_status import load_summary
 from launcher.store.paths import RunFolder
@@ -18,7 +18,7 @@ def cancel_run(name: str, notify: Notify) -> Run | str:
         run = open_run(name)
     except DamagedRun as damage:
         folder = damage.folder
-        submission = max(numbered_entries(folder.submissions), default=1)
+        submission = max(numbers(folder.submissions), default=1)
         copy = folder.submission(submission).record_copy
         if not copy.exists():
             _cancel_without_record(folder, submission)

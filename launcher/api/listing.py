@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from launcher.agent.files import numbers
 from launcher.errors import InputError, LauncherError, Notify
 from launcher.model.names import split_names
 from launcher.model.states import State
-from launcher.store.attempts import numbered_entries
 from launcher.store.final_status import Status, load_status, load_summary
 from launcher.store.paths import RunFolder, runs_folder
 from launcher.store.runs import load_run, run_ids
@@ -34,7 +34,7 @@ def read_runs(
     for run_id in run_ids()[::-1][: None if wanted else limit]:
         with _skipping_damage(run_id, notify):
             folder = RunFolder(root / run_id)
-            if stored := load(folder, max(numbered_entries(folder.submissions), default=1)):
+            if stored := load(folder, max(numbers(folder.submissions), default=1)):
                 statuses.append(stored)
             else:
                 unsettled.append(run_id)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from launcher.agent import files
 from launcher.api.live.ranks import LiveShard, live_shards, require_owner, require_task
 from launcher.api.live.top import add_news, describe_ranks
 from launcher.backends import get_backend
@@ -262,7 +263,7 @@ class Run:
 
     def _catch_up(self) -> None:
         """Switches to the newest submission, if this or another process has resumed the run."""
-        if self.record.folder.submission(self.record.latest.number + 1).root.exists():
+        if files.exists(self.record.folder.submission(self.record.latest.number + 1).root):
             self.record, self._tasks = load_run(self.run_id), None
             for name in ("monitor", "_reader"):
                 vars(self).pop(name, None)
@@ -272,7 +273,9 @@ class Run:
         status = describe_run(self.monitor, tasks, with_metrics=with_metrics)
         all_succeeded = all(task.record.skip or task.verdict.state is State.SUCCEEDED for task in tasks)
         if not self._may_change(tasks) and self.monitor.clear(succeeded=all_succeeded):
-            save = final_status.save_status if with_metrics else final_status.save_summary
+            # A result may still arrive with its metrics. The summary has none, and vouches for the success.
+            is_whole = with_metrics and not self._reader.lacks_a_result
+            save = final_status.save_status if is_whole else final_status.save_summary
             save(self.record.folder, self.record.latest.number, status)
         elif with_metrics and (shards := live_shards(self.record, tasks)):
             with suppress(TargetError):  # the states are known without it

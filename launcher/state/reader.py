@@ -4,13 +4,14 @@ from functools import cached_property, partial
 
 from msgspec.structs import replace
 
+from launcher.agent import files
 from launcher.model.graph import runnable_order
 from launcher.model.ranges import parse_ranges
 from launcher.model.states import State, Verdict
 from launcher.state.judge import JobView, Records, final_verdict, judge
 from launcher.state.monitor import Monitor
 from launcher.state.tasks import ShardState, TaskState, held_back_by, task_verdict
-from launcher.store.attempts import Attempt, latest_attempt, numbered_entries, read_launch_log
+from launcher.store.attempts import Attempt, latest_attempt, read_launch_log
 from launcher.store.final_status import load_summary
 from launcher.store.runs import RunRecord, TaskRecord
 
@@ -27,10 +28,11 @@ class StateReader:
         order = runnable_order({task.name: task.needs for task in run.tasks})
         self._parents_first = [tasks[name] for name in order]
         self.awaits_scheduler = False  # an attempt has ended, and only the scheduler knows what follows
+        self.lacks_a_result = False  # only the scheduler has seen a shard succeed
 
     def read(self) -> list[TaskState]:
         self._monitor.read_cancel_markers()
-        self.awaits_scheduler = False
+        self.awaits_scheduler = self.lacks_a_result = False
         states: dict[str, TaskState] = {}
         for task in self._parents_first:
             states[task.name] = self._ended.get(task.name) or self._read_task(task, states)
@@ -48,7 +50,7 @@ class StateReader:
         parents = [states[need] for need in task.needs]
         held_back = None if task.twins else judge_parents(parents)
         folder, final = self._folder.task_records(task.name), self._final[task.name]
-        begun = set(numbered_entries(folder))
+        begun = set(files.numbers(folder))
         shards = {}
         alike = (
             self._submitted.get(task.name, set()) - begun
@@ -75,6 +77,7 @@ class StateReader:
                 verdict = judge(records, self._job(task.name, shard, records))
                 has_ended = records.attempt is not None and records.attempt.ended is not None
                 self.awaits_scheduler |= has_ended and verdict.state is State.RUNNING
+                self.lacks_a_result |= verdict.state is State.SUCCEEDED
             shards[shard] = ShardState(verdict, latest)
             if shard in alike:
                 waiting = shards[shard]

@@ -1,13 +1,13 @@
 """What a task used, from its ranks' samples. It needs no accounting."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from launcher.store.attempts import Attempt, all_attempts
+from launcher.agent import files
+from launcher.store.attempts import Attempt, all_attempts, service_steps, step_folder
 from launcher.store.files import read_fields
 from launcher.store.samples import Gpu, Sample, read_samples
 
@@ -71,13 +71,12 @@ def mean_load(readings: Iterable[tuple[Gpu, int]]) -> float | None:
 
 
 def read_use(attempt: Attempt) -> AttemptUse:
-    services = attempt.path / "services"
-    folders = [attempt.path, *(filter(Path.is_dir, services.iterdir()) if services.is_dir() else ())]
+    folders = [step_folder(attempt.path, step) for step in ("command", *service_steps(attempt))]
     return AttemptUse(attempt, [rank for folder in folders for rank in _read_step(folder, attempt)])
 
 
 def _read_step(folder: Path, attempt: Attempt) -> Iterator[RankUse]:
-    names = set(os.listdir(folder))
+    names = set(files.names(folder))
     for rank in sorted({int(match[1]) for name in names if (match := RANK_FILE.fullmatch(name))}):
         samples = read_samples(folder, rank) if f"rank-{rank}.samples" in names else []
         fields = read_fields(f"{folder}/rank-{rank}.exit") or read_fields(f"{folder}/rank-{rank}.where") or {}
@@ -97,7 +96,7 @@ def read_task_use(latest_attempts: Iterable[Attempt]) -> list[AttemptUse]:
         for last in latest_attempts
         for each in ([last] if last.number == 1 else all_attempts(last.path.parent))
     )
-    return [read_use(each) for each in attempts if not (each.path / "reused").exists()]
+    return [read_use(each) for each in attempts if "reused" not in each.parts]
 
 
 def describe_usage(uses: list[AttemptUse]) -> dict[str, Any]:

@@ -8,11 +8,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from launcher.agent import files
 from launcher.model.states import Cause
 from launcher.store.files import read_fields
 
 MAX_METRICS_BYTES = 8 << 20
 DEEPEST_METRIC = 100  # levels of nesting; JSON encoders fail on much deeper ones
+OPTIONAL_PARTS = frozenset(("metrics.json", "gates.json", "packages.txt", "barrier", "services", "reused"))
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -52,29 +54,23 @@ class Attempt(Struct, frozen=True, kw_only=True):
     code_files: int = 0  # that it left in its working folder, which is in `code_folder`
     code_folder: str = ""
     is_waiting: bool = False  # for room in a shared allocation
-
-
-def numbered_entries(folder: str | Path) -> list[int]:
-    try:
-        return sorted(int(name) for name in os.listdir(folder) if name.isdecimal())
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    parts: frozenset[str] = frozenset()  # which of OPTIONAL_PARTS its folder had when it was read
 
 
 def latest_attempt(shard_folder: Path) -> Attempt | None:
-    for number in reversed(numbered_entries(shard_folder)):
+    for number in reversed(files.numbers(shard_folder)):
         if attempt := read_attempt(shard_folder / str(number)):
             return attempt
     return None
 
 
 def all_attempts(shard_folder: Path) -> list[Attempt]:
-    found = (read_attempt(shard_folder / str(number)) for number in numbered_entries(shard_folder))
+    found = (read_attempt(shard_folder / str(number)) for number in files.numbers(shard_folder))
     return [attempt for attempt in found if attempt]
 
 
 def read_attempt(path: Path) -> Attempt | None:
-    names = os.listdir(path)  # list the folder, because NFS caches "no such file" for a lookup
+    names = files.names(path)
 
     def read(name: str) -> dict[str, str]:
         return (name in names and read_fields(f"{path}/{name}")) or {}
@@ -106,6 +102,7 @@ def read_attempt(path: Path) -> Attempt | None:
         failure=failure,
         disk_was_full=disk_was_full,
         is_waiting="waiting" in names and "placed" not in names,
+        parts=OPTIONAL_PARTS.intersection(names),
         code_files=_integer(result.get("code_files")) or 0,
         code_folder=result.get("code_folder", ""),
         site_fault=result.get("site_fault", ""),
@@ -145,16 +142,11 @@ def read_launch_log(attempt: Attempt) -> str:
 
 
 def read_tail(path: Path, size: int) -> str:
-    try:
-        with open(path, "rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""
+    return files.read(path, size).decode(errors="replace")
 
 
 def read_metrics(attempt: Attempt) -> dict[str, Any]:
-    return {} if unread_metrics(attempt) else parse_metrics(_read_bytes(attempt.path / "metrics.json"))
+    return {} if unread_metrics(attempt) else parse_metrics(_read_part(attempt, "metrics.json"))
 
 
 def unread_metrics(attempt: Attempt) -> str | None:
@@ -172,28 +164,33 @@ def parse_metrics(data: bytes) -> dict[str, Any]:
 
 
 def read_gates(attempt: Attempt) -> list[dict[str, Any]]:
-    gates = _parse_json(_read_bytes(attempt.path / "gates.json"))
+    gates = _parse_json(_read_part(attempt, "gates.json"))
     return gates if isinstance(gates, list) else []
 
 
 def read_packages(attempt: Attempt) -> list[str]:
-    return read_tail(attempt.path / "packages.txt", 1 << 20).split()
+    return _read_part(attempt, "packages.txt", 1 << 20).decode(errors="replace").split()
 
 
 def read_hosts(attempt: Attempt) -> list[str]:
     """The hosts that reached the barrier. A one-node attempt may have none, and uses its start host."""
     barrier = attempt.path / "barrier"
-    markers = sorted(barrier.glob("[!.]*.node-*")) if barrier.is_dir() else []
+    names = files.names(barrier) if "barrier" in attempt.parts else []
+    markers = [barrier / name for name in sorted(names) if ".node-" in name and not name.startswith(".")]
     hosts = [fields["host"] for fields in map(read_fields, markers) if fields and "host" in fields]
     return list(dict.fromkeys(hosts)) or ([attempt.host] if attempt.host else [])
+
+
+def service_steps(attempt: Attempt) -> list[str]:
+    """NAME.REPLICA for each replica of each service."""
+    names = files.names(attempt.path / "services") if "services" in attempt.parts else []
+    return sorted(name for name in names if name.partition(".")[2].isdecimal())
 
 
 def read_services(attempt: Attempt) -> list[dict[str, Any]]:
     """A `url` is None until that replica is ready."""
     folder = attempt.path / "services"
-    steps = (
-        (path.name.partition(".") for path in folder.iterdir() if path.is_dir()) if folder.is_dir() else ()
-    )
+    steps = (step.partition(".") for step in service_steps(attempt))
     return [
         {
             "name": name,
@@ -204,11 +201,8 @@ def read_services(attempt: Attempt) -> list[dict[str, Any]]:
     ]
 
 
-def _read_bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError:
-        return b""
+def _read_part(attempt: Attempt, name: str, last: int | None = None) -> bytes:
+    return files.read(f"{attempt.path}/{name}", last) if name in attempt.parts else b""
 
 
 def _parse_json(data: bytes) -> Any:

@@ -47,7 +47,7 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
 def read_fields(path: str | Path) -> dict[str, str] | None:
     """None if the record is absent, or is a copy that has not reached its last line yet."""
     try:
-        with open_afresh(os.fspath(path)) as file:
+        with open_afresh(path) as file:
             return parse_record(file.read())
     except (FileNotFoundError, NotADirectoryError):
         return None

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from launcher.agent import files
+
 CHUNK = 1 << 18
-LONGEST_TAIL = (1 << 24) - 8192  # bytes; a little less than login/live.sh sends
+LONGEST_TAIL = (1 << 24) - 8192  # bytes; a little less than agent/login/live.py sends
 LOG_NAME = re.compile(r"rank-(\d+)\.log|launch\.log")
 
 
@@ -37,7 +39,7 @@ def logs_of_attempt(folder: Path, task: str, shard: int) -> list[Log]:
 
 def _names(folder: Path) -> list[str]:
     try:
-        return os.listdir(folder)
+        return files.names(folder)
     except OSError:
         return []
 
@@ -56,7 +58,7 @@ class LogReader:
 
     def read(self, log: Log, *, complete: bool) -> Iterator[bytes]:
         try:
-            file = open(log.path, "rb")  # noqa: SIM115 - only errors from opening are ignored
+            file = files.open_afresh(log.path)
         except OSError:
             return
         with file:

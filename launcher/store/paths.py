@@ -4,6 +4,8 @@ import os
 from functools import cached_property
 from pathlib import Path
 
+from launcher.agent import files
+
 
 def launcher_home() -> Path:
     return Path(
@@ -79,7 +81,7 @@ class RunFolder(_Folder):
 
     def cancelled_names(self, submission: int) -> set[str]:
         """The tasks that have a cancel marker. The whole run's marker has an empty name."""
-        names = (name.partition(".") for name in os.listdir(self.records)) if self.records.is_dir() else ()
+        names = (name.partition(".") for name in files.names(self.records))
         return {task for marker, _, task in names if marker == f"cancelled-{submission}"}
 
     def ledger(self, submission: int) -> Path:

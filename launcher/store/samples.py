@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from launcher.agent import files
 from launcher.store.attempts import read_tail
 
 LONGEST_HISTORY = 1 << 20  # bytes; a year of 16 GPUs is a third of it
@@ -65,7 +66,7 @@ class LogClock:
 
 
 def _marks(path: Path) -> Iterator[tuple[int, int]]:
-    with suppress(OSError), open(path, "rb") as file:
+    with suppress(OSError), files.open_afresh(path) as file:
         for line in file:
             time, _, size = line.partition(b" ")
             if time.isdigit() and size[:-1].isdigit():

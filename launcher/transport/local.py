@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from launcher.agent.commands import context
+from launcher.agent.files import refresh_down
 from launcher.errors import Notify
 from launcher.store.files import draft_of, link_or_copy
 from launcher.transport.base import NoSuchFolder, Transport, is_sparse
@@ -68,6 +69,7 @@ class LocalTransport(Transport):
             draft.replace(target)
 
     def fetch_folder(self, source: Path, target: Path, notify: Notify) -> None:
+        refresh_down("/", str(source))
         if not source.is_dir():
             raise NoSuchFolder(f"{self.name} has no {source}")
         target.mkdir(parents=True, exist_ok=True)

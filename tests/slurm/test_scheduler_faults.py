@@ -1,5 +1,6 @@
 """A real Slurm that refuses, requeues, forgets and stutters. Stand-ins wrap its commands to make it so."""
 
+import json
 import os
 import shutil
 import signal
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import eventually, output_of, queued_jobs
+from tests.support.project import eventually, forget_final_status, output_of, queued_jobs
 
 pytestmark = pytest.mark.on("slurm")
 
@@ -210,6 +211,19 @@ def test_a_result_that_shows_up_after_the_job_has_gone_is_a_success(project):
     assert project.json("status", status.id)["state"] == "running"
     hidden.rename(result)
     assert project.json("wait", status.id).task("a")["metrics"] == {"n": 1}
+
+
+def test_no_status_is_final_without_its_result_and_the_run_can_still_be_resumed(project):
+    status = project.run({"a": COUNT, "b": {"inline": "((SANDBOX_ATTEMPT == 2))"}}, expect=1)
+    project.assert_nothing_left(status.id)
+    folder = Path(status["run_dir"])
+    (folder / "records/tasks/a/0/1/result").unlink()
+    forget_final_status(status)
+    long_ago = {status.task("a")["job_id"]: ["COMPLETED"]}  # as seen at time 0
+    (folder / "submissions/1/scheduler.json").write_text(json.dumps(long_ago))
+    assert project.json("status", status.id).states == {"a": "succeeded", "b": "failed"}
+    assert not (folder / "submissions/1/status.json").exists()
+    assert project.json("resume", status.id).task("a")["attempts"] == 1
 
 
 def test_a_node_that_dies_under_a_job_is_reported(project):

@@ -44,6 +44,8 @@ def fail_setup(attempt: Attempt, reason: str) -> None:
 
 
 def _prepare(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
+    for folder in (attempt.output, attempt.code) if attempt.number > 1 else ():
+        files.refresh_down(attempt.task.job_folder, folder)  # the last attempt may have run on another host
     try:
         _set_old_files_aside(attempt)
         files.make_folder(attempt.output)

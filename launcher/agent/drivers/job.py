@@ -77,6 +77,9 @@ class JobDriver(SrunDriver):
         if self.task.steps[1:] and not self._list_nodes():
             fail_setup(attempt, "scontrol cannot list the job's nodes")
             return False
+        is_spread = os.environ["SLURM_JOB_NUM_NODES"] != "1"
+        if is_spread and not self.publish_addresses(os.environ["SLURM_JOB_NODELIST"]):
+            return False
         self._reach_every_gpu()
         signal.signal(signal.SIGTERM, self._on_term)
         return True

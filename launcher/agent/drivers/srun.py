@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-from .. import commands, files
+from .. import commands, files, slurm
 from ..attempt.folder import Attempt, StepEnd
 from ..attempt.setup import fail_setup
 from ..specs import StepSpec, TaskSpec
@@ -39,10 +39,14 @@ class SrunDriver(Driver):
         )
         return False
 
+    def publish_addresses(self, nodes: Optional[str]) -> bool:
+        """For the ranks of a task with several nodes. A node's host name need not resolve."""
+        return self.attempt.write("addresses", **(slurm.node_addresses(nodes) if nodes else {}))
+
     def start_srun(self, step: StepSpec, options: Sequence[str], **variables: str) -> bool:
         command = ["bash", self.spec.script, "step", step.name, *options]
         try:
-            with open(step.secrets or os.devnull, "rb") as secrets:
+            with files.open_afresh(step.secrets or os.devnull) as secrets:
                 process = self.spawn(command, self.attempt.launch_log(step), secrets.fileno(), **variables)
         except OSError as error:
             self.attempt.fail("launch", f"srun cannot be started: {error}", "launch", exit_code=1)

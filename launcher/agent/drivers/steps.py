@@ -78,6 +78,8 @@ class StepsDriver(SrunDriver):
             return False
         if self.task.steps[1:] and not self._take_seat():
             return False
+        if self._share.nodes > 1 and not self.publish_addresses(slurm.job_column(self._allocation.job, "%N")):
+            return False
         return attempt.write("shared", nodes=",".join(self._seat_nodes), node_count=self._share.nodes)
 
     def start(self, step: StepSpec) -> bool:

@@ -63,6 +63,7 @@ def read_news(attempt: str, metrics_file: str) -> News:
             sample = _text(f"{folder}/{found.group(0)}", 1 << 16).rpartition("|")[0]
             times = re.findall(r"(?m)^(\d+) \d+$", _text(f"{folder}/rank-{found.group(1)}.times", 100))
             ranks.append(RankNews(step, int(found.group(1)), sample, int(times[-1]) if times else 0))
+    files.refresh_down(attempt.rpartition("/records/")[0], os.path.dirname(metrics_file))
     written, began = files.status(metrics_file), files.status(f"{attempt}/started")
     is_current = (
         written and began and written.st_mtime_ns >= began.st_mtime_ns

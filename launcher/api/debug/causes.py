@@ -195,6 +195,11 @@ SIGNS = (
         f"add its package to `reqs`, or use an image that has it. {ENTRYPOINT}",
     ),
     _Sign(
+        r"was not ready within .*(Name or service not known|failure in name resolution)",
+        "a service's node cannot look up the address that its readiness check uses",
+        "check the name in `ready`; if it is the node's, ask an administrator to set its NodeAddr",
+    ),
+    _Sign(
         r"was not ready within",
         "a service never passed its readiness check",
         "have it listen on $SANDBOX_PORT, check `ready`, or raise `ready.timeout`",

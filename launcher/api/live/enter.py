@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from launcher.agent import files
 from launcher.api.live.ranks import LiveShard
 from launcher.backends.base import Backend, Place
 from launcher.errors import InputError, TargetError
-from launcher.store.attempts import step_folder
+from launcher.store.attempts import service_steps, step_folder
 from launcher.store.files import read_fields
 from launcher.store.runs import RunRecord
 
@@ -65,7 +66,7 @@ def choose_shard(run: RunRecord, task: str, shards: list[LiveShard], number: int
 
 def service_step(shard: LiveShard, name: str) -> str:
     """`name` is NAME, for its first replica, or NAME.REPLICA."""
-    steps = sorted(path.name for path in shard.attempt.path.glob("services/*") if path.is_dir())
+    steps = service_steps(shard.attempt)
     step = name if "." in name else f"{name}.0"
     if step not in steps:
         known = f"it has {', '.join(steps[:20])}" if steps else "it has none"
@@ -78,7 +79,7 @@ def find_place(shard: LiveShard, step: str, rank: int, refresh: Callable[[], obj
         raise InputError(f"task {shard.task.name} has no rank {rank}; its last is {shard.task.ranks - 1}")
     folder, deadline = step_folder(shard.attempt.path, step), time.monotonic() + PATIENCE
     what = f"rank {rank} of {'task ' + shard.task.name if step == 'command' else 'service ' + step}"
-    while not (folder / f"rank-{rank}.exit").exists():
+    while not files.exists(folder / f"rank-{rank}.exit"):
         if fields := read_fields(folder / f"rank-{rank}.where"):
             return Place(shard.task.name, shard.number, shard.attempt, step, fields)
         if time.monotonic() > deadline:

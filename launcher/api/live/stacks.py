@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from launcher.agent.files import numbers
 from launcher.agent.login.live import collect_stacks, has_py_spy
 from launcher.api.live.ranks import LiveShard
 from launcher.errors import Notify
 from launcher.model.ranges import format_ranges
-from launcher.store.attempts import numbered_entries, read_tail
+from launcher.store.attempts import read_tail
 from launcher.transport.base import Transport
 
 PATIENCE = 10  # seconds for a rank to answer
@@ -128,7 +129,7 @@ def odd_place(groups: list[Group]) -> Frame | None:
 def _saved_samples(attempt: Path) -> dict[int, list[str]]:
     """Each rank looks several times when it has stalled."""
     folder = attempt / "stacks-stall"
-    return {rank: read_tail(folder / str(rank), 1 << 20).split(AGAIN) for rank in numbered_entries(folder)}
+    return {rank: read_tail(folder / str(rank), 1 << 20).split(AGAIN) for rank in numbers(folder)}
 
 
 def was_moving(attempt: Path) -> bool:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from launcher.agent import files
 from launcher.agent.login.live import News, read_news
 from launcher.api.live.ranks import LiveShard
 from launcher.store.attempts import parse_metrics, step_folder
@@ -47,7 +48,7 @@ def describe_ranks(run: RunRecord, transport: Transport, shards: list[LiveShard]
         command = [("command", rank) for rank in range(shard.task.ranks)]
         for step, rank in dict.fromkeys(command + sorted(samples)):
             folder, found = step_folder(shard.attempt.path, step), samples.get((step, rank))
-            if (folder / f"rank-{rank}.exit").exists():
+            if files.exists(folder / f"rank-{rank}.exit"):
                 continue
             service, _, replica = step.partition(".")
             rows.append(

@@ -22,7 +22,7 @@ from launcher.plan.links import make_links
 from launcher.state.monitor import Monitor
 from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
-from launcher.store.final_status import has_status
+from launcher.store.final_status import load_summary
 from launcher.store.given_secrets import load_secrets
 from launcher.store.labels import load_written
 from launcher.store.runs import Submission, hold_run, load_run
@@ -85,7 +85,7 @@ def resume_run(
             )
         choices.notify(f"run {record.run_id} has nothing left to do")
         return None
-    if not has_status(record.folder, record.latest.number):
+    if not load_summary(record.folder, record.latest.number):
         if monitor.trouble:
             raise TargetError(
                 f"run {record.run_id} cannot be resumed until its jobs have ended: {monitor.trouble}"

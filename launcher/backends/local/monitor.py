@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from launcher.agent import files
 from launcher.errors import TargetError
 from launcher.model.states import Cause
 from launcher.runtimes import runtime_as
@@ -36,7 +37,8 @@ class LocalMonitor(Monitor):
         if self.run.latest.provenance.get("launched_from") == os.uname().nodename:
             return False
         heartbeat = RunFolder(self.run.job_folder).submission(self.run.latest.number).supervisor_pid
-        last_beat = heartbeat.stat().st_mtime if heartbeat.exists() else self.run.latest.created
+        found = files.status(heartbeat)
+        last_beat = found.st_mtime if found else self.run.latest.created
         return time.time() - last_beat < SILENCE
 
     def look(self, task: str, shard: int, attempt: Attempt | None) -> JobView:

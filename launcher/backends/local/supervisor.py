@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import cast
 
+from launcher.agent import files
 from launcher.agent.attempt.workdir import Spares
 from launcher.agent.scheduler import Pool, Scheduler
 from launcher.agent.specs import TaskSpec
@@ -47,7 +48,7 @@ class Supervisor(Pool):
             self._last_beat = time.monotonic()
             with suppress(OSError):
                 self._orders.plan.files.supervisor_pid.touch()
-        return not self._cancel_marker.exists()
+        return not files.exists(self._cancel_marker)
 
     def reserve(self, task: str) -> Callable[[int], bool] | None:
         job, lease = self._jobs[task], GpuLease()

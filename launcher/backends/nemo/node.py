@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from launcher.agent import files
 from launcher.backends.nemo.channels import FileChannel, PipeChannel
 from launcher.backends.nemo.executors import Kind
 from launcher.backends.nemo.package import describe_error, import_nemo_run
@@ -73,8 +74,8 @@ class NemoNode:
             self._channel.close()
             raise
         cancel_marker = plan.folder.cancel_marker(plan.submission)
-        while not (self._folder / "started").exists() and not self._has_ended():
-            if cancel_marker.exists():
+        while not files.exists(self._folder / "started") and not self._has_ended():
+            if files.exists(cancel_marker):
                 self.kill()
             self._pause()
 
@@ -138,7 +139,7 @@ class NemoNode:
         job_dir = Path(self._job.executor.job_dir)
         for output in [*job_dir.glob("log_*.out"), *job_dir.rglob("stderr.log")]:
             self._say(read_tail(output, 4000).rstrip())
-        started = (self._folder / "started").exists()
+        started = files.exists(self._folder / "started")
         hint = (
             "" if started else "; check that its image has bash, and that it mounts job_dir at the same path"
         )

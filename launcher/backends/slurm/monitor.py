@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from launcher.agent import files
 from launcher.agent.login.queue import cancel_jobs, clear_run, failed_nodes, remove_secrets
 from launcher.backends.slurm.preparation_states import PreparationStates
 from launcher.backends.slurm.queue import (
@@ -136,8 +137,8 @@ class SlurmMonitor(Monitor):
         """
         if self._ledger.is_complete or is_submitting or not self.run.latest.has_jobs:
             return
-        path = self.folder.ledger(self.run.latest.number)
-        last_sign = path.stat().st_mtime if path.exists() else self.run.latest.created - SUBMIT_LAG + 3
+        ledger = files.status(self.folder.ledger(self.run.latest.number))
+        last_sign = ledger.st_mtime if ledger else self.run.latest.created - SUBMIT_LAG + 3
         if time.time() - last_sign > SUBMIT_LAG:
             self.cancel()  # the cancel marker also stops a submission's process that was only slow
             self._is_abandoned = True
@@ -176,7 +177,7 @@ class SlurmMonitor(Monitor):
 
     def _jobs_to_cancel(self) -> set[str]:
         # A job may have been requeued at the moment that the run was cancelled.
-        is_cancelled = self.folder.cancel_marker(self.run.latest.number).exists()
+        is_cancelled = files.exists(self.folder.cancel_marker(self.run.latest.number))
         return (self._jobs_in(QUEUED) if is_cancelled else set()) | self._to_give_up
 
     def _jobs_in(self, states: Collection[str]) -> set[str]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
+from launcher.agent import files
 from launcher.backends.slurm.queue import Sighting
 from launcher.model.states import Cause
 from launcher.state.judge import JobState, JobView
@@ -53,7 +54,7 @@ class PreparationStates:
             return None
         if failure := read_outcome(run, name, "failure"):
             return JobView(JobState.FAILED, failure.get("reason"), Cause.PREPARE, 1)
-        if run.folder.cancel_marker(run.latest.number).exists():
+        if files.exists(run.folder.cancel_marker(run.latest.number)):
             return None
         sighting = self._sighting_of(name)
         waiting = JobView(JobState.QUEUED, f"waits for {preparation.subject}")

@@ -4,6 +4,21 @@
 
 # bash trusts an inherited HOSTNAME, and srun hands the first node's to all the others.
 { read -r HOSTNAME </proc/sys/kernel/hostname; } 2>/dev/null || HOSTNAME=$(uname -n)
+sb_node_name=${SLURMD_NODENAME:-$HOSTNAME}
+
+# NFS trusts "no such file" for up to a minute, but asks the server about a folder that is opened. The launcher and the
+# agent do the same, in agent/files.py.
+sb_refresh() { # FOLDER...
+  local sb_each
+  for sb_each; do
+    true <"$sb_each" || { [[ $sb_each == ?*/* ]] && sb_refresh "${sb_each%/*}" && true <"$sb_each"; }
+  done
+  return 0
+} 2>/dev/null
+
+sb_exists() { # PATH, which another host may have made
+  [[ -e $1 ]] || { sb_refresh "${1%/*}" && [[ -e $1 ]]; }
+}
 
 # An empty file needs no block, so it can usually be made on a full disk.
 sb_note_full_disk() {
@@ -32,7 +47,7 @@ sb_publish_record() { # PATH FIELD...
 sb_read_field() { # PATH KEY
   local line
   sb_value=
-  [[ -f $1 ]] || return 1
+  sb_exists "$1" && [[ -f $1 ]] || return 1
   while IFS= read -r line; do
     if [[ $line == "$2="* ]]; then
       sb_value=${line#*=}
@@ -58,10 +73,10 @@ sb_keep_others_from_writing() { # sets sb_umask, for the user's own command
 sb_claim_failure() { # CAUSE REASON [FIELD...]
   local target=$sb_attempt_dir/failure
   sb_is_optional "$sb_step" && target=$sb_attempt_dir/services/$sb_step/failure
-  [[ -e $target ]] && return
+  sb_exists "$target" && return
   sb_draft_record "$target" "cause=$1" "reason=$2" "${@:3}" || return
   # A hard link never replaces a file. The rename is for file systems that have no links.
-  ln -- "$sb_draft" "$target" 2>/dev/null || [[ -e $target ]] || mv -- "$sb_draft" "$target"
+  ln -- "$sb_draft" "$target" 2>/dev/null || sb_exists "$target" || mv -- "$sb_draft" "$target"
   rm -f -- "$sb_draft"
 }
 
@@ -79,7 +94,7 @@ sb_claim_step_failure() { # STEP STATUS; for a step whose ranks recorded no fail
 }
 
 sb_attempt_has_failed() {
-  [[ -e $sb_attempt_dir/failure || -e $sb_attempt_dir/disk-full ]]
+  sb_exists "$sb_attempt_dir/failure" || [[ -e $sb_attempt_dir/disk-full ]]
 }
 
 sb_abort_if_failed() {
@@ -89,8 +104,8 @@ sb_abort_if_failed() {
   exit 1
 }
 
-# Lists the folder, because NFS caches "no such file" for a direct lookup for many seconds.
 sb_count_files() { # FOLDER PATTERN; sets sb_count
+  sb_refresh "$1"
   # shellcheck disable=SC2086  # it is a pattern
   set -- "$1"/$2
   if [[ -e $1 ]]; then sb_count=$#; else sb_count=0; fi

@@ -21,7 +21,7 @@ sb_follow_orders() {
     if [[ $news ]]; then
       silence=0 offset=$((offset + ${#news}))
       if [[ $news == *begin* ]]; then
-        cat -- "$sb_private" && rm -f -- "$sb_private" || return
+        sb_exists "$sb_private" && cat -- "$sb_private" && rm -f -- "$sb_private" || return
         news=${news#*begin} has_begun=1
       fi
       [[ $has_begun ]] && printf %s "$news"
@@ -31,9 +31,9 @@ sb_follow_orders() {
 }
 
 exec >>"$sb_log" 2>&1
-if [[ -e $sb_folder/started ]]; then
+if sb_exists "$sb_folder/started"; then
   echo 'launcher: the executor restarted this job, but the command is not run twice; to retry a task, set its retries key'
-  [[ -e $sb_folder/exit ]] || sb_publish_record "$sb_folder/exit" exit_code=1
+  sb_exists "$sb_folder/exit" || sb_publish_record "$sb_folder/exit" exit_code=1
   exit 1
 fi
 if [[ -p $sb_folder/orders ]]; then

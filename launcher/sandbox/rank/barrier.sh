@@ -33,7 +33,7 @@ sb_await_files() { # FOLDER PATTERN COUNT
 # from that node. All other nodes poll a folder with a single file, which stays cheap with many nodes.
 sb_await_nodes() {
   local folder=$sb_step_dir/barrier
-  sb_publish_record "$folder/$sb_key.node-$sb_node" "host=$HOSTNAME" ||
+  sb_publish_record "$folder/$sb_key.node-$sb_node" "host=$sb_node_name" ||
     sb_fail_rank setup 1 'the run folder cannot be written'
   sb_await_files "$folder" "$sb_key.node-*" $((sb_node ? 0 : sb_nodes))
   if ((sb_count >= sb_nodes)); then : >>"$folder/open/$sb_key"; else sb_await_files "$folder/open" "$sb_key*" 1; fi

@@ -36,7 +36,7 @@ sb_become_watcher() {
 sb_become_twin() {
   local sb_cat
   sb_cat=$(command -v cat)
-  sb_publish_record "$sb_step_dir/rank-$sb_rank.where" "host=$HOSTNAME" "slurm_node=$SLURMD_NODENAME" "node=$sb_node" \
+  sb_publish_record "$sb_step_dir/rank-$sb_rank.where" "host=$sb_node_name" "slurm_node=$SLURMD_NODENAME" "node=$sb_node" \
     "job_node=$((sb_first_node + sb_node))" "local_rank=$sb_local_rank" "pid=$BASHPID" \
     "mark=${sb_mark}twin" "bash=$BASH" "lib=$sb_lib" "in_container=$sb_in_container"
   sb_export_sandbox_environment

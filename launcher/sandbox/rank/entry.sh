@@ -59,8 +59,9 @@ sb_identify_rank() {
   sb_step_dir=$sb_attempt_dir${sb_service:+/services/$sb_step}
   sb_mark=$sb_run_id.$sb_task.$sb_shard.$sb_attempt.$sb_step.$sb_rank.
   sb_address=127.0.0.1
-  [[ $sb_spans_machines ]] && sb_address=$HOSTNAME
-  return 0
+  [[ $sb_spans_machines ]] || return 0
+  sb_read_field "$sb_attempt_dir/addresses" "$sb_node_name"
+  sb_address=${sb_value:-$HOSTNAME}
 }
 
 # Picks a temporary folder for the node's ranks. A runtime whose ranks share no /tmp mounts /.sandbox/node for this. A
@@ -105,7 +106,7 @@ sb_claim_rank_failure() { # CAUSE EXIT_CODE [REASON]
   fi
   [[ $sb_service && $phase == command ]] && phase=service
   sb_claim_failure "$cause" "$reason" "phase=$phase" "exit_code=$(($2 ? $2 : 1))" \
-    "step=$sb_step" "rank=$sb_rank" "node=$sb_node" "host=$HOSTNAME"
+    "step=$sb_step" "rank=$sb_rank" "node=$sb_node" "host=$sb_node_name"
 }
 
 sb_fail_rank() { # CAUSE EXIT_CODE [REASON]
@@ -146,8 +147,15 @@ sb_export_command_environment() {
   sb_export_python_hook
 }
 
+# This node may remember these folders as they were before another one wrote, removed or replaced them.
+sb_refresh_task_folders() {
+  sb_refresh "${sb_code%/*/*}" "${sb_code%/*}" "$sb_code" "$sb_scratch" "${SANDBOX_OUTPUT%/*}" "$SANDBOX_OUTPUT"
+  [[ ! $sb_has_needs ]] || ((sb_local_rank)) || sb_refresh "$sb_scratch"/*/
+}
+
 sb_become_command() {
   sb_export_sandbox_environment
+  [[ ! $SLURM_STEP_ID ]] || sb_refresh_task_folders
   cd -- "$sb_code" || sb_fail_rank setup 1 "the task's copy of the project cannot be entered"
   [[ $sb_is_interactive ]] || sb_await_parent
   [[ $sb_has_barrier ]] && sb_pass_barrier sb_prepare_node
@@ -237,7 +245,7 @@ sb_run_worker() { # sets sb_status
   sb_worker=$!
   sb_tell_orphan "$sb_janitor_fd" "$sb_worker"
   { [[ ! $sb_stopped ]] && : >"$sb_node_dir/watched-$sb_local_rank"; } || kill -KILL -- "-$sb_worker"
-  [[ -e $sb_attempt_dir/warned ]] && kill -URG $$ # the warning came while this rank was starting
+  [[ $sb_signal ]] && sb_exists "$sb_attempt_dir/warned" && kill -URG $$ # the warning came while this rank was starting
   sb_wait_through_signals "$sb_worker"
 }
 
@@ -314,7 +322,7 @@ elif [[ $sb_service ]] || ((sb_status)); then
   sb_claim_worker_failure "$sb_status"
   ((sb_status)) || sb_status=1
 fi
-sb_write_record "$sb_step_dir/rank-$sb_rank.exit" "exit_code=$sb_status" "host=$HOSTNAME" "stopped=$sb_stopped" \
+sb_write_record "$sb_step_dir/rank-$sb_rank.exit" "exit_code=$sb_status" "host=$sb_node_name" "stopped=$sb_stopped" \
   "job_node=$((sb_first_node + sb_node))" "local_rank=$sb_local_rank" "cpu_ticks=$sb_cpu_ticks" \
   "oom_kills=$sb_oom_kills" || sb_status=1
 sb_leave_node_dir

@@ -1,43 +1,68 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # sb_* variables are shared between these files
 # Services. Each is probed from inside its own sandbox, and publishes its address once it is ready.
 
+sb_make_url() { # HOST PORT; sets sb_url
+  if [[ $1 == *:* ]]; then sb_url="http://[$1]:$2"; else sb_url=http://$1:$2; fi
+}
+
 sb_probe_http() { # PATH
   local status
+  sb_make_url "$sb_address" "$SANDBOX_PORT"
   {
-    printf 'GET %s HTTP/1.1\r\nHost: %s:%s\r\nConnection: close\r\n\r\n' "$1" "$sb_address" "$SANDBOX_PORT" >&0
+    printf 'GET %s HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n' "$1" "${sb_url#http://}" >&0
     read -r -t 30 _ status _
     # Reading to the end spares the server a broken pipe in its log.
     while read -r -t 1 _; do :; done
-  } <>"/dev/tcp/$sb_address/$SANDBOX_PORT"
-  [[ ${status%$'\r'} == 200 ]]
+  } <>"/dev/tcp/$sb_address/$SANDBOX_PORT" || return
+  status=${status%$'\r'}
+  [[ $status == 200 ]] && return
+  echo "GET $1 was answered with ${status:-nothing}"
+  return 1
 }
 
-sb_probe_service() {
+sb_probe_service() { # FILE, for what the probe says
   case $sb_ready_kind in
-    http) sb_probe_http "$sb_ready_target" 2>/dev/null ;;
-    tcp) (: <>"/dev/tcp/$sb_address/$SANDBOX_PORT") 2>/dev/null ;;
+    http) sb_probe_http "$sb_ready_target" ;;
+    tcp) (: <>"/dev/tcp/$sb_address/$SANDBOX_PORT") ;;
     command) (
       ((${#sb_texts[@]} == 0)) || exec > >(sb_mask) 2>&1
       sb_export_task_environment
       sb_activate_packages
       exec "$BASH" -e -o pipefail -c "$sb_ready_target"
-    ) >"$sb_step_dir/probe.txt" 2>&1 ;;
-  esac
+    ) ;;
+  esac >"$1" 2>&1
+}
+
+# The next probe empties the file, and may still be running at the deadline.
+sb_keep_probe_error() { # FILE
+  local line last
+  while read -r line || [[ $line ]]; do
+    line=${line#"$sb_lib"/*: } # bash names the script and its line
+    [[ $line == "line "*": /dev/tcp/"*": Invalid argument" ]] && continue # after a name that does not resolve
+    [[ $line =~ ^line\ [0-9]+:\ (/dev/tcp/([^/]*)/)?(.*) ]] && line=${BASH_REMATCH[2]:+${BASH_REMATCH[2]}:}${BASH_REMATCH[3]}
+    last=${line:-$last}
+  done <"$1"
+  [[ ! $last ]] || echo "error=${last:0:300}" 1<>"$sb_node_dir/probe-error"
 }
 
 # The probe and its deadline are separate processes, since a probe can hang.
 sb_watch_readiness() {
-  local ready=$sb_attempt_dir/services/$sb_step.ready since=$SECONDS
+  local ready=$sb_attempt_dir/services/$sb_step.ready since=$SECONDS said=$sb_node_dir/probe.txt
+  [[ $sb_ready_kind == command ]] && said=$sb_step_dir/probe.txt # for `launcher why`
   ( {
-    until sb_probe_service; do
+    until sb_probe_service "$said"; do
+      sb_keep_probe_error "$said"
       if ((SECONDS - since < 10)); then sleep 0.1; else sleep 1; fi
     done
-    sb_publish_record "$ready" "url=http://$sb_address:$SANDBOX_PORT" ${sb_balancer:+"balancer=$sb_balancer"}
+    sb_make_url "$sb_address" "$SANDBOX_PORT"
+    sb_publish_record "$ready" "url=$sb_url" ${sb_balancer:+"balancer=$sb_balancer"}
   } &)
   ( {
     sleep "$sb_ready_timeout" || exit
-    [[ -e $ready ]] && exit
-    sb_claim_rank_failure service 1 "service $sb_service was not ready within $sb_ready_timeout s"
+    sb_exists "$ready" && exit
+    sb_read_field "$sb_node_dir/probe-error" error
+    sb_claim_rank_failure service 1 \
+      "service $sb_service was not ready within $sb_ready_timeout s${sb_value:+; the last probe said: $sb_value}"
     kill -HUP $$
   } &)
 }
@@ -46,6 +71,7 @@ sb_export_service_identity() {
   sb_read_field "$sb_step_dir/port" port
   export SANDBOX_PORT=$sb_value SANDBOX_SERVICE=$sb_service SANDBOX_REPLICA=$sb_replica SANDBOX_HOST=127.0.0.1
   [[ ! $sb_spans_machines ]] || SANDBOX_HOST=0.0.0.0
+  [[ $sb_address != *:* ]] || SANDBOX_HOST=::
 }
 
 sb_find_balancer_python() (
@@ -76,7 +102,7 @@ sys.exit(all(each[4][0].startswith(("127.", "::1")) for each in socket.getaddrin
   # Debian gives a machine's own name a loopback address, so the one that other machines use for it is not known here.
   sb_await_files "$sb_attempt_dir/barrier" '*.node-*' "$sb_command_nodes"
   for marker in "$sb_attempt_dir"/barrier/*.node-*; do
-    sb_read_field "$marker" host && [[ $sb_value == "$HOSTNAME" ]] || sb_listen=
+    sb_read_field "$marker" host && [[ $sb_value == "$sb_node_name" ]] || sb_listen=
   done
 }
 
@@ -94,7 +120,8 @@ sb_start_balancer() { # sets sb_balancer to its URL, once it listens
     sb_abort_if_failed
     sleep 0.02
   done
-  sb_balancer=http://$sb_host:$sb_port
+  sb_make_url "$sb_host" "$sb_port"
+  sb_balancer=$sb_url
 }
 
 sb_prepare_service() {
@@ -104,7 +131,7 @@ sb_prepare_service() {
     sb_reserve_port || sb_fail_rank setup 1 "no free port was found for service $sb_service"
     sb_publish_record "$address" "port=$sb_port"
   fi
-  sb_await_files "$sb_step_dir" 'por[t]' 1
+  sb_await_files "$sb_step_dir" port 1
   sb_export_service_identity
   if ((sb_rank == 0)); then sb_watch_readiness; fi
 }
@@ -112,7 +139,7 @@ sb_prepare_service() {
 sb_await_services() {
   local step
   for step in "${sb_service_steps[@]}"; do
-    sb_is_optional "$step" || sb_await_files "$sb_attempt_dir/services" "$step.read[y]" 1
+    sb_is_optional "$step" || sb_await_files "$sb_attempt_dir/services" "$step.ready" 1
   done
 }
 
@@ -128,7 +155,7 @@ sb_export_service_urls() {
     url=${urls[sb_rank % ${#urls[@]}]} prefix=${sb_service_prefixes[index]}
     sb_read_field "$sb_attempt_dir/services/${sb_service_names[index]}.0.ready" balancer && url=$sb_value
     export "${prefix}_URLS=${urls[*]}" "${prefix}_URL=$url" "${prefix}_PORT=${url##*:}"
-    url=${url#http://}
+    url=${url#http://} url=${url//[][]/}
     export "${prefix}_HOST=${url%:*}"
   done
 }
@@ -140,7 +167,7 @@ sb_bypass_proxy_for_services() {
   for sb_name in "${sb_service_prefixes[@]/%/_URLS}"; do sb_hosts+=,${!sb_name}; done
   IFS=', ' read -r -a sb_hosts <<<"$sb_hosts"
   for sb_host in "${sb_hosts[@]}"; do
-    [[ $sb_host =~ ^http://(.*):[0-9]+$ ]] && sb_host=${BASH_REMATCH[1]}
+    [[ $sb_host =~ ^http://(.*):[0-9]+$ ]] && sb_host=${BASH_REMATCH[1]} sb_host=${sb_host//[][]/}
     [[ $sb_host == '*' ]] && sb_list=,$sb_host && break # it means every host only when it stands alone
     [[ ! $sb_host || $sb_list, == *,"$sb_host",* ]] || sb_list+=,$sb_host
   done

@@ -25,7 +25,6 @@ sb_find_listeners() { # SIGNAL; sets sb_listeners and sb_doubtful
 # From here on, an exit means "checkpoint saved" and not "done". The record comes first, or the exit would be the cause.
 sb_hand_warning() { # SIGNAL PID...
   local reason
-  sb_count_files "$sb_attempt_dir" 'warne[d]'
   sb_read_field "$sb_attempt_dir/warned" reason
   reason=${sb_value:-time limit}
   sb_read_field "$sb_attempt_dir/warned" phase

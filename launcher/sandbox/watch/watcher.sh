@@ -8,6 +8,7 @@
 # shellcheck disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 
 sb_lib=${BASH_SOURCE[0]%/*/*}
+source "$sb_lib/lib/records.sh"
 source "$sb_lib/watch/sample.sh"
 source "$sb_lib/watch/stacks.sh"
 
@@ -20,13 +21,20 @@ sb_note_log_size() {
   local size
   read -r _ size <"/proc/$sb_logger/fdinfo/1" && [[ $size != "$sb_log_size" ]] || return 0
   sb_log_size=$size sb_quiet=0
+  : >>"$sb_step_dir/rank-$sb_rank.log" # NFS sends a file's data when it is closed, or else half a minute later
   printf '%(%s)T %s\n' -1 "$size" >>"$sb_step_dir/rank-$sb_rank.times"
 }
 
-# Reopens the file each time, because only that makes NFS check for new content.
+# In each second, the node's first watcher to wake reads the request, and leaves a copy for the others.
 sb_answer_request() {
-  local request
-  [[ $sb_step_dir == "$sb_attempt_dir" ]] && read -r request <"$sb_attempt_dir/.request" || return 0
+  local now read_at request
+  [[ $sb_step_dir == "$sb_attempt_dir" ]] || return 0
+  printf -v now '%(%s)T' -1
+  read -r read_at request <"$sb_node_dir/request"
+  if [[ $read_at != "$now" ]]; then
+    sb_exists "$sb_attempt_dir/.request" && read -r request <"$sb_attempt_dir/.request"
+    echo "$now $request" 1<>"$sb_node_dir/request"
+  fi
   [[ $request =~ ^[a-z0-9]+$ && $request != "$sb_last_request" ]] || return 0
   sb_last_request=$request
   sb_save_stacks "$sb_attempt_dir/stacks-$request"
