@@ -210,17 +210,36 @@ class Run:
     ) -> "Run":
         """Reruns the tasks that did not succeed, and those in `rerun` with their dependents. The id stays."""
         from launcher.api.submit.submission import Choices
+
+        choices = Choices(rerun=rerun, may_reuse=reuse)
+        return self.resume_with(
+            overrides, choices, current_code=current_code, hold=hold, pack=pack, time=time
+        )
+
+    def resume_with(
+        self,
+        overrides: Sequence[str],
+        choices: "Choices",
+        *,
+        current_code: bool,
+        hold: str | None,
+        pack: int | None,
+        time: int | str | None,
+    ) -> "Run":
+        from launcher.api.submit.resuming import resume_run
         from launcher.config.merge.pipeline import Options
 
-        allocation = Options(hold=hold, pack=pack, time=time)
-        choices = Choices(rerun=rerun, may_reuse=reuse, allocation=allocation, current_code=current_code)
-        return self.resume_with(overrides, choices)
-
-    def resume_with(self, overrides: Sequence[str], choices: "Choices") -> "Run":
-        from launcher.api.submit.resuming import resume_run
-
         state = self.status()["state"]  # first, since it may switch to a newer submission
-        launched = resume_run(self.monitor, state, self.tasks(), overrides, choices)
+        allocation = Options(hold=hold, pack=pack, time=time)
+        launched = resume_run(
+            self.monitor,
+            state,
+            self.tasks(),
+            overrides,
+            choices,
+            current_code=current_code,
+            allocation=allocation,
+        )
         return Run(*launched) if launched else self
 
     def tasks(self, *, with_logs: bool = False) -> list[TaskState]:

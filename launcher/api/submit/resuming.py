@@ -12,9 +12,9 @@ from launcher.api.submit.readers import check_settings, project_readers
 from launcher.api.submit.record import file_digest
 from launcher.api.submit.submission import Choices, Launched, launch, prepare, stage
 from launcher.config.amend import History, amend, amend_run, has_succeeded
-from launcher.config.merge.pipeline import with_allocation
+from launcher.config.merge.pipeline import Options, with_allocation
 from launcher.config.mistakes import Report
-from launcher.errors import InputError, Problem, TargetError, clip
+from launcher.errors import InputError, Notify, Problem, TargetError, clip
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.secrets import MARK
 from launcher.model.states import LIVE, Cause, State
@@ -35,7 +35,14 @@ _EDITS_ARE_NOT_USED = (
 
 @using_caches()
 def resume_run(
-    monitor: Monitor, state: str, tasks: list[TaskState], overrides: Sequence[str], choices: Choices
+    monitor: Monitor,
+    state: str,
+    tasks: list[TaskState],
+    overrides: Sequence[str],
+    choices: Choices,
+    *,
+    current_code: bool,
+    allocation: Options,
 ) -> Launched | None:
     """`state` and `tasks` are those of the monitor's run. Returns None if nothing is left to do."""
     record = monitor.run
@@ -45,8 +52,8 @@ def resume_run(
     before = Earlier(record)
     stored = replace(before.pipeline, secrets=load_secrets(record.folder.root))
     rerun = earlier.tasks_to_rerun(stored, choices.rerun)
-    if choices.allocation.pack is not None:
-        overrides = [*overrides, f"pipeline.pack={choices.allocation.pack}"]
+    if allocation.pack is not None:
+        overrides = [*overrides, f"pipeline.pack={allocation.pack}"]
     again, outdated = _outdated_shards(stored, tasks, rerun)
     history = History(record.cluster, before.labels.feeds, load_written(record))
     amended = amend_run(stored, overrides, finished - outdated.keys(), history)
@@ -56,13 +63,15 @@ def resume_run(
         for name, value in pipeline.global_vars.items()
         if stored.global_vars.get(name) != value and MARK not in value
     ]
-    _check_variables(before, amended, changed, finished - outdated.keys(), choices)
+    _check_variables(
+        before, amended, changed, finished - outdated.keys(), choices.notify, current_code=current_code
+    )
     done = {
         name: {shard: made for shard, made in shards.items() if shard not in outdated.get(name, ())}
         for name, shards in earlier.succeeded(record, tasks).items()
     }
     afresh = tuple(sorted(again | _not_yet_afresh(record.latest, tasks)))
-    may_judge = choices.may_reuse and not choices.current_code
+    may_judge = choices.may_reuse and not current_code
     to_judge = _shards_with_changed_gates(stored, pipeline, tasks, outdated) if may_judge else {}
     to_judge = {
         name: shards
@@ -97,16 +106,16 @@ def resume_run(
     for path, digest in first.sources.items():
         if file_digest(path) not in (digest, None):
             choices.notify(f"warning: {path} has changed since the run began. {_EDITS_ARE_NOT_USED}")
-    if choices.current_code and not first.sources:
+    if current_code and not first.sources:
         choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
     report = Report()
-    resolution = with_allocation(amended, choices.allocation, report)
+    resolution = with_allocation(amended, allocation, report)
     report.raise_if_any()
     if resolution.pack_seconds is None:
         resolution = replace(resolution, pack_seconds=record.latest.pack_seconds)
     remaining = tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
     to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
-    ready = prepare(to_check, choices, record)._replace(resolution=resolution)
+    ready = prepare(to_check, choices, record, current_code=current_code)._replace(resolution=resolution)
     with hold_run(record.folder) as lock:
         if load_run(record.run_id).latest.number != record.latest.number:
             raise InputError(f"run {record.run_id} has just been resumed by another command")
@@ -117,7 +126,13 @@ def resume_run(
 
 
 def _check_variables(
-    before: Earlier, amended: Resolution, changed: list[str], finished: Collection[str], choices: Choices
+    before: Earlier,
+    amended: Resolution,
+    changed: list[str],
+    finished: Collection[str],
+    notify: Notify,
+    *,
+    current_code: bool,
 ) -> None:
     """New values must reach a task that runs, and no task that has succeeded may have used the old ones."""
     if not changed:
@@ -141,11 +156,11 @@ def _check_variables(
     ]
     if problems:
         raise InputError(problems)
-    readers = project_readers(amended) if choices.current_code else stored_readers(before.run, amended)
+    readers = project_readers(amended) if current_code else stored_readers(before.run, amended)
     for warning in check_settings(
         amended, readers, [name for name in changed if name in amended.feeds.set_later]
     ):
-        choices.notify(f"warning: {warning}")
+        notify(f"warning: {warning}")
 
 
 def _not_yet_afresh(last: Submission, tasks: Sequence[TaskState]) -> set[str]:

@@ -20,7 +20,6 @@ from launcher.api.submit.reuse import decide
 from launcher.api.submit.staging import Ready, stage_files
 from launcher.backends import backend_for
 from launcher.backends.base import Backend
-from launcher.config.merge.pipeline import Options
 from launcher.errors import InputError, LauncherError, Notify, TargetError
 from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import Plan
@@ -54,8 +53,6 @@ class Choices(NamedTuple):
     source: earlier.Source | None = None
     rerun: Sequence[str] = ()
     may_reuse: bool = True
-    allocation: Options = Options()  # --in, --pack and --time of a resume
-    current_code: bool = False  # of a resume
     on_launch: Callable[[Launched], None] = lambda launched: None  # called as soon as the run exists
 
     def basis(self, resolution: Resolution) -> Basis:
@@ -84,10 +81,12 @@ def remove_unsubmitted(ready: Ready, folder: RunFolder, *, is_reachable: bool = 
     shutil.rmtree(folder.root, ignore_errors=True)
 
 
-def prepare(resolution: Resolution, choices: Choices, resumed: RunRecord | None = None) -> Ready:
+def prepare(
+    resolution: Resolution, choices: Choices, resumed: RunRecord | None = None, *, current_code: bool = False
+) -> Ready:
     pipeline = resolution.pipeline
     backend = backend_for(resolution, inputs.secret_variables(resolution))
-    files = None if resumed and not choices.current_code else preflight.shipped_files(resolution)
+    files = None if resumed and not current_code else preflight.shipped_files(resolution)
     if problems := preflight.input_problems(resolution, backend, files):
         raise InputError(problems)
     provenance: dict[str, Any] = {}

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -121,12 +122,11 @@ def resume(
     as in train.slurm_config.mem=64G.
     """
     from launcher.api.submit.submission import Choices
-    from launcher.config.merge.pipeline import Options
 
     earlier = open_run(name)
     choices = Choices(not no_cache, not no_check, rerun=rerun, may_reuse=not no_reuse)
-    choices = choices._replace(allocation=Options(**allocation), current_code=current_code)
-    return attach(lambda own: earlier.resume_with(overrides, own), choices, detach, as_json)
+    start = partial(earlier.resume_with, overrides, current_code=current_code, **allocation)
+    return attach(start, choices, detach, as_json)
 
 
 @click.command(epilog=RUN_HELP)
