@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from launcher.agent.login.site import node_kinds
 from launcher.backends import get_backend
+from launcher.backends.slurm.allocation import holds
 from launcher.backends.slurm.nodes import nodes_of, smallest_node
-from launcher.backends.slurm.shared import holds
 from launcher.config.profiles import find_cluster
 from launcher.config.resolve import resolve_hold
 from launcher.errors import InputError

@@ -42,7 +42,7 @@ class UnpackedRuntime(LocalRuntime, SlurmRuntime):
 
         script = Path(__file__).parents[1] / "sandbox" / "containers/container.sh"
         # Our own stdout may be a JSON document, and bash's start-up file may print.
-        command = ["bash", str(script), "sweep", self.name]
+        command = ["bash", str(script), "prune", self.name]
         subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=False)
 
     def _in_container(self, sandbox: Sandbox, command: list[str], options: list[str]) -> list[str]:

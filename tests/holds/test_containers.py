@@ -75,7 +75,7 @@ def test_a_container_that_a_killed_step_left_is_removed_and_a_neighbours_is_not(
     left = live.with_name(f"pyxis_{job}.999")
     left.mkdir()
     project.run({"a": {"inline": "kill -KILL $$"}}, *inside, expect=1)
-    eventually(lambda: containers_of_job(job) == [live], "the sweep")
+    eventually(lambda: containers_of_job(job) == [live], "the pruning")
     (neighbour.scratch / "go").touch()
     project.json("wait", neighbour.id)
 

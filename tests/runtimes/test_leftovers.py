@@ -20,4 +20,4 @@ def test_a_container_whose_removal_was_killed_is_removed_by_the_next_task(projec
     first = project.run({"a": {"inline": "true"}})
     assert killed.exists()
     project.run({"a": {"inline": "true"}})
-    eventually(lambda: first.id not in output_of("enroot", "list"), "the sweep", 30)
+    eventually(lambda: first.id not in output_of("enroot", "list"), "the pruning", 30)

@@ -18,7 +18,7 @@ from ..attempt.folder import Attempt
 from ..attempt.loop import KILL_PATIENCE, STOP_GRACE
 from ..attempt.setup import next_attempt
 from ..attempt.workdir import Spares
-from ..drivers.steps import SharedTask, run_shard
+from ..drivers.steps import AllocationTask, run_shard
 from ..records import HOST, read_record, write_record
 from ..scheduler import Pool, Queued, Scheduler
 from . import images
@@ -39,7 +39,7 @@ class Orders(NamedTuple):
     cancel_marker: str
     environment: str
     queue: List[Queued]
-    tasks: Dict[str, SharedTask]
+    tasks: Dict[str, AllocationTask]
     wishes: Dict[str, Wish]
     preparations: Dict[str, List[str]]  # their commands
 

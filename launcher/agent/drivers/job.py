@@ -47,7 +47,7 @@ def run_job(spec: JobTask, shard: int) -> int:
     if not driver.may_start_again():  # otherwise a later command on the run deletes them
         release_secrets(task, shard)
     if not driver.scheduler_is_stopping and (not result.succeeded or task.steps[1:]):
-        driver.sweep()
+        driver.prune()
     code = result.attempt.read("failure").get("exit_code", "") if result.attempt else ""
     return 0 if result.succeeded else int(code) if code.isdecimal() and 0 < int(code) < 256 else 1
 
@@ -73,7 +73,7 @@ class JobDriver(SrunDriver):
         if not super().prepare(attempt):
             return False
         if self.restart:
-            self.sweep()
+            self.prune()
         if self.task.steps[1:] and not self._list_nodes():
             fail_setup(attempt, "scontrol cannot list the job's nodes")
             return False
@@ -170,8 +170,8 @@ class JobDriver(SrunDriver):
         if attempt.a_rank_was_stopped():  # at the start of a preemption's grace time, only steps get TERM
             attempt.fail("interrupted", "stopped by Slurm")
 
-    def sweep(self) -> None:
-        self.sweep_nodes(self._on_every_node())
+    def prune(self) -> None:
+        self.prune_nodes(self._on_every_node())
 
     def book_next_attempt(self) -> bool:
         return self.requeue(self.attempt)
@@ -219,7 +219,7 @@ class JobDriver(SrunDriver):
             return False
         if result.next.restarts > 1 and result.site_fault and self._leave(result.site_fault.host):
             return False
-        self.sweep()
+        self.prune()
         time.sleep(result.next.restarts)
         return not self.is_terminated
 

@@ -20,7 +20,7 @@ class SlurmTask(NamedTuple):
     task: TaskSpec
     script: str
     library: str
-    runtimes_to_sweep: List[str]
+    runtimes_to_prune: List[str]
 
 
 class SrunDriver(Driver):
@@ -79,14 +79,14 @@ class SrunDriver(Driver):
             with suppress(OSError):
                 process.terminate()  # srun then kills its ranks
 
-    def sweep_nodes(self, srun: List[str], *options: str) -> None:
+    def prune_nodes(self, srun: List[str], *options: str) -> None:
         """Slurm can kill a step before its container is removed.
 
         The leftover fills the node's disk, and under pyxis it has the very name that a requeued job needs.
         """
-        if self.spec.runtimes_to_sweep:
-            script = ["bash", f"{self.spec.library}/sandbox/containers/sweep.sh", *options]
-            command = [*srun, "--quiet", "--immediate=5", *script, *self.spec.runtimes_to_sweep]
+        if self.spec.runtimes_to_prune:
+            script = ["bash", f"{self.spec.library}/sandbox/containers/prune.sh", *options]
+            command = [*srun, "--quiet", "--immediate=5", *script, *self.spec.runtimes_to_prune]
             commands.run(command, env=self.environment)
 
 

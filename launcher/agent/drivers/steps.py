@@ -26,7 +26,7 @@ PAST_ITS_END = "Unable to create step.*already completing|STEP .* DUE TO TIME LI
 ENDED_STATES = ("COMPLET", "CANCEL", "TIMEOUT", "NODE_FAIL", "PREEMPT", "PENDING")
 
 
-class SharedTask(NamedTuple):
+class AllocationTask(NamedTuple):
     """`read_only_images` has, by step, the images that tasks can share.
 
     `may_end_early` if its step has nothing left to do after the ranks but remove a container.
@@ -38,7 +38,7 @@ class SharedTask(NamedTuple):
     steps_with_memory: List[str]
 
 
-def run_shard(spec: SharedTask, shard: int, allocation: Allocation, share: Share, spares: Spares) -> bool:
+def run_shard(spec: AllocationTask, shard: int, allocation: Allocation, share: Share, spares: Spares) -> bool:
     task, driver, restart = spec.slurm.task, StepsDriver(spec, allocation, share), 0
     try:
         while not task.is_cancelled():
@@ -59,7 +59,7 @@ def run_shard(spec: SharedTask, shard: int, allocation: Allocation, share: Share
 
 
 class StepsDriver(SrunDriver):
-    def __init__(self, spec: SharedTask, allocation: Allocation, share: Share) -> None:
+    def __init__(self, spec: AllocationTask, allocation: Allocation, share: Share) -> None:
         super().__init__(spec.slurm, allocation.environment)
         self._shared, self._allocation, self._share = spec, allocation, share
         self._name = f"{self.task.name}.{os.urandom(4).hex()}.{self.task.run_id}"
@@ -302,7 +302,7 @@ class StepsDriver(SrunDriver):
             and not self._allocation.is_ending
             and self._may_have_left_containers(self._first_end)
         ):
-            self.sweep_nodes(self._allocation.srun_on_every_node("launcher-sweep"), "--shared")
+            self.prune_nodes(self._allocation.srun_on_every_node("launcher-prune"), "--shared")
         for marker in self._removal_markers:
             files.remove(marker)
         self._removal_markers, self._first_end = [], None

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from launcher.backends.slurm.shared import PACK
+from launcher.backends.slurm.allocation import PACK
 from launcher.model.states import Cause
 from launcher.store.runs import RunRecord
 

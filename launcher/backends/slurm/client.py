@@ -196,8 +196,8 @@ class SlurmClient(Backend):
         return Queue(self.transport)
 
     def monitor(self, run: RunRecord) -> "SlurmMonitor":
+        from launcher.backends.slurm.allocation.monitor import AllocationMonitor
         from launcher.backends.slurm.monitor import SlurmMonitor
-        from launcher.backends.slurm.shared.monitor import AllocationMonitor
 
         kind = AllocationMonitor if run.latest.allocation else SlurmMonitor
         return kind(run, self.transport, self._queue)

@@ -119,8 +119,8 @@ def render_job_spec(plan: Plan, job: Job) -> str:
 
 def describe_slurm_task(plan: Plan, job: Job, script: Path) -> SlurmTask:
     runtimes = dict.fromkeys(plan.runtime_of(step.program) for step in job.steps)
-    to_sweep = [name for name in runtimes if get_runtime(name).image_format]
-    return SlurmTask(describe_task(plan, job), str(script), plan.target.library, to_sweep)
+    to_prune = [name for name in runtimes if get_runtime(name).image_format]
+    return SlurmTask(describe_task(plan, job), str(script), plan.target.library, to_prune)
 
 
 def step_lines(plan: Plan, job: Job, place: Callable[[Step], list[str]], setup: list[str]) -> Iterator[str]:

@@ -4,7 +4,7 @@
 #
 #   container.sh run TOOL RUN_ID IMAGE WORKDIR [OPTION...] -- COMMAND...
 #   container.sh keep TOOL NAME IMAGE FOLDER   unpacks an image for read-only containers to share, until TERM
-#   container.sh sweep TOOL                    removes this user's containers that nobody is in
+#   container.sh prune TOOL                    removes this user's containers that nobody is in
 #
 # OPTION is --read-only, --no-network, --entrypoint, --gpus DEVICES, --env NAME=VALUE (for the hooks)
 # or --mount SOURCE TARGET ro|rw.
@@ -56,11 +56,11 @@ sb_remove_if_unused() ( # SECONDS_TO_WAIT
   [[ -O $sb_folder.lock ]] && exec 9<>"$sb_folder.lock" && flock --wait "$1" 9 || exit 0
   [[ /dev/fd/9 -ef $sb_folder.lock ]] || exit 0
   sb_remove_container
-  (($? > 128)) && exit # it was killed, so keep the lock file, by which a later sweep finds the container
+  (($? > 128)) && exit # it was killed, so keep the lock file, by which a later prune finds the container
   sb_delete_tree "$sb_folder" && rm -f -- "$sb_folder.lock"
 )
 
-sb_sweep() (
+sb_prune() (
   for sb_lock in "$sb_root/sandbox-$sb_tool-$HOSTNAME-"*.lock; do
     sb_lock=${sb_lock##*/}
     sb_select_container "${sb_lock%.lock}"
@@ -93,7 +93,7 @@ sb_set_up_container() {
   if [[ ! -e $sb_folder/ready ]]; then
     mkdir -- "$sb_folder/node" 2>/dev/null || exit 1 # another rank has tried, and has said why it failed
     mkdir -m 1777 -- "$sb_folder/tmp" || exit 1
-    sb_sweep
+    sb_prune
     [[ -e $sb_image || $sb_tool == pyxis ]] || sb_give_up "the image $sb_image does not exist on $HOSTNAME"
     sb_link_sources || exit 1
     sb_create_container >"$sb_folder/log" 2>&1 </dev/null || {
@@ -234,5 +234,5 @@ sb_choose_root
 case $1 in
   run) sb_run "${@:3}" ;;
   keep) sb_keep "${@:3}" ;;
-  sweep) sb_sweep ;;
+  prune) sb_prune ;;
 esac

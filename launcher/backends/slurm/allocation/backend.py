@@ -13,13 +13,13 @@ from launcher.agent.login.holds import describe_allocation
 from launcher.agent.login.site import Trial, refusal_of
 from launcher.agent.login.submit import Handover
 from launcher.backends.base import Survey
+from launcher.backends.slurm.allocation import PACK, scripts, sizes
+from launcher.backends.slurm.allocation.holds import Allocation, read_allocation
 from launcher.backends.slurm.client import SlurmClient, has_default_size, with_node_sizes
 from launcher.backends.slurm.nodes import smallest_node
 from launcher.backends.slurm.preparation_scripts import render_preparations, with_assumed_images
 from launcher.backends.slurm.queue import tidy_complaint
 from launcher.backends.slurm.script import agent_command, output_pattern
-from launcher.backends.slurm.shared import PACK, scripts, sizes
-from launcher.backends.slurm.shared.holds import Allocation, read_allocation
 from launcher.backends.slurm.submit_orders import render_orders
 from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Cluster, Pipeline, Resolution, Task

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Removes the containers that killed steps left on this node.
 #
-#   sweep.sh [--shared] RUNTIME...     with --shared, other steps of this job may be running
+#   prune.sh [--shared] RUNTIME...     with --shared, other steps of this job may be running
 
 # pyxis names a container after its job and step.
-sb_sweep_pyxis() {
+sb_prune_pyxis() {
   local name names steps=
   names=$(enroot list | grep -E "^pyxis_(${SLURM_JOB_ID}_)?$SLURM_JOB_ID\.[0-9]+\$") || return 0
   # Asked second, so that a step which starts meanwhile keeps its container.
@@ -17,6 +17,6 @@ sb_sweep_pyxis() {
 sb_is_shared=
 [[ $1 == --shared ]] && sb_is_shared=1 && shift
 for sb_runtime; do
-  [[ $sb_runtime == pyxis ]] && sb_sweep_pyxis
-  bash "${BASH_SOURCE[0]%/*}/container.sh" sweep "$sb_runtime"
+  [[ $sb_runtime == pyxis ]] && sb_prune_pyxis
+  bash "${BASH_SOURCE[0]%/*}/container.sh" prune "$sb_runtime"
 done

@@ -4,9 +4,9 @@ import time
 from functools import cached_property
 
 from launcher.agent.login.holds import await_runner
+from launcher.backends.slurm.allocation import PACK
 from launcher.backends.slurm.monitor import LAG, SlurmMonitor
 from launcher.backends.slurm.queue import FAULTS, FORGOTTEN, QUEUED, Sighting
-from launcher.backends.slurm.shared import PACK
 from launcher.errors import TargetError
 from launcher.model.states import Cause
 from launcher.state.judge import JobState, JobView

@@ -5,9 +5,10 @@ from pathlib import Path
 from launcher.agent import wire
 from launcher.agent.allocation.images import Image
 from launcher.agent.allocation.runner import Orders
-from launcher.agent.drivers.steps import SharedTask
+from launcher.agent.drivers.steps import AllocationTask
 from launcher.agent.login.submit import Handover, JobOrder, LoginPreparation, SubmitOrders
 from launcher.agent.scheduler import Queued
+from launcher.backends.slurm.allocation.sizes import wish_of
 from launcher.backends.slurm.preparation_scripts import option_choices
 from launcher.backends.slurm.script import (
     agent_command,
@@ -17,7 +18,6 @@ from launcher.backends.slurm.script import (
     slurm_memory,
     step_lines,
 )
-from launcher.backends.slurm.shared.sizes import wish_of
 from launcher.backends.slurm.submit_orders import submit_orders
 from launcher.plan.jobs import Job, Plan, scheduled_work
 from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
@@ -104,9 +104,9 @@ def _preparation_command(plan: Plan, preparation: Preparation) -> list[str]:
     return ["env", "-u", "SLURM_JOB_ID", "sbatch", "--quiet", "--wait", *options, script]
 
 
-def _describe(plan: Plan, job: Job, script: Path) -> SharedTask:
+def _describe(plan: Plan, job: Job, script: Path) -> AllocationTask:
     sandboxes = {step.name: describe_sandbox(plan, job, step) for step in job.steps}
-    return SharedTask(
+    return AllocationTask(
         slurm=describe_slurm_task(plan, job, script),
         read_only_images={
             name: Image(each.runtime, each.image)
