@@ -177,6 +177,8 @@ def test_the_snapshot_is_imported_however_the_shells_python_reaches_the_project(
     inline = f"""
         touch "$SANDBOX_OUTPUT/begun"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done
         cd "$SANDBOX_OUTPUT"; python -c 'import {modules}; print(*(each.WORD for each in ({modules})))' > seen; tool >> seen
+        PYTHONPATH=. python -c 'import by_pth; print(by_pth.WORD)' >> seen
+        python -I -c 'import mapped; print(mapped.WORD)' >> seen
     """
     shell = {
         "PYTHONPATH": f"{project.folder}/alias/src",
@@ -187,7 +189,7 @@ def test_the_snapshot_is_imported_however_the_shells_python_reaches_the_project(
     write_sources("edited")
     (status.scratch / "go").touch()
     project.json("wait", status.id)
-    assert status.read("a/seen").split() == ["submitted"] * 5 + ["built", "submitted"]
+    assert status.read("a/seen").split() == ["submitted"] * 5 + ["built"] + ["submitted"] * 3
 
 
 @pytest.mark.on("docker", "pyxis", "apptainer", "enroot")

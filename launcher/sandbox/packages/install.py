@@ -89,10 +89,12 @@ def install_afresh(
 
 
 def install(node_dir: str, step_dir: str, cache: str, image: str, *arguments: str) -> None:
+    overlay = Overlay(os.path.join(node_dir, "overlay"))
+    if arguments[0] == "--launcher-nothing":  # see sb_project_is_installed
+        return
     locked = Locked(arguments[1]) if arguments[0] == LOCK_OPTION else None
     words = list(arguments[2:] if locked else arguments)
     requirements = Requirements(words)
-    overlay = Overlay(os.path.join(node_dir, "overlay"))
     if locked:
         requirements.content.append(locked.identity)
         locked.check_image(overlay)

@@ -15,6 +15,7 @@ import sys
 import venv
 
 LAYERS_FILE = "zz_sandbox_layers.pth"  # last, so that the overlay's own .pth files win
+HOOK = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "rank/hook/sitecustomize.py")
 
 
 def image_site_folders() -> "list[str]":
@@ -120,6 +121,8 @@ class Overlay:
     def _write_layers(self) -> None:
         with open(os.path.join(self.site, LAYERS_FILE), "w") as file:
             file.writelines(f"import site; site.addsitedir({folder!a})\n" for folder in self.layers)
+            run_hook = f"exec(open({HOOK!a}, 'rb').read(), {{'__name__': 'hook', '__file__': {HOOK!a}}})"
+            file.write(f"import os; 'SANDBOX_LIVE_PROJECT' in os.environ and {run_hook}\n")
 
     def _copy_image_scripts(self) -> None:
         """Copies scripts such as `torchrun`, or they would run the image's Python and miss new packages."""

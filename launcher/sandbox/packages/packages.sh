@@ -1,6 +1,22 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 # A step's Python packages: one rank installs them for its node, and every rank activates them.
 
+# Whether the host's Python has an editable install of the live project. The task then gets an overlay even with no reqs,
+# because that leads imports to the task's copy also if the command replaces PYTHONPATH.
+sb_project_is_installed() {
+  local python file text
+  [[ $sb_project ]] || return 1
+  hash python 2>/dev/null || hash python3 2>/dev/null || return 1
+  python=${BASH_CMDS[python]:-${BASH_CMDS[python3]}}
+  hash -r
+  for file in {"${python%/*/*}","$HOME/.local"}/lib/python3*/*-packages/{*.pth,__editable__*.py}; do
+    [[ -r $file ]] || continue
+    read -r -d '' text <"$file"
+    [[ $text$'\n' == *"$sb_project"[/\'\"$'\n']* ]] && return
+  done
+  return 1
+}
+
 sb_install_packages() (
   sb_export_task_environment
   if ! sb_python=$(command -v python || command -v python3); then

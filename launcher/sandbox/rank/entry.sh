@@ -27,6 +27,7 @@ source "$sb_lib/packages/packages.sh"
 # Bash takes a while to read a script, so a rank reads these only if it needs them.
 sb_load_optional_scripts() {
   sb_has_barrier=
+  ((${#sb_packages[@]})) || ! sb_project_is_installed || sb_packages=(--launcher-nothing)
   if ((sb_world_size > 1 || ${#sb_packages[@]} || ${#sb_service_names[@]})); then
     sb_has_barrier=1
     source "$sb_lib/lib/ports.sh"
