@@ -9,6 +9,7 @@ import pytest
 
 from tests.holds.test_room import salloc
 from tests.holds.test_sharing import meet, task
+from tests.support.project import output_of
 
 NOTE = 'echo "$SLURMD_NODENAME/$CUDA_VISIBLE_DEVICES/$ROCR_VISIBLE_DEVICES" > "$SANDBOX_OUTPUT/%s"'
 
@@ -120,6 +121,18 @@ def test_the_variables_of_an_array_name_the_shards_own_job_or_none(project):
         echo "$SLURM_ARRAY_TASK_ID ${SLURM_ARRAY_JOB_ID:+named}" > "$SANDBOX_OUTPUT/has" """
     status = project.run({"a": task(inline, array="100-101")})
     assert [status.read(f"a/{shard}/has") for shard in (100, 101)] == ["100 named", "101 "]
+
+
+@pytest.mark.on("slurm")
+def test_a_shard_that_has_succeeded_does_not_run_again_when_its_array_is_requeued(project):
+    status = project.run({"a": task('echo once >> "$SANDBOX_OUTPUT/ran"', array="0", requeue=True)})
+    job = status.task("a")["job_id"]
+    project.assert_nothing_left(status.id)
+    output_of("scontrol", "requeue", job)
+    output_of("scontrol", "update", f"JobId={job}", "StartTime=now")
+    project.assert_nothing_left(status.id, seconds=180)
+    assert "Restarts=1" in output_of("scontrol", "show", "job", job)
+    assert status.read("a/0/ran") == "once"
 
 
 @pytest.mark.on("slurm", "strict")

@@ -35,7 +35,11 @@ def run_job(spec: JobTask, shard: int) -> int:
     if task.is_cancelled():
         return 1
     driver.forbid_requeue()
-    if driver.is_unwanted_rerun(shard):
+    # `scontrol requeue` of an array's own id also starts its finished shards again.
+    earlier = next_attempt(task, shard).of_this_submission() if driver.restart else []
+    if earlier and earlier[-1].read("result").get("state") == "succeeded":
+        return 0
+    if driver.is_unwanted_rerun(earlier):
         return 1
     while True:
         result = run_attempt(task, shard, driver, os.environ["SLURM_JOB_ID"], driver.restart)
@@ -206,12 +210,9 @@ class JobDriver(SrunDriver):
         if not self._allows_requeue:
             self._update("Requeue=0")
 
-    def is_unwanted_rerun(self, shard: int) -> bool:
+    def is_unwanted_rerun(self, earlier: List[Attempt]) -> bool:
         """For sites that refuse Requeue=0: whether Slurm restarted a command that may already have run."""
-        if not self.restart or self._allows_requeue:
-            return False
-        earlier = next_attempt(self.task, shard).of_this_submission()
-        return any(not each.read("result").get("site_fault") for each in earlier)
+        return not self._allows_requeue and any(not each.read("result").get("site_fault") for each in earlier)
 
     def restarts_here(self, result: Result) -> bool:
         """After a site fault. The first restart is in this allocation, which costs no wait in the queue."""
