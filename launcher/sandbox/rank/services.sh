@@ -97,6 +97,7 @@ sb_choose_balancer_address() { # PYTHON; sets sb_host for its URL, and sb_listen
   sb_host=127.0.0.1 sb_listen=127.0.0.1
   [[ $sb_spans_machines ]] && ((sb_first_node || sb_command_nodes > 1)) || return 0
   sb_host=$sb_address sb_listen=$sb_address
+  [[ $sb_address == *:* || $sb_address != *[!0-9.]* ]] && return # an IP address means the same on every node
   "$1" -ISc 'import socket, sys
 sys.exit(all(each[4][0].startswith(("127.", "::1")) for each in socket.getaddrinfo(sys.argv[1], 0)))' "$sb_address" && return
   # Debian gives a machine's own name a loopback address, so the one that other machines use for it is not known here.
