@@ -11,7 +11,7 @@ from launcher.store.attempts import Attempt, all_attempts, service_steps, step_f
 from launcher.store.files import read_fields
 from launcher.store.samples import Gpu, Sample, read_samples
 
-RANK_FILE = re.compile(r"rank-(\d+)\.(?:exit|samples)")
+RANK_EXIT = re.compile(r"rank-(\d+)\.exit")
 
 
 class RankUse(NamedTuple):
@@ -76,9 +76,12 @@ def read_use(attempt: Attempt) -> AttemptUse:
 
 
 def _read_step(folder: Path, attempt: Attempt) -> Iterator[RankUse]:
-    names = set(files.names(folder))
-    for rank in sorted({int(match[1]) for name in names if (match := RANK_FILE.fullmatch(name))}):
-        samples = read_samples(folder, rank) if f"rank-{rank}.samples" in names else []
+    names = files.names(folder)
+    sampled = read_samples(folder, names)
+    for rank in sorted(
+        {*sampled, *(int(match[1]) for name in names if (match := RANK_EXIT.fullmatch(name)))}
+    ):
+        samples = sampled.get(rank, [])
         fields = read_fields(f"{folder}/rank-{rank}.exit") or read_fields(f"{folder}/rank-{rank}.where") or {}
         numbers = {name: int(text) for name, text in fields.items() if text.isdecimal()}
         counts = [sample.cpu_seconds for sample in samples[-1:]]

@@ -1,15 +1,20 @@
 """Reading what the watcher measured. sandbox/watch/sample.sh describes a sample's line."""
 
+import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from launcher.agent import files
 from launcher.store.attempts import read_tail
+from launcher.store.files import read_fields
 
-LONGEST_HISTORY = 1 << 20  # bytes; a year of 16 GPUs is a third of it
+LONGEST_HISTORY = 1 << 26  # bytes; a year of a rank with 16 GPUs is a third of a MiB
+HISTORY = re.compile(r"(node|rank)-(\d+)\.samples")
+NODE_TIMES = re.compile(r"node-\d+\.times")
 
 
 class Gpu(NamedTuple):
@@ -45,10 +50,16 @@ def _parse_gpu(word: str) -> Gpu:
     return Gpu(int(number), load, memory, watts)
 
 
-def read_samples(step_folder: Path, rank: int) -> list[Sample]:
-    """Oldest first. Each sums up the time since the one before it."""
-    lines = read_tail(step_folder / f"rank-{rank}.samples", LONGEST_HISTORY).split("\n")[:-1]
-    return list(filter(None, map(parse_sample, lines)))
+def read_samples(step_folder: Path, names: Iterable[str]) -> dict[int, list[Sample]]:
+    """By rank, oldest first. Each sums up the time since the one before it. `names` are the folder's."""
+    found: dict[int, dict[Sample, None]] = defaultdict(dict)  # a line may have been sent twice
+    for match in filter(None, map(HISTORY.fullmatch, names)):
+        for line in read_tail(step_folder / match[0], LONGEST_HISTORY).split("\n")[:-1]:
+            # Older releases wrote a file for each rank.
+            rank, _, figures = (match[2], "", line) if match[1] == "rank" else line.partition(" ")
+            if rank.isdecimal() and (sample := parse_sample(figures)):
+                found[int(rank)][sample] = None
+    return {rank: sorted(samples, key=lambda each: each.time) for rank, samples in found.items()}
 
 
 class LogClock:
@@ -57,7 +68,7 @@ class LogClock:
     def __init__(self, log: Path, fallback: float) -> None:
         """`fallback` is for what the watcher has not seen: the end of a log, or all of a short task's."""
         self.fallback = fallback
-        marks = list(_marks(log.with_suffix(".times")))
+        marks = sorted(_marks(log), key=lambda mark: mark[::-1])
         self._times, self._sizes = [time for time, _ in marks], [size for _, size in marks]
 
     def when(self, offset: int) -> float:
@@ -65,9 +76,17 @@ class LogClock:
         return self._times[position] if position < len(self._times) else self.fallback
 
 
-def _marks(path: Path) -> Iterator[tuple[int, int]]:
-    with suppress(OSError), files.open_afresh(path) as file:
-        for line in file:
-            time, _, size = line.partition(b" ")
-            if time.isdigit() and size[:-1].isdigit():
-                yield int(time), int(size)
+def _marks(log: Path) -> Iterator[tuple[int, int]]:
+    rank = log.stem.removeprefix("rank-")
+    node = (read_fields(log.with_suffix(".where")) or {}).get(
+        "node"
+    )  # it is known once the command has begun
+    names = [f"node-{node}.times"] if node else filter(NODE_TIMES.fullmatch, files.names(log.parent))
+    sources = [(log.parent / name, f"{rank} ".encode()) for name in names]
+    for path, prefix in (*sources, (log.with_suffix(".times"), b"")):  # the last is an older release's
+        with suppress(OSError), files.open_afresh(path) as file:
+            for line in file:
+                if line.startswith(prefix):
+                    time, _, size = line[len(prefix) :].partition(b" ")
+                    if time.isdigit() and size[:-1].isdigit():
+                        yield int(time), int(size)

@@ -62,14 +62,14 @@ def test_a_live_task_reaches_its_service_shows_its_log_and_stacks_and_is_cancell
     status = project.detach({"a": {"script": "ask.py", "services": {"web": web}, **TWO_NODES}})
     log = Path(status["run_dir"], "records/tasks/a/0/1/rank-1.log")
     # The hosts never write an open file back unasked, so `stall` would see nothing either.
-    eventually(lambda: log.exists() and log.read_text(), "rank 1's open log to reach the server", 300)
+    eventually(lambda: log.exists() and log.read_text(), "rank 1's open log to reach the server", 600)
     assert log.read_text() == f"rank 1 {ADDRESSES['n1']} 200\n"
 
     def sampled_hosts():
         rows = project.json("top", status.id)
         return {row["host"] for row in rows if row["memory_mib"] and not row["service"]} == {"n1", "n2"}
 
-    eventually(sampled_hosts, "a sample of each rank")
+    eventually(sampled_hosts, "a sample of each rank", 300)
     groups = project.json("stacks", status.id)
     assert [(group["ranks"], "in rest" in group["stack"]) for group in groups] == [([0, 1], True)]
     assert project.json("cancel", status.id, expect=None)["state"] == "cancelled"

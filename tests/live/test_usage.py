@@ -110,14 +110,14 @@ def test_why_gives_the_peak_when_memory_ran_out(project):
 
 def test_a_year_of_samples_is_under_a_thousand_lines(tmp_path):
     script = """
-        source "$0"; sb_step_dir=. sb_node_dir=. sb_rank=0 sb_worker=$$ sb_quiet=0 sb_gpus=0
+        source "$0"; sb_step_dir=. sb_node_dir=. sb_rank=0 sb_node=0 sb_ranks_per_node=1 sb_worker=$$ sb_quiet=0 sb_gpus=0
         sb_read_process_tree() { sb_parents=([$$]=1); }; sb_measure_memory() { :; }
         for ((age = 0; age < 365 * 86400; age += 1 + age / 400)); do SECONDS=$age; sb_sample; done
     """
     subprocess.run(
         ["bash", "-c", script, REPOSITORY / "launcher/sandbox/watch/sample.sh"], cwd=tmp_path, check=True
     )
-    assert 500 < len((tmp_path / "rank-0.samples").read_text().splitlines()) < 1000
+    assert 500 < len((tmp_path / "node-0.samples").read_text().splitlines()) < 1000
 
 
 @pytest.mark.on("slurm")

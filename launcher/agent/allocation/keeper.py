@@ -20,6 +20,7 @@ from . import images
 
 IMAGE_STEPS = "launcher-image"
 WAKE = signal.SIGURG  # `launcher run` sends it, so that a run need not wait for the next look at the inbox
+IDLE_PAUSE = 2  # seconds
 
 
 def keep_hold(idle_seconds: int) -> int:
@@ -40,7 +41,9 @@ def keep_hold(idle_seconds: int) -> int:
             elif time.monotonic() - busy_at > idle_seconds:
                 busy_at = time.monotonic()
                 _close_if_unused(job)
-            if select.select([alarm], [], [], 0.5)[0] and signal.SIGTERM in os.read(alarm, 100):
+            if select.select([alarm], [], [], 0.5 if runs else IDLE_PAUSE)[0] and signal.SIGTERM in os.read(
+                alarm, 100
+            ):
                 for run in runs:
                     run.join()
                 return 143

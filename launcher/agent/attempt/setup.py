@@ -27,6 +27,8 @@ def begin(attempt: Attempt, job: str, restart: int, spares: Optional[workdir.Spa
         if step.is_optional:
             files.touch(f"{attempt.step_folder(step)}/optional")
     fields = {"submission": task.submission, "shard": attempt.shard, "attempt": attempt.number, "job": job}
+    if task.stall:  # the ranks' watchers send their logs often enough for it
+        fields["stall"] = min(task.stall.after, task.stall.first)
     if not attempt.write(
         "started", **fields, restart=restart, key=f"{job}.{restart}", host=HOST, gpus=task.gpus
     ):

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Callable, Dict, Optional
 
 from .. import files
+from ..samples import newest_samples
 from ..specs import StallSpec
 from .folder import Attempt
 from .globs import matches
@@ -90,9 +91,9 @@ class StallWatch:
         return self._newest_file > before
 
     def _gpu_progressed(self, idle: int) -> bool:
+        samples = newest_samples(self._attempt.folder)
         for rank in range(self._attempt.command.ranks):
-            line = files.read(self._attempt.path(f".rank-{rank}.now")).decode(errors="replace")
-            when, _, sample = line.rpartition("|")[0].partition(" ")
+            when, _, sample = samples.get(rank, "").partition(" ")
             loads = [int(load) for load in re.findall(r"(?:^| )\d+:(\d+):", sample)]
             if (
                 not when.isdecimal()

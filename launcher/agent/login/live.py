@@ -9,14 +9,14 @@ from contextlib import suppress
 from typing import Dict, Iterator, List, NamedTuple
 
 from .. import files
+from ..samples import last_outputs, newest_samples
 
 MOST_METRICS = 10_000_000  # bytes
 MOST_LOG = 1 << 24
-NEWEST_SAMPLE = re.compile(r"\.rank-(\d+)\.now")
 
 
 class RankNews(NamedTuple):
-    """`sample` is a line of sandbox/watch/sample.sh. `last_output` is 0 if its log is empty."""
+    """`sample` is a line of sandbox/watch/sample.sh. `last_output` is 0 if it is not known."""
 
     step: str
     rank: int
@@ -57,12 +57,12 @@ def _text(path: str, last: int) -> str:
 
 
 def read_news(attempt: str, metrics_file: str) -> News:
-    ranks = []
+    ranks: List[RankNews] = []
     for step, folder in _step_folders(attempt).items():
-        for found in filter(None, map(NEWEST_SAMPLE.fullmatch, files.names(folder))):
-            sample = _text(f"{folder}/{found.group(0)}", 1 << 16).rpartition("|")[0]
-            times = re.findall(r"(?m)^(\d+) \d+$", _text(f"{folder}/rank-{found.group(1)}.times", 100))
-            ranks.append(RankNews(step, int(found.group(1)), sample, int(times[-1]) if times else 0))
+        times = last_outputs(folder)
+        ranks += (
+            RankNews(step, rank, line, times.get(rank, 0)) for rank, line in newest_samples(folder).items()
+        )
     files.refresh_down(attempt.rpartition("/records/")[0], os.path.dirname(metrics_file))
     written, began = files.status(metrics_file), files.status(f"{attempt}/started")
     is_current = (

@@ -1,6 +1,8 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 # The helper processes of a rank: the watcher, which samples usage and saves stacks, and the twin, for `launcher exec`.
 
+source "$sb_lib/watch/spool.sh"
+
 # hook/sitecustomize.py has two jobs. It leads imports from the live project to the task's copy. And it prints stacks where
 # py-spy cannot work: under Yama (Ubuntu's default), or on another architecture.
 sb_export_python_hook() {
@@ -28,7 +30,8 @@ sb_lead_path_to_copy() { # a virtual environment is not part of the project
 sb_become_watcher() {
   sb_select_gpus
   SANDBOX_PROCESS_MARK=${sb_mark}watcher BASH_ENV='' LC_ALL=C exec "$BASH" "$sb_lib/watch/watcher.sh" "$sb_attempt_dir" \
-    "$sb_step_dir" "$sb_node_dir" "$sb_rank" "$sb_local_rank" "$sb_worker" "$sb_logger" "$sb_mark" "$sb_gpus"
+    "$sb_step_dir" "$sb_node_dir" "$sb_rank" "$sb_local_rank" "$sb_worker" "$sb_logger" "$sb_mark" "$sb_gpus" \
+    "$sb_node" "$sb_ranks_per_node"
 }
 
 # The twin is an idle process with the command's environment, which `launcher exec` copies from /proc. The command's own
@@ -70,7 +73,10 @@ sb_watch_until_finished() {
 # Appends the newest summary to the history, because the watcher has not done so yet.
 sb_keep_last_sample() {
   local line
-  read -r line <"$sb_step_dir/.rank-$sb_rank.now" && echo "${line#*|}" >>"$sb_step_dir/rank-$sb_rank.samples"
+  read -r line <"$sb_node_dir/now-$sb_local_rank" || return 0
+  sb_send_spools 0
+  sb_send_spools 1
+  sb_ranks_per_node=1 sb_add_line samples "${line#*|}"
 }
 
 sb_read_cpu_ticks() { # of the children that have ended; sets sb_cpu_ticks

@@ -3,10 +3,12 @@
 #
 #   TIME CPU_TICKS MEMORY_KIB QUIET_SECONDS CPU_PERCENT [GPU:UTILIZATION:MEMORY_MIB:WATTS]...
 #
-# .rank-R.now holds the newest sample and, after `|`, a summary of those since the last line of
-# rank-R.samples: the highest memory, and the mean load. A tick is a hundredth of a second.
+# .node-N.now is one line with `RANK SAMPLE|SUMMARY;` for each rank of the node: its newest sample, and a summary of
+# those since its last `RANK SUMMARY` line in node-N.samples. A summary has the highest memory and the mean load. A tick
+# is a hundredth of a second.
 
 source "${BASH_SOURCE[0]%/*}/tree.sh"
+source "${BASH_SOURCE[0]%/*}/spool.sh"
 
 sb_cpu_ticks=0 sb_tree_ticks=0 sb_highest=0 sb_sample_due=0 sb_history_lines=0 sb_history_due=0
 sb_peak=0 sb_gpu_sums=() sb_gpu_counts=() sb_gpu_peaks=() sb_gpu_query=''
@@ -81,21 +83,29 @@ sb_sample() {
   printf -v now '%(%s)T %s' -1 "$sb_cpu_ticks"
   summary="$now $sb_peak $sb_quiet $percent$sb_gpus_summary"
   # Overwrite without truncating, so that a reader never finds the file empty.
-  echo "$now $sb_memory $sb_quiet $percent$sb_gpus_now|$summary" 1<>"$sb_step_dir/.rank-$sb_rank.now"
+  echo "$sb_rank $now $sb_memory $sb_quiet $percent$sb_gpus_now|$summary" 1<>"$sb_node_dir/now-$sb_local_rank"
+  echo yes >"$sb_node_dir/has-news"
   ((SECONDS >= sb_history_due)) || return 0
-  echo "$summary" >>"$sb_step_dir/rank-$sb_rank.samples"
+  sb_add_line samples "$summary"
   # The gap doubles every 40 lines, so a year takes under 1,000.
   sb_history_due=$((SECONDS + (1 << sb_history_lines++ / 40)))
   sb_peak=0 sb_gpu_sums=() sb_gpu_counts=() sb_gpu_peaks=()
 }
 
-# Samples every second at first, and then every five. Reading a huge process's memory map is slow, so samples are
-# skipped while the watcher's own CPU time exceeds 0.3 s plus 0.3% of its age.
+sb_send_newest_samples() { # of all the node's ranks
+  local file line all=
+  [[ -s $sb_node_dir/has-news ]] && : >"$sb_node_dir/has-news" || return 0
+  for file in "$sb_node_dir"/now-*; do read -r line <"$file" && all+="$line;"; done
+  echo "$all" 1<>"$sb_step_dir/.node-$sb_node.now"
+}
+
+# Samples every second at first, and then every five. Reading a huge process's memory map is slow, so all but the
+# first are skipped while the watcher's own CPU time exceeds 0.3 s plus 0.3% of its age.
 sb_sample_if_due() {
   local own
   ((SECONDS >= sb_sample_due)) || return 0
   read -r -a own </proc/$$/stat
-  (((own[13] + own[14] + own[15] + own[16] - 30) * 10 < SECONDS * 3)) || return 0
+  ((sb_history_lines == 0 || (own[13] + own[14] + own[15] + own[16] - 30) * 10 < SECONDS * 3)) || return 0
   sb_sample_due=$((SECONDS + (SECONDS < 8 ? 1 : 5)))
   sb_sample
 }
