@@ -36,7 +36,7 @@ sb_activate_packages() {
   local sb_shims=$sb_node_dir/shims-$sb_rank
   if [[ -d $sb_node_dir/overlay ]]; then
     export PATH=$sb_node_dir/overlay/bin:$PATH VIRTUAL_ENV=$sb_node_dir/overlay
-  elif [[ -x $sb_shims/python ]]; then # the worker made the shim, and this is its twin (see rank/companions.sh)
+  elif [[ -x $sb_shims/python ]]; then # the worker made the shim, and this is its understudy (see rank/companions.sh)
     export PATH=$PATH:$sb_shims
   elif ! hash python 2>/dev/null && hash python3 2>/dev/null; then
     PATH=$sb_tools_path mkdir -- "$sb_shims" 2>/dev/null # no -p: it could recreate a deleted node folder

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
-# The helper processes of a rank: the watcher, which samples usage and saves stacks, and the twin, for `launcher exec`.
+# The helper processes of a rank: the watcher samples usage and saves stacks, and the understudy serves `launcher exec`.
 
 source "$sb_lib/watch/spool.sh"
 
@@ -34,19 +34,19 @@ sb_become_watcher() {
     "$sb_node" "$sb_ranks_per_node"
 }
 
-# The twin is an idle process with the command's environment, which `launcher exec` copies from /proc. The command's own
+# The understudy idles with the command's environment, which `launcher exec` copies from /proc. The command's own
 # is unreliable, because programs that set their title (vLLM, Ray) overwrite it. A file would put secrets on disk.
-sb_become_twin() {
+sb_become_understudy() {
   local sb_cat
   sb_cat=$(command -v cat)
   sb_publish_record "$sb_step_dir/rank-$sb_rank.where" "host=$sb_node_name" "slurm_node=$SLURMD_NODENAME" "node=$sb_node" \
     "job_node=$((sb_first_node + sb_node))" "local_rank=$sb_local_rank" "pid=$BASHPID" \
-    "mark=${sb_mark}twin" "bash=$BASH" "lib=$sb_lib" "in_container=$sb_in_container"
+    "mark=${sb_mark}understudy" "bash=$BASH" "lib=$sb_lib" "in_container=$sb_in_container"
   sb_export_sandbox_environment
   cd -- "$sb_code" || exit
   sb_export_command_environment
   umask "$sb_umask"
-  SANDBOX_PROCESS_MARK=${sb_mark}twin exec "$sb_cat"
+  SANDBOX_PROCESS_MARK=${sb_mark}understudy exec "$sb_cat"
 }
 
 sb_start_companion() { # FUNCTION; it reads a pipe that closes when this process ends
@@ -54,7 +54,7 @@ sb_start_companion() { # FUNCTION; it reads a pipe that closes when this process
   eval "exec $sb_fd> >($1)"
 }
 
-# Runs in the janitor. It starts the watcher and the twin after a second, so that short tasks do not pay for them.
+# Runs in the janitor. It starts the watcher and the understudy after a second, so that short tasks do not pay for them.
 # Succeeds once entry.sh has finished normally.
 sb_watch_until_finished() {
   local has_watcher=
@@ -64,7 +64,7 @@ sb_watch_until_finished() {
     kill -0 "$sb_worker" || continue # the rank is about to end
     [[ $has_watcher ]] || { sb_start_companion sb_become_watcher && has_watcher=1; }
     [[ -e $sb_node_dir/begun-$sb_local_rank ]] || continue
-    sb_start_companion sb_become_twin
+    sb_start_companion sb_become_understudy
     read -r
     return
   done

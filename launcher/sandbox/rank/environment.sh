@@ -43,7 +43,7 @@ sb_export_ranks() {
 }
 
 # Lightning and JAX would take their ports from the job's id, which tasks may share, and NIM's engine has a fixed one.
-# The record is for the rank's twin.
+# The record is for the rank's understudy.
 sb_export_own_ports() { # VARIABLE...
   local sb_name
   for sb_name; do

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command in a rank's live sandbox, with the environment and working folder of the rank's twin
+# Runs a command in a rank's live sandbox, with the environment and working folder of the rank's understudy
 # (see rank/companions.sh). The kernel lets only the rank's own user read those.
 #
 #   enter.sh PID MARK BASH LIB ID run COMMAND...     BASH and LIB are paths inside the sandbox
@@ -9,7 +9,7 @@
 
 source "${BASH_SOURCE[0]%/*/*}/lib/marked.sh"
 source "${BASH_SOURCE[0]%/*/*}/lib/gpus.sh"
-sb_twin=/proc/$1 sb_mark=${2%twin}exec-$5.
+sb_understudy=/proc/$1 sb_mark=${2%understudy}exec-$5.
 
 sb_give_up() {
   echo "launcher: $1" >&2
@@ -18,24 +18,24 @@ sb_give_up() {
 
 sb_join_namespaces() { # ARGUMENT...
   local options=(--mount --root)
-  [[ $sb_twin/ns/user -ef /proc/$$/ns/user ]] || options+=(--user --preserve-credentials)
-  [[ $sb_twin/ns/net -ef /proc/$$/ns/net ]] || options+=(--net)
+  [[ $sb_understudy/ns/user -ef /proc/$$/ns/user ]] || options+=(--user --preserve-credentials)
+  [[ $sb_understudy/ns/net -ef /proc/$$/ns/net ]] || options+=(--net)
   nsenter --target "$1" "${options[@]}" "$3" -c : ||
     sb_give_up "the container on $HOSTNAME cannot be entered: that needs nsenter, and a container that runs in a user namespace"
   exec nsenter --target "$1" "${options[@]}" "$3" "$4/watch/enter.sh" "$@"
 }
 
-sb_become_like_twin() {
+sb_become_like_understudy() {
   local sb_record sb_terminal=$TERM sb_ids_here=$SLURM_STEP_GPUS sb_devices_here=${!sb_gpu_variable}
   for sb_record in $(compgen -e); do export -n "${sb_record?}"; done
-  while IFS= read -r -d '' sb_record; do export "${sb_record?}" 2>/dev/null; done <"$sb_twin/environ"
+  while IFS= read -r -d '' sb_record; do export "${sb_record?}" 2>/dev/null; done <"$sb_understudy/environ"
   # In a shared allocation this step sees more GPUs than the rank does, so the driver numbers them differently.
   [[ $sb_ids_here && $sb_ids_here != "$SLURM_STEP_GPUS" ]] &&
     sb_translate_gpus "$SLURM_STEP_GPUS" "$sb_ids_here" "$sb_devices_here" &&
     export "$sb_gpu_variable=$sb_value"
   export SANDBOX_PROCESS_MARK=$sb_mark # it begins with the rank's, so it is killed with the rank
   [[ -t 0 ]] && export TERM=${sb_terminal:-xterm} PS1="($SANDBOX_TASK) \w \\$ "
-  cd -P -- "$sb_twin/cwd" || exit
+  cd -P -- "$sb_understudy/cwd" || exit
 }
 
 # The first line tells the launcher where the stream begins, after any banner of the login shell.
@@ -50,11 +50,11 @@ sb_relay() { # PORT
 
 unset BASH_ENV
 if [[ $6 != stop ]]; then
-  grep -qszxF -- "SANDBOX_PROCESS_MARK=$2" "$sb_twin/environ" || sb_give_up "the rank is no longer running on $HOSTNAME"
-  [[ $sb_twin/ns/mnt -ef /proc/$$/ns/mnt || $sb_twin/root -ef / ]] || sb_join_namespaces "$@"
+  grep -qszxF -- "SANDBOX_PROCESS_MARK=$2" "$sb_understudy/environ" || sb_give_up "the rank is no longer running on $HOSTNAME"
+  [[ $sb_understudy/ns/mnt -ef /proc/$$/ns/mnt || $sb_understudy/root -ef / ]] || sb_join_namespaces "$@"
   trap : INT
   case $6 in
-    run) (sb_become_like_twin && exec -- "${@:7}") ;;
+    run) (sb_become_like_understudy && exec -- "${@:7}") ;;
     relay) (sb_relay "$7") ;;
   esac
 fi

@@ -22,8 +22,8 @@ def _in_copy(path: str) -> str:
     # A virtual environment, or the run's own folder, may lie inside the project.
     if not real.startswith(live) or real.startswith(copy) or "-packages/" in real[len(live) :]:
         return ""
-    twin = (copy + real[len(live) :]).rstrip("/")
-    return twin if os.path.exists(twin) else ""
+    copied = (copy + real[len(live) :]).rstrip("/")
+    return copied if os.path.exists(copied) else ""
 
 
 def _with_copies(folders: "list[str]") -> "list[str]":
@@ -41,14 +41,14 @@ class _FromCopy:
         if path is not None and getattr(self._finder, "__name__", "") == "PathFinder":
             return None  # the parent package's folders already lead to the copy
         spec = self._finder.find_spec(name, path, target)  # type: ignore[attr-defined]
-        twin = spec and spec.has_location and _in_copy(spec.origin)
-        if not twin:
+        copied = spec and spec.has_location and _in_copy(spec.origin)
+        if not copied:
             return None
         from importlib.util import spec_from_file_location
 
         folders = spec.submodule_search_locations
         return spec_from_file_location(
-            name, twin, submodule_search_locations=folders and _with_copies(folders)
+            name, copied, submodule_search_locations=folders and _with_copies(folders)
         )
 
 
