@@ -16,7 +16,7 @@ sb_dump_with_faulthandler() { # PID
 
 sb_dump_python() { # PID
   local said spy=${sb_lib%/*}/py-spy
-  if [[ ! -x $spy ]]; then
+  if ! sb_exists "$spy" || [[ ! -x $spy ]]; then
     said='py-spy is not installed for this kind of node'
   elif said=$(timeout -s KILL 5 "$spy" dump --nonblocking --full-filenames --pid "$1" 2>&1); then
     printf 'Thread %s\n' "${said#*$'\n'Thread }"
