@@ -70,13 +70,10 @@ def test_a_live_task_reaches_its_service_shows_its_log_and_stacks_and_is_cancell
         return {row["host"] for row in rows if row["memory_mib"] and not row["service"]} == {"n1", "n2"}
 
     eventually(sampled_hosts, "a sample of each rank", 300)
-
-    def both_rest():  # an emulated rank may need longer than `stacks` waits
-        groups = project.json("stacks", status.id)
-        print(groups)
-        return [(group["ranks"], "in rest" in group["stack"]) for group in groups] == [([0, 1], True)]
-
-    eventually(both_rest, "the stack of each rank", 120)
+    # An emulated rank takes longer to dump its stack than the ten seconds that `stacks` waits.
+    project.start_python_with("import launcher.api.live.stacks as stacks; stacks.PATIENCE = 120")
+    groups = project.json("stacks", status.id)
+    assert [(group["ranks"], "in rest" in group["stack"]) for group in groups] == [([0, 1], True)], groups
     assert project.json("cancel", status.id, expect=None)["state"] == "cancelled"
 
 
