@@ -122,7 +122,10 @@ def test_a_task_that_may_fail_is_not_excused_for_being_lost(project):
     )
     project.await_output(status, "a/begun")
     os.kill(int(next(project.home.glob("runs/*/submissions/1/supervisor.pid")).read_text()), signal.SIGKILL)
-    assert project.json("wait", status.id, expect=1).states == {"a": "failed", "b": "skipped"}
+    status = project.json("wait", status.id, expect=1)
+    # `b` was free to start, as it is on Slurm, but nothing was left to start it.
+    ends = [(task["state"], task["reason"], task["attempts"]) for task in status["tasks"]]
+    assert ends == [("failed", "the supervisor died", 1), ("failed", "the supervisor died", 0)]
 
 
 @pytest.mark.on("host")
