@@ -16,7 +16,8 @@ def _run(library: str, command: str, arguments: List[str]) -> int:
     if command in ("job", "runner", "runner-died", "hold"):
         os.environ.pop("SLURM_CLUSTERS", None)  # a node talks to its own controller
     if command == "job":
-        from .drivers.job import JobTask, run_job
+        from .drivers.job import run_job
+        from .specs import JobTask
 
         return run_job(wire.load(JobTask, arguments[0]), int(arguments[1]))
     if command in ("runner", "runner-died"):

@@ -9,15 +9,15 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from typing import List, NamedTuple, Optional
+from typing import TYPE_CHECKING, List, NamedTuple, Optional
 
 from . import files, slurm
-from .attempt import setup
-from .attempt.folder import Attempt
-from .attempt.workdir import delete_copy
-from .drivers.srun import SlurmTask
 from .images import cache
 from .records import HOST, write_record
+from .specs import SlurmTask
+
+if TYPE_CHECKING:
+    from .attempt.folder import Attempt
 
 
 class ImageImport(NamedTuple):
@@ -86,6 +86,9 @@ def _import(wanted: ImageImport, log: str) -> str:
 
 
 def _install(install: Install, log: str) -> None:
+    from .attempt import setup  # `plan` imports this module for its types alone
+    from .attempt.workdir import delete_copy
+
     task = install.slurm.task
     try:
         for shard in install.shards:
@@ -107,7 +110,7 @@ def _install(install: Install, log: str) -> None:
             files.delete_tree(f"{task.scratch}/{task.name}")
 
 
-def _run(install: Install, attempt: Attempt) -> bool:
+def _run(install: Install, attempt: "Attempt") -> bool:
     environment = dict(os.environ, SLURM_PROCID="0", SLURM_LOCALID="0", SLURM_NODEID="0")
     command, step = ["bash", install.slurm.script, "step", "command"], attempt.command
     with files.open_afresh(step.secrets or os.devnull) as secrets, files.open_to_append(

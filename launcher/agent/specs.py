@@ -158,3 +158,23 @@ def read_shard(folder: str, task: str, shard: int) -> ShardSpec:
 @lru_cache(maxsize=64)
 def _read_shard_file(path: str) -> Dict[int, ShardSpec]:
     return wire.load(Dict[int, ShardSpec], path)
+
+
+class SlurmTask(NamedTuple):
+    """`bash SCRIPT step NAME SRUN_OPTION...` becomes the srun of one step."""
+
+    task: TaskSpec
+    script: str
+    library: str
+    runtimes_to_prune: List[str]
+
+
+class JobTask(NamedTuple):
+    """`binds_gpus` if the user's own options divide a node's GPUs.
+
+    `other_gres` is its --gres without GPUs.
+    """
+
+    slurm: SlurmTask
+    binds_gpus: bool
+    other_gres: str

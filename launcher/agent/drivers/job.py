@@ -4,29 +4,18 @@ import os
 import re
 import signal
 import time
-from typing import List, NamedTuple, Optional
+from typing import List, Optional
 
 from .. import commands, files, slurm
 from ..attempt.folder import Attempt, StepEnd
 from ..attempt.loop import run_attempt
 from ..attempt.result import Result
 from ..attempt.setup import fail_setup, next_attempt
-from ..specs import StepSpec
-from .srun import SlurmTask, SrunDriver, name_nodes, release_secrets
+from ..specs import JobTask, StepSpec
+from .srun import SrunDriver, name_nodes, release_secrets
 
 REQUEUE_MARGIN = 5  # once Slurm has timed a job out, its dependents are cancelled, so we requeue earlier
 RANK_FAILED_TO_START = r"(?m)Exited with exit code ([0-9]{1,2}|12[0-7])$|Task launch for .* failed"
-
-
-class JobTask(NamedTuple):
-    """`binds_gpus` if the user's own options divide a node's GPUs.
-
-    `other_gres` is its --gres without GPUs.
-    """
-
-    slurm: SlurmTask
-    binds_gpus: bool
-    other_gres: str
 
 
 def run_job(spec: JobTask, shard: int) -> int:

@@ -5,22 +5,13 @@ import queue
 import subprocess
 import threading
 from contextlib import suppress
-from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, List, Optional, Sequence, Tuple
 
 from .. import commands, files, slurm
 from ..attempt.folder import Attempt, StepEnd
 from ..attempt.setup import fail_setup
-from ..specs import StepSpec, TaskSpec
+from ..specs import SlurmTask, StepSpec, TaskSpec
 from .base import Driver
-
-
-class SlurmTask(NamedTuple):
-    """`bash SCRIPT step NAME SRUN_OPTION...` becomes the srun of one step."""
-
-    task: TaskSpec
-    script: str
-    library: str
-    runtimes_to_prune: List[str]
 
 
 class SrunDriver(Driver):

@@ -18,8 +18,8 @@ from ..attempt.folder import Attempt, StepEnd
 from ..attempt.loop import CLEANUP_PATIENCE, STOP_GRACE, run_attempt
 from ..attempt.setup import fail_setup
 from ..attempt.workdir import Spares
-from ..specs import COMMAND, StepSpec
-from .srun import SlurmTask, SrunDriver, name_nodes, release_secrets
+from ..specs import COMMAND, SlurmTask, StepSpec
+from .srun import SrunDriver, name_nodes, release_secrets
 
 # Past its time limit, a job refuses new steps, but Slurm shows it as running for up to a minute.
 PAST_ITS_END = "Unable to create step.*already completing|STEP .* DUE TO TIME LIMIT"

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from launcher.api.submit import preflight
 from launcher.config.merge.feeds import changes_work
 from launcher.errors import InputError, Problem
 from launcher.model import sweeps
@@ -36,6 +35,8 @@ def project_readers(resolution: Resolution) -> "Readers":
     """For a new run, whose files are still those of the project."""
 
     def files() -> Files:
+        from launcher.api.submit import preflight  # slow to import, and most plans never get here
+
         with suppress(InputError):  # it is reported where the files are shipped
             return on_disk(preflight.shipped_files(resolution))
         return {}

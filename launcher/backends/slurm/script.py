@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from launcher.agent import wire
-from launcher.agent.drivers.job import JobTask
-from launcher.agent.drivers.srun import SlurmTask
+from launcher.agent.specs import JobTask, SlurmTask
 from launcher.model.pipeline import Resources
 from launcher.model.units import slurm_time
 from launcher.plan.jobs import Job, Plan
