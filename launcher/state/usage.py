@@ -99,7 +99,7 @@ def read_task_use(latest_attempts: Iterable[Attempt]) -> list[AttemptUse]:
         for last in latest_attempts
         for each in ([last] if last.number == 1 else all_attempts(last.path.parent))
     )
-    return [read_use(each) for each in attempts if "reused" not in each.parts]
+    return [read_use(each) for each in attempts if not files.exists(each.path / "reused")]
 
 
 def describe_usage(uses: list[AttemptUse]) -> dict[str, Any]:

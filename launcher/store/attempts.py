@@ -14,7 +14,6 @@ from launcher.store.files import read_fields
 
 MAX_METRICS_BYTES = 8 << 20
 DEEPEST_METRIC = 100  # levels of nesting; JSON encoders fail on much deeper ones
-OPTIONAL_PARTS = frozenset(("metrics.json", "gates.json", "packages.txt", "barrier", "services", "reused"))
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -54,7 +53,6 @@ class Attempt(Struct, frozen=True, kw_only=True):
     code_files: int = 0  # that it left in its working folder, which is in `code_folder`
     code_folder: str = ""
     is_waiting: bool = False  # for room in a shared allocation
-    parts: frozenset[str] = frozenset()  # which of OPTIONAL_PARTS its folder had when it was read
 
 
 def latest_attempt(shard_folder: Path) -> Attempt | None:
@@ -102,7 +100,6 @@ def read_attempt(path: Path) -> Attempt | None:
         failure=failure,
         disk_was_full=disk_was_full,
         is_waiting="waiting" in names and "placed" not in names,
-        parts=OPTIONAL_PARTS.intersection(names),
         code_files=_integer(result.get("code_files")) or 0,
         code_folder=result.get("code_folder", ""),
         site_fault=result.get("site_fault", ""),
@@ -175,7 +172,7 @@ def read_packages(attempt: Attempt) -> list[str]:
 def read_hosts(attempt: Attempt) -> list[str]:
     """The hosts that reached the barrier. A one-node attempt may have none, and uses its start host."""
     barrier = attempt.path / "barrier"
-    names = files.names(barrier) if "barrier" in attempt.parts else []
+    names = files.names(barrier)
     markers = [barrier / name for name in sorted(names) if ".node-" in name and not name.startswith(".")]
     hosts = [fields["host"] for fields in map(read_fields, markers) if fields and "host" in fields]
     return list(dict.fromkeys(hosts)) or ([attempt.host] if attempt.host else [])
@@ -183,7 +180,7 @@ def read_hosts(attempt: Attempt) -> list[str]:
 
 def service_steps(attempt: Attempt) -> list[str]:
     """NAME.REPLICA for each replica of each service."""
-    names = files.names(attempt.path / "services") if "services" in attempt.parts else []
+    names = files.names(attempt.path / "services")
     return sorted(name for name in names if name.partition(".")[2].isdecimal())
 
 
@@ -202,7 +199,7 @@ def read_services(attempt: Attempt) -> list[dict[str, Any]]:
 
 
 def _read_part(attempt: Attempt, name: str, last: int | None = None) -> bytes:
-    return files.read(f"{attempt.path}/{name}", last) if name in attempt.parts else b""
+    return files.read(f"{attempt.path}/{name}", last)
 
 
 def _parse_json(data: bytes) -> Any:
