@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import threading
 import time
 from typing import Callable, Dict, List, NamedTuple, Optional, Sequence
@@ -33,8 +34,10 @@ def environment() -> Dict[str, str]:
     return dict(os.environ if context.environment is None else context.environment)
 
 
-def run(command: Sequence[str], text: str = "", env: Optional[Dict[str, str]] = None) -> Reply:
-    """`text` is its input. It has a session of its own, so that Ctrl-C cuts no submission in half."""
+def run(
+    command: Sequence[str], text: str = "", env: Optional[Dict[str, str]] = None, *, is_detached: bool = True
+) -> Reply:
+    """`text` is its input. Detached, it has a session of its own, so Ctrl-C cuts no submission in half."""
     try:
         done = subprocess.run(
             command,
@@ -43,11 +46,16 @@ def run(command: Sequence[str], text: str = "", env: Optional[Dict[str, str]] = 
             stderr=subprocess.PIPE,
             env=context.environment if env is None else env,
             timeout=None if context.deadline is None else max(0.0, context.deadline - time.monotonic()),
-            start_new_session=True,
+            start_new_session=is_detached,
         )
     except OSError as error:
         return Reply(127, "", f"{command[0]} cannot be started: {error.strerror}")
     return Reply(exit_code(done.returncode), os.fsdecode(done.stdout), os.fsdecode(done.stderr))
+
+
+def agent(library: str, *arguments: str, python: str = sys.executable) -> List[str]:
+    """The command line for a command of main.py."""
+    return [python, "-I", "-S", library, *arguments]
 
 
 def exit_code(returncode: int) -> int:

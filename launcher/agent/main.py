@@ -41,9 +41,26 @@ def _run(library: str, command: str, arguments: List[str]) -> int:
         from .prepare import PreparationSpec, prepare
 
         return prepare(wire.load(PreparationSpec, arguments[0]))
+    if command in ("run-container", "keep-image", "prune", "hold-network"):
+        from .containers import rank
+
+        return rank.reporting(lambda: _for_containers(library, command, arguments))
     from .login import submit
 
     wanted = wire.load(submit.SubmitOrders, arguments[0])
     return (
         submit.enter_job(wanted) if command == "enter-job" else submit.submit(wanted, library, arguments[0])
     )
+
+
+def _for_containers(library: str, command: str, arguments: List[str]) -> int:
+    from .containers import node, rank
+    from .containers.base import ContainerSpec
+
+    if command == "run-container":
+        return rank.run(library, wire.loads(ContainerSpec, os.fsencode(arguments[0])), arguments[1:])
+    if command == "keep-image":
+        return rank.keep(library, *arguments)
+    if command == "prune":
+        return node.prune_after_steps(arguments[1:], is_shared=arguments[0] == "shared")
+    return node.hold_network(arguments[0])

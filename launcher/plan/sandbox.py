@@ -47,6 +47,7 @@ class Sandbox(Struct, frozen=True, kw_only=True):
 
     run_id: str
     runtime: str
+    python: str = "python3"  # for the agent, on a cluster's nodes
     image: str | None
     binds: tuple[Bind, ...]
     view: View
@@ -121,6 +122,7 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt: "Attempt | None"
     return Sandbox(
         run_id=plan.run_id,
         runtime=plan.runtime_of(step.program),
+        python=plan.cluster.python,
         image=image,
         binds=tuple(binds[target] for target in sorted(binds)),
         view=view,

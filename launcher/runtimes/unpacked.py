@@ -1,8 +1,8 @@
-"""enroot and Apptainer, which have no daemon. On each node, container.sh unpacks and removes the image."""
+"""enroot and Apptainer, which have no daemon. agent/containers/ unpacks and removes the image."""
 
 import os
+import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from launcher.model.pipeline import Program
 from launcher.plan.images import ImageFormat
@@ -12,7 +12,7 @@ from launcher.store.runs import RunRecord
 
 
 class UnpackedRuntime(LocalRuntime, SlurmRuntime):
-    """`name` is both the tool's command and its script in `sandbox/containers/`."""
+    """`name` is the tool's command."""
 
     other_commands: tuple[str, ...] = ()  # other names of the command
 
@@ -31,36 +31,36 @@ class UnpackedRuntime(LocalRuntime, SlurmRuntime):
 
         # The GPUs' numbers hold only in a container that shows them all.
         devices = "all" if node.gpu_numbers != node.gpus else ",".join(node.gpus)
-        command = self._in_container(sandbox, node.command(sandbox), ["--gpus", devices])
+        command = self._in_container(sandbox, node.command(sandbox), sys.executable, devices)
         return ProcessNode([*_cpu_limit(sandbox), *command], node)
 
     def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe:
-        return SrunRecipe(self._in_container(sandbox, command, []))
+        return SrunRecipe(self._in_container(sandbox, command, sandbox.python, None))
 
     def clear(self, run: RunRecord) -> None:
-        import subprocess
+        from launcher.agent.containers.node import prune
 
-        script = Path(__file__).parents[1] / "sandbox" / "containers/container.sh"
-        # Our own stdout may be a JSON document, and bash's start-up file may print.
-        command = ["bash", str(script), "prune", self.name]
-        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=False)
+        prune(self.name)
 
-    def _in_container(self, sandbox: Sandbox, command: list[str], options: list[str]) -> list[str]:
+    def _in_container(self, sandbox: Sandbox, command: list[str], python: str, gpus: str | None) -> list[str]:
+        from launcher.agent import commands, wire
+        from launcher.agent.containers.base import ContainerSpec, Mount
+
         assert sandbox.image
+        spec = ContainerSpec(
+            tool=self.name,
+            run_id=sandbox.run_id,
+            image=sandbox.image,
+            workdir=sandbox.view.code,
+            mounts=[Mount(bind.source, bind.target, bind.read_only) for bind in sandbox.binds],
+            read_only=sandbox.isolation.read_only,
+            entrypoint=sandbox.isolation.entrypoint,
+            no_network=sandbox.isolation.network == "none",
+            gpus=gpus,
+            hook_variables=sandbox.hook_variables,
+        )
         library = next(bind.source for bind in sandbox.binds if bind.target == LIBRARY)
-        script = f"{library}/sandbox/containers/container.sh"
-        words = ["bash", script, "run", self.name, sandbox.run_id, sandbox.image, sandbox.view.code]
-        if sandbox.isolation.read_only:
-            words.append("--read-only")
-        if sandbox.isolation.entrypoint:
-            words.append("--entrypoint")
-        if sandbox.isolation.network == "none":
-            words.append("--no-network")
-        for name, value in sandbox.hook_variables.items():
-            words += ["--env", f"{name}={value}"]
-        for bind in sandbox.binds:
-            words += ["--mount", bind.source, bind.target, "ro" if bind.read_only else "rw"]
-        return [*words, *options, "--", *command]
+        return commands.agent(library, "run-container", wire.dumps(spec), *command, python=python)
 
 
 class EnrootRuntime(UnpackedRuntime):

@@ -85,7 +85,7 @@ def test_an_attempt_unpacks_its_own_image_if_the_shared_unpacking_is_killed(proj
     project.stand_in(
         "srun",
         f"""
-        [[ $* == *"container.sh keep"* ]] || exec {shutil.which("srun")} "$@"
+        [[ $* == *keep-image* ]] || exec {shutil.which("srun")} "$@"
         grep -q serve-image /proc/$PPID/cmdline && kill -KILL $PPID
         """,
     )

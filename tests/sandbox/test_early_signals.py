@@ -12,7 +12,7 @@ trap '[[ $BASHPID != $$ || $! == "$seen" ]] || {{ seen=$!; echo >> {note}; sleep
 SIGNAL_AN_ANCESTOR = """
 trap 'echo term >> "$SANDBOX_OUTPUT/terms"' TERM
 target=$PPID
-until grep -qF sandbox/{script} /proc/$target/cmdline; do read -r _ _ _ target _ < /proc/$target/stat; done
+until grep -qF {script} /proc/$target/cmdline; do read -r _ _ _ target _ < /proc/$target/stat; done
 kill -TERM $target
 for _ in {{1..300}}; do [[ -e $SANDBOX_OUTPUT/terms ]] || sleep 0.1 || true; done
 sleep 0.5 || true # long enough to notice a second one
@@ -43,7 +43,9 @@ def run_behind_a_slow(script, project, task, expect):
 
 
 def assert_term_passes_through_a_slow(script, project, ranks=1):
-    inline = "((SANDBOX_RANK == 0)) || exec sleep 600\n" + SIGNAL_AN_ANCESTOR.format(script=script)
+    inline = "((SANDBOX_RANK == 0)) || exec sleep 600\n" + SIGNAL_AN_ANCESTOR.format(
+        script=f"sandbox/{script}"
+    )
     task = {"inline": inline, "slurm_config": {"ntasks_per_node": ranks}}
     assert run_behind_a_slow(script, project, task, expect=1).read("a/terms") == "term"
 
@@ -61,7 +63,9 @@ def test_a_command_that_has_begun_gets_one_term_from_its_node(project):
 @pytest.mark.on("slurm-enroot", "slurm-apptainer")
 @pytest.mark.essential
 def test_a_command_that_has_begun_gets_one_term_from_outside_its_container(project):
-    assert_term_passes_through_a_slow("containers/container.sh", project)
+    status = project.run({"a": {"inline": SIGNAL_AN_ANCESTOR.format(script="run-container")}}, expect=1)
+    assert status.read("a/terms") == "term"
+    project.assert_nothing_left(status.id)
 
 
 @pytest.mark.on("host", "slurm")

@@ -37,7 +37,7 @@ def written_by_python():
                 names |= written_in(node.value) | set(re.findall(rf"({NAME})\(\)", node.value))
             elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "_function":
                 names.add(getattr(node.args[0], "value", None))
-    return names | {"sb_kept_image"}  # the agent puts it in a step's environment
+    return names | {"sb_fstab"}  # the agent puts it in enroot's environment
 
 
 def undefined_in(texts):

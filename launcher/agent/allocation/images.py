@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from typing import Callable, List, NamedTuple, Optional
 
-from .. import files, slurm
+from .. import commands, files, slurm
 from .site import Allocation, srun_on_every_node
 
 
@@ -52,7 +52,7 @@ def _start_server(allocation: Allocation, image: Image, folder: str) -> None:
     import threading
 
     files.publish(f"{folder}/pid", b"%d" % os.getpid())  # until the server has its own
-    command = [sys.executable, "-I", "-S", allocation.library, "serve-image", str(allocation.nodes), *image]
+    command = commands.agent(allocation.library, "serve-image", str(allocation.nodes), *image)
     environment = dict(allocation.environment, sb_image_steps=allocation.image_steps)
     environment.pop("OLDPWD", None)
     try:
@@ -84,12 +84,10 @@ def serve(library: str, nodes: int, image: Image) -> int:
     folder, name = os.getcwd(), os.path.basename(os.getcwd())
     every_node = srun_on_every_node(nodes, os.environ["sb_image_steps"])  # noqa: SIM112
     srun = ["bash", f"{library}/sandbox/containers/outside.sh", *every_node]
-    script = f"{library}/sandbox/containers/container.sh"
+    keep_image = commands.agent(library, "keep-image", image.runtime, name, image.path, folder)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     try:
-        keeper = subprocess.Popen(
-            [*srun, "--kill-on-bad-exit=1", "bash", script, "keep", image.runtime, name, image.path, folder]
-        )
+        keeper = subprocess.Popen([*srun, "--kill-on-bad-exit=1", *keep_image])
         while sum(each.startswith("node-") for each in files.names(folder)) < nodes:
             if keeper.poll() is not None:
                 return 1

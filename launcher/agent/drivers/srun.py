@@ -70,14 +70,14 @@ class SrunDriver(Driver):
             with suppress(OSError):
                 process.terminate()  # srun then kills its ranks
 
-    def prune_nodes(self, srun: List[str], *options: str) -> None:
+    def prune_nodes(self, srun: List[str], *, is_shared: bool = False) -> None:
         """Slurm can kill a step before its container is removed.
 
         The leftover fills the node's disk, and under pyxis it has the very name that a requeued job needs.
         """
         if self.spec.runtimes_to_prune:
-            script = ["bash", f"{self.spec.library}/sandbox/containers/prune.sh", *options]
-            command = [*srun, "--quiet", "--immediate=5", *script, *self.spec.runtimes_to_prune]
+            prune = commands.agent(self.spec.library, "prune", "shared" if is_shared else "alone")
+            command = [*srun, "--quiet", "--immediate=5", *prune, *self.spec.runtimes_to_prune]
             commands.run(command, env=self.environment)
 
 

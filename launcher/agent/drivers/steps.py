@@ -302,7 +302,7 @@ class StepsDriver(SrunDriver):
             and not self._allocation.is_ending
             and self._may_have_left_containers(self._first_end)
         ):
-            self.prune_nodes(self._allocation.srun_on_every_node("launcher-prune"), "--shared")
+            self.prune_nodes(self._allocation.srun_on_every_node("launcher-prune"), is_shared=True)
         for marker in self._removal_markers:
             files.remove(marker)
         self._removal_markers, self._first_end = [], None

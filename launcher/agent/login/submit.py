@@ -8,7 +8,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from functools import partial
@@ -94,7 +93,7 @@ def start_submission(path: str, library: str, log: str, secrets: Dict[str, str])
             files.delete_tree(f"{orders.job_folder}/secrets")
         return Submitted("", "")
     if orders.jobs or orders.preparations:  # in a process that finishes even if the launcher or ssh dies
-        _detach([sys.executable, "-I", "-S", library, "submit", path], log).wait()
+        _detach(commands.agent(library, "submit", path), log).wait()
     else:
         submit(orders, library, path)
     said = files.read(log, 2000).decode(errors="replace").strip().splitlines()[-3:]
@@ -129,7 +128,7 @@ def submit(orders: SubmitOrders, library: str, path: str) -> int:
         for each in failed:  # Slurm then cancels their dependents
             queue.drop(each.jobs)
         if orders.handover:
-            _hand_over(orders, orders.handover, [sys.executable, "-I", "-S", library, "enter-job", path])
+            _hand_over(orders, orders.handover, commands.agent(library, "enter-job", path))
         queue.release()
     except _Refusal as refusal:
         with suppress(OSError):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from launcher.agent import wire
+from launcher.agent.commands import agent
 from launcher.agent.specs import JobTask, SlurmTask
 from launcher.model.pipeline import Resources
 from launcher.model.units import slurm_time
@@ -89,7 +90,7 @@ def batch_options(plan: Plan, job: Job) -> dict[str, str | None]:
 
 def agent_command(plan: Plan, command: str, *arguments: object) -> str:
     """Bash that runs a command of agent/main.py."""
-    return join([plan.cluster.python, "-I", "-S", plan.target.library, command, *arguments])
+    return join([*agent(plan.target.library, command, python=plan.cluster.python), *arguments])
 
 
 def spec_file(plan: Plan, name: str) -> Path:

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154  # enroot.sh exports sb_fstab
+# shellcheck shell=bash disable=SC2154  # agent/containers/enroot.py exports sb_fstab
 # For `enroot start --conf`, which calls these functions.
 
 mounts() {

@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from launcher.agent.allocation.room import Room, job_fields, room_of, seconds_left
+from launcher.agent.commands import agent
 from launcher.agent.login import holds as login
 from launcher.agent.slurm import seconds_of
 from launcher.backends.slurm.queue import tidy_complaint
@@ -126,7 +127,7 @@ def start_hold(transport: Transport, cluster: Cluster, name: str, wants: Resourc
     options |= {"job-name": login.PREFIX + name, "no-requeue": None, "output": "/dev/null"}
     target = survey_target(cluster, transport, [], None).target
     script = batch_script(
-        options, [f"exec {join([cluster.python, '-I', '-S', target.library, 'hold', idle])}"]
+        options, [f"exec {join(agent(target.library, 'hold', str(idle), python=cluster.python))}"]
     )
     question = Question(login.start_hold, target.base, name, script)
     transport.settle([*library_questions(target), question])

@@ -1,0 +1,147 @@
+"""Apptainer's commands.
+
+The image is unpacked to a folder, because Apptainer's writable layer is small and private to one rank, and
+mounting a SIF needs FUSE, which some nodes forbid.
+"""
+
+import glob
+import os
+import re
+import shlex
+from typing import Iterator, Optional
+
+from .. import commands, files
+from .base import ContainerError, ContainerSpec, Launch, Mount, Tool
+
+DRIVER_FOLDERS = (
+    "glvnd/egl_vendor.d",
+    "egl/egl_external_platform.d",
+    "vulkan/icd.d",
+    "vulkan/implicit_layer.d",
+)
+SITE_BIND = re.compile(r'(?m)^\s*bind path\s*=\s*([^:,"\s]+)(?::([^:,"\s]+))?')
+MOST_LINKS = 40
+
+
+class Apptainer(Tool):
+    folder_variables = ("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR")
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder)
+        is_singularity = not commands.has("apptainer") and commands.has("singularity")
+        self.program = "singularity" if is_singularity else "apptainer"
+        self._root = f"{folder}/root"
+
+    def create(self, spec: ContainerSpec, kept: Optional[str]) -> None:
+        if kept:
+            os.symlink(f"{kept}/root", self._root)
+        else:
+            variables = dict.fromkeys(self.folder_variables, self.folder)
+            self.unpack("build", "--sandbox", self._root, spec.image, **variables)
+            if spec.image.endswith((".sqsh", ".squashfs")):
+                self._adopt_enroot_environment()
+        if spec.gpus:
+            self._copy_driver_files()
+            self._make_mount_point(Mount(os.devnull, "/usr/bin/nvidia-smi"))
+        for name in ("hosts", "resolv.conf", "passwd", "group"):
+            self._make_mount_point(Mount(os.devnull, f"/etc/{name}"))
+        site = list(self._site_binds(spec)) if os.environ.get("SLURM_STEP_ID") else []
+        files.write(f"{self.folder}/site-binds", os.fsencode("".join(f"{_option(each)}\n" for each in site)))
+        # A nested mount already has its mount point (see attempt/setup.py). A second one is harmless.
+        for mount in (*site, *self._linked_mounts(spec)):
+            self._make_mount_point(mount)
+
+    def launch(self, spec: ContainerSpec, kept: Optional[str]) -> Launch:
+        options = ["--cleanenv", "--no-eval", "--no-mount", "home,tmp,cwd,hostfs,bind-paths", "--pwd", "/"]
+        options += ["--writable"] * (not spec.read_only) + ["--nv"] * bool(spec.gpus)
+        for mount in (
+            _option(Mount("/etc/hosts", "/etc/hosts", True)),
+            *os.fsdecode(files.read(f"{self.folder}/site-binds")).splitlines(),
+            *map(_option, self._linked_mounts(spec)),
+        ):
+            options += ["--mount", mount]
+        # The caller's APPTAINER_* variables would add mounts, overlays and proxies that the task never named.
+        passed = {
+            name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if os.environ.get(name)
+        }
+        return Launch([self.program, "--silent", "exec", *options, self._root], passed)
+
+    def _linked_mounts(self, spec: ContainerSpec) -> Iterator[Mount]:
+        return (each._replace(source=self.source_link(place)) for place, each in enumerate(spec.mounts))
+
+    def _in_image(self, path: str) -> str:
+        """The node's path for it. Links are resolved inside the image, never on the node."""
+        found, rest, links = "", path.split("/"), 0
+        while rest:
+            part = rest.pop(0)
+            if part == "..":
+                found = found.rpartition("/")[0]
+            elif part in ("", "."):
+                continue
+            elif os.path.islink(f"{self._root}{found}/{part}"):
+                links += 1
+                if links > MOST_LINKS:
+                    raise ContainerError(f"the links at {path} form a circle")
+                target = os.readlink(f"{self._root}{found}/{part}")
+                found, rest = "" if target.startswith("/") else found, [*target.split("/"), *rest]
+            else:
+                found += f"/{part}"
+        return (self.folder if found.startswith("/tmp/") else self._root) + found
+
+    def _make_mount_point(self, mount: Mount) -> None:
+        """Apptainer does not create them in an unpacked image."""
+        path = self._in_image(mount.target)
+        if os.path.exists(path):
+            return
+        files.make_folder(path if os.path.isdir(mount.source) else os.path.dirname(path))
+        if not os.path.isdir(mount.source):
+            files.touch(path)
+
+    def _adopt_enroot_environment(self) -> None:
+        """A .sqsh image has its ENV in /etc/environment, which Apptainer ignores."""
+        text = os.fsdecode(files.read(self._in_image("/etc/environment")))
+        pairs = re.findall(r"^([A-Za-z_]\w*)=(.*)", text, re.MULTILINE | re.ASCII)
+        if pairs:
+            script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in pairs)
+            files.write(self._in_image("/.singularity.d/env/10-enroot.sh"), os.fsencode(script))
+
+    def _copy_driver_files(self) -> None:
+        """With --writable, --nv mounts the driver's libraries, but not the files of EGL and Vulkan."""
+        for base in filter(None, ("/etc", *os.environ.get("XDG_DATA_DIRS", "").split(":"), "/usr/share")):
+            for folder in DRIVER_FOLDERS:
+                for path in filter(os.path.isfile, glob.glob(f"{glob.escape(base)}/{folder}/*nvidia*.json")):
+                    copy = self._in_image(f"/usr/share/{folder}/{os.path.basename(path)}")
+                    if not os.path.exists(copy):
+                        files.make_folder(os.path.dirname(copy))
+                        files.write(copy, files.read(path))
+
+    def _site_binds(self, spec: ContainerSpec) -> Iterator[Mount]:
+        """Sites bind the libraries and sockets of their network in apptainer.conf.
+
+        Left to Apptainer, a bind would find no mount point in an unpacked image, and could show the task the
+        user's files.
+        """
+        said = commands.run([self.program, "buildcfg"]).output
+        found = re.search(r"(?m)^(APPTAINER|SINGULARITY)_CONFDIR=(.*)", said)
+        text = os.fsdecode(files.read(f"{found[2]}/{found[1].lower()}.conf")) if found else ""
+        private = [os.path.realpath(each) for each in (os.path.expanduser("~"), ".")]
+        for named, target in SITE_BIND.findall(text):
+            source, target = os.path.realpath(named), os.path.normpath(target or named)
+            if (
+                os.path.exists(source)
+                and target not in ("/etc/hosts", "/etc/localtime")
+                and not any(_is_within(each, source) for each in private)
+                and not any(
+                    _is_within(each.target, target) or _is_within(target, each.target) for each in spec.mounts
+                )
+            ):
+                yield Mount(source, target, True)
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(folder.rstrip("/") + "/")
+
+
+def _option(mount: Mount) -> str:
+    target = mount.target.replace('"', '""')
+    return f'type=bind,source={mount.source},"destination={target}"' + ",ro" * mount.read_only

@@ -1,0 +1,70 @@
+"""What a rank's container is to be, and the interface of the tools that make one."""
+
+import os
+from abc import ABC, abstractmethod
+from typing import Dict, List, NamedTuple, Optional, Sequence
+
+from .. import commands
+
+
+class Mount(NamedTuple):
+    source: str
+    target: str
+    read_only: bool = False
+
+
+class ContainerSpec(NamedTuple):
+    """`gpus` names the devices to show. With None, the node decides that."""
+
+    tool: str
+    run_id: str
+    image: str
+    workdir: str = "/"
+    mounts: Sequence[Mount] = ()
+    read_only: bool = False
+    entrypoint: bool = False
+    no_network: bool = False
+    gpus: Optional[str] = None
+    hook_variables: Optional[Dict[str, str]] = None
+
+
+class Launch(NamedTuple):
+    """How to run a command in the container. With `stdout`, that descriptor becomes its output."""
+
+    prefix: List[str]
+    environment: Dict[str, str]
+    stdout: Optional[int] = None
+
+
+class ContainerError(Exception):
+    """The message is for the user."""
+
+
+class Tool(ABC):
+    """One container of this tool. `folder` is its own, on the node's disk, and is deleted with it."""
+
+    program: str
+    folder_variables: Sequence[str] = ()  # they name a better place for `folder` than TMPDIR
+
+    def __init__(self, folder: str) -> None:
+        self.folder, self.name = folder, os.path.basename(folder)
+
+    def source_link(self, position: int) -> str:
+        """Mounts go through links with simple names, so that a source path may contain any character."""
+        return f"{self.folder}/mount-{position}"
+
+    @abstractmethod
+    def create(self, spec: ContainerSpec, kept: Optional[str]) -> None:
+        """Once on each node. `kept` is the folder of a container whose unpacked image it uses."""
+
+    @abstractmethod
+    def launch(self, spec: ContainerSpec, kept: Optional[str]) -> Launch: ...
+
+    def remove(self) -> bool:
+        """Removes what is outside `folder`. False if that was killed."""
+        return True
+
+    def unpack(self, *arguments: str, **variables: str) -> None:
+        reply = commands.run([self.program, *arguments], env={**os.environ, **variables}, is_detached=False)
+        if not reply.ok:
+            raise ContainerError("\n".join(reply.said.splitlines()[-20:]))
