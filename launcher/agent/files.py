@@ -110,6 +110,16 @@ def status_of(entry: "os.DirEntry[str]") -> os.stat_result:
     return _afresh(entry.path, entry.stat(follow_symlinks=False))
 
 
+def refresh_files(folder: str, ending: str = "") -> None:
+    """Before a program that goes by `stat`, such as rsync, reads the files whose names have this `ending`."""
+    refresh_down("/", folder)
+    for inner, _, found in os.walk(folder):
+        for name in found:
+            with suppress(OSError):
+                if name.endswith(ending):
+                    _afresh(f"{inner}/{name}", os.lstat(f"{inner}/{name}"))
+
+
 def wait_for(condition: Callable[[], object], seconds: float, pause: float = 0.1) -> bool:
     give_up_at = time.monotonic() + seconds
     while not condition():

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from launcher.agent import wire
+from launcher.agent import files, wire
 from launcher.agent.login.serve import MARK
 from launcher.errors import Notify, TargetError
 from launcher.model.names import short_hash
@@ -118,6 +118,7 @@ class SshTransport(Transport):
         self._rsync.upload(options, source.parent, lambda news: notify(f"uploading to {self.name}: {news}"))
 
     def fetch_folder(self, source: Path, target: Path, notify: Notify) -> None:
+        self.ask_patiently(files.refresh_files, str(source))
         self._rsync.download(source, target, [KEEP_PARTIAL, "--sparse"], notify)
 
     def mirror(self, source: Path, target: Path, notify: Notify | None, leave_out: list[str]) -> None:

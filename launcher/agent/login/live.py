@@ -13,6 +13,7 @@ from ..samples import last_outputs, newest_samples
 
 MOST_METRICS = 10_000_000  # bytes
 MOST_LOG = 1 << 24
+DUMP_PATIENCE = 90  # seconds
 
 
 class RankNews(NamedTuple):
@@ -105,6 +106,10 @@ def _await_stacks(attempt: str, folder: str, ranks: int, give_up_at: float) -> S
         ]
 
     files.wait_for(lambda: len({*files.numbers(folder), *ended()}) >= ranks, give_up_at - time.monotonic())
+    files.wait_for(  # a rank that has begun its draft is alive, however slow
+        lambda: not any(name.startswith(".") for name in files.names(folder)),
+        give_up_at + DUMP_PATIENCE - time.monotonic(),
+    )
     stacks = Stacks({rank: _text(f"{folder}/{rank}", 1 << 20) for rank in files.numbers(folder)}, ended())
     with suppress(OSError):
         files.delete_tree(folder)

@@ -33,6 +33,8 @@ class Forwarder(socketserver.ThreadingTCPServer):
                 f"{remote_port} is not a port; give a number from 1 to 65535, or a service's name"
             )
         self.door, self.remote_port, self._notify = door, remote_port, notify
+        addresses = read_fields(door.place.attempt.path / "addresses") or {}
+        self.node_address = addresses.get(door.place.fields.get("host", ""), "")
         self.relays: set[subprocess.Popen[bytes]] = set()
         try:
             super().__init__(("127.0.0.1", port), _Connection)
@@ -67,7 +69,8 @@ class _Connection(socketserver.BaseRequestHandler):
 
     def handle(self) -> None:
         door = self.server.door
-        command = door.command_line(os.urandom(6).hex(), ["relay", str(self.server.remote_port)])
+        words = ["relay", str(self.server.remote_port), self.server.node_address]
+        command = door.command_line(os.urandom(6).hex(), words)
         with subprocess.Popen(
             command,
             stdin=subprocess.PIPE,

@@ -15,7 +15,7 @@ from launcher.model.ranges import format_ranges
 from launcher.store.attempts import read_tail
 from launcher.transport.base import Transport
 
-PATIENCE = 10  # seconds for a rank to answer
+PATIENCE = 10  # seconds for a rank to begin its answer
 AGAIN = "\nagain\n"  # between the looks in one file
 NO_ANSWER = "no stack: this rank did not answer. Its node may be frozen, or its watcher may have been killed"
 PY_SPY_FRAME = re.compile(r"\s+(?P<function>.+?) \((?P<file>.+):(?P<line>\d+)\)")

@@ -131,9 +131,12 @@ class SupervisedBackend(LocalBackend):
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
         """Resolves tags to image ids. Given a tag, DockerExecutor would pull it again for every attempt."""
-        if not self._kind.uses_docker:
-            return {}
-        return super().fetch_images(pipeline, replace(target, runtime="docker"), notify)
+        names = {program.resources.container for _, program in programs_of(pipeline)}
+        return {
+            name: self._fetch_image(name, DockerRuntime(), target, notify)
+            for name in sorted(filter(None, names))
+            if self._kind.uses_docker
+        }
 
     def render(self, plan: Plan) -> dict[Path, str]:
         # Pinned requirements are cached by image, and on `host` the image is not known.

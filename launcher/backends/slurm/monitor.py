@@ -122,6 +122,8 @@ class SlurmMonitor(Monitor):
         return True
 
     def fetch_logs(self, notify: Notify | None) -> None:
+        if self._transport.is_remote:  # logs grow in place, so the login node may know an old size
+            self._transport.ask_patiently(files.refresh_files, str(self._job_folder.records), ".log")
         self._copy_records(notify, leave_out=[])
 
     def _copy_records(self, notify: Notify | None, leave_out: list[str]) -> None:

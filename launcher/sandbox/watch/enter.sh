@@ -3,7 +3,7 @@
 # (see rank/companions.sh). The kernel lets only the rank's own user read those.
 #
 #   enter.sh PID MARK BASH LIB ID run COMMAND...     BASH and LIB are paths inside the sandbox
-#   enter.sh PID MARK BASH LIB ID relay PORT         joins standard input and output to that port
+#   enter.sh PID MARK BASH LIB ID relay PORT HOST    joins standard input and output to that port, on loopback or HOST
 #   enter.sh PID MARK BASH LIB ID stop               kills what `run` or `relay` with that ID started
 # shellcheck disable=SC2016,SC2034,SC2119,SC2154,SC2317  # tests/sandbox/test_variables.py checks the sb_* variables
 
@@ -39,8 +39,8 @@ sb_become_like_understudy() {
 }
 
 # The first line tells the launcher where the stream begins, after any banner of the login shell.
-sb_relay() { # PORT
-  { exec 3<>"/dev/tcp/127.0.0.1/$1" || exec 3<>"/dev/tcp/$HOSTNAME/$1"; } 2>/dev/null ||
+sb_relay() { # PORT HOST
+  { exec 3<>"/dev/tcp/127.0.0.1/$1" || exec 3<>"/dev/tcp/${2:-$HOSTNAME}/$1"; } 2>/dev/null ||
     sb_give_up "nothing listens on port $1 of $HOSTNAME"
   echo launcher-relay
   local sb_reader=$BASHPID # in the command below it would expand to the background job itself
@@ -55,7 +55,7 @@ if [[ $6 != stop ]]; then
   trap : INT
   case $6 in
     run) (sb_become_like_understudy && exec -- "${@:7}") ;;
-    relay) (sb_relay "$7") ;;
+    relay) (sb_relay "$7" "$8") ;;
   esac
 fi
 sb_status=$?
