@@ -62,7 +62,7 @@ def pytest_generate_tests(metafunc):
     assert not unknown, f"no target is {unknown}"
     wanted = set(mark.args if mark else TARGETS)
     if metafunc.definition.path.parent.name in FOLDERS_FOR_BOTH_SITES:
-        wanted |= {each.name for each in TARGETS.values() if each.twin in wanted}
+        wanted |= {each.name for each in TARGETS.values() if each.like in wanted}
     targets = [each for each in TARGETS.values() if each.traits & wanted]
     if not has("hosts"):  # only `.ci/cluster hosts test` runs pytest there
         targets = [each for each in targets if "hosts" not in each.needs] or targets

@@ -40,17 +40,21 @@ MessageTimeout=60
 BatchStartTimeout=120
 KillWait=20
 ReturnToService=2
+GresTypes=gpu
 # As on many sites, Slurm's name for a node is not its host name, and only Slurm knows its address.
-NodeName=n1 NodeHostname=n1.unlisted NodeAddr=$(address_of n1) CPUs=16 RealMemory=1200
-NodeName=n2 NodeHostname=n2.unlisted NodeAddr=$(address_of n2) CPUs=16 RealMemory=1200
+NodeName=n1 NodeHostname=n1.unlisted NodeAddr=$(address_of n1) CPUs=16 RealMemory=1200 Gres=gpu:2
+NodeName=n2 NodeHostname=n2.unlisted NodeAddr=$(address_of n2) CPUs=16 RealMemory=1200 Gres=gpu:2
 PartitionName=batch Nodes=n[1-2] Default=YES
+PartitionName=cpu Nodes=n2
 CONF
 }
 
 configure_guest() { # ROOT
-  local name
+  local name keys=$1/home/$TEST_USER/.ssh
   chroot "$1" useradd --uid "$(id -u "$TEST_USER")" --create-home --shell /bin/bash "$TEST_USER"
   install -D -m 600 "$HOSTS_DIR/key.pub" "$1/root/.ssh/authorized_keys"
+  install -d -m 700 "$keys" && ssh-keygen -q -t ed25519 -N '' -f "$keys/id_ed25519"
+  cp "$keys"/{id_ed25519.pub,authorized_keys} && chown -R "$(id -u "$TEST_USER")" "$keys"
   printf '%s\n' '127.0.0.1 localhost' "$(address_of login) login" >"$1/etc/hosts"
   sed -i 's/^hosts:.*/hosts: files/' "$1/etc/nsswitch.conf"
   rm -f "$1/etc/hostname"
@@ -60,6 +64,8 @@ configure_guest() { # ROOT
   # With leases, the server would tell each client of every change to a file that it has read.
   printf '%s\n' kernel.yama.ptrace_scope=1 fs.leases-enable=0 >"$1/etc/sysctl.d/site.conf"
   echo CgroupPlugin=cgroup/v2 >"$1/etc/slurm/cgroup.conf"
+  echo 'Name=gpu File=/dev/gpu[0-1]' >"$1/etc/slurm/gres.conf"
+  printf 'c /dev/gpu%s 666 - - - 1:3\n' 0 1 >"$1/etc/tmpfiles.d/gpus.conf" # null devices
   hosts_slurm_conf >"$1/etc/slurm/slurm.conf"
   for name in "${HOSTS[@]}"; do
     printf '[Match]\nHost=%s\nType=ether\n[Network]\nAddress=%s/24\n' "$name*" "$(address_of "$name")" \
@@ -121,9 +127,10 @@ hosts_up() {
   install_packages qemu-system-x86 iproute2 e2fsprogs
   mkdir -p "$HOSTS_DIR"
   hosts_down
-  if [[ ! -f $HOSTS_DIR/disk ]]; then
+  if ! cmp --silent "${BASH_SOURCE[0]}" "$HOSTS_DIR/built-by"; then
     in_background hosts-disk build_guest_disk
     join_step hosts-disk
+    cp "${BASH_SOURCE[0]}" "$HOSTS_DIR/built-by"
   fi
   ip netns add $HOSTS_NETWORK
   ip -netns $HOSTS_NETWORK link add switch up type bridge

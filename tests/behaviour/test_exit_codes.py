@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.support.project import parent_of, processes_of
+from tests.support.project import awaiting, parent_of, processes_of
 
 TOUCH = {"inline": 'touch "$SANDBOX_OUTPUT/ran"'}
 
@@ -98,9 +98,7 @@ def test_background_children_end_with_their_task(project):
 
 def test_independent_tasks_run_side_by_side(project):
     def meeting(other):
-        inline = (
-            f'touch "$SANDBOX_OUTPUT/here"; until [[ -e $SANDBOX_SCRATCH/{other}/here ]]; do sleep 0.1; done'
-        )
+        inline = 'touch "$SANDBOX_OUTPUT/here"; ' + awaiting(f"$SANDBOX_SCRATCH/{other}/here")
         return {"inline": inline, "needs": []}
 
     after = {"inline": 'ls "$SANDBOX_SCRATCH"/{a,b}/here', "needs": ["a", "b"]}

@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from tests.support.project import AWAIT_GO
+
 
 def foreign_files(*folders):
     paths = [path for folder in folders for path in folder.rglob("*")]
@@ -14,7 +16,7 @@ def foreign_files(*folders):
 def test_each_task_has_its_own_copy_of_the_project_as_it_was(project):
     project.write("note.txt", "as submitted")
     project.write("windows.sh", b'\xef\xbb\xbfset -e\r\ncp note.txt "$SANDBOX_OUTPUT/"\r\n')
-    hold = "echo scribbled > note.txt; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done"
+    hold = f"echo scribbled > note.txt; {AWAIT_GO}"
     status = project.detach(
         {
             "a": {"inline": hold},

@@ -7,9 +7,9 @@ import signal
 import pytest
 
 from tests.support.engine import FaultyEngine
-from tests.support.project import eventually, output_of
+from tests.support.project import AWAIT_GO, eventually, output_of
 
-HOLD = 'touch "$SANDBOX_OUTPUT/begun"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done'
+HOLD = f'touch "$SANDBOX_OUTPUT/begun"; {AWAIT_GO}'
 CHECKPOINTING = """
     import os, pathlib, signal, sys, time
 

@@ -1,14 +1,17 @@
 """Requirements and their barrier."""
 
-import os
-import signal
 
 import pytest
 
 from tests.support.index import make_wheel
-from tests.support.project import eventually, parent_of, processes_of
+from tests.support.project import eventually
 
 TWO_BY_THREE = {"nodes": 2, "ntasks_per_node": 3}
+KILL_ABOVE_PIP = """
+    pid=$(pgrep --newest --full "$0.*/pi[p] install")
+    for ((up = 0; up < $1; up++)); do read -r _ _ _ pid _ < "/proc/$pid/stat"; done
+    kill -KILL "$pid"
+"""
 MARK_START = 'touch "$SANDBOX_OUTPUT/started-$SANDBOX_RANK"'
 
 
@@ -77,10 +80,8 @@ def test_a_killed_installer_fails_every_rank_while_the_other_node_still_installs
     }
     status = project.detach({"a": task})
     eventually(lambda: len(index.downloads) == 2, "both downloads")
-    pid = next(pid for pid, command in processes_of(status.id).items() if "/pip install" in command)
-    for _ in range(3 if victim == "rank" else 0):  # up from pip: the installer, the worker, entry.sh
-        pid = parent_of(pid)
-    os.kill(pid, signal.SIGKILL)
+    steps_up = 3 if victim == "rank" else 0  # from pip: the installer, the worker, entry.sh
+    project.beside_the_ranks(status, "bash", "-ec", KILL_ABOVE_PIP, status.id, str(steps_up))
     status = project.json("wait", status.id, expect=1)
     assert (status.task("a")["exit_code"], status.task("a")["reason"][:14]) == (137, "install failed")
     assert list(status.scratch.glob("a/*")) == []

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import containers_of, eventually, output_of
+from tests.support.project import AWAIT_GO, containers_of, eventually, output_of
 
 DIGEST = 'printf %s "$TOKEN" | sha256sum > "$SANDBOX_OUTPUT/digest"'
-HOLD = "until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done"
 
 
 def files_holding(secret, folder):
@@ -29,7 +28,7 @@ def test_a_secret_is_in_no_script_record_or_command_line(project):
     secret = f"hf_{os.urandom(12).hex()}"
     status = project.detach(
         {
-            "a": {"inline": f"{DIGEST}; {HOLD}", "environment": {"TOKEN": "host:MY_TOKEN"}},
+            "a": {"inline": f"{DIGEST}; {AWAIT_GO}", "environment": {"TOKEN": "host:MY_TOKEN"}},
             "other": {"inline": 'env > "$SANDBOX_OUTPUT/env"', "needs": []},
         },
         env={"MY_TOKEN": secret},

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.project import awaiting
+
 SERVER = """
     import http.server, os, socket
 
@@ -52,7 +54,7 @@ def test_a_service_that_dies_or_is_never_ready_fails_its_task_by_name(project):
         return {"services": {"llm": service}, "inline": inline, "needs": []}
 
     later = {
-        "inline": "until [[ -e $SANDBOX_OUTPUT/begun ]]; do sleep 0.1; done",
+        "inline": awaiting("$SANDBOX_OUTPUT/begun"),
         "ready": {"command": "true"},
     }
     status = project.run(
@@ -105,7 +107,7 @@ def test_services_get_gpus_of_their_own_and_may_span_nodes(project):
         "inline": f"""
             {ASK} "$SANDBOX_SERVICE_WIDE_URL"
             echo "$HOSTNAME $CUDA_VISIBLE_DEVICES" > "$SANDBOX_OUTPUT/own"
-            until [[ -s $SANDBOX_OUTPUT/wide-1 ]]; do sleep 0.1; done
+            until cat "$SANDBOX_OUTPUT"/* | (($(wc -l) == 3)); do sleep 0.1; done
         """,
         "slurm_config": {"gpus_per_node": 1},
     }

@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 
 from tests.runtimes.tiny_image import Repository
-from tests.support.project import COMMAND, eventually
+from tests.support.project import AWAIT_GO, COMMAND, eventually
 from tests.support.targets import has, require
 from tests.support.teammate import as_teammate
 
-HOLD = "until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done"
 PIPELINE = """
     pipeline:
       global_vars: {api_key: STEM-global, lr: 0.1}
@@ -36,7 +35,7 @@ PIPELINE = """
             set +x
             printf %s "${A::9}"; sleep 0.1; echo "${A:9} in two writes, and ${INHERITED_TOKEN-}"
             echo '{"loss": 1}' > "$SANDBOX_OUTPUT/metrics.json"
-            HOLD
+            AWAIT_GO
             ((SANDBOX_ATTEMPT > 1))
         b:
           reuse: {code: []}
@@ -61,7 +60,7 @@ def test_no_planted_credential_is_found_by_a_teammate_or_in_what_the_launcher_sa
     stem = f"planted{os.urandom(6).hex()}"
     project.root.chmod(0o755)
     project.profile(job_dir=str(shared), environment={"SITE_TOKEN": f"{stem}-profile"})
-    project.write("p.yaml", PIPELINE.replace("STEM", stem).replace("HOLD", HOLD))
+    project.write("p.yaml", PIPELINE.replace("STEM", stem).replace("AWAIT_GO", AWAIT_GO))
     for name in (".env", ".aws/credentials", "../.netrc", "keys.json"):
         project.write(name, f"{stem}-file")
     (project.root / "keys.json").chmod(0o600)
@@ -190,7 +189,7 @@ def test_forward_waits_for_the_install_and_serves_only_its_owner(project, index)
     project.write("page.txt", "only mine")
     web = {"inline": 'python -m http.server --bind 127.0.0.1 "$SANDBOX_PORT"', "reqs": "app"}
     status = project.detach(
-        {"a": {"inline": HOLD, "services": {"web": web}, "environment": index.environment}}
+        {"a": {"inline": AWAIT_GO, "services": {"web": web}, "environment": index.environment}}
     )
     forward = project.start("forward", status.id, "a", "web")
     assert "waiting for task a" in forward.stderr.readline()

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.project import eventually
 
-pytestmark = pytest.mark.on("hosts")
+pytestmark = [pytest.mark.on("hosts"), pytest.mark.essential]
 
 TWO_NODES = {"slurm_config": {"nodes": 2}}
 ADDRESSES = {"n1": "10.78.0.11", "n2": "10.78.0.12"}
@@ -70,8 +70,6 @@ def test_a_live_task_reaches_its_service_shows_its_log_and_stacks_and_is_cancell
         return {row["host"] for row in rows if row["memory_mib"] and not row["service"]} == {"n1", "n2"}
 
     eventually(sampled_hosts, "a sample of each rank", 300)
-    # An emulated rank takes longer to dump its stack than the ten seconds that `stacks` waits.
-    project.start_python_with("import launcher.api.live.stacks as stacks; stacks.PATIENCE = 120")
     groups = project.json("stacks", status.id)
     assert [(group["ranks"], "in rest" in group["stack"]) for group in groups] == [([0, 1], True)], groups
     assert project.json("cancel", status.id, expect=None)["state"] == "cancelled"
@@ -106,3 +104,20 @@ def test_a_faulty_node_is_left_by_slurms_name(project):
     )
     task = project.run({"a": {"inline": "true"}}).task("a")
     assert (task["attempts"], task["hosts"]) == (3, ["n2"])
+
+
+def test_a_login_node_behind_ssh_sends_what_another_host_has_appended(project):
+    options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "ControlPersist=30"]
+    project.profile(host=ADDRESSES["n1"], ssh_options=options, job_dir=str(project.folder / "jobs"))
+    inline = """
+        for word in one two; do echo $word | tee -a "$SANDBOX_OUTPUT/words"; await $word; done
+    """
+    status = project.detach({"a": {"inline": AWAIT + inline, "slurm_config": {"partition": "cpu"}}})
+    log = status.scratch.parent / "records/tasks/a/0/1/rank-0.log"
+    for word, text in (("one", "one\n"), ("two", "one\ntwo\n")):
+        eventually(lambda text=text: log.exists() and log.read_text() == text, "the line", 300)
+        assert project.logs(status.id, "a", "--rank=0") == text
+        project.launcher("results", status.id, "--fetch", "fetched")
+        assert next(project.root.glob("fetched/**/words")).read_text() == text
+        (status.scratch / word).touch()
+    project.json("wait", status.id)

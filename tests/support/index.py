@@ -1,10 +1,13 @@
 """A package index on loopback, with real wheels that the tests make."""
 
 import io
+import socket
 import tarfile
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.targets import has
 
 
 def make_wheel(name, version, requires=(), source=None, more_files=()):
@@ -61,12 +64,15 @@ class Index:
         self.wheels, self.downloads = {}, []
         self.hold_from = None
         self.release = threading.Event()
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
+        # The separate hosts have a private network, and their own loopback each.
+        address = socket.gethostbyname("login") if has("hosts") else "127.0.0.1"
+        self._server = ThreadingHTTPServer((address, 0), self._handler())
         self._server.handle_error = lambda *_: None  # a killed pip hangs up
-        self.url = f"http://127.0.0.1:{self._server.server_port}/simple"
+        self.url = f"http://{address}:{self._server.server_port}/simple"
         # For a task: this index and nothing else, whatever the machine's or the image's settings.
         self.environment = {
             "PIP_INDEX_URL": self.url,
+            "PIP_TRUSTED_HOST": address,
             "PIP_CONFIG_FILE": "/dev/null",
             "PIP_FIND_LINKS": "",
             "PIP_EXTRA_INDEX_URL": "",

@@ -24,6 +24,14 @@ def eventually(condition, what="the condition", seconds=90):
     return value
 
 
+def awaiting(path):
+    """Bash that waits for a file. Over NFS, only a look into its folder shows one that another host made."""
+    return f'until ls "{os.path.dirname(path)}" &>/dev/null; [[ -e {path} ]]; do sleep 0.1; done'
+
+
+AWAIT_GO = awaiting("$SANDBOX_SCRATCH/go")
+
+
 def processes_of(run_id):
     """Every process that has the run's id in its command line or environment."""
     found = {}
@@ -190,6 +198,12 @@ class Project:
                 time.sleep(0.05)
             assert is_live, self.launcher("why", status.id).stdout
         raise AssertionError(f"waited in vain for {path}")
+
+    def beside_the_ranks(self, status, *command):
+        """Runs it on a machine that has ranks of the run's first task."""
+        job = self.json("status", status.id)["tasks"][0]["job_id"] if "hosts" in self.target.needs else None
+        step = ["srun", f"--jobid={job}", "--overlap", "--nodes=1", "--ntasks=1", "--chdir=/"] if job else []
+        subprocess.run([*step, *command], check=True)
 
     def logs(self, *arguments):
         return self.launcher("logs", *arguments, "--raw").stdout

@@ -64,19 +64,19 @@ def ssh_settings(user=None):
 class Target:
     """`image_kind` ends the name of the variable that holds its image: IMAGE, SQSH or SIF.
 
-    `twin` is the same target on the lenient Slurm site, or under Docker.
+    `like` names the same target on the lenient Slurm site, or under Docker.
     """
 
     name: str
     needs: tuple = ()
     profile: dict = field(default_factory=dict)
     image_kind: str | None = None
-    twin: str | None = None
+    like: str | None = None
     hold: tuple = ()  # with these options of `hold start`, its runs go into a hold
 
     @property
     def traits(self):
-        """What `@pytest.mark.on` matches. `NAME-only` leaves the twins out."""
+        """What `@pytest.mark.on` matches. `NAME-only` leaves out the targets that are like it."""
         kinds = [self.profile["backend"] + "-backend", *(["container"] if self.image_kind else [])]
         if self.hold:  # it has no job for each task, which the tests of a backend look for
             kinds = kinds[1:]
@@ -123,7 +123,7 @@ TARGETS = {
     for target in (
         Target("host", (), {"backend": "local"}),
         Target("docker", ("docker",), {"backend": "local", "runtime": "docker"}, "IMAGE"),
-        Target("podman", ("podman",), {"backend": "local", "runtime": "podman"}, "IMAGE", twin="docker"),
+        Target("podman", ("podman",), {"backend": "local", "runtime": "podman"}, "IMAGE", like="docker"),
         Target("slurm", ("slurm",), {"backend": "slurm"}),
         Target("pyxis", ("slurm", "pyxis"), {"backend": "slurm", "runtime": "pyxis"}, "SQSH"),
         Target("enroot", ("enroot",), {"backend": "local", "runtime": "enroot"}, "SQSH"),
@@ -133,18 +133,18 @@ TARGETS = {
             "slurm-apptainer", ("slurm", "apptainer"), {"backend": "slurm", "runtime": "apptainer"}, "SIF"
         ),
         Target("ssh", ("slurm", "ssh"), {"backend": "slurm"}),
-        Target("strict", ("slurm", "strict"), {"backend": "slurm"}, twin="slurm"),
+        Target("strict", ("slurm", "strict"), {"backend": "slurm"}, like="slurm"),
         Target(
             "strict-pyxis",
             ("slurm", "strict", "strict-pyxis"),
             {"backend": "slurm", "runtime": "pyxis"},
             "SQSH",
-            twin="pyxis",
+            like="pyxis",
         ),
         Target("hold", ("slurm",), {"backend": "slurm"}, hold=HOLD),
-        Target("strict-hold", ("slurm", "strict"), {"backend": "slurm"}, twin="hold", hold=HOLD),
+        Target("strict-hold", ("slurm", "strict"), {"backend": "slurm"}, like="hold", hold=HOLD),
         Target("pyxis-hold", ("slurm", "pyxis"), {"backend": "slurm", "runtime": "pyxis"}, "SQSH", hold=HOLD),
-        Target("hosts", ("slurm", "hosts"), {"backend": "slurm"}, twin="slurm"),
+        Target("hosts", ("slurm", "hosts"), {"backend": "slurm"}, like="slurm"),
         *(Target(name, needs, profile) for name, needs, profile in NEMO_TARGETS),
     )
 }
