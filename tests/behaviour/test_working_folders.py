@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import eventually
+from tests.support.project import AWAIT_GO, eventually
 
 MEET = 'touch "$SANDBOX_OUTPUT/here"; until (($(ls "$SANDBOX_SCRATCH"/a/*/here | wc -l) == 2)); do sleep 0.1; done'
 
@@ -175,7 +175,7 @@ def test_the_snapshot_is_imported_however_the_shells_python_reaches_the_project(
     (project.folder / "alias").symlink_to(root)
     modules = "by_path, by_pth, mapped, mapped.inner, linked, mapped.built"
     inline = f"""
-        touch "$SANDBOX_OUTPUT/begun"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done
+        touch "$SANDBOX_OUTPUT/begun"; {AWAIT_GO}
         cd "$SANDBOX_OUTPUT"; python -c 'import {modules}; print(*(each.WORD for each in ({modules})))' > seen; tool >> seen
         PYTHONPATH=. python -c 'import by_pth; print(by_pth.WORD)' >> seen
         python -I -c 'import mapped; print(mapped.WORD)' >> seen
