@@ -10,7 +10,7 @@ HOSTS_SUBNET=10.78.0
 NFS_OPTIONS=${LAUNCHER_CLUSTER_NFS_OPTIONS:-actimeo=3600}
 GUEST_PACKAGES=(
   linux-image-cloud-amd64 systemd-sysv dbus udev kmod iproute2 procps nfs-kernel-server openssh-server rsync
-  munge slurmctld slurmd slurm-client python3-venv python-is-python3 libcap2-bin git
+  munge slurmctld slurmd slurm-client python3-venv python3-pip python-is-python3 libcap2-bin git
 )
 
 address_of() { # HOST

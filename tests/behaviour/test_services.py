@@ -19,7 +19,8 @@ SERVER = """
             names = "SANDBOX_RUN_ID", "SANDBOX_REPLICA", "COLOUR", "CUDA_VISIBLE_DEVICES"
             self.wfile.write(" ".join([*(os.environ.get(name, "") for name in names), socket.gethostname()]).encode())
 
-    http.server.HTTPServer(("127.0.0.1", int(os.environ["SANDBOX_PORT"])), Handler).serve_forever()
+    address = os.environ.get("MASTER_ADDR", "127.0.0.1")
+    http.server.HTTPServer((address, int(os.environ["SANDBOX_PORT"])), Handler).serve_forever()
 """
 ASK = """python -c 'import sys, urllib.request as web; print(web.urlopen(sys.argv[1]).read().decode())' """
 WEB = {"script": "server.py", "ready": {"http": "/health", "timeout": "3m"}}

@@ -11,13 +11,16 @@ from pathlib import Path
 
 import yaml
 
+from tests.support.targets import has
+
 COMMAND = [sys.executable, "-P", "-m", "launcher"]
 REPOSITORY = Path(__file__).parents[2]
+SLOWNESS = 4 if has("hosts") else 1  # they are emulated, and each time limit here only ends a hang
 
 
 def eventually(condition, what="the condition", seconds=90):
     """Returns the condition's first true value. The limit only keeps a hang from lasting."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * SLOWNESS
     while (asked := time.monotonic()) and not (value := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(min(1, max(0.05, time.monotonic() - asked)))  # a condition may start a whole launcher
@@ -166,7 +169,7 @@ class Project:
 
     def launcher(self, *arguments, expect=0, env=None, timeout=240):
         process = self.start(*arguments, env=env)
-        stdout, stderr = process.communicate(timeout=timeout)
+        stdout, stderr = process.communicate(timeout=timeout * SLOWNESS)
         own_lines = "\n".join(line for line in stderr.splitlines() if not line.startswith(("[", "    |")))
         assert "Traceback" not in own_lines, stderr
         assert expect in (None, process.returncode), f"exit code {process.returncode}\n{stdout}\n{stderr}"
