@@ -34,10 +34,8 @@ def environment() -> Dict[str, str]:
     return dict(os.environ if context.environment is None else context.environment)
 
 
-def run(
-    command: Sequence[str], text: str = "", env: Optional[Dict[str, str]] = None, *, is_detached: bool = True
-) -> Reply:
-    """`text` is its input. Detached, it has a session of its own, so Ctrl-C cuts no submission in half."""
+def run(command: Sequence[str], text: str = "", env: Optional[Dict[str, str]] = None) -> Reply:
+    """`text` is its input. It has a session of its own, so that Ctrl-C cuts no submission in half."""
     try:
         done = subprocess.run(
             command,
@@ -46,7 +44,7 @@ def run(
             stderr=subprocess.PIPE,
             env=context.environment if env is None else env,
             timeout=None if context.deadline is None else max(0.0, context.deadline - time.monotonic()),
-            start_new_session=is_detached,
+            start_new_session=True,
         )
     except OSError as error:
         return Reply(127, "", f"{command[0]} cannot be started: {error.strerror}")

@@ -42,9 +42,7 @@ def _run(library: str, command: str, arguments: List[str]) -> int:
 
         return prepare(wire.load(PreparationSpec, arguments[0]))
     if command in ("run-container", "keep-image", "prune", "hold-network"):
-        from .containers import rank
-
-        return rank.reporting(lambda: _for_containers(library, command, arguments))
+        return _for_containers(library, command, arguments)
     from .login import submit
 
     wanted = wire.load(submit.SubmitOrders, arguments[0])

@@ -1,6 +1,5 @@
 """Requirements and their barrier."""
 
-
 import pytest
 
 from tests.support.index import make_wheel

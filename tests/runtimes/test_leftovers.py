@@ -21,3 +21,14 @@ def test_a_container_whose_removal_was_killed_is_removed_by_the_next_task(projec
     assert killed.exists()
     project.run({"a": {"inline": "true"}})
     eventually(lambda: first.id not in output_of("enroot", "list"), "the pruning", 30)
+
+
+@pytest.mark.on("enroot", "apptainer")
+def test_a_container_is_removed_whatever_the_task_left_in_it(project):
+    temporary = project.folder / "tmp"
+    temporary.mkdir()
+    deep = """python -c 'import os
+for _ in range(1500): os.mkdir("d"); os.chdir("d")
+os.chmod("..", 0o500)'"""
+    project.run({"a": {"inline": f"cd /tmp; {deep}"}}, env={"TMPDIR": str(temporary), "APPTAINER_TMPDIR": ""})
+    assert list(temporary.iterdir()) == []

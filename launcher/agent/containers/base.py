@@ -1,10 +1,9 @@
 """What a rank's container is to be, and the interface of the tools that make one."""
 
 import os
+import subprocess
 from abc import ABC, abstractmethod
 from typing import Dict, List, NamedTuple, Optional, Sequence
-
-from .. import commands
 
 
 class Mount(NamedTuple):
@@ -37,7 +36,11 @@ class Launch(NamedTuple):
 
 
 class ContainerError(Exception):
-    """The message is for the user."""
+    """The message is for the user, and so is what the tool `said`."""
+
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.said = said
 
 
 class Tool(ABC):
@@ -48,6 +51,7 @@ class Tool(ABC):
 
     def __init__(self, folder: str) -> None:
         self.folder, self.name = folder, os.path.basename(folder)
+        self.lock = -1  # the descriptor by which this process is one of its users
 
     def source_link(self, position: int) -> str:
         """Mounts go through links with simple names, so that a source path may contain any character."""
@@ -65,6 +69,16 @@ class Tool(ABC):
         return True
 
     def unpack(self, *arguments: str, **variables: str) -> None:
-        reply = commands.run([self.program, *arguments], env={**os.environ, **variables}, is_detached=False)
-        if not reply.ok:
-            raise ContainerError("\n".join(reply.said.splitlines()[-20:]))
+        """The tool shares the lock, so the container is not removed under it if this process is killed."""
+        with open(f"{self.folder}/log", "w+b") as log:
+            status = subprocess.call(
+                [self.program, *arguments],
+                env={**os.environ, **variables},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[self.lock],
+            )
+            log.seek(0)
+            if status:
+                raise ContainerError(os.fsdecode(b"".join(log.readlines()[-20:])).rstrip())

@@ -8,7 +8,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, Iterator, List, Optional, Type
 
@@ -51,6 +50,7 @@ def joined(tool: Tool, spec: ContainerSpec, kept: Optional[str], library: str) -
         with files.open_lock(f"{tool.folder}/setup") as setup:
             fcntl.flock(setup, fcntl.LOCK_EX)
             if not os.path.exists(f"{tool.folder}/ready"):
+                tool.lock = lock.fileno()
                 _set_up(tool, spec, kept, library)
         yield
     finally:
@@ -77,7 +77,7 @@ def _is_current(lock: BinaryIO, path: str) -> bool:
 
 def _set_up(tool: Tool, spec: ContainerSpec, kept: Optional[str], library: str) -> None:
     if os.path.exists(f"{tool.folder}/node"):
-        sys.exit(1)  # another rank has tried, and has said why it failed
+        raise ContainerError("")  # another rank has tried, and has said why it failed
     for name, mode in (("node", 0o755), ("tmp", 0o1777)):
         os.mkdir(f"{tool.folder}/{name}")
         os.chmod(f"{tool.folder}/{name}", mode)
@@ -89,8 +89,8 @@ def _set_up(tool: Tool, spec: ContainerSpec, kept: Optional[str], library: str) 
     try:
         tool.create(spec, kept)
     except (ContainerError, OSError) as error:
-        print(error, file=sys.stderr)
-        raise ContainerError(f"{spec.tool} could not unpack the image {spec.image} on {MACHINE}") from None
+        failure = f"{spec.tool} could not unpack the image {spec.image} on {MACHINE}"
+        raise ContainerError(failure, said=str(error)) from None
     if spec.no_network:
         _make_network(tool.folder, library)
     files.touch(f"{tool.folder}/ready")
@@ -172,8 +172,18 @@ def _remove_if_unused(tool: Tool, patience: float) -> None:
     with suppress(OSError), open(path, "r+b") as lock:  # NFS grants an exclusive lock only for writing
         is_unused = files.wait_for(lambda: _try_lock(lock), patience) and _is_current(lock, path)
         if is_unused and tool.remove():  # if not, a later prune finds the container by its lock
-            files.delete_tree(tool.folder)
+            _delete(tool.folder)
             os.unlink(path)
+
+
+def _delete(folder: str) -> None:
+    """Raises OSError. rm manages a tree of any depth, and goes on past what it cannot delete."""
+    if not commands.run(["rm", "-rf", "--", folder]).ok:  # an image may hold read-only folders
+        commands.run(
+            ["find", folder, "-type", "d", "!", "-perm", "-u+rwx", "-exec", "chmod", "u+rwx", "{}", ";"]
+        )
+        if not commands.run(["rm", "-rf", "--", folder]).ok:
+            raise OSError(f"{folder} cannot be deleted")
 
 
 def _try_lock(lock: BinaryIO) -> bool:
@@ -186,10 +196,11 @@ def _try_lock(lock: BinaryIO) -> bool:
 
 def prune(tool: str) -> None:
     """Removes this user's containers that nobody is in."""
-    root, prefix = os.path.split(folder_prefix(tool))
-    for name in files.names(root):
-        if name.startswith(prefix) and name.endswith(".lock"):
-            _remove_if_unused(tool_named(tool)(f"{root}/{name[: -len('.lock')]}"), 0)
+    with suppress(OSError, ContainerError):  # a site's /tmp may be closed to listing
+        root, prefix = os.path.split(folder_prefix(tool))
+        for name in files.names(root):
+            if name.startswith(prefix) and name.endswith(".lock"):
+                _remove_if_unused(tool_named(tool)(f"{root}/{name[: -len('.lock')]}"), 0)
 
 
 def prune_after_steps(tools: List[str], *, is_shared: bool) -> int:

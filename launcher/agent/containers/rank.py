@@ -24,6 +24,7 @@ class _Signals:
         self.held: List[int] = []
         self._send: Callable[[int], None] = self.held.append
         self.catch(STOPS)
+        signal.signal(signal.SIGQUIT, lambda *_: None)  # if it were ignored, the task would inherit that
 
     def catch(self, numbers: Iterable[int]) -> None:
         for number in numbers:
@@ -35,8 +36,24 @@ class _Signals:
             send(number)
 
 
+def _reporting(work: Callable[[_Signals], int]) -> int:
+    signals = _Signals()
+    try:
+        return work(signals)
+    except (ContainerError, OSError) as error:
+        if signals.held:  # the stop has reached the unpacking too
+            return 143
+        if str(error):
+            print(f"{getattr(error, 'said', '')}\nlauncher: {error}".lstrip(), file=sys.stderr)
+        return 1
+
+
 def run(library: str, spec: ContainerSpec, command: List[str]) -> int:
-    signals, prefix, slurm = _Signals(), folder_prefix(spec.tool), os.environ.get
+    return _reporting(lambda signals: _run(library, spec, command, signals))
+
+
+def _run(library: str, spec: ContainerSpec, command: List[str], signals: _Signals) -> int:
+    prefix, slurm = folder_prefix(spec.tool), os.environ.get
     step = str(os.getpid())
     if slurm("SLURM_STEP_ID"):
         step = ".".join(
@@ -107,17 +124,14 @@ def _write_variables(path: str, spec: ContainerSpec) -> None:
 
 def keep(library: str, tool_name: str, name: str, image: str, folder: str) -> int:
     """Keeps an image unpacked for read-only containers, until TERM. Makes `folder`/node-N once it is."""
-    signals, tool = _Signals(), tool_named(tool_name)(folder_prefix(tool_name) + name)
-    with joined(tool, ContainerSpec(tool_name, name, image), None, library):
-        files.touch(f"{folder}/node-{os.environ['SLURM_NODEID']}")
-        while not signals.held:
-            time.sleep(0.2)
-    return 0  # or srun would kill the nodes that are still cleaning up
 
+    def until_stopped(signals: _Signals) -> int:
+        tool = tool_named(tool_name)(folder_prefix(tool_name) + name)
+        with joined(tool, ContainerSpec(tool_name, name, image), None, library):
+            if not signals.held:
+                files.touch(f"{folder}/node-{os.environ['SLURM_NODEID']}")
+            while not signals.held:
+                time.sleep(0.2)
+        return 0  # or srun would kill the nodes that are still cleaning up
 
-def reporting(work: Callable[[], int]) -> int:
-    try:
-        return work()
-    except (ContainerError, OSError) as error:
-        print(f"launcher: {error}", file=sys.stderr)
-        return 1
+    return _reporting(until_stopped)
