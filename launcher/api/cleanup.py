@@ -130,16 +130,18 @@ class _Remover:
         self.problems: list[Problem] = []
 
     def remove_run(self, run: _Found, notify: Notify) -> Iterator[Removal]:
-        with self._noting_problems(), hold_run(run.folder, patience=0.5):
-            if _last_submission(run.folder) != run.submission:
-                return  # it has just been resumed
-            if run.record is None:
-                notify(
-                    f"warning: if run {run.run_id} has jobs or a folder on a cluster, remove those by hand"
-                )
-            elif run.has_separate_job_folder:
-                yield from self._remove(run.transport, "outputs", run.record.job_folder)
-            yield from self._remove(HERE, "run", run.folder.root)
+        with self._noting_problems():
+            with hold_run(run.folder, patience=0.5):
+                if _last_submission(run.folder) != run.submission:
+                    return  # it has just been resumed
+                if run.record is None:
+                    notify(
+                        f"warning: if run {run.run_id} has jobs or a folder on a cluster, remove those by hand"
+                    )
+                elif run.has_separate_job_folder:
+                    yield from self._remove(run.transport, "outputs", run.record.job_folder)
+                aside = HERE.ask(gc.set_aside, self._dry_run, "run", [str(run.folder.root)])
+            yield from self._delete(HERE, aside)  # NFS keeps a folder for as long as its lock is open
 
     def clear_caches(self, runs: list[_Found], notify: Notify) -> Iterator[Removal]:
         set_aside: list[tuple[Transport, gc.Kinds]] = []

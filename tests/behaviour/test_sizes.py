@@ -62,7 +62,7 @@ def test_shards_hand_on_a_copy_that_they_left_unchanged_and_only_what_a_task_cha
     )
     project.assert_nothing_left(status.id)
     assert (project.folder / "unpacked").read_text() == "\n" * (
-        5 if project.target.name in ("slurm", "strict") else 2
+        5 if project.target.name in ("slurm", "strict", "hosts") else 2
     )
     (copy,) = (status.scratch.parent / "code").iterdir()
     assert {str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file()} == {

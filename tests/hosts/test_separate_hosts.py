@@ -94,7 +94,7 @@ def test_a_hold_resumes_reruns_and_cancels_a_run_whose_files_it_has_seen(project
     assert project.json("cancel", status.id, expect=None)["state"] == "cancelled"
 
 
-def test_a_faulty_node_is_left_by_slurms_name(project):
+def test_a_faulty_node_is_left_by_slurms_name_and_gc_deletes_the_run(project):
     project.stand_in(
         "srun",
         f"""
@@ -102,8 +102,10 @@ def test_a_faulty_node_is_left_by_slurms_name(project):
         exec {shutil.which("srun")} "$@"
         """,
     )
-    task = project.run({"a": {"inline": "true"}}).task("a")
-    assert (task["attempts"], task["hosts"]) == (3, ["n2"])
+    status = project.run({"a": {"inline": "true"}})
+    assert (status.task("a")["attempts"], status.task("a")["hosts"]) == (3, ["n2"])
+    project.launcher("gc", status.id)
+    assert list(project.home.glob("runs/*")) == list(project.home.glob("runs/.*")) == []
 
 
 def test_a_login_node_behind_ssh_sends_what_another_host_has_appended(project):
