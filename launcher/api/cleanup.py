@@ -136,7 +136,8 @@ class _Remover:
                     return  # it has just been resumed
                 if run.record is None:
                     notify(
-                        f"warning: if run {run.run_id} has jobs or a folder on a cluster, remove those by hand"
+                        f"warning: if run {run.run_id} has jobs or a folder on a cluster, "
+                        "remove those by hand"
                     )
                 elif run.has_separate_job_folder:
                     yield from self._remove(run.transport, "outputs", run.record.job_folder)
