@@ -105,6 +105,16 @@ def walk(folder: str, prefix: str = "") -> Iterator[Tuple[str, "os.DirEntry[str]
             yield from walk(entry.path, f"{prefix}{entry.name}/")
 
 
+def entries_afresh(folder: str) -> "List[os.DirEntry[str]]":
+    """By name. NFS sends the entries' attributes with a listing, so the one that it remembers is dropped."""
+    if hasattr(os, "posix_fadvise"):
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(descriptor)
+    return sorted(os.scandir(folder), key=lambda entry: os.fsencode(entry.name))
+
+
 def status_of(entry: "os.DirEntry[str]") -> os.stat_result:
     """Of the entry itself, also if it is a link."""
     return _afresh(entry.path, entry.stat(follow_symlinks=False))
@@ -185,11 +195,11 @@ def draft_name(path: str) -> str:
     return os.path.join(folder, f".{name}.{os.urandom(6).hex()}")
 
 
-def publish(path: str, data: bytes, *, replace: bool = True) -> None:
+def publish(path: str, data: bytes, *, replace: bool = True, mode: int = 0o644) -> None:
     """A reader sees all of the file or none. Without `replace`, the first writer wins."""
     draft = draft_name(path)
     try:
-        write(draft, data)
+        write(draft, data, mode)
         if not replace:
             with suppress(OSError):  # a link never replaces a file, but some file systems have none
                 os.link(draft, path)

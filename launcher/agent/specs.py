@@ -12,6 +12,11 @@ SHARDS_PER_FILE = 256  # so that a shard starts equally fast in a sweep of any s
 CODE, SCRATCH = "/nemo_run/code", "/scratchspace"
 STALE_METRICS = ".metrics-are-stale"  # in an output folder: an earlier attempt wrote its metrics.json
 CODE_LINK = ".code"  # in an attempt's folder, it leads to the shard's working folder
+ATTEMPT_TO_SCRATCH = "../../../../../scratch"
+CONTAINER_VIEW, HOST_VIEW = (
+    ".view",
+    ".scratch",
+)  # in an attempt's folder: the scratch folder of a task with `reuse`
 
 
 class GateSpec(NamedTuple):
@@ -74,17 +79,41 @@ class StepSpec(NamedTuple):
     secrets: Optional[str]
 
 
+class SightSpec(NamedTuple):
+    """What a task with `reuse` may read. `upstream` is true where a shard reads only its twin.
+
+    `files` lists the files of the snapshot that it gets, and `all_files` every one.
+    """
+
+    upstream: Dict[str, bool]
+    files: Optional[str]
+    all_files: Optional[str]
+    in_container: bool  # one of its steps
+    on_host: bool
+    looks_from_host: bool  # its code names the scratch folder, and has no container
+    has_strangers: bool  # some task comes neither before nor after it
+    may_be_root: bool
+
+
+class Uncounted(NamedTuple):
+    """The parts of a task's inputs that are left out: what the user `ignored`, and the launcher's `own`."""
+
+    ignored: List[str]
+    own: List[str]
+    runs: str  # the parent of the job folders
+
+
 class ReuseSpec(NamedTuple):
-    """For a task whose results are stored. `upstream` is true where a shard reads only its twin."""
+    """For a task whose results are stored."""
 
     folder: str  # of the index
     history_name: str
-    upstream: Dict[str, bool]
     version: str
+    uncounted: Uncounted
 
 
 class WorkKey(NamedTuple):
-    """What a shard's stored result is found by. An input that starts with `?` need not exist."""
+    """What a shard's stored result is found by. reuse/inputs.py has the kinds of input."""
 
     fingerprint: str
     needs_digest: str
@@ -121,10 +150,10 @@ class TaskSpec(NamedTuple):
     reported: Dict[str, ReportedSpec]  # for an export, the tasks of the run
     may_be_unwanted: bool  # the scheduler may start it although `when` rules it out
     code: str  # its working folder; for an array, the parent of those of its shards
-    code_list: Optional[str]  # with `reuse`, the files of the snapshot that it gets
     shared_folders: List[str]
     mounts: List[MountSpec]
     starts_afresh: bool
+    sight: Optional[SightSpec]
     reuse: Optional[ReuseSpec]
 
     @property

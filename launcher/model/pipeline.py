@@ -174,11 +174,18 @@ class Gate(Struct, frozen=True):
     max_rise: float | str | None = None
 
 
+OUTPUT = "$SANDBOX_OUTPUT"
+
+
 class Reuse(Struct, frozen=True):
-    """`code` holds gitignore patterns; None is the whole project. `inputs` are paths on the target."""
+    """`code` holds gitignore patterns; None is the whole project. `inputs` are paths on the target.
+
+    `ignore` has paths, names of variables, and patterns under `OUTPUT`.
+    """
 
     code: tuple[str, ...] | None = None
     inputs: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
 
 
 class Stall(Struct, frozen=True):

@@ -1,14 +1,18 @@
 """For a task with `reuse`: everything that must be unchanged for an earlier result to be reused."""
 
+import re
 from collections import Counter
 from functools import cached_property
+from itertools import takewhile
 
 import msgspec
 from msgspec import Struct
 
 from launcher.model.names import short_hash
 from launcher.model.secrets import is_secret
-from launcher.model.sweeps import Point
+from launcher.model.sweeps import Point, fill
+
+RULE = 2  # of what counts. A result that was stored under another is not reused.
 
 
 def digest(value: object) -> str:
@@ -20,15 +24,30 @@ def digest(value: object) -> str:
 class Work(Struct, frozen=True, kw_only=True, dict=True):
     """Texts may hold `<<sweep.x>>`. It is stored with the run, to explain a later miss."""
 
-    settings: dict[str, str]  # by key
-    files: dict[str, str]  # the digest of each file in the task's copy of the project
+    rule: int = 1
+    settings: dict[str, str]  # by key; also `the image`, `Python`, and `$NAME` for a variable of the shell
+    files: dict[str, str]  # the digest of each file that it is given
+    withheld: tuple[str, ...] = ()  # other files of the project, whose names count
     variables: dict[str, str]  # the global variables that the task is given
-    inputs: tuple[str, ...]  # paths on the target; one that starts with `?` need not exist
+    inputs: tuple[str, ...]  # paths on the target; agent/reuse/inputs.py has the kinds
+    point_inputs: dict[int, tuple[str, ...]] = {}  # more of them, by shard
     shards: tuple[tuple[int, Point], ...]  # `shard number` is among the names if that counts
-    other_variables: dict[str, str]  # they do not count, but may explain why a setting changed
+    # The rest does not count.
+    other_variables: dict[str, str]  # they may explain why a setting changed
+    ignored_variables: tuple[str, ...] = ()
+    ignored_paths: tuple[str, ...] = ()
+    names_scratch: bool = False  # its keys or code name $SANDBOX_SCRATCH
+    may_be_root: bool = False
     obstacle: str | None = None  # why its result can be neither reused nor stored
     needs_digest: str = ""  # of the results that it builds on; known after the lookup
     shard_needs: tuple[tuple[int, str], ...] = ()  # with `needs_each`, each shard has a digest of its own
+
+    def inputs_of(self, shard: int) -> list[str]:
+        return [*(fill(path, self.points[shard]) for path in self.inputs), *self.point_inputs.get(shard, ())]
+
+    @cached_property
+    def counted_variables(self) -> dict[str, str]:
+        return {name: value for name, value in self.variables.items() if name not in self.ignored_variables}
 
     @cached_property
     def points(self) -> dict[int, Point]:
@@ -36,7 +55,9 @@ class Work(Struct, frozen=True, kw_only=True, dict=True):
 
     def fingerprints(self) -> dict[int, str]:
         """For each shard. A point that is listed twice is computed twice."""
-        shared = digest([self.settings, self.files, self.variables, self.inputs])
+        shared = digest(
+            [self.rule, self.settings, self.files, self.withheld, self.counted_variables, self.inputs]
+        )
         seen: Counter[str] = Counter()
         found = {}
         for shard, point in self.points.items():
@@ -50,7 +71,7 @@ def parse_work(text: str) -> Work | None:
     import json
 
     try:
-        return msgspec.convert(json.loads(text), Work)
+        return msgspec.convert(json.loads(text), Work, str_keys=True)
     except (ValueError, msgspec.ValidationError):
         return None
 
@@ -69,13 +90,13 @@ def differences(before: Work, now: Work) -> list[str]:
         old, new = before.files.get(name), now.files.get(name)
         if old != new:
             found.append(f"{name} {'is new' if old is None else 'is gone' if new is None else 'changed'}")
-    for name in dict.fromkeys([*now.variables, *before.variables]):
+    for name in sorted({*before.withheld}.symmetric_difference(now.withheld) - {*before.files, *now.files}):
+        found.append(f"{name} {'is new' if name in now.withheld else 'is gone'}")
+    for name in dict.fromkeys([*now.counted_variables, *before.counted_variables]):
         if name in changed:
             found.append(_was(name, changed[name]))
         elif (name in old_values) != (name in new_values):
             found.append(f"{name} {'is new' if name in new_values else 'is gone'}")
-    if not found and before.inputs != now.inputs:
-        found.append("reuse.inputs changed")
     return list(dict.fromkeys(found))
 
 
@@ -102,8 +123,27 @@ def _setting(key: str, old: str | None, new: str | None) -> str:
         and old
     ):
         return f"{key} was {_short(old)}"
+    if key.rpartition(".")[2] == "args":
+        return _changed_words(key, old, new)
     return f"{key} changed"
 
 
-def _short(text: str) -> str:
-    return (text if len(text) <= 60 else f"{text[:57]}...") or "empty"
+def _changed_words(key: str, old: str | None, new: str | None) -> str:
+    """From the first word that differs to the last, with the option before it."""
+    import json
+
+    before, now = (["".join(map("".join, word)) for word in json.loads(each or "[]")] for each in (old, new))
+    start = _equal_words(before, now)
+    rest = _equal_words(before[start:][::-1], now[start:][::-1])
+    start -= bool(start and re.fullmatch("-[^=]+", now[start - 1]))
+    gone, added = (_short(" ".join(each[start : len(each) - rest]), "nothing") for each in (before, now))
+    return f"{key} had {gone} where it now has {added}"
+
+
+def _equal_words(one: list[str], other: list[str]) -> int:
+    """At their start."""
+    return sum(1 for _ in takewhile(bool, map(str.__eq__, one, other)))
+
+
+def _short(text: str, empty: str = "empty") -> str:
+    return (text if len(text) <= 60 else f"{text[:57]}...") or empty

@@ -60,9 +60,9 @@ class Job(Struct, frozen=True, kw_only=True):
 
 
 class Reusable(Struct, frozen=True, kw_only=True):
-    """A task with `reuse`. It may read the outputs of `upstream`. `launcher plan` leaves `work` empty."""
+    """A task with `reuse`. It may read the `inherited` outputs. `launcher plan` leaves `work` empty."""
 
-    upstream: tuple[str, ...]
+    inherited: tuple[str, ...]
     history_name: str
     work: Work | None = None
 
@@ -110,6 +110,11 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
 
     def work_of(self, task: str) -> Work | None:
         return self.reusable[task].work if task in self.reusable else None
+
+    def upstream_of(self, task: str) -> dict[str, bool]:
+        """Whose outputs a task with `reuse` may read. True where a shard reads only its twin's."""
+        before = tasks_before(self.links, task)
+        return dict.fromkeys(self.reusable[task].inherited, False) | before
 
     def code_copy(self, task: Task) -> Path:
         """Its working folder. For an array, this holds one for each shard."""

@@ -68,18 +68,3 @@ def tasks_before(links: Mapping[str, Link], name: str) -> dict[str, bool]:
     twins = twin_ancestors(needs, {each: link.twins for each, link in links.items()}, name)
     before = ancestors(needs, name)
     return {each: each in twins for each in links if each in before}
-
-
-def upstream_tasks(
-    pipeline: Pipeline, inherited_needs: Mapping[str, tuple[str, ...]]
-) -> dict[str, tuple[str, ...]]:
-    """For each task with `reuse`, those whose outputs it may read."""
-    needs = {task.name: task.needs for task in pipeline.tasks}
-    skipped = {task.name for task in pipeline.tasks if task.skip}
-    return {
-        task.name: tuple(
-            sorted({*ancestors(needs, task.name) - skipped, *inherited_needs.get(task.name, ())})
-        )
-        for task in pipeline.tasks
-        if task.reuse
-    }

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from launcher.agent.specs import CODE, CODE_LINK, SCRATCH
-from launcher.model.pipeline import Isolation, Mount, Program, Resources
+from launcher.agent.specs import ATTEMPT_TO_SCRATCH, CODE, CODE_LINK, CONTAINER_VIEW, SCRATCH
+from launcher.model.pipeline import Isolation, Mount, Program, Resources, Task
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.steps import Step
@@ -20,6 +20,7 @@ CACHE = "/cache"
 FILES = "/.sandbox/files"
 LIBRARY = "/.sandbox/library"
 ATTEMPT = "/.sandbox/attempt"
+SHARD = "@sandbox-shard@"  # in a mount of a batch script, which serves all shards
 
 
 class Bind(Struct, frozen=True):
@@ -101,7 +102,7 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt: "Attempt | None"
         view = View(CODE, SCRATCH, CACHE, SubmissionFolder(FILES), LIBRARY, ATTEMPT)
         wanted = [
             Bind(code, CODE),
-            *_scratch_binds(plan, job.task.name),
+            *_scratch_binds(plan, job.task, attempt),
             Bind(outside.cache, CACHE),
             Bind(str(plan.files.root), FILES, read_only=True),
             Bind(outside.library, LIBRARY, read_only=True),
@@ -147,18 +148,20 @@ def _hook_variables(program: Program) -> dict[str, str]:
     }
 
 
-def _scratch_binds(plan: Plan, task: str) -> list[Bind]:
+def _scratch_binds(plan: Plan, task: Task, attempt: "Attempt | None") -> list[Bind]:
     """Shared outputs are mounted read-only, because root in a container ignores file permissions."""
-
-    def outputs_of(name: str) -> Bind:
-        return Bind(str(plan.folder.scratch / name), f"{SCRATCH}/{name}", read_only=name != task)
-
-    if reusable := plan.reusable.get(task):
-        # A folder of mount points replaces the scratch folder, so that it sees only what it depends on.
-        view = Bind(str(plan.folder.task_records(task) / f".view-{plan.submission}"), SCRATCH, read_only=True)
-        return [view, *map(outputs_of, (*reusable.upstream, task))]
-    protected = (name for name in plan.linked if name != task and name not in plan.afresh)
-    return [Bind(str(plan.folder.scratch), SCRATCH), *map(outputs_of, protected)]
+    if task.name not in plan.reusable:
+        protected = (name for name in plan.linked if name != task.name and name not in plan.afresh)
+        inner = (Bind(str(plan.folder.scratch / name), f"{SCRATCH}/{name}", True) for name in protected)
+        return [Bind(str(plan.folder.scratch), SCRATCH), *inner]
+    # A view replaces the scratch folder; see agent/reuse/withheld.py.
+    folder, shard = (attempt.folder, attempt.shard) if attempt else (".", SHARD)
+    scratch = plan.folder.scratch if attempt else f"./{ATTEMPT_TO_SCRATCH}"
+    binds = [Bind(f"{folder}/{CONTAINER_VIEW}", SCRATCH, read_only=True)]
+    for name, is_one_shard in (plan.upstream_of(task.name) | {task.name: bool(task.resources.array)}).items():
+        path = f"{name}/{shard}" if is_one_shard else name
+        binds.append(Bind(f"{scratch}/{path}", f"{SCRATCH}/{path}", read_only=name != task.name))
+    return binds
 
 
 def outside_path(path: str, binds: tuple[Bind, ...]) -> str | None:

@@ -5,26 +5,30 @@ from pathlib import Path
 
 from launcher.agent import wire
 from launcher.agent.specs import (
+    ATTEMPT_TO_SCRATCH,
     GateSpec,
     MountSpec,
     NeedSpec,
     ReportedSpec,
     ReuseSpec,
     ShardSpec,
+    SightSpec,
     StallSpec,
     StepSpec,
     TaskSpec,
+    Uncounted,
     WorkKey,
     shard_file,
 )
 from launcher.model import sweeps
 from launcher.model.pipeline import Service, Task
-from launcher.plan.jobs import Job, Plan
+from launcher.model.work import Work
+from launcher.plan.jobs import Job, Plan, Target
 from launcher.plan.links import tasks_before
 from launcher.plan.private import secret_names
 from launcher.plan.sandbox import describe_sandbox, mount_source, outside_path
 from launcher.plan.steps import Step
-from launcher.store.paths import reuse_index
+from launcher.store.paths import cache_folder, code_store, launcher_home, reuse_index
 
 
 def describe_task(plan: Plan, job: Job) -> TaskSpec:
@@ -54,11 +58,11 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         reported=_describe_reported(plan, task.name),
         may_be_unwanted=job.may_be_unwanted,
         code=str(plan.code_copy(task)),
-        code_list=str(plan.files.code_list(task.name)) if work else None,
         shared_folders=_shared_folders(plan, job),
         mounts=_describe_mounts(plan, job),
         starts_afresh=task.name in plan.afresh,
-        reuse=_describe_reuse(plan, task.name) if work and not work.obstacle else None,
+        sight=_describe_sight(plan, job) if task.name in plan.reusable else None,
+        reuse=_describe_reuse(plan, task.name, work) if work and not work.obstacle else None,
     )
 
 
@@ -135,9 +139,7 @@ def _shared_folders(plan: Plan, job: Job) -> list[str]:
     sources = {
         mount_source(each, plan, job.task.name, "") for each in mounts if each.base in ("job_dir", "output")
     }
-    # A task that was allowed to fail may have no folder to mount.
-    upstream = plan.reusable[job.task.name].upstream if plan.work_of(job.task.name) else ()
-    return sorted({str(plan.cache), *sources, *(str(plan.folder.scratch / name) for name in upstream)})
+    return sorted({str(plan.cache), *sources})
 
 
 def _describe_mounts(plan: Plan, job: Job) -> list[MountSpec]:
@@ -145,16 +147,54 @@ def _describe_mounts(plan: Plan, job: Job) -> list[MountSpec]:
     for step in job.steps:
         binds = describe_sandbox(plan, job, step).binds
         for bind in binds:
+            if bind.source.startswith(f"./{ATTEMPT_TO_SCRATCH}/"):  # a view has its mount points
+                continue
             point = outside_path(bind.target, tuple(other for other in binds if other is not bind))
             if point or not bind.is_ours:
                 mounts.append(MountSpec(bind.source, point))
     return list(dict.fromkeys(mounts))
 
 
-def _describe_reuse(plan: Plan, task: str) -> ReuseSpec:
-    reusable, before = plan.reusable[task], tasks_before(plan.links, task)
-    upstream = {name: before.get(name, False) for name in reusable.upstream}
-    return ReuseSpec(str(reuse_index(Path(plan.target.base))), reusable.history_name, upstream, plan.version)
+def _describe_sight(plan: Plan, job: Job) -> SightSpec:
+    name, work = job.task.name, plan.work_of(job.task.name)
+    upstream, contained = (
+        plan.upstream_of(name),
+        {bool(plan.container_of(step.program)) for step in job.steps},
+    )
+    later = {name}
+    for each, link in plan.links.items():  # parents first
+        if later.intersection(link.needs):
+            later.add(each)
+    return SightSpec(
+        upstream=upstream,
+        files=str(plan.files.code_list(name)) if work else None,
+        all_files=str(plan.files.all_code) if work else None,
+        in_container=True in contained,
+        on_host=False in contained,
+        looks_from_host=False in contained and bool(work and work.names_scratch),
+        has_strangers=any(
+            not link.is_skipped and each not in upstream and each not in later
+            for each, link in plan.links.items()
+        ),
+        may_be_root=bool(work and work.may_be_root),
+    )
+
+
+def uncounted(work: Work, target: Target) -> Uncounted:
+    base = Path(target.base)
+    own = [
+        cache_folder(base),
+        code_store(base),
+        reuse_index(base),
+        base / "images/.work",
+        base / "images/names",
+    ]
+    return Uncounted([*work.ignored_paths], [*map(str, own), str(launcher_home())], target.runs)
+
+
+def _describe_reuse(plan: Plan, task: str, work: Work) -> ReuseSpec:
+    index = str(reuse_index(Path(plan.target.base)))
+    return ReuseSpec(index, plan.reusable[task].history_name, plan.version, uncounted(work, plan.target))
 
 
 def _has_shard_files(plan: Plan, task: Task) -> bool:
@@ -177,8 +217,7 @@ def render_shard_files(plan: Plan, job: Job) -> dict[Path, str]:
     for shard in job.shards:
         key = None
         if work:
-            inputs = [sweeps.fill(path, work.points[shard]) for path in work.inputs]
-            key = WorkKey(fingerprints[shard], own_needs.get(shard, work.needs_digest), inputs)
+            key = WorkKey(fingerprints[shard], own_needs.get(shard, work.needs_digest), work.inputs_of(shard))
         gates = describe_gates(task, sweeps.point(task.sweep, shard))
         spec = ShardSpec(sweeps.shard_name(task.sweep, shard), gates, key)
         pieces[shard_file(str(plan.files.root), task.name, shard)][shard] = spec

@@ -71,6 +71,10 @@ class Runtime:
         """Yields (key, message) for each setting of `program` that this runtime does not support."""
         return iter(())
 
+    def may_make_root(self) -> bool:
+        """Whether a task may be root in its container although it did not ask for that."""
+        return False
+
 
 class LocalRuntime(Runtime, ABC):
     """Starts a node on this machine."""

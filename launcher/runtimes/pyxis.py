@@ -32,6 +32,9 @@ class PyxisRuntime(SlurmRuntime):
                     "destination",
                 )
 
+    def may_make_root(self) -> bool:
+        return True  # a site's remap_root
+
     def srun(self, sandbox: Sandbox, command: list[str]) -> SrunRecipe:
         assert sandbox.image
         setup = ["export ENROOT_LOGIN_SHELL=n"]  # a login shell would overwrite the image's PATH

@@ -45,6 +45,7 @@ def describe_run(monitor: Monitor, tasks: list[TaskState], *, with_metrics: bool
         "submitted": _timestamp(run.submissions[0].created),
         "ended": _timestamp(ended),
         "submissions": len(run.submissions),
+        "code_changed": len({each.code_hash for each in run.submissions}) > 1,
         "started_from": run.submissions[0].started_from,
     }
     return {

@@ -111,6 +111,7 @@ class SubmissionFolder(_Folder):
     final_status = _child("status.json")
     summary = _child("summary.json")
     record_copy = _child("run.json")
+    all_code = _child("files")
     last_seen = _child("scheduler.json")
     supervisor_pid = _child("supervisor.pid")
 

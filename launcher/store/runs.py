@@ -74,6 +74,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     rerun_because: dict[str, str] = {}
     linked: tuple[str, ...] = ()  # tasks whose outputs share hard links with another run
     afresh: tuple[str, ...] = ()  # tasks that `resume --rerun` starts with an empty output folder
+    forced: tuple[str, ...] = ()  # by --rerun, now or in an earlier submission
+    may_reuse: bool = True  # False after --no-reuse
     has_jobs: bool = True
     allocation: str = ""  # if its tasks share one: `hold NAME`, `job ID` or `the pack`
     library: str | None = None  # the launcher's own code on the target; None: in the submission's folder

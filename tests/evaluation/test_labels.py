@@ -14,7 +14,7 @@ from click.testing import CliRunner
 import launcher
 from launcher.cli.commands.results import results
 from launcher.config.merge.feeds import WORK_KEYS
-from launcher.plan.counted import COUNTED
+from launcher.plan.work.counted import COUNTED
 from tests.support.project import REPOSITORY
 
 pytestmark = pytest.mark.on("host")

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from launcher.model.pipeline import EnvReference, Pipeline, Program, Resources, Service, Task
-from launcher.plan.counted import COUNTED, COUNTED_INDIRECTLY, NOT_COUNTED, counted_settings
+from launcher.plan.work.counted import COUNTED, COUNTED_INDIRECTLY, NOT_COUNTED, counted_settings
 
 
 @pytest.mark.parametrize("model", [Pipeline, Program, Task, Service, Resources])
@@ -12,7 +12,7 @@ def test_every_field_is_classed_once(model):
     fields = set(model.__struct_fields__) - set(Program.__struct_fields__ if model in (Task, Service) else ())
     classed = [name for table in (COUNTED, COUNTED_INDIRECTLY, NOT_COUNTED) for name in table.get(model, ())]
     assert sorted(classed) == sorted(fields), (
-        "in launcher/plan/counted.py, say whether a change of this field must make a task with `reuse` run again"
+        "in launcher/plan/work/counted.py, say whether a change of this field must make a task with `reuse` run again"
     )
 
 

@@ -3,11 +3,14 @@
 import os
 import re
 from contextlib import suppress
-from typing import List, NamedTuple
+from typing import TYPE_CHECKING, List, NamedTuple, Optional
 
 from .. import files
 from ..records import Fields, describe_exit, read_record, record_bytes, write_record
 from ..specs import COMMAND, StepSpec, TaskSpec
+
+if TYPE_CHECKING:
+    from ..reuse.withheld import Views
 
 RANK_EXIT, RANK_LOG = re.compile(r"rank-\d+\.exit"), re.compile(r"rank-\d+\.log")
 
@@ -25,6 +28,7 @@ class Attempt:
         self.output_name = f"{task.name}/{shard}" if task.is_array else task.name
         self.output = f"{task.scratch}/{self.output_name}"
         self.code = f"{task.code}/{shard}" if task.is_array else task.code
+        self.views: Optional[Views] = None  # while a task with `reuse` runs
 
     def sibling(self, number: int) -> "Attempt":
         return Attempt(self.task, self.shard, number)

@@ -28,6 +28,7 @@ def finish(attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares]) -> 
     is_clean = end.step.name == COMMAND and end.status == 0
     if not attempt.has_failed() and not (is_clean and _all_ranks_succeeded(attempt)):
         attempt.fail_for(end)
+    _close_views(attempt)
     if not attempt.has_failed():
         _keep_linked_files(attempt)
     _keep_metrics(attempt)
@@ -49,14 +50,26 @@ def finish(attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares]) -> 
 
 
 def _succeed(attempt: Attempt, spares: Optional[workdir.Spares]) -> Result:
-    if attempt.task.reuse:
-        from ..reuse.store import store_result
-
-        store_result(attempt)
+    _store(attempt, is_indexed=True)
     # Before the result is written, so that a finished run's folder never changes.
     count = workdir.tidy(attempt, spares, afresh=_ran_elsewhere(attempt))
     left = {"code_files": count, "code_folder": attempt.task.code} if count else {}
     return Result(attempt, attempt.write("result", state="succeeded", **left))
+
+
+def _store(attempt: Attempt, *, is_indexed: bool) -> None:
+    if attempt.task.reuse and attempt.views:
+        from ..reuse.store import store_result
+
+        store_result(attempt, attempt.views.obstacle, is_indexed=is_indexed)
+
+
+def _close_views(attempt: Attempt) -> None:
+    try:
+        if attempt.views:
+            attempt.views.close()
+    except OSError as error:
+        attempt.fail("setup", f"what it wrote in the scratch folder cannot be kept: {error}", exit_code=1)
 
 
 def _tidy_after_failure(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
@@ -117,10 +130,7 @@ def _check_gates(attempt: Attempt) -> None:
         return
     if miss:
         attempt.fail("gate", miss.reason, "gate", exit_code=1, final=1 if miss.is_final else None)
-        if task.reuse:
-            from ..reuse.store import store_result
-
-            store_result(attempt, is_indexed=False)
+        _store(attempt, is_indexed=False)
 
 
 def _cancel_came_first(attempt: Attempt) -> bool:

@@ -63,6 +63,14 @@ def _prepare(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
     except OSError as error:
         attempt.tell(str(error))
         raise SetupError("the project cannot be unpacked") from None
+    if attempt.task.sight:
+        from ..reuse.withheld import Views
+
+        attempt.views = Views(attempt, attempt.task.sight)
+        try:
+            attempt.views.make()
+        except OSError as error:
+            raise SetupError(f"its view of the scratch folder cannot be made: {error}") from None
     for mount in attempt.task.mounts:
         _prepare_mount(attempt, mount)
     if attempt.task.reuse:

@@ -87,10 +87,13 @@ def provide(attempt: Attempt, spares: Optional[Spares]) -> None:
 def _unpack(attempt: Attempt, folder: str) -> None:
     task = attempt.task
     command = ["tar", "-xof", f"{task.files}/code.tar", "-C", folder]
-    if task.code_list:
-        if not os.path.getsize(task.code_list):
+    if task.sight and task.sight.files:
+        from ..reuse.withheld import withhold_project_files
+
+        withhold_project_files(folder, task.sight)
+        if not os.path.getsize(task.sight.files):
             return  # given an empty list, tar would unpack everything
-        command += ["--null", "-T", task.code_list]
+        command += ["--null", "-T", task.sight.files]
     reply = commands.run(command, env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"})
     if not reply.ok:
         raise OSError(reply.said)

@@ -36,6 +36,7 @@ class SrunDriver(Driver):
 
     def start_srun(self, step: StepSpec, options: Sequence[str], **variables: str) -> bool:
         command = ["bash", self.spec.script, "step", step.name, *options]
+        variables["sb_shard"] = str(self.attempt.shard)
         try:
             with files.open_afresh(step.secrets or os.devnull) as secrets:
                 process = self.spawn(command, self.attempt.launch_log(step), secrets.fileno(), **variables)

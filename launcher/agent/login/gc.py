@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Dict, List, Optional
 
 from .. import files
+from ..reuse.index import Index
 from .queue import may_be_queued
 from .survey import own_store
 
@@ -98,22 +99,8 @@ def set_aside_unused(dry_run: bool, base: str, runs: str) -> Kinds:
         if name.startswith(ASIDE) and RUN_ID.match(name, len(ASIDE))
     ]
     if not dry_run:
-        _prune_index(f"{store}/.reuse", runs)
+        Index(f"{store}/.reuse", runs).prune()
     return {**set_aside(dry_run, "snapshot", unused), **set_aside(dry_run, "leftover", left)}
-
-
-def _prune_index(index: str, runs: str) -> None:
-    """Removes the entries of deleted runs from the index of reusable results."""
-    for key in files.names(index):
-        with suppress(OSError):
-            for name in files.names(f"{index}/{key}"):
-                path = f"{index}/{key}/{name}"
-                entry = name if "+" in name else os.fsdecode(files.read(path))
-                if not name.startswith(".") and not (
-                    entry and files.exists(f"{runs}/{entry.partition('+')[0]}")
-                ):
-                    files.remove(path)
-            os.rmdir(f"{index}/{key}")
 
 
 def set_aside_requirements(dry_run: bool, base: str, ended: List[str]) -> Kinds:

@@ -1,20 +1,18 @@
-"""What tells whether a stored result still stands: digests of its inputs and outputs, and the index.
+"""What tells whether a stored result still stands: its key, and digests of its outputs.
 
-A result's key is FINGERPRINT-NEEDS-INPUTS. The index is only a hint. A result is reused only if the attempt's
-`reusable` and `result` records match, and its outputs are unchanged.
+A result is reused only if the attempt's `reusable` and `result` records match, and its outputs are unchanged.
 """
 
 import hashlib
 import os
 import stat
 from contextlib import suppress
-from typing import FrozenSet, Iterable, Iterator, List, Optional
+from typing import Iterable, Iterator, List, Optional
 
 from .. import files
 
 LARGE = 1 << 20  # a larger file is shared by a hard link, and a smaller one is copied
 SAMPLED_FILES = 200  # reading a whole data set would keep the job's GPUs idle for too long
-MISSING = "missing"
 
 
 def digest_text(text: str) -> str:
@@ -56,40 +54,8 @@ def sample_outputs(folder: str) -> str:
     return digest.hexdigest()[:32]
 
 
-def digest_input(path: str) -> str:
-    """`MISSING` if it cannot be read. A path that starts with `?` need not exist."""
-    if path.startswith("?"):
-        path = path[1:]
-        if not files.exists(path):
-            return "absent"
-    try:
-        return _digest_lines(_input_lines(path, "", frozenset())) if path.startswith("/") else MISSING
-    except OSError:
-        return MISSING
-
-
-def _input_lines(path: str, name: str, above: "FrozenSet[object]") -> Iterator[str]:
-    found = (files.status(path) if not name else None) or (os.stat if os.path.exists(path) else os.lstat)(
-        path
-    )
-    if not stat.S_ISDIR(found.st_mode):
-        yield _file_line(name, found)
-        return
-    if (found.st_dev, found.st_ino) in above:
-        raise OSError(f"the links at {path} form a loop")
-    yield name
-    above = above | {(found.st_dev, found.st_ino)}
-    for entry in list(os.scandir(path)):
-        inner = f"{name}/{entry.name}" if name else entry.name
-        if entry.is_file(follow_symlinks=False):
-            yield _file_line(inner, entry.stat())
-        else:
-            yield from _input_lines(entry.path, inner, above)
-
-
 def make_key(fingerprint: str, needs_digest: str, inputs: List[str]) -> str:
-    joined = " ".join(inputs)
-    return f"{fingerprint}-{needs_digest}-{digest_text(joined + chr(10)) if inputs[1:] else joined}"
+    return digest_text(" ".join([fingerprint, needs_digest, *inputs]))
 
 
 def outputs_were_touched(job_folder: str, task: str, shard: Optional[int] = None) -> bool:
@@ -120,13 +86,3 @@ def end_records(job_folder: str, task: str, shard: Optional[int] = None) -> Iter
     yield f"{records}/inherited"
     for each in files.numbers(records) if shard is None else [shard]:
         yield from (f"{records}/{each}/{number}/result" for number in files.numbers(f"{records}/{each}"))
-
-
-def add_to_index(index: str, key: str, entry: str, history_name: str) -> None:
-    """The entries are empty files, named RUN+TASK+SHARD+ATTEMPT. `newest` spares the lookup a listing."""
-    with suppress(OSError):
-        for folder in (key, "last"):
-            files.make_shared_folder(f"{index}/{folder}")
-        files.touch(f"{index}/{key}/{entry}")
-        for name in (f"{key}/newest", f"last/{history_name}"):
-            files.publish(f"{index}/{name}", files.encode(f"{entry}\n"))

@@ -4,125 +4,28 @@ It runs on the login node, in one round trip. api/submit/reuse.py asks.
 """
 
 import os
-import re
 import stat
 from contextlib import suppress
-from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Dict, List, Optional, Set, Tuple
 
 from .. import files
 from ..attempt.gates import check_gates, starts_of_successes
 from ..attempt.setup import move_aside
 from ..records import Fields, field, read_record, write_record
-from ..specs import GateSpec
-from . import digests
+from . import digests, saved_paths
+from .index import Entry, Index
+from .inputs import digest_input
+from .lineage import Lineage
+from .query import Answer, LastResult, Miss, Query, ShardAnswer, ShardQuery, Source, TaskAnswer, TaskQuery
 from .results import Results
-from .share import Copier, repoint_links, unlink_large_files
+from .share import Copier, unlink_large_files
 from .store import copy_time
 
-ENTRY = re.compile(r"([0-9][0-9a-f-]*)\+([^/]+)\+([0-9]+)\+([0-9]+)")
-OWN_RECORDS = ("started", "result", "reusable", "gates.json")  # of how an attempt ended
-
-
-class ShardQuery(NamedTuple):
-    """It is looked up by its `fingerprint`.
-
-    If it has none, `result` names the result that it has or will get.
-
-    `to_judge` is its attempt that failed only at a gate, which has since been changed.
-    """
-
-    number: int
-    result: str
-    fingerprint: Optional[str]
-    inputs: List[str]
-    gates: List[GateSpec]
-    to_judge: Optional[int]
-
-
-class TaskQuery(NamedTuple):
-    """`results` is set for a task that is not looked up. `upstream` is true where a shard needs its twin."""
-
-    name: str
-    results: Optional[Results]
-    will_run: bool
-    may_be_edited: bool  # if its outputs were edited by hand, its dependents run again
-    is_on_host: bool = False
-    is_array: bool = False
-    may_fail: bool = False
-    is_forced: bool = False
-    history_name: str = ""
-    upstream: Dict[str, bool] = {}  # noqa: RUF012
-    shards: List[ShardQuery] = []  # noqa: RUF012
-
-
-class Source(NamedTuple):
-    """The run of --from. `tasks` has the results of those to inherit, and `left_out` is not copied."""
-
-    job_folder: str
-    tasks: Dict[str, Results]
-    left_out: List[str]
-
-
-class Query(NamedTuple):
-    index_folder: str
-    job_folder: str
-    submission: int
-    dry_run: bool
-    source: Optional[Source]
-    tasks: List[TaskQuery]  # parents first
-
-
-class Miss(NamedTuple):
-    """Why the newest stored result was passed over: removed, changed, unshared or obstacle."""
-
-    run: str
-    kind: str
-    detail: str = ""
-
-
-class ShardAnswer(NamedTuple):
-    needs_digest: Optional[str] = None  # its own, with `needs_each`
-    inputs: List[str] = []  # noqa: RUF012
-    made_by: Optional[str] = None  # if it was reused
-    has_failed: bool = False  # a gate fails on the stored outputs
-    miss: Optional[Miss] = None
-
-
-class LastResult(NamedTuple):
-    """The task's previous result, so that the launcher can say what changed."""
-
-    run: str
-    shard: int
-    inputs: List[str]
-    work: str
-
-
-class TaskAnswer(NamedTuple):
-    needs_digest: str
-    shards: Dict[int, ShardAnswer]
-    last: Optional[LastResult]
-
-
-class Answer(NamedTuple):
-    """`gone` has the inherited tasks whose outputs are missing, or "" for the whole scratch folder."""
-
-    error: Optional[str]
-    gone: List[str]
-    results: Dict[str, Results]
-    tasks: Dict[str, TaskAnswer]
-    linked: List[str]  # tasks whose outputs have files in common with another run
+OWN_RECORDS = ("started", "waiting", "placed", "result", "reusable", "gates.json")  # of when and how it ran
 
 
 class _GiveUp(Exception):
     pass
-
-
-class _Entry(NamedTuple):
-    run: str
-    task: str
-    shard: int
-    job_folder: str
-    attempt: str
 
 
 def look_up(query: Query) -> Answer:
@@ -144,8 +47,8 @@ class _Lookup:
         self.answers: Dict[str, TaskAnswer] = {}
         self.linked: Set[str] = set()
         self._will_run: Set[str] = set()
-        self._stopped: Set[Tuple[str, int]] = set()  # a gate fails on these shards now
-        self._inputs: Dict[str, str] = {}
+        self._index, self._lineage = Index(query.index_folder, self._runs), Lineage(self._own)
+        self._inputs: Dict[Tuple[str, ...], str] = {}
 
     def run(self) -> None:
         if self._query.source:
@@ -157,6 +60,7 @@ class _Lookup:
                 self._will_run.add(task.name)
             if task.shards:
                 self.answers[task.name] = self._look_up_task(task)
+            self._lineage.add(task.name, task.needs, self.results.get(task.name, Results({})))
         if os.geteuid() == 0 and any(
             each.is_on_host and each.name in self._will_run for each in self._query.tasks
         ):
@@ -178,17 +82,17 @@ class _Lookup:
         tasks = [task for task in source.tasks if task not in self.gone]
         for task in tasks:
             self._note_results(task, source.tasks[task], source.job_folder)
+        move = saved_paths.Move(source.job_folder, self._job)
         # What belongs to no task that succeeded is never linked, because either run may still write to it.
         rest = sorted(set(files.names(old)).difference(source.left_out))
         for name in () if self._query.dry_run else (*rest, *tasks):
-            copier = Copier(may_link=name in source.tasks)
+            copier, path = Copier(may_link=name in source.tasks), f"{new}/{name}"
             try:
                 files.make_folder(new)
-                copier.copy(
-                    os.path.realpath(f"{old}/{name}") if name in tasks else f"{old}/{name}", f"{new}/{name}"
-                )
-                repoint_links(f"{new}/{name}", source.job_folder, self._job, name, name)
+                copier.copy(os.path.realpath(f"{old}/{name}") if name in tasks else f"{old}/{name}", path)
+                saved_paths.repoint_links(path, move)
                 if name in source.tasks:
+                    saved_paths.rewrite(path, saved_paths.text_files_to_rewrite(path, move), move)
                     files.make_folder(f"{self._job}/records/tasks/{name}")
                     starts = starts_of_successes(f"{source.job_folder}/records/tasks/{name}")
                     write_record(f"{self._job}/records/tasks/{name}/inherited", **starts)
@@ -198,82 +102,59 @@ class _Lookup:
                 self.linked.add(name)
 
     def _look_up_task(self, task: TaskQuery) -> TaskAnswer:
-        text, is_forced = "", task.is_forced
-        twins: Dict[str, Dict[int, str]] = {}
-        for need, is_twin in task.upstream.items():
-            results = self.results.get(need, Results({}))
-            if is_twin:
-                twins[need] = results.by_shard
-                text += results.edits_text()
-            else:
-                text += f"{need} {results.text()}\n"
-                is_forced |= need in self._will_run
-        needs_digest = digests.digest_text(f"{text}\n") if text else "none"
-        last = self._read_entry(self._read_index(f"last/{task.history_name}"))  # first: a hit replaces it
-        answers = {}
+        shared, answers = self._lineage.of_needs(task.needs), {}
+        last = self._index.last(task.history_name)  # first: a hit replaces it
         for shard in task.shards:
             if shard.to_judge:
-                answers[shard.number] = ShardAnswer(
-                    has_failed=not self._judge_again(task, shard, shard.to_judge)
-                )
+                has_passed = self._judge_again(task, shard, shard.to_judge)
+                answers[shard.number] = ShardAnswer(has_failed=not has_passed)
             elif shard.fingerprint:
-                own, are_twins_done = self._digest_twins(shard.number, needs_digest, twins)
+                needs, inputs = (
+                    self._lineage.of_shard(task.needs, shared, shard.number),
+                    self._digest(task, shard),
+                )
                 answer = ShardAnswer()
-                if are_twins_done and not is_forced:
-                    answer = self._look_up_shard(task, shard, shard.fingerprint, own or needs_digest)
-                answers[shard.number] = answer._replace(needs_digest=own)
+                if not task.is_forced and needs not in self._lineage.new:
+                    answer = self._look_up_shard(
+                        task, shard, digests.make_key(shard.fingerprint, needs, inputs)
+                    )
+                answers[shard.number] = answer._replace(
+                    needs_digest=None if needs == shared else needs, inputs=inputs
+                )
                 if not answer.made_by:
                     self._will_run.add(task.name)
         if task.results is None:
             made = {
-                number: each.made_by.partition(" ")[0] for number, each in answers.items() if each.made_by
+                number: each.made_by.partition(" ")[0]
+                for number, each in answers.items()
+                if each.made_by
+                and (task.may_fail or not each.has_failed)  # or its dependents could be reused
             }
             self.results[task.name] = Results(
                 {each.number: made.get(each.number, each.result) for each in task.shards}
             )
-        return TaskAnswer(
-            needs_digest, answers, _describe(last) if last and task.name in self._will_run else None
-        )
+        return TaskAnswer(shared, answers, _describe(last) if last and task.name in self._will_run else None)
 
-    def _digest_twins(
-        self, shard: int, shared: str, twins: Dict[str, Dict[int, str]]
-    ) -> Tuple[Optional[str], bool]:
-        """The shard's own digest of what it needs, and whether each twin has a result to build on."""
-        if not twins:
-            return None, True
-        results = {name: each.get(shard, "") for name, each in twins.items()}
-        text = shared + "".join(f" {name}/ {result}" for name, result in results.items())
-        are_done = not any(
-            each.startswith(self._own) or (name, shard) in self._stopped for name, each in results.items()
-        )
-        return digests.digest_text(f"{text}\n"), are_done
+    def _digest(self, task: TaskQuery, shard: ShardQuery) -> List[str]:
+        """Each input is listed once, for all the tasks that have it and ignore the same parts of it."""
+        assert task.uncounted
+        found = []
+        for text in shard.inputs:
+            name = (text, *task.uncounted.ignored)
+            if name not in self._inputs:
+                self._inputs[name] = digest_input(text, task.uncounted)
+            found.append(self._inputs[name])
+        return found
 
-    def _read_index(self, name: str) -> str:
-        return files.read(f"{self._query.index_folder}/{name}").decode(errors="replace").strip()
-
-    def _read_entry(self, name: str) -> Optional[_Entry]:
-        found = ENTRY.fullmatch(name)
-        if not found:
-            return None
-        run, task, shard, attempt = found.groups()
-        folder = f"{self._runs}/{run}"
-        return _Entry(run, task, int(shard), folder, f"{folder}/records/tasks/{task}/{shard}/{attempt}")
-
-    def _entries(self, key: str) -> Iterator[_Entry]:
-        newest = self._read_index(f"{key}/newest")
-        yield from filter(None, [self._read_entry(newest)])
-        others = set(files.names(f"{self._query.index_folder}/{key}")) - {newest}
-        yield from filter(None, map(self._read_entry, sorted(others, reverse=True)))
-
-    def _look_up_shard(self, task: TaskQuery, shard: ShardQuery, fingerprint: str, needs: str) -> ShardAnswer:
-        for path in set(shard.inputs).difference(self._inputs):
-            self._inputs[path] = digests.digest_input(path)
-        inputs = [self._inputs[path] for path in shard.inputs]
-        key, miss = digests.make_key(fingerprint, needs, inputs), None
-        for entry in self._entries(key):
+    def _look_up_shard(self, task: TaskQuery, shard: ShardQuery, key: str) -> ShardAnswer:
+        miss = None
+        for entry in self._index.entries(key):
             outputs = f"{entry.job_folder}/scratch/{task.name}" + (f"/{entry.shard}" if task.is_array else "")
             stored = read_record(f"{entry.attempt}/reusable") or {}
-            if not os.path.isdir(outputs):
+            later = self._index.superseded_by(key, stored.get("made_by", "-").partition(" ")[0])
+            if later is not None:
+                why = Miss(later, "superseded")
+            elif not files.exists(outputs):
                 why = Miss(entry.run, "removed")
             elif stored.get("key") != key or field(f"{entry.attempt}/result", "state") != "succeeded":
                 continue
@@ -281,24 +162,30 @@ class _Lookup:
                 why = Miss(entry.run, "obstacle", stored["obstacle"])
             else:
                 try:
-                    has_passed = self._take(
-                        task, shard, entry, outputs, dict(stored, inputs=" ".join(inputs))
-                    )
-                    return ShardAnswer(None, inputs, stored["made_by"], not has_passed)
+                    has_passed = self._take(task, shard, entry, outputs, stored)
+                    return ShardAnswer(made_by=stored["made_by"], has_failed=not has_passed)
                 except (_Changed, KeyError):
                     why = Miss(entry.run, "changed")
+                except saved_paths.CannotMove as file:
+                    why = Miss(entry.run, "unmovable", str(file))
                 except OSError:
                     why = Miss(entry.run, "unshared")
-            if miss is None or (miss.kind == "removed" and why.kind != "removed"):
+            if miss is None or (miss.kind == "removed" and why.kind not in ("removed", "superseded")):
                 miss = why  # that of the newest result that still exists
-        return ShardAnswer(inputs=inputs, miss=miss)
+        return ShardAnswer(miss=miss)
 
-    def _take(self, task: TaskQuery, shard: ShardQuery, entry: _Entry, outputs: str, stored: Fields) -> bool:
+    def _take(self, task: TaskQuery, shard: ShardQuery, entry: Entry, outputs: str, stored: Fields) -> bool:
         """Copies first and then verifies the copy, so that a change meanwhile cannot corrupt the result.
 
         Returns whether the gates pass.
         """
         _verify(outputs, stored, os.stat(f"{entry.attempt}/reusable").st_mtime_ns)
+        twins = (self._lineage.twins[name] for name, is_twin in task.needs.items() if is_twin)
+        numbered = sorted({task.name}.union(*twins))
+        move = saved_paths.Move(entry.job_folder, self._job, numbered, entry.shard, shard.number)
+        if self._query.dry_run:  # its job folder is a placeholder, and the real one will have an id as long
+            move = move._replace(new_job=f"{self._runs}/{'0' * len(entry.run)}")
+        to_rewrite = saved_paths.files_to_rewrite(outputs, move, task.unread)
         if self._query.dry_run:
             return True
         number, folder, name = self._new_attempt(task, shard)
@@ -311,9 +198,8 @@ class _Lookup:
             copier.copy(os.path.realpath(outputs), target)
             if digests.digest_outputs(target) != stored["outputs"]:
                 raise _Changed
-            if repoint_links(
-                target, entry.job_folder, self._job, outputs[len(entry.job_folder) + len("/scratch/") :], name
-            ):
+            saved_paths.rewrite(target, to_rewrite, move)
+            if saved_paths.repoint_links(target, move) or to_rewrite:
                 stored.update(outputs=digests.digest_outputs(target), sample=digests.sample_outputs(target))
             _copy_records(entry.attempt, folder, "reused")
             write_record(f"{folder}/reused", made_by=stored["made_by"])
@@ -356,20 +242,17 @@ class _Lookup:
         if miss:
             write_record(f"{folder}/failure", cause="gate", reason=miss.reason, phase="gate", exit_code=1)
             write_record(f"{folder}/result", state="failed", next="", exit_code=0)
-            if not task.may_fail:  # its dependents must not be reused
-                self._will_run.add(task.name)
-                self._stopped.add((task.name, shard.number))
         return miss is None
 
     def _record_success(self, task: TaskQuery, shard: ShardQuery, number: int, stored: Fields) -> None:
         folder = f"{self._records(task, shard)}/{number}"
         _write_reusable(folder, dict(stored, submission=str(self._query.submission)))
         write_record(f"{folder}/result", state="succeeded")
-        self._index(task, shard, number, stored["key"])
+        self._add_to_index(task, shard, number, stored["key"])
 
-    def _index(self, task: TaskQuery, shard: ShardQuery, number: int, key: str) -> None:
+    def _add_to_index(self, task: TaskQuery, shard: ShardQuery, number: int, key: str) -> None:
         entry = f"{self._run_id}+{task.name}+{shard.number}+{number}"
-        digests.add_to_index(self._query.index_folder, key, entry, task.history_name)
+        self._index.add(key, entry, task.history_name)
 
     def _judge_again(self, task: TaskQuery, shard: ShardQuery, attempt: int) -> bool:
         """For a resume that changed only gates. The outcome is a new attempt."""
@@ -393,7 +276,7 @@ class _Lookup:
                 _write_reusable(folder, dict(stored, made_by=made_by))
                 copy_time(f"{old}/reusable", f"{folder}/reusable")
                 if has_passed:
-                    self._index(task, shard, number, stored["key"])
+                    self._add_to_index(task, shard, number, stored["key"])
         return has_passed
 
     def _copy_linked_files(self) -> None:
@@ -449,7 +332,7 @@ def _copy_records(old: str, new: str, *left_out: str) -> None:
             files.link_or_copy(entry.path, f"{new}/{path}")
 
 
-def _describe(entry: _Entry) -> LastResult:
+def _describe(entry: Entry) -> LastResult:
     stored = read_record(f"{entry.attempt}/reusable") or {}
     work = files.read(f"{entry.job_folder}/submissions/{stored.get('submission')}/{entry.task}.work.json")
     return LastResult(entry.run, entry.shard, stored.get("inputs", "").split(), work.decode(errors="replace"))

@@ -12,7 +12,7 @@ class Results(NamedTuple):
     edits: List[str] = []  # noqa: RUF012
 
     def text(self) -> str:
-        """It is stored in run.json and goes into the keys of stored results, so it must never change."""
+        """It is stored in run.json, so it must never change."""
         return "".join(f"{shard}={result}," for shard, result in self.by_shard.items()) + self.edits_text()
 
     def edits_text(self) -> str:

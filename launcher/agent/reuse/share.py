@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Dict, Tuple
 
 from .. import files
-from ..specs import SCRATCH
 from .digests import is_large
 
 FICLONE = 0x40049409  # Linux: the two files share their blocks until one is written to
@@ -77,29 +76,6 @@ def _copy_content(source: str, target: str) -> None:
             else:
                 writer.write(piece)
         writer.truncate()
-
-
-def repoint_links(path: str, old_job: str, new_job: str, old_name: str, new_name: str) -> bool:
-    """Rewrites absolute links that would still lead into the earlier run. The names are paths in scratch/.
-
-    True if there were any.
-    """
-    inner = [entry.path for _, entry in files.walk(path) if entry.is_symlink()] if os.path.isdir(path) else []
-    has_changed = False
-    for link in [path] if os.path.islink(path) else inner:
-        aim = os.readlink(link)
-        if aim.startswith(f"{old_job}/code/") and os.path.exists(aim):
-            os.unlink(link)
-            Copier(may_link=False).copy(aim, link)
-            has_changed = True
-        for old, new in ((f"{old_job}/scratch/", f"{new_job}/scratch/"), (f"{SCRATCH}/", f"{SCRATCH}/")):
-            if aim.startswith(old):
-                rest = aim[len(old) :]
-                rest = new_name + rest[len(old_name) :] if f"{rest}/".startswith(f"{old_name}/") else rest
-                os.unlink(link)
-                os.symlink(new + rest, link)
-                has_changed = True
-    return has_changed
 
 
 def unlink_large_files(folder: str) -> None:

@@ -2,19 +2,39 @@
 
 import os
 from contextlib import suppress
-from typing import List, Optional, Tuple
+from itertools import chain, islice
+from typing import List, Optional
 
 from .. import files
 from ..attempt.folder import Attempt
-from ..records import write_record
+from ..attempt.workdir import find_changes
+from ..records import read_record, write_record
+from ..specs import WorkKey
 from . import digests
+from .index import Index
+from .inputs import MISSING, PATIENCE, TOO_LARGE, digest_input, split_input
+from .withheld import MOST_LINKED, wrote_elsewhere
 
 
-def _own_key(attempt: Attempt) -> Tuple[str, List[str]]:
+def _work(attempt: Attempt) -> WorkKey:
     key = attempt.task.shard(attempt.shard).key
     assert key
-    inputs = [digests.digest_input(path) for path in key.inputs]
-    return digests.make_key(key.fingerprint, key.needs_digest, inputs), inputs
+    return key
+
+
+def _digest_inputs(attempt: Attempt) -> List[str]:
+    assert attempt.task.reuse
+    # More patient than the lookup was, so that a busy file system does not cost the result.
+    return [digest_input(each, attempt.task.reuse.uncounted, 4 * PATIENCE) for each in _work(attempt).inputs]
+
+
+def _key(attempt: Attempt, inputs: List[str]) -> str:
+    return digests.make_key(_work(attempt).fingerprint, _work(attempt).needs_digest, inputs)
+
+
+def _index(attempt: Attempt) -> Index:
+    assert attempt.task.reuse
+    return Index(attempt.task.reuse.folder, os.path.dirname(attempt.task.job_folder))
 
 
 def _begun_as(attempt: Attempt) -> str:
@@ -23,25 +43,57 @@ def _begun_as(attempt: Attempt) -> str:
 
 def note_what_work_begins(attempt: Attempt) -> None:
     """A result that continued from a checkpoint is reusable only if the same work wrote that checkpoint."""
+    inputs = _digest_inputs(attempt)
+    key = _key(attempt, inputs)
     with suppress(OSError):
-        if all(entry.is_dir(follow_symlinks=False) for _, entry in files.walk(attempt.output)):
-            files.write(_begun_as(attempt), files.encode(f"{_own_key(attempt)[0]}\n"))
+        _index(attempt).supersede(key, attempt.task.run_id)
+    with suppress(OSError, ValueError):
+        has_outputs = not all(entry.is_dir(follow_symlinks=False) for _, entry in files.walk(attempt.output))
+        if not has_outputs and not (attempt.number > 1 and find_changes(attempt).written):
+            write_record(_begun_as(attempt), key=key, inputs=" ".join(inputs))
+        elif (read_record(_begun_as(attempt)) or {}).get("key") != key:
+            files.remove(_begun_as(attempt))  # or going back to the first settings would hide these
 
 
-def _find_obstacle(attempt: Attempt, key: str, inputs: List[str]) -> Optional[str]:
-    task, begun = attempt.task, files.read(_begun_as(attempt)).decode(errors="replace").strip()
-    assert task.reuse
-    for name, is_twin in task.reuse.upstream.items():
+def _find_obstacle(attempt: Attempt, inputs: List[str]) -> Optional[str]:
+    task, begun = attempt.task, read_record(_begun_as(attempt))
+    assert task.sight
+    if files.exists(attempt.path("warned")):
+        return "got the signal of its time limit, so it may have stopped early"
+    elsewhere = task.sight.on_host and _written_elsewhere(attempt)
+    if elsewhere:
+        return wrote_elsewhere(elsewhere)
+    for name, is_twin in task.sight.upstream.items():
         if digests.outputs_were_touched(task.job_folder, name, attempt.shard if is_twin else None):
             return f"read outputs of {name} that were changed after {name} ended"
-    if digests.MISSING in inputs:
-        return "could not read one of its inputs"
-    if begun.rpartition("-")[0] != key.rpartition("-")[0]:
+    if not begun:
         return "continued from files that other code or settings had left"
-    return "had its inputs changed while it ran" if begun != key else None
+    for text, before, now in zip(_work(attempt).inputs, begun["inputs"].split(), inputs):
+        path = split_input(text)[1]
+        if now in (MISSING, TOO_LARGE):
+            return f"could not list {path}"
+        if now != before:
+            return f"ran while {path} changed; add what it only writes there to reuse.ignore"
+    return None
 
 
-def store_result(attempt: Attempt, *, is_indexed: bool = True) -> None:
+def _written_elsewhere(attempt: Attempt) -> Optional[str]:
+    """With no container, nothing stops it. Another task's writing looks the same."""
+    task, began = attempt.task, os.stat(attempt.of_this_submission()[0].path("started")).st_mtime_ns
+    loose = set(files.names(task.scratch)).difference(files.names(f"{task.job_folder}/records/tasks"))
+    if task.is_array:
+        names = files.names(f"{task.scratch}/{task.name}")
+        loose.update(f"{task.name}/{name}" for name in names if not name.isdecimal())
+    for name in sorted(loose):
+        path = f"{task.scratch}/{name}"
+        inner = (files.status_of(entry) for _, entry in files.walk(path)) if os.path.isdir(path) else ()
+        found = chain([files.status(path) or os.lstat(path)], islice(inner, MOST_LINKED))
+        if any(each.st_ctime_ns >= began for each in found):
+            return name
+    return None
+
+
+def store_result(attempt: Attempt, obstacle: Optional[str], *, is_indexed: bool = True) -> None:
     """Called before `result` is written, so that the next run finds it as soon as this one is over.
 
     A result that failed only a gate is stored but not indexed. A resume that corrects the gate indexes it.
@@ -49,8 +101,13 @@ def store_result(attempt: Attempt, *, is_indexed: bool = True) -> None:
     task = attempt.task
     assert task.reuse
     with suppress(OSError):
-        key, inputs = _own_key(attempt)
-        obstacle, outputs, sample = _find_obstacle(attempt, key, inputs), "", ""
+        inputs = _digest_inputs(attempt)
+        key, obstacle, outputs, sample = (
+            _key(attempt, inputs),
+            obstacle or _find_obstacle(attempt, inputs),
+            "",
+            "",
+        )
         try:
             outputs, sample = digests.digest_outputs(attempt.output), digests.sample_outputs(attempt.output)
         except OSError:
@@ -68,7 +125,7 @@ def store_result(attempt: Attempt, *, is_indexed: bool = True) -> None:
         )
         if is_indexed:
             entry = f"{task.run_id}+{task.name}+{attempt.shard}+{attempt.number}"
-            digests.add_to_index(task.reuse.folder, key, entry, task.reuse.history_name)
+            _index(attempt).add(key, entry, task.reuse.history_name)
 
 
 def copy_time(source: str, target: str) -> None:

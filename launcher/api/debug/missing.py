@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from launcher.agent.specs import CODE, SCRATCH
+from launcher.agent.specs import CODE, HOST_VIEW, SCRATCH
 from launcher.api.debug.causes import Known
 from launcher.api.live.stacks import CODE_FOLDER
 from launcher.model.graph import ancestors
@@ -25,7 +25,7 @@ NO_FILE = re.compile(r"No such file|not found|does not exist|FileNotFoundError")
 PATHS = re.compile(
     r"""'([^']+)'|"([^"]+)"|(?:^|: )([^:'"]+): (?:No such file|Read-only file|Permission denied)"""
 )
-NO_NAME = re.compile(r"cannot import name '(\w+)' from '([\w.]+)'")
+REFUSED = re.compile("Permission denied|Read-only file system")
 
 
 class MissingThings:
@@ -41,7 +41,7 @@ class MissingThings:
             return found
         if module := NO_MODULE.search(line):
             return self._module(module[1])
-        if re.search("Permission denied|Read-only file system", line):
+        if REFUSED.search(line):
             return self._shared_file(line)
         return next(filter(None, map(self._file, _paths_in(line) if NO_FILE.search(line) else [])), None)
 
@@ -54,20 +54,13 @@ class MissingThings:
                     f"write {variable} in full in the script, or pass <<global_vars.{name}>> as an argument",
                 )
         hidden = self._shipped - work.files.keys()
-        if module := NO_MODULE.search(line) or NO_NAME.search(line):
-            stem = "/".join(module.groups()[::-1]).replace(".", "/")
-            source = re.compile(rf"(.*/)?({re.escape(stem)}(\.py$|/))")
-            matches = [match[0] for match in map(source.match, hidden) if match]
-            return self._undeclared(min(matches, key=len)) if matches else None
-        is_refused = "Read-only file system" in line
-        for path in _paths_in(line) if is_refused or NO_FILE.search(line) else ():
-            if output := _inside(path, SCRATCH):
-                if found := self._unneeded_output(output, is_refused=is_refused):
+        for path in _paths_in(line) if REFUSED.search(line) or NO_FILE.search(line) else ():
+            view = re.search(rf"/records/tasks/[^/]+/\d+/\d+/{re.escape(HOST_VIEW)}/(.+)", path)
+            if output := view[1] if view else _inside(path, SCRATCH):
+                if found := self._unneeded_output(output, line):
                     return found
-            elif not is_refused:
-                file = _in_project(path)
-                if file and _has(hidden, file):
-                    return self._undeclared(file)
+            elif (file := _in_project(path)) and _has(hidden, file):
+                return self._undeclared(file)
         return None
 
     def _undeclared(self, name: str) -> Known:
@@ -76,9 +69,10 @@ class MissingThings:
             f"add {name} to its `reuse.code`, and run the pipeline again",
         )
 
-    def _unneeded_output(self, output: str, *, is_refused: bool) -> Known | None:
+    def _unneeded_output(self, output: str, line: str) -> Known | None:
         owner, needs = output.partition("/")[0], {task.name: task.needs for task in self._pipeline.tasks}
-        if is_refused:
+        is_withheld = "Permission denied" in line
+        if "Read-only file system" in line:
             return Known(
                 f"a task with `reuse` can write only its own outputs, not {SCRATCH}/{output}",
                 "write under $SANDBOX_OUTPUT instead",
@@ -87,6 +81,18 @@ class MissingThings:
             return Known(
                 f"a task with `reuse` sees only the outputs of tasks that it needs, not those of {owner}",
                 f"add {owner} to the `needs` of {self._task}",
+            )
+        if is_withheld and owner not in needs:
+            return Known(
+                f"a task with `reuse` sees only the outputs that it needs, and {output} is no task's",
+                "have the task that makes it write under its own $SANDBOX_OUTPUT",
+            )
+        if is_withheld and re.match(r"[^/]+/\d+(/|$)", output):
+            return Known(
+                f"with `reuse`, a shard sees only its own point of {owner}, and not {output}",
+                "read the other shards' outputs in a later task"
+                if owner == self._task
+                else f"to read them all, move {owner} from `needs_each` to `needs`",
             )
         return None
 

@@ -232,7 +232,13 @@ def version_of(result: dict[str, Any]) -> str:
 def mixed_versions(run: Status) -> str | None:
     """A sentence, if the run's results were made by different versions of the project."""
     tasks: dict[str, dict[str, None]] = {}
-    for result in (*run.get("inherited", ()), *run["results"]):
+    # A reused result is what the run's own code would have made, unless a resume has changed that code.
+    own = (
+        each
+        for each in run["results"]
+        if run["provenance"].get("code_changed") or not each.get("reused_from")
+    )
+    for result in (*run.get("inherited", ()), *own):
         if version := version_of(result):
             tasks.setdefault(version, {})[result["task"]] = None
     listed = "; ".join(f"{version} made {', '.join(list(names)[:5])}" for version, names in tasks.items())

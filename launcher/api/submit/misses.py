@@ -2,25 +2,47 @@
 
 from collections.abc import Iterator, Sequence
 
-from launcher.agent.reuse.digests import MISSING
-from launcher.agent.reuse.lookup import LastResult, ShardAnswer, TaskAnswer
-from launcher.model import sweeps
-from launcher.model.work import Work, differences, digest, parse_work
+from launcher.agent.reuse.inputs import MISSING, PACKAGES, PATIENCE, TOO_LARGE, split_input
+from launcher.agent.reuse.query import LastResult, ShardAnswer, TaskAnswer
+from launcher.model.work import RULE, Work, differences, digest, parse_work
 
 _MOST_SHOWN = 5
-_PASSED_OVER = {
+PASSED_OVER = {
     "removed": "its outputs in run {run} were removed",
     "changed": "its outputs in run {run} were changed since",
     "unshared": "its result in run {run} could not be copied",
     "obstacle": "in run {run} it {detail}",
+    "superseded": "run {run} began the same work again, and has no result to reuse",
+    "unmovable": "in run {run} it saved a path of that run in {detail}, where it cannot be rewritten; "
+    "if nothing reads that path, add $SANDBOX_OUTPUT/{detail} to reuse.ignore",
 }
+
+
+def unlisted_input(work: Work, answer: TaskAnswer) -> str | None:
+    """An obstacle, if an input is too large. The job would keep its GPUs waiting to learn the same."""
+    for shard, told in answer.shards.items():
+        if TOO_LARGE in told.inputs:
+            path = split_input(work.inputs_of(shard)[told.inputs.index(TOO_LARGE)])[1]
+            return (
+                f"{path} is too large to list in {PATIENCE} s; "
+                "name the part that it reads in reuse.inputs, or add the rest to reuse.ignore"
+            )
+    return None
 
 
 def explain_miss(work: Work, shards: Sequence[int], answer: TaskAnswer, running: Sequence[str]) -> str:
     """`running` are the tasks that it needs and that run."""
     last = answer.last
     before = parse_work(last.work) if last else None
+    if last and before and before.rule != RULE:
+        return (
+            f"an earlier release stored its result in run {last.run}, and recorded too little to vouch for it"
+        )
     reasons = differences(before, work) if before else []
+    if before and not reasons:
+        old, new = (dict.fromkeys(split_input(text)[1] for text in each.inputs) for each in (before, work))
+        reasons += [f"{path} did not count before" for path in new if path not in old]
+        reasons += [f"{path} no longer counts" for path in old if path not in new]
     if running:
         reasons.append(f"it needs {_some(running)}, which run{'s' * (len(running) == 1)}")
     else:
@@ -31,8 +53,11 @@ def explain_miss(work: Work, shards: Sequence[int], answer: TaskAnswer, running:
             if not own and before and not explained and digest(work.points[shard]) not in known:
                 own = [" ".join(f"{name}={value}" for name, value in work.points[shard].items()) + " is new"]
             reasons += own
-    if not reasons and last and before and before.needs_digest != answer.needs_digest:
-        reasons = [f"the outputs that it needs are not those that it read in run {last.run}"]
+    if not reasons and last and before:
+        if (before.needs_digest, before.shard_needs) != (answer.needs_digest, work.shard_needs):
+            reasons = [f"the outputs that it needs are not those that it read in run {last.run}"]
+        elif moved := [split_input(text)[1] for shard in shards for text in work.point_inputs.get(shard, ())]:
+            reasons = [f"{path} may have changed" for path in moved]
     if not reasons and last and not before:
         reasons = [f"its last result, of run {last.run}, is gone"]
     said = _some(list(dict.fromkeys(reasons))) or "no earlier run has a successful result of it"
@@ -43,17 +68,16 @@ def _shard_reasons(
     work: Work, shard: int, answer: ShardAnswer, before: Work | None, last: LastResult | None
 ) -> Iterator[str]:
     if miss := answer.miss:
-        yield _PASSED_OVER[miss.kind].format(run=miss.run, detail=miss.detail)
+        yield PASSED_OVER[miss.kind].format(run=miss.run, detail=miss.detail)
     old = {}
-    if before and last:
-        point = before.points.get(last.shard, {})
-        old = dict(zip((sweeps.fill(path, point) for path in before.inputs), last.inputs, strict=False))
-    for path, now in zip(work.inputs, answer.inputs, strict=False):
-        filled = sweeps.fill(path, work.points[shard])
+    if before and last and last.shard in before.points:
+        old = dict(zip(before.inputs_of(last.shard), last.inputs, strict=False))
+    for text, now in zip(work.inputs_of(shard), answer.inputs, strict=False):
+        kind, path = split_input(text)
         if now == MISSING:
-            yield f"{filled} is missing or cannot be read"
-        elif old.get(filled, now) != now:
-            yield f"{filled.removeprefix('?')} changed"
+            yield f"{path} is missing, or a part of it cannot be listed"
+        elif old.get(text, now) != now:
+            yield f"the packages in {path} changed" if kind == PACKAGES else f"{path} changed"
 
 
 def _some(items: Sequence[str]) -> str:

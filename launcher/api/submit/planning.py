@@ -12,7 +12,7 @@ from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Resolution
 from launcher.model.work import Work
 from launcher.plan.jobs import Plan, Reusable, Target, history_name, make_jobs
-from launcher.plan.links import make_links, upstream_tasks
+from launcher.plan.links import make_links
 from launcher.plan.private import shell_secrets
 
 
@@ -62,9 +62,11 @@ def make_plan(
         code_hash="CODE_HASH",
         reusable={
             name: Reusable(
-                upstream=upstream, history_name=history_name(pipeline, name), work=(work or {}).get(name)
+                inherited=(inherited_needs or {}).get(name, ()),
+                history_name=history_name(pipeline, name),
+                work=(work or {}).get(name),
             )
-            for name, upstream in upstream_tasks(pipeline, inherited_needs or {}).items()
+            for name in (task.name for task in pipeline.tasks if task.reuse)
         },
     )
 

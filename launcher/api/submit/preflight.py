@@ -14,10 +14,10 @@ from launcher.errors import InputError, Problem, TargetError
 from launcher.model.locks import lock_folder
 from launcher.model.pipeline import Resolution, Resources, Task
 from launcher.model.sweeps import spellings
-from launcher.plan.fingerprints import path_on_target, users_mounts
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan, Target, programs_of
 from launcher.plan.sandbox import outside_path
+from launcher.plan.work.paths import path_on_target, users_mounts
 from launcher.store.files import format_size
 from launcher.store.paths import launcher_home
 from launcher.store.project import project_files

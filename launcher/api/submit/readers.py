@@ -11,7 +11,7 @@ from launcher.errors import InputError, Problem
 from launcher.model import sweeps
 from launcher.model.labels import Feeds
 from launcher.model.pipeline import Resolution, Task, shell_name
-from launcher.plan.counted import counted_settings
+from launcher.plan.work.counted import counted_settings
 from launcher.store.mentions import Files, Mentions, leaving_out, names_in, on_disk
 
 

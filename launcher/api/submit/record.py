@@ -56,6 +56,8 @@ def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> 
         rerun_because=decision.rerun_because,
         linked=plan.linked,
         afresh=plan.afresh,
+        forced=basis.rerun,
+        may_reuse=basis.may_reuse,
         has_jobs=bool(plan.jobs),
         allocation=ready.backend.allocation,
         library=plan.target.library,

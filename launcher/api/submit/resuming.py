@@ -83,7 +83,8 @@ def resume_run(
         before.inherited,
     )
     first = record.submissions[0]
-    basis = Basis(rerun, choices.may_reuse, first.inherited, first.inherited_needs)._replace(
+    forced, may_reuse = (*record.latest.forced, *rerun), choices.may_reuse and record.latest.may_reuse
+    basis = Basis(tuple(dict.fromkeys(forced)), may_reuse, first.inherited, first.inherited_needs)._replace(
         submissions=record.submissions, done=done, afresh=afresh, to_judge=to_judge, kept=kept
     )
     shards = {task.name: () if task.skip else basis.still_to_do(task) for task in pipeline.tasks}

@@ -10,24 +10,22 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from launcher.agent.reuse import lookup
+from launcher.agent.reuse import lookup, query
 from launcher.agent.reuse.results import Results, parse_results
 from launcher.api.submit.basis import Basis
-from launcher.api.submit.misses import explain_miss
-from launcher.api.submit.readers import own_files
+from launcher.api.submit.misses import explain_miss, unlisted_input
 from launcher.api.submit.staging import Ready
+from launcher.api.submit.work import describe_tasks
 from launcher.errors import InputError, TargetError
 from launcher.model import sweeps
-from launcher.model.pipeline import Task
+from launcher.model.graph import ancestors
+from launcher.model.pipeline import OUTPUT, Task
 from launcher.model.work import Work
-from launcher.plan.fingerprints import describe_work
 from launcher.plan.jobs import history_name, runtime_name
-from launcher.plan.links import make_links, shards_of, tasks_before, upstream_tasks
-from launcher.plan.task_spec import describe_gates
-from launcher.store.contents import contents_of
+from launcher.plan.links import make_links, shards_of
+from launcher.plan.task_spec import describe_gates, uncounted
 from launcher.store.origins import MadeBy, parse_made_by
 from launcher.store.paths import reuse_index
-from launcher.store.project import matcher
 from launcher.store.runs import Inherited, RunRecord
 
 
@@ -62,59 +60,62 @@ class Decision(NamedTuple):
 
 def decide(ready: Ready, basis: Basis, job_folder: str, *, dry_run: bool = False) -> Decision:
     """Copies what it finds to `job_folder`. With `dry_run`, it writes nothing and judges no gate."""
-    query = _Query(ready, basis, job_folder)
-    if query.work or basis.source or basis.to_judge:
-        return query.read(query.ask(dry_run))
-    return Decision(query.wanted, query.wanted, {}, {}, {}, basis.inherited, [], [])
+    search = _Search(ready, basis, job_folder)
+    if search.work or basis.source or basis.to_judge:
+        return search.read(search.ask(dry_run))
+    return Decision(search.wanted, search.wanted, {}, {}, {}, basis.inherited, [], [])
 
 
-class _Query:
+class _Search:
     def __init__(self, ready: Ready, basis: Basis, job_folder: str) -> None:
         self._ready, self._basis, self._job_folder = ready, basis, job_folder
         self._pipeline = ready.resolution.pipeline
         self._links, tasks = make_links(self._pipeline), {task.name: task for task in self._pipeline.tasks}
         self._tasks = {name: tasks[name] for name in self._links if not tasks[name].skip}  # parents first
-        self._upstream = upstream_tasks(self._pipeline, basis.inherited_needs)
         self.wanted = {name: basis.still_to_do(task) for name, task in self._tasks.items()}
-        self.work: dict[str, Work] = {}
-        self._warnings: list[str] = []
-        if reusable := [task for name, task in self._tasks.items() if task.reuse and self.wanted[name]]:
-            self._describe(reusable)
+        reusable = [task for name, task in self._tasks.items() if task.reuse and self.wanted[name]]
+        self.work, self._warnings = describe_tasks(ready, basis, reusable) if reusable else ({}, [])
 
-    def _describe(self, reusable: list[Task]) -> None:
-        resolution, before = self._ready.resolution, self._basis.submissions
-        contents = contents_of(self._ready.snapshot)
-        sources = (
-            before[0].sources if before else {each.file for each in resolution.origins.values() if each.file}
-        )
-        own = own_files(sources, self._pipeline.code.root)
-        for task in reusable:
-            self.work[task.name] = describe_work(task, resolution, self._ready.target, contents, own)
-        patterns = {each: task.name for task in reusable if task.reuse for each in task.reuse.code or ()}
-        for pattern, name in patterns.items():
-            if not pattern.startswith("!") and not any(map(matcher([pattern]), contents)):
-                message = f"reuse.code: {pattern} matches no file that is shipped"
-                self._warnings.append(resolution.problem(f"tasks.{name}.reuse", message).headline)
+    def _graph(self) -> dict[str, dict[str, bool]]:
+        """The direct needs of each task, parents first. True where a shard needs only its twin.
 
-    def ask(self, dry_run: bool) -> lookup.Answer:
+        It has the tasks that --only left out, so that a result has the same key with --from as without.
+        """
+        all_tasks = self._ready.resolution.all_tasks
+        links = make_links(replace(self._pipeline, tasks=all_tasks)) if all_tasks else self._links
+        apart = [name for name in self._basis.inherited if name not in links or links[name].is_skipped]
+        graph: dict[str, dict[str, bool]] = {name: {} for name in apart}
+        for name, link in links.items():
+            if not link.is_skipped or name in self._tasks:
+                reads = self._basis.inherited_needs.get(name, ())
+                graph[name] = {need: need in link.twins for need in link.needs}
+                graph[name] |= {need: False for need in apart if need in reads}
+        return graph
+
+    def ask(self, dry_run: bool) -> query.Answer:
         basis, source = self._basis, None
-        tasks = [self._task_query(task) for task in self._tasks.values()]
         results = {name: parse_results(each.results) for name, each in basis.inherited.items()}
+        graph = self._graph()
+        needed = ancestors({name: list(needs) for name, needs in graph.items()}, *self.work)
+        tasks = [
+            self._task_query(self._tasks[name], needs, is_needed=name in needed and name not in self.work)
+            if name in self._tasks
+            else query.TaskQuery(name, needs, None if basis.source else results.get(name), False, True)
+            for name, needs in graph.items()
+        ]
         if basis.source:
             live = [task.record.name for task in basis.source.tasks if task.is_live]
-            source = lookup.Source(basis.source.record.job_folder, results, [*results, *live, *self._tasks])
-        else:
-            tasks[:0] = (lookup.TaskQuery(name, each, False, True) for name, each in results.items())
+            source = query.Source(basis.source.record.job_folder, results, [*results, *live, *self._tasks])
         index, number = str(reuse_index(Path(self._ready.target.base))), len(basis.submissions) + 1
-        query = lookup.Query(index, self._job_folder, number, dry_run, source, tasks)
-        answer = self._ready.backend.transport.ask_patiently(lookup.look_up, query)
+        question = query.Query(index, self._job_folder, number, dry_run, source, tasks)
+        answer = self._ready.backend.transport.ask_patiently(lookup.look_up, question)
         if basis.source:
             self._refuse_missing_outputs(basis.source.record, answer)
         if answer.error:
             raise TargetError(f"earlier results could not be reused: {answer.error}")
         return answer
 
-    def _refuse_missing_outputs(self, source: RunRecord, answer: lookup.Answer) -> None:
+    def _refuse_missing_outputs(self, source: RunRecord, answer: query.Answer) -> None:
         tasks = self._ready.resolution.all_tasks or self._pipeline.tasks
         needed = {need for task in tasks if task.name in self._links for need in task.needs}
         gone = [f"/{name}" for name in self._basis.inherited if name in needed and name in answer.gone]
@@ -125,47 +126,50 @@ class _Query:
                 f"{self._ready.backend.transport.name} has no {path}; name another run"
             )
 
-    def _task_query(self, task: Task) -> lookup.TaskQuery:
+    def _task_query(self, task: Task, needs: dict[str, bool], *, is_needed: bool) -> query.TaskQuery:
         name, done = task.name, self._basis.done.get(task.name, {})
         work, to_judge = self.work.get(name), self._basis.to_judge.get(name, {})
         own = f"{os.path.basename(self._job_folder)}.{len(self._basis.submissions) + 1}"
         results = {
             shard: done[shard].result if shard in done else f"{own}.{shard}" for shard in shards_of(task)
         }
-        is_needed = work is None and any(name in self._upstream[each] for each in self.work)
-        fingerprints, before = (work.fingerprints(), tasks_before(self._links, name)) if work else ({}, {})
+        fingerprints, ignored = work.fingerprints() if work else {}, task.reuse.ignore if task.reuse else ()
         shards = [
-            lookup.ShardQuery(
+            query.ShardQuery(
                 number=shard,
                 result=results[shard],
                 fingerprint=None if shard in done or shard in to_judge else fingerprints[shard],
-                inputs=[sweeps.fill(path, work.points[shard]) for path in work.inputs] if work else [],
-                gates=describe_gates(task, sweeps.point(task.sweep, shard)),
+                inputs=work.inputs_of(shard) if work and not work.obstacle else [],
+                gates=describe_gates(task, sweeps.point(task.sweep, shard)) if task.gates else [],
                 to_judge=to_judge.get(shard),
             )
             for shard in fingerprints or to_judge
         ]
         runtimes = {runtime_name(each, self._ready.target.runtime) for each in (task, *task.services)}
-        return lookup.TaskQuery(
+        return query.TaskQuery(
             name=name,
+            needs=needs,
             results=None if work else Results(results if is_needed else {}),
             will_run=work is None and bool(self.wanted[name]),
             may_be_edited=is_needed and not self.wanted[name] and not to_judge,
             is_on_host="host" in runtimes,
             is_array=task.resources.array is not None,
             may_fail=task.allow_to_fail,
-            is_forced=bool(work and self._why_forced(name)),
+            is_forced=bool(work and self._why_forced(name, work)),
             history_name=history_name(self._pipeline, name),
-            upstream={each: before.get(each, False) for each in self._upstream.get(name, ())},
+            uncounted=uncounted(work, self._ready.target) if work else None,
+            unread=[
+                each.removeprefix(OUTPUT).strip("/") or "*" for each in ignored if each.startswith(OUTPUT)
+            ],
             shards=shards,
         )
 
-    def _why_forced(self, name: str) -> str | None:
+    def _why_forced(self, name: str, work: Work) -> str | None:
         if name in self._basis.rerun:
             return "--rerun names it"
-        return self.work[name].obstacle if self._basis.may_reuse else "--no-reuse was given"
+        return work.obstacle if self._basis.may_reuse else "--no-reuse was given"
 
-    def read(self, answer: lookup.Answer) -> Decision:
+    def read(self, answer: query.Answer) -> Decision:
         to_run, submitted, works = dict(self.wanted), dict(self.wanted), dict(self.work)
         reused: dict[str, dict[int, MadeBy]] = {}
         rerun_because: dict[str, str] = {}
@@ -196,12 +200,14 @@ class _Query:
             own = tuple(
                 (shard, each.needs_digest) for shard, each in told.shards.items() if each.needs_digest
             )
-            works[name] = replace(work, needs_digest=told.needs_digest, shard_needs=own)
+            obstacle = work.obstacle or unlisted_input(work, told)
+            now = works[name] = replace(
+                work, needs_digest=told.needs_digest, shard_needs=own, obstacle=obstacle
+            )
             if to_run[name]:
-                running = [need for need in self._upstream[name] if to_run.get(need)]
-                direct = [need for need in running if need in self._links[name].needs]
-                rerun_because[name] = self._why_forced(name) or explain_miss(
-                    work, to_run[name], told, direct or running
+                running = [need for need in self._links[name].needs if to_run.get(need)]
+                rerun_because[name] = self._why_forced(name, now) or explain_miss(
+                    now, to_run[name], told, running
                 )
         return Decision(
             to_run, submitted, reused, rerun_because, works, inherited, answer.linked, self._warnings

@@ -17,6 +17,7 @@ from launcher.errors import Notify, TargetError
 from launcher.model.labels import Labels
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.jobs import Plan, Target
+from launcher.store.contents import contents_of
 from launcher.store.files import link_or_copy, write_atomically
 from launcher.store.given_secrets import save_secrets
 from launcher.store.labels import save_written
@@ -58,6 +59,8 @@ def stage_files(
     for name, each in plan.reusable.items():
         if each.work:
             files.work_file(name).write_text(json.dumps(msgspec.to_builtins(each.work)))
+    if any(plan.work_of(job.task.name) for job in plan.jobs):
+        files.all_code.write_bytes(b"".join(os.fsencode(name) + b"\0" for name in contents_of(snapshot)))
     link_or_copy(snapshot.archive, files.code_archive)
     files.pipeline_json.write_bytes(msgspec.json.encode(replace(pipeline, secrets={})))
     save_secrets(folder.root, pipeline.secrets)

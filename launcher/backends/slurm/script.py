@@ -11,7 +11,7 @@ from launcher.model.pipeline import Resources
 from launcher.model.units import slurm_time
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.private import node_variable_names
-from launcher.plan.sandbox import describe_sandbox
+from launcher.plan.sandbox import SHARD, describe_sandbox
 from launcher.plan.shell import Quoted, assignments, join, quote
 from launcher.plan.steps import Step
 from launcher.plan.task_file import binds_gpus
@@ -177,5 +177,10 @@ def srun_lines(plan: Plan, job: Job, step: Step, placement: list[str], command: 
     yield from (*container_lines(plan, job, step), *recipe.setup)
     yield f"exec srun --export=ALL {join(placement)} \\"
     for option in (*recipe.options, *sandbox.resources.srun_args):
-        yield f"  {quote(option)} \\"
-    yield f"  {join(recipe.command)}"
+        yield f"  {_quote_with_shard(option)} \\"
+    yield f"  {' '.join(map(_quote_with_shard, recipe.command))}"
+
+
+def _quote_with_shard(word: str) -> str:
+    """The agent sets sb_shard."""
+    return '"$sb_shard"'.join(map(quote, word.split(SHARD))) if SHARD in word else quote(word)

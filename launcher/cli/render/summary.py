@@ -61,7 +61,7 @@ def print_summary(status: dict[str, Any], stream: TextIO) -> None:
     show(f"run {status['run_id']} ({name}) on {status['cluster']}: {status['state']}", stream)
     if source := status["provenance"].get("started_from"):
         show(f"started from the outputs of run {source}", stream)
-    if mixes_versions(tasks):
+    if status["provenance"].get("code_changed", True) and mixes_versions(tasks):
         show(f"the run mixes versions of the code; see `launcher results {status['run_id']}`", stream)
     show(f"outputs: {status['scratch_dir']}", stream)
     for task in tasks:

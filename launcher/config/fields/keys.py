@@ -198,9 +198,13 @@ REUSE_KEYS: Table = {
     ),
     "inputs": Key(
         list_of("inputs", Kind(values.read_input)),
-        "Data files and folders that the task reads on the cluster or machine. "
-        "It runs again if their names, sizes or modification times change",
+        "Paths that the task reads but does not name, or the part of a mount that it reads",
         "[/data/raw]",
+    ),
+    "ignore": Key(
+        list_of("ignore", Kind(values.read_ignored)),
+        "Paths and names of variables that do not change the result",
+        "[/lustre/tmp, WANDB_RUN_GROUP]",
     ),
 }
 _STALL = record("stall", STALL_KEYS, values.make_stall, values.read_short_stall)

@@ -24,7 +24,18 @@ from launcher.config.syntax.variables import IDENTIFIER, check_fits_exec, check_
 from launcher.config.syntax.words import is_json_object, map_text, quote_text, quote_word, split_words
 from launcher.errors import Mistake, clip, quoted
 from launcher.model import sweeps, units
-from launcher.model.pipeline import Array, EnvValue, Gate, Readiness, Resources, Reuse, Stall, Word, word_text
+from launcher.model.pipeline import (
+    OUTPUT,
+    Array,
+    EnvValue,
+    Gate,
+    Readiness,
+    Resources,
+    Reuse,
+    Stall,
+    Word,
+    word_text,
+)
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 NUMBERED_TASK = re.compile(r"task_[0-9]{1,9}")
@@ -225,6 +236,19 @@ def read_input(reader: Reader, node: Node) -> str:
             "or list it under reuse.code if it is a file of the project"
         )
     return path
+
+
+def read_ignored(reader: Reader, node: Node) -> str:
+    text = reader.line(node).replace("${SANDBOX_OUTPUT}", OUTPUT)
+    if f"{text}/".startswith(("/", "~/", f"{OUTPUT}/")) and text:
+        if not text.startswith(OUTPUT) and re.search(r"[*?]|<<sweep\.", text):
+            raise Mistake(f"{quoted(text)} is a pattern; name a file, or a folder that holds such files")
+    elif not re.fullmatch(r"[A-Za-z_]\w*", text):
+        raise Mistake(
+            f"{quoted(text)} is neither a variable's name nor a full path; start a path with / or ~/, "
+            "and leave a file of the project out with reuse.code"
+        )
+    return text
 
 
 def read_short_reuse(reader: Reader, node: Node) -> Reuse | None:

@@ -12,7 +12,7 @@ from launcher.model.pipeline import shell_name, word_text
 
 _VARIABLE = re.compile(r"<<global_vars\.([^<>\n]*)>>")
 _READ_BY_THE_JOB = re.compile(r"<<sweep\.([^<>\n]*)>>|SANDBOX_SWEEP_(\w+)|SANDBOX_VAR_(\w+)")
-# The others only say where and when a task runs, or how it is judged. plan/counted.py says the same.
+# The others only say where and when a task runs, or how it is judged. plan/work/counted.py says the same.
 WORK_KEYS = frozenset(
     {"script", "args", "inline", "_target_", "config", "reqs", "reqs_file", "lock", "environment", "sandbox"}
     | {"inherit", "replicas", "optional", "balance"}

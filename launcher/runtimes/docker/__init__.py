@@ -45,6 +45,9 @@ class DockerRuntime(LocalRuntime):
                 "example with --image",
             )
 
+    def may_make_root(self) -> bool:
+        return self.engine.caller[0] == 0
+
     def why_unavailable(self) -> str | None:
         return self.engine.why_unavailable()
 

@@ -26,10 +26,15 @@ def say(message: str) -> None:
     sys.stderr.write(f"launcher: {message}\n")
 
 
+def withheld(folder: str, names: "list[str]") -> "list[str]":
+    """The placeholders of a task with `reuse`."""
+    return [name for name in names if os.lstat(os.path.join(folder, name)).st_mode & 0o777 == 0]
+
+
 def private_sources(words: "list[str]", node_dir: str) -> "tuple[list[str], str]":
     """Copies local packages, because builds write into their source folder and concurrent ones collide."""
     project = os.path.join(node_dir, "project")
-    shutil.copytree(".", project, symlinks=True)
+    shutil.copytree(".", project, symlinks=True, ignore=withheld)
     private: list[str] = []
     for position, word in enumerate(words):
         option, value = split_option(word)

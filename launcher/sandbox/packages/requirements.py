@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import shlex
+from typing import Callable
 
 PINNED = re.compile(r"[A-Za-z0-9][\w.-]*\s*(\[[\w\s.,-]*\])?\s*===?\s*[\w.!+-]+\s*(;.*)?$")
 FILE_OPTIONS = ("-r", "--requirement", "-c", "--constraint")
@@ -30,7 +31,10 @@ HARMLESS_FLAGS = (
 
 def read_text(path: str) -> str:
     with open(path, "rb") as file:
-        data = file.read()
+        return decode(file.read())
+
+
+def decode(data: bytes) -> str:
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
 
@@ -39,9 +43,9 @@ def build_settings() -> "list[str]":
     return [f"{name}={value}" for name, value in sorted(os.environ.items()) if BUILD_VARIABLE.match(name)]
 
 
-def words_of_file(path: str) -> "list[str]":
+def words_of(text: str) -> "list[str]":
     words: list[str] = []
-    for line in re.sub(r"\\\r?\n", " ", read_text(path)).splitlines():
+    for line in re.sub(r"\\\r?\n", " ", text).splitlines():
         line = re.sub(r"(^|\s)#.*", "", line).strip()
         requirement, options = (
             ("", line) if line.startswith("-") else [*re.split(r"\s(?=--)", line, maxsplit=1), ""][:2]
@@ -67,15 +71,21 @@ def without_extras(word: str) -> str:
 class Requirements:
     """Whatever is not understood counts as unpinned, so that it is never taken from the cache."""
 
-    def __init__(self, words: "list[str]") -> None:
-        self.pinned = True
+    def __init__(self, words: "list[str]", read: Callable[[str], str] = read_text) -> None:
+        self._read = read
+        self.loose: list[str] = []  # the words that are not pinned
+        self.files: list[str] = []  # those that the words include
         self.has_local = False
         self.content: list[str] = []  # the words, with those of nested files
         self.link_folders: list[str] = []
         try:
             self._scan(words, ".", depth=0)
         except (OSError, ValueError):
-            self.pinned = False  # pip reports the error later
+            self.loose.append(self.files[-1])  # pip reports the error later
+
+    @property
+    def pinned(self) -> bool:
+        return not self.loose
 
     def _scan(self, words: "list[str]", folder: str, depth: int) -> None:
         if depth > 20:
@@ -85,19 +95,20 @@ class Requirements:
         for word in remaining:
             option, value = split_option(word)
             if option in EDITABLE_OPTIONS:
-                path = without_extras(value or next(remaining, ""))
-                self.pinned = False
+                self.loose.append(value or next(remaining, ""))
+                path = without_extras(self.loose[-1])
                 self.has_local |= "file:" in path or os.path.isdir(path)
             elif option in FILE_OPTIONS + LINK_OPTIONS + VALUE_OPTIONS:
                 value = value or next(remaining, "")
                 if option in FILE_OPTIONS:
                     path = os.path.join(folder, value)
-                    self._scan(words_of_file(path), os.path.dirname(path), depth + 1)
+                    self.files.append(path)
+                    self._scan(words_of(self._read(path)), os.path.dirname(path), depth + 1)
                 elif option in LINK_OPTIONS:
                     self.link_folders += [value, os.path.join(folder, value)]
-                self.pinned &= "${" not in value
+                self.loose += [option] * ("${" in value)
             elif option not in HARMLESS_FLAGS and not PINNED.match(word):
-                self.pinned = False
+                self.loose.append(word)
                 path = without_extras(word)
                 self.has_local |= "file:" in path or (
                     (path.startswith(".") or "/" in path) and os.path.isdir(path)

@@ -65,7 +65,7 @@ sb_imitate_srun() {
 
 sb_export_shard() {
   export SANDBOX_SHARD=$sb_shard SANDBOX_SHARDS=$sb_shards
-  export SANDBOX_OUTPUT=$SANDBOX_SCRATCH/$sb_task${sb_is_array:+/$sb_shard}
+  export SANDBOX_OUTPUT=$sb_scratch/$sb_task${sb_is_array:+/$sb_shard}
   [[ $sb_is_array ]] || return 0
   # Override Slurm's values, which describe only part of the array after a split or a resume. With another index, the
   # array's id would name no job, or another shard's.
@@ -95,6 +95,8 @@ sb_export_sandbox_environment() {
   export SANDBOX_JOB_NAME=$sb_job_name SANDBOX_PROVENANCE=$sb_provenance
   if [[ $sb_has_needs ]]; then export SANDBOX_NEEDS=$sb_attempt_dir/needs.json; else unset SANDBOX_NEEDS; fi
   export SANDBOX_CODE=$sb_code SANDBOX_SCRATCH=$sb_scratch SANDBOX_CACHE=$sb_cache
+  # A task with `reuse` may have a view of it; see agent/reuse/withheld.py.
+  [[ $sb_in_container || ! -d $sb_attempt_dir/.scratch ]] || SANDBOX_SCRATCH=$sb_attempt_dir/.scratch
   export PIP_CACHE_DIR=${PIP_CACHE_DIR:-$sb_cache/pip} HF_HOME=${HF_HOME:-$sb_cache/huggingface}
   # One for each node: nodes that compile into one folder on NFS get stale file handles.
   export TRITON_CACHE_DIR=${TRITON_CACHE_DIR:-$sb_cache/triton${SLURMD_NODENAME:+/$SLURMD_NODENAME}}

@@ -1,0 +1,130 @@
+"""Digests of what a task reads outside its run: data, and the packages of a Python with no container."""
+
+import hashlib
+import os
+import re
+import stat
+import time
+from contextlib import suppress
+from typing import FrozenSet, Iterator, Tuple
+
+from .. import files
+from ..specs import Uncounted
+
+# What an input starts with, if it is not simply a path that must exist.
+OPTIONAL, PACKAGES, SOURCES = "?", "packages:", "sources:"
+# What stands in for a digest.
+ABSENT, MISSING, TOO_LARGE = "absent", "missing", "too-large"
+
+PATIENCE = 5  # seconds to list one input
+OPENED_FILES = 1000  # see _Listing._status
+SYSTEM_FOLDER = re.compile(r"/(usr|s?bin|lib\w*|etc)/")  # each node has a copy, with inodes of its own
+LAUNCHERS_OWN = re.compile(r"(\.removing-)?\d{8}-\d{6}-[0-9a-f]{6}$|\.(launcher|user)-\d+$")
+PACKAGE_RECORDS = {".dist-info": "/RECORD", ".egg-info": "", ".egg-link": "", ".pth": "", ".py": ""}
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def split_input(text: str) -> Tuple[str, str]:
+    """Its kind, and its path."""
+    kind = next((each for each in (OPTIONAL, PACKAGES, SOURCES) if text.startswith(each)), "")
+    return kind, text[len(kind) :]
+
+
+def digest_input(text: str, uncounted: Uncounted, patience: float = PATIENCE) -> str:
+    kind, path = split_input(text)
+    if not path.startswith("/"):
+        return MISSING
+    for each in {path, os.path.realpath(path)}:
+        files.refresh_down("/", os.path.dirname(each))
+    if not os.path.exists(path):
+        return ABSENT if kind else MISSING
+    real, digest = os.path.realpath(path), hashlib.sha256()
+    listing = _Listing(uncounted, time.monotonic() + patience, only_sources=kind == SOURCES)
+    try:
+        for text in _packages(real) if kind == PACKAGES else listing.lines(real, os.path.basename(real)):
+            digest.update(os.fsencode(text))
+    except OSError:
+        return MISSING
+    except _TooLarge:
+        return TOO_LARGE
+    return digest.hexdigest()[:32]
+
+
+def _packages(folder: str) -> Iterator[str]:
+    """What is installed there. An installer writes a package's RECORD anew, even for the same version."""
+    for name in sorted(set(os.listdir(folder)) - {"__pycache__"}):
+        record = PACKAGE_RECORDS.get(os.path.splitext(name)[1])
+        yield f"{name}\0"
+        if record is not None:
+            with suppress(FileNotFoundError):
+                found = os.stat(f"{folder}/{name}{record}")
+                yield f"{found.st_size} {found.st_mtime_ns}\0"
+
+
+class _Listing:
+    """A file counts with its inode and ctime, so one that is replaced differs, whatever its size and time."""
+
+    def __init__(self, uncounted: Uncounted, give_up_at: float, *, only_sources: bool) -> None:
+        self._give_up_at, self._only_sources = give_up_at, only_sources
+        self._ignored = tuple(f"{spelling}/" for each in uncounted.ignored for spelling in _spellings(each))
+        self._skipped = {each[:-1] for each in self._ignored}.union(*map(_spellings, uncounted.own))
+        self._runs = os.path.realpath(uncounted.runs)
+        self._to_open = OPENED_FILES
+
+    def lines(self, path: str, name: str, above: FrozenSet[str] = frozenset()) -> Iterator[str]:
+        """`path` has no links in it, and `name` is what the task would call it."""
+        if not os.path.isdir(path):
+            found = files.status(path)
+            yield _line(name, found, is_system=bool(SYSTEM_FOLDER.match(path))) if found else f"{name}\0"
+            return
+        yield f"{name}/\0"
+        if path in above or not os.access(path, os.X_OK):  # the task cannot look into it either
+            return
+        is_system, above = bool(SYSTEM_FOLDER.match(f"{path}/")), above | {path}
+        for entry in files.entries_afresh(path):
+            if time.monotonic() > self._give_up_at:
+                raise _TooLarge
+            if not self._counts(path, entry):
+                continue
+            inner = f"{name}/{entry.name}"
+            if entry.is_file(follow_symlinks=False):
+                yield _line(inner, self._status(entry), is_system=is_system)
+            elif not entry.is_symlink():
+                yield from self.lines(entry.path, inner, above)
+            else:
+                yield f"{inner} -> {os.readlink(entry.path)}\0"
+                real = os.path.realpath(entry.path)
+                if not f"{real}/".startswith(self._ignored):
+                    yield from self.lines(real, inner, above)
+
+    def _counts(self, folder: str, entry: "os.DirEntry[str]") -> bool:
+        name = entry.name
+        if entry.path in self._skipped or name == "__pycache__":
+            return False
+        if self._only_sources and entry.is_dir():
+            return name.isidentifier() and not os.path.exists(f"{entry.path}/pyvenv.cfg")
+        if self._only_sources:
+            return name.endswith((".py", ".so"))
+        return not (folder == self._runs and LAUNCHERS_OWN.match(name))
+
+    def _status(self, entry: "os.DirEntry[str]") -> os.stat_result:
+        """Opening a file is the sure way past NFS's cache, but costs a round trip for each."""
+        self._to_open -= 1
+        return files.status_of(entry) if self._to_open >= 0 else entry.stat(follow_symlinks=False)
+
+
+def _spellings(path: str) -> FrozenSet[str]:
+    """As a walk comes upon it, and where it leads if it is a link."""
+    folder, name = os.path.split(os.path.normpath(path))
+    return frozenset((os.path.join(os.path.realpath(folder), name), os.path.realpath(path)))
+
+
+def _line(name: str, found: os.stat_result, *, is_system: bool) -> str:
+    if not stat.S_ISREG(found.st_mode):
+        return f"{name}\0"
+    if is_system:
+        return f"{name} {found.st_size} {found.st_mtime_ns}\0"
+    return f"{name} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino}\0"

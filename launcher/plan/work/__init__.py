@@ -1,0 +1,1 @@
+"""What counts as the same work, for a task with `reuse`. describe.py puts the parts together."""

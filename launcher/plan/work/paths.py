@@ -1,0 +1,125 @@
+"""The files and folders outside its run that a task may read: its mounts, and the paths that it names."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from launcher.agent.reuse.inputs import OPTIONAL
+from launcher.agent.specs import SCRATCH
+from launcher.model import sweeps
+from launcher.model.pipeline import Cluster, Program, Task
+from launcher.plan.jobs import Target
+from launcher.plan.sandbox import Bind, expand_home, outside_path
+
+_HOME = re.compile(r"(?:\$HOME|\$\{HOME\})\"?(?=/)")
+_CLOSED_EXPANSION = re.compile(r"""(\$\w+|[})])["']+(?=/)""")  # as in "$OUT"/model
+_START = r"(?:(?<![\w.~$})/*\]>@+%-])|(?<=:-)|(?<=\s-\w)|(?<=file://))(?!//)~?/"
+_UNQUOTED = re.compile(_START + r"""(?:<<sweep\.[^<>\n]*>>|\\.|[^\s'"`;&|<>()=,:\\])*""")
+_QUOTED = re.compile(r"""(["'])(~?/[^"'\n]*)\1""")
+_NOT_LITERAL = re.compile(r"[$*?\[{%]")
+_KERNELS = ("/dev/", "/proc/", "/sys/")
+
+
+def paths_in(text: str) -> set[str]:
+    """It errs towards too many, because one that does not exist costs nothing.
+
+    Of a path with a wildcard or a variable in it, this is the folder before that.
+    """
+    if "/" not in text:
+        return set()
+    text = _CLOSED_EXPANSION.sub(r"\1", _HOME.sub("~", text))
+    whole = (
+        each for each in (text, text.partition("=")[2]) if each.startswith(("/", "~/")) and "\n" not in each
+    )
+    found = {*whole, *(match[2] for match in _QUOTED.finditer(text))}
+    found |= {re.sub(r"\\(.)", r"\1", each).rstrip("}]") for each in _UNQUOTED.findall(text)}
+    literal = {
+        os.path.dirname(each[: end.start()]) if (end := _NOT_LITERAL.search(each)) else each for each in found
+    }
+    paths = {os.path.normpath(each) for each in literal if each.strip("/") and len(each) < 4096}
+    return {path for path in paths if not f"{path}/".startswith(_KERNELS)}
+
+
+def is_contained(program: Program, cluster: Cluster) -> bool:
+    return bool(program.resources.container) and cluster.runs_containers
+
+
+def path_on_target(named: str, program: Program, cluster: Cluster) -> str | None:
+    """Where the program's file is on the target. None if it is in the project, the image or the run."""
+    if not os.path.isabs(named) or named.startswith(f"{SCRATCH}/"):
+        return None
+    return outside_path(named, users_mounts(program)) if is_contained(program, cluster) else named
+
+
+def users_mounts(program: Program) -> tuple[Bind, ...]:
+    mounts = program.resources.container_mounts
+    return tuple(Bind(each.source, each.target) for each in mounts if each.base is None)
+
+
+def is_within(path: str, folders: Iterable[str]) -> bool:
+    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
+
+
+class Inputs:
+    """Gathers a task's inputs, as paths on the target."""
+
+    def __init__(self, task: Task, cluster: Cluster, target: Target) -> None:
+        assert task.reuse
+        self._task, self._cluster, self._target = task, cluster, target
+        self._listed = [os.path.normpath(expand_home(path, target.home)) for path in task.reuse.inputs]
+        self._listed_in_full = {each for path in self._listed for each in sweeps.spellings(path, task.sweep)}
+        ignored = [expand_home(path, target.home) for path in task.reuse.ignore if path[0] in "/~"]
+        programs = (task, *task.services)
+        inside = (self.on_target(path, each) for path in ignored for each in programs)
+        self.ignored = sorted({*map(os.path.normpath, ignored), *filter(None, inside)})
+        self.required = set(self._listed)
+        self._found = {bind.source for each in programs for bind in self._mounts(each)}
+
+    def _mounts(self, program: Program) -> tuple[Bind, ...]:
+        wants, home, job_dir = program.resources, self._target.home, self._target.job_dir or self._target.base
+        binds = [Bind(home, home)] * wants.mount_home + [
+            Bind(
+                os.path.normpath(f"{job_dir}/{each.source}" if each.base else expand_home(each.source, home)),
+                each.target,
+            )
+            for each in wants.container_mounts
+            if each.base in (None, "job_dir")
+        ]
+        return tuple(binds) if is_contained(program, self._cluster) else ()
+
+    def on_target(self, path: str, program: Program) -> str | None:
+        path = expand_home(path, self._target.home)
+        return outside_path(path, self._mounts(program)) if is_contained(program, self._cluster) else path
+
+    def add(self, paths: Iterable[str]) -> None:
+        self._found.update(paths)
+
+    def named_in(self, texts: Iterable[str], programs: Sequence[Program]) -> Iterator[str]:
+        paths = {path for text in texts for path in paths_in(text)}
+        return filter(None, (self.on_target(path, program) for path in paths for program in programs))
+
+    def is_settled(self, path: str) -> bool:
+        """Whether the user has said how much of it counts. An input inside it is all that is read of it."""
+        return is_within(path, [*self.ignored, *self.required]) or any(
+            is_within(each, [path]) for each in self._listed_in_full
+        )
+
+    def is_covered(self, path: str) -> bool:
+        return self.is_settled(path) or is_within(
+            path, (each for each in self._found if not self.is_settled(each))
+        )
+
+    def all(self) -> tuple[str, ...]:
+        return (*sorted(self.required), *self._optional(self._found))
+
+    def of_point(self, point: sweeps.Point) -> tuple[str, ...]:
+        """Those that the values of a sweep's point name."""
+        found = self.named_in(point.values(), (self._task, *self._task.services))
+        return self._optional(path for path in found if not self.is_covered(path))
+
+    def _optional(self, paths: Iterable[str]) -> tuple[str, ...]:
+        kept: list[str] = []
+        for path in sorted(paths):  # a folder comes before what is in it
+            if not self.is_settled(path) and not is_within(path, kept):
+                kept.append(path)
+        return tuple(OPTIONAL + path for path in kept)

@@ -1,0 +1,120 @@
+"""Which of the project's files a task with `reuse` is given, and what they say."""
+
+import os
+import re
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from pathlib import Path
+
+from launcher.model import locks, sweeps
+from launcher.model.pipeline import Task
+from launcher.store.contents import Content, read_content
+from launcher.store.project import matcher
+
+_WORD = re.compile(rb"[\w.*-]+")
+
+
+class Project:
+    """A snapshot. `own_files` are the pipeline's definition files in it. Tasks share what is worked out."""
+
+    def __init__(self, archive: Path, contents: dict[str, Content], own_files: Collection[str]) -> None:
+        self.contents, self._archive, self._own_files = contents, archive, own_files
+        self._chosen: dict[tuple[str, ...] | None, set[str]] = {}
+        self._words: dict[str, set[bytes]] = {}
+
+    def read(self, name: str) -> bytes:
+        """Raises OSError. A link is followed."""
+        name = os.path.normpath(name)
+        files = [each for each in self.with_link_targets({name}) if not self.contents[each].link]
+        if len(files) != 1:
+            raise FileNotFoundError(name)
+        return read_content(self._archive, self.contents[files[0]])
+
+    def under(self, path: str) -> set[str]:
+        """The file, or what is in the folder."""
+        path = os.path.normpath(path)
+        return {path, *(name for name in self.contents if path == "." or name.startswith(f"{path}/"))}
+
+    def required(self, task: Task) -> set[str]:
+        """What the task's own keys name: scripts, requirements files and mounted folders of the project."""
+        found = set()
+        for program in (task, *task.services):
+            for named in filter(None, (program.script, program.reqs_file)):
+                found |= {os.path.normpath(each) for each in sweeps.spellings(named, task.sweep)}
+            if folder := locks.lock_folder(program):
+                found.add(os.path.normpath(os.path.join(program.reqs_file or "", "../pyproject.toml")))
+                found |= self.under(folder)
+            for mount in program.resources.container_mounts:
+                found |= self.under(mount.source) if mount.base == "code" else set()
+        return found
+
+    def chosen(self, task: Task) -> set[str]:
+        assert task.reuse
+        # The scripts of the ready tasks use each other.
+        is_ready = any((each.script or "").startswith("common/scripts/") for each in (task, *task.services))
+        code = task.reuse.code
+        return self.matching(code) | (self.under("common/scripts") if is_ready else set())
+
+    def matching(self, patterns: tuple[str, ...] | None) -> set[str]:
+        if patterns not in self._chosen:
+            if patterns is None:
+                self._chosen[patterns] = self._shipped.difference(self._own_files)
+            else:
+                self._chosen[patterns] = set(filter(matcher(patterns), self._shipped)) if patterns else set()
+        return self._chosen[patterns]
+
+    @cached_property
+    def _shipped(self) -> set[str]:
+        """Without the lock files of tasks, each of which gets only its own."""
+        return {name for name in self.contents if not name.startswith(locks.FOLDERS)}
+
+    @cached_property
+    def _links(self) -> set[str]:
+        return {name for name, content in self.contents.items() if content.link}
+
+    def with_link_targets(self, names: set[str]) -> set[str]:
+        """Those that exist, and where their links lead in the project."""
+        found = names & self.contents.keys()
+        pending, seen = list((names - found) | (found & self._links)), set()
+        while pending:
+            name = link = pending.pop()
+            while link and link != "/" and link not in self.contents:  # a parent folder may be a link
+                link = os.path.dirname(link)
+            if name in seen or link not in self.contents:
+                continue
+            seen.add(name)
+            found.add(link)
+            if (aim := self.contents[link].link) and not os.path.isabs(aim) and len(name) < 4096:
+                pending += self.under(os.path.join(os.path.dirname(link), aim) + name[len(link) :])
+        return found
+
+    def withheld_but_mentioned(self, given: set[str], texts: Iterable[str]) -> set[str]:
+        """A task can tell that a withheld file exists. That counts if its keys or code may mean it."""
+        withheld = self._shipped.difference(given, self._own_files)
+        if not withheld:
+            return set()
+        words = _words_in(os.fsencode("\n".join(texts))).union(*map(self._words_of, given))
+        folders = {os.fsencode(folder) for name in given for folder in name.split("/")[:-1]}
+        return {name for word in words - folders for name in self._by_word.get(word, ()) if name in withheld}
+
+    def _words_of(self, name: str) -> set[bytes]:
+        if name not in self._words:
+            content = self.contents[name]
+            self._words[name] = _words_in(read_content(self._archive, content)) if content.is_code else set()
+        return self._words[name]
+
+    @cached_property
+    def _by_word(self) -> dict[bytes, list[str]]:
+        """A file is meant by its name, its folder's, its name as a module, or a pattern like *.txt."""
+        found: dict[bytes, list[str]] = {}
+        for name in self._shipped:
+            *folders, base = os.fsencode(name).split(b"/")
+            for word in {*folders, base, base.removesuffix(b".py"), b"*" + os.path.splitext(base)[1]} - {
+                b"*"
+            }:
+                found.setdefault(word, []).append(name)
+        return found
+
+
+def _words_in(data: bytes) -> set[bytes]:
+    return set(_WORD.findall(data))

@@ -1,0 +1,54 @@
+"""The values that reach a task from outside its file. All but credentials count, by a salted hash."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+
+from launcher.model.names import short_hash
+from launcher.model.pipeline import EnvValue
+from launcher.model.secrets import MASK, is_credential, is_secret, replace_in_text
+
+# A rank sets these itself, so the launching shell's value is not the one that a task gets.
+_SET_ON_THE_NODE = re.compile(r"(SLURM|PMI|CUDA_|ROCR_|SANDBOX_|MASTER_).*|HOSTNAME|.*(RANK|WORLD_SIZE)")
+# These differ from one terminal or login to the next, and say nothing about the work.
+_OF_THE_TERMINAL = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|DISPLAY|STY|WINDOW(ID)?|(COLOR)?TERM(_.*)?|(SSH_|TMUX|XDG_SESSION|DBUS_).*"
+)
+# Python reads these although no code names them.
+_FOR_PYTHON = ("PYTHONHASHSEED", "PYTHONOPTIMIZE", "PYTHONUTF8")
+
+
+def hashed(name: str, value: str, salt: bytes) -> str:
+    if is_secret(name, value):
+        return "a credential"
+    return short_hash(salt + os.fsencode(replace_in_text(value, lambda *_: MASK)))
+
+
+def outside_value(name: str, value: EnvValue, salt: bytes, *, is_one_machine: bool) -> str | None:
+    """For a `host:` or `runtime:` value. None if it is known only on the node."""
+    if is_credential(name) or is_credential(value.text):
+        return "a credential"
+    if value.kind == "runtime" and (not is_one_machine or _SET_ON_THE_NODE.fullmatch(value.text)):
+        return None
+    known = os.environ.get(value.text)
+    return "not set" if known is None else hashed(name, known, salt)
+
+
+def is_named(variable: str, names: Collection[str], prefixes: tuple[str, ...]) -> bool:
+    return variable in names or variable.startswith(prefixes)
+
+
+def prefixes_among(names: Collection[str]) -> tuple[str, ...]:
+    """Code that mentions CONFIG_ may build any name that starts so."""
+    return tuple(name for name in names if name.endswith("_") and name.strip("_"))
+
+
+def inherited_values(shell: Mapping[str, str], names: Collection[str], *, installs: bool) -> dict[str, str]:
+    """The shell's variables that count for a task with no container. Its keys and code have the `names`."""
+    prefixes = (*prefixes_among(names), *["PIP_"] * installs)
+    return {
+        name: value
+        for name, value in shell.items()
+        if is_named(name, names, prefixes) or name in _FOR_PYTHON
+        if not _OF_THE_TERMINAL.fullmatch(name) and not is_secret(name, value)
+    }
