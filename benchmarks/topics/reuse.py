@@ -46,6 +46,37 @@ def large_outputs(bench: Bench) -> Iterator[Row]:
     yield Row("Reusing 10 GB in four files, against an empty file", large, small, "+1 s", large < small + 1)
 
 
+@benchmark("docker")
+def large_mount(bench: Bench) -> Iterator[Row]:
+    files = []
+    for name, count in (("large", 100_000), ("small", 1)):
+        for number in range(count):
+            folder = bench.folder / name / str(number // 1000)
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / f"{number}.jpg").touch()
+        config = {"container": os.environ["LAUNCHER_TEST_IMAGE"], "container_mounts": [f"{folder.parent}:/data"]}
+        files.append(bench.pipeline(name, many(5, TOUCH | {"slurm_config": config})))
+    large, small = bench.medians([bench.launcher("run", file) for file in files])
+    _assert_reused(bench.json("run", files[0]))
+    work = "Five unchanged tasks that mount 100,000 files, against one file"
+    yield Row(work, large, small, "+1 s", large < small + 1)
+
+
+@benchmark()
+def growth(bench: Bench) -> Iterator[Row]:
+    def swept(count: int) -> dict[str, Any]:
+        return {"a": TOUCH | {"sweep": {"n": list(range(count))}}, "b": TOUCH | {"needs_each": ["a"]}}
+
+    chains = [bench.pipeline(f"chain-{count}", many(count, TOUCH)) for count in (1000, 100)]
+    sweeps = [bench.pipeline(f"sweep-{count}", swept(count)) for count in (10_000, 1000)]
+    for work, files in (
+        ("a chain of 1,000 tasks with `reuse`, against 100", chains),
+        ("10,000 shards with `reuse` and `needs_each`, against 1,000", sweeps),
+    ):
+        large, small = bench.medians([bench.launcher("check", file) for file in files], rounds=3)
+        yield ratio_row(f"`check` of {work}", large, small, 10)
+
+
 @benchmark()
 def stored_runs(bench: Bench) -> Iterator[Row]:
     five, actions = bench.pipeline("five", many(5, TOUCH)), []

@@ -124,3 +124,15 @@ def test_a_run_that_is_still_queued_is_cancelled_and_resumed(project, released):
     assert project.json("cancel", old.id).states == {"a": "cancelled"}
     new = project.json("resume", old.id, "a.slurm_config.additional_parameters.begin=now")
     assert new.task("a")["metrics"] == {"score": 7}
+
+
+@pytest.mark.on("host")
+def test_a_result_of_the_release_opens_but_is_made_again_and_the_reason_says_so(project, released):
+    tasks = {"a": {"inline": 'echo $RANDOM > "$SANDBOX_OUTPUT/n"', "reuse": True}}
+    old = project.run(tasks, env=released)
+    kept = project.run(tasks, env=released)
+    assert project.json("status", kept.id).task("a")["reused_from"] == old.id
+    new = project.run(tasks)
+    assert f"an earlier release stored its result in run {kept.id}" in new.task("a")["rerun_because"]
+    project.launcher("gc")
+    assert project.run(tasks).task("a")["reused_from"] == new.id

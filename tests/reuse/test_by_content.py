@@ -137,7 +137,7 @@ def test_an_edit_that_keeps_size_and_time_is_a_miss_but_a_chmod_is_not(project):
 def test_a_result_is_not_stored_if_what_it_read_is_not_what_was_counted(project):
     project.run({"a": reusable()})
     read = f'test -e {project.folder}/go; cp "$SANDBOX_SCRATCH/a/token" "$SANDBOX_OUTPUT/read"'
-    tasks = {"a": reusable(), "b": {"inline": read, "reuse": True}}
+    tasks = {"a": reusable(), "b": {"inline": read, "reuse": {"ignore": [f"{project.folder}/go"]}}}
     failed = project.run(tasks, expect=1)
     (failed.scratch / "a/token").write_text("by hand")
     (project.folder / "go").touch()

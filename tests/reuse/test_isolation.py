@@ -2,57 +2,117 @@
 
 import pytest
 
-from tests.reuse.conftest import LARGE, as_root, files_of, reusable
+from tests.reuse.conftest import LARGE, as_root, files_of, origins, reusable
 from tests.support.project import COMMAND
 
 pytestmark = pytest.mark.on("host")
 
 
-def test_it_gets_only_its_files_and_the_variables_that_they_name(project):
-    project.write(
-        "real/a.sh", 'find . ! -type d | sort; echo "$SANDBOX_VAR_named"; env | grep -c ^SANDBOX_VAR'
-    )
+READABLE = """find . ! -type d -print0 | sort -z | while IFS= read -r -d '' name; do
+    if [[ -d $name ]] || cat -- "$name" &> /dev/null; then echo "${name%%[[]*}"; fi; done"""
+
+
+def test_it_can_read_only_its_files_and_gets_the_variables_that_they_name(project):
+    project.write("real/a.sh", f'{READABLE}; echo "$SANDBOX_VAR_named"; env | grep -c ^SANDBOX.VAR')
     (project.root / "bin").symlink_to("real")
-    for name in ("lib/odd [name]\n*.txt", "lib/-T", "notes.txt", "real/b.sh", "z.txt"):
+    for name in ("lib/odd[name]\n*.txt", "lib/-T", "notes.txt", "real/b.sh"):
         project.write(name, "")
     tasks = {
         "some": {"script": "bin/a.sh", "reuse": {"code": ["./lib"]}},
-        "none": {"inline": "ls -A", "reuse": {"code": []}},
-        "all": {"inline": "ls", "reuse": True},
+        "none": {"inline": f"{READABLE}; ls", "reuse": {"code": []}},
+        "all": {"inline": READABLE, "reuse": True},
+        "any": reusable('name=other; name=SANDBOX_VAR_$name; echo "${!name}"'),
     }
     run = project.run(tasks, global_vars={"named": "yes", "other": "no"})
-    assert project.logs(run.id, "some").endswith("./bin\n./lib/-T\n./lib/odd [name]\n./real/a.sh\nyes\n1\n")
-    assert project.logs(run.id, "none") == ""
-    assert project.logs(run.id, "all").split() == ["bin", "lib", "notes.txt", "real", "z.txt"]
+    assert project.logs(run.id, "some").split() == [
+        "./bin",
+        "./lib/-T",
+        "./lib/odd",
+        "./real/a.sh",
+        "yes",
+        "1",
+    ]
+    assert project.logs(run.id, "none").split() == ["bin", "lib", "notes.txt", "p.yaml", "real"]
+    assert {"./notes.txt", "./p.yaml"}.intersection(project.logs(run.id, "all").split()) == {"./notes.txt"}
+    assert project.logs(run.id, "any") == "no\n"
+    assert not any(task["code_changes"] for task in run["tasks"])
+    assert origins(project.run(tasks, global_vars={"named": "yes", "other": "yes"}))["any"] is None
 
 
 @pytest.mark.parametrize(
     ("inline", "cause"),
     [
-        ("python3 -c 'import helper'", "helper.py is in the project, but `reuse.code` of a does not list it"),
-        ("cat conf/a.txt", "conf/a.txt is in the project, but `reuse.code` of a does not list it"),
-        ("""python3 -c 'import os; os.environ["SANDBOX_" + "VAR_lr"]'""", "gets SANDBOX_VAR_lr only if"),
+        ("python3 -c 'try: import helper\nexcept ImportError: pass'", "helper.py is in the project, but"),
+        (
+            "if [ -f conf/a.txt ]; then cat conf/a.txt; fi",
+            "conf/a.txt is in the project, but `reuse.code` of a",
+        ),
+        (
+            """python3 -c 'import glob; [open(each) for each in glob.glob("conf/*.txt")]'""",
+            "conf/a.txt is in",
+        ),
+        ("""python3 -c 'import os; os.environ["SAND" + "BOX_VAR_lr"]'""", "gets SANDBOX_VAR_lr only if"),
     ],
-    ids=["module", "file", "variable"],
+    ids=["module", "file", "pattern", "variable"],
 )
-def test_why_names_an_undeclared_dependency(project, inline, cause):
+def test_what_is_withheld_does_not_look_absent_and_why_names_it(project, inline, cause):
     project.write("helper.py", "")
     project.write("conf/a.txt", "")
     project.run({"a": reusable(inline)}, expect=1, global_vars={"lr": 1})
     assert cause in project.json("why", "last")["failure"]["cause"]
 
 
-@pytest.mark.on("docker", "pyxis", "enroot", "apptainer")
-def test_in_a_container_it_reads_only_what_it_needs_and_writes_only_its_own(project):
+@pytest.mark.on("host", "docker")
+def test_root_cannot_read_what_is_withheld_either(project):
+    project.write("config.json", "{}")
+    config = {"docker_user": "root"} if project.target.image_kind else {}
+    project.pipeline(
+        {"a": reusable("((EUID == 0)); test -f config.json; cat config.json", slurm_config=config)}
+    )
+    assert (
+        project.launcher("run", "p.yaml", expect=1) if config else as_root(project, *COMMAND, "run", "p.yaml")
+    ).returncode == 1
+    assert "config.json is in the project, but" in project.json("why", "last")["failure"]["cause"]
+
+
+def test_a_new_file_is_a_miss_only_if_the_code_may_look_for_it(project):
+    tasks = {"a": reusable("test ! -e config.json")}
+    first = project.run(tasks)
+    project.write("notes.txt", "")
+    assert origins(project.run(tasks)) == {"a": first.id}
+    project.write("config.json", "{}")
+    assert project.run(tasks, expect=1).task("a")["rerun_because"] == "config.json is new"
+
+
+@pytest.mark.on("host", "slurm", "docker", "pyxis", "enroot", "apptainer")
+def test_it_reads_only_the_outputs_that_it_needs(project):
     probe = """
-        ls /scratchspace > "$SANDBOX_OUTPUT/seen"
-        for path in loose a/token a/new; do ! echo x >> /scratchspace/$path || exit 9; done
-        cat /scratchspace/stranger/token
+        cd "$SANDBOX_SCRATCH"; find a -type f > "$SANDBOX_OUTPUT/found"
+        if [ -f stranger/token ]; then cat "$SANDBOX_SCRATCH/stranger/token"; fi
     """
+    if project.target.image_kind:
+        probe = (
+            f"for path in loose a/token a/new; do ! echo x >> /scratchspace/$path || exit 9; done\n{probe}"
+        )
     tasks = {"a": reusable(), "stranger": reusable(needs=[]), "b": reusable(probe, needs=["a"])}
+    project.run({name: tasks[name] for name in ("a", "stranger")})
     run = project.run(tasks, expect=1)
-    assert (run.read("b/seen").split(), run.task("b")["exit_code"]) == (["a", "b"], 1)
+    assert (run.read("b/found"), run.task("b")["exit_code"]) == ("a/token", 1)
     assert project.json("why", "last")["failure"]["fix"] == "add stranger to the `needs` of b"
+
+
+@pytest.mark.on("host", "hold", "docker", "pyxis", "slurm-enroot", "slurm-apptainer")
+@pytest.mark.essential
+def test_with_needs_each_it_reads_only_its_own_point(project):
+    train = reusable(sweep={"lr": [1, 2]})
+    own = 'cp "$SANDBOX_SCRATCH/train/$SANDBOX_SHARD/token" "$SANDBOX_SCRATCH/score/$SANDBOX_SHARD/read"'
+    run = project.run({"train": train, "score": reusable(own, needs_each=["train"])})
+    assert [run.read(f"score/{shard}/read") for shard in "01"] == [
+        run.read(f"train/{each}/token") for each in "01"
+    ]
+    every = reusable('cat "$SANDBOX_SCRATCH"/train/*/token', needs_each=["train"])
+    project.run({"train": train, "score": every}, expect=1)
+    assert "move train from `needs_each` to `needs`" in project.json("why", "last")["failure"]["fix"]
 
 
 @pytest.mark.on("host", "docker", "pyxis")

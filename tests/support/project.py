@@ -117,7 +117,7 @@ class Project:
         (self.folder / "clusters.yaml").write_text(yaml.safe_dump(clusters))
 
     def write(self, name, content):
-        path = self.root / name
+        path = Path(os.path.normpath(self.root / name))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(
             content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode()

@@ -153,8 +153,8 @@ class _Description:
         for path in packages.paths:
             self._required |= set() if os.path.isabs(path) else self._project.under(path)
         for named in filter(None, (program.script, program.reqs_file)):
-            if path := path_on_target(named, program, self._cluster):
-                self._inputs.required.add(expand_home(path, self._around.target.home))
+            if outside := path_on_target(named, program, self._cluster):
+                self._inputs.required.add(expand_home(outside, self._around.target.home))
         texts = [*self._texts(program), *packages.words, *self._script_texts(program)]
         texts = [text for text in texts if text != own_path_variable(program)]
         self._inputs.add(self._inputs.named_in(texts, [program]))

@@ -13,7 +13,8 @@ from launcher.plan.sandbox import Bind, expand_home, outside_path
 
 _HOME = re.compile(r"(?:\$HOME|\$\{HOME\})\"?(?=/)")
 _CLOSED_EXPANSION = re.compile(r"""(\$\w+|[})])["']+(?=/)""")  # as in "$OUT"/model
-_START = r"(?:(?<![\w.~$})/*\]>@+%-])|(?<=:-)|(?<=\s-\w)|(?<=file://))(?!//)~?/"
+_LEADING_PLACEHOLDER = re.compile(r"(?<![\w/.>-])<<sweep\.[^<>\n]*>>")
+_START = r"(?:(?<![\w.~$})/*\]@+%-])|(?<=:-)|(?<=\s-\w)|(?<=file://))(?!//)~?/"
 _UNQUOTED = re.compile(_START + r"""(?:<<sweep\.[^<>\n]*>>|\\.|[^\s'"`;&|<>()=,:\\])*""")
 _QUOTED = re.compile(r"""(["'])(~?/[^"'\n]*)\1""")
 _NOT_LITERAL = re.compile(r"[$*?\[{%]")
@@ -27,7 +28,7 @@ def paths_in(text: str) -> set[str]:
     """
     if "/" not in text:
         return set()
-    text = _CLOSED_EXPANSION.sub(r"\1", _HOME.sub("~", text))
+    text = _CLOSED_EXPANSION.sub(r"\1", _HOME.sub("~", _LEADING_PLACEHOLDER.sub("$V", text)))
     whole = (
         each for each in (text, text.partition("=")[2]) if each.startswith(("/", "~/")) and "\n" not in each
     )
