@@ -54,7 +54,10 @@ def large_mount(bench: Bench) -> Iterator[Row]:
             folder = bench.folder / name / str(number // 1000)
             folder.mkdir(parents=True, exist_ok=True)
             (folder / f"{number}.jpg").touch()
-        config = {"container": os.environ["LAUNCHER_TEST_IMAGE"], "container_mounts": [f"{folder.parent}:/data"]}
+        config = {
+            "container": os.environ["LAUNCHER_TEST_IMAGE"],
+            "container_mounts": [f"{folder.parent}:/data"],
+        }
         files.append(bench.pipeline(name, many(5, TOUCH | {"slurm_config": config})))
     large, small = bench.medians([bench.launcher("run", file) for file in files])
     _assert_reused(bench.json("run", files[0]))

@@ -29,8 +29,9 @@ def ignoring(task, *names):
     ("text", "expected"),
     [
         ("cat /data/a.txt|wc >>/logs/n;ls ~/x", {"/data/a.txt", "/logs/n", "~/x"}),
-        ("A=1 run -I/b ${X:-/c} --in /a file:///d $(X=/e:/f)", {"/a", "/b", "/c", "/d", "/e", "/f"}),
+        ("A=1 run -I/b ${X:-/c} --in /a file:///d $(X=/e:/f)", {"/a", "/b", "/c", "/d", "/e", "/f", "/e:/f"}),
         ('cat "/my data/a" /my\\ data/b "$HOME"/c', {"/my data/a", "/my data/b", "/my", "~/c"}),
+        ("cat /d/date=1/x --to=/e/f $OUT '/a\0b'", {"/d/date", "/d/date=1/x", "/e/f"}),
         ("cat /data/part-*.txt /runs/$N/x /s/<<sweep.n>>/y", {"/data", "/runs", "/s/<<sweep.n>>/y"}),
         ('sed s/a/b/ "$OUT"/tmp ./x ../y 1 / 2 https://host/path >/dev/null $(pwd)/z', set()),
     ],
@@ -112,11 +113,14 @@ def test_a_value_that_only_the_node_knows_is_a_miss_until_it_is_ignored(project)
 
 
 def test_paths_count_by_whatever_route_they_are_named(project):
-    names = ("inline", "argument", "value", "script", "variable", "shell", "point")
+    names = ("inline", "argument", "value", "script", "variable", "shell", "point", "called", "stem.bin")
     files = {name: project.write(f"../data/{name}", "1") for name in names}
     project.write("a.sh", f"cat {files['script']} $SANDBOX_VAR_data $SANDBOX_SWEEP_other $THEIRS")
+    project.write("b.sh", f"echo 'step #1'; cat {files['called']} $1.bin")
     tasks = {
-        "inline": reusable(f"cat {files['inline']}"),
+        "inline": reusable(
+            f"cat {files['inline']}; bash b.sh {files['stem.bin'].with_suffix('')}", reuse={"code": ["b.sh"]}
+        ),
         "others": {
             "script": "a.sh",
             "args": [f"--data={files['argument']}"],
@@ -137,7 +141,7 @@ def test_paths_count_by_whatever_route_they_are_named(project):
     assert reasons() == []
     for path in files.values():
         path.write_text("2")
-        assert reasons() == [f"{path} changed"]
+        assert reasons() == [f"{path.with_suffix('')} changed"]
     hidden = reusable(environment={"DATA": "host:THEIRS"})
     assert "host:THEIRS names a path; list it in reuse.inputs" in reason(
         project, hidden, env={"THEIRS": "/x"}
@@ -198,6 +202,13 @@ def test_another_python_or_an_edited_editable_install_is_a_miss(project):
     (site / "new-1.0.dist-info").mkdir()
     assert reason(project, task, env=one) == f"the packages in {site} changed"
     assert reason(project, task, env=two) == "Python changed"
+    by_path = reusable(f". {project.folder}/one/bin/activate")
+    reason(project, by_path)
+    (site / "newer-1.0.dist-info").mkdir()
+    assert reason(project, by_path) == f"the packages in {project.folder}/one changed"
+    assert "`module load` selects is known only on the node" in reason(
+        project, reusable("module load x || :")
+    )
 
 
 def test_requirements_are_a_miss_unless_their_versions_are_known(project, index):
@@ -312,3 +323,36 @@ def test_mistakes_in_ignore_are_refused(project):
         ("/data/*.tmp", "is a pattern"),
     ]:
         assert said in project.run({"a": ignoring(reusable(), entry)}, expect=2).stderr
+
+
+def test_a_view_loses_nothing_that_another_shard_or_task_wrote(project):
+    meet = f"touch {project.folder}/here$SANDBOX_SHARD; until ls {project.folder}/here{{0,1}}; do sleep 0.1; done"
+    task = reusable(meet, 'echo "$SANDBOX_SWEEP_x" >> "$SANDBOX_SCRATCH/rows"', sweep={"x": ["a", "b"]})
+    run = project.run({"a": ignoring(task, project.folder)}, expect=1)
+    assert "write to $SANDBOX_OUTPUT instead" in run.task("a")["reason"]
+    assert {path.read_text() for path in run.scratch.parent.rglob("rows")} == {"a\n", "b\n"}
+    tasks = {"a": reusable(), "b": reusable('rm "$SANDBOX_SCRATCH/a/token"'), "c": reusable(needs=[])}
+    assert "it deleted a/token" in project.run(tasks, expect=1).task("b")["reason"]
+
+
+def test_relative_links_lead_through_a_view_to_the_same_file_in_each_run(project):
+    outside = project.write("../outside", "data")
+    tasks = {
+        "a": reusable(f'ln -sr {outside} "$SANDBOX_OUTPUT/far"'),
+        "b": reusable(
+            'grep data "$SANDBOX_SCRATCH/a/far"; ln -sr "$SANDBOX_SCRATCH/a/token" "$SANDBOX_OUTPUT/best"'
+        ),
+        "stranger": {"inline": "true", "needs": []},
+    }
+    first, second = (project.run(tasks) for _ in range(2))
+    token = first.read("a/token")
+    project.launcher("gc", first.id)
+    assert (origins(second)["b"], second.read("b/best")) == (first.id, token)
+
+
+def test_a_name_that_the_code_builds_is_given_and_settings_that_it_cannot_read_are_pointed_out(project):
+    project.write("c.ini", "")
+    run = project.run(
+        {"a": reusable('n=SANDBOX_VAR_lr; n+=1; test "${!n}" = 7 # c.ini')}, global_vars={"lr1": 7}
+    )
+    assert "a names c.ini, but cannot read it; add it to reuse.code" in run.stderr

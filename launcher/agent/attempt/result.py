@@ -69,7 +69,7 @@ def _close_views(attempt: Attempt) -> None:
         if attempt.views:
             attempt.views.close()
     except OSError as error:
-        attempt.fail("setup", f"what it wrote in the scratch folder cannot be kept: {error}", exit_code=1)
+        attempt.fail("setup", f"its changes to the scratch folder cannot be kept: {error}", exit_code=1)
 
 
 def _tidy_after_failure(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:

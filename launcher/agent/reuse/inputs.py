@@ -1,12 +1,13 @@
 """Digests of what a task reads outside its run: data, and the packages of a Python with no container."""
 
+import glob
 import hashlib
 import os
 import re
 import stat
 import time
 from contextlib import suppress
-from typing import FrozenSet, Iterator, Tuple
+from typing import FrozenSet, Iterator, List, Tuple
 
 from .. import files
 from ..specs import Uncounted
@@ -39,18 +40,36 @@ def digest_input(text: str, uncounted: Uncounted, patience: float = PATIENCE) ->
         return MISSING
     for each in {path, os.path.realpath(path)}:
         files.refresh_down("/", os.path.dirname(each))
-    if not os.path.exists(path):
+    roots = _packages_folders(path) if kind == PACKAGES else [path] if os.path.exists(path) else []
+    roots = roots or (_files_with_stem(path) if kind == OPTIONAL else [])
+    if not roots:
         return ABSENT if kind else MISSING
-    real, digest = os.path.realpath(path), hashlib.sha256()
+    digest = hashlib.sha256()
     listing = _Listing(uncounted, time.monotonic() + patience, only_sources=kind == SOURCES)
     try:
-        for text in _packages(real) if kind == PACKAGES else listing.lines(real, os.path.basename(real)):
-            digest.update(os.fsencode(text))
+        for real in map(os.path.realpath, roots):
+            for line in _packages(real) if kind == PACKAGES else listing.lines(real, os.path.basename(real)):
+                digest.update(os.fsencode(line))
     except OSError:
         return MISSING
     except _TooLarge:
         return TOO_LARGE
     return digest.hexdigest()[:32]
+
+
+def _files_with_stem(path: str) -> List[str]:
+    """A data set may be named by what its files begin with: corpus for corpus.bin and corpus.idx."""
+    folder, stem = os.path.split(path)
+    with suppress(OSError):
+        names = (name for name in os.listdir(folder) if name.startswith((f"{stem}.", f"{stem}_", f"{stem}-")))
+        return sorted(filter(os.path.isfile, (os.path.join(folder, name) for name in names)))
+    return []
+
+
+def _packages_folders(path: str) -> List[str]:
+    """`path` is one, or an environment that has one."""
+    inner = "" if path.endswith("-packages") else "/lib/python*/site-packages"
+    return sorted(glob.glob(glob.escape(path) + inner))
 
 
 def _packages(folder: str) -> Iterator[str]:
@@ -106,8 +125,8 @@ class _Listing:
             return False
         if self._only_sources and entry.is_dir():
             return name.isidentifier() and not os.path.exists(f"{entry.path}/pyvenv.cfg")
-        if self._only_sources:
-            return name.endswith((".py", ".so"))
+        if self._only_sources:  # a package may read its other files too
+            return name.endswith((".py", ".so")) or os.path.exists(f"{folder}/__init__.py")
         return not (folder == self._runs and LAUNCHERS_OWN.match(name))
 
     def _status(self, entry: "os.DirEntry[str]") -> os.stat_result:

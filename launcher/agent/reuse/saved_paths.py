@@ -58,7 +58,7 @@ def files_to_rewrite(folder: str, move: Move, ignored: Sequence[str]) -> List[st
         if is_large(entry.stat()):  # reading all of it would take minutes, and formats keep names at an end
             with files.open_afresh(entry.path) as file:
                 data = file.read(LARGE) + files.read(entry.path, LARGE)
-            rewritten = data if move.apply(data) == data else None
+            rewritten = None if _has_path(data, move) else data
         else:
             data = files.read(entry.path)
             rewritten = _rewritten(data, move)
@@ -82,12 +82,19 @@ def _files(folder: str) -> "Iterator[tuple[str, os.DirEntry[str]]]":
             yield path, entry
 
 
+def _has_path(data: bytes, move: Move) -> bool:
+    """Also in wide characters, as NumPy stores text."""
+    return any(move.apply(each) != each for each in {data, data.replace(b"\0", b"")})
+
+
 def _rewritten(data: bytes, move: Move) -> Optional[bytes]:
     """None if it has a path that cannot be changed."""
     if data.startswith(ZIP):
         return _rewritten_zip(data, move)
     moved = move.apply(data)
-    if moved == data or (data.startswith(PICKLE) and len(moved) == len(data)):  # it has each text's length
+    if moved == data:
+        return None if _has_path(data, move) else data
+    if data.startswith(PICKLE) and len(moved) == len(data):  # it has each text's length
         return moved
     return None if b"\0" in data or data.startswith(PICKLE) else moved
 
@@ -96,7 +103,7 @@ def _rewritten_zip(data: bytes, move: Move) -> Optional[bytes]:
     """As torch.save writes it."""
     import zipfile
 
-    if move.apply(data) == data:
+    if not _has_path(data, move):
         return data
     made = io.BytesIO()
     try:

@@ -6,7 +6,7 @@ If the file were simply absent, a program that looks for it would go on with its
 import os
 from contextlib import suppress
 from itertools import islice
-from typing import Dict, Iterator, List, Optional, Tuple
+from typing import Dict, Iterator, Optional, Tuple
 
 from .. import files
 from ..attempt.folder import Attempt
@@ -87,7 +87,10 @@ class Views:
             if entry.is_dir(follow_symlinks=False):
                 os.mkdir(f"{view}/{path}", 0o755)
             elif entry.is_symlink():
-                os.symlink(os.readlink(entry.path), f"{view}/{path}")
+                aim = os.readlink(entry.path)
+                if os.path.normpath(os.path.join(os.path.dirname(path), aim)).startswith("../"):
+                    aim = os.path.join(os.path.dirname(entry.path), aim)  # it leaves the scratch folder
+                os.symlink(aim, f"{view}/{path}")
             else:
                 files.link_or_copy(entry.path, f"{view}/{path}")
         self._add_placeholders(view)
@@ -109,9 +112,10 @@ class Views:
         for path in pending:  # the loop appends the content of folders
             yield path
             with suppress(OSError), os.scandir(f"{self._scratch}/{path}") as entries:
-                names = [each.name for each in islice(entries, MOST_ENTRIES)]
-                inner = [f"{path}/{name}" for name in names if f"{path}/{name}" not in self._given]
-                shards = [each for each in inner if path == top and each[len(top) + 1 :].isdecimal()]
+                listed = {f"{path}/{each.name}": each for each in islice(entries, MOST_ENTRIES)}
+                inner = [each for each in listed if each not in self._given]
+                numbered = (each for each in inner if path == top and listed[each].name.isdecimal())
+                shards = [each for each in numbered if listed[each].is_dir()]
                 written = (each for each in shards if files.names(f"{self._scratch}/{each}"))
                 pending += [*islice(written, MOST_SHARDS), *(each for each in inner if each not in shards)]
 
@@ -122,19 +126,46 @@ class Views:
         if not self._made:
             return
         view = self._attempt.path(HOST_VIEW)
-        written: List[str] = []
-        for path, entry in list(files.walk(view)):
-            is_folder = entry.is_dir(follow_symlinks=False)
-            if is_folder and path not in self._made:
-                files.make_folder(f"{self._scratch}/{path}")
-                written.append(path)
-            elif not is_folder and self._made.get(path) != _mark(entry):
-                os.rename(entry.path, f"{self._scratch}/{path}")
-                written.append(path)
+        found = dict(files.walk(view))
+        deleted = sorted(self._made.keys() - found.keys())
+        if deleted:
+            raise OSError(f"it deleted {deleted[0]}, and a task with `reuse` may delete only its own outputs")
+        written = [path for path, entry in found.items() if self._move_out(path, entry)]
         if written:
             self.obstacle = wrote_elsewhere(written[0])
+        for _, entry in files.walk(self._attempt.output):
+            if entry.is_symlink():
+                _lead_past(entry.path, view, self._scratch)
         files.delete_tree(view)
         os.symlink(ATTEMPT_TO_SCRATCH, view)  # the task may have saved a path that goes through it
+
+    def _move_out(self, path: str, entry: "os.DirEntry[str]") -> bool:
+        """False if the task did not write it."""
+        target = f"{self._scratch}/{path}"
+        if entry.is_dir(follow_symlinks=False):
+            files.make_folder(target)
+            return path not in self._made
+        if self._made.get(path) == _mark(entry):
+            return False
+        if path in self._made:
+            os.rename(entry.path, target)
+            return True
+        try:
+            os.link(entry.path, target, follow_symlinks=False)  # which never replaces a file
+        except FileExistsError:
+            raise OSError(
+                f"{target} exists, so its own is left as {entry.path}; write to $SANDBOX_OUTPUT instead"
+            ) from None
+        return True
+
+
+def _lead_past(link: str, view: str, scratch: str) -> None:
+    """A link such as `ln -sr` makes would lead nowhere in a run that takes these outputs over."""
+    folder, view = os.path.realpath(os.path.dirname(link)), os.path.realpath(view)
+    aim = os.path.normpath(os.path.join(folder, os.readlink(link)))
+    if aim.startswith(f"{view}/"):
+        os.unlink(link)
+        os.symlink(os.path.relpath(os.path.realpath(scratch) + aim[len(view) :], folder), link)
 
 
 def wrote_elsewhere(path: str) -> str:

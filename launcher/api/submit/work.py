@@ -18,6 +18,8 @@ from launcher.runtimes import get_runtime
 from launcher.store.contents import contents_of
 from launcher.store.salt import private_salt
 
+_SETTINGS = (".ini", ".cfg", ".conf", ".toml", ".json", ".env")
+
 
 def describe_tasks(ready: Ready, basis: Basis, tasks: list[Task]) -> tuple[dict[str, Work], list[str]]:
     """Also returns warnings."""
@@ -38,13 +40,18 @@ def describe_tasks(ready: Ready, basis: Basis, tasks: list[Task]) -> tuple[dict[
         for task in tasks
     }
     patterns = {each: task.name for task in tasks if task.reuse for each in task.reuse.code or ()}
-    return work, [
-        resolution.problem(
-            f"tasks.{name}.reuse", f"reuse.code: {pattern} matches no file that is shipped"
-        ).headline
+    warnings = [
+        (name, f"reuse.code: {pattern} matches no file that is shipped")
         for pattern, name in patterns.items()
         if not pattern.startswith("!") and not project.matching((pattern,))
     ]
+    warnings += [  # some readers, such as Python's configparser, pass over a file that they cannot open
+        (name, f"{name} names {file}, but cannot read it; add it to reuse.code")
+        for name, each in work.items()
+        for file in each.withheld
+        if file.endswith(_SETTINGS) and project.is_named_by(file, each.files, each.settings.values())
+    ]
+    return work, [resolution.problem(f"tasks.{name}.reuse", message).headline for name, message in warnings]
 
 
 def _may_be_root(task: Task, ready: Ready) -> bool:

@@ -4,11 +4,10 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from launcher.agent.reuse.host import Host
-from launcher.agent.reuse.inputs import SOURCES, split_input
+from launcher.agent.reuse.inputs import PACKAGES, SOURCES, split_input
 from launcher.model import sweeps
 from launcher.model.pipeline import Program, Resolution, Task, shell_name, word_text
 from launcher.model.secrets import ESSENTIAL, is_credential
@@ -31,6 +30,9 @@ _SHARD_NUMBER = ("SANDBOX_SHARD", "SLURM_ARRAY_TASK_ID")
 _SHARD_COUNT = ("SANDBOX_SHARDS", "SLURM_ARRAY_TASK_COUNT", "SLURM_ARRAY_TASK_MAX")
 # The shell's variables that say where programs and downloads are, and not where data is.
 _NOT_DATA = re.compile(r"PYTHON.*|VIRTUAL_ENV|CONDA_.*|SHELL|XDG_.*|(HF|CUDA|TORCH)_HOME|.*CACHE.*")
+_CHOOSES_ENVIRONMENT = re.compile(
+    r"\b((conda|mamba|micromamba) (activate|run)|(module|spack) load|source activate)\b"
+)
 
 
 class Surroundings(NamedTuple):
@@ -81,13 +83,19 @@ class _Description:
                 self._settings[f"executor.{field}"] = json.dumps(value, sort_keys=True)
                 self._inputs.add(paths_in(self._settings[f"executor.{field}"]))
         files, withheld = self._files(texts)
-        names = variables_named_in(os.fsencode("\n".join(texts))) | self._names_in(files)
-        prefixes = values.prefixes_among(names)
+        swept = (value for axis in sweeps.axes(task.sweep).values() for value in set(axis.values))
+        names = variables_named_in(os.fsencode("\n".join([*texts, *swept]))) | self._names_in(files)
+        global_vars = self._around.resolution.pipeline.global_vars
+        # What begins like one of them, but is none, is the start of a name that the code builds.
+        unknown = names - {f"SANDBOX_VAR_{shell_name(name)}" for name in global_vars}
+        prefixes = (
+            *values.prefixes_among(names),
+            *(each for each in unknown if each.startswith("SANDBOX_VAR")),
+        )
 
         def is_named(*variables: str) -> bool:
             return any(values.is_named(each, names, prefixes) for each in variables)
 
-        global_vars = self._around.resolution.pipeline.global_vars
         given = {
             name: value
             for name, value in global_vars.items()
@@ -97,8 +105,11 @@ class _Description:
         counted = (value for name, value in given.items() if name not in ignored)
         self._inputs.add(self._inputs.named_in(counted, self._programs))
         for program in self._programs:
+            said = list(self._texts_of_named_files(program, files))
+            self._inputs.add(self._inputs.named_in(said, [program]))
             if not is_contained(program, self._cluster):
                 self._add_host(program, names)
+                self._add_chosen_environments([*self._texts(program), *said])
         shards, is_plain_array = shards_of(task), task.resources.array is not None and not task.sweep
         if is_plain_array or (task.sweep and is_named(*_SHARD_COUNT)):
             self._settings["shards"] = str(len(shards))
@@ -155,7 +166,7 @@ class _Description:
         for named in filter(None, (program.script, program.reqs_file)):
             if outside := path_on_target(named, program, self._cluster):
                 self._inputs.required.add(expand_home(outside, self._around.target.home))
-        texts = [*self._texts(program), *packages.words, *self._script_texts(program)]
+        texts = [*self._texts(program), *packages.words]
         texts = [text for text in texts if text != own_path_variable(program)]
         self._inputs.add(self._inputs.named_in(texts, [program]))
         mounts = program.resources.container_mounts
@@ -201,12 +212,16 @@ class _Description:
             raise FileNotFoundError(path)
         return decode(os.fsencode(text))
 
-    def _script_texts(self, program: Program) -> Iterator[str]:
-        """Without comments, and the first line that names an interpreter."""
-        for script in sweeps.spellings(program.script or "", self._task.sweep):
-            if script and not script.startswith(("/", "common/")):
-                with suppress(OSError):
-                    yield re.sub(r"(?m)(^|\s)#.*", "", decode(self._project.read(script)))
+    def _texts_of_named_files(self, program: Program, files: set[str]) -> Iterator[str]:
+        """Of the scripts and settings in the project that its command names, without lines of comment."""
+        command = " ".join([program.inline or "", *map(word_text, program.args)])
+        words = [program.script or "", *re.findall(r"(?:<<sweep\.[^<>]*>>|[\w./-])+", command)]
+        named = {
+            os.path.normpath(each) for word in set(words) for each in sweeps.spellings(word, self._task.sweep)
+        }
+        for name in self._project.with_link_targets({each for each in named if each[0] != "/"}) & files:
+            if self._project.contents[name].is_code and not name.startswith("common/"):
+                yield re.sub(r"(?m)^\s*#.*", "", decode(self._project.read(name)))
 
     def _files(self, texts: list[str]) -> tuple[set[str], set[str]]:
         """Those that it is given, and those whose names count. A placeholder could not stand for a link."""
@@ -233,7 +248,7 @@ class _Description:
         inherited = values.inherited_values(host.variables, names, installs=bool(pip_arguments(program)))
         for name, value in sorted(inherited.items()):
             if name not in program.environment and not self._is_ignored(name):
-                self._settings[f"${name}"] = values.hashed(name, value, around.salt)
+                self._settings[f"${name}"] = values.hashed(value, around.salt)
                 self._inputs.add([] if _is_not_data(name) else self._inputs.named_in([value], [program]))
         if python := host.pythons[own_path_variable(program)]:
             self._settings[f"{self._prefix(program)}Python"] = python.name
@@ -243,6 +258,19 @@ class _Description:
                 kind, path = split_input(text)
                 if not is_within(path, [*self._inputs.ignored, *live * (kind == SOURCES)]):
                     self._python_inputs.add(text)
+
+    def _add_chosen_environments(self, texts: list[str]) -> None:
+        """Those that the command selects for itself, by a path or by a name."""
+        for path in (path for text in texts for path in paths_in(text)):
+            folder, is_program, _ = expand_home(path, self._around.target.home).rpartition("/bin/")
+            if is_program and folder and not is_within(folder, self._inputs.ignored):
+                self._python_inputs.add(PACKAGES + folder)
+        found = next(filter(None, map(_CHOOSES_ENVIRONMENT.search, texts)), None)
+        if found and not self._is_ignored("PATH"):
+            self._obstacles.append(
+                f"which packages `{found[0]}` selects is known only on the node; name the environment's "
+                "python by its full path, or add PATH to reuse.ignore if those packages never change"
+            )
 
 
 def _is_not_data(variable: str) -> bool:

@@ -16,6 +16,8 @@ _CLOSED_EXPANSION = re.compile(r"""(\$\w+|[})])["']+(?=/)""")  # as in "$OUT"/mo
 _LEADING_PLACEHOLDER = re.compile(r"(?<![\w/.>-])<<sweep\.[^<>\n]*>>")
 _START = r"(?:(?<![\w.~$})/*\]@+%-])|(?<=:-)|(?<=\s-\w)|(?<=file://))(?!//)~?/"
 _UNQUOTED = re.compile(_START + r"""(?:<<sweep\.[^<>\n]*>>|\\.|[^\s'"`;&|<>()=,:\\])*""")
+_WHOLE_WORD = re.compile(_UNQUOTED.pattern.replace("=,:", ""))  # as in /data/date=1/x
+_ONE_PATH = re.compile(r"~?/[^\n$*?\[{%]*|~?/\S*")  # an argument or a value, which may have spaces
 _QUOTED = re.compile(r"""(["'])(~?/[^"'\n]*)\1""")
 _NOT_LITERAL = re.compile(r"[$*?\[{%]")
 _KERNELS = ("/dev/", "/proc/", "/sys/")
@@ -29,15 +31,18 @@ def paths_in(text: str) -> set[str]:
     if "/" not in text:
         return set()
     text = _CLOSED_EXPANSION.sub(r"\1", _HOME.sub("~", _LEADING_PLACEHOLDER.sub("$V", text)))
-    whole = (
-        each for each in (text, text.partition("=")[2]) if each.startswith(("/", "~/")) and "\n" not in each
-    )
+    whole = (each for each in (text, text.partition("=")[2]) if _ONE_PATH.fullmatch(each))
     found = {*whole, *(match[2] for match in _QUOTED.finditer(text))}
-    found |= {re.sub(r"\\(.)", r"\1", each).rstrip("}]") for each in _UNQUOTED.findall(text)}
+    words = (each for pattern in (_UNQUOTED, _WHOLE_WORD) for each in pattern.findall(text))
+    found |= {re.sub(r"\\(.)", r"\1", each).rstrip("}]") for each in words}
     literal = {
         os.path.dirname(each[: end.start()]) if (end := _NOT_LITERAL.search(each)) else each for each in found
     }
-    paths = {os.path.normpath(each) for each in literal if each.strip("/") and len(each) < 4096}
+    paths = {
+        os.path.normpath(each)
+        for each in literal
+        if each.strip("/") and len(each) < 4096 and "\0" not in each
+    }
     return {path for path in paths if not f"{path}/".startswith(_KERNELS)}
 
 

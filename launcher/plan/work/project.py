@@ -93,9 +93,15 @@ class Project:
         withheld = self._shipped.difference(given, self._own_files)
         if not withheld:
             return set()
-        words = _words_in(os.fsencode("\n".join(texts))).union(*map(self._words_of, given))
+        words = self._all_words(given, texts)
         folders = {os.fsencode(folder) for name in given for folder in name.split("/")[:-1]}
         return {name for word in words - folders for name in self._by_word.get(word, ()) if name in withheld}
+
+    def is_named_by(self, file: str, given: Iterable[str], texts: Iterable[str]) -> bool:
+        return os.fsencode(os.path.basename(file)) in self._all_words(given, texts)
+
+    def _all_words(self, given: Iterable[str], texts: Iterable[str]) -> set[bytes]:
+        return _words_in(os.fsencode("\n".join(texts))).union(*map(self._words_of, given))
 
     def _words_of(self, name: str) -> set[bytes]:
         if name not in self._words:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from launcher.model.names import short_hash
 from launcher.model.pipeline import EnvValue
-from launcher.model.secrets import MASK, is_credential, is_secret, replace_in_text
+from launcher.model.secrets import MASK, is_credential, replace_in_text
 
 # A rank sets these itself, so the launching shell's value is not the one that a task gets.
 _SET_ON_THE_NODE = re.compile(r"(SLURM|PMI|CUDA_|ROCR_|SANDBOX_|MASTER_).*|HOSTNAME|.*(RANK|WORLD_SIZE)")
@@ -18,9 +18,8 @@ _OF_THE_TERMINAL = re.compile(
 _FOR_PYTHON = ("PYTHONHASHSEED", "PYTHONOPTIMIZE", "PYTHONUTF8")
 
 
-def hashed(name: str, value: str, salt: bytes) -> str:
-    if is_secret(name, value):
-        return "a credential"
+def hashed(value: str, salt: bytes) -> str:
+    """A password in a URL is left out."""
     return short_hash(salt + os.fsencode(replace_in_text(value, lambda *_: MASK)))
 
 
@@ -31,7 +30,7 @@ def outside_value(name: str, value: EnvValue, salt: bytes, *, is_one_machine: bo
     if value.kind == "runtime" and (not is_one_machine or _SET_ON_THE_NODE.fullmatch(value.text)):
         return None
     known = os.environ.get(value.text)
-    return "not set" if known is None else hashed(name, known, salt)
+    return "not set" if known is None else hashed(known, salt)
 
 
 def is_named(variable: str, names: Collection[str], prefixes: tuple[str, ...]) -> bool:
@@ -50,5 +49,5 @@ def inherited_values(shell: Mapping[str, str], names: Collection[str], *, instal
         name: value
         for name, value in shell.items()
         if is_named(name, names, prefixes) or name in _FOR_PYTHON
-        if not _OF_THE_TERMINAL.fullmatch(name) and not is_secret(name, value)
+        if not _OF_THE_TERMINAL.fullmatch(name) and not is_credential(name)
     }
