@@ -127,6 +127,9 @@ def test_a_run_that_is_still_queued_is_cancelled_and_resumed(project, released):
 
 
 @pytest.mark.on("host")
+@pytest.mark.parametrize(
+    "released", ["c7e27195d4d5890603a71e62276d96f890c16d25"], indirect=True, ids=["c7e2719"]
+)
 def test_a_result_of_the_release_opens_but_is_made_again_and_the_reason_says_so(project, released):
     tasks = {"a": {"inline": 'echo $RANDOM > "$SANDBOX_OUTPUT/n"', "reuse": True}}
     old = project.run(tasks, env=released)

@@ -64,7 +64,8 @@ def test_a_task_killed_at_any_point_leaves_a_whole_result_or_none(project):
 
 @pytest.mark.parametrize("fault", ["killed", "full disk", "gc"])
 def test_a_fault_at_any_point_of_taking_over_a_result_spoils_neither_run(project, fault):
-    first = project.run({"a": SEALED})
+    sealed = SEALED | {"reuse": {"code": [], "ignore": [f"{project.folder}/hook"]}}  # it is on PYTHONPATH
+    first, checked = project.run({"a": sealed}), CHECKED | {"a": sealed}
     before, folder = files_of(first.scratch), first.scratch.parent
     aside = folder.with_name(f".removing-{first.id}")
     action = {
@@ -74,7 +75,7 @@ def test_a_fault_at_any_point_of_taking_over_a_result_spoils_neither_run(project
     }[fault]
     calls = sabotage(project, "agent/reuse/lookup.py", action)
     for env in strikes(calls):
-        project.pipeline(CHECKED)
+        project.pipeline(checked)
         struck = Status(
             json.loads(project.launcher("run", "p.yaml", "--json", env=env, expect=None).stdout or "{}")
         )
@@ -86,7 +87,9 @@ def test_a_fault_at_any_point_of_taking_over_a_result_spoils_neither_run(project
         if "run_id" in struck:
             assert struck.task("a")["reused_from"] is None or files_of(struck.scratch) == before
             shutil.rmtree(struck.scratch.parent)
-    assert origins(project.run(CHECKED))["a"] == first.id
+        for marks in project.home.glob(".reuse/*/superseded"):  # so that the next round takes it again
+            shutil.rmtree(marks)
+    assert origins(project.run(checked))["a"] == first.id
 
 
 def test_runs_at_the_same_moment_are_each_consistent(project):
