@@ -18,7 +18,7 @@ OPTIONAL, PACKAGES, SOURCES = "?", "packages:", "sources:"
 ABSENT, MISSING, TOO_LARGE = "absent", "missing", "too-large"
 
 PATIENCE = 5  # seconds to list one input
-OPENED_FILES = 1000  # see _Listing._status
+OPENED_FILES = 100  # see _Listing._status
 SYSTEM_FOLDER = re.compile(r"/(usr|s?bin|lib\w*|etc)/")  # each node has a copy, with inodes of its own
 LAUNCHERS_OWN = re.compile(r"(\.removing-)?\d{8}-\d{6}-[0-9a-f]{6}$|\.(launcher|user)-\d+$")
 PACKAGE_RECORDS = {".dist-info": "/RECORD", ".egg-info": "", ".egg-link": "", ".pth": "", ".py": ""}
