@@ -192,7 +192,7 @@ def test_the_snapshot_is_imported_however_the_shells_python_reaches_the_project(
     assert status.read("a/seen").split() == ["submitted"] * 5 + ["built"] + ["submitted"] * 3
 
 
-@pytest.mark.on("docker", "pyxis", "apptainer", "enroot")
+@pytest.mark.on("docker-only", "pyxis", "apptainer", "enroot")  # Podman keeps its images in the home folder
 def test_a_package_in_a_mounted_home_does_not_replace_the_images(project):
     """The test images and this machine are both Debian 12, so the folder is that of the image's Python."""
     version = subprocess.check_output(["/usr/bin/python3", "-V"], text=True).split()[1].rpartition(".")[0]

@@ -123,16 +123,3 @@ def test_a_login_node_behind_ssh_sends_what_another_host_has_appended(project):
         assert next(project.root.glob("fetched/**/words")).read_text() == text
         (status.scratch / word).touch()
     project.json("wait", status.id)
-
-
-def test_reuse_sees_a_file_of_a_large_input_that_another_host_rewrote_in_place(project):
-    data = project.folder / "data"
-    data.mkdir()
-    for number in range(500):
-        (data / f"{number:04}").write_text("1")
-    tasks = {"a": {"inline": f"ls {data} > /dev/null", "reuse": True}}
-    project.run(tasks)
-    assert project.run(tasks).task("a")["rerun_because"] is None
-    (data / "0499").write_text("2")
-    said = [each["detail"] for each in project.json("check", "p.yaml")["checks"] if each["check"] == "reuse"]
-    assert said == [f"a: runs, because {data} changed"]

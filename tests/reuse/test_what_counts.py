@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from launcher.agent.reuse.inputs import OPENED_FILES
 from launcher.plan.work.paths import paths_in
 from tests.reuse.conftest import origins, reusable
 from tests.support.index import make_wheel
@@ -356,3 +357,17 @@ def test_a_name_that_the_code_builds_is_given_and_settings_that_it_cannot_read_a
         {"a": reusable('n=SANDBOX_VAR_lr; n+=1; test "${!n}" = 7 # c.ini')}, global_vars={"lr1": 7}
     )
     assert "a names c.ini, but cannot read it; add it to reuse.code" in run.stderr
+
+
+@pytest.mark.on("hosts")
+def test_reuse_sees_a_file_of_a_large_input_that_another_host_rewrote_in_place(project):
+    data = project.folder / "data"
+    data.mkdir()
+    for number in range(OPENED_FILES + 50):
+        (data / f"{number:04}").write_text("1")
+    tasks = {"a": {"inline": f"ls {data} > /dev/null", "reuse": True}}
+    assert project.run(tasks).task("a")["rerun_because"].startswith("no earlier run")
+    assert project.run(tasks).task("a")["rerun_because"] is None
+    max(data.iterdir()).write_text("2")
+    said = [each["detail"] for each in project.json("check", "p.yaml")["checks"] if each["check"] == "reuse"]
+    assert said == [f"a: runs, because {data} changed"]
