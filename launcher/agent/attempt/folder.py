@@ -2,15 +2,13 @@
 
 import os
 import re
+from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import TYPE_CHECKING, List, NamedTuple, Optional
+from typing import List, NamedTuple, Optional
 
 from .. import files
 from ..records import Fields, describe_exit, read_record, record_bytes, write_record
 from ..specs import COMMAND, StepSpec, TaskSpec
-
-if TYPE_CHECKING:
-    from ..reuse.withheld import Views
 
 RANK_EXIT, RANK_LOG = re.compile(r"rank-\d+\.exit"), re.compile(r"rank-\d+\.log")
 
@@ -18,6 +16,16 @@ RANK_EXIT, RANK_LOG = re.compile(r"rank-\d+\.exit"), re.compile(r"rank-\d+\.log"
 class StepEnd(NamedTuple):
     step: StepSpec
     status: int
+
+
+class ScratchView(ABC):
+    """What an attempt sees in place of the scratch folder."""
+
+    obstacle: Optional[str] = None  # why the attempt's result cannot be reused
+
+    @abstractmethod
+    def close(self) -> None:
+        """Moves what the task wrote in it to the scratch folder. Raises OSError."""
 
 
 class Attempt:
@@ -28,7 +36,7 @@ class Attempt:
         self.output_name = f"{task.name}/{shard}" if task.is_array else task.name
         self.output = f"{task.scratch}/{self.output_name}"
         self.code = f"{task.code}/{shard}" if task.is_array else task.code
-        self.views: Optional[Views] = None  # while a task with `reuse` runs
+        self.views: Optional[ScratchView] = None  # while a task with `reuse` runs
 
     def sibling(self, number: int) -> "Attempt":
         return Attempt(self.task, self.shard, number)

@@ -66,9 +66,9 @@ def _prepare(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
     if attempt.task.sight:
         from ..reuse.withheld import Views
 
-        attempt.views = Views(attempt, attempt.task.sight)
+        attempt.views = views = Views(attempt, attempt.task.sight)
         try:
-            attempt.views.make()
+            views.make()
         except OSError as error:
             raise SetupError(f"its view of the scratch folder cannot be made: {error}") from None
     for mount in attempt.task.mounts:

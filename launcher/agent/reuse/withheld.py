@@ -6,10 +6,10 @@ If the file were simply absent, a program that looks for it would go on with its
 import os
 from contextlib import suppress
 from itertools import islice
-from typing import Dict, Iterator, Optional, Tuple
+from typing import Dict, Iterator, Tuple
 
 from .. import files
-from ..attempt.folder import Attempt
+from ..attempt.folder import Attempt, ScratchView
 from ..specs import ATTEMPT_TO_SCRATCH, CONTAINER_VIEW, HOST_VIEW, SightSpec
 
 WRITE_ONLY = "/proc/sys/vm/compact_memory"  # root ignores a file's mode, but not that of a kernel setting
@@ -45,7 +45,7 @@ def withhold_project_files(folder: str, sight: SightSpec) -> None:
             make_placeholder(path, sight)
 
 
-class Views:
+class Views(ScratchView):
     """The scratch folder as an attempt sees it: its own outputs, those that it needs, and placeholders.
 
     A container has the first two mounted in its view. With no container, the view has hard links to what the
@@ -57,7 +57,6 @@ class Views:
         self._needed = [f"{name}/{attempt.shard}" if twin else name for name, twin in sight.upstream.items()]
         self._given = {attempt.output_name, *self._needed}
         self._made: Dict[str, Tuple[int, int]] = {}
-        self.obstacle: Optional[str] = None  # why the attempt's result cannot be reused
 
     def make(self) -> None:
         """Raises OSError."""
@@ -120,7 +119,6 @@ class Views:
                 pending += [*islice(written, MOST_SHARDS), *(each for each in inner if each not in shards)]
 
     def close(self) -> None:
-        """Moves what the task wrote in its view to the scratch folder. Raises OSError."""
         with suppress(OSError):
             files.delete_tree(self._attempt.path(CONTAINER_VIEW))
         if not self._made:
