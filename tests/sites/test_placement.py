@@ -98,7 +98,7 @@ def hold_on_amd(project):
 @pytest.mark.on("slurm", "strict")
 def test_an_srun_in_a_pack_runs_on_its_own_tasks_node_and_gpu(project):
     show = "echo $SLURMD_NODENAME $(tr , '\\n' <<<$SLURM_STEP_GPUS | sed -n $((CUDA_VISIBLE_DEVICES + 1))p)"
-    if not project.target.twin:  # it hides no GPU, so CUDA's numbers are Slurm's
+    if not project.target.like:  # it hides no GPU, so CUDA's numbers are Slurm's
         show = "echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES"
     project.write("show.sh", show + "; [[ $CUDA_VISIBLE_DEVICES != *,* ]]")
     inline = f"""bash show.sh > "$SANDBOX_OUTPUT/has"; {meet(*"abc")}

@@ -36,8 +36,8 @@ def test_a_job_leaves_a_node_that_fails_twice_and_keeps_its_retry_and_its_depend
         "[[ -e $notes/bad ]] || hostname >$notes/bad; [[ $(<$notes/bad) == $(hostname) && $SLURM_JOB_NAME == *.a.* ]]",
     )
     flaky = {"inline": COUNT["inline"] + "; ((SANDBOX_ATTEMPT == 4))", "retries": 1}
-    status = project.run({"a": flaky if project.target.twin else COUNT, "b": COUNT})
-    assert status.task("a")["attempts"] == (4 if project.target.twin else 3)
+    status = project.run({"a": flaky if project.target.like else COUNT, "b": COUNT})
+    assert status.task("a")["attempts"] == (4 if project.target.like else 3)
     assert (project.folder / "bad").read_text().strip() not in status.read("a/ran").split()
 
 

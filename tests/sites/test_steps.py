@@ -50,7 +50,7 @@ def test_a_child_that_is_killed_for_memory_is_named(project):
 
 @pytest.mark.on("slurm", "strict")
 def test_replicas_get_a_gpu_each_whoever_hands_them_out(project):
-    if not project.target.twin:
+    if not project.target.like:
         project.profile(gpu_option="none")
     note = 'echo "$CUDA_VISIBLE_DEVICES" > "$SANDBOX_OUTPUT/gpu$SANDBOX_REPLICA"'
     status = project.run({"a": {"inline": note, "services": {"s": service(note, 2, gpus_per_node=1)}}})
