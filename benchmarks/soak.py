@@ -286,7 +286,11 @@ class Trial:
 
     def _has_leftovers(self, run_id: str) -> bool:
         cluster = self.cluster
-        temporary = [Path("/tmp"), *Path(cluster.environment["LAUNCHER_TEST_NODE_TMP"]).iterdir()]
+        temporary = [
+            Path("/tmp"),
+            Path("/var/tmp"),
+            *Path(cluster.environment["LAUNCHER_TEST_NODE_TMP"]).iterdir(),
+        ]
         query = (
             ("docker", "ps", "-a", "--format={{.Labels}}")
             if self.target == "docker"

@@ -26,6 +26,7 @@ VARIABLES
     echo "LAUNCHER_TEST_SIF=$IMAGE_FILES/cpu.sif"
     echo "LAUNCHER_TEST_VENV_SIF=$IMAGE_FILES/venv.sif"
   fi
+  if has_fuse; then echo LAUNCHER_TEST_FUSE=1; fi
   if pyxis_is_plugged_in; then echo LAUNCHER_TEST_PYXIS=1; fi
   if CLUSTER=$STRICT is_running slurmctld; then
     echo "LAUNCHER_TEST_STRICT=$STRICT"
@@ -50,7 +51,7 @@ exec_as_test_user() { # CMD...
     fi
   done
   mapfile -t variables < <(cluster_variables)
-  exec "${WITH_ENROOT_CONF[@]}" setpriv --reuid "$TEST_USER" --regid "$TEST_USER" --init-groups \
+  exec "${WITH_ENROOT_CONF[@]}" "${WITH_FUSE[@]}" setpriv --reuid "$TEST_USER" --regid "$TEST_USER" --init-groups \
     env "${dropped[@]}" "${variables[@]}" PATH="$USER_PATH" SHELL=/bin/bash \
     HOME="$(home_of "$TEST_USER")" USER="$TEST_USER" LOGNAME="$TEST_USER" "$@"
 }

@@ -11,6 +11,7 @@ NFS_OPTIONS=${LAUNCHER_CLUSTER_NFS_OPTIONS:-actimeo=3600}
 GUEST_PACKAGES=(
   linux-image-cloud-amd64 systemd-sysv dbus udev kmod iproute2 procps nfs-kernel-server openssh-server rsync
   munge slurmctld slurmd slurm-client python3-venv python3-pip python-is-python3 libcap2-bin git
+  squashfs-tools squashfuse gawk jq libbsd0 # for enroot
 )
 
 address_of() { # HOST
@@ -144,8 +145,23 @@ hosts_up() {
     on_host "$name" "$mount && sysctl -q vm.dirty_expire_centisecs=360000 &&
       echo SLURMD_OPTIONS=-N$name >/etc/default/slurmd && systemctl start slurmd"
   done
+  if has_enroot; then share_enroot; fi
   await_host login 'sinfo --noheader --states=idle --format=%D | grep -x 2'
   say "the separate hosts are up after $SECONDS s"
+}
+
+# A copy of this machine's, with the test image.
+share_enroot() {
+  local name prefix conf
+  prefix=$(PATH=$SYSTEM_PATH command -v enroot) && prefix=${prefix%/bin/enroot}
+  conf=$(first_existing {/usr/local,}/etc/enroot/enroot.conf)
+  for name in "${HOSTS[@]}"; do
+    rsync --archive --relative --rsh="${HOSTS_SSH[*]}" "$prefix"/{bin/enroot*,lib/enroot,share/enroot} "${conf%/*}" \
+      "$(address_of "$name"):/"
+    # shellcheck disable=SC2016  # enroot expands this
+    printf 'ENROOT_%s_PATH /tmp/enroot-$(id -u)/%s\n' RUNTIME runtime DATA data CACHE cache | on_host "$name" "cat >$conf"
+  done
+  rsync --rsh="${HOSTS_SSH[*]}" "$IMAGE_FILES/cpu.sqsh" "$(address_of login):/shared"
 }
 
 hosts_down() {
@@ -167,5 +183,6 @@ hosts_test() { # PYTEST_ARGUMENT...
   (cd "$copy" && PYTHONDONTWRITEBYTECODE='' .venv/bin/pytest -p no:cacheprovider --collect-only "$@") >/dev/null || :
   rsync --archive --relative --delete --rsh="${HOSTS_SSH[*]}" --exclude=bin/uv "$copy" "$(address_of login):/"
   on_host login "cd $copy && exec runuser -u $TEST_USER -- env LAUNCHER_TEST_SHARE=/shared LAUNCHER_TEST_HOSTS=/run/views/nfs \
-    LAUNCHER_TEST_REQUIRE=hosts .venv/bin/pytest -p no:cacheprovider -p no:hypothesispytest --targets hosts $(printf '%q ' "$@")"
+    LAUNCHER_TEST_REQUIRE=hosts LAUNCHER_TEST_SQSH=/shared/cpu.sqsh LAUNCHER_TEST_FUSE=1 \
+    .venv/bin/pytest -p no:cacheprovider -p no:hypothesispytest --targets hosts $(printf '%q ' "$@")"
 }

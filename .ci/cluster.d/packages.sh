@@ -3,7 +3,7 @@
 
 # shellcheck disable=SC2034  # used by .ci/cluster
 CLUSTER_PACKAGES=(
-  docker.io docker-registry squashfs-tools
+  docker.io docker-registry squashfs-tools squashfuse
   podman catatonit uidmap
   slurmctld slurmd slurmdbd slurm-client slurm-wlm-mysql-plugin munge mariadb-server
   libpmix-dev # Slurm opens libpmix.so, a name that only this package has

@@ -96,8 +96,10 @@ start_slurmctld() {
 }
 
 start_slurmd() { # NAME PREFIX...
+  local fuse=("${WITH_FUSE[@]}")
+  [[ $1 != n4 ]] || fuse=("${WITHOUT_FUSE[@]}")
   # shellcheck disable=SC2016  # the inner shell expands these
-  start_daemon "$1" "${@:2}" "${WITH_ENROOT_CONF[@]}" unshare --uts --mount sh -ec '
+  start_daemon "$1" "${@:2}" "${WITH_ENROOT_CONF[@]}" "${fuse[@]}" unshare --uts --mount sh -ec '
     hostname "$1"
     mount --bind "$2" /etc/hosts
     mount --bind "$3" /tmp

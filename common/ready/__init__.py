@@ -8,6 +8,7 @@ from common.ready.chat import ChatSmoke
 from common.ready.distributed import TorchDistributed
 from common.ready.export import MlflowExport, WandbExport
 from common.ready.harness import LmEval
+from common.ready.hub import HubDownload
 from common.ready.merge import MergeShards
 from common.ready.nemo_evaluator import NemoEvaluator
 from common.ready.notify import Notify
@@ -15,6 +16,7 @@ from common.ready.serving import VllmServer
 
 __all__ = [
     "ChatSmoke",
+    "HubDownload",
     "LmEval",
     "MergeShards",
     "MlflowExport",

@@ -77,11 +77,11 @@ def check_endpoint(url: str, needs_path: bool = True) -> None:
     require("@" not in parts.netloc, "url", "holds a password, which would be recorded; use api_key_env")
 
 
-def key_environment(api_key_env: str, name: str) -> dict[str, str]:
+def key_environment(api_key_env: str, name: str, field: str = "api_key_env") -> dict[str, str]:
     """Without a key the variable is emptied, or one meant for another endpoint would be sent."""
     require(
         re.fullmatch(r"([A-Za-z_]\w*)?", api_key_env, re.ASCII),
-        "api_key_env",
+        field,
         'takes the name of a variable, such as OPENAI_API_KEY, never the key itself; "" sends no key',
     )
     return {name: f"host:{api_key_env}" if api_key_env else ""}

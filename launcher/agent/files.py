@@ -8,6 +8,7 @@ What the agent creates is never writable by others: in a shared job_dir, whoever
 code can run commands in the job.
 """
 
+import fcntl
 import os
 import stat
 import time
@@ -166,6 +167,15 @@ def is_own(path: str) -> bool:
 def open_lock(path: str) -> BinaryIO:
     """For writing, because NFS grants an exclusive lock only then."""
     return open_to_append(path, 0o666)
+
+
+def try_lock(file: BinaryIO) -> bool:
+    """Takes an exclusive lock, unless another process has a lock."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def open_to_append(path: str, mode: int = 0o644) -> BinaryIO:

@@ -32,7 +32,7 @@ def _run(library: str, command: str, arguments: List[str]) -> int:
     if command == "serve-image":
         from .allocation import images
 
-        return images.serve(library, int(arguments[0]), images.Image(*arguments[1:]))
+        return images.serve(library, int(arguments[0]), images.Image(arguments[1], arguments[2]))
     if command == "await-room":
         from .allocation.site import await_room_for_shell
 
@@ -41,7 +41,11 @@ def _run(library: str, command: str, arguments: List[str]) -> int:
         from .prepare import PreparationSpec, prepare
 
         return prepare(wire.load(PreparationSpec, arguments[0]))
-    if command in ("run-container", "keep-image", "prune", "hold-network"):
+    if command == "hold-namespaces":
+        from .containers import holder
+
+        return holder.hold(wire.loads(holder.Orders, os.fsencode(arguments[0])))
+    if command in ("run-container", "keep-image", "prune", "can-mount"):
         return _for_containers(library, command, arguments)
     from .login import submit
 
@@ -58,7 +62,9 @@ def _for_containers(library: str, command: str, arguments: List[str]) -> int:
     if command == "run-container":
         return rank.run(library, wire.loads(ContainerSpec, os.fsencode(arguments[0])), arguments[1:])
     if command == "keep-image":
-        return rank.keep(library, *arguments)
+        return rank.keep(*arguments)
     if command == "prune":
         return node.prune_after_steps(arguments[1:], is_shared=arguments[0] == "shared")
-    return node.hold_network(arguments[0])
+    reason = node.why_not_mounted(arguments[0])
+    print(reason or "")
+    return int(bool(reason))

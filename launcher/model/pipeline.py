@@ -113,6 +113,7 @@ class Isolation(Struct, frozen=True):
     network: Literal["host", "none"] = "host"
     read_only: bool = False
     entrypoint: bool = False
+    unpack: bool = False
 
 
 class Lock(Struct, frozen=True):

@@ -49,6 +49,7 @@ class StepData(Struct, kw_only=True):
     code: str
     scratch: str
     cache: str
+    kernels: str  # the folder for what torch, Triton and vLLM compile in this image
     provenance: Path
     project: str | None  # with no container: the live project, which the shell's Python may lead to
     homes: list[str]  # in a container: where the host's home folder is mounted

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -115,6 +116,12 @@ def _homes(plan: Plan, sandbox: Sandbox) -> list[str]:
     return [str(bind.target / home.relative_to(bind.source)) for bind in binds]
 
 
+def _kernels_folder(sandbox: Sandbox) -> str:
+    """Another image has other compilers and libraries, which these caches do not all notice."""
+    image = f"{zlib.crc32(os.fsencode(sandbox.image)):08x}" if sandbox.image else "host"
+    return f"{sandbox.view.cache}/kernels/{image}"
+
+
 def _step_data(plan: Plan, step: Step, number: int, sandbox: Sandbox, sweep: list[str]) -> StepData:
     program, wants, view = step.program, sandbox.resources, sandbox.view
     data = StepData(
@@ -127,6 +134,7 @@ def _step_data(plan: Plan, step: Step, number: int, sandbox: Sandbox, sweep: lis
         code=view.code,
         scratch=view.scratch,
         cache=view.cache,
+        kernels=_kernels_folder(sandbox),
         project=None if sandbox.image else plan.project,
         homes=_homes(plan, sandbox),
         provenance=view.files.provenance,

@@ -17,8 +17,8 @@ RUNTIMES = {
     "docker": "launcher.runtimes.docker:DockerRuntime",
     "podman": "launcher.runtimes.docker:PodmanRuntime",
     "pyxis": "launcher.runtimes.pyxis:PyxisRuntime",
-    "enroot": "launcher.runtimes.unpacked:EnrootRuntime",
-    "apptainer": "launcher.runtimes.unpacked:ApptainerRuntime",
+    "enroot": "launcher.runtimes.daemonless:EnrootRuntime",
+    "apptainer": "launcher.runtimes.daemonless:ApptainerRuntime",
 }
 
 

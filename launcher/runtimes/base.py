@@ -51,11 +51,15 @@ class RunningNode(Protocol):
 
 
 class SrunRecipe(NamedTuple):
-    """How a batch script starts a step: `setup` lines of bash, then `srun OPTIONS COMMAND`."""
+    """How a batch script starts a step: `setup` lines of bash, then `srun OPTIONS COMMAND`.
+
+    On a node that can mount images, `mounting` is the command instead, with no setup and no options.
+    """
 
     command: list[str]
     options: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
+    mounting: list[str] | None = None
 
 
 class Runtime:
@@ -70,6 +74,10 @@ class Runtime:
     def refusals(self, program: Program) -> Iterator[tuple[str, str]]:
         """Yields (key, message) for each setting of `program` that this runtime does not support."""
         return iter(())
+
+    def why_unpacked(self, program: Program) -> str | None:
+        """For a runtime with an `image_format`: the setting that keeps any node from mounting the image."""
+        return "sandbox.unpack is set" if program.isolation.unpack else None
 
     def may_make_root(self) -> bool:
         """Whether a task may be root in its container although it did not ask for that."""

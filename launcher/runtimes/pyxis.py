@@ -1,13 +1,17 @@
-"""Slurm's container plug-in: the ranks of a node share one enroot container."""
+"""Slurm's container plug-in: the ranks of a node share one enroot container.
+
+pyxis unpacks every image, unless an administrator has told it otherwise. So where a node can mount the image,
+the step runs enroot without pyxis.
+"""
 
 import re
 from collections.abc import Iterator
 
-from launcher.model.pipeline import Program
+from launcher.model.pipeline import Program, Resources
 from launcher.plan.sandbox import Sandbox
 from launcher.plan.shell import quote
 from launcher.runtimes.base import SlurmRuntime, SrunRecipe, refuse_no_network
-from launcher.runtimes.unpacked import EnrootRuntime, refuse_sif
+from launcher.runtimes.daemonless import EnrootRuntime, refuse_sif
 
 # pyxis splits its mounts at commas and colons, and then lets bash expand them in double quotes.
 UNWRITABLE = re.compile(r"""[,:$`"\\\n#!]""")
@@ -32,6 +36,9 @@ class PyxisRuntime(SlurmRuntime):
                     "destination",
                 )
 
+    def why_unpacked(self, program: Program) -> str | None:
+        return super().why_unpacked(program) or _own_option(program.resources)
+
     def may_make_root(self) -> bool:
         return True  # a site's remap_root
 
@@ -55,6 +62,14 @@ class PyxisRuntime(SlurmRuntime):
             "--no-container-mount-home",  # `mount_home` is one of the mounts, as on every runtime
             "--container-entrypoint" if sandbox.isolation.entrypoint else "--no-container-entrypoint",
         )
+        needs_pyxis = sandbox.isolation.unpack or _own_option(sandbox.resources)
+        mounting = None if needs_pyxis else EnrootRuntime().srun(sandbox, command).command
         if sandbox.isolation.entrypoint:
             command = ["bash", sandbox.script("containers/entrypoint.sh"), "check", *command]
-        return SrunRecipe(command, options, tuple(setup))
+        return SrunRecipe(command, options, tuple(setup), mounting)
+
+
+def _own_option(wants: Resources) -> str | None:
+    words = (*wants.srun_args, *(f"--{name}" for name in wants.additional_parameters))
+    own = [word.partition("=")[0] for word in words if word.startswith(("--container-", "--no-container-"))]
+    return f"only pyxis knows {own[0]}" if own else None

@@ -10,6 +10,7 @@ from launcher.agent import files
 from launcher.store.attempts import Attempt, all_attempts, service_steps, step_folder
 from launcher.store.files import read_fields
 from launcher.store.samples import Gpu, Sample, read_samples
+from launcher.store.startup import PARTS, Startup, read_startup
 
 RANK_EXIT = re.compile(r"rank-(\d+)\.exit")
 
@@ -32,6 +33,7 @@ class RankUse(NamedTuple):
 class AttemptUse(NamedTuple):
     attempt: Attempt
     ranks: list[RankUse]
+    startup: Startup | None
 
     @property
     def seconds(self) -> float:
@@ -72,7 +74,8 @@ def mean_load(readings: Iterable[tuple[Gpu, int]]) -> float | None:
 
 def read_use(attempt: Attempt) -> AttemptUse:
     folders = [step_folder(attempt.path, step) for step in ("command", *service_steps(attempt))]
-    return AttemptUse(attempt, [rank for folder in folders for rank in _read_step(folder, attempt)])
+    ranks = [rank for folder in folders for rank in _read_step(folder, attempt)]
+    return AttemptUse(attempt, ranks, read_startup(attempt))
 
 
 def _read_step(folder: Path, attempt: Attempt) -> Iterator[RankUse]:
@@ -112,10 +115,14 @@ def describe_usage(uses: list[AttemptUse]) -> dict[str, Any]:
         [gpu.memory_mib for gpu, _ in readings if gpu.memory_mib is not None],
     )
     held = [use.attempt.gpus * use.seconds / 3600 for use in uses if use.attempt.gpus is not None]
+    starts = [use.startup.seconds for use in uses if use.startup]
+    startup = {part: round(sum(each[part] for each in starts), 2) for part in PARTS}
     return {
         "cpu_seconds": round(sum(cpu), 2) if cpu else None,
         "peak_memory_mib": round(max(memory), 1) if memory else None,
         "gpu_hours": round(sum(held), 6) if held else None,
         "gpu_utilization": None if load is None else round(load, 1),
         "peak_gpu_memory_mib": max(gpu_memory, default=None),
+        "startup_seconds": round(sum(startup.values()), 2) if starts else None,
+        "startup": startup if starts else None,
     }

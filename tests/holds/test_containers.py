@@ -19,13 +19,23 @@ LOOK = """
     if touch /usr/changed; then exit 9; fi
     touch "$SANDBOX_OUTPUT/up"
 """
-READ_ONLY = {"inline": LOOK, "sandbox": {"read_only": True}, "slurm_config": {"nodes": 2}, "needs": []}
+READ_ONLY = {
+    "inline": LOOK,
+    "sandbox": {"read_only": True, "unpack": True},
+    "slurm_config": {"nodes": 2},
+    "needs": [],
+}
 
 
 def containers_of_job(job):
     nodes = Path(os.environ["LAUNCHER_TEST_NODE_TMP"])
     disks = nodes.with_name(nodes.name.replace("tmp", "disks"))
-    folders = [*nodes.iterdir(), *disks.iterdir(), *disks.glob(f"*/enroot-{os.getuid()}/data")]
+    folders = [
+        Path("/var/tmp"),
+        *nodes.iterdir(),
+        *disks.iterdir(),
+        *disks.glob(f"*/enroot-{os.getuid()}/data"),
+    ]
     patterns = (f"*kept-{job}-*", f"pyxis_{job}.*", f"sandbox-*-{job}.0.*")
     return [path for folder in folders for pattern in patterns for path in folder.glob(pattern)]
 
@@ -69,7 +79,7 @@ def test_a_container_that_a_killed_step_left_is_removed_and_a_neighbours_is_not(
     hold = project.start_hold("--cpus=2")
     job, inside = hold["job_id"], ("--in", hold["name"])
     wait = 'echo up > "$SANDBOX_OUTPUT/up"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done; /usr/bin/env true'
-    neighbour = project.detach({"a": {"inline": wait}}, *inside)
+    neighbour = project.detach({"a": {"inline": wait, "sandbox": {"unpack": True}}}, *inside)
     project.await_output(neighbour, "a/up")
     (live,) = containers_of_job(job)
     left = live.with_name(f"pyxis_{job}.999")

@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import signal
+import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -111,10 +114,24 @@ def test_an_image_that_does_not_exist_is_refused_before_the_queue(project, repos
 def test_the_cached_image_is_used_with_a_notice_when_the_registry_is_silent(project, repository):
     digest, name = repository.push("v1", "one"), f"{repository.name}:v1"
     assert project.json("image", "pull", name)[0]["digest"] == digest
-    imports = watch_enroot(project, on_digest="exit 1")
-    status = project.run({"a": show_version(name)})
+    imports = watch_enroot(project)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxy = dict.fromkeys(("http_proxy", "https_proxy"), "http://{}:{}".format(*closed.getsockname()))
+        status = project.run({"a": show_version(name)}, env=proxy | {"no_proxy": "", "NO_PROXY": ""})
     assert (seen(status), imports()) == ("one", [])
     assert f"using the cached {digest}" in status.stderr
+
+
+@on("enroot")
+def test_a_cached_image_costs_no_pull(project, repository):
+    digest, name = repository.push("v1", "one"), f"{repository.name}:v1"
+    project.launcher("image", "pull", name)
+    log = Path(os.environ["LAUNCHER_TEST_SHARE"]).with_name("log") / "registry.log"
+    before = log.stat().st_size
+    assert project.run({"a": show_version(name)})["provenance"]["images"] == {name: digest}
+    requests = re.findall(rf'"(\w+) /v2/{repository.path}/', log.read_bytes()[before:].decode())
+    assert set(requests) == {"HEAD"}
 
 
 @on("pyxis")

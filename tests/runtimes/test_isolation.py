@@ -10,11 +10,12 @@ import pytest
 from tests.support.project import eventually, processes_of
 
 on = pytest.mark.on
+UNPACKED = {"sandbox": {"unpack": True}}
 
 
 def leftovers(run_id):
     nodes = Path(os.environ["LAUNCHER_TEST_NODE_TMP"])
-    patterns = [(Path("/tmp"), "sandbox-*"), (nodes, "*/sandbox-*")]
+    patterns = [(Path("/tmp"), "sandbox-*"), (Path("/var/tmp"), "sandbox-*"), (nodes, "*/sandbox-*")]
     patterns += [(nodes.parent, f"{disk}/enroot-{os.getuid()}/data/*") for disk in ("local", "node-disks/*")]
     return [path for folder, pattern in patterns for path in folder.glob(pattern) if run_id in path.name]
 
@@ -91,7 +92,7 @@ def leads_a_session(pid):
 
 @on("enroot")
 def test_the_container_is_removed_when_the_supervisor_and_its_script_are_killed(tiny):
-    status = tiny.detach({"a": {"inline": 'touch "$SANDBOX_OUTPUT/up"; sleep 200'}})
+    status = tiny.detach({"a": {"inline": 'touch "$SANDBOX_OUTPUT/up"; sleep 200', **UNPACKED}})
     eventually((status.scratch / "a/up").exists)
     assert any("/data/" in str(path) for path in leftovers(status.id))
     supervisor = int((Path(status["run_dir"]) / "submissions/1/supervisor.pid").read_text())
@@ -151,7 +152,10 @@ def test_a_slow_removal_changes_no_exit_code(tiny):
     )
     service = {"inline": "sleep 200", "ready": {"command": "true"}}
     status = tiny.run(
-        {"a": {"inline": "sleep 200", "services": {"idle": service}, "slurm_config": {"time": "0:06"}}},
+        {
+            "a": {"inline": "sleep 200", "services": {"idle": service}, "slurm_config": {"time": "0:06"}}
+            | UNPACKED
+        },
         expect=1,
     )
     assert (status.task("a")["exit_code"], status.task("a")["reason"]) == (143, "time limit")

@@ -17,7 +17,7 @@ def test_a_container_whose_removal_was_killed_is_removed_by_the_next_task(projec
         exec {shutil.which("enroot")} "$@"
         """,
     )
-    first = project.run({"a": {"inline": "true"}})
+    first = project.run({"a": {"inline": "true", "sandbox": {"unpack": True}}})
     assert killed.exists()
     project.run({"a": {"inline": "true"}})
     eventually(lambda: first.id not in output_of("enroot", "list"), "the pruning", 30)

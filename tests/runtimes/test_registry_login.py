@@ -3,10 +3,13 @@
 import base64
 import json
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs, urlparse
 
 import pytest
+
+from launcher.agent.images.registry import Remote, resolve_tag
 
 DIGEST = "sha256:" + "ab" * 32
 LOGIN = base64.b64encode(b"me:password").decode()
@@ -42,15 +45,20 @@ class TokenRegistry(BaseHTTPRequestHandler):
         pass
 
 
+@contextmanager
+def serving():
+    with HTTPServer(("127.0.0.1", 0), TokenRegistry) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
 @pytest.fixture
 def registry(project):
     """Its address. The project's pipeline wants an image from it."""
-    with HTTPServer(("127.0.0.1", 0), TokenRegistry) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        address = f"127.0.0.1:{server.server_port}"
+    with serving() as address:
         project.pipeline({"a": {"inline": "true", "slurm_config": {"container": f"{address}/team/app:v1"}}})
         yield address
-        server.shutdown()
 
 
 def with_logins(project, logins, variable="APPTAINER_CONFIGDIR"):
@@ -63,6 +71,18 @@ def with_logins(project, logins, variable="APPTAINER_CONFIGDIR"):
 def test_apptainers_stored_login_is_used(project, registry, variable):
     logins = {"auths": {"other.example": {"auth": "d3Jvbmc="}, registry: {"labels": {}, "auth": LOGIN}}}
     assert DIGEST in project.launcher("check", "p.yaml", env=with_logins(project, logins, variable)).stdout
+
+
+def test_enroots_login_is_used_to_ask_without_a_pull(tmp_path, monkeypatch):
+    (tmp_path / ".credentials").write_text(
+        "machine other.example login me password wrong\nmachine 127.0.0.1 login me password $SECRET\n"
+    )
+    (tmp_path / f"{DIGEST}-x86_64").write_text(of_architecture := "sha256:" + "cd" * 32)
+    monkeypatch.setenv("ENROOT_CONFIG_PATH", str(tmp_path))
+    monkeypatch.setenv("SECRET", "password")
+    with serving() as address:
+        found = resolve_tag(Remote(address, "team/app", "v1"), "enroot", "x86_64", str(tmp_path))
+    assert found.digest == of_architecture
 
 
 @pytest.mark.on("slurm-apptainer")

@@ -19,6 +19,7 @@ EVIDENCE = {
     "strict": "LAUNCHER_TEST_STRICT",
     "strict-pyxis": "LAUNCHER_TEST_STRICT_PYXIS",
     "apptainer": "LAUNCHER_TEST_SIF",
+    "fuse": "LAUNCHER_TEST_FUSE",
     "python3.6": "LAUNCHER_TEST_OLD_PYTHON",
     "registry": "LAUNCHER_TEST_REGISTRY",
     "hosts": "LAUNCHER_TEST_HOSTS",
@@ -145,6 +146,13 @@ TARGETS = {
         Target("strict-hold", ("slurm", "strict"), {"backend": "slurm"}, like="hold", hold=HOLD),
         Target("pyxis-hold", ("slurm", "pyxis"), {"backend": "slurm", "runtime": "pyxis"}, "SQSH", hold=HOLD),
         Target("hosts", ("slurm", "hosts"), {"backend": "slurm"}, like="slurm"),
+        Target(
+            "hosts-enroot",
+            ("slurm", "hosts", "enroot"),
+            {"backend": "slurm", "runtime": "enroot"},
+            "SQSH",
+            like="slurm-enroot",
+        ),
         *(Target(name, needs, profile) for name, needs, profile in NEMO_TARGETS),
     )
 }

@@ -1,4 +1,4 @@
-"""Tasks with `read_only` share one unpacked image on each node.
+"""Tasks with `read_only` share one unpacked image on each node, if they do not mount it.
 
 An idle step on every node keeps it there, and removes it on TERM. If that fails, each attempt unpacks its
 own. The attempt that makes the image's folder starts a server, which outlives it and, in a hold, its run.
@@ -20,6 +20,7 @@ from .site import Allocation, srun_on_every_node
 class Image(NamedTuple):
     runtime: str
     path: str
+    must_unpack: bool = False
 
 
 class NotKept(Exception):
@@ -27,11 +28,17 @@ class NotKept(Exception):
 
 
 def keep(allocation: Allocation, image: Image, pause: Callable[[float], bool]) -> Optional[str]:
-    """The name of the kept image, or None if `pause` says stop."""
+    """The name of the kept image, or None if `pause` says stop. It is empty if the image is mounted."""
     import hashlib
 
+    from ..containers.node import why_not_mounted
+
+    if not (image.must_unpack or why_not_mounted(image.runtime)):
+        return ""
     found = files.status(image.path)
-    identity = repr((allocation.images, image, found and (found.st_ino, found.st_size, found.st_mtime_ns)))
+    identity = repr(
+        (allocation.images, image[:2], found and (found.st_ino, found.st_size, found.st_mtime_ns))
+    )
     name = f"kept-{allocation.job}-{hashlib.sha256(files.encode(identity)).hexdigest()[:12]}"
     folder = f"{allocation.images}/{name}"
     with suppress(OSError):
@@ -52,7 +59,7 @@ def _start_server(allocation: Allocation, image: Image, folder: str) -> None:
     import threading
 
     files.publish(f"{folder}/pid", b"%d" % os.getpid())  # until the server has its own
-    command = commands.agent(allocation.library, "serve-image", str(allocation.nodes), *image)
+    command = commands.agent(allocation.library, "serve-image", str(allocation.nodes), *image[:2])
     environment = dict(allocation.environment, sb_image_steps=allocation.image_steps)
     environment.pop("OLDPWD", None)
     try:

@@ -1,16 +1,17 @@
 """Apptainer's commands.
 
-The image is unpacked to a folder, because Apptainer's writable layer is small and private to one rank, and
-mounting a SIF needs FUSE, which some nodes forbid.
+Apptainer gets a folder, which is the mounted or the unpacked image. Given the file, it would make a writable
+layer that is small, and private to one rank.
 """
 
 import glob
 import os
 import re
 import shlex
-from typing import Iterator, Optional
+from typing import Iterator, List, Optional
 
 from .. import commands, files
+from . import holder
 from .base import ContainerError, ContainerSpec, Launch, Mount, Tool
 
 DRIVER_FOLDERS = (
@@ -21,9 +22,11 @@ DRIVER_FOLDERS = (
 )
 SITE_BIND = re.compile(r'(?m)^\s*bind path\s*=\s*([^:,"\s]+)(?::([^:,"\s]+))?')
 MOST_LINKS = 40
+SQUASHFS = (".sqsh", ".squashfs")
 
 
 class Apptainer(Tool):
+    unshare = ("unshare", "--map-current-user", "--keep-caps", "--mount", "--propagation=slave")
     folder_variables = ("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR")
 
     def __init__(self, folder: str) -> None:
@@ -32,14 +35,30 @@ class Apptainer(Tool):
         self.program = "singularity" if is_singularity else "apptainer"
         self._root = f"{folder}/root"
 
+    def program_folders(self) -> List[str]:
+        beside = os.path.dirname(os.path.realpath(commands.find(self.program) or self.program))
+        return [f"{beside}/../libexec/{self.program}/bin", beside]
+
+    def offset_in(self, image: str) -> int:
+        if image.endswith(SQUASHFS):
+            return 0
+        listed = commands.run([self.program, "sif", "list", image]).output
+        parts = re.findall(r"(?m)\|(\d+)-\d+ *\|FS \((.*)\)", listed)
+        if len(parts) != 1 or not parts[0][1].startswith("Squashfs/"):
+            raise ContainerError("the image is not one plain squashfs")
+        return int(parts[0][0])
+
+    def unpack(self, image: str) -> None:
+        variables = dict.fromkeys(self.folder_variables, self.folder)
+        self.run_to_unpack("build", "--sandbox", self._root, image, **variables)
+
     def create(self, spec: ContainerSpec, kept: Optional[str]) -> None:
         if kept:
             os.symlink(f"{kept}/root", self._root)
-        else:
-            variables = dict.fromkeys(self.folder_variables, self.folder)
-            self.unpack("build", "--sandbox", self._root, spec.image, **variables)
-            if spec.image.endswith((".sqsh", ".squashfs")):
-                self._adopt_enroot_environment()
+        elif self.is_mounted:  # this process is outside the holder's namespace
+            self._root = f"/proc/{holder.pid_of(self.folder)}/root{os.path.realpath(self._root)}"
+        if spec.image.endswith(SQUASHFS):
+            self._adopt_enroot_environment()
         if spec.gpus:
             self._copy_driver_files()
             self._make_mount_point(Mount(os.devnull, "/usr/bin/nvidia-smi"))
@@ -51,7 +70,7 @@ class Apptainer(Tool):
         for mount in (*site, *self._linked_mounts(spec)):
             self._make_mount_point(mount)
 
-    def launch(self, spec: ContainerSpec, kept: Optional[str]) -> Launch:
+    def launch(self, spec: ContainerSpec) -> Launch:
         options = ["--cleanenv", "--no-eval", "--no-mount", "home,tmp,cwd,hostfs,bind-paths", "--pwd", "/"]
         options += ["--writable"] * (not spec.read_only) + ["--nv"] * bool(spec.gpus)
         for mount in (
@@ -64,7 +83,8 @@ class Apptainer(Tool):
         passed = {
             name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if os.environ.get(name)
         }
-        return Launch([self.program, "--silent", "exec", *options, self._root], passed)
+        start = [self.program, "--silent", "exec", *options, f"{self.folder}/root"]
+        return Launch([*(holder.join(self.folder, "--mount") if self.is_mounted else ()), *start], passed)
 
     def _linked_mounts(self, spec: ContainerSpec) -> Iterator[Mount]:
         return (each._replace(source=self.source_link(place)) for place, each in enumerate(spec.mounts))
@@ -103,7 +123,9 @@ class Apptainer(Tool):
         pairs = re.findall(r"^([A-Za-z_]\w*)=(.*)", text, re.MULTILINE | re.ASCII)
         if pairs:
             script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in pairs)
-            files.write(self._in_image("/.singularity.d/env/10-enroot.sh"), os.fsencode(script))
+            path = self._in_image("/.singularity.d/env/10-enroot.sh")
+            files.make_folder(os.path.dirname(path))
+            files.publish(path, os.fsencode(script))
 
     def _copy_driver_files(self) -> None:
         """With --writable, --nv mounts the driver's libraries, but not the files of EGL and Vulkan."""

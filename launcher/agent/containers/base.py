@@ -5,6 +5,9 @@ import subprocess
 from abc import ABC, abstractmethod
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
+MACHINE = os.uname().nodename
+NODE_MOUNT = "/.sandbox/node"
+
 
 class Mount(NamedTuple):
     source: str
@@ -13,7 +16,10 @@ class Mount(NamedTuple):
 
 
 class ContainerSpec(NamedTuple):
-    """`gpus` names the devices to show. With None, the node decides that."""
+    """`gpus` names the devices to show. With None, the node decides that.
+
+    With `follows_site`, enroot.conf says whether the task is root, as it does under pyxis.
+    """
 
     tool: str
     run_id: str
@@ -25,6 +31,8 @@ class ContainerSpec(NamedTuple):
     no_network: bool = False
     gpus: Optional[str] = None
     hook_variables: Optional[Dict[str, str]] = None
+    unpack: bool = False
+    follows_site: bool = False
 
 
 class Launch(NamedTuple):
@@ -44,31 +52,50 @@ class ContainerError(Exception):
 
 
 class Tool(ABC):
-    """One container of this tool. `folder` is its own, on the node's disk, and is deleted with it."""
+    """One container of this tool. `folder` is its own, on the node's disk, and is deleted with it.
+
+    A mounted image is at `folder`/root, for the processes in the holder's namespaces (see holder.py).
+    """
 
     program: str
+    unshare: Sequence[str]  # runs a command in a new user and mount namespace, with the right to mount there
     folder_variables: Sequence[str] = ()  # they name a better place for `folder` than TMPDIR
 
     def __init__(self, folder: str) -> None:
         self.folder, self.name = folder, os.path.basename(folder)
         self.lock = -1  # the descriptor by which this process is one of its users
 
+    @property
+    def is_mounted(self) -> bool:
+        return os.path.exists(f"{self.folder}/node/mounted")
+
     def source_link(self, position: int) -> str:
         """Mounts go through links with simple names, so that a source path may contain any character."""
         return f"{self.folder}/mount-{position}"
 
-    @abstractmethod
-    def create(self, spec: ContainerSpec, kept: Optional[str]) -> None:
-        """Once on each node. `kept` is the folder of a container whose unpacked image it uses."""
+    def program_folders(self) -> List[str]:
+        """Where it may have FUSE programs of its own."""
+        return []
+
+    def offset_in(self, image: str) -> int:
+        """Of the image's squashfs. Raises ContainerError if the image is more than that."""
+        return 0
 
     @abstractmethod
-    def launch(self, spec: ContainerSpec, kept: Optional[str]) -> Launch: ...
+    def unpack(self, image: str) -> None: ...
+
+    @abstractmethod
+    def create(self, spec: ContainerSpec, kept: Optional[str]) -> None:
+        """Once on each node, when the image is mounted or unpacked, or another container has it `kept`."""
+
+    @abstractmethod
+    def launch(self, spec: ContainerSpec) -> Launch: ...
 
     def remove(self) -> bool:
         """Removes what is outside `folder`. False if that was killed."""
         return True
 
-    def unpack(self, *arguments: str, **variables: str) -> None:
+    def run_to_unpack(self, *arguments: str, **variables: str) -> None:
         """The tool shares the lock, so the container is not removed under it if this process is killed."""
         with open(f"{self.folder}/log", "w+b") as log:
             status = subprocess.call(

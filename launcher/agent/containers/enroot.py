@@ -1,19 +1,29 @@
-"""enroot's commands."""
+"""enroot's commands.
+
+As under pyxis, enroot starts one idle process on each node, and the ranks join its namespaces. MPI and NCCL
+read each other's memory, which the kernel allows only within one user namespace.
+"""
 
 import os
 import re
 import stat
+import subprocess
 from contextlib import suppress
-from typing import Optional
+from typing import Dict, Optional
 
 from .. import commands, files
-from .base import ContainerSpec, Launch, Tool
+from . import holder
+from .base import MACHINE, NODE_MOUNT, ContainerError, ContainerSpec, Launch, Tool
 
 CONFIGURATION = os.path.join(os.path.dirname(__file__), "../../sandbox/containers/enroot_config.sh")
 
 
 class Enroot(Tool):
     program = "enroot"
+    unshare = ("enroot-nsenter", "--user", "--mount")  # where AppArmor forbids namespaces, it has a profile
+
+    def unpack(self, image: str) -> None:
+        self.run_to_unpack("create", "--force", "--name", self.name, "--", image)
 
     def create(self, spec: ContainerSpec, kept: Optional[str]) -> None:
         lines = (
@@ -25,30 +35,51 @@ class Enroot(Tool):
             for position, mount in enumerate(spec.mounts)
         )
         files.write(f"{self.folder}/fstab", os.fsencode("".join(lines)))
-        if not kept:
-            self.unpack("create", "--force", "--name", self.name, "--", spec.image)
+        name = "root" if self.is_mounted else os.path.basename(kept or self.folder)
+        start = ["enroot", "start", "--conf", CONFIGURATION, "--", name, "cat"]
+        # It ends with this process. By then the barrier has seen to it that every rank has joined.
+        self._idle = idle = subprocess.Popen(
+            [*holder.join(self.folder, "--mount"), *start],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env=self._settings(spec),
+        )
+        assert idle.stdin and idle.stdout
+        with suppress(BrokenPipeError):
+            idle.stdin.write(b"started\n")
+        if b"started\n" not in idle.stdout:
+            raise ContainerError(f"enroot could not start the image {spec.image} on {MACHINE}")
+        variables = files.read(f"/proc/{idle.pid}/environ").replace(b"\0", b"\n")
+        files.write(f"{self.folder}/node/environment", variables)
+        files.write(f"{self.folder}/idle", b"%d" % idle.pid)
 
-    def launch(self, spec: ContainerSpec, kept: Optional[str]) -> Launch:
-        # These override the site's and the user's enroot.conf. A node's ranks must see each other.
-        refused = ("LOGIN_SHELL", "MOUNT_HOME", "REMAP_ROOT", "UNSHARE_PID", "UNSHARE_IPC", "UNSHARE_NET")
-        environment = {
+    def _settings(self, spec: ContainerSpec) -> Dict[str, str]:
+        """These override the site's and the user's enroot.conf. The task must see the node's network."""
+        refused = ["LOGIN_SHELL", "MOUNT_HOME", "UNSHARE_PID", "UNSHARE_IPC", "UNSHARE_NET", "UNSHARE_UTS"]
+        refused += ["REMAP_ROOT"] * (not spec.follows_site)
+        return {
             **os.environ,
             **{f"ENROOT_{name}": "n" for name in refused},
+            **({"ENROOT_DATA_PATH": self.folder} if self.is_mounted else {}),
             "ENROOT_ROOTFS_WRITABLE": "n" if spec.read_only else "y",
             "NVIDIA_VISIBLE_DEVICES": spec.gpus or "void",
             "sb_fstab": f"{self.folder}/fstab",
         }
-        name = os.path.basename(kept or self.folder)
-        return Launch(["enroot", "start", "--conf", CONFIGURATION, "--", name], environment, _pmi_socket())
+
+    def launch(self, spec: ContainerSpec) -> Launch:
+        idle = os.fsdecode(files.read(f"{self.folder}/idle"))
+        join = [*self.unshare, "--target", idle, "--envfile", f"{NODE_MOUNT}/environment"]
+        return Launch(join, dict(os.environ), _pmi_socket())
 
     def remove(self) -> bool:
-        return _remove(self.name)
+        return self.is_mounted or _remove(self.name)
 
 
 class KeptByPyxis(Enroot):
     """pyxis unpacks a kept image itself (see allocation/images.py), but never removes a named container."""
 
-    def create(self, spec: ContainerSpec, kept: Optional[str]) -> None:
+    def unpack(self, image: str) -> None:
         pass
 
     def remove(self) -> bool:

@@ -1,4 +1,4 @@
-"""The life of a container on one node: the first rank to come unpacks it, and the last to leave removes it.
+"""The life of a container on one node: the first rank to come creates it, and the last to leave removes it.
 
 Every rank holds a shared lock on FOLDER.lock, so whoever gets it exclusively knows that they are all gone.
 """
@@ -7,15 +7,15 @@ import fcntl
 import os
 import re
 import signal
-import subprocess
 from contextlib import contextmanager, suppress
-from typing import BinaryIO, Iterator, List, Optional, Type
+from typing import BinaryIO, Callable, Iterator, List, Optional, Type
 
 from .. import commands, files
-from .base import ContainerError, ContainerSpec, Tool
+from . import holder, mounting
+from .base import MACHINE, ContainerError, ContainerSpec, Tool
 
-MACHINE = os.uname().nodename
 STOPS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+WHY_UNPACKED = "node/why-unpacked"  # a record for rank/entry.sh
 
 
 def tool_named(name: str) -> Type[Tool]:
@@ -28,18 +28,33 @@ def tool_named(name: str) -> Type[Tool]:
     return KeptByPyxis if name == "pyxis" else Enroot
 
 
+def why_not_mounted(tool: str) -> Optional[str]:
+    """On this machine. pyxis cannot mount an image for an ordinary user, so enroot then runs without it."""
+    return mounting.why_not(tool_named(tool)(""))
+
+
 def folder_prefix(tool: str) -> str:
     """In a temporary folder with a simple path, because mount options cannot express every character."""
-    named = (os.environ.get(name, "") for name in (*tool_named(tool).folder_variables, "TMPDIR"))
-    for root in (*named, "/tmp"):
+    own = [os.environ.get(name, "") for name in tool_named(tool).folder_variables]
+    common = [os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp"]
+    for root in (*own, *sorted(common, key=_is_in_memory)):
         if re.fullmatch(r"/[\w/.-]*", root, re.ASCII) and os.path.isdir(root) and os.access(root, os.W_OK):
             return os.path.join(root, f"sandbox-{tool}-{MACHINE}-")
     raise ContainerError(f"{MACHINE} has no writable temporary folder; set TMPDIR to one")
 
 
+def _is_in_memory(folder: str) -> bool:
+    """A task's root and /tmp must have more room than that."""
+    with suppress(OSError):
+        device = os.stat(folder).st_dev
+        line = rb"(?m)^\d+ \d+ %d:%d .* - (tmpfs|ramfs|rootfs) " % (os.major(device), os.minor(device))
+        return bool(re.search(line, files.read("/proc/self/mountinfo")))
+    return False
+
+
 @contextmanager
-def joined(tool: Tool, spec: ContainerSpec, kept: Optional[str], library: str) -> Iterator[None]:
-    """While this process is one of the container's users."""
+def joined(tool: Tool, create: Callable[[], None]) -> Iterator[None]:
+    """While this process is one of the container's users. The first of them calls `create`."""
     janitor = _start_janitor(tool)
     lock = _share_lock(f"{tool.folder}.lock")
     try:
@@ -47,12 +62,13 @@ def joined(tool: Tool, spec: ContainerSpec, kept: Optional[str], library: str) -
             os.mkdir(tool.folder, 0o700)
         if os.path.islink(tool.folder) or not files.is_own(tool.folder):
             raise ContainerError(f"{tool.folder} cannot be made")
-        with files.open_lock(f"{tool.folder}/setup") as setup:
-            fcntl.flock(setup, fcntl.LOCK_EX)
-            if not os.path.exists(f"{tool.folder}/ready"):
-                tool.lock = lock.fileno()
-                _set_up(tool, spec, kept, library)
-        yield
+        with _share_lock(f"{tool.folder}/users"):
+            with files.open_lock(f"{tool.folder}/setup") as setup:
+                fcntl.flock(setup, fcntl.LOCK_EX)
+                if not os.path.exists(f"{tool.folder}/ready"):
+                    tool.lock = lock.fileno()
+                    _set_up(tool, create)
+            yield
     finally:
         _ignore_stops()
         lock.close()
@@ -75,60 +91,52 @@ def _is_current(lock: BinaryIO, path: str) -> bool:
     return os.path.samestat(os.fstat(lock.fileno()), os.stat(path))
 
 
-def _set_up(tool: Tool, spec: ContainerSpec, kept: Optional[str], library: str) -> None:
+def _set_up(tool: Tool, create: Callable[[], None]) -> None:
     if os.path.exists(f"{tool.folder}/node"):
         raise ContainerError("")  # another rank has tried, and has said why it failed
     for name, mode in (("node", 0o755), ("tmp", 0o1777)):
         os.mkdir(f"{tool.folder}/{name}")
         os.chmod(f"{tool.folder}/{name}", mode)
-    prune(spec.tool)
-    if spec.tool != "pyxis" and not files.exists(spec.image):
-        raise ContainerError(f"the image {spec.image} does not exist on {MACHINE}")
-    for position, mount in enumerate(spec.mounts):
-        os.symlink(os.path.join(os.getcwd(), mount.source), tool.source_link(position))
-    try:
-        tool.create(spec, kept)
-    except (ContainerError, OSError) as error:
-        failure = f"{spec.tool} could not unpack the image {spec.image} on {MACHINE}"
-        raise ContainerError(failure, said=str(error)) from None
-    if spec.no_network:
-        _make_network(tool.folder, library)
+    create()
     files.touch(f"{tool.folder}/ready")
 
 
-def _make_network(folder: str, library: str) -> None:
-    """A namespace with only a loopback, for the node's ranks to join."""
-    holder = commands.agent(library, "hold-network", folder)
-    with suppress(OSError):
-        process = subprocess.Popen(
-            ["unshare", "--map-current-user", "--keep-caps", "--net", *holder],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-        )
-        if process.stdout and process.stdout.readline():
-            files.write(f"{folder}/network", b"%d" % process.pid)
-            return
-    raise ContainerError(
-        f"{MACHINE} cannot cut off the network: that needs user namespaces and util-linux 2.35"
-    )
+def create(tool: Tool, spec: ContainerSpec, kept: Optional[str], library: str) -> None:
+    """`kept` is the folder of a container whose unpacked image this one uses."""
+    prune(spec.tool)
+    if not files.exists(spec.image):
+        raise ContainerError(f"the image {spec.image} does not exist on {MACHINE}")
+    for position, mount in enumerate(spec.mounts):
+        os.symlink(os.path.join(os.getcwd(), mount.source), tool.source_link(position))
+    if not (kept or spec.unpack):
+        _try_to_mount(tool, spec, library)
+    if not (kept or tool.is_mounted):
+        unpack(tool, spec.tool, spec.image)
+    if spec.no_network and not tool.is_mounted:
+        try:
+            holder.start(tool, library, None, no_network=True)
+        except ContainerError as error:
+            failure = f"{MACHINE} cannot cut off the network: that needs user namespaces and util-linux 2.35"
+            raise ContainerError(failure, said=str(error)) from None
+    tool.create(spec, kept)
 
 
-def hold_network(folder: str) -> int:
-    """Keeps a new network namespace alive for as long as `folder` exists. Prints a line once it is usable."""
-    import socket
-    import struct
-
-    set_flags, up = 0x8914, 1
-    fcntl.ioctl(socket.socket(), set_flags, struct.pack("16sH22x", b"lo", up))
-    print(flush=True)
-    _close_streams()
-    files.wait_for(lambda: not os.path.isdir(folder), float("inf"), 1)
-    return 0
+def _try_to_mount(tool: Tool, spec: ContainerSpec, library: str) -> None:
+    try:
+        holder.start(tool, library, mounting.source_of(tool, spec.image), no_network=spec.no_network)
+    except ContainerError as error:
+        files.write(f"{tool.folder}/{WHY_UNPACKED}", files.encode(f"reason={error}\n"))
+        with suppress(FileNotFoundError):
+            os.rmdir(f"{tool.folder}/root")
+    else:
+        files.touch(f"{tool.folder}/node/mounted")
 
 
-def network_prefix(folder: str) -> List[str]:
-    holder = int(files.read(f"{folder}/network"))
-    return ["nsenter", f"--target={holder}", "--user", "--net", "--preserve-credentials"]
+def unpack(tool: Tool, name: str, image: str) -> None:
+    try:
+        tool.unpack(image)
+    except (ContainerError, OSError) as error:
+        raise ContainerError(f"{name} could not unpack the image {image} on {MACHINE}", str(error)) from None
 
 
 def _start_janitor(tool: Tool) -> int:
@@ -170,7 +178,9 @@ def _remove_if_unused(tool: Tool, patience: float) -> None:
     if not files.is_own(path):
         return
     with suppress(OSError), open(path, "r+b") as lock:  # NFS grants an exclusive lock only for writing
-        is_unused = files.wait_for(lambda: _try_lock(lock), patience) and _is_current(lock, path)
+        is_unused = files.wait_for(lambda: files.try_lock(lock), patience) and _is_current(lock, path)
+        if is_unused:
+            holder.stop(tool.folder)
         if is_unused and tool.remove():  # if not, a later prune finds the container by its lock
             _delete(tool.folder)
             os.unlink(path)
@@ -184,14 +194,6 @@ def _delete(folder: str) -> None:
         )
         if not commands.run(["rm", "-rf", "--", folder]).ok:
             raise OSError(f"{folder} cannot be deleted")
-
-
-def _try_lock(lock: BinaryIO) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def prune(tool: str) -> None:
@@ -209,6 +211,7 @@ def prune_after_steps(tools: List[str], *, is_shared: bool) -> int:
 
     if "pyxis" in tools:
         prune_pyxis(os.environ["SLURM_JOB_ID"], is_shared=is_shared)
+        prune("enroot")  # it runs the images that are mounted
     for tool in tools:
         prune(tool)
     return 0

@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Callable, Iterable, List, Optional
 
 from .. import commands, files
-from .base import ContainerError, ContainerSpec, Mount, Tool
-from .node import MACHINE, STOPS, folder_prefix, joined, network_prefix, tool_named
+from . import holder, node
+from .base import MACHINE, NODE_MOUNT, ContainerError, ContainerSpec, Mount, Tool
+from .node import STOPS, folder_prefix, joined, tool_named
 
-NODE_MOUNT = "/.sandbox/node"
 ENTER = "/.sandbox/library/sandbox/containers/enter.sh"
 KEPT_IMAGE = "sb_kept_image"  # the variable that names an image which the allocation keeps unpacked
 
@@ -67,8 +67,8 @@ def _run(library: str, spec: ContainerSpec, command: List[str], signals: _Signal
     kept: Optional[str] = prefix + os.environ.get(KEPT_IMAGE, "")
     if not spec.read_only or kept == prefix or not files.is_own(f"{kept}/ready"):
         kept = None
-    with joined(tool, spec, kept, library):
-        return 143 if signals.held else _enter(tool, spec, kept, command, signals)
+    with joined(tool, lambda: node.create(tool, spec, kept, library)):
+        return 143 if signals.held else _enter(tool, spec, command, signals)
 
 
 def _for_this_node(spec: ContainerSpec, folder: str) -> ContainerSpec:
@@ -81,12 +81,10 @@ def _for_this_node(spec: ContainerSpec, folder: str) -> ContainerSpec:
     return spec._replace(mounts=[*own, *spec.mounts], gpus=gpus)
 
 
-def _enter(
-    tool: Tool, spec: ContainerSpec, kept: Optional[str], command: List[str], signals: _Signals
-) -> int:
+def _enter(tool: Tool, spec: ContainerSpec, command: List[str], signals: _Signals) -> int:
     name = f"variables-{os.getpid()}"
     _write_variables(f"{tool.folder}/node/{name}", spec)
-    launch, network = tool.launch(spec, kept), network_prefix(tool.folder) if spec.no_network else []
+    launch, network = tool.launch(spec), holder.join(tool.folder, "--net") if spec.no_network else []
     # With cgroups, Slurm signals only this process. Anywhere else, the ranks get their signals themselves.
     is_relay = bool(os.environ.get("SLURM_STEP_ID")) and not os.isatty(0)
     signals.catch((signal.SIGWINCH, signal.SIGURG) if is_relay else ())
@@ -122,12 +120,13 @@ def _write_variables(path: str, spec: ContainerSpec) -> None:
     files.write(path, os.fsencode("".join(records) + "sb_wants_entrypoint=1\0" * spec.entrypoint))
 
 
-def keep(library: str, tool_name: str, name: str, image: str, folder: str) -> int:
+def keep(tool_name: str, name: str, image: str, folder: str) -> int:
     """Keeps an image unpacked for read-only containers, until TERM. Makes `folder`/node-N once it is."""
 
     def until_stopped(signals: _Signals) -> int:
         tool = tool_named(tool_name)(folder_prefix(tool_name) + name)
-        with joined(tool, ContainerSpec(tool_name, name, image), None, library):
+        node.prune(tool_name)
+        with joined(tool, lambda: node.unpack(tool, tool_name, image)):
             if not signals.held:
                 files.touch(f"{folder}/node-{os.environ['SLURM_NODEID']}")
             while not signals.held:

@@ -2,6 +2,7 @@
 
 FOLDER/HEX-ARCHITECTURE.sqsh|.sif   an image. It appears by rename, so it is whole or absent
 FOLDER/names/KEY                    the digest that a name last stood for, and the name
+FOLDER/.digests/                    for the digest of a list of images, that of one architecture
 FOLDER/.work/                       locks, and imports that are under way or were killed
 """
 
@@ -60,9 +61,9 @@ class _ImportFailed(Exception):
 
 def locate(image: Wanted) -> Location:
     """Downloads nothing."""
-    digest, denial = (
-        (image.digest, None) if image.digest else resolve_tag(image.remote, image.tool, image.architecture)
-    )
+    digest, denial = image.digest, None
+    if not digest:
+        digest, denial = resolve_tag(image.remote, image.tool, image.architecture, f"{image.folder}/.digests")
     return Location(
         digest, bool(digest and name_if_cached(image, digest)), denial, None if digest else _recall(image)
     )

@@ -2,11 +2,14 @@
 
 import base64
 import json
+import os
 import re
 from contextlib import suppress
+from string import Template
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from .. import commands, files
+from .enroot_settings import enroot_setting
 
 MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json,application/vnd.oci.image.manifest.v1+json,"
@@ -50,30 +53,64 @@ class _Response(NamedTuple):
     body: bytes
 
 
-def resolve_tag(remote: Remote, tool: str, architecture: str) -> Resolved:
+def resolve_tag(remote: Remote, tool: str, architecture: str, notes: str) -> Resolved:
+    """A HEAD request is free, while Docker Hub counts each `enroot digest` as a pull.
+
+    That gives the digest for one architecture, and the folder `notes` remembers which it gave for which.
+    """
     absent = Resolved(denial=f"{remote.registry} has no such image; check its name and tag")
     needs_login = f"{remote.registry} has no such image, or it needs a login; check the name, "
-    otherwise = Resolved()
-    if tool == "enroot" and " digest " in commands.run(["enroot", "help"]).said:
-        environment = dict(commands.environment(), ENROOT_CONNECT_TIMEOUT="5")
-        said = commands.run(
-            ["enroot", "digest", "--arch", architecture, remote.enroot_uri()], env=environment
-        ).said
-        digest, code = (
-            re.search(f"(?:^|\n)({DIGEST})$", said),
-            re.search(r"code: (?:HTTP/[0-9.]+ )?(40[134])", said),
-        )
-        if digest or not code:
-            return Resolved(digest.group(1) if digest else None)
-        if code.group(1) != "404":
+    login = _stored_login(remote) if tool == "apptainer" else _enroot_login(remote)
+    status, headers, _ = _ask_for_manifest(remote, login)
+    current = _digest_in(headers.get("docker-content-digest", "").lower())
+    if tool == "enroot":
+        note = f"{notes}/{current}-{architecture}"
+        known = current and _digest_in(os.fsdecode(files.read(note)))
+        if known:
+            return Resolved(known)
+        said = _ask_enroot(remote.enroot_uri(current), architecture)
+        digest, code = _digest_in(said or ""), re.search(r"code: (?:HTTP/[0-9.]+ )?(40[134])", said or "")
+        if digest and current:
+            with suppress(OSError):
+                files.make_shared_folder(notes)
+                files.publish(note, digest.encode())
+        if said is not None and (digest or not code):
+            return Resolved(digest)
+        if code and code.group(1) != "404":
             return Resolved(denial=f"{needs_login}and enroot's .credentials file")
-        otherwise = absent  # some registries answer enroot with 404 for an image that they do have
-    status, headers, _ = _ask_for_manifest(remote, _stored_login(remote) if tool == "apptainer" else None)
-    if re.fullmatch(DIGEST, headers.get("docker-content-digest", "").lower()):
-        return Resolved(headers["docker-content-digest"].lower())
+        if code and not current:  # some registries answer enroot with 404 for an image that they do have
+            return absent
+    if current:
+        return Resolved(current)
     if status in (401, 403) and tool == "apptainer" and _knows_every_login(remote):
         return Resolved(denial=f"{needs_login}or run: apptainer registry login")
-    return absent if status == 404 else otherwise
+    return absent if status == 404 else Resolved()
+
+
+def _digest_in(text: str) -> Optional[str]:
+    """Its last line, if that is one."""
+    last = text.rpartition("\n")[2]
+    return last if re.fullmatch(DIGEST, last) else None
+
+
+def _ask_enroot(uri: str, architecture: str) -> Optional[str]:
+    """None if this enroot is too old for that."""
+    if " digest " not in commands.run(["enroot", "help"]).said:
+        return None
+    environment = dict(commands.environment(), ENROOT_CONNECT_TIMEOUT="5")
+    return commands.run(["enroot", "digest", "--arch", architecture, uri], env=environment).said
+
+
+def _enroot_login(remote: Remote) -> Optional[str]:
+    """In base64. enroot would also run commands in this file, so such a login is left to `enroot digest`."""
+    shell = commands.environment()
+    folder = enroot_setting("CONFIG_PATH") or (shell.get("XDG_CONFIG_HOME") or "${HOME}/.config") + "/enroot"
+    text = os.fsdecode(files.read(Template(folder).safe_substitute(shell) + "/.credentials"))
+    host = re.escape(remote.host.partition(":")[0])
+    found = re.search(rf"(?m)^\s*machine\s+{host}\s+login\s+(\S+)\s+password\s+([^\s(`]+)\s*$", text)
+    if not found:
+        return None
+    return base64.b64encode(files.encode(f"{found[1]}:{Template(found[2]).safe_substitute(shell)}")).decode()
 
 
 def _ask_for_manifest(remote: Remote, login: Optional[str]) -> _Response:

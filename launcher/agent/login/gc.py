@@ -119,7 +119,9 @@ def set_aside_requirements(dry_run: bool, base: str, ended: List[str]) -> Kinds:
     names = [
         name for name in files.names(cache) if name.startswith((".draft-", ASIDE)) or not name.startswith(".")
     ]
-    return set_aside(dry_run, "requirements", [f"{cache}/{name}" for name in names])
+    kernels = [f"{store}/cache/kernels/{name}" for name in files.names(f"{store}/cache/kernels")]
+    installs = set_aside(dry_run, "requirements", [f"{cache}/{name}" for name in names])
+    return {**installs, **set_aside(dry_run, "kernels", kernels)}
 
 
 def _has_recent_work(job_folder: str) -> bool:

@@ -6,7 +6,8 @@ import time
 from contextlib import suppress
 from typing import Iterator, List, NamedTuple, Optional
 
-from .. import commands, files
+from .. import commands
+from ..images.enroot_settings import enroot_setting
 from .survey import nearest_existing
 
 # A mount may hold a data set of millions of files, so the search is bounded.
@@ -73,13 +74,6 @@ def left_in_quota(report: str) -> List[int]:
 
 
 def enroot_data_path() -> str:
-    """Unexpanded, because expanding it as enroot does would run any commands in it. Empty with no enroot."""
-    program, shell = commands.find("enroot"), commands.environment()
-    if program is None:
-        return ""
-    folder = shell.get("ENROOT_SYSCONF_PATH") or re.sub("(/usr)?/bin/enroot$", "", program) + "/etc/enroot"
-    settings = re.findall(
-        r"(?m)^\s*ENROOT_DATA_PATH\s+(.*\S)", os.fsdecode(files.read(f"{folder}/enroot.conf"))
-    )
-    default = (shell.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")) + "/enroot"
-    return shell.get("ENROOT_DATA_PATH") or "".join(settings[-1:]) or default
+    """Unexpanded. Empty with no enroot."""
+    home = commands.environment().get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
+    return (enroot_setting("DATA_PATH") or f"{home}/enroot") if commands.has("enroot") else ""

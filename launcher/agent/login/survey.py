@@ -9,7 +9,7 @@ from .library import has_library, library_folder
 
 SHARED_FOLDERS = (
     *(".code", ".reuse", ".reuse/last", "images", "images/.work", "images/names"),
-    *("cache", "cache/reqs", "cache/pip", "cache/huggingface", "cache/triton"),
+    *("cache", "cache/reqs", "cache/pip", "cache/huggingface", "cache/kernels"),
 )
 
 

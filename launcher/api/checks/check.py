@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.agent.containers.node import why_not_mounted
 from launcher.api.checks.mounts import inspect_mounts
 from launcher.api.checks.quotas import enroot_data_warnings, inspect_inodes, submit_limit_problems
 from launcher.api.submit import inputs, preflight
@@ -18,6 +19,7 @@ from launcher.errors import InputError, LauncherError, Notify, Problem, TargetEr
 from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import Plan, programs_of
 from launcher.runtimes import get_runtime
+from launcher.runtimes.base import Runtime
 from launcher.store.files import format_size
 from launcher.store.runs import Image
 from launcher.store.snapshot import Snapshot
@@ -99,6 +101,8 @@ def _check_target(
     yield from _graded("mounts", inspect_mounts(resolution, plan, backend.transport), InputError)
     yield from _graded("disk", inspect_inodes(plan, backend.transport, code_files), TargetError)
     runtime = get_runtime((has_containers and target.runtime) or "host")
+    if runtime.image_format:
+        yield from _check_mounting(resolution, runtime, backend)
     if backend.uses_slurm and runtime.uses_enroot:
         for problem in enroot_data_warnings(plan, backend.transport):
             yield Finding("runtime", "warning", problem.headline)
@@ -111,6 +115,22 @@ def _check_target(
         target = replace(target, images=backend.fetch_images(pipeline, target, notify))  # an executor's
     if snapshot:
         yield from _check_reuse(Ready(resolution, backend, target, snapshot, {}), basis)
+
+
+def _check_mounting(resolution: Resolution, runtime: Runtime, backend: Backend) -> Iterator[Finding]:
+    lack, place = backend.transport.ask(why_not_mounted, runtime.name), backend.transport.name
+    if lack:
+        here = f"unpacked, which takes longer, because on {place} {lack}"
+    else:
+        here = f"mounted, because {place} has FUSE and squashfuse"
+    here += "; the compute nodes may differ, and --canary tries one" * backend.uses_slurm
+    outcomes = (
+        f"{program.resources.container} is " + (f"unpacked, because {setting}" if setting else here)
+        for _, program in programs_of(resolution.pipeline)
+        if program.resources.container
+        for setting in [runtime.why_unpacked(program)]
+    )
+    yield from (Finding("start", "ok", each) for each in dict.fromkeys(outcomes))
 
 
 def _check_reuse(ready: Ready, basis: Basis) -> Iterator[Finding]:

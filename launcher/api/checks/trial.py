@@ -8,12 +8,18 @@ from launcher.api.submit.submission import Choices, prepare, remove_unsubmitted,
 from launcher.errors import InputError, Notify
 from launcher.model.pipeline import Array, Program, Resolution, Task
 from launcher.plan.jobs import Plan
+from launcher.plan.sandbox import ATTEMPT
 from launcher.plan.shell import quote
 from launcher.plan.task_spec import describe_task
 from launcher.store.cache_lock import using_caches
 from launcher.store.runs import create_run_folder, hold_run
 
 CANARY_SECONDS = 20 * 60
+WORKS = "echo the sandbox works"
+TELL_HOW = (
+    "sed -n -e 's/^image=/the image is /p' -e 's/^why_unpacked=/the image is unpacked, because /p' "
+    f"{ATTEMPT}/startup 2>/dev/null || true"  # a nemo-run executor has no such folder
+)
 
 
 def alone(program: Program, task: Task, name: str, inline: str) -> Task:
@@ -66,7 +72,7 @@ def canary_of(resolution: Resolution) -> Resolution:
             checks = canaries.setdefault(sandbox, (replace(small, resources=resources), {}))[1]
             checks |= dict.fromkeys(_script_checks(program))
     tasks = (
-        replace(task, inline="\n".join([*checks, "echo the sandbox works"]))
+        replace(task, inline="\n".join([*checks, *[TELL_HOW] * bool(task.resources.container), WORKS]))
         for task, checks in canaries.values()
     )
     pipeline = replace(

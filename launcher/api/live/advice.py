@@ -11,10 +11,12 @@ from launcher.model.units import format_bytes, format_time
 from launcher.plan.steps import place_steps
 from launcher.state.tasks import TaskState
 from launcher.state.usage import AttemptUse, RankUse, describe_usage, mean_load, read_task_use
+from launcher.store.startup import PARTS, Startup
 
 HEADROOM = 1.25
 IDLE_PERCENT = 1
 SHORTEST = 3  # seconds of samples; fewer say too little
+SLOW_START = 30  # seconds, for one part of it
 
 
 def report_usage(task: Task, state: TaskState) -> dict[str, Any]:
@@ -43,6 +45,7 @@ def _advise(task: Task, state: TaskState, uses: list[AttemptUse], peak: float | 
     wants = task.resources
     if state.verdict.cause is Cause.MEMORY and wants.mem_mib and not task.services:
         yield f"ran out of memory with {_size(wants.mem_mib)}: try `mem: {_size(2 * wants.mem_mib)}`"
+    yield from _slow_start(task, [use.startup for use in uses if use.startup])
     sampled = [use for use in uses if use.seconds >= SHORTEST and any(rank.samples for rank in use.ranks)]
     if state.verdict.state is not State.SUCCEEDED or not sampled:
         return
@@ -59,6 +62,23 @@ def _advise(task: Task, state: TaskState, uses: list[AttemptUse], peak: float | 
     busiest = max(_busiest_cpus(rank, use.seconds) for use in sampled for rank in use.ranks)
     if wants.cpus_per_task and 2 * (cpus := max(1, math.ceil(busiest * HEADROOM))) <= wants.cpus_per_task:
         yield f"asked for {wants.cpus_per_task} CPUs per rank, used {busiest:.1f}: `cpus_per_task: {cpus}`"
+
+
+def _slow_start(task: Task, starts: list[Startup]) -> Iterator[str]:
+    for part in PARTS if starts else ():
+        slowest = max(starts, key=lambda each: each.seconds[part])
+        if (seconds := slowest.seconds[part]) >= SLOW_START and (remedy := _remedy(task, part, slowest)):
+            yield f"waited {seconds:.0f} s for its {part}: {remedy}"
+
+
+def _remedy(task: Task, part: str, start: Startup) -> str | None:
+    if part == "packages":
+        return "set `prepare_on` in the cluster's profile to install before the job, or put them in the image"
+    if part == "services":
+        return "if they download a model, fetch it first with the ready task HubDownload"
+    if start.why_unpacked:
+        return f"the image was unpacked, not mounted, because {start.why_unpacked}"
+    return "remove `sandbox.unpack`, so that the image can be mounted" if task.isolation.unpack else None
 
 
 def _busiest_cpus(rank: RankUse, seconds: float) -> float:

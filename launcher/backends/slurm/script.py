@@ -174,11 +174,19 @@ def container_lines(plan: Plan, job: Job, step: Step) -> Iterator[str]:
 def srun_lines(plan: Plan, job: Job, step: Step, placement: list[str], command: list[str]) -> Iterator[str]:
     sandbox = describe_sandbox(plan, job, step)
     recipe = runtime_as(SlurmRuntime, sandbox.runtime).srun(sandbox, command)
-    yield from (*container_lines(plan, job, step), *recipe.setup)
-    yield f"exec srun --export=ALL {join(placement)} \\"
-    for option in (*recipe.options, *sandbox.resources.srun_args):
-        yield f"  {_quote_with_shard(option)} \\"
-    yield f"  {' '.join(map(_quote_with_shard, recipe.command))}"
+    yield from container_lines(plan, job, step)
+    user_options = [quote(word) for word in sandbox.resources.srun_args]
+
+    def srun(options: Iterable[str], words: list[str]) -> Iterator[str]:
+        yield f"exec srun --export=ALL {join(placement)} \\"
+        yield from (f"  {option} \\" for option in (*map(_quote_with_shard, options), *user_options))
+        yield f"  {' '.join(map(_quote_with_shard, words))}"
+
+    if recipe.mounting:
+        yield f"if sb_why_unpacked=$({agent_command(plan, 'can-mount', sandbox.runtime)}); then"
+        yield from (f"  {line}" for line in srun((), recipe.mounting))
+        yield from ("fi", "export sb_why_unpacked")
+    yield from (*recipe.setup, *srun(recipe.options, recipe.command))
 
 
 def _quote_with_shard(word: str) -> str:

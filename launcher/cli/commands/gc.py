@@ -19,8 +19,8 @@ def gc(names: tuple[str, ...], age: int | None, dry_run: bool, as_json: bool) ->
     """Free disk space, here and on the clusters that runs have used.
 
     With RUN, it deletes only that run, with its logs and outputs. Otherwise it deletes cached
-    requirements, unused code snapshots and files left by interrupted commands. It never deletes a
-    pending or running run, or anything that such a run uses.
+    requirements, compiled kernels, unused code snapshots and files left by interrupted commands. It
+    never deletes a pending or running run, or anything that such a run uses.
     """
     removals = []
     try:

@@ -28,6 +28,7 @@ def _cells(report: dict[str, Any]) -> list[object]:
         report["task"],
         report["state"],
         _of(duration(report["longest_seconds"]), asked["time_seconds"] and duration(asked["time_seconds"])),
+        "?" if used.get("startup_seconds") is None else f"{used['startup_seconds']:.1f}s",
         _of(report["mean_cpus"], asked["cpus"]),
         _of(_size(used["peak_memory_mib"]), _size(asked["memory_mib"])),
         gpus if asked["gpus"] else "",
@@ -40,6 +41,7 @@ def _cells(report: dict[str, Any]) -> list[object]:
 def usage(names: tuple[str, ...], as_json: bool) -> None:
     """Compare the resources that tasks used with those requested, and suggest changes.
 
+    STARTUP is the time before the command began, added up over all shards and attempts.
     MEMORY is the highest peak on any one node. A task that ran for less than a second has no samples.
     """
     runs = [{"run_id": run.run_id, "tasks": run.usage()} for run in map(open_run, names)]
@@ -49,7 +51,9 @@ def usage(names: tuple[str, ...], as_json: bool) -> None:
     for position, run in enumerate(runs):
         show("\n" * bool(position) + f"run {run['run_id']}")
         reports: Any = run["tasks"]
-        print_table(["TASK", "STATE", "TIME", "CPUS", "MEMORY", "GPUS"], list(map(_cells, reports)))
+        print_table(
+            ["TASK", "STATE", "TIME", "STARTUP", "CPUS", "MEMORY", "GPUS"], list(map(_cells, reports))
+        )
         for report in reports:
             for advice in report["advice"]:
                 show(f"{report['task']}: {advice}")

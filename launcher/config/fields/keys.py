@@ -137,6 +137,7 @@ SANDBOX_KEYS: Table = {
     ),
     "read_only": Key(BOOLEAN, "Make the container's root file system read-only", "true"),
     "entrypoint": Key(BOOLEAN, "Run the command through the image's entrypoint", "true"),
+    "unpack": Key(BOOLEAN, "Unpack the image on each node, also where it could be mounted", "true"),
 }
 GATE_KEYS: Table = {
     "metric": Key(

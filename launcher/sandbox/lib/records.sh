@@ -26,11 +26,17 @@ sb_note_full_disk() {
   return 1
 }
 
+sb_read_clock() { # sets sb_now
+  sb_now=${EPOCHREALTIME:-$(date +%s)}
+  sb_now=${sb_now/,/.}
+}
+
 # Readers ignore a record until its last line, `end`, is there. If a process polls for the file, use sb_publish_record.
 sb_write_record() { # PATH FIELD...
-  local now=${EPOCHREALTIME:-$(date +%s)} path=$1
+  local path=$1
   shift
-  printf '%s\n' "${@//$'\n'/ }" "time=${now/,/.}" end >"$path" || sb_note_full_disk
+  sb_read_clock
+  printf '%s\n' "${@//$'\n'/ }" "time=$sb_now" end >"$path" || sb_note_full_disk
 }
 
 sb_draft_record() { # PATH FIELD...; sets sb_draft

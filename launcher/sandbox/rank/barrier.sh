@@ -50,6 +50,7 @@ sb_lead_node() { # FUNCTION
   mkdir -p -- "$sb_step_dir/barrier/open"
   ((sb_rank == 0 && sb_world_size > 1)) && sb_publish_master_address
   sb_await_nodes
+  ((${#sb_service_names[@]} == 0)) || sb_begin_phase services
   [[ $sb_service ]] || sb_await_services
   : >"$sb_node_dir/go"
   eval "exec $lock>&-"

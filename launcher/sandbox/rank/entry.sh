@@ -16,6 +16,8 @@ if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 402)); then
   exit 1
 fi
 sb_lib=${BASH_SOURCE[0]%/*/*}
+sb_container_dir=/.sandbox/node # see agent/containers/
+sb_phases=()
 source "$sb_lib/lib/records.sh"
 source "$sb_lib/lib/processes.sh"
 source "$sb_lib/lib/marked.sh"
@@ -65,11 +67,11 @@ sb_identify_rank() {
   sb_address=${sb_value:-$HOSTNAME}
 }
 
-# Picks a temporary folder for the node's ranks. A runtime whose ranks share no /tmp mounts /.sandbox/node for this. A
+# Picks a temporary folder for the node's ranks. A runtime whose ranks share no /tmp mounts a folder for this. A
 # container's /tmp comes last, because it is often RAM, which a large install would fill. Spaces would break #! lines.
 sb_choose_node_dir() {
   local root roots=("${TMPDIR:-/tmp}" /tmp)
-  [[ $sb_in_container ]] && roots=(/.sandbox/node /var/tmp /tmp)
+  [[ $sb_in_container ]] && roots=("$sb_container_dir" /var/tmp /tmp)
   for root in "${roots[@]}"; do
     [[ -d $root && -w $root && $root == /* && $root != *[[:space:]:]* ]] || continue
     sb_node_dir=${root%/}/sandbox-$sb_run_id-$sb_task_number.$sb_shard.$sb_attempt-$sb_step_number.$sb_node
@@ -87,7 +89,7 @@ sb_join_node_dir() {
 # The last rank to leave deletes the folder. No later rank needs it, because the barrier waits until all have joined.
 sb_leave_node_dir() {
   # A folder in the container's own file system is removed with the container.
-  [[ -O $sb_node_dir && (! $sb_in_container || $sb_node_dir == /.sandbox/*) ]] || return 0
+  [[ -O $sb_node_dir && (! $sb_in_container || $sb_node_dir == "$sb_container_dir"/*) ]] || return 0
   ((sb_ranks_per_node == 1)) && LC_ALL=C rm -rf -- "$sb_node_dir" && return
   rm -f -- "$sb_node_dir/here-$sb_local_rank"
   sb_count_files "$sb_node_dir" 'here-*'
@@ -125,8 +127,21 @@ sb_claim_worker_failure() { # EXIT_CODE
   fi
 }
 
+sb_begin_phase() { # NAME, for the record `startup`
+  sb_read_clock
+  sb_phases+=("$1=$sb_now")
+}
+
+sb_record_startup() {
+  [[ $sb_in_container ]] && sb_read_field "$sb_container_dir/why-unpacked" reason && sb_why_unpacked=$sb_value
+  [[ $sb_in_container && -e $sb_container_dir/mounted ]] && sb_phases+=(image=mounted)
+  sb_write_record "$sb_step_dir/startup" "${sb_phases[@]}" ${sb_why_unpacked:+"why_unpacked=$sb_why_unpacked"}
+}
+
 sb_prepare_node() {
-  ((${#sb_packages[@]} == 0)) || sb_install_packages || sb_fail_rank install $?
+  ((${#sb_packages[@]})) || return 0
+  sb_begin_phase packages
+  sb_install_packages || sb_fail_rank install $?
 }
 
 # The script is named after the task, because bash starts error messages with that name: "train (inline): line 2: ...".
@@ -164,6 +179,7 @@ sb_become_command() {
   [[ $sb_service ]] && sb_prepare_service
   sb_export_command_environment
   : >"$sb_node_dir/begun-$sb_local_rank"
+  ((sb_rank)) || sb_record_startup
   umask "$sb_umask"
   sb_expand_arguments
   [[ $sb_is_interactive ]] && PS1="($sb_task) \w \\$ " TERM=$sb_terminal exec "$BASH" --norc
@@ -315,7 +331,10 @@ sb_await_logger
 sb_keep_last_sample
 sb_read_cpu_ticks
 sb_count_oom_kills "$sb_oom_kills"
-if [[ $sb_service ]] && sb_command_has_ended; then
+if [[ $sb_in_container ]] && sb_read_field "$sb_container_dir/image-damage" reason; then
+  sb_status=1
+  sb_claim_rank_failure setup 1 "$sb_value"
+elif [[ $sb_service ]] && sb_command_has_ended; then
   sb_status=0 # the command is done, so the service's exit code does not matter
 elif [[ $sb_stopped ]]; then
   ((sb_status)) || sb_status=143 # a command that was stopped has not succeeded, even if it exits 0

@@ -99,7 +99,9 @@ sb_export_sandbox_environment() {
   [[ $sb_in_container || ! -d $sb_attempt_dir/.scratch ]] || SANDBOX_SCRATCH=$sb_attempt_dir/.scratch
   export PIP_CACHE_DIR=${PIP_CACHE_DIR:-$sb_cache/pip} HF_HOME=${HF_HOME:-$sb_cache/huggingface}
   # One for each node: nodes that compile into one folder on NFS get stale file handles.
-  export TRITON_CACHE_DIR=${TRITON_CACHE_DIR:-$sb_cache/triton${SLURMD_NODENAME:+/$SLURMD_NODENAME}}
+  local sb_compiled=$sb_kernels${SLURMD_NODENAME:+.$SLURMD_NODENAME}
+  export TRITON_CACHE_DIR=${TRITON_CACHE_DIR:-$sb_compiled/triton} VLLM_CACHE_ROOT=${VLLM_CACHE_ROOT:-$sb_compiled/vllm}
+  export TORCHINDUCTOR_CACHE_DIR=${TORCHINDUCTOR_CACHE_DIR:-$sb_compiled/torch}
   export PYTHONUNBUFFERED=${PYTHONUNBUFFERED-1}
   sb_export_ranks
   sb_export_shard

@@ -23,6 +23,7 @@ from launcher.plan.jobs import Job, Plan, scheduled_work
 from launcher.plan.preparations import LOGIN, Preparation, plan_preparations
 from launcher.plan.sandbox import describe_sandbox
 from launcher.plan.steps import Step
+from launcher.runtimes import get_runtime
 from launcher.store.preparations import outcome_stem
 
 NO_THROTTLE = 1 << 20  # only free resources limit how many shards run
@@ -109,8 +110,10 @@ def _describe(plan: Plan, job: Job, script: Path) -> AllocationTask:
     return AllocationTask(
         slurm=describe_slurm_task(plan, job, script),
         read_only_images={
-            name: Image(each.runtime, each.image)
-            for name, each in sandboxes.items()
+            step.name: Image(
+                each.runtime, each.image, bool(get_runtime(each.runtime).why_unpacked(step.program))
+            )
+            for step, each in zip(job.steps, sandboxes.values(), strict=True)
             if each.image and each.isolation.read_only
         },
         may_end_early=_may_end_before_removal(plan, job),

@@ -1,4 +1,4 @@
-"""enroot and Apptainer, which have no daemon. agent/containers/ unpacks and removes the image."""
+"""enroot and Apptainer, which have no daemon. agent/containers/ creates and removes the container."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from launcher.runtimes.base import LocalNode, LocalRuntime, RunningNode, SlurmRu
 from launcher.store.runs import RunRecord
 
 
-class UnpackedRuntime(LocalRuntime, SlurmRuntime):
+class DaemonlessRuntime(LocalRuntime, SlurmRuntime):
     """`name` is the tool's command."""
 
     other_commands: tuple[str, ...] = ()  # other names of the command
@@ -58,12 +58,14 @@ class UnpackedRuntime(LocalRuntime, SlurmRuntime):
             no_network=sandbox.isolation.network == "none",
             gpus=gpus,
             hook_variables=sandbox.hook_variables,
+            unpack=sandbox.isolation.unpack,
+            follows_site=sandbox.runtime == "pyxis",
         )
         library = next(bind.source for bind in sandbox.binds if bind.target == LIBRARY)
         return commands.agent(library, "run-container", wire.dumps(spec), *command, python=python)
 
 
-class EnrootRuntime(UnpackedRuntime):
+class EnrootRuntime(DaemonlessRuntime):
     name = "enroot"
     install_hint = "install enroot"
     detection = "hash enroot"
@@ -74,7 +76,7 @@ class EnrootRuntime(UnpackedRuntime):
         return refuse_sif(self.name, program)
 
 
-class ApptainerRuntime(UnpackedRuntime):
+class ApptainerRuntime(DaemonlessRuntime):
     name = "apptainer"
     install_hint = "install Apptainer, or load its module"
     detection = "hash apptainer || hash singularity"
