@@ -63,7 +63,7 @@ def _ours(bench: Bench, name: str, container: str, code: str, **keys: object) ->
 def _until_done(
     bench: Bench, actions: list[Action], rounds: int, between: Action | None = None
 ) -> list[float]:
-    """Each action's code touches `done` when its imports are. What follows, such as a removal, does not count."""
+    """Each action's code makes `done` after its imports. What follows, such as a removal, does not count."""
     marker, seconds = bench.folder / "out/done", [[] for _ in actions]
     for _ in range(1 + rounds):
         for action, times in zip(actions, seconds, strict=True):

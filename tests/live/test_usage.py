@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -155,3 +156,27 @@ def test_another_user_can_neither_enter_a_job_nor_write_what_it_runs(project, ru
     assert "no longer running" in as_teammate(direct)
     (status.scratch / "go").touch()
     assert json.dumps(project.json("wait", status.id).states) == '{"a": "succeeded", "b": "succeeded"}'
+
+
+@pytest.mark.on("host", "docker", "pyxis")
+def test_the_start_is_split_into_its_parts_and_a_slow_one_gets_advice(project, index):
+    service = {"inline": 'sleep 2; touch "$SANDBOX_OUTPUT/up"; sleep 200', "reqs": ""}
+    service["ready"] = {"command": 'test -e "$SANDBOX_OUTPUT/up"'}
+    tasks = {
+        "plain": {"inline": "sleep 1"},
+        "installs": {"inline": "true", "reqs": "greeter", "environment": index.environment},
+        "served": {"inline": "true", "services": {"slow": service}},
+    }
+    status = project.run(tasks)
+    used = {name: status.task(name)["usage"] for name in tasks}
+    for name, parts in (("plain", []), ("installs", ["packages"]), ("served", ["services"])):
+        assert [part for part, seconds in used[name]["startup"].items() if seconds] == ["sandbox", *parts]
+        assert used[name]["startup_seconds"] == pytest.approx(sum(used[name]["startup"].values()))
+    assert used["served"]["startup_seconds"] >= 2
+    (report,) = project.json("usage", status.id)
+    assert report["tasks"][0]["longest_seconds"] >= used["plain"]["startup_seconds"] + 0.9
+
+    record = Path(status["run_dir"], "records/tasks/installs/0/1/startup")
+    record.write_text(re.sub(r"(?m)^time=(\d+)", lambda end: f"time={int(end[1]) + 100}", record.read_text()))
+    advice = project.launcher("usage", status.id).stdout
+    assert re.search(r"installs: waited 1\d\d s for its packages: set `prepare_on`", advice)
