@@ -122,7 +122,7 @@ class Trial:
             texts = [path.read_text() for path in files]
             return [int(text) for text in texts if text.strip() and _is_launcher(int(text))]
         signs = (
-            ("/pip install", "sandbox.packages.install")
+            ("/pip install", "/uv pip install", "sandbox.packages.install")
             if self.fault == "installer"
             else ("entry.sh", " (inline")
         )

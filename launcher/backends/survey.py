@@ -61,6 +61,7 @@ def survey_target(
         runs=found.base if assumed.runs == assumed.base else assumed.runs,
         library=found.library,
         has_library=found.has_library,
+        has_uv=found.has_uv,
         has_code=found.has_code,
     )
     return Survey(target, frozenset(found.missing), found.free_bytes)

@@ -20,4 +20,5 @@ def lock_folder(program: Program) -> str | None:
         return None
     lock, path = program.lock or Lock(), os.path.normpath(program.reqs_file)
     choice = ascii([path, *map(sorted, (lock.extras, lock.groups, lock.from_image))])
+    choice += "" if lock.default_groups else " without default groups"
     return f"{FOLDERS}{os.path.basename(path)}-{short_hash(choice.encode(), 12)}"

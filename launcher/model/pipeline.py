@@ -121,6 +121,7 @@ class Lock(Struct, frozen=True):
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     from_image: tuple[str, ...] = ()
+    default_groups: bool = True
 
 
 class Program(Struct, frozen=True, kw_only=True):

@@ -29,6 +29,7 @@ class Target(Struct, frozen=True, kw_only=True):
     is_one_machine: bool = False  # one machine plays all nodes, and assigns each step its GPUs
     library: str = ""  # the folder with the launcher's own code
     has_library: bool = False
+    has_uv: bool = False  # in the library
     has_code: bool = False  # the target already has the code snapshot
     assumptions: tuple[str, ...] = ()
 

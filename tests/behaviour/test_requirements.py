@@ -7,7 +7,7 @@ from tests.support.project import eventually
 
 TWO_BY_THREE = {"nodes": 2, "ntasks_per_node": 3}
 KILL_ABOVE_PIP = """
-    pid=$(pgrep --newest --full "$0.*/pi[p] install")
+    pid=$(pgrep --newest --full "$0.*/pi[p] install|/uv pi[p] install.*$0")
     for ((up = 0; up < $1; up++)); do read -r _ _ _ pid _ < "/proc/$pid/stat"; done
     kill -KILL "$pid"
 """
@@ -29,6 +29,7 @@ def test_one_install_per_node_serves_every_rank_and_no_other_task(project, index
             },
             "without": {"inline": "if python -c 'import greeter' || command -v greeter; then exit 9; fi"},
         },
+        "--no-cache",  # or the slower node could take the quicker one's install
         defaults={"environment": index.environment},
     )
     assert [status.read(f"with/{rank}") for rank in range(6)] == ["1.0\ngreeter 1.0"] * 6
@@ -45,7 +46,7 @@ def test_no_command_starts_until_the_slowest_node_is_done(project, index):
         "environment": index.environment,
         "slurm_config": TWO_BY_THREE,
     }
-    status = project.detach({"a": task})
+    status = project.detach({"a": task}, "--no-cache")
     eventually(lambda: list(status.scratch.parent.glob("records/tasks/a/0/1/barrier/*.node-*")), "one node")
     eventually(lambda: len(index.downloads) == 2, "the other node's download")
     assert project.json("status", status.id)["state"] == "running"
@@ -118,7 +119,7 @@ def test_a_package_with_a_python_file_among_its_scripts_is_cached(project, index
 
 
 @pytest.mark.on("host", "docker")
-def test_unpinned_requirements_and_other_indexes_never_come_from_the_cache(project, index):
+def test_unpinned_requirements_get_what_is_current_and_another_index_has_its_own_installs(project, index):
     def version(reqs, **more):
         task = {
             "reqs": reqs,
@@ -131,7 +132,7 @@ def test_unpinned_requirements_and_other_indexes_never_come_from_the_cache(proje
     index.add("greeter", "1.1")
     assert version("greeter==1.*") == "greeter 1.1"
     assert version("greeter==1.0", PIP_INDEX_URL=index.url + "/other") == "greeter 1.0"
-    assert len(index.downloads) == 4
+    assert index.downloads == [f"greeter-{each}-py3-none-any.whl" for each in ("1.0", "1.1", "1.0")]
 
 
 @pytest.mark.on("host", "docker", "pyxis")
@@ -171,7 +172,7 @@ def test_the_image_keeps_its_packages_and_its_scripts_see_the_new_ones(project, 
     assert index.downloads == ["app-1.0-py3-none-any.whl"]
 
 
-def test_a_retry_installs_again_and_finds_its_earlier_files(project, index):
+def test_a_retry_has_its_requirements_and_finds_its_earlier_files(project, index):
     task = {
         "reqs": "greeter",
         "retries": 1,
@@ -180,7 +181,7 @@ def test_a_retry_installs_again_and_finds_its_earlier_files(project, index):
         "slurm_config": {"ntasks_per_node": 2},
     }
     status = project.run({"a": task, "b": {"inline": "true"}})
-    assert (status.task("a")["attempts"], len(index.downloads)) == (2, 2)
+    assert (status.task("a")["attempts"], len(index.downloads)) == (2, 1)
     assert status.read("a/0") == "greeter 1.0\ngreeter 1.0"
     assert status.states == {"a": "succeeded", "b": "succeeded"}
 

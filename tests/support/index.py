@@ -1,6 +1,8 @@
 """A package index on loopback, with real wheels that the tests make."""
 
+import html
 import io
+import re
 import socket
 import tarfile
 import threading
@@ -10,10 +12,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.support.targets import has
 
 
-def make_wheel(name, version, requires=(), source=None, more_files=()):
+def make_wheel(name, version, requires=(), source=None, more_files=(), python=""):
     """A module `name` with `VERSION`, and a console script `name` that calls its `main`."""
     info = f"{name}-{version}.dist-info"
     needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+    needs += f"Requires-Python: {python}\n" * bool(python)
     files = {
         f"{name}.py": source or f"VERSION = {version!r}\n\ndef main():\n    print({name!r}, VERSION)\n",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
@@ -99,8 +102,19 @@ class Index:
             if self.hold_from is not None and len(self.downloads) >= self.hold_from:
                 self.release.wait(200)
             return self.wheels[name]
+        if (wheel := name.removesuffix(".metadata")) in self.wheels:  # as on PyPI, resolving needs no wheel
+            with zipfile.ZipFile(io.BytesIO(self.wheels[wheel])) as archive:
+                return archive.read(next(each for each in archive.namelist() if each.endswith("/METADATA")))
         files = [file for file in self.wheels if file.startswith(f"{name.replace('-', '_')}-")]
-        return "".join(f'<a href="/files/{file}">{file}</a>' for file in files).encode()
+        return "".join(f'<a href="/files/{file}"{self._about(file)}>{file}</a>' for file in files).encode()
+
+    def _about(self, file):
+        if not file.endswith(".whl"):
+            return ""
+        python = re.search(r"Requires-Python: (.*)", self._answer(f"{file}.metadata").decode())
+        return ' data-core-metadata="true"' + (
+            f' data-requires-python="{html.escape(python[1])}"' if python else ""
+        )
 
     def _handler(self):
         answer = self._answer

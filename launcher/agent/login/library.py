@@ -44,3 +44,11 @@ def install_library(folder: str, texts: Dict[str, str]) -> None:
         files.delete_tree(draft)
     if not has_library(folder):
         raise OSError(f"{folder} cannot be made")
+
+
+def has_program(path: str) -> bool:
+    """Only a copy that this user owns counts, because the job executes it."""
+    if not files.is_own(path) or os.path.islink(path):
+        return False
+    os.chmod(path, 0o755)
+    return True

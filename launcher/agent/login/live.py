@@ -75,14 +75,6 @@ def read_news(attempt: str, metrics_file: str) -> News:
     )
 
 
-def has_py_spy(path: str) -> bool:
-    """Only a copy that this user owns counts, because the job executes it."""
-    if not files.is_own(path) or os.path.islink(path):
-        return False
-    os.chmod(path, 0o755)
-    return True
-
-
 def collect_stacks(request: str, seconds: int, ranks: Dict[str, int]) -> List[Stacks]:
     """`ranks` has the number of ranks of each attempt."""
     give_up_at = time.monotonic() + seconds

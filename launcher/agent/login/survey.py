@@ -21,6 +21,7 @@ class Folders(NamedTuple):
     store: str
     library: str
     has_library: bool
+    has_uv: bool
     has_code: bool
     unwritable: Optional[str]
     free_bytes: Optional[int]
@@ -46,7 +47,10 @@ def survey_folders(base: str, library: str, snapshot: Optional[str], paths: List
     folder = library_folder(base, library)
     has_code = bool(snapshot) and files.is_own(f"{store}/{snapshot}")
     missing = [path for path in paths if not files.exists(_expand_home(path))]
-    return Folders(home, base, store, folder, has_library(folder), has_code, unwritable, free, missing)
+    has_uv = files.is_own(f"{folder}/uv") and os.access(f"{folder}/uv", os.X_OK)
+    return Folders(
+        home, base, store, folder, has_library(folder), has_uv, has_code, unwritable, free, missing
+    )
 
 
 def own_store(base: str) -> str:

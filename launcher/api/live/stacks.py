@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from launcher.agent.files import numbers
-from launcher.agent.login.live import collect_stacks, has_py_spy
+from launcher.agent.login.library import has_program
+from launcher.agent.login.live import collect_stacks
 from launcher.api.live.ranks import LiveShard
 from launcher.errors import Notify
 from launcher.model.ranges import format_ranges
@@ -158,9 +159,9 @@ def send_py_spy(transport: Transport, library: str, notify: Notify) -> None:
     except PackageNotFoundError:
         return
     program = next(Path(str(file.locate())) for file in package.files or () if file.name == "py-spy")
-    if not transport.ask(has_py_spy, f"{library}/py-spy"):
+    if not transport.ask(has_program, f"{library}/py-spy"):
         transport.send_file(program, Path(library, "py-spy"), notify)
-        transport.ask(has_py_spy, f"{library}/py-spy")
+        transport.ask(has_program, f"{library}/py-spy")
 
 
 def ask_stacks(transport: Transport, shards: list[LiveShard]) -> list[dict[str, Any]]:

@@ -1,1 +1,1 @@
-"""Lock files. They are read on this machine, so that the target needs only pip."""
+"""What requirements need from this machine: lock files, versions from git, and uv."""

@@ -4,20 +4,25 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
+from launcher.api.locks.uv_program import own_uv
 from launcher.config.mistakes import unknown
 from launcher.errors import Mistake, TargetError
 from launcher.model.pipeline import Lock
 
 T = TypeVar("T")
 _SELECTOR = re.compile(r"""["']([^"']+)["']\s*(not\s+)?in\s+(extras|dependency_groups)\b""")
+# These say where things are, or how the lock was resolved. Others could change what uv exports or checks.
+_PASSED_ON = re.compile(
+    r"UV_(\w*(INDEX|CACHE|PYTHON|CONFIG|TLS|CERT|HTTP|KEYRING|CREDENTIALS|BUILD|CONCURRENT|SOURCES)"
+    r"|FIND_LINKS|INSECURE_HOST|OFFLINE|EXCLUDE_NEWER|RESOLUTION|PRERELEASE|FORK_STRATEGY|GIT_|PREVIEW)"
+)
 
 
 class File(Struct):
@@ -45,6 +50,7 @@ class Package(Struct):
     name: str
     version: str | None = None
     marker: str | None = None
+    requires_python: str | None = field(default=None, name="requires-python")
     index: str | None = None
     vcs: Repository | None = None
     directory: Directory | None = None
@@ -56,6 +62,7 @@ class Package(Struct):
 class Pylock(Struct, rename="kebab"):
     lock_version: str
     requires_python: str = ""
+    environments: list[str] = []
     extras: list[str] = []
     dependency_groups: list[str] = []
     default_groups: list[str] = []
@@ -93,11 +100,10 @@ def read_lock(path: Path, lock: Lock) -> Pylock:
             f"lock.from_image needs a uv.lock, because {path.name} may not record dependencies; "
             "leave the packages out when you write the file, as with `uv export --prune NAME`"
         )
+    groups = (*lock.groups, *(whole.default_groups if lock.default_groups else ()))
     chosen = {
         "extras": _known("extra", lock.extras, whole.extras),
-        "dependency_groups": _known(
-            "group", (*lock.groups, *whole.default_groups), [*whole.dependency_groups, *whole.default_groups]
-        ),
+        "dependency_groups": _known("group", groups, [*whole.dependency_groups, *whole.default_groups]),
     }
 
     def decide(match: re.Match[str]) -> str:
@@ -118,7 +124,7 @@ def _known(what: str, names: tuple[str, ...], known: list[str]) -> set[str]:
 
 
 def _export(path: Path, lock: Lock) -> bytes:
-    uv = shutil.which("uv", path=os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)]))
+    uv = shutil.which("uv") or own_uv()  # the user's own wrote the lock file
     if not uv:
         raise TargetError("reading uv.lock needs uv, which is not installed here; run `pip install uv`")
     if not path.with_name("pyproject.toml").is_file():
@@ -127,13 +133,14 @@ def _export(path: Path, lock: Lock) -> bytes:
         locked = decode_toml(path.read_bytes(), _UvLock, path.name)
         _known("package", lock.from_image, [each.name for each in locked.package])
     options = (("extra", lock.extras), ("group", lock.groups), ("prune", lock.from_image))
-    # With UV_FROZEN, uv would not look whether the lock is out of date. The others change what it chooses.
-    ignored = ("UV_FROZEN", "UV_PROJECT", "UV_WORKING_DIR", "UV_NO_DEV", "UV_NO_EDITABLE", "UV_NO_GROUP")
     done = subprocess.run(
         [uv, "export", "--locked", "--format=pylock.toml", "--color=never", "--no-progress"]
+        + ["--no-default-groups"] * (not lock.default_groups)
         + [f"--{option}={name}" for option, names in options for name in names],
         cwd=path.parent,
-        env={name: value for name, value in os.environ.items() if name not in ignored},
+        env={
+            name: value for name, value in os.environ.items() if name[:3] != "UV_" or _PASSED_ON.match(name)
+        },
         stdin=subprocess.DEVNULL,
         capture_output=True,
         check=False,

@@ -8,17 +8,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from launcher.api.locks.projects import describe_project, lookup, read_pyproject
+from launcher.api.locks.git_versions import git_version
+from launcher.api.locks.projects import describe_project
 from launcher.api.locks.pylock import File, Package, normal_name, read_lock
+from launcher.api.locks.stored import stored
+from launcher.api.locks.uv_settings import UvSettings
 from launcher.errors import InputError, Mistake, Problem, TargetError, quoted
 from launcher.model.locks import MANIFEST, lock_folder
-from launcher.model.names import short_hash
 from launcher.model.pipeline import Code, Lock, Resolution
 from launcher.plan.jobs import programs_of
-from launcher.store.files import write_atomically
-from launcher.store.paths import code_store, launcher_home
 from launcher.store.project import project_files
 
+_HASHES = ("sha512", "sha384", "sha256")
 _PYPI = "https://pypi.org/simple"  # left to pip's settings, which may name a mirror
 
 
@@ -72,17 +73,19 @@ class _Shipment:
 
     def __init__(self, path: Path, place: str, folder: str, own_folders: list[str]) -> None:
         self.path, self.place, self.folder, self.own_folders = path, place, folder, own_folders
+        self.settings = UvSettings(path.parent)
         self.files: dict[str, str] = {}
         self.built_from = hashlib.sha256()  # the content of the path sources that pip installs
         self.sources: dict[str, None] = {}  # pip's options that say where packages are
         self.links: list[str] = []  # files that are in no index
 
     def pack(self, lock: Lock) -> dict[str, str]:
-        locked, settings = read_lock(self.path, lock), read_pyproject(self.path.parent)
-        unisolated = set(map(normal_name, lookup(settings, "tool.uv.no-build-isolation-package", [])))
+        locked, settings = read_lock(self.path, lock), self.settings
         # pip takes hashes for all of a file or for none of it. A build with no isolation needs the rest.
         batches: dict[tuple[bool, bool], list[str]] = {}
+        builds: dict[tuple[bool, bool], dict[str, None]] = {}
         projects, pins = [], []
+        pythons: dict[str, list[str]] = {}  # the markers of the packages that require each
         for package in locked.packages:
             if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", package.name):
                 raise Mistake(f"{self.path.name} has a package with the invalid name {quoted(package.name)}")
@@ -91,17 +94,24 @@ class _Shipment:
                 projects.append(self._project(package))
                 continue
             requirement, files = self._requirement(package)
-            hashes = "".join(f" --hash=sha256:{each.hashes.get('sha256')}" for each in files)
-            is_hashed = bool(files) and all("sha256" in each.hashes for each in files)
-            is_built = not package.wheels and lookup(settings, "tool.uv.no-build-isolation") is True
-            kind = (is_built or normal_name(package.name) in unisolated, not is_hashed)
-            batches.setdefault(kind, []).append(requirement + marker + hashes * is_hashed)
+            hashes = self._hashes(package, files)
+            kind = (settings.is_unisolated(package), not hashes)
+            batches.setdefault(kind, []).append(requirement + marker + hashes)
+            builds.setdefault(kind, {}).update(dict.fromkeys(settings.for_build(package, locked.packages)))
+            if package.requires_python:
+                pythons.setdefault(package.requires_python, []).append(package.marker or "os_name != ''")
             pins += [f"{package.name}=={package.version}{marker}"] if package.version else []
         manifest = {
             "install": {
                 "python": locked.requires_python,
+                "pythons": pythons,
+                "environments": settings.environments if self.path.name == "uv.lock" else locked.environments,
                 "batches": [
-                    {"options": ["--no-build-isolation"] * kind[0], "lines": [*self.sources, *lines]}
+                    {
+                        "options": ["--no-build-isolation"] * kind[0],
+                        "lines": [*self.sources, *lines],
+                        "uv": list(builds[kind]),
+                    }
                     for kind, lines in sorted(batches.items())
                 ],
                 "pins": pins,
@@ -112,7 +122,21 @@ class _Shipment:
             "projects": projects,
             "paths": self._unpackaged_source(locked.packages),
         }
-        return self.files | {f"{self.folder}/{MANIFEST}": _stored(json.dumps(manifest, indent=1).encode())}
+        return self.files | {f"{self.folder}/{MANIFEST}": stored(json.dumps(manifest, indent=1).encode())}
+
+    def _hashes(self, package: Package, files: list[File]) -> str:
+        """The strongest of each file. Empty unless all have one."""
+        found = []
+        for each in files:
+            hashes = {kind.lower(): value for kind, value in each.hashes.items()}
+            if kind := next((kind for kind in _HASHES if kind in hashes), None):
+                found.append(f" --hash={kind}:{hashes[kind]}")
+            elif hashes and self.path.name != "uv.lock":  # uv records whatever an index offers
+                raise Mistake(
+                    f"{self.path.name} has only {' and '.join(hashes)} for {package.name}, which pip cannot "
+                    "check; lock it with sha256"
+                )
+        return "".join(found) if len(found) == len(files) else ""
 
     def _unpackaged_source(self, packages: list[Package]) -> list[str]:
         """A project with no build system is not in the list of packages, and its src/ is to import too."""
@@ -126,7 +150,11 @@ class _Shipment:
         place = os.path.normpath(os.path.join(self.place, relative))
         if os.path.isabs(place) or place.split("/")[0] == ".." or not (self.path.parent / relative).is_dir():
             place = f"{self.folder}/{self._ship('editable', package, relative)}"
-        return describe_project(package.name, self.path.parent / relative, place)
+        described = describe_project(package.name, self.path.parent / relative, place)
+        if found := git_version(self.path.parent / relative):
+            self.files |= {os.path.normpath(f"{place}/{name}"): each for name, each in found.files.items()}
+            described["version"] = found.version
+        return described
 
     def _requirement(self, package: Package) -> tuple[str, list[File]]:
         """And the files that may satisfy it."""
@@ -148,10 +176,15 @@ class _Shipment:
             if each.path:
                 shipped = self._ship("sources", package, each.path)
                 self.sources[f"--find-links ./{os.path.dirname(shipped)}"] = None
-            elif not package.index:
+                continue
+            if not package.index or self.settings.may_be_flat(package.index):
                 self.sources["--find-links ./links.html"] = None
                 self.links.append(each.url or "")
-            elif package.index.rstrip("/") != _PYPI:
+            if (
+                package.index
+                and package.index.rstrip("/") != _PYPI
+                and not self.settings.is_flat(package.index)
+            ):
                 self.sources[f"--extra-index-url {package.index}"] = None
         return f"{package.name}=={package.version}", files
 
@@ -160,6 +193,7 @@ class _Shipment:
         source, target = self.path.parent / relative, f"{kind}/{package.name}"
         if source.is_dir():
             found = project_files(Code(root=str(source)), self.own_folders)
+            found |= version.files if (version := git_version(source)) else {}
         elif source.is_file():
             found = {source.name: str(source)}
         else:
@@ -175,12 +209,3 @@ class _Shipment:
 
 def _fragment(subdirectory: str | None) -> str:
     return f"#subdirectory={subdirectory}" if subdirectory else ""
-
-
-def _stored(data: bytes) -> str:
-    """Named by its content and written once, so that an unchanged project finds its snapshot again."""
-    path = code_store(launcher_home()) / f"lock-{short_hash(data)}.json"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, data)
-    return str(path)

@@ -40,7 +40,14 @@ def shipped_files(resolution: Resolution) -> dict[str, str]:
     if not resolution.cluster.host:
         own.append(assume_folders(resolution.cluster).base)
     files = project_files(pipeline.code, own)
-    if any(lock_folder(each) for task in pipeline.tasks for each in (task, *task.services)):
+    programs = [each for task in pipeline.tasks for each in (task, *task.services)]
+    if any(each.reqs or each.reqs_file for each in programs) and any(
+        name.endswith("pyproject.toml") for name in files
+    ):
+        from launcher.api.locks.git_versions import version_files
+
+        files |= version_files(resolution)
+    if any(map(lock_folder, programs)):
         from launcher.api.locks.shipping import lock_files
 
         files |= lock_files(resolution, files, own)

@@ -17,6 +17,7 @@ from launcher.errors import Notify, TargetError
 from launcher.model.labels import Labels
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.jobs import Plan, Target
+from launcher.plan.packages import pip_arguments
 from launcher.store.contents import contents_of
 from launcher.store.files import link_or_copy, write_atomically
 from launcher.store.given_secrets import save_secrets
@@ -80,6 +81,10 @@ def stage_files(
         from launcher.api.live.stacks import send_py_spy
 
         send_py_spy(backend.transport, plan.target.library, notify)
+    if not plan.target.has_uv and any(pip_arguments(step.program) for job in plan.jobs for step in job.steps):
+        from launcher.api.locks.uv_program import send_uv
+
+        send_uv(backend.transport, plan.target.library, notify)
 
 
 def _provenance(plan: Plan, pipeline: Pipeline, git: dict[str, Any], earlier: Carried) -> dict[str, Any]:

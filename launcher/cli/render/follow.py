@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 # Each rank and shard writes these to its own log. Errors start with `launcher: ` alone, and may repeat.
 _NOTE = re.compile(rb"^launcher: (?:note|warning): .*\n", re.MULTILINE)
+# What pip and uv say; see sandbox/packages/output.py. A failed install repeats it without this mark.
+_INSTALLER = re.compile(rb"^launcher: install: .*\n", re.MULTILINE)
 
 
 def label(log: Log, task: TaskRecord) -> bytes:
@@ -62,7 +64,8 @@ class LogFeed:
     ) -> None:
         """With `ends`, the logs are read from there and not from the run's records.
 
-        With `notes_once`, a note or warning of the launcher is shown only the first time that it appears.
+        With `notes_once`, a note or warning of the launcher is shown only the first time that it appears,
+        and the output of an install only if it fails.
         """
         self._run, self._since, self._wanted = run, since, wanted
         self._timestamps, self._ends = timestamps, ends
@@ -95,7 +98,7 @@ class LogFeed:
             self._notes_shown.add(note[0])
             return note[0] if is_new else b""
 
-        return _NOTE.sub(if_new, chunk) if b"launcher: " in chunk else chunk
+        return _NOTE.sub(if_new, _INSTALLER.sub(b"", chunk)) if b"launcher: " in chunk else chunk
 
     def _unread(self, tasks: list[TaskState]) -> Iterator[tuple[TaskRecord, int, Attempt, bool]]:
         """The last item says whether the attempt's logs are complete."""

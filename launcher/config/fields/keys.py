@@ -172,6 +172,7 @@ LOCK_KEYS: Table = {
     "groups": Key(
         list_of("groups", values.LOCK_NAME), "Dependency groups to install beside the default ones", "[eval]"
     ),
+    "default_groups": Key(BOOLEAN, "Whether to install the project's default dependency groups", "false"),
     "from_image": Key(
         list_of("from_image", values.LOCK_NAME),
         "Packages to take from the image instead of installing, along with dependencies that only they use",

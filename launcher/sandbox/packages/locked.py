@@ -4,24 +4,16 @@ import html
 import json
 import os
 import shutil
-import subprocess
 import sys
 
+from .installer import Installer
 from .overlay import Overlay, distributions
+from .request import Request, write_lines
 from .requirements import read_text
 
-_ACCEPTS = """import sys
-from pip._vendor.packaging.specifiers import SpecifierSet
-sys.exit(0 if SpecifierSet(sys.argv[1]).contains(sys.argv[2]) else 9)"""
 _SCRIPT = """import functools, importlib, sys
 sys.exit(functools.reduce(getattr, {!a}, importlib.import_module({!a}))())
 """
-
-
-def write_lines(path: str, lines: "list[str]") -> str:
-    with open(path, "w", encoding="utf-8") as file:
-        file.writelines(line + "\n" for line in lines)
-    return path
 
 
 class Locked:
@@ -29,6 +21,7 @@ class Locked:
         self.folder = os.path.dirname(manifest)
         self.manifest = json.loads(read_text(manifest))
         self.wanted = self.manifest["install"]
+        self.pins: list[str] = self.wanted["pins"]  # the task's other `reqs` must not change them
         # It leaves out the editable projects, so that an edit of one installs nothing.
         self.identity = json.dumps(self.wanted, sort_keys=True)
 
@@ -41,33 +34,42 @@ class Locked:
                 "remove that from lock.from_image, or use an image that has it"
             )
 
-    def check_python(self, overlay: Overlay) -> None:
-        """The lock's versions and markers hold only for the Pythons that it was made for."""
+    def install(self, installer: Installer) -> None:
+        installer.add_layer(self.identity, lambda: self._install(installer))
+
+    def _check_platform(self, overlay: Overlay) -> None:
+        """The lock's versions and markers hold only where it was made for."""
         version, wanted = ".".join(map(str, sys.version_info[:3])), self.wanted["python"]
-        if wanted and subprocess.call([overlay.python, "-c", _ACCEPTS, wanted, version], cwd="/") == 9:
+        if wanted and not overlay.is_python(wanted):
             sys.exit(
                 f"launcher: the lock file is for Python {wanted}, and this sandbox has {version}; "
                 "use another image"
             )
+        for specifiers, markers in self.wanted.get("pythons", {}).items():
+            if not overlay.is_python(specifiers) and overlay.fits_any(markers):
+                sys.exit(
+                    f"launcher: a locked package is for Python {specifiers}, and this sandbox has {version}"
+                )
+        environments = self.wanted.get("environments")  # a resumed run may have an older manifest
+        if environments and not overlay.fits_any(environments):
+            sys.exit(
+                f"launcher: the lock file is only for {' or '.join(environments)}, and this sandbox is "
+                f"{sys.platform} on {os.uname().machine} with Python {version}; lock it for that too"
+            )
 
-    def pip_calls(self, node_dir: str) -> "list[tuple[list[str], str]]":
-        """The arguments and the working folder of each. Builds write into their source, so it is copied."""
-        folder = os.path.join(node_dir, "locked")
+    def _install(self, installer: Installer) -> None:
+        """Builds write into their source, so it is copied."""
+        self._check_platform(installer.overlay)
+        folder = os.path.join(installer.overlay.node_dir, "locked")
         shutil.copytree(self.folder, folder, ignore_dangling_symlinks=True)
         links = [f'<a href="{html.escape(url)}">file</a>' for url in self.wanted["links"]]
         write_lines(os.path.join(folder, "links.html"), ["<!DOCTYPE html>", *links])
-        calls = []
         for number, batch in enumerate(self.wanted["batches"]):
             # An older pip, such as 23.0, rejects a URL that has no host.
             lines = [line.replace(" git+file:///", " git+file://localhost/") for line in batch["lines"]]
-            file = write_lines(os.path.join(folder, f"locked-{number}.txt"), lines)
-            # pip would take the image's 6.0+cpu, or any other build, for the 6.0 that is locked.
-            calls.append((["--no-deps", "--ignore-installed", *batch["options"], "-r", file], folder))
-        return calls
-
-    def constraints(self, node_dir: str) -> "list[str]":
-        """For the task's other `reqs`, which must not change a locked version."""
-        return ["-c", write_lines(os.path.join(node_dir, "locked-versions.txt"), self.wanted["pins"])]
+            write_lines(os.path.join(folder, f"locked-{number}.txt"), lines)
+            request = Request([*batch["options"], "-r", f"locked-{number}.txt"], folder)
+            installer.install_exactly(request, batch.get("uv"))
 
     def link_projects(self, overlay: Overlay) -> None:
         """As an editable install does: imports, metadata and scripts lead to the task's own code."""
@@ -86,6 +88,4 @@ class Locked:
             write_lines(f"{info}/entry_points.txt", lines)
             for script, target in groups["console_scripts"].items():
                 module, _, function = target.partition("[")[0].replace(" ", "").partition(":")
-                if os.path.lexists(os.path.join(overlay.bin, script)):  # it may be a link into the cache
-                    os.unlink(os.path.join(overlay.bin, script))
                 overlay.write_script(script, _SCRIPT.format(function.split("."), module).encode())

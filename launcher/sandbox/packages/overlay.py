@@ -14,8 +14,15 @@ import subprocess
 import sys
 import venv
 
+from . import output
+
 LAYERS_FILE = "zz_sandbox_layers.pth"  # last, so that the overlay's own .pth files win
 HOOK = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "rank/hook/sitecustomize.py")
+_ASK_PACKAGING = """import sys
+from pip._vendor.packaging.markers import Marker
+from pip._vendor.packaging.specifiers import SpecifierSet
+version = ".".join(map(str, sys.version_info[:3]))
+sys.exit(0 if {} else 9)"""
 
 
 def image_site_folders() -> "list[str]":
@@ -28,13 +35,13 @@ def image_site_folders() -> "list[str]":
     ]
 
 
-def distributions(folders: "list[str]") -> "list[str]":
-    """`name==version` of each package that an import would find."""
+def distributions(folders: "list[str]", among: "set[str] | None" = None) -> "list[str]":
+    """`name==version` of each package that an import would find. `among` has the entries to look at."""
     found: dict[str, str] = {}
     for folder in folders:
         for entry in os.listdir(folder):
             stem, extension = os.path.splitext(entry)
-            if extension in (".dist-info", ".egg-info") and "-" in stem:
+            if extension in (".dist-info", ".egg-info") and "-" in stem and (among is None or entry in among):
                 name, version = stem.split("-")[:2]
                 found.setdefault(name.lower().replace("_", "-"), version)
     return [f"{name}=={version}" for name, version in sorted(found.items())]
@@ -63,14 +70,21 @@ def python_body(path: str, interpreter: str) -> "bytes | None":
     return None
 
 
+def make_environment(root: str) -> str:
+    """Returns its site folder."""
+    venv.EnvBuilder(symlinks=True, with_pip=False).create(root)
+    return glob.glob(os.path.join(glob.escape(root), "lib", "*", "site-packages"))[0]
+
+
 class Overlay:
-    def __init__(self, root: str) -> None:
-        self.root = root
+    def __init__(self, node_dir: str) -> None:
+        self.node_dir = node_dir
+        self.root = root = os.path.join(node_dir, "overlay")
         self.bin = os.path.join(root, "bin")
         self.python = os.path.join(self.bin, "python")
         self.pip = os.path.join(self.bin, "pip")
-        venv.EnvBuilder(symlinks=True, with_pip=False).create(root)
-        self.site = glob.glob(os.path.join(glob.escape(root), "lib", "*", "site-packages"))[0]
+        self.site = make_environment(root)
+        self._pip_package = ""
         self.layers = image_site_folders()
         self._write_layers()
         settings = os.path.join(sys.prefix, "pip.conf")
@@ -80,43 +94,71 @@ class Overlay:
             self.write_script(name, b"import runpy\nrunpy.run_module('pip', run_name='__main__')\n")
         self._copy_image_scripts()
 
-    def add_layer(self, folder: str, first: bool) -> None:
-        self.layers.insert(0 if first else len(self.layers), folder)
-        self._write_layers()
+    def search_path(self) -> "list[str]":
+        """Where pip looks for what is installed, in order. That includes PYTHONPATH."""
+        first = [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+        folders = dict.fromkeys([*first, self.site, *sys.path])
+        return [each for each in folders if os.path.isdir(each) and os.access(each, os.R_OK)]
 
     def write_script(self, name: str, body: bytes) -> None:
         path = os.path.join(self.bin, name)
+        if os.path.lexists(path):  # it may be a link to a file that must not change
+            os.unlink(path)
         with open(path, "wb") as file:
             file.write(b"#!" + os.fsencode(self.python) + b"\n" + body)
         os.chmod(path, 0o755)
 
-    def ensure_pip(self) -> None:
-        """Finds a pip for an image whose Python has none, without the network if it can."""
-        if importlib.util.find_spec("pip"):
-            return
-        base = os.path.realpath(sys.executable)
-        lookup = "import pip; print(pip.__path__[0])"
-        found = subprocess.run(
-            [base, "-c", lookup], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd="/"
-        )
-        if found.returncode == 0:
-            borrowed = os.path.join(self.root, "borrowed")
-            os.mkdir(borrowed)
-            os.symlink(os.fsdecode(found.stdout.strip()), os.path.join(borrowed, "pip"))
-            self.add_layer(borrowed, first=False)
-            return
-        # uv installs only pip: it does not see the image's packages, and would fetch them again.
+    def borrow_pip(self) -> None:
+        """An image whose Python is a venv may have pip only in the Python below."""
+        own = importlib.util.find_spec("pip")
+        if own and own.origin:
+            self._pip_package = os.path.dirname(own.origin)
+        else:
+            self._borrow_from(os.path.realpath(sys.executable))
+
+    def ensure_pip(self) -> str:
+        """The folder of pip's package. An image with none gets one, without the network if it can."""
+        root = os.path.join(self.node_dir, "for-pip")  # apart, so that it is no part of an install
+        python = f"{root}/bin/python"
         for command in (
-            [self.python, "-m", "ensurepip", "--default-pip"],
-            ["uv", "pip", "install", "--python", self.python, "pip"],
-            ["pip3", "--python", self.python, "install", "pip"],
+            [python, "-m", "ensurepip", "--default-pip"],
+            ["uv", "pip", "install", "--python", python, "pip"],
+            ["pip3", "--python", python, "install", "pip"],
         ):
-            if shutil.which(command[0]) and subprocess.call(command, cwd="/") == 0:
-                return
-        sys.exit(
+            if not self._pip_package:
+                make_environment(root)
+                if shutil.which(command[0]) and output.run(command, "/").status == 0:
+                    self._borrow_from(python)
+        return self._pip_package or sys.exit(
             "launcher: reqs need pip, ensurepip or uv, and this sandbox has none of them; "
             "add one to the image"
         )
+
+    def is_python(self, specifiers: str) -> bool:
+        return self._ask("SpecifierSet(sys.argv[1]).contains(version)", [specifiers])
+
+    def fits_any(self, markers: "list[str]") -> bool:
+        return self._ask("any(Marker(each).evaluate() for each in sys.argv[1:])", markers)
+
+    def _ask(self, question: str, words: "list[str]") -> bool:
+        self.ensure_pip()
+        outcome = output.run([self.python, "-c", _ASK_PACKAGING.format(question), *words], "/")
+        if outcome.status != 9:
+            output.require(outcome)
+        return outcome.status == 0
+
+    def _borrow_from(self, python: str) -> None:
+        lookup = [python, "-c", "import pip; print(pip.__path__[0])"]
+        found = subprocess.run(lookup, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd="/")
+        if found.returncode == 0:
+            self._pip_package, borrowed = (
+                os.fsdecode(found.stdout.strip()),
+                os.path.join(self.root, "borrowed"),
+            )
+            os.mkdir(borrowed)
+            os.symlink(self._pip_package, os.path.join(borrowed, "pip"))
+            self.layers.append(borrowed)
+            self._write_layers()
 
     def _write_layers(self) -> None:
         with open(os.path.join(self.site, LAYERS_FILE), "w") as file:

@@ -23,13 +23,22 @@ sb_install_packages() (
     echo "launcher: reqs need python or python3 on PATH, and this sandbox has neither" >&2
     exit 127
   fi
-  # Keep the working directory off sys.path, because a module of the project could shadow one of Python's own.
-  exec "$sb_python" -c 'import sys
-sys.path[:] = [sys.argv.pop(1)] + [folder for folder in sys.path if folder]
-from sandbox.packages.install import main
-sys.path.pop(0)
-main()' "${sb_lib%/*}" "$sb_node_dir" "$sb_step_dir" "$sb_reqs_cache" "$sb_image" "${sb_packages[@]}"
+  sb_exec_module "$sb_python" install "$sb_node_dir" "$sb_step_dir" "$sb_reqs_cache" "$sb_image" "${sb_packages[@]}"
 )
+
+# Keeps the working directory off sys.path, because a module of the project could shadow one of Python's own.
+sb_exec_module() { # PYTHON MODULE ARGUMENT...
+  exec "$1" -c "import sys
+sys.path[:] = [sys.argv.pop(1)] + [folder for folder in sys.path if folder]
+from sandbox.packages.$2 import main
+sys.path.pop(0)
+main()" "${sb_lib%/*}" "${@:3}"
+}
+
+sb_keep_bytecode() { # after the command; see bytecode.py
+  ((sb_local_rank == 0)) && [[ -e $sb_node_dir/keep-bytecode.json ]] || return 0
+  (sb_close_pipes && sb_exec_module "$sb_node_dir/overlay/bin/python" bytecode "$sb_node_dir")
+}
 
 # Call it after the task's own variables are set, since those may replace PATH.
 sb_activate_packages() {

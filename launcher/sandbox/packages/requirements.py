@@ -43,16 +43,22 @@ def build_settings() -> "list[str]":
     return [f"{name}={value}" for name, value in sorted(os.environ.items()) if BUILD_VARIABLE.match(name)]
 
 
-def words_of(text: str) -> "list[str]":
-    words: list[str] = []
+def logical_lines(text: str) -> "list[tuple[str, str]]":
+    """Of a requirements file: each line's requirement, which may be empty, and its options."""
+    found = []
     for line in re.sub(r"\\\r?\n", " ", text).splitlines():
         line = re.sub(r"(^|\s)#.*", "", line).strip()
         requirement, options = (
             ("", line) if line.startswith("-") else [*re.split(r"\s(?=--)", line, maxsplit=1), ""][:2]
         )
-        if requirement:
-            words.append(requirement.strip())
-        words.extend(shlex.split(options))
+        found.append((requirement.strip(), options))
+    return found
+
+
+def words_of(text: str) -> "list[str]":
+    words: list[str] = []
+    for requirement, options in logical_lines(text):
+        words += [requirement] * bool(requirement) + shlex.split(options)
     return words
 
 
