@@ -13,15 +13,9 @@ import pytest
 
 from tests.support.index import Index, make_wheel
 from tests.support.project import output_of
+from tests.support.sources import BUILD, commit, write_source
 
 UV = str(Path(sys.executable).with_name("uv"))
-BUILD = '\n[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-BACKEND = """import glob, shutil
-def build_wheel(folder, *settings, **more):
-    (name,) = glob.glob("*.whl")
-    shutil.copy(name, folder)
-    return name
-"""
 APP = """
 [project]
 name = "app"
@@ -73,28 +67,11 @@ def index():
     served.close()
 
 
-def write_source(folder, version="1.0"):
-    folder.mkdir(exist_ok=True)
-    (folder / "pyproject.toml").write_text(f'[project]\nname = "{folder.name}"\nversion = "1.0"{BUILD}')
-    (folder / "backend.py").write_text(BACKEND)
-    name, data = make_wheel(folder.name, "1.0", source=f"VERSION = {version!r}")
-    (folder / name).write_bytes(data)
-
-
-def commit(folder):
-    for words in (
-        ["init"],
-        ["add", "."],
-        ["-c", "user.name=t", "-c", "user.email=t@localhost", "commit", "-m."],
-    ):
-        output_of("git", "-C", folder, *words)
-
-
 def uv(project, *words):
     subprocess.run([UV, *words], cwd=project.root, env=project.environment, check=True, capture_output=True)
 
 
-def lock_project(project, index, more="", sources=""):
+def use_uv(project, index):
     project.environment = {name: value for name, value in project.environment.items() if name[:3] != "UV_"}
     project.environment |= {
         "UV_CACHE_DIR": str(project.folder / "uv"),
@@ -102,6 +79,10 @@ def lock_project(project, index, more="", sources=""):
         "UV_PYTHON_DOWNLOADS": "never",
     }
     project.profile(environment=index.environment)
+
+
+def lock_project(project, index, more="", sources=""):
+    use_uv(project, index)
     write_source(project.folder / "beside")
     text = APP.format(url=index.url, more=more, sources=sources).replace(", }", "}")
     project.write("pyproject.toml", text + BUILD)
@@ -129,7 +110,7 @@ def test_two_nodes_get_the_locked_versions_and_an_edit_installs_nothing(project,
     project.write("src/app/__init__.py", REPORT.replace("EDITION", "second"))
     status = project.run({"a": task})
     assert [status.read(f"a/{rank}") for rank in (0, 1)] == [f"second {SEEN} cloned=1.0"] * 2
-    assert "already installed" in status.stderr and "Successfully" not in status.stderr
+    assert "already installed" in status.stderr and "installed the requirements" not in status.stderr
 
 
 @pytest.mark.on("pyxis")
@@ -241,3 +222,138 @@ def python_with(project, site):
     (site / "pip").symlink_to(pip)
     (next(venv.glob("lib/*/site-packages")) / "image.pth").write_text(str(site))
     return venv / "bin"
+
+
+def lock_plain_project(project, index, dependencies, more):
+    use_uv(project, index)
+    about = (
+        f'[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.8"\ndependencies = {dependencies}\n'
+    )
+    project.write("pyproject.toml", about + more)
+    uv(project, "lock", f"--default-index={index.url}")
+    project.environment["UV_DEFAULT_INDEX"] = index.url
+
+
+def installed(project, task, **options):
+    return set(
+        project.run({"a": {"reqs_file": "uv.lock", "inline": ":"} | task}, **options).task("a")["packages"]
+    )
+
+
+@pytest.mark.on("host")
+def test_pages_and_folders_of_links_serve_a_lock(project, index):
+    other = UvIndex()
+    try:
+        for name in ("linked", "flat"):
+            other.add(name, "1.0")
+        project.write("wheels/near-1.0-py3-none-any.whl", make_wheel("near", "1.0")[1])
+        more = f"""[tool.uv]
+            find-links = ["{other.url}/linked", "wheels"]
+            index = [{{name = "page", url = "{other.url}/flat", format = "flat", explicit = true}}]
+            sources = {{flat = {{index = "page"}}}}"""
+        lock_plain_project(project, index, ["linked", "flat", "near", "greeter"], more)
+        for environment in ({}, {"PIP_PREFER_BINARY": "1"}):  # with uv, and with pip
+            found = installed(project, {"environment": environment})
+            assert {"linked==1.0", "flat==1.0", "near==1.0", "greeter==1.0"} <= found
+    finally:
+        other.close()
+
+
+@pytest.mark.on("host")
+def test_a_key_leaves_out_the_default_groups_and_the_shell_does_not(project, index):
+    index.add("greeter", "2.0")
+    more = """[dependency-groups]
+        cpu = ["greeter==1.0"]
+        gpu = ["greeter==2.0"]
+        [tool.uv]
+        default-groups = ["cpu"]
+        conflicts = [[{group = "cpu"}, {group = "gpu"}]]"""
+    lock_plain_project(project, index, [], more)
+    assert "greeter==2.0" in installed(project, {"lock": {"groups": ["gpu"], "default_groups": False}})
+    assert "greeter==1.0" in installed(project, {}, env={"UV_NO_DEFAULT_GROUPS": "1", "UV_NO_GROUP": "cpu"})
+
+
+@pytest.mark.on("host")
+def test_a_build_gets_its_extra_dependencies_and_variables(project, index):
+    needs = "import os, greeter; assert (greeter.VERSION, os.environ['FLAVOUR']) == ('1.0', 'mint')"
+    write_source(project.folder / "beside", before_build=needs)
+    more = """[tool.uv]
+        sources = {beside = {path = "../beside"}}
+        extra-build-dependencies = {beside = [{requirement = "greeter", match-runtime = true}]}
+        extra-build-variables = {beside = {FLAVOUR = "mint"}}"""
+    lock_plain_project(project, index, ["beside", "greeter"], more)
+    index.add("greeter", "2.0")
+    assert {"beside==1.0", "greeter==1.0"} <= installed(project, {})
+
+
+@pytest.mark.on("host")
+def test_a_pylock_is_held_to_its_platforms_and_hashes(project, index):
+    project.profile(environment=index.environment)
+    wheel = "greeter-1.0-py3-none-any.whl"
+    digest = hashlib.sha512(index.wheels[wheel]).hexdigest()
+
+    def task(name, platform="linux", hashes=f'sha512 = "{digest}"', python=">=3"):
+        project.write(
+            f"pylock.{name}.toml",
+            f"""lock-version = "1.0"
+            environments = ["os_name == 'nt'", "sys_platform == '{platform.replace("linux", sys.platform)}'"]
+            [[packages]]
+            name = "greeter"
+            version = "1.0"
+            requires-python = "{python}"
+            wheels = [{{url = "{index.url.replace("simple", "files")}/{wheel}", hashes = {{{hashes}}}}}]""",
+        )
+        return {name: {"reqs_file": f"pylock.{name}.toml", "inline": "greeter", "needs": []}}
+
+    wrong = task("platform", "win32") | task("hash", hashes=f'sha512 = "{digest[::-1]}"')
+    status = project.run(task("right") | wrong | task("python", python="<3"), expect=1)
+    assert [name for name, state in status.states.items() if state == "succeeded"] == ["right"]
+    for said in ("is only for os_name", "DO NOT MATCH THE HASHES", "a locked package is for Python <3"):
+        assert said in status.stderr
+    assert "has only md5" in project.run(task("weak", hashes='md5 = "00"'), expect=2).stderr
+
+
+SCM_BACKEND = """
+    import email, zipfile
+
+    def build_editable(folder, *settings, **more):
+        version = email.message_from_file(open("PKG-INFO"))["Version"]  # as setuptools-scm does without git
+        info, name = f"app-{version}.dist-info", f"app-{version}-py3-none-any.whl"
+        with zipfile.ZipFile(f"{folder}/{name}", "w") as wheel:
+            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\\nName: app\\nVersion: {version}\\n")
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+            wheel.writestr(f"{info}/RECORD", "")
+        return name
+"""
+
+
+@pytest.mark.on("host")
+@pytest.mark.parametrize(
+    ("settings", "keys"),
+    [
+        ('[tool.setuptools_scm]\nversion_file = "app/_version.py"', {"reqs": "-e ."}),
+        (
+            '[tool.hatch]\nversion.source = "vcs"\nbuild.hooks.vcs.version-file = "app/_version.py"',
+            {"reqs_file": "pylock.toml"},
+        ),
+    ],
+    ids=["setuptools-scm", "hatch-vcs"],
+)
+def test_a_version_from_git_is_the_one_at_submission(project, index, settings, keys):
+    project.write("pyproject.toml", f'[project]\nname = "app"\ndynamic = ["version"]{BUILD}{settings}')
+    project.write("backend.py", SCM_BACKEND)
+    project.write("app/_version.py", "__version__ = 'stale'")
+    project.write(".gitignore", "_version.py\np.yaml")
+    project.write(
+        "pylock.toml",
+        'lock-version = "1.0"\npackages = [{name = "app", directory = {path = ".", editable = true}}]',
+    )
+    commit(project.root)
+    output_of("git", "-C", project.root, "tag", "v1.4")
+    report = "import app._version as v, importlib.metadata as m; print(v.__version__, m.version('app'))"
+    task = keys | {
+        "inline": f'python -c "{report}" > "$SANDBOX_OUTPUT/said"',
+        "environment": index.environment,
+    }
+    assert project.run({"a": task}).read("a/said") == "1.4 1.4"
+    assert (project.root / "app/_version.py").read_text() == "__version__ = 'stale'"

@@ -66,6 +66,7 @@ class Index:
     def __init__(self):
         self.wheels, self.downloads = {}, []
         self.hold_from = None
+        self.authorization = None  # the header that each request must have
         self.release = threading.Event()
         # The separate hosts have a private network, and their own loopback each.
         address = socket.gethostbyname("login") if has("hosts") else "127.0.0.1"
@@ -117,12 +118,13 @@ class Index:
         )
 
     def _handler(self):
-        answer = self._answer
+        index = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                body = answer(self.path)
-                self.send_response(200 if body else 404)
+                is_allowed = index.authorization in (None, self.headers["Authorization"])
+                body = index._answer(self.path) if is_allowed else b""
+                self.send_response(200 if body else 404 if is_allowed else 401)
                 self.send_header("Content-Type", "text/html")
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()

@@ -49,8 +49,9 @@ class Uv:
     def __init__(self, overlay: Overlay, request: Request, settings: "dict[str, str]", wheels: str) -> None:
         if request.unknown:
             raise NeedsPip(f"only pip is known to understand {request.unknown}")
-        self._overlay, self._request, self._wheels = overlay, request, wheels
+        self._overlay, self._request = overlay, request
         self._translated = Translation(settings, request)
+        self._wheels = wheels if self._translated.takes_any_wheel else ""
         self._cache = os.path.join(overlay.node_dir, "uv-cache")
         self._lists = os.path.join(overlay.node_dir, "lists")
 
@@ -64,6 +65,7 @@ class Uv:
             raise UvFailed("uv's answer was not understood")
         if unreadable.intersection(normal_name(each["name"]) for each in planned):
             raise UvFailed("uv cannot read the version of a package that the image has")
+        self._share_wheels()  # if it had to build one for its metadata, the install need not build it again
         pins = [f"{each['name']}=={each['version']}" for each in planned if each["version"]]
         return Found(pins, [each["url"] for each in planned if each["url"]])
 
@@ -71,18 +73,17 @@ class Uv:
         """The request's lines, without their dependencies. `configuration` has the lines of a uv.toml."""
         flags = ["--no-config"]
         if configuration:
+            self._wheels = ""  # it changes what is built
             flags = [f"--config-file={write_lines(f'{self._lists}/uv.toml', configuration)}"]
         flags += ["--no-deps"] * ("--no-deps" not in self._translated.arguments)
         flags += ["--compile-bytecode"] * compiled
-        shares = bool(self._wheels) and self._translated.takes_any_wheel and not configuration
-        if shares and os.path.isdir(self._wheels):
+        if os.path.isdir(self._wheels):
             links = [self._wheels, self._translated.environment.get("UV_FIND_LINKS")]
             self._translated.environment["UV_FIND_LINKS"] = ",".join(filter(None, links))
         before = set(os.listdir(self._overlay.site))
         self._run(self._overlay.root, flags)
         self._check_python(set(os.listdir(self._overlay.site)) - before)
-        if shares:
-            self._share_wheels()
+        self._share_wheels()
 
     def _run(self, root: str, flags: "list[str]") -> "list[str]":
         command = [PROGRAM, "pip", "install", f"--python={root}/bin/python", f"--cache-dir={self._cache}"]
@@ -115,7 +116,7 @@ class Uv:
 
     def _share_wheels(self) -> None:
         """Those built from an index's source packages, whose name and version say what they hold."""
-        for kind in ("pypi", "index/*"):
+        for kind in ("pypi", "index/*") if self._wheels else ():
             for wheel in glob.glob(f"{glob.escape(self._cache)}/sdists-*/{kind}/*/*/*/*.whl"):
                 target = os.path.join(self._wheels, os.path.basename(wheel))
                 with contextlib.suppress(OSError), shared.draft_of(target) as draft:
