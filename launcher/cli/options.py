@@ -142,9 +142,7 @@ pipeline_options = together(file_argument, overrides_argument, pipeline_flags)
 submission_options = together(
     click.option("--detach", "-d", is_flag=True, help="Submit the run and print its id, without waiting."),
     cancel_on_exit_option,
-    click.option(
-        "--no-cache", is_flag=True, help="Reinstall pinned requirements instead of using the cache."
-    ),
+    click.option("--no-cache", is_flag=True, help="Reinstall the requirements instead of using the cache."),
     click.option(
         "--no-check",
         is_flag=True,

@@ -80,6 +80,7 @@ def test_a_moving_branch_stays_at_one_commit(project, index):
     assert project.run({"a": task | {"inline": say}}).read("a/said") == "later"
 
 
+@pytest.mark.on("host", "pyxis")
 def test_a_cached_install_is_a_few_files_that_no_task_can_change(project, index):
     modules = {f"many/m{number}.py": "VALUE = 1" for number in range(300)}
     index.wheels.update([make_wheel("app", "1.0", more_files=modules)])

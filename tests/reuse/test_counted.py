@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from launcher.model.pipeline import EnvReference, Pipeline, Program, Resources, Service, Task
+from launcher.model.pipeline import EnvReference, Lock, Pipeline, Program, Resources, Service, Task
 from launcher.plan.work.counted import COUNTED, COUNTED_INDIRECTLY, NOT_COUNTED, counted_settings
 
 
-@pytest.mark.parametrize("model", [Pipeline, Program, Task, Service, Resources])
+@pytest.mark.parametrize("model", [Pipeline, Program, Task, Service, Resources, Lock])
 def test_every_field_is_classed_once(model):
     fields = set(model.__struct_fields__) - set(Program.__struct_fields__ if model in (Task, Service) else ())
     classed = [name for table in (COUNTED, COUNTED_INDIRECTLY, NOT_COUNTED) for name in table.get(model, ())]

@@ -243,7 +243,7 @@ PROGRAM_KEYS: Table = {
     "config": Key(values.CONFIG, "Values for the fields of the `_target_` class", "{model: small}", None),
     "reqs": Key(
         values.WORDS._replace(read=values.read_reqs),
-        "Packages to install with pip: a list of requirements, or one string with spaces between them",
+        "Packages to install: a list of requirements, or one string with spaces between them",
         "[fire, torch >= 2]",
     ),
     "reqs_file": Key(

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from launcher.model.pipeline import Pipeline, Program, Resources, Service, Task
+from launcher.model.pipeline import Lock, Pipeline, Program, Resources, Service, Task
 
 COUNTED: dict[type, set[str]] = {
     Program: {"name", "script", "args", "inline", "reqs", "reqs_file", "environment", "isolation"} | {"lock"},
+    Lock: {"extras", "groups", "from_image", "default_groups"},
     Task: set(),
     Service: {"inherit", "replicas", "optional", "balance"},
     Resources: {"container_mounts", "mount_home", "docker_user", "nodes", "ntasks_per_node", "gpus_per_node"}

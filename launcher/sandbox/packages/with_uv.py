@@ -81,11 +81,11 @@ class Uv:
             links = [self._wheels, self._translated.environment.get("UV_FIND_LINKS")]
             self._translated.environment["UV_FIND_LINKS"] = ",".join(filter(None, links))
         before = set(os.listdir(self._overlay.site))
-        self._run(self._overlay.root, flags)
+        self._run(self._overlay.root, flags, is_final=bool(configuration))  # pip has no such settings
         self._check_python(set(os.listdir(self._overlay.site)) - before)
         self._share_wheels()
 
-    def _run(self, root: str, flags: "list[str]") -> "list[str]":
+    def _run(self, root: str, flags: "list[str]", *, is_final: bool = False) -> "list[str]":
         command = [PROGRAM, "pip", "install", f"--python={root}/bin/python", f"--cache-dir={self._cache}"]
         command += [
             *_FIXED,
@@ -99,6 +99,8 @@ class Uv:
             outcome = output.run(command, self._request.folder, environment)
         except OSError as error:
             raise UvFailed(f"uv does not run here ({error.strerror})") from None
+        if is_final:
+            output.require(outcome)
         if outcome.status:
             raise UvFailed(f"uv ended with exit code {outcome.status}")
         return outcome.lines

@@ -323,10 +323,10 @@ elif [[ $sb_service ]] || ((sb_status)); then
   sb_claim_worker_failure "$sb_status"
   ((sb_status)) || sb_status=1
 fi
-sb_keep_bytecode
 sb_write_record "$sb_step_dir/rank-$sb_rank.exit" "exit_code=$sb_status" "host=$sb_node_name" "stopped=$sb_stopped" \
   "job_node=$((sb_first_node + sb_node))" "local_rank=$sb_local_rank" "cpu_ticks=$sb_cpu_ticks" \
   "oom_kills=$sb_oom_kills" || sb_status=1
+sb_keep_bytecode
 sb_leave_node_dir
 sb_tell_orphan "$sb_janitor_fd" finished
 exit "$sb_status"
