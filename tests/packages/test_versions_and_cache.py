@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import threading
 
 import pytest
@@ -160,3 +161,27 @@ def test_a_file_with_hashes_takes_further_requirements_and_is_still_checked(proj
     status = project.run({name: task | {"reqs_file": f"{name}.txt"} for name in ("right", "wrong")}, expect=1)
     assert status.states == {"right": "succeeded", "wrong": "failed"}
     assert status.read("right/said") == "greeter 1.0" and "DO NOT MATCH THE HASHES" in status.stderr
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs an idle CPU")
+def test_a_large_install_is_compiled_while_the_command_runs(project, index):
+    modules = {"big/a.py": f"TEXT = '{'x' * 2_000_000}'", "big/broken.py": "(", "big/tests/b.py": ""}
+    index.wheels.update([make_wheel("app", "1.0", more_files=modules)])
+    inline = """
+        cd "$VIRTUAL_ENV"/lib/*/site-packages
+        for _ in {1..900}; do compgen -G 'big/__pycache__/a.*.pyc' && break; sleep 0.1; done
+        find big -name '*.pyc' > "$SANDBOX_OUTPUT/found"
+    """
+    environment = index.environment | {"PYTHONDONTWRITEBYTECODE": ""}
+    status = project.run({"a": {"reqs": "app", "inline": inline, "environment": environment}})
+    assert [path.partition(".")[0] for path in status.read("a/found").split()] == ["big/__pycache__/a"]
+    project.assert_nothing_left(status.id)
+
+
+def test_a_new_release_leaves_nothing_of_the_last_runs_versions(project, index):
+    index.add("app", "1.0", ["greeter"])
+    task = {"reqs": "app", "inline": 'app > "$SANDBOX_OUTPUT/said"', "environment": index.environment}
+    assert "greeter==1.0" in project.run({"a": task}).task("a")["packages"]
+    index.add("app", "2.0")
+    status = project.run({"a": task})
+    assert status.read("a/said") == "app 2.0" and "greeter==1.0" not in status.task("a")["packages"]

@@ -8,6 +8,7 @@ import shutil
 import sys
 
 from . import bytecode, output, shared
+from .ahead import compile_ahead
 from .installer import DamagedEntry, Installer
 from .keys import Keys
 from .locked import Locked
@@ -39,9 +40,9 @@ class Step:
             except UvFailed as reason:
                 self._no_uv = str(reason)
                 output.log(f"{reason}, so pip takes over")
-            except Outvoted:
+            except Outvoted as reason:
                 self._is_outvoted = True
-                output.log("another node or shard has chosen the task's versions meanwhile")
+                output.log(f"{reason}, so the install starts again")
             except DamagedEntry as error:
                 self._use_cache = self._use_prepared = False
                 output.say(f"warning: the cached install cannot be used; `launcher gc` removes it: {error}")
@@ -70,6 +71,8 @@ class Step:
             draft = write_lines(os.path.join(self._step_dir, ".packages"), packages)
             os.replace(draft, os.path.join(self._step_dir, "packages.txt"))
             bytecode.order(self._node_dir, installer.entries)
+        if "uv" in installer.tools and not installer.compiles:
+            compile_ahead(overlay.site)
 
     def _fill(self, installer: Installer) -> None:
         if self._locked:

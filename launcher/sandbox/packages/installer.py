@@ -1,6 +1,7 @@
 """Fills one overlay, layer by layer: from the cache, or else with uv, or else with pip."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Callable
 
 from . import archives, output, shared, with_uv
@@ -25,9 +26,12 @@ class Installer:
         self.overlay, self.keys, self.use_cache = overlay, keys, use_cache
         self._settings, self._no_uv = settings, no_uv or with_uv.obstacle()
         self.is_preparing = "SANDBOX_PREPARING" in os.environ
+        # Otherwise see bytecode.py. A preparation has the time, and some images forbid Python to write any.
+        self.compiles = self.is_preparing or bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
         self.entries: list[str] = []  # those whose very files the overlay has
         self.tools: set[str] = set()  # those that installed something
         self.why_pip = ""
+        self.guessed: object = None  # the next layer, which `resolve` has already unpacked
         self._below: list[object] = []
         builds = f"{os.environ['SANDBOX_CACHE']}/pip/builds/{keys.builds}" if use_cache else ""
         self._builds = "" if "no-cache-dir" in settings else builds
@@ -50,17 +54,27 @@ class Installer:
             return True
         return not (request.unknown or request.has_files) and self._pip.can_resolve()
 
-    def resolve(self, request: Request) -> Found:
+    def resolve(self, request: Request, guess: object = None) -> Found:
+        """`guess` is the identity of the next layer, probably. It is unpacked while uv waits for the index."""
         uv = self._uv(request)
-        return uv.resolve() if uv else self._pip.resolve(request)
+        if not uv:
+            return self._pip.resolve(request)
+        uv.look_around()
+        entry = self._entry(guess)
+        if not (entry and shared.exists(entry)):
+            return uv.resolve()
+        with ThreadPoolExecutor(1) as helper:
+            unpacking = helper.submit(self.restore, entry)
+            found = uv.resolve()
+        unpacking.result()
+        self.guessed = guess
+        return found
 
     def install_exactly(self, request: Request, uv_configuration: "list[str] | None" = None) -> None:
         """Without dependencies, and whatever the image has."""
         uv = self._uv(request)
         if uv:
-            # See bytecode.py. A preparation has the time, and some images forbid Python to write any.
-            compiled = self.is_preparing or bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
-            uv.install(compiled=compiled, configuration=uv_configuration or [])
+            uv.install(compiled=self.compiles, configuration=uv_configuration or [])
         elif uv_configuration:
             raise SystemExit(
                 "launcher: the project's extra-build-dependencies and extra-build-variables need uv, but "
@@ -79,17 +93,22 @@ class Installer:
 
     def add_layer(self, identity: object, install: Callable[[], None]) -> None:
         """`identity` says what `install` adds. With None, that is unknown, and nothing is cached."""
-        is_cached = self.use_cache and identity is not None and None not in self._below
+        entry = self._entry(identity)
         self._below.append(identity)
-        entry = self.keys.path([self.keys.machine, self._below] if is_cached else os.urandom(16))
-        if is_cached and shared.exists(entry):
+        if self.guessed:
+            self.guessed = None
+        elif entry and shared.exists(entry):
             self.restore(entry)
-        elif self.is_preparing or (is_cached and os.environ["SANDBOX_NODE"] == "0"):
+        elif self.is_preparing or (entry and os.environ["SANDBOX_NODE"] == "0"):
             before = archives.listing(self.overlay.root)
             install()
-            self._store(entry, before)
+            self._store(entry or self.keys.path(os.urandom(16)), before)
         else:
             install()
+
+    def _entry(self, identity: object) -> "str | None":
+        layers = [*self._below, identity]
+        return self.keys.path([self.keys.machine, layers]) if self.use_cache and None not in layers else None
 
     def restore(self, entry: str) -> None:
         try:

@@ -17,7 +17,7 @@ from .with_pip import Found, url_of
 
 
 class Outvoted(Exception):
-    """Another node or shard published other versions first."""
+    """The overlay has other versions than the task must get."""
 
 
 class Versions(NamedTuple):
@@ -40,6 +40,7 @@ class Agreement:
         self._task = [keys.of_task(has_files=has_files), number]
         # A file outside the project may have other dependencies by the time of a resume.
         self._base = digest_of([keys.present, has_files and keys.submission])
+        self._latest = keys.path([keys.machine, keys.content, number], ".latest")
         self._lasting = [keys.machine, keys.content, number] if is_pinned and installer.use_cache else None
 
     def install(self, *, is_outvoted: bool) -> None:
@@ -53,13 +54,27 @@ class Agreement:
             self._task.append(self._base)
             agreed = self._read(self._task)
         own = agreed or (self._read(self._lasting) if self._lasting else None)
-        own = own or self._versions(self._installer.resolve(self._request))
+        own = own or self._resolve(may_guess=not is_outvoted)
         self._install(own)
         if not agreed:
             self._publish(own)
             if self._lasting:
                 with contextlib.suppress(OSError):
                     shared.publish(self._installer.keys.path(self._lasting, ".versions"), own)
+
+    def _resolve(self, *, may_guess: bool) -> Versions:
+        """Most runs get the versions of the run before."""
+        installer = self._installer
+        last = shared.read(self._latest) if may_guess and installer.use_cache else None
+        guess = self._identity(self._from_index(last)) if last else None
+        own = self._versions(installer.resolve(self._request, guess))
+        if installer.use_cache and own.pins != last and not self._lasting:
+            with contextlib.suppress(OSError), shared.draft_of(self._latest) as draft:
+                shared.write(draft, own.pins)
+                os.rename(draft, self._latest)
+        if installer.guessed and own.pins != last:
+            raise Outvoted("the index has newer versions than the last run got")
+        return own
 
     def _places(self, identity: object) -> "list[str]":
         """If the cache cannot be written, the nodes of one attempt still agree."""
@@ -80,7 +95,7 @@ class Agreement:
             )
             first = shared.publish(in_attempt, own)
         if Versions(*first) != own:
-            raise Outvoted
+            raise Outvoted("another node or shard has chosen the task's versions meanwhile")
 
     def _repository(self, target: str) -> str:
         return digest_of(location(target, self._request.folder))
@@ -108,16 +123,20 @@ class Agreement:
         request.lines = [self._at_commit(line, versions) for line in request.lines]
         return request
 
-    def _install(self, versions: Versions) -> None:
-        """What comes from an index is a layer of its own, so that it is cached beside a local package too."""
-        request, lines = self._request, []
+    def _from_index(self, pins: "list[str]") -> "list[Line]":
         exact: dict[str, list[Line]] = {}  # these say more than a pin does
-        for line in request.lines:
+        for line in self._request.lines:
             if not line.target and (line.hashes or "===" in line.text):
                 exact.setdefault(line.name, []).append(line)
-        for pin in map(Line, versions.pins):
-            lines += exact.get(pin.name, [pin])
-        self._add(lines, is_fixed=True)
+        return [line for pin in map(Line, pins) for line in exact.get(pin.name, [pin])]
+
+    def _identity(self, lines: "list[Line]") -> object:
+        return [options_of(self._request), [(expanded(line.text), line.hashes) for line in lines]]
+
+    def _install(self, versions: Versions) -> None:
+        """What comes from an index is a layer of its own, so that it is cached beside a local package too."""
+        request = self._request
+        self._add(self._from_index(versions.pins), is_fixed=True)
         if versions.has_other_urls or any(line.target for line in request.constraints):
             self._installer.add_layer(None, lambda: self._installer.install_with_pip(self._held_to(versions)))
             return
@@ -129,7 +148,7 @@ class Agreement:
 
     def _add(self, lines: "list[Line]", *, is_fixed: bool) -> None:
         part = self._request.only(lines)
-        identity = [options_of(part), [(expanded(line.text), line.hashes) for line in lines]]
+        identity = self._identity(lines)
         if lines:
             self._installer.add_layer(
                 identity if is_fixed else None, lambda: self._installer.install_exactly(part)
@@ -149,4 +168,4 @@ class Agreement:
         if not agreed:
             self._publish(own)
         elif identity and own.pins != agreed.pins:
-            raise Outvoted
+            raise Outvoted("the cached install has other versions than the task's")

@@ -53,17 +53,21 @@ class Uv:
         self._translated = Translation(settings, request)
         self._wheels = wheels if self._translated.takes_any_wheel else ""
         self._cache = os.path.join(overlay.node_dir, "uv-cache")
+        self._shadow = os.path.join(overlay.node_dir, "shadow")
+        self._unreadable: set[str] = set()
         self._lists = os.path.join(overlay.node_dir, "lists")
 
+    def look_around(self) -> None:
+        """Notes what is installed, for `resolve`."""
+        self._unreadable = make_shadow(self._shadow, self._overlay.search_path())
+
     def resolve(self) -> Found:
-        root = os.path.join(self._overlay.node_dir, "shadow")
-        unreadable = make_shadow(root, self._overlay.search_path())
-        lines = self._run(root, ["--dry-run", "--no-config"])
+        lines = self._run(self._shadow, ["--dry-run", "--no-config"])
         planned = [each for each in map(_PLANNED.fullmatch, lines) if each]
         counts = re.findall(r"(?m)^Would (?:install (\d+) package|make no changes)", "\n".join(lines))
         if [int(each or 0) for each in counts] != [len(planned)]:
             raise UvFailed("uv's answer was not understood")
-        if unreadable.intersection(normal_name(each["name"]) for each in planned):
+        if self._unreadable.intersection(normal_name(each["name"]) for each in planned):
             raise UvFailed("uv cannot read the version of a package that the image has")
         self._share_wheels()  # if it had to build one for its metadata, the install need not build it again
         pins = [f"{each['name']}=={each['version']}" for each in planned if each["version"]]
