@@ -173,6 +173,7 @@ LOCK_KEYS: Table = {
     "groups": Key(
         list_of("groups", values.LOCK_NAME), "Dependency groups to install beside the default ones", "[eval]"
     ),
+    "default_groups": Key(BOOLEAN, "Whether to install the project's default dependency groups", "false"),
     "from_image": Key(
         list_of("from_image", values.LOCK_NAME),
         "Packages to take from the image instead of installing, along with dependencies that only they use",
@@ -243,7 +244,7 @@ PROGRAM_KEYS: Table = {
     "config": Key(values.CONFIG, "Values for the fields of the `_target_` class", "{model: small}", None),
     "reqs": Key(
         values.WORDS._replace(read=values.read_reqs),
-        "Packages to install with pip: a list of requirements, or one string with spaces between them",
+        "Packages to install: a list of requirements, or one string with spaces between them",
         "[fire, torch >= 2]",
     ),
     "reqs_file": Key(
