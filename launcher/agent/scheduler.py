@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from typing import Callable, NamedTuple, Sequence
 
 PAUSE = 0.1  # seconds between polls for a freed GPU or a cancel marker
@@ -22,6 +22,7 @@ class Queued(NamedTuple):
     throttle: int
     twins_succeed: Sequence[str] = ()
     twins_end: Sequence[str] = ()
+    uses: Sequence[str] = ()  # shared services
 
 
 class Pool:
@@ -37,6 +38,9 @@ class Pool:
     def is_open(self) -> bool:
         """Called several times a second. Once it is false, nothing more is started."""
         raise NotImplementedError
+
+    def keep_only(self, services: "set[str]") -> None:
+        """Stops the shared services that no shard uses now, even if one waits for room."""
 
 
 class _Turn:
@@ -61,6 +65,7 @@ class Scheduler:
     def __init__(self, tasks: "list[Queued]", pool: Pool, most_at_once: int) -> None:
         self._pool, self._room = pool, most_at_once
         self._running = 0
+        self._users: Counter[str] = Counter()  # running shards, by shared service
         self._ready: list[_Progress] = []
         # By task and shard (None for the whole task): who waits for it, and whether it must succeed.
         self._dependents: dict[tuple[str, int | None], list[tuple[_Turn, bool]]] = defaultdict(list)
@@ -96,15 +101,20 @@ class Scheduler:
         turn.progress.waiting.extend(turn.shards)
 
     def _start_what_fits(self) -> None:
-        for progress in self._ready:
+        # The room that a service's last user has left goes to its next one, or it would have to load again.
+        idle = {name for name, count in self._users.items() if not count}
+        for progress in sorted(self._ready, key=lambda each: idle.isdisjoint(each.task.uses)):
             while progress.waiting and progress.running < progress.task.throttle:
                 run = self._pool.reserve(progress.task.name) if self._running < self._room else None
                 if run is None:
                     break
                 progress.running += 1
                 self._running += 1
+                self._users.update(progress.task.uses)
                 threading.Thread(target=self._run, args=(progress, run, progress.waiting.popleft())).start()
         self._ready = [progress for progress in self._ready if progress.waiting]
+        self._users = +self._users
+        self._pool.keep_only(set(self._users))
 
     def _run(self, progress: _Progress, run: "Callable[[int], bool]", shard: int) -> None:
         succeeded = False
@@ -116,6 +126,7 @@ class Scheduler:
     def _note_end(self, progress: _Progress, shard: int, succeeded: bool) -> None:
         self._running -= 1
         progress.running -= 1
+        self._users.subtract(progress.task.uses)
         ended = [(progress, shard, succeeded)]
         for parent, number, is_success in ended:  # the loop appends the shards that this skips
             parent.unfinished -= 1

@@ -79,6 +79,15 @@ class StepSpec(NamedTuple):
     secrets: Optional[str]
 
 
+class UseSpec(NamedTuple):
+    """A shared service, as its user sees it."""
+
+    name: str
+    replicas: int
+    is_optional: bool
+    needs: List[str]
+
+
 class SightSpec(NamedTuple):
     """What a task with `reuse` may read. `upstream` is true where a shard reads only its twin.
 
@@ -109,6 +118,13 @@ class ReuseSpec(NamedTuple):
     folder: str  # of the index
     history_name: str
     version: str
+    uncounted: Uncounted
+
+
+class WatchedSpec(NamedTuple):
+    """The inputs of a user with `reuse`. Its service may have read them long before the user starts."""
+
+    inputs: List[str]
     uncounted: Uncounted
 
 
@@ -155,6 +171,9 @@ class TaskSpec(NamedTuple):
     starts_afresh: bool
     sight: Optional[SightSpec]
     reuse: Optional[ReuseSpec]
+    uses: List[UseSpec]
+    is_server: bool  # it runs a shared service, and nothing is started for its command
+    watched: Dict[str, WatchedSpec]  # for a server, by user
 
     @property
     def scratch(self) -> str:

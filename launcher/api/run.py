@@ -17,6 +17,7 @@ from launcher.model.states import LIVE, State
 from launcher.state.document import describe_run
 from launcher.state.monitor import Monitor
 from launcher.state.reader import StateReader
+from launcher.state.services import is_up
 from launcher.state.tasks import TaskState
 from launcher.store import final_status
 from launcher.store.runs import RunRecord, find_run, load_pipeline, load_run
@@ -104,6 +105,8 @@ class Run:
     def _cancel_task(self, name: str, wait: bool) -> None:
         require_owner(self.record)
         require_task(self.record, name)
+        if any(each.name == name for each in self.record.services):
+            raise InputError(f"{name} is a service, and stops with the last task that uses it; cancel those")
         if not any(each.is_live and each.record.name == name for each in self.tasks()):
             return
         needs = {each.name: each.needs for each in self.record.tasks if each.when == "success"}
@@ -130,7 +133,9 @@ class Run:
         if not (shards := self._own_live_shards(task)):
             return []
         send_py_spy(self.backend.transport, self.record.library, notify)
-        return ask_stacks(self.backend.transport, shards)
+        return ask_stacks(
+            self.backend.transport, shards, {each.name: each.ranks for each in self.record.services}
+        )
 
     def exec(
         self,
@@ -147,7 +152,7 @@ class Run:
     def forward(
         self,
         task: str,
-        target: str | int,
+        target: str | int | None = None,
         *,
         port: int = 0,
         rank: int = 0,
@@ -156,11 +161,16 @@ class Run:
     ) -> "Forwarder":
         """A server on loopback for `target`, a service's name or a port. Its `serve_forever()` relays.
 
-        It waits while the task is in the queue or installs, and serves only this user.
+        It waits while the task is in the queue or installs, and serves only this user. If `task` is a
+        shared service, `target` may be left out.
         """
         from launcher.api.live.enter import NotBegun
         from launcher.api.live.forward import Forwarder
 
+        if target is None and all(each.name != task for each in self.record.services):
+            require_task(self.record, task)
+            raise InputError(f"say what to forward from task {task}: a service's name, or a port")
+        target = task if target is None else target
         service = None if str(target).isdecimal() else str(target)
         has_told = False
         while True:
@@ -168,8 +178,13 @@ class Run:
                 door = self._door(task, shard, service, rank)
                 return Forwarder(door, None if service else int(target), port, notify)
             except NotBegun:
-                shards = next(each for each in self.tasks() if each.record.name == task).shards
-                if not any(verdict.state in LIVE for n, (verdict, _) in shards.items() if shard in (None, n)):
+                state = self.state_of(task)
+                is_live = (
+                    state.is_live
+                    if shard is None
+                    else shard in state.shards and state.shards[shard].verdict.state in LIVE
+                )
+                if not is_live:
                     raise
             if not has_told:
                 notify(f"waiting for task {task} to begin its command")
@@ -179,20 +194,25 @@ class Run:
     def usage(self) -> list[dict[str, Any]]:
         """The tasks of `usage --json`: what each asked for and used, and what to change."""
         from launcher.api.live.advice import report_usage
+        from launcher.plan.servers import with_servers
 
         self._catch_up()
-        asked = {task.name: task for task in load_pipeline(self.record).tasks}
-        return [report_usage(asked[each.record.name], each) for each in self.tasks() if not each.record.skip]
+        asked = {task.name: task for task in with_servers(load_pipeline(self.record)).tasks}
+        states = (each for each in self.with_services(self.tasks()) if not each.record.skip)
+        return [report_usage(asked[each.record.name], each) for each in states if each.record.name in asked]
 
     def _own_live_shards(self, task: str | None = None) -> list[LiveShard]:
         self._catch_up()
         require_owner(self.record)
         require_task(self.record, task)
-        return live_shards(self.record, self.tasks(), task)
+        return live_shards(self.record, self.with_services(self.tasks()), task)
 
     def _door(self, task: str, shard: int | None, service: str | None, rank: int) -> "Door":
         from launcher.api.live import enter
 
+        name = (service or task).partition(".")[0]
+        if any(each.name == name and task in (name, *each.users) for each in self.record.services):
+            task, service, shard = name, service or name, shard if task == name else None
         chosen = enter.choose_shard(self.record, task, self._own_live_shards(task), shard)
         step = enter.service_step(chosen, service) if service else "command"
         return enter.Door(self.record, self.backend, enter.find_place(chosen, step, rank, self.tasks))
@@ -253,12 +273,23 @@ class Run:
                 ):
                     break
                 self._tasks = self._reader.read()
-            if _is_live(self._tasks):
+            if self._is_live(self._tasks):
                 self.monitor.forget_secrets([task.record.name for task in self._tasks if not task.is_live])
         return self._tasks
 
+    def with_services(self, tasks: list[TaskState]) -> list[TaskState]:
+        """`tasks`, after the shared services as they were at that moment."""
+        return [*self._reader.services, *tasks]
+
+    def state_of(self, name: str) -> TaskState:
+        """Of a task or a shared service."""
+        return next(each for each in self.with_services(self.tasks()) if each.record.name == name)
+
+    def _is_live(self, tasks: list[TaskState]) -> bool:
+        return any(task.is_live for task in tasks) or any(map(is_up, self._reader.services))
+
     def _may_change(self, tasks: list[TaskState]) -> bool:
-        return _is_live(tasks) or self.monitor.is_behind
+        return self._is_live(tasks) or self.monitor.is_behind
 
     def watch(self, *, with_logs: bool = False) -> Iterator[list[TaskState]]:
         """Polls the tasks' states until the run ends. The last item has the final states."""
@@ -268,7 +299,7 @@ class Run:
             tasks = self.tasks(with_logs=with_logs)
             costs = (costs[1], time.process_time() - before)
             yield tasks
-            if not _is_live(tasks):
+            if not self._is_live(tasks):
                 return
             # Polling may take a tenth of a core. A single slow poll, such as the first, does not count.
             time.sleep(max(min(10 * min(costs), 5), min(0.5, 0.005 + (time.monotonic() - began) / 200)))
@@ -289,7 +320,7 @@ class Run:
 
     def _describe(self, *, with_metrics: bool) -> Status:
         tasks = self.tasks()
-        status = describe_run(self.monitor, tasks, with_metrics=with_metrics)
+        status = describe_run(self.monitor, tasks, self._reader.services, with_metrics=with_metrics)
         all_succeeded = all(task.record.skip or task.verdict.state is State.SUCCEEDED for task in tasks)
         if not self._may_change(tasks) and self.monitor.clear(succeeded=all_succeeded):
             # A result may still arrive with its metrics. The summary has none, and vouches for the success.
@@ -300,10 +331,6 @@ class Run:
             with suppress(TargetError):  # the states are known without it
                 add_news(status, self.record, self.backend.transport, shards)
         return status
-
-
-def _is_live(tasks: list[TaskState]) -> bool:
-    return any(task.is_live for task in tasks)
 
 
 def open_run(name: str | Run | Mapping[str, Any]) -> Run:

@@ -47,6 +47,7 @@ class Backend(ABC):
     uses_slurm = False  # directly, or through nemo-run
     may_fork = False  # only the CLI sets it: a program that uses the API may be large or have threads
     allocation = ""  # the name of the allocation that all tasks share, such as `hold dev`, or empty
+    forms_groups = False  # only the users of a shared service share an allocation; see plan/groups.py
 
     def __init__(self, cluster: Cluster, hidden: frozenset[str]) -> None:
         self.cluster, self.hidden = cluster, hidden
@@ -84,6 +85,10 @@ class Backend(ABC):
     def render(self, plan: Plan) -> dict[Path, str]:
         """The files to submit, by their path on the target. `launcher plan` prints the same files."""
         return {path: text for job in plan.jobs for path, text in render_task_files(plan, job).items()}
+
+    def as_queued(self, plan: Plan) -> Plan:
+        """With one job in the place of each group."""
+        return plan
 
     def try_out(self, plan: Plan) -> Iterator[tuple[str, str | None]]:
         """Yields each task with the reason why the target would refuse it, or None. Submits nothing."""

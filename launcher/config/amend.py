@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from launcher.config.fields.dump import to_data
+from launcher.config.fields.keys import INHERITED
 from launcher.config.merge.feeds import changes_work, is_under, note_override
 from launcher.config.merge.overrides import Override, outline_with, parse_overrides
 from launcher.config.merge.pipeline import Options, Resolver
@@ -16,7 +17,7 @@ from launcher.config.syntax.from_python import Converter
 from launcher.config.syntax.nodes import Node, Source
 from launcher.errors import InputError, quoted
 from launcher.model.labels import Feed, Feeds
-from launcher.model.pipeline import Cluster, Pipeline, Resolution, Task, shell_name
+from launcher.model.pipeline import Cluster, Pipeline, Readiness, Resolution, Task, shell_name
 from launcher.model.sweeps import axes
 
 _FIXED = {
@@ -59,6 +60,8 @@ def amend_run(
     given = parse_overrides(overrides, root, report)
     of_variables = [each for each in given if each.path[1:2] == ("global_vars",) and len(each.path) == 3]
     rest = [one for each in given if each not in of_variables for one in _spread(each, unfinished, report)]
+    used = {name: None for task in pipeline.tasks if task.name in unfinished for name in task.uses}
+    rest += [one for each in given for one in _spread_to_services(each, used)]
     unamended = read(root, [])
     values = {each.path[2]: each.value for each in of_variables}
     if values:
@@ -130,12 +133,41 @@ def _check_fixed_parts(
         report.stop(_AT, f"resume cannot change code: {_FIXED['code']}")
     for before, after in zip(stored.tasks, amended.tasks, strict=True):
         old, new = (task.resources.array and task.resources.array.indices for task in (before, after))
-        if before.name in finished and before != after:
-            report.add(_AT, has_succeeded(before.name))
+        if before.name in finished and _as_it_ran(before) != _as_it_ran(after):
+            is_own = replace(before, services=before.own_services) != replace(
+                after, services=after.own_services
+            )
+            what = "" if is_own else f" with {' and '.join(before.uses)} as it was"
+            report.add(_AT, has_succeeded(before.name, what))
         elif old != new or list(axes(before.sweep).items()) != list(axes(after.sweep).items()):
             message = f"resume cannot change the shards of '{before.name}', as some are done; start a new run"
             report.add(_AT, message)
     report.raise_if_any()
+
+
+def _as_it_ran(task: Task) -> Task:
+    """Without those settings of its shared services that change no result, and that other users may need."""
+    services = (
+        replace(
+            each,
+            ready=Readiness(),
+            own_nodes=False,
+            cleared=(),
+            resources=replace(each.resources, cpus_per_task=None, mem_mib=None),
+        )
+        if each.name in task.uses
+        else each
+        for each in task.services
+    )
+    return replace(task, services=tuple(services))
+
+
+def _spread_to_services(override: Override, services: Iterable[str]) -> list[Override]:
+    """Of `defaults`, a shared service gets what a task's own would inherit."""
+    rest = override.path[2:]
+    if override.path[1:2] != ("defaults",) or not any(is_under(".".join(rest), key) for key in INHERITED):
+        return []
+    return [override._replace(path=("pipeline", "services", name, *rest)) for name in services]
 
 
 def _continued(old: Feed, new: Feed, task: Task, overrides: list[Override]) -> Feed:
@@ -144,7 +176,8 @@ def _continued(old: Feed, new: Feed, task: Task, overrides: list[Override]) -> F
     keys = [
         re.sub(r"^args\.(-\d+)", lambda at: f"args.{len(task.args) + int(at[1])}", each.key)
         for each in effects
-        if each and task.name in each.displaced
+        if each
+        and (task.name in each.displaced or any(is_under(each.key, f"services.{name}") for name in task.uses))
     ]
     if any(key.partition(".")[0] in ("args", "inline", "script") for key in keys):
         keys.append("config")  # which of these a typed task made of it is not known

@@ -73,6 +73,7 @@ class SandboxTask(Struct, kw_only=True, repr_omit_defaults=True):
     allow_to_fail: bool | None = None
     skip: bool | None = None
     services: "Mapping[str, SandboxTask | TypedTask | Mapping[str, Any]] | None" = None
+    uses: str | Sequence[str] | None = None
     gates: Sequence[Mapping[str, Any]] | None = None
     stall: str | int | Mapping[str, Any] | None = None
     sweep: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] | None = None
@@ -114,6 +115,7 @@ class SandboxPipeline:
         note: str | None = None,
         assets: Sequence[str] | None = None,
         pack: int | None = None,
+        services: Mapping[str, AnyTask] | None = None,
         **numbered: AnyTask,
     ) -> None:
         self.job_name = job_name
@@ -129,6 +131,7 @@ class SandboxPipeline:
         self.note = note
         self.assets = assets
         self.pack = pack
+        self.services: Any = services
         self._loaded_from: Node | None = None  # lets messages name the file's lines
         vars(self).update(numbered)  # task_0, task_1, ...; `resolve` reports any other name
 

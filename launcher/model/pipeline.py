@@ -153,7 +153,10 @@ class Readiness(Struct, frozen=True):
 
 
 class Service(Program, frozen=True, kw_only=True, tag=True):
-    """Holds what it inherits from its task: container, mounts, user, isolation and environment."""
+    """Holds what it inherits from its task: container, mounts, user, isolation and environment.
+
+    A shared one, which is under `pipeline`, inherits nothing, and may have `needs`.
+    """
 
     inherit: bool = True
     own_nodes: bool = False
@@ -161,6 +164,7 @@ class Service(Program, frozen=True, kw_only=True, tag=True):
     replicas: int = 1
     optional: bool = False
     balance: bool = False
+    needs: tuple[str, ...] = ()
 
 
 class Gate(Struct, frozen=True):
@@ -202,7 +206,8 @@ class Stall(Struct, frozen=True):
 class Task(Program, frozen=True, kw_only=True, tag=True):
     """`needs` is explicit, and the pipeline's `allow_to_fail` and `skip` are folded in.
 
-    `needs` also has the tasks of `needs_each` and the baselines of gates.
+    `needs` also has the tasks of `needs_each`, the baselines of gates, and what its shared services need.
+    `services` also has those, and `uses` names them.
     """
 
     needs: tuple[str, ...] = ()
@@ -214,10 +219,20 @@ class Task(Program, frozen=True, kw_only=True, tag=True):
     allow_to_fail: bool = False
     skip: bool = False
     services: tuple[Service, ...] = ()
+    uses: tuple[str, ...] = ()
     gates: tuple[Gate, ...] = ()
     stall: Stall | None = None
     sweep: dict[str, tuple[str, ...]] | tuple[dict[str, str], ...] = {}  # a grid or points; see sweeps.py
     reuse: Reuse | None = None
+
+    @property
+    def own_services(self) -> tuple[Service, ...]:
+        return tuple(each for each in self.services if each.name not in self.uses)
+
+    @property
+    def is_server(self) -> bool:
+        """It has no command, and only runs a shared service; see plan/servers.py."""
+        return bool(self.services) and not (self.script or self.inline)
 
 
 class Code(Struct, frozen=True, kw_only=True):
@@ -236,6 +251,7 @@ class Pipeline(Struct, frozen=True, kw_only=True):
     job_name: str
     tasks: tuple[Task, ...]
     code: Code
+    services: tuple[Service, ...] = ()  # the shared ones
     global_vars: dict[str, str] = {}
     assets: tuple[str, ...] = ()  # absolute paths inside the sandbox that must exist under a mount
     note: str | None = None
@@ -283,6 +299,10 @@ class Cluster(Struct, frozen=True, kw_only=True):
     def has_holds(self) -> bool:
         """Whether tasks can share an allocation there, which `pack` needs too."""
         return self.backend == "slurm"
+
+    @property
+    def can_share_services(self) -> bool:
+        return self.backend != "nemo"
 
     @property
     def can_choose_gpu_type(self) -> bool:

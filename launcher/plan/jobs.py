@@ -31,6 +31,7 @@ class Target(Struct, frozen=True, kw_only=True):
     has_library: bool = False
     has_code: bool = False  # the target already has the code snapshot
     assumptions: tuple[str, ...] = ()
+    node_kinds: str = ""  # what sinfo lists, if shared services need a job that is sized for them
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -59,6 +60,14 @@ class Job(Struct, frozen=True, kw_only=True):
         return min(filter(None, (array.throttle, self.task.max_parallel)), default=None) if array else None
 
 
+class Group(Struct, frozen=True):
+    """Tasks that share one Slurm job with the services that they use; see groups.py."""
+
+    name: str
+    users: tuple[str, ...]
+    servers: tuple[str, ...]
+
+
 class Reusable(Struct, frozen=True, kw_only=True):
     """A task with `reuse`. It may read the `inherited` outputs. `launcher plan` leaves `work` empty."""
 
@@ -82,6 +91,8 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     use_cache: bool = True
     reusable: dict[str, Reusable] = {}
     links: dict[str, Link] = {}
+    groups: tuple[Group, ...] = ()
+    pack_seconds: int | None = None  # of --time
     version: str = ""  # the project's commit and code hash, for stored results
     linked: tuple[str, ...] = ()  # tasks whose outputs share hard links with another run
     afresh: tuple[str, ...] = ()  # tasks that must start with an empty output folder
@@ -142,10 +153,13 @@ def runtime_name(program: Program, container_runtime: str | None) -> str:
 def programs_of(pipeline: Pipeline) -> list[tuple[str, Task | Service]]:
     """Every task and service that is to run, with its key in `Resolution.origins`."""
     programs: list[tuple[str, Task | Service]] = []
+    seen: set[str] = set()  # a shared service is listed with its first user
     for task in pipeline.tasks:
         if not task.skip:
             programs.append((f"tasks.{task.name}", task))
-            programs += [(f"tasks.{task.name}.services.{each.name}", each) for each in task.services]
+            fresh = (each for each in task.services if not (each.name in task.uses and each.name in seen))
+            programs += [(f"tasks.{task.name}.services.{each.name}", each) for each in fresh]
+            seen.update(task.uses)
     return programs
 
 
@@ -158,6 +172,8 @@ def make_jobs(pipeline: Pipeline, links: dict[str, Link], node_sizes: dict[str, 
     tasks = {task.name: (number, task) for number, task in enumerate(pipeline.tasks)}
     jobs: dict[str, Job] = {}
     conditional: set[str] = set()  # tasks with `when: failure`, and their dependents
+    # A user with `when` may run although what its service needs has failed.
+    unconditional = {name for task in pipeline.tasks if task.when != "success" for name in task.uses}
     for name, link in links.items():
         if link.when == "failure" or (link.when == "success" and conditional.intersection(link.needs)):
             conditional.add(name)
@@ -186,7 +202,7 @@ def make_jobs(pipeline: Pipeline, links: dict[str, Link], node_sizes: dict[str, 
             after_end=tuple(each for each, is_twin in end if not is_twin),
             twins_succeed=tuple(each for each, is_twin in succeed if is_twin),
             twins_end=tuple(each for each, is_twin in end if is_twin),
-            may_be_unwanted=name in conditional,
+            may_be_unwanted=name in conditional or (task.is_server and name in unconditional),
         )
     return tuple(jobs.values())
 
@@ -202,6 +218,8 @@ def scheduled_work(plan: Plan, throttle: int) -> list[Queued]:
             job.throttle or throttle,
             job.twins_succeed,
             job.twins_end,
+            job.task.uses,
         )
         for job in plan.jobs
+        if not job.task.is_server
     ]

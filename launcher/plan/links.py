@@ -25,6 +25,7 @@ class Link(Struct, frozen=True, kw_only=True):
     all_shards: tuple[int, ...]
     is_skipped: bool
     is_export: bool
+    is_server: bool = False
 
 
 def shards_of(task: Task) -> tuple[int, ...]:
@@ -58,6 +59,7 @@ def make_links(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None 
             all_shards=shards_of(task),
             is_skipped=task.skip,
             is_export=EXPORTERS in (task.script or task.inline or ""),
+            is_server=task.is_server,
         )
     return links
 

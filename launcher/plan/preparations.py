@@ -34,9 +34,9 @@ class Preparation(Struct, kw_only=True):
 def plan_preparations(plan: Plan) -> list[Preparation]:
     """One preparation for each distinct image or install. An image comes before the installs in it."""
     found: dict[object, Preparation] = {}
-    for job in plan.jobs:
-        for step in job.steps:
-            program, after = step.program, None
+    for job in (job for job in plan.jobs if not job.task.is_server):  # its users wait for what it needs
+        for program in (job.task, *job.task.services):
+            after = None
             name = plan.container_of(program)
             if name and (image := plan.target.images.get(name)) and image.import_for:
                 fresh = Preparation(name=f"prepare+{len(found) + 1}", model=job, tasks={}, image=name)

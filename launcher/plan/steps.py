@@ -55,7 +55,7 @@ def place_steps(task: Task, node: NodeSize | None = None) -> tuple[tuple[Step, .
     One-node replicas go round-robin over the job's nodes. Replicas with several nodes do not overlap each
     other. Services with `own_nodes` are laid out one after another, starting at the first node.
     """
-    if not task.services:
+    if not task.own_services:
         return (Step(name=COMMAND, program=task),), task.resources
     per_gpu, per_cpu = CPUS_PER_GPU, MIB_PER_CPU
     while True:
@@ -70,13 +70,13 @@ def place_steps(task: Task, node: NodeSize | None = None) -> tuple[tuple[Step, .
 
 def least_allocation(task: Task) -> Resources:
     """What its job asks for once the defaults have shrunk as far as they can."""
-    return _place(task, 0, LEAST_MIB_PER_CPU)[1] if task.services else task.resources
+    return _place(task, 0, LEAST_MIB_PER_CPU)[1] if task.own_services else task.resources
 
 
 def _place(task: Task, cpus_per_gpu: int, mib_per_cpu: int) -> tuple[tuple[Step, ...], Resources]:
-    spans = [each.resources.nodes * each.replicas for each in task.services if each.resources.nodes > 1]
+    spans = [each.resources.nodes * each.replicas for each in task.own_services if each.resources.nodes > 1]
     starts, apart = {}, 0
-    for each in task.services:
+    for each in task.own_services:
         if each.own_nodes:
             starts[each.name] = apart
             apart += each.resources.nodes * each.replicas
@@ -100,13 +100,13 @@ def _place(task: Task, cpus_per_gpu: int, mib_per_cpu: int) -> tuple[tuple[Step,
                 cpu_offsets=tuple(cpus[node] for node in taken),
             )
         )
-        for node in taken:
+        for node in () if program is task and task.is_server else taken:
             gpus[node] += wants.gpus_per_node or 0
             cpus[node] += per_rank * wants.ntasks_per_node
             memory[node] += wants.mem_mib or per_rank * wants.ntasks_per_node * mib_per_cpu
 
     place(COMMAND, task, 0)
-    for service in task.services:
+    for service in task.own_services:
         for replica in range(service.replicas):
             place(f"{service.name}.{replica}", service, replica, starts.get(service.name, 0))
     wanted = [step.program.resources for step in steps]

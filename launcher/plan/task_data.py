@@ -31,6 +31,7 @@ class TaskData(Struct, kw_only=True):
     command_nodes: int
     command_ranks: int
     spans_machines: bool
+    is_server: bool  # it runs a shared service
     service_steps: list[str]  # NAME.REPLICA
     service_names: list[str]
     service_replicas: list[int]

@@ -103,7 +103,13 @@ def _task_data(plan: Plan, job: Job) -> TaskData:
         command_nodes=wants.nodes,
         command_ranks=wants.nodes * wants.ntasks_per_node,
         spans_machines=job.allocation.nodes > 1 and not plan.target.is_one_machine,
-        service_steps=[step.name for step in job.steps if step.is_service],
+        is_server=task.is_server,
+        service_steps=[
+            f"{service.name}.{replica}"
+            for service in task.services
+            if not (service.optional and service.name in task.uses)
+            for replica in range(service.replicas)
+        ],
         service_names=[service.name for service in task.services],
         service_replicas=[service.replicas for service in task.services],
         service_prefixes=[f"SANDBOX_SERVICE_{shell_name(service.name).upper()}" for service in task.services],

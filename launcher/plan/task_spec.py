@@ -17,6 +17,8 @@ from launcher.agent.specs import (
     StepSpec,
     TaskSpec,
     Uncounted,
+    UseSpec,
+    WatchedSpec,
     WorkKey,
     shard_file,
 )
@@ -63,7 +65,25 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         starts_afresh=task.name in plan.afresh,
         sight=_describe_sight(plan, job) if task.name in plan.reusable else None,
         reuse=_describe_reuse(plan, task.name, work) if work and not work.obstacle else None,
+        uses=[
+            UseSpec(each.name, each.replicas, each.optional, [*each.needs])
+            for each in task.services
+            if each.name in task.uses
+        ],
+        is_server=task.is_server,
+        watched=_describe_watched(plan, task.name) if task.is_server else {},
     )
+
+
+def _describe_watched(plan: Plan, service: str) -> dict[str, WatchedSpec]:
+    works = {job.task.name: plan.work_of(job.task.name) for job in plan.jobs if service in job.task.uses}
+    return {
+        name: WatchedSpec(
+            [each for each in work.inputs if "<<sweep." not in each], uncounted(work, plan.target)
+        )
+        for name, work in works.items()
+        if work and not work.obstacle
+    }
 
 
 def _describe_step(plan: Plan, job: Job, step: Step) -> StepSpec:
@@ -73,7 +93,7 @@ def _describe_step(plan: Plan, job: Job, step: Step) -> StepSpec:
         first_node=step.first_node,
         nodes=wants.nodes,
         ranks=wants.nodes * wants.ntasks_per_node,
-        is_optional=isinstance(step.program, Service) and step.program.optional,
+        is_optional=isinstance(step.program, Service) and step.program.optional and not job.task.is_server,
         secrets=str(plan.folder.secret_file(job.task.name, step.secrets_name)) if has_secrets else None,
     )
 
@@ -131,6 +151,7 @@ def _describe_reported(plan: Plan, task: str) -> dict[str, ReportedSpec]:
         if link.is_skipped
         else ReportedSpec([*link.all_shards], [*link.shards], name in awaited)
         for name, link in plan.links.items()
+        if not link.is_server
     }
 
 

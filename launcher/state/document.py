@@ -8,6 +8,7 @@ from typing import Any
 from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, State
 from launcher.state.monitor import Monitor
+from launcher.state.services import describe_service, is_up
 from launcher.state.tasks import TaskState, run_state
 from launcher.state.usage import describe_usage, read_task_use
 from launcher.store.attempts import (
@@ -27,11 +28,15 @@ from launcher.store.preparations import image_digests
 from launcher.store.runs import RunRecord
 
 
-def describe_run(monitor: Monitor, tasks: list[TaskState], *, with_metrics: bool) -> Status:
+def describe_run(
+    monitor: Monitor, tasks: list[TaskState], services: list[TaskState], *, with_metrics: bool
+) -> Status:
     run = monitor.run
     attempts = [shard.attempt for task in tasks for shard in task.shards.values() if shard.attempt]
     described = [_describe_task(task, monitor, with_metrics) for task in tasks]
-    state = run_state(tasks, is_cancelled=monitor.is_cancelled)
+    state = (
+        State.RUNNING if any(map(is_up, services)) else run_state(tasks, is_cancelled=monitor.is_cancelled)
+    )
     ended = (
         None
         if state in LIVE
@@ -57,6 +62,7 @@ def describe_run(monitor: Monitor, tasks: list[TaskState], *, with_metrics: bool
         "scratch_dir": str(RunFolder(run.job_folder).scratch),
         "provenance": provenance,
         "tasks": described,
+        "services": list(map(describe_service, services)),
     }
 
 

@@ -10,6 +10,7 @@ from launcher.model.ranges import parse_ranges
 from launcher.model.states import State, Verdict
 from launcher.state.judge import JobView, Records, final_verdict, judge
 from launcher.state.monitor import Monitor
+from launcher.state.services import read_service
 from launcher.state.tasks import ShardState, TaskState, held_back_by, task_verdict
 from launcher.store.attempts import Attempt, latest_attempt, read_launch_log
 from launcher.store.final_status import load_summary
@@ -29,6 +30,7 @@ class StateReader:
         self._parents_first = [tasks[name] for name in order]
         self.awaits_scheduler = False  # an attempt has ended, and only the scheduler knows what follows
         self.lacks_a_result = False  # only the scheduler has seen a shard succeed
+        self.services: list[TaskState] = []  # the shared ones, as of the last `read`
 
     def read(self) -> list[TaskState]:
         self._monitor.read_cancel_markers()
@@ -36,7 +38,9 @@ class StateReader:
         states: dict[str, TaskState] = {}
         for task in self._parents_first:
             states[task.name] = self._ended.get(task.name) or self._read_task(task, states)
-        return [states[task.name] for task in self.run.tasks]
+        tasks = [states[task.name] for task in self.run.tasks]
+        self.services = [read_service(each, tasks, self._monitor) for each in self.run.services]
+        return tasks
 
     def _read_task(self, task: TaskRecord, states: dict[str, TaskState]) -> TaskState:
         if task.skip:

@@ -26,6 +26,7 @@ class Failure(Struct, frozen=True, kw_only=True):
     node: int | None = None
     host: str | None = None
     time: float | None = None
+    server: str | None = None  # if `step` is a shared service's: the path to its attempt, from this one
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -124,6 +125,7 @@ def _parse_failure(fields: dict[str, str], result: dict[str, str]) -> Failure:
         node=_integer(fields.get("node")),
         host=fields.get("host"),
         time=_seconds(fields.get("time")),
+        server=fields.get("server"),
     )
 
 
@@ -135,7 +137,11 @@ def read_launch_log(attempt: Attempt) -> str:
     """The end of what srun or the runtime printed for the step that failed. Empty until there is a result."""
     if attempt.failure is None or attempt.ended is None:
         return ""
-    return read_tail(step_folder(attempt.path, attempt.failure.step) / "launch.log", 65536)
+    return read_tail(failed_step_folder(attempt, attempt.failure) / "launch.log", 65536)
+
+
+def failed_step_folder(attempt: Attempt, failure: Failure) -> Path:
+    return step_folder(Path(os.path.normpath(attempt.path / (failure.server or ""))), failure.step)
 
 
 def read_tail(path: Path, size: int) -> str:

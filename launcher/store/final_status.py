@@ -59,7 +59,8 @@ def save_summary(folder: RunFolder, submission: int, status: Status) -> None:
 
 
 def load_status(folder: RunFolder, submission: int) -> Status | None:
-    return _load(folder.submission(submission).final_status, folder, Status)
+    status = _load(folder.submission(submission).final_status, folder, Status)
+    return status and status | {"services": status.get("services", [])}  # an older run has no such field
 
 
 def has_status(folder: RunFolder, submission: int) -> bool:

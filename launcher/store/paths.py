@@ -88,9 +88,9 @@ class RunFolder(_Folder):
         """The file that lists the submission's Slurm job ids."""
         return self.records / f"jobs-{submission}"
 
-    def runner(self, submission: int) -> Path:
+    def runner(self, submission: int, group: str | None = None) -> Path:
         """In a shared allocation, the stem of the runner's `.log` and `.ended`."""
-        return self.records / f"runner-{submission}"
+        return self.records / (f"runner-{submission}" + (f".{group}" if group else ""))
 
     def backend_log(self, name: str) -> Path:
         return self.records / f"{name}.log"

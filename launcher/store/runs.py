@@ -34,6 +34,14 @@ class TaskRecord(Struct, frozen=True):
     sweep: dict[str, tuple[str, ...]] | tuple[dict[str, str], ...] = {}
 
 
+class ServiceRecord(Struct, frozen=True):
+    """A shared service. `ranks` are those of one replica."""
+
+    name: str
+    users: tuple[str, ...]
+    ranks: int = 1
+
+
 class Image(Struct, frozen=True):
     """`reference` is the pinned id or file that the runtime gets, so moving the tag does not affect a run.
 
@@ -80,6 +88,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     allocation: str = ""  # if its tasks share one: `hold NAME`, `job ID` or `the pack`
     library: str | None = None  # the launcher's own code on the target; None: in the submission's folder
     pack_seconds: int | None = None
+    groups: dict[str, tuple[str, ...]] = {}  # the shared services and users that are in one job, by its name
 
 
 class RunRecord(Struct, frozen=True, kw_only=True):
@@ -90,6 +99,7 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     job_folder: str
     tasks: tuple[TaskRecord, ...]
     submissions: tuple[Submission, ...]
+    services: tuple[ServiceRecord, ...] = ()
 
     @property
     def folder(self) -> RunFolder:

@@ -11,67 +11,97 @@ import threading
 import time
 from contextlib import suppress
 from functools import partial
-from typing import Callable, Dict, List, NamedTuple, Optional
+from typing import Callable, Dict, List, NamedTuple, Optional, Set
 
-from .. import files, slurm
+from .. import commands, files, slurm
 from ..attempt.folder import Attempt
 from ..attempt.loop import KILL_PATIENCE, STOP_GRACE
 from ..attempt.setup import next_attempt
 from ..attempt.workdir import Spares
+from ..drivers.base import Tie
+from ..drivers.srun import release_secrets
 from ..drivers.steps import AllocationTask, run_shard
 from ..records import HOST, read_record, write_record
 from ..scheduler import Pool, Queued, Scheduler
+from ..servers import Servers
 from . import images
+from .beside import Party, fitted
 from .room import Size, Wish, ask_for_share, job_fields, room_of, seconds_left, share
 from .site import RUNNER_DIED, Allocation, forget_removals
 
 MOST_AT_ONCE = 512  # each is a thread and an srun on this node
 ALLOCATION_IS_ENDING = 3  # the runner's exit code
+REQUEUE_MARGIN = 5  # seconds before the job's time limit
+# What Slurm sets for a batch script. A step would inherit the whole job's size, and its GPUs.
+OF_THE_JOB = (
+    "SLURM",
+    "SRUN_",
+    "SBATCH_",
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+)
 
 
 class Orders(NamedTuple):
-    """`stem` has the runner's `.log`, `.began` and `.ended`. `environment` is that of `launcher run`."""
+    """`stem` has the runner's `.log`, `.began` and `.ended`. `environment` is that of `launcher run`.
+
+    The job of a group has inherited that, and has no such file.
+    """
 
     run_id: str
     submission: int
     library: str
     stem: str
     cancel_marker: str
-    environment: str
+    environment: Optional[str]
     queue: List[Queued]
     tasks: Dict[str, AllocationTask]
     wishes: Dict[str, Wish]
     preparations: Dict[str, List[str]]  # their commands
+    servers: Dict[str, int]  # the shard of each shared service
+    is_requeueable: bool
 
 
 def run_submission(orders: Orders) -> int:
     _set_up(orders)
+    restarts = _restarts(orders)
+    if restarts:
+        files.remove(f"{orders.stem}.ended")
     if files.exists(orders.cancel_marker):
         return _record_end(orders, 0)
     os.setpgid(0, 0)  # so that `after_death` finds its sruns
     write_record(f"{orders.stem}.began", host=HOST, group=os.getpid())
     environment = _launching_environment(orders.environment)
-    os.umask(int(environment.pop("sb_umask"), 8))
+    if "sb_umask" in environment:
+        os.umask(int(environment.pop("sb_umask"), 8))
     os.environ.clear()
     os.environ.update(environment)
     job = _show_job(environment["SLURM_JOB_ID"])
     allocation = Allocation(
         environment, room_of(job).total.nodes, seconds_left(job_fields(job)), orders.library
     )
+    allocation.is_requeueable, allocation.restarts = orders.is_requeueable, restarts
     signal.signal(signal.SIGTERM, allocation.note_end)
     pool = Runner(orders, allocation, job)
-    Scheduler(orders.queue, pool, MOST_AT_ONCE).run()
-    pool.close()
+    try:
+        Scheduler(orders.queue, pool, MOST_AT_ONCE).run()
+    finally:
+        pool.close()
     return _record_end(
         orders, ALLOCATION_IS_ENDING if allocation.is_ending else int(allocation.is_orphaned())
     )
+
+
+def _restarts(orders: Orders) -> int:
+    return int(os.environ.get("SLURM_RESTART_COUNT") or 0) if orders.environment is None else 0
 
 
 def after_death(orders: Orders) -> int:
     """Ends whatever a killed runner left. Only then is the run over, so that `resume` finds nothing alive."""
     signal.signal(signal.SIGTERM, lambda *_: None)
     ended = read_record(f"{orders.stem}.ended")
-    if ended:
+    if ended and ended.get("restarts") == str(_restarts(orders)):
         return int(ended["exit_code"])
     _set_up(orders)
     began = read_record(f"{orders.stem}.began")
@@ -97,7 +127,8 @@ def _set_up(orders: Orders) -> None:
 
 
 def _own_images(orders: Orders) -> str:
-    return f"{os.path.dirname(orders.stem)}/.images-{orders.submission}"
+    folder, name = os.path.split(orders.stem)
+    return f"{folder}/.images-{name.partition('-')[2]}"
 
 
 def _record_end(orders: Orders, status: int) -> int:
@@ -105,7 +136,8 @@ def _record_end(orders: Orders, status: int) -> int:
     is_timeout = status == ALLOCATION_IS_ENDING and _is_past_time_limit(job)
     images.release(job, _own_images(orders), os.environ["sb_image_steps"])  # noqa: SIM112
     said = files.read(f"{orders.stem}.log", 2000).decode(errors="replace").strip().rpartition("\n")[2]
-    write_record(f"{orders.stem}.ended", exit_code=status, job_state="TIMEOUT" * is_timeout, said=said)
+    state, restarts = "TIMEOUT" * is_timeout, _restarts(orders)
+    write_record(f"{orders.stem}.ended", exit_code=status, job_state=state, said=said, restarts=restarts)
     return status
 
 
@@ -126,12 +158,20 @@ def _show_job(job: str) -> str:
     sys.exit("`scontrol show job` keeps failing, so the allocation's size is unknown")
 
 
-def _launching_environment(path: str) -> Dict[str, str]:
+def _launching_environment(path: Optional[str]) -> Dict[str, str]:
     """It omits Slurm's size variables, which srun would inherit."""
-    with files.open_afresh(path) as file:
-        pairs = [os.fsdecode(record).partition("=") for record in file.read().split(b"\0") if record]
-    os.remove(path)
-    environment = {name: value for name, _, value in pairs if name}
+    if path is None:
+        kept = ("SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_RESTART_COUNT")
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if name in kept or not name.startswith(OF_THE_JOB)
+        }
+    else:
+        with files.open_afresh(path) as file:
+            pairs = [os.fsdecode(record).partition("=") for record in file.read().split(b"\0") if record]
+        os.remove(path)
+        environment = {name: value for name, _, value in pairs if name}
     # The site may have set SLURM_CONF and TMPDIR for this node.
     for name in ("SLURM_JOB_ID", "SLURM_CONF", "TMPDIR", "sb_hold", "sb_images", "sb_image_steps"):
         if name in os.environ:
@@ -142,10 +182,12 @@ def _launching_environment(path: str) -> Dict[str, str]:
 
 def _open_attempts(orders: Orders) -> List[Attempt]:
     found = []
-    for queued in orders.queue:
-        for shard in queued.shards if queued.name in orders.tasks else ():
-            attempts = next_attempt(orders.tasks[queued.name].slurm.task, shard).of_this_submission()
-            found += [each for each in attempts if not each.read("result")]
+    shards = [
+        (each.name, shard) for each in orders.queue if each.name in orders.tasks for shard in each.shards
+    ]
+    for name, shard in (*shards, *orders.servers.items()):
+        attempts = next_attempt(orders.tasks[name].slurm.task, shard).of_this_submission()
+        found += [each for each in attempts if not each.read("result")]
     return found
 
 
@@ -178,42 +220,78 @@ class Runner(Pool):
         """`job` is what `scontrol --details show job` says of the allocation."""
         self._orders, self._allocation, room = orders, allocation, room_of(job)
         self._size = room.total
-        self._sizes = {task: share(wish, room) for task, wish in orders.wishes.items()}
-        self._shares = {task: ask_for_share(wish, room) for task, wish in orders.wishes.items()}
+        self._uses = {each.name: each.uses for each in orders.queue if each.uses}
+        apart = [name for name, each in orders.tasks.items() if each.apart_from]
+        wishes = fitted(orders.wishes, Party(self._uses, apart), room)
+        self._sizes = {task: share(wish, room) for task, wish in wishes.items()}
+        self._shares = {task: ask_for_share(wish, room) for task, wish in wishes.items()}
+        self._servers = Servers()
         self._spares = {name: Spares(each.slurm.task.submitted_shards) for name, each in orders.tasks.items()}
         self._taken: List[Size] = []
         self._lock = threading.Lock()
 
     def is_open(self) -> bool:
         allocation = self._allocation
-        return not (
-            allocation.is_ending or allocation.is_orphaned() or files.exists(self._orders.cancel_marker)
-        )
+        if allocation.ends is not None and time.monotonic() >= allocation.ends - REQUEUE_MARGIN:
+            self._requeue_if_awaited()
+        is_over = allocation.is_ending or allocation.awaits_requeue or allocation.is_orphaned()
+        return not (is_over or files.exists(self._orders.cancel_marker))
+
+    def _requeue_if_awaited(self) -> None:
+        """Not a job that Slurm has stopped: that is Slurm's decision, and our request could undo a cancel."""
+        allocation = self._allocation
+        if allocation.awaits_requeue and not (
+            allocation.is_ending or files.exists(self._orders.cancel_marker)
+        ):
+            allocation.note_end()
+            print(commands.run(["scontrol", "requeue", allocation.job]).said, file=sys.stderr, flush=True)
 
     def reserve(self, task: str) -> Optional[Callable[[int], bool]]:
         if task in self._orders.preparations:
             return partial(self._prepare, self._orders.preparations[task])
-        wanted, size = self._sizes[task], self._size
+        servers, size = self._servers.lacking(self._uses.get(task, ())), self._size
+        if servers is None:
+            return None
+        wanted = [self._sizes[name] for name in (task, *servers)]
         with self._lock:
-            total = Size(*map(sum, zip(wanted, *self._taken)))
+            total = Size(*map(sum, zip(*wanted, *self._taken)))
             is_full = total.cpus > size.cpus or total.gpus > size.gpus or total.mem > size.mem > 0
-            if is_full and self._taken:
+            if is_full and len(self._taken) > len(self._uses.get(task, ())) - len(servers):
                 return None
-            self._taken.append(wanted)
-        return partial(self._run_shard, task)
+            self._taken += wanted
+        for name in servers:
+            self._servers.add(
+                self._orders.tasks[name].slurm.task, partial(self._serve, name), partial(self._free, name)
+            )
+        return partial(self._run_shard, task, self._servers.tie_for(self._orders.tasks[task].slurm.task))
+
+    def keep_only(self, services: Set[str]) -> None:
+        self._servers.keep_only(services)
 
     def close(self) -> None:
+        self._servers.close()
+        self._requeue_if_awaited()
+        if not (self._allocation.is_requeueable and self._allocation.is_ending):
+            for name, shard in self._orders.servers.items():
+                release_secrets(self._orders.tasks[name].slurm.task, shard)
         for spares in self._spares.values():
             spares.delete()
 
-    def _run_shard(self, task: str, shard: int) -> bool:
+    def _run_shard(self, task: str, tie: Optional[Tie], shard: int) -> bool:
         try:
             return run_shard(
-                self._orders.tasks[task], shard, self._allocation, self._shares[task], self._spares[task]
+                self._orders.tasks[task], shard, self._allocation, self._shares[task], self._spares[task], tie
             )
         finally:
-            with self._lock:
-                self._taken.remove(self._sizes[task])
+            self._free(task)
+
+    def _serve(self, name: str, tie: Tie) -> None:
+        shard = self._orders.servers[name]
+        run_shard(self._orders.tasks[name], shard, self._allocation, self._shares[name], None, tie)
+
+    def _free(self, task: str) -> None:
+        with self._lock:
+            self._taken.remove(self._sizes[task])
 
     def _prepare(self, command: List[str], shard: int) -> bool:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)

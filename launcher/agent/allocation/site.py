@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import threading
 import time
 from typing import Callable, Dict, List, Optional, Sequence
 
@@ -28,6 +29,10 @@ class Allocation:
         self.hold = os.environ.get("sb_hold")  # noqa: SIM112 - its folder; the keeper sets these three
         self.images, self.image_steps = os.environ["sb_images"], os.environ["sb_image_steps"]  # noqa: SIM112
         self._parent = os.getppid()
+        self.is_requeueable, self.restarts = False, 0  # only the job of a group is
+        self.awaits_requeue = False  # a shard's next attempt has to be in the job's next turn
+        self.seats: Dict[str, List[str]] = {}  # the nodes of each shared service that has `own_nodes`
+        self.seating = threading.Lock()
 
     @property
     def is_ending(self) -> bool:

@@ -4,7 +4,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import List, NamedTuple, Optional
+from typing import Dict, List, NamedTuple, Optional
 
 from .. import files
 from ..records import Fields, describe_exit, read_record, record_bytes, write_record
@@ -37,6 +37,7 @@ class Attempt:
         self.output = f"{task.scratch}/{self.output_name}"
         self.code = f"{task.code}/{shard}" if task.is_array else task.code
         self.views: Optional[ScratchView] = None  # while a task with `reuse` runs
+        self.served_inputs: List[Dict[str, str]] = []  # their digests when each shared service started
 
     def sibling(self, number: int) -> "Attempt":
         return Attempt(self.task, self.shard, number)

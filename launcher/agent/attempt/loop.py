@@ -48,6 +48,8 @@ def run_attempt(
         end = _Supervision(attempt, driver).run() or end
         if end.status and not attempt.has_failed():
             driver.explain(end)
+        if driver.tie:
+            driver.tie.end(driver)
     return finish(attempt, end, spares)
 
 
@@ -66,11 +68,13 @@ class _Supervision:
             from .stall import StallWatch
 
             stall = StallWatch(self._attempt, self._task.stall, self._is_being_ended)
-        for step in self._task.steps:
+        for step in self._task.steps[self._task.is_server :]:
             if not driver.start(step):
                 break
         while driver.is_running():
             self._note(driver.wait())
+            if driver.tie:
+                self._note(driver.tie.watch(driver))
             if not driver.is_running() or driver.scheduler_is_stopping:
                 continue
             if self._has_reason_to_stop():

@@ -21,7 +21,8 @@ class SrunDriver(Driver):
         self._ended: queue.Queue[Tuple[subprocess.Popen[bytes], int]] = queue.Queue()
 
     def prepare(self, attempt: Attempt) -> bool:
-        super().prepare(attempt)
+        if not super().prepare(attempt):
+            return False
         if all(files.exists(step.secrets) for step in self.task.steps if step.secrets):
             return True
         fail_setup(

@@ -7,7 +7,7 @@ import os
 import re
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Dict, List, NamedTuple, Optional
 
 from .. import files, slurm
@@ -16,45 +16,70 @@ from ..allocation.room import Share
 from ..allocation.site import RUNNER_DIED, Allocation, await_room, is_refusal_of_room
 from ..attempt.folder import Attempt, StepEnd
 from ..attempt.loop import CLEANUP_PATIENCE, STOP_GRACE, run_attempt
-from ..attempt.setup import fail_setup
+from ..attempt.retry import plan_next
+from ..attempt.setup import fail_setup, next_attempt
 from ..attempt.workdir import Spares
 from ..specs import COMMAND, SlurmTask, StepSpec
+from .base import Tie
 from .srun import SrunDriver, name_nodes, release_secrets
 
 # Past its time limit, a job refuses new steps, but Slurm shows it as running for up to a minute.
 PAST_ITS_END = "Unable to create step.*already completing|STEP .* DUE TO TIME LIMIT"
 ENDED_STATES = ("COMPLET", "CANCEL", "TIMEOUT", "NODE_FAIL", "PREEMPT", "PENDING")
+REQUEUE_LEAD = 30  # seconds before a group's job ends, to stop the tasks that continue in its next turn
 
 
 class AllocationTask(NamedTuple):
     """`read_only_images` has, by step, the images that tasks can share.
 
     `may_end_early` if its step has nothing left to do after the ranks but remove a container.
+    `apart_from` has the shared services whose nodes it must avoid, as both have `own_nodes`.
     """
 
     slurm: SlurmTask
     read_only_images: Dict[str, images.Image]
     may_end_early: bool
     steps_with_memory: List[str]
+    apart_from: List[str]
 
 
-def run_shard(spec: AllocationTask, shard: int, allocation: Allocation, share: Share, spares: Spares) -> bool:
+def run_shard(
+    spec: AllocationTask,
+    shard: int,
+    allocation: Allocation,
+    share: Share,
+    spares: Optional[Spares],
+    tie: Optional[Tie],
+) -> bool:
     task, driver, restart = spec.slurm.task, StepsDriver(spec, allocation, share), 0
+    driver.tie = tie
+    earlier = next_attempt(task, shard).of_this_submission() if allocation.restarts else []
+    if earlier and not task.is_server:  # Slurm has requeued the job
+        result_before = earlier[-1].read("result")
+        if not (result_before.get("next") if result_before else plan_next(earlier[-1])):
+            return result_before.get("state") == "succeeded"
+        restart = len(earlier)
     try:
         while not task.is_cancelled():
             result = run_attempt(task, shard, driver, allocation.job, restart, spares)
-            if result.succeeded:
+            if result.succeeded and not task.is_server:  # which may be started again
                 release_secrets(task, shard)  # now, because a resume may store new ones during the removal
             driver.clean_up()
             if result.succeeded:
                 return True
-            if not result.next or driver.is_last_attempt():
+            if not result.next:
                 break
+            if driver.is_last_attempt():
+                if not allocation.is_requeueable:
+                    break
+                allocation.awaits_requeue = True
+                return False
             restart += 1
             time.sleep(result.next.restarts)
     finally:
         driver.abandon()
-    release_secrets(task, shard)
+    if not task.is_server:
+        release_secrets(task, shard)
     return False
 
 
@@ -78,7 +103,9 @@ class StepsDriver(SrunDriver):
             return False
         if self.task.steps[1:] and not self._take_seat():
             return False
-        if self._share.nodes > 1 and not self.publish_addresses(slurm.job_column(self._allocation.job, "%N")):
+        # A shared service's users may be on any node.
+        is_spread = (self._allocation.nodes if self.task.is_server else self._share.nodes) > 1
+        if is_spread and not self.publish_addresses(slurm.job_column(self._allocation.job, "%N")):
             return False
         return attempt.write("shared", nodes=",".join(self._seat_nodes), node_count=self._share.nodes)
 
@@ -114,6 +141,8 @@ class StepsDriver(SrunDriver):
 
     def _pause(self) -> float:
         """Nothing wakes the loop when a rank ends, so it looks often during a short attempt."""
+        if self.tie and self.tie.is_eager:
+            return 0.2
         if self.task.is_array:  # there are too many loops for that
             return 1
         if not self._may_end_early:
@@ -134,7 +163,18 @@ class StepsDriver(SrunDriver):
     def is_last_attempt(self) -> bool:
         allocation = self._allocation
         was_warned = self.attempt.read("warned").get("phase") == "allocation" if self._asked_at else False
-        return was_warned or allocation.is_ending or allocation.is_orphaned()
+        is_late = self._requeue_at is not None and time.monotonic() >= self._requeue_at
+        return was_warned or is_late or allocation.is_ending or allocation.is_orphaned()
+
+    @property
+    def _requeue_at(self) -> Optional[float]:
+        """Slurm never requeues a job that reaches its time limit."""
+        ends = self._allocation.ends
+        return (
+            ends - REQUEUE_LEAD
+            if ends and self._allocation.is_requeueable and self.task.continuations
+            else None
+        )
 
     def _mind_neighbours(self) -> None:
         self.mind_cancel()
@@ -153,15 +193,19 @@ class StepsDriver(SrunDriver):
         self.mind_cancel()
         self.attempt.fail("interrupted", "its allocation ended", "allocation")
 
+    def _has_ended(self) -> bool:
+        """Slurm signals the steps before the runner, so this asks."""
+        allocation = self._allocation
+        return allocation.is_ending or (slurm.job_column(allocation.job, "%T") or "").startswith(ENDED_STATES)
+
+    def mind_allocation(self) -> None:
+        if self._has_ended():
+            self._blame_allocation()
+
     def explain(self, end: StepEnd) -> None:
-        """Slurm signals the steps before the runner, so this asks whether the allocation has ended."""
         attempt = self.attempt
         said = attempt.said(attempt.command) + files.read(attempt.path("seat.log")).decode(errors="replace")
-        if (
-            self._allocation.is_ending
-            or re.search(PAST_ITS_END, said)
-            or (slurm.job_column(self._allocation.job, "%T") or "").startswith(ENDED_STATES)
-        ):
+        if re.search(PAST_ITS_END, said) or self._has_ended():
             self._blame_allocation()
         elif (
             attempt.ranks_started(attempt.command) >= attempt.command.ranks
@@ -187,11 +231,20 @@ class StepsDriver(SrunDriver):
             if self.allocation_ends is not None and self.deadline > self.allocation_ends:
                 left = int(self.allocation_ends - time.monotonic())
                 self.attempt.tell(f"warning: the allocation ends in {left} s, before this task's time limit")
+            if self._requeue_at is not None and self.task.signal_lead is None:
+                self.deadline = min(self.deadline, self._requeue_at)
+
+    def pause(self, seconds: float) -> bool:
+        return self._keep_waiting(seconds)
 
     def _keep_waiting(self, seconds: float) -> bool:
         """False if the attempt has to stop."""
         self._mind_neighbours()
-        if self.must_stop or self._allocation.is_ending:
+        if (
+            self.must_stop
+            or self._allocation.is_ending
+            or (self.tie and not self.tie.is_wanted(self.attempt))
+        ):
             return False
         self._note_waiting()
         time.sleep(seconds)
@@ -240,6 +293,17 @@ class StepsDriver(SrunDriver):
         return True
 
     def _take_seat(self) -> bool:
+        allocation, others = self._allocation, self._shared.apart_from
+        with ExitStack() as stack:
+            if others:
+                stack.enter_context(allocation.seating)
+            avoided = [node for name in others for node in allocation.seats.get(name, ())]
+            is_seated = self._await_seat([f"--exclude={','.join(avoided)}"] if avoided else [])
+            if others and is_seated:
+                allocation.seats[self.task.name] = self._seat_nodes
+        return is_seated
+
+    def _await_seat(self, options: List[str]) -> bool:
         """The steps of a task with services must start together.
 
         So one idle step, the seat, reserves the resources for all of them, and they overlap it.
@@ -250,6 +314,7 @@ class StepsDriver(SrunDriver):
             "--export=ALL",
             f"--job-name=seat.{self._name}",
             *self._share.options,
+            *options,
             "--mpi=none",
         ]
         command += ["bash", f"{self.spec.library}/sandbox/rank/seat.sh"]
@@ -311,6 +376,7 @@ class StepsDriver(SrunDriver):
         if self._seat:
             self._seat.terminate()
             self._seat.wait()
+            self._allocation.seats.pop(self.task.name, None)
         self._seat = None
 
     def abandon(self) -> None:

@@ -3,13 +3,13 @@
 import os
 from contextlib import suppress
 from itertools import chain, islice
-from typing import List, Optional
+from typing import Dict, List, Optional, Tuple
 
 from .. import files
 from ..attempt.folder import Attempt
 from ..attempt.workdir import find_changes
 from ..records import read_record, write_record
-from ..specs import WorkKey
+from ..specs import WatchedSpec, WorkKey
 from . import digests
 from .index import Index
 from .inputs import MISSING, PATIENCE, TOO_LARGE, digest_input, split_input
@@ -26,6 +26,19 @@ def _digest_inputs(attempt: Attempt) -> List[str]:
     assert attempt.task.reuse
     # More patient than the lookup was, so that a busy file system does not cost the result.
     return [digest_input(each, attempt.task.reuse.uncounted, 4 * PATIENCE) for each in _work(attempt).inputs]
+
+
+def digest_watched(watched: Dict[str, WatchedSpec]) -> Dict[str, Dict[str, str]]:
+    """By user and input. What they have in common is listed once."""
+    known: Dict[Tuple[str, ...], str] = {}
+
+    def digest(text: str, spec: WatchedSpec) -> str:
+        key = (text, *spec.uncounted.ignored)
+        if key not in known:
+            known[key] = digest_input(text, spec.uncounted, 4 * PATIENCE)
+        return known[key]
+
+    return {user: {text: digest(text, spec) for text in spec.inputs} for user, spec in watched.items()}
 
 
 def _key(attempt: Attempt, inputs: List[str]) -> str:
@@ -72,7 +85,7 @@ def _find_obstacle(attempt: Attempt, inputs: List[str]) -> Optional[str]:
         path = split_input(text)[1]
         if now in (MISSING, TOO_LARGE):
             return f"could not list {path}"
-        if now != before:
+        if now != before or any(each.get(text, now) != now for each in attempt.served_inputs):
             return f"ran while {path} changed; add what it only writes there to reuse.ignore"
     return None
 

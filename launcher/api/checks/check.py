@@ -149,6 +149,7 @@ def _check_allocations(resolution: Resolution, plan: Plan, backend: Backend) -> 
         yield Finding("scheduler", "ok", f"every task fits in {backend.allocation}")
         yield from (Finding("scheduler", "warning", each.removeprefix("warning: ")) for each in warnings)
         return
+    plan = backend.as_queued(plan)
     for names, refusal in preflight.try_allocations(resolution, plan, backend):
         yield from _findings(
             "scheduler", TargetError([refusal] if refusal else []), f"Slurm would accept {names}"

@@ -17,7 +17,7 @@ IN_HOME = re.compile(r"~|\$\{?(HOME|XDG_DATA_HOME)\b")
 
 def submit_limit_problems(plan: Plan, transport: Transport) -> Iterator[Problem]:
     """Slurm is asked about one array with as many jobs as the run has, so it applies its own rules."""
-    from launcher.backends.slurm.script import render_batch_script
+    from launcher.backends.slurm.jobs import script_of
 
     groups: dict[tuple[str | None, ...], list[Job]] = {}
     for job in plan.jobs:
@@ -25,7 +25,7 @@ def submit_limit_problems(plan: Plan, transport: Transport) -> Iterator[Problem]
         groups.setdefault((wants.account, wants.qos, wants.partition), []).append(job)
     questions, counts = {}, {}
     for jobs in groups.values():
-        task, script = jobs[0].task.name, render_batch_script(plan, jobs[0])
+        task, script = jobs[0].task.name, script_of(plan, jobs[0])
         counts[task] = sum(len(job.shards) for job in jobs)
         questions[task] = Question(refusal_of_many, script, counts[task])
     transport.settle(list(questions.values()), timeout=600)

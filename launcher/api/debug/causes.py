@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from launcher.backends.slurm.allocation import PACK
+from launcher.backends.slurm.allocation import GROUP, PACK
 from launcher.model.states import Cause
 from launcher.store.runs import RunRecord
 
@@ -218,15 +218,15 @@ def full_disk(run: RunRecord) -> Known:
 
 def allocation_ended(run: RunRecord, reason: str) -> Known | None:
     """For a task that a hold or pack took with it. The task's own `time` and `requeue` would not help."""
-    name, resume = run.latest.allocation, f"launcher resume {run.run_id}"
+    name, resume = run.latest.allocation or GROUP * bool(run.latest.groups), f"launcher resume {run.run_id}"
     if not name or not reason.startswith((f"{name} ", "time limit of its allocation", "its allocation ")):
         return None
-    if name != PACK:
+    if name not in (PACK, GROUP):
         fix = f"start another hold and run `{resume} --in NAME`, or leave out --in to wait in the queue"
     elif "time limit" in reason:
-        fix = f"give the pack more time with `{resume} --time TIME` (such as 8h)"
+        fix = f"give {name} more time with `{resume} --time TIME` (such as 8h)"
     else:
-        fix = f"queue a new pack with `{resume}`"
+        fix = f"queue a new {'pack' if name == PACK else 'job'} with `{resume}`"
     return Known(f"{name} ended before the task did", fix)
 
 

@@ -15,7 +15,7 @@ from launcher.errors import LauncherError
 from launcher.model.states import Cause, State, Verdict
 from launcher.model.sweeps import point_name
 from launcher.state.tasks import ShardState, TaskState
-from launcher.store.attempts import Attempt, Failure, all_attempts, read_tail, step_folder
+from launcher.store.attempts import Attempt, Failure, all_attempts, failed_step_folder, read_tail
 from launcher.store.files import read_fields
 from launcher.store.preparations import unfinished_logs
 
@@ -166,7 +166,7 @@ def _missing_thing(run: Run, task: str, evidence: list[str], known: Known | None
 
 def _candidate_logs(attempt: Attempt, failure: Failure) -> list[Path]:
     """The likeliest first: that of the rank that failed, then what the runtime said."""
-    folder = step_folder(attempt.path, failure.step)
+    folder = failed_step_folder(attempt, failure)
     rank, launch = folder / f"rank-{failure.rank or 0}.log", folder / "launch.log"
     if failure.rank is not None:
         return [rank, folder / "probe.txt", launch]

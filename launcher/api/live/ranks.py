@@ -31,7 +31,7 @@ def require_owner(run: RunRecord) -> None:
 
 
 def require_task(run: RunRecord, name: str | None) -> None:
-    names = [task.name for task in run.tasks]
+    names = [task.name for task in run.tasks] + [service.name for service in run.services]
     if name is not None and name not in names:
         raise InputError(f"run {run.run_id} has no task {name!r}; its tasks are {', '.join(names[:20])}")
 

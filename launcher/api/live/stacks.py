@@ -12,7 +12,7 @@ from launcher.agent.login.live import collect_stacks, has_py_spy
 from launcher.api.live.ranks import LiveShard
 from launcher.errors import Notify
 from launcher.model.ranges import format_ranges
-from launcher.store.attempts import read_tail
+from launcher.store.attempts import read_tail, service_steps, step_folder
 from launcher.transport.base import Transport
 
 PATIENCE = 10  # seconds for a rank to begin its answer
@@ -163,14 +163,20 @@ def send_py_spy(transport: Transport, library: str, notify: Notify) -> None:
         transport.ask(has_py_spy, f"{library}/py-spy")
 
 
-def ask_stacks(transport: Transport, shards: list[LiveShard]) -> list[dict[str, Any]]:
-    """What `stacks --json` prints."""
-    wanted = {str(shard.folder): shard.task.ranks for shard in shards}
+def ask_stacks(
+    transport: Transport, shards: list[LiveShard], services: dict[str, int]
+) -> list[dict[str, Any]]:
+    """What `stacks --json` prints. `services` has the ranks of one replica of each shared service."""
+    steps = [
+        (shard, step, services.get(shard.task.name, shard.task.ranks))
+        for shard in shards
+        for step in (service_steps(shard.attempt) if shard.task.name in services else ["command"])
+    ]
+    wanted = {str(step_folder(shard.folder, step)): count for shard, step, count in steps}
     answers, found = transport.ask(collect_stacks, os.urandom(6).hex(), PATIENCE, wanted), []
-    for shard, (texts, ended) in zip(shards, answers, strict=True):
-        ranks = [rank for rank in range(shard.task.ranks) if rank not in ended]
-        found += [
-            {"task": shard.task.name, "shard": shard.shard, "ranks": group.ranks, "stack": describe(group)}
-            for group in group_ranks(texts, ranks)
-        ]
+    for (shard, step, count), (texts, ended) in zip(steps, answers, strict=True):
+        place = {"task": shard.task.name, "shard": shard.shard}
+        place |= {} if step == "command" else {"replica": int(step.partition(".")[2])}
+        groups = group_ranks(texts, [rank for rank in range(count) if rank not in ended])
+        found += [place | {"ranks": group.ranks, "stack": describe(group)} for group in groups]
     return found

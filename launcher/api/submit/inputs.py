@@ -31,6 +31,10 @@ def refusals(resolution: Resolution, backend: Backend, container_runtime: str | 
     yield from backend.refusals(resolution)
     yield from _beyond_limits(resolution)
     cluster = backend.cluster
+    if not cluster.can_share_services:
+        message = "nemo-run's executors cannot share a service; move it to the `services` of each task"
+        users = (task for task in resolution.pipeline.tasks if task.uses and not task.skip)
+        yield from (resolution.problem(f"tasks.{task.name}.uses", message) for task in users)
     if container_runtime and not isinstance(get_runtime(container_runtime), backend.runtime_kind):
         does, usable = ("submits", "local") if backend.uses_slurm else ("does not submit", "slurm")
         yield Problem(

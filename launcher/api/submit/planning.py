@@ -11,9 +11,10 @@ from launcher.backends import backend_for
 from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Resolution
 from launcher.model.work import Work
-from launcher.plan.jobs import Plan, Reusable, Target, history_name, make_jobs
-from launcher.plan.links import make_links
+from launcher.plan.groups import form_groups
+from launcher.plan.jobs import Job, Plan, Reusable, Target, history_name, make_jobs
 from launcher.plan.private import shell_secrets
+from launcher.plan.servers import common_work, links_with_servers, with_servers
 
 
 class Preview(NamedTuple):
@@ -24,13 +25,14 @@ class Preview(NamedTuple):
 
     def describe(self) -> dict[str, Any]:
         """The document of `plan --json`."""
-        from launcher.config.fields.dump import describe_task
+        from launcher.config.fields.dump import describe_service, describe_task
 
         pipeline = self.resolution.pipeline
         return {
             "job_name": pipeline.job_name,
             "cluster": self.resolution.cluster.name,
             "tasks": [describe_task(task) for task in pipeline.tasks],
+            "services": [describe_service(service) for service in pipeline.services],
             "scripts": self.scripts,
             "assumptions": list(self.plan.target.assumptions),
             "warnings": [str(warning) for warning in self.warnings],
@@ -45,8 +47,17 @@ def make_plan(
     work: dict[str, Work] | None = None,
 ) -> Plan:
     """The run's id and code hash are placeholders, which a submission replaces."""
-    pipeline, links = resolution.pipeline, make_links(resolution.pipeline, shards)
-    backend, jobs = backend_for(resolution), make_jobs(pipeline, links, target.node_sizes)
+    pipeline, links = resolution.pipeline, links_with_servers(resolution.pipeline, shards)
+    backend, jobs = backend_for(resolution), make_jobs(with_servers(pipeline), links, target.node_sizes)
+    jobs, groups = form_groups(jobs, links) if pipeline.services and backend.forms_groups else (jobs, ())
+    reusable = {
+        name: Reusable(
+            inherited=(inherited_needs or {}).get(name, ()),
+            history_name=history_name(pipeline, name),
+            work=(work or {}).get(name),
+        )
+        for name in (task.name for task in pipeline.tasks if task.reuse)
+    }
     return Plan(
         run_id="RUN_ID",
         submission=1,
@@ -60,15 +71,27 @@ def make_plan(
         jobs=tuple(replace(job, allocation=backend.with_defaults(job.allocation)) for job in jobs),
         links=links,
         code_hash="CODE_HASH",
-        reusable={
-            name: Reusable(
-                inherited=(inherited_needs or {}).get(name, ()),
-                history_name=history_name(pipeline, name),
-                work=(work or {}).get(name),
-            )
-            for name in (task.name for task in pipeline.tasks if task.reuse)
-        },
+        groups=groups,
+        pack_seconds=resolution.pack_seconds,
+        reusable=reusable | _reusable_servers(jobs, reusable),
     )
+
+
+def _reusable_servers(jobs: tuple[Job, ...], reusable: dict[str, Reusable]) -> dict[str, Reusable]:
+    """Like a task's own service, a shared one can read only what counts for its users."""
+    found = {}
+    for server in (job for job in jobs if job.task.is_server):
+        names = (job.task.name for job in jobs if server.task.name in job.task.uses)
+        if users := [reusable[name] for name in names if name in reusable]:
+            works = [each.work for each in users if each.work]
+            found[server.task.name] = Reusable(
+                inherited=tuple(
+                    name for name in users[0].inherited if all(name in u.inherited for u in users)
+                ),
+                history_name="",
+                work=common_work(works, server.shards) if works else None,
+            )
+    return found
 
 
 def preview(resolution: Resolution) -> Preview:

@@ -169,20 +169,29 @@ def try_allocations(
     samples = replace(plan, jobs=tuple(jobs[0] for jobs in groups.values()))
     for name, complaint in backend.try_out(samples) if groups else ():
         jobs = groups[name]
-        yield _names(jobs), _refusal(resolution, backend, jobs, complaint) if complaint else None
+        yield _names(plan, jobs), _refusal(resolution, backend, plan, jobs, complaint) if complaint else None
 
 
-def _names(jobs: list[Job]) -> str:
-    return ", ".join(job.task.name for job in jobs[:5]) + ", ..." * (len(jobs) > 5)
+def _names(plan: Plan, jobs: list[Job]) -> str:
+    names = [name for job in jobs for name in _tasks_in(plan, job)]
+    return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
 
 
-def _refusal(resolution: Resolution, backend: Backend, jobs: list[Job], complaint: str) -> Problem:
+def _tasks_in(plan: Plan, job: Job) -> tuple[str, ...]:
+    return next((each.users for each in plan.groups if each.name == job.task.name), (job.task.name,))
+
+
+def _refusal(
+    resolution: Resolution, backend: Backend, plan: Plan, jobs: list[Job], complaint: str
+) -> Problem:
     """`jobs` all ask for the same allocation."""
     from launcher.api.debug.causes import likely_cause
     from launcher.backends.slurm.partitions import explain_fit
 
-    key = f"tasks.{jobs[0].task.name}"
-    message = f"Slurm would refuse task{'s' * (len(jobs) > 1)} {_names(jobs)}: {complaint}. "
+    key, names = f"tasks.{_tasks_in(plan, jobs[0])[0]}", _names(plan, jobs)
+    message = f"Slurm would refuse task{'s' * (',' in names)} {names}: {complaint}. "
+    if group := next((each for each in plan.groups if each.name == jobs[0].task.name), None):
+        message += f"One job holds {' and '.join(group.servers)} and its users, and --time sets its limit. "
     message += explain_fit(resolution, key, jobs[0].allocation, backend.transport)
     if known := likely_cause("refused", "submit", [complaint], ""):
         fix = known.fix.removesuffix("; see `launcher check`")  # `check` would only repeat this message
@@ -197,6 +206,7 @@ def _has_a_size(wants: Resources) -> bool:
 
 def refuse_jobs_that_cannot_start(resolution: Resolution, plan: Plan, backend: Backend) -> None:
     """sbatch refuses most mistakes itself, but queues a job that is too large or long for its partition."""
+    plan = backend.as_queued(plan)
     doubtful = replace(plan, jobs=tuple(job for job in plan.jobs if _has_a_size(job.allocation)))
     if refused := [refusal for _, refusal in try_allocations(resolution, doubtful, backend) if refusal]:
         raise TargetError([*refused, Problem("nothing was submitted; pass --no-check to submit anyway")])

@@ -18,9 +18,11 @@ from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Plan
 from launcher.plan.links import Link, shards_of
 from launcher.plan.private import secret_names
+from launcher.plan.servers import users_of
 from launcher.store.mentions import in_archive
 from launcher.store.runs import (
     RunRecord,
+    ServiceRecord,
     Submission,
     TaskRecord,
 )
@@ -62,6 +64,7 @@ def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> 
         allocation=ready.backend.allocation,
         library=plan.target.library,
         pack_seconds=ready.resolution.pack_seconds,
+        groups={group.name: (*group.servers, *group.users) for group in plan.groups},
     )
     return RunRecord(
         run_id=plan.run_id,
@@ -70,6 +73,14 @@ def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> 
         job_folder=str(plan.folder.root),
         tasks=_task_records(pipeline, plan.links),
         submissions=(*before, submission),
+        services=tuple(
+            ServiceRecord(
+                each.name,
+                tuple(task.name for task in users_of(pipeline, each.name)),
+                each.resources.nodes * each.resources.ntasks_per_node,
+            )
+            for each in pipeline.services
+        ),
     )
 
 

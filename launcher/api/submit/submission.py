@@ -23,8 +23,8 @@ from launcher.backends.base import Backend
 from launcher.errors import InputError, LauncherError, Notify, TargetError
 from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import Plan
-from launcher.plan.links import make_links
 from launcher.plan.private import private_values
+from launcher.plan.servers import links_with_servers
 from launcher.store.cache_lock import using_caches
 from launcher.store.origins import version_text
 from launcher.store.paths import RunFolder
@@ -136,7 +136,7 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tu
         version=version_text(ready.provenance, ready.snapshot.code_hash),
         linked=tuple(sorted({*decision.linked, *(before[-1].linked if before else ())} - {*basis.afresh})),
         afresh=basis.afresh,
-        links=make_links(pipeline, decision.submitted),
+        links=links_with_servers(pipeline, decision.submitted),
     )
     carried = what_is_carried(ready, basis, decision)
     stage_files(folder, plan, ready, choices.notify, carried)

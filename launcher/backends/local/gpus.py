@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 
+from msgspec.structs import replace
+
 from launcher.errors import TargetError
 from launcher.model.pipeline import Pipeline
 from launcher.plan.steps import Step, place_steps
@@ -56,8 +58,8 @@ def gpus_needed(steps: tuple[Step, ...]) -> int:
 
 
 def check_gpus(pipeline: Pipeline) -> None:
-    for task in pipeline.tasks:
-        needed = 0 if task.skip else gpus_needed(place_steps(task)[0])
+    for task in pipeline.tasks:  # with its shared services, which run at the same time
+        needed = 0 if task.skip else gpus_needed(place_steps(replace(task, uses=()))[0])
         if needed and needed > len(visible_gpus()):
             raise TargetError(
                 f"task {task.name} needs {needed} GPU{'s' * (needed > 1)}, and this machine offers "

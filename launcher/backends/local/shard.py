@@ -12,7 +12,7 @@ from msgspec import Struct
 from launcher.agent.attempt.folder import Attempt, StepEnd
 from launcher.agent.attempt.loop import KILL_PATIENCE, run_attempt
 from launcher.agent.attempt.workdir import Spares
-from launcher.agent.drivers.base import Driver
+from launcher.agent.drivers.base import Driver, Tie
 from launcher.agent.specs import COMMAND, StepSpec, TaskSpec
 from launcher.backends.local.gpus import gpu_numbers, gpus_needed
 from launcher.errors import LauncherError
@@ -51,9 +51,9 @@ class LocalDriver(Driver):
         self._nodes: dict[RunningNode, StepSpec] = {}
         self._ended: queue.SimpleQueue[tuple[RunningNode, int]] = queue.SimpleQueue()
 
-    def run_shard(self, task: TaskSpec, shard: int, spares: Spares) -> bool:
+    def run_shard(self, task: TaskSpec, shard: int, spares: Spares | None, tie: Tie | None) -> bool:
         """True if it succeeded."""
-        restart = 0
+        restart, self.tie = 0, tie
         try:
             while not task.is_cancelled():
                 result = run_attempt(task, shard, self, task.run_id, restart, spares)

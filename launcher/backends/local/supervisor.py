@@ -10,12 +10,14 @@ from typing import cast
 
 from launcher.agent import files
 from launcher.agent.attempt.workdir import Spares
+from launcher.agent.drivers.base import Tie
 from launcher.agent.scheduler import Pool, Scheduler
+from launcher.agent.servers import Servers
 from launcher.agent.specs import TaskSpec
 from launcher.backends import get_backend
 from launcher.backends.local.gpus import GpuLease, gpus_needed
 from launcher.backends.local.shard import LocalDriver, NodeStarter, Orders
-from launcher.plan.jobs import Job, scheduled_work
+from launcher.plan.jobs import scheduled_work
 from launcher.plan.task_spec import describe_task
 
 HEARTBEAT = 10  # seconds; the heartbeat is for other machines, which may not see our lock
@@ -33,13 +35,15 @@ class Supervisor(Pool):
         self._specs: dict[str, TaskSpec] = {}
         self._spares = {name: Spares(len(job.shards)) for name, job in self._jobs.items()}
         self._last_beat = time.monotonic()
+        self._servers = Servers()
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: self._cancel_marker.touch())
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # tasks inherit the mask
         self._orders.plan.files.supervisor_pid.write_text(f"{os.getpid()}\n")
-        Scheduler(scheduled_work(self._orders.plan, SHARDS_AT_ONCE), self, RUNNING_AT_ONCE).run()
+        with closing(self._servers):
+            Scheduler(scheduled_work(self._orders.plan, SHARDS_AT_ONCE), self, RUNNING_AT_ONCE).run()
         for spares in self._spares.values():
             spares.delete()
 
@@ -51,18 +55,35 @@ class Supervisor(Pool):
         return not files.exists(self._cancel_marker)
 
     def reserve(self, task: str) -> Callable[[int], bool] | None:
-        job, lease = self._jobs[task], GpuLease()
-        if self._backend.uses_local_gpus and not lease.acquire(gpus_needed(job.steps)):
+        servers = self._servers.lacking(self._jobs[task].task.uses)
+        if servers is None:
             return None
-        if task not in self._specs:
-            self._specs[task] = describe_task(self._orders.plan, job)
-        return partial(self._run_shard, job, lease)
+        leases = {name: GpuLease() for name in (*servers, task)}
+        if self._backend.uses_local_gpus and not all(
+            lease.acquire(gpus_needed(self._jobs[name].steps)) for name, lease in leases.items()
+        ):
+            for lease in leases.values():
+                lease.close()
+            return None
+        for name in leases.keys() - self._specs.keys():
+            self._specs[name] = describe_task(self._orders.plan, self._jobs[name])
+        for name in servers:
+            self._servers.add(
+                self._specs[name], partial(self._run, name, leases[name], 0, None), leases[name].close
+            )
+        return partial(self._run_shard, task, leases[task], self._servers.tie_for(self._specs[task]))
 
-    def _run_shard(self, job: Job, lease: GpuLease, number: int) -> bool:
-        driver, task = LocalDriver(self._orders, self._backend, job, lease.devices), job.task.name
+    def keep_only(self, services: set[str]) -> None:
+        self._servers.keep_only(services)
+
+    def _run_shard(self, task: str, lease: GpuLease, tie: Tie | None, number: int) -> bool:
         with closing(lease):
-            try:
-                return driver.run_shard(self._specs[task], number, self._spares[task])
-            except OSError as error:  # not even its records can be written
-                os.write(2, f"{error}\n".encode(errors="replace"))
-                return False
+            return self._run(task, lease, number, self._spares[task], tie)
+
+    def _run(self, task: str, lease: GpuLease, number: int, spares: Spares | None, tie: Tie | None) -> bool:
+        driver = LocalDriver(self._orders, self._backend, self._jobs[task], lease.devices)
+        try:
+            return driver.run_shard(self._specs[task], number, spares, tie)
+        except OSError as error:  # not even its records can be written
+            os.write(2, f"{error}\n".encode(errors="replace"))
+            return False

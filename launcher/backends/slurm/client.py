@@ -101,8 +101,15 @@ class SlurmClient(Backend):
     ) -> Survey:
         """For work that gets a new job. It also finds the smallest node on which each of `sized` may land."""
         kinds = Question(site.node_kinds)
-        survey = self._survey(pipeline, paths, snapshot, [kinds] if sized else [], must_queue=True)
-        return with_node_sizes(survey, {task.name: self._node_size(task, kinds.answer) for task in sized})
+        asked = [kinds] if sized or pipeline.services else []
+        survey = self._survey(pipeline, paths, snapshot, asked, must_queue=True)
+        sizes = {task.name: self._node_size(task, kinds.answer) for task in sized}
+        if pipeline.services:
+            from launcher.backends.slurm.allocation.party import server_node_sizes
+
+            sizes |= server_node_sizes(pipeline, lambda task: self._node_size(task, kinds.answer))
+            survey = survey._replace(target=replace(survey.target, node_kinds=kinds.answer))
+        return with_node_sizes(survey, sizes)
 
     def _node_size(self, task: Task, listing: str) -> NodeSize | None:
         from launcher.backends.slurm.nodes import nodes_of, smallest_node
@@ -199,12 +206,12 @@ class SlurmClient(Backend):
         from launcher.backends.slurm.allocation.monitor import AllocationMonitor
         from launcher.backends.slurm.monitor import SlurmMonitor
 
-        kind = AllocationMonitor if run.latest.allocation else SlurmMonitor
+        kind = AllocationMonitor if run.latest.allocation or run.latest.groups else SlurmMonitor
         return kind(run, self.transport, self._queue)
 
 
 def has_default_size(task: Task) -> bool:
-    return bool(task.services) and place_steps(task)[1] != least_allocation(task)
+    return bool(task.own_services) and place_steps(task)[1] != least_allocation(task)
 
 
 def with_node_sizes(survey: Survey, sizes: dict[str, NodeSize | None]) -> Survey:

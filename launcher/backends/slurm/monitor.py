@@ -199,7 +199,8 @@ class SlurmMonitor(Monitor):
                 is_latest = submission is self.run.latest
                 ledger = self._ledger if is_latest else read_ledger(self.folder.ledger(submission.number))
                 pieces = self._pieces.get(task, []) if is_latest else ledger.pieces
-                return ",".join(piece.job_id for piece in pieces if piece.task == task) or None
+                names = [task, *(name for name, members in submission.groups.items() if task in members)]
+                return ",".join(piece.job_id for piece in pieces if piece.task in names) or None
         return None
 
     def refusal(self, task: str) -> JobView | None:
@@ -207,7 +208,7 @@ class SlurmMonitor(Monitor):
             culprit, message = self._ledger.refusal
             if message == "the run was cancelled":
                 return JobView(JobState.NOT_SUBMITTED, message, Cause.CANCEL)
-            if culprit in (task, "-"):
+            if culprit in (task, "-") or task in self.run.latest.groups.get(culprit, ()):
                 return JobView(JobState.NOT_SUBMITTED, f"Slurm refused it: {message}", Cause.REFUSED)
             return JobView(JobState.NOT_SUBMITTED, f"Slurm refused {culprit}")
         if self._is_abandoned:
@@ -222,14 +223,16 @@ class SlurmMonitor(Monitor):
         sighting = self._sighting(key) if key else None
         if key is None or sighting is None:
             return JobView()
-        is_requeued = sighting.restarts > (attempt.restart if attempt else 0)
+        self._push(key, sighting, is_requeued=sighting.restarts > (attempt.restart if attempt else 0))
+        may_lag = self.is_behind or time.time() - sighting.since < LAG.get(sighting.state, 0)
+        return _view_of(sighting)._replace(restarts=sighting.restarts, records_may_lag=may_lag)
+
+    def _push(self, key: str, sighting: Sighting, *, is_requeued: bool) -> None:
         is_delayed = sighting.state in QUEUED and sighting.reason == "BeginTime"
         needs_push = sighting.is_held_by_fault or (is_requeued and is_delayed)
         if needs_push and (key, sighting.restarts) not in self._hastened:
             self._hastened.add((key, sighting.restarts))
             self._to_hasten.add(key)
-        may_lag = self.is_behind or time.time() - sighting.since < LAG.get(sighting.state, 0)
-        return _view_of(sighting)._replace(restarts=sighting.restarts, records_may_lag=may_lag)
 
     def _sighting_of_preparation(self, name: str) -> Sighting | None:
         return self._sighting(self._pieces[name][0].job_id) if name in self._pieces else None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from launcher.agent.allocation.room import Size
+from launcher.agent.slurm import seconds_of
 from launcher.model.pipeline import Resources
 from launcher.plan.steps import NodeSize
 
@@ -12,11 +13,21 @@ USABLE_MEMORY = 0.9  # sites keep some of a node's memory for the system
 
 def nodes_of(listing: str, partition: str | None) -> Iterator[Size]:
     """One node of each kind. `listing` is the answer of `site.node_kinds`."""
-    for name, _, cpus, memory, gres, *_ in node_rows(listing):
-        if name.removesuffix("*") in partition.split(",") if partition else name.endswith("*"):
-            gpus = re.findall(r"(?:^|,)gpu(?::[^:,(]+)?:(\d+)", gres)
-            usable = int(int(memory.rstrip("+")) * USABLE_MEMORY)
-            yield Size(1, int(cpus.rstrip("+")), sum(map(int, gpus)), usable)
+    for _, _, cpus, memory, gres, *_ in _rows_of(listing, partition):
+        gpus = re.findall(r"(?:^|,)gpu(?::[^:,(]+)?:(\d+)", gres)
+        usable = int(int(memory.rstrip("+")) * USABLE_MEMORY)
+        yield Size(1, int(cpus.rstrip("+")), sum(map(int, gpus)), usable)
+
+
+def longest_time(listing: str, partition: str | None) -> int | None:
+    """The partition's limit in seconds, if it has one."""
+    return min(filter(None, (seconds_of(row[5]) for row in _rows_of(listing, partition))), default=None)
+
+
+def _rows_of(listing: str, partition: str | None) -> Iterator[list[str]]:
+    for row in node_rows(listing):
+        if row[0].removesuffix("*") in partition.split(",") if partition else row[0].endswith("*"):
+            yield row
 
 
 def node_rows(listing: str) -> list[list[str]]:

@@ -8,6 +8,7 @@ from launcher.agent.login.submit import HOLD, JobOrder, LoginPreparation, Submit
 from launcher.backends.slurm.preparation_scripts import option_choices
 from launcher.backends.slurm.script import job_name
 from launcher.model.ranges import format_ranges
+from launcher.plan.groups import one_job_each
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.preparations import LOGIN, jobs_waiting_for, plan_preparations
 
@@ -44,8 +45,9 @@ def render_orders(orders: SubmitOrders) -> str:
 
 def order_jobs(plan: Plan) -> SubmitOrders:
     """A job for each task, or piece of its array, after those that prepare for it."""
-    pieces = {job.task.name: array_pieces(job, plan.target.max_array_size) for job in plan.jobs}
     preparations = plan_preparations(plan)
+    waiting = one_job_each(plan.groups, jobs_waiting_for(plan, preparations))
+    pieces = {job.task.name: array_pieces(job, plan.target.max_array_size) for job in waiting}
     queued, on_login = ([], preparations) if plan.cluster.prepare_on == LOGIN else (preparations, [])
     several = sum(map(len, pieces.values())) + len(preparations) > 1
     shards = {job.task.name: set(job.shards) for job in plan.jobs}
@@ -80,7 +82,7 @@ def order_jobs(plan: Plan) -> SubmitOrders:
             _dependency(ids_of([each.after] if each.after else []), []),
             option_choices(plan, each),
         )
-    for job in jobs_waiting_for(plan, preparations):
+    for job in waiting:
         name, has_twins = job.task.name, bool(job.twins_succeed or job.twins_end)
         for number, (offset, indices) in enumerate(pieces[name].items()):
             succeed = ids_of(job.after_success, job.twins_succeed, offset)

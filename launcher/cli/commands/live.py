@@ -91,7 +91,8 @@ def stacks(name: str, task: str | None, as_json: bool) -> None:
     elif not groups:
         tell(f"nothing is running; `launcher status {run.run_id}` shows the state")
     for group in () if as_json else groups:
-        show(f"{_name(group)}, {name_ranks(group['ranks'])}:")
+        replica = f" replica {group['replica']}" if group.get("replica") else ""
+        show(f"{_name(group)}{replica}, {name_ranks(group['ranks'])}:")
         show("".join(f"  {one_line(line)}\n" for line in group["stack"].splitlines()))
 
 
@@ -124,17 +125,17 @@ def exec_command(
 @click.command(epilog=RUN_HELP)
 @run_argument
 @click.argument("task")
-@click.argument("target", metavar="SERVICE|PORT")
+@click.argument("target", metavar="[SERVICE|PORT]", required=False)
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=0, help="The port on this machine. Default: a free one."
 )
 @rank_option
 @shard_option
-def forward(name: str, task: str, target: str, port: int, rank: int, shard: int | None) -> None:
+def forward(name: str, task: str, target: str | None, port: int, rank: int, shard: int | None) -> None:
     """Forward a service or port of a running task to this machine.
 
     It waits for the task to begin, prints a URL on 127.0.0.1 that only you can use, and relays until you
-    press Ctrl-C or the task ends.
+    press Ctrl-C or the task ends. If TASK is a shared service, nothing need follow it.
     """
     _end_as_on_ctrl_c()
     run = open_run(name)
@@ -143,7 +144,8 @@ def forward(name: str, task: str, target: str, port: int, rank: int, shard: int 
         threading.Thread(target=forwarder.serve_forever, daemon=True).start()
         place = forwarder.door.place
         for states in run.watch():
-            verdict, attempt = next(each for each in states if each.record.name == task).shards[place.shard]
+            state = next(each for each in run.with_services(states) if each.record.name == place.task)
+            verdict, attempt = state.shards[place.shard]
             if verdict.state != "running" or not attempt or attempt.number != place.attempt.number:
                 break
     tell(f"this attempt of task {task} has ended, so there is nothing to forward")

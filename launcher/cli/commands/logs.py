@@ -48,6 +48,11 @@ def logs(
     run = open_run(name)
     require_task(run.record, task)
     matched = False
+    shared = {each.name: each.users for each in run.record.services}
+    if task in shared:
+        service = service or task
+    elif task in shared.get((service or "").partition(".")[0], ()):
+        task, shard = (service or "").partition(".")[0], None
 
     def is_wanted(log: Log) -> bool:
         nonlocal matched
@@ -70,7 +75,7 @@ def logs(
         run.fetch_logs(tell)
     feed = LogFeed(run, since=1, wanted=is_wanted, tail=tail, timestamps=timestamps, ends=ends)
     for states in run.watch(with_logs=ends is None):
-        chosen = [state for state in states if task in (None, state.record.name)]
+        chosen = [state for state in run.with_services(states) if task in (None, state.record.name)]
         for chunk in feed.read(chosen, with_labels=not raw):
             sys.stdout.buffer.write(chunk)
         sys.stdout.flush()

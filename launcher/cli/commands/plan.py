@@ -62,7 +62,11 @@ def _print_tasks(planned: Preview) -> None:
     rows = [
         [task.name, ", ".join(task.needs), *_describe(plan, jobs.get(task.name))] for task in pipeline.tasks
     ]
+    servers = (job for job in plan.jobs if job.task.is_server)
+    rows += [[job.task.name, ", ".join(job.task.needs), *_describe(plan, job)] for job in servers]
     print_table(["TASK", "NEEDS", "RESOURCES", "SANDBOX"], rows)
+    for group in plan.groups:
+        show(f"job {group.name} holds {', '.join(group.servers)} for {', '.join(group.users)}")
     if plan.target.assumptions:
         show(f"assumed, since `plan` does not contact the target: {'; '.join(plan.target.assumptions)}")
 
@@ -84,7 +88,8 @@ def _describe(plan: Plan, job: Job | None) -> tuple[str, str]:
         wants.array and f"{len(job.shards)} shards",
         wants.time_seconds and format_time(wants.time_seconds),
         plan.cluster.has_own_nodes and wants.partition,
-        *(f"service {service.name}" for service in job.task.services),
+        *(f"service {service.name}" for service in job.task.own_services),
+        *(f"uses {name}" for name in job.task.uses),
     ]
     sandbox = runtime if runtime == "host" else f"{runtime} {wants.container}"
     return ", ".join(str(part) for part in parts if part), sandbox

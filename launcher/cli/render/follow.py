@@ -34,6 +34,8 @@ _NOTE = re.compile(rb"^launcher: (?:note|warning): .*\n", re.MULTILINE)
 def label(log: Log, task: TaskRecord) -> bytes:
     name = task.name if task.shards is None else f"{task.name}/{log.shard}"
     words = [name, point_name(task.sweep, log.shard), log.service]
+    if not task.ranks and log.service and task.shards is None:  # a shared service
+        words = [log.service]
     if log.rank or (log.rank == 0 and task.ranks > 1 and log.service is None):
         words.append(f"rank {log.rank}")
     if log.attempt > 1:
@@ -177,16 +179,16 @@ def follow(run: Run, feed: LogFeed | None, log_stream: TextIO, timeout: float | 
     note = table.note if table else tell
     with table or nullcontext():
         for tasks in run.watch(with_logs=feed is not None):
-            for chunk in feed.read(tasks) if feed else ():
+            for chunk in feed.read(run.with_services(tasks)) if feed else ():
                 if table and log_stream.isatty():
                     table.print_above(chunk.decode(errors="replace"))
                 else:
                     write(log_stream, chunk)
             if table is None:
-                _tell_changes(tasks, told)
+                _tell_changes(run.with_services(tasks), told)
             elif time.monotonic() - drawn_at > 0.2:
                 drawn_at = time.monotonic()
-                _draw(table, tasks, run.record.latest.created)
+                _draw(table, run.with_services(tasks), run.record.latest.created)
             if run.trouble and not trouble:
                 note(f"warning: {run.trouble}; still trying")
             elif trouble and not run.trouble:

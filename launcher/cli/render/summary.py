@@ -64,6 +64,14 @@ def print_summary(status: dict[str, Any], stream: TextIO) -> None:
     if status["provenance"].get("code_changed", True) and mixes_versions(tasks):
         show(f"the run mixes versions of the code; see `launcher results {status['run_id']}`", stream)
     show(f"outputs: {status['scratch_dir']}", stream)
+    for service in status.get("services", []):
+        starts = f"{service['starts']} start{'s' * (service['starts'] != 1)}"
+        detail = service["url"] or service["reason"]
+        show(
+            f"service {service['name']}: {service['state']}, {starts}"
+            + f"; {one_line(detail or '')}" * bool(detail),
+            stream,
+        )
     for task in tasks:
         for service in task.get("services", [])[:8]:
             place = f"{task['name']}/{service['shard']}" if "shard" in service else task["name"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from launcher.config.fields.keys import INHERITED, PIPELINE_KEYS, SERVICE_KEYS, TASK_KEYS
+from launcher.config.fields.keys import INHERITED, PIPELINE_KEYS, SERVICE_KEYS, SHARED_SERVICE_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import Data, write_fields
 from launcher.config.merge.outline import FILLED_IN
 from launcher.config.syntax.yaml_writer import emit
@@ -26,15 +26,28 @@ def to_yaml(pipeline: Pipeline, filled_in: Collection[str] = ()) -> str:
 def to_data(pipeline: Pipeline) -> Data:
     """Its texts are final: nothing in them is to be substituted again."""
     blank = write_fields(PIPELINE_KEYS, Pipeline(job_name="", tasks=(), code=Code(root="")))
-    body = _changed(write_fields(PIPELINE_KEYS, pipeline) | {"tasks": ()}, blank)
+    body = _changed(write_fields(PIPELINE_KEYS, pipeline) | {"tasks": (), "services": ()}, blank)
+    if pipeline.services:
+        body["services"] = {service.name: _shared_service(service) for service in pipeline.services}
     body["tasks"] = {task.name: _task(task) for task in pipeline.tasks}
     return {"job_name": pipeline.job_name, "pipeline": body}
 
 
 def describe_task(task: Task) -> Data:
     """Every key, with final values, for `plan --json`."""
-    services = {service.name: write_fields(SERVICE_KEYS, service, shown=True) for service in task.services}
+    services = {
+        service.name: write_fields(SERVICE_KEYS, service, shown=True) for service in task.own_services
+    }
     return {"name": task.name, **write_fields(TASK_KEYS, task, shown=True), "services": services}
+
+
+def describe_service(service: Service) -> Data:
+    return {"name": service.name, **write_fields(SHARED_SERVICE_KEYS, service, shown=True)}
+
+
+def _shared_service(service: Service) -> Data:
+    full, base = (write_fields(SHARED_SERVICE_KEYS, each) for each in (service, Service(name="")))
+    return _program(service, full, base, (*_SHAPE, "container", "mount_home"))
 
 
 def _changed(data: Data, base: Data) -> Data:
@@ -59,8 +72,9 @@ def _task(task: Task) -> Data:
     data = _program(task, full, _BLANK_TASK, _SHAPE + _SWITCHES)
     if task.sweep:
         del data["slurm_config"]["array"]
-    if task.services:
-        data["services"] = {service.name: _service(service, task, full) for service in task.services}
+    data.pop("services", None)
+    if task.own_services:
+        data["services"] = {service.name: _service(service, task, full) for service in task.own_services}
     return {"needs": full["needs"], **data}
 
 

@@ -292,6 +292,9 @@ SERVICE_KEYS: Table = PROGRAM_KEYS | {
         "true",
     ),
 }
+SHARED_SERVICE_KEYS: Table = SERVICE_KEYS | {
+    "needs": Key(values.TASK_NAMES, "Tasks that must succeed before the service starts", "[prepare]"),
+}
 TASK_KEYS: Table = PROGRAM_KEYS | {
     "needs": Key(
         values.TASK_NAMES,
@@ -327,6 +330,9 @@ TASK_KEYS: Table = PROGRAM_KEYS | {
         Kind(None, kinds.mapping(kinds.table_schema(SERVICE_KEYS), values.NAME.pattern), "data"),
         "Servers that run beside the task, in its allocation",
         "{llm: {script: serve.py}}",
+    ),
+    "uses": Key(
+        values.SERVICE_NAMES, "Services under `pipeline` that the task waits for and talks to", "[llm]"
     ),
     "gates": Key(
         _GATES._replace(read=_read_gates),
@@ -383,6 +389,11 @@ PIPELINE_KEYS: Table = {
         "A path starts at the current folder, or else at the pipeline file's",
         "[score.yaml]",
         None,
+    ),
+    "services": Key(
+        Kind(None, kinds.mapping(kinds.table_schema(SHARED_SERVICE_KEYS), values.NAME.pattern), "data"),
+        "Servers that start once for all tasks that name them in `uses`. Each may also have `needs`",
+        "{llm: {script: serve.py}}",
     ),
     "global_vars": Key(TEXT_MAP, "Values for `<<global_vars.name>>`. One may use another", "{model: small}"),
     "defaults": Key(

@@ -396,5 +396,6 @@ TASKS = Kind(
 )
 # Each name keeps its node, so that an unknown task can be reported at its line.
 TASK_NAMES = list_of("needs", Kind(lambda reader, node: (reader.text(node), node)))
+SERVICE_NAMES = list_of("uses", Kind(lambda reader, node: (reader.text(node), node)))
 TWIN_NAMES = list_of("needs_each", Kind(lambda reader, node: (reader.text(node), node)))
 WORDS = Kind(None, some(_TEXTS), "list", write_words, show=list)

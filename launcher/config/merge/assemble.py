@@ -50,10 +50,19 @@ def _program(name: str, keys: Table, settings: Layer) -> Data:
     return _fields(keys, settings) | {"name": name, "cleared": tuple(cleared)}
 
 
+def assemble_service(name: str, settings: Layer, needs: tuple[str, ...] = ()) -> Service:
+    return Service(**_program(name, SERVICE_KEYS, settings), needs=needs)
+
+
 def assemble_task(
-    name: str, settings: Layer, services: dict[str, Layer], needs: tuple[str, ...], twins: tuple[str, ...]
+    name: str,
+    settings: Layer,
+    services: dict[str, Layer],
+    needs: tuple[str, ...],
+    twins: tuple[str, ...],
+    used: dict[str, Service],
 ) -> Task:
-    beside = tuple(Service(**_program(each, SERVICE_KEYS, layer)) for each, layer in services.items())
+    beside = tuple(used.get(each) or assemble_service(each, layer) for each, layer in services.items())
     task = Task(**_program(name, TASK_KEYS, settings))
     sweep = _sweep_of(settings)
     array = Array(tuple(range(sweeps.size(sweep)))) if sweep else task.resources.array
@@ -64,6 +73,7 @@ def assemble_task(
         needs=needs,
         needs_each=twins,
         services=beside,
+        uses=tuple(used),
         sweep=sweep,
         resources=replace(task.resources, array=array, gpu_type=gpu_type),
     )

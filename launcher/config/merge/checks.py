@@ -60,6 +60,7 @@ def check_task(settings: Layer, services: dict[str, Layer], report: Report) -> N
     sweep = under(settings, "sweep")
     for what, group in (("services", under(settings, "services")), ("sweep names", sweep)):
         nodes = {name: found.node for name, found in group.items()}
+        nodes |= dict(value_of(settings, "uses", ())) if what == "services" else {}
         check_distinct(what, nodes, lambda name: shell_name(name).upper(), report)
     if sweep and value_of(settings, "slurm_config.array"):
         report.add(settings["slurm_config.array"].node, "a sweep makes its own array; remove array or sweep")
@@ -87,7 +88,7 @@ def _check_service_names(settings: Layer, services: dict[str, Layer], report: Re
         for name in (part.name for part in word if not isinstance(part, str) and part.default is None):
             is_url = name.startswith("SANDBOX_SERVICE_") and name.endswith("_URL")
             if is_url and name not in known and f"environment.{name}" not in settings:
-                fix = f"use ${' or $'.join(known)}" if known else "add it under services"
+                fix = f"use ${' or $'.join(known)}" if known else "add it under services, or to uses"
                 report.add(settings["args"].node, f"${name} names no service of this task; {fix}")
 
 
@@ -182,12 +183,13 @@ def misplaced_secrets(resolution: Resolution) -> Iterator[Problem]:
     """Only a rank can fill a secret in. Any other key would show it, in a record or to a scheduler."""
     pipeline = resolution.pipeline
     places: dict[str, Struct] = {
-        "": replace(pipeline, tasks=(), global_vars={}, secrets={}),
+        "": replace(pipeline, tasks=(), services=(), global_vars={}, secrets={}),
         "cluster.": replace(resolution.cluster, executor=None),
     }
+    places |= {f"services.{each.name}.": each for each in pipeline.services}
     for task in pipeline.tasks:
         places[f"tasks.{task.name}."] = replace(task, services=())
-        places |= {f"tasks.{task.name}.services.{each.name}.": each for each in task.services}
+        places |= {f"tasks.{task.name}.services.{each.name}.": each for each in task.own_services}
     for prefix, place in places.items():
         fields = asdict(place)
         if resources := fields.pop("resources", None):

@@ -15,7 +15,7 @@ _READ_BY_THE_JOB = re.compile(r"<<sweep\.([^<>\n]*)>>|SANDBOX_SWEEP_(\w+)|SANDBO
 # The others only say where and when a task runs, or how it is judged. plan/work/counted.py says the same.
 WORK_KEYS = frozenset(
     {"script", "args", "inline", "_target_", "config", "reqs", "reqs_file", "lock", "environment", "sandbox"}
-    | {"inherit", "replicas", "optional", "balance"}
+    | {"inherit", "replicas", "optional", "balance", "uses"}
     | {"container", "container_mounts", "mount_home", "docker_user", "nodes", "ntasks_per_node"}
     | {"gpus_per_node", "mpi", "srun_args"}
 )

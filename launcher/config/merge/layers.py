@@ -38,9 +38,11 @@ def check_name(what: str, name: str) -> None:
         raise Mistake(f"{quoted(name)} is not a valid {what} name; use up to 128 letters, digits, _ and -")
 
 
-def read_layer(reader: Reader, node: Node, strength: str, *, service: bool = False) -> Layer:
+def read_layer(
+    reader: Reader, node: Node, strength: str, *, service: bool = False, keys: Table | None = None
+) -> Layer:
     builder = _LayerBuilder(reader, strength)
-    what, keys = ("service", SERVICE_KEYS) if service else ("task", TASK_KEYS)
+    what, keys = ("service", keys or SERVICE_KEYS) if service else ("task", TASK_KEYS)
     if reader.attempt(what, node, partial(builder.read_keys, what, keys, "")) is None:
         builder.layer["inline"] = setting(None, node, strength, failed=True)
     return builder.layer

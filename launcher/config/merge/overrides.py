@@ -58,6 +58,8 @@ class _ShortKeys:
             meanings.append(("pipeline", "global_vars", key))
         if len(path) > 1 and first in self.tasks:
             meanings.append(("pipeline", "tasks", *path))
+        if len(path) > 1 and first in self.root.entries("pipeline", "services"):
+            meanings.append(("pipeline", "services", *path))
         if first in PIPELINE_KEYS or (NUMBERED_TASK.fullmatch(first) and not meanings):
             meanings.append(("pipeline", *path))
         if len(meanings) > 1:
@@ -154,10 +156,12 @@ def outline_with(
 def _note_effect(override: Override, number: int, root: Node) -> None:
     """Records, on its source, what an override of a task or of `defaults` is about to replace."""
     body, path, value = root.entries("pipeline"), override.path, override.value
-    if path[1:2] not in (("tasks",), ("defaults",)):
+    if path[1:2] not in (("tasks",), ("defaults",), ("services",)):
         return
     task, rest = (path[2], path[3:]) if path[1] == "tasks" else ("", path[2:])
     own, defaults = root.entries("pipeline", "tasks").get(task), body.get("defaults")
+    if path[1] == "services":  # like `defaults`, it reaches several tasks: those that use the service
+        rest, defaults = path[1:], root.entries()["pipeline"]
 
     def there(key: Path) -> list[Node]:
         return _nodes_at(own, key) or _nodes_at(defaults, key)
@@ -212,6 +216,10 @@ def _aim(override: Override, root: Node, report: Report) -> Override | None:
     elif path[1] not in PIPELINE_KEYS and (path[1] in tasks or path[1] in TASK_KEYS):
         place = "tasks" if path[1] in tasks else "defaults"
         report.add(override.value, f"unknown key; write pipeline.{place}.{clip('.'.join(path[1:]))}")
+        return None
+    services = root.entries("pipeline", "services")
+    if path[1] == "services" and len(path) > 3 and path[2] not in services:
+        report.add(override.value, unknown("service", path[2], services))
         return None
     if path[1] != "tasks":
         return override

@@ -10,8 +10,14 @@ from msgspec.structs import replace
 from launcher.config.fields.keys import CODE_KEYS, PIPELINE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import read_fields, read_key
 from launcher.config.fields.reader import Reader
-from launcher.config.merge import checks
-from launcher.config.merge.assemble import assemble_task, baselines_of, shard_count, take_shards
+from launcher.config.merge import checks, shared
+from launcher.config.merge.assemble import (
+    assemble_service,
+    assemble_task,
+    baselines_of,
+    shard_count,
+    take_shards,
+)
 from launcher.config.merge.feeds import Tracer, changes_work, effects_in, with_sources
 from launcher.config.merge.includes import FILES_READ
 from launcher.config.merge.layers import check_name
@@ -28,7 +34,7 @@ from launcher.errors import InputError, Mistake, Problem, clip, quoted
 from launcher.model import graph
 from launcher.model.labels import Feed, Feeds
 from launcher.model.names import split_names
-from launcher.model.pipeline import Code, Origin, Pipeline, Resolution, Task, shell_name
+from launcher.model.pipeline import Code, Origin, Pipeline, Resolution, Service, Task, shell_name
 from launcher.model.units import MAX_SHARDS
 
 _MAX_SETTINGS = 2_000_000
@@ -86,7 +92,7 @@ def with_allocation(resolution: Resolution, options: Options, report: Report) ->
     if options.time is not None:
         at = _flag("time", options.time)
         seconds = read_key(Reader(report), SLURM_KEYS, "time", at)
-        if options.hold or not resolution.pipeline.pack:
+        if options.hold or not (resolution.pipeline.pack or resolution.pipeline.services):
             report.add(
                 at, "--time only applies with --pack; to limit a task, pass TASK.slurm_config.time=TIME"
             )
@@ -121,6 +127,7 @@ class Resolver:
         self.overridden_sweeps: list[str] = []
         self.needs_at: dict[str, Node] = {}
         self.shards = self.replicas = 0
+        self.services: dict[str, Service] = {}
 
     def resolve(self) -> Resolution:
         self._check_keys()
@@ -137,6 +144,7 @@ class Resolver:
         pipeline = Pipeline(
             job_name=job_name or "pipeline",
             tasks=self._chosen(tasks),
+            services=tuple(self.services.values()),
             code=preset.complete_code(code),
             global_vars=global_vars,
             secrets=dict(self.report.secrets),
@@ -277,10 +285,11 @@ class Resolver:
         forced, default = self._for_every_task(), value_of(stack.defaults, "gates", ())
         layers: dict[str, Layer] = {}
         beside: dict[str, dict[str, Layer]] = {}
+        common = self._shared_services(stack, nodes)
         for name, node in nodes.items():
             with self.report.catching(node):
                 check_name("task", name)
-            settings, services = stack.stack(clip(name, 128), node)
+            settings, services = stack.stack(clip(name, 128), node, common)
             settings |= {
                 key: found for key, found in forced.items() if not _outranks(settings.get(key), found)
             }
@@ -288,7 +297,9 @@ class Resolver:
                 checks.check_time(settings, self.report)
             self._record_origins(f"tasks.{name}", node, settings, services)
             self._count_shards(shard_count(settings), node)
-            self._count_replicas(services, node)
+            self._count_replicas(
+                {key: each for key, each in services.items() if each is not common.get(key)}, node
+            )
             layers[name], beside[name] = settings, services
             has_them = value_of(settings, "gates", ())[: len(default)] == default
             feed = self.tracer.feed(name, settings, services)
@@ -310,11 +321,13 @@ class Resolver:
             given = self._needs(name, "needs", layers) if has_needs else previous
             if baselines := baselines_of(name, twins_of[name], layers, self.report):
                 self.needs_at.setdefault(name, settings["gates"].node)
-            needs = tuple(dict.fromkeys((*given, *twins_of[name], *baselines)))
+            used = {key: self.services[key] for key, each in beside[name].items() if each is common.get(key)}
+            awaited = (need for each in used.values() for need in each.needs)
+            needs = tuple(dict.fromkeys((*given, *twins_of[name], *baselines, *awaited)))
             if not needs and value_of(settings, "when") == "failure":
                 message = "this task never runs: it has `when: failure` but no needs; add `needs: [TASK]`"
                 self.report.warn(settings["when"].node, message)
-            tasks[name] = assemble_task(name, settings, beside[name], needs, twins_of[name])
+            tasks[name] = assemble_task(name, settings, beside[name], needs, twins_of[name], used)
             when = settings.get("when")
             if (when and when.value == "failure") or (
                 tasks[name].when == "success" and after_failure.intersection(needs)
@@ -322,7 +335,20 @@ class Resolver:
                 after_failure.add(name)
             elif tasks[name].when == "success" or (when and when.origin.layer == "defaults"):
                 previous = (name,)
+        shared.check_shared(common, self.root.entries("pipeline", "services"), tasks, self.report)
         return tasks
+
+    def _shared_services(self, stack: TaskStack, tasks: dict[str, Node]) -> dict[str, Layer]:
+        layers = {}
+        for name, node in self.reader.entries("services", self.body.get("services")).items():
+            if not node.is_empty:
+                layers[name] = layer = stack.stack_shared(clip(name, 128), node)
+                self._record_origins(f"services.{name}", node, layer, {})
+                self._count_replicas({name: layer}, node)
+                self.services[name] = assemble_service(
+                    name, layer, shared.needs_of(layer, tasks, self.report)
+                )
+        return layers
 
     def _count_shards(self, count: int, node: Node) -> None:
         self.shards += count
@@ -356,6 +382,12 @@ class Resolver:
         return tuple(needs)
 
     def _check_cycles(self, tasks: dict[str, Task]) -> None:
+        for name, service in self.services.items():
+            if user := shared.circular_user(name, service.needs, tasks):
+                fix = "remove one of the two, or give a task between them its own `needs`"
+                at = self.root.entries("pipeline", "services", name)["needs"]
+                self.report.add(at, f"dependency cycle: {name} waits for {user}, which uses it; {fix}")
+                return
         for cycle in graph.find_cycles({name: task.needs for name, task in tasks.items()}):
             shown = [*cycle, cycle[0]] if len(cycle) < 20 else [*cycle[:9], "...", *cycle[-9:], cycle[0]]
             implicit = next((name for name in cycle if name not in self.needs_at), None)
@@ -374,12 +406,16 @@ class Resolver:
                 self.report.add(_flag("only", name), unknown("task", name, tasks))
         if not kept or self.report.problems:
             return tuple(tasks.values())
-        needs = graph.needs_among({name: task.needs for name, task in tasks.items()}, kept)
+        every = {name: each.needs for group in (tasks, self.services) for name, each in group.items()}
+        kept |= dict.fromkeys(self.services)
+        needs = graph.needs_among(every, kept)
+        self.services = {name: replace(each, needs=needs.pop(name)) for name, each in self.services.items()}
         self.origins = {key: origin for key, origin in self.origins.items() if key.split(".", 2)[1] in kept}
         return tuple(
             replace(
                 tasks[name],
                 needs=parents,
+                services=(*tasks[name].own_services, *map(self.services.__getitem__, tasks[name].uses)),
                 needs_each=tuple(filter(kept.__contains__, tasks[name].needs_each)),
             )
             for name, parents in needs.items()

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from launcher.config.fields.keys import INHERITED, JOB_KEYS, PROGRAM_KEYS
+from launcher.config.fields.keys import INHERITED, JOB_KEYS, PROGRAM_KEYS, SHARED_SERVICE_KEYS
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
-from launcher.config.merge.layers import read_layer
+from launcher.config.merge.layers import check_name, read_layer
 from launcher.config.merge.modelopt_preset import ModelOpt
 from launcher.config.merge.settings import FORMS, MOUNTS, PARAMETERS, Layer, merge, setting, under, value_of
+from launcher.config.merge.shared import used_by
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node
 
@@ -62,8 +63,22 @@ class TaskStack:
         self.defaults = read_layer(reader, defaults, "defaults") if defaults else {}
         self.service_bases = [_for_services(self.profile_layer), _for_services(self.defaults)]
 
-    def stack(self, name: str, node: Node) -> tuple[Layer, dict[str, Layer]]:
-        """The settings of the task, and of each of its services."""
+    def stack_shared(self, name: str, node: Node) -> Layer:
+        with self.reader.report.catching(node):
+            check_name("service", name)
+        own = read_layer(self.reader, node, "task", service=True, keys=SHARED_SERVICE_KEYS)
+        merged = self._merge(self.service_bases, own, f"pipeline.services.{name}", node, service=True)
+        merged = self.preset.complete(self._with_flags(merged), service=True)
+        checks.settle_lock(merged, self.preset.root, self.reader.report)
+        return merged
+
+    def _with_flags(self, service: Layer) -> Layer:
+        return service | {
+            key: flag for key, flag in self.flags.items() if key != GPUS or value_of(service, GPUS)
+        }
+
+    def stack(self, name: str, node: Node, shared: dict[str, Layer]) -> tuple[Layer, dict[str, Layer]]:
+        """The settings of the task, and of each of its services. Those from `shared` are last."""
         key = f"pipeline.tasks.{name}"
         own = read_layer(self.reader, node, "task")
         settings = (
@@ -77,7 +92,7 @@ class TaskStack:
         for service, found in under(settings, "services").items():
             bases = [*self.service_bases, inherited if value_of(found.value, "inherit", True) else {}]
             merged = self._merge(bases, found.value, f"{key}.services.{service}", found.node, service=True)
-            merged |= {key: flag for key, flag in self.flags.items() if key != GPUS or value_of(merged, GPUS)}
+            merged = self._with_flags(merged)
             if value_of(settings, CONTAINER) and not value_of(merged, CONTAINER):  # the host takes no mounts
                 merged = {
                     key: each
@@ -87,6 +102,7 @@ class TaskStack:
             merged = self.preset.complete(merged, service=True)
             in_task_order = {key: merged[key] for key in inherited if key in merged}
             services[service] = in_task_order | merged
+        services |= used_by(settings, services, shared, self.reader.report)
         self._choose_partition(settings, list(services.values()))
         for program in (settings, *services.values()):
             checks.settle_lock(program, self.preset.root, self.reader.report)

@@ -13,14 +13,15 @@ from launcher.model.pipeline import Pipeline, Program, Resources, Service, Task
 
 COUNTED: dict[type, set[str]] = {
     Program: {"name", "script", "args", "inline", "reqs", "reqs_file", "environment", "isolation"} | {"lock"},
-    Task: set(),
+    Task: {"uses"},
     Service: {"inherit", "replicas", "optional", "balance"},
     Resources: {"container_mounts", "mount_home", "docker_user", "nodes", "ntasks_per_node", "gpus_per_node"}
     | {"mpi", "srun_args"},
 }
 # The value itself does not count, but what it stands for does: an image's digest, a sweep's point.
 COUNTED_INDIRECTLY: dict[type, set[str]] = {
-    Pipeline: {"tasks", "code", "global_vars"},
+    Pipeline: {"tasks", "code", "global_vars", "services"},
+    Service: {"needs"},
     Program: {"resources"},
     Task: {"needs", "needs_each", "when", "services", "sweep", "reuse"},
     Resources: {"container", "array", "additional_parameters"},

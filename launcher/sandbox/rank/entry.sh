@@ -62,6 +62,7 @@ sb_identify_rank() {
   sb_step_dir=$sb_attempt_dir${sb_service:+/services/$sb_step}
   sb_mark=$sb_run_id.$sb_task.$sb_shard.$sb_attempt.$sb_step.$sb_rank.
   sb_address=127.0.0.1
+  [[ $sb_is_server ]] && sb_exists "$sb_attempt_dir/addresses" && sb_spans_machines=1 # its users may be on other nodes
   [[ $sb_spans_machines ]] || return 0
   sb_read_field "$sb_attempt_dir/addresses" "$sb_node_name"
   sb_address=${sb_value:-$HOSTNAME}

@@ -95,12 +95,13 @@ sb_run_balancer() { # WORKER COMMAND...
 sb_choose_balancer_address() { # PYTHON; sets sb_host for its URL, and sb_listen
   local marker
   sb_host=127.0.0.1 sb_listen=127.0.0.1
-  [[ $sb_spans_machines ]] && ((sb_first_node || sb_command_nodes > 1)) || return 0
+  [[ $sb_spans_machines ]] && ((sb_first_node || sb_command_nodes > 1 || sb_is_server)) || return 0
   sb_host=$sb_address sb_listen=$sb_address
   [[ $sb_address == *:* || $sb_address != *[!0-9.]* ]] && return # an IP address means the same on every node
   "$1" -ISc 'import socket, sys
 sys.exit(all(each[4][0].startswith(("127.", "::1")) for each in socket.getaddrinfo(sys.argv[1], 0)))' "$sb_address" && return
   # Debian gives a machine's own name a loopback address, so the one that other machines use for it is not known here.
+  [[ $sb_is_server ]] && sb_listen= && return
   sb_await_files "$sb_attempt_dir/barrier" '*.node-*' "$sb_command_nodes"
   for marker in "$sb_attempt_dir"/barrier/*.node-*; do
     sb_read_field "$marker" host && [[ $sb_value == "$sb_node_name" ]] || sb_listen=

@@ -46,14 +46,14 @@ sb_serve_node() { # sets sb_request
   echo "$now $sb_request" 1<>"$sb_node_dir/served"
   sb_send_spools $(((now + 1) % 2))
   sb_send_newest_samples
-  [[ $sb_step_dir == "$sb_attempt_dir" ]] && sb_exists "$sb_attempt_dir/.request" || return 0
-  read -r sb_request <"$sb_attempt_dir/.request" && echo "$now $sb_request" 1<>"$sb_node_dir/served"
+  sb_exists "$sb_step_dir/.request" || return 0
+  read -r sb_request <"$sb_step_dir/.request" && echo "$now $sb_request" 1<>"$sb_node_dir/served"
 }
 
 sb_answer_request() {
   [[ $sb_request =~ ^[a-z0-9]+$ && $sb_request != "$sb_last_request" ]] || return 0
   sb_last_request=$sb_request
-  sb_save_stacks "$sb_attempt_dir/stacks-$sb_request"
+  sb_save_stacks "$sb_step_dir/stacks-$sb_request"
 }
 
 while :; do

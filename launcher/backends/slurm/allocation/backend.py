@@ -1,6 +1,5 @@
 """Slurm, with all of a submission's tasks as steps of one allocation: a new one, or one that exists."""
 
-import re
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -8,18 +7,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from launcher.agent.allocation.beside import Party, fit_together, fitted
 from launcher.agent.allocation.room import ask_for_share, shortages
 from launcher.agent.login.holds import describe_allocation
 from launcher.agent.login.site import Trial, refusal_of
 from launcher.agent.login.submit import Handover
 from launcher.backends.base import Survey
-from launcher.backends.slurm.allocation import PACK, scripts, sizes
+from launcher.backends.slurm.allocation import PACK, party, scripts, sizes
 from launcher.backends.slurm.allocation.holds import Allocation, read_allocation
 from launcher.backends.slurm.client import SlurmClient, has_default_size, with_node_sizes
 from launcher.backends.slurm.nodes import smallest_node
 from launcher.backends.slurm.preparation_scripts import render_preparations, with_assumed_images
 from launcher.backends.slurm.queue import tidy_complaint
-from launcher.backends.slurm.script import agent_command, output_pattern
+from launcher.backends.slurm.script import agent_command, allocation_options, output_pattern
 from launcher.backends.slurm.submit_orders import render_orders
 from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Cluster, Pipeline, Resolution, Task
@@ -35,26 +35,12 @@ if TYPE_CHECKING:
     from launcher.agent.attempt.folder import Attempt
     from launcher.backends.slurm.monitor import SlurmMonitor
 
-SIZE_OPTIONS = re.compile("gres|gpus.*|cpus-per-gpu|mem-per-.*|tres-per-task")
-
 
 class AllocationBackend(SlurmClient):
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
+        fix = "run without --in and --pack, so that each task is its own job"
         for key, program in programs_of(resolution.pipeline):
-            wants = program.resources
-            if wants.gpus_per_node and self.cluster.gpu_option == "none":
-                yield resolution.problem(
-                    f"{key}.slurm_config.gpus_per_node",
-                    f"with gpu_option: none, Slurm cannot give the tasks in {self.allocation} separate GPUs; "
-                    "run without --in and --pack, so that each task is its own job",
-                )
-            options = [*filter(SIZE_OPTIONS.fullmatch, wants.additional_parameters)]
-            for option in options + [word[2:] for word in wants.srun_args if word.startswith("--mem-per-")]:
-                yield resolution.problem(
-                    f"{key}.slurm_config",
-                    f"--{option} cannot size a task in {self.allocation}; "
-                    "use gpus_per_node, cpus_per_task and mem",
-                )
+            yield from sizes.refusals(resolution, key, program, self.allocation, fix)
 
     def admit(self, plan: Plan, notify: Notify, *, check: bool) -> None:
         if not plan.jobs:
@@ -113,7 +99,7 @@ class PackBackend(AllocationBackend):
     def _check_room(self, plan: Plan, *, check: bool) -> None:
         if not check:
             return
-        options = sizes.pack_options(plan, self._pack, self._seconds)
+        options = self._options(plan)
         script = scripts.render_start_script(plan, options)
         if said := self.transport.ask(refusal_of, Trial(script, [[]])):
             asked = " ".join(f"--{name}={value}" for name, value in options.items() if value)
@@ -122,13 +108,21 @@ class PackBackend(AllocationBackend):
                 "try a smaller --pack, or a shorter --time"
             )
 
+    def _options(self, plan: Plan) -> dict[str, str | None]:
+        if servers := [job for job in plan.jobs if job.task.is_server]:
+            jobs = [job for job in plan.jobs if not job.task.is_server]
+            return allocation_options(
+                party.party_request(plan, jobs, servers, self._pack), self.cluster.gpu_option
+            )
+        return sizes.pack_options(plan, self._pack, self._seconds)
+
     def _seconds_left(self) -> int | None:
         return self._seconds or None
 
     def render(self, plan: Plan) -> dict[Path, str]:
         plan, options = with_assumed_images(plan), {}
         if plan.jobs:
-            options = sizes.pack_options(plan, self._pack, self._seconds)
+            options = self._options(plan)
             options |= {"no-requeue": None, "output": output_pattern(plan)}
         return self._render(plan, options, None)
 
@@ -148,7 +142,8 @@ class HoldBackend(AllocationBackend):
         self._lookup, self._surveyed_at = Question(describe_allocation, self._hold), time.monotonic()
         survey = self._survey(pipeline, paths, snapshot, [self._lookup], must_queue=False)
         sized = (task for task in pipeline.tasks if not task.skip and has_default_size(task))
-        return with_node_sizes(survey, {task.name: self._smallest_node(task) for task in sized})
+        found = {task.name: self._smallest_node(task) for task in sized}
+        return with_node_sizes(survey, found | party.server_node_sizes(pipeline, self._smallest_node))
 
     @cached_property
     def _found(self) -> Allocation:
@@ -167,8 +162,19 @@ class HoldBackend(AllocationBackend):
             for job in plan.jobs
             for shortage in shortages(sizes.wish_of(job), self._found.room, may_grow=self._found.may_grow)
         ]
-        if problems:
+        if problems := problems or list(self._crowded_users(plan)):
             raise TargetError(problems)
+
+    def _crowded_users(self, plan: Plan) -> Iterator[Problem]:
+        uses = {job.task.name: job.task.uses for job in plan.jobs if job.task.uses}
+        apart, room = [job.task.name for job in plan.jobs if party.has_own_nodes(job.task)], self._found.room
+        wishes = fitted({job.task.name: sizes.wish_of(job) for job in plan.jobs}, Party(uses, apart), room)
+        for user, services in () if self._found.may_grow else uses.items():
+            if not fit_together({name: wishes[name] for name in (*services, user)}, apart, room):
+                yield Problem(
+                    f"task {user} can never fit in {self.allocation} beside {' and '.join(services)}; "
+                    "ask for less, or start a larger hold"
+                )
 
     def _seconds_left(self) -> int | None:
         return self._found.seconds_left

@@ -1,17 +1,37 @@
 """What tasks ask of a shared allocation, and how large a pack has to be. Pure."""
 
 import math
+import re
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from launcher.agent.allocation.room import Wish
 from launcher.backends.slurm.script import allocation_options, slurm_memory
-from launcher.errors import InputError
+from launcher.errors import InputError, Problem
+from launcher.model.pipeline import Program, Resolution, Resources
 from launcher.plan.jobs import Job, Plan
 
 UNNAMED_MIB_PER_CPU = 2048  # for a task that names no `mem`, in a pack where another one does
 SECONDS_BETWEEN_TASKS = 30  # to start a container, and to stop a task that overran
 QUEUE_KEYS = ("partition", "account", "qos", "constraint", "reservation", "gpu_type")
+SIZE_OPTIONS = re.compile("gres|gpus.*|cpus-per-gpu|mem-per-.*|tres-per-task")
+
+
+def refusals(resolution: Resolution, key: str, program: Program, place: str, fix: str) -> Iterator[Problem]:
+    """What cannot be honoured in the shared allocation `place`. `fix` says how to do without that."""
+    wants = program.resources
+    if wants.gpus_per_node and resolution.cluster.gpu_option == "none":
+        yield resolution.problem(
+            f"{key}.slurm_config.gpus_per_node",
+            f"with gpu_option: none, Slurm cannot give the tasks in {place} separate GPUs; {fix}",
+        )
+    options = [*filter(SIZE_OPTIONS.fullmatch, wants.additional_parameters)]
+    for option in options + [word[2:] for word in wants.srun_args if word.startswith("--mem-per-")]:
+        yield resolution.problem(
+            f"{key}.slurm_config",
+            f"--{option} cannot size a task in {place}; use gpus_per_node, cpus_per_task and mem",
+        )
 
 
 def wish_of(job: Job) -> Wish:
@@ -48,17 +68,12 @@ def pack_options(plan: Plan, count: int, seconds: int | None) -> dict[str, str |
     floor = min([floor, *(node.mem for node in plan.target.node_sizes.values() if node.mem)])
     mem = None if not named else 0 if 0 in named else max(*named, floor)
     wants = replace(
-        max(plan.jobs, key=lambda job: job.allocation.gpus_per_node or 0).allocation,
-        **_queue_settings(plan),
+        common_request(plan, plan.jobs, (), "a pack is", "pass --pack 0"),
         nodes=nodes * count,
         ntasks_per_node=1,
         cpus_per_task=cpus,
         mem_mib=mem,
         time_seconds=pack_seconds(plan, count) if seconds is None else seconds,
-        exclusive=any(each.exclusive for each in wishes),
-        additional_parameters={
-            name: value for job in plan.jobs for name, value in job.allocation.additional_parameters.items()
-        },
     )
     options = allocation_options(wants, plan.cluster.gpu_option)
     needs_gpus_by_node = plan.cluster.gpu_option == "gres" or any(job.task.services for job in plan.jobs)
@@ -75,18 +90,22 @@ def pack_options(plan: Plan, count: int, seconds: int | None) -> dict[str, str |
     return options
 
 
-def _queue_settings(plan: Plan) -> dict[str, str | None]:
+def common_request(plan: Plan, jobs: Sequence[Job], servers: Sequence[Job], what: str, fix: str) -> Resources:
+    """All but the size of one job for these. A service has no queue settings: its users' apply."""
     settings = {}
     for key in QUEUE_KEYS:
-        asked = {value: job.task.name for job in plan.jobs if (value := getattr(job.allocation, key))}
-        if key == "partition" and any(
-            job.allocation.partition != plan.cluster.cpu_partition for job in plan.jobs
-        ):
+        asked = {value: job.task.name for job in jobs if (value := getattr(job.allocation, key))}
+        if key == "partition" and any(job.allocation.partition != plan.cluster.cpu_partition for job in jobs):
             asked.pop(plan.cluster.cpu_partition, None)
         if len(asked) > 1:
             listed = " and ".join(f"{task} asks for {value}" for value, task in list(asked.items())[:2])
-            raise InputError(
-                f"a pack is one job with one {key}, but {listed}; make them agree, or pass --pack 0"
-            )
+            raise InputError(f"{what} one job with one {key}, but {listed}; make them agree, or {fix}")
         settings[key] = next(iter(asked), None)
-    return settings
+    return replace(
+        max((*jobs, *servers), key=lambda job: job.allocation.gpus_per_node or 0).allocation,
+        **settings,
+        exclusive=any(job.allocation.exclusive for job in jobs),
+        additional_parameters={
+            name: value for job in jobs for name, value in job.allocation.additional_parameters.items()
+        },
+    )
