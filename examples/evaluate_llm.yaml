@@ -2,19 +2,17 @@
 # Run it from the repository's root. To see the gate hold the export back:
 #   launcher run examples/evaluate_llm.yaml pipeline.tasks.score.config.min_accuracy=1.1
 job_name: evaluate-llm
-
-x-services: &services
-  llm:
-    reqs: torch==2.13.0 transformers[serving]==5.27.1 requests==2.34.2
-    inline: exec transformers serve "$SANDBOX_VAR_model" --host 127.0.0.1 --port "$SANDBOX_PORT"
-    ready: {http: /health}
-
 pipeline:
   global_vars:
     model: HuggingFaceTB/SmolLM2-135M-Instruct
+  services:
+    llm:
+      reqs: torch==2.13.0 transformers[serving]==5.27.1 requests==2.34.2
+      inline: exec transformers serve "$SANDBOX_VAR_model" --host "$SANDBOX_HOST" --port "$SANDBOX_PORT"
+      ready: {http: /health}
   tasks:
     smoke:
-      services: *services
+      uses: [llm]
       _target_: common.ready.ChatSmoke
       config:
         url: $SANDBOX_SERVICE_LLM_URL/v1/chat/completions
@@ -22,7 +20,7 @@ pipeline:
         api_key_env: ""
         max_tokens: 24
     score:
-      services: *services
+      uses: [llm]
       _target_: common.ready.LmEval
       config:
         url: $SANDBOX_SERVICE_LLM_URL/v1/chat/completions

@@ -7,4 +7,4 @@ if ! command -v vllm >/dev/null; then
   exit 127
 fi
 # First, so that a --host among the options wins.
-exec vllm serve "$1" "--host=${SANDBOX_HOST:-127.0.0.1}" "${@:2}" --port "${SANDBOX_PORT:?VllmServer is a service; put it under the services of a task}"
+exec vllm serve "$1" "--host=${SANDBOX_HOST:-127.0.0.1}" "${@:2}" --port "${SANDBOX_PORT:?VllmServer is a service; put it under services}"

@@ -32,7 +32,7 @@ def submit_nel(
     check: bool = True,
     **options: Any,
 ) -> Run:
-    """Starts it and returns at once. `options` are the fields of `Request`, from `tasks` to `hold`."""
+    """Starts it and returns at once. `options` are the fields of `Request`, such as `share_servers`."""
     return start(read(config, overrides, **options), Choices(use_cache, check), config_output)
 
 

@@ -53,7 +53,7 @@ def test_when_it_dies_its_users_fail_by_its_name_and_retries_and_resume_start_it
     }
     assert status.task("waits")["reason"] == "service llm died: exit code 7"
     assert status.read("kills/answer").split()[:2] == ["llm", "2"]
-    why = project.json("why", status.id, expect=None)
+    why = project.json("why", status.id, expect=None)["failure"]
     assert (why["service"], why["lines"][-1]) == ("llm.0", "out of luck")
     resumed = project.json("resume", status.id, "llm.ready.timeout=20m")
     assert services(resumed) == {"llm": ("succeeded", 3)}

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support.project import REPOSITORY
 
@@ -55,12 +56,36 @@ def test_a_model_is_served_smoke_tested_scored_gated_and_exported(examples):
     (gate,) = run.task("score")["gates"]
     assert len(marks) == 8
     assert (gate["metric"], gate["value"], gate["passed"]) == ("capitals.acc", sum(marks) / 8, True)
+    assert run["services"][0]["starts"] == 1
     database = run.scratch / "mlflow.db"
     assert query(database, "SELECT value FROM metrics WHERE key = 'capitals.acc'") == [(gate["value"],)]
     assert query(database, "SELECT status FROM runs") == [("FINISHED",)] * 2
     assert ("model", MODEL) in query(database, "SELECT key, value FROM params")
     assert ("launcher.run_id", run.id) in query(database, "SELECT key, value FROM tags")
     examples.assert_nothing_left(run.id)
+
+
+def test_sweeps_score_a_shared_model_as_they_score_one_of_their_own(examples):
+    pipeline = yaml.safe_load((examples.root / "examples/evaluate_llm.yaml").read_text())["pipeline"]
+    config = pipeline["tasks"]["score"]["config"] | {"min_accuracy": None, "limit": "<<sweep.limit>>"}
+    limits, runs = {"few": [2, 3], "more": [5, 8]}, []
+    for own, shared in (({"uses": ["llm"]}, pipeline["services"]), ({"services": pipeline["services"]}, {})):
+        tasks = {
+            name: {"_target_": "common.ready.LmEval", "config": config, "sweep": {"limit": each}, **own}
+            for name, each in limits.items()
+        }
+        examples.pipeline(tasks, services=shared, global_vars=pipeline["global_vars"])
+        runs.append(examples.json("run", "p.yaml", timeout=PATIENCE))
+
+    def replies(run):
+        files = sorted(run.scratch.glob("*/*/**/samples_capitals_*.jsonl"))
+        return [[json.loads(line)["resps"] for line in path.read_text().splitlines()] for path in files]
+
+    assert [each["starts"] for each in runs[0]["services"]] == [1]
+    assert [len(each) for each in replies(runs[0])] == [2, 3, 5, 8]
+    assert replies(runs[0]) == replies(runs[1])
+    assert [task["metrics"] for task in runs[0]["tasks"]] == [task["metrics"] for task in runs[1]["tasks"]]
+    assert 0 < runs[0].task("more")["metrics"]["1"]["capitals"]["acc"] < 1
 
 
 def test_an_impossible_bound_exits_1_and_holds_the_export_back(examples):
@@ -164,11 +189,12 @@ def test_two_nodes_of_two_ranks_get_the_right_all_reduce(examples):
 def test_vla_eval_runs_as_one_server_and_four_shards(examples):
     run = examples.json("run", "examples/vla_eval.yaml", timeout=PATIENCE)
 
-    recording = run.scratch / "rollout/recording-reach.sqlite"
-    assert query(recording, "SELECT shard_id, complete FROM eval_shards ORDER BY 1") == [
-        (n, 1) for n in range(4)
-    ]
-    [(successes,)] = query(recording, "SELECT COUNT(*) FROM episode_results WHERE status = 'success'")
+    successes = 0
+    for shard in range(4):
+        recording = run.scratch / f"rollout/{shard}/recording-reach.sqlite"
+        assert query(recording, "SELECT shard_id, complete FROM eval_shards") == [(shard, 1)]
+        successes += query(recording, "SELECT COUNT(*) FROM episode_results WHERE status = 'success'")[0][0]
+    assert run["services"][0]["starts"] == 1
     metrics = run.task("merge")["metrics"]
     assert 0 < successes < 20
     assert (metrics["expected"], metrics["success_rate"]) == (20, successes / 20)

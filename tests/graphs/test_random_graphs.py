@@ -1,4 +1,4 @@
-"""Random graphs with `when`, `needs_each` and `allow_to_fail` end the same way locally, on Slurm and in a hold.
+"""Random graphs with `when`, `needs_each`, `allow_to_fail` and `uses` end the same way on every backend.
 
 Each is compared with a model of the manual's rules, shard by shard.
 """
@@ -45,6 +45,19 @@ def doom(tasks, failing, seed, fates):
         tasks[name]["inline"] = f'{TELL}\necho "$SLURM_JOB_ID" > "$SANDBOX_OUTPUT/up"; sleep 600'
         failing.add((name, 0))
     return doomed
+
+
+def share_services(tasks, seed):
+    """Half of the tasks use one service or both, and fail if it is not up."""
+    dice = random.Random(seed)
+    for task in tasks.values():
+        task["uses"] = dice.choice([[], [], [], ["X"], ["X"], ["Y"], ["X", "Y"]])
+        for name in task["uses"]:
+            address = f"$SANDBOX_SERVICE_{name}_HOST/$SANDBOX_SERVICE_{name}_PORT"
+            task["inline"] = f': <> "/dev/tcp/{address}"\n{task["inline"]}'
+    return {
+        name: {"inline": 'exec python3 -m http.server -b "$SANDBOX_HOST" "$SANDBOX_PORT"'} for name in "XY"
+    }
 
 
 def kill_job(job):
@@ -104,11 +117,11 @@ def shown(outcome):
     return {"excused": "failed", "unneeded": "skipped"}.get(outcome, outcome)
 
 
-def check(project, seed, size, fates=()):
+def check(project, seed, size, fates=(), *, has_services=False):
     tasks, failing = random_graph(seed, size)
     doomed = doom(tasks, failing, seed, fates) if fates else {}
     outcomes, told = expected_outcomes(tasks, failing, doomed)
-    status = project.detach(tasks)
+    status = project.detach(tasks, services=share_services(tasks, seed) if has_services else {})
     deal_fates(project, status, {name: fate for name, fate in doomed.items() if (name, 0) in told})
     project.launcher("wait", status.id, expect=int(bool({"failed", "cancelled"} & {*outcomes.values()})))
     results = project.json("results", status.id, expect=None)
@@ -141,6 +154,18 @@ def test_a_random_graph_with_cancelled_and_lost_tasks(project):
     has_jobs = project.target.is_slurm and not project.target.hold  # elsewhere, no task is lost alone
     # A seed whose graph has most pairs of a fate and a dependent's `when`.
     check(project, 4566, 12, ["cancelled", "lost" if has_jobs else "cancelled"])
+
+
+@pytest.mark.on("host", "slurm", "hold")
+def test_a_random_graph_with_shared_services(project):
+    check(project, 4566, 12, ["cancelled"], has_services=True)
+
+
+@pytest.mark.heavy
+@pytest.mark.on("host", "slurm")
+@pytest.mark.parametrize("seed", [1528, 1, 2])
+def test_more_random_graphs_with_shared_services(project, seed):
+    check(project, seed, 20, has_services=True)
 
 
 @pytest.mark.on("host")

@@ -119,6 +119,20 @@ def test_a_served_model_is_scored_with_a_judge(project):
     check_judged(project, run(project))
 
 
+@pytest.mark.on("docker-only", "pyxis-only")
+def test_benchmarks_share_the_model_and_the_judge(project):
+    with_judge(
+        project, evaluation={"tasks": [{"name": "tiny.capitals", "container": project.target.image()}] * 2}
+    )
+    assert "would save 2 model loads" in project.launcher("nel", "check", "--config", "eval.yaml").stdout
+    status = run(project, "--share-servers")
+    assert [task["metrics"] for task in status["tasks"]] == [SCORES] * 2
+    assert [(each["name"], each["starts"]) for each in status["services"]] == [("model", 1), ("judge", 1)]
+    for number in range(2):
+        assert len(status.read(f"tiny_capitals-{number}/asked-judge").splitlines()) == 4
+    project.assert_nothing_left(status.id)
+
+
 @pytest.mark.heavy
 @pytest.mark.on("docker-only", "pyxis-only")
 def test_scores_reach_mlflow_and_the_pipeline_file_gives_the_same(project):

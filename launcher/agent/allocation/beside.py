@@ -32,9 +32,17 @@ def fitted(wishes: Dict[str, Wish], party: Party, room: Room) -> Dict[str, Wish]
     """Alone, a task that names no CPUs or memory gets a part of the whole. These divide only what is left."""
     result, node = dict(wishes), Size(*map(min, zip(*room.nodes)))
     rates = [node.mem / node.cpus]  # MiB for each CPU
+    spare = min(
+        node.cpus * 3 // 4, node.cpus - max((least(wishes[user]).cpus for user in party.uses), default=0)
+    )
+    ones = [{name: Size(1, 1, 0, 0) for name in each} for each in party.uses.values()]
+    parts = max((stacked(each, party.apart).cpus for each in ones), default=1)  # services on one node
+    # `exclusive` is for the whole job, and the services get most of each node.
+    for name in {name for user, each in party.uses.items() if wishes[user].exclusive for name in each}:
+        result[name] = wishes[name]._replace(cpus=max(least(wishes[name]).cpus, spare // parts))
     for user, services in party.uses.items():
         wish = wishes[user]._replace(exclusive=False)
-        left = node.cpus - stacked({name: least(wishes[name]) for name in services}, party.apart).cpus
+        left = node.cpus - stacked({name: least(result[name]) for name in services}, party.apart).cpus
         usual = share(wish, room).cpus // wish.nodes
         result[user] = wish._replace(
             cpus=wish.cpus or max(1, (min(usual, left) if left > 0 else usual) // wish.ranks)

@@ -1,11 +1,12 @@
 """`check` tests a pipeline against its target, and `doctor` tests this machine."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from launcher.api.checks.check import check_pipeline
+from launcher.api.checks.check import Finding, check_pipeline
 from launcher.api.checks.doctor import abilities
 from launcher.api.checks.trial import canary_of
 from launcher.api.run import Run, Status, open_source
@@ -49,8 +50,10 @@ def check(
     return check_resolution(resolution, choices, canary, as_json)
 
 
-def check_resolution(resolution: Resolution, choices: Choices, canary: bool, as_json: bool) -> int:
-    findings = list(check_pipeline(resolution, tell, choices.basis(resolution)))
+def check_resolution(
+    resolution: Resolution, choices: Choices, canary: bool, as_json: bool, more: Sequence[Finding] = ()
+) -> int:
+    findings = [*check_pipeline(resolution, tell, choices.basis(resolution)), *more]
     print_table(
         ["CHECK", "RESULT", "DETAIL"], [each[:3] for each in findings], sys.stderr if as_json else sys.stdout
     )

@@ -49,6 +49,11 @@ _configuration_options: Callable[[Any], Any] = together(
     runtime_option,
     click.option("--gpus", metavar="N|none", help="GPUs on each node of each server."),
     in_option,
+    click.option(
+        "--share-servers",
+        is_flag=True,
+        help="Start the deployment and each auxiliary server once for all benchmarks.",
+    ),
 )
 
 
@@ -121,7 +126,14 @@ def check(canary: bool, as_json: bool, **request: Any) -> int:
     It makes the same checks as `launcher check`.
     """
     from launcher.api import nel as api
+    from launcher.api.checks.check import Finding
     from launcher.api.submit.submission import Choices
     from launcher.cli.commands.check import check_resolution
 
-    return check_resolution(api.read(**request).resolution, Choices(), canary, as_json)
+    translation = api.read(**request)
+    count = translation.spare_loads
+    advice = (
+        f"each benchmark starts its own; --share-servers would save {count} model load{'s' * (count > 1)}"
+    )
+    more = [Finding("servers", "ok", advice)] if count else []
+    return check_resolution(translation.resolution, Choices(), canary, as_json, more)

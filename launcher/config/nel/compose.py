@@ -38,6 +38,7 @@ class Request(NamedTuple):
     runtime: str | None = None
     gpus: int | str | None = None
     hold: str | None = None
+    share_servers: bool = False
     only_shows: bool = False  # a dry run
 
 

@@ -45,7 +45,9 @@ def evaluations_of(root: Section, execution: Execution, servers: list[Server]) -
         before = list(found)[-1:] if execution.is_sequential else []
         order = {"needs": before} | ({"when": "always"} if before else {})
         name = f"{name}-{number}" if uses[name] > 1 else name
-        while name in found:
+        while name in found or (
+            execution.request.share_servers and any(name == each.name for each in servers)
+        ):
             name += "_"
         found[name] = Evaluation(benchmark, entry.placed("name", order | builder.task(entry, benchmark)))
     return found
@@ -184,7 +186,9 @@ class _Builder:
             task["slurm_config"]["gpus_per_node"] = self.gpus
         if continuations := self.execution.continuations():
             task["continuations"] = continuations
-        if self.servers:
+        if self.servers and self.execution.request.share_servers:
+            task["uses"] = [server.name for server in self.servers]
+        elif self.servers:
             task["services"] = {server.name: server.service for server in self.servers}
         return task
 

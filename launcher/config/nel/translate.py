@@ -32,6 +32,7 @@ class Translation(NamedTuple):
     resolution: Resolution
     pipeline_yaml: str
     composed: dict[str, Any]
+    spare_loads: int  # of a model, which --share-servers would save
 
 
 def translate(request: Request, machine_gpus: int) -> Translation:
@@ -46,22 +47,29 @@ def translate(request: Request, machine_gpus: int) -> Translation:
     execution = Execution(root.section("execution"), request, named and named.cluster.has_own_nodes)
     execution.has_containers = (request.runtime or (named and named.cluster.runtime)) != "host"
     own_profile = {} if named else execution.profile()
-    evaluations = evaluations_of(root, execution, servers_of(composed, execution, machine_gpus))
+    servers = servers_of(composed, execution, machine_gpus)
+    shared = {each.name: each.service for each in servers if request.share_servers}
+    evaluations = evaluations_of(root, execution, servers)
     tasks = {name: each.task for name, each in evaluations.items()} | exports_of(root, execution, evaluations)
     report.raise_if_any()
 
     # No project is shipped: the current folder holds earlier results, and often a .env file.
     document = {
         "job_name": _job_name(request, execution),
-        "pipeline": {"code": {"exclude": ["*"]}, "tasks": tasks},
+        "pipeline": {"code": {"exclude": ["*"]}, **({"services": shared} if shared else {}), "tasks": tasks},
     }
     # Hydra has done all substituting, so every text is final.
     converter = Converter(report, root.origins.at(()), verbatim=True)
     profile = named or Profiles(report, {_PROFILE: converter.convert(own_profile, "")}).find(_PROFILE)
     outlined = outline(converter.convert(document, ""), report)
-    options = Options(runtime=request.runtime, hold=request.hold)
+    # `walltime` stays the limit of each job, and the benchmarks continue in the next.
+    is_continued = shared and execution.continuations() and not request.hold
+    options = Options(
+        runtime=request.runtime, hold=request.hold, time=f"{execution.walltime}s" if is_continued else None
+    )
     resolution = Resolver(outlined, profile, options, report).resolve()
-    return Translation(resolution, _heading(request, own_profile) + emit(document), root.data)
+    spare_loads = 0 if shared else len(servers) * (len(evaluations) - 1)
+    return Translation(resolution, _heading(request, own_profile) + emit(document), root.data, spare_loads)
 
 
 def _job_name(request: Request, execution: Execution) -> str:

@@ -126,7 +126,7 @@ def _seconds(plan: Plan, stages: list[list[Job]], count: int, wants: Resources) 
     limits = [job.allocation.time_seconds for stage in stages for job in stage]
     if not all(limits):
         return 0 if 0 in limits else None
-    total = 0
+    total = -SECONDS_BETWEEN_TASKS  # none are needed after the last
     for stage in stages:
         each = [
             (1 + j.task.retries) * ((j.allocation.time_seconds or 0) + SECONDS_BETWEEN_TASKS) for j in stage
