@@ -20,6 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.soak_cluster import SPARE_NODE, Cluster
+from benchmarks.soak_services import SERVICE_FAULTS, ServiceTrial
 from tests.support.index import Index
 from tests.support.project import processes_of
 
@@ -40,6 +41,7 @@ WRONGS = (
     "wrong reasons",
     "hangs",
     "doubled tasks",
+    "lost scores",
     "unreadable records",
     "leftovers",
     "failures with no fault",
@@ -238,7 +240,7 @@ class Trial:
         if self.has_brake and not any(SHARED_FAULTS[self.fault] in reason for reason in reasons):
             print(f"{self.folder}: {reasons}", flush=True)
             wrongs += ["wrong reasons"] * (self.cluster.last_restart < began)
-        wrongs += ["leftovers"] * self._has_leftovers(run_id)
+        wrongs += ["leftovers"] * self.cluster.has_leftovers(run_id, self.target)
         wrongs += self._await_idle_end()
         if self.is_shared and waiting.returncode:
             wrongs += self._resume(status)
@@ -284,30 +286,6 @@ class Trial:
                 wrongs.append("doubled tasks")
         return wrongs
 
-    def _has_leftovers(self, run_id: str) -> bool:
-        cluster = self.cluster
-        temporary = [
-            Path("/tmp"),
-            Path("/var/tmp"),
-            *Path(cluster.environment["LAUNCHER_TEST_NODE_TMP"]).iterdir(),
-        ]
-        query = (
-            ("docker", "ps", "-a", "--format={{.Labels}}")
-            if self.target == "docker"
-            else ("squeue", "-h", "-o%j")
-        )
-        for _ in range(60):
-            files = [path for folder in temporary for path in folder.glob(f"sandbox-{run_id}*")]
-            files += cluster.folder.glob(f"jobs/{run_id}/secrets/*")
-            left = (
-                files or processes_of(run_id) or (self.target != "host" and run_id in cluster.listing(*query))
-            )
-            if not left:
-                return False
-            time.sleep(0.5)
-        print(f"left by {run_id}: {left}", flush=True)
-        return True
-
 
 def crowd(cluster: Cluster) -> list[str]:
     """Thousands of short ranks on a busy machine, with no fault: for races too rare for the trials."""
@@ -328,6 +306,8 @@ def _is_launcher(pid: int) -> bool:
 
 def targets_of(fault: str) -> tuple[str, ...]:
     """For a fault that is asked for by name."""
+    if fault in SERVICE_FAULTS:
+        return SERVICE_FAULTS[fault]
     if fault in SHARED_FAULTS:
         return ("hold", "pack")
     return ("docker", "slurm", "hold") if fault == "daemon" else ("host", "docker", "slurm", "hold")
@@ -338,7 +318,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--runs", type=int, default=240, help="how many runs get a random fault")
-    known = list(dict.fromkeys([*FAULTS, *SHARED_FAULTS]))
+    known = list(dict.fromkeys([*FAULTS, *SHARED_FAULTS, *SERVICE_FAULTS]))
     parser.add_argument(
         "--faults",
         type=lambda text: text.split(","),
@@ -352,16 +332,21 @@ def main() -> int:
     if os.getuid():
         parser.error("it restarts the test cluster's daemons, which takes root")
     cluster, index = Cluster(), Index()
-    named, sites, trials = list(options.faults or SHARED_FAULTS), {}, []
-    if "preemption" in named and "LAUNCHER_TEST_STRICT" in cluster.environment:
-        sites["preemption"] = Cluster("strict")
-    elif "preemption" in named:
+    named, sites, trials = list(options.faults or (*SERVICE_FAULTS, *SHARED_FAULTS)), {}, []
+    preemptions = [fault for fault in named if fault.endswith("preemption")]
+    if preemptions and "LAUNCHER_TEST_STRICT" in cluster.environment:
+        sites = dict.fromkeys(preemptions, Cluster("strict"))
+    elif preemptions:
         print("no run is preempted, because the strict site is not up")
-        named.remove("preemption")
+        named = [fault for fault in named if fault not in preemptions]
     # These come first, so that no restart of a daemon blurs their reasons.
     pairs = [(target, fault) for fault in named for target in targets_of(fault)]
     for number, pair in enumerate(pairs, options.runs):
-        trials.append(Trial(sites.get(pair[1], cluster), index, number, options.seed, pair))
+        site = sites.get(pair[1], cluster)
+        if pair[1] in SERVICE_FAULTS:
+            trials.append(ServiceTrial(site, number, options.seed, *pair))
+        else:
+            trials.append(Trial(site, index, number, options.seed, pair))
     if not options.faults:
         threading.Thread(target=cluster.revive_nodes, daemon=True).start()
         trials += [Trial(cluster, index, number, options.seed) for number in range(options.runs)]
@@ -369,7 +354,9 @@ def main() -> int:
     containers = cluster.containers()
     rounds = 0
     with ThreadPoolExecutor(options.at_once) as pool:
-        for trial, (found, barriers) in zip(trials, pool.map(Trial.carry_out, trials), strict=True):
+        for trial, (found, barriers) in zip(
+            trials, pool.map(lambda each: each.carry_out(), trials), strict=True
+        ):
             wrongs.update(found)
             rounds += barriers
             if found:

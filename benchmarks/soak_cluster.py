@@ -110,6 +110,25 @@ class Cluster:
         with self._restarting:
             return self.start(*command, cwd=self.folder).communicate()[0]
 
+    def has_leftovers(self, run_id: str, target: str) -> bool:
+        temporary = [
+            Path("/tmp"),
+            Path("/var/tmp"),
+            *Path(self.environment["LAUNCHER_TEST_NODE_TMP"]).iterdir(),
+        ]
+        query = (
+            ("docker", "ps", "-a", "--format={{.Labels}}") if target == "docker" else ("squeue", "-h", "-o%j")
+        )
+        for _ in range(60):
+            files = [path for folder in temporary for path in folder.glob(f"sandbox-{run_id}*")]
+            files += self.folder.glob(f"jobs/{run_id}/secrets/*")
+            left = files or processes_of(run_id) or (target != "host" and run_id in self.listing(*query))
+            if not left:
+                return False
+            time.sleep(0.5)
+        print(f"left by {run_id}: {left}", flush=True)
+        return True
+
     def containers(self) -> set[str]:
         return set(self.listing("docker", "ps", "--all", "--quiet").split())
 
