@@ -123,7 +123,7 @@ allocation_options = together(
     click.option(
         "--time",
         metavar="TIME",
-        help="With --pack: the job's time limit. Default: computed from the tasks' limits.",
+        help="The time limit of a pack's or a shared service's job. Default: from the tasks' limits.",
     ),
 )
 pipeline_flags = together(

@@ -53,7 +53,6 @@ def describe_service(service: TaskState) -> dict[str, Any]:
         "state": service.verdict.state.value,
         "starts": sum(len(all_attempts(each.path.parent)) for _, each in attempts if each),
         "url": next(filter(None, map(_url, filter(None, running))), None),
-        "reason": service.verdict.reason,
     }
 
 

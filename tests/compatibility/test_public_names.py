@@ -18,6 +18,7 @@ def test_nothing_that_was_released_is_gone():
     now = surface({})
     # An argument that has become optional breaks no caller.
     now |= {each.replace("requires 0 arguments", "requires 1 arguments") for each in now}
+    now |= {each.replace("forward requires 2", "forward requires 3") for each in now}
     assert sorted(RELEASED - now) == []
 
 

@@ -37,6 +37,7 @@ CONTEXT = {
         for name in ("baseline", "max_drop", "max_rise")
     },
     f"{TASK}needs_each": ["pipeline.tasks.prepare.sweep=[{a: 1, b: x}, {a: 2, b: y}]"],
+    f"{TASK}uses": ["pipeline.services={llm: {script: b.py}}"],
     f"{TASK}lock": [f"{TASK}reqs_file=uv.lock"],
     f"{SERVICE}lock": [f"{SERVICE}reqs_file=uv.lock"],
     f"{TASK}stall.": [f"{TASK}stall.after=1"],
@@ -97,7 +98,7 @@ def test_every_profile_key_reaches_the_cluster(folder, name, field):
         (model.Pipeline, keys.PIPELINE_KEYS, {"job_name", "secrets"}),
         (model.Code, keys.CODE_KEYS, set()),
         (model.Task, keys.TASK_KEYS, {"name", "cleared"}),
-        (model.Service, keys.SERVICE_KEYS, {"name", "cleared"}),
+        (model.Service, keys.SHARED_SERVICE_KEYS, {"name", "cleared"}),
         (model.Resources, keys.SLURM_KEYS, {"gpus", "gpus_per_node", "gpu_type"}),
         (model.Isolation, keys.SANDBOX_KEYS, set()),
         (model.Gate, keys.GATE_KEYS, set()),

@@ -41,9 +41,7 @@ def test_the_commands_take_its_name_and_a_cancelled_or_stalled_user_disturbs_nob
     assert done.states == {"stays": "succeeded", "cancelled": "cancelled", "stalls": "failed"}
     assert done.task("stalls")["reason"].startswith("stalled")
     assert [line.split()[1] for line in done.read("stays/answer").splitlines()] == ["1", "1"]
-    assert done["services"] == [
-        {"name": "llm", "state": "succeeded", "starts": 1, "url": None, "reason": None}
-    ]
+    assert done["services"] == [{"name": "llm", "state": "succeeded", "starts": 1, "url": None}]
     used = project.json("usage", status.id)[0]["tasks"][0]
     assert used["task"] == "llm"
     assert used["usage"]["peak_memory_mib"] > 1

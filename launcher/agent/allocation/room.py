@@ -39,12 +39,16 @@ class Wish(NamedTuple):
 
 
 class Share(NamedTuple):
-    """How a task asks Slurm for its part of the allocation. `shortage` is what the allocation lacks."""
+    """How a task asks Slurm for its part of the allocation. `shortage` is what the allocation lacks.
+
+    For a shared service, `user_options` are the `options` of its first user.
+    """
 
     nodes: int
     options: List[str]
     memory_option: str
     shortage: Optional[str]
+    user_options: Optional[List[str]] = None
 
 
 def job_fields(text: str) -> "dict[str, str]":

@@ -261,7 +261,9 @@ class Runner(Pool):
             self._taken += wanted
         for name in servers:
             self._servers.add(
-                self._orders.tasks[name].slurm.task, partial(self._serve, name), partial(self._free, name)
+                self._orders.tasks[name].slurm.task,
+                partial(self._serve, name, task),
+                partial(self._free, name),
             )
         return partial(self._run_shard, task, self._servers.tie_for(self._orders.tasks[task].slurm.task))
 
@@ -285,9 +287,9 @@ class Runner(Pool):
         finally:
             self._free(task)
 
-    def _serve(self, name: str, tie: Tie) -> None:
-        shard = self._orders.servers[name]
-        run_shard(self._orders.tasks[name], shard, self._allocation, self._shares[name], None, tie)
+    def _serve(self, name: str, user: str, tie: Tie) -> None:
+        wanted = self._shares[name]._replace(user_options=self._shares[user].options)
+        run_shard(self._orders.tasks[name], self._orders.servers[name], self._allocation, wanted, None, tie)
 
     def _free(self, task: str) -> None:
         with self._lock:

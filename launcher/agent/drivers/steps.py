@@ -13,7 +13,7 @@ from typing import Dict, List, NamedTuple, Optional
 from .. import files, slurm
 from ..allocation import images
 from ..allocation.room import Share
-from ..allocation.site import RUNNER_DIED, Allocation, await_room, is_refusal_of_room
+from ..allocation.site import OWN_STEPS, RUNNER_DIED, Allocation, await_room, has_room, is_refusal_of_room
 from ..attempt.folder import Attempt, StepEnd
 from ..attempt.loop import CLEANUP_PATIENCE, STOP_GRACE, run_attempt
 from ..attempt.retry import plan_next
@@ -293,6 +293,27 @@ class StepsDriver(SrunDriver):
         return True
 
     def _take_seat(self) -> bool:
+        """A shared service gives its seat up while other runs leave no room for its user."""
+        while self._take_seat_apart():
+            if not self._is_user_crowded_out():
+                self._note_placed()
+                return True
+            self._leave_seat()
+            for node in range(self._share.nodes):
+                files.remove(self.attempt.path(f"seat-{node}"))
+            if not self._keep_waiting(2 + os.urandom(1)[0] / 128):  # two services must not keep in step
+                break
+        return False
+
+    def _is_user_crowded_out(self) -> bool:
+        options = self._share.user_options
+        steps = (slurm.steps_of(self._allocation.job) or {}).values() if options else ()
+        others = [
+            name for name in steps if not (OWN_STEPS.fullmatch(name) or name.endswith(self.task.run_id))
+        ]
+        return bool(options and others and not has_room(options))
+
+    def _take_seat_apart(self) -> bool:
         allocation, others = self._allocation, self._shared.apart_from
         with ExitStack() as stack:
             if others:
@@ -331,7 +352,6 @@ class StepsDriver(SrunDriver):
                 return False
             self._seat = self.spawn(command, attempt.path("seat.log"))
         self._seat_nodes = [attempt.read(seat)["node"] for seat in seats]
-        self._note_placed()
         return True
 
     # Removing containers

@@ -111,7 +111,8 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
     tails = {path: lines for path in candidates if (lines := _tail(path))}
     log = next(iter(tails), None)
     evidence = [verdict.reason or "", *(line for lines in tails.values() for line in reversed(lines))]
-    known = likely_cause(cause, failure.phase, evidence, f"{run.run_id} pipeline.tasks.{name}")
+    key = f"services.{str(failure.step).partition('.')[0]}" if failure.server else f"tasks.{name}"
+    known = likely_cause(cause, failure.phase, evidence, f"{run.run_id} pipeline.{key}")
     if known and run.record.latest.runtime in (None, "host"):  # there is no image, and so no entrypoint
         known = known._replace(fix=known.fix.removesuffix(f". {ENTRYPOINT}"))
     ending = allocation_ended(run.record, verdict.reason or "")

@@ -66,12 +66,8 @@ def print_summary(status: dict[str, Any], stream: TextIO) -> None:
     show(f"outputs: {status['scratch_dir']}", stream)
     for service in status.get("services", []):
         starts = f"{service['starts']} start{'s' * (service['starts'] != 1)}"
-        detail = service["url"] or service["reason"]
-        show(
-            f"service {service['name']}: {service['state']}, {starts}"
-            + f"; {one_line(detail or '')}" * bool(detail),
-            stream,
-        )
+        url = f", {one_line(service['url'])}" if service["url"] else ""
+        show(f"service {service['name']}: {service['state']}, {starts}{url}", stream)
     for task in tasks:
         for service in task.get("services", [])[:8]:
             place = f"{task['name']}/{service['shard']}" if "shard" in service else task["name"]

@@ -94,7 +94,9 @@ def with_allocation(resolution: Resolution, options: Options, report: Report) ->
         seconds = read_key(Reader(report), SLURM_KEYS, "time", at)
         if options.hold or not (resolution.pipeline.pack or resolution.pipeline.services):
             report.add(
-                at, "--time only applies with --pack; to limit a task, pass TASK.slurm_config.time=TIME"
+                at,
+                "--time only applies with --pack or a shared service; "
+                "to limit a task, pass TASK.slurm_config.time=TIME",
             )
     if resolution.pipeline.pack and cluster.backend == "nemo":
         report.add(
@@ -375,7 +377,9 @@ class Resolver:
         self.needs_at[name] = given.node
         needs: dict[str, None] = {}
         for parent, node in given.value:
-            if parent not in layers:
+            if parent in self.services and parent not in layers:
+                self.report.add(node, f"{key}: {parent} is a service; write `uses: [{parent}]`")
+            elif parent not in layers:
                 self.report.add(node, f"{key}: " + unknown("task", parent, layers))
             elif parent != name or given.origin.layer != "defaults":
                 needs[parent] = None
