@@ -39,6 +39,7 @@ nav:
       - runtimes.md
       - evaluation.md
       - ready-tasks.md
+      - experiments.md
       - reuse.md
       - holds.md
       - live.md

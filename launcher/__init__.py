@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from launcher.api.holds import list_holds, release_hold, start_hold
     from launcher.api.listing import list_runs
     from launcher.api.nel import nel_to_yaml, plan_nel, submit_nel
-    from launcher.api.python_api import plan_pipeline, submit
+    from launcher.api.python_api import plan_pipeline, submit, submit_many
     from launcher.api.results.library import compare_runs, fetch_outputs, get_results, html_report
     from launcher.api.run import Run, open_run
     from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
@@ -45,6 +45,7 @@ __all__ = [
     "release_hold",
     "start_hold",
     "submit",
+    "submit_many",
     "submit_nel",
 ]
 
@@ -54,7 +55,7 @@ _MODULES = {
     "api.listing": ("list_runs",),
     "api.holds": ("list_holds", "release_hold", "start_hold"),
     "api.nel": ("nel_to_yaml", "plan_nel", "submit_nel"),
-    "api.python_api": ("plan_pipeline", "submit"),
+    "api.python_api": ("plan_pipeline", "submit", "submit_many"),
     "api.results.library": ("compare_runs", "fetch_outputs", "get_results", "html_report"),
     "errors": ("InputError", "LauncherError", "TargetError"),
     "config.load": ("load",),

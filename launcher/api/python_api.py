@@ -1,20 +1,23 @@
 """`launcher.submit` and `launcher.plan_pipeline`, which take a pipeline built or loaded in Python."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
 from launcher.api.run import Run, open_source
 from launcher.api.submit import inputs
 from launcher.api.submit.planning import preview
-from launcher.api.submit.submission import Choices, submit_resolution
+from launcher.api.submit.submission import Choices, submit_resolution, submit_together
 from launcher.config.classes import SandboxPipeline
 from launcher.config.resolve import resolve
+from launcher.errors import InputError
 
 
 def submit(
     pipeline: SandboxPipeline,
     cluster: str | None = None,
     *,
+    args: Sequence[str] = (),
     runtime: str | None = None,
     image: str | None = None,
     gpus: int | str | None = None,
@@ -34,6 +37,7 @@ def submit(
         resolution = resolve(
             pipeline,
             cluster=cluster,
+            words=_words(args),
             runtime=runtime,
             image=image,
             gpus=gpus,
@@ -48,5 +52,42 @@ def submit(
 
 
 def plan_pipeline(pipeline: SandboxPipeline, cluster: str | None = None, **options: Any) -> dict[str, Any]:
-    """What `plan --json` prints. `options` are `submit`'s, from `runtime` to `test_level`."""
-    return preview(resolve(pipeline, cluster=cluster, **options)).describe()
+    """What `plan --json` prints. `options` are `submit`'s, from `args` to `test_level`."""
+    words = _words(options.pop("args", ()))
+    return preview(resolve(pipeline, cluster=cluster, words=words, **options)).describe()
+
+
+def submit_many(
+    path: str | os.PathLike[str],
+    overrides: Sequence[str] = (),
+    cluster: str | None = None,
+    *,
+    args: Sequence[str] = (),
+    **options: Any,
+) -> list[Run]:
+    """As `run -m`. `options` are `submit`'s."""
+    from launcher.config.multirun import combinations
+
+    choices, listed = _choices(options), [overrides] if isinstance(overrides, str) else overrides
+    resolutions = [
+        inputs.resolve_for_running(os.fspath(path), own, cluster=cluster, words=words, **options)
+        for own, words in combinations(listed, _words(args))
+    ]
+    return [Run(*each) for each in submit_together(resolutions, choices)]
+
+
+def _choices(options: dict[str, Any]) -> Choices:
+    """Takes its own out of `options`."""
+    return Choices(
+        use_cache=options.pop("use_cache", True),
+        check=options.pop("check", True),
+        source=open_source(options.pop("from_run", None)),
+        rerun=options.pop("rerun", ()),
+        may_reuse=options.pop("reuse", True),
+    )
+
+
+def _words(args: Sequence[str]) -> list[str]:
+    if isinstance(args, str):
+        raise InputError(f"args is a list of words; write {args.split()!r}")
+    return list(map(str, args))

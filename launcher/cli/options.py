@@ -22,6 +22,19 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
+class TakesWords(click.Command):
+    """Its function gets what follows `--` as `words`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["words"] = tuple(args[end + 1 :])
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- WORDS...]"]
+
+
 def _complete_run(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
     from launcher.store.runs import run_ids
 
@@ -75,7 +88,7 @@ RUN_HELP = (
 )
 OVERRIDES_HELP = (
     "FILE is a pipeline file. KEY=VALUE overrides one of its values, as in train.slurm_config.nodes=4 "
-    "for a task's key, or lr=0.1 for a global variable."
+    "for a task's key, or lr=0.1 for a global variable. WORDS are added to the args of its script."
 )
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as JSON. Other output goes to stderr."

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from launcher.config.fields.dump import to_data
 from launcher.config.fields.keys import INHERITED
-from launcher.config.merge.feeds import changes_work, is_under, note_override
+from launcher.config.merge.feeds import changes_work, is_under, note_override, typed_overrides
 from launcher.config.merge.overrides import Override, outline_with, parse_overrides
 from launcher.config.merge.pipeline import Options, Resolver
 from launcher.config.mistakes import Report
@@ -82,7 +82,8 @@ def amend_run(
         tuple(sorted({*old.overridden, *(f"global_vars.{name}" for name in values)})),
         old.is_complete,
     )
-    return Resolution(pipeline=resolution.pipeline, cluster=history.cluster, feeds=feeds)
+    typed = typed_overrides(each.value for each in given)
+    return Resolution(pipeline=resolution.pipeline, cluster=history.cluster, feeds=feeds, typed=typed)
 
 
 def _with_variables(

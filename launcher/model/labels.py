@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from launcher.model.ranges import format_ranges, parse_ranges
 
+ADDED = "args+"  # the key of the words after `--`, and of an override that adds to `args`
 MIXED = "(mixed)"  # an override that only some of the results that a task builds on have
 
 

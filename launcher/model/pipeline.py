@@ -332,6 +332,7 @@ class Resolution(Struct, frozen=True, kw_only=True):
     hold: str | None = None  # of --in: a hold's name, or a job id
     pack_seconds: int | None = None  # of --time
     feeds: Feeds = Feeds()
+    typed: tuple[str, ...] = ()  # its overrides, for people. The words after `--` are one item
     written: Any = None  # what it was resolved from, for config/refill.py; None if no variable was filled in
 
     def problem(self, key: str, message: str) -> Problem:

@@ -56,6 +56,8 @@ def describe_run(
     return {
         "run_id": run.run_id,
         "job_name": run.job_name,
+        "note": run.note,
+        "overrides": [text for each in run.submissions for text in each.overrides or ()],
         "cluster": run.cluster.name,
         "state": state.value,
         "run_dir": str(run.folder.root),

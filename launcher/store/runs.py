@@ -88,6 +88,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     allocation: str = ""  # if its tasks share one: `hold NAME`, `job ID` or `the pack`
     library: str | None = None  # the launcher's own code on the target; None: in the submission's folder
     pack_seconds: int | None = None
+    overrides: tuple[str, ...] | None = None  # as they were typed; None in older runs
     groups: dict[str, tuple[str, ...]] = {}  # the shared services and users that are in one job, by its name
 
 
@@ -95,6 +96,7 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     run_id: str
     job_name: str
+    note: str | None = None
     cluster: Cluster
     job_folder: str
     tasks: tuple[TaskRecord, ...]

@@ -78,7 +78,7 @@ def canary_of(resolution: Resolution) -> Resolution:
     pipeline = replace(
         resolution.pipeline, job_name=f"{resolution.pipeline.job_name} (canary)", tasks=tuple(tasks)
     )
-    return replace(resolution, pipeline=pipeline)
+    return replace(resolution, pipeline=pipeline, typed=())
 
 
 def _script_checks(program: Program) -> list[str]:

@@ -7,6 +7,7 @@ from launcher.api.submit import earlier
 from launcher.api.submit.labelling import Earlier, Kept, check_inherited, inherited_labels
 from launcher.api.submit.readers import check_settings, project_readers
 from launcher.errors import InputError, Notify
+from launcher.model.labels import ADDED
 from launcher.model.pipeline import Resolution, Task
 from launcher.plan.links import shards_of
 from launcher.store.origins import MadeBy
@@ -45,6 +46,7 @@ def basis_of_new_run(
     """Raises InputError for a wrong --from or --rerun."""
     if not source:
         _refuse_absent_baselines(resolution)
+        _refuse_idle_words(resolution)
     inherited = earlier.inheritance(source, resolution) if source else {}
     rerun = earlier.tasks_to_rerun(resolution.pipeline, rerun)
     reads, readers, kept = earlier.inherited_needs(resolution, inherited), project_readers(resolution), Kept()
@@ -71,3 +73,12 @@ def _refuse_absent_baselines(resolution: Resolution) -> None:
     ]
     if problems:
         raise InputError(problems)
+
+
+def _refuse_idle_words(resolution: Resolution) -> None:
+    takers = [name for name, feed in resolution.feeds.tasks.items() if ADDED in feed.overrides]
+    running = {task.name for task in resolution.pipeline.tasks if not task.skip}
+    if any(each.startswith("-- ") for each in resolution.typed) and running and running.isdisjoint(takers):
+        raise InputError(
+            f"the words after -- go to {takers[0]}, which does not run; run it, or leave them out"
+        )

@@ -12,7 +12,7 @@ from launcher.backends.base import Backend, Survey
 from launcher.backends.survey import assume_folders
 from launcher.errors import InputError, Problem, TargetError
 from launcher.model.locks import lock_folder
-from launcher.model.pipeline import Resolution, Resources, Task
+from launcher.model.pipeline import Pipeline, Resolution, Resources, Task
 from launcher.model.sweeps import spellings
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan, Target, programs_of
@@ -84,13 +84,16 @@ def input_problems(resolution: Resolution, backend: Backend, files: dict[str, st
     return [*problems, *inputs.unset_secrets(resolution)]
 
 
-def snapshot_project(resolution: Resolution, files: dict[str, str]) -> Snapshot:
-    pipeline = resolution.pipeline
-    scripts = {
+def shell_scripts(pipeline: Pipeline) -> set[str]:
+    return {
         path
         for _, field, path in inputs.needed_files(pipeline)
         if field == "script" and not path.endswith(".py")
     }
+
+
+def snapshot_project(resolution: Resolution, files: dict[str, str]) -> Snapshot:
+    pipeline, scripts = resolution.pipeline, shell_scripts(resolution.pipeline)
     # A secret may be written out in any of the files that the pipeline was read from.
     read = {origin.file for origin in resolution.origins.values() if origin.file} if pipeline.secrets else ()
     return take_snapshot(

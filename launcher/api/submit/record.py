@@ -64,11 +64,13 @@ def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> 
         allocation=ready.backend.allocation,
         library=plan.target.library,
         pack_seconds=ready.resolution.pack_seconds,
+        overrides=ready.resolution.typed,
         groups={group.name: (*group.servers, *group.users) for group in plan.groups},
     )
     return RunRecord(
         run_id=plan.run_id,
         job_name=pipeline.job_name,
+        note=pipeline.note,
         cluster=plan.cluster,
         job_folder=str(plan.folder.root),
         tasks=_task_records(pipeline, plan.links),

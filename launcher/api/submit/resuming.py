@@ -1,5 +1,6 @@
 """Resuming a run: decides which shards run again, and submits them under the same id."""
 
+import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from launcher.api.submit import earlier
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.labelling import Earlier, Kept, stored_readers
+from launcher.api.submit.pinned import Pinned
 from launcher.api.submit.readers import check_settings, project_readers
 from launcher.api.submit.record import file_digest
 from launcher.api.submit.submission import Choices, Launched, launch, prepare, stage
@@ -116,7 +118,9 @@ def resume_run(
         resolution = replace(resolution, pack_seconds=record.latest.pack_seconds)
     remaining = tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
     to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
-    ready = prepare(to_check, choices, record, current_code=current_code)._replace(resolution=resolution)
+    pinned = Pinned.of(record)._replace(runs=os.path.dirname(record.job_folder))
+    pinned = pinned._replace(snapshot=None) if current_code else pinned
+    ready = prepare(to_check, choices, pinned)._replace(resolution=resolution)
     with hold_run(record.folder) as lock:
         if load_run(record.run_id).latest.number != record.latest.number:
             raise InputError(f"run {record.run_id} has just been resumed by another command")

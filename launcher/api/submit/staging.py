@@ -47,6 +47,7 @@ class Ready(NamedTuple):
     target: Target
     snapshot: Snapshot
     provenance: dict[str, Any]
+    shipped: object = None  # what the snapshot was made of, if it is of the project as it is now
 
 
 def stage_files(

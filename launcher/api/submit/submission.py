@@ -1,6 +1,5 @@
 """Submitting a pipeline: prepare it, stage its files, and launch it. resuming.py uses the same steps."""
 
-import os
 import shutil
 import signal
 import sys
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from launcher.agent.files import delete_tree
 from launcher.api.submit import earlier, inputs, preflight
 from launcher.api.submit.basis import Basis, basis_of_new_run
+from launcher.api.submit.pinned import Pinned
 from launcher.api.submit.planning import make_plan
 from launcher.api.submit.record import describe_run, what_is_carried
 from launcher.api.submit.reuse import decide
@@ -35,7 +35,6 @@ from launcher.store.runs import (
     hold_run,
     save_run,
 )
-from launcher.store.snapshot import Snapshot, stored_name
 from launcher.transport.base import Unreachable
 
 
@@ -59,10 +58,27 @@ class Choices(NamedTuple):
         return basis_of_new_run(resolution, self.source, self.rerun, self.may_reuse, self.notify)
 
 
-@using_caches()
 def submit_resolution(resolution: Resolution, choices: Choices) -> Launched:
-    basis = choices.basis(resolution)
-    ready = prepare(resolution, choices)
+    return submit_together([resolution], choices)[0]
+
+
+@using_caches()
+def submit_together(resolutions: Sequence[Resolution], choices: Choices) -> list[Launched]:
+    """All are checked before the first is submitted. They get one version of the code and of each image."""
+    bases = [choices.basis(each) for each in resolutions]
+    readies: list[Ready] = []
+    for resolution in resolutions:
+        readies.append(prepare(resolution, choices, Pinned.like(readies[-1]) if readies else Pinned()))
+    launched, sent = [], set()
+    for ready, basis in zip(readies, bases, strict=True):
+        if ready.snapshot.name in sent:
+            ready = ready._replace(target=replace(ready.target, has_code=True, has_library=True))
+        launched.append(submit_new(ready, choices, basis))
+        sent.add(ready.snapshot.name)
+    return launched
+
+
+def submit_new(ready: Ready, choices: Choices, basis: Basis) -> Launched:
     folder = create_run_folder()
     with hold_run(folder) as lock:
         try:
@@ -81,43 +97,31 @@ def remove_unsubmitted(ready: Ready, folder: RunFolder, *, is_reachable: bool = 
     shutil.rmtree(folder.root, ignore_errors=True)
 
 
-def prepare(
-    resolution: Resolution, choices: Choices, resumed: RunRecord | None = None, *, current_code: bool = False
-) -> Ready:
+def prepare(resolution: Resolution, choices: Choices, pinned: Pinned = Pinned()) -> Ready:  # noqa: B008
     pipeline = resolution.pipeline
     backend = backend_for(resolution, inputs.secret_variables(resolution))
-    files = None if resumed and not current_code else preflight.shipped_files(resolution)
+    files = None if pinned.snapshot and not pinned.shipped else preflight.shipped_files(resolution)
     if problems := preflight.input_problems(resolution, backend, files):
         raise InputError(problems)
     provenance: dict[str, Any] = {}
     asking_git = threading.Thread(target=lambda: provenance.update(git_provenance(pipeline.code.root)))
-    if files is not None:
-        asking_git.start()  # `git status` takes a while in a large project
-        snapshot = preflight.snapshot_project(resolution, files)
-    else:
-        assert resumed
-        last = resumed.latest
-        archive = resumed.folder.submission(last.number).code_archive
-        snapshot = Snapshot(archive, last.code_hash, stored_name(pipeline.code.root, last.code_hash))
+    shipped = None if files is None else (files, preflight.shell_scripts(pipeline))
+    if pinned.snapshot and shipped == pinned.shipped:
+        snapshot, provenance = pinned.snapshot, dict(pinned.provenance)
         preflight.check_kept_code(resolution, snapshot)
-        provenance = {name: value for name, value in last.provenance.items() if name.startswith("git_")}
+    else:
+        asking_git.start()  # `git status` takes a while in a large project
+        snapshot = preflight.snapshot_project(resolution, files or {})
     target = preflight.survey(resolution, backend, snapshot, trust_paths=not choices.check)
     if backend.allocation:
         backend.admit(make_plan(resolution, target), choices.notify, check=choices.check)
     elif choices.check:
         preflight.refuse_jobs_that_cannot_start(resolution, make_plan(resolution, target), backend)
-    if resumed:
-        pinned = {
-            name: image
-            for each in resumed.submissions
-            if each.runtime == target.runtime
-            for name, image in each.images.items()
-        }
-        target = replace(target, runs=os.path.dirname(resumed.job_folder), images=pinned)
+    target = replace(target, runs=pinned.runs or target.runs, images=pinned.images_for(target.runtime))
     target = replace(target, images=target.images | backend.fetch_images(pipeline, target, choices.notify))
     if asking_git.is_alive():
         asking_git.join()
-    return Ready(resolution, backend, target, snapshot, provenance)
+    return Ready(resolution, backend, target, snapshot, provenance, shipped)
 
 
 def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tuple[Plan, RunRecord]:

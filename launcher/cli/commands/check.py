@@ -13,13 +13,20 @@ from launcher.api.run import Run, Status, open_source
 from launcher.api.submit.inputs import resolve_for_running
 from launcher.api.submit.submission import Choices, submit_resolution
 from launcher.cli.commands.run import attach
-from launcher.cli.options import OVERRIDES_HELP, from_option, json_option, pipeline_options, rerun_options
+from launcher.cli.options import (
+    OVERRIDES_HELP,
+    TakesWords,
+    from_option,
+    json_option,
+    pipeline_options,
+    rerun_options,
+)
 from launcher.cli.render.output import print_table, show_json, tell
 from launcher.errors import TargetError
 from launcher.model.pipeline import Resolution
 
 
-@click.command(epilog=OVERRIDES_HELP)
+@click.command(cls=TakesWords, epilog=OVERRIDES_HELP)
 @pipeline_options
 @from_option
 @rerun_options

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from launcher.api.submit.planning import Preview, preview
-from launcher.cli.options import OVERRIDES_HELP, json_option, pipeline_options
+from launcher.cli.options import OVERRIDES_HELP, TakesWords, json_option, pipeline_options
 from launcher.cli.render.output import one_line, print_table, show, show_json, tell
 from launcher.config.resolve import resolve_file
 from launcher.model.pipeline import Resolution
@@ -13,7 +13,7 @@ from launcher.model.units import format_bytes, format_time
 from launcher.plan.jobs import Job, Plan
 
 
-@click.command(epilog=OVERRIDES_HELP)
+@click.command(cls=TakesWords, epilog=OVERRIDES_HELP)
 @pipeline_options
 @click.option("--brief", is_flag=True, help="Show only the table of tasks, without the scripts.")
 @click.option("--origins", is_flag=True, help="Show where each value was set, instead of the scripts.")

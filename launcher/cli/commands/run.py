@@ -11,6 +11,7 @@ from launcher.api.run import Run, Status, open_run, open_source
 from launcher.cli.options import (
     OVERRIDES_HELP,
     RUN_HELP,
+    TakesWords,
     allocation_options,
     from_option,
     json_option,
@@ -23,7 +24,7 @@ from launcher.cli.options import (
 )
 from launcher.cli.render.follow import LogFeed, follow
 from launcher.cli.render.output import show_json, tell, write
-from launcher.cli.render.summary import print_summary
+from launcher.cli.render.summary import has_succeeded, print_summary
 from launcher.errors import INTERRUPTED, TIMED_OUT
 from launcher.model.ranges import parse_ranges
 
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from launcher.model.pipeline import Resolution
 
 
-@click.command(epilog=OVERRIDES_HELP)
+@click.command(cls=TakesWords, epilog=OVERRIDES_HELP)
 @click.argument("file", type=click.Path(readable=False), required=False)
 @overrides_argument
 @click.option(
@@ -42,6 +43,12 @@ if TYPE_CHECKING:
     help="Run this bash command instead of a pipeline file. Without --pack, --time sets its time limit.",
 )
 @click.option("--reqs", multiple=True, metavar="REQS", help="With -c: pip requirements. May be repeated.")
+@click.option(
+    "--multirun",
+    "-m",
+    is_flag=True,
+    help="Start a run for each combination of the values that KEY=A,B and WORDS list, as Hydra does.",
+)
 @pipeline_flags
 @from_option
 @rerun_options
@@ -51,6 +58,8 @@ def run(
     overrides: tuple[str, ...],
     inline: str | None,
     reqs: tuple[str, ...],
+    multirun: bool,
+    words: tuple[str, ...],
     source: str | None,
     rerun: tuple[str, ...],
     no_reuse: bool,
@@ -73,15 +82,23 @@ def run(
             raise click.UsageError(
                 f"unexpected argument {file!r}: -c runs a command instead of a file; quote the whole command"
             )
-        resolution = resolve_command(inline, [*filter(None, [file]), *overrides], reqs=reqs, **flags)
+        resolve, overrides = partial(resolve_command, inline, reqs=reqs), (*filter(None, [file]), *overrides)
     elif file is None:
         raise click.UsageError("Missing argument 'FILE'. Give a pipeline file, or a command with -c.")
     elif reqs:
         raise click.UsageError("--reqs only works with -c; in a pipeline file, set the task's `reqs`")
     else:
-        resolution = resolve_for_running(file, overrides, **flags)
+        resolve = partial(resolve_for_running, file)
     earlier = {"source": open_source(source), "rerun": rerun, "may_reuse": not no_reuse}
-    return run_resolution(resolution, detach, as_json, use_cache=not no_cache, check=not no_check, **earlier)
+    choices: dict[str, Any] = {"use_cache": not no_cache, "check": not no_check, **earlier}
+    if not multirun:
+        return run_resolution(resolve(overrides, words=words, **flags), detach, as_json, **choices)
+    from launcher.api.submit.submission import Choices
+    from launcher.cli.commands.multirun import run_together
+    from launcher.config.multirun import combinations
+
+    resolutions = [resolve(own, words=added, **flags) for own, added in combinations(overrides, words)]
+    return run_together(resolutions, Choices(**choices), detach, as_json)
 
 
 def run_resolution(resolution: "Resolution", detach: bool, as_json: bool, **choices: Any) -> int:
@@ -230,4 +247,4 @@ def _report(ended: Run, as_json: bool, emit: Callable[[Status], None] = show_jso
         print_diagnosis(ended, sys.stderr)
     if as_json:
         emit(status)
-    return 0 if status["state"] in ("succeeded", "skipped") else 1
+    return 0 if has_succeeded(status) else 1

@@ -1,13 +1,12 @@
 """Looking at runs without waiting for them."""
 
 import sys
-import time
 
 import click
 
 from launcher.cli.options import RUN_HELP, json_option, run_argument
-from launcher.cli.render.output import print_table, show_json, tell
-from launcher.cli.render.summary import elapsed, print_summary, seconds_of
+from launcher.cli.render.output import show_json, tell
+from launcher.cli.render.summary import print_runs, print_summary
 
 
 @click.command(epilog=RUN_HELP)
@@ -45,21 +44,5 @@ def ls(limit: int | None, states: tuple[str, ...], as_json: bool) -> None:
     runs = read_runs(limit, tell, states, with_metrics=False)
     if as_json:
         show_json([{key: value for key, value in run.items() if key != "tasks"} for run in runs])
-        return
-    rows = []
-    for run in runs:
-        submitted, ended = (seconds_of(run["provenance"][key]) for key in ("submitted", "ended"))
-        done = f"{sum(task['state'] == 'succeeded' for task in run['tasks'])}/{len(run['tasks'])}"
-        when = time.strftime("%b %d %H:%M", time.localtime(submitted))
-        rows.append(
-            [
-                run["run_id"],
-                run["state"],
-                done,
-                run["cluster"],
-                when,
-                elapsed(submitted, ended),
-                run["job_name"],
-            ]
-        )
-    print_table(["RUN", "STATE", "TASKS", "CLUSTER", "SUBMITTED", "TIME", "NAME"], rows)
+    else:
+        print_runs(runs, sys.stdout)

@@ -9,6 +9,7 @@ from launcher.api.run import open_source
 from launcher.api.submit.submission import Choices
 from launcher.cli.options import (
     OVERRIDES_HELP,
+    TakesWords,
     file_argument,
     from_option,
     in_option,
@@ -19,7 +20,7 @@ from launcher.cli.render.output import tell
 from launcher.config.resolve import resolve_file
 
 
-@click.command(epilog=OVERRIDES_HELP)
+@click.command(cls=TakesWords, epilog=OVERRIDES_HELP)
 @file_argument
 @click.argument("task")
 @overrides_argument

@@ -1,10 +1,12 @@
 """A run's status as a table."""
 
 import time
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, TextIO
 
 from launcher.cli.render.output import duration, one_line, print_table, show
+from launcher.errors import clip
 
 
 def seconds_of(timestamp: str | None) -> float | None:
@@ -13,6 +15,41 @@ def seconds_of(timestamp: str | None) -> float | None:
 
 def elapsed(started: float | None, ended: float | None) -> str:
     return duration(None if started is None else (ended or time.time()) - started)
+
+
+def has_succeeded(status: dict[str, Any]) -> bool:
+    return status["state"] in ("succeeded", "skipped")
+
+
+def overrides_text(overrides: Sequence[str]) -> str:
+    return " ".join(clip(each, 200) for each in overrides)
+
+
+def print_runs(runs: Sequence[dict[str, Any]], stream: TextIO) -> None:
+    """The columns after the name are shown only if they are used."""
+    rows = []
+    for run in runs:
+        submitted, ended = (seconds_of(run["provenance"][key]) for key in ("submitted", "ended"))
+        done = f"{sum(task['state'] == 'succeeded' for task in run['tasks'])}/{len(run['tasks'])}"
+        when = time.strftime("%b %d %H:%M", time.localtime(submitted))
+        row = [
+            run["run_id"],
+            run["state"],
+            done,
+            run["cluster"],
+            when,
+            elapsed(submitted, ended),
+            run["job_name"],
+        ]
+        own = [
+            ",".join(run.get("tags", ())),
+            overrides_text(run.get("overrides", ())),
+            (run.get("note") or "").strip(),
+        ]
+        rows.append(row + own)
+    header = ["RUN", "STATE", "TASKS", "CLUSTER", "SUBMITTED", "TIME", "NAME", "TAGS", "OVERRIDES", "NOTE"]
+    used = [at for at in range(len(header)) if at <= header.index("NAME") or any(row[at] for row in rows)]
+    print_table([header[at] for at in used], [[row[at] for at in used] for row in rows], stream)
 
 
 def _detail(task: dict[str, Any]) -> str:

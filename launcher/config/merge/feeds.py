@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from launcher.config.merge.settings import Layer, Setting
-from launcher.config.syntax.nodes import Effect, Node
+from launcher.config.syntax.nodes import Effect, Node, Source
 from launcher.config.syntax.words import is_json_object, split_words
 from launcher.errors import Mistake
 from launcher.model.labels import Feed
@@ -60,6 +60,21 @@ def effects_in(node: Node) -> Iterator[Effect]:
     if not isinstance(node.value, str):
         for child in node.value.values() if isinstance(node.value, dict) else node.value:
             yield from effects_in(child)
+
+
+def typed_overrides(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """The overrides that are left in these trees, as they were typed but without their secrets."""
+    sources: set[Source] = set()
+    seen, pending = set(), list(nodes)
+    for node in pending:  # the loop appends the children
+        sources.add(node.source)
+        if not isinstance(node.value, str) and id(node) not in seen:  # aliases share nodes
+            seen.add(id(node))
+            pending += node.value.values() if isinstance(node.value, dict) else node.value
+    typed = sorted((each.typed, each.text, id(each), each) for each in sources if each.typed)
+    return tuple(
+        f"-- {text}" if key == "--" else source.shown(f"{key}={text}") for (_, key), text, _, source in typed
+    )
 
 
 class Tracer:

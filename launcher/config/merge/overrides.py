@@ -81,10 +81,10 @@ class _ShortKeys:
                 return f"{quoted(key)} is swept, not a global variable; write {clip(name)}.sweep.{key}"
         known = [*(self.tasks if len(path) > 1 else self.variables), "pipeline", "job_name"]
         if nearest(first, known):
-            return unknown("key", first, known)
+            return f"{unknown('key', first, known)} An option of your script goes after --"
         return (
             f"unknown key {quoted(key)}: it is not a global variable, and does not start with a task's name; "
-            f"write its whole path, like pipeline.global_vars.{key}"
+            f"write its whole path, like pipeline.global_vars.{key}. An option of your script goes after --"
         )
 
 
@@ -92,8 +92,9 @@ def parse_overrides(
     texts: Iterable[str], root: Node, report: Report, profile_variables: Iterable[str] = ()
 ) -> list[Override]:
     overrides, short_keys = [], _ShortKeys(root, profile_variables)
-    for text in [texts] if isinstance(texts, str) else texts:
+    for number, text in enumerate([texts] if isinstance(texts, str) else texts):
         source = Source(f"override {clip(text, 100)}", text.partition("=")[2], layer="override")
+        source.typed = number, text.partition("=")[0]
         with report.catching(Node("", source)):
             overrides.append(_parse(text, source, report, short_keys))
     return overrides

@@ -11,6 +11,7 @@ from launcher.config.fields.keys import CODE_KEYS, PIPELINE_KEYS, SLURM_KEYS, TA
 from launcher.config.fields.kinds import read_fields, read_key
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks, shared
+from launcher.config.merge.added_words import contradictions, with_words
 from launcher.config.merge.assemble import (
     assemble_service,
     assemble_task,
@@ -18,7 +19,7 @@ from launcher.config.merge.assemble import (
     shard_count,
     take_shards,
 )
-from launcher.config.merge.feeds import Tracer, changes_work, effects_in, with_sources
+from launcher.config.merge.feeds import Tracer, changes_work, effects_in, typed_overrides, with_sources
 from launcher.config.merge.includes import FILES_READ
 from launcher.config.merge.layers import check_name
 from launcher.config.merge.modelopt_preset import CommandLine, ModelOpt
@@ -58,6 +59,7 @@ class Options(NamedTuple):
     pack: int | None = None
     time: int | str | None = None  # of the pack
     hold: str | None = None
+    words: Sequence[str] = ()  # those after `--`
     command: CommandLine | None = None
     profile_is_known: bool = True  # if not, a missing key that a profile could supply is no error
 
@@ -107,6 +109,7 @@ def with_allocation(resolution: Resolution, options: Options, report: Report) ->
 
 class Resolver:
     def __init__(self, root: Node, profile: Profile, options: Options, report: Report) -> None:
+        root = with_words(root, options.words, report)
         variables = root.holding({"global_vars": root.holding(profile.global_vars)})
         hider = Hider(report, (root, variables, *profile.task_keys))
         root = hider.hide(root)
@@ -163,12 +166,17 @@ class Resolver:
             left_out=tuple(sorted(tasks.keys() - {task.name for task in pipeline.tasks})),
             all_tasks=tuple(tasks.values()) if len(tasks) > len(pipeline.tasks) else (),
             feeds=self._feeds(filled_in),
+            typed=typed_overrides([self.root]),
             written=Written(self.root, self.profile, self.options, os.getcwd()) if filled_in else None,
         )
         resolution = with_allocation(resolution, self.options, self.report)
         self.report.problems |= dict.fromkeys(
             checks.misplaced_secrets(resolution) if self.report.has_secrets else ()
         )
+        if self.options.words and not self.report.problems:
+            self.report.problems |= dict.fromkeys(
+                contradictions([*tasks.values()], resolution.feeds, self.options.words)
+            )
         if self.report.problems:
             raise PartlyResolved(self.report.in_order(), resolution)
         return resolution

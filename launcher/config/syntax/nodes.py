@@ -46,6 +46,7 @@ class Source:
         self.file = file
         self.node_count = 0  # with aliases expanded, once it is parsed
         self.effect: Effect | None = None
+        self.typed: tuple[int, str] | None = None  # of an override: its number, and its key
         self.secrets: set[str] = set()  # the values in it that were taken out
 
     @cached_property

@@ -8,6 +8,7 @@ from launcher.config.mistakes import Report
 from launcher.config.syntax.nodes import Node, Source
 from launcher.config.syntax.variables import IDENTIFIER, PLACEHOLDER
 from launcher.model import secrets
+from launcher.model.options import options_in
 from launcher.model.pipeline import shell_name
 
 _REFERENCES = ("host:", "runtime:")
@@ -66,7 +67,7 @@ class Hider:
         if not verbatim and "${oc.env:" in text:
             text = self._from_shell(text)
         value = text.removeprefix("lit:")
-        is_whole = not (
+        is_whole = verbatim or not (
             name.startswith("--") and re.search(r"""[\s"'\\$]""", value)
         )  # else it is several words
         if (
@@ -75,6 +76,9 @@ class Hider:
             and not re.search(r"<<\w+\.|\$\{[\w.]+[:}]", value)
         ):
             return text.removesuffix(value) + self._keep(name, value)
+        option = next(options_in([text]), None) if verbatim and name == "args" else None  # a word, not code
+        if option and secrets.is_secret(*option[:2]) and not re.search(r"<<\w+\.|\$\{", text):
+            return text.removesuffix(option.value) + self._keep(*option[:2])
         return text if name in _PROSE else secrets.replace_in_text(text, self._keep)
 
     def _from_shell(self, text: str) -> str:

@@ -1,0 +1,37 @@
+"""The code and the images that a submission takes from an earlier one."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from launcher.api.submit.staging import Ready
+from launcher.store.runs import Image, RunRecord
+from launcher.store.snapshot import Snapshot, stored_name
+
+
+class Pinned(NamedTuple):
+    """With `shipped`, the snapshot is taken only by a pipeline that would ship the same files."""
+
+    snapshot: Snapshot | None = None
+    provenance: Mapping[str, Any] = {}
+    images: Mapping[str | None, Mapping[str, Image]] = {}  # by runtime
+    shipped: object = None
+    runs: str | None = None  # the parent of the job folder
+
+    @classmethod
+    def of(cls, run: RunRecord) -> "Pinned":
+        last, images = run.latest, dict[str | None, dict[str, Image]]()
+        for each in run.submissions:
+            images.setdefault(each.runtime, {}).update(each.images)
+        name = stored_name(last.provenance.get("project", ""), last.code_hash)
+        git = {key: value for key, value in last.provenance.items() if key.startswith("git_")}
+        return cls(
+            Snapshot(run.folder.submission(last.number).code_archive, last.code_hash, name), git, images
+        )
+
+    @classmethod
+    def like(cls, ready: Ready) -> "Pinned":
+        images = {name: each for name, each in ready.target.images.items() if each.digest}
+        return cls(ready.snapshot, ready.provenance, {ready.target.runtime: images}, ready.shipped)
+
+    def images_for(self, runtime: str | None) -> dict[str, Image]:
+        return dict(self.images.get(runtime, {}))

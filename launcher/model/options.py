@@ -1,0 +1,47 @@
+"""The options in a program's arguments: `key=value` as Hydra takes them, and `--key value`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+_ASSIGNMENT = re.compile(r"(?:--|\+{1,2})?(~?[A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
+_FLAG = re.compile(r"--([A-Za-z][\w.-]*)")
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
+
+
+class Option(NamedTuple):
+    """`places` are the numbers of its words. A flag with no value has `true`."""
+
+    name: str
+    value: str
+    places: range
+
+
+def is_numeric(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text))
+
+
+def options_in(words: Sequence[str]) -> Iterator[Option]:
+    at = 0
+    while at < len(words):
+        start, at = at, at + 1
+        if assignment := _ASSIGNMENT.fullmatch(words[start]):
+            yield Option(assignment[1], assignment[2], range(start, at))
+        elif flag := _FLAG.fullmatch(words[start]):
+            if at < len(words) and _is_value(words[at]):
+                at += 1
+                while at < len(words) and is_numeric(words[at - 1]) and is_numeric(words[at]):  # --size 64 32
+                    at += 1
+            yield Option(
+                flag[1], " ".join(words[start + 1 : at]) if at > start + 1 else "true", range(start, at)
+            )
+
+
+def _is_value(word: str) -> bool:
+    return is_numeric(word) or not (word.startswith("-") or _ASSIGNMENT.fullmatch(word))
+
+
+def other_words(words: Sequence[str]) -> list[str]:
+    """Those that are part of no option, such as `-n 3` or a file's name."""
+    taken = {place for option in options_in(words) for place in option.places}
+    return [word for place, word in enumerate(words) if place not in taken]
