@@ -121,6 +121,11 @@ def status_of(entry: "os.DirEntry[str]") -> os.stat_result:
     return _afresh(entry.path, entry.stat(follow_symlinks=False))
 
 
+def own_status(path: str) -> os.stat_result:
+    """The same by path. Raises OSError."""
+    return _afresh(path, os.lstat(path))
+
+
 def refresh_files(folder: str, ending: str = "") -> None:
     """Before a program that goes by `stat`, such as rsync, reads the files whose names have this `ending`."""
     refresh_down("/", folder)

@@ -13,13 +13,17 @@ def main() -> None:
 
 
 def _run(library: str, command: str, arguments: List[str]) -> int:
-    if command in ("job", "runner", "runner-died", "hold"):
+    if command in ("job", "close-items", "runner", "runner-died", "hold"):
         os.environ.pop("SLURM_CLUSTERS", None)  # a node talks to its own controller
     if command == "job":
         from .drivers.job import run_job
         from .specs import JobTask
 
         return run_job(wire.load(JobTask, arguments[0]), int(arguments[1]))
+    if command == "close-items":
+        from .items.jobs import ItemJobs, run_closing
+
+        return run_closing(wire.load(ItemJobs, arguments[0]))
     if command in ("runner", "runner-died"):
         from .allocation import runner
 

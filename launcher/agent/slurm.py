@@ -6,7 +6,7 @@ import signal
 from functools import lru_cache
 from typing import Dict, List, Optional
 
-from . import commands
+from . import commands, files
 
 # rank/entry.sh turns these into signals for the command. `stop` is not TERM, because Slurm might deliver that
 # to every process of a rank, and the command must get only one.
@@ -65,6 +65,17 @@ def submit_environment() -> Dict[str, str]:
     """Without the GPUs of this machine, which are not the job's."""
     own = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
     return {name: value for name, value in commands.environment().items() if name not in own}
+
+
+def saved_environment(path: str) -> Dict[str, str]:
+    """That of `launcher run`, for use in a job. It omits Slurm's size variables, which srun would inherit."""
+    with files.open_afresh(path) as file:
+        pairs = [os.fsdecode(record).partition("=") for record in file.read().split(b"\0") if record]
+    environment = {name: value for name, _, value in pairs if name}
+    environment.pop("SLURM_CLUSTERS", None)  # a node talks to its own controller
+    if "SLURM_CONF" in os.environ:  # the site may have set it for this node
+        environment["SLURM_CONF"] = os.environ["SLURM_CONF"]
+    return environment
 
 
 def show_job(job: str) -> commands.Reply:

@@ -48,6 +48,7 @@ class NeedSpec(NamedTuple):
     parents: List[str]
     twins: List[str]  # the parents from `needs_each`
     shards: List[int]
+    has_items: bool = False
 
 
 class ReportedSpec(NamedTuple):
@@ -128,6 +129,47 @@ class ShardSpec(NamedTuple):
     key: Optional[WorkKey]
 
 
+class AwaitedSpec(NamedTuple):
+    task: str
+    shards: List[int]
+    may_fail: bool
+
+
+class ItemsSpec(NamedTuple):
+    """A task's `for_each`. Items count from the submission `since` on."""
+
+    task: str
+    job_folder: str
+    submission: int
+    since: int
+    producer: str
+    producer_is_array: bool
+    producer_ranks: int
+    sources: List[int]  # the producer's shards
+    sources_to_run: List[int]
+    pattern: str
+    settle: int
+    done: Optional[str]
+    # While the producer runs, no scheduler waits for the rest of what a shard needs.
+    other_needs: List[AwaitedSpec]
+    awaited_files: List[str]
+
+    @property
+    def scratch(self) -> str:
+        return f"{self.job_folder}/scratch"
+
+    @property
+    def copies(self) -> str:
+        return f"{self.job_folder}/items/{self.task}"
+
+    def output_of(self, source: int) -> str:
+        return f"{self.scratch}/{self.producer}" + f"/{source}" * self.producer_is_array
+
+    def is_cancelled(self) -> bool:
+        marker = f"{self.job_folder}/records/cancelled-{self.submission}"
+        return files.exists(marker) or os.path.exists(f"{marker}.{self.task}")
+
+
 class TaskSpec(NamedTuple):
     run_id: str
     submission: int
@@ -155,6 +197,8 @@ class TaskSpec(NamedTuple):
     starts_afresh: bool
     sight: Optional[SightSpec]
     reuse: Optional[ReuseSpec]
+    items: Optional[ItemsSpec]
+    followers: List[ItemsSpec]  # of the tasks that have a shard for each of its items
 
     @property
     def scratch(self) -> str:

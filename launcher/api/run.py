@@ -106,7 +106,7 @@ class Run:
         require_task(self.record, name)
         if not any(each.is_live and each.record.name == name for each in self.tasks()):
             return
-        needs = {each.name: each.needs for each in self.record.tasks if each.when == "success"}
+        needs = {each.name: each.parents for each in self.record.tasks if each.when == "success"}
         doomed = {name: None}
         for each in runnable_order(needs):
             if not doomed.keys().isdisjoint(needs.get(each, ())):

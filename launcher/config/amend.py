@@ -132,6 +132,8 @@ def _check_fixed_parts(
         old, new = (task.resources.array and task.resources.array.indices for task in (before, after))
         if before.name in finished and before != after:
             report.add(_AT, has_succeeded(before.name))
+        elif (before.for_each and before.for_each.task) != (after.for_each and after.for_each.task):
+            report.add(_AT, f"resume cannot change whose items '{before.name}' takes; start a new run")
         elif old != new or list(axes(before.sweep).items()) != list(axes(after.sweep).items()):
             message = f"resume cannot change the shards of '{before.name}', as some are done; start a new run"
             report.add(_AT, message)

@@ -66,6 +66,7 @@ class SandboxTask(Struct, kw_only=True, repr_omit_defaults=True):
     sandbox: Mapping[str, Any] | None = None
     needs: str | Sequence[str] | None = None
     needs_each: str | Sequence[str] | None = None
+    for_each: Mapping[str, Any] | None = None
     when: str | None = None
     max_parallel: int | str | None = None
     retries: int | str | None = None

@@ -199,10 +199,20 @@ class Stall(Struct, frozen=True):
     gpu_above: int | None = None
 
 
+class ForEach(Struct, frozen=True):
+    """`task` is the producer, and `files` a glob under its output folder. `settle` is in seconds."""
+
+    task: str
+    files: str
+    settle: int = 10
+    done: str | None = None
+
+
 class Task(Program, frozen=True, kw_only=True, tag=True):
     """`needs` is explicit, and the pipeline's `allow_to_fail` and `skip` are folded in.
 
-    `needs` also has the tasks of `needs_each` and the baselines of gates.
+    `needs` also has the tasks of `needs_each` and `for_each`, and the baselines of gates. With `for_each`,
+    the sweep or array is that of the producer: each item has the point of the shard that wrote it.
     """
 
     needs: tuple[str, ...] = ()
@@ -218,6 +228,11 @@ class Task(Program, frozen=True, kw_only=True, tag=True):
     stall: Stall | None = None
     sweep: dict[str, tuple[str, ...]] | tuple[dict[str, str], ...] = {}  # a grid or points; see sweeps.py
     reuse: Reuse | None = None
+    for_each: ForEach | None = None
+
+    @property
+    def has_shards(self) -> bool:
+        return self.resources.array is not None or self.for_each is not None
 
 
 class Code(Struct, frozen=True, kw_only=True):

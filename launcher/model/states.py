@@ -27,6 +27,7 @@ class Cause(StrEnum):
     TIME = "time"
     MEMORY = "memory"
     STALL = "stall"
+    ITEM = "item"
     CANCEL = "cancel"
     INTERRUPTED = "interrupted"  # Slurm stopped the job, and only Slurm knows why
     # These are seen from outside the attempt.

@@ -50,6 +50,10 @@ def point_name(sweep: Sweep, shard: int) -> str:
     """For messages, such as `lr=0.1 bs=32`: one short line. Empty if there is no sweep."""
     values = ((name, " ".join(value.split())) for name, value in point(sweep, shard).items())
     text = " ".join(f"{name}={value if len(value) <= 30 else f'...{value[-27:]}'}" for name, value in values)
+    return one_line(text)
+
+
+def one_line(text: str) -> str:
     text = "".join(each if each.isprintable() else "?" for each in text)
     return text if len(text) <= 80 else f"{text[:77]}..."
 

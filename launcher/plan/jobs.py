@@ -56,6 +56,8 @@ class Job(Struct, frozen=True, kw_only=True):
     def throttle(self) -> int | None:
         """The most shards at once."""
         array = self.task.resources.array
+        if self.task.for_each:
+            return self.task.max_parallel
         return min(filter(None, (array.throttle, self.task.max_parallel)), default=None) if array else None
 
 
@@ -65,6 +67,13 @@ class Reusable(Struct, frozen=True, kw_only=True):
     inherited: tuple[str, ...]
     history_name: str
     work: Work | None = None
+
+
+class Source(Struct, frozen=True):
+    """Where a task's items come from. They count from the submission `since` on."""
+
+    producer_ranks: int
+    since: int = 1
 
 
 class Plan(Struct, frozen=True, kw_only=True, dict=True):
@@ -85,6 +94,7 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     version: str = ""  # the project's commit and code hash, for stored results
     linked: tuple[str, ...] = ()  # tasks whose outputs share hard links with another run
     afresh: tuple[str, ...] = ()  # tasks that must start with an empty output folder
+    items: dict[str, Source] = {}  # by the task that has `for_each`
     secrets: dict[str, str] = {}  # those of the pipeline that do not come from the shell
     shell_secrets: tuple[
         str, ...
@@ -118,7 +128,7 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
 
     def code_copy(self, task: Task) -> Path:
         """Its working folder. For an array, this holds one for each shard."""
-        work, name = self.work_of(task.name), task.name + "-shards" * (task.resources.array is not None)
+        work, name = self.work_of(task.name), task.name + "-shards" * task.has_shards
         return self.folder.code_copy(name, digest(work.files) if work else self.code_hash)
 
     def runtime_of(self, program: Program) -> str:
@@ -179,6 +189,8 @@ def make_jobs(pipeline: Pipeline, links: dict[str, Link], node_sizes: dict[str, 
                 succeed |= dict.fromkeys((each, is_twin) for each in parent.twins_succeed)
             else:
                 succeed[parent.task.name, is_twin] = None
+        if link.producer in jobs:
+            end[link.producer, False] = None
         number, task = tasks[name]
         jobs[name] = replace(
             lone_job(task, number, link.shards, node_sizes.get(name)),
@@ -196,7 +208,7 @@ def scheduled_work(plan: Plan, throttle: int) -> list[Queued]:
     return [
         Queued(
             job.task.name,
-            job.shards,
+            (0,) if job.task.for_each else job.shards,  # its closing
             job.after_success,
             job.after_end,
             job.throttle or throttle,

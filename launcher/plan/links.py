@@ -15,6 +15,9 @@ class Link(Struct, frozen=True, kw_only=True):
 
     `twins` are those of `needs` that come from `needs_each`: there a shard needs only its twin, the shard
     with the same number.
+
+    A task with `for_each` does not need its `producer`, but what that needs. Its dependents need both. Its
+    `shards` are those of the producer.
     """
 
     needs: tuple[str, ...]
@@ -25,6 +28,7 @@ class Link(Struct, frozen=True, kw_only=True):
     all_shards: tuple[int, ...]
     is_skipped: bool
     is_export: bool
+    producer: str | None
 
 
 def shards_of(task: Task) -> tuple[int, ...]:
@@ -41,10 +45,18 @@ def make_links(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None 
     for name in runnable_order({name: task.needs for name, task in tasks.items()}):
         task = tasks[name]
         needs: dict[str, bool] = {}  # True where only the twin is needed
+        producer = task.for_each.task if task.for_each and not task.skip else None
         for need in task.needs:
+            if need == producer:
+                if tasks[need].when == "success":
+                    needs |= {each: False for each in links[need].needs if each not in links[need].twins}
+                continue
             for each in links[need].needs if tasks[need].skip else (need,):
                 is_twin = need in task.needs_each and (each == need or each in links[need].twins)
                 needs[each] = is_twin and needs.get(each, True)
+        for each in filter(None, [links[need].producer for need in needs]):
+            if not tasks[each].skip:
+                needs[each] = False
         if shards is not None and task.when == "success":
             done = [need for need in needs if not shards.get(need)]
             for each in (each for need in done for each in links[need].needs if shards.get(each)):
@@ -58,6 +70,7 @@ def make_links(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None 
             all_shards=shards_of(task),
             is_skipped=task.skip,
             is_export=EXPORTERS in (task.script or task.inline or ""),
+            producer=producer,
         )
     return links
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 CACHE = "/cache"
 FILES = "/.sandbox/files"
 LIBRARY = "/.sandbox/library"
+ITEMS = "/.sandbox/items"
 ATTEMPT = "/.sandbox/attempt"
 SHARD = "@sandbox-shard@"  # in a mount of a batch script, which serves all shards
 
@@ -41,6 +42,7 @@ class View(Struct, frozen=True):
     files: SubmissionFolder
     library: str
     attempt: str
+    items: str | None
 
 
 class Sandbox(Struct, frozen=True, kw_only=True):
@@ -90,16 +92,19 @@ def expand_home(path: str, home: str) -> str:
 def describe_sandbox(plan: Plan, job: Job, step: Step, attempt: "Attempt | None" = None) -> Sandbox:
     """A batch script is written before its `attempt` exists. Its paths then start at the attempt's folder."""
     resources, copy = step.program.resources, str(plan.code_copy(job.task))
-    code = attempt.code if attempt else f"./{CODE_LINK}" if job.task.resources.array else copy
+    code = attempt.code if attempt else f"./{CODE_LINK}" if job.task.has_shards else copy
     folder = attempt.folder if attempt else "."
-    outside = View(copy, str(plan.folder.scratch), str(plan.cache), plan.files, plan.target.library, folder)
+    items = str(plan.folder.items / job.task.name) if job.task.for_each else None
+    outside = View(
+        copy, str(plan.folder.scratch), str(plan.cache), plan.files, plan.target.library, folder, items
+    )
     image, binds, view = plan.container_of(step.program), {}, outside
     if image:
         if known := plan.target.images.get(image):
             image = known.reference
         elif is_image_file(image):
             image = expand_home(image_file_path(image, plan.cluster), plan.target.home)
-        view = View(CODE, SCRATCH, CACHE, SubmissionFolder(FILES), LIBRARY, ATTEMPT)
+        view = View(CODE, SCRATCH, CACHE, SubmissionFolder(FILES), LIBRARY, ATTEMPT, items and ITEMS)
         wanted = [
             Bind(code, CODE),
             *_scratch_binds(plan, job.task, attempt),
@@ -108,6 +113,8 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt: "Attempt | None"
             Bind(outside.library, LIBRARY, read_only=True),
             Bind(outside.attempt, ATTEMPT),
         ]
+        if items:
+            wanted.append(Bind(items, ITEMS, read_only=True))
         if resources.mount_home:
             wanted.append(Bind(plan.target.home, plan.target.home, is_ours=False))
         wanted += [

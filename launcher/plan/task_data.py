@@ -17,6 +17,7 @@ class TaskData(Struct, kw_only=True):
     task: str
     task_number: int
     is_array: bool
+    has_items: bool
     shards: int
     first_shard: int
     last_shard: int
@@ -50,6 +51,7 @@ class StepData(Struct, kw_only=True):
     scratch: str
     cache: str
     kernels: str  # the folder for what torch, Triton and vLLM compile in this image
+    items: str | None
     provenance: Path
     project: str | None  # with no container: the live project, which the shell's Python may lead to
     homes: list[str]  # in a container: where the host's home folder is mounted

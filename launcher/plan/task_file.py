@@ -88,7 +88,8 @@ def _task_data(plan: Plan, job: Job) -> TaskData:
         job_name=plan.job_name,
         task=task.name,
         task_number=job.number,
-        is_array=wants.array is not None,
+        is_array=task.has_shards,
+        has_items=task.for_each is not None,
         shards=len(shards),
         first_shard=min(shards),
         last_shard=max(shards),
@@ -135,6 +136,7 @@ def _step_data(plan: Plan, step: Step, number: int, sandbox: Sandbox, sweep: lis
         scratch=view.scratch,
         cache=view.cache,
         kernels=_kernels_folder(sandbox),
+        items=view.items,
         project=None if sandbox.image else plan.project,
         homes=_homes(plan, sandbox),
         provenance=view.files.provenance,
@@ -190,6 +192,6 @@ def _point_files(plan: Plan, job: Job) -> dict[Path, str]:
         values = assignments(sweep=[axis.at(shard) for axis in axes.values()])
         cases[shard // SHARDS_PER_FILE] += f"{shard}) {values} ;;\n"
     return {
-        plan.files.root / f"{job.task.name}.points-{number}.sh": f"case $sb_shard in\n{branches}esac\n"
+        plan.files.root / f"{job.task.name}.points-{number}.sh": f"case $sb_point in\n{branches}esac\n"
         for number, branches in cases.items()
     }

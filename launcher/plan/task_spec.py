@@ -23,6 +23,7 @@ from launcher.agent.specs import (
 from launcher.model import sweeps
 from launcher.model.pipeline import Service, Task
 from launcher.model.work import Work
+from launcher.plan.items import describe_followers, describe_items
 from launcher.plan.jobs import Job, Plan, Target
 from launcher.plan.links import tasks_before
 from launcher.plan.private import secret_names
@@ -40,7 +41,7 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         name=task.name,
         job_folder=str(plan.folder.root),
         files=str(plan.files.root),
-        is_array=wants.array is not None,
+        is_array=task.has_shards,
         submitted_shards=len(job.shards),
         retries=task.retries,
         continuations=task.continuations,
@@ -63,6 +64,8 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         starts_afresh=task.name in plan.afresh,
         sight=_describe_sight(plan, job) if task.name in plan.reusable else None,
         reuse=_describe_reuse(plan, task.name, work) if work and not work.obstacle else None,
+        items=describe_items(plan, job),
+        followers=describe_followers(plan, task.name),
     )
 
 
@@ -116,6 +119,7 @@ def _describe_needs(plan: Plan, job: Job) -> dict[str, NeedSpec]:
             [*link.needs],
             [*link.twins],
             [] if each == name else [*link.shards],
+            link.producer is not None,
         )
         for each, link in ((each, links[each]) for each in (name, *uncertain))
     }

@@ -86,7 +86,8 @@ def _describe_task(task: TaskState, monitor: Monitor, with_metrics: bool) -> dic
         "job_id": monitor.job_id(task.record.name),
         "metrics": metrics if is_array else metrics.get("0", {}),
         "shards": {
-            "total": len(task.shards) or len(parse_ranges(task.record.shards or "0")),
+            "total": len(task.shards)
+            or (0 if task.record.producer else len(parse_ranges(task.record.shards or "0"))),
             "succeeded": counts[State.SUCCEEDED],
             "failed": counts[State.FAILED],
         },
@@ -95,7 +96,7 @@ def _describe_task(task: TaskState, monitor: Monitor, with_metrics: bool) -> dic
             for number, attempt in ended.items()
             for gate in read_gates(attempt)
         ],
-        "needs": list(task.record.needs),
+        "needs": list(task.record.parents),
         "allow_to_fail": task.record.allow_to_fail,
         "started": _timestamp(started),
         "ended": _timestamp(finished),

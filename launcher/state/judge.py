@@ -58,7 +58,7 @@ def judge(records: Records, job: JobView) -> Verdict:
     if job.state is JobState.QUEUED and (attempt is None or job.restarts > attempt.restart):
         return Verdict(State.PENDING, job.reason)
     if job.state is JobState.UNSEEN and attempt is None:
-        return Verdict(State.PENDING)
+        return Verdict(State.PENDING, job.reason)
     if job.state in (JobState.UNSEEN, JobState.QUEUED, JobState.RUNNING):
         return Verdict(State.RUNNING)
     return _after_the_job_ended(records, job)

@@ -1,11 +1,12 @@
 """From the verdicts of shards to the states of tasks and of the run. Pure, like the judge."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
+from launcher.agent.items.book import Item
 from launcher.agent.outcomes import Ending, failure, ruled_out
 from launcher.model.states import LIVE, Cause, State, Verdict
-from launcher.model.sweeps import shard_name
+from launcher.model.sweeps import one_line, point_name
 from launcher.state.judge import CANCELLED
 from launcher.store.attempts import Attempt
 from launcher.store.runs import TaskRecord
@@ -22,6 +23,14 @@ class TaskState(NamedTuple):
     record: TaskRecord
     verdict: Verdict
     shards: dict[int, ShardState]
+    items: Mapping[int, Item] = {}  # with `for_each`, by shard
+
+    def point_name(self, shard: int) -> str:
+        """Such as `lr=0.3 ckpt-200`. Empty if only its number sets the shard apart."""
+        if self.record.producer is None:
+            return point_name(self.record.sweep, shard)
+        item = self.items.get(shard)
+        return f"{point_name(self.record.sweep, item.source)} {one_line(item.name)}".strip() if item else ""
 
     @property
     def is_live(self) -> bool:
@@ -55,10 +64,11 @@ class TaskState(NamedTuple):
         if self.record.skip:
             return True
         # `allow_to_fail` covers a failure of the task itself, not a task that was cancelled or never ran.
+        verdicts = [self.verdict, *(verdict for verdict, _ in self.shards.values())]
         return self.record.allow_to_fail and all(
             verdict.state in (State.SUCCEEDED, State.FAILED)
             and verdict.cause not in (Cause.LOST, Cause.REFUSED)
-            for verdict, _ in self.shards.values()
+            for verdict in verdicts
         )
 
 
@@ -78,7 +88,7 @@ def held_back_by(
     return outcome and Verdict(State.SKIPPED, outcome.reason, cause=Cause.UNNEEDED)
 
 
-def task_verdict(task: TaskRecord, shards: dict[int, ShardState]) -> Verdict:
+def task_verdict(task: TaskRecord, shards: dict[int, ShardState], items: Mapping[int, Item] = {}) -> Verdict:
     first: dict[State | Cause, int] = {}
     for number, (verdict, _) in shards.items():
         first.setdefault(Cause.UNNEEDED if verdict.cause is Cause.UNNEEDED else verdict.state, number)
@@ -98,17 +108,18 @@ def task_verdict(task: TaskRecord, shards: dict[int, ShardState]) -> Verdict:
     ):
         verdict = verdict._replace(state=State.RUNNING)  # between one shard's end and the next one's start
     if verdict.state is State.RUNNING and State.FAILED in first:
-        return verdict._replace(reason=_count(task, shards, first[State.FAILED]))
+        return verdict._replace(reason=_count(TaskState(task, verdict, shards, items), first[State.FAILED]))
     is_partly_skipped = verdict.state is State.SKIPPED and len(first) > 1 and bool(task.twins)
     if task.shards is not None and (state is State.FAILED or is_partly_skipped):
-        return verdict._replace(reason=_count(task, shards, first[state]))
+        return verdict._replace(reason=_count(TaskState(task, verdict, shards, items), first[state]))
     return verdict
 
 
-def _count(task: TaskRecord, shards: dict[int, ShardState], example: int) -> str:
+def _count(task: TaskState, example: int) -> str:
+    shards, point = task.shards, task.point_name(example)
     verdict = shards[example].verdict
     count = sum(shard.verdict.state is verdict.state for shard in shards.values())
-    which = shard_name(task.sweep, example)
+    which = f"shard {example} ({point})" if point else f"shard {example}"
     return f"{count} of {len(shards)} shards {verdict.state}; {which}: {verdict.reason}"
 
 

@@ -60,6 +60,7 @@ class RunFolder(_Folder):
     records = _child("records")
     scratch = _child("scratch")
     secrets = _child("secrets")
+    items = _child("items")
     copies = _child("code")
     submissions = _child("submissions")
 
@@ -94,6 +95,9 @@ class RunFolder(_Folder):
 
     def backend_log(self, name: str) -> Path:
         return self.records / f"{name}.log"
+
+    def saved_environment(self, submission: int) -> Path:
+        return self.secrets / f"environment-{submission}"
 
     def secret_file(self, task: str, program: str) -> Path:
         return self.secrets / f"{task}.{program}"

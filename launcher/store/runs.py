@@ -32,6 +32,12 @@ class TaskRecord(Struct, frozen=True):
     twins: tuple[str, ...] = ()  # those of `needs` in which a shard needs only the one with its number
     when: str = "success"
     sweep: dict[str, tuple[str, ...]] | tuple[dict[str, str], ...] = {}
+    producer: str | None = None  # with `for_each`. Then `shards` and `sweep` are the producer's
+    items_since: int = 1  # the submission from which its items count
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return (*self.needs, self.producer) if self.producer else self.needs
 
 
 class Image(Struct, frozen=True):
@@ -151,7 +157,7 @@ def load_run(run_id: str) -> RunRecord:
         run = msgspec.json.decode(data, type=RunRecord)
         if not run.submissions:
             raise ValueError("it has no submission")
-        needs = {task.name: task.needs for task in run.tasks}
+        needs = {task.name: task.parents for task in run.tasks}
         if set(runnable_order(needs)) != needs.keys():
             raise ValueError("a needed task is missing, or tasks need each other")
     except (OSError, ValueError, msgspec.DecodeError) as error:

@@ -39,6 +39,7 @@ CONTEXT = {
     f"{TASK}needs_each": ["pipeline.tasks.prepare.sweep=[{a: 1, b: x}, {a: 2, b: y}]"],
     f"{TASK}lock": [f"{TASK}reqs_file=uv.lock"],
     f"{SERVICE}lock": [f"{SERVICE}reqs_file=uv.lock"],
+    f"{TASK}for_each.": [f"{TASK}for_each={{task: other, files: x}}"],
     f"{TASK}stall.": [f"{TASK}stall.after=1"],
     f"{TASK}_target_": [f"{TASK}config.model=large"],
     f"{TASK}config": [f"{TASK}script=", f"{TASK}_target_=jobs.Train"],

@@ -19,8 +19,9 @@ from ..attempt.loop import KILL_PATIENCE, STOP_GRACE
 from ..attempt.setup import next_attempt
 from ..attempt.workdir import Spares
 from ..drivers.steps import AllocationTask, run_shard
+from ..items.pool import schedule
 from ..records import HOST, read_record, write_record
-from ..scheduler import Pool, Queued, Scheduler
+from ..scheduler import Pool, Queued
 from . import images
 from .room import Size, Wish, ask_for_share, job_fields, room_of, seconds_left, share
 from .site import RUNNER_DIED, Allocation, forget_removals
@@ -60,7 +61,8 @@ def run_submission(orders: Orders) -> int:
     )
     signal.signal(signal.SIGTERM, allocation.note_end)
     pool = Runner(orders, allocation, job)
-    Scheduler(orders.queue, pool, MOST_AT_ONCE).run()
+    items = [each.slurm.task.items for each in orders.tasks.values() if each.slurm.task.items]
+    schedule(orders.queue, pool, MOST_AT_ONCE, items)
     pool.close()
     return _record_end(
         orders, ALLOCATION_IS_ENDING if allocation.is_ending else int(allocation.is_orphaned())
@@ -127,24 +129,20 @@ def _show_job(job: str) -> str:
 
 
 def _launching_environment(path: str) -> Dict[str, str]:
-    """It omits Slurm's size variables, which srun would inherit."""
-    with files.open_afresh(path) as file:
-        pairs = [os.fsdecode(record).partition("=") for record in file.read().split(b"\0") if record]
+    environment = slurm.saved_environment(path)
     os.remove(path)
-    environment = {name: value for name, _, value in pairs if name}
-    # The site may have set SLURM_CONF and TMPDIR for this node.
-    for name in ("SLURM_JOB_ID", "SLURM_CONF", "TMPDIR", "sb_hold", "sb_images", "sb_image_steps"):
+    # The site may have set TMPDIR for this node.
+    for name in ("SLURM_JOB_ID", "TMPDIR", "sb_hold", "sb_images", "sb_image_steps"):
         if name in os.environ:
             environment[name] = os.environ[name]
-    environment.pop("SLURM_CLUSTERS", None)  # a node talks to its own controller
     return environment
 
 
 def _open_attempts(orders: Orders) -> List[Attempt]:
     found = []
-    for queued in orders.queue:
-        for shard in queued.shards if queued.name in orders.tasks else ():
-            attempts = next_attempt(orders.tasks[queued.name].slurm.task, shard).of_this_submission()
+    for task in (each.slurm.task for each in orders.tasks.values()):
+        for shard in files.numbers(os.path.dirname(task.records_of(task.name, 0))):
+            attempts = next_attempt(task, shard).of_this_submission()
             found += [each for each in attempts if not each.read("result")]
     return found
 

@@ -28,6 +28,31 @@ class ScratchView(ABC):
         """Moves what the task wrote in it to the scratch folder. Raises OSError."""
 
 
+class ItemCare(ABC):
+    """What an attempt of a task with `for_each` does for its item."""
+
+    source: int  # the producer's shard, whose point of the sweep it has
+
+    @abstractmethod
+    def is_dropped(self) -> bool: ...
+
+    @abstractmethod
+    def hand_over(self) -> bool:
+        """Tells the ranks its name. False if the attempt has failed."""
+
+    @abstractmethod
+    def tick(self) -> None:
+        """Fails the attempt once its result can no longer count."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Fails the attempt if the item has changed."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """After a success, frees the room of an item that the producer has deleted."""
+
+
 class Attempt:
     def __init__(self, task: TaskSpec, shard: int, number: int) -> None:
         self.task, self.shard, self.number = task, shard, number
@@ -37,6 +62,7 @@ class Attempt:
         self.output = f"{task.scratch}/{self.output_name}"
         self.code = f"{task.code}/{shard}" if task.is_array else task.code
         self.views: Optional[ScratchView] = None  # while a task with `reuse` runs
+        self.item: Optional[ItemCare] = None
 
     def sibling(self, number: int) -> "Attempt":
         return Attempt(self.task, self.shard, number)

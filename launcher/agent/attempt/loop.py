@@ -4,6 +4,7 @@ Every backend runs this loop. What differs is the driver.
 """
 
 import time
+from contextlib import ExitStack
 from typing import Optional
 
 from ..drivers.base import Driver
@@ -32,6 +33,12 @@ def run_attempt(
         if not needs.is_wanted():
             return Result(None, False)  # a skipped shard has no attempt folder
     attempt = setup.next_attempt(task, shard)
+    if task.items:
+        from ..items.shard import ShardItem
+
+        attempt.item = ShardItem(attempt, task.items)
+        if attempt.item.is_dropped():
+            return Result(None, False)
     end = StepEnd(attempt.command, 1)
     is_ready = setup.begin(attempt, job, restart, spares)
     if is_ready and needs:
@@ -44,11 +51,16 @@ def run_attempt(
         except OSError:
             attempt.note_full_disk()
             is_ready = False
-    if is_ready and driver.prepare(attempt):
-        end = _Supervision(attempt, driver).run() or end
-        if end.status and not attempt.has_failed():
-            driver.explain(end)
-    return finish(attempt, end, spares)
+    with ExitStack() as beside:
+        if is_ready and driver.prepare(attempt):
+            if task.followers:
+                from ..items.watch import watching
+
+                beside.enter_context(watching(attempt))
+            end = _Supervision(attempt, driver).run() or end
+            if end.status and not attempt.has_failed():
+                driver.explain(end)
+        return finish(attempt, end, spares)
 
 
 class _Supervision:
@@ -77,6 +89,8 @@ class _Supervision:
                 self._stop_then_kill()
                 continue
             self._mind_clock()
+            if self._attempt.item:
+                self._attempt.item.tick()
             if stall and not self._is_warned:  # saving a checkpoint may print nothing
                 stall.tick()
         return self._first_end

@@ -44,6 +44,8 @@ class Needs:
 
     def _worst_shard(self, name: str, twin: Optional[int]) -> Outcome:
         shards = self._task.needs[name].shards
+        if self._task.needs[name].has_items and shards:
+            return self._judge_items(name)
         if twin is not None:
             return self._judge(name, twin) if twin in shards else SUCCEEDED
         outcomes = {shard: self._judge(name, shard) for shard in shards}
@@ -58,15 +60,27 @@ class Needs:
             reason = f"{len(faults)} of its shards did not succeed; {which}: {reason}"
         return Outcome(ending, reason)
 
+    def _judge_items(self, name: str) -> Outcome:
+        from ..items.book import Book
+
+        task = self._task
+        result = Book(f"{task.job_folder}/records", name, 1).record("result", task.submission)
+        if result is None:
+            return self._unstarted(name, 0, "its job ended with no result")
+        failed = Outcome(failure(task.needs[name].may_fail), result["reason"])
+        return SUCCEEDED if result["state"] == "succeeded" else failed
+
+    def _unstarted(self, name: str, shard: int, reason: str) -> Outcome:
+        task = self._task
+        failed = Outcome(failure(task.needs[name].may_fail), reason)
+        return self._turn(name, shard) or (CANCELLED if files.exists(task.cancel_marker(name)) else failed)
+
     def _judge(self, name: str, shard: int) -> Outcome:
         task = self._task
         records, failed = task.records_of(name, shard), failure(task.needs[name].may_fail)
         last = f"{records}/{max(files.numbers(records), default=0)}"
         if field(f"{last}/started", "submission") != str(task.submission):
-            unstarted = Outcome(failed, "its job ended before the task could start")
-            return self._turn(name, shard) or (
-                CANCELLED if files.exists(task.cancel_marker(name)) else unstarted
-            )
+            return self._unstarted(name, shard, "its job ended before the task could start")
         state = field(f"{last}/result", "state")
         if state == "succeeded":
             return SUCCEEDED

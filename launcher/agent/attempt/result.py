@@ -29,6 +29,8 @@ def finish(attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares]) -> 
     if not attempt.has_failed() and not (is_clean and _all_ranks_succeeded(attempt)):
         attempt.fail_for(end)
     _close_views(attempt)
+    if attempt.item and not attempt.has_failed():
+        attempt.item.check()
     if not attempt.has_failed():
         _keep_linked_files(attempt)
     _keep_metrics(attempt)
@@ -54,7 +56,10 @@ def _succeed(attempt: Attempt, spares: Optional[workdir.Spares]) -> Result:
     # Before the result is written, so that a finished run's folder never changes.
     count = workdir.tidy(attempt, spares, afresh=_ran_elsewhere(attempt))
     left = {"code_files": count, "code_folder": attempt.task.code} if count else {}
-    return Result(attempt, attempt.write("result", state="succeeded", **left))
+    is_recorded = attempt.write("result", state="succeeded", **left)
+    if attempt.item and is_recorded:
+        attempt.item.release()
+    return Result(attempt, is_recorded)
 
 
 def _store(attempt: Attempt, *, is_indexed: bool) -> None:
@@ -120,11 +125,9 @@ def _keep_metrics(attempt: Attempt) -> None:
 def _check_gates(attempt: Attempt) -> None:
     from .gates import check_gates
 
-    task = attempt.task
+    task, point = attempt.task, attempt.item.source if attempt.item else attempt.shard
     try:
-        miss = check_gates(
-            task.shard(attempt.shard).gates, task.job_folder, attempt.folder, attempt.output_name
-        )
+        miss = check_gates(task.shard(point).gates, task.job_folder, attempt.folder, attempt.output_name)
     except OSError:
         attempt.note_full_disk()
         return

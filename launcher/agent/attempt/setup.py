@@ -29,6 +29,8 @@ def begin(attempt: Attempt, job: str, restart: int, spares: Optional[workdir.Spa
     fields = {"submission": task.submission, "shard": attempt.shard, "attempt": attempt.number, "job": job}
     if task.stall:  # the ranks' watchers send their logs often enough for it
         fields["stall"] = min(task.stall.after, task.stall.first)
+    if attempt.item:
+        fields["source"] = attempt.item.source
     if not attempt.write(
         "started", **fields, restart=restart, key=f"{job}.{restart}", host=HOST, gpus=task.gpus
     ):
@@ -38,7 +40,7 @@ def begin(attempt: Attempt, job: str, restart: int, spares: Optional[workdir.Spa
     except SetupError as error:
         fail_setup(attempt, str(error))
         return False
-    return True
+    return not attempt.item or attempt.item.hand_over()
 
 
 def fail_setup(attempt: Attempt, reason: str) -> None:

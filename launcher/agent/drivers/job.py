@@ -20,6 +20,21 @@ RANK_FAILED_TO_START = r"(?m)Exited with exit code ([0-9]{1,2}|12[0-7])$|Task la
 
 def run_job(spec: JobTask, shard: int) -> int:
     """The whole life of the job. Returns its exit code."""
+    task = spec.slurm.task
+    if not task.items and not task.followers:
+        return _run_shard(spec, shard)
+    from ..items import jobs
+
+    if task.items and not jobs.claim(task.items, shard):
+        return 1
+    with jobs.submitting(task, shard):
+        code = _run_shard(spec, shard)
+    if task.items:
+        jobs.wake_closing(task.items)
+    return code
+
+
+def _run_shard(spec: JobTask, shard: int) -> int:
     task, driver = spec.slurm.task, JobDriver(spec)
     if task.is_cancelled():
         return 1

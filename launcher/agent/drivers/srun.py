@@ -88,8 +88,8 @@ def name_nodes(nodes: List[str], step: StepSpec) -> List[str]:
 
 
 def release_secrets(task: TaskSpec, shard: int) -> None:
-    """The last shard to end deletes the task's secrets."""
-    if not any(step.secrets for step in task.steps):
+    """The last shard to end deletes the task's secrets. With items, only the closing knows which that is."""
+    if task.items or not any(step.secrets for step in task.steps):
         return
     folder = f"{task.job_folder}/secrets"
     with suppress(OSError):

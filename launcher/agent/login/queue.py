@@ -41,8 +41,10 @@ def failed_nodes(job: str) -> List[str]:
     return sorted({line for line in lines if not line.startswith("None")})
 
 
-def cancel_jobs(name_ending: str, ids: Optional[List[str]], markers: List[str]) -> Optional[str]:
-    """`ids` None is all of them. Returns Slurm's complaint, or None."""
+def cancel_jobs(
+    name_ending: str, ids: Optional[List[str]], markers: List[str], tasks: List[str]
+) -> Optional[str]:
+    """`ids` None is all of them. So are those of `tasks`. Returns Slurm's complaint, or None."""
     for marker in markers:
         with suppress(OSError):
             files.touch(marker)
@@ -50,7 +52,8 @@ def cancel_jobs(name_ending: str, ids: Optional[List[str]], markers: List[str]) 
         return None
     reply = slurm.own_jobs("--format=%F %j")
     pairs = (line.partition(" ") for line in reply.output.splitlines())
-    jobs = {job for job, _, name in pairs if name.endswith(name_ending) and (ids is None or job in ids)}
+    own = ((job, name.split(".")[1]) for job, _, name in pairs if name.endswith(name_ending))
+    jobs = {job for job, task in own if ids is None or job in ids or task in tasks}
     if reply.ok and jobs:
         reply = commands.run(["scancel", "--quiet", *sorted(jobs)])
     return None if reply.ok else reply.said
@@ -68,7 +71,7 @@ def clear_run(secrets: str, name_ending: Optional[str]) -> bool:
         if not name_ending or name_ending not in slurm.own_jobs("--format=%j").output:
             break
         if turn == 2:
-            error = cancel_jobs(name_ending, None, [])
+            error = cancel_jobs(name_ending, None, [], [])
         time.sleep(0.25)
     return error is None
 

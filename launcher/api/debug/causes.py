@@ -48,6 +48,11 @@ CERTAIN = {
         "improve the result, or change the gate: `launcher resume {resume}.gates.N.KEY=VALUE` "
         "(N counts from 0) checks the existing outputs again, without rerunning the task",
     ),
+    Cause.ITEM: Known(
+        "its items could not all be handed to a shard, whole and unchanged",
+        "check `for_each`, and that the task only reads $SANDBOX_ITEM; then `launcher resume {run}`, "
+        "which also takes a new `for_each.files`",
+    ),
     Cause.LOST: Known(
         "the process or job that supervised the task ended before it recorded a result",
         "run the task again with `launcher resume {run}`",

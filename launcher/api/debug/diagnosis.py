@@ -13,7 +13,7 @@ from launcher.api.live.stacks import LIBRARY
 from launcher.api.run import Run
 from launcher.errors import LauncherError
 from launcher.model.states import Cause, State, Verdict
-from launcher.model.sweeps import point_name
+from launcher.state.items import CLOSING
 from launcher.state.tasks import ShardState, TaskState
 from launcher.store.attempts import Attempt, Failure, all_attempts, read_tail, step_folder
 from launcher.store.files import read_fields
@@ -65,6 +65,9 @@ def diagnose(run: Run) -> Diagnosis | None:
         for number, shard in task.shards.items()
         if shard.verdict.state is State.FAILED
     ]
+    if not failed:  # with `for_each`, a task can fail although none of its shards has
+        tasks = (task for task in run.tasks() if task.verdict.state is State.FAILED)
+        failed = [(task, CLOSING, ShardState(task.verdict, None)) for task in tasks]
     if not failed:
         return _earlier_stall(run)
     task, number, shard = min(failed, key=lambda each: (each[0].record.allow_to_fail, _failed_at(each[2])))
@@ -131,7 +134,7 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
         known = _missing_thing(run, name, evidence, known) or known
     return Diagnosis(
         task=name,
-        shard=number if task.record.shards is not None else None,
+        shard=number if task.record.shards is not None and number != CLOSING else None,
         attempt=attempt.number if attempt else None,
         phase=failure.phase,
         service=None if failure.step == "command" else failure.step,
@@ -145,7 +148,7 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
         cause=known.cause if known else None,
         fix=known.fix if known else None,
         stack=hang.stack if hang else None,
-        point=point_name(task.record.sweep, number) or None,
+        point=task.point_name(number) or None,
     )
 
 

@@ -1,11 +1,14 @@
 """A run's metrics and gates, shard by shard, with the settings that each got."""
 
 import json
+import os
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 from msgspec.structs import replace
 
+from launcher.agent.items.book import natural_order
+from launcher.api.results.items import item_labels
 from launcher.api.run import Run, Status, open_run
 from launcher.errors import clip
 from launcher.model.labels import PLAIN, Labels
@@ -23,7 +26,7 @@ from launcher.store.runs import load_pipeline
 
 OneRun = Run | str | Mapping[str, Any]  # a mapping is a status, such as an item of `list_runs`
 Runs = OneRun | Iterable[OneRun]
-METRICS = "metrics.json"
+METRICS, ITEM = "metrics.json", "item"
 _DEEPEST_NAME = 20
 
 
@@ -71,18 +74,25 @@ class Measurement(NamedTuple):
 
     @property
     def point(self) -> str:
-        """The sweep's values, or else the shard's number."""
-        shard = self.result["shard"]
-        values = " ".join(f"{name}={value}" for name, value in self.result["sweep"].items())
+        """The sweep's values and the item, or else the shard's number."""
+        shard, item = self.result["shard"], self.result.get("item")
+        if self.result.get("item_shard") is not None and not self.result["sweep"]:
+            item = f"{item} of shard {self.result['item_shard']}"
+        values = " ".join(
+            [*(f"{name}={value}" for name, value in self.result["sweep"].items()), *filter(None, [item])]
+        )
         return values or ("" if shard is None else f"shard {shard}")
 
     @property
     def settings(self) -> dict[str, str]:
-        """The sweep's values, the global variables that set the result apart, and its overrides."""
+        """The item, the sweep's values, the global variables that set the result apart, and its overrides."""
         swept: dict[str, str] = self.result["sweep"]
         differs = self.differs.items()
         variables = {variable_title(name, swept): value for name, value in differs if value is not None}
-        return {**swept, **variables, **self.overrides}
+        item = {ITEM: self.result["item"]} if self.result.get("item") else {}
+        if self.result.get("item_shard") is not None and not swept:
+            item["shard"] = str(self.result["item_shard"])
+        return {**swept, **item, **variables, **self.overrides}
 
     @property
     def is_final(self) -> bool:
@@ -143,6 +153,10 @@ def _settings(run: Run, pipeline: Pipeline) -> list[tuple[dict[str, str | None],
     for task in (task for task in pipeline.tasks if not task.skip):
         labels = [label for _, label in stored.tasks.get(task.name, ())]
         found += labels + [PLAIN] * (len(stored.of(task.name)) < len(shards_of(task)))
+    if len(run.record.submissions) > 1 and any(task.producer for task in run.record.tasks):
+        found += [
+            label for task in run.tasks() if task.items for label in item_labels(run.record, task).values()
+        ]
     distinct = {repr(label): label for label in found or [PLAIN]}.values()
     return [({**pipeline.global_vars, **label.global_vars}, label.overrides) for label in distinct]
 
@@ -167,11 +181,21 @@ def collect_results(run: Run, differing: Sequence[str]) -> Status:
     tasks = run.tasks()
     status, pipeline = run.status(), _shown_pipeline(run)
     sweeps = {task.name: task.sweep for task in pipeline.tasks}
+    array_sources = {task.name for task in pipeline.tasks if task.resources.array}
     stored, latest, results = load_labels(run.record) or Labels(), run.record.latest, []
     for task, described in zip(tasks, status["tasks"], strict=True):
         name, is_array = task.record.name, task.record.shards is not None and bool(task.shards)
         labels, resumed = stored.of(name), set(parse_ranges(latest.shards.get(name, "")))
-        for number, shard in (task.shards or {0: ShardState(task.verdict, None)}).items():
+        shards = task.shards or {0: ShardState(task.verdict, None)}
+        if task.items:
+            ordered = sorted(task.items.values(), key=lambda each: (each.source, natural_order(each.name)))
+            shards, labels = (
+                {each.number: shards[each.number] for each in ordered},
+                item_labels(run.record, task),
+            )
+            resumed = {number for number, (verdict, _) in shards.items() if verdict.state != "succeeded"}
+        for number, shard in shards.items():
+            item = task.items.get(number)
             # Slurm forgets a job that never started. The stored final status of its task is used then.
             has_own_state = is_array and (shard.verdict.state not in LIVE or described["state"] in LIVE)
             state = shard.verdict.state if has_own_state else described["state"]
@@ -183,12 +207,14 @@ def collect_results(run: Run, differing: Sequence[str]) -> Status:
             if attempt and number in resumed and 0 < attempt.submission < latest.number:
                 attempt = None  # it has not begun since the resume, and that attempt had other settings
             label = labels.get(number, PLAIN)
-            swept = point(sweeps[name], number) if is_array else {}
+            swept = point(sweeps[name], item.source if item else number) if is_array else {}
             origin = made_by(run.record, name, number, attempt)
             results.append(
                 {
                     "task": name,
                     "shard": number if is_array else None,
+                    "item": item and os.fsencode(item.name).decode(errors="backslashreplace"),
+                    "item_shard": item.source if item and name in array_sources else None,
                     "sweep": {axis: value for axis, value in swept.items() if axis not in label.unswept},
                     "differs": {
                         each: label.global_vars.get(each, pipeline.global_vars.get(each))

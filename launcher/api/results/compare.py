@@ -42,12 +42,13 @@ def _rows_of(run: Status) -> list[Row]:
     places: dict[object, list[Row]] = {}
     for line in measurements([run]):
         result = line.result
-        shard = None if result["sweep"] else result["shard"]
-        rows = places.setdefault((frozenset(result["sweep"].items()), shard), [])
+        item = result.get("item")
+        shard = None if result["sweep"] else result["item_shard" if item else "shard"]
+        rows = places.setdefault((frozenset(result["sweep"].items()), shard, item), [])
         row = next((each for each in rows if _may_share(each, line)), None)
         if row is None:
             row = {field: run[field] for field in ("run_id", "job_name")}
-            row |= {"differs": line.differs, "overrides": {}, "sweep": result["sweep"]}
+            row |= {"differs": line.differs, "overrides": {}, "sweep": result["sweep"], "item": item}
             row |= {"shard": shard, "tasks": [], "state": result["state"], "metrics": {}, "unfinished": []}
             row["shards"] = {}
             rows.append(row)
@@ -96,7 +97,7 @@ def _averaged(rows: list[Row], names: Sequence[str], variables: set[str]) -> lis
             field: {name: value for name, value in row[field].items() if name not in names}
             for field in ("differs", "overrides", "sweep")
         }
-        place = (row["job_name" if joins_runs else "run_id"], row["shard"], *row["tasks"])
+        place = (row["job_name" if joins_runs else "run_id"], row["shard"], row["item"], *row["tasks"])
         key = (*place, *(frozenset(each.items()) for each in rest.values()))
         groups.setdefault(key, []).append(row | rest)
     return list(map(_mean, groups.values()))

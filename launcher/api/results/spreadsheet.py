@@ -35,9 +35,11 @@ def csv_rows(
     swept: Sequence[str],
     differing: Sequence[str] = (),
     overridden: Sequence[str] = (),
+    with_items: bool = False,
 ) -> Iterator[list[str]]:
     """The header, and then a row for each measurement. `swept` names the sweeps' columns."""
     place = ["run_id", "job_name", "task", "shard", *(f"sweep.{name}" for name in swept)]
+    place += ["item"] * with_items
     yield [
         *place,
         "state",
@@ -54,7 +56,7 @@ def csv_rows(
     for line in measurements(runs):
         run, result = line.run, line.result
         cells = [run["run_id"], run["job_name"], result["task"], result["shard"]]
-        cells += [result["sweep"].get(name) for name in swept]
+        cells += [result["sweep"].get(name) for name in swept] + [result.get("item")] * with_items
         cells += [result["state"], line.metric, line.value, *line.bounds, line.verdict, line.reason]
         cells += [result.get(name) for name in UNKNOWN]
         cells += [*map(line.differs.get, differing), *map(line.overrides.get, overridden)]
@@ -67,7 +69,8 @@ def wide_csv_rows(rows: Sequence[Row]) -> Iterator[list[str]]:
     counted = metrics if rows and "counts" in rows[0] else []
     header = ["run_id", "job_name", *(f"global_vars.{name}" for name in differing)]
     header += [f"overrides.{key}" for key in overridden]
-    header += [*(f"sweep.{name}" for name in swept), "shard", "tasks", "state"]
+    items = ["item"] * any(row["item"] for row in rows)
+    header += [*(f"sweep.{name}" for name in swept), *items, "shard", "tasks", "state"]
     # A metric may be called `state`, and a reader by name would then lose one of the two.
     header += [f"metrics.{name}" if name in header else name for name in metrics]
     yield [_cell(each) for each in (*header, *(f"count.{name}" for name in counted))]
@@ -77,6 +80,7 @@ def wide_csv_rows(rows: Sequence[Row]) -> Iterator[list[str]]:
             *map(row["differs"].get, differing),
             *map(row["overrides"].get, overridden),
             *map(row["sweep"].get, swept),
+            *map(row.get, items),
         ]
         cells += [row["shard"], " ".join(row["tasks"]), row["state"], *map(row["metrics"].get, metrics)]
         cells += [row["counts"].get(name, 0) for name in counted]

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 
-from launcher.api.results.collect import Measurement, is_number, measurements_of, spelled
+from launcher.agent.items.book import natural_order
+from launcher.api.results.collect import ITEM, Measurement, is_number, measurements_of, spelled
 from launcher.api.results.markup import Markup, tag
 from launcher.api.run import Status
 from launcher.errors import clip
@@ -30,7 +32,8 @@ def sweep_plots(runs: Sequence[Status]) -> list[Markup]:
         part = f", first {_MOST_POINTS} points" if len(results) > _MOST_POINTS else ""
         for metric in list(metrics)[:_MOST_PLOTS]:
             points = [named.get(metric, blank) for named, blank in zip(by_name, blanks, strict=True)]
-            plots += [(f"{task}: {metric} by {axis}{part}", axis, axes, points) for axis in axes[:_MOST_AXES]]
+            along = [ITEM] if ITEM in axes and blanks[0].result.get("item") else axes[:_MOST_AXES]
+            plots += [(f"{task}: {metric} by {axis}{part}", axis, axes, points) for axis in along]
     plots.sort(key=lambda plot: not any(each.gate for each in plot[3]))
     return [figure for plot in plots[:_MOST_PLOTS] for figure in _figure(*plot)]
 
@@ -40,7 +43,8 @@ def _figure(title: str, axis: str, axes: list[str], points: list[Measurement]) -
     numbers = [n for each in points for n in (each.value, *each.bounds) if is_number(n)]
     if not numbers:
         return
-    places, scale = _places(list(dict.fromkeys(each.settings[axis] for each in points)))
+    values = list(dict.fromkeys(each.settings[axis] for each in points))
+    places, scale = _item_places(values) if axis == ITEM and points[0].result.get("item") else _places(values)
     low, high = min(numbers), max(numbers)
 
     def height(number: float) -> float:
@@ -81,6 +85,17 @@ def _figure(title: str, axis: str, axes: list[str], points: list[Measurement]) -
 _NAMES = " "  # in place of a scale's name, where the values are not numbers
 
 
+def _item_places(names: list[str]) -> tuple[dict[str, float], str]:
+    """By their number, such as the step, where the names differ in nothing else. Otherwise evenly."""
+    names = sorted(names, key=natural_order)
+    parts = [natural_order(name) for name in names]
+    varying = [column for column in zip_longest(*parts) if len(set(column)) > 1]
+    steps = [each for column in varying for each in column if isinstance(each, int) and is_number(each)]
+    if len(varying) == 1 and len(set(steps)) == len(names):
+        return _spread(names, list(map(float, steps))), ""
+    return _spread(names, list(range(len(names)))), _NAMES
+
+
 def _places(values: list[str]) -> tuple[dict[str, float], str]:
     """The position of each value, and what to say of the scale."""
     try:
@@ -91,9 +106,13 @@ def _places(values: list[str]) -> tuple[dict[str, float], str]:
         numbers, scale = list(range(len(values))), _NAMES
     elif min(numbers) > 0 and max(numbers) >= 30 * min(numbers):
         numbers, scale = list(map(math.log, numbers)), " (log scale)"
+    return _spread(values, numbers), scale
+
+
+def _spread(values: list[str], numbers: list[float]) -> dict[str, float]:
     low, span = min(numbers), max(numbers) - min(numbers) or 1
     places = (round(_LEFT + (_RIGHT - _LEFT) * (each - low) / span, 1) for each in numbers)
-    return dict(zip(values, places, strict=True)), scale
+    return dict(zip(values, places, strict=True))
 
 
 def _ticks(places: dict[str, float]) -> Iterator[Markup]:

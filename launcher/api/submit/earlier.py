@@ -45,7 +45,7 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
             f"pass --cluster {record.cluster.name}"
         )
     whole = [task for task in source.tasks if task.verdict.state is State.SUCCEEDED]
-    sweeps = {task.name: task.sweep for task in load_pipeline(record).tasks}
+    sweeps = {task.name: {} if task.for_each else task.sweep for task in load_pipeline(record).tasks}
     arrays = {task.name for task in record.tasks if task.shards is not None}
     found = record.submissions[0].inherited | {
         name: Inherited(

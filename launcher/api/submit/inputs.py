@@ -16,9 +16,11 @@ from launcher.config.resolve import resolve_file
 from launcher.config.syntax.variables import MAX_WORD_BYTES, SHELL_SPECIAL
 from launcher.errors import InputError, Problem
 from launcher.model import secrets, sweeps
-from launcher.model.pipeline import Pipeline, Program, Resolution, Task
+from launcher.model.graph import ancestors
+from launcher.model.pipeline import Pipeline, Program, Resolution, Task, word_text
 from launcher.plan.images import is_placeholder
 from launcher.plan.jobs import programs_of, runtime_name
+from launcher.plan.links import EXPORTERS
 from launcher.plan.private import executor_secret_names, secret_names
 from launcher.runtimes import get_runtime
 
@@ -30,6 +32,7 @@ _POINTER_BYTES = 8
 def refusals(resolution: Resolution, backend: Backend, container_runtime: str | None) -> Iterator[Problem]:
     yield from backend.refusals(resolution)
     yield from _beyond_limits(resolution)
+    yield from _unsupported_items(resolution)
     cluster = backend.cluster
     if container_runtime and not isinstance(get_runtime(container_runtime), backend.runtime_kind):
         does, usable = ("submits", "local") if backend.uses_slurm else ("does not submit", "slurm")
@@ -45,6 +48,24 @@ def refusals(resolution: Resolution, backend: Backend, container_runtime: str | 
             if gate.file.startswith("/") and not gate.file.startswith(f"{SCRATCH}/"):
                 message = f"a gate cannot read {gate.file}; name a file under $SANDBOX_OUTPUT instead"
                 yield resolution.problem(f"{key}.gates", message)
+
+
+def _unsupported_items(resolution: Resolution) -> Iterator[Problem]:
+    tasks = {task.name: task for task in resolution.pipeline.tasks}
+    for name in (name for name, task in tasks.items() if task.for_each and not task.skip):
+        key, before = f"tasks.{name}.for_each", ancestors({each: tasks[each].needs for each in tasks}, name)
+        if resolution.cluster.backend == "nemo":
+            yield resolution.problem(key, "the nemo backend cannot add shards; use a local or slurm cluster")
+        for other in sorted(each for each in before if tasks[each].when == "failure"):
+            yield resolution.problem(
+                key, f"for_each cannot follow {other}, which has `when: failure`; remove one"
+            )
+        for export in (each for each in tasks.values() if EXPORTERS in (each.script or "")):
+            if f" --task {name} " in f" {' '.join(map(word_text, export.args)).replace('=', ' ')} ":
+                fix = "export a task that sums them up instead"
+                yield resolution.problem(
+                    f"tasks.{export.name}", f"the items of {name} cannot be exported; {fix}"
+                )
 
 
 def _with_tasks(pipeline: Pipeline) -> Iterator[tuple[str, Program, Task]]:

@@ -145,7 +145,8 @@ class _Labeller:
             values,
         )
         parents = {need: labels[need] for need in dependence.needs[task.name] if need in labels}
-        self.twins = {need: shards for need, shards in parents.items() if need in task.needs_each}
+        twins = (*task.needs_each, task.for_each and task.for_each.task)
+        self.twins = {need: shards for need, shards in parents.items() if need in twins}
         self.whole = {
             need: _distinct(shards.values()) for need, shards in parents.items() if need not in self.twins
         }
@@ -298,7 +299,7 @@ class _Checks:
 
 
 def _sweep_change(task: Task, inherited: Inherited) -> str | None:
-    if inherited.sweep is None:  # an older run did not record it
+    if inherited.sweep is None or task.for_each:  # an older run did not record it
         return None
     for shard in shards_of(task):
         if str(shard) not in inherited.made_by:

@@ -11,7 +11,7 @@ from launcher.backends import backend_for
 from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Resolution
 from launcher.model.work import Work
-from launcher.plan.jobs import Plan, Reusable, Target, history_name, make_jobs
+from launcher.plan.jobs import Plan, Reusable, Source, Target, history_name, make_jobs
 from launcher.plan.links import make_links
 from launcher.plan.private import shell_secrets
 
@@ -47,6 +47,7 @@ def make_plan(
     """The run's id and code hash are placeholders, which a submission replaces."""
     pipeline, links = resolution.pipeline, make_links(resolution.pipeline, shards)
     backend, jobs = backend_for(resolution), make_jobs(pipeline, links, target.node_sizes)
+    ranks = {task.name: task.resources.nodes * task.resources.ntasks_per_node for task in pipeline.tasks}
     return Plan(
         run_id="RUN_ID",
         submission=1,
@@ -59,6 +60,11 @@ def make_plan(
         target=target,
         jobs=tuple(replace(job, allocation=backend.with_defaults(job.allocation)) for job in jobs),
         links=links,
+        items={
+            task.name: Source(ranks[task.for_each.task])
+            for task in pipeline.tasks
+            if task.for_each and not task.skip
+        },
         code_hash="CODE_HASH",
         reusable={
             name: Reusable(

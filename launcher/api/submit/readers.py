@@ -160,7 +160,8 @@ def _idle_settings(
             fix = f"write <<global_vars.{name}>> or $SANDBOX_VAR_{shell_name(name)} where it belongs"
             yield False, resolution.problem(key, f"{message}, as far as the project's files show; {fix}")
     for task, axes in swept.items():
-        for name in () if readers.tasks[task].needs_each or readers.tasks[task].skip else axes:
+        own = readers.tasks[task]
+        for name in () if own.needs_each or own.for_each or own.skip else axes:
             key, is_new = f"tasks.{task}.sweep.{name}", name in readers.feeds.of(task).added_axes
             if not (name in declared or is_overridden(key)) or readers.reads_sweep(task, name):
                 continue

@@ -16,7 +16,7 @@ from launcher.model.labels import Labels
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Plan
-from launcher.plan.links import Link, shards_of
+from launcher.plan.links import shards_of
 from launcher.plan.private import secret_names
 from launcher.store.mentions import in_archive
 from launcher.store.runs import (
@@ -68,7 +68,7 @@ def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> 
         job_name=pipeline.job_name,
         cluster=plan.cluster,
         job_folder=str(plan.folder.root),
-        tasks=_task_records(pipeline, plan.links),
+        tasks=_task_records(pipeline, plan),
         submissions=(*before, submission),
     )
 
@@ -106,7 +106,8 @@ def file_digest(path: str) -> str | None:
     return None
 
 
-def _task_records(pipeline: Pipeline, links: dict[str, Link]) -> tuple[TaskRecord, ...]:
+def _task_records(pipeline: Pipeline, plan: Plan) -> tuple[TaskRecord, ...]:
+    links = plan.links
     return tuple(
         TaskRecord(
             name=task.name,
@@ -116,8 +117,10 @@ def _task_records(pipeline: Pipeline, links: dict[str, Link]) -> tuple[TaskRecor
             sweep=task.sweep,
             skip=task.skip,
             allow_to_fail=task.allow_to_fail,
-            shards=format_ranges(shards_of(task)) if task.resources.array else None,
+            shards=format_ranges(shards_of(task)) if task.has_shards else None,
             ranks=task.resources.nodes * task.resources.ntasks_per_node,
+            producer=links[task.name].producer,
+            items_since=plan.items[task.name].since if task.name in plan.items else 1,
         )
         for task in pipeline.tasks
     )

@@ -15,17 +15,18 @@ from launcher.config.amend import History, amend, amend_run, has_succeeded
 from launcher.config.merge.pipeline import Options, with_allocation
 from launcher.config.mistakes import Report
 from launcher.errors import InputError, Notify, Problem, TargetError, clip
-from launcher.model.pipeline import Pipeline, Resolution
+from launcher.model.pipeline import Pipeline, Resolution, Task
 from launcher.model.secrets import MARK
 from launcher.model.states import LIVE, Cause, State
-from launcher.plan.links import make_links
+from launcher.plan.links import make_links, shards_of
 from launcher.state.monitor import Monitor
 from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
 from launcher.store.final_status import load_summary
 from launcher.store.given_secrets import load_secrets
 from launcher.store.labels import load_written
-from launcher.store.runs import Submission, hold_run, load_run
+from launcher.store.origins import MadeBy
+from launcher.store.runs import RunRecord, Submission, hold_run, load_run
 
 _EDITS_ARE_NOT_USED = (
     "resume runs the stored pipeline, so an edit of the pipeline file or the profile is not used. "
@@ -70,6 +71,10 @@ def resume_run(
         name: {shard: made for shard, made in shards.items() if shard not in outdated.get(name, ())}
         for name, shards in earlier.succeeded(record, tasks).items()
     }
+    for old, new in zip(stored.tasks, pipeline.tasks, strict=True):
+        if old.for_each and new.for_each:
+            done[old.name] = _done_with_items(record, old) if old.name in finished - outdated.keys() else {}
+            again |= {old.name} if old.for_each.files != new.for_each.files else set()
     afresh = tuple(sorted(again | _not_yet_afresh(record.latest, tasks)))
     may_judge = choices.may_reuse and not current_code
     to_judge = _shards_with_changed_gates(stored, pipeline, tasks, outdated) if may_judge else {}
@@ -164,12 +169,23 @@ def _check_variables(
         notify(f"warning: {warning}")
 
 
+def _done_with_items(run: RunRecord, task: Task) -> dict[int, MadeBy]:
+    """To a submission, such a task is done as a whole or not at all. Its book says which items are left."""
+    last = next(each for each in reversed(run.submissions) if task.name in each.shards)
+    git = (last.provenance.get("git_commit"), last.provenance.get("git_dirty"))
+    return {
+        shard: MadeBy(f"{run.run_id}.{last.number}.{shard}", *git, last.code_hash)
+        for shard in shards_of(task)
+    }
+
+
 def _not_yet_afresh(last: Submission, tasks: Sequence[TaskState]) -> set[str]:
     """The tasks that the last `--rerun` selected, but that never started."""
     return {
         task.record.name
         for task in tasks
         if task.record.name in last.afresh
+        and not task.record.producer
         and not any(each.attempt and each.attempt.submission == last.number for each in task.shards.values())
     }
 
@@ -191,6 +207,10 @@ def _outdated_shards(
         for need in link.needs:
             if cause := (outdated if link.when == "success" else changing).get(need):
                 own |= cause if need in link.twins else every
+        if link.producer and (own or link.producer in again or outdated.get(link.producer)):
+            again.add(name)  # none of its items counts any more
+        if link.producer and (name in again or changing[link.producer]):
+            own = every
         if own or name in again:
             outdated[name] = own
         changing[name] = own | {
@@ -198,6 +218,8 @@ def _outdated_shards(
             for number, (verdict, _) in states[name].shards.items()
             if verdict.state is not State.SUCCEEDED and verdict.cause is not Cause.UNNEEDED
         }
+        if link.producer and states[name].verdict.state is not State.SUCCEEDED:
+            changing[name] = every
     return again, outdated
 
 
@@ -214,7 +236,7 @@ def _shards_with_changed_gates(
             if attempt and verdict.cause is Cause.GATE and shard not in outdated.get(after.name, ())
             if not (attempt.path / "reused").exists()  # the lookup finds such a result again
         }
-        if attempts and after.gates != stored.tasks[number].gates:
+        if attempts and not after.for_each and after.gates != stored.tasks[number].gates:
             unamended = unamended or amend(stored, [])
             if replace(unamended.tasks[number], gates=after.gates) == after:
                 found[after.name] = attempts

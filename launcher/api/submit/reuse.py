@@ -153,7 +153,7 @@ class _Search:
             will_run=work is None and bool(self.wanted[name]),
             may_be_edited=is_needed and not self.wanted[name] and not to_judge,
             is_on_host="host" in runtimes,
-            is_array=task.resources.array is not None,
+            is_array=task.has_shards,
             may_fail=task.allow_to_fail,
             is_forced=bool(work and self._why_forced(name, work)),
             history_name=history_name(self._pipeline, name),

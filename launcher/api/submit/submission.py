@@ -138,6 +138,11 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tu
         afresh=basis.afresh,
         links=make_links(pipeline, decision.submitted),
     )
+    afresh = [*(each.afresh for each in before), basis.afresh]
+    since = {name: number for number, names in enumerate(afresh, 1) for name in names}
+    plan = replace(
+        plan, items={name: replace(each, since=since.get(name, 1)) for name, each in plan.items.items()}
+    )
     carried = what_is_carried(ready, basis, decision)
     stage_files(folder, plan, ready, choices.notify, carried)
     if decision.reused or basis.to_judge:  # they are over before anything watches the run

@@ -10,11 +10,13 @@ from typing import cast
 
 from launcher.agent import files
 from launcher.agent.attempt.workdir import Spares
-from launcher.agent.scheduler import Pool, Scheduler
+from launcher.agent.items.pool import schedule
+from launcher.agent.scheduler import Pool
 from launcher.agent.specs import TaskSpec
 from launcher.backends import get_backend
 from launcher.backends.local.gpus import GpuLease, gpus_needed
 from launcher.backends.local.shard import LocalDriver, NodeStarter, Orders
+from launcher.plan.items import describe_items
 from launcher.plan.jobs import Job, scheduled_work
 from launcher.plan.task_spec import describe_task
 
@@ -39,7 +41,8 @@ class Supervisor(Pool):
             signal.signal(number, lambda *_: self._cancel_marker.touch())
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # tasks inherit the mask
         self._orders.plan.files.supervisor_pid.write_text(f"{os.getpid()}\n")
-        Scheduler(scheduled_work(self._orders.plan, SHARDS_AT_ONCE), self, RUNNING_AT_ONCE).run()
+        items = [spec for job in self._jobs.values() if (spec := describe_items(self._orders.plan, job))]
+        schedule(scheduled_work(self._orders.plan, SHARDS_AT_ONCE), self, RUNNING_AT_ONCE, items)
         for spares in self._spares.values():
             spares.delete()
 

@@ -8,6 +8,7 @@ from launcher.agent.login import site
 from launcher.agent.login.submit import SubmitOrders
 from launcher.backends.base import Survey
 from launcher.backends.slurm.client import SlurmClient, has_default_size
+from launcher.backends.slurm.item_scripts import render_item_files
 from launcher.backends.slurm.preparation_scripts import (
     option_if_refused,
     preparation_options,
@@ -38,7 +39,7 @@ class JobsBackend(SlurmClient):
 
     def render(self, plan: Plan) -> dict[Path, str]:
         plan = with_assumed_images(plan)
-        files = render_preparations(plan)
+        files = render_preparations(plan) | render_item_files(plan)
         for job in plan.jobs:
             files[plan.files.batch_script(job.task.name)] = render_batch_script(plan, job)
             files[spec_file(plan, job.task.name)] = render_job_spec(plan, job)

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from launcher.agent import files
+from launcher.agent.items.book import Book
 from launcher.agent.login.queue import cancel_jobs, clear_run, failed_nodes, remove_secrets
 from launcher.backends.slurm.preparation_states import PreparationStates
 from launcher.backends.slurm.queue import (
@@ -23,9 +24,11 @@ from launcher.backends.slurm.queue import (
     parse_sacct,
     parse_squeue,
     read_ledger,
+    tidy_complaint,
 )
 from launcher.errors import Notify, TargetError
 from launcher.model.states import Cause
+from launcher.state.items import CLOSING
 from launcher.state.judge import JobState, JobView
 from launcher.state.monitor import Monitor
 from launcher.store.attempts import Attempt
@@ -40,6 +43,7 @@ SLOWEST_SYNC = 5.0
 # By job state: the seconds that shared storage may take to show a job's record after Slurm shows its end.
 LAG = {"COMPLETED": 30.0, FORGOTTEN: 20.0, "FAILED": 10.0}
 SUBMIT_LAG = 60.0
+MOST_PUSHES = 10  # for a closing, which would otherwise spin for as long as a submit limit is reached
 
 
 def _view_of(sighting: Sighting) -> JobView:
@@ -70,6 +74,11 @@ class SlurmMonitor(Monitor):
         self._job_folder = RunFolder(run.job_folder)
         self._seen_file = run.folder.submission(run.latest.number).last_seen
         self._is_array = {task.name: task.shards is not None for task in run.tasks}
+        self._books = {
+            task.name: Book(str(run.folder.records), task.name, 1) for task in run.tasks if task.producer
+        }
+        self._item_jobs: dict[tuple[str, int], str] = {}
+        self._unasked: set[str] = set()  # those of them that may be newer than the last query
         self._seen: dict[str, Sighting] = {}
         with contextlib.suppress(OSError, msgspec.DecodeError):
             self._seen = msgspec.json.decode(self._seen_file.read_bytes(), type=dict[str, Sighting])
@@ -155,7 +164,7 @@ class SlurmMonitor(Monitor):
         self.trouble = None
         self._to_hasten, self._to_give_up = set(), set()  # after a failed query, they are sent again
         found = self._find(queue, history)
-        self._listed = set(found) if was_submitted else None
+        self._listed, self._unasked = set(found) if was_submitted else None, set()
         now, before = time.time(), dict(self._seen)
         for key, sighting in found.items():
             if sighting.is_held_by_fault and sighting.restarts > MOST_RELEASES:
@@ -187,11 +196,21 @@ class SlurmMonitor(Monitor):
 
     def _key(self, task: str, shard: int) -> str | None:
         pieces = self._pieces.get(task, [])
+        if task in self._books:
+            return self._item_job(task, shard) if shard != CLOSING else pieces[0].job_id if pieces else None
         count = bisect_right(pieces, shard, key=lambda piece: piece.offset)
         if not count:
             return None
         piece = pieces[count - 1]
         return f"{piece.job_id}_{shard - piece.offset}" if self._is_array[task] else piece.job_id
+
+    def _item_job(self, task: str, shard: int) -> str | None:
+        if (task, shard) not in self._item_jobs and (
+            job := self._books[task].job_of(shard, self.run.latest.number)
+        ):
+            self._item_jobs[task, shard] = job
+            self._unasked.add(job)
+        return self._item_jobs.get((task, shard))
 
     def job_id(self, task: str) -> str | None:
         for submission in reversed(self.run.submissions):
@@ -220,10 +239,15 @@ class SlurmMonitor(Monitor):
             return view
         key = self._key(task, shard)
         sighting = self._sighting(key) if key else None
+        if key is None and task in self._books:
+            refusal = self._books[task].record("refusal", self.run.latest.number)
+            said = tidy_complaint(refusal["said"]) if refusal else None
+            return JobView(reason=said and f"waits until Slurm accepts it: {said}")
         if key is None or sighting is None:
-            return JobView()
+            return JobView(JobState.QUEUED if key in self._unasked and not attempt else JobState.UNSEEN)
         is_requeued = sighting.restarts > (attempt.restart if attempt else 0)
         is_delayed = sighting.state in QUEUED and sighting.reason == "BeginTime"
+        is_delayed &= shard != CLOSING or sighting.restarts < MOST_PUSHES
         needs_push = sighting.is_held_by_fault or (is_requeued and is_delayed)
         if needs_push and (key, sighting.restarts) not in self._hastened:
             self._hastened.add((key, sighting.restarts))
@@ -237,7 +261,7 @@ class SlurmMonitor(Monitor):
     def _sighting(self, key: str) -> Sighting | None:
         sighting = self._seen.get(key)
         is_over = sighting is not None and sighting.is_over
-        if self._listed is not None and key not in self._listed and not is_over:
+        if self._listed is not None and key not in self._listed and key not in self._unasked and not is_over:
             sighting = self._seen[key] = Sighting(FORGOTTEN, since=time.time())
             self._has_lost_a_job = True
         return sighting
@@ -246,7 +270,8 @@ class SlurmMonitor(Monitor):
         number, names = self.run.latest.number, tasks or [""]  # the whole run's marker has no task name
         ids = [piece.job_id for task in tasks for piece in self._pieces.get(task, ())] if tasks else None
         markers = [str(self._job_folder.cancel_marker(number, name)) for name in names]
-        error = self._transport.ask(cancel_jobs, self._name_ending, ids, markers)
+        with_items = [task for task in tasks if task in self._books]
+        error = self._transport.ask(cancel_jobs, self._name_ending, ids, markers, with_items)
         for name in names:  # an existing marker keeps its time, which tells the job when the cancel came
             with contextlib.suppress(FileExistsError):
                 self.folder.cancel_marker(number, name).touch(exist_ok=False)

@@ -158,9 +158,13 @@ def option_choices(plan: Plan, preparation: Preparation) -> list[list[str]]:
             cpus.append(f"--cpus-per-task={IMPORT_CPUS}")
         if cluster.prepare_mem is None and (wants.mem_mib or 0) < IMPORT_MIB:
             memory.append(f"--mem={slurm_memory(IMPORT_MIB)}")
-    needed = option_if_refused(plan, preparation.model)
     floors = dict.fromkeys(map(tuple, (time + cpus + memory, time + cpus, time, cpus + memory, [])))
-    return [[*floor, *more] for floor in floors for more in ([[], [needed]] if needed else [[]])]
+    return [[*floor, *more] for floor in floors for more in choices_for_small_job(plan, preparation.model)]
+
+
+def choices_for_small_job(plan: Plan, model: Job) -> list[list[str]]:
+    needed = option_if_refused(plan, model)
+    return [[], [needed]] if needed else [[]]
 
 
 def _describe(plan: Plan, preparation: Preparation) -> PreparationSpec:

@@ -100,6 +100,7 @@ def spec_file(plan: Plan, name: str) -> Path:
 def render_batch_script(plan: Plan, job: Job) -> str:
     # An array above MaxArraySize is split. Each piece counts from 0, and gets its first shard as $1.
     shard = Quoted("$((SLURM_ARRAY_TASK_ID + ${1:-0}))") if job.task.resources.array else 0
+    shard = Quoted('"$1"') if job.task.for_each else shard
     # Steps that overlap divide the job's CPUs among themselves; see rank/cpus.sh.
     setup = ["unset SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK"] * (len(job.steps) > 1)
     lines = [

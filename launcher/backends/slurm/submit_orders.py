@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from launcher.agent import wire
 from launcher.agent.login.submit import HOLD, JobOrder, LoginPreparation, SubmitOrders
-from launcher.backends.slurm.preparation_scripts import option_choices
+from launcher.backends.slurm.item_scripts import closing_name
+from launcher.backends.slurm.preparation_scripts import choices_for_small_job, option_choices
 from launcher.backends.slurm.script import job_name
 from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Job, Plan
@@ -18,7 +19,7 @@ def array_pieces(job: Job, max_array_size: int) -> dict[int, str | None]:
     With `needs_each`, every shard is its own job. Slurm's `aftercorr` cannot wait for a shard that is allowed
     to fail, and it waits for the whole array if the matching shard ran in an earlier submission.
     """
-    if job.task.resources.array is None:
+    if job.task.resources.array is None or job.task.for_each:
         return {0: None}
     if job.twins_succeed or job.twins_end:
         return dict.fromkeys(sorted(job.shards), "0")
@@ -55,12 +56,11 @@ def order_jobs(plan: Plan) -> SubmitOrders:
     def add(
         name: str, offset: int, label: int, options: list[str], waits: str, choices: list[list[str]]
     ) -> None:
-        positions[name][offset], script = len(jobs), str(plan.files.batch_script(name))
+        own = closing_name(name) if name in plan.items else name  # the shards of items are submitted later
+        positions[name][offset], script = len(jobs), str(plan.files.batch_script(own))
         held = [HOLD] if several and not waits else []
         jobs.append(
-            JobOrder(
-                name, offset, job_name(plan, name, label), script, held + options, waits or None, choices
-            )
+            JobOrder(name, offset, job_name(plan, own, label), script, held + options, waits or None, choices)
         )
 
     def id_of_shard(name: str, shard: int) -> str:
@@ -95,7 +95,7 @@ def order_jobs(plan: Plan) -> SubmitOrders:
                 label,
                 [f"--array={indices}"] if indices else [],
                 _dependency(succeed, end, *more),
-                [],
+                choices_for_small_job(plan, job) if job.task.for_each else [],
             )
     first = [
         LoginPreparation(
@@ -104,7 +104,9 @@ def order_jobs(plan: Plan) -> SubmitOrders:
         )
         for each in on_login
     ]
-    return submit_orders(plan, first, jobs)
+    environment = str(plan.folder.saved_environment(plan.submission))
+    has_items = any(job.task.for_each for job in plan.jobs)
+    return submit_orders(plan, first, jobs)._replace(environment=environment if has_items else None)
 
 
 def _dependency(succeed: list[str], end: list[str], *more: str) -> str:

@@ -74,14 +74,16 @@ def _counted(count: int, noun: str) -> str:
 def _describe(plan: Plan, job: Job | None) -> tuple[str, str]:
     if job is None:
         return "skipped", ""
-    wants, runtime = job.allocation, plan.runtime_of(job.task)
+    wants, runtime, items = job.allocation, plan.runtime_of(job.task), job.task.for_each
     parts = [
         f"{_counted(wants.nodes, 'node')} x {_counted(wants.ntasks_per_node, 'rank')}",
         wants.gpus_per_node and f"{wants.gpus} GPU/node",
         wants.cpus_per_task and f"{_counted(wants.cpus_per_task, 'CPU')}/rank",
         wants.mem_mib is not None
         and f"{format_bytes(wants.mem_mib << 20) if wants.mem_mib else 'all'} memory/node",
-        wants.array and f"{len(job.shards)} shards",
+        f"a shard for each {items.files} of {items.task}"
+        if items
+        else wants.array and f"{len(job.shards)} shards",
         wants.time_seconds and format_time(wants.time_seconds),
         plan.cluster.has_own_nodes and wants.partition,
         *(f"service {service.name}" for service in job.task.services),

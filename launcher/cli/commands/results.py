@@ -115,7 +115,8 @@ def results(
     elif as_json:
         _print_json(documents)
     elif as_csv:
-        _print_csv(csv_rows(documents, swept, differing, overridden_keys(runs)))
+        with_items = any(task.producer for run in runs for task in run.record.tasks)
+        _print_csv(csv_rows(documents, swept, differing, overridden_keys(runs), with_items))
     else:
         for lines in _in_batches(measurements(documents)):
             _print_table(lines, mixed, differing, with_run=len(runs) > 1)
@@ -212,6 +213,7 @@ def _print_wide(
                 *(_setting(row["differs"].get(name)) for name in differing),
                 *(_setting(row["overrides"].get(key)) for key in overridden),
                 *(_setting(row["sweep"].get(name)) for name in swept),
+                row["item"] or "",
                 "" if row["shard"] is None else str(row["shard"]),
                 ",".join(row["tasks"]),
                 row["state"],
@@ -222,7 +224,7 @@ def _print_wide(
         ]
         variables = (variable_title(name, swept) for name in differing)
         _print_used_columns(
-            ["RUN", *variables, *overridden, *swept, "SHARD", "TASKS", "STATE", "N", *metrics], cells
+            ["RUN", *variables, *overridden, *swept, "ITEM", "SHARD", "TASKS", "STATE", "N", *metrics], cells
         )
 
 

@@ -15,12 +15,10 @@ from launcher.api.run import Run
 from launcher.cli.render.output import Row, is_terminal, one_line, tell, write
 from launcher.cli.render.summary import elapsed
 from launcher.model.states import LIVE, State
-from launcher.model.sweeps import point_name
 from launcher.state.document import task_span
 from launcher.state.tasks import TaskState
 from launcher.store.attempts import Attempt, all_attempts
 from launcher.store.logs import Log, LogReader, logs_of_attempt
-from launcher.store.runs import TaskRecord
 from launcher.store.samples import LogClock
 
 if TYPE_CHECKING:
@@ -31,9 +29,10 @@ if TYPE_CHECKING:
 _NOTE = re.compile(rb"^launcher: (?:note|warning): .*\n", re.MULTILINE)
 
 
-def label(log: Log, task: TaskRecord) -> bytes:
+def label(log: Log, state: TaskState) -> bytes:
+    task = state.record
     name = task.name if task.shards is None else f"{task.name}/{log.shard}"
-    words = [name, point_name(task.sweep, log.shard), log.service]
+    words = [name, state.point_name(log.shard), log.service]
     if log.rank or (log.rank == 0 and task.ranks > 1 and log.service is None):
         words.append(f"rank {log.rank}")
     if log.attempt > 1:
@@ -76,7 +75,8 @@ class LogFeed:
         unread = list(self._unread(tasks))
         if self._ends:
             self._ends.fetch([attempt for _, _, attempt, _ in unread])
-        for task, number, attempt, complete in unread:
+        for state, number, attempt, complete in unread:
+            task = state.record
             folder = self._ends.folder_of(attempt) if self._ends else attempt.path
             for log in filter(self._wanted, logs_of_attempt(folder, task.name, number)):
                 chunks = self._reader.read(log, complete=complete)
@@ -84,7 +84,7 @@ class LogFeed:
                     chunks = filter(None, map(self._without_repeated_notes, chunks))
                 if self._timestamps:
                     chunks = self._stamped(chunks, log, attempt, attempt.path / log.path.relative_to(folder))
-                yield from (labelled(chunk, label(log, task)) if with_labels else chunk for chunk in chunks)
+                yield from (labelled(chunk, label(log, state)) if with_labels else chunk for chunk in chunks)
             if complete and not self._run.trouble:  # after a failed copy, more may come
                 self._drained[task.name, number] = attempt.number
         self._reader.start_later_logs_at_the_top()
@@ -97,7 +97,7 @@ class LogFeed:
 
         return _NOTE.sub(if_new, chunk) if b"launcher: " in chunk else chunk
 
-    def _unread(self, tasks: list[TaskState]) -> Iterator[tuple[TaskRecord, int, Attempt, bool]]:
+    def _unread(self, tasks: list[TaskState]) -> Iterator[tuple[TaskState, int, Attempt, bool]]:
         """The last item says whether the attempt's logs are complete."""
         for task in tasks:
             for number, (verdict, last) in task.shards.items():
@@ -107,7 +107,7 @@ class LogFeed:
                 for attempt in [last] if last.number == drained + 1 else all_attempts(last.path.parent):
                     if attempt.number > drained and attempt.submission >= self._since:
                         complete = verdict.state not in LIVE or attempt.number < last.number
-                        yield task.record, number, attempt, complete
+                        yield task, number, attempt, complete
 
     def _stamped(
         self, chunks: Iterator[bytes], log: Log, attempt: Attempt, original: Path
@@ -128,7 +128,7 @@ def _stamp(seconds: int) -> bytes:
 
 
 def _progress(task: TaskState) -> str | None:
-    if task.record.shards is None or not task.is_live:
+    if task.record.shards is None or not task.is_live or not task.shards:
         return task.verdict.reason
     states = [shard.verdict.state for shard in task.shards.values()]
     counts = (

@@ -208,6 +208,16 @@ REUSE_KEYS: Table = {
         "[/lustre/tmp, WANDB_RUN_GROUP]",
     ),
 }
+FOR_EACH_KEYS: Table = {
+    "task": Key(TEXT, "The task that writes the items", "prepare"),
+    "files": Key(LINE, "The items: a glob of files or folders under that task's output folder", '"ckpt-*"'),
+    "settle": Key(
+        SECONDS,
+        "An item is complete once it has not changed for this long. A bare number is seconds. Default: 10",
+        "1m",
+    ),
+    "done": Key(LINE, "Instead, a folder is complete once this file is in it", "trainer_state.json"),
+}
 _STALL = record("stall", STALL_KEYS, values.make_stall, values.read_short_stall)
 _REUSE = record("reuse", REUSE_KEYS, Reuse, values.read_short_reuse)
 _GATES = list_of("gates", record("gate", GATE_KEYS, values.make_gate))
@@ -304,6 +314,12 @@ TASK_KEYS: Table = PROGRAM_KEYS | {
         "Like `needs`, but shard by shard: this task gets the same shards and sweep values, "
         "and shard N waits only for shard N of these tasks",
         "[prepare]",
+    ),
+    "for_each": Key(
+        record("for_each", FOR_EACH_KEYS, values.make_for_each),
+        "One shard for each file or folder that another task writes, as soon as it is complete. "
+        "`$SANDBOX_ITEM` is its path",
+        '{task: prepare, files: "ckpt-*"}',
     ),
     "when": Key(
         choice("success", "failure", "always"),

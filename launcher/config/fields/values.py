@@ -28,6 +28,7 @@ from launcher.model.pipeline import (
     OUTPUT,
     Array,
     EnvValue,
+    ForEach,
     Gate,
     Readiness,
     Resources,
@@ -274,6 +275,27 @@ def make_stall(after: int = 0, **fields: Any) -> Stall:
     except re.error as error:
         raise Mistake(f"stall.log is not a regular expression: {error}") from None
     return stall
+
+
+def make_for_each(task: str = "", files: str = "", **fields: Any) -> ForEach:
+    if not task or not files:
+        raise Mistake('for_each needs a task and files; write `for_each: {task: train, files: "ckpt-*"}`')
+    made = ForEach(task, posixpath.normpath(files) + "/" * files.endswith("/"), **fields)
+    for key, path, inside in (
+        ("files", files, f"the output folder of {task}"),
+        ("done", made.done, "the item"),
+    ):
+        if path and (path.startswith(("/", "$")) or ".." in path.split("/") or not path.strip("./")):
+            raise Mistake(f"for_each.{key} is a path inside {inside}; write it relative to that")
+    if made.done and re.search(r"[*?]", made.done):
+        raise Mistake("for_each.done is no glob; name the one file that is written last")
+    if posixpath.basename(made.files.rstrip("/")) == "**":
+        raise Mistake(
+            "for_each.files would match both folders and what is in them; end it with a name or `*`"
+        )
+    if made.settle < 1:
+        raise Mistake("for_each.settle must be at least a second; for no wait, use `done`")
+    return ForEach(task, made.files, made.settle, made.done and posixpath.normpath(made.done))
 
 
 def read_short_stall(reader: Reader, node: Node) -> Stall:

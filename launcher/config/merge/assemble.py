@@ -69,8 +69,14 @@ def assemble_task(
     )
 
 
-def _shards(settings: Layer) -> tuple[object, ...]:
+def shards_in(settings: Layer) -> tuple[object, ...]:
     return sweeps.axes(_sweep_of(settings)), value_of(settings, ARRAY, Array(())).indices
+
+
+def take_shards_of(theirs: Layer, own: Layer, because: str) -> None:
+    own |= {key: found for key, found in theirs.items() if key.partition(".")[0] == "sweep"}
+    if array := value_of(theirs, ARRAY):
+        own[ARRAY] = setting(Array(array.indices), own[because].node, own[because].origin.layer)
 
 
 def take_shards(name: str, twins: tuple[str, ...], layers: dict[str, Layer], report: Report) -> None:
@@ -78,14 +84,14 @@ def take_shards(name: str, twins: tuple[str, ...], layers: dict[str, Layer], rep
     own, source = layers[name], "this task"
     for twin in twins:
         theirs, at = layers[twin], own["needs_each"].node
+        if value_of(theirs, "for_each"):  # for_each.py reports it
+            continue
         if not shard_count(theirs):
             report.add(at, f"needs_each: {twin} has no sweep or array; list it under needs instead")
         elif not shard_count(own):
-            own |= {key: found for key, found in theirs.items() if key.partition(".")[0] == "sweep"}
-            if array := value_of(theirs, ARRAY):
-                own[ARRAY] = setting(Array(array.indices), at, own["needs_each"].origin.layer)
+            take_shards_of(theirs, own, "needs_each")
             source = twin
-        elif _shards(own) != _shards(theirs):
+        elif shards_in(own) != shards_in(theirs):
             fix = "remove this task's sweep or array" if source == "this task" else "list one under needs"
             report.add(at, f"needs_each: {twin} has different shards from {source}; {fix}")
 

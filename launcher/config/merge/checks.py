@@ -19,7 +19,7 @@ from launcher.model.units import format_time
 
 # What a task may read, as SANDBOX_<name>. A test compares it with the manual.
 SANDBOX_VARIABLES = (
-    "ATTEMPT", "CACHE", "CODE", "JOB_NAME", "LOCAL_RANK", "NEEDS", "NODE", "NODES", "OUTPUT", "PORT",
+    "ATTEMPT", "CACHE", "CODE", "ITEM", "JOB_NAME", "LOCAL_RANK", "NEEDS", "NODE", "NODES", "OUTPUT", "PORT",
     "PROCESS_MARK", "PROVENANCE", "RANK", "REPLICA", "RUN_ID", "SCRATCH", "SERVICE", "SHARD", "SHARDS",
     "TASK", "WORLD_SIZE",
 )  # fmt: skip

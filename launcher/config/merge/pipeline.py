@@ -13,6 +13,7 @@ from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
 from launcher.config.merge.assemble import assemble_task, baselines_of, shard_count, take_shards
 from launcher.config.merge.feeds import Tracer, changes_work, effects_in, with_sources
+from launcher.config.merge.for_each import producer_of
 from launcher.config.merge.includes import FILES_READ
 from launcher.config.merge.layers import check_name
 from launcher.config.merge.modelopt_preset import CommandLine, ModelOpt
@@ -151,7 +152,7 @@ class Resolver:
             origins=self.origins,
             warnings=tuple(self.report.warnings),
             left_out=tuple(sorted(tasks.keys() - {task.name for task in pipeline.tasks})),
-            all_tasks=tuple(tasks.values()) if len(tasks) > len(pipeline.tasks) else (),
+            all_tasks=tuple(tasks.values()) if tuple(tasks.values()) != pipeline.tasks else (),
             feeds=self._feeds(filled_in),
             written=Written(self.root, self.profile, self.options, os.getcwd()) if filled_in else None,
         )
@@ -305,12 +306,14 @@ class Resolver:
         for name, settings in layers.items():
             if any(any(effects_in(found.node)) for key, found in settings.items() if key.startswith("sweep")):
                 self.overridden_sweeps.append(f"tasks.{name}.sweep")
+            if producer := producer_of(name, layers, self.report):
+                self.needs_at[name] = settings["for_each"].node
             checks.check_task(settings, beside[name], self.report)
-            has_needs = value_of(settings, "needs") is not None or twins_of[name]
+            has_needs = value_of(settings, "needs") is not None or twins_of[name] or producer
             given = self._needs(name, "needs", layers) if has_needs else previous
             if baselines := baselines_of(name, twins_of[name], layers, self.report):
                 self.needs_at.setdefault(name, settings["gates"].node)
-            needs = tuple(dict.fromkeys((*given, *twins_of[name], *baselines)))
+            needs = tuple(dict.fromkeys((*given, *twins_of[name], *producer, *baselines)))
             if not needs and value_of(settings, "when") == "failure":
                 message = "this task never runs: it has `when: failure` but no needs; add `needs: [TASK]`"
                 self.report.warn(settings["when"].node, message)
@@ -374,12 +377,16 @@ class Resolver:
                 self.report.add(_flag("only", name), unknown("task", name, tasks))
         if not kept or self.report.problems:
             return tuple(tasks.values())
+        # A producer stays, as a skipped task, so that its items can come from --from.
+        producers = {each.task for name in kept if (each := tasks[name].for_each)} - kept.keys()
+        kept |= dict.fromkeys(producers)
         needs = graph.needs_among({name: task.needs for name, task in tasks.items()}, kept)
         self.origins = {key: origin for key, origin in self.origins.items() if key.split(".", 2)[1] in kept}
         return tuple(
             replace(
                 tasks[name],
                 needs=parents,
+                skip=tasks[name].skip or name in producers,
                 needs_each=tuple(filter(kept.__contains__, tasks[name].needs_each)),
             )
             for name, parents in needs.items()

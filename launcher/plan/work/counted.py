@@ -22,7 +22,7 @@ COUNTED: dict[type, set[str]] = {
 COUNTED_INDIRECTLY: dict[type, set[str]] = {
     Pipeline: {"tasks", "code", "global_vars"},
     Program: {"resources"},
-    Task: {"needs", "needs_each", "when", "services", "sweep", "reuse"},
+    Task: {"needs", "needs_each", "when", "services", "sweep", "reuse", "for_each"},
     Resources: {"container", "array", "additional_parameters"},
 }
 NOT_COUNTED: dict[type, set[str]] = {

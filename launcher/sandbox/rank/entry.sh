@@ -44,8 +44,10 @@ sb_load_optional_scripts() {
 
 # A sweep's points are split over many small files, so that a shard starts equally fast in a sweep of any size.
 sb_load_step_of_shard() {
+  local sb_point=$sb_shard
+  [[ $sb_has_items ]] && sb_read_field "$sb_attempt_dir/started" source && sb_point=$sb_value
   # shellcheck source=/dev/null
-  ((sb_points_per_file == 0)) || source "${sb_task_file%/*}/$sb_task.points-$((sb_shard / sb_points_per_file)).sh"
+  ((sb_points_per_file == 0)) || source "${sb_task_file%/*}/$sb_task.points-$((sb_point / sb_points_per_file)).sh"
   sb_load_step "$sb_step"
   [[ $sb_in_container || ! $sb_is_array ]] || sb_code+=/$sb_shard
 }

@@ -66,6 +66,12 @@ sb_imitate_srun() {
 sb_export_shard() {
   export SANDBOX_SHARD=$sb_shard SANDBOX_SHARDS=$sb_shards
   export SANDBOX_OUTPUT=$sb_scratch/$sb_task${sb_is_array:+/$sb_shard}
+  if [[ $sb_has_items ]]; then # nobody knows yet how many shards there will be
+    unset SANDBOX_SHARDS "${!SLURM_ARRAY_@}"
+    IFS= read -r -d '' sb_value <"$sb_attempt_dir/item"
+    export SANDBOX_ITEM=$sb_items/$sb_shard/$sb_value
+    return
+  fi
   [[ $sb_is_array ]] || return 0
   # Override Slurm's values, which describe only part of the array after a split or a resume. With another index, the
   # array's id would name no job, or another shard's.

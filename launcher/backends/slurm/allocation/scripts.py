@@ -49,7 +49,7 @@ def _orders_file(plan: Plan) -> Path:
 
 
 def _environment_file(plan: Plan) -> str:
-    return str(plan.folder.secrets / f"environment-{plan.submission}")
+    return str(plan.folder.saved_environment(plan.submission))
 
 
 def order_runner(plan: Plan, handover: Handover | None) -> SubmitOrders:

@@ -26,10 +26,10 @@ def wish_of(job: Job) -> Wish:
 
 
 def pack_seconds(plan: Plan, count: int) -> int | None:
-    """Enough for one task after another, each with all its attempts. None if a task has no limit."""
+    """Enough for one task after another, each with all its attempts. None if there is no such limit."""
     total = 0
     for job in plan.jobs:
-        if not job.allocation.time_seconds:
+        if not job.allocation.time_seconds or job.task.for_each:
             return None
         rounds = math.ceil(len(job.shards) / min(count, job.throttle or count))
         attempts = 1 + job.task.retries + job.task.continuations
@@ -40,7 +40,7 @@ def pack_seconds(plan: Plan, count: int) -> int | None:
 def pack_options(plan: Plan, count: int, seconds: int | None) -> dict[str, str | None]:
     """sbatch options for a pack of `count` slots, each as large as the largest task."""
     wishes = [wish_of(job) for job in plan.jobs]
-    count = min(count, sum(len(job.shards) for job in plan.jobs))
+    count = min(count, sum(count if job.task.for_each else len(job.shards) for job in plan.jobs))
     nodes, gpus = max(each.nodes for each in wishes), max(each.gpus for each in wishes)
     cpus = max(each.ranks * (each.cpus or 1) for each in wishes)
     named = [each.mem for each in wishes if each.mem is not None]

@@ -1,0 +1,260 @@
+"""Finds the items of one shard of the producer, and decides when each is complete."""
+
+import fnmatch
+import os
+import re
+import threading
+import time
+from collections import deque
+from contextlib import contextmanager, suppress
+from typing import Callable, Dict, Iterator, List, NamedTuple, Optional, Set
+
+from .. import files
+from ..attempt import globs
+from ..attempt.folder import Attempt
+from ..records import field
+from ..specs import ItemsSpec
+from .book import MOST_ITEMS, Book, FolderStamp, Item, natural_order
+from .copies import FOLDER, Copy, Listing, has_grown, list_item
+
+PAUSE = 0.5  # seconds between looks
+# Each look checks so many of the newest items for a change, and as many others in turn. The last checks all.
+CHECKED_AT_ONCE = 2
+TOO_MANY = f"over the limit of {MOST_ITEMS:,} items; put several in one folder, and match the folders"
+
+
+def open_book(spec: ItemsSpec) -> Book:
+    return Book(f"{spec.job_folder}/records", spec.task, spec.since)
+
+
+def last_attempt(spec: ItemsSpec, task: str, shard: int) -> str:
+    """Its folder, which does not exist if there was none."""
+    records = f"{spec.job_folder}/records/tasks/{task}/{shard}"
+    return f"{records}/{max(files.numbers(records), default=0)}"
+
+
+def has_succeeded(spec: ItemsSpec, item: Item) -> bool:
+    return field(f"{last_attempt(spec, spec.task, item.number)}/result", "state") == "succeeded"
+
+
+class End(NamedTuple):
+    """Of the producer's attempt. It `is_orderly` if every rank exited with 0, as after saving at a signal."""
+
+    is_orderly: bool
+    has_succeeded: bool
+
+
+class _Candidate(NamedTuple):
+    listing: Listing
+    unchanged_since: float
+    has_shrunk: bool  # it may be halfway through being deleted
+
+
+class Watcher:
+    """`attempt` is the folder of the producer's latest attempt."""
+
+    def __init__(self, spec: ItemsSpec, source: int, attempt: str, book: Book) -> None:
+        self._spec, self._source, self._book, self._output = spec, source, book, spec.output_of(source)
+        started = files.status(f"{attempt}/started") if os.path.basename(attempt) != "1" else None
+        self._began = started.st_mtime_ns if started else 0  # what is older, an earlier attempt left
+        self._taken = {each.name: each for each in book.read().values() if each.source == source}
+        older = [number for number, each in book.entries.items() if each.submission < spec.since]
+        self._limit = max(older, default=-1) + 1 + MOST_ITEMS
+        self._next = max(book.entries, default=-1) + 1
+        self._ever_taken = {
+            each.name
+            for each in book.entries.values()
+            if each.source == source and each.submission >= spec.since
+        }
+        self._stamp = FolderStamp()
+        self._present: Set[str] = set()
+        self._candidates: Dict[str, _Candidate] = {}
+        self._newest: deque[str] = deque(maxlen=CHECKED_AT_ONCE)
+        self._in_turn: List[str] = []
+
+    def look(self, is_running: Callable[[], bool]) -> None:
+        """What a crash cut off stays unchanged too, so an item settles only while its producer runs."""
+        appeared = self._find()
+        self._in_turn = self._in_turn or [*self._present]
+        turn, self._in_turn[-CHECKED_AT_ONCE:] = self._in_turn[-CHECKED_AT_ONCE:], []
+        for name in self._taken.keys() & {*appeared, *self._newest, *turn}:
+            if Copy(self._spec, self._taken[name]).original_has_changed():
+                self._drop(name)
+        for name in sorted(self._candidates, key=natural_order):
+            looked_at = time.monotonic()
+            listing, since, _ = self._relist(name)
+            has_files = any(entry.kind != FOLDER for entry in listing.values())
+            if self._is_complete(name, has_files and looked_at - since >= self._spec.settle and is_running()):
+                self._take(name)
+
+    def look_at_the_end(self, end: End) -> None:
+        self._stamp = FolderStamp()
+        self._find()
+        for name, item in list(self._taken.items()):
+            copy = Copy(self._spec, item)
+            if (name in self._present and copy.original_has_changed()) or not (
+                has_succeeded(self._spec, item) or copy.is_intact() or has_succeeded(self._spec, item)
+            ):  # asked again, because its shard may have released the copy meanwhile
+                self._drop(name)
+        for name in sorted(self._candidates, key=natural_order):
+            self._relist(name)
+            if not (self._is_complete(name, end.is_orderly, end.has_succeeded) and self._take(name)):
+                self._note_incomplete(name)
+
+    def _find(self) -> Set[str]:
+        """Returns the names that have appeared."""
+        parent, last = os.path.split(self._spec.pattern.rstrip("/"))
+        folders = globs.matches(self._output, parent) if parent else [self._output]
+        if not self._stamp.may_have_changed(folders):
+            return set()
+        found: Set[str] = set()
+        for folder in folders:
+            start = f"{folder}/"[len(self._output) + 1 :]
+            names = fnmatch.filter(files.names(folder), last)
+            found.update(start + name for name in names if name[0] != "." or last[0] == ".")
+        appeared = found - self._present
+        if self._spec.pattern.endswith("/"):
+            found -= {name for name in appeared if not os.path.isdir(f"{self._output}/{name}")}
+            appeared &= found
+        if len(found) > MOST_ITEMS:
+            self._give_up()
+            return set()
+        gone, self._present = self._present - found, found
+        for name in gone:
+            self._forget(name, appeared)
+        for name in appeared - self._taken.keys():
+            self._candidates[name] = _Candidate({}, time.monotonic(), False)
+        return appeared
+
+    def _forget(self, name: str, appeared: Set[str]) -> None:
+        """`ckpt-5.tmp` that became `ckpt-5` was no item of its own."""
+        stems = [each for each in appeared if re.search(rf"(^|[\W_]){re.escape(each)}($|[\W_])", name)]
+        if name in self._taken and stems:
+            inode = Copy(self._spec, self._taken[name]).listing()[""].inode
+            found = (files.status(f"{self._output}/{each}") for each in stems)
+            if any(each and each.st_ino == inode for each in found):
+                self._book.drop(self._taken.pop(name).number)
+        elif self._candidates.pop(name, None) and not stems:
+            self._note_incomplete(name)
+
+    def _note_incomplete(self, name: str) -> None:
+        self._book.note_incomplete(self._source, name, self._spec.submission)
+
+    def _give_up(self) -> None:
+        self._book.write("failure", self._spec.submission, reason=TOO_MANY)
+
+    def _drop(self, name: str) -> None:
+        item = self._taken[name]
+        self._book.drop(item.number)
+        del self._taken[name]
+        Copy(self._spec, item).release()
+        if name in self._present:
+            self._candidates[name] = _Candidate({}, time.monotonic(), False)
+        else:
+            self._note_incomplete(name)
+
+    def _list(self, name: str) -> Listing:
+        return list_item(f"{self._output}/{name}", self._spec.scratch)
+
+    def _relist(self, name: str) -> _Candidate:
+        listing, before = self._list(name), self._candidates[name].listing
+        if listing != before:
+            self._candidates[name] = _Candidate(listing, time.monotonic(), not has_grown(before, listing))
+        return self._candidates[name]
+
+    def _is_complete(self, name: str, has_settled: bool, has_succeeded: bool = False) -> bool:
+        listing, _, has_shrunk = self._candidates[name]
+        if not listing or self._spec.done is None:
+            return bool(listing) and has_settled
+        done, newest = listing.get(f"/{self._spec.done}"), max(entry.time for entry in listing.values())
+        is_leftover = newest < self._began
+        if done is None:
+            return has_succeeded and not is_leftover
+        if done.time < newest and name in self._ever_taken:  # the mark may be that of its last version
+            return has_settled and not is_leftover
+        return has_settled or not has_shrunk
+
+    def _take(self, name: str) -> bool:
+        """False if it changed while it was being copied."""
+        files.make_folder(self._spec.copies)
+        while self._next < self._limit:
+            with suppress(FileExistsError):  # another shard of the producer has that number
+                os.mkdir(f"{self._spec.copies}/{self._next}", 0o755)
+                break
+            self._next += 1
+        else:
+            self._give_up()
+            return False
+        item = Item(self._next, name, self._source, self._spec.submission)
+        copy, listing, is_whole = Copy(self._spec, item), self._candidates[name].listing, False
+        try:
+            with suppress(FileNotFoundError):
+                copy.make(listing)
+                is_whole = not has_grown(listing, self._list(name))
+        finally:
+            if not is_whole:
+                files.delete_tree(copy.folder)
+        if is_whole:
+            self._book.enter(item)
+            self._next += 1
+            self._taken[name] = item
+            self._ever_taken.add(name)
+            self._newest.append(name)
+            del self._candidates[name]
+        return is_whole
+
+
+def look_after_producer(spec: ItemsSpec) -> None:
+    """For a producer that was killed before its own last look, or that did not have to run."""
+    book = open_book(spec)
+    for source in spec.sources:
+        attempt = last_attempt(spec, spec.producer, source)
+        submission = field(f"{attempt}/started", "submission")
+        if source in spec.sources_to_run and submission != str(spec.submission):
+            continue
+        end = _end_of(attempt, spec.producer_ranks) if submission else End(True, True)
+        Watcher(spec, source, attempt, book).look_at_the_end(end)
+
+
+def _end_of(attempt: str, ranks: int) -> End:
+    has_succeeded = field(f"{attempt}/result", "state") == "succeeded"
+    codes = (field(f"{attempt}/rank-{rank}.exit", "exit_code") for rank in range(ranks))
+    return End(has_succeeded or all(code == "0" for code in codes), has_succeeded)
+
+
+@contextmanager
+def watching(attempt: Attempt) -> Iterator[None]:
+    """Around an attempt of a producer. Nothing that goes wrong here disturbs it: the closing looks again."""
+    is_over, told = threading.Event(), set()
+
+    def is_running() -> bool:
+        command = attempt.command
+        return not attempt.has_failed() and attempt.ranks_ended(command) < attempt.ranks_started(command)
+
+    def watch(spec: ItemsSpec) -> None:
+        watcher: Optional[Watcher] = None
+        while True:
+            is_last, began = is_over.is_set(), time.monotonic()
+            try:
+                watcher = watcher or Watcher(spec, attempt.shard, attempt.folder, open_book(spec))
+                if is_last:
+                    watcher.look_at_the_end(_end_of(attempt.folder, spec.producer_ranks))
+                else:
+                    watcher.look(is_running)
+            except OSError as error:
+                if error.errno not in told:
+                    told.add(error.errno)
+                    attempt.tell(f"warning: the items of {spec.task} cannot be taken: {error}")
+            if is_last:
+                return
+            is_over.wait(min(max(PAUSE, 2 * (time.monotonic() - began)), 30))  # large items get fewer looks
+
+    threads = [threading.Thread(target=watch, args=(spec,)) for spec in attempt.task.followers]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        for thread in threads:
+            thread.join()

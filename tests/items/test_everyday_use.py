@@ -1,0 +1,143 @@
+"""`for_each` with the other keys and commands."""
+
+import re
+
+import pytest
+
+from tests.support.items import MARKED, SAVE, SCORE, after, attempts, rows, values
+from tests.support.project import eventually
+
+pytestmark = pytest.mark.on("host")
+TWO = {
+    "train": {"inline": f"{SAVE}save ckpt-1 1; save ckpt-2 2"},
+    "score": {"inline": SCORE, "for_each": MARKED},
+}
+
+
+def with_keys(**keys):
+    return {name: TWO.get(name, {}) | keys.get(name, {}) for name in {**TWO, **keys}}
+
+
+def test_nothing_matched_fails_and_resume_takes_another_pattern(project):
+    run = project.run(
+        with_keys(score={"for_each": MARKED | {"files": "step-*"}}, pick={"inline": "true"}), expect=1
+    )
+    assert run.states == {"train": "succeeded", "score": "failed", "pick": "skipped"}
+    assert run.task("score")["reason"] == "nothing matched `step-*` in the output folder of train"
+    assert "nothing matched" in project.launcher("why", run.id, expect=None).stdout
+    run = project.json("resume", run.id, "score.for_each.files=ckpt-*")
+    assert values(project, run) == [("ckpt-1", 1), ("ckpt-2", 2)]
+
+
+def test_what_a_crash_cut_off_is_left_out_and_named_and_what_follows_is_skipped(project):
+    train = f"{SAVE}save ckpt-1 1\n{after('scored-1')}save ckpt-2 2; exit 1"
+    settling = {"task": "train", "files": "ckpt-*", "settle": 3}
+    run = project.run(
+        with_keys(train={"inline": train}, score={"for_each": settling}, pick={"inline": "true"}), expect=1
+    )
+    assert run.states == {"train": "failed", "score": "succeeded", "pick": "skipped"}
+    assert values(project, run) == [("ckpt-1", 1)]
+    assert run.task("score")["reason"] == "left out, as never seen complete: ckpt-2"
+
+
+def test_an_item_saved_at_the_signal_is_kept_for_its_shard(project):
+    train = f"""{SAVE}
+    [[ $SANDBOX_ATTEMPT == 1 ]] || {{ rm -r ckpt-1; save ckpt-2 2; exit; }}
+    trap 'save ckpt-1 1; exit 0' USR1
+    while :; do sleep 0.1; done
+    """
+    limits = {"continuations": 1, "slurm_config": {"time": "60s", "signal": "USR1@59"}}
+    slow = {"task": "train", "files": "ckpt-*", "settle": "1h"}
+    tasks = with_keys(train={"inline": f"trap '' USR1\n{train}", **limits}, score={"for_each": slow})
+    assert values(project, project.run(tasks)) == [("ckpt-1", 1), ("ckpt-2", 2)]
+
+
+def test_shards_wait_for_their_other_needs_and_are_skipped_with_their_producer(project):
+    tasks = {
+        "first": {"inline": "test $SANDBOX_ATTEMPT = 2"},
+        "train": {"inline": f'{SAVE}save ckpt-1 1; touch "$SANDBOX_SCRATCH/saved"\n{after("scored-1")}'},
+        "data": {"inline": f'{after("saved")}sleep 2; touch "$SANDBOX_OUTPUT/set"', "needs": ["first"]},
+        "score": {
+            "inline": f'test -e "$SANDBOX_SCRATCH/data/set"\n{SCORE}',
+            "for_each": MARKED,
+            "needs": ["data"],
+        },
+    }
+    run = project.run(tasks, expect=1)
+    assert run.states == {"first": "failed", "train": "skipped", "data": "skipped", "score": "skipped"}
+    assert values(project, project.json("resume", run.id)) == [("ckpt-1", 1)]
+
+
+def test_rerun_starts_over_and_from_takes_another_runs_items(project):
+    train = f"{SAVE}save ckpt-$SANDBOX_ATTEMPT $SANDBOX_ATTEMPT"
+    run = project.run(with_keys(train={"inline": train}))
+    assert "nothing left to do" in project.launcher("resume", run.id).stderr
+    run = project.json("resume", run.id, "--rerun", "train")
+    assert values(project, run) == [("ckpt-2", 2)]
+    assert [each.name for each in (run.scratch / "score").iterdir()] == ["1"]
+    run = project.json("resume", run.id, "--rerun", "score")
+    assert (values(project, run), attempts(run)) == ([("ckpt-2", 2)], 3)
+
+    other = project.json("run", "p.yaml", "--only", "score", "--from", run.id, "score.inline=false", expect=1)
+    other = project.json("resume", other.id, "score.inline=true")
+    assert values(project, other) == [("ckpt-2", None)]
+
+
+def test_a_reused_producer_has_its_items_scored(project):
+    tasks = with_keys(
+        train={"reuse": True},
+        pick={"inline": 'ls "$SANDBOX_SCRATCH/score" > "$SANDBOX_OUTPUT/seen"', "reuse": True},
+    )
+    first, second = project.run(tasks), project.run(tasks)
+    assert (second.task("train")["reused_from"], second.task("pick")["reused_from"]) == (first.id, None)
+    assert values(project, second) == [("ckpt-1", 1), ("ckpt-2", 2)]
+    assert second.read("pick/seen") == "0\n1"
+
+
+def test_a_shard_that_writes_into_its_item_fails(project):
+    run = project.run(
+        with_keys(score={"inline": f'{after("go")}echo 5 >> "$SANDBOX_ITEM/weights"'}), "--detach"
+    )
+    eventually(lambda: list(run.scratch.parent.glob("records/items/score/*/looked")))
+    (run.scratch / "go").touch()
+    run = project.json("wait", run.id, expect=1)
+    assert run.task("score")["reason"].endswith("(ckpt-1): its item changed while its shard ran")
+
+
+def test_a_service_gets_the_item_and_gates_judge_each(project):
+    service = {"inline": 'cd "$SANDBOX_ITEM"; exec python3 -m http.server -b 127.0.0.1 "$SANDBOX_PORT"'}
+    fetch = "import os, urllib.request as r; print(int(r.urlopen(os.environ['SANDBOX_SERVICE_WEB_URL'] + '/weights').read()))"
+    score = f'echo "{{\\"value\\": $(python3 -c "{fetch}")}}" > "$SANDBOX_OUTPUT/metrics.json"'
+    keys = {"inline": score, "services": {"web": service}, "gates": [{"metric": "value", "min": 2}]}
+    run = project.run(with_keys(score=keys), expect=1)
+    assert [(each["item"], each["state"]) for each in rows(project, run)] == [
+        ("ckpt-1", "failed"),
+        ("ckpt-2", "succeeded"),
+    ]
+
+
+def test_tables_have_a_row_for_each_item_and_the_plot_goes_by_its_number(project):
+    train = f"{SAVE}save ckpt-100 3; save ckpt-20 2; save ckpt-0 1"
+    run = project.run(with_keys(train={"inline": train}, again=TWO["score"]))
+    wide = project.json("results", run.id, "--wide")
+    assert [(row["item"], row["metrics"]) for row in wide if row["item"]] == [
+        (f"ckpt-{step}", {"score.value": value, "again.value": value})
+        for step, value in ((0, 1), (20, 2), (100, 3))
+    ]
+    assert re.search(
+        r"score +ckpt-20 +succeeded +value +2", project.launcher("results", run.id, "--html", "r.html").stdout
+    )
+    page = (project.root / "r.html").read_text()
+    line = re.search(r'score: value by item.*?<polyline points="([^"]*)"', page, re.DOTALL)[1]
+    first, second, third = (float(each.split(",")[0]) for each in line.split())
+    assert (second - first) / (third - first) == pytest.approx(0.2, abs=0.01)
+
+
+def test_too_many_items_are_refused_before_any_runs(project):
+    tasks = with_keys(
+        train={"inline": 'mkdir all; cd all; touch ckpt-{0..10000}; mv ../all "$SANDBOX_OUTPUT"'}
+    )
+    tasks["score"]["for_each"] = {"task": "train", "files": "all/ckpt-*"}
+    run = project.run(tasks, expect=1)
+    assert run.task("score")["reason"].startswith("over the limit of 10,000 items")
+    assert attempts(run) == 0
