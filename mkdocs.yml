@@ -21,6 +21,7 @@ nav:
       - recipes/files.md
       - recipes/caches.md
       - recipes/sweeps.md
+      - recipes/checkpoints.md
       - recipes/reuse.md
       - recipes/hang.md
       - recipes/tensorboard.md

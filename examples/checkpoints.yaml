@@ -4,7 +4,7 @@
 #   launcher results last --html report.html
 job_name: checkpoints
 
-x-reqs: &reqs torch==2.13.0 transformers==5.27.1 accelerate==ACCEL
+x-reqs: &reqs torch==2.13.0 transformers==5.27.1 accelerate==1.16.0
 
 pipeline:
   tasks:
@@ -14,7 +14,7 @@ pipeline:
     train:
       reqs: *reqs
       script: examples/checkpoints/train.py
-      args: [--steps 300, --save-steps 50]
+      args: [--steps 1200, --save-steps 200]
       continuations: 10
       slurm_config: {time: 10m, signal: USR1@60}
     score:

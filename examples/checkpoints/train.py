@@ -34,7 +34,7 @@ arguments = TrainingArguments(
     save_steps=options.save_steps,
     save_total_limit=2,
     per_device_train_batch_size=50,
-    learning_rate=3e-3,
+    learning_rate=1e-3,
     disable_tqdm=True,
     report_to="none",
 )

@@ -118,7 +118,7 @@ def submitting(task: TaskSpec, source: int) -> Iterator[None]:
         jobs = wire.load(ItemJobs, jobs_file(task.files, name))
         feed, is_last = Feed(jobs.items, _Submitter(jobs).submit, source), False
         while not is_last:
-            is_last = is_over.wait(PAUSE / 2)
+            is_last = is_over.wait(PAUSE)
             with suppress(OSError):  # the closing reports what lasts
                 feed.step(seconds=2)
 

@@ -8,8 +8,7 @@ from typing import Callable, List, Optional
 from ..scheduler import Pool, Queued, Scheduler
 from ..specs import ItemsSpec
 from .feed import Feed, begin_closing, close, forget_secrets
-
-PAUSE = 0.2  # seconds between looks at the book
+from .watch import PAUSE
 
 
 def schedule(tasks: List[Queued], pool: Pool, most_at_once: int, specs: List[ItemsSpec]) -> None:

@@ -17,8 +17,8 @@ from ..specs import ItemsSpec
 from .book import MOST_ITEMS, Book, FolderStamp, Item, natural_order
 from .copies import FOLDER, Copy, Listing, has_grown, list_item
 
-PAUSE = 0.5  # seconds between looks
-# Each look checks so many of the newest items for a change, and as many others in turn. The last checks all.
+PAUSE = 0.2  # seconds between looks
+# Each second, so many of the newest items are checked for a change, and as many others in turn.
 CHECKED_AT_ONCE = 2
 TOO_MANY = f"over the limit of {MOST_ITEMS:,} items; put several in one folder, and match the folders"
 
@@ -71,13 +71,11 @@ class Watcher:
         self._candidates: Dict[str, _Candidate] = {}
         self._newest: deque[str] = deque(maxlen=CHECKED_AT_ONCE)
         self._in_turn: List[str] = []
+        self._check_at = 0.0
 
     def look(self, is_running: Callable[[], bool]) -> None:
         """What a crash cut off stays unchanged too, so an item settles only while its producer runs."""
-        appeared = self._find()
-        self._in_turn = self._in_turn or [*self._present]
-        turn, self._in_turn[-CHECKED_AT_ONCE:] = self._in_turn[-CHECKED_AT_ONCE:], []
-        for name in self._taken.keys() & {*appeared, *self._newest, *turn}:
+        for name in filter(self._taken.__contains__, {*self._find(), *self._due_for_a_check()}):
             if Copy(self._spec, self._taken[name]).original_has_changed():
                 self._drop(name)
         for name in sorted(self._candidates, key=natural_order):
@@ -86,6 +84,13 @@ class Watcher:
             has_files = any(entry.kind != FOLDER for entry in listing.values())
             if self._is_complete(name, has_files and looked_at - since >= self._spec.settle and is_running()):
                 self._take(name)
+
+    def _due_for_a_check(self) -> List[str]:
+        if time.monotonic() < self._check_at:
+            return []
+        self._check_at, self._in_turn = time.monotonic() + 1, self._in_turn or [*self._present]
+        turn, self._in_turn[-CHECKED_AT_ONCE:] = self._in_turn[-CHECKED_AT_ONCE:], []
+        return [*self._newest, *turn]
 
     def look_at_the_end(self, end: End) -> None:
         self._stamp = FolderStamp()
