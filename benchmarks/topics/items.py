@@ -46,7 +46,7 @@ def _watching_cost(bench: Bench, count: int) -> float:
     tasks = {"train": {"inline": save, "needs": []}, "score": {"inline": "true", "for_each": EACH}}
     run = bench.json("run", bench.pipeline("watching", tasks), "--detach")
     try:
-        while bench.json("status", run["run_id"])["tasks"][0]["shards"]["succeeded"] < count:
+        while max(t["shards"]["succeeded"] for t in bench.json("status", run["run_id"])["tasks"]) < count:
             time.sleep(3)
         pid = Path(run["run_dir"], "submissions/1/supervisor.pid").read_text().strip()
         time.sleep(3)

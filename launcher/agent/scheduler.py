@@ -3,7 +3,7 @@
 import queue
 import threading
 from collections import defaultdict, deque
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 PAUSE = 0.1  # seconds between polls for a freed GPU or a cancel marker
 
@@ -39,6 +39,10 @@ class Pool:
         raise NotImplementedError
 
 
+Closings = Mapping[str, Callable[[int], bool]]
+"""By task. They stand for a task's shards, take no room in the pool, and tell whether it succeeded."""
+
+
 class _Turn:
     """Shards with the same dependencies: all shards of a task, or with `needs_each` a single one."""
 
@@ -58,8 +62,8 @@ class _Progress:
 
 
 class Scheduler:
-    def __init__(self, tasks: "list[Queued]", pool: Pool, most_at_once: int) -> None:
-        self._pool, self._room = pool, most_at_once
+    def __init__(self, tasks: "list[Queued]", pool: Pool, most_at_once: int, closings: Closings = {}) -> None:
+        self._pool, self._room, self._closings = pool, most_at_once, closings
         self._running = 0
         self._ready: list[_Progress] = []
         # By task and shard (None for the whole task): who waits for it, and whether it must succeed.
@@ -98,13 +102,16 @@ class Scheduler:
     def _start_what_fits(self) -> None:
         for progress in self._ready:
             while progress.waiting and progress.running < progress.task.throttle:
-                run = self._pool.reserve(progress.task.name) if self._running < self._room else None
+                run = self._reserve(progress.task.name) if self._running < self._room else None
                 if run is None:
                     break
                 progress.running += 1
                 self._running += 1
                 threading.Thread(target=self._run, args=(progress, run, progress.waiting.popleft())).start()
         self._ready = [progress for progress in self._ready if progress.waiting]
+
+    def _reserve(self, task: str) -> "Callable[[int], bool] | None":
+        return self._closings.get(task) or self._pool.reserve(task)
 
     def _run(self, progress: _Progress, run: "Callable[[int], bool]", shard: int) -> None:
         succeeded = False

@@ -3,7 +3,7 @@
 import sys
 import threading
 from contextlib import suppress
-from typing import Callable, List, Optional
+from typing import Callable, List
 
 from ..scheduler import Pool, Queued, Scheduler
 from ..specs import ItemsSpec
@@ -15,16 +15,8 @@ def schedule(tasks: List[Queued], pool: Pool, most_at_once: int, specs: List[Ite
     """Of a task with items, the scheduler runs the closing, and a feeder beside it the shards."""
     throttles = {task.name: min(task.throttle, most_at_once) for task in tasks}
     feeders = {spec.task: _Feeder(spec, pool, throttles[spec.task]) for spec in specs}
-
-    class WithClosings(Pool):
-        def reserve(self, task: str) -> Optional[Callable[[int], bool]]:
-            return feeders[task].close if task in feeders else pool.reserve(task)
-
-        def is_open(self) -> bool:
-            return pool.is_open()
-
     try:
-        Scheduler(tasks, WithClosings() if feeders else pool, most_at_once).run()
+        Scheduler(tasks, pool, most_at_once, {name: each.close for name, each in feeders.items()}).run()
     finally:
         for feeder in feeders.values():
             feeder.stop()

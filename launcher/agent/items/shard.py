@@ -7,7 +7,7 @@ from .. import files
 from ..attempt.folder import Attempt, ItemCare
 from ..specs import ItemsSpec
 from .copies import Copy
-from .watch import open_book
+from .watch import CHANGED, open_book
 
 NAME_FILE = ".item"  # in the shard's output folder, for the tasks that follow
 
@@ -26,26 +26,26 @@ class ShardItem(ItemCare):
         try:
             files.write(self._attempt.path("item"), name + b"\0")
             files.write(f"{self._attempt.output}/{NAME_FILE}", name)
-            return self._copy.is_intact() or self._fail("changed before its shard began")
+            return self._copy.is_intact() or self._fail("its item changed before its shard began")
         except OSError as error:
-            return self._fail(f"cannot be handed over: {error}")
+            return self._fail(f"its item cannot be handed over: {error}")
 
     def tick(self) -> None:
         if time.monotonic() >= self._look_at:
             self._look_at = time.monotonic() + 2
             if self.is_dropped():
-                self._fail("changed, so this shard is dropped")
+                self._fail("its item changed, so this shard is dropped")
 
     def check(self) -> None:
         try:
             if not self._copy.is_intact(may_lack_files=True) or self._copy.original_has_changed():
-                self._fail("changed while its shard ran")
+                self._fail(CHANGED)
         except OSError as error:
-            self._fail(f"cannot be checked for changes: {error}")
+            self._fail(f"its item cannot be checked for changes: {error}")
 
     def release(self) -> None:
         self._copy.release()
 
-    def _fail(self, what: str) -> bool:
-        self._attempt.fail("item", f"its item {what}", exit_code=1, final=1)
+    def _fail(self, reason: str) -> bool:
+        self._attempt.fail("item", reason, exit_code=1, final=1)
         return False

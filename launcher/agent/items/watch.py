@@ -20,6 +20,7 @@ from .copies import FOLDER, Copy, Listing, has_grown, list_item
 PAUSE = 0.2  # seconds between looks
 # Each second, so many of the newest items are checked for a change, and as many others in turn.
 CHECKED_AT_ONCE = 2
+CHANGED = "its item changed while its shard ran"
 TOO_MANY = f"over the limit of {MOST_ITEMS:,} items; put several in one folder, and match the folders"
 
 
@@ -96,15 +97,20 @@ class Watcher:
         self._stamp = FolderStamp()
         self._find()
         for name, item in list(self._taken.items()):
-            copy = Copy(self._spec, item)
-            if (name in self._present and copy.original_has_changed()) or not (
-                has_succeeded(self._spec, item) or copy.is_intact() or has_succeeded(self._spec, item)
-            ):  # asked again, because its shard may have released the copy meanwhile
+            if self._is_spoilt(item) or (
+                name in self._present and Copy(self._spec, item).original_has_changed()
+            ):
                 self._drop(name)
         for name in sorted(self._candidates, key=natural_order):
             self._relist(name)
             if not (self._is_complete(name, end.is_orderly, end.has_succeeded) and self._take(name)):
                 self._note_incomplete(name)
+
+    def _is_spoilt(self, item: Item) -> bool:
+        """Also if the original is gone by now. A shard that succeeds meanwhile releases the copy."""
+        failure = f"{last_attempt(self._spec, self._spec.task, item.number)}/failure"
+        is_sound = field(failure, "reason") != CHANGED and Copy(self._spec, item).is_intact()
+        return not is_sound and not has_succeeded(self._spec, item)
 
     def _find(self) -> Set[str]:
         """Returns the names that have appeared."""

@@ -44,7 +44,11 @@ def _figure(title: str, axis: str, axes: list[str], points: list[Measurement]) -
     if not numbers:
         return
     values = list(dict.fromkeys(each.settings[axis] for each in points))
-    places, scale = _item_places(values) if axis == ITEM and points[0].result.get("item") else _places(values)
+    if axis == ITEM and points[0].result.get("item"):
+        places, scale, ticks = _item_places(values)
+    else:
+        places, scale = _places(values)
+        ticks = places
     low, high = min(numbers), max(numbers)
 
     def height(number: float) -> float:
@@ -60,7 +64,7 @@ def _figure(title: str, axis: str, axes: list[str], points: list[Measurement]) -
     parts += [_rule(height(bound), "limit") for bound in sorted(bounds)]
     if any(not is_number(each.value) for each in points):
         parts.append(_text("no value", _LEFT - 20, _NO_VALUE + 4, "end"))
-    parts += [*_ticks(places), _text(clip(axis, 40) + scale, (_LEFT + _RIGHT) / 2, 238, "middle")]
+    parts += [*_ticks(ticks), _text(clip(axis, 40) + scale, (_LEFT + _RIGHT) / 2, 238, "middle")]
 
     series: dict[str, list[Measurement]] = {}
     for each in sorted(points, key=lambda each: places[each.settings[axis]]):
@@ -85,15 +89,20 @@ def _figure(title: str, axis: str, axes: list[str], points: list[Measurement]) -
 _NAMES = " "  # in place of a scale's name, where the values are not numbers
 
 
-def _item_places(names: list[str]) -> tuple[dict[str, float], str]:
-    """By their number, such as the step, where the names differ in nothing else. Otherwise evenly."""
+def _item_places(names: list[str]) -> tuple[dict[str, float], str, dict[str, float]]:
+    """Also the ticks. Names that differ only in one number, such as the step, are placed and shown by that."""
     names = sorted(names, key=natural_order)
-    parts = [natural_order(name) for name in names]
-    varying = [column for column in zip_longest(*parts) if len(set(column)) > 1]
-    steps = [each for column in varying for each in column if isinstance(each, int) and is_number(each)]
-    if len(varying) == 1 and len(set(steps)) == len(names):
-        return _spread(names, list(map(float, steps))), ""
-    return _spread(names, list(range(len(names)))), _NAMES
+    columns = list(zip_longest(*map(natural_order, names)))
+    varying = [column for column in columns if len(set(column)) > 1]
+    steps = [each for column in varying for each in column if is_number(each)]
+    if len(varying) != 1 or len(set(steps)) < len(names):
+        places = _spread(names, list(range(len(names))))
+        return places, _NAMES, places
+    places, pattern = (
+        _spread(names, steps),
+        "".join("N" if each in varying else str(each[0]) for each in columns),
+    )
+    return places, f" {clip(pattern, 40)}", dict(zip(map(str, steps), places.values(), strict=True))
 
 
 def _places(values: list[str]) -> tuple[dict[str, float], str]:
