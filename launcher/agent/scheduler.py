@@ -62,8 +62,10 @@ class _Progress:
 
 
 class Scheduler:
-    def __init__(self, tasks: "list[Queued]", pool: Pool, most_at_once: int, closings: Closings = {}) -> None:
-        self._pool, self._room, self._closings = pool, most_at_once, closings
+    def __init__(
+        self, tasks: "list[Queued]", pool: Pool, most_at_once: int, closings: "Closings | None" = None
+    ) -> None:
+        self._pool, self._room, self._closings = pool, most_at_once, closings or {}
         self._running = 0
         self._ready: list[_Progress] = []
         # By task and shard (None for the whole task): who waits for it, and whether it must succeed.

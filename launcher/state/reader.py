@@ -10,7 +10,7 @@ from launcher.model.graph import runnable_order
 from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, State, Verdict
 from launcher.state.items import CLOSING, closing_verdict, items_verdict
-from launcher.state.judge import JobState, JobView, Records, final_verdict, judge
+from launcher.state.judge import SUCCEEDED, JobState, JobView, Records, final_verdict, judge
 from launcher.state.monitor import Monitor
 from launcher.state.tasks import ShardState, TaskState, held_back_by, task_verdict
 from launcher.store.attempts import Attempt, latest_attempt, read_launch_log
@@ -102,6 +102,8 @@ class StateReader:
             result = None
         if result:
             closing = closing_verdict(result)
+        elif name not in self._submitted:  # a resume leaves it out only after a success
+            closing = SUCCEEDED
         else:
             closing = self._judge(
                 name, CLOSING, self._in_this_submission(name, None, held_back), None

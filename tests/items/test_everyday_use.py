@@ -141,3 +141,26 @@ def test_too_many_items_are_refused_before_any_runs(project):
     run = project.run(tasks, expect=1)
     assert run.task("score")["reason"].startswith("over the limit of 10,000 items")
     assert attempts(run) == 0
+
+
+def test_a_mark_does_not_vouch_for_what_was_written_after_it(project):
+    train = f"{SAVE}save ckpt-1 1; save draft 2; sleep 0.1; echo 3 > draft/weights; mv draft ckpt-2; exit 1"
+    run = project.run(with_keys(train={"inline": train}), expect=1)
+    assert values(project, run) == [("ckpt-1", 1)]
+
+
+def test_an_item_that_was_taken_under_its_temporary_name_counts_once(project):
+    train = f"{SAVE}save ckpt-1.tmp 1\n{after('scored-1')}mv ckpt-1.tmp ckpt-1"
+    run = project.run(with_keys(train={"inline": train}))
+    assert (values(project, run), run.task("score")["reason"]) == ([("ckpt-1", 1)], None)
+
+
+def test_links_are_followed_and_a_pattern_may_have_folders(project):
+    train = f"""{SAVE}mkdir -p runs/a; save real 1; mv real/weights blob; ln -s ../blob real/weights
+    ln -s . real/loop; ln -s ../../real runs/a/ckpt-1; touch runs/a/ckpt-1.log
+    until [[ -e ../../records/items/score/0 ]]; do sleep 0.1; done
+    rm -r runs real blob; touch "$SANDBOX_SCRATCH/go"
+    """
+    score = {"inline": after("go") + SCORE, "for_each": MARKED | {"files": "runs/*/ckpt-*/"}}
+    run = project.run(with_keys(train={"inline": train}, score=score))
+    assert (values(project, run), run.task("score")["reason"]) == ([("runs/a/ckpt-1", 1)], None)

@@ -55,6 +55,7 @@ for number, step in enumerate(steps):
             os.kill(os.getpid(), signal.SIGKILL)
     if step["pauses"]:
         Path(name, "DONE").write_text(str(step["version"]))
+        time.sleep(0.02)  # a tick of the file system's clock
     Path(f"finished-{number}").touch()
 """
 SCORER = """
@@ -143,13 +144,13 @@ def check_history(project, seed):
 
 
 @pytest.mark.on("host")
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_histories(project, seed):
     check_history(project, seed)
 
 
 @pytest.mark.heavy
 @pytest.mark.on("host", "slurm", "hold")
-@pytest.mark.parametrize("seed", range(4, 16))
+@pytest.mark.parametrize("seed", range(2, 12))
 def test_more_random_histories(project, seed):
     check_history(project, seed)

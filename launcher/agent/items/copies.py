@@ -20,7 +20,8 @@ class Entry(NamedTuple):
     size: int
     time: int
     inode: int
-    origin: str
+    origin: str = ""
+    mode: int = 0
 
 
 Listing = Dict[str, Entry]
@@ -43,7 +44,7 @@ def list_item(path: str, scratch: str) -> Listing:
                     aim = os.readlink(path)
                     listing[key] = Entry(LINK, 0, found.st_mtime_ns, 0, aim if os.path.isabs(aim) else real)
             elif stat.S_ISDIR(found.st_mode):
-                listing[key] = Entry(FOLDER, 0, 0, found.st_ino, "")
+                listing[key] = Entry(FOLDER, 0, 0, found.st_ino, mode=found.st_mode & 0o755)
                 for name in sorted(os.listdir(path)):
                     if not name.startswith(".nfs"):  # a deleted file that is still open
                         add(f"{key}/{name}", f"{path}/{name}", (*above, path))
@@ -72,7 +73,7 @@ class Copy:
         files.make_folder(os.path.dirname(self._path))
         for key, entry in listing.items():
             if entry.kind == FOLDER:
-                files.make_folder(self._path + key)
+                files.make_folder(self._path + key, entry.mode | 0o700)
             elif entry.kind == LINK:
                 os.symlink(entry.origin, self._path + key)
             else:

@@ -62,11 +62,6 @@ class Watcher:
         older = [number for number, each in book.entries.items() if each.submission < spec.since]
         self._limit = max(older, default=-1) + 1 + MOST_ITEMS
         self._next = max(book.entries, default=-1) + 1
-        self._ever_taken = {
-            each.name
-            for each in book.entries.values()
-            if each.source == source and each.submission >= spec.since
-        }
         self._stamp = FolderStamp()
         self._present: Set[str] = set()
         self._candidates: Dict[str, _Candidate] = {}
@@ -181,7 +176,7 @@ class Watcher:
         is_leftover = newest < self._began
         if done is None:
             return has_succeeded and not is_leftover
-        if done.time < newest and name in self._ever_taken:  # the mark may be that of its last version
+        if done.time < newest:  # the mark may be that of a version that is being overwritten
             return has_settled and not is_leftover
         return has_settled or not has_shrunk
 
@@ -209,7 +204,6 @@ class Watcher:
             self._book.enter(item)
             self._next += 1
             self._taken[name] = item
-            self._ever_taken.add(name)
             self._newest.append(name)
             del self._candidates[name]
         return is_whole

@@ -90,7 +90,7 @@ _NAMES = " "  # in place of a scale's name, where the values are not numbers
 
 
 def _item_places(names: list[str]) -> tuple[dict[str, float], str, dict[str, float]]:
-    """Also the ticks. Names that differ only in one number, such as the step, are placed and shown by that."""
+    """Also the ticks. Names that differ only in one number, such as the step, go by that number."""
     names = sorted(names, key=natural_order)
     columns = list(zip_longest(*map(natural_order, names)))
     varying = [column for column in columns if len(set(column)) > 1]
