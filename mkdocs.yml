@@ -22,6 +22,7 @@ nav:
       - recipes/caches.md
       - recipes/sweeps.md
       - recipes/checkpoints.md
+      - recipes/benchmarks.md
       - recipes/reuse.md
       - recipes/hang.md
       - recipes/tensorboard.md

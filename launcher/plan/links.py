@@ -29,6 +29,7 @@ class Link(Struct, frozen=True, kw_only=True):
     is_skipped: bool
     is_export: bool
     producer: str | None
+    is_server: bool = False
 
 
 def shards_of(task: Task) -> tuple[int, ...]:
@@ -71,6 +72,7 @@ def make_links(pipeline: Pipeline, shards: Mapping[str, tuple[int, ...]] | None 
             is_skipped=task.skip,
             is_export=EXPORTERS in (task.script or task.inline or ""),
             producer=producer,
+            is_server=task.is_server,
         )
     return links
 

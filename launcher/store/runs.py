@@ -40,6 +40,14 @@ class TaskRecord(Struct, frozen=True):
         return (*self.needs, self.producer) if self.producer else self.needs
 
 
+class ServiceRecord(Struct, frozen=True):
+    """A shared service. `ranks` are those of one replica."""
+
+    name: str
+    users: tuple[str, ...]
+    ranks: int = 1
+
+
 class Image(Struct, frozen=True):
     """`reference` is the pinned id or file that the runtime gets, so moving the tag does not affect a run.
 
@@ -86,6 +94,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     allocation: str = ""  # if its tasks share one: `hold NAME`, `job ID` or `the pack`
     library: str | None = None  # the launcher's own code on the target; None: in the submission's folder
     pack_seconds: int | None = None
+    groups: dict[str, tuple[str, ...]] = {}  # the shared services and users that are in one job, by its name
 
 
 class RunRecord(Struct, frozen=True, kw_only=True):
@@ -96,6 +105,7 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     job_folder: str
     tasks: tuple[TaskRecord, ...]
     submissions: tuple[Submission, ...]
+    services: tuple[ServiceRecord, ...] = ()
 
     @property
     def folder(self) -> RunFolder:

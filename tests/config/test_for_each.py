@@ -31,6 +31,7 @@ pipeline:
         ("score.sweep.y=[1, 2]", "remove its sweep or array"),
         ("score.slurm_config.array=0-3", "remove its sweep or array"),
         ("score.reuse=true", "cannot have reuse"),
+        ("pipeline.services.llm.inline=serve|score.uses=[llm]", "the task's own `services`"),
         ("score.when=always", "cannot have when"),
         ("score.needs_each=[data]", "cannot have needs_each"),
         ("score.gates=[{metric: m, baseline: train, max_drop: 0}]", "still runs"),

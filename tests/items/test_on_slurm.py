@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.items import MARKED, SAVE, SCORE, after, attempts, values
 from tests.support.project import eventually, queued_jobs
+from tests.support.serving import ASK, LLM, SERVER, user
 
 pytestmark = pytest.mark.on("slurm")
 THREE = f"{SAVE}save ckpt-1 1; save ckpt-2 2; save ckpt-3 3\n"
@@ -125,3 +126,11 @@ def test_a_pack_has_room_for_items_beside_their_producer(project):
     run = project.run(tasks(f"{THREE}{after('scored-3')}"), "--pack", "2")
     assert values(project, run) == SCORED
     assert len({task["job_id"] for task in run["tasks"]}) == 1
+
+
+@pytest.mark.on("host", "slurm")
+def test_a_producer_may_use_a_shared_service(project):
+    project.write("server.py", SERVER)
+    train = user(ASK, f"{SAVE}save ckpt-1 1", after("scored-1"), "save ckpt-2 2")
+    pipeline = tasks() | {"train": train, "pick": user('ls "$SANDBOX_SCRATCH/scored-2"', ASK, needs=["score"])}
+    assert values(project, project.run(pipeline, services={"llm": LLM})) == SCORED[:2]

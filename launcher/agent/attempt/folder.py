@@ -4,7 +4,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import List, NamedTuple, Optional
+from typing import Dict, List, NamedTuple, Optional
 
 from .. import files
 from ..records import Fields, describe_exit, read_record, record_bytes, write_record
@@ -63,6 +63,7 @@ class Attempt:
         self.code = f"{task.code}/{shard}" if task.is_array else task.code
         self.views: Optional[ScratchView] = None  # while a task with `reuse` runs
         self.item: Optional[ItemCare] = None
+        self.served_inputs: List[Dict[str, str]] = []  # their digests when each shared service started
 
     def sibling(self, number: int) -> "Attempt":
         return Attempt(self.task, self.shard, number)

@@ -27,7 +27,7 @@ def run_job(spec: JobTask, shard: int) -> int:
 
     if task.items and not jobs.claim(task.items, shard):
         return 1
-    with jobs.submitting(task, shard):
+    with jobs.submitting(task.files, [each.task for each in task.followers], shard):
         code = _run_shard(spec, shard)
     if task.items:
         jobs.wake_closing(task.items)

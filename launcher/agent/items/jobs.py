@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Dict, Iterator, List, NamedTuple, Optional
 
 from .. import commands, files, slurm, wire
-from ..specs import ItemsSpec, TaskSpec
+from ..specs import ItemsSpec
 from .feed import Feed, begin_closing, close, forget_secrets
 from .watch import PAUSE, open_book
 
@@ -110,19 +110,19 @@ class _Submitter:
 
 
 @contextmanager
-def submitting(task: TaskSpec, source: int) -> Iterator[None]:
+def submitting(folder: str, tasks: List[str], source: int) -> Iterator[None]:
     """Around the attempts of a producer's job. Its nodes are not kept for what the closing can submit."""
     is_over = threading.Event()
 
     def follow(name: str) -> None:
-        jobs = wire.load(ItemJobs, jobs_file(task.files, name))
+        jobs = wire.load(ItemJobs, jobs_file(folder, name))
         feed, is_last = Feed(jobs.items, _Submitter(jobs).submit, source), False
         while not is_last:
             is_last = is_over.wait(PAUSE)
             with suppress(OSError):  # the closing reports what lasts
                 feed.step(seconds=2)
 
-    threads = [threading.Thread(target=follow, args=(spec.task,)) for spec in task.followers]
+    threads = [threading.Thread(target=follow, args=(name,)) for name in tasks]
     for thread in threads:
         thread.start()
     try:

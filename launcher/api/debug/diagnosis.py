@@ -15,7 +15,7 @@ from launcher.errors import LauncherError
 from launcher.model.states import Cause, State, Verdict
 from launcher.state.items import CLOSING
 from launcher.state.tasks import ShardState, TaskState
-from launcher.store.attempts import Attempt, Failure, all_attempts, read_tail, step_folder
+from launcher.store.attempts import Attempt, Failure, all_attempts, failed_step_folder, read_tail
 from launcher.store.files import read_fields
 from launcher.store.preparations import unfinished_logs
 
@@ -114,7 +114,8 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
     tails = {path: lines for path in candidates if (lines := _tail(path))}
     log = next(iter(tails), None)
     evidence = [verdict.reason or "", *(line for lines in tails.values() for line in reversed(lines))]
-    known = likely_cause(cause, failure.phase, evidence, f"{run.run_id} pipeline.tasks.{name}")
+    key = f"services.{str(failure.step).partition('.')[0]}" if failure.server else f"tasks.{name}"
+    known = likely_cause(cause, failure.phase, evidence, f"{run.run_id} pipeline.{key}")
     if known and run.record.latest.runtime in (None, "host"):  # there is no image, and so no entrypoint
         known = known._replace(fix=known.fix.removesuffix(f". {ENTRYPOINT}"))
     ending = allocation_ended(run.record, verdict.reason or "")
@@ -169,7 +170,7 @@ def _missing_thing(run: Run, task: str, evidence: list[str], known: Known | None
 
 def _candidate_logs(attempt: Attempt, failure: Failure) -> list[Path]:
     """The likeliest first: that of the rank that failed, then what the runtime said."""
-    folder = step_folder(attempt.path, failure.step)
+    folder = failed_step_folder(attempt, failure)
     rank, launch = folder / f"rank-{failure.rank or 0}.log", folder / "launch.log"
     if failure.rank is not None:
         return [rank, folder / "probe.txt", launch]

@@ -27,12 +27,16 @@ if TYPE_CHECKING:
 
 # Each rank and shard writes these to its own log. Errors start with `launcher: ` alone, and may repeat.
 _NOTE = re.compile(rb"^launcher: (?:note|warning): .*\n", re.MULTILINE)
+# What pip and uv say; see sandbox/packages/output.py. A failed install repeats it without this mark.
+_INSTALLER = re.compile(rb"^launcher: install: .*\n", re.MULTILINE)
 
 
 def label(log: Log, state: TaskState) -> bytes:
     task = state.record
     name = task.name if task.shards is None else f"{task.name}/{log.shard}"
     words = [name, state.point_name(log.shard), log.service]
+    if not task.ranks and log.service and task.shards is None:  # a shared service
+        words = [log.service]
     if log.rank or (log.rank == 0 and task.ranks > 1 and log.service is None):
         words.append(f"rank {log.rank}")
     if log.attempt > 1:
@@ -61,7 +65,8 @@ class LogFeed:
     ) -> None:
         """With `ends`, the logs are read from there and not from the run's records.
 
-        With `notes_once`, a note or warning of the launcher is shown only the first time that it appears.
+        With `notes_once`, a note or warning of the launcher is shown only the first time that it appears,
+        and the output of an install only if it fails.
         """
         self._run, self._since, self._wanted = run, since, wanted
         self._timestamps, self._ends = timestamps, ends
@@ -95,7 +100,7 @@ class LogFeed:
             self._notes_shown.add(note[0])
             return note[0] if is_new else b""
 
-        return _NOTE.sub(if_new, chunk) if b"launcher: " in chunk else chunk
+        return _NOTE.sub(if_new, _INSTALLER.sub(b"", chunk)) if b"launcher: " in chunk else chunk
 
     def _unread(self, tasks: list[TaskState]) -> Iterator[tuple[TaskState, int, Attempt, bool]]:
         """The last item says whether the attempt's logs are complete."""
@@ -177,16 +182,16 @@ def follow(run: Run, feed: LogFeed | None, log_stream: TextIO, timeout: float | 
     note = table.note if table else tell
     with table or nullcontext():
         for tasks in run.watch(with_logs=feed is not None):
-            for chunk in feed.read(tasks) if feed else ():
+            for chunk in feed.read(run.with_services(tasks)) if feed else ():
                 if table and log_stream.isatty():
                     table.print_above(chunk.decode(errors="replace"))
                 else:
                     write(log_stream, chunk)
             if table is None:
-                _tell_changes(tasks, told)
+                _tell_changes(run.with_services(tasks), told)
             elif time.monotonic() - drawn_at > 0.2:
                 drawn_at = time.monotonic()
-                _draw(table, tasks, run.record.latest.created)
+                _draw(table, run.with_services(tasks), run.record.latest.created)
             if run.trouble and not trouble:
                 note(f"warning: {run.trouble}; still trying")
             elif trouble and not run.trouble:

@@ -173,6 +173,7 @@ LOCK_KEYS: Table = {
     "groups": Key(
         list_of("groups", values.LOCK_NAME), "Dependency groups to install beside the default ones", "[eval]"
     ),
+    "default_groups": Key(BOOLEAN, "Whether to install the project's default dependency groups", "false"),
     "from_image": Key(
         list_of("from_image", values.LOCK_NAME),
         "Packages to take from the image instead of installing, along with dependencies that only they use",
@@ -253,7 +254,7 @@ PROGRAM_KEYS: Table = {
     "config": Key(values.CONFIG, "Values for the fields of the `_target_` class", "{model: small}", None),
     "reqs": Key(
         values.WORDS._replace(read=values.read_reqs),
-        "Packages to install with pip: a list of requirements, or one string with spaces between them",
+        "Packages to install: a list of requirements, or one string with spaces between them",
         "[fire, torch >= 2]",
     ),
     "reqs_file": Key(
@@ -302,6 +303,9 @@ SERVICE_KEYS: Table = PROGRAM_KEYS | {
         "true",
     ),
 }
+SHARED_SERVICE_KEYS: Table = SERVICE_KEYS | {
+    "needs": Key(values.TASK_NAMES, "Tasks that must succeed before the service starts", "[prepare]"),
+}
 TASK_KEYS: Table = PROGRAM_KEYS | {
     "needs": Key(
         values.TASK_NAMES,
@@ -343,6 +347,9 @@ TASK_KEYS: Table = PROGRAM_KEYS | {
         Kind(None, kinds.mapping(kinds.table_schema(SERVICE_KEYS), values.NAME.pattern), "data"),
         "Servers that run beside the task, in its allocation",
         "{llm: {script: serve.py}}",
+    ),
+    "uses": Key(
+        values.SERVICE_NAMES, "Services under `pipeline` that the task waits for and talks to", "[llm]"
     ),
     "gates": Key(
         _GATES._replace(read=_read_gates),
@@ -399,6 +406,11 @@ PIPELINE_KEYS: Table = {
         "A path starts at the current folder, or else at the pipeline file's",
         "[score.yaml]",
         None,
+    ),
+    "services": Key(
+        Kind(None, kinds.mapping(kinds.table_schema(SHARED_SERVICE_KEYS), values.NAME.pattern), "data"),
+        "Servers that start once for all tasks that name them in `uses`. Each may also have `needs`",
+        "{llm: {script: serve.py}}",
     ),
     "global_vars": Key(TEXT_MAP, "Values for `<<global_vars.name>>`. One may use another", "{model: small}"),
     "defaults": Key(

@@ -4,6 +4,13 @@ from launcher.config.merge.assemble import shard_count, shards_in, take_shards_o
 from launcher.config.merge.settings import Layer, value_of
 from launcher.config.mistakes import Report, unknown
 
+_INSTEAD = {
+    "needs_each": "use needs",
+    "reuse": "set `reuse: false`",
+    "uses": "a shared service would hold its GPUs between items, so put it under the task's own `services`",
+    "when": "set `when: success`",
+}
+
 
 def producer_of(name: str, layers: dict[str, Layer], report: Report) -> tuple[str, ...]:
     """Empty if the task has none. It gets the producer's sweep or array, which is final by now."""
@@ -33,11 +40,11 @@ def producer_of(name: str, layers: dict[str, Layer], report: Report) -> tuple[st
     conflicts = {
         "needs_each": value_of(own, "needs_each"),
         "reuse": value_of(own, "reuse"),
+        "uses": value_of(own, "uses"),
         "when": value_of(own, "when", "success") != "success",
     }
     for key in filter(conflicts.__getitem__, conflicts):
-        fix = {"reuse": "set `reuse: false`", "needs_each": "use needs"}.get(key, "set `when: success`")
-        report.add(own[key].node, f"a task with for_each cannot have {key}; {fix}")
+        report.add(own[key].node, f"a task with for_each cannot have {key}; {_INSTEAD[key]}")
     if any(gate.baseline == producer for gate in value_of(own, "gates", ())):
         report.add(own["gates"].node, f"baseline: {producer} still runs when an item is judged; name another")
     return (producer,)

@@ -64,6 +64,7 @@ sb_identify_rank() {
   sb_step_dir=$sb_attempt_dir${sb_service:+/services/$sb_step}
   sb_mark=$sb_run_id.$sb_task.$sb_shard.$sb_attempt.$sb_step.$sb_rank.
   sb_address=127.0.0.1
+  [[ $sb_is_server ]] && sb_exists "$sb_attempt_dir/addresses" && sb_spans_machines=1 # its users may be on other nodes
   [[ $sb_spans_machines ]] || return 0
   sb_read_field "$sb_attempt_dir/addresses" "$sb_node_name"
   sb_address=${sb_value:-$HOSTNAME}
@@ -347,6 +348,7 @@ fi
 sb_write_record "$sb_step_dir/rank-$sb_rank.exit" "exit_code=$sb_status" "host=$sb_node_name" "stopped=$sb_stopped" \
   "job_node=$((sb_first_node + sb_node))" "local_rank=$sb_local_rank" "cpu_ticks=$sb_cpu_ticks" \
   "oom_kills=$sb_oom_kills" || sb_status=1
+sb_keep_bytecode
 sb_leave_node_dir
 sb_tell_orphan "$sb_janitor_fd" finished
 exit "$sb_status"
