@@ -8,7 +8,7 @@ copied to their attempts.
 import os
 import threading
 from contextlib import suppress
-from typing import Callable, Dict, Iterable, List, Optional, Set
+from typing import Callable, Dict, List, Optional, Sequence, Set
 
 from . import files
 from .attempt.folder import Attempt, StepEnd
@@ -113,8 +113,10 @@ class Servers:
     def __init__(self) -> None:
         self._open: Dict[str, _Server] = {}
 
-    def lacking(self, names: Iterable[str]) -> Optional[List[str]]:
+    def lacking(self, names: Sequence[str]) -> Optional[List[str]]:
         """Those that need room. None while one of them is still stopping."""
+        if not names:  # as for an item's shard, which another thread starts
+            return []
         self._open = {
             name: each for name, each in self._open.items() if not each.closing or each.closing.is_alive()
         }

@@ -132,5 +132,8 @@ def test_a_pack_has_room_for_items_beside_their_producer(project):
 def test_a_producer_may_use_a_shared_service(project):
     project.write("server.py", SERVER)
     train = user(ASK, f"{SAVE}save ckpt-1 1", after("scored-1"), "save ckpt-2 2")
-    pipeline = tasks() | {"train": train, "pick": user('ls "$SANDBOX_SCRATCH/scored-2"', ASK, needs=["score"])}
+    pipeline = tasks() | {
+        "train": train,
+        "pick": user('ls "$SANDBOX_SCRATCH/scored-2"', ASK, needs=["score"]),
+    }
     assert values(project, project.run(pipeline, services={"llm": LLM})) == SCORED[:2]
