@@ -140,6 +140,8 @@ def _check_fixed_parts(
             )
             what = "" if is_own else f" with {' and '.join(before.uses)} as it was"
             report.add(_AT, has_succeeded(before.name, what))
+        elif (before.for_each and before.for_each.task) != (after.for_each and after.for_each.task):
+            report.add(_AT, f"resume cannot change whose items '{before.name}' takes; start a new run")
         elif old != new or list(axes(before.sweep).items()) != list(axes(after.sweep).items()):
             message = f"resume cannot change the shards of '{before.name}', as some are done; start a new run"
             report.add(_AT, message)

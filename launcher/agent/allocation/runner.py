@@ -21,8 +21,10 @@ from ..attempt.workdir import Spares
 from ..drivers.base import Tie
 from ..drivers.srun import release_secrets
 from ..drivers.steps import AllocationTask, run_shard
+from ..items.jobs import submitting
+from ..items.pool import schedule
 from ..records import HOST, read_record, write_record
-from ..scheduler import Pool, Queued, Scheduler
+from ..scheduler import Pool, Queued
 from ..servers import Servers
 from . import images
 from .beside import Party, fitted
@@ -84,8 +86,9 @@ def run_submission(orders: Orders) -> int:
     allocation.is_requeueable, allocation.restarts = orders.is_requeueable, restarts
     signal.signal(signal.SIGTERM, allocation.note_end)
     pool = Runner(orders, allocation, job)
+    items = [each.slurm.task.items for each in orders.tasks.values() if each.slurm.task.items]
     try:
-        Scheduler(orders.queue, pool, MOST_AT_ONCE).run()
+        schedule(orders.queue, pool, MOST_AT_ONCE, items)
     finally:
         pool.close()
     return _record_end(
@@ -168,26 +171,23 @@ def _launching_environment(path: Optional[str]) -> Dict[str, str]:
             if name in kept or not name.startswith(OF_THE_JOB)
         }
     else:
-        with files.open_afresh(path) as file:
-            pairs = [os.fsdecode(record).partition("=") for record in file.read().split(b"\0") if record]
+        environment = slurm.saved_environment(path)
         os.remove(path)
-        environment = {name: value for name, _, value in pairs if name}
     # The site may have set SLURM_CONF and TMPDIR for this node.
     for name in ("SLURM_JOB_ID", "SLURM_CONF", "TMPDIR", "sb_hold", "sb_images", "sb_image_steps"):
         if name in os.environ:
             environment[name] = os.environ[name]
-    environment.pop("SLURM_CLUSTERS", None)  # a node talks to its own controller
     return environment
 
 
 def _open_attempts(orders: Orders) -> List[Attempt]:
     found = []
-    shards = [
-        (each.name, shard) for each in orders.queue if each.name in orders.tasks for shard in each.shards
-    ]
-    for name, shard in (*shards, *orders.servers.items()):
-        attempts = next_attempt(orders.tasks[name].slurm.task, shard).of_this_submission()
-        found += [each for each in attempts if not each.read("result")]
+    for task in (each.slurm.task for each in orders.tasks.values()):
+        own = orders.servers.get(task.name)  # its other shards belong to other groups
+        every = os.path.dirname(task.records_of(task.name, 0))
+        for shard in files.numbers(every) if own is None else [own]:
+            attempts = next_attempt(task, shard).of_this_submission()
+            found += [each for each in attempts if not each.read("result")]
     return found
 
 
@@ -280,10 +280,11 @@ class Runner(Pool):
             spares.delete()
 
     def _run_shard(self, task: str, tie: Optional[Tie], shard: int) -> bool:
+        own = self._orders.tasks[task]
+        apart = [each.task for each in own.slurm.task.followers if each.task not in self._orders.tasks]
         try:
-            return run_shard(
-                self._orders.tasks[task], shard, self._allocation, self._shares[task], self._spares[task], tie
-            )
+            with submitting(own.slurm.task.files, apart, shard):  # outside a group, they are jobs
+                return run_shard(own, shard, self._allocation, self._shares[task], self._spares[task], tie)
         finally:
             self._free(task)
 

@@ -12,7 +12,7 @@ from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Resolution
 from launcher.model.work import Work
 from launcher.plan.groups import form_groups
-from launcher.plan.jobs import Job, Plan, Reusable, Target, history_name, make_jobs
+from launcher.plan.jobs import Job, Plan, Reusable, Source, Target, history_name, make_jobs
 from launcher.plan.private import shell_secrets
 from launcher.plan.servers import common_work, links_with_servers, with_servers
 
@@ -58,6 +58,7 @@ def make_plan(
         )
         for name in (task.name for task in pipeline.tasks if task.reuse)
     }
+    ranks = {task.name: task.resources.nodes * task.resources.ntasks_per_node for task in pipeline.tasks}
     return Plan(
         run_id="RUN_ID",
         submission=1,
@@ -70,6 +71,11 @@ def make_plan(
         target=target,
         jobs=tuple(replace(job, allocation=backend.with_defaults(job.allocation)) for job in jobs),
         links=links,
+        items={
+            task.name: Source(ranks[task.for_each.task])
+            for task in pipeline.tasks
+            if task.for_each and not task.skip
+        },
         code_hash="CODE_HASH",
         groups=groups,
         pack_seconds=resolution.pack_seconds,
