@@ -1,15 +1,16 @@
-"""Reading the metrics of many runs."""
+"""Reading, selecting and deleting many runs."""
 
 import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.bench import LAUNCHER, Bench, Row, benchmark
 
-RUNS = 200
+RUNS, MANY_RUNS = 200, 5_000
 LOAD_ALL = "import json, sys; loaded = [json.load(open(path)) for path in sys.argv[1:]]"
 
 
@@ -29,3 +30,54 @@ def many_metrics(bench: Bench) -> Iterator[Row]:
     raw = bench.peak_megabytes(sys.executable, "-c", LOAD_ALL, *[str(metrics)] * RUNS)
     work = f"`results` of {RUNS} runs with {metrics.stat().st_size / 1e6:.1f} MB of metrics, peak memory"
     yield Row(f"{work}, against `json.load`", ours, raw, "2x", ours <= 2 * raw, unit="MB")
+
+
+@benchmark()
+def many_runs(bench: Bench) -> Iterator[Row]:
+    (bench.root / "train.sh").write_text("""echo '{"loss": 1}' > "$SANDBOX_OUTPUT/metrics.json\"""")
+    file = bench.pipeline("one", {"train": {"script": "train.sh"}})
+    first = json.loads(bench.call(LAUNCHER, "run", file, "--json", "--", "lr=VALUE"))
+    original = Path(first["run_dir"])
+    texts = {path: path.read_text() for path in original.rglob("*.json")}
+    for number in range(MANY_RUNS):
+        run_id = f"20200101-000000-{number:06}"
+        copy = shutil.copytree(original, original.with_name(run_id), copy_function=os.link)
+        for path, text in texts.items():
+            own = Path(copy, path.relative_to(original))
+            own.unlink()
+            own.write_text(text.replace(first["run_id"], run_id).replace("VALUE", str(number % 500)))
+    bench.call(LAUNCHER, "tag", "20200101-000000-000007", "best")
+    summaries = f"{original.parent}/*/submissions/1/summary.json"
+    raw = bench.command(
+        sys.executable,
+        "-c",
+        f"import glob, json; [json.load(open(each)) for each in glob.glob({summaries!r})]",
+    )
+    commands = [
+        "ls --where lr=7",
+        "ls --tag best",
+        "ls --name one --since 2d",
+        "results --where lr=7 --sort loss",
+    ]
+    read, *times = bench.medians([raw, *(bench.launcher(*each.split()) for each in commands)], rounds=3)
+    for command, ours in zip(commands, times, strict=True):
+        yield Row(
+            f"`{command}` among {MANY_RUNS:,} runs, against reading a file of each",
+            ours,
+            read,
+            "1 s",
+            ours < 1,
+        )
+    twin = shutil.copytree(original.parent, bench.folder / "twin", copy_function=shutil.copy)
+    removal, ours = (
+        _seconds(each)
+        for each in (bench.command("rm", "-r", str(twin)), bench.launcher("gc", "--older-than", "0"))
+    )
+    assert os.listdir(original.parent) == ["20200101-000000-000007"]
+    yield Row(f"`gc --older-than` of {MANY_RUNS:,} runs, against `rm -r`", ours, removal, "5 s", ours < 5)
+
+
+def _seconds(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -17,13 +17,15 @@ from launcher.api.run import Run
 from launcher.backends import get_backend
 from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
 from launcher.store.cache_lock import clearing_caches
-from launcher.store.final_status import load_summary
+from launcher.store.final_status import glance, load_summary
 from launcher.store.paths import RunFolder, launcher_home, runs_folder
 from launcher.store.runs import DamagedRun, RunRecord, find_run, hold_run, is_held, load_run, run_ids
+from launcher.store.tags import read_tags
 from launcher.transport.base import Transport
 from launcher.transport.local import LocalTransport
 from launcher.transport.questions import Question
 
+RUNS_AT_ONCE = 100  # each has an open lock
 HERE = LocalTransport(frozenset())
 
 
@@ -70,10 +72,14 @@ def collect_garbage(
                 f"run `launcher cancel {run.run_id}` first"
             )
     remover = _Remover(dry_run)
-    for run in runs:
-        is_old = older_than is not None and run.ended is not None and time.time() - run.ended >= older_than
-        if run.run_id in named or is_old:
-            yield from remover.remove_run(run, notify)
+    latest_end = -1 if older_than is None else time.time() - older_than
+    doomed = [
+        run for run in runs if run.run_id in named or (run.ended is not None and run.ended <= latest_end)
+    ]
+    for start in range(0, len(doomed), RUNS_AT_ONCE):
+        yield from remover.remove_runs(doomed[start : start + RUNS_AT_ONCE], named, notify)
+    if remover.tagged:
+        notify(f"kept {remover.tagged} old run{'s' * (remover.tagged > 1)} with a tag")
     if is_general:
         yield from remover.clear_caches(runs, notify)
     if remover.problems:
@@ -93,14 +99,15 @@ def _inspect(run_id: str, notify: Notify) -> _Found:
     submission = _last_submission(folder)
     try:
         record = load_run(run_id)
-        Run(record).summary()
+        if not (summary := glance(str(folder.root), record.latest.number)):
+            Run(record).summary()
     except (LauncherError, OSError) as error:
         notify(f"warning: run {run_id} cannot be read: {error}")
         with suppress(OSError, msgspec.DecodeError):  # the copy still says where its outputs are
             copy = folder.submission(submission).record_copy
             record = record or msgspec.json.decode(copy.read_bytes(), type=RunRecord)
         return _Found(folder, submission, record, None, is_damaged=True)
-    summary = load_summary(folder, record.latest.number)
+    summary = summary or load_summary(folder, record.latest.number)
     ended = datetime.fromisoformat(summary["provenance"]["ended"]).timestamp() if summary else None
     return _Found(folder, submission, record, ended)
 
@@ -128,21 +135,42 @@ class _Remover:
     def __init__(self, dry_run: bool) -> None:
         self._dry_run = dry_run
         self.problems: list[Problem] = []
+        self.tagged = 0
 
-    def remove_run(self, run: _Found, notify: Notify) -> Iterator[Removal]:
-        with self._noting_problems():
-            with hold_run(run.folder, patience=0.5):
-                if _last_submission(run.folder) != run.submission:
-                    return  # it has just been resumed
+    def remove_runs(self, runs: list[_Found], named: Collection[str], notify: Notify) -> Iterator[Removal]:
+        """A run's record goes only after its outputs, as nothing else says where those are."""
+        with ExitStack() as locks:
+            runs = [run for run in runs if self._claim(run, locks, is_named=run.run_id in named)]
+            by_cluster: dict[str, dict[str, _Found]] = {}
+            emptied = [run for run in runs if not run.has_separate_job_folder]
+            for run in runs:
                 if run.record is None:
                     notify(
-                        f"warning: if run {run.run_id} has jobs or a folder on a cluster, "
-                        "remove those by hand"
+                        f"warning: if run {run.run_id} has jobs or files on a cluster, remove those by hand"
                     )
                 elif run.has_separate_job_folder:
-                    yield from self._remove(run.transport, "outputs", run.record.job_folder)
-                aside = HERE.ask(gc.set_aside, self._dry_run, "run", [str(run.folder.root)])
+                    by_cluster.setdefault(repr(run.record.cluster), {})[run.record.job_folder] = run
+            for left in by_cluster.values():
+                transport, outputs, gone = next(iter(left.values())).transport, None, set()
+                with self._noting_problems():
+                    outputs = transport.ask(gc.set_aside, self._dry_run, "outputs", list(left))
+                    for removal in self._delete(transport, outputs):
+                        gone.add(removal.path)
+                        yield removal
+                if outputs is not None:
+                    emptied += [run for path, run in left.items() if path in gone or path not in outputs]
+            aside = HERE.ask(gc.set_aside, self._dry_run, "run", [str(run.folder.root) for run in emptied])
+        with self._noting_problems():
             yield from self._delete(HERE, aside)  # NFS keeps a folder for as long as its lock is open
+
+    def _claim(self, run: _Found, locks: ExitStack, *, is_named: bool) -> bool:
+        with self._noting_problems():
+            if not is_named and read_tags(run.folder.root):
+                self.tagged += 1
+                return False
+            locks.enter_context(hold_run(run.folder, patience=0.5))
+            return _last_submission(run.folder) == run.submission  # or it has just been resumed
+        return False
 
     def clear_caches(self, runs: list[_Found], notify: Notify) -> Iterator[Removal]:
         set_aside: list[tuple[Transport, gc.Kinds]] = []
@@ -187,19 +215,17 @@ class _Remover:
                 )
             yield HERE if key == home else users[0].transport, questions
 
-    def _remove(self, transport: Transport, kind: str, path: str | Path) -> Iterator[Removal]:
-        return self._delete(transport, transport.ask(gc.set_aside, self._dry_run, kind, [str(path)]))
-
     def _delete(self, transport: Transport, kinds: gc.Kinds) -> Iterator[Removal]:
         aside = {path: kind for path, kind in kinds.items() if kind != gc.KEPT}
         sizes = transport.ask_patiently(gc.delete, self._dry_run, aside) if aside else {}
         for path, size in sizes.items():
             if size is not None:
                 yield Removal(kinds[path], transport.name, path, size)
-        if kept := [path for path in kinds if sizes.get(path) is None]:
-            raise TargetError(
-                f"{kept[0]} on {transport.name} cannot be removed; check who owns the files in it"
-            )
+        kept = [path for path in kinds if sizes.get(path) is None]
+        self.problems += [
+            Problem(f"{path} on {transport.name} cannot be removed; check who owns the files in it")
+            for path in kept
+        ]
 
     @contextmanager
     def _noting_problems(self) -> Iterator[None]:

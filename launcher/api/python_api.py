@@ -11,6 +11,7 @@ from launcher.api.submit.submission import Choices, submit_resolution, submit_to
 from launcher.config.classes import SandboxPipeline
 from launcher.config.resolve import resolve
 from launcher.errors import InputError
+from launcher.model.names import split_names
 
 
 def submit(
@@ -18,6 +19,7 @@ def submit(
     cluster: str | None = None,
     *,
     args: Sequence[str] = (),
+    tag: str | Sequence[str] = (),
     runtime: str | None = None,
     image: str | None = None,
     gpus: int | str | None = None,
@@ -47,7 +49,9 @@ def submit(
             pack=pack,
             time=time,
         )
-    choices = Choices(use_cache, check, source=open_source(from_run), rerun=rerun, may_reuse=reuse)
+    choices = Choices(
+        use_cache, check, source=open_source(from_run), rerun=rerun, may_reuse=reuse, tags=split_names(tag)
+    )
     return Run(*submit_resolution(resolution, choices))
 
 
@@ -84,6 +88,7 @@ def _choices(options: dict[str, Any]) -> Choices:
         source=open_source(options.pop("from_run", None)),
         rerun=options.pop("rerun", ()),
         may_reuse=options.pop("reuse", True),
+        tags=split_names(options.pop("tag", ())),
     )
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from launcher.agent import files
+from launcher.api.live.moment import Moment, read_moment
 from launcher.api.live.ranks import LiveShard, live_shards, require_owner, require_task
 from launcher.api.live.top import add_news, describe_ranks
 from launcher.backends import get_backend
@@ -16,10 +17,12 @@ from launcher.model.graph import runnable_order
 from launcher.model.states import LIVE, State
 from launcher.state.document import describe_run
 from launcher.state.monitor import Monitor
+from launcher.state.params import Params, ParamsReader, Place
 from launcher.state.reader import StateReader
 from launcher.state.services import is_up
 from launcher.state.tasks import TaskState
-from launcher.store import final_status
+from launcher.store import final_status, tags
+from launcher.store.labels import note_and_overrides
 from launcher.store.runs import RunRecord, find_run, load_pipeline, load_run
 
 if TYPE_CHECKING:
@@ -75,13 +78,48 @@ class Run:
         """What `status --json` prints."""
         self._catch_up()
         stored = final_status.load_status(self.record.folder, self.record.latest.number)
-        return stored or self._describe(with_metrics=True)
+        return self._with_tags(stored or self._describe(with_metrics=True))
 
     def summary(self) -> Status:
         """The status without metrics: of each task, only its name, state and shards."""
         self._catch_up()
         stored = final_status.load_summary(self.record.folder, self.record.latest.number)
-        return stored or final_status.summary_of(self._describe(with_metrics=False))
+        return self._with_tags(stored or final_status.summary_of(self._describe(with_metrics=False)))
+
+    def _with_tags(self, status: Status) -> Status:
+        """They may change after the final status is stored."""
+        told = {} if "note" in status else note_and_overrides(self.record)
+        return status | told | {"tags": tags.read_tags(self.record.folder.root)}
+
+    def tag(self, *names: str) -> list[str]:
+        """Adds these tags, and returns all that it has."""
+        for name in [*map(tags.check_tag, names)]:
+            require_owner(self.record)
+            tags.add_tag(self.record.folder, name)
+        return tags.read_tags(self.record.folder.root)
+
+    def untag(self, *names: str) -> list[str]:
+        require_owner(self.record)
+        for name in names:
+            tags.remove_tag(self.record.folder, name)
+        return self.tag()
+
+    @cached_property
+    def moment(self) -> Moment:
+        """Its results as they were when this was first asked, so that a table's columns fit its rows."""
+        self._catch_up()
+        is_final = bool(final_status.load_summary(self.record.folder, self.record.latest.number))
+        return read_moment(self.record, self.tasks(), is_final, lambda: self.backend.transport)
+
+    def distinct_params(self) -> list[dict[str, Any]]:
+        return self._distinct(self.moment.params, is_final=self.moment.is_final)
+
+    def _distinct(self, found: Mapping[Place, Params], *, is_final: bool) -> list[dict[str, Any]]:
+        """Final ones are stored, so that `--where` need not open the run."""
+        params = list({repr(each.values): each.values for each in found.values()}.values())
+        if is_final and not self._reader.lacks_a_result:
+            final_status.save_params(self.record.folder, self.record.latest.number, params)
+        return params
 
     def wait(self, timeout: float | None = None) -> Status:
         """The final status. Raises TimeoutError if the run is still live after `timeout` seconds."""
@@ -315,7 +353,7 @@ class Run:
         """Switches to the newest submission, if this or another process has resumed the run."""
         if files.exists(self.record.folder.submission(self.record.latest.number + 1).root):
             self.record, self._tasks = load_run(self.run_id), None
-            for name in ("monitor", "_reader"):
+            for name in ("monitor", "_reader", "moment"):
                 vars(self).pop(name, None)
 
     def _describe(self, *, with_metrics: bool) -> Status:
@@ -327,6 +365,8 @@ class Run:
             is_whole = with_metrics and not self._reader.lacks_a_result
             save = final_status.save_status if is_whole else final_status.save_summary
             save(self.record.folder, self.record.latest.number, status)
+            with suppress(InputError):  # the state is known without its pipeline
+                self._distinct(ParamsReader(self.record, tasks).read(), is_final=True)
         elif with_metrics and (shards := live_shards(self.record, tasks)):
             with suppress(TargetError):  # the states are known without it
                 add_news(status, self.record, self.backend.transport, shards)
@@ -334,7 +374,7 @@ class Run:
 
 
 def open_run(name: str | Run | Mapping[str, Any]) -> Run:
-    """`name` is an id, a unique prefix of one, or `last`. A `Run` or its status stands for its id."""
+    """`name` is an id, a tag, a unique prefix of one, or `last`. A `Run` or its status stands for its id."""
     found = (
         name.run_id if isinstance(name, Run) else name.get("run_id") if isinstance(name, Mapping) else name
     )

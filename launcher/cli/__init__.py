@@ -35,6 +35,7 @@ GROUPS = {
         "wait": ("run:wait", "Wait for a run to end."),
         "logs": ("logs:logs", "Print the logs of a run, or of one of its tasks."),
         "results": ("results:results", "Show and compare metrics, and fetch outputs."),
+        "tag": ("runs:tag", "Give a run a name, which also keeps it from `gc --older-than`."),
         "usage": ("usage:usage", "Compare the resources used with those requested."),
     },
     "Debug a run": {

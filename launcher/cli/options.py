@@ -1,6 +1,5 @@
 """Arguments that several commands share."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -60,18 +59,12 @@ def _parse_time(flag: str, text: str, bare_unit: int) -> int:
 
 
 def _parse_age(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    """The seconds of `--older-than`. What is deleted cannot be had back, so no unit is guessed."""
-    if text is None:
-        return None
-    word = text.strip().lower()
-    if word != "0" and re.fullmatch(
-        r"[0-9.]+ ?m?|[0-9]+[-:][0-9]+|unlimited|infinite|.*m ?[0-9.]+ ?[dh].*", word
-    ):
-        raise InputError(f"--older-than: {text!r} could be misread; write the unit, as in 30d, 12h or 45min")
+    from launcher.model.units import parse_age
+
     try:
-        return _parse_time("--older-than", text, bare_unit=1)
-    except InputError:
-        raise InputError(f"--older-than: {text!r} is not an age; write 30d, 12h or 45min") from None
+        return None if text is None else parse_age(text)
+    except ValueError as error:
+        raise InputError(f"--older-than: {error}") from None
 
 
 def parse_timeout(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
@@ -83,7 +76,7 @@ def parse_timeout(context: click.Context, parameter: click.Parameter, text: str 
 
 
 RUN_HELP = (
-    "RUN is `last` for the newest run, or an id from `launcher ls`. "
+    "RUN is `last` for the newest run, a tag, or an id from `launcher ls`. "
     "The start of an id, or its last six characters, is enough."
 )
 OVERRIDES_HELP = (
@@ -94,8 +87,24 @@ json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as JSON. Other output goes to stderr."
 )
 run_argument = click.argument("name", metavar="RUN", shell_complete=_complete_run)
-runs_argument = click.argument(
-    "names", nargs=-1, required=True, metavar="RUN...", shell_complete=_complete_run
+runs_argument = click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=_complete_run)
+selection_options = together(
+    click.option(
+        "--name", multiple=True, metavar="NAME", help="Only runs with this job_name, which may be a glob."
+    ),
+    click.option("--tag", multiple=True, metavar="TAG", help="Only runs with this tag."),
+    click.option(
+        "--since", metavar="WHEN", help="Only runs that began since then: an age such as 2d, or a date."
+    ),
+    click.option(
+        "--where",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Only where a variable, swept name, override or option had this value. May be repeated.",
+    ),
+)
+tag_option = click.option(
+    "--tag", "tags", multiple=True, metavar="TAG", help="Name the run; see `launcher tag`. May be repeated."
 )
 older_than_option = partial(click.option, "--older-than", "age", metavar="AGE", callback=_parse_age)
 file_argument = click.argument("file", type=click.Path(readable=False))

@@ -1,8 +1,10 @@
 """The options in a program's arguments: `key=value` as Hydra takes them, and `--key value`."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 _ASSIGNMENT = re.compile(r"(?:--|\+{1,2})?(~?[A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
 _FLAG = re.compile(r"--([A-Za-z][\w.-]*)")
@@ -45,3 +47,21 @@ def other_words(words: Sequence[str]) -> list[str]:
     """Those that are part of no option, such as `-n 3` or a file's name."""
     taken = {place for option in options_in(words) for place in option.places}
     return [word for place, word in enumerate(words) if place not in taken]
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """`3e-4` is 0.0003, `True` is true, and `[1,2]` is [1, 2]."""
+    return bool(one is other or comparable(one) == comparable(other))
+
+
+def comparable(value: Any) -> object:
+    text = text_of(value)
+    if is_numeric(text):
+        return Decimal(text)
+    if text.lower() in ("true", "false", "null"):
+        return text.lower()
+    return text.replace(", ", ",") if text.startswith("[") else text

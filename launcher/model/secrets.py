@@ -5,7 +5,7 @@ NAME is a variable of the launching shell, or a key of `Pipeline.secrets`.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -117,6 +117,13 @@ def replace_in_text(text: str, stand_in: Callable[[str, str], str]) -> str:
     for pattern in _IN_TEXT if re.search(_HINT, text) else ():
         text = re.sub(pattern, replace, text)
     return text
+
+
+def hidden(text: str, known: Iterable[str] = ()) -> str:
+    """With a mask for each placeholder, each of the `known` values, and each secret that the text names."""
+    for value in known:
+        text = text.replace(value, MASK)
+    return replace_in_text(re.sub(PLACEHOLDER, MASK, text) if MARK in text else text, lambda *_: MASK)
 
 
 def name_before(text: str) -> str:

@@ -63,6 +63,19 @@ def parse_time(text: str, bare_unit: int = 60) -> int:
     return seconds
 
 
+def parse_age(text: str) -> int:
+    """In seconds. No unit is guessed, since an age may decide what is deleted."""
+    word = text.strip().lower()
+    if word != "0" and re.fullmatch(
+        r"[0-9.]+ ?m?|[0-9]+[-:][0-9]+|unlimited|infinite|.*m ?[0-9.]+ ?[dh].*", word
+    ):
+        raise Mistake(f"{text!r} could be misread; write the unit, as in 30d, 12h or 45min")
+    try:
+        return parse_time(text, 1)
+    except ValueError:
+        raise Mistake(f"{text!r} is not an age; write 30d, 12h or 45min") from None
+
+
 def format_time(seconds: int) -> str:
     if not seconds:
         return "unlimited"

@@ -22,6 +22,7 @@ from launcher.store.attempts import (
 )
 from launcher.store.files import read_fields
 from launcher.store.final_status import Status
+from launcher.store.labels import note_and_overrides
 from launcher.store.origins import VERSION_FIELDS, made_by
 from launcher.store.paths import RunFolder
 from launcher.store.preparations import image_digests
@@ -56,8 +57,7 @@ def describe_run(
     return {
         "run_id": run.run_id,
         "job_name": run.job_name,
-        "note": run.note,
-        "overrides": [text for each in run.submissions for text in each.overrides or ()],
+        **note_and_overrides(run),
         "cluster": run.cluster.name,
         "state": state.value,
         "run_dir": str(run.folder.root),

@@ -152,6 +152,11 @@ def read_metrics(attempt: Attempt) -> dict[str, Any]:
     return {} if unread_metrics(attempt) else parse_metrics(_read_part(attempt, "metrics.json"))
 
 
+def read_params(attempt: Attempt) -> dict[str, Any]:
+    path = f"{attempt.path}/params.json"
+    return parse_metrics(files.read(path)) if os.access(path, os.R_OK) else {}
+
+
 def unread_metrics(attempt: Attempt) -> str | None:
     """Why its metrics are not shown. Read, a file can take thirty times its size in memory."""
     with suppress(OSError):

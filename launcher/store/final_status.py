@@ -44,6 +44,21 @@ class _Outline(TypedDict):
     tasks: list[_Task]
 
 
+class _Glance(TypedDict):
+    run_id: str
+    job_name: str
+    cluster: str
+    state: str
+    run_dir: str
+    note: str | None
+    overrides: list[str]
+    provenance: _Provenance
+    tasks: list[_Task]
+
+
+_DECODER, _PARAMS_DECODER = msgspec.json.Decoder(Status), msgspec.json.Decoder(list[dict[str, Any]])
+
+
 def summary_of(status: Status) -> Status:
     tasks = [{key: task[key] for key in _Task.__annotations__} for task in status["tasks"]]
     return status | {"tasks": tasks}
@@ -76,9 +91,36 @@ def load_summary(folder: RunFolder, submission: int) -> Status | None:
     return summary
 
 
-def _save(path: Path, status: Status) -> None:
-    with contextlib.suppress(OSError):  # someone else's run, or a full disk
-        write_atomically(path, msgspec.json.encode(status))
+def glance(root: str, submission: int) -> Status | None:
+    """The summary, quickly. None also where `load_summary` has more to do."""
+    try:
+        summary: Status = _DECODER.decode(_read(f"{root}/submissions/{submission}/summary.json"))
+        msgspec.convert(summary, _Glance)
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None
+    return summary if summary["run_dir"] == root else None
+
+
+def save_params(folder: RunFolder, submission: int, params: list[dict[str, Any]]) -> None:
+    """Each distinct set that a result has, for `--where`."""
+    _save(folder.submission(submission).params, params)
+
+
+def load_params(submission_folder: str) -> list[dict[str, Any]] | None:
+    try:
+        return _PARAMS_DECODER.decode(_read(f"{submission_folder}/params.json"))
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
+def _save(path: Path, document: object) -> None:
+    with contextlib.suppress(OSError, UnicodeError):  # someone else's run, or a full disk
+        write_atomically(path, msgspec.json.encode(document))
 
 
 def _load(path: Path, folder: RunFolder, shape: type) -> Status | None:

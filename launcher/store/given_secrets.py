@@ -4,8 +4,10 @@
 """
 
 import json
+import os
 from pathlib import Path
 
+from launcher.model.secrets import is_secret
 from launcher.store.files import write_atomically
 
 _NAME = "given-secrets.json"
@@ -22,3 +24,12 @@ def load_secrets(folder: Path) -> dict[str, str]:
         return dict(json.loads((folder / _NAME).read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
+
+
+def known_secrets(folder: Path) -> list[str]:
+    """Those of a run and of this shell, longest first. A short value would also match ordinary text."""
+    values = {
+        *load_secrets(folder).values(),
+        *(each for name, each in os.environ.items() if is_secret(name, each)),
+    }
+    return sorted((each for each in values if len(each) > 5), key=len, reverse=True)

@@ -1,12 +1,15 @@
 """The stored labels of a run's results, and its pipeline as it was written."""
 
+from typing import Any
+
 import msgspec
 
 from launcher.errors import InputError
 from launcher.model.labels import Labels
+from launcher.model.secrets import masked
 from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder
-from launcher.store.runs import RunRecord
+from launcher.store.runs import RunRecord, load_pipeline
 
 
 def load_labels(run: RunRecord) -> Labels | None:
@@ -30,3 +33,24 @@ def load_written(run: RunRecord) -> str | None:
         return run.folder.written.read_text()
     except OSError:
         return None
+
+
+def note_and_overrides(run: RunRecord) -> dict[str, Any]:
+    """For people. Of a run from an earlier release, the overrides that its labels show."""
+    typed = [text for each in run.submissions for text in each.overrides or ()]
+    if run.submissions[0].overrides is not None:
+        return {"note": run.note, "overrides": typed}
+    try:
+        pipeline, feeds = load_pipeline(run), (load_labels(run) or Labels()).feeds
+    except InputError:  # its state is known without them
+        return {"note": None, "overrides": typed}
+    values = {
+        name: value
+        for name, value in pipeline.global_vars.items()
+        if f"global_vars.{name}" in feeds.overridden
+    }
+    values |= {
+        f"{task}.{key}": text for task, feed in feeds.tasks.items() for key, text in feed.overrides.items()
+    }
+    older = (masked(f"{key}={value}") for key, value in values.items())
+    return {"note": pipeline.note, "overrides": list(dict.fromkeys([*older, *typed]))}

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from launcher.model.graph import runnable_order
 from launcher.model.pipeline import Cluster, Pipeline
 from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder, runs_folder
+from launcher.store.tags import TAG
 
 FORMAT = 1
 
@@ -66,6 +68,7 @@ class Inherited(Struct, frozen=True):
     made_by: dict[str, dict[str, Any]]
     sweep: dict[str, tuple[str, ...]] | tuple[dict[str, str], ...] | None = None  # None in older runs
     is_array: bool = False
+    params: dict[str, list[tuple[str, str, Any]]] = {}  # by shard; see `Lineage`
 
 
 class Submission(Struct, frozen=True, kw_only=True):
@@ -178,8 +181,8 @@ def load_run(run_id: str) -> RunRecord:
     return run if is_apart else replace(run, job_folder=str(folder.root))  # the home may have moved
 
 
-def load_pipeline(run: RunRecord) -> Pipeline:
-    path = run.folder.submission(run.latest.number).pipeline_json
+def load_pipeline(run: RunRecord, submission: int | None = None) -> Pipeline:
+    path = run.folder.submission(submission or run.latest.number).pipeline_json
     try:
         return msgspec.json.decode(path.read_bytes(), type=Pipeline)
     except (OSError, msgspec.DecodeError) as error:
@@ -203,15 +206,21 @@ def _may_exist(path: str) -> bool:
 
 
 def find_run(name: str) -> RunRecord:
-    """`name` is an id, a unique prefix of one, its random ending, or `last`."""
+    """`name` is an id, a tag, a unique prefix of an id, its random ending, or `last`."""
     if name and "/" not in name and RunFolder(runs_folder() / name).record.is_file():
         return load_run(name)
     ids = run_ids()
     if not ids:
         raise InputError(f"there is no run in {runs_folder()}; start one with `launcher run FILE`")
-    if name == "last":
-        second = ids[-1].rpartition("-")[0]
-        newest = [load_run(each) for each in ids if each.startswith(second)]
+    root, is_tag = str(runs_folder()), re.fullmatch(TAG, name)
+    named = (
+        ids
+        if name == "last"
+        else [each for each in ids if is_tag and os.path.exists(f"{root}/{each}/tags/{name}")]
+    )
+    if named:
+        second = named[-1].rpartition("-")[0]
+        newest = [load_run(each) for each in named if each.startswith(second)]
         return max(newest, key=lambda run: run.submissions[0].created)
     matches = [each for each in ids if name and (each.startswith(name) or each.endswith(f"-{name}"))]
     if not matches:

@@ -9,6 +9,7 @@ from html.parser import HTMLParser
 import pytest
 
 import launcher
+from launcher.api.results.columns import Columns
 from launcher.api.results.compare import wide_rows
 from launcher.api.results.page import render_html
 from launcher.api.results.spreadsheet import csv_rows, render_csv
@@ -26,7 +27,7 @@ def rows_of(text):
 
 
 def csv_of(run):
-    return render_csv(csv_rows([run], list(run["results"][0]["sweep"])))
+    return render_csv(csv_rows([run], Columns([], [], [], list(run["results"][0]["sweep"]))))
 
 
 class Page(HTMLParser):
@@ -121,7 +122,15 @@ def run_with(text, value):
         "passed": False,
         "reason": text,
     }
-    result = {"task": "t", "shard": 0, "sweep": {"s": text}, "state": "failed", "reason": text}
+    result = {
+        "task": "t",
+        "shard": 0,
+        "sweep": {"s": text},
+        "overrides": {},
+        "params": {},
+        "state": "failed",
+        "reason": text,
+    }
     task = {
         "name": "t",
         "state": "failed",

@@ -11,6 +11,7 @@ from . import links, workdir
 from .folder import Attempt, StepEnd
 from .retry import Next, SiteFault, find_site_fault, plan_next
 
+MOST_PARAMS = 1 << 20  # bytes; a larger params.json holds weights or data
 RECORD_PATIENCE = 60  # seconds for a shared file system to show the ranks' records
 
 
@@ -34,6 +35,7 @@ def finish(attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares]) -> 
     if not attempt.has_failed():
         _keep_linked_files(attempt)
     _keep_metrics(attempt)
+    _keep_params(attempt)
     if attempt.task.gates and not attempt.has_failed():
         _check_gates(attempt)
     if end.status == 0 and not attempt.has_failed():
@@ -118,6 +120,21 @@ def _keep_metrics(attempt: Attempt) -> None:
         with suppress(OSError):
             os.unlink(marker)
         files.publish_copy(path, attempt.path("metrics.json"))
+    except OSError:
+        attempt.note_full_disk()
+
+
+def _keep_params(attempt: Attempt) -> None:
+    """With the file's own mode, since a program may have written a credential among them."""
+    path = links.seen_from_outside(f"{attempt.output}/params.json", attempt.task.scratch)
+    found = files.status(path) if os.path.isfile(path) and os.access(path, os.R_OK) else None
+    try:
+        if (
+            found
+            and found.st_size <= MOST_PARAMS
+            and found.st_mtime_ns >= os.stat(attempt.path("started")).st_mtime_ns
+        ):
+            files.publish(attempt.path("params.json"), files.read(path), mode=found.st_mode & 0o644)
     except OSError:
         attempt.note_full_disk()
 

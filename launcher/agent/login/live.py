@@ -29,6 +29,7 @@ class News(NamedTuple):
     now: int
     ranks: List[RankNews]
     metrics: str
+    params: str
 
 
 class Stacks(NamedTuple):
@@ -57,22 +58,25 @@ def _text(path: str, last: int) -> str:
     return files.read(path, last).decode(errors="replace")
 
 
-def read_news(attempt: str, metrics_file: str) -> News:
+def read_news(attempt: str, output: str) -> News:
     ranks: List[RankNews] = []
     for step, folder in _step_folders(attempt).items():
         times = last_outputs(folder)
         ranks += (
             RankNews(step, rank, line, times.get(rank, 0)) for rank, line in newest_samples(folder).items()
         )
-    files.refresh_down(attempt.rpartition("/records/")[0], os.path.dirname(metrics_file))
-    written, began = files.status(metrics_file), files.status(f"{attempt}/started")
-    is_current = (
-        written and began and written.st_mtime_ns >= began.st_mtime_ns
-    )  # and not an earlier attempt's
-    is_small = written and stat.S_ISREG(written.st_mode) and written.st_size <= MOST_METRICS
-    return News(
-        int(time.time()), ranks, os.fsdecode(files.read(metrics_file)) if is_current and is_small else ""
-    )
+    files.refresh_down(attempt.rpartition("/records/")[0], output)
+    metrics, params = (_current(f"{output}/{name}.json", attempt) for name in ("metrics", "params"))
+    return News(int(time.time()), ranks, metrics, params)
+
+
+def _current(path: str, attempt: str) -> str:
+    """Empty if an earlier attempt wrote it."""
+    written, began = files.status(path), files.status(f"{attempt}/started")
+    if not (written and began and written.st_mtime_ns >= began.st_mtime_ns):
+        return ""
+    is_small = stat.S_ISREG(written.st_mode) and written.st_size <= MOST_METRICS
+    return os.fsdecode(files.read(path)) if is_small and os.access(path, os.R_OK) else ""
 
 
 def collect_stacks(request: str, seconds: int, ranks: Dict[str, int]) -> List[Stacks]:

@@ -18,17 +18,22 @@ from launcher.transport.questions import Question
 Samples = dict[tuple[str, int], Sample]  # by step and rank; a step is `command`, or a service's NAME.REPLICA
 
 
-def _read_news(
-    run: RunRecord, transport: Transport, shards: list[LiveShard]
-) -> Iterator[tuple[LiveShard, Samples, dict[str, Any]]]:
-    """Each shard with its ranks' newest samples and its metrics, in one round trip."""
+def ask_for_news(run: RunRecord, transport: Transport, shards: list[LiveShard]) -> list[News]:
+    """Of each shard, in one round trip."""
     scratch, questions = RunFolder(run.job_folder).scratch, []
     for each in shards:
         output = scratch / each.task.name / ("" if each.shard is None else str(each.shard))
-        questions.append(Question(read_news, str(each.folder), str(output / "metrics.json")))
+        questions.append(Question(read_news, str(each.folder), str(output)))
     transport.settle(questions)
-    for shard, question in zip(shards, questions, strict=True):
-        yield shard, _samples(question.answer), parse_metrics(os.fsencode(question.answer.metrics))
+    return [each.answer for each in questions]
+
+
+def _read_news(
+    run: RunRecord, transport: Transport, shards: list[LiveShard]
+) -> Iterator[tuple[LiveShard, Samples, dict[str, Any]]]:
+    """Each shard with its ranks' newest samples and its metrics."""
+    for shard, news in zip(shards, ask_for_news(run, transport, shards), strict=True):
+        yield shard, _samples(news), parse_metrics(os.fsencode(news.metrics))
 
 
 def _samples(news: News) -> Samples:

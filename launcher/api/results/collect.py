@@ -2,32 +2,24 @@
 
 import json
 import os
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeGuard
 
-from msgspec.structs import replace
-
 from launcher.agent.items.book import natural_order
-from launcher.api.results.items import item_labels
+from launcher.api.listing import is_selected, read_runs
+from launcher.api.results.columns import Columns, settings_of, shown_pipeline
 from launcher.api.run import Run, Status, open_run
-from launcher.errors import clip
-from launcher.model.labels import PLAIN, Labels
-from launcher.model.pipeline import Pipeline
-from launcher.model.ranges import parse_ranges
-from launcher.model.secrets import MASK, is_secret
+from launcher.api.selection import Selection
+from launcher.errors import InputError, Notify, clip
+from launcher.model.options import text_of
 from launcher.model.states import LIVE
-from launcher.model.sweeps import axes, point
-from launcher.plan.links import shards_of
-from launcher.state.tasks import ShardState
+from launcher.state.params import counting_attempt, flattened, plain_overrides, shards_to_show
 from launcher.store.attempts import read_gates, read_metrics, unread_metrics
-from launcher.store.labels import load_labels
 from launcher.store.origins import UNKNOWN, made_by
-from launcher.store.runs import load_pipeline
 
 OneRun = Run | str | Mapping[str, Any]  # a mapping is a status, such as an item of `list_runs`
 Runs = OneRun | Iterable[OneRun]
 METRICS, ITEM = "metrics.json", "item"
-_DEEPEST_NAME = 20
 
 
 class Measurement(NamedTuple):
@@ -65,12 +57,21 @@ class Measurement(NamedTuple):
 
     @property
     def overrides(self) -> dict[str, str]:
-        return dict(self.result.get("overrides", {}))
+        return plain_overrides(self.result.get("overrides", {}))
+
+    @property
+    def params(self) -> dict[str, str]:
+        """Those that set it apart, and that its variables and swept values do not show."""
+        values, shown = self.result.get("params", {}), self.differs | self.result["sweep"]
+        texts = {
+            name: text_of(values[name]) for name in self.run.get("differing_params", ()) if name in values
+        }
+        return {param_title(name, shown): text for name, text in texts.items() if shown.get(name) != text}
 
     @property
     def differences(self) -> str:
         """The variables that set this result apart from others, and its overrides."""
-        return spelled(self.differs | self.overrides)
+        return spelled(self.differs | self.overrides | self.params)
 
     @property
     def point(self) -> str:
@@ -92,7 +93,7 @@ class Measurement(NamedTuple):
         item = {ITEM: self.result["item"]} if self.result.get("item") else {}
         if self.result.get("item_shard") is not None and not swept:
             item["shard"] = str(self.result["item_shard"])
-        return {**swept, **item, **variables, **self.overrides}
+        return {**swept, **item, **variables, **self.overrides, **self.params}
 
     @property
     def is_final(self) -> bool:
@@ -112,6 +113,10 @@ class Measurement(NamedTuple):
         return text if len(text) <= 60 else f"{text[:57]}..."
 
     @property
+    def marked_value(self) -> str:
+        return f"{self.short_value} (so far)" if self.result.get("is_current") else self.short_value
+
+    @property
     def short_bounds(self) -> str:
         sides = zip((">=", "<="), self.bounds, strict=True)
         return ", ".join(f"{sign} {bound:.15g}" for sign, bound in sides if bound is not None)
@@ -119,6 +124,10 @@ class Measurement(NamedTuple):
 
 def variable_title(name: str, swept: Container[str]) -> str:
     return f"global_vars.{name}" if name in swept else name
+
+
+def param_title(name: str, taken: Container[str]) -> str:
+    return f"params.{name}" if name in taken else name
 
 
 def spelled(values: Mapping[str, str | None]) -> str:
@@ -133,99 +142,65 @@ def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
 
 
-def open_runs(runs: Runs) -> list[Run]:
-    """Each run once, as it is now."""
+def open_runs(
+    runs: Runs | None, selection: Selection | None = None, notify: Notify = lambda _: None
+) -> list[Run]:
+    """Each run once, as it is now. With no `runs`, the `selection` is made among all, oldest first."""
+    if runs is None:
+        if not selection:
+            raise InputError(
+                "name a run, such as `last`, or select some with --name, --tag, --since or --where"
+            )
+        return list(map(open_run, read_runs(None, notify, (), selection, with_metrics=False)[::-1]))
     listed = runs if isinstance(runs, Iterable) and not isinstance(runs, str | Mapping) else [runs]
-    opened = map(open_run, listed)
-    return list({run.run_id: run for run in opened}.values())
+    opened = {run.run_id: run for run in map(open_run, listed)}
+    return [run for run in opened.values() if not selection or is_selected(run, selection)]
 
 
-def _shown_pipeline(run: Run) -> Pipeline:
-    """An earlier release stored the values of credentials."""
-    pipeline = load_pipeline(run.record)
-    secret = [name for name, value in pipeline.global_vars.items() if is_secret(name, value)]
-    return replace(pipeline, global_vars=pipeline.global_vars | dict.fromkeys(secret, MASK))
-
-
-def _settings(run: Run, pipeline: Pipeline) -> list[tuple[dict[str, str | None], dict[str, str]]]:
-    """Each combination of global variables and overrides that a result of the run has."""
-    stored, found = load_labels(run.record) or Labels(), []
-    for task in (task for task in pipeline.tasks if not task.skip):
-        labels = [label for _, label in stored.tasks.get(task.name, ())]
-        found += labels + [PLAIN] * (len(stored.of(task.name)) < len(shards_of(task)))
-    if len(run.record.submissions) > 1 and any(task.producer for task in run.record.tasks):
-        found += [
-            label for task in run.tasks() if task.items for label in item_labels(run.record, task).values()
-        ]
-    distinct = {repr(label): label for label in found or [PLAIN]}.values()
-    return [({**pipeline.global_vars, **label.global_vars}, label.overrides) for label in distinct]
-
-
-def differing_variables(runs: Sequence[Run]) -> list[str]:
-    """The global variables that do not have one value in all results of the runs."""
-    values = [each for run in runs for each, _ in _settings(run, _shown_pipeline(run))]
-    names = dict.fromkeys(name for each in values for name in each)
-    return [name for name in names if len({each.get(name) for each in values}) > 1]
-
-
-def overridden_keys(runs: Sequence[Run]) -> list[str]:
-    settings = (each for run in runs for _, each in _settings(run, load_pipeline(run.record)))
-    return list(dict.fromkeys(key for each in settings for key in each))
-
-
-def collect_results(run: Run, differing: Sequence[str]) -> Status:
+def collect_results(run: Run, columns: Columns, selection: Selection | None = None) -> Status:
     """The run's status, and in `results` one item for each task or shard.
 
     A variable in `global_vars` is None unless all results have one value of it.
     """
-    tasks = run.tasks()
-    status, pipeline = run.status(), _shown_pipeline(run)
-    sweeps = {task.name: task.sweep for task in pipeline.tasks}
+    tasks, status, pipeline = run.moment.tasks, run.status(), shown_pipeline(run)
     array_sources = {task.name for task in pipeline.tasks if task.resources.array}
-    stored, latest, results = load_labels(run.record) or Labels(), run.record.latest, []
+    results = []
     for task, described in zip(tasks, status["tasks"], strict=True):
         name, is_array = task.record.name, task.record.shards is not None and bool(task.shards)
-        labels, resumed = stored.of(name), set(parse_ranges(latest.shards.get(name, "")))
-        shards = task.shards or {0: ShardState(task.verdict, None)}
+        shards = shards_to_show(task)
         if task.items:
             ordered = sorted(task.items.values(), key=lambda each: (each.source, natural_order(each.name)))
-            shards, labels = (
-                {each.number: shards[each.number] for each in ordered},
-                item_labels(run.record, task),
-            )
-            resumed = {number for number, (verdict, _) in shards.items() if verdict.state != "succeeded"}
+            shards = {each.number: shards[each.number] for each in ordered}
         for number, shard in shards.items():
-            item = task.items.get(number)
+            params = run.moment.params[name, number].values
+            if selection and not selection.takes_result(params):
+                continue
+            item, label = task.items.get(number), run.moment.reader.label(name, number)
             # Slurm forgets a job that never started. The stored final status of its task is used then.
-            has_own_state = is_array and (shard.verdict.state not in LIVE or described["state"] in LIVE)
-            state = shard.verdict.state if has_own_state else described["state"]
-            attempt = (
-                shard.attempt
-                if shard.attempt and shard.attempt.ended and state not in (*LIVE, "skipped")
-                else None
-            )
-            if attempt and number in resumed and 0 < attempt.submission < latest.number:
-                attempt = None  # it has not begun since the resume, and that attempt had other settings
-            label = labels.get(number, PLAIN)
-            swept = point(sweeps[name], item.source if item else number) if is_array else {}
-            origin = made_by(run.record, name, number, attempt)
+            is_stored = run.moment.is_final and (shard.verdict.state in LIVE or not is_array)
+            state, reason = (described["state"], described["reason"]) if is_stored else shard.verdict[:2]
+            attempt = counting_attempt(run.record, shard)
+            ended = attempt if attempt and attempt.ended and state not in LIVE else None
+            origin = made_by(run.record, name, number, ended)
+            current = run.moment.current.get((name, number), {})
             results.append(
                 {
                     "task": name,
                     "shard": number if is_array else None,
                     "item": item and os.fsencode(item.name).decode(errors="backslashreplace"),
                     "item_shard": item.source if item and name in array_sources else None,
-                    "sweep": {axis: value for axis, value in swept.items() if axis not in label.unswept},
+                    "sweep": run.moment.reader.point(name, number),
                     "differs": {
                         each: label.global_vars.get(each, pipeline.global_vars.get(each))
-                        for each in differing
+                        for each in columns.variables
                     },
                     "overrides": label.overrides,
+                    "params": params,
                     "state": state,
-                    "reason": (shard.verdict.reason if has_own_state else described["reason"])
-                    or (attempt and unread_metrics(attempt)),
-                    "metrics": read_metrics(attempt) if attempt else {},
-                    "gates": read_gates(attempt) if attempt else [],
+                    "reason": reason or (ended and unread_metrics(ended)),
+                    "metrics": read_metrics(ended) if ended else current,
+                    "is_current": bool(current),
+                    "gates": read_gates(ended) if ended else [],
                     **(origin.describe() if origin else UNKNOWN),
                 }
             )
@@ -234,14 +209,15 @@ def collect_results(run: Run, differing: Sequence[str]) -> Status:
         for name, each in run.record.submissions[0].inherited.items()
         for shard, origin in each.made_by.items()
     ]
-    first, *others = (values for values, _ in _settings(run, pipeline))
+    first, *others = (values for values, _ in settings_of(run, pipeline))
     shared = {
         name: value if all(each.get(name) == value for each in others) else None
         for name, value in first.items()
     }
     return status | {
         "global_vars": shared,
-        "differs": {name: shared.get(name) for name in differing},
+        "differs": {name: shared.get(name) for name in columns.variables},
+        "differing_params": columns.params,
         "results": results,
         "inherited": inherited,
     }
@@ -273,18 +249,13 @@ def mixed_versions(run: Status) -> str | None:
     )
 
 
-def swept_names(runs: Sequence[Run]) -> list[str]:
-    tasks = (task for run in runs for task in load_pipeline(run.record).tasks if not task.skip)
-    return list(dict.fromkeys(name for task in tasks for name in axes(task.sweep)))
-
-
 def measurements(runs: Iterable[Status]) -> Iterator[Measurement]:
     return (line for run in runs for result in run["results"] for line in measurements_of(run, result))
 
 
 def measurements_of(run: Status, result: dict[str, Any]) -> list[Measurement]:
     """Gated metrics come first. A task or shard with no metric still has a line, so none goes unseen."""
-    metrics = list(_flattened(result["metrics"]))
+    metrics = list(flattened(result["metrics"]))
     lines, shown = [], {}
     for gate in result["gates"]:
         name, value = gate["metric"], gate["value"]
@@ -300,11 +271,3 @@ def measurements_of(run: Status, result: dict[str, Any]) -> list[Measurement]:
         if name not in shown or shown[name] != value
     ]
     return lines or [Measurement(run, result)]
-
-
-def _flattened(metrics: dict[str, Any], keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-    for key, value in metrics.items():
-        if isinstance(value, dict) and value and len(keys) < _DEEPEST_NAME:
-            yield from _flattened(value, (*keys, key))
-        else:
-            yield ".".join((*keys, key)), value

@@ -1,18 +1,32 @@
 """Results side by side: a row for each run and sweep point, and a column for each metric."""
 
+import fnmatch
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from launcher.api.results.collect import METRICS, Measurement, is_number, measurements
 from launcher.api.run import Status
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError
+from launcher.model.options import is_same, text_of
+from launcher.state.params import plain_overrides
 
 Row = dict[str, Any]
 # A row that stands for several results has the first of these that any of them has.
 _STATES = ("failed", "cancelled", "running", "pending", "succeeded", "skipped")
+
+
+class Layout(NamedTuple):
+    """The columns of the wide table."""
+
+    differing: list[str]
+    overridden: list[str]
+    swept: list[str]
+    params: list[str]
+    metrics: list[str]
 
 
 def wide_rows(runs: Iterable[Status], sort: str | None = None, mean_over: Sequence[str] = ()) -> list[Row]:
@@ -28,9 +42,78 @@ def wide_rows(runs: Iterable[Status], sort: str | None = None, mean_over: Sequen
         titles = {key: ".".join(key) if key[1] in clashing else key[1] for key in row["metrics"]}
         row["metrics"] = {titles[key]: value for key, value in row["metrics"].items()}
         row["unfinished"] = [titles[key] for key in row["unfinished"]]
+    _merge_params(rows)
     if mean_over:
         rows = _averaged(rows, mean_over, variables)
-    return _sorted(rows, sort) if sort is not None else rows
+    return _sorted(rows, sort) if sort is not None and rows else rows
+
+
+def _merge_params(rows: list[Row]) -> None:
+    """They come by task. One that the tasks of a row disagree on is called TASK.NAME in every row."""
+    clashing = set()
+    for row in rows:
+        first: dict[str, Any] = {}
+        pairs = (pair for params in row["params"].values() for pair in params.items())
+        clashing |= {name for name, value in pairs if not is_same(first.setdefault(name, value), value)}
+    for row in rows:
+        row["params"] = {
+            f"{task}.{name}" if name in clashing else name: value
+            for task, params in row["params"].items()
+            for name, value in params.items()
+        }
+
+
+def param_columns(rows: Sequence[Row]) -> list[str]:
+    """Those that differ, and that no variable, swept name or override shows."""
+
+    def is_shown(row: Row, name: str) -> bool:
+        shown = row["differs"] | row["overrides"] | row["sweep"]
+        value = row["params"][name]
+        return (
+            is_same(shown.get(name), value)
+            or name.startswith(("global_vars.", "sweep."))
+            or name in row["overrides"]
+        )
+
+    def differs(name: str) -> bool:
+        values = {text_of(row["params"][name]) for row in rows if name in row["params"]}
+        lacking = {tuple(row["tasks"]) for row in rows if name not in row["params"] and _has_reported(row)}
+        return len(values) > 1 or any(tuple(row["tasks"]) in lacking for row in rows if name in row["params"])
+
+    names = (name for name in column_names(rows, "params") if differs(name))
+    return [name for name in names if not all(is_shown(row, name) for row in rows if name in row["params"])]
+
+
+def _has_reported(row: Row) -> bool:
+    return row["state"] == "succeeded" or bool(row["metrics"])
+
+
+def choose_columns(rows: list[Row], patterns: Sequence[str]) -> list[Row]:
+    """Leaves the parameters and metrics that match, in the order of `patterns`."""
+    known = [*column_names(rows, "params"), *column_names(rows, "metrics")]
+    chosen: list[str] = []
+    for pattern in patterns if rows else ():
+        if not (found := [pattern] if pattern in known else fnmatch.filter(known, pattern)):
+            raise InputError(f"--columns: {unknown('parameter or metric', pattern, known)}")
+        chosen += found
+    fields = ("params", "metrics", "counts")
+    return [
+        row
+        | {
+            field: {name: row[field][name] for name in chosen if name in row[field]}
+            for field in fields
+            if field in row
+        }
+        for row in rows
+    ]
+
+
+def layout_of(rows: Sequence[Row], *, is_chosen: bool = False) -> Layout:
+    """After `choose_columns`, only what was chosen has a column."""
+    if is_chosen:
+        return Layout([], [], [], column_names(rows, "params"), column_names(rows, "metrics"))
+    differing, overridden, swept = (column_names(rows, field) for field in ("differs", "overrides", "sweep"))
+    return Layout(differing, overridden, swept, param_columns(rows), column_names(rows, "metrics"))
 
 
 def column_names(rows: Iterable[Row], field: str) -> list[str]:
@@ -50,7 +133,7 @@ def _rows_of(run: Status) -> list[Row]:
             row = {field: run[field] for field in ("run_id", "job_name")}
             row |= {"differs": line.differs, "overrides": {}, "sweep": result["sweep"], "item": item}
             row |= {"shard": shard, "tasks": [], "state": result["state"], "metrics": {}, "unfinished": []}
-            row["shards"] = {}
+            row |= {"params": {}, "shards": {}}
             rows.append(row)
         if result["task"] not in row["tasks"]:
             row["tasks"].append(result["task"])
@@ -59,7 +142,8 @@ def _rows_of(run: Status) -> list[Row]:
                 name: row["differs"][name] if value is not None else None
                 for name, value in line.differs.items()
             }
-            row["overrides"] = row["overrides"] | line.overrides
+            row["overrides"] = row["overrides"] | result["overrides"]
+            row["params"][result["task"]] = result["params"]
         row["state"] = min(row["state"], result["state"], key=_STATES.index)
         key = (result["task"], line.metric)
         if row["metrics"].get(key) is not None:
@@ -79,18 +163,22 @@ def _may_share(row: Row, line: Measurement) -> bool:
         return bool(row["shards"][task] == line.result["shard"])
     return all(
         value is None or row[field].get(name) in (None, value)
-        for field, values in (("differs", line.differs), ("overrides", line.overrides))
+        for field, values in (("differs", line.differs), ("overrides", line.result["overrides"]))
         for name, value in values.items()
     )
 
 
 def _averaged(rows: list[Row], names: Sequence[str], variables: set[str]) -> list[Row]:
-    """A sweep's name keeps runs apart. A global variable joins the runs that differ only in it."""
+    """A sweep's name keeps runs apart. Any other joins the runs that differ only in it."""
     swept = column_names(rows, "sweep")
-    for name in names:
-        if name not in swept and name not in variables and name not in column_names(rows, "overrides"):
-            raise InputError(f"--mean-over: {unknown('variable', name, [*swept, *sorted(variables)])}")
+    known = dict.fromkeys(
+        [*swept, *sorted(variables), *column_names(rows, "overrides"), *column_names(rows, "params")]
+    )
+    for name in names if rows else ():
+        if name not in known:
+            raise InputError(f"--mean-over: {unknown('variable', name, known)}")
     joins_runs = any(name not in swept for name in names)
+    own = [name for name in param_columns(rows) if name not in names and not _follows(name, names, rows)]
     groups: dict[object, list[Row]] = {}
     for row in rows:
         rest = {
@@ -98,9 +186,27 @@ def _averaged(rows: list[Row], names: Sequence[str], variables: set[str]) -> lis
             for field in ("differs", "overrides", "sweep")
         }
         place = (row["job_name" if joins_runs else "run_id"], row["shard"], row["item"], *row["tasks"])
-        key = (*place, *(frozenset(each.items()) for each in rest.values()))
+        settings = (rest["differs"], plain_overrides(rest["overrides"]), rest["sweep"])
+        options = [text_of(row["params"].get(name)) for name in own if joins_runs]
+        key = (*place, *(frozenset(each.items()) for each in settings), *options)
         groups.setdefault(key, []).append(row | rest)
-    return list(map(_mean, groups.values()))
+    return [_mean(group, names) for group in groups.values()]
+
+
+def _follows(param: str, names: Sequence[str], rows: list[Row]) -> bool:
+    """Whether it is made of a run's id, or of what is averaged over, as `--out run-3` is of the seed 3."""
+
+    def is_in(part: Any, row: Row) -> bool:
+        return bool(
+            re.search(rf"(?<![\d.]){re.escape(text_of(part))}(?!\.?\d)", text_of(row["params"][param]))
+        )
+
+    having = [row for row in rows if param in row["params"]]
+    return all(is_in(row["run_id"], row) for row in having) or any(
+        len({text_of(row["params"].get(name)) for row in having}) > 1
+        and all(name in row["params"] and is_in(row["params"][name], row) for row in having)
+        for name in names
+    )
 
 
 def _final_number(row: Row, metric: str) -> float | None:
@@ -109,26 +215,38 @@ def _final_number(row: Row, metric: str) -> float | None:
     return value if is_number(value) and metric not in row["unfinished"] else None
 
 
-def _mean(group: list[Row]) -> Row:
+def _mean(group: list[Row], over: Sequence[str]) -> Row:
     """`counts` says how many of the `count` rows had a final number for each metric."""
     numbers = {
         name: [value for row in group if (value := _final_number(row, name)) is not None]
         for name in column_names(group, "metrics")
     }
     run_ids = list(dict.fromkeys(row["run_id"] for row in group))
-    return group[0] | {
-        "run_id": run_ids[0] if len(run_ids) == 1 else None,
-        "run_ids": run_ids,
-        "state": min((row["state"] for row in group), key=_STATES.index),
-        "metrics": {name: fmean(values) if values else None for name, values in numbers.items()},
-        "unfinished": [],
-        "count": len(group),
-        "counts": {name: len(values) for name, values in numbers.items()},
+    shared = {
+        field: {
+            name: value
+            for name, value in group[0][field].items()
+            if name not in over and all(row[field].get(name) == value for row in group)
+        }
+        for field in ("params", "overrides")
     }
+    return (
+        group[0]
+        | shared
+        | {
+            "run_id": run_ids[0] if len(run_ids) == 1 else None,
+            "run_ids": run_ids,
+            "state": min((row["state"] for row in group), key=_STATES.index),
+            "metrics": {name: fmean(values) if values else None for name, values in numbers.items()},
+            "unfinished": [],
+            "count": len(group),
+            "counts": {name: len(values) for name, values in numbers.items()},
+        }
+    )
 
 
 def _sorted(rows: list[Row], sort: str) -> list[Row]:
-    """Lowest first, or with `-METRIC` highest first. Rows with no final number come last."""
+    """Lowest first, or with `-METRIC` highest first. Then come unfinished numbers, and rows with none."""
     names = column_names(rows, "metrics")
     name, sign = (sort, 1) if sort in names or not sort.startswith("-") else (sort[1:], -1)
     if name not in names:
@@ -136,8 +254,8 @@ def _sorted(rows: list[Row], sort: str) -> list[Row]:
             raise InputError(f"--sort: no column is called just {name}; write {' or '.join(several[:10])}")
         raise InputError(f"--sort: {unknown('metric', name, names)}")
 
-    def rank(row: Row) -> tuple[bool, float]:
-        value = _final_number(row, name)
-        return (True, 0) if value is None else (False, sign * value)
+    def rank(row: Row) -> tuple[int, float]:
+        value = row["metrics"].get(name)
+        return (int(name in row["unfinished"]), sign * value) if is_number(value) else (2, 0)
 
     return sorted(rows, key=rank)

@@ -4,31 +4,47 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from launcher.api.results import collect, fetch
-from launcher.api.results.collect import OneRun, Runs, open_runs
-from launcher.api.results.compare import Row, wide_rows
+from launcher.api.results import fetch
+from launcher.api.results.collect import OneRun, Runs, collect_results, open_runs
+from launcher.api.results.columns import columns_of
+from launcher.api.results.compare import Row, choose_columns, wide_rows
 from launcher.api.results.page import render_html
-from launcher.api.run import Status
+from launcher.api.run import Run, Status
+from launcher.api.selection import Selection
 
 
-def get_results(runs: Runs) -> list[Status]:
-    """What `results --json` prints."""
-    opened = open_runs(runs)
-    differing = collect.differing_variables(opened)
-    return [collect.collect_results(run, differing) for run in opened]
+def get_results(runs: Runs | None = None, **select: Any) -> list[Status]:
+    """What `results --json` prints. `select` are `name`, `tag`, `since` and `where`."""
+    return _collect(runs, Selection(**select))[1]
 
 
-def compare_runs(runs: Runs, *, sort: str | None = None, mean_over: str | Sequence[str] = ()) -> list[Row]:
+def compare_runs(
+    runs: Runs | None = None,
+    *,
+    sort: str | None = None,
+    mean_over: str | Sequence[str] = (),
+    columns: str | Sequence[str] = (),
+    **select: Any,
+) -> list[Row]:
     """What `results --wide --json` prints."""
-    return wide_rows(get_results(runs), sort, [mean_over] if isinstance(mean_over, str) else mean_over)
+    rows = wide_rows(
+        get_results(runs, **select), sort, [mean_over] if isinstance(mean_over, str) else mean_over
+    )
+    return choose_columns(rows, [columns] if isinstance(columns, str) else columns) if columns else rows
 
 
-def html_report(runs: Runs) -> str:
+def html_report(runs: Runs | None = None, **select: Any) -> str:
     """The page of `results --html`."""
-    opened = open_runs(runs)
-    differing = collect.differing_variables(opened)
-    return render_html([collect.collect_results(run, differing) for run in opened], opened)
+    opened, documents = _collect(runs, Selection(**select))
+    return render_html(documents, opened)
+
+
+def _collect(runs: Runs | None, selection: Selection) -> tuple[list[Run], list[Status]]:
+    opened = open_runs(runs, selection)
+    columns = columns_of(opened)
+    return opened, [collect_results(run, columns, selection) for run in opened]
 
 
 def _warn(message: str) -> None:

@@ -144,7 +144,7 @@ def _table(lines: Sequence[Measurement], *, with_run: bool, with_code: bool) -> 
             line.point,
             _state(line.result["state"]),
         ]
-        cells += [line.metric, line.short_value, line.short_bounds, _state(line.verdict)]
+        cells += [line.metric, line.marked_value, line.short_bounds, _state(line.verdict)]
         cells += [version_of(line.result)] * with_code
         rows.append(tag("tr", *(tag("td", cell) for cell in cells[first:])))
     return tag("div", tag("table", *rows), css="scroll")

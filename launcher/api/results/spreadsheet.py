@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from launcher.api.results.collect import measurements
-from launcher.api.results.compare import Row, column_names
+from launcher.api.results.columns import Columns
+from launcher.api.results.compare import Layout, Row
 from launcher.api.run import Status
 from launcher.store.origins import UNKNOWN
 
@@ -30,14 +31,9 @@ def _cell(value: object) -> str:
     return f"'{text}" if is_formula or _REWRITTEN.fullmatch(text) else text
 
 
-def csv_rows(
-    runs: Iterable[Status],
-    swept: Sequence[str],
-    differing: Sequence[str] = (),
-    overridden: Sequence[str] = (),
-    with_items: bool = False,
-) -> Iterator[list[str]]:
-    """The header, and then a row for each measurement. `swept` names the sweeps' columns."""
+def csv_rows(runs: Iterable[Status], columns: Columns, with_items: bool = False) -> Iterator[list[str]]:
+    """The header, and then a row for each measurement."""
+    differing, params, overridden, swept = columns
     place = ["run_id", "job_name", "task", "shard", *(f"sweep.{name}" for name in swept)]
     place += ["item"] * with_items
     yield [
@@ -52,6 +48,7 @@ def csv_rows(
         *UNKNOWN,
         *(f"global_vars.{name}" for name in differing),
         *(_cell(f"overrides.{key}") for key in overridden),
+        *(_cell(f"params.{name}") for name in params),
     ]
     for line in measurements(runs):
         run, result = line.run, line.result
@@ -59,16 +56,17 @@ def csv_rows(
         cells += [result["sweep"].get(name) for name in swept] + [result.get("item")] * with_items
         cells += [result["state"], line.metric, line.value, *line.bounds, line.verdict, line.reason]
         cells += [result.get(name) for name in UNKNOWN]
-        cells += [*map(line.differs.get, differing), *map(line.overrides.get, overridden)]
+        cells += [*map(line.differs.get, differing), *map(result["overrides"].get, overridden)]
+        cells += map(result["params"].get, params)
         yield [_cell(each) for each in cells]
 
 
-def wide_csv_rows(rows: Sequence[Row]) -> Iterator[list[str]]:
-    differing, swept, metrics = (column_names(rows, field) for field in ("differs", "sweep", "metrics"))
-    overridden = column_names(rows, "overrides")
+def wide_csv_rows(rows: Sequence[Row], layout: Layout) -> Iterator[list[str]]:
+    differing, overridden, swept, params, metrics = layout
     counted = metrics if rows and "counts" in rows[0] else []
     header = ["run_id", "job_name", *(f"global_vars.{name}" for name in differing)]
     header += [f"overrides.{key}" for key in overridden]
+    header += [f"params.{name}" for name in params]
     items = ["item"] * any(row["item"] for row in rows)
     header += [*(f"sweep.{name}" for name in swept), *items, "shard", "tasks", "state"]
     # A metric may be called `state`, and a reader by name would then lose one of the two.
@@ -79,6 +77,7 @@ def wide_csv_rows(rows: Sequence[Row]) -> Iterator[list[str]]:
         cells += [
             *map(row["differs"].get, differing),
             *map(row["overrides"].get, overridden),
+            *map(row["params"].get, params),
             *map(row["sweep"].get, swept),
             *map(row.get, items),
         ]

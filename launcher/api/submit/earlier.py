@@ -10,6 +10,7 @@ from launcher.model import graph
 from launcher.model.names import split_names
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.states import State
+from launcher.state.params import ParamsReader
 from launcher.state.tasks import TaskState
 from launcher.store.origins import MadeBy, made_by
 from launcher.store.runs import Inherited, RunRecord, load_pipeline
@@ -47,12 +48,14 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     whole = [task for task in source.tasks if task.verdict.state is State.SUCCEEDED]
     sweeps = {task.name: {} if task.for_each else task.sweep for task in load_pipeline(record).tasks}
     arrays = {task.name for task in record.tasks if task.shards is not None}
+    lineages = ParamsReader(record, source.tasks).lineages
     found = record.submissions[0].inherited | {
         name: Inherited(
             Results({number: each.result for number, each in shards.items()}).text(),
             {str(number): each._replace(is_reused=True).describe() for number, each in shards.items()},
             sweeps[name],
             name in arrays,
+            {str(n): [(*key, value) for key, value in each.items()] for n, each in lineages[name].items()},
         )
         for name, shards in succeeded(record, whole).items()
     }

@@ -35,6 +35,7 @@ from launcher.store.runs import (
     hold_run,
     save_run,
 )
+from launcher.store.tags import add_tag, check_tag
 from launcher.transport.base import Unreachable
 
 
@@ -52,6 +53,7 @@ class Choices(NamedTuple):
     source: earlier.Source | None = None
     rerun: Sequence[str] = ()
     may_reuse: bool = True
+    tags: Sequence[str] = ()
     on_launch: Callable[[Launched], None] = lambda launched: None  # called as soon as the run exists
 
     def basis(self, resolution: Resolution) -> Basis:
@@ -65,6 +67,8 @@ def submit_resolution(resolution: Resolution, choices: Choices) -> Launched:
 @using_caches()
 def submit_together(resolutions: Sequence[Resolution], choices: Choices) -> list[Launched]:
     """All are checked before the first is submitted. They get one version of the code and of each image."""
+    for tag in choices.tags:
+        check_tag(tag)
     bases = [choices.basis(each) for each in resolutions]
     readies: list[Ready] = []
     for resolution in resolutions:
@@ -82,6 +86,8 @@ def submit_new(ready: Ready, choices: Choices, basis: Basis) -> Launched:
     folder = create_run_folder()
     with hold_run(folder) as lock:
         try:
+            for tag in choices.tags:
+                add_tag(folder, tag)
             plan, run = stage(ready, folder, choices, basis)
         except BaseException as error:
             remove_unsubmitted(ready, folder, is_reachable=not isinstance(error, Unreachable))

@@ -11,7 +11,8 @@ from launcher.store.files import format_size
 @click.command(epilog=RUN_HELP)
 @click.argument("names", nargs=-1, metavar="[RUN]...")
 @older_than_option(
-    help="Also delete runs that ended at least this long ago, such as 30d or 12h. 0 means all ended runs."
+    help="Also delete the runs with no tag that ended at least this long ago, such as 30d or 12h. "
+    "0 means all that have ended."
 )
 @click.option("--dry-run", is_flag=True, help="List what would be deleted, and delete nothing.")
 @json_option

@@ -1,35 +1,44 @@
 """Metrics and gates across tasks, shards and runs."""
 
 import itertools
-import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-import msgspec
 
 from launcher.api.results.collect import (
     Measurement,
     collect_results,
-    differing_variables,
     measurements,
     mixed_versions,
     open_runs,
-    overridden_keys,
-    swept_names,
+    param_title,
     variable_title,
     version_of,
 )
-from launcher.api.results.compare import column_names, wide_rows
+from launcher.api.results.columns import Columns, columns_of
+from launcher.api.results.compare import choose_columns, layout_of, wide_rows
 from launcher.api.results.fetch import fetch_outputs, tasks_to_fetch
 from launcher.api.results.spreadsheet import csv_rows, render_csv, wide_csv_rows
 from launcher.api.run import Run, Status
-from launcher.cli.options import RUN_HELP, json_option, runs_argument
-from launcher.cli.render.output import one_line, print_table, refuse_to_replace, show, show_json, tell, write
+from launcher.api.selection import Selection
+from launcher.cli.options import RUN_HELP, json_option, runs_argument, selection_options
+from launcher.cli.render.output import (
+    indented,
+    one_line,
+    print_table,
+    refuse_to_replace,
+    show,
+    show_json,
+    tell,
+    write,
+)
 from launcher.errors import InputError, clip
+from launcher.model.options import text_of
 from launcher.model.states import LIVE
+from launcher.state.params import plain_overrides
 
 _Item = TypeVar("_Item")
 _BATCH = 10_000  # rows; a longer table repeats its header
@@ -38,6 +47,7 @@ _HEADER = ("RUN", "TASK", "POINT", "STATE", "METRIC", "VALUE", "BOUND", "GATE", 
 
 @click.command(epilog=RUN_HELP)
 @runs_argument
+@selection_options
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a row for each metric.")
 @click.option(
@@ -72,7 +82,14 @@ _HEADER = ("RUN", "TASK", "POINT", "STATE", "METRIC", "VALUE", "BOUND", "GATE", 
     "--mean-over",
     multiple=True,
     metavar="NAME",
-    help="Average over this sweep variable or global variable, such as seed. Implies --wide.",
+    help="Average over this swept name, global variable or option, such as seed. Implies --wide.",
+)
+@click.option(
+    "--columns",
+    "chosen",
+    multiple=True,
+    metavar="NAMES",
+    help="Show only these parameters and metrics, such as 'optim.*,loss'. Implies --wide.",
 )
 def results(
     names: Sequence[str],
@@ -84,20 +101,30 @@ def results(
     wide: bool,
     sort: str | None,
     mean_over: Sequence[str],
+    chosen: Sequence[str],
+    **select: Any,
 ) -> None:
-    """Show the metrics and gates of one or more runs."""
+    """Show the metrics and gates of one or more runs.
+
+    Without RUN, it takes all runs that --name, --tag, --since and --where select.
+    """
     if as_json and as_csv:
         raise InputError("--json and --csv cannot be used together; choose one")
     if page and not page.parent.is_dir():
         raise InputError(f"--html {page}: there is no folder {page.parent}; make it first")
     if only and not folder:
         raise InputError("--only chooses what --fetch copies; add --fetch DIR")
-    runs = open_runs(names)
-    swept = swept_names(runs)  # also finds an unreadable pipeline before anything is printed
-    differing, only = differing_variables(runs), tasks_to_fetch(runs, only)
+    selection = Selection(**select)
+    runs = open_runs(names or None, selection, tell)
+    if not runs and (page or folder):
+        raise InputError(selection.why_nothing())
+    if not runs:
+        tell(selection.why_nothing())
+    columns = columns_of(runs)  # also finds an unreadable pipeline before anything is printed
+    only = tasks_to_fetch(runs, only)
     mixed: dict[str, str] = {}
     # One run's metrics are in memory at a time. Only the page and the wide table need them all.
-    documents: Iterable[Status] = (_collect(run, differing, mixed) for run in runs)
+    documents: Iterable[Status] = (_collect(run, columns, selection, mixed) for run in runs)
     if page:
         from launcher.api.results.page import is_report, render_html
 
@@ -108,25 +135,27 @@ def results(
     if folder:
         for run in runs:
             tell(f"fetched {fetch_outputs(run, folder, tell, only)}")
-    if wide or sort is not None or mean_over:
-        _print_wide(documents, sort, mean_over, as_json=as_json, as_csv=as_csv)
+    if wide or sort is not None or mean_over or chosen:
+        _print_wide(
+            wide_rows(documents, sort, mean_over), chosen, as_json=as_json, as_csv=as_csv, with_run=not names
+        )
         for sentence in mixed.values():
             tell(sentence)
     elif as_json:
         _print_json(documents)
     elif as_csv:
         with_items = any(task.producer for run in runs for task in run.record.tasks)
-        _print_csv(csv_rows(documents, swept, differing, overridden_keys(runs), with_items))
+        _print_csv(csv_rows(documents, columns, with_items))
     else:
         for lines in _in_batches(measurements(documents)):
-            _print_table(lines, mixed, differing, with_run=len(runs) > 1)
+            _print_table(lines, mixed, columns, with_run=len(runs) > 1 or not names)
         for sentence in mixed.values():
             show(sentence)
 
 
-def _collect(run: Run, differing: Sequence[str], mixed: dict[str, str]) -> Status:
+def _collect(run: Run, columns: Columns, selection: Selection, mixed: dict[str, str]) -> Status:
     """If the run mixes versions of the code, `mixed` gets the sentence that says so."""
-    document = collect_results(run, differing)
+    document = collect_results(run, columns, selection)
     if sentence := mixed_versions(document):
         mixed[run.run_id] = sentence
     if run.trouble and not run.is_settled:
@@ -149,28 +178,28 @@ def _print_csv(rows: Iterator[list[str]]) -> None:
 def _print_json(documents: Iterable[Status]) -> None:
     opening = "["
     for document in documents:
-        # json's own indenting runs in pure Python, and is several times slower.
-        text = msgspec.json.format(json.dumps([document], allow_nan=False), indent=2)
-        write(sys.stdout, opening + text.removeprefix("[").removesuffix("\n]"))
+        write(sys.stdout, opening + indented([document]).removeprefix("[").removesuffix("\n]"))
         opening = ","
-    write(sys.stdout, "\n]\n")
+    write(sys.stdout, "[]\n" if opening == "[" else "\n]\n")
 
 
 def _print_table(
-    lines: Sequence[Measurement], mixed: dict[str, str], differing: Sequence[str], *, with_run: bool
+    lines: Sequence[Measurement], mixed: dict[str, str], columns: Columns, *, with_run: bool
 ) -> None:
-    overridden = column_names((line.result for line in lines), "overrides")
-    swept = column_names((line.result for line in lines), "sweep")
+    differing, swept = columns.variables, columns.swept
+    overridden = list(dict.fromkeys(key for line in lines for key in line.overrides))
+    params = list(dict.fromkeys(name for line in lines for name in line.params))
     rows = [
         [
             line.run["run_id"] if with_run else "",
             *(_setting(line.differs[name]) for name in differing),
-            *(_setting(line.overrides.get(key)) for key in overridden),
+            *map(_setting, map(line.overrides.get, overridden)),
+            *map(_setting, map(line.params.get, params)),
             line.result["task"],
             line.point,
             line.result["state"],
             line.metric,
-            line.short_value,
+            line.marked_value,
             line.short_bounds,
             line.verdict,
             version_of(line.result) if line.run["run_id"] in mixed else "",
@@ -179,7 +208,14 @@ def _print_table(
         for line in lines
     ]
     _print_used_columns(
-        [_HEADER[0], *(variable_title(name, swept) for name in differing), *overridden, *_HEADER[1:]], rows
+        [
+            _HEADER[0],
+            *(variable_title(name, swept) for name in differing),
+            *overridden,
+            *params,
+            *_HEADER[1:],
+        ],
+        rows,
     )
 
 
@@ -196,22 +232,33 @@ def _print_used_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) ->
 
 
 def _print_wide(
-    documents: Iterable[Status], sort: str | None, mean_over: Sequence[str], *, as_json: bool, as_csv: bool
+    rows: list[dict[str, Any]], chosen: Sequence[str], *, as_json: bool, as_csv: bool, with_run: bool
 ) -> None:
-    rows = wide_rows(documents, sort, mean_over)
+    if chosen:  # a metric's own name may have a comma, as in lm-eval's `acc,none`
+        known = {name for row in rows for name in row["metrics"]}
+        rows = choose_columns(
+            rows, [name for each in chosen for name in ([each] if each in known else each.split(","))]
+        )
+    layout = layout_of(rows, is_chosen=bool(chosen))
     if as_json:
         show_json(rows)
     elif as_csv:
-        _print_csv(wide_csv_rows(rows))
-    else:
-        differing, swept, metrics = (column_names(rows, field) for field in ("differs", "sweep", "metrics"))
-        overridden = column_names(rows, "overrides")
-        with_run = len({row["run_id"] for row in rows}) > 1
+        _print_csv(wide_csv_rows(rows, layout))
+    elif rows:
+        differing, overridden, swept, params, metrics = layout
+        overridden = [
+            key for key in overridden if any(key in plain_overrides(row["overrides"]) for row in rows)
+        ]
+        with_run = with_run or len({row["run_id"] for row in rows}) > 1
         cells = [
             [
                 (row["run_id"] or "") * with_run,
                 *(_setting(row["differs"].get(name)) for name in differing),
-                *(_setting(row["overrides"].get(key)) for key in overridden),
+                *(_setting(plain_overrides(row["overrides"]).get(key)) for key in overridden),
+                *(
+                    _setting(text_of(row["params"][name]) if name in row["params"] else None)
+                    for name in params
+                ),
                 *(_setting(row["sweep"].get(name)) for name in swept),
                 row["item"] or "",
                 "" if row["shard"] is None else str(row["shard"]),
@@ -223,8 +270,22 @@ def _print_wide(
             for row in rows
         ]
         variables = (variable_title(name, swept) for name in differing)
+        options = (param_title(name, {*differing, *swept, *metrics}) for name in params)
         _print_used_columns(
-            ["RUN", *variables, *overridden, *swept, "ITEM", "SHARD", "TASKS", "STATE", "N", *metrics], cells
+            [
+                "RUN",
+                *variables,
+                *overridden,
+                *options,
+                *swept,
+                "ITEM",
+                "SHARD",
+                "TASKS",
+                "STATE",
+                "N",
+                *metrics,
+            ],
+            cells,
         )
 
 
@@ -233,6 +294,6 @@ def _wide_cell(row: dict[str, Any], metric: str) -> str:
         return "-"
     text = Measurement({}, {}, metric, value).short_value
     if metric in row["unfinished"]:
-        return f"{text} (unfinished)"
+        return f"{text} ({'so far' if row['state'] in LIVE else 'unfinished'})"
     is_partial = "count" in row and row["counts"][metric] < row["count"]
     return f"{text} ({row['counts'][metric]} of {row['count']})" if is_partial else text

@@ -21,6 +21,7 @@ from launcher.cli.options import (
     rerun_options,
     run_argument,
     submission_options,
+    tag_option,
 )
 from launcher.cli.render.follow import LogFeed, follow
 from launcher.cli.render.output import show_json, tell, write
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     is_flag=True,
     help="Start a run for each combination of the values that KEY=A,B and WORDS list, as Hydra does.",
 )
+@tag_option
 @pipeline_flags
 @from_option
 @rerun_options
@@ -59,6 +61,7 @@ def run(
     inline: str | None,
     reqs: tuple[str, ...],
     multirun: bool,
+    tags: tuple[str, ...],
     words: tuple[str, ...],
     source: str | None,
     rerun: tuple[str, ...],
@@ -90,7 +93,7 @@ def run(
     else:
         resolve = partial(resolve_for_running, file)
     earlier = {"source": open_source(source), "rerun": rerun, "may_reuse": not no_reuse}
-    choices: dict[str, Any] = {"use_cache": not no_cache, "check": not no_check, **earlier}
+    choices: dict[str, Any] = {"use_cache": not no_cache, "check": not no_check, "tags": tags, **earlier}
     if not multirun:
         return run_resolution(resolve(overrides, words=words, **flags), detach, as_json, **choices)
     from launcher.api.submit.submission import Choices

@@ -1,11 +1,12 @@
 """Looking at runs without waiting for them."""
 
 import sys
+from typing import Any
 
 import click
 
-from launcher.cli.options import RUN_HELP, json_option, run_argument
-from launcher.cli.render.output import show_json, tell
+from launcher.cli.options import RUN_HELP, json_option, run_argument, selection_options
+from launcher.cli.render.output import show, show_json, show_many, tell
 from launcher.cli.render.summary import print_runs, print_summary
 
 
@@ -36,13 +37,44 @@ def status(name: str, as_json: bool) -> None:
     help="List only runs that are pending, running, succeeded, failed, cancelled or skipped. "
     "May be repeated.",
 )
+@selection_options
 @json_option
-def ls(limit: int | None, states: tuple[str, ...], as_json: bool) -> None:
+def ls(limit: int | None, states: tuple[str, ...], as_json: bool, **select: Any) -> None:
     """List runs, newest first."""
     from launcher.api.listing import read_runs
+    from launcher.api.selection import Selection
 
-    runs = read_runs(limit, tell, states, with_metrics=False)
+    selection = Selection(**select)
+    runs = read_runs(limit, tell, states, selection, with_metrics=False)
+    if selection and not runs:
+        tell(selection.why_nothing())
     if as_json:
-        show_json([{key: value for key, value in run.items() if key != "tasks"} for run in runs])
+        show_many([{key: value for key, value in run.items() if key != "tasks"} for run in runs])
     else:
         print_runs(runs, sys.stdout)
+
+
+@click.command(epilog=RUN_HELP)
+@run_argument
+@click.argument("tags", nargs=-1, metavar="[TAG]...")
+@click.option("--remove", is_flag=True, help="Take these tags off the run.")
+@json_option
+def tag(name: str, tags: tuple[str, ...], remove: bool, as_json: bool) -> None:
+    """Give a run a name.
+
+    A tag works wherever an id does, and means the newest run that has it.
+    `gc --older-than` keeps a run that has a tag.
+    """
+    from launcher.api.run import open_run
+
+    run = open_run(name)
+    if remove and not tags and name not in run.tag():
+        raise click.UsageError("name the tag to remove, as in `launcher tag --remove RUN TAG`")
+    now = run.untag(*tags or [name]) if remove else run.tag(*tags)
+    if as_json:
+        show_json({"run_id": run.run_id, "tags": now})
+    else:
+        show(f"run {run.run_id}: {', '.join(now) or 'no tags'}")
+    for each in () if remove else tags:
+        if (newest := open_run(each).run_id) != run.run_id:
+            tell(f"warning: {each} still means run {newest}, which is newer; `launcher tag --remove {each}`")

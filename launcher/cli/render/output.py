@@ -43,6 +43,19 @@ def show_json(document: object) -> None:
     show(json.dumps(document, indent=2, allow_nan=False))
 
 
+def indented(document: object) -> str:
+    """For a large document: json's own indenting runs in pure Python, and is several times slower."""
+    import json
+
+    import msgspec
+
+    return msgspec.json.format(json.dumps(document, allow_nan=False), indent=2)
+
+
+def show_many(documents: Sequence[Item]) -> None:
+    show(indented(documents))
+
+
 def show_list(
     items: Sequence[Item], header: Sequence[str], cells: Callable[[Item], Row], as_json: bool, empty: str = ""
 ) -> None:

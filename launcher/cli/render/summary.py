@@ -96,6 +96,8 @@ def print_summary(status: dict[str, Any], stream: TextIO) -> None:
     print_table(["TASK", "STATE", "EXIT", "TIME", *(["JOB"] if has_jobs else []), "DETAIL"], rows, stream)
     name = one_line(status["job_name"])
     show(f"run {status['run_id']} ({name}) on {status['cluster']}: {status['state']}", stream)
+    if status.get("tags"):
+        show(f"tags: {', '.join(status['tags'])}", stream)
     if source := status["provenance"].get("started_from"):
         show(f"started from the outputs of run {source}", stream)
     if status["provenance"].get("code_changed", True) and mixes_versions(tasks):

@@ -17,7 +17,7 @@ def item_labels(run: RunRecord, task: TaskState) -> ByShard:
     @cache
     def labels_in(submission: int) -> tuple[ByShard, dict[str, str | None]]:
         then = replace(run, submissions=run.submissions[:submission])
-        values = load_pipeline(then).global_vars
+        values = load_pipeline(run, submission).global_vars
         changed = {name: values.get(name) for name in today if values.get(name) != today[name]}
         return (load_labels(then) or Labels()).of(task.record.name), changed
 

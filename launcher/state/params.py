@@ -1,0 +1,232 @@
+"""The parameters of each result: what its task was given or reported, and those of what it builds on."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+from launcher.model import secrets, sweeps
+from launcher.model.graph import runnable_order
+from launcher.model.labels import ADDED, PLAIN, Label, Labels
+from launcher.model.options import comparable, is_same, options_in, other_words, text_of
+from launcher.model.pipeline import EnvReference, Pipeline, Program, Task, Word, shell_name
+from launcher.model.states import LIVE, State
+from launcher.state.item_labels import item_labels
+from launcher.state.tasks import ShardState, TaskState
+from launcher.store.attempts import Attempt, read_params
+from launcher.store.given_secrets import known_secrets
+from launcher.store.labels import load_labels
+from launcher.store.runs import RunRecord, load_pipeline
+
+Values = dict[str, Any]
+Place = tuple[str, int]  # a task and one of its shards
+Lineage = dict[tuple[str, str], Any]
+"""By task or service, and name: the options of a result and of the results that it builds on."""
+
+_DEEPEST_NAME = 20
+
+
+class Params(NamedTuple):
+    """`own` are the names that no variable, swept name or override shows. `reported`: in params.json."""
+
+    values: Values
+    own: frozenset[str]
+    reported: frozenset[str]
+
+
+def flattened(values: Values, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict) and value and len(keys) < _DEEPEST_NAME:
+            yield from flattened(value, (*keys, key))
+        else:
+            yield ".".join((*keys, key)), value
+
+
+def plain_overrides(overrides: Mapping[str, str]) -> dict[str, str]:
+    """Of words that were added to `args`, only those that are no option: each option is a parameter."""
+    found = {key: _other_words(text) if key.endswith(ADDED) else text for key, text in overrides.items()}
+    return {key: text for key, text in found.items() if text or not key.endswith(ADDED)}
+
+
+def _other_words(text: str) -> str:
+    try:
+        words = shlex.split(text)
+    except ValueError:
+        return text
+    return text if text.startswith("[") else shlex.join(other_words(words))
+
+
+def shards_to_show(task: TaskState) -> dict[int, ShardState]:
+    """A task with no shard yet, or a skipped one, still has a result."""
+    return task.shards or {0: ShardState(task.verdict, None)}
+
+
+def counting_attempt(run: RunRecord, shard: ShardState) -> Attempt | None:
+    """None if it has not begun since a resume, as its last attempt had other settings."""
+    verdict, attempt = shard
+    is_kept = verdict.state is State.SUCCEEDED
+    is_outdated = attempt and 0 < attempt.submission < run.latest.number and not is_kept
+    return None if is_outdated or verdict.state is State.SKIPPED else attempt
+
+
+class ParamsReader:
+    """`current` has the params.json of shards that are running."""
+
+    def __init__(
+        self, run: RunRecord, tasks: Sequence[TaskState], current: Mapping[Place, Values] | None = None
+    ) -> None:
+        self._run, self._current = run, current or {}
+        self._tasks = {task.record.name: task for task in tasks}
+        self._pipeline, self._agreed = cache(self._load_pipeline), cache(self._agree)
+        self._labels = load_labels(run) or Labels()
+        self._labels_of = cache(self._task_labels)
+        self._reported: set[str] = set()
+        self._submissions: dict[Place, int] = {}
+        self.lineages: dict[str, dict[int, Lineage]] = {
+            name: {int(shard): {(a, b): c for a, b, c in rows} for shard, rows in each.params.items()}
+            for name, each in run.submissions[0].inherited.items()
+        }
+        for name in runnable_order({name: task.record.parents for name, task in self._tasks.items()}):
+            if name not in self.lineages:
+                shards = shards_to_show(self._tasks[name]).items()
+                self.lineages[name] = {number: self._lineage(name, number, each) for number, each in shards}
+
+    def read(self) -> dict[Place, Params]:
+        return {
+            (name, number): self._params(name, number)
+            for name, task in self._tasks.items()
+            for number in shards_to_show(task)
+        }
+
+    def label(self, task: str, shard: int) -> Label:
+        return self._labels_of(task).get(shard, PLAIN)
+
+    def point(self, name: str, shard: int) -> sweeps.Point:
+        """Without the names whose values did not reach it."""
+        unswept = self.label(name, shard).unswept
+        return {axis: value for axis, value in self._point(name, shard).items() if axis not in unswept}
+
+    def _point(self, name: str, shard: int) -> sweeps.Point:
+        task = self._tasks[name]
+        if task.record.shards is None or not task.shards:
+            return {}
+        sweep = self._pipeline(self._run.latest.number)[1][name].sweep
+        return sweeps.point(sweep, task.items[shard].source if task.items else shard)
+
+    def _task_labels(self, name: str) -> dict[int, Label]:
+        task = self._tasks[name]
+        return item_labels(self._run, task) if task.items else self._labels.of(name)
+
+    def _load_pipeline(self, submission: int) -> tuple[Pipeline, dict[str, Task]]:
+        pipeline = load_pipeline(self._run, submission)
+        return pipeline, {task.name: task for task in pipeline.tasks}
+
+    def _lineage(self, name: str, number: int, shard: ShardState) -> Lineage:
+        state, attempt = self._tasks[name], counting_attempt(self._run, shard)
+        submission = self._submissions[name, number] = (
+            attempt and attempt.submission
+        ) or self._run.latest.number
+        if state.record.skip:
+            return {}
+        pipeline, tasks = self._pipeline(submission)
+        found, point = self._above(state, number, submission), self._point(name, number)
+        for program in (*tasks[name].services, tasks[name]):
+            words = [_filled(word, program, pipeline, point) for word in program.args]
+            found |= {(program.name, each.name): each.value for each in options_in(words)}
+        has_ended = attempt and attempt.ended and shard.verdict.state not in LIVE
+        reported = read_params(attempt) if attempt and has_ended else self._current.get((name, number), {})
+        for key, value in flattened(reported):
+            if (name, key) not in found:
+                self._reported.add(key)
+            if (name, key) not in found or not is_same(found[name, key], value):  # it knows best what it got
+                found[name, key] = value
+        return {key: self._shown(value) for key, value in found.items() if not _is_secret(key[1], value)}
+
+    def _above(self, task: TaskState, shard: int, submission: int) -> Lineage:
+        record, first, found = task.record, self._run.submissions[0], Lineage()
+        for parent in dict.fromkeys((*first.inherited_needs.get(record.name, ()), *record.parents)):
+            inherited = first.inherited.get(parent)
+            if parent == record.producer and task.items:
+                twin = task.items[shard].source
+            elif parent in record.twins or (inherited and record.sweep and inherited.sweep == record.sweep):
+                twin = shard
+            else:
+                found |= self._agreed(parent, submission)
+                continue
+            if self._submissions.get((parent, twin), 0) <= submission:
+                found |= self.lineages[parent].get(twin, {})
+        return found
+
+    def _agree(self, task: str, submission: int) -> Lineage:
+        """What all its shards have in common. Nothing, if one was made after the result that needs it."""
+        shards = self.lineages[task]
+        if not shards or any(self._submissions.get((task, each), 0) > submission for each in shards):
+            return {}
+        first, *others = shards.values()
+        return {
+            key: value
+            for key, value in first.items()
+            if all(key in each and each[key] == value for each in others)
+        }
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        return known_secrets(self._run.folder.root)
+
+    def _shown(self, value: Any) -> Any:
+        text = text_of(value)
+        hidden = secrets.hidden(text, self._secrets) if len(text) > 5 else text
+        return value if hidden == text else hidden
+
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        values = self._pipeline(self._run.latest.number)[0].global_vars
+        return {name: self._shown(value) for name, value in values.items() if not _is_secret(name, value)}
+
+    def _params(self, task: str, shard: int) -> Params:
+        label, swept = self.label(task, shard), self.point(task, shard)
+        variables = (self._variables | label.global_vars).items()
+        values: Values = {
+            f"global_vars.{name}" if name in swept else name: value
+            for name, value in variables
+            if value is not None and not _is_secret(name, value)
+        }
+        values |= swept | plain_overrides(label.overrides)
+        shown, by_name = set(values), dict[str, Values]()
+        for (owner, name), value in self.lineages[task].get(shard, {}).items():
+            by_name.setdefault(name, {})[owner] = value
+        for name, owners in by_name.items():
+            if task in owners and name in values and not is_same(values[name], owners[task]):
+                space = "sweep" if name in swept else "global_vars"
+                values[f"{space}.{name}"] = values.pop(name)
+                shown ^= {name, f"{space}.{name}"}
+            if task in owners or (name not in values and len(set(map(comparable, owners.values()))) == 1):
+                values.setdefault(name, owners.get(task, next(iter(owners.values()))))
+            values |= {
+                f"{owner}.{name}": value
+                for owner, value in owners.items()
+                if name not in values or not is_same(values[name], value)
+            }
+        return Params(
+            values, frozenset(values.keys() - shown), frozenset(self._reported.intersection(values))
+        )
+
+
+def _is_secret(name: str, value: Any) -> bool:
+    text = text_of(value)
+    return secrets.is_secret(name, text) or (text.startswith(secrets.MARK) and text.endswith(">>"))
+
+
+def _filled(word: Word, program: Program, pipeline: Pipeline, point: sweeps.Point) -> str:
+    """A variable that only the node knows stays as it was written."""
+
+    def value(part: EnvReference) -> str:
+        if part.name in program.environment:
+            own = program.environment[part.name]
+            return (own.text or part.default or "") if own.kind == "lit" else str(part)
+        known = {f"SANDBOX_VAR_{shell_name(name)}": each for name, each in pipeline.global_vars.items()}
+        known |= {f"SANDBOX_SWEEP_{shell_name(name)}": each for name, each in point.items()}
+        return (known[part.name] or part.default or "") if part.name in known else str(part)
+
+    text = "".join(part if isinstance(part, str) else value(part) for part in word)
+    return sweeps.fill(text, point) if point else text

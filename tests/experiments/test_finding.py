@@ -1,0 +1,130 @@
+"""Parameters, selecting runs by them, and tags."""
+
+import csv
+import io
+
+import pytest
+
+import launcher
+from tests.support.project import AWAIT_GO, eventually
+
+pytestmark = pytest.mark.on("host")
+
+TRAIN = """
+    import json, os, sys
+    options = dict(each.split("=", 1) for each in sys.argv[1:] if "=" in each)
+    os.chdir(os.environ["SANDBOX_OUTPUT"])
+    json.dump({"loss": float(options["lr"]) + int(options.get("seed", 0))}, open("metrics.json", "w"))
+    own = {"model": {"width": int(options.get("width", 8)) * 2}, "folder": os.getcwd()}
+    json.dump(own | {"api_key": "dummy-12345", "innocent": os.environ.get("MY_TOKEN")}, open("params.json", "w"))
+"""
+
+
+def submit(*words, **options):
+    run = launcher.submit(launcher.load("p.yaml"), args=words, **options)
+    assert run.wait()["state"] == "succeeded"
+    return run.run_id
+
+
+def test_results_show_what_differs_and_average_only_over_what_is_named(here, monkeypatch):
+    here.write("train.py", TRAIN)
+    score = {"inline": """echo '{"accuracy": 1}' > "$SANDBOX_OUTPUT/metrics.json\""""}
+    here.pipeline(
+        {"train": {"script": "train.py", "args": ["--epochs 3", "password=hunter-two"]}, "score": score}
+    )
+    here.environment["MY_TOKEN"] = "dummy-from-shell"
+    monkeypatch.setenv("MY_TOKEN", "dummy-from-shell")
+    runs = launcher.submit_many("p.yaml", args=["lr=1e-1,0.5", "seed=1,3"])
+    ids = [run.wait()["run_id"] for run in runs]
+    table = here.launcher("results", *ids, "--wide").stdout
+    assert table.split()[:4] == ["RUN", "lr", "seed", "folder"] and "epochs" not in table
+    (document,) = launcher.get_results(ids[0])
+    wanted = {"epochs": "3", "lr": "1e-1", "seed": "1", "model.width": 16, "innocent": "***"}
+    wanted["folder"] = f"{document['scratch_dir']}/train"
+    assert [each["params"] for each in document["results"]] == [wanted, wanted]
+    means = launcher.compare_runs(ids, mean_over="seed")
+    assert [(row["params"]["lr"], row["metrics"]["loss"], row["count"]) for row in means] == [
+        ("1e-1", 2.1, 2),
+        ("0.5", 2.5, 2),
+    ]
+    chosen = here.launcher(
+        "results", "--where", "lr=0.1", "--sort", "-loss", "--columns", "seed,lo*", "--csv"
+    )
+    assert [
+        (row["params.seed"], row["loss"], row.get("accuracy"))
+        for row in csv.DictReader(io.StringIO(chosen.stdout))
+    ] == [
+        ("3", "3.1", None),
+        ("1", "1.1", None),
+    ]
+    scored = submit(only=["score"], from_run=ids[3])
+    assert [run["run_id"] for run in launcher.list_runs(where={"lr": 0.5, "seed": 3})] == [scored, ids[3]]
+
+
+def test_tasks_that_disagree_on_an_option_each_keep_their_own(here):
+    here.write("t.sh", """echo "{\\"$SANDBOX_TASK\\": $2}" > "$SANDBOX_OUTPUT/metrics.json\"""")
+    tasks = {
+        "a": {"script": "t.sh", "args": ["--size $SANDBOX_SWEEP_n"], "sweep": {"n": [1, 2]}},
+        "b": {"script": "t.sh", "args": ["--size 9"], "needs_each": ["a"]},
+        "c": {"inline": "true", "needs": ["b"]},
+    }
+    here.pipeline(tasks, global_vars={"size": 5})
+    run = submit()
+    params = {
+        (each["task"], each["shard"]): each["params"] for each in launcher.get_results(run)[0]["results"]
+    }
+    assert params["a", 1] == {"global_vars.size": "5", "n": "2", "size": "2"}
+    assert params["b", 1] == {"global_vars.size": "5", "n": "2", "size": "9", "a.size": "2"}
+    assert params["c", None] == {"size": "5", "b.size": "9"}
+    for row in launcher.compare_runs(run)[:2]:
+        assert {name: int(row["params"][f"{name}.size"]) for name in "ab"} == row["metrics"]
+    assert [each["shard"] for each in launcher.get_results(run, where="n=2")[0]["results"]] == [1, 1]
+
+
+@pytest.mark.on("host", "ssh")
+def test_a_running_shard_shows_its_metrics_as_current_and_is_not_ranked(project):
+    report = (
+        """cd "$SANDBOX_OUTPUT"; echo '{"a": 1}' > params.json; echo '{"loss": <<sweep.n>>}' > metrics.json"""
+    )
+    run = project.detach(
+        {"t": {"inline": f"{report}; ((SANDBOX_SHARD)) || {{ {AWAIT_GO}; }}", "sweep": {"n": [1, 2]}}}
+    )
+
+    def rows():
+        (document,) = project.json("results", run.id, "--where", "a=1") or [{"results": []}]
+        return [(each["state"], each["is_current"], each["metrics"]) for each in document["results"]]
+
+    eventually(lambda: rows() == [("running", True, {"loss": 1}), ("succeeded", False, {"loss": 2})])
+    assert project.launcher("results", run.id, "--sort", "loss").stdout.endswith("running    1 (so far)\n")
+    (run.scratch / "go").touch()
+
+
+def test_tags_name_runs_and_keep_them_from_gc(here):
+    here.pipeline({"t": {"inline": "true"}}, note="first\ntry")
+    old, new = submit(tag="base"), submit(tag=["base", "v1.2"])
+    here.pipeline({"t": {"inline": "true"}}, job_name="other")
+    other = submit()
+
+    def listed(**select):
+        return [run["run_id"] for run in launcher.list_runs(**select)]
+
+    assert (listed(tag="base"), listed(name="oth*"), listed(since="1h")) == (
+        [new, old],
+        [other],
+        [other, new, old],
+    )
+    assert listed(since="2999-01-01") == listed(where="absent=1") == []
+    assert here.json("status", "base")["tags"] == ["base", "v1.2"]
+    assert "base,v1.2  first\\ntry" in here.launcher("ls", "--tag", "v1.2").stdout
+    for mistake in (
+        ["tag", old, "last"],
+        ["tag", old, "../x"],
+        ["tag", old, "12ab34"],
+        ["ls", "--since", "5"],
+        ["results"],
+    ):
+        here.launcher(*mistake, expect=2)
+    here.launcher("tag", "--remove", new, "base", "v1.2")
+    assert launcher.open_run("base").run_id == old
+    assert "kept 1 old run with a tag" in here.launcher("gc", "--older-than", "0").stderr
+    assert here.run_ids() == [old]
