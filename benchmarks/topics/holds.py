@@ -55,7 +55,7 @@ def run_in_hold(bench: Bench) -> Iterator[Row]:
     with _hold(bench) as job:
         ours = bench.launcher("run", "-c", "true", f"--image={image}", "--in", job)
         raw = bench.command("srun", f"--jobid={job}", "--exact", "-n1", f"--container-image={image}", "true")
-        task = TRUE | {"slurm_config": {"container": image}, "sandbox": {"read_only": True}}
+        task = TRUE | {"slurm_config": {"container": image}, "sandbox": {"read_only": True, "unpack": True}}
         read_only = bench.launcher("run", bench.pipeline("read-only", {"a": task}), "--in", job)
         times = bench.medians([ours, raw, read_only], rounds=31, between=lambda: _await_removal(bench))
         large = _enlarged(bench, image)
@@ -63,7 +63,9 @@ def run_in_hold(bench: Bench) -> Iterator[Row]:
         raw = bench.command("srun", f"--jobid={job}", "--exact", "-n1", f"--container-image={large}", "true")
         large_times = bench.medians([ours, raw], rounds=5, between=lambda: _await_removal(bench))
     yield ratio_row("A container in a hold, against `srun --jobid`", times[0], times[1], 1.25)
-    yield ratio_row("The same with `read_only`, its image unpacked already", times[2], times[1], 1.25)
+    yield ratio_row(
+        "The same with `read_only` and `unpack`, its image unpacked already", times[2], times[1], 1.25
+    )
     yield ratio_row(
         "A container in a hold, with 2 GB more in its image", large_times[0], large_times[1], 1.25
     )

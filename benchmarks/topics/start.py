@@ -1,5 +1,6 @@
 """From submission until the imports are done, with real torch. The images need about 45 GB of disk."""
 
+import json
 import os
 import shlex
 import shutil
@@ -8,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.bench import Action, Bench, Row, benchmark, ratio_row
+from benchmarks.bench import LAUNCHER, Action, Bench, Row, benchmark, ratio_row
 
 TORCH = "torch==2.14.1"  # with CUDA
 REQS = "transformers<5 fire datasets"
@@ -26,10 +27,19 @@ for _ in range(400):
     optimizer.step()
 torch.distributed.destroy_process_group()
 """
+COMPILE = """
+import json, os, time, torch
+from torch._dynamo.utils import counters
+model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.GELU(), torch.nn.LayerNorm(64))
+began = time.monotonic()
+torch.compile(model)(torch.ones(8, 64)).sum().backward()
+found = [time.monotonic() - began, counters["inductor"]["fxgraph_cache_miss"]]
+json.dump(found, open(os.environ["SANDBOX_OUTPUT"] + "/found", "w"))
+"""
 
 
 def image(name: str) -> str:
-    """The test image with torch. They are built once, and kept beside the test cluster's files."""
+    """The test image with torch and g++. They are built once, and kept beside the test cluster's files."""
     folder = Path(os.environ["LAUNCHER_TEST_SHARE"], "torch-images")
     if not (folder / "whole").exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -44,6 +54,10 @@ def _build_images(folder: Path) -> None:
         subprocess.run(command, cwd=folder, check=True, stdout=sys.stderr)
 
     run("unsquashfs", "-quiet", "-no-progress", "-no-xattrs", "-d", "root", os.environ["LAUNCHER_TEST_SQSH"])
+    add = "apt-get update && apt-get install --yes --no-install-recommends g++ python3-dev"
+    in_docker = ["docker", "run", "--rm", "--network=host", os.environ["LAUNCHER_TEST_IMAGE"], "sh", "-c"]
+    in_docker.append(f"({add}) >&2 && tar -cC / usr etc/alternatives")
+    run("bash", "-o", "pipefail", "-c", f"{shlex.join(in_docker)} | tar -xC root")
     (site,) = folder.glob("root/usr/local/lib/python3*/dist-packages")
     run("env", f"TMPDIR={folder}", sys.executable, "-m", "pip", "install", "-q", f"--target={site}", TORCH)
     run("mksquashfs", "root", "torch.sqsh", *AS_ENROOT_DOES)
@@ -133,3 +147,30 @@ def training(bench: Bench) -> Iterator[Row]:
         for name, unpack in (("mounted", False), ("unpacked", True))
     ]
     yield ratio_row("8 ranks that import torch and train, against unpacked", *bench.medians(actions, 1), 1)
+
+
+@benchmark("pyxis", "fuse", "apptainer")
+def compiled_kernels(bench: Bench) -> Iterator[Row]:
+    bench.profile(backend="slurm")
+    config = {"container": image("torch.sqsh"), "additional_parameters": {"nodelist": "n1"}}
+    task = {"inline": shlex.join(["python", "-c", COMPILE]), "slurm_config": config}
+    runs = (bench.json("run", bench.pipeline("compile", {"a": task})) for _ in range(2))
+    first, second = (json.loads(Path(each["scratch_dir"], "a/found").read_text()) for each in runs)
+    work = "`torch.compile` in a new container, against the first time"
+    yield Row(work, second[0], first[0], "no cache miss", first[1] > 0 and second[1] == 0)
+
+
+@benchmark()
+def cached_install(bench: Bench) -> Iterator[Row]:
+    """Needs strace. It counts the calls that name a path in the cache of installs, or a file opened there."""
+    task = {"inline": "python -c 'import transformers, fire, datasets'", "reqs": REQS}
+    run = [LAUNCHER, "run", bench.pipeline("cached", {"a": task})]
+    for _ in range(2):
+        bench.call(*run)
+    cache, trace = bench.home / "cache/reqs", bench.folder / "trace"
+    inodes = len(list(cache.rglob("*")))
+    bench.call("strace", "-f", "-y", "--seccomp-bpf", "--trace=%file,getdents64", f"--output={trace}", *run)
+    calls = sum(str(cache) in line and "execve(" not in line for line in trace.read_text().splitlines())
+    work = "Calls on the shared cache's files to import from a cached install, without reads"
+    yield Row(work, calls, None, "under 50", calls < 50, unit="")
+    yield Row("Inodes of that install", inodes, None, "under 20", inodes < 20, unit="")

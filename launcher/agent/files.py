@@ -16,6 +16,12 @@ from contextlib import suppress
 from typing import BinaryIO, Callable, Iterator, List, Optional, Tuple, Union
 
 AnyPath = Union[str, "os.PathLike[str]"]
+MOST_HOPS = 40  # links that one path may pass, as in Linux
+
+
+def is_within(path: str, *folders: str) -> bool:
+    """By its spelling. A folder is within itself."""
+    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
 
 
 def refresh(folder: AnyPath) -> None:

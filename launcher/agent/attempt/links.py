@@ -17,7 +17,6 @@ from .workdir import find_changes
 
 # Of the scratch folder's entries that are no task's outputs. Each shard looks at them, so there is a limit.
 MOST_SHARED_ENTRIES = 10_000
-MOST_HOPS = 40  # as in Linux
 
 
 def seen_from_outside(path: str, scratch: str) -> str:
@@ -62,10 +61,6 @@ def _shared_links(attempt: Attempt) -> Iterator[str]:
     yield from (entry.path for entry in itertools.islice(inner, MOST_SHARED_ENTRIES) if entry.is_symlink())
 
 
-def _is_in(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")
-
-
 def _aim(attempt: Attempt, link: str) -> Optional[str]:
     """Where the link leads, if its way goes through the shard's working folder.
 
@@ -75,17 +70,17 @@ def _aim(attempt: Attempt, link: str) -> Optional[str]:
     here, parts, hops, has_entered = os.path.realpath(here), [name], 0, False
     while parts:
         here = os.path.normpath(os.path.join(here, parts.pop(0)))
-        has_entered = has_entered or _is_in(here, code)
+        has_entered = has_entered or files.is_within(here, code)
         try:
             aim = os.readlink(here)
         except OSError:  # it is no link, or another shard has just replaced it
             continue
         for spelling in (CODE, attempt.code):
-            aim = code + aim[len(spelling) :] if _is_in(aim, spelling) else aim
-        if has_entered and os.path.isabs(aim) and not _is_in(aim, code):
+            aim = code + aim[len(spelling) :] if files.is_within(aim, spelling) else aim
+        if has_entered and os.path.isabs(aim) and not files.is_within(aim, code):
             return os.path.join(aim, *parts)
         hops += 1
-        if hops > MOST_HOPS:
+        if hops > files.MOST_HOPS:
             return None
         here, parts = "/" if os.path.isabs(aim) else os.path.dirname(here), aim.split("/") + parts
     return here if has_entered and os.path.exists(here) else None
@@ -99,7 +94,7 @@ def _is_ours(attempt: Attempt, link: str, aim: str) -> bool:
     path = os.path.relpath(aim, os.path.realpath(attempt.code))
     with suppress(ValueError):
         written = find_changes(attempt).written
-        if not _is_in(path, "..") and not any(
+        if not files.is_within(path, "..") and not any(
             path in (".", each) or each.startswith(f"{path}/") for each in written
         ):
             return True  # it is the same in every copy
@@ -126,10 +121,13 @@ def _replace(attempt: Attempt, link: str, aim: Optional[str], copies: Dict[str, 
     """`copies` has the folders that the link is in a copy of, and where each copy is."""
     if aim is None:
         return
-    draft, copied = files.draft_name(link), next((each for each in copies if _is_in(aim, each)), None)
+    draft, copied = (
+        files.draft_name(link),
+        next((each for each in copies if files.is_within(aim, each)), None),
+    )
     if copied:
         os.symlink(os.path.relpath(copies[copied] + aim[len(copied) :], os.path.dirname(link)), draft)
-    elif not _is_in(aim, os.path.realpath(attempt.code)):
+    elif not files.is_within(aim, os.path.realpath(attempt.code)):
         os.symlink(aim, draft)
     elif os.path.isdir(aim):
         import shutil

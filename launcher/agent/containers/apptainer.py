@@ -21,7 +21,6 @@ DRIVER_FOLDERS = (
     "vulkan/implicit_layer.d",
 )
 SITE_BIND = re.compile(r'(?m)^\s*bind path\s*=\s*([^:,"\s]+)(?::([^:,"\s]+))?')
-MOST_LINKS = 40
 SQUASHFS = (".sqsh", ".squashfs")
 
 
@@ -100,7 +99,7 @@ class Apptainer(Tool):
                 continue
             elif os.path.islink(f"{self._root}{found}/{part}"):
                 links += 1
-                if links > MOST_LINKS:
+                if links > files.MOST_HOPS:
                     raise ContainerError(f"the links at {path} form a circle")
                 target = os.readlink(f"{self._root}{found}/{part}")
                 found, rest = "" if target.startswith("/") else found, [*target.split("/"), *rest]
@@ -152,16 +151,13 @@ class Apptainer(Tool):
             if (
                 os.path.exists(source)
                 and target not in ("/etc/hosts", "/etc/localtime")
-                and not any(_is_within(each, source) for each in private)
+                and not any(files.is_within(each, source) for each in private)
                 and not any(
-                    _is_within(each.target, target) or _is_within(target, each.target) for each in spec.mounts
+                    files.is_within(each.target, target) or files.is_within(target, each.target)
+                    for each in spec.mounts
                 )
             ):
                 yield Mount(source, target, True)
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(folder.rstrip("/") + "/")
 
 
 def _option(mount: Mount) -> str:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from launcher.agent.files import is_within
 from launcher.agent.reuse.host import Host
 from launcher.agent.reuse.inputs import PACKAGES, SOURCES, split_input
 from launcher.model import sweeps
@@ -20,7 +21,7 @@ from launcher.plan.sandbox import expand_home
 from launcher.plan.work import values
 from launcher.plan.work.counted import counted_settings
 from launcher.plan.work.packages import describe_packages
-from launcher.plan.work.paths import Inputs, is_contained, is_within, path_on_target, paths_in
+from launcher.plan.work.paths import Inputs, is_contained, path_on_target, paths_in
 from launcher.plan.work.project import Project
 from launcher.sandbox.packages.requirements import decode
 from launcher.store.contents import variables_named_in
@@ -256,14 +257,14 @@ class _Description:
             live = [] if self._cluster.host else [around.resolution.pipeline.code.root]
             for text in python.inputs:
                 kind, path = split_input(text)
-                if not is_within(path, [*self._inputs.ignored, *live * (kind == SOURCES)]):
+                if not is_within(path, *self._inputs.ignored, *live * (kind == SOURCES)):
                     self._python_inputs.add(text)
 
     def _add_chosen_environments(self, texts: list[str]) -> None:
         """Those that the command selects for itself, by a path or by a name."""
         for path in (path for text in texts for path in paths_in(text)):
             folder, is_program, _ = expand_home(path, self._around.target.home).rpartition("/bin/")
-            if is_program and folder and not is_within(folder, self._inputs.ignored):
+            if is_program and folder and not is_within(folder, *self._inputs.ignored):
                 self._python_inputs.add(PACKAGES + folder)
         found = next(filter(None, map(_CHOOSES_ENVIRONMENT.search, texts)), None)
         if found and not self._is_ignored("PATH"):

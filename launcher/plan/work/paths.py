@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from launcher.agent.files import is_within
 from launcher.agent.reuse.inputs import OPTIONAL
 from launcher.agent.specs import SCRATCH
 from launcher.model import sweeps
@@ -62,10 +63,6 @@ def users_mounts(program: Program) -> tuple[Bind, ...]:
     return tuple(Bind(each.source, each.target) for each in mounts if each.base is None)
 
 
-def is_within(path: str, folders: Iterable[str]) -> bool:
-    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
-
-
 class Inputs:
     """Gathers a task's inputs, as paths on the target."""
 
@@ -106,13 +103,13 @@ class Inputs:
 
     def is_settled(self, path: str) -> bool:
         """Whether the user has said how much of it counts. An input inside it is all that is read of it."""
-        return is_within(path, [*self.ignored, *self.required]) or any(
-            is_within(each, [path]) for each in self._listed_in_full
+        return is_within(path, *self.ignored, *self.required) or any(
+            is_within(each, path) for each in self._listed_in_full
         )
 
     def is_covered(self, path: str) -> bool:
         return self.is_settled(path) or is_within(
-            path, (each for each in self._found if not self.is_settled(each))
+            path, *(each for each in self._found if not self.is_settled(each))
         )
 
     def all(self) -> tuple[str, ...]:
@@ -126,6 +123,6 @@ class Inputs:
     def _optional(self, paths: Iterable[str]) -> tuple[str, ...]:
         kept: list[str] = []
         for path in sorted(paths):  # a folder comes before what is in it
-            if not self.is_settled(path) and not is_within(path, kept):
+            if not self.is_settled(path) and not is_within(path, *kept):
                 kept.append(path)
         return tuple(OPTIONAL + path for path in kept)
