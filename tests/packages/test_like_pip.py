@@ -19,6 +19,8 @@ DESCRIBE = """
             module = importlib.import_module(name)
         except ImportError:
             continue
+        if not module.__file__:  # only a folder of the project
+            continue
         own = [each.version for each in importlib.metadata.distributions(name=name)]
         found[name] = [getattr(module, "VERSION", None), own, module.__file__.replace(sys.prefix, "OVERLAY")]
     with open(os.environ["SANDBOX_OUTPUT"] + "/found", "w") as file:
@@ -100,7 +102,7 @@ def compare(project, reqs, environment, installer, **keys):
 def test_each_image_gets_what_pip_installs(project, index, other_index, case, request):
     write_everything(project, index, other_index)
     reqs, variables, installer, expected = CASES[case]
-    environment = index.environment | {"PYTHONPATH": "vendor"} | variables
+    environment = index.environment | {"PYTHONPATH": "/nemo_run/code/vendor"} | variables
     images = [IMAGES[list(CASES).index(case) % len(IMAGES)]] if request.config.getoption("quick") else IMAGES
     for image in images:
         keys = {"slurm_config": {"container": project.target.image(image)}}

@@ -55,7 +55,7 @@ class Installer:
         return not (request.unknown or request.has_files) and self._pip.can_resolve()
 
     def resolve(self, request: Request, guess: object = None) -> Found:
-        """`guess` is the identity of the next layer, probably. It is unpacked while uv waits for the index."""
+        """`guess` is the identity of the next layer, probably. It is unpacked while uv asks the index."""
         uv = self._uv(request)
         if not uv:
             return self._pip.resolve(request)
