@@ -3,7 +3,7 @@
 import queue
 import threading
 from collections import Counter, defaultdict, deque
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 PAUSE = 0.1  # seconds between polls for a freed GPU or a cancel marker
 
@@ -43,6 +43,10 @@ class Pool:
         """Stops the shared services that no shard uses now, even if one waits for room."""
 
 
+Closings = Mapping[str, Callable[[int], bool]]
+"""By task. They stand for a task's shards, take no room in the pool, and tell whether it succeeded."""
+
+
 class _Turn:
     """Shards with the same dependencies: all shards of a task, or with `needs_each` a single one."""
 
@@ -62,8 +66,10 @@ class _Progress:
 
 
 class Scheduler:
-    def __init__(self, tasks: "list[Queued]", pool: Pool, most_at_once: int) -> None:
-        self._pool, self._room = pool, most_at_once
+    def __init__(
+        self, tasks: "list[Queued]", pool: Pool, most_at_once: int, closings: "Closings | None" = None
+    ) -> None:
+        self._pool, self._room, self._closings = pool, most_at_once, closings or {}
         self._running = 0
         self._users: Counter[str] = Counter()  # running shards, by shared service
         self._ready: list[_Progress] = []
@@ -105,7 +111,7 @@ class Scheduler:
         idle = {name for name, count in self._users.items() if not count}
         for progress in sorted(self._ready, key=lambda each: idle.isdisjoint(each.task.uses)):
             while progress.waiting and progress.running < progress.task.throttle:
-                run = self._pool.reserve(progress.task.name) if self._running < self._room else None
+                run = self._reserve(progress.task.name) if self._running < self._room else None
                 if run is None:
                     break
                 progress.running += 1
@@ -115,6 +121,9 @@ class Scheduler:
         self._ready = [progress for progress in self._ready if progress.waiting]
         self._users = +self._users
         self._pool.keep_only(set(self._users))
+
+    def _reserve(self, task: str) -> "Callable[[int], bool] | None":
+        return self._closings.get(task) or self._pool.reserve(task)
 
     def _run(self, progress: _Progress, run: "Callable[[int], bool]", shard: int) -> None:
         succeeded = False

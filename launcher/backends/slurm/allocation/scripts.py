@@ -56,7 +56,7 @@ def is_requeueable(plan: Plan, group: Group) -> bool:
 
 
 def _environment_file(plan: Plan) -> str:
-    return str(plan.folder.secrets / f"environment-{plan.submission}")
+    return str(plan.folder.saved_environment(plan.submission))
 
 
 def order_runner(plan: Plan, handover: Handover | None) -> SubmitOrders:
