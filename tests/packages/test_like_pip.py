@@ -109,7 +109,7 @@ def test_each_image_gets_what_pip_installs(project, index, other_index, case, re
         keys["sandbox"] = {"entrypoint": image == "MAMBA_"}
         found = compare(project, reqs, environment, installer, **keys)
         assert expected.items() <= found.items(), image
-        assert found["pip"] is None  # the image's, and not the index's 99.0
+        assert found["pip"] == ("99.0" if image == "VENV_" else None)  # only that image has none
 
 
 @pytest.mark.on("host")  # the images have no git
