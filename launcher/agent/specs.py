@@ -10,6 +10,7 @@ COMMAND = "command"  # the name of a task's own step
 SHARDS_PER_FILE = 256  # so that a shard starts equally fast in a sweep of any size
 # Where a container sees the run's folders.
 CODE, SCRATCH = "/nemo_run/code", "/scratchspace"
+PRUNED = "pruned"
 STALE_METRICS = ".metrics-are-stale"  # in an output folder: an earlier attempt wrote its metrics.json
 CODE_LINK = ".code"  # in an attempt's folder, it leads to the shard's working folder
 ATTEMPT_TO_SCRATCH = "../../../../../scratch"
@@ -233,10 +234,20 @@ class TaskSpec(NamedTuple):
         """The run, or this task alone."""
         return files.exists(self.cancel_marker()) or os.path.exists(self.cancel_marker(self.name))
 
+    def is_pruned(self, shard: int, task: Optional[str] = None) -> bool:
+        return bool(task or self.is_array) and files.exists(
+            prune_marker(self.job_folder, task or self.name, shard)
+        )
+
     def shard(self, number: int) -> ShardSpec:
         if self.has_shard_files:
             return read_shard(self.files, self.name, number)
         return ShardSpec(f"shard {number}", self.gates, None)
+
+
+def prune_marker(job_folder: str, task: str, shard: int) -> str:
+    """It holds for every submission of the run."""
+    return f"{job_folder}/records/tasks/{task}/{PRUNED}-{shard}"
 
 
 def shard_file(folder: str, task: str, shard: int) -> str:

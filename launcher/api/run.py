@@ -14,7 +14,7 @@ from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.errors import InputError, Notify, TargetError
 from launcher.model.graph import runnable_order
-from launcher.model.states import LIVE, State
+from launcher.model.states import LIVE
 from launcher.state.document import describe_run
 from launcher.state.monitor import Monitor
 from launcher.state.params import Params, ParamsReader, Place
@@ -156,6 +156,23 @@ class Run:
         for states in self.watch() if wait else ():
             if not any(each.is_live and each.record.name == name for each in states):
                 return
+
+    def prune(
+        self, task: str, *points: str | int, wait: bool = True, notify: Notify = lambda message: None
+    ) -> Status:
+        """Stops the shards with these numbers, or values such as `lr=1.2`, and their followers."""
+        from launcher.api.live.pruning import choose_shards, send_markers
+
+        self._catch_up()
+        require_owner(self.record)
+        require_task(self.record, task)
+        doomed = choose_shards(self.record, self.tasks(), task, [*map(str, points)], notify)
+        send_markers(self.record.folder, self.record.job_folder, self.backend.transport, doomed)
+        for tasks in self.watch() if wait else ():
+            shards = {each.record.name: each.shards for each in tasks}
+            if not any(shards[name][number].verdict.state in LIVE for name, number in doomed):
+                break
+        return self.status()
 
     def top(self) -> list[dict[str, Any]]:
         """What `top --json` prints."""
@@ -359,7 +376,7 @@ class Run:
     def _describe(self, *, with_metrics: bool) -> Status:
         tasks = self.tasks()
         status = describe_run(self.monitor, tasks, self._reader.services, with_metrics=with_metrics)
-        all_succeeded = all(task.record.skip or task.verdict.state is State.SUCCEEDED for task in tasks)
+        all_succeeded = all(task.record.skip or (task.is_done and not task.pruned) for task in tasks)
         if not self._may_change(tasks) and self.monitor.clear(succeeded=all_succeeded):
             # A result may still arrive with its metrics. The summary has none, and vouches for the success.
             is_whole = with_metrics and not self._reader.lacks_a_result

@@ -26,6 +26,7 @@ GROUPS = {
         "run": ("run:run", "Run a pipeline, show its logs and wait for it."),
         "resume": ("run:resume", "Rerun the tasks of a run that did not succeed."),
         "cancel": ("run:cancel", "Stop a run, or one of its tasks."),
+        "prune": ("run:prune", "Stop some points of a sweep, and let the rest go on."),
         "hold": ("hold:hold", "Keep a Slurm allocation, so that runs skip the queue."),
         "nel": ("nel:nel", "Run a NeMo Evaluator Launcher configuration."),
     },

@@ -39,6 +39,7 @@ class Cause(StrEnum):
     REFUSED = "refused"
     LOST = "lost"
     UNNEEDED = "unneeded"  # it was skipped because a `when: failure` was not met
+    PRUNED = "pruned"  # it was skipped because the user pruned it
     UNKNOWN = "unknown"
 
     @classmethod

@@ -9,6 +9,7 @@ from launcher.store.attempts import Attempt
 
 SUCCEEDED = Verdict(State.SUCCEEDED, exit_code=0)
 CANCELLED = Verdict(State.CANCELLED, "cancelled", cause=Cause.CANCEL)
+PRUNED = Verdict(State.SKIPPED, "pruned", cause=Cause.PRUNED)
 OUT_OF_MEMORY = re.compile(r"oom[-_]kill|Out Of Memory|ran out of memory")
 MAY_HIDE_OUT_OF_MEMORY = (Cause.EXIT, Cause.INSTALL, Cause.LAUNCH, Cause.SERVICE)
 
@@ -21,6 +22,7 @@ class Records(NamedTuple):
     is_submitted: bool = True  # a resume leaves out the shards that have succeeded
     succeeded_before: bool = False
     is_cancelled: bool = False  # the user cancelled the run
+    is_pruned: bool = False  # the user pruned the shard
     held_back: Verdict | None = None  # the verdict that its dependencies impose, if it has not started
 
 
@@ -53,6 +55,9 @@ def judge(records: Records, job: JobView) -> Verdict:
         if job.cause is Cause.CANCEL:
             return CANCELLED
         return Verdict(State.FAILED if job.cause else State.SKIPPED, job.reason, cause=job.cause)
+    is_idle = attempt is None or attempt.is_waiting or (attempt.ended is not None and bool(attempt.next))
+    if records.is_pruned and is_idle and (not records.held_back or records.held_back.state is State.PENDING):
+        return PRUNED  # its job ends as soon as it starts
     if records.held_back:
         return records.held_back
     if job.state is JobState.QUEUED and (attempt is None or job.restarts > attempt.restart):
@@ -69,10 +74,14 @@ def final_verdict(records: Records) -> Verdict | None:
     if not records.is_submitted:
         if records.succeeded_before:
             return SUCCEEDED
+        if records.is_pruned:
+            return PRUNED
         return Verdict(State.FAILED, "it was not resumed, and no record shows a success", cause=Cause.LOST)
     attempt = records.attempt
     if attempt is None or attempt.ended is None or attempt.next:
         return None
+    if attempt.is_pruned:
+        return PRUNED
     if failure := _recorded_failure(records):
         return None if failure.cause is Cause.INTERRUPTED else failure
     return SUCCEEDED if attempt.succeeded else None
@@ -122,8 +131,8 @@ def _after_the_job_ended(records: Records, job: JobView) -> Verdict:
     has_result = attempt is not None and attempt.ended is not None and attempt.restart >= job.restarts
     if job.records_may_lag and not has_result:
         return Verdict(State.RUNNING, "waiting for its result")
-    if job.state is JobState.COMPLETED:  # the batch script exits 0 only after a success
-        return SUCCEEDED
+    if job.state is JobState.COMPLETED:  # the batch script exits 0 only after a success, or if it is pruned
+        return PRUNED if records.is_pruned else SUCCEEDED
     # After a node failure, errors from ranks on other nodes are only effects, so Slurm's reason wins.
     if recorded and recorded.cause is not Cause.INTERRUPTED and job.cause not in (Cause.NODE, Cause.SITE):
         return recorded

@@ -10,7 +10,7 @@ from launcher.model.graph import runnable_order
 from launcher.model.labels import ADDED, PLAIN, Label, Labels
 from launcher.model.options import comparable, is_same, options_in, other_words, text_of
 from launcher.model.pipeline import EnvReference, Pipeline, Program, Task, Word, shell_name
-from launcher.model.states import LIVE, State
+from launcher.model.states import LIVE, Cause, State
 from launcher.state.item_labels import item_labels
 from launcher.state.tasks import ShardState, TaskState
 from launcher.store.attempts import Attempt, read_params
@@ -64,6 +64,8 @@ def shards_to_show(task: TaskState) -> dict[int, ShardState]:
 def counting_attempt(run: RunRecord, shard: ShardState) -> Attempt | None:
     """None if it has not begun since a resume, as its last attempt had other settings."""
     verdict, attempt = shard
+    if verdict.cause is Cause.PRUNED:
+        return attempt if attempt and attempt.is_pruned else None
     is_kept = verdict.state is State.SUCCEEDED
     is_outdated = attempt and 0 < attempt.submission < run.latest.number and not is_kept
     return None if is_outdated or verdict.state is State.SKIPPED else attempt
@@ -159,7 +161,8 @@ class ParamsReader:
 
     def _agree(self, task: str, submission: int) -> Lineage:
         """What all its shards have in common. Nothing, if one was made after the result that needs it."""
-        shards = self.lineages[task]
+        pruned = set(self._tasks[task].pruned if task in self._tasks else ())
+        shards = {number: each for number, each in self.lineages[task].items() if number not in pruned}
         if not shards or any(self._submissions.get((task, each), 0) > submission for each in shards):
             return {}
         first, *others = shards.values()

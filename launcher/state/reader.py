@@ -14,7 +14,7 @@ from launcher.state.judge import SUCCEEDED, JobState, JobView, Records, final_ve
 from launcher.state.monitor import Monitor
 from launcher.state.services import read_service
 from launcher.state.tasks import ShardState, TaskState, held_back_by, task_verdict
-from launcher.store.attempts import Attempt, latest_attempt, read_launch_log
+from launcher.store.attempts import Attempt, latest_attempt, pruned_shards, read_launch_log
 from launcher.store.final_status import load_summary
 from launcher.store.runs import RunRecord, TaskRecord
 
@@ -59,10 +59,10 @@ class StateReader:
         if task.producer:
             return self._read_items(task, held_back, awaits_items=states[task.producer].is_live)
         folder, final = self._folder.task_records(task.name), self._final[task.name]
-        begun = set(files.numbers(folder))
+        begun, pruned = set(files.numbers(folder)), pruned_shards(folder) if task.shards else set()
         shards = {}
         alike = (
-            self._submitted.get(task.name, set()) - begun
+            self._submitted.get(task.name, set()) - begun - pruned
             if self._monitor.has_one_job and not task.twins
             else ()
         )
@@ -80,6 +80,8 @@ class StateReader:
                     [each.twin(shard) if each.record.name in task.twins else each for each in parents]
                 )
             records = self._records(task.name, shard, latest, held_back)
+            if shard in pruned:
+                records = records._replace(is_pruned=True, succeeded_before=bool(latest and latest.succeeded))
             shards[shard] = self._judge(task.name, shard, records, latest)
             if shard in alike:
                 waiting = shards[shard]

@@ -7,7 +7,7 @@ from launcher.agent.items.book import Item
 from launcher.agent.outcomes import Ending, failure, ruled_out
 from launcher.model.states import LIVE, Cause, State, Verdict
 from launcher.model.sweeps import one_line, point_name
-from launcher.state.judge import CANCELLED
+from launcher.state.judge import CANCELLED, PRUNED
 from launcher.store.attempts import Attempt
 from launcher.store.runs import TaskRecord
 
@@ -41,6 +41,15 @@ class TaskState(NamedTuple):
         """Whether it was skipped, in whole or in part, only because a `when: failure` was not met."""
         return self.verdict.cause is Cause.UNNEEDED
 
+    @property
+    def pruned(self) -> list[int]:
+        return [number for number, (verdict, _) in self.shards.items() if verdict.cause is Cause.PRUNED]
+
+    @property
+    def is_done(self) -> bool:
+        """Whether every shard has succeeded, or is pruned."""
+        return self.verdict.state is State.SUCCEEDED or self.verdict.cause is Cause.PRUNED
+
     def twin(self, shard: int) -> "TaskState":
         """This task reduced to one shard, as the matching shard of a `needs_each` dependent sees it."""
         own = self.shards[shard]
@@ -49,7 +58,7 @@ class TaskState(NamedTuple):
     def ending(self, cancelled_tasks: Container[str]) -> Ending:
         """How it has ended, as the jobs of its dependents read that from the records."""
         state, may_fail = self.verdict.state, self.record.allow_to_fail
-        if self.record.skip or state is State.SUCCEEDED:
+        if self.record.skip or self.is_done:
             return Ending.SUCCEEDED
         if state is State.FAILED:
             return failure(may_fail)
@@ -61,10 +70,10 @@ class TaskState(NamedTuple):
     @property
     def is_excused(self) -> bool:
         """Whether the run may succeed although this task did not."""
-        if self.record.skip:
+        if self.record.skip or self.verdict.cause is Cause.PRUNED:
             return True
         # `allow_to_fail` covers a failure of the task itself, not a task that was cancelled or never ran.
-        verdicts = [self.verdict, *(verdict for verdict, _ in self.shards.values())]
+        verdicts = [self.verdict, *(verdict for verdict, _ in self.shards.values() if verdict != PRUNED)]
         return self.record.allow_to_fail and all(
             verdict.state in (State.SUCCEEDED, State.FAILED)
             and verdict.cause not in (Cause.LOST, Cause.REFUSED)
@@ -91,7 +100,10 @@ def held_back_by(
 def task_verdict(task: TaskRecord, shards: dict[int, ShardState], items: Mapping[int, Item] = {}) -> Verdict:
     first: dict[State | Cause, int] = {}
     for number, (verdict, _) in shards.items():
-        first.setdefault(Cause.UNNEEDED if verdict.cause is Cause.UNNEEDED else verdict.state, number)
+        if verdict.cause is not Cause.PRUNED:
+            first.setdefault(Cause.UNNEEDED if verdict.cause is Cause.UNNEEDED else verdict.state, number)
+    if not first:
+        return PRUNED
     # `allow_to_fail` does not excuse a shard that never ran, so such a shard outranks a failed one.
     faults: tuple[State | Cause, ...] = (
         (State.CANCELLED, State.SKIPPED, Cause.UNNEEDED, State.FAILED)
@@ -112,6 +124,8 @@ def task_verdict(task: TaskRecord, shards: dict[int, ShardState], items: Mapping
     is_partly_skipped = verdict.state is State.SKIPPED and len(first) > 1 and bool(task.twins)
     if task.shards is not None and (state is State.FAILED or is_partly_skipped):
         return verdict._replace(reason=_count(TaskState(task, verdict, shards, items), first[state]))
+    if state is State.SUCCEEDED and (pruned := TaskState(task, verdict, shards).pruned):
+        return verdict._replace(reason=f"{len(pruned)} of {len(shards)} shards pruned")
     return verdict
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from launcher.agent import files
+from launcher.agent.specs import PRUNED
 from launcher.model.states import Cause
 from launcher.store.files import read_fields
 
@@ -45,6 +46,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     gpus: int | None = None  # on all its nodes
     ended: float | None = None
     succeeded: bool = False
+    is_pruned: bool = False
     next: str = ""
     failure: Failure | None = None
     disk_was_full: bool = False
@@ -61,6 +63,12 @@ def latest_attempt(shard_folder: Path) -> Attempt | None:
         if attempt := read_attempt(shard_folder / str(number)):
             return attempt
     return None
+
+
+def pruned_shards(task_records: Path) -> set[int]:
+    """Those that have a marker. One may have ended before it saw that."""
+    pairs = (name.partition("-") for name in files.names(task_records))
+    return {int(number) for word, _, number in pairs if word == PRUNED and number.isdecimal()}
 
 
 def all_attempts(shard_folder: Path) -> list[Attempt]:
@@ -97,6 +105,7 @@ def read_attempt(path: Path) -> Attempt | None:
         started=_seconds(started.get("time")) or 0.0,
         ended=_seconds(result.get("time")),
         succeeded=succeeded,
+        is_pruned=result.get("state") == PRUNED,
         next=result.get("next", ""),
         failure=failure,
         disk_was_full=disk_was_full,

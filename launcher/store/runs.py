@@ -68,6 +68,7 @@ class Inherited(Struct, frozen=True):
     made_by: dict[str, dict[str, Any]]
     sweep: dict[str, tuple[str, ...]] | tuple[dict[str, str], ...] | None = None  # None in older runs
     is_array: bool = False
+    pruned: tuple[int, ...] = ()
     params: dict[str, list[tuple[str, str, Any]]] = {}  # by shard; see `Lineage`
 
 
@@ -97,6 +98,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     allocation: str = ""  # if its tasks share one: `hold NAME`, `job ID` or `the pack`
     library: str | None = None  # the launcher's own code on the target; None: in the submission's folder
     pack_seconds: int | None = None
+    heeds_pruning: bool = False
+    pruned: dict[str, str] = {}  # shards that get no job, because they or their twins were pruned before
     overrides: tuple[str, ...] | None = None  # as they were typed; None in older runs
     groups: dict[str, tuple[str, ...]] = {}  # the shared services and users that are in one job, by its name
 

@@ -11,7 +11,7 @@ from ..drivers.base import Driver
 from ..specs import COMMAND, TaskSpec
 from . import setup
 from .folder import Attempt, StepEnd
-from .result import Result, finish
+from .result import Result, finish, set_pruned_aside
 from .retry import plan_next
 from .workdir import Spares
 
@@ -33,6 +33,8 @@ def run_attempt(
         if not needs.is_wanted():
             return Result(None, False)  # a skipped shard has no attempt folder
     attempt = setup.next_attempt(task, shard)
+    if task.is_pruned(shard):
+        return Result(None, set_pruned_aside(attempt))
     if task.items:
         from ..items.shard import ShardItem
 

@@ -6,7 +6,7 @@ from typing import Any, Dict, Optional, Tuple
 from .. import files
 from ..outcomes import Ending, Outcome, failure, ruled_out
 from ..records import field, read_record
-from ..specs import TaskSpec, read_shard, shard_file
+from ..specs import PRUNED, TaskSpec, read_shard, shard_file
 
 SUCCEEDED = Outcome(Ending.SUCCEEDED)
 CANCELLED = Outcome(Ending.CANCELLED, "cancelled")
@@ -79,10 +79,13 @@ class Needs:
         task = self._task
         records, failed = task.records_of(name, shard), failure(task.needs[name].may_fail)
         last = f"{records}/{max(files.numbers(records), default=0)}"
-        if field(f"{last}/started", "submission") != str(task.submission):
+        has_begun = field(f"{last}/started", "submission") == str(task.submission)
+        if (not has_begun or field(f"{last}/result", "next")) and task.is_pruned(shard, name):
+            return self._turn(name, shard) or SUCCEEDED
+        if not has_begun:
             return self._unstarted(name, shard, "its job ended before the task could start")
         state = field(f"{last}/result", "state")
-        if state == "succeeded":
+        if state in ("succeeded", PRUNED):
             return SUCCEEDED
         first = read_record(f"{last}/failure") or {}
         if state == "cancelled" or first.get("cause") == "cancel":

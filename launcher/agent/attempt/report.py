@@ -21,6 +21,8 @@ def _state(task: TaskSpec, name: str, other: ReportedSpec, shard: int, is_to_run
     records = task.records_of(name, shard)
     last = f"{records}/{max(files.numbers(records), default=0)}"
     submission, may_go_on = field(f"{last}/started", "submission"), is_to_run and not other.is_awaited
+    if task.is_pruned(shard, name) and field(f"{last}/result", "state") != "succeeded":
+        return "skipped"
     if not submission or (is_to_run and submission != str(task.submission)):
         return "unfinished" if may_go_on else "skipped"
     state = field(f"{last}/result", "state")

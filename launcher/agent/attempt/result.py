@@ -6,17 +6,18 @@ from typing import NamedTuple, Optional
 
 from .. import files
 from ..records import HOST
-from ..specs import COMMAND, STALE_METRICS
+from ..specs import COMMAND, PRUNED, STALE_METRICS
 from . import links, workdir
 from .folder import Attempt, StepEnd
 from .retry import Next, SiteFault, find_site_fault, plan_next
+from .setup import move_aside
 
 MOST_PARAMS = 1 << 20  # bytes; a larger params.json holds weights or data
 RECORD_PATIENCE = 60  # seconds for a shared file system to show the ranks' records
 
 
 class Result(NamedTuple):
-    """`attempt` is None if `when` ruled the shard out."""
+    """`attempt` is None if the shard did not start. To a scheduler, a pruned shard has `succeeded`."""
 
     attempt: Optional[Attempt]
     succeeded: bool
@@ -36,6 +37,10 @@ def finish(attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares]) -> 
         _keep_linked_files(attempt)
     _keep_metrics(attempt)
     _keep_params(attempt)
+    if attempt.task.is_pruned(attempt.shard) and set_pruned_aside(attempt):
+        attempt.fail("cancel", "pruned")
+        _tidy_after_failure(attempt, spares)
+        return Result(attempt, attempt.write("result", state=PRUNED, next="", exit_code=end.status))
     if attempt.task.gates and not attempt.has_failed():
         _check_gates(attempt)
     if end.status == 0 and not attempt.has_failed():
@@ -51,6 +56,16 @@ def finish(attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares]) -> 
     site = {"site_fault": fault.line, "site_host": fault.host} if fault else {}
     attempt.write("result", state="failed", next=following and following.kind, exit_code=end.status, **site)
     return Result(attempt, False, following, fault)
+
+
+def set_pruned_aside(attempt: Attempt) -> bool:
+    """A later task would take what a stopped shard has left for a result. False if that stays."""
+    try:
+        move_aside(attempt.output, f"{attempt.task.job_folder}/{PRUNED}/{attempt.output_name}")
+    except OSError as error:
+        attempt.tell(f"the outputs of the pruned shard cannot be moved: {error}")
+        return False
+    return True
 
 
 def _succeed(attempt: Attempt, spares: Optional[workdir.Spares]) -> Result:

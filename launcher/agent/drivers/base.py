@@ -88,3 +88,9 @@ class Driver(ABC):
         if not self.must_stop and self.attempt.task.is_cancelled():
             self.must_stop = True
             self.attempt.fail("cancel", "cancelled")
+        self.mind_pruning()
+
+    def mind_pruning(self) -> None:
+        if not self.must_stop and self.attempt.task.is_pruned(self.attempt.shard):
+            self.must_stop = True
+            self.attempt.fail("cancel", "pruned")

@@ -134,6 +134,7 @@ class JobDriver(SrunDriver):
         return self.start_srun(step, [*self._gpu_options, *name_nodes(self._nodes, step)])
 
     def wait(self) -> Optional[StepEnd]:
+        self.mind_pruning()
         return self.next_end(0.5)
 
     def order(self, order: str) -> bool:

@@ -1,6 +1,6 @@
 """What a submission builds on: the outputs of `--from`, and the results of the run that it resumes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from launcher.api.submit import earlier
@@ -25,6 +25,7 @@ class Basis(NamedTuple):
     inherited: dict[str, Inherited]
     inherited_needs: dict[str, tuple[str, ...]]
     source: earlier.Source | None = None
+    pruned: Mapping[str, Collection[int]] = {}
     submissions: tuple[Submission, ...] = ()
     done: Mapping[str, Mapping[int, MadeBy]] = {}
     afresh: tuple[str, ...] = ()
@@ -32,8 +33,10 @@ class Basis(NamedTuple):
     kept: Kept = Kept()
 
     def still_to_do(self, task: Task) -> tuple[int, ...]:
-        done, to_judge = self.done.get(task.name, {}), self.to_judge.get(task.name, {})
-        return tuple(shard for shard in shards_of(task) if shard not in done and shard not in to_judge)
+        over = {
+            shard for each in (self.done, self.to_judge, self.pruned) for shard in each.get(task.name, ())
+        }
+        return tuple(shard for shard in shards_of(task) if shard not in over)
 
 
 def basis_of_new_run(
@@ -55,7 +58,9 @@ def basis_of_new_run(
     if source:
         kept = inherited_labels(Earlier(source.record), resolution, inherited)
         check_inherited(resolution, readers, inherited, kept, reads, source.record.run_id)
-    return Basis(rerun, may_reuse, inherited, reads, source, kept=kept)
+    return Basis(
+        rerun, may_reuse, inherited, reads, source, earlier.pruned_with(inherited, resolution), kept=kept
+    )
 
 
 def _refuse_absent_baselines(resolution: Resolution) -> None:

@@ -1,6 +1,6 @@
 """`--from RUN` and `--rerun TASK`: which earlier outputs a submission takes, and which tasks it repeats."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from launcher.agent.reuse.results import Results
@@ -49,13 +49,19 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     sweeps = {task.name: {} if task.for_each else task.sweep for task in load_pipeline(record).tasks}
     arrays = {task.name for task in record.tasks if task.shards is not None}
     lineages = ParamsReader(record, source.tasks).lineages
+    pruned = {task.record.name: tuple(task.pruned) for task in whole}
     found = record.submissions[0].inherited | {
         name: Inherited(
             Results({number: each.result for number, each in shards.items()}).text(),
             {str(number): each._replace(is_reused=True).describe() for number, each in shards.items()},
             sweeps[name],
             name in arrays,
-            {str(n): [(*key, value) for key, value in each.items()] for n, each in lineages[name].items()},
+            pruned[name],
+            {
+                str(n): [(*key, value) for key, value in each.items()]
+                for n, each in lineages[name].items()
+                if n in shards
+            },
         )
         for name, shards in succeeded(record, whole).items()
     }
@@ -78,6 +84,19 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     if problems:
         raise InputError(problems)
     return {name: each for name, each in found.items() if name not in running}
+
+
+def pruned_with(inherited: Mapping[str, Inherited], resolution: Resolution) -> dict[str, set[int]]:
+    """A point that was pruned in the earlier run stays so for its followers."""
+    twins = {task.name: task.needs_each for task in resolution.all_tasks or resolution.pipeline.tasks}
+    found = {name: set(each.pruned) for name, each in inherited.items()}
+    for name in graph.runnable_order(twins) if any(found.values()) else ():
+        found.setdefault(name, {shard for twin in twins[name] for shard in found[twin]})
+    return {
+        task.name: found[task.name]
+        for task in resolution.pipeline.tasks
+        if found.get(task.name) and not task.skip
+    }
 
 
 def inherited_needs(resolution: Resolution, inherited: Collection[str]) -> dict[str, tuple[str, ...]]:

@@ -302,7 +302,7 @@ def _sweep_change(task: Task, inherited: Inherited) -> str | None:
     if inherited.sweep is None or task.for_each:  # an older run did not record it
         return None
     for shard in shards_of(task):
-        if str(shard) not in inherited.made_by:
+        if str(shard) not in inherited.made_by and shard not in inherited.pruned:
             return f"no {sweeps.shard_name(task.sweep, shard)}"
         if sweeps.point(task.sweep, shard) != sweeps.point(inherited.sweep, shard):
             old, new = (

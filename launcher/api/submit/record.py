@@ -65,6 +65,8 @@ def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> 
         library=plan.target.library,
         pack_seconds=ready.resolution.pack_seconds,
         overrides=ready.resolution.typed,
+        heeds_pruning=True,
+        pruned={name: format_ranges(shards) for name, shards in basis.pruned.items() if shards},
         groups={group.name: (*group.servers, *group.users) for group in plan.groups},
     )
     return RunRecord(

@@ -51,7 +51,8 @@ def resume_run(
     record = monitor.run
     if state in LIVE:
         raise InputError(f"run {record.run_id} is still {state}; wait for it, or cancel it first")
-    finished = {task.record.name for task in tasks if task.verdict.state == "succeeded"}
+    finished = {task.record.name for task in tasks if task.is_done}
+    pruned = {task.record.name: task.pruned for task in tasks}
     before = Earlier(record)
     stored = replace(before.pipeline, secrets=load_secrets(record.folder.root))
     rerun = earlier.tasks_to_rerun(stored, choices.rerun)
@@ -86,13 +87,16 @@ def resume_run(
         if not any(before.readers.uses(name, variable) for variable in changed)
     }
     kept = Kept(
-        {name: before.labels_of(name, [*done[name], *to_judge.get(name, ())], changed) for name in done},
+        {
+            name: before.labels_of(name, [*done[name], *to_judge.get(name, ()), *pruned[name]], changed)
+            for name in done
+        },
         before.inherited,
     )
     first = record.submissions[0]
     forced, may_reuse = (*record.latest.forced, *rerun), choices.may_reuse and record.latest.may_reuse
     basis = Basis(tuple(dict.fromkeys(forced)), may_reuse, first.inherited, first.inherited_needs)._replace(
-        submissions=record.submissions, done=done, afresh=afresh, to_judge=to_judge, kept=kept
+        submissions=record.submissions, done=done, afresh=afresh, to_judge=to_judge, kept=kept, pruned=pruned
     )
     shards = {task.name: () if task.skip else basis.still_to_do(task) for task in pipeline.tasks}
     if not to_judge and not _has_work(shards, tasks, stored, pipeline):
@@ -220,7 +224,7 @@ def _outdated_shards(
         changing[name] = own | {
             number
             for number, (verdict, _) in states[name].shards.items()
-            if verdict.state is not State.SUCCEEDED and verdict.cause is not Cause.UNNEEDED
+            if verdict.state is not State.SUCCEEDED and verdict.cause not in (Cause.UNNEEDED, Cause.PRUNED)
         }
         if link.producer and states[name].verdict.state is not State.SUCCEEDED:
             changing[name] = every

@@ -134,11 +134,12 @@ class _Search:
             shard: done[shard].result if shard in done else f"{own}.{shard}" for shard in shards_of(task)
         }
         fingerprints, ignored = work.fingerprints() if work else {}, task.reuse.ignore if task.reuse else ()
+        wanted = set(self.wanted[name])
         shards = [
             query.ShardQuery(
                 number=shard,
                 result=results[shard],
-                fingerprint=None if shard in done or shard in to_judge else fingerprints[shard],
+                fingerprint=fingerprints[shard] if shard in wanted else None,
                 inputs=work.inputs_of(shard) if work and not work.obstacle else [],
                 gates=describe_gates(task, sweeps.point(task.sweep, shard)) if task.gates else [],
                 to_judge=to_judge.get(shard),

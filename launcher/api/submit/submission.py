@@ -155,6 +155,10 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tu
     )
     carried = what_is_carried(ready, basis, decision)
     stage_files(folder, plan, ready, choices.notify, carried)
+    if not before and (pruned := [(name, shard) for name, each in basis.pruned.items() for shard in each]):
+        from launcher.api.live.pruning import send_markers
+
+        send_markers(folder, str(plan.folder.root), ready.backend.transport, pruned)
     if decision.reused or basis.to_judge:  # they are over before anything watches the run
         ready.backend.transport.mirror(plan.folder.records, folder.records, None, [".*", "rank-*.log"])
     return plan, describe_run(ready, basis, decision, plan)

@@ -195,6 +195,21 @@ def cancel(name: str, task: str | None, as_json: bool) -> int:
     return 0
 
 
+@click.command(epilog=RUN_HELP)
+@run_argument
+@click.argument("task")
+@click.argument("points", nargs=-1, required=True, metavar="NAME=VALUE|SHARD...")
+@json_option
+def prune(name: str, task: str, points: tuple[str, ...], as_json: bool) -> None:
+    """Stop some points of a sweep, such as lr=1.2, or shards by number, such as 3 or 5-7.
+
+    They and their `needs_each` followers are skipped. Nothing fails for it, later tasks still run,
+    and `resume` leaves them.
+    """
+    status = open_run(name).prune(task, *points, notify=tell)
+    show_json(status) if as_json else print_summary(status, sys.stdout)
+
+
 def attach(
     start: Callable[["Choices"], Run],
     choices: "Choices",
