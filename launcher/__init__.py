@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from launcher.api.listing import list_runs
     from launcher.api.nel import nel_to_yaml, plan_nel, submit_nel
     from launcher.api.python_api import plan_pipeline, submit, submit_many
+    from launcher.api.results.differences import diff_runs
     from launcher.api.results.library import compare_runs, fetch_outputs, get_results, html_report
     from launcher.api.run import Run, open_run
     from launcher.config.classes import SandboxPipeline, SandboxTask, SlurmConfig, TypedTask
@@ -32,6 +33,7 @@ __all__ = [
     "TypedTask",
     "__version__",
     "compare_runs",
+    "diff_runs",
     "fetch_outputs",
     "get_results",
     "html_report",
@@ -57,6 +59,7 @@ _MODULES = {
     "api.nel": ("nel_to_yaml", "plan_nel", "submit_nel"),
     "api.python_api": ("plan_pipeline", "submit", "submit_many"),
     "api.results.library": ("compare_runs", "fetch_outputs", "get_results", "html_report"),
+    "api.results.differences": ("diff_runs",),
     "errors": ("InputError", "LauncherError", "TargetError"),
     "config.load": ("load",),
     "config.classes": ("SandboxPipeline", "SandboxTask", "SlurmConfig", "TypedTask"),

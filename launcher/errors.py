@@ -65,3 +65,11 @@ def clip(text: str, width: int = 60) -> str:
 
 def quoted(text: str) -> str:
     return f"'{clip(text)}'"
+
+
+def warn(message: str) -> None:
+    """A `Notify` for programs, which get only the warnings."""
+    import warnings
+
+    if message.startswith("warning: "):
+        warnings.warn(message.removeprefix("warning: "), stacklevel=4)

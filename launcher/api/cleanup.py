@@ -18,7 +18,7 @@ from launcher.backends import get_backend
 from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
 from launcher.store.cache_lock import clearing_caches
 from launcher.store.final_status import glance, load_summary
-from launcher.store.paths import RunFolder, launcher_home, runs_folder
+from launcher.store.paths import RunFolder, launcher_home, runs_folder, visits_folder
 from launcher.store.runs import DamagedRun, RunRecord, find_run, hold_run, is_held, load_run, run_ids
 from launcher.store.tags import read_tags
 from launcher.transport.base import Transport
@@ -207,7 +207,12 @@ class _Remover:
             ]
             if key == home:
                 questions.append(
-                    Question(gc.set_aside, dry_run, "leftover", [*map(str, _abandoned_folders())])
+                    Question(
+                        gc.set_aside,
+                        dry_run,
+                        "leftover",
+                        [*map(str, (*_abandoned_folders(), *_old_visits()))],
+                    )
                 )
             if is_all_seen and all(run.ended or not run.folder.root.exists() for run in users):
                 questions.append(
@@ -243,3 +248,7 @@ def _abandoned_folders() -> list[Path]:
     folders = (RunFolder(each) for each in runs_folder().glob("[0-9]*-*-*"))
     unrecorded = (each for each in folders if os.access(each.root, os.X_OK) and not each.record.exists())
     return [each.root for each in unrecorded if each.root.stat().st_mtime < oldest and not is_held(each)]
+
+
+def _old_visits() -> list[Path]:
+    return [each for each in visits_folder().glob("*") if each.stat().st_mtime < time.time() - 86400]

@@ -10,8 +10,8 @@ from launcher.api.submit.planning import preview
 from launcher.api.submit.submission import Choices, submit_resolution, submit_together
 from launcher.config.classes import SandboxPipeline
 from launcher.config.resolve import resolve
-from launcher.errors import InputError
 from launcher.model.names import split_names
+from launcher.model.options import as_words
 
 
 def submit(
@@ -28,6 +28,7 @@ def submit(
     use_cache: bool = True,
     check: bool = True,
     from_run: str | Run | None = None,
+    continue_run: str | Run | None = None,
     rerun: Sequence[str] = (),
     reuse: bool = True,
     hold: str | None = None,
@@ -39,7 +40,7 @@ def submit(
         resolution = resolve(
             pipeline,
             cluster=cluster,
-            words=_words(args),
+            words=as_words(args),
             runtime=runtime,
             image=image,
             gpus=gpus,
@@ -50,14 +51,19 @@ def submit(
             time=time,
         )
     choices = Choices(
-        use_cache, check, source=open_source(from_run), rerun=rerun, may_reuse=reuse, tags=split_names(tag)
+        use_cache,
+        check,
+        source=open_source(from_run, continue_run),
+        rerun=rerun,
+        may_reuse=reuse,
+        tags=split_names(tag),
     )
     return Run(*submit_resolution(resolution, choices))
 
 
 def plan_pipeline(pipeline: SandboxPipeline, cluster: str | None = None, **options: Any) -> dict[str, Any]:
     """What `plan --json` prints. `options` are `submit`'s, from `args` to `test_level`."""
-    words = _words(options.pop("args", ()))
+    words = as_words(options.pop("args", ()))
     return preview(resolve(pipeline, cluster=cluster, words=words, **options)).describe()
 
 
@@ -75,7 +81,7 @@ def submit_many(
     choices, listed = _choices(options), [overrides] if isinstance(overrides, str) else overrides
     resolutions = [
         inputs.resolve_for_running(os.fspath(path), own, cluster=cluster, words=words, **options)
-        for own, words in combinations(listed, _words(args))
+        for own, words in combinations(listed, as_words(args))
     ]
     return [Run(*each) for each in submit_together(resolutions, choices)]
 
@@ -85,14 +91,8 @@ def _choices(options: dict[str, Any]) -> Choices:
     return Choices(
         use_cache=options.pop("use_cache", True),
         check=options.pop("check", True),
-        source=open_source(options.pop("from_run", None)),
+        source=open_source(options.pop("from_run", None), options.pop("continue_run", None)),
         rerun=options.pop("rerun", ()),
         may_reuse=options.pop("reuse", True),
         tags=split_names(options.pop("tag", ())),
     )
-
-
-def _words(args: Sequence[str]) -> list[str]:
-    if isinstance(args, str):
-        raise InputError(f"args is a list of words; write {args.split()!r}")
-    return list(map(str, args))

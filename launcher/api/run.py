@@ -1,9 +1,11 @@
 """`Run`, a handle on a running or finished run. All its state comes from the run folder."""
 
+import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from launcher.agent import files
@@ -12,8 +14,10 @@ from launcher.api.live.ranks import LiveShard, live_shards, require_owner, requi
 from launcher.api.live.top import add_news, describe_ranks
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
-from launcher.errors import InputError, Notify, TargetError
+from launcher.errors import InputError, Notify, TargetError, warn
 from launcher.model.graph import runnable_order
+from launcher.model.names import split_names
+from launcher.model.options import as_words
 from launcher.model.states import LIVE
 from launcher.state.document import describe_run
 from launcher.state.monitor import Monitor
@@ -23,6 +27,7 @@ from launcher.state.services import is_up
 from launcher.state.tasks import TaskState
 from launcher.store import final_status, tags
 from launcher.store.labels import note_and_overrides
+from launcher.store.paths import runs_folder
 from launcher.store.runs import RunRecord, find_run, load_pipeline, load_run
 
 if TYPE_CHECKING:
@@ -50,7 +55,8 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         """However a `with` block ends, the run does not outlive it."""
-        self.cancel()
+        if not self.record.visit:
+            self.cancel()
 
     @cached_property
     def backend(self) -> Backend:
@@ -58,6 +64,10 @@ class Run:
 
     @cached_property
     def monitor(self) -> Monitor:
+        if self.record.visit:
+            from launcher.api.visits import VisitMonitor
+
+            return VisitMonitor(self.record, self.backend.transport)
         return self.backend.monitor(self.record)
 
     @cached_property
@@ -304,6 +314,10 @@ class Run:
         from launcher.api.submit.resuming import resume_run
         from launcher.config.merge.pipeline import Options
 
+        if self.record.visit:
+            raise InputError(
+                f"only its owner can resume run {self.run_id}; `launcher rerun` starts one of your own"
+            )
         state = self.status()["state"]  # first, since it may switch to a newer submission
         allocation = Options(hold=hold, pack=pack, time=time)
         launched = resume_run(
@@ -316,6 +330,65 @@ class Run:
             allocation=allocation,
         )
         return Run(*launched) if launched else self
+
+    def rerun(
+        self,
+        overrides: Sequence[str] = (),
+        *,
+        args: Sequence[str] = (),
+        cluster: str | None = None,
+        tag: str | Sequence[str] = (),
+        reuse: bool = True,
+        hold: str | None = None,
+        pack: int | None = None,
+        time: int | str | None = None,
+    ) -> "Run":
+        """A new run with this one's code, settings, images and package versions. It warns of gaps."""
+        from launcher.api.submit.submission import Choices
+
+        choices = Choices(may_reuse=reuse, tags=split_names(tag), notify=warn)
+        listed = [overrides] if isinstance(overrides, str) else overrides
+        return self.rerun_with(
+            listed, choices, cluster=cluster, words=as_words(args), hold=hold, pack=pack, time=time
+        )
+
+    def rerun_with(
+        self, overrides: Sequence[str], choices: "Choices", *, cluster: str | None, **flags: Any
+    ) -> "Run":
+        from launcher.api.submit.repeating import repeat_run
+        from launcher.api.visits import cluster_to_repeat_on
+        from launcher.config.merge.pipeline import Options
+
+        target = cluster_to_repeat_on(self.record, cluster)
+        self.code_archive()
+        return Run(
+            *repeat_run(
+                self.as_source(),
+                overrides,
+                Options(**flags),
+                target,
+                choices,
+                lambda name: open_run(name).as_source(),
+            )
+        )
+
+    def as_source(self) -> "Source":
+        from launcher.api.submit.earlier import Source
+
+        self._catch_up()
+        tasks = self.tasks()
+        if self.trouble and self.monitor.is_behind and self.record.visit:
+            raise TargetError(f"run {self.run_id} cannot be read: {self.trouble}")
+        if self.record.visit and load_pipeline(self.record).global_vars:
+            self.code_archive()  # it shows which variables went into the outputs
+        return Source(self.record, tasks)
+
+    def code_archive(self) -> Path:
+        if self.record.visit:
+            from launcher.api.visits import fetch_code
+
+            fetch_code(self.record, self.backend.transport)
+        return self.record.folder.submission(self.record.latest.number).code_archive
 
     def tasks(self, *, with_logs: bool = False) -> list[TaskState]:
         """The state now, shard by shard."""
@@ -368,7 +441,8 @@ class Run:
 
     def _catch_up(self) -> None:
         """Switches to the newest submission, if this or another process has resumed the run."""
-        if files.exists(self.record.folder.submission(self.record.latest.number + 1).root):
+        following = self.record.folder.submission(self.record.latest.number + 1)
+        if not self.record.visit and files.exists(following.root):
             self.record, self._tasks = load_run(self.run_id), None
             for name in ("monitor", "_reader", "moment"):
                 vars(self).pop(name, None)
@@ -390,21 +464,27 @@ class Run:
         return status
 
 
-def open_run(name: str | Run | Mapping[str, Any]) -> Run:
-    """`name` is an id, a tag, a unique prefix of one, or `last`. A `Run` or its status stands for its id."""
-    found = (
-        name.run_id if isinstance(name, Run) else name.get("run_id") if isinstance(name, Mapping) else name
-    )
+def open_run(name: str | os.PathLike[str] | Run | Mapping[str, Any]) -> Run:
+    """`name` is an id, a unique prefix of one, a tag, `last` or a path; or else a `Run` or its status."""
+    found: object = os.fspath(name) if isinstance(name, os.PathLike) else name
+    if isinstance(name, Run):
+        found = name.record.visit.path if name.record.visit else name.run_id
+    elif isinstance(name, Mapping):
+        found = name.get("run_id")
+        found = found if (runs_folder() / str(found)).exists() else name.get("run_dir", found)
     if not isinstance(found, str):
         raise InputError(f"this {type(name).__name__} names no run; give a run's id, a Run, or its status")
-    return Run(find_run(found))
+    if "/" not in found:
+        return Run(find_run(found))
+    from launcher.api.visits import open_path
+
+    return Run(open_path(found))
 
 
-def open_source(run: "str | Run | None") -> "Source | None":
-    """For `--from`."""
-    if run is None:
-        return None
-    from launcher.api.submit.earlier import Source
-
-    opened = open_run(run)
-    return Source(opened.record, opened.tasks())
+def open_source(run: "str | Run | None", continued: "str | Run | None" = None) -> "Source | None":
+    """For `--from` and `--continue`."""
+    if continued is None:
+        return None if run is None else open_run(run).as_source()
+    if run is not None:
+        raise InputError("--continue also takes the outputs of the tasks that do not run; leave out --from")
+    return open_run(continued).as_source()._replace(is_continued=True)

@@ -24,7 +24,8 @@ GROUPS = {
     },
     "Start and stop runs": {
         "run": ("run:run", "Run a pipeline, show its logs and wait for it."),
-        "resume": ("run:resume", "Rerun the tasks of a run that did not succeed."),
+        "resume": ("run:resume", "Finish a run: repeat its tasks that did not succeed."),
+        "rerun": ("run:repeat", "Start a new run with the code and settings of an earlier one."),
         "cancel": ("run:cancel", "Stop a run, or one of its tasks."),
         "prune": ("run:prune", "Stop some points of a sweep, and let the rest go on."),
         "hold": ("hold:hold", "Keep a Slurm allocation, so that runs skip the queue."),
@@ -36,6 +37,7 @@ GROUPS = {
         "wait": ("run:wait", "Wait for a run to end."),
         "logs": ("logs:logs", "Print the logs of a run, or of one of its tasks."),
         "results": ("results:results", "Show and compare metrics, and fetch outputs."),
+        "diff": ("diff:diff", "Show what differs between two runs."),
         "tag": ("runs:tag", "Give a run a name, which also keeps it from `gc --older-than`."),
         "usage": ("usage:usage", "Compare the resources used with those requested."),
     },

@@ -34,7 +34,7 @@ class TakesWords(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- WORDS...]"]
 
 
-def _complete_run(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
+def complete_run(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
     from launcher.store.runs import run_ids
 
     return [name for name in ["last", *run_ids()[::-1]] if name.startswith(begun)]
@@ -77,7 +77,7 @@ def parse_timeout(context: click.Context, parameter: click.Parameter, text: str 
 
 RUN_HELP = (
     "RUN is `last` for the newest run, a tag, or an id from `launcher ls`. "
-    "The start of an id, or its last six characters, is enough."
+    "The start of an id, or its last six characters, is enough. To read a teammate's run, give its path."
 )
 OVERRIDES_HELP = (
     "FILE is a pipeline file. KEY=VALUE overrides one of its values, as in train.slurm_config.nodes=4 "
@@ -86,8 +86,8 @@ OVERRIDES_HELP = (
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as JSON. Other output goes to stderr."
 )
-run_argument = click.argument("name", metavar="RUN", shell_complete=_complete_run)
-runs_argument = click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=_complete_run)
+run_argument = click.argument("name", metavar="RUN", shell_complete=complete_run)
+runs_argument = click.argument("names", nargs=-1, metavar="[RUN]...", shell_complete=complete_run)
 selection_options = together(
     click.option(
         "--name", multiple=True, metavar="NAME", help="Only runs with this job_name, which may be a glob."
@@ -176,8 +176,15 @@ from_option = click.option(
     "--from",
     "source",
     metavar="RUN",
-    shell_complete=_complete_run,
-    help="Take the outputs of the tasks that do not run now from this earlier run (an id, or `last`).",
+    shell_complete=complete_run,
+    help="Take the outputs of the tasks that do not run now from this earlier run (an id, tag or path).",
+)
+continue_option = click.option(
+    "--continue",
+    "continued",
+    metavar="RUN",
+    shell_complete=complete_run,
+    help="Start each task with a copy of its outputs of this earlier run, for example to train for longer.",
 )
 rerun_options = together(
     click.option(

@@ -1,13 +1,14 @@
-"""Overrides on `resume`, applied to a run's stored pipeline."""
+"""Overrides on `resume` and `rerun`, applied to a run's stored pipeline."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from launcher.config.fields.dump import to_data
 from launcher.config.fields.keys import INHERITED
+from launcher.config.merge.added_words import contradictions
 from launcher.config.merge.feeds import changes_work, is_under, note_override, typed_overrides
 from launcher.config.merge.overrides import Override, outline_with, parse_overrides
 from launcher.config.merge.pipeline import Options, Resolver
@@ -16,7 +17,7 @@ from launcher.config.profiles import Profile
 from launcher.config.syntax.from_python import Converter
 from launcher.config.syntax.nodes import Node, Source
 from launcher.errors import InputError, quoted
-from launcher.model.labels import Feed, Feeds
+from launcher.model.labels import ADDED, Feed, Feeds
 from launcher.model.pipeline import Cluster, Pipeline, Readiness, Resolution, Task, shell_name
 from launcher.model.sweeps import axes
 
@@ -35,6 +36,10 @@ class History(NamedTuple):
     cluster: Cluster = Cluster()
     feeds: Feeds = Feeds(is_complete=False)
     written: str | None = None
+    command: str = "resume"  # or `rerun`, which makes a new run of it
+
+    def refusal(self, what: str) -> str:
+        return f"{self.command} cannot change {what}"
 
 
 def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str] = ()) -> Pipeline:
@@ -42,24 +47,38 @@ def amend(pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str
 
 
 def amend_run(
-    pipeline: Pipeline, overrides: Iterable[str], finished: Collection[str], history: History
+    pipeline: Pipeline,
+    overrides: Iterable[str],
+    finished: Collection[str],
+    history: History,
+    words: Sequence[str] = (),
 ) -> Resolution:
-    """Its shards, code and `finished` tasks stay as they are."""
+    """Its code and `finished` tasks stay as they are, and on `resume` its shards too."""
     report = Report()
     report.secrets |= pipeline.secrets
     unfinished = [task.name for task in pipeline.tasks if task.name not in finished]
 
     def tree(stored: Pipeline) -> Node:
         converter = Converter(report, Node("", Source("the stored pipeline")), verbatim=True)
-        return converter.convert(to_data(stored), "")
+        data = to_data(stored)
+        for task in stored.tasks if history.command == "rerun" else ():
+            if task.needs_each and task.sweep:  # it follows its twin's, also if that is changed
+                del data["pipeline"]["tasks"][task.name]["sweep"]
+        return converter.convert(data, "")
 
-    def read(root: Node, changes: list[Override]) -> Resolution:
-        return Resolver(outline_with(root, changes, report), Profile(Cluster()), Options(), report).resolve()
+    def read(root: Node, changes: list[Override], words: Sequence[str] = ()) -> Resolution:
+        options = Options(words=words, takers=_takers(pipeline, history.feeds) if words else ())
+        return Resolver(outline_with(root, changes, report), Profile(Cluster()), options, report).resolve()
 
     root = tree(pipeline)
     given = parse_overrides(overrides, root, report)
     of_variables = [each for each in given if each.path[1:2] == ("global_vars",) and len(each.path) == 3]
-    rest = [one for each in given if each not in of_variables for one in _spread(each, unfinished, report)]
+    rest = [
+        one
+        for each in given
+        if each not in of_variables
+        for one in _spread(each, unfinished, history, report)
+    ]
     used = {name: None for task in pipeline.tasks if task.name in unfinished for name in task.uses}
     rest += [one for each in given for one in _spread_to_services(each, used)]
     unamended = read(root, [])
@@ -69,8 +88,8 @@ def amend_run(
         report.secrets |= refilled.secrets
         root = tree(refilled)
     rest = [_after_default_gates(each, root, history.feeds) for each in rest]
-    resolution = read(root, rest) if given else unamended
-    _check_fixed_parts(unamended.pipeline, resolution.pipeline, finished, report)
+    resolution = read(root, rest, words) if given or words else unamended
+    _check_fixed_parts(unamended.pipeline, resolution.pipeline, finished, history, report)
     old, new = history.feeds, resolution.feeds
     tasks = {
         task.name: _continued(old.of(task.name), new.of(task.name), task, rest) for task in pipeline.tasks
@@ -82,8 +101,22 @@ def amend_run(
         tuple(sorted({*old.overridden, *(f"global_vars.{name}" for name in values)})),
         old.is_complete,
     )
-    typed = typed_overrides(each.value for each in given)
+    if words and (problems := list(contradictions(resolution.pipeline.tasks, feeds, words))):
+        raise InputError(problems)
+    typed = (*typed_overrides(each.value for each in given), *(resolution.typed[-1:] if words else ()))
     return Resolution(pipeline=resolution.pipeline, cluster=history.cluster, feeds=feeds, typed=typed)
+
+
+def _takers(pipeline: Pipeline, feeds: Feeds) -> list[str]:
+    """A stored pipeline has no `<<args>>`, and its ready tasks have become scripts."""
+    tasks = [task for task in pipeline.tasks if task.script and not task.skip]
+    earlier = [task for task in tasks if ADDED in feeds.of(task.name).overrides]
+    own = [task for task in tasks if not (task.script or "").startswith("common/")]
+    if earlier and not any(service.args for task in earlier for service in task.services):
+        return [task.name for task in earlier]
+    if earlier or len(own) != 1:
+        raise InputError("it is not clear which task the words after -- are for; write TASK.args+='WORDS'")
+    return [own[0].name]
 
 
 def _with_variables(
@@ -96,14 +129,14 @@ def _with_variables(
         for name in changed if task not in finished else ():
             if name in feed.frozen:
                 raise InputError(
-                    f"resume cannot change {quoted(name)}: an earlier resume has overridden a key of {task} "
+                    f"{history.refusal(quoted(name))}: an earlier resume has overridden a key of {task} "
                     f"that has it; {fix}"
                 )
     if not changed or (feeds.is_complete and not set(changed) & set(feeds.filled_in)):
         return replace(pipeline, global_vars=wanted.global_vars)
     if not feeds.is_complete or history.written is None:
         raise InputError(
-            f"resume cannot change {quoted(changed[0])}: this run has its variables already filled into the "
+            f"{history.refusal(quoted(changed[0]))}: this run has its variables already filled into the "
             f"tasks, and does not say where; {fix}"
         )
     from launcher.config.refill import refill
@@ -126,12 +159,12 @@ def has_succeeded(task: str, what: str = "") -> str:
 
 
 def _check_fixed_parts(
-    stored: Pipeline, amended: Pipeline, finished: Collection[str], report: Report
+    stored: Pipeline, amended: Pipeline, finished: Collection[str], history: History, report: Report
 ) -> None:
     if [task.name for task in amended.tasks] != [task.name for task in stored.tasks]:
-        report.stop(_AT, "resume cannot change the set of tasks; start a new run")
+        report.stop(_AT, history.refusal("the set of tasks; start a new run"))
     if amended.code != stored.code:
-        report.stop(_AT, f"resume cannot change code: {_FIXED['code']}")
+        report.stop(_AT, history.refusal(f"code: {_FIXED['code']}"))
     for before, after in zip(stored.tasks, amended.tasks, strict=True):
         old, new = (task.resources.array and task.resources.array.indices for task in (before, after))
         if before.name in finished and _as_it_ran(before) != _as_it_ran(after):
@@ -141,7 +174,10 @@ def _check_fixed_parts(
             what = "" if is_own else f" with {' and '.join(before.uses)} as it was"
             report.add(_AT, has_succeeded(before.name, what))
         elif (before.for_each and before.for_each.task) != (after.for_each and after.for_each.task):
-            report.add(_AT, f"resume cannot change whose items '{before.name}' takes; start a new run")
+            report.add(_AT, history.refusal(f"whose items '{before.name}' takes; start a new run"))
+        elif history.command == "rerun":
+            if axes(before.sweep).keys() != axes(after.sweep).keys():
+                report.add(_AT, history.refusal(f"which names '{before.name}' sweeps; start a new run"))
         elif old != new or list(axes(before.sweep).items()) != list(axes(after.sweep).items()):
             message = f"resume cannot change the shards of '{before.name}', as some are done; start a new run"
             report.add(_AT, message)
@@ -222,16 +258,21 @@ def _after_default_gates(override: Override, stored: Node, feeds: Feeds) -> Over
     return override._replace(value=override.value.holding([*default, *override.value.items()]))
 
 
-def _spread(override: Override, tasks: list[str], report: Report) -> list[Override]:
+def _spread(override: Override, tasks: list[str], history: History, report: Report) -> list[Override]:
     """`defaults` are already folded into a stored pipeline, so they are set on each task instead."""
     key, *rest = override.path[1:] or override.path
+    if key == "job_name" and history.command == "rerun":
+        return [override]
     if key in _FIXED or key == "pipeline":
         report.add(
-            override.value, f"resume cannot change {key}: {_FIXED.get(key, 'override its keys one by one')}"
+            override.value, f"{history.refusal(key)}: {_FIXED.get(key, 'override its keys one by one')}"
         )
         return []
     if key == "defaults" and not rest:
-        report.add(override.value, "resume sets defaults one at a time; write pipeline.defaults.KEY=VALUE")
+        report.add(
+            override.value,
+            f"{history.command} sets defaults one at a time; write pipeline.defaults.KEY=VALUE",
+        )
         return []
     if key not in ("defaults", "allow_to_fail", "skip"):
         return [override]

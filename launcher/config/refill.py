@@ -5,8 +5,9 @@ What differs between the two is carried over, and so earlier overrides and the p
 """
 
 import json
+import os
 from collections.abc import Collection
-from contextlib import chdir
+from contextlib import chdir, suppress
 from typing import Any
 
 import msgspec
@@ -47,6 +48,17 @@ def written_text(written: Written) -> str:
     hidden = {node.source for node in (*profile.task_keys, *places.values(), *profile.global_vars.values())}
     sources = [[each.name, "" if each in hidden else each.text, each.layer, each.file] for each in numbers]
     return json.dumps([sources, data])
+
+
+def shared_text(text: str) -> str | None:
+    """Without the files' text, which may have a secret. None if reading it would import a project's code."""
+    with suppress(ValueError, TypeError, KeyError):
+        sources, data = json.loads(text)
+        if data["command"] is None and '"_target_"' not in json.dumps(data):
+            return json.dumps(
+                [[["the stored pipeline", "", layer, None] for _, _, layer, _ in sources], data]
+            )
+    return None
 
 
 def _read(text: str) -> _Stored:
@@ -95,7 +107,9 @@ def _resolved(
     report = Report()
     report.secrets |= secrets
     try:
-        with chdir(stored.folder):  # relative mounts and typed tasks start there
+        with chdir(
+            stored.folder if os.access(stored.folder, os.X_OK) else "/"
+        ):  # relative mounts and typed tasks start there
             return Resolver(root, profile, options, report).resolve().pipeline
     except OSError as error:
         raise InputError(f"the run was started in {stored.folder}: {error.strerror}; {_OR_ELSE}") from None

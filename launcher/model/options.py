@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from launcher.errors import InputError
+
 _ASSIGNMENT = re.compile(r"(?:--|\+{1,2})?(~?[A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
 _FLAG = re.compile(r"--([A-Za-z][\w.-]*)")
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
@@ -65,3 +67,10 @@ def comparable(value: Any) -> object:
     if text.lower() in ("true", "false", "null"):
         return text.lower()
     return text.replace(", ", ",") if text.startswith("[") else text
+
+
+def as_words(args: Sequence[object]) -> list[str]:
+    """From Python, where one text would be taken apart letter by letter."""
+    if isinstance(args, str):
+        raise InputError(f"args is a list of words; write {args.split()!r}")
+    return list(map(str, args))

@@ -348,7 +348,7 @@ class Resolution(Struct, frozen=True, kw_only=True):
     pack_seconds: int | None = None  # of --time
     feeds: Feeds = Feeds()
     typed: tuple[str, ...] = ()  # its overrides, for people. The words after `--` are one item
-    written: Any = None  # what it was resolved from, for config/refill.py; None if no variable was filled in
+    written: Any = None  # what it was resolved from, or its text; see config/refill.py
 
     def problem(self, key: str, message: str) -> Problem:
         """Place a message at `key`, or at the nearest thing around it that has a place."""

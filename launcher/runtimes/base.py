@@ -103,7 +103,7 @@ class LocalRuntime(Runtime, ABC):
         """For `launcher doctor`: what this runtime cannot do because of how this machine is set up."""
         return iter(())
 
-    def fetch_image(self, name: str, notify: Notify) -> Image:
+    def fetch_image(self, name: str, notify: Notify, pinned: Image | None = None) -> Image:
         """Pulls the image if necessary. Called only for a runtime with no `image_format`."""
         return Image(name)
 

@@ -53,6 +53,8 @@ def describe_run(
         "submissions": len(run.submissions),
         "code_changed": len({each.code_hash for each in run.submissions}) > 1,
         "started_from": run.submissions[0].started_from,
+        "continued_from": run.submissions[0].started_from if run.submissions[0].continued else None,
+        "rerun_of": run.submissions[0].rerun_of,
     }
     return {
         "run_id": run.run_id,
@@ -60,7 +62,7 @@ def describe_run(
         **note_and_overrides(run),
         "cluster": run.cluster.name,
         "state": state.value,
-        "run_dir": str(run.folder.root),
+        "run_dir": run.visit.path if run.visit else str(run.folder.root),
         "scratch_dir": str(RunFolder(run.job_folder).scratch),
         "provenance": provenance,
         "tasks": described,

@@ -10,6 +10,7 @@ from launcher.model.graph import runnable_order
 from launcher.model.labels import ADDED, PLAIN, Label, Labels
 from launcher.model.options import comparable, is_same, options_in, other_words, text_of
 from launcher.model.pipeline import EnvReference, Pipeline, Program, Task, Word, shell_name
+from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, Cause, State
 from launcher.state.item_labels import item_labels
 from launcher.state.tasks import ShardState, TaskState
@@ -23,6 +24,7 @@ Place = tuple[str, int]  # a task and one of its shards
 Lineage = dict[tuple[str, str], Any]
 """By task or service, and name: the options of a result and of the results that it builds on."""
 
+CONTINUED = "continued_from"
 _DEEPEST_NAME = 20
 
 
@@ -82,6 +84,9 @@ class ParamsReader:
         self._pipeline, self._agreed = cache(self._load_pipeline), cache(self._agree)
         self._labels = load_labels(run) or Labels()
         self._labels_of = cache(self._task_labels)
+        afresh = {name for each in run.submissions for name in each.afresh}
+        continued = run.submissions[0].continued.items()
+        self._continued = {name: set(parse_ranges(text)) for name, text in continued if name not in afresh}
         self._reported: set[str] = set()
         self._submissions: dict[Place, int] = {}
         self.lineages: dict[str, dict[int, Lineage]] = {
@@ -135,6 +140,8 @@ class ParamsReader:
         for program in (*tasks[name].services, tasks[name]):
             words = [_filled(word, program, pipeline, point) for word in program.args]
             found |= {(program.name, each.name): each.value for each in options_in(words)}
+        if number in self._continued.get(name, ()):
+            found[name, CONTINUED] = self._run.submissions[0].started_from
         has_ended = attempt and attempt.ended and shard.verdict.state not in LIVE
         reported = read_params(attempt) if attempt and has_ended else self._current.get((name, number), {})
         for key, value in flattened(reported):

@@ -185,8 +185,14 @@ def read_gates(attempt: Attempt) -> list[dict[str, Any]]:
     return gates if isinstance(gates, list) else []
 
 
-def read_packages(attempt: Attempt) -> list[str]:
-    return _read_part(attempt, "packages.txt", 1 << 20).decode(errors="replace").split()
+def read_packages(attempt: Attempt, step: str | None = None) -> list[str]:
+    return read_tail(step_folder(attempt.path, step) / "packages.txt", 1 << 20).split()
+
+
+def read_commits(step: Path) -> dict[str, str] | None:
+    """Of the packages that came from git. An earlier release did not record them."""
+    commits = _parse_json(files.read(step / "commits.json"))
+    return commits if isinstance(commits, dict) else None
 
 
 def read_hosts(attempt: Attempt) -> list[str]:

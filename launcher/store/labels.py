@@ -30,7 +30,7 @@ def save_written(folder: RunFolder, text: str) -> None:
 
 def load_written(run: RunRecord) -> str | None:
     try:
-        return run.folder.written.read_text()
+        return run.folder.written.read_text() or None
     except OSError:
         return None
 

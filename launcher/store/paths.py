@@ -17,6 +17,11 @@ def runs_folder() -> Path:
     return launcher_home() / "runs"
 
 
+def visits_folder() -> Path:
+    """Copies of what describes the runs that were named by their paths."""
+    return launcher_home() / "visits"
+
+
 def code_store(base: Path) -> Path:
     """Snapshots by content, under the launcher's home or a `job_dir`. Runs hold hard links to them."""
     return base / ".code"
@@ -116,6 +121,9 @@ class SubmissionFolder(_Folder):
     final_status = _child("status.json")
     summary = _child("summary.json")
     params = _child("params.json")
+    shared_written = _child("written.json")
+    versions = _child("versions.json")
+    shared_record = _child("shared.json")
     record_copy = _child("run.json")
     all_code = _child("files")
     last_seen = _child("scheduler.json")

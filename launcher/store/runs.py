@@ -85,7 +85,10 @@ class Submission(Struct, frozen=True, kw_only=True):
     left_out: tuple[str, ...] = ()  # by --only
     provenance: dict[str, Any] = {}
     sources: dict[str, str] = {}  # the SHA-256 of each pipeline and profile file that was read
-    started_from: str | None = None  # the run of --from
+    started_from: str | None = None  # the run of --from or --continue
+    source_path: str | None = None  # its path, if it is another user's
+    continued: dict[str, str] = {}  # the shards that began with its outputs, by task
+    rerun_of: str | None = None
     inherited: dict[str, Inherited] = {}
     inherited_needs: dict[str, tuple[str, ...]] = {}  # for each task, the inherited ones that it may read
     reused: dict[str, str] = {}  # shards, by task
@@ -104,6 +107,14 @@ class Submission(Struct, frozen=True, kw_only=True):
     groups: dict[str, tuple[str, ...]] = {}  # the shared services and users that are in one job, by its name
 
 
+class Visit(Struct, frozen=True):
+    """Of a run that was opened by its `path`. `copy` stands in for its folder; see api/visits.py."""
+
+    path: str
+    copy: str
+    had_own_nodes: bool
+
+
 class RunRecord(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     run_id: str
@@ -113,11 +124,12 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     job_folder: str
     tasks: tuple[TaskRecord, ...]
     submissions: tuple[Submission, ...]
+    visit: Visit | None = None
     services: tuple[ServiceRecord, ...] = ()
 
     @property
     def folder(self) -> RunFolder:
-        return RunFolder(runs_folder() / self.run_id)
+        return RunFolder(self.visit.copy if self.visit else runs_folder() / self.run_id)
 
     @property
     def library(self) -> str:
@@ -163,22 +175,37 @@ class _Version(Struct):
     format: int
 
 
-def load_run(run_id: str) -> RunRecord:
-    folder = RunFolder(runs_folder() / run_id)
+def parse_run(data: bytes, place: object) -> RunRecord:
+    """Raises ValueError if it is damaged."""
     try:
-        data = folder.record.read_bytes()
         version = msgspec.json.decode(data, type=_Version).format
         if version > FORMAT:
             raise InputError(
-                f"{folder.record}: a newer launcher wrote this run (format {version}); upgrade to open it"
+                f"{place}: a newer launcher wrote this run (format {version}); upgrade to open it"
             )
         run = msgspec.json.decode(data, type=RunRecord)
-        if not run.submissions:
-            raise ValueError("it has no submission")
-        needs = {task.name: task.parents for task in run.tasks}
-        if set(runnable_order(needs)) != needs.keys():
-            raise ValueError("a needed task is missing, or tasks need each other")
-    except (OSError, ValueError, msgspec.DecodeError) as error:
+    except msgspec.DecodeError as error:
+        raise ValueError(error) from None
+    if not run.submissions:
+        raise ValueError("it has no submission")
+    needs = {task.name: task.parents for task in run.tasks}
+    if set(runnable_order(needs)) != needs.keys():
+        raise ValueError("a needed task is missing, or tasks need each other")
+    return run
+
+
+def shared_record(run: RunRecord) -> bytes:
+    """For whoever can read its job folder. How its owner reaches the cluster is left out."""
+    return msgspec.json.encode(
+        replace(run, cluster=Cluster(name=run.cluster.name, backend=run.cluster.backend))
+    )
+
+
+def load_run(run_id: str) -> RunRecord:
+    folder = RunFolder(runs_folder() / run_id)
+    try:
+        run = parse_run(folder.record.read_bytes(), folder.record)
+    except (OSError, ValueError) as error:
         raise DamagedRun(folder, error) from None
     is_apart = run.cluster.host or run.cluster.job_dir
     return run if is_apart else replace(run, job_folder=str(folder.root))  # the home may have moved

@@ -10,12 +10,13 @@ import codecs
 import hashlib
 import io
 import os
+import re
 import stat
 import time
 from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from launcher.errors import InputError
 from launcher.model.names import short_hash
@@ -23,6 +24,9 @@ from launcher.store.credential_files import credentials_among
 from launcher.store.files import create_private, draft_of, format_size, write_atomically
 from launcher.store.paths import code_store, launcher_home
 from launcher.store.project import unreadable
+
+if TYPE_CHECKING:
+    from tarfile import TarInfo
 
 SETTLED_NS = 2_000_000_000  # a newer file could change again within its time stamp's precision
 CHUNK = 1 << 20
@@ -85,6 +89,48 @@ def take_snapshot(
     if all(began - member.status.st_ctime_ns > SETTLED_NS for member in members):
         write_atomically(index, code_hash.encode())
     return Snapshot(archive, code_hash, archive.name)
+
+
+def adopt_snapshot(snapshot: Snapshot, run_id: str) -> Snapshot:
+    """A copy in this user's store, if its content has the hash that a run's record gives it."""
+    import shutil
+    import tarfile
+
+    archive = code_store(launcher_home()) / snapshot.name
+    try:
+        if not re.fullmatch("[0-9a-f]{64}", snapshot.code_hash):
+            raise tarfile.TarError("it has no hash")
+        if not archive.exists():
+            archive.parent.mkdir(parents=True, exist_ok=True)
+            with draft_of(archive) as draft:
+                if not snapshot.archive.stat().st_mode & stat.S_IROTH:
+                    create_private(draft)
+                shutil.copyfile(snapshot.archive, draft)
+                if _hash_of(draft) != snapshot.code_hash:
+                    raise tarfile.TarError("it has been changed")
+                draft.replace(archive)
+    except (OSError, tarfile.TarError) as error:
+        raise InputError(f"the code of run {run_id} cannot be used: {error}") from None
+    return snapshot._replace(archive=archive)
+
+
+def _hash_of(path: Path) -> str:
+    import tarfile
+
+    digest = hashlib.sha256()
+    with tarfile.open(path) as archive:
+        for info in archive:
+            digest.update(_heading(info))
+            file = archive.extractfile(info) if info.isreg() else None
+            while file and (data := file.read(CHUNK)):
+                digest.update(data)
+    return digest.hexdigest()
+
+
+def _heading(info: "TarInfo") -> bytes:
+    """What the hash has of a member, besides its content."""
+    rest = f"link\0{info.linkname}" if info.issym() else f"{info.mode}\0{info.size}"
+    return os.fsencode(f"{info.name}\0{rest}\0")
 
 
 def _members(root: str, files: dict[str, str], private: Collection[str]) -> list[_Member]:
@@ -157,13 +203,13 @@ def _write_archive(path: Path, members: list[_Member], shell_scripts: Collection
             info.mode = (0o755 if status.st_mode & stat.S_IXUSR else 0o644) & (0o700 if is_private else 0o777)
             if link is not None:
                 info.type, info.linkname = tarfile.SYMTYPE, link
-                digest.update(os.fsencode(f"{name}\0link\0{link}\0"))
+                digest.update(_heading(info))
                 archive.write(info.tobuf(tarfile.GNU_FORMAT))
                 continue
             with _open(source, as_shell_script=name in shell_scripts) as file:
                 left = info.size = file.seek(0, os.SEEK_END)
                 file.seek(0)
-                digest.update(os.fsencode(f"{name}\0{info.mode}\0{info.size}\0"))
+                digest.update(_heading(info))
                 archive.write(info.tobuf(tarfile.GNU_FORMAT))
                 while left and (data := file.read(min(left, CHUNK))):
                     digest.update(data)

@@ -72,6 +72,10 @@ class Transport(ABC):
     def fetch_folder(self, source: Path, target: Path, notify: Notify) -> None:
         """Copies the content of `source` over what `target` holds."""
 
+    @abstractmethod
+    def fetch_paths(self, source: Path, names: Sequence[str], target: Path, notify: Notify) -> None:
+        """The same for some files and folders under `source`."""
+
     def mirror(self, source: Path, target: Path, notify: Notify | None, leave_out: list[str]) -> None:  # noqa: B027
         """Copies only the new bytes of a remote folder whose files are never rewritten."""
 

@@ -82,5 +82,15 @@ class LocalTransport(Transport):
                     (copy / name).unlink(missing_ok=True)
                     _copy_file(path, copy / name)
 
+    def fetch_paths(self, source: Path, names: Sequence[str], target: Path, notify: Notify) -> None:
+        for name in names:
+            path, copy = source / name, target / name
+            if path.is_dir() and not path.is_symlink():
+                self.fetch_folder(path, copy, notify)
+            elif path.is_symlink() or path.is_file():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.unlink(missing_ok=True)
+                _copy_file(str(path), copy)
+
     def command_line(self, command: list[str], *, terminal: bool) -> list[str]:
         return command

@@ -121,6 +121,14 @@ class SshTransport(Transport):
         self.ask_patiently(files.refresh_files, str(source))
         self._rsync.download(source, target, [KEEP_PARTIAL, "--sparse"], notify)
 
+    def fetch_paths(self, source: Path, names: Sequence[str], target: Path, notify: Notify) -> None:
+        self.settle([Question(files.refresh_files, str(source / name)) for name in names], timeout=None)
+        with tempfile.NamedTemporaryFile() as listing:
+            listing.write(b"".join(os.fsencode(f"./{name}\0") for name in names))
+            listing.flush()
+            options = [KEEP_PARTIAL, "--sparse", "--from0", f"--files-from={listing.name}"]
+            self._rsync.download(source, target, options, notify)
+
     def mirror(self, source: Path, target: Path, notify: Notify | None, leave_out: list[str]) -> None:
         options = ["--append", *(f"--exclude={each}" for each in leave_out)]
         self._rsync.download(source, target, options, notify)

@@ -44,11 +44,19 @@ class TaskQuery(NamedTuple):
 
 
 class Source(NamedTuple):
-    """The run of --from. `tasks` has the results of those to inherit, and `left_out` is not copied."""
+    """The run of --from. `tasks` has the results of those to inherit, and `left_out` is not copied.
+
+    With --continue, `starts` has for each shard that of the earlier run. If the source `is_repeated`,
+    only what it began with is taken.
+    """
 
     job_folder: str
     tasks: Dict[str, Results]
     left_out: List[str]
+    starts: Dict[str, Dict[int, int]]
+    arrays: List[str]  # among `starts`
+    is_repeated: bool
+    is_own: bool
 
 
 class Query(NamedTuple):
@@ -99,3 +107,4 @@ class Answer(NamedTuple):
     results: Dict[str, Results]
     tasks: Dict[str, TaskAnswer]
     linked: List[str]  # tasks whose outputs have files in common with another run
+    started: Dict[str, List[int]]  # the shards that --continue has outputs for

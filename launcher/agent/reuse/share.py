@@ -16,8 +16,9 @@ CHUNK = 1 << 20
 class Copier:
     """Copies trees with their modes, times and inner hard links. Its methods raise OSError."""
 
-    def __init__(self, *, may_link: bool) -> None:
-        self._may_link = may_link
+    def __init__(self, *, may_link: bool, is_writable: bool = False) -> None:
+        """`is_writable` gives back the right to write that linking has taken from large files."""
+        self._may_link, self._is_writable = may_link, is_writable
         self._copied: Dict[Tuple[int, int], str] = {}
         self.has_linked = False  # the two trees now have files in common
 
@@ -37,7 +38,7 @@ class Copier:
             return
         elif not self._copy_file(source, target, found):
             return
-        os.chmod(target, stat.S_IMODE(found.st_mode))
+        os.chmod(target, stat.S_IMODE(found.st_mode) | 0o200 * (self._is_writable and is_large(found)))
         os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns))
 
     def _copy_file(self, source: str, target: str, found: os.stat_result) -> bool:

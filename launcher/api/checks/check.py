@@ -136,7 +136,7 @@ def _check_mounting(resolution: Resolution, runtime: Runtime, backend: Backend) 
 def _check_reuse(ready: Ready, basis: Basis) -> Iterator[Finding]:
     decision = decide(ready, basis, f"{ready.target.runs}/RUN_ID", dry_run=True)
     yield from (Finding("reuse", "warning", warning) for warning in decision.warnings)
-    if basis.source:
+    if basis.source and (basis.inherited or not basis.starts):
         taken = ", ".join(decision.inherited) or "no task"
         yield Finding("from", "ok", f"run {basis.source.record.run_id} has the outputs of {taken}")
     yield from (Finding("reuse", "ok", f"{task}: {outcome}") for task, outcome in decision.report())

@@ -28,7 +28,7 @@ def choose_shards(
             f"{name} takes the items of {record.producer}; prune a point of that, or cancel {name}"
         )
     if not record or record.shards is None or record.skip:
-        raise InputError(f"{name} has no shards to prune; `launcher cancel {run.run_id} {name}` stops a task")
+        raise InputError(f"{name} has no shards; `launcher cancel {run.run_id} {name}` stops it")
     if not run.latest.heeds_pruning:
         raise InputError(f"an earlier release submitted run {run.run_id}, and its jobs cannot be pruned")
     numbers, names = _matching(record, words), [name]
@@ -38,9 +38,9 @@ def choose_shards(
     verdicts = {(each, n): states[each].shards[n].verdict for each in names[::-1] for n in numbers}
     doomed = [place for place, each in verdicts.items() if each.state in LIVE or each.cause is Cause.PRUNED]
     ended = [
-        f"{sweeps.shard_name(record.sweep, number)} of {name} has already ended ({verdicts[name, number].state})"
-        for number in numbers
-        if (name, number) not in doomed
+        f"{sweeps.shard_name(record.sweep, n)} of {name} has already ended ({verdicts[name, n].state})"
+        for n in numbers
+        if (name, n) not in doomed
     ]
     if not doomed:
         raise InputError(f"there is nothing to prune: {ended[0]}")

@@ -26,7 +26,7 @@ class LiveShard(NamedTuple):
 
 
 def require_owner(run: RunRecord) -> None:
-    if run.folder.record.stat().st_uid != os.getuid():
+    if run.visit or run.folder.record.stat().st_uid != os.getuid():
         raise InputError(f"run {run.run_id} belongs to another user, and only its owner can do this")
 
 

@@ -12,7 +12,7 @@ from launcher.api.run import Status
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError
 from launcher.model.options import is_same, text_of
-from launcher.state.params import plain_overrides
+from launcher.state.params import CONTINUED, plain_overrides
 
 Row = dict[str, Any]
 # A row that stands for several results has the first of these that any of them has.
@@ -187,7 +187,11 @@ def _averaged(rows: list[Row], names: Sequence[str], variables: set[str]) -> lis
         }
         place = (row["job_name" if joins_runs else "run_id"], row["shard"], row["item"], *row["tasks"])
         settings = (rest["differs"], plain_overrides(rest["overrides"]), rest["sweep"])
-        options = [text_of(row["params"].get(name)) for name in own if joins_runs]
+        options = [
+            name in row["params"] if name == CONTINUED else text_of(row["params"].get(name))
+            for name in own
+            if joins_runs
+        ]
         key = (*place, *(frozenset(each.items()) for each in settings), *options)
         groups.setdefault(key, []).append(row | rest)
     return [_mean(group, names) for group in groups.values()]

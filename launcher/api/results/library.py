@@ -1,7 +1,6 @@
 """`launcher results`, for Python. A run is whatever `open_run` takes."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from launcher.api.results.compare import Row, choose_columns, wide_rows
 from launcher.api.results.page import render_html
 from launcher.api.run import Run, Status
 from launcher.api.selection import Selection
+from launcher.errors import warn
 
 
 def get_results(runs: Runs | None = None, **select: Any) -> list[Status]:
@@ -47,13 +47,8 @@ def _collect(runs: Runs | None, selection: Selection) -> tuple[list[Run], list[S
     return opened, [collect_results(run, columns, selection) for run in opened]
 
 
-def _warn(message: str) -> None:
-    if message.startswith("warning: "):
-        warnings.warn(message.removeprefix("warning: "), stacklevel=4)
-
-
 def fetch_outputs(run: OneRun, folder: str | os.PathLike[str], only: str | Sequence[str] = ()) -> Path:
     """As `results --fetch`. Returns `folder/RUN_ID`."""
     (opened,) = open_runs(run)
     chosen = fetch.tasks_to_fetch([opened], only)
-    return fetch.fetch_outputs(opened, Path(folder), _warn, chosen)
+    return fetch.fetch_outputs(opened, Path(folder), warn, chosen)

@@ -1,9 +1,10 @@
-"""What a submission builds on: the outputs of `--from`, and the results of the run that it resumes."""
+"""What a submission builds on. `resume`, `rerun`, `--from` and `--continue` each only fill in a `Basis`."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from launcher.api.submit import earlier
+from launcher.api.submit.continuing import Starts, starts_of
 from launcher.api.submit.labelling import Earlier, Kept, check_inherited, inherited_labels
 from launcher.api.submit.readers import check_settings, project_readers
 from launcher.errors import InputError, Notify
@@ -26,6 +27,10 @@ class Basis(NamedTuple):
     inherited_needs: dict[str, tuple[str, ...]]
     source: earlier.Source | None = None
     pruned: Mapping[str, Collection[int]] = {}
+    starts: Starts = {}  # noqa: RUF012
+    sources: Mapping[str, str] | None = None  # the pipeline's files, if it is a stored one
+    rerun_of: str | None = None
+    versions: Mapping[str, list[dict[str, Any]]] = {}
     submissions: tuple[Submission, ...] = ()
     done: Mapping[str, Mapping[int, MadeBy]] = {}
     afresh: tuple[str, ...] = ()
@@ -58,9 +63,9 @@ def basis_of_new_run(
     if source:
         kept = inherited_labels(Earlier(source.record), resolution, inherited)
         check_inherited(resolution, readers, inherited, kept, reads, source.record.run_id)
-    return Basis(
-        rerun, may_reuse, inherited, reads, source, earlier.pruned_with(inherited, resolution), kept=kept
-    )
+    starts = starts_of(source, resolution) if source and source.is_continued else {}
+    pruned = earlier.pruned_with(inherited, resolution)
+    return Basis(rerun, may_reuse, inherited, reads, source, pruned, starts, kept=kept)
 
 
 def _refuse_absent_baselines(resolution: Resolution) -> None:

@@ -17,10 +17,27 @@ from launcher.store.runs import Inherited, RunRecord, load_pipeline
 
 
 class Source(NamedTuple):
-    """The run of `--from`, as it is now."""
+    """The run of `--from` or `--continue`, or the one that `rerun` repeats, as it is now."""
 
     record: RunRecord
     tasks: list[TaskState]
+    is_continued: bool = False
+    is_repeated: bool = False
+
+    @property
+    def flag(self) -> str:
+        return "rerun" if self.is_repeated else "--continue" if self.is_continued else "--from"
+
+
+def require_same_host(source: Source, resolution: Resolution, flag: str) -> None:
+    """A path is simply looked for where the run goes."""
+    record = source.record
+    if record.cluster.host != resolution.cluster.host and not record.visit:
+        there, here = (each.cluster.host or "this machine" for each in (record, resolution))
+        raise InputError(
+            f"{flag}: the outputs of run {record.run_id} are on {there}, and this run goes to {here}; "
+            f"pass --cluster {record.cluster.name}"
+        )
 
 
 def succeeded(run: RunRecord, tasks: Iterable[TaskState]) -> dict[str, dict[int, MadeBy]]:
@@ -39,12 +56,7 @@ def succeeded(run: RunRecord, tasks: Iterable[TaskState]) -> dict[str, dict[int,
 def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     """The tasks that succeeded in that run, and do not run here."""
     record = source.record
-    if record.cluster.host != resolution.cluster.host:
-        there, here = (each.cluster.host or "this machine" for each in (record, resolution))
-        raise InputError(
-            f"--from: the outputs of run {record.run_id} are on {there}, and this run goes to {here}; "
-            f"pass --cluster {record.cluster.name}"
-        )
+    require_same_host(source, resolution, source.flag)
     whole = [task for task in source.tasks if task.verdict.state is State.SUCCEEDED]
     sweeps = {task.name: {} if task.for_each else task.sweep for task in load_pipeline(record).tasks}
     arrays = {task.name for task in record.tasks if task.shards is not None}
@@ -74,7 +86,7 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     states = {task.record.name: f"did not succeed ({task.verdict.state})" for task in source.tasks}
     problems = [
         Problem(
-            f"--from: {name} needs {need}, which {states.get(need, 'does not exist')} "
+            f"{source.flag}: {name} needs {need}, which {states.get(need, 'does not exist')} "
             f"in run {record.run_id}; name a run in which it succeeded, or run {need} too"
         )
         for name in sorted(running)

@@ -16,6 +16,7 @@ class Pinned(NamedTuple):
     images: Mapping[str | None, Mapping[str, Image]] = {}  # by runtime
     shipped: object = None
     runs: str | None = None  # the parent of the job folder
+    other_images: Mapping[str, Image] = {}  # for any other runtime
 
     @classmethod
     def of(cls, run: RunRecord) -> "Pinned":
@@ -34,4 +35,4 @@ class Pinned(NamedTuple):
         return cls(ready.snapshot, ready.provenance, {ready.target.runtime: images}, ready.shipped)
 
     def images_for(self, runtime: str | None) -> dict[str, Image]:
-        return dict(self.images.get(runtime, {}))
+        return dict(self.images.get(runtime, self.other_images))

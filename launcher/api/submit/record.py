@@ -31,6 +31,7 @@ from launcher.version import __version__
 
 def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> RunRecord:
     pipeline, before = ready.resolution.pipeline, basis.submissions
+    origin, is_repeated = (basis.source.record, basis.source.is_repeated) if basis.source else (None, False)
     submission = Submission(
         number=plan.submission,
         created=time.time(),
@@ -44,14 +45,19 @@ def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> 
             if any(secret_names(step.program, plan.global_vars) for step in job.steps)
         ),
         left_out=ready.resolution.left_out,
-        sources=_sources(ready.resolution),
+        sources=dict(basis.sources or _sources(ready.resolution)),
         provenance=ready.provenance
         | {
             "project": pipeline.code.root,
             "launched_from": os.uname().nodename,
             "launcher_version": __version__,
         },
-        started_from=basis.source.record.run_id if basis.source else None,
+        started_from=(origin.submissions[0].started_from if is_repeated else origin.run_id)
+        if origin
+        else None,
+        source_path=origin.visit.path if origin and origin.visit and not is_repeated else None,
+        continued={name: format_ranges(shards) for name, shards in decision.continued.items()},
+        rerun_of=basis.rerun_of,
         inherited={} if before else decision.inherited,
         inherited_needs={} if before else basis.inherited_needs,
         reused={name: format_ranges(found) for name, found in decision.reused.items()},
@@ -93,8 +99,7 @@ def what_is_carried(ready: Ready, basis: Basis, decision: Decision) -> Carried:
 
 
 def _labels(ready: Ready, basis: Basis) -> Labels | None:
-    sources = basis.submissions[0].sources if basis.submissions else ()
-    readers = readers_of(ready.resolution, partial(in_archive, ready.snapshot.archive), sources)
+    readers = readers_of(ready.resolution, partial(in_archive, ready.snapshot.archive), basis.sources or ())
     labels = label_results(ready.resolution, readers, basis.kept, basis.inherited_needs)
     return labels if labels != Labels() or ready.resolution.pipeline.global_vars else None
 

@@ -8,25 +8,22 @@ from msgspec.structs import replace
 
 from launcher.api.submit import earlier
 from launcher.api.submit.basis import Basis
-from launcher.api.submit.labelling import Earlier, Kept, stored_readers
+from launcher.api.submit.labelling import Kept
 from launcher.api.submit.pinned import Pinned
-from launcher.api.submit.readers import check_settings, project_readers
 from launcher.api.submit.record import file_digest
+from launcher.api.submit.stored import Stored
 from launcher.api.submit.submission import Choices, Launched, launch, prepare, stage
-from launcher.config.amend import History, amend, amend_run, has_succeeded
-from launcher.config.merge.pipeline import Options, with_allocation
-from launcher.config.mistakes import Report
-from launcher.errors import InputError, Notify, Problem, TargetError, clip
-from launcher.model.pipeline import Pipeline, Resolution, Task
-from launcher.model.secrets import MARK
+from launcher.api.submit.versions import load_versions
+from launcher.config.amend import amend
+from launcher.config.merge.pipeline import Options
+from launcher.errors import InputError, TargetError
+from launcher.model.pipeline import Pipeline, Task
 from launcher.model.states import LIVE, Cause, State
 from launcher.plan.links import make_links, shards_of
 from launcher.state.monitor import Monitor
 from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
 from launcher.store.final_status import load_summary
-from launcher.store.given_secrets import load_secrets
-from launcher.store.labels import load_written
 from launcher.store.origins import MadeBy
 from launcher.store.runs import RunRecord, Submission, hold_run, load_run
 
@@ -53,23 +50,14 @@ def resume_run(
         raise InputError(f"run {record.run_id} is still {state}; wait for it, or cancel it first")
     finished = {task.record.name for task in tasks if task.is_done}
     pruned = {task.record.name: task.pruned for task in tasks}
-    before = Earlier(record)
-    stored = replace(before.pipeline, secrets=load_secrets(record.folder.root))
+    before = Stored(record, "resume")
+    stored = before.with_secrets
     rerun = earlier.tasks_to_rerun(stored, choices.rerun)
-    if allocation.pack is not None:
-        overrides = [*overrides, f"pipeline.pack={allocation.pack}"]
     again, outdated = _outdated_shards(stored, tasks, rerun)
-    history = History(record.cluster, before.labels.feeds, load_written(record))
-    amended = amend_run(stored, overrides, finished - outdated.keys(), history)
-    pipeline = amended.pipeline
-    changed = [  # a new credential changes no result
-        name
-        for name, value in pipeline.global_vars.items()
-        if stored.global_vars.get(name) != value and MARK not in value
-    ]
-    _check_variables(
-        before, amended, changed, finished - outdated.keys(), choices.notify, current_code=current_code
+    amended, changed = before.amend(
+        overrides, finished - outdated.keys(), allocation, choices.notify, current_code=current_code
     )
+    pipeline = amended.pipeline
     done = {
         name: {shard: made for shard, made in shards.items() if shard not in outdated.get(name, ())}
         for name, shards in earlier.succeeded(record, tasks).items()
@@ -96,8 +84,16 @@ def resume_run(
     first = record.submissions[0]
     forced, may_reuse = (*record.latest.forced, *rerun), choices.may_reuse and record.latest.may_reuse
     basis = Basis(tuple(dict.fromkeys(forced)), may_reuse, first.inherited, first.inherited_needs)._replace(
-        submissions=record.submissions, done=done, afresh=afresh, to_judge=to_judge, kept=kept, pruned=pruned
+        submissions=record.submissions,
+        done=done,
+        afresh=afresh,
+        to_judge=to_judge,
+        kept=kept,
+        pruned=pruned,
+        sources=first.sources,
     )
+    if first.rerun_of:
+        basis = basis._replace(versions=load_versions(record))
     shards = {task.name: () if task.skip else basis.still_to_do(task) for task in pipeline.tasks}
     if not to_judge and not _has_work(shards, tasks, stored, pipeline):
         if changed or state not in ("succeeded", "skipped"):
@@ -120,11 +116,7 @@ def resume_run(
             choices.notify(f"warning: {path} has changed since the run began. {_EDITS_ARE_NOT_USED}")
     if current_code and not first.sources:
         choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
-    report = Report()
-    resolution = with_allocation(amended, allocation, report)
-    report.raise_if_any()
-    if resolution.pack_seconds is None:
-        resolution = replace(resolution, pack_seconds=record.latest.pack_seconds)
+    resolution = before.placed(amended, allocation)
     remaining = tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
     to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
     pinned = Pinned.of(record)._replace(runs=os.path.dirname(record.job_folder))
@@ -137,44 +129,6 @@ def resume_run(
         shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
         plan, resumed = stage(ready, record.folder, choices, basis)
         return launch(ready, plan, resumed, lock, choices)
-
-
-def _check_variables(
-    before: Earlier,
-    amended: Resolution,
-    changed: list[str],
-    finished: Collection[str],
-    notify: Notify,
-    *,
-    current_code: bool,
-) -> None:
-    """New values must reach a task that runs, and no task that has succeeded may have used the old ones."""
-    if not changed:
-        return
-    first = before.run.submissions[0]
-    problems = [
-        Problem(has_succeeded(task.name, f" with {name}={clip(before.pipeline.global_vars.get(name, ''))}"))
-        for task in amended.pipeline.tasks
-        for name in (changed if task.name in finished else ())
-        if before.readers.uses(task.name, name)
-    ]
-    problems += [
-        Problem(
-            f"resume cannot change {name}: it went into the outputs of {task}, "
-            f"which are from run {first.started_from}; start a new run"
-        )
-        for task, labels in before.inherited.items()
-        for name in changed
-        if any(task in reads for reads in first.inherited_needs.values())
-        if any(name in label.global_vars for label in labels.values())
-    ]
-    if problems:
-        raise InputError(problems)
-    readers = project_readers(amended) if current_code else stored_readers(before.run, amended)
-    for warning in check_settings(
-        amended, readers, [name for name in changed if name in amended.feeds.set_later]
-    ):
-        notify(f"warning: {warning}")
 
 
 def _done_with_items(run: RunRecord, task: Task) -> dict[int, MadeBy]:

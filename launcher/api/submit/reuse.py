@@ -4,7 +4,7 @@ It takes one round trip, in which agent/reuse/lookup.py does the work.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from launcher.agent.reuse import lookup, query
 from launcher.agent.reuse.results import Results, parse_results
 from launcher.api.submit.basis import Basis
+from launcher.api.submit.earlier import Source
 from launcher.api.submit.misses import explain_miss, unlisted_input
 from launcher.api.submit.staging import Ready
 from launcher.api.submit.work import describe_tasks
@@ -26,7 +27,7 @@ from launcher.plan.links import make_links, shards_of
 from launcher.plan.task_spec import describe_gates, uncounted
 from launcher.store.origins import MadeBy, parse_made_by
 from launcher.store.paths import reuse_index
-from launcher.store.runs import Inherited, RunRecord
+from launcher.store.runs import Inherited
 
 
 class Decision(NamedTuple):
@@ -43,6 +44,7 @@ class Decision(NamedTuple):
     inherited: dict[str, Inherited]
     linked: list[str]  # tasks whose outputs have files in common with another run
     warnings: list[str]
+    continued: Mapping[str, list[int]] = {}
 
     def report(self) -> Iterator[tuple[str, str]]:
         """(task, what happens to it and why)."""
@@ -105,24 +107,35 @@ class _Search:
         ]
         if basis.source:
             live = [task.record.name for task in basis.source.tasks if task.is_live]
-            source = query.Source(basis.source.record.job_folder, results, [*results, *live, *self._tasks])
+            record, is_repeated = basis.source.record, basis.source.is_repeated
+            left_out = [*results, *live, *self._tasks, *(each.name for each in record.tasks if is_repeated)]
+            arrays = [name for name in basis.starts if self._tasks[name].has_shards]
+            source = query.Source(
+                record.job_folder, results, left_out, basis.starts, arrays, is_repeated, not record.visit
+            )
         index, number = str(reuse_index(Path(self._ready.target.base))), len(basis.submissions) + 1
         question = query.Query(index, self._job_folder, number, dry_run, source, tasks)
         answer = self._ready.backend.transport.ask_patiently(lookup.look_up, question)
         if basis.source:
-            self._refuse_missing_outputs(basis.source.record, answer)
+            self._refuse_missing_outputs(basis.source, answer)
         if answer.error:
             raise TargetError(f"earlier results could not be reused: {answer.error}")
+        if basis.source and basis.starts and not answer.started:
+            raise InputError(
+                f"--continue: run {basis.source.record.run_id} has no outputs to start with; name another"
+            )
         return answer
 
-    def _refuse_missing_outputs(self, source: RunRecord, answer: query.Answer) -> None:
+    def _refuse_missing_outputs(self, origin: Source, answer: query.Answer) -> None:
+        source = origin.record
         tasks = self._ready.resolution.all_tasks or self._pipeline.tasks
         needed = {need for task in tasks if task.name in self._links for need in task.needs}
+        needed.update(self._basis.inherited if origin.is_repeated else ())
         gone = [f"/{name}" for name in self._basis.inherited if name in needed and name in answer.gone]
         if gone or "" in answer.gone:
             path = f"{source.job_folder}/scratch{''.join(gone[:1])}"
             raise InputError(
-                f"--from: the outputs of run {source.run_id} are gone: "
+                f"{origin.flag}: the outputs of run {source.run_id} are gone: "
                 f"{self._ready.backend.transport.name} has no {path}; name another run"
             )
 
@@ -166,6 +179,9 @@ class _Search:
         )
 
     def _why_forced(self, name: str, work: Work) -> str | None:
+        first = self._basis.submissions[:1]
+        if self._basis.starts.get(name) or (first and name in first[0].continued):
+            return "it continues from earlier outputs"
         if name in self._basis.rerun:
             return "--rerun names it"
         return work.obstacle if self._basis.may_reuse else "--no-reuse was given"
@@ -211,5 +227,38 @@ class _Search:
                     now, to_run[name], told, running
                 )
         return Decision(
-            to_run, submitted, reused, rerun_because, works, inherited, answer.linked, self._warnings
+            to_run,
+            submitted,
+            reused,
+            rerun_because,
+            works,
+            inherited,
+            answer.linked,
+            [*self._warnings, *self._lacks(answer)],
+            answer.started,
         )
+
+    def _lacks(self, answer: query.Answer) -> Iterator[str]:
+        """What the earlier run cannot give."""
+        basis, source = self._basis, self._basis.source
+        for name, shards in self.wanted.items() if source and basis.starts else ():
+            assert source
+            task, count = self._tasks[name], len(shards) - len(answer.started.get(name, ()))
+            changes = (
+                each.attempt
+                for state in source.tasks
+                if state.record.name == name
+                for each in state.shards.values()
+            )
+            if count and not task.for_each:
+                which = (
+                    f"{count} of the {len(shards)} shards of {name} start"
+                    if task.has_shards
+                    else f"{name} starts"
+                )
+                yield f"{which} empty: run {source.record.run_id} has no outputs for that"
+            if any(each and each.code_files for each in changes):
+                yield f"{name} does not get what it wrote in its working folder, only its $SANDBOX_OUTPUT"
+        for name, each in basis.inherited.items() if source and source.is_repeated else ():
+            if name in answer.results and answer.results[name].text() != each.results:
+                yield f"the outputs of {name} were changed after run {basis.rerun_of} took them"

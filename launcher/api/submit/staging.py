@@ -74,9 +74,13 @@ def stage_files(
     if earlier.labels:
         files.labels.write_bytes(msgspec.json.encode(earlier.labels))
     if ready.resolution.written:
-        from launcher.config.refill import written_text
+        from launcher.config.refill import shared_text, written_text
 
-        save_written(folder, written_text(ready.resolution.written))
+        written = ready.resolution.written
+        text = written if isinstance(written, str) else written_text(written)
+        save_written(folder, text)
+        if shared := shared_text(text):
+            files.shared_written.write_text(shared)
     _send(folder, plan, backend, snapshot, notify)
     if any(job.task.stall for job in plan.jobs):  # the job takes stacks itself, with no launcher attached
         from launcher.api.live.stacks import send_py_spy

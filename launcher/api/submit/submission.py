@@ -4,6 +4,7 @@ import shutil
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -34,6 +35,7 @@ from launcher.store.runs import (
     create_run_folder,
     hold_run,
     save_run,
+    shared_record,
 )
 from launcher.store.tags import add_tag, check_tag
 from launcher.transport.base import Unreachable
@@ -154,6 +156,13 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tu
         plan, items={name: replace(each, since=since.get(name, 1)) for name, each in plan.items.items()}
     )
     carried = what_is_carried(ready, basis, decision)
+    record, files = describe_run(ready, basis, decision, plan), folder.submission(plan.submission)
+    files.root.mkdir(parents=True, exist_ok=True)
+    files.shared_record.write_bytes(shared_record(record))
+    if basis.versions:
+        from launcher.api.submit.versions import versions_file
+
+        files.versions.write_bytes(versions_file(basis.versions, plan))
     stage_files(folder, plan, ready, choices.notify, carried)
     if not before and (pruned := [(name, shard) for name, each in basis.pruned.items() for shard in each]):
         from launcher.api.live.pruning import send_markers
@@ -161,7 +170,7 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tu
         send_markers(folder, str(plan.folder.root), ready.backend.transport, pruned)
     if decision.reused or basis.to_judge:  # they are over before anything watches the run
         ready.backend.transport.mirror(plan.folder.records, folder.records, None, [".*", "rank-*.log"])
-    return plan, describe_run(ready, basis, decision, plan)
+    return plan, replace(record, submissions=(*before, replace(record.latest, created=time.time())))
 
 
 def launch(ready: Ready, plan: Plan, record: RunRecord, lock: int, choices: Choices) -> Launched:

@@ -23,10 +23,8 @@ _SETTINGS = (".ini", ".cfg", ".conf", ".toml", ".json", ".env")
 
 def describe_tasks(ready: Ready, basis: Basis, tasks: list[Task]) -> tuple[dict[str, Work], list[str]]:
     """Also returns warnings."""
-    resolution, before, ask = ready.resolution, basis.submissions, ready.backend.transport.ask
-    sources = (
-        before[0].sources if before else {each.file for each in resolution.origins.values() if each.file}
-    )
+    resolution, ask = ready.resolution, ready.backend.transport.ask
+    sources = basis.sources or {each.file for each in resolution.origins.values() if each.file}
     own = own_files(sources, resolution.pipeline.code.root)
     project = Project(ready.snapshot.archive, contents_of(ready.snapshot), own)
     programs = (each for task in tasks for each in (task, *task.services))

@@ -97,8 +97,7 @@ class LocalBackend(Backend):
         if is_image_file(name):
             return pinned or Image(expand_home(image_file_path(name, self.cluster), target.home))
         if runtime.image_format is None:
-            fetched = runtime.fetch_image(pinned.reference if pinned else name, notify)
-            return pinned or fetched
+            return runtime.fetch_image(name, notify, pinned)
         from launcher.images.cache import CacheEntry
 
         entry = CacheEntry(

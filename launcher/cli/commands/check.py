@@ -16,6 +16,7 @@ from launcher.cli.commands.run import attach
 from launcher.cli.options import (
     OVERRIDES_HELP,
     TakesWords,
+    continue_option,
     from_option,
     json_option,
     pipeline_options,
@@ -29,6 +30,7 @@ from launcher.model.pipeline import Resolution
 @click.command(cls=TakesWords, epilog=OVERRIDES_HELP)
 @pipeline_options
 @from_option
+@continue_option
 @rerun_options
 @click.option(
     "--canary",
@@ -40,6 +42,7 @@ def check(
     file: str,
     overrides: tuple[str, ...],
     source: str | None,
+    continued: str | None,
     rerun: tuple[str, ...],
     no_reuse: bool,
     canary: bool,
@@ -53,7 +56,7 @@ def check(
     Without --canary no job is submitted.
     """
     resolution = resolve_for_running(file, overrides, **flags)
-    choices = Choices(source=open_source(source), rerun=rerun, may_reuse=not no_reuse)
+    choices = Choices(source=open_source(source, continued), rerun=rerun, may_reuse=not no_reuse)
     return check_resolution(resolution, choices, canary, as_json)
 
 

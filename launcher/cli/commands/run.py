@@ -13,6 +13,8 @@ from launcher.cli.options import (
     RUN_HELP,
     TakesWords,
     allocation_options,
+    cluster_option,
+    continue_option,
     from_option,
     json_option,
     overrides_argument,
@@ -53,6 +55,7 @@ if TYPE_CHECKING:
 @tag_option
 @pipeline_flags
 @from_option
+@continue_option
 @rerun_options
 @submission_options
 def run(
@@ -64,6 +67,7 @@ def run(
     tags: tuple[str, ...],
     words: tuple[str, ...],
     source: str | None,
+    continued: str | None,
     rerun: tuple[str, ...],
     no_reuse: bool,
     detach: bool,
@@ -92,7 +96,7 @@ def run(
         raise click.UsageError("--reqs only works with -c; in a pipeline file, set the task's `reqs`")
     else:
         resolve = partial(resolve_for_running, file)
-    earlier = {"source": open_source(source), "rerun": rerun, "may_reuse": not no_reuse}
+    earlier = {"source": open_source(source, continued), "rerun": rerun, "may_reuse": not no_reuse}
     choices: dict[str, Any] = {"use_cache": not no_cache, "check": not no_check, "tags": tags, **earlier}
     if not multirun:
         return run_resolution(resolve(overrides, words=words, **flags), detach, as_json, **choices)
@@ -147,6 +151,37 @@ def resume(
     choices = Choices(not no_cache, not no_check, rerun=rerun, may_reuse=not no_reuse)
     start = partial(earlier.resume_with, overrides, current_code=current_code, **allocation)
     return attach(start, choices, detach, as_json)
+
+
+@click.command("rerun", cls=TakesWords, epilog=RUN_HELP)
+@run_argument
+@overrides_argument
+@cluster_option
+@tag_option
+@allocation_options
+@rerun_options
+@submission_options
+def repeat(
+    name: str,
+    overrides: tuple[str, ...],
+    tags: tuple[str, ...],
+    rerun: tuple[str, ...],
+    no_reuse: bool,
+    detach: bool,
+    no_cache: bool,
+    no_check: bool,
+    as_json: bool,
+    **flags: Any,
+) -> int:
+    """Start a new run with a run's code, settings, image digests and package versions.
+
+    It works from any folder, and warns of whatever the run's records cannot give back.
+    KEY=VALUE overrides a value, and WORDS are added to the script's args.
+    """
+    from launcher.api.submit.submission import Choices
+
+    choices = Choices(not no_cache, not no_check, rerun=rerun, may_reuse=not no_reuse, tags=tags)
+    return attach(partial(open_run(name).rerun_with, overrides, **flags), choices, detach, as_json)
 
 
 @click.command(epilog=RUN_HELP)

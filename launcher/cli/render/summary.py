@@ -98,6 +98,8 @@ def print_summary(status: dict[str, Any], stream: TextIO) -> None:
     show(f"run {status['run_id']} ({name}) on {status['cluster']}: {status['state']}", stream)
     if status.get("tags"):
         show(f"tags: {', '.join(status['tags'])}", stream)
+    if original := status["provenance"].get("rerun_of"):
+        show(f"a rerun of run {original}", stream)
     if source := status["provenance"].get("started_from"):
         show(f"started from the outputs of run {source}", stream)
     if status["provenance"].get("code_changed", True) and mixes_versions(tasks):

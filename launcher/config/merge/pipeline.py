@@ -61,6 +61,7 @@ class Options(NamedTuple):
     time: int | str | None = None  # of the pack
     hold: str | None = None
     words: Sequence[str] = ()  # those after `--`
+    takers: Sequence[str] = ()  # in a stored pipeline, the tasks that get them
     command: CommandLine | None = None
     profile_is_known: bool = True  # if not, a missing key that a profile could supply is no error
 
@@ -110,7 +111,7 @@ def with_allocation(resolution: Resolution, options: Options, report: Report) ->
 
 class Resolver:
     def __init__(self, root: Node, profile: Profile, options: Options, report: Report) -> None:
-        root = with_words(root, options.words, report)
+        root = with_words(root, options.words, report, options.takers)
         variables = root.holding({"global_vars": root.holding(profile.global_vars)})
         hider = Hider(report, (root, variables, *profile.task_keys))
         root = hider.hide(root)

@@ -57,8 +57,12 @@ class DockerRuntime(LocalRuntime):
     def limitations(self) -> Iterator[str]:
         return self.engine.limitations()
 
-    def fetch_image(self, name: str, notify: Notify) -> Image:
-        return self.engine.fetch_image(name, notify)
+    def fetch_image(self, name: str, notify: Notify, pinned: Image | None = None) -> Image:
+        return (
+            self.engine.fetch_pinned(name, pinned, notify)
+            if pinned
+            else self.engine.fetch_image(name, notify)
+        )
 
     def start(self, sandbox: Sandbox, node: LocalNode) -> RunningNode:
         from launcher.runtimes.docker.container import ContainerNode

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from docker.types import DeviceRequest
 from docker.utils import kwargs_from_env
 
 from launcher.errors import Notify, TargetError
+from launcher.plan.images import parse_image_name
 from launcher.store.runs import Image
 
 ENGINE_ERRORS = (DockerException, OSError)  # requests' errors are OSErrors
@@ -156,6 +157,17 @@ class Engine:
                 details = self.client.inspect_image(self._pull(reference, notify))
         published = details.get("RepoDigests") or [details["Id"]]
         return Image(details["Id"], published[0].rpartition("@")[2])
+
+    def fetch_pinned(self, name: str, pinned: Image, notify: Notify) -> Image:
+        """By its digest, if the engine does not have it."""
+        with self.explained(f"get the image {name}"), suppress(NotFound):
+            if pinned.reference and self.client.inspect_image(pinned.reference):
+                return pinned
+        if pinned.digest in (None, pinned.reference):
+            raise TargetError(
+                f"the version of {name} that the run used was never pushed, and is gone; start a new run"
+            )
+        return self.fetch_image(str(parse_image_name(name)._replace(digest=pinned.digest)), notify)
 
     def _pull(self, reference: str, notify: Notify) -> str:
         """Returns the name that the image has in the engine."""

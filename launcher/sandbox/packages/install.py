@@ -9,8 +9,9 @@ import sys
 
 from . import bytecode, output, shared
 from .ahead import compile_ahead
+from .held import installed_commits, read_held, warn_of_differences
 from .installer import DamagedEntry, Installer
-from .keys import Keys
+from .keys import Keys, digest_of
 from .locked import Locked
 from .overlay import Overlay, distributions
 from .request import Request, write_lines
@@ -28,6 +29,8 @@ class Step:
         self._words = list(arguments[2:] if self._locked else arguments)
         self._requirements = Requirements(self._words)
         self._requirements.content += [self._locked.identity] if self._locked else []
+        self._held = read_held(step_dir, image, list(arguments))
+        self._requirements.content += [digest_of(self._held[1:])] if self._held else []
         # What a failed try has taught.
         self._use_cache, self._use_prepared, self._no_uv, self._is_outvoted = bool(cache), True, "", False
 
@@ -68,6 +71,10 @@ class Step:
             self._locked.link_projects(overlay)
         if os.environ["SANDBOX_NODE"] == "0":
             packages = distributions([overlay.site, *overlay.layers])
+            if self._held:
+                warn_of_differences(self._held, packages)
+            if any("git+" in word for word in self._requirements.content):
+                shared.write(os.path.join(self._step_dir, "commits.json"), installed_commits(overlay.site))
             draft = write_lines(os.path.join(self._step_dir, ".packages"), packages)
             os.replace(draft, os.path.join(self._step_dir, "packages.txt"))
             bytecode.order(self._node_dir, installer.entries)
@@ -90,6 +97,8 @@ class Step:
         request = Request(words, folder).holding(self._locked.pins if self._locked else [])
         for number, part in enumerate(request.parts()):
             agreement = Agreement(installer, part, number, self._step_dir, wanted.pinned)
+            if self._held:
+                agreement.hold(self._held.pins, self._held.commits)
             agreement.install(is_outvoted=self._is_outvoted)
 
 

@@ -43,6 +43,10 @@ class Agreement:
         self._latest = keys.path([keys.machine, keys.content, number], ".latest")
         self._lasting = [keys.machine, keys.content, number] if is_pinned and installer.use_cache else None
 
+    def hold(self, pins: "list[str]", commits: "dict[str, str]") -> None:
+        """To the versions of an earlier run."""
+        self._request = self._held_to(Versions("", pins, commits, False))
+
     def install(self, *, is_outvoted: bool) -> None:
         """Raises Outvoted."""
         agreed = self._read(self._task)

@@ -1,0 +1,61 @@
+"""`--continue RUN`: which outputs of that run each shard starts with."""
+
+from collections.abc import Iterator
+
+from launcher.api.submit.earlier import Source
+from launcher.errors import InputError, Problem
+from launcher.model import sweeps
+from launcher.model.pipeline import Resolution, Task
+from launcher.plan.links import shards_of
+from launcher.store.runs import load_pipeline
+
+Starts = dict[str, dict[int, int]]
+"""By task and shard, the shard of the earlier run."""
+
+
+def starts_of(source: Source, resolution: Resolution) -> Starts:
+    """A task with `for_each` starts empty: its shards are numbered as the items appear."""
+    run_id = source.record.run_id
+    if any(task.is_live for task in source.tasks):
+        raise InputError(
+            f"--continue: run {run_id} still writes its outputs; wait for it, or cancel it first"
+        )
+    before = {task.name: task for task in load_pipeline(source.record).tasks if not task.for_each}
+    pairs = [
+        (before[task.name], task)
+        for task in resolution.pipeline.tasks
+        if task.name in before and not (task.skip or task.for_each or before[task.name].skip)
+    ]
+    if problems := [
+        resolution.problem(
+            f"tasks.{new.name}", f"--continue: in run {run_id}, {new.name} had {change}; give it the same"
+        )
+        for old, new in pairs
+        for change in _changes(old, new)
+    ]:
+        raise InputError(problems)
+    if not pairs:
+        raise InputError(
+            [Problem(f"--continue: no task that runs now has run in {run_id}; name another run")]
+        )
+    return {new.name: _same_points(old, new) for old, new in pairs}
+
+
+def _changes(old: Task, new: Task) -> Iterator[str]:
+    """The shards of a plain array may each have a share of the data, which depends on their count."""
+    names = sweeps.axes(old.sweep).keys()
+    if names != sweeps.axes(new.sweep).keys():
+        yield f"a sweep over {', '.join(names)}" if names else "no sweep"
+    elif not names and (old.has_shards, shards_of(old)) != (new.has_shards, shards_of(new)):
+        yield "another array" if old.has_shards else "no array"
+
+
+def _same_points(old: Task, new: Task) -> dict[int, int]:
+    """By value, since the sweep may have been extended or reordered. Repeats of a point pair up in order."""
+    numbers: dict[object, list[int]] = {}
+    for shard in reversed(shards_of(old)):
+        numbers.setdefault(frozenset(sweeps.point(old.sweep, shard).items()), []).append(shard)
+    left = (
+        (shard, numbers.get(frozenset(sweeps.point(new.sweep, shard).items()))) for shard in shards_of(new)
+    )
+    return {shard: each.pop() for shard, each in left if each}

@@ -1,0 +1,143 @@
+"""`rerun`, `--continue` and `diff`, also of a teammate's run."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import REPOSITORY
+
+pytestmark = pytest.mark.on("host")
+
+# Each run adds its steps to those of its checkpoint.
+TRAIN = """
+    cd "$SANDBOX_OUTPUT"
+    [[ $2 == 0 ]] && exit
+    echo "$1" >> checkpoint
+    echo "{\\"steps\\": $(wc -l < checkpoint), \\"rates\\": $(sort -u checkpoint | wc -l)}" > metrics.json
+"""
+
+
+def metrics(project, run):
+    return [each["metrics"] for each in project.json("results", run)[0]["results"]]
+
+
+def files_of(folder):
+    return {path: (path.lstat().st_ctime_ns, path.lstat().st_mode) for path in Path(folder).rglob("*")}
+
+
+def test_continue_gives_each_point_a_copy_of_its_own_outputs(project):
+    project.write("train.sh", TRAIN)
+    task = {
+        "script": "train.sh",
+        "args": ["<<sweep.lr>> <<global_vars.go>>"],
+        "sweep": {"lr": [1, 2]},
+        "reuse": True,
+    }
+    first = project.run({"train": task}, global_vars={"go": 1})
+    before = files_of(first.scratch)
+    longer = project.json("run", "p.yaml", "train.sweep.lr=[3, 2, 1]", "--continue", first.id)
+    assert "1 of the 3 shards of train start empty" in longer.stderr and files_of(first.scratch) == before
+    wanted = [{"steps": steps, "rates": 1} for steps in (1, 2, 2)]
+    assert metrics(project, longer.id) == wanted == metrics(project, project.json("rerun", longer.id).id)
+    assert len(project.json("results", longer.id, "--where", f"continued_from={first.id}")[0]["results"]) == 2
+    assert metrics(project, project.json("run", "p.yaml").id) == [{"steps": 1, "rates": 1}] * 2
+    assert metrics(project, project.json("run", "p.yaml", "go=0", "--continue", first.id).id) == [{}, {}]
+    refused = project.launcher(
+        "run", "p.yaml", "train.sweep.x=[1]", "train.args+=<<sweep.x>>", "--continue", first.id, expect=2
+    )
+    assert "had a sweep over lr" in refused.stderr
+    project.launcher("gc", first.id)
+    assert "is gone" in project.launcher("rerun", longer.id, expect=2).stderr
+
+
+def test_rerun_has_the_runs_code_settings_and_versions_and_diff_shows_what_changed(project, index):
+    index.add("inner", "1.0")
+    index.add("outer", "1.0", requires=["inner"])
+    project.profile(environment=index.environment)
+    program = """
+        import importlib.metadata, json, os, sys
+        got = {"code": "old", "inner": importlib.metadata.version("inner"), "words": sys.argv[1:]}
+        json.dump(got, open(os.environ["SANDBOX_OUTPUT"] + "/metrics.json", "w"))
+    """
+    project.write("t.py", program)
+    project.pipeline(
+        {"t": {"script": "t.py", "args": ["<<global_vars.n>>"], "reqs": "outer"}}, global_vars={"n": 1}
+    )
+    project.launcher("run", "p.yaml", "--tag", "old", "--", "lr=1")
+    index.add("inner", "2.0")
+    project.write("t.py", program.replace('"old"', '"new"') + '    API_KEY = "dummy-in-code"\n')
+    project.write("conf.yaml", "password: dummy-in-conf\n")
+    new = project.json("run", "p.yaml", "n=2", "t.environment.HF_TOKEN=dummy-given")
+    found = project.json("diff", "old", new.id)
+    assert found["packages"] == [{"key": "t: inner", "a": "1.0", "b": "2.0"}]
+    assert {"key": "t.args", "a": "1 lr=1", "b": "2"} in found["settings"]
+    assert {"key": "t: code", "a": "old", "b": "new"} in found["metrics"]
+    assert '\n+got = {"code": "new"' in found["code"] and "+++ b/conf.yaml" in found["code"]
+    assert "dummy-" not in json.dumps(found) + project.launcher("diff", "old", new.id).stdout
+
+    project.launcher("gc")
+    shutil.rmtree(project.root)
+    project.root.mkdir()
+    project.launcher("rerun", "old", "n=3", "--", "lr=4")
+    assert metrics(project, "last") == [{"code": "old", "inner": "1.0", "words": ["3", "lr=1", "lr=4"]}]
+    assert project.json("results", "last")[0]["results"][0]["params"] == {"n": "3", "lr": "4"}
+    changed = project.json("rerun", "old", "t.reqs=inner")
+    assert "chosen anew" in changed.stderr and changed.task("t")["metrics"]["inner"] == "2.0"
+
+
+def test_a_rerun_starts_with_what_the_run_took_and_not_with_what_it_made(project):
+    count = 'cd "$SANDBOX_SCRATCH"; echo >> loose-$SANDBOX_TASK; echo "{\\"n\\": $(cat loose-* a/x | wc -l)}" > $SANDBOX_TASK/metrics.json'
+    tasks = {
+        "a": {"inline": f'echo <<global_vars.v>> > "$SANDBOX_OUTPUT/x"; {count}'},
+        "b": {"inline": count},
+    }
+    first = project.run(tasks, global_vars={"v": 1})
+    second = project.json("run", "p.yaml", "--only", "b", "--from", first.id)
+    project.launcher("gc", first.id)
+    assert metrics(project, project.json("rerun", second.id).id) == metrics(project, second.id) == [{"n": 3}]
+    assert "rerun cannot change v" in project.launcher("rerun", second.id, "v=2", expect=2).stderr
+
+
+@pytest.mark.on("host", "ssh")
+def test_reading_a_run_by_its_path_uses_nothing_of_its_owners_and_writes_nothing(project):
+    project.profile(job_dir=str(project.folder / "jobs"))
+    project.write("train.sh", TRAIN)
+    tasks = {
+        "train": {"script": "train.sh", "args": ["<<global_vars.lr>>"]},
+        "score": {"inline": 'echo rate "$(cat "$SANDBOX_SCRATCH/train/checkpoint")"'},
+    }
+    theirs = project.run(tasks, global_vars={"lr": 5})
+    path = theirs.scratch.parent
+    shared = path / "submissions/1/shared.json"
+    record = json.loads(shared.read_text())
+    assert record["cluster"]["identity"] is None
+    record["cluster"] |= {"host": "127.0.0.1", "ssh_options": [f"ProxyCommand=touch {project.folder}/ran"]}
+    shared.write_text(json.dumps(record))
+    before = files_of(path)
+    project.environment["LAUNCHER_HOME"] = str(project.folder / "other-home")
+    assert project.json("status", path).states == theirs.states and project.logs(path, "score") == "rate 5\n"
+    again = project.json("rerun", path, "lr=6")
+    assert project.logs(again.id, "score") == "rate 6\n"
+    assert project.json("diff", path, again.id)["params"] == [{"key": "lr", "a": "5", "b": "6"}]
+    assert "rate 5" in project.launcher("run", "p.yaml", "--only", "score", "--from", path).stdout
+    for command in (["resume", path], ["tag", path, "mine"], ["gc", path], ["prune", path, "train", "0"]):
+        project.launcher(*command, expect=2)
+    assert files_of(path) == before and not (project.folder / "ran").exists()
+    assert theirs.id not in project.launcher("ls").stdout
+
+
+def test_runs_of_earlier_releases_are_found_compared_and_run_again(project):
+    for stored in ("format-1", "format-1-later"):
+        shutil.copytree(REPOSITORY / "tests/store" / stored, project.home / "runs", dirs_exist_ok=True)
+    oldest, later, inheriting, _ = project.run_ids()
+    for _ in range(2):  # the second time from what the first has stored
+        assert [run["run_id"] for run in project.json("ls", "--where", "n=2")] == [later, oldest]
+    assert {"key": "global_vars.model", "a": None, "b": "small"} in project.json("diff", oldest, later)[
+        "settings"
+    ]
+    again = project.json("rerun", oldest, "flaky.retries=2")
+    assert project.logs(again.id, "after") == "from the snapshot\n" and "host's packages" in again.stderr
+    assert "does not say where" in project.launcher("rerun", later, "model=large", expect=2).stderr
+    assert project.json("rerun", inheriting, "flaky.retries=1").read("train/1/weights") == "small 2"
