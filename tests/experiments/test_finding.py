@@ -2,6 +2,7 @@
 
 import csv
 import io
+from pathlib import Path
 
 import pytest
 
@@ -128,3 +129,21 @@ def test_tags_name_runs_and_keep_them_from_gc(here):
     assert launcher.open_run("base").run_id == old
     assert "kept 1 old run with a tag" in here.launcher("gc", "--older-than", "0").stderr
     assert here.run_ids() == [old]
+
+
+@pytest.mark.on("host", "ssh")
+def test_single_files_are_fetched_and_an_edited_one_is_kept(project):
+    files = (
+        'cd "$SANDBOX_OUTPUT"; mkdir "a [b].pt"; echo $SANDBOX_SHARD | tee best.pt big.bin "a [b].pt/inner"'
+    )
+    run = project.run({"t": {"inline": files, "sweep": {"n": [1, 2]}}})
+    command, copy = ("results", run.id, "--fetch", "../got", "--only"), project.folder / "got" / run.id
+    project.launcher(*command, "t/1/best.pt")
+    (copy / "t/1/best.pt").write_text("mine")
+    project.launcher(*command, "t/*.pt")
+    assert {str(path.relative_to(copy)): path.read_text() for path in copy.rglob("*") if path.is_file()} == {
+        f"t/{shard}/{name}": f"{shard}\n" for shard in (0, 1) for name in ("best.pt", "a [b].pt/inner")
+    }
+    assert Path(f"{copy}.kept-1/t/1/best.pt").read_text() == "mine"
+    for mistake in ("t/*.absent", "t/../.."):
+        project.launcher(*command, mistake, expect=2)

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from pathlib import PurePath
 from typing import List
 
 from .. import files
@@ -21,3 +22,11 @@ def matches(folder: str, pattern: str) -> List[str]:
         else:
             found += glob.glob(os.path.join(glob.escape(each), name), recursive=True)
     return sorted(set(map(os.path.normpath, found)))
+
+
+def matching_outputs(scratch: str, patterns: List[str]) -> List[str]:
+    """Their paths from `scratch`, without those inside another. A link stands for itself."""
+    found = {os.path.relpath(path, scratch) for each in patterns for path in matches(scratch, each)}
+    for name in found:
+        files.status(f"{scratch}/{name}")  # so that a copy gets the size that it has now
+    return sorted(name for name in found if not any(str(each) in found for each in PurePath(name).parents))

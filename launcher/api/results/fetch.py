@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from launcher.agent.attempt.globs import matching_outputs
 from launcher.agent.specs import SCRATCH
 from launcher.api.run import Run
 from launcher.config.mistakes import unknown
@@ -22,19 +23,22 @@ _SHARED = ""  # the files that are in no task's folder. Any resume may have repl
 
 
 def tasks_to_fetch(runs: Sequence[Run], only: str | Sequence[str]) -> list[str]:
-    """The names of `--only`. Each must be a task of one of the runs."""
+    """The TASK or TASK/GLOB of `--only`. Each must be of a task of one of the runs."""
     known: dict[str, object] = {}
     for run in runs:
         known |= {task.name: task for task in run.record.tasks} | run.record.submissions[0].inherited
-    names = split_names(only)
+    names = [name.rstrip("/") for name in split_names(only)]
     for name in names:
-        if name not in known:
-            raise InputError(f"--only: {unknown('task', name, known)}")
+        task, *rest = name.split("/")
+        if task not in known:
+            raise InputError(f"--only: {unknown('task', task, known)}")
+        if ".." in rest:
+            raise InputError(f"--only {name}: name files inside the outputs of {task}, without `..`")
     return names
 
 
 def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = ()) -> Path:
-    """Copies the scratch folder, or `only` some tasks' folders, to `folder/RUN_ID`."""
+    """Copies the scratch folder, or `only` some tasks' folders or files, to `folder/RUN_ID`."""
     source, target = RunFolder(run.record.job_folder).scratch, folder / run.run_id
     transport = run.backend.transport
     if not transport.is_remote and target.resolve().is_relative_to(source.resolve().parent):
@@ -49,27 +53,52 @@ def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = 
     attempts = dict.fromkeys(run.record.submissions[0].inherited, 1) | attempts
     attempts[_SHARED] = run.record.latest.number
     copy = _Copy(target, run.record.folder.fetched / short_hash(os.fsencode(target.resolve())), attempts)
-    for task in only or [""]:
+    for wanted in only or [""]:
+        task, _, pattern = wanted.partition("/")
         if task and task not in begun:
             notify(f"warning: {task} did not run in {run.run_id}, so it has no outputs")
             continue
-        copy.clear(task)
+        parts = _matches(run, task, pattern) if pattern else [task]
+        copy.clear(parts)
         is_complete = False
         try:
-            transport.fetch_folder(source / task, target / task, notify)
-            _repoint_links(target, task, (Path(SCRATCH), source))
+            if pattern:
+                transport.fetch_paths(source, parts, target, notify)
+            else:
+                transport.fetch_folder(source / task, target / task, notify)
+            _repoint_links(target, parts, (Path(SCRATCH), source))
             is_complete = True
         except NoSuchFolder:
             raise TargetError(
                 f"the outputs of run {run.run_id} are gone: {transport.name} has no {source / task}"
             ) from None
         finally:
-            if kept := copy.settle(task, is_complete):
+            if kept := copy.settle(parts, is_complete):
                 notify(
                     f"warning: {len(kept)} of the files in {target} differed from the outputs, "
                     f"and are now in {copy.aside}: {', '.join(kept[:3])}"
                 )
     return target
+
+
+def _matches(run: Run, task: str, pattern: str) -> list[str]:
+    """In a task with shards, the pattern is also tried in each shard's folder."""
+    inherited = run.record.submissions[0].inherited
+    has_shards = any(each.name == task and each.shards is not None for each in run.record.tasks)
+    patterns = [f"{task}/{pattern}"]
+    patterns += [f"{task}/[0-9]*/{pattern}"] * (
+        has_shards or (task in inherited and inherited[task].is_array)
+    )
+    scratch = RunFolder(run.record.job_folder).scratch
+    if not (found := run.backend.transport.ask_patiently(matching_outputs, str(scratch), patterns)):
+        raise NothingMatches(
+            f"--only: no file matches {task}/{pattern} in run {run.run_id}; its outputs are in {scratch}"
+        )
+    return found
+
+
+class NothingMatches(InputError):
+    pass
 
 
 class _Copy:
@@ -92,18 +121,19 @@ class _Copy:
         status = (self.root / name).lstat()
         return [status.st_size, status.st_mtime_ns, self._attempt(name) or self._attempts[_SHARED]]
 
-    def clear(self, part: str) -> None:
+    def clear(self, parts: Sequence[str]) -> None:
         """Moves aside all but the untouched files of the attempts that are still the latest."""
-        stamps = {name: self._stamp(name) for name in _files(self.root, part)}
+        stamps = {name: self._stamp(name) for name in _files(self.root, parts)}
         self._moved = {name: stamp for name, stamp in stamps.items() if stamp != self._fetched.get(name)}
         for name in self._moved:
             _move(self.root, self.aside, name)
 
-    def settle(self, part: str, is_complete: bool) -> list[str]:
+    def settle(self, parts: Sequence[str], is_complete: bool) -> list[str]:
         """Deletes what the fetch has superseded, and puts the user's own files back. Returns the others."""
         before = self._fetched
-        arrived = {name: self._stamp(name) for name in _files(self.root, part)}
-        others = {name: each for name, each in before.items() if part and not name.startswith(f"{part}/")}
+        arrived = {name: self._stamp(name) for name in _files(self.root, parts)}
+        inside = tuple(f"{part}/" if part else "" for part in parts)
+        others = {name: each for name, each in before.items() if not f"{name}/".startswith(inside)}
         self._fetched, kept = others | arrived, []
         for name, stamp in self._moved.items():
             old, new = self.aside / name, self.root / name
@@ -125,7 +155,11 @@ class _Copy:
         return kept
 
 
-def _files(root: Path, part: str) -> Iterator[str]:
+def _files(root: Path, parts: Sequence[str]) -> Iterator[str]:
+    return (name for part in parts for name in _files_of(root, part))
+
+
+def _files_of(root: Path, part: str) -> Iterator[str]:
     """Links count as files, also the one that may stand for the folder of `part`."""
     if part and ((root / part).is_symlink() or (root / part).is_file()):
         yield part
@@ -161,9 +195,9 @@ def _is_same(one: Path, other: Path) -> bool:
     return filecmp.cmp(one, other, shallow=False)
 
 
-def _repoint_links(copy: Path, part: str, originals: Sequence[Path]) -> None:
+def _repoint_links(copy: Path, parts: Sequence[str], originals: Sequence[Path]) -> None:
     """Makes absolute links between outputs relative, since their old targets are not in the copy."""
-    for link in filter(Path.is_symlink, [copy / name for name in _files(copy, part)]):
+    for link in filter(Path.is_symlink, [copy / name for name in _files(copy, parts)]):
         aim = link.readlink()
         if original := next(filter(aim.is_relative_to, originals), None):
             link.unlink()

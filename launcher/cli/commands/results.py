@@ -20,7 +20,7 @@ from launcher.api.results.collect import (
 )
 from launcher.api.results.columns import Columns, columns_of
 from launcher.api.results.compare import choose_columns, layout_of, wide_rows
-from launcher.api.results.fetch import fetch_outputs, tasks_to_fetch
+from launcher.api.results.fetch import NothingMatches, fetch_outputs, tasks_to_fetch
 from launcher.api.results.spreadsheet import csv_rows, render_csv, wide_csv_rows
 from launcher.api.run import Run, Status
 from launcher.api.selection import Selection
@@ -35,7 +35,7 @@ from launcher.cli.render.output import (
     tell,
     write,
 )
-from launcher.errors import InputError, clip
+from launcher.errors import InputError, Problem, clip
 from launcher.model.options import text_of
 from launcher.model.states import LIVE
 from launcher.state.params import plain_overrides
@@ -67,8 +67,8 @@ _HEADER = ("RUN", "TASK", "POINT", "STATE", "METRIC", "VALUE", "BOUND", "GATE", 
 @click.option(
     "--only",
     multiple=True,
-    metavar="TASK",
-    help="With --fetch: copy only this task's outputs. May be repeated.",
+    metavar="TASK[/GLOB]",
+    help="With --fetch: copy only this task's outputs, or those of them that match. May be repeated.",
 )
 @click.option(
     "--wide", is_flag=True, help="Show a row for each run and sweep point, and a column for each metric."
@@ -133,8 +133,7 @@ def results(
         page.write_bytes(render_html(documents, runs).encode(errors="backslashreplace"))
         tell(f"wrote {page}")
     if folder:
-        for run in runs:
-            tell(f"fetched {fetch_outputs(run, folder, tell, only)}")
+        _fetch(runs, folder, only)
     if wide or sort is not None or mean_over or chosen:
         _print_wide(
             wide_rows(documents, sort, mean_over), chosen, as_json=as_json, as_csv=as_csv, with_run=not names
@@ -151,6 +150,18 @@ def results(
             _print_table(lines, mixed, columns, with_run=len(runs) > 1 or not names)
         for sentence in mixed.values():
             show(sentence)
+
+
+def _fetch(runs: Sequence[Run], folder: Path, only: Sequence[str]) -> None:
+    """A run that lacks a file does not keep the others from being fetched."""
+    problems: list[Problem] = []
+    for run in runs:
+        try:
+            tell(f"fetched {fetch_outputs(run, folder, tell, only)}")
+        except NothingMatches as error:
+            problems += error.problems
+    if problems:
+        raise InputError(problems)
 
 
 def _collect(run: Run, columns: Columns, selection: Selection, mixed: dict[str, str]) -> Status:
