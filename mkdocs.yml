@@ -27,6 +27,7 @@ nav:
       - recipes/hang.md
       - recipes/tensorboard.md
       - recipes/debug.md
+      - recipes/debugger.md
       - recipes/ci.md
       - recipes/private-registry.md
       - recipes/offline.md

@@ -98,6 +98,7 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     jobs: tuple[Job, ...]
     code_hash: str
     project: str | None = None  # the folder that the snapshot is of
+    is_live: bool = False  # for `shell --live`: that folder is the working folder
     use_cache: bool = True
     reusable: dict[str, Reusable] = {}
     links: dict[str, Link] = {}

@@ -93,6 +93,8 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt: "Attempt | None"
     """A batch script is written before its `attempt` exists. Its paths then start at the attempt's folder."""
     resources, copy = step.program.resources, str(plan.code_copy(job.task))
     code = attempt.code if attempt else f"./{CODE_LINK}" if job.task.has_shards else copy
+    if plan.is_live and plan.project:
+        code = copy = plan.project
     folder = attempt.folder if attempt else "."
     items = str(plan.folder.items / job.task.name) if job.task.for_each else None
     outside = View(
@@ -106,7 +108,7 @@ def describe_sandbox(plan: Plan, job: Job, step: Step, attempt: "Attempt | None"
             image = expand_home(image_file_path(image, plan.cluster), plan.target.home)
         view = View(CODE, SCRATCH, CACHE, SubmissionFolder(FILES), LIBRARY, ATTEMPT, items and ITEMS)
         wanted = [
-            Bind(code, CODE),
+            Bind(code, CODE, is_ours=not plan.is_live),
             *_scratch_binds(plan, job.task, attempt),
             Bind(outside.cache, CACHE),
             Bind(str(plan.files.root), FILES, read_only=True),

@@ -17,6 +17,7 @@ class TaskData(Struct, kw_only=True):
     task: str
     task_number: int
     is_array: bool
+    is_live: bool  # its working folder is the project itself
     has_items: bool
     shards: int
     first_shard: int

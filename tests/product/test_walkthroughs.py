@@ -41,6 +41,7 @@ BLOCK = re.compile(
     re.M,
 )
 TQDM = "__version__ = '4.67.1'\n\ndef tqdm(steps, **options):\n    return steps\n"
+DEBUGPY = "import signal\n\nlisten, wait_for_client = print, signal.pause\n"
 TENSORBOARD = """
 def main():
     import http.server, sys
@@ -168,6 +169,7 @@ def follow(name, project, packages, skipped_modes):
 def test_a_page_does_what_it_says(project, index, name):
     index.add("tqdm", "4.67.1", source=TQDM)
     index.add("tensorboard", "2.20.0", source=TENSORBOARD)
+    index.add("debugpy", "1.8.0", source=DEBUGPY)
     index.add("setuptools", "80.0")
     project.environment |= {"UV_DEFAULT_INDEX": index.url, "UV_PYTHON": sys.executable, "UV_NO_CONFIG": "1"}
     follow(name, project, index.environment, ["real packages"])

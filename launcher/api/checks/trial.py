@@ -96,7 +96,10 @@ def open_shell(resolution: Resolution, name: str, choices: Choices) -> int:
     tasks = {task.name: task for task in resolution.pipeline.tasks}
     if name not in tasks:
         raise InputError(f"the pipeline has no task {name!r}; its tasks are {', '.join(list(tasks)[:20])}")
-    task = alone(tasks[name], tasks[name], name, ":")
+    own = tasks[name]  # its command is only put in the history
+    task = replace(alone(own, own, name, ":"), inline=own.inline, script=own.script, args=own.args)
+    if choices.is_live:
+        _check_live(resolution, task)
     skipped = (replace(other, skip=True, needs=()) for other in tasks.values() if other.name != name)
     pipeline = replace(resolution.pipeline, tasks=(task, *skipped))
     resolution = replace(resolution, pipeline=pipeline, all_tasks=resolution.pipeline.tasks)
@@ -114,6 +117,17 @@ def open_shell(resolution: Resolution, name: str, choices: Choices) -> int:
         finally:
             _keep_written_files(ready, plan, choices.notify)  # if that fails, nothing is deleted
             remove_unsubmitted(ready, folder)
+
+
+def _check_live(resolution: Resolution, task: Task) -> None:
+    if host := resolution.cluster.host:
+        raise InputError(
+            f"--live: the project is on this machine, and the shell is on {host}; run the launcher there"
+        )
+    if task.resources.container and any(each.base == "code" for each in task.resources.container_mounts):
+        raise InputError(
+            f"--live: {task.name} mounts a part of its copy of the project; give that mount's full path"
+        )
 
 
 def _keep_written_files(ready: Ready, plan: Plan, notify: Notify) -> None:

@@ -56,6 +56,7 @@ class Choices(NamedTuple):
     rerun: Sequence[str] = ()
     may_reuse: bool = True
     tags: Sequence[str] = ()
+    is_live: bool = False  # of a shell
     on_launch: Callable[[Launched], None] = lambda launched: None  # called as soon as the run exists
 
     def basis(self, resolution: Resolution) -> Basis:
@@ -145,6 +146,7 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tu
         submission=len(before) + 1,
         code_hash=ready.snapshot.code_hash,
         use_cache=choices.use_cache,
+        is_live=choices.is_live,
         version=version_text(ready.provenance, ready.snapshot.code_hash),
         linked=tuple(sorted({*decision.linked, *(before[-1].linked if before else ())} - {*basis.afresh})),
         afresh=basis.afresh,

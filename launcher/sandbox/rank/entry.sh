@@ -49,7 +49,7 @@ sb_load_step_of_shard() {
   # shellcheck source=/dev/null
   ((sb_points_per_file == 0)) || source "${sb_task_file%/*}/$sb_task.points-$((sb_point / sb_points_per_file)).sh"
   sb_load_step "$sb_step"
-  [[ $sb_in_container || ! $sb_is_array ]] || sb_code+=/$sb_shard
+  [[ $sb_in_container || $sb_is_live || ! $sb_is_array ]] || sb_code+=/$sb_shard
 }
 
 sb_identify_rank() {
@@ -185,7 +185,7 @@ sb_become_command() {
   ((sb_rank)) || sb_record_startup
   umask "$sb_umask"
   sb_expand_arguments
-  [[ $sb_is_interactive ]] && PS1="($sb_task) \w \\$ " TERM=$sb_terminal exec "$BASH" --norc
+  [[ $sb_is_interactive ]] && source "$sb_lib/rank/shell.sh" && sb_exec_shell
   case $sb_script in
     '') sb_exec_inline ;;
     *.py) exec python -- "$sb_script" "${sb_arguments[@]}" ;;
