@@ -21,6 +21,7 @@ nav:
       - recipes/files.md
       - recipes/caches.md
       - recipes/sweeps.md
+      - recipes/hydra.md
       - recipes/checkpoints.md
       - recipes/benchmarks.md
       - recipes/reuse.md

@@ -21,7 +21,9 @@ pytestmark = pytest.mark.on("host")
 
 # Each value comes by another route. A shard that is listed in $FAILING crashes after it has reported.
 TRAIN = """
-    echo "{\\"got_lr\\": $1, \\"got_seed\\": $2, \\"got_bs\\": $BS, \\"got_wd\\": $SANDBOX_VAR_wd}" > "$SANDBOX_OUTPUT/metrics.json"
+    word=0; for each in "${@:3}"; do word=${each#word=}; done
+    echo "{\\"own\\": $((BS + 1))}" > "$SANDBOX_OUTPUT/params.json"
+    echo "{\\"got_lr\\": $1, \\"got_seed\\": $2, \\"got_bs\\": $BS, \\"got_wd\\": $SANDBOX_VAR_wd, \\"got_word\\": $word, \\"got_own\\": $((BS + 1))}" > "$SANDBOX_OUTPUT/metrics.json"
     ! grep -qsx "$2" "$FAILING"
 """
 # What the exporters would send, without their clients.
@@ -77,6 +79,9 @@ def assert_true_label(label, metrics):
     got = {name.removeprefix("got_"): f"{float(value):g}" for name, value in metrics.items()}
     label = {name: value for name, value in label.items() if value not in (None, "", "-")}
     wanted = {"lr": "lr", "train.args.0": "lr", "wd": "wd", "seed": "seed", "train.environment.BS": "bs"}
+    wanted |= {"word": "word", "own": "own"}
+    if added := label.get("train.args+"):
+        label["word"] = label.get("word") or added.rpartition("=")[2]
     for key, name in wanted.items():
         assert name not in got or label.get(key, got[name]) == got[name], (key, label, got)
     assert "seed" in label and ("train.environment.BS" in label or got.get("bs", "64") == "64"), (label, got)
@@ -84,7 +89,9 @@ def assert_true_label(label, metrics):
 
 
 def unprefixed(row):
-    return {re.sub(r"^(global_vars|sweep|overrides)\.", "", name): value for name, value in row.items()}
+    return {
+        re.sub(r"^(global_vars|sweep|overrides|params)\.", "", name): value for name, value in row.items()
+    }
 
 
 def reported(row):
@@ -123,6 +130,8 @@ def labelled_results(ids):
             label = run["global_vars"] | each["differs"] | each["sweep"] | each["overrides"]
             assert label["wd"] and (label["lr"] or label["train.args.0"])
             yield "json", label, each["metrics"]
+            assert "own" in each["params"] and ("word" in each["params"]) == bool(each["metrics"]["got_word"])
+            yield "params", {name: str(value) for name, value in each["params"].items()}, each["metrics"]
             yield (
                 "run",
                 label | {name: value for name, value in run["global_vars"].items() if value},
@@ -149,6 +158,7 @@ def labelled_results(ids):
             yield "html", dict(re.findall(r"(\S+)=(\S+)", text)), {metric[1]: metric[2]}
 
 
+@pytest.mark.filterwarnings("ignore:.*run \\d")  # what `rerun` cannot give back
 @pytest.mark.parametrize("seed", range(3))
 def test_every_label_is_the_value_that_the_task_reported(project, monkeypatch, seed):
     dice, ids, formats, done = random.Random(seed), [], set(), set()
@@ -164,19 +174,30 @@ def test_every_label_is_the_value_that_the_task_reported(project, monkeypatch, s
         chosen = [key for key in keys if dice.random() < (0.2 if key == "train.args.0" else 0.4)]
         return [f"{key}={dice.choice([5, 6, 7])}" for key in chosen]
 
+    trained = None
     everything, typed = ("lr", "wd", "train.args.0", "train.environment.BS"), []
-    actions = ["run", "resume", "from"]
+    actions = ["run", "resume", "from", "rerun", "continue"]
+
+    def some_words():
+        return [f"word={dice.choice([5, 6])}"] * dice.randrange(2)
+
     for step in range(30):  # a refusal is a step too
         if step >= 8 and done == set(actions):
             break
-        action = actions[step] if step < 3 else dice.choice([*actions, "resume"])
+        action = actions[step] if step < len(actions) else dice.choice([*actions, "resume"])
         set_failing(
             project, *dice.sample([3, 4, 8], 0 if step == 1 else dice.choice([0, 1, 1])), *[4] * (step == 0)
         )
         try:
-            if action == "run":
+            if action in ("run", "continue"):
                 typed = overrides(*everything) + ["train.sweep.seed=[4, 8, 3]"] * dice.randrange(2)
-                run = trained = launcher.submit(launcher.load("p.yaml", typed))
+                words, earlier = some_words(), trained if action == "continue" else None
+                (run,) = launcher.submit_many("p.yaml", typed, args=words, continue_run=earlier)
+                trained = run
+            elif action == "rerun":
+                added = overrides(*everything)
+                run = trained = trained.rerun(added, args=some_words())
+                typed = [each for each in typed + added if not each.startswith(("train.args", "train.env"))]
             elif action == "resume":
                 added = overrides(*everything)
                 run = trained = trained.resume(added, rerun=["train"] * (dice.random() < 0.3))
@@ -203,7 +224,7 @@ def test_every_label_is_the_value_that_the_task_reported(project, monkeypatch, s
             label = assert_true_label(unprefixed(parameters), metrics)
             assert "wd" in label and label.keys() & {"lr", "train.args.0"}
             assert state == states.get(name, "succeeded")
-    assert (done, len(formats)) == ({"run", "resume", "from"}, 7)
+    assert (done, len(formats)) == (set(actions), 8)
 
 
 def settings(project, *runs):

@@ -24,7 +24,7 @@ def metrics(project, run):
 
 
 def files_of(folder):
-    return {path: (path.lstat().st_ctime_ns, path.lstat().st_mode) for path in Path(folder).rglob("*")}
+    return {path: (path.lstat().st_mtime_ns, path.lstat().st_mode) for path in Path(folder).rglob("*")}
 
 
 def test_continue_gives_each_point_a_copy_of_its_own_outputs(project):
@@ -94,6 +94,9 @@ def test_a_rerun_starts_with_what_the_run_took_and_not_with_what_it_made(project
         "b": {"inline": count},
     }
     first = project.run(tasks, global_vars={"v": 1})
+    spoilt = project.json("run", "p.yaml", "--only", "b", "--from", first.id)
+    assert "has written to loose-b" in project.launcher("rerun", spoilt.id, expect=2).stderr
+    (first.scratch / "loose-b").unlink()
     second = project.json("run", "p.yaml", "--only", "b", "--from", first.id)
     project.launcher("gc", first.id)
     assert metrics(project, project.json("rerun", second.id).id) == metrics(project, second.id) == [{"n": 3}]

@@ -165,7 +165,7 @@ def follow(name, project, packages, skipped_modes):
 
 
 @pytest.mark.on("host")
-@pytest.mark.parametrize("name", PAGES)
+@pytest.mark.parametrize("name", [name for name in PAGES if name != "hydra"])
 def test_a_page_does_what_it_says(project, index, name):
     index.add("tqdm", "4.67.1", source=TQDM)
     index.add("tensorboard", "2.20.0", source=TENSORBOARD)
@@ -177,7 +177,7 @@ def test_a_page_does_what_it_says(project, index, name):
 
 @pytest.mark.heavy
 @pytest.mark.on("host")
-@pytest.mark.parametrize("name", ["tutorial", "sbatch", "uv", "tensorboard"])
+@pytest.mark.parametrize("name", ["tutorial", "sbatch", "uv", "tensorboard", "hydra"])
 def test_a_page_does_what_it_says_with_the_real_packages(project, name):
     follow(name, project, {}, [])
 

@@ -12,7 +12,7 @@ from .. import files
 from ..attempt.gates import check_gates, starts_of_successes
 from ..attempt.setup import move_aside
 from ..records import Fields, field, read_record, write_record
-from . import digests, saved_paths
+from . import digests, loose, saved_paths
 from .continued import copy_starts
 from .index import Entry, Index
 from .inputs import digest_input
@@ -35,22 +35,14 @@ def look_up(query: Query) -> Answer:
         lookup.run()
     except _GiveUp as reason:
         error = str(reason)
-    return Answer(error, lookup.gone, lookup.results, lookup.answers, sorted(lookup.linked), lookup.started)
-
-
-def _was_inherited(source: Source, name: str) -> bool:
-    """Whether a part of the scratch folder is as it was copied there, with its older times."""
-    path, began = (
-        f"{source.job_folder}/scratch/{name}",
-        os.stat(f"{source.job_folder}/submissions/1/pipeline.json"),
-    )
-    inner = (
-        [entry.path for _, entry in files.walk(path)]
-        if os.path.isdir(path) and not os.path.islink(path)
-        else []
-    )
-    return all(
-        os.lstat(each).st_mtime < began.st_mtime for each in (path, *inner) if not os.path.islink(each)
+    return Answer(
+        error,
+        lookup.gone,
+        lookup.results,
+        lookup.answers,
+        sorted(lookup.linked),
+        lookup.started,
+        lookup.changed,
     )
 
 
@@ -64,6 +56,7 @@ class _Lookup:
         self.answers: Dict[str, TaskAnswer] = {}
         self.linked: Set[str] = set()
         self.started: Dict[str, List[int]] = {}
+        self.changed: List[str] = []
         self._will_run: Set[str] = set()
         self._index, self._lineage = Index(query.index_folder, self._runs), Lineage(self._own)
         self._inputs: Dict[Tuple[str, ...], str] = {}
@@ -104,7 +97,7 @@ class _Lookup:
         # What belongs to no task that succeeded is never linked, because either run may still write to it.
         rest = sorted(set(files.names(old)).difference(source.left_out))
         if source.is_repeated:
-            rest = [name for name in rest if _was_inherited(source, name)]
+            rest, self.changed = loose.as_inherited(source.job_folder, rest)
         for name in () if self._query.dry_run else (*rest, *tasks):
             copier, path = Copier(may_link=source.is_own and name in source.tasks), f"{new}/{name}"
             try:
@@ -122,6 +115,8 @@ class _Lookup:
                 self.linked.add(name)
         try:
             self.started = copy_starts(source, self._job, self._query.dry_run)
+            if not self._query.dry_run:
+                loose.note_inherited(self._job, rest)
         except OSError as error:
             raise _GiveUp(f"{old} cannot be copied: {error}") from None
 

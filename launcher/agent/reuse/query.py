@@ -108,3 +108,4 @@ class Answer(NamedTuple):
     tasks: Dict[str, TaskAnswer]
     linked: List[str]  # tasks whose outputs have files in common with another run
     started: Dict[str, List[int]]  # the shards that --continue has outputs for
+    changed: List[str]  # what a repeated run began with, and has not kept as it was

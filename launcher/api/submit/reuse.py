@@ -130,7 +130,13 @@ class _Search:
         source = origin.record
         tasks = self._ready.resolution.all_tasks or self._pipeline.tasks
         needed = {need for task in tasks if task.name in self._links for need in task.needs}
-        needed.update(self._basis.inherited if origin.is_repeated else ())
+        needed.update(*(self._basis.inherited_needs.values() if origin.is_repeated else ()))
+        if answer.changed:
+            first = source.submissions[0].started_from
+            raise InputError(
+                f"rerun: run {source.run_id} has written to {answer.changed[0]} in the scratch folder, "
+                f"which it took from run {first}; start a new run with --from {first}"
+            )
         gone = [f"/{name}" for name in self._basis.inherited if name in needed and name in answer.gone]
         if gone or "" in answer.gone:
             path = f"{source.job_folder}/scratch{''.join(gone[:1])}"
