@@ -139,8 +139,9 @@ class _Remover:
 
     def remove_runs(self, runs: list[_Found], named: Collection[str], notify: Notify) -> Iterator[Removal]:
         """A run's record goes only after its outputs, as nothing else says where those are."""
+        held: list[os.stat_result] = []
         with ExitStack() as locks:
-            runs = [run for run in runs if self._claim(run, locks, is_named=run.run_id in named)]
+            runs = [run for run in runs if self._claim(run, locks, held, is_named=run.run_id in named)]
             by_cluster: dict[str, dict[str, _Found]] = {}
             emptied = [run for run in runs if not run.has_separate_job_folder]
             for run in runs:
@@ -163,13 +164,22 @@ class _Remover:
         with self._noting_problems():
             yield from self._delete(HERE, aside)  # NFS keeps a folder for as long as its lock is open
 
-    def _claim(self, run: _Found, locks: ExitStack, *, is_named: bool) -> bool:
+    def _claim(self, run: _Found, locks: ExitStack, held: list[os.stat_result], *, is_named: bool) -> bool:
         with self._noting_problems():
             if not is_named and read_tags(run.folder.root):
                 self.tagged += 1
                 return False
-            locks.enter_context(hold_run(run.folder, patience=0.5))
+            if not self._is_locked(run, held):
+                held.append(os.fstat(locks.enter_context(hold_run(run.folder, patience=0.5))))
             return _last_submission(run.folder) == run.submission  # or it has just been resumed
+        return False
+
+    @staticmethod
+    def _is_locked(run: _Found, held: list[os.stat_result]) -> bool:
+        """A tool that replaces equal files by hard links leaves runs with one lock file."""
+        with suppress(OSError):
+            own = run.folder.lock.stat()
+            return own.st_nlink > 1 and any(os.path.samestat(own, each) for each in held)
         return False
 
     def clear_caches(self, runs: list[_Found], notify: Notify) -> Iterator[Removal]:

@@ -50,7 +50,8 @@ def read_runs(
     if unsettled:
         statuses += _ask_about(unsettled, notify, selection, with_metrics)
     statuses.sort(key=lambda status: status["provenance"]["submitted"], reverse=True)
-    return [status for status in statuses if not wanted or status["state"] in wanted][:limit]
+    chosen = [status for status in statuses if not wanted or status["state"] in wanted]
+    return chosen[:limit] if wanted or selection else chosen
 
 
 class _Unsettled(Exception):

@@ -6,16 +6,18 @@ Then it is deleted, which may take minutes. With `dry_run`, both steps only repo
 import glob
 import os
 import re
+import stat
 import time
 from contextlib import suppress
 from typing import Dict, List, Optional
 
-from .. import files
+from .. import commands, files
 from ..reuse.index import Index
 from .queue import may_be_queued
 from .survey import own_store
 
 SETTLING_SECONDS = 600  # anything newer may belong to a submission from another machine
+DELETERS = 8  # threads; deleting mostly waits for the disk or the file server
 ASIDE = ".removing-"
 RUN_ID = re.compile(r"\d.*-.*-")
 KEPT = "kept"
@@ -46,29 +48,35 @@ def set_aside(dry_run: bool, kind: str, paths: List[str]) -> Kinds:
 
 def delete(dry_run: bool, kinds: Kinds) -> Dict[str, Optional[int]]:
     """The bytes that each took, or None if it is kept."""
-    sizes: Dict[str, Optional[int]] = {}
-    for path, kind in kinds.items():
-        sizes[path] = _disk_use(path if dry_run else _aside(path))
-        try:
-            if not dry_run:
-                files.delete_tree(_aside(path))
-        except OSError:
-            sizes[path] = None
-            if kind in ("run", "outputs"):  # so that `gc RUN` can be tried again
-                with suppress(OSError):
-                    os.rename(_aside(path), path)
+    sizes: Dict[str, Optional[int]] = dict.fromkeys(kinds)
+    remaining = iter(kinds)
+
+    def delete_the_rest() -> None:
+        for path in remaining:
+            try:
+                sizes[path] = 512 * sum(_blocks(path if dry_run else _aside(path), {}, not dry_run).values())
+            except OSError:
+                if kinds[path] in ("run", "outputs"):  # so that `gc RUN` can be tried again
+                    with suppress(OSError):
+                        os.rename(_aside(path), path)
+
+    commands.at_once([delete_the_rest] * min(DELETERS, len(kinds)))
     return sizes
 
 
-def _disk_use(path: str) -> int:
-    blocks, pending = {}, [path]
-    for each in pending:  # the loop appends the content of folders
-        with suppress(OSError):
-            found = os.lstat(each)
-            blocks[found.st_ino] = found.st_blocks
-            if not os.path.islink(each):
-                pending += (f"{each}/{name}" for name in os.listdir(each))
-    return 512 * sum(blocks.values())
+def _blocks(path: str, found: Dict[int, int], is_deleted: bool) -> Dict[int, int]:
+    """By inode. It measures and deletes in one walk."""
+    with suppress(FileNotFoundError, *(() if is_deleted else (OSError,))):
+        status = os.lstat(path)
+        found[status.st_ino] = status.st_blocks
+        is_folder = stat.S_ISDIR(status.st_mode)
+        if is_folder and is_deleted and ~status.st_mode & 0o700:
+            os.chmod(path, 0o700)
+        for name in os.listdir(path) if is_folder else ():
+            _blocks(f"{path}/{name}", found, is_deleted)
+        if is_deleted:
+            (os.rmdir if is_folder else os.unlink)(path)
+    return found
 
 
 def _store_of(base: str) -> str:
