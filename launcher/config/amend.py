@@ -62,7 +62,9 @@ def amend_run(
         converter = Converter(report, Node("", Source("the stored pipeline")), verbatim=True)
         data = to_data(stored)
         for task in stored.tasks if history.command == "rerun" else ():
-            if task.needs_each and task.sweep:  # it follows its twin's, also if that is changed
+            if task.sweep and (
+                task.needs_each or task.for_each
+            ):  # it follows another's, also if that is changed
                 del data["pipeline"]["tasks"][task.name]["sweep"]
         return converter.convert(data, "")
 

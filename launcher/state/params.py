@@ -168,8 +168,7 @@ class ParamsReader:
 
     def _agree(self, task: str, submission: int) -> Lineage:
         """What all its shards have in common. Nothing, if one was made after the result that needs it."""
-        pruned = set(self._tasks[task].pruned if task in self._tasks else ())
-        shards = {number: each for number, each in self.lineages[task].items() if number not in pruned}
+        shards = self.lineages[task]
         if not shards or any(self._submissions.get((task, each), 0) > submission for each in shards):
             return {}
         first, *others = shards.values()

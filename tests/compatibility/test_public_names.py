@@ -19,6 +19,7 @@ def test_nothing_that_was_released_is_gone():
     # An argument that has become optional breaks no caller.
     now |= {each.replace("requires 0 arguments", "requires 1 arguments") for each in now}
     now |= {each.replace("forward requires 2", "forward requires 3") for each in now}
+    now |= {each.replace("requires ()", "requires (runs)") for each in now}
     assert sorted(RELEASED - now) == []
 
 

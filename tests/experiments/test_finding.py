@@ -58,6 +58,8 @@ def test_results_show_what_differs_and_average_only_over_what_is_named(here, mon
         ("3", "3.1", None),
         ("1", "1.1", None),
     ]
+    lookalikes = [submit("lr=1e-4", "seed=1"), submit("lr=3e-4", "seed=3")]
+    assert [row["count"] for row in launcher.compare_runs(lookalikes, mean_over="seed")] == [1, 1]
     scored = submit(only=["score"], from_run=ids[3])
     assert [run["run_id"] for run in launcher.list_runs(where={"lr": 0.5, "seed": 3})] == [scored, ids[3]]
 

@@ -1,6 +1,8 @@
 """`rerun`, `--continue` and `diff`, also of a teammate's run."""
 
 import json
+import os
+import pwd
 import shutil
 from pathlib import Path
 
@@ -120,6 +122,10 @@ def test_reading_a_run_by_its_path_uses_nothing_of_its_owners_and_writes_nothing
     shared.write_text(json.dumps(record))
     before = files_of(path)
     project.environment["LAUNCHER_HOME"] = str(project.folder / "other-home")
+    folder = path
+    if project.target.name == "ssh":  # spelled so that only the cluster has it
+        project.environment["HOME"] = str(project.folder / "no-home")
+        path = f"~/{os.path.relpath(path, pwd.getpwuid(os.getuid()).pw_dir)}"
     assert project.json("status", path).states == theirs.states and project.logs(path, "score") == "rate 5\n"
     again = project.json("rerun", path, "lr=6")
     assert project.logs(again.id, "score") == "rate 6\n"
@@ -127,7 +133,7 @@ def test_reading_a_run_by_its_path_uses_nothing_of_its_owners_and_writes_nothing
     assert "rate 5" in project.launcher("run", "p.yaml", "--only", "score", "--from", path).stdout
     for command in (["resume", path], ["tag", path, "mine"], ["gc", path], ["prune", path, "train", "0"]):
         project.launcher(*command, expect=2)
-    assert files_of(path) == before and not (project.folder / "ran").exists()
+    assert files_of(folder) == before and not (project.folder / "ran").exists()
     assert theirs.id not in project.launcher("ls").stdout
 
 

@@ -11,7 +11,8 @@ from launcher.api.results.collect import METRICS, Measurement, is_number, measur
 from launcher.api.run import Status
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError
-from launcher.model.options import is_same, text_of
+from launcher.model.labels import ADDED
+from launcher.model.options import is_numeric, is_same, options_in, text_of
 from launcher.state.params import CONTINUED, plain_overrides
 
 Row = dict[str, Any]
@@ -198,14 +199,22 @@ def _averaged(rows: list[Row], names: Sequence[str], variables: set[str]) -> lis
 
 
 def _follows(param: str, names: Sequence[str], rows: list[Row]) -> bool:
-    """Whether it is made of a run's id, or of what is averaged over, as `--out run-3` is of the seed 3."""
+    """Whether it is made of a run's id, or of what is averaged over, as `--out run-3` is of the seed 3.
+
+    What was typed after `--` never is, nor a number that only has the same digits, as 3e-4 has.
+    """
 
     def is_in(part: Any, row: Row) -> bool:
-        return bool(
-            re.search(rf"(?<![\d.]){re.escape(text_of(part))}(?!\.?\d)", text_of(row["params"][param]))
-        )
+        text = text_of(row["params"][param])
+        pattern = rf"(?<![\d.]){re.escape(text_of(part))}(?!\.?\d)"
+        return is_same(part, text) if is_numeric(text) else bool(re.search(pattern, text))
 
     having = [row for row in rows if param in row["params"]]
+    added = (text.split() for row in having for key, text in row["overrides"].items() if key.endswith(ADDED))
+    if any(
+        option.name == param for words in added for option in options_in([each.strip("'") for each in words])
+    ):
+        return False
     return all(is_in(row["run_id"], row) for row in having) or any(
         len({text_of(row["params"].get(name)) for row in having}) > 1
         and all(name in row["params"] and is_in(row["params"][name], row) for row in having)

@@ -15,7 +15,7 @@ from launcher.model import secrets
 from launcher.model.options import options_in, text_of
 from launcher.model.pipeline import word_text
 from launcher.state.params import flattened
-from launcher.store.attempts import read_packages, service_steps
+from launcher.store.attempts import read_commits, read_packages, service_steps, step_folder
 from launcher.store.given_secrets import known_secrets
 from launcher.store.runs import load_pipeline
 
@@ -113,6 +113,10 @@ def _packages(run: Run) -> dict[str, str]:
                 owner = ".".join(dict.fromkeys([task.record.name, *(step or "").split(".")[:-1]]))
                 for name, _, version in (pin.partition("==") for pin in read_packages(attempt, step)):
                     versions.setdefault(f"{owner}: {name}", set()).add(version)
+                if commits := read_commits(step_folder(attempt.path, step)):
+                    versions.setdefault(f"{owner}: git commits", set()).update(
+                        each[:12] for each in commits.values()
+                    )
     return {key: ", ".join(sorted(each)) for key, each in versions.items()}
 
 

@@ -257,6 +257,15 @@ def _print_wide(
         _print_csv(wide_csv_rows(rows, layout))
     elif rows:
         differing, overridden, swept, params, metrics = layout
+        # One run may sweep what another gets as an option. That is one column, unless a row has both.
+        both = {
+            name
+            for name in params
+            if not any(
+                f"{space}.{name}" in row["params"] for row in rows for space in ("sweep", "global_vars")
+            )
+        }
+        differing, swept = ([name for name in names if name not in both] for names in (differing, swept))
         overridden = [
             key for key in overridden if any(key in plain_overrides(row["overrides"]) for row in rows)
         ]
