@@ -38,14 +38,7 @@ def many_runs(bench: Bench) -> Iterator[Row]:
     file = bench.pipeline("one", {"train": {"script": "train.sh"}})
     first = json.loads(bench.call(LAUNCHER, "run", file, "--json", "--", "lr=VALUE"))
     original = Path(first["run_dir"])
-    texts = {path: path.read_text() for path in original.rglob("*.json")}
-    for number in range(MANY_RUNS):
-        run_id = f"20200101-000000-{number:06}"
-        copy = shutil.copytree(original, original.with_name(run_id), copy_function=os.link)
-        for path, text in texts.items():
-            own = Path(copy, path.relative_to(original))
-            own.unlink()
-            own.write_text(text.replace(first["run_id"], run_id).replace("VALUE", str(number % 500)))
+    _clone(original, original.parent)
     bench.call(LAUNCHER, "tag", "20200101-000000-000007", "best")
     summaries = f"{original.parent}/*/submissions/1/summary.json"
     raw = bench.command(
@@ -68,13 +61,26 @@ def many_runs(bench: Bench) -> Iterator[Row]:
             "1 s",
             ours < 1,
         )
-    twin = shutil.copytree(original.parent, bench.folder / "twin", copy_function=shutil.copy)
+    _clone(original, twin := bench.folder / "twin")
     removal, ours = (
         _seconds(each)
         for each in (bench.command("rm", "-r", str(twin)), bench.launcher("gc", "--older-than", "0"))
     )
     assert os.listdir(original.parent) == ["20200101-000000-000007"]
     yield Row(f"`gc --older-than` of {MANY_RUNS:,} runs, against `rm -r`", ours, removal, "5 s", ours < 5)
+
+
+def _clone(original: Path, runs: Path) -> None:
+    """Each has JSON files of its own, and one of 500 values in the place of VALUE."""
+    texts = {path.relative_to(original): path.read_text() for path in original.rglob("*.json")}
+    for number in range(MANY_RUNS):
+        copy = shutil.copytree(original, runs / f"20200101-000000-{number:06}", copy_function=os.link)
+        for name, text in texts.items():
+            (copy / name).unlink()
+            (copy / name).write_text(
+                text.replace(original.name, copy.name).replace("VALUE", str(number % 500))
+            )
+    os.sync()
 
 
 def _seconds(action: Callable[[], object]) -> float:

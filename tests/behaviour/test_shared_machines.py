@@ -110,6 +110,8 @@ def test_no_planted_credential_is_found_by_a_teammate_or_in_what_the_launcher_sa
     launcher("run", "p.yaml", "--only", "b", f"api_key={stem}-other", "lr=0.2")
     for words in (["--json"], ["--csv"], ["--html", "../report.html"], ["--fetch", "../fetched"]):
         launcher("results", *project.run_ids(), *words)
+    launcher("diff", status.id, "last")
+    launcher("ls")
     launcher("status", status.id, "--json")
     launcher("logs", status.id)
     said += [path.read_text() for path in project.folder.glob("fetched/**/*") if path.is_file()]

@@ -245,7 +245,9 @@ PROGRAM_KEYS: Table = {
         "train.py",
     ),
     "args": Key(
-        values.ARGS, "The script's arguments. Each item is split into words as in a shell", "[--lr 1e-4]"
+        values.ARGS,
+        "The script's arguments. Each item is split as in a shell; `<<args>>` is the words after `--`",
+        "[--lr 1e-4]",
     ),
     "inline": Key(
         Kind(Reader.bash), "Lines of bash, run with `-e -o pipefail`. It takes no `args`", "echo hi"
