@@ -85,6 +85,7 @@ def test_rerun_has_the_runs_code_settings_and_versions_and_diff_shows_what_chang
     project.launcher("rerun", "old", "n=3", "--", "lr=4")
     assert metrics(project, "last") == [{"code": "old", "inner": "1.0", "words": ["3", "lr=1", "lr=4"]}]
     assert project.json("results", "last")[0]["results"][0]["params"] == {"n": "3", "lr": "4"}
+    assert project.json("resume", "last", "--rerun", "t", "--no-cache").task("t")["metrics"]["inner"] == "1.0"
     changed = project.json("rerun", "old", "t.reqs=inner")
     assert "chosen anew" in changed.stderr and changed.task("t")["metrics"]["inner"] == "2.0"
 
@@ -102,6 +103,7 @@ def test_a_rerun_starts_with_what_the_run_took_and_not_with_what_it_made(project
     second = project.json("run", "p.yaml", "--only", "b", "--from", first.id)
     project.launcher("gc", first.id)
     assert metrics(project, project.json("rerun", second.id).id) == metrics(project, second.id) == [{"n": 3}]
+    assert "a starts empty" not in project.json("run", "p.yaml", "--continue", second.id).stderr
     assert "rerun cannot change v" in project.launcher("rerun", second.id, "v=2", expect=2).stderr
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from launcher.api.submit.earlier import Source
 from launcher.errors import InputError, Problem
 from launcher.model import sweeps
-from launcher.model.pipeline import Resolution, Task
+from launcher.model.pipeline import Array, Resolution, Resources, Task
 from launcher.plan.links import shards_of
 from launcher.store.runs import load_pipeline
 
@@ -21,6 +21,10 @@ def starts_of(source: Source, resolution: Resolution) -> Starts:
             f"--continue: run {run_id} still writes its outputs; wait for it, or cancel it first"
         )
     before = {task.name: task for task in load_pipeline(source.record).tasks if not task.for_each}
+    for name, each in source.record.submissions[0].inherited.items():  # what it took with --from is there too
+        array = Array(tuple(sorted({*map(int, each.made_by), *each.pruned}))) if each.is_array else None
+        if each.sweep is not None:
+            before[name] = Task(name=name, sweep=each.sweep, resources=Resources(array=array))
     pairs = [
         (before[task.name], task)
         for task in resolution.pipeline.tasks

@@ -9,6 +9,7 @@ from launcher.config.syntax.words import is_json_object, split_words
 from launcher.errors import Mistake
 from launcher.model.labels import Feed
 from launcher.model.pipeline import shell_name, word_text
+from launcher.model.secrets import hidden
 
 _VARIABLE = re.compile(r"<<global_vars\.([^<>\n]*)>>")
 _READ_BY_THE_JOB = re.compile(r"<<sweep\.([^<>\n]*)>>|SANDBOX_SWEEP_(\w+)|SANDBOX_VAR_(\w+)")
@@ -73,7 +74,8 @@ def typed_overrides(nodes: Iterable[Node]) -> tuple[str, ...]:
             pending += node.value.values() if isinstance(node.value, dict) else node.value
     typed = sorted((each.typed, each.text, id(each), each) for each in sources if each.typed)
     return tuple(
-        f"-- {text}" if key == "--" else source.shown(f"{key}={text}") for (_, key), text, _, source in typed
+        f"-- {hidden(text)}" if key == "--" else source.shown(f"{key}={text}")
+        for (_, key), text, _, source in typed
     )
 
 
