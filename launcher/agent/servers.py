@@ -7,19 +7,21 @@ copied to their attempts.
 
 import os
 import threading
+import time
 from contextlib import suppress
 from typing import Callable, Dict, Iterable, List, Optional, Set
 
 from . import files
 from .attempt.folder import Attempt, StepEnd
 from .drivers.base import Driver, Tie
-from .records import HOST, Fields, record_bytes
+from .records import HOST, Fields, field, record_bytes
 from .specs import TaskSpec, UseSpec
 
 Serve = Callable[[Tie], object]
 """Runs the service's attempt, in the room that was reserved for it."""
 
 DEATH_PATIENCE = 2  # seconds; a client can fail before its dead server's rank has recorded anything
+SICK_PATIENCE = 10  # seconds for a server that fails its check to recover, or to record its own end
 NOT_ITS_FAULT = ("cancel", "interrupted", "lost")
 UNNEEDED = "no task needed it any more"
 
@@ -31,6 +33,7 @@ class _Start(Tie):
         self.attempt: Optional[Attempt] = None
         self.inputs: Dict[str, Dict[str, str]] = {}
         self.ready: Dict[str, bytes] = {}  # the `ready` record of each replica
+        self._reachable: Dict[str, str] = {}  # the URLs that could be probed from here when it became ready
         self.is_placed = self.is_ready = self.has_failed = self.is_over = self.is_released = False
         self._spec = spec
         self.thread = threading.Thread(target=self._run, args=(serve, previous))
@@ -66,7 +69,10 @@ class _Start(Tie):
         if not self.is_ready and not attempt.has_failed():
             found = {step.name: files.read(attempt.path(f"services/{step.name}.ready")) for step in steps}
             self.ready = {name: record for name, record in found.items() if record}
-            self.is_ready = all(found.values())
+            if all(found.values()):
+                urls = {step: field(attempt.path(f"services/{step}.ready"), "url") for step in found}
+                self._reachable = {step: url for step, url in urls.items() if not _complaint(url, None)}
+                self.is_ready = True
         if not self.is_released:
             return None
         if not attempt.command_has_ended():  # so the ranks take their own end for no failure
@@ -75,6 +81,26 @@ class _Start(Tie):
 
     def failure(self) -> Fields:
         return self.attempt.read("failure") if self.attempt else {}
+
+    def confirm(self, use: UseSpec) -> None:
+        """Returns once it has passed its check again, or has failed. A server can take long to exit."""
+        for step, url in self._reachable.items():
+            give_up_at = time.monotonic() + SICK_PATIENCE
+            while self.attempt and not self.failure() and not self.is_over:
+                complaint = _complaint(url, use.ready_path)
+                if not complaint:
+                    break
+                if time.monotonic() >= give_up_at:
+                    reason = f"service {use.name} no longer passes its ready check: {complaint}"
+                    self.attempt.fail("service", reason, "service", step=step, exit_code=1)
+                    return
+                time.sleep(0.2)
+
+
+def _complaint(url: str, path: Optional[str]) -> Optional[str]:
+    from .probe import complaint_about  # http.client is slow to import
+
+    return complaint_about(url, path)
 
 
 class _Server:
@@ -190,7 +216,11 @@ class _Use(Tie):
             return [use for use in required if self._starts[use.name].failure()]
 
         own = attempt.read("failure").get("cause")
-        if required and own in (None, "exit") and files.wait_for(dead, DEATH_PATIENCE if own else 0):
+        if not required or own not in (None, "exit"):
+            return
+        for use in required:
+            self._starts[use.name].confirm(use)
+        if files.wait_for(dead, DEATH_PATIENCE if own else 0):
             with suppress(OSError):  # it is only an effect
                 files.remove(attempt.path("failure"))
             self._blame(driver, dead()[0])

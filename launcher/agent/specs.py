@@ -86,6 +86,7 @@ class UseSpec(NamedTuple):
     replicas: int
     is_optional: bool
     needs: List[str]
+    ready_path: Optional[str]  # of `ready.http`
 
 
 class SightSpec(NamedTuple):

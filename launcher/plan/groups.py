@@ -1,7 +1,8 @@
 """Where each task is a Slurm job, the users of a shared service form groups, and each group is one job.
 
 A group's users can all start as soon as its job does, or wait only for each other. So a service holds no GPUs
-while a user waits in the queue or for other work. A user that waits for more is in another group.
+while a user waits in the queue or for other work. A user that waits for more, or for a user of other
+services, is in another group.
 """
 
 from collections.abc import Iterable, Mapping
@@ -50,12 +51,22 @@ def _members(jobs: tuple[Job, ...], links: Mapping[str, Link]) -> list[list[Job]
     for job in users:
         own, before = family[job.task.uses[0]], to_run.intersection(tasks_before(links, job.task.name))
         fitting = (
-            each for services, waits, each in groups if services == own and before - each.keys() == waits
+            each
+            for services, waits, each in groups
+            if services == own
+            and before - each.keys() == waits
+            and all(_gpu_services(each[name]) == _gpu_services(job) for name in before - waits)
         )
         if (members := next(fitting, None)) is None:
             groups.append((own, before, members := {}))
         members[job.task.name] = job
     return [list(members.values()) for _, _, members in groups]
+
+
+def _gpu_services(user: Job) -> set[str]:
+    """A group's job has the GPUs of these from its start to its end."""
+    used = (each for each in user.task.services if each.name in user.task.uses)
+    return {each.name for each in used if each.resources.gpus_per_node}
 
 
 def _judging_other_groups(job: Job, group_of: dict[str, Group]) -> Job:

@@ -62,11 +62,17 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         code=str(plan.code_copy(task)),
         shared_folders=_shared_folders(plan, job),
         mounts=_describe_mounts(plan, job),
-        starts_afresh=task.name in plan.afresh,
+        starts_afresh=task.name in plan.afresh or task.is_server,  # what it needs may have run again
         sight=_describe_sight(plan, job) if task.name in plan.reusable else None,
         reuse=_describe_reuse(plan, task.name, work) if work and not work.obstacle else None,
         uses=[
-            UseSpec(each.name, each.replicas, each.optional, [*each.needs])
+            UseSpec(
+                each.name,
+                each.replicas,
+                each.optional,
+                [*each.needs],
+                each.ready.target if each.ready.kind == "http" else None,
+            )
             for each in task.services
             if each.name in task.uses
         ],

@@ -67,10 +67,33 @@ def test_shards_that_had_not_begun_when_it_died_get_a_new_one(project):
 
 
 @pytest.mark.on("host")
-def test_a_user_that_hides_the_death_of_its_service_does_not_succeed(project):
-    recorded = "until [[ -e $SANDBOX_SCRATCH/../records/tasks/llm/0/1/failure ]]; do :; done"
-    status = project.run({"a": user(f"{KILL} || true", recorded)}, services={"llm": LLM}, expect=1)
-    assert status.task("a")["reason"] == "service llm died: exit code 7"
+@pytest.mark.parametrize(
+    ("then", "reason"),
+    [
+        ("sleep 1; exit 7", "died: exit code 7"),
+        ("sleep 600", "no longer passes its ready check: Connection refused"),
+    ],
+)
+def test_a_user_that_hides_the_death_of_its_service_does_not_succeed(project, then, reason):
+    llm = {"inline": f"python3 server.py || {{ {then}; }}", "ready": LLM["ready"]}
+    status = project.run({"a": user(f"{KILL} || true")}, services={"llm": llm}, expect=1)
+    assert status.task("a")["reason"] == f"service llm {reason}"
+
+
+@pytest.mark.on("host")
+def test_it_has_no_shard_and_keeps_nothing_of_a_model_that_was_made_again(project):
+    script = """
+        [[ ! ${SANDBOX_SHARD+set} ]]
+        cp -n "$SANDBOX_SCRATCH/quantize/model" "$SANDBOX_OUTPUT/engine"
+        exec python3 server.py
+    """
+    project.write("serve.sh", f"set -e\n{script}")
+    tasks = {
+        "quantize": {"inline": 'echo $SANDBOX_ATTEMPT > "$SANDBOX_OUTPUT/model"'},
+        "a": user(f"((SANDBOX_ATTEMPT > 1)) || {KILL}"),
+    }
+    status = project.run(tasks, services={"llm": {"script": "serve.sh", "needs": ["quantize"]}}, expect=1)
+    assert project.json("resume", status.id, "--rerun", "quantize").read("llm/engine") == "2"
 
 
 @pytest.mark.on("host")

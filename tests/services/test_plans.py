@@ -45,6 +45,12 @@ def resolve(tmp_path, monkeypatch):
         ({"llm": USER}, {}, "a task and a service are both named 'llm'"),
         ({"a": USER | {"services": {"llm": LLM}}}, {}, "has a service 'llm' of its own"),
         ({"a": USER | {"sweep": {"x": [1]}}}, {"inline": "serve <<sweep.x>>"}, "unknown sweep variable 'x'"),
+        ({"a": USER}, {"inline": "serve models/$SANDBOX_SHARD"}, "it has no .SANDBOX_SHARD"),
+        (
+            {"b": {"inline": "x", "sweep": {"x": [1, 2]}}, "a": USER | {"needs_each": ["b"]}},
+            {"needs": ["b"]},
+            "llm needs all of b",
+        ),
         ({"a": USER | {"sandbox": {"network": "none"}}}, {}, "would cut the task off"),
         ({"a": USER}, {"retries": 1}, "retries is a key of tasks"),
         (
@@ -100,6 +106,18 @@ def test_a_user_that_waits_for_other_work_is_in_another_job(resolve):
         "serve+2": (("train",), ()),
         "report": ((), ("serve+1",)),
     }
+
+
+def test_a_job_has_no_gpus_for_a_service_whose_users_must_wait(resolve):
+    services = dict.fromkeys(("llm", "other", "judge"), LLM | {"slurm_config": {"gpus_per_node": 3}})
+    first, second = (USER | {"uses": [name, "judge"]} for name in ("llm", "other"))
+    for needs, expected in (
+        (["a"], [("a",), ("b",)]),
+        ([], [("a", "b")]),
+    ):  # a node is too small for all three
+        groups, jobs = requests(resolve({"a": first, "b": second | {"needs": needs}}, services))
+        assert groups == expected
+        assert {job.allocation.gpus_per_node for job in jobs.values()} == {6}
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ SANDBOX_VARIABLES = (
     "TASK", "WORLD_SIZE",
 )  # fmt: skip
 _SANDBOX_REFERENCE = re.compile(r"\$\{?SANDBOX_(?!VAR_|SWEEP_|SERVICE_)(\w+)")
+_OF_A_SHARD = re.compile(r"\$\{?(SANDBOX_(?:SHARDS?|ITEM|SWEEP_\w+)|SLURM_ARRAY_TASK_ID)\b")
 _THE_PROJECT = re.compile(r"(-e ?)?\./?(\[.*\])?")
 
 
@@ -168,6 +169,13 @@ def _check_sweep_names(program: Layer, task: Layer, report: Report) -> None:
                     f'add `{variable}: {placeholder}` to environment, and write "${variable}"'
                 )
                 report.add(found.node, message, near=placeholder)
+
+
+def check_has_no_shard(service: Layer, report: Report) -> None:
+    for text, found, _ in _shard_texts(service):
+        if named := _OF_A_SHARD.search(text):
+            message = f"a shared service is the same for every shard, so it has no ${named[1]}"
+            report.add(found.node, f"{message}; move it to the task's own `services`", near=named[1])
 
 
 def _warn_of_misspelled_variables(program: Layer, report: Report) -> None:

@@ -41,6 +41,12 @@ def check_shared(
     used = {name for task in tasks.values() for name in task.uses}
     for name, layer in shared.items():
         checks.check_task({}, {name: layer}, report)
+        checks.check_has_no_shard(layer, report)
+        for task in (task for task in tasks.values() if name in task.uses):
+            for twin, node in value_of(layer, "needs", ()):
+                if twin in task.needs_each:
+                    message = f"{name} needs all of {twin}, so its user {task.name} cannot follow one shard"
+                    report.add(node, f"{message}; give {task.name} the same shards in place of needs_each")
         if name in tasks:
             report.add(nodes[name], f"a task and a service are both named {quoted(name)}; rename one")
         elif name not in used:

@@ -66,7 +66,8 @@ sb_imitate_srun() {
 sb_export_shard() {
   export SANDBOX_SHARD=$sb_shard SANDBOX_SHARDS=$sb_shards
   export SANDBOX_OUTPUT=$sb_scratch/$sb_task${sb_is_array:+/$sb_shard}
-  [[ $sb_is_array ]] || return 0
+  [[ ! $sb_is_server ]] || unset SANDBOX_SHARD SANDBOX_SHARDS # or it would serve shard 0's model to every shard
+  [[ $sb_is_array && ! $sb_is_server ]] || return 0
   # Override Slurm's values, which describe only part of the array after a split or a resume. With another index, the
   # array's id would name no job, or another shard's.
   [[ $SLURM_ARRAY_TASK_ID == "$sb_shard" ]] || unset SLURM_ARRAY_JOB_ID

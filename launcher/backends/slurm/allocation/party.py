@@ -36,17 +36,19 @@ def has_own_nodes(server: Task) -> bool:
 
 
 def party_request(plan: Plan, jobs: Sequence[Job], servers: Sequence[Job], pack: int = 0) -> Resources:
-    """For a group, or for a `pack`, in which the services of different tasks take turns."""
+    """For a group or a `pack`. In a pack, or if a node is too small, different tasks' services take turns."""
     everyone = [*jobs, *servers]
     fix = "pass --pack 0" if pack else "give them a service each"
     what = "a pack is" if pack else f"{servers[0].task.name} and its users are"
     wants = common_request(plan, jobs, servers, what, fix)
     sizes = {job.task.name: least(wish_of(job)) for job in servers}
     apart = [job.task.name for job in servers if has_own_nodes(job.task)]
-    together = [job.task.uses for job in jobs if job.task.uses] if pack else [tuple(sizes)]
-    base = _largest([stacked({name: sizes[name] for name in each}, apart) for each in together])
     kinds, stages = list(nodes_of(plan.target.node_kinds, wants.partition)), _stages(jobs)
-    one = _slots(stages, 1)
+    base, one, turns = stacked(sizes, apart), _slots(stages, 1), 1
+    if pack or (kinds and not _able(kinds, base if len(apart) == len(servers) else _sum(base, one))):
+        together = {frozenset(job.task.uses) for job in jobs if job.task.uses}
+        base = _largest([stacked({name: sizes[name] for name in each}, apart) for each in together])
+        turns = 1 if pack else len(together)
     # A service that fills its nodes has its users on further ones.
     is_split = bool(kinds) and not _able(kinds, _sum(base, one)) and len(apart) >= len(servers) - (not apart)
     nodes = base.nodes + one.nodes if is_split else max(base.nodes, one.nodes)
@@ -72,6 +74,7 @@ def party_request(plan: Plan, jobs: Sequence[Job], servers: Sequence[Job], pack:
     unnamed_cpus = cpus - sum(sizes[job.task.name].cpus for job in servers if job.allocation.mem_mib)
     more_mem = MIB_PER_CPU * max(1, unnamed_cpus) * (None in named)
     mem = max(size.mem, min([size.mem + more_mem, *(node.mem for node in able if node.mem > size.mem)]))
+    seconds = _seconds(plan, stages, count, turns, wants)
     return replace(
         wants,
         nodes=nodes,
@@ -79,7 +82,7 @@ def party_request(plan: Plan, jobs: Sequence[Job], servers: Sequence[Job], pack:
         cpus_per_task=cpus,
         gpus_per_node=size.gpus or None,
         mem_mib=0 if 0 in named else mem if any(named) else None,
-        time_seconds=_seconds(plan, stages, count, wants) if plan.pack_seconds is None else plan.pack_seconds,
+        time_seconds=seconds if plan.pack_seconds is None else plan.pack_seconds,
     )
 
 
@@ -121,7 +124,7 @@ def _able(nodes: list[Size], size: Size) -> list[Size]:
     return [node for node in has_memory if node.cpus >= size.cpus and node.gpus >= size.gpus]
 
 
-def _seconds(plan: Plan, stages: list[list[Job]], count: int, wants: Resources) -> int | None:
+def _seconds(plan: Plan, stages: list[list[Job]], count: int, turns: int, wants: Resources) -> int | None:
     """Enough for every shard's retries, up to the partition's limit. None if a task has no limit."""
     limits = [job.allocation.time_seconds for stage in stages for job in stage]
     if not all(limits):
@@ -135,6 +138,7 @@ def _seconds(plan: Plan, stages: list[list[Job]], count: int, wants: Resources) 
         total += max(math.ceil(len(job.shards) / _at_once(job, count)) * seconds for job, seconds in pairs)
         if len(stage) > 1 and sum(_at_once(job, count) for job in stage) > count:
             total += sum(len(job.shards) * seconds for job, seconds in pairs) // count
+    total = total * turns + (turns - 1) * SECONDS_BETWEEN_TASKS
     return max(
         *filter(None, limits), min(total, longest_time(plan.target.node_kinds, wants.partition) or total)
     )
