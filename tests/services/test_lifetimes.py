@@ -45,6 +45,7 @@ def test_the_commands_take_its_name_and_a_cancelled_or_stalled_user_disturbs_nob
     used = project.json("usage", status.id)[0]["tasks"][0]
     assert used["task"] == "llm"
     assert used["usage"]["peak_memory_mib"] > 1
+    assert used["usage"]["startup_seconds"] > 0
     assert not list(done.scratch.parent.glob("secrets/*"))
 
 

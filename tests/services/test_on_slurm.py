@@ -28,7 +28,7 @@ def test_only_its_users_share_its_job_and_each_has_its_own_gpus_and_memory(proje
     status = project.run(tasks, services={"llm": llm})
     jobs = [task["job_id"] for task in status["tasks"]]
     assert jobs[1] == jobs[2]
-    assert len(set(jobs)) == 3
+    assert len(set(map(int, jobs))) == 3
     assert status.read("scores/gpus") == "-"
     served, rendered = status.read("scores/answer").split()[3], status.read("renders/gpus")
     assert served.isdecimal() and rendered.isdecimal()
@@ -75,6 +75,16 @@ def test_in_a_hold_it_does_not_start_while_another_run_has_the_room_of_its_user(
     assert not list(attempt.glob("services/*/rank-0.log"))
     (other.scratch / "go").touch()
     assert services(project.json("wait", status.id)) == {"llm": ("succeeded", 1)}
+
+
+@pytest.mark.on("slurm")
+def test_its_job_leaves_the_queue_when_its_last_user_is_cancelled(project):
+    late = {"additional_parameters": {"begin": "now+1day"}}
+    tasks = {"a": user(slurm_config=late), "b": user(), "tell": {"inline": "true", "when": "always"}}
+    status = project.detach(tasks, services={"llm": LLM})
+    assert project.json("cancel", status.id, "a").states["b"] == "pending"
+    project.json("cancel", status.id, "b")
+    assert project.json("wait", status.id, expect=1).states["tell"] == "succeeded"
 
 
 @pytest.mark.on("slurm")

@@ -228,7 +228,8 @@ class StepsDriver(SrunDriver):
             self.attempt.write("placed")
         if self.task.time_limit:
             self.deadline = time.monotonic() + self.task.time_limit
-            if self.allocation_ends is not None and self.deadline > self.allocation_ends:
+            slack = REQUEUE_LEAD if self.task.uses else 0  # a group's job may have just its user's limit
+            if self.allocation_ends is not None and self.deadline > self.allocation_ends + slack:
                 left = int(self.allocation_ends - time.monotonic())
                 self.attempt.tell(f"warning: the allocation ends in {left} s, before this task's time limit")
             if self._requeue_at is not None and self.task.signal_lead is None:

@@ -76,7 +76,10 @@ def canary_of(resolution: Resolution) -> Resolution:
         for task, checks in canaries.values()
     )
     pipeline = replace(
-        resolution.pipeline, job_name=f"{resolution.pipeline.job_name} (canary)", tasks=tuple(tasks)
+        resolution.pipeline,
+        job_name=f"{resolution.pipeline.job_name} (canary)",
+        tasks=tuple(tasks),
+        services=(),
     )
     return replace(resolution, pipeline=pipeline)
 

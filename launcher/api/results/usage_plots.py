@@ -45,7 +45,8 @@ def _charts(use: AttemptUse) -> list[Markup]:
 
 def _chart(title: str, unit: str, points: Points, least_top: float, started: float) -> Markup:
     """A step chart, cut out of a box. It needs no script."""
-    times, values = [max(0, time - started) for time, _ in points], [value for _, value in points]
+    started = min(started, points[0][0])  # an attempt that only checked gates has an earlier one's samples
+    times, values = [time - started for time, _ in points], [value for _, value in points]
     end, top = times[-1] + (times[-1] - times[-2]), max(least_top, *values) or 1
     corners = [f"{times[0] / end:.2%} 100%"]
     for step, value in zip(pairwise([*times, end]), values, strict=True):

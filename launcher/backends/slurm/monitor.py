@@ -197,9 +197,12 @@ class SlurmMonitor(Monitor):
         for submission in reversed(self.run.submissions):
             if task in submission.shards:
                 is_latest = submission is self.run.latest
-                ledger = self._ledger if is_latest else read_ledger(self.folder.ledger(submission.number))
-                pieces = self._pieces.get(task, []) if is_latest else ledger.pieces
                 names = [task, *(name for name, members in submission.groups.items() if task in members)]
+                pieces = (
+                    [piece for name in names for piece in self._pieces.get(name, ())]
+                    if is_latest
+                    else read_ledger(self.folder.ledger(submission.number)).pieces
+                )
                 return ",".join(piece.job_id for piece in pieces if piece.task in names) or None
         return None
 
@@ -247,7 +250,7 @@ class SlurmMonitor(Monitor):
 
     def cancel(self, tasks: Sequence[str] = ()) -> None:
         number, names = self.run.latest.number, tasks or [""]  # the whole run's marker has no task name
-        ids = [piece.job_id for task in tasks for piece in self._pieces.get(task, ())] if tasks else None
+        ids = self._jobs_of(tasks) if tasks else None
         markers = [str(self._job_folder.cancel_marker(number, name)) for name in names]
         error = self._transport.ask(cancel_jobs, self._name_ending, ids, markers)
         for name in names:  # an existing marker keeps its time, which tells the job when the cancel came
@@ -256,6 +259,10 @@ class SlurmMonitor(Monitor):
         if error is not None:
             what = "task" if tasks else "run"
             raise TargetError(f"Slurm could not cancel the {what}: {error}; try again")
+
+    def _jobs_of(self, tasks: Sequence[str]) -> list[str]:
+        """Those to cancel with these tasks."""
+        return [piece.job_id for task in tasks for piece in self._pieces.get(task, ())]
 
     def _is_superseded(self) -> bool:
         """Whether the run has been resumed. The secrets in its folder then belong to the new submission."""

@@ -134,6 +134,8 @@ sb_begin_phase() { # NAME, for the record `startup`
 }
 
 sb_record_startup() {
+  local sb_step_dir=$sb_step_dir
+  [[ $sb_is_server && $sb_replica == 0 ]] && sb_step_dir=$sb_attempt_dir # it stands for the command
   [[ $sb_in_container ]] && sb_read_field "$sb_container_dir/why-unpacked" reason && sb_why_unpacked=$sb_value
   [[ $sb_in_container && -e $sb_container_dir/mounted ]] && sb_phases+=(image=mounted)
   sb_write_record "$sb_step_dir/startup" "${sb_phases[@]}" ${sb_why_unpacked:+"why_unpacked=$sb_why_unpacked"}

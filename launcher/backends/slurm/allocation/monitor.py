@@ -1,6 +1,7 @@
 """Watches tasks in a shared allocation. The job's state only tells whether tasks can still get results."""
 
 import time
+from collections.abc import Sequence
 
 from launcher.agent.login.holds import await_runner
 from launcher.backends.slurm.allocation import GROUP, PACK
@@ -64,6 +65,12 @@ class AllocationMonitor(SlurmMonitor):
     def _jobs_to_cancel(self) -> set[str]:
         # Other runs may share the job; `cancel` finds a pack by its name.
         return set() if self._whole else super()._jobs_to_cancel()
+
+    def _jobs_of(self, tasks: Sequence[str]) -> list[str]:
+        """A group's job that has begun ends by itself. One in the queue would get its GPUs for nothing."""
+        gone = {*tasks, *self.cancelled_tasks, *self._services}
+        groups = [group for group, members in self.run.latest.groups.items() if gone.issuperset(members)]
+        return [*super()._jobs_of(tasks), *self._jobs_in(QUEUED).intersection(super()._jobs_of(groups))]
 
     def job_id(self, task: str) -> str | None:
         is_inside = self._whole and task in self.run.latest.shards
