@@ -10,6 +10,7 @@ from launcher.agent.login import site
 from launcher.agent.login.submit import SubmitOrders
 from launcher.backends.base import Survey
 from launcher.backends.slurm.client import SlurmClient, has_default_size
+from launcher.backends.slurm.item_scripts import render_item_files
 from launcher.backends.slurm.preparation_scripts import (
     option_if_refused,
     preparation_options,
@@ -68,7 +69,7 @@ class JobsBackend(SlurmClient):
 
     def render(self, plan: Plan) -> dict[Path, str]:
         plan = with_assumed_images(plan)
-        files = render_preparations(plan)
+        files = render_preparations(plan) | render_item_files(plan)
         if plan.groups:
             from launcher.backends.slurm.allocation.groups import render_groups
 
