@@ -39,8 +39,8 @@ class Pool:
         """Called several times a second. Once it is false, nothing more is started."""
         raise NotImplementedError
 
-    def keep_only(self, services: "set[str]") -> None:
-        """Stops the shared services that no shard uses now, even if one waits for room."""
+    def keep_only(self, used: "set[str]", awaited: "set[str]") -> None:
+        """Stops the shared services that no shard uses now. A user of the `awaited` ones waits for room."""
 
 
 Closings = Mapping[str, Callable[[int], bool]]
@@ -120,7 +120,7 @@ class Scheduler:
                 threading.Thread(target=self._run, args=(progress, run, progress.waiting.popleft())).start()
         self._ready = [progress for progress in self._ready if progress.waiting]
         self._users = +self._users
-        self._pool.keep_only(set(self._users))
+        self._pool.keep_only(set(self._users), {name for each in self._ready for name in each.task.uses})
 
     def _reserve(self, task: str) -> "Callable[[int], bool] | None":
         return self._closings.get(task) or self._pool.reserve(task)

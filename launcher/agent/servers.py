@@ -143,9 +143,6 @@ class Servers:
         """Those that need room. None while one of them is still stopping."""
         if not names:  # as for an item's shard, which another thread starts
             return []
-        self._open = {
-            name: each for name, each in self._open.items() if not each.closing or each.closing.is_alive()
-        }
         if any(self._open[name].closing for name in names if name in self._open):
             return None
         return [name for name in names if name not in self._open]
@@ -157,12 +154,19 @@ class Servers:
     def tie_for(self, user: TaskSpec) -> Optional[Tie]:
         return _Use({each.name: self._open[each.name] for each in user.uses}) if user.uses else None
 
-    def keep_only(self, names: Set[str]) -> None:
-        for name in self._open.keys() - names:
+    def keep_only(self, used: Set[str], awaited: Set[str]) -> None:
+        """An `awaited` one stays only while another is making room, as a judge does between two models."""
+        for name in self._open.keys() - used - awaited:
             self._open[name].close()
+        if not any(each.closing for each in self._open.values()):
+            for name in self._open.keys() - used:
+                self._open[name].close()
+        self._open = {
+            name: each for name, each in self._open.items() if not each.closing or each.closing.is_alive()
+        }
 
     def close(self) -> None:
-        self.keep_only(set())
+        self.keep_only(set(), set())
         for each in self._open.values():
             assert each.closing
             each.closing.join()

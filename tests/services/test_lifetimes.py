@@ -132,6 +132,16 @@ def test_on_one_gpu_each_service_is_loaded_once_and_never_waits_for_another_task
     assert "task a needs 2 GPUs" in project.launcher("run", "p.yaml", expect=3).stderr
 
 
+@pytest.mark.on("host", "slurm")
+def test_models_take_turns_beside_one_judge_if_there_are_too_few_gpus(project):
+    project.stand_in("nvidia-smi", "[[ $1 == --query-gpu=index,uuid ]] && printf '0, GPU-a\\n1, GPU-b\\n'")
+    shared = dict.fromkeys(("llm", "other", "judge"), LLM | {"slurm_config": {"gpus_per_node": 1}})
+    tasks = {name: user(ASK.replace("LLM", name.upper()), uses=[name, "judge"]) for name in ("llm", "other")}
+    status = project.run({f"of-{name}": task for name, task in tasks.items()}, services=shared)
+    assert [status.read(f"of-{name}/answer").split()[0] for name in tasks] == [*tasks]
+    assert services(status) == dict.fromkeys(shared, ("succeeded", 1))
+
+
 @pytest.mark.on("host", "pyxis")
 def test_it_counts_for_reuse_and_does_not_start_if_all_users_are_reused(project):
     tasks = {"a": user(reuse={"code": []}), "b": user(reuse=True)}

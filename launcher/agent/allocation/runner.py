@@ -267,8 +267,8 @@ class Runner(Pool):
             )
         return partial(self._run_shard, task, self._servers.tie_for(self._orders.tasks[task].slurm.task))
 
-    def keep_only(self, services: Set[str]) -> None:
-        self._servers.keep_only(services)
+    def keep_only(self, used: Set[str], awaited: Set[str]) -> None:
+        self._servers.keep_only(used, awaited)
 
     def close(self) -> None:
         self._servers.close()

@@ -76,8 +76,8 @@ class Supervisor(Pool):
             )
         return partial(self._run_shard, task, leases[task], self._servers.tie_for(self._specs[task]))
 
-    def keep_only(self, services: set[str]) -> None:
-        self._servers.keep_only(services)
+    def keep_only(self, used: set[str], awaited: set[str]) -> None:
+        self._servers.keep_only(used, awaited)
 
     def _run_shard(self, task: str, lease: GpuLease, tie: Tie | None, number: int) -> bool:
         with closing(lease):
