@@ -127,8 +127,6 @@ class ServiceTrial:
             ]
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.random.choice(victims), signal.SIGKILL)
-        if self.fault == "service-server":  # or the users could be done before it has gone
-            time.sleep(1)
 
     def _audit(self, status: dict, job_folder: Path) -> list[str]:
         """A shard that has succeeded has its own score, from its only success."""

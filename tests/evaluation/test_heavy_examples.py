@@ -11,6 +11,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.nel.test_runs import run as run_nel
+from tests.nel.test_runs import with_judge
+from tests.support import nemo_evaluator
 from tests.support.project import REPOSITORY
 
 pytestmark = [pytest.mark.heavy, pytest.mark.on("docker", "pyxis")]
@@ -86,6 +89,61 @@ def test_sweeps_score_a_shared_model_as_they_score_one_of_their_own(examples):
     assert replies(runs[0]) == replies(runs[1])
     assert [task["metrics"] for task in runs[0]["tasks"]] == [task["metrics"] for task in runs[1]["tasks"]]
     assert 0 < runs[0].task("more")["metrics"]["1"]["capitals"]["acc"] < 1
+
+
+@pytest.mark.on("docker-only", "pyxis-only")
+def test_nel_scores_and_judges_with_shared_models_as_with_its_own(examples):
+    # A deployment has no reqs, so a task provides what its image would hold.
+    example = yaml.safe_load((examples.root / "examples/evaluate_llm.yaml").read_text())["pipeline"]
+    copy = 'cp -r "$VIRTUAL_ENV"/lib/python3*/site-packages "$SANDBOX_OUTPUT"'
+    task = {"reqs": example["services"]["llm"]["reqs"], "inline": copy}
+    examples.pipeline({"image": task})
+    packages = examples.json("run", "p.yaml", timeout=PATIENCE).scratch / "image/site-packages"
+    models = (examples.home / "cache").resolve()
+    variables = {name: value for name, value in os.environ.items() if name.startswith(PASSED_ON)}
+    variables |= {"PYTHONPATH": packages, "HF_HOME": models / "huggingface", "OMP_NUM_THREADS": 1}
+    variables |= {"HF_HUB_DISABLE_TELEMETRY": 1}
+    serve = "from transformers.cli.transformers import main; main()"
+    deployment = {
+        "served_model_name": MODEL,
+        "command": f"python3 -c '{serve}' serve {MODEL} --port ${{.port}} --host $SANDBOX_HOST",
+        "env_vars": {name: f"lit:{value}" for name, value in variables.items()},
+    }
+    benchmark = {"name": "tiny.capitals", "container": examples.target.image()}
+    limits = ({"config": {"params": {"limit_samples": count}}} for count in (2, 4))
+    mounts = dict(each.split(":", 1) for each in nemo_evaluator.mounts(examples))
+    with_judge(
+        examples,
+        deployment=deployment,
+        evaluation={"tasks": [benchmark | {"nemo_evaluator_config": each} for each in limits]},
+        execution={
+            "mounts": {
+                "evaluation": mounts,
+                "deployment": {str(each): str(each) for each in (packages, models)},
+                "mount_home": False,
+            },
+            "mode": "sequential",
+            "walltime": "00:30:00",
+            "endpoint_readiness_timeout": PATIENCE,
+        },
+    )
+    ask = examples.folder / "evaluator/core_evals/tiny/ask.py"
+    for old, new in (
+        ('"messages"', '"max_tokens": 12, "temperature": 0, "messages"'),
+        ("options.url, country", 'options.url, f"What is the capital of {country}?"'),
+        ("answer == capital", "capital in answer"),
+        ('answer) == "yes"', 'answer).lower().startswith("yes")'),
+    ):
+        ask.write_text(ask.read_text().replace(old, new))
+    options = {"env": {"NEMO_EVALUATOR_TELEMETRY_LEVEL": "0"}, "timeout": PATIENCE}
+    shared, own = (run_nel(examples, *flags, **options) for flags in (["--share-servers"], []))
+
+    assert [(each["name"], each["starts"]) for each in shared["services"]] == [("model", 1), ("judge", 1)]
+    assert examples.logs(shared.id, "judge").count("POST /v1/chat/completions") == 2 + 4
+    scores = [[task["metrics"]["capitals"] for task in each["tasks"]] for each in (shared, own)]
+    assert scores[0] == scores[1]
+    assert all(each["accuracy_micro"] > 0 and "judged_micro" in each for each in scores[0])
+    print(scores)
 
 
 def test_an_impossible_bound_exits_1_and_holds_the_export_back(examples):

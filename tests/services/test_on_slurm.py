@@ -65,11 +65,12 @@ def test_what_can_never_fit_beside_it_is_refused_before_the_queue(project):
 
 
 @pytest.mark.on("slurm")
-def test_in_a_hold_it_does_not_start_while_another_run_has_the_room_of_its_user(project):
-    hold = project.start_hold("--cpus=2")["name"]
+def test_in_a_hold_it_does_not_start_while_another_run_has_the_room_of_a_user(project):
+    hold = project.start_hold("--cpus=3")["name"]
     other = project.detach({"a": {"inline": f'echo up > "$SANDBOX_OUTPUT/up"; {AWAIT_GO}'}}, "--in", hold)
     project.await_output(other, "a/up")
-    status = project.detach({"a": user()}, "--in", hold, services={"llm": LLM})
+    tasks = {"small": user(), "large": user(needs=["small"], slurm_config={"cpus_per_task": 2})}
+    status = project.detach(tasks, "--in", hold, services={"llm": LLM})
     attempt = status.scratch.parent / "records/tasks/llm/0/1"
     eventually((attempt / "waiting").exists)
     assert not list(attempt.glob("services/*/rank-0.log"))

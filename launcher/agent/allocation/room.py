@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Iterator, List, NamedTuple, Optional
+from typing import Iterator, List, NamedTuple, Optional, Sequence
 
 from ..slurm import seconds_of
 
@@ -41,14 +41,14 @@ class Wish(NamedTuple):
 class Share(NamedTuple):
     """How a task asks Slurm for its part of the allocation. `shortage` is what the allocation lacks.
 
-    For a shared service, `user_options` are the `options` of its first user.
+    For a shared service, `users_options` has the distinct `options` of its users.
     """
 
     nodes: int
     options: List[str]
     memory_option: str
     shortage: Optional[str]
-    user_options: Optional[List[str]] = None
+    users_options: Sequence[Sequence[str]] = ()
 
 
 def job_fields(text: str) -> "dict[str, str]":

@@ -262,7 +262,7 @@ class Runner(Pool):
         for name in servers:
             self._servers.add(
                 self._orders.tasks[name].slurm.task,
-                partial(self._serve, name, task),
+                partial(self._serve, name),
                 partial(self._free, name),
             )
         return partial(self._run_shard, task, self._servers.tie_for(self._orders.tasks[task].slurm.task))
@@ -288,8 +288,9 @@ class Runner(Pool):
         finally:
             self._free(task)
 
-    def _serve(self, name: str, user: str, tie: Tie) -> None:
-        wanted = self._shares[name]._replace(user_options=self._shares[user].options)
+    def _serve(self, name: str, tie: Tie) -> None:
+        options = {tuple(self._shares[user].options) for user, used in self._uses.items() if name in used}
+        wanted = self._shares[name]._replace(users_options=sorted(options))
         run_shard(self._orders.tasks[name], self._orders.servers[name], self._allocation, wanted, None, tie)
 
     def _free(self, task: str) -> None:

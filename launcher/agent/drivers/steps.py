@@ -294,7 +294,10 @@ class StepsDriver(SrunDriver):
         return True
 
     def _take_seat(self) -> bool:
-        """A shared service gives its seat up while other runs leave no room for its user."""
+        """A shared service gives its seat up while other runs leave no room for one of its users.
+
+        So the users of the last service to start always fit, and two runs never wait for each other.
+        """
         while self._take_seat_apart():
             if not self._is_user_crowded_out():
                 self._note_placed()
@@ -307,12 +310,12 @@ class StepsDriver(SrunDriver):
         return False
 
     def _is_user_crowded_out(self) -> bool:
-        options = self._share.user_options
+        options = self._share.users_options
         steps = (slurm.steps_of(self._allocation.job) or {}).values() if options else ()
         others = [
             name for name in steps if not (OWN_STEPS.fullmatch(name) or name.endswith(self.task.run_id))
         ]
-        return bool(options and others and not has_room(options))
+        return bool(others) and not all(map(has_room, options))
 
     def _take_seat_apart(self) -> bool:
         allocation, others = self._allocation, self._shared.apart_from
