@@ -11,8 +11,9 @@ def describe_items(plan: Plan, job: Job) -> ItemsSpec | None:
     if wanted is None:
         return None
     producer, root = plan.links[wanted.task], plan.folder.root
-    # What the producer needs in full has ended before there is any item.
-    certain = set(producer.needs) - set(producer.twins) if producer.shards else set()
+    # What the producer needs in full has succeeded before there is any item, unless a resume has kept some.
+    is_behind = producer.shards and producer.when == "success" and plan.submission == 1
+    certain = set(producer.needs) - set(producer.twins) if is_behind else set()
     others = {need: plan.links[need] for need in plan.links[name].needs if need not in certain}
     preparations = plan_preparations(plan) if plan.cluster.backend == "slurm" else []
     return ItemsSpec(

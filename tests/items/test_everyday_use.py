@@ -24,7 +24,7 @@ def test_nothing_matched_fails_and_resume_takes_another_pattern(project):
     )
     assert run.states == {"train": "succeeded", "score": "failed", "pick": "skipped"}
     assert run.task("score")["reason"] == "nothing matched `step-*` in the output folder of train"
-    assert "nothing matched" in project.launcher("why", run.id, expect=None).stdout
+    assert "score failed first: nothing matched" in project.launcher("why", run.id, expect=None).stdout
     run = project.json("resume", run.id, "score.for_each.files=ckpt-*")
     assert values(project, run) == [("ckpt-1", 1), ("ckpt-2", 2)]
 
@@ -164,3 +164,63 @@ def test_links_are_followed_and_a_pattern_may_have_folders(project):
     score = {"inline": after("go") + SCORE, "for_each": MARKED | {"files": "runs/*/ckpt-*/"}}
     run = project.run(with_keys(train={"inline": train}, score=score))
     assert (values(project, run), run.task("score")["reason"]) == ([("runs/a/ckpt-1", 1)], None)
+
+
+def test_a_checkpoint_that_is_rotated_away_before_it_settles_fails_the_task(project):
+    train = f"""{SAVE}save ckpt-1 1; touch ckpt-lock; save ckpt-0 0
+    until [[ -e ../../records/items/seen/0 ]]; do sleep 0.1; done; sleep 1
+    save ckpt-2 2; rm -r ckpt-1 ckpt-lock
+    """
+    slow = {"for_each": {"task": "train", "files": "ckpt-*", "settle": "1h"}}
+    seen = {"inline": "true", "for_each": MARKED | {"files": "ckpt-0"}}
+    run = project.run(with_keys(train={"inline": train}, score=slow, seen=seen), expect=1)
+    assert run.task("score")["reason"].startswith("train deleted ckpt-1 before it had settled")
+    run = project.json("resume", run.id)
+    assert (values(project, run), attempts(run)) == ([("ckpt-0", 0), ("ckpt-2", 2)], 2)
+
+
+def test_half_an_item_that_a_retry_left_behind_counts_in_no_later_run(project):
+    train = f"""{SAVE}[[ $SANDBOX_ATTEMPT == 1 ]] || {{ save ckpt-3 3; sleep 0.1; touch ckpt-3/late; exit; }}
+    save ckpt-1 1; mkdir ckpt-2; echo 0 > ckpt-2/weights; sleep 0.1; exit 1
+    """
+    tasks = with_keys(
+        train={"inline": train, "retries": 1, "reuse": True}, score={"inline": SCORE.split("touch")[0]}
+    )
+    first, reused = project.run(tasks), project.run(tasks)
+    assert reused.task("train")["reused_from"] == first.id
+    for run in (first, reused, project.run(tasks, "--only", "score", "--from", first.id)):
+        assert values(project, run) == [("ckpt-1", 1), ("ckpt-3", 3)]
+    assert "--from RUN" in project.launcher("run", "p.yaml", "--only", "score", expect=2).stderr
+
+
+def test_a_row_has_the_settings_that_its_item_was_written_with(project):
+    train = f"{SAVE}save ckpt-$SANDBOX_ATTEMPT <<global_vars.lr>>; [[ $SANDBOX_ATTEMPT == 2 ]]"
+    score = f"[[ $SANDBOX_SHARD != 0 || $SANDBOX_ATTEMPT == 2 ]]\n{SCORE}"
+    tasks = with_keys(train={"inline": train}, score={"inline": score}, pick={"inline": "true"})
+    run = project.run(tasks, "train.environment.A=1", global_vars={"lr": "1"}, expect=1)
+    project.json("resume", run.id, "global_vars.lr=3", "train.environment.B=1")
+    first = {"train.environment.A": "1"}
+    assert [(each["differs"], each["overrides"]) for each in rows(project, run)] == [
+        ({"lr": "1"}, first),
+        ({"lr": "3"}, first | {"train.environment.B": "1"}),
+    ]
+    later = project.json("run", "p.yaml", "--only", "pick", "--from", run.id)
+    assert rows(project, later, "pick")[0]["overrides"] == first | {"train.environment.B": "(mixed)"}
+
+
+def test_no_shard_starts_if_a_need_failed_that_its_producer_does_without(project):
+    train = {"inline": f"{SAVE}save ckpt-1 1; sleep 1", "needs": ["data"], "when": "always"}
+    tasks = with_keys(train=train, score={"needs": ["data"]}, data={"inline": "false", "needs": []})
+    run = project.run(tasks, expect=1)
+    assert (run.states["score"], attempts(run)) == ("skipped", 0)
+
+
+def test_a_producer_that_deleted_an_item_is_not_reused(project):
+    """Or the second run would score only what is left."""
+    taken = "until [[ -e $SANDBOX_OUTPUT/../../records/items/score/0 ]]; do sleep 0.1; done"
+    train = {"inline": f"{SAVE}save ckpt-1 1; {taken}; save ckpt-2 2; rm -r ckpt-1", "reuse": True}
+    tasks = with_keys(train=train, score={"inline": "true"})
+    project.run(tasks)
+    second = project.run(tasks)
+    assert "it deleted 'ckpt-1'" in second.task("train")["rerun_because"]
+    assert [each["item"] for each in rows(project, second)] == ["ckpt-1", "ckpt-2"]

@@ -137,3 +137,10 @@ def test_a_producer_may_use_a_shared_service(project):
         "pick": user('ls "$SANDBOX_SCRATCH/scored-2"', ASK, needs=["score"]),
     }
     assert values(project, project.run(pipeline, services={"llm": LLM})) == SCORED[:2]
+
+
+def test_it_is_skipped_if_a_need_fails_in_the_job_of_a_shared_service(project):
+    project.write("server.py", SERVER)
+    run = project.run({"data": user("false")} | tasks(), "--detach", services={"llm": LLM})
+    eventually(lambda: not queued_jobs(run.id), "the queue to empty")
+    assert project.json("wait", run.id, expect=1).states["score"] == "skipped"

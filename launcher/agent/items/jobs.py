@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from typing import Dict, Iterator, List, NamedTuple, Optional
 
 from .. import commands, files, slurm, wire
-from ..specs import ItemsSpec
+from ..attempt.needs import Needs
+from ..specs import ItemsSpec, JobTask
 from .feed import Feed, begin_closing, close, forget_secrets
 from .watch import PAUSE, open_book
 
@@ -32,6 +33,7 @@ class ItemJobs(NamedTuple):
 
     items: ItemsSpec
     script: str
+    spec: str  # the file of a shard's JobTask
     name_start: str
     name_end: str
     throttle: Optional[int]
@@ -150,7 +152,7 @@ def wake_closing(spec: ItemsSpec) -> None:
 def run_closing(jobs: ItemJobs) -> int:
     """One start of the closing's job. Returns its exit code."""
     spec, submitter, book = jobs.items, _Submitter(jobs), open_book(jobs.items)
-    if spec.is_cancelled():
+    if spec.is_cancelled() or not Needs(wire.load(JobTask, jobs.spec).slurm.task, 0).is_wanted():
         return 1
     begin_closing(spec)
     feed, leave_at = Feed(spec, submitter.submit), time.monotonic() + LINGER

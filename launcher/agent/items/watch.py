@@ -22,6 +22,16 @@ PAUSE = 0.2  # seconds between looks
 CHECKED_AT_ONCE = 2
 CHANGED = "its item changed while its shard ran"
 TOO_MANY = f"over the limit of {MOST_ITEMS:,} items; put several in one folder, and match the folders"
+TOO_SOON = (
+    "{} deleted {} before it had settled; set `done` to the file that is written last, or lower `settle`. "
+    "`launcher resume` goes on without it"
+)
+
+
+def _comes_after(later: str, name: str) -> bool:
+    """As `ckpt-20` after `ckpt-10`, which was thus most likely whole, and no temporary file."""
+    first, second = natural_order(name), natural_order(later)
+    return first[::2] == second[::2] and first < second
 
 
 def open_book(spec: ItemsSpec) -> Book:
@@ -36,6 +46,15 @@ def last_attempt(spec: ItemsSpec, task: str, shard: int) -> str:
 
 def has_succeeded(spec: ItemsSpec, item: Item) -> bool:
     return field(f"{last_attempt(spec, spec.task, item.number)}/result", "state") == "succeeded"
+
+
+def deleted_item(spec: ItemsSpec, source: int) -> Optional[str]:
+    """One that a later run could not take from this output folder."""
+    book = open_book(spec)
+    missed = book.incomplete() if book.record("failure", spec.submission) else ()
+    taken = ((each.source, each.name) for each in book.read().values())
+    names = (name for shard, name in (*taken, *missed) if shard == source)
+    return next((name for name in names if not os.path.lexists(f"{spec.output_of(source)}/{name}")), None)
 
 
 class End(NamedTuple):
@@ -57,7 +76,8 @@ class Watcher:
     def __init__(self, spec: ItemsSpec, source: int, attempt: str, book: Book) -> None:
         self._spec, self._source, self._book, self._output = spec, source, book, spec.output_of(source)
         started = files.status(f"{attempt}/started") if os.path.basename(attempt) != "1" else None
-        self._began = started.st_mtime_ns if started else 0  # what is older, an earlier attempt left
+        self._began: float = started.st_mtime_ns if started else 0  # what is older, a former attempt left
+        self._is_foreign = not files.exists(f"{attempt}/started") or files.exists(f"{attempt}/reused")
         self._taken = {each.name: each for each in book.read().values() if each.source == source}
         older = [number for number, each in book.entries.items() if each.submission < spec.since]
         self._limit = max(older, default=-1) + 1 + MOST_ITEMS
@@ -65,6 +85,7 @@ class Watcher:
         self._stamp = FolderStamp()
         self._present: Set[str] = set()
         self._candidates: Dict[str, _Candidate] = {}
+        self._settling: Set[str] = set()  # what this attempt wrote, and lacked only time to be complete
         self._newest: deque[str] = deque(maxlen=CHECKED_AT_ONCE)
         self._in_turn: List[str] = []
         self._check_at = 0.0
@@ -96,6 +117,9 @@ class Watcher:
                 name in self._present and Copy(self._spec, item).original_has_changed()
             ):
                 self._drop(name)
+        marks = (f"{self._output}/{name}/{self._spec.done}" for name in self._present if self._spec.done)
+        if self._is_foreign and any(map(files.exists, marks)):
+            self._began = float("inf")  # another run wrote them, and any of its attempts may have crashed
         for name in sorted(self._candidates, key=natural_order):
             self._relist(name)
             if not (self._is_complete(name, end.is_orderly, end.has_succeeded) and self._take(name)):
@@ -142,6 +166,11 @@ class Watcher:
                 self._book.drop(self._taken.pop(name).number)
         elif self._candidates.pop(name, None) and not stems:
             self._note_incomplete(name)
+            if name in self._settling and any(_comes_after(each, name) for each in self._present):
+                self._book.write(
+                    "failure", self._spec.submission, reason=TOO_SOON.format(self._spec.producer, name)
+                )
+        self._settling.discard(name)
 
     def _note_incomplete(self, name: str) -> None:
         self._book.note_incomplete(self._source, name, self._spec.submission)
@@ -166,6 +195,9 @@ class Watcher:
         listing, before = self._list(name), self._candidates[name].listing
         if listing != before:
             self._candidates[name] = _Candidate(listing, time.monotonic(), not has_grown(before, listing))
+            has_mark = self._spec.done is None or f"/{self._spec.done}" in listing
+            if has_mark and any(entry.time > self._began for entry in listing.values()):
+                self._settling.add(name)
         return self._candidates[name]
 
     def _is_complete(self, name: str, has_settled: bool, has_succeeded: bool = False) -> bool:
@@ -177,7 +209,7 @@ class Watcher:
         if done is None:
             return has_succeeded and not is_leftover
         if done.time < newest:  # the mark may be that of a version that is being overwritten
-            return has_settled and not is_leftover
+            return has_succeeded or (has_settled and not is_leftover)
         return has_settled or not has_shrunk
 
     def _take(self, name: str) -> bool:

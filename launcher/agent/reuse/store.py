@@ -73,6 +73,12 @@ def _find_obstacle(attempt: Attempt, inputs: List[str]) -> Optional[str]:
     assert task.sight
     if files.exists(attempt.path("warned")):
         return "got the signal of its time limit, so it may have stopped early"
+    for spec in task.followers:
+        from ..items.watch import deleted_item
+
+        name = deleted_item(spec, attempt.shard)
+        if name:
+            return f"deleted {name!a}, an item of {spec.task}; keep them all, or take the rest with --from"
     elsewhere = task.sight.on_host and _written_elsewhere(attempt)
     if elsewhere:
         return wrote_elsewhere(elsewhere)

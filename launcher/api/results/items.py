@@ -1,6 +1,8 @@
 """The settings that the results of a task with `for_each` got."""
 
+from collections.abc import Collection
 from functools import cache
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -9,27 +11,58 @@ from launcher.state.tasks import TaskState
 from launcher.store.labels import load_labels
 from launcher.store.runs import RunRecord, load_pipeline
 
+if TYPE_CHECKING:
+    from launcher.api.submit.labelling import Earlier
 
-def item_labels(run: RunRecord, task: TaskState) -> ByShard:
-    """A submission labels only the producer's shards, so a result has the label of the one that made it."""
-    today = load_pipeline(run).global_vars
+
+def item_labels(run: RunRecord, task: TaskState, variables: Collection[str] = ()) -> ByShard:
+    """By shard. Those of `variables` that went into a result are named, even if they have the run's value.
+
+    A submission labels only the producer's shards. A result has the label of the submission that scored it,
+    but the producer's settings of the one that took its item.
+    """
+    name, producer, today = task.record.name, str(task.record.producer), load_pipeline(run).global_vars
+    sources = {item.source for item in task.items.values()}
+
+    def as_of(submission: int) -> RunRecord:
+        return replace(run, submissions=run.submissions[:submission])
 
     @cache
-    def labels_in(submission: int) -> tuple[ByShard, dict[str, str | None]]:
-        then = replace(run, submissions=run.submissions[:submission])
-        values = load_pipeline(then).global_vars
-        changed = {name: values.get(name) for name in today if values.get(name) != today[name]}
-        return (load_labels(then) or Labels()).of(task.record.name), changed
+    def earlier(submission: int) -> "Earlier":
+        from launcher.api.submit.labelling import Earlier
+
+        return Earlier(as_of(submission))
 
     @cache
-    def label(submission: int, source: int) -> Label:
-        labels, changed = labels_in(submission)
-        found = labels.get(source, PLAIN)
-        return replace(found, global_vars=changed | found.global_vars)
+    def labels(submission: int, of: str) -> ByShard:
+        values = load_pipeline(as_of(submission)).global_vars
+        if named := [each for each in values if each in variables or values[each] != today.get(each)]:
+            return earlier(submission).labels_of(of, sources, named)
+        return (load_labels(as_of(submission)) or Labels()).of(of)
+
+    @cache
+    def label(taken: int, scored: int, source: int) -> Label:
+        own = labels(scored, name).get(source, PLAIN)
+        then, now = (labels(each, producer).get(source, PLAIN) for each in (taken, scored))
+        values = {
+            key: None if earlier(scored).readers.uses(name, key, surely=True) else value
+            for key in then.global_vars | now.global_vars
+            if (value := then.global_vars.get(key, today.get(key)))
+            != now.global_vars.get(key, today.get(key))
+        }
+        kept = {
+            key: text
+            for key, text in own.overrides.items()
+            if key in then.overrides or key not in now.overrides
+        }
+        older = {key: text for key, text in then.overrides.items() if now.overrides.get(key) != text}
+        return replace(own, global_vars=own.global_vars | values, overrides=kept | older)
 
     return {
         number: label(
-            (attempt and attempt.succeeded and attempt.submission) or run.latest.number, item.source
+            item.submission,
+            (attempt and attempt.succeeded and attempt.submission) or run.latest.number,
+            item.source,
         )
         for number, (_, attempt) in task.shards.items()
         if (item := task.items.get(number))

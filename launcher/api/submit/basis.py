@@ -44,30 +44,34 @@ def basis_of_new_run(
 ) -> Basis:
     """Raises InputError for a wrong --from or --rerun."""
     if not source:
-        _refuse_absent_baselines(resolution)
+        _refuse_absent_outputs(resolution)
     inherited = earlier.inheritance(source, resolution) if source else {}
     rerun = earlier.tasks_to_rerun(resolution.pipeline, rerun)
     reads, readers, kept = earlier.inherited_needs(resolution, inherited), project_readers(resolution), Kept()
     for warning in check_settings(resolution, readers):
         notify(f"warning: {warning}")
     if source:
-        kept = inherited_labels(Earlier(source.record), resolution, inherited)
+        kept = inherited_labels(Earlier(source.record), resolution, inherited, source.tasks)
         check_inherited(resolution, readers, inherited, kept, reads, source.record.run_id)
     return Basis(rerun, may_reuse, inherited, reads, source, kept=kept)
 
 
-def _refuse_absent_baselines(resolution: Resolution) -> None:
-    """Otherwise the task would do its work, and then fail at the gate."""
+def _refuse_absent_outputs(resolution: Resolution) -> None:
+    """Otherwise the task would fail only after the queue, or after its work."""
     running = {task.name: task for task in resolution.pipeline.tasks if not task.skip}
     problems = [
         resolution.problem(
-            f"tasks.{name}.gates",
-            f"a gate of {name} is compared with {baseline}, which does not run; "
-            f"run {baseline} too, or take its outputs from an earlier run with --from RUN",
+            f"tasks.{name}.{key}",
+            f"{use} {other}, which does not run; "
+            f"run {other} too, or take its outputs from an earlier run with --from RUN",
         )
         for name, task in running.items()
-        for baseline in dict.fromkeys(gate.baseline for gate in task.gates)
-        if baseline and baseline not in running
+        for key, use, others in (
+            ("gates", f"a gate of {name} is compared with", [gate.baseline for gate in task.gates]),
+            ("for_each", f"{name} takes the items of", [task.for_each and task.for_each.task]),
+        )
+        for other in dict.fromkeys(others)
+        if other and other not in running
     ]
     if problems:
         raise InputError(problems)

@@ -64,12 +64,14 @@ def _unsupported_items(resolution: Resolution) -> Iterator[Problem]:
             yield resolution.problem(
                 key, f"for_each cannot follow {other}, which has `when: failure`; remove one"
             )
-        for export in (each for each in tasks.values() if EXPORTERS in (each.script or "")):
-            if f" --task {name} " in f" {' '.join(map(word_text, export.args)).replace('=', ' ')} ":
-                fix = "export a task that sums them up instead"
-                yield resolution.problem(
-                    f"tasks.{export.name}", f"the items of {name} cannot be exported; {fix}"
+    for export in (each for each in tasks.values() if EXPORTERS in (each.script or "") and not each.skip):
+        words = f" {' '.join(map(word_text, export.args)).replace('=', ' ')} "
+        for task in resolution.all_tasks or tasks.values():  # also one whose outputs come from --from
+            if task.for_each and f" --task {task.name} " in words:
+                message = (
+                    f"the items of {task.name} cannot be exported; export a task that sums them up instead"
                 )
+                yield resolution.problem(f"tasks.{export.name}", message)
 
 
 def _with_tasks(pipeline: Pipeline) -> Iterator[tuple[str, Program, Task]]:

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.api.results.items import item_labels
 from launcher.api.submit.readers import Readers, readers_of
 from launcher.errors import InputError, Problem, clip
 from launcher.model import graph, secrets, sweeps
 from launcher.model.labels import MIXED, PLAIN, ByShard, Feed, Feeds, Label, Labels, grouped
 from launcher.model.pipeline import Resolution, Task
 from launcher.plan.links import shards_of
+from launcher.state.tasks import TaskState
 from launcher.store.labels import load_labels
 from launcher.store.mentions import in_archive
 from launcher.store.runs import Inherited, RunRecord, load_pipeline
@@ -106,6 +108,7 @@ class Kept(NamedTuple):
     done: Mapping[str, ByShard] = {}
     inherited: Mapping[str, ByShard] = {}
     source: Earlier | None = None  # the run of --from
+    items: Mapping[str, Collection[Label]] = {}  # with `for_each`: of those that are scored already
 
 
 def label_results(
@@ -115,11 +118,14 @@ def label_results(
     feeds, values = resolution.feeds, resolution.pipeline.global_vars
     labels: dict[str, ByShard] = {**kept.inherited, **kept.done}
     is_plain = not any(each.overrides or each.displaced for each in feeds.tasks.values())
-    if not (is_plain and all(label == PLAIN for shards in labels.values() for label in shards.values())):
+    known = (*(shards.values() for shards in labels.values()), *kept.items.values())
+    if not (is_plain and all(label == PLAIN for each in known for label in each)):
         dependence = _Dependence(readers, kept.inherited, reads)
         running = {task.name for task in resolution.pipeline.tasks if not task.skip}
         for name in dependence.order:
-            labeller = _Labeller(readers.tasks[name], name in running, readers, dependence, labels, values)
+            labeller = _Labeller(
+                readers.tasks[name], name in running, readers, dependence, labels, values, kept
+            )
             labels[name] = labeller.all_shards() | labels.get(name, {})
         labels = {name: each for name, each in labels.items() if name in running or name in kept.inherited}
     return Labels(feeds, {name: groups for name, shards in labels.items() if (groups := grouped(shards))})
@@ -136,6 +142,7 @@ class _Labeller:
         dependence: _Dependence,
         labels: Mapping[str, ByShard],
         values: Mapping[str, str],
+        kept: Kept,
     ) -> None:
         self.task, self.runs, self.readers, self.dependence, self.values = (
             task,
@@ -148,7 +155,9 @@ class _Labeller:
         twins = (*task.needs_each, task.for_each and task.for_each.task)
         self.twins = {need: shards for need, shards in parents.items() if need in twins}
         self.whole = {
-            need: _distinct(shards.values()) for need, shards in parents.items() if need not in self.twins
+            need: _distinct([*shards.values(), *kept.items.get(need, ())])
+            for need, shards in parents.items()
+            if need not in self.twins
         }
 
     def all_shards(self) -> ByShard:
@@ -210,7 +219,9 @@ def _distinct(labels: Collection[Label]) -> list[Label]:
     return list({id(label): label for label in labels}.values())
 
 
-def inherited_labels(source: Earlier, resolution: Resolution, inherited: Mapping[str, Inherited]) -> Kept:
+def inherited_labels(
+    source: Earlier, resolution: Resolution, inherited: Mapping[str, Inherited], tasks: Sequence[TaskState]
+) -> Kept:
     """They name every variable that went into them, since their tasks are not at hand later."""
     if not source.labels.feeds.is_complete:
         source.trace_by(resolution)
@@ -219,6 +230,8 @@ def inherited_labels(source: Earlier, resolution: Resolution, inherited: Mapping
         name: source.labels_of(name, list(map(int, each.made_by)), variables)
         for name, each in inherited.items()
     }
+    for task in (task for task in tasks if task.items and task.record.name in inherited):
+        labels[task.record.name] = item_labels(source.run, task, variables)
     return Kept(inherited=labels, source=source)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from launcher.api.results.items import item_labels
 from launcher.api.submit import earlier
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.labelling import Earlier, Kept, stored_readers
@@ -86,6 +87,15 @@ def resume_run(
     kept = Kept(
         {name: before.labels_of(name, [*done[name], *to_judge.get(name, ())], changed) for name in done},
         before.inherited,
+        items={
+            task.record.name: [
+                label
+                for shard, label in item_labels(record, task, changed).items()
+                if task.shards[shard].verdict.state is State.SUCCEEDED
+            ]
+            for task in tasks
+            if task.items and task.record.name not in afresh
+        },
     )
     first = record.submissions[0]
     forced, may_reuse = (*record.latest.forced, *rerun), choices.may_reuse and record.latest.may_reuse

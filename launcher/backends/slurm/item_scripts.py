@@ -5,7 +5,7 @@ from pathlib import Path
 from launcher.agent import wire
 from launcher.agent.items.jobs import ItemJobs, jobs_file
 from launcher.backends.slurm.preparation_scripts import preparation_options
-from launcher.backends.slurm.script import agent_command, batch_script, job_name
+from launcher.backends.slurm.script import agent_command, batch_script, job_name, spec_file
 from launcher.plan.items import describe_items
 from launcher.plan.jobs import Plan
 
@@ -22,6 +22,7 @@ def render_item_files(plan: Plan) -> dict[Path, str]:
         jobs = ItemJobs(
             items=spec,
             script=str(plan.files.batch_script(spec.task)),
+            spec=str(spec_file(plan, spec.task)),
             name_start=job_name(plan, spec.task).removesuffix(f"0{end}"),
             name_end=end,
             throttle=job.throttle,

@@ -59,7 +59,11 @@ def print_diagnosis(run: Run, stream: TextIO) -> None:
     places = ("phase", "service", "shard", "point", "attempt", "rank", "node", "host")
     where = ", ".join(f"{name} {value}" for name in places if (value := getattr(found, name)) is not None)
     has_failed = any(task["name"] == found.task and task["shards"]["failed"] for task in status["tasks"])
-    event = "failed first" if has_failed else f"was retried after attempt {found.attempt} failed"
+    event = (
+        "failed first"
+        if has_failed or found.attempt is None
+        else f"was retried after attempt {found.attempt} failed"
+    )
     lines = [f"task {found.task} {event}: {one_line(found.reason)}", f"  where: {where}"]
     if found.log:
         lines += [f"  log:   {found.log}", *(f"    | {one_line(line.expandtabs())}" for line in found.lines)]
