@@ -21,21 +21,22 @@ def first_time(name):
     Path(name).touch()
     return is_first
 
-def is_taken(name, version):
-    if f"read-{name}-{version}" in os.listdir(scratch):
-        return True
-    try:
-        copies = glob.glob(f"{scratch}/../items/score/*/{name}/2")
-        return any(Path(each).read_text() == str(version) and Path(each).parents[1].with_suffix(".json").exists() for each in copies)
-    except OSError:
-        return False
+def is_taken(name):
+    # As it is now. The content of a copy does not tell, since a later write reaches its hard link.
+    now = {f"/{each}": os.stat(f"{name}/{each}").st_mtime_ns for each in os.listdir(name)}
+    for entry in glob.glob(f"{scratch}/../records/items/score/*[0-9]"):
+        if json.loads(Path(entry).read_text())["name"] == name and not os.path.exists(f"{entry}.dropped"):
+            listing = json.loads(Path(f"{scratch}/../items/score/{Path(entry).name}.json").read_text())
+            if all(listing.get(key, {}).get("time") == moment for key, moment in now.items()):
+                return True
+    return False
 
 for number, step in enumerate(steps):
     name = step["name"]
     if f"finished-{number}" in os.listdir():
         continue
     if step["do"] == "delete":
-        while os.path.exists(name) and not is_taken(name, step["version"]):
+        while os.path.exists(name) and not is_taken(name):
             time.sleep(0.1)
         time.sleep(0.2)
     if step["do"] in ("delete", "recreate"):
@@ -62,14 +63,12 @@ SCORER = """
 import json, os, random, signal, time
 from pathlib import Path
 
-item, scratch = Path(os.environ["SANDBOX_ITEM"]), Path(os.environ["SANDBOX_SCRATCH"])
+item = Path(os.environ["SANDBOX_ITEM"])
 luck = random.Random(" ".join(os.environ[name] for name in ("SEED", "SANDBOX_SHARD", "SANDBOX_ATTEMPT")))
 seen = []
 for part in sorted(item.glob("[0-9]")):  # like a careless program, it takes whatever is there
     seen.append(int(part.read_text() or 0))
     time.sleep(luck.choice([0, 0, 0.4]))
-if len(seen) == 3:
-    (scratch / f"read-{item.name}-{min(seen)}").touch()
 Path(os.environ["SANDBOX_OUTPUT"], "metrics.json").write_text(json.dumps({"seen": seen}))
 if int(os.environ["SANDBOX_ATTEMPT"]) < 3 and luck.random() < 0.4:
     os.kill(os.getpid(), signal.SIGKILL)

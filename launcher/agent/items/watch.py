@@ -165,12 +165,14 @@ class Watcher:
             if any(each and each.st_ino == inode for each in found):
                 self._book.drop(self._taken.pop(name).number)
         elif self._candidates.pop(name, None) and not stems:
-            self._note_incomplete(name)
-            if name in self._settling and any(_comes_after(each, name) for each in self._present):
-                self._book.write(
-                    "failure", self._spec.submission, reason=TOO_SOON.format(self._spec.producer, name)
-                )
+            self._note_deleted(name, seemed_whole=name in self._settling)
         self._settling.discard(name)
+
+    def _note_deleted(self, name: str, *, seemed_whole: bool) -> None:
+        self._note_incomplete(name)
+        if seemed_whole and any(_comes_after(each, name) for each in (*self._present, *self._taken)):
+            reason = TOO_SOON.format(self._spec.producer, name)
+            self._book.write("failure", self._spec.submission, reason=reason)
 
     def _note_incomplete(self, name: str) -> None:
         self._book.note_incomplete(self._source, name, self._spec.submission)
@@ -186,7 +188,7 @@ class Watcher:
         if name in self._present:
             self._candidates[name] = _Candidate({}, time.monotonic(), False)
         else:
-            self._note_incomplete(name)
+            self._note_deleted(name, seemed_whole=True)
 
     def _list(self, name: str) -> Listing:
         return list_item(f"{self._output}/{name}", self._spec.scratch)
