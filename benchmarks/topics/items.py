@@ -4,12 +4,14 @@ import os
 import statistics
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 from benchmarks.bench import Bench, Row, benchmark, ratio_row
 from launcher.agent.records import field
 
-ITEMS, WATCHED_SECONDS = 9, 20
+ITEMS, PAUSE = 9, 4
 ENTER = 'cd "$SANDBOX_OUTPUT"; '
 EACH = {"task": "train", "files": "ckpt-*", "done": "DONE"}
 
@@ -40,33 +42,35 @@ def item_to_job(bench: Bench) -> Iterator[Row]:
     )
 
 
-def _watching_cost(bench: Bench, count: int) -> float:
-    """Milliseconds of the supervisor's CPU for each second, once `count` items are scored."""
+@contextmanager
+def _watching(bench: Bench, count: int) -> Iterator[Path]:
+    """The supervisor's folder in /proc, once `count` items are scored."""
     save = f"{ENTER}mkdir ckpt-{{1..{count}}}; touch ckpt-{{1..{count}}}/{{weights,DONE}}; sleep 3600"
     tasks = {"train": {"inline": save, "needs": []}, "score": {"inline": "true", "for_each": EACH}}
     run = bench.json("run", bench.pipeline("watching", tasks), "--detach")
     try:
         while max(t["shards"]["succeeded"] for t in bench.json("status", run["run_id"])["tasks"]) < count:
             time.sleep(3)
-        pid = Path(run["run_dir"], "submissions/1/supervisor.pid").read_text().strip()
-        time.sleep(3)
-
-        def used() -> float:
-            threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-            return sum(int(each.read_text().split()[0]) for each in threads) / 1e6
-
-        samples = []
-        for _ in range(5):
-            before = used()
-            time.sleep(WATCHED_SECONDS / 5)
-            samples.append((used() - before) * 5 / WATCHED_SECONDS)
-        return statistics.median(samples)
+        yield Path("/proc", Path(run["run_dir"], "submissions/1/supervisor.pid").read_text().strip())
     finally:
         bench.launcher("cancel", run["run_id"])()
 
 
+def _cpu_ms(process: Path) -> float:
+    return sum(int(each.read_text().split()[0]) for each in process.glob("task/*/schedstat")) / 1e6
+
+
 @benchmark()
 def watching_items(bench: Bench) -> Iterator[Row]:
-    few, many = _watching_cost(bench, 10), _watching_cost(bench, 1000)
+    """Both at the same time, since what a wake-up costs changes with the machine's load."""
+    with _watching(bench, 1000) as many, _watching(bench, 10) as few:
+        readings = []
+        for _ in range(bench.rounds + 1):
+            time.sleep(PAUSE)
+            readings.append((_cpu_ms(many), _cpu_ms(few)))
+    ours, raw = (
+        statistics.median((after - before) / PAUSE for before, after in pairwise(each))
+        for each in zip(*readings, strict=True)
+    )
     work = "The supervisor's CPU in a second of watching, with 1,000 finished items against 10"
-    yield ratio_row(work, many, few, 1.2)._replace(unit="ms")
+    yield ratio_row(work, ours, raw, 1.2)._replace(unit="ms")
