@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from launcher.api.results.items import item_labels
 from launcher.api.submit import earlier
 from launcher.api.submit.labelling import Earlier, Kept, check_inherited, inherited_labels
 from launcher.api.submit.readers import check_settings, project_readers
@@ -51,7 +52,14 @@ def basis_of_new_run(
     for warning in check_settings(resolution, readers):
         notify(f"warning: {warning}")
     if source:
-        kept = inherited_labels(Earlier(source.record), resolution, inherited, source.tasks)
+        before = Earlier(source.record)
+        kept = inherited_labels(before, resolution, inherited)
+        scored = {
+            task.record.name: item_labels(source.record, task, before.variables)
+            for task in source.tasks
+            if task.items and task.record.name in inherited
+        }
+        kept = kept._replace(inherited={**kept.inherited, **scored})
         check_inherited(resolution, readers, inherited, kept, reads, source.record.run_id)
     return Basis(rerun, may_reuse, inherited, reads, source, kept=kept)
 

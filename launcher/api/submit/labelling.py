@@ -10,14 +10,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from launcher.api.results.items import item_labels
 from launcher.api.submit.readers import Readers, readers_of
 from launcher.errors import InputError, Problem, clip
 from launcher.model import graph, secrets, sweeps
 from launcher.model.labels import MIXED, PLAIN, ByShard, Feed, Feeds, Label, Labels, grouped
 from launcher.model.pipeline import Resolution, Task
 from launcher.plan.links import shards_of
-from launcher.state.tasks import TaskState
 from launcher.store.labels import load_labels
 from launcher.store.mentions import in_archive
 from launcher.store.runs import Inherited, RunRecord, load_pipeline
@@ -70,6 +68,9 @@ class Earlier:
         self.readers = stored_readers(
             run, Resolution(pipeline=self.pipeline, cluster=run.cluster, feeds=self.labels.feeds)
         )
+        self.variables = [
+            name for name, value in self.pipeline.global_vars.items() if secrets.MARK not in value
+        ]
         first = run.submissions[0]
         self.inherited = {name: self.labels.of(name) for name in first.inherited}
         self._dependence = _Dependence(self.readers, self.inherited, first.inherited_needs)
@@ -219,19 +220,14 @@ def _distinct(labels: Collection[Label]) -> list[Label]:
     return list({id(label): label for label in labels}.values())
 
 
-def inherited_labels(
-    source: Earlier, resolution: Resolution, inherited: Mapping[str, Inherited], tasks: Sequence[TaskState]
-) -> Kept:
+def inherited_labels(source: Earlier, resolution: Resolution, inherited: Mapping[str, Inherited]) -> Kept:
     """They name every variable that went into them, since their tasks are not at hand later."""
     if not source.labels.feeds.is_complete:
         source.trace_by(resolution)
-    variables = [name for name, value in source.pipeline.global_vars.items() if secrets.MARK not in value]
     labels = {
-        name: source.labels_of(name, list(map(int, each.made_by)), variables)
+        name: source.labels_of(name, list(map(int, each.made_by)), source.variables)
         for name, each in inherited.items()
     }
-    for task in (task for task in tasks if task.items and task.record.name in inherited):
-        labels[task.record.name] = item_labels(source.run, task, variables)
     return Kept(inherited=labels, source=source)
 
 
