@@ -68,6 +68,9 @@ class Earlier:
         self.readers = stored_readers(
             run, Resolution(pipeline=self.pipeline, cluster=run.cluster, feeds=self.labels.feeds)
         )
+        self.variables = [
+            name for name, value in self.pipeline.global_vars.items() if secrets.MARK not in value
+        ]
         first = run.submissions[0]
         self.inherited = {name: self.labels.of(name) for name in first.inherited}
         self._dependence = _Dependence(self.readers, self.inherited, first.inherited_needs)
@@ -106,6 +109,7 @@ class Kept(NamedTuple):
     done: Mapping[str, ByShard] = {}
     inherited: Mapping[str, ByShard] = {}
     source: Earlier | None = None  # the run of --from
+    items: Mapping[str, Collection[Label]] = {}  # with `for_each`: of those that are scored already
 
 
 def label_results(
@@ -115,11 +119,14 @@ def label_results(
     feeds, values = resolution.feeds, resolution.pipeline.global_vars
     labels: dict[str, ByShard] = {**kept.inherited, **kept.done}
     is_plain = not any(each.overrides or each.displaced for each in feeds.tasks.values())
-    if not (is_plain and all(label == PLAIN for shards in labels.values() for label in shards.values())):
+    known = (*(shards.values() for shards in labels.values()), *kept.items.values())
+    if not (is_plain and all(label == PLAIN for each in known for label in each)):
         dependence = _Dependence(readers, kept.inherited, reads)
         running = {task.name for task in resolution.pipeline.tasks if not task.skip}
         for name in dependence.order:
-            labeller = _Labeller(readers.tasks[name], name in running, readers, dependence, labels, values)
+            labeller = _Labeller(
+                readers.tasks[name], name in running, readers, dependence, labels, values, kept
+            )
             labels[name] = labeller.all_shards() | labels.get(name, {})
         labels = {name: each for name, each in labels.items() if name in running or name in kept.inherited}
     return Labels(feeds, {name: groups for name, shards in labels.items() if (groups := grouped(shards))})
@@ -136,6 +143,7 @@ class _Labeller:
         dependence: _Dependence,
         labels: Mapping[str, ByShard],
         values: Mapping[str, str],
+        kept: Kept,
     ) -> None:
         self.task, self.runs, self.readers, self.dependence, self.values = (
             task,
@@ -148,7 +156,9 @@ class _Labeller:
         twins = (*task.needs_each, task.for_each and task.for_each.task)
         self.twins = {need: shards for need, shards in parents.items() if need in twins}
         self.whole = {
-            need: _distinct(shards.values()) for need, shards in parents.items() if need not in self.twins
+            need: _distinct([*shards.values(), *kept.items.get(need, ())])
+            for need, shards in parents.items()
+            if need not in self.twins
         }
 
     def all_shards(self) -> ByShard:
@@ -214,9 +224,8 @@ def inherited_labels(source: Earlier, resolution: Resolution, inherited: Mapping
     """They name every variable that went into them, since their tasks are not at hand later."""
     if not source.labels.feeds.is_complete:
         source.trace_by(resolution)
-    variables = [name for name, value in source.pipeline.global_vars.items() if secrets.MARK not in value]
     labels = {
-        name: source.labels_of(name, list(map(int, each.made_by)), variables)
+        name: source.labels_of(name, list(map(int, each.made_by)), source.variables)
         for name, each in inherited.items()
     }
     return Kept(inherited=labels, source=source)
