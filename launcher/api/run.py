@@ -12,6 +12,7 @@ from launcher.agent import files
 from launcher.api.live.moment import Moment, read_moment
 from launcher.api.live.ranks import LiveShard, live_shards, require_owner, require_task
 from launcher.api.live.top import add_news, describe_ranks
+from launcher.api.results.params import Params, ParamsReader, Place
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.errors import InputError, Notify, TargetError, warn
@@ -21,7 +22,6 @@ from launcher.model.options import as_words
 from launcher.model.states import LIVE
 from launcher.state.document import describe_run
 from launcher.state.monitor import Monitor
-from launcher.state.params import Params, ParamsReader, Place
 from launcher.state.reader import StateReader
 from launcher.state.services import is_up
 from launcher.state.tasks import TaskState

@@ -45,6 +45,7 @@ def test_the_commands_take_its_name_and_a_cancelled_or_stalled_user_disturbs_nob
     used = project.json("usage", status.id)[0]["tasks"][0]
     assert used["task"] == "llm"
     assert used["usage"]["peak_memory_mib"] > 1
+    assert used["usage"]["startup_seconds"] > 0
     assert not list(done.scratch.parent.glob("secrets/*"))
 
 
@@ -67,10 +68,33 @@ def test_shards_that_had_not_begun_when_it_died_get_a_new_one(project):
 
 
 @pytest.mark.on("host")
-def test_a_user_that_hides_the_death_of_its_service_does_not_succeed(project):
-    recorded = "until [[ -e $SANDBOX_SCRATCH/../records/tasks/llm/0/1/failure ]]; do :; done"
-    status = project.run({"a": user(f"{KILL} || true", recorded)}, services={"llm": LLM}, expect=1)
-    assert status.task("a")["reason"] == "service llm died: exit code 7"
+@pytest.mark.parametrize(
+    ("then", "reason"),
+    [
+        ("sleep 1; exit 7", "died: exit code 7"),
+        ("sleep 600", "no longer passes its ready check: Connection refused"),
+    ],
+)
+def test_a_user_that_hides_the_death_of_its_service_does_not_succeed(project, then, reason):
+    llm = {"inline": f"python3 server.py || {{ {then}; }}", "ready": LLM["ready"]}
+    status = project.run({"a": user(f"{KILL} || true")}, services={"llm": llm}, expect=1)
+    assert status.task("a")["reason"] == f"service llm {reason}"
+
+
+@pytest.mark.on("host")
+def test_it_has_no_shard_and_keeps_nothing_of_a_model_that_was_made_again(project):
+    script = """
+        [[ ! ${SANDBOX_SHARD+set} ]]
+        cp -n "$SANDBOX_SCRATCH/quantize/model" "$SANDBOX_OUTPUT/engine"
+        exec python3 server.py
+    """
+    project.write("serve.sh", f"set -e\n{script}")
+    tasks = {
+        "quantize": {"inline": 'echo $SANDBOX_ATTEMPT > "$SANDBOX_OUTPUT/model"'},
+        "a": user(f"((SANDBOX_ATTEMPT > 1)) || {KILL}"),
+    }
+    status = project.run(tasks, services={"llm": {"script": "serve.sh", "needs": ["quantize"]}}, expect=1)
+    assert project.json("resume", status.id, "--rerun", "quantize").read("llm/engine") == "2"
 
 
 @pytest.mark.on("host")
@@ -106,6 +130,16 @@ def test_on_one_gpu_each_service_is_loaded_once_and_never_waits_for_another_task
     assert status.read("a/2/answer").split()[3] == "0"
     project.pipeline({"a": user(**gpu)}, services={"llm": LLM | gpu})
     assert "task a needs 2 GPUs" in project.launcher("run", "p.yaml", expect=3).stderr
+
+
+@pytest.mark.on("host", "slurm")
+def test_models_take_turns_beside_one_judge_if_there_are_too_few_gpus(project):
+    project.stand_in("nvidia-smi", "[[ $1 == --query-gpu=index,uuid ]] && printf '0, GPU-a\\n1, GPU-b\\n'")
+    shared = dict.fromkeys(("llm", "other", "judge"), LLM | {"slurm_config": {"gpus_per_node": 1}})
+    tasks = {name: user(ASK.replace("LLM", name.upper()), uses=[name, "judge"]) for name in ("llm", "other")}
+    status = project.run({f"of-{name}": task for name, task in tasks.items()}, services=shared)
+    assert [status.read(f"of-{name}/answer").split()[0] for name in tasks] == [*tasks]
+    assert services(status) == dict.fromkeys(shared, ("succeeded", 1))
 
 
 @pytest.mark.on("host", "pyxis")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from launcher.api.live.ranks import live_shards
 from launcher.api.live.top import ask_for_news
+from launcher.api.results.params import Params, ParamsReader, Place, Values
 from launcher.errors import TargetError
-from launcher.state.params import Params, ParamsReader, Place, Values
 from launcher.state.tasks import TaskState
 from launcher.store.attempts import parse_metrics
 from launcher.store.runs import RunRecord

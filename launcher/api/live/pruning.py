@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from launcher.agent.login.pruning import mark_pruned
+from launcher.api.results.params import Place
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError, Notify, clip, quoted
 from launcher.model import graph, sweeps
 from launcher.model.options import is_same
 from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, Cause
-from launcher.state.params import Place
 from launcher.state.tasks import TaskState
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord, TaskRecord

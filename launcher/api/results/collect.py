@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeGuard
 from launcher.agent.items.book import natural_order
 from launcher.api.listing import is_selected, read_runs
 from launcher.api.results.columns import Columns, settings_of, shown_pipeline
+from launcher.api.results.params import counting_attempt, flattened, plain_overrides, shards_to_show
 from launcher.api.run import Run, Status, open_run
 from launcher.api.selection import Selection
 from launcher.errors import InputError, Notify, clip
 from launcher.model.options import text_of
 from launcher.model.states import LIVE
-from launcher.state.params import counting_attempt, flattened, plain_overrides, shards_to_show
 from launcher.store.attempts import read_gates, read_metrics, unread_metrics
 from launcher.store.origins import UNKNOWN, made_by
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.api.results.items import item_labels
+from launcher.api.results.params import Params, shards_to_show
 from launcher.api.run import Run
 from launcher.model.labels import PLAIN, Labels
 from launcher.model.options import text_of
@@ -13,8 +15,6 @@ from launcher.model.secrets import MASK, is_secret
 from launcher.model.states import State
 from launcher.model.sweeps import axes
 from launcher.plan.links import shards_of
-from launcher.state.item_labels import item_labels
-from launcher.state.params import Params, shards_to_show
 from launcher.store.labels import load_labels
 from launcher.store.runs import load_pipeline
 

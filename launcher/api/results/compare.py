@@ -8,12 +8,12 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from launcher.api.results.collect import METRICS, Measurement, is_number, measurements
+from launcher.api.results.params import CONTINUED, plain_overrides
 from launcher.api.run import Status
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError
 from launcher.model.labels import ADDED
 from launcher.model.options import is_numeric, is_same, options_in, text_of
-from launcher.state.params import CONTINUED, plain_overrides
 
 Row = dict[str, Any]
 # A row that stands for several results has the first of these that any of them has.

@@ -8,13 +8,13 @@ from typing import Any
 from launcher.api.results.code_patch import code_patch
 from launcher.api.results.collect import OneRun, collect_results, measurements, mixed_versions
 from launcher.api.results.columns import columns_of
+from launcher.api.results.params import flattened
 from launcher.api.run import Run, Status, open_run
 from launcher.config.fields.dump import to_data
 from launcher.errors import InputError
 from launcher.model import secrets
 from launcher.model.options import options_in, text_of
 from launcher.model.pipeline import word_text
-from launcher.state.params import flattened
 from launcher.store.attempts import read_commits, read_packages, service_steps, step_folder
 from launcher.store.given_secrets import known_secrets
 from launcher.store.runs import load_pipeline

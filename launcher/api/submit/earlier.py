@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from launcher.agent.reuse.results import Results
+from launcher.api.results.params import ParamsReader
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError, Problem
 from launcher.model import graph
 from launcher.model.names import split_names
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.states import State
-from launcher.state.params import ParamsReader
 from launcher.state.tasks import TaskState
 from launcher.store.origins import MadeBy, made_by
 from launcher.store.runs import Inherited, RunRecord, load_pipeline

@@ -21,6 +21,7 @@ from launcher.api.results.collect import (
 from launcher.api.results.columns import Columns, columns_of
 from launcher.api.results.compare import choose_columns, layout_of, wide_rows
 from launcher.api.results.fetch import NothingMatches, fetch_outputs, tasks_to_fetch
+from launcher.api.results.params import plain_overrides
 from launcher.api.results.spreadsheet import csv_rows, render_csv, wide_csv_rows
 from launcher.api.run import Run, Status
 from launcher.api.selection import Selection
@@ -38,7 +39,6 @@ from launcher.cli.render.output import (
 from launcher.errors import InputError, Problem, clip
 from launcher.model.options import text_of
 from launcher.model.states import LIVE
-from launcher.state.params import plain_overrides
 
 _Item = TypeVar("_Item")
 _BATCH = 10_000  # rows; a longer table repeats its header

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
+from launcher.api.results.items import item_labels
 from launcher.model import secrets, sweeps
 from launcher.model.graph import runnable_order
 from launcher.model.labels import ADDED, PLAIN, Label, Labels
@@ -12,7 +13,6 @@ from launcher.model.options import comparable, is_same, options_in, other_words,
 from launcher.model.pipeline import EnvReference, Pipeline, Program, Task, Word, shell_name
 from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, Cause, State
-from launcher.state.item_labels import item_labels
 from launcher.state.tasks import ShardState, TaskState
 from launcher.store.attempts import Attempt, read_params
 from launcher.store.given_secrets import known_secrets
@@ -135,11 +135,7 @@ class ParamsReader:
         ) or self._run.latest.number
         if state.record.skip:
             return {}
-        pipeline, tasks = self._pipeline(submission)
-        found, point = self._above(state, number, submission), self._point(name, number)
-        for program in (*tasks[name].services, tasks[name]):
-            words = [_filled(word, program, pipeline, point) for word in program.args]
-            found |= {(program.name, each.name): each.value for each in options_in(words)}
+        found = self._above(state, number, submission) | self._options(name, number, submission)
         if number in self._continued.get(name, ()):
             found[name, CONTINUED] = self._run.submissions[0].started_from
         has_ended = attempt and attempt.ended and shard.verdict.state not in LIVE
@@ -151,12 +147,25 @@ class ParamsReader:
                 found[name, key] = value
         return {key: self._shown(value) for key, value in found.items() if not _is_secret(key[1], value)}
 
+    def _options(self, name: str, shard: int, submission: int) -> Lineage:
+        (pipeline, tasks), point = self._pipeline(submission), self._point(name, shard)
+        return {
+            (program.name, each.name): each.value
+            for program in (*tasks[name].services, tasks[name])
+            for each in options_in([_filled(word, program, pipeline, point) for word in program.args])
+        }
+
     def _above(self, task: TaskState, shard: int, submission: int) -> Lineage:
         record, first, found = task.record, self._run.submissions[0], Lineage()
         for parent in dict.fromkeys((*first.inherited_needs.get(record.name, ()), *record.parents)):
             inherited = first.inherited.get(parent)
             if parent == record.producer and task.items:
-                twin = task.items[shard].source
+                twin, taken = task.items[shard].source, task.items[shard].submission
+                if taken < self._submissions.get((parent, twin), 0):  # an earlier attempt wrote the item
+                    found |= self._above(self._tasks[parent], twin, taken) | self._options(
+                        parent, twin, taken
+                    )
+                    continue
             elif parent in record.twins or (inherited and record.sweep and inherited.sweep == record.sweep):
                 twin = shard
             else:
@@ -164,6 +173,9 @@ class ParamsReader:
                 continue
             if self._submissions.get((parent, twin), 0) <= submission:
                 found |= self.lineages[parent].get(twin, {})
+        for parent in (self._tasks[each].record for each in record.needs if self._tasks[each].items):
+            agreed = self._agreed(parent.name, submission)  # its items may be from several attempts
+            found = {key: value for key, value in found.items() if key[0] != parent.producer or key in agreed}
         return found
 
     def _agree(self, task: str, submission: int) -> Lineage:
