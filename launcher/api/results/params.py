@@ -173,9 +173,9 @@ class ParamsReader:
                 continue
             if self._submissions.get((parent, twin), 0) <= submission:
                 found |= self.lineages[parent].get(twin, {})
-        for parent in (self._tasks[each].record for each in record.needs if self._tasks[each].items):
-            agreed = self._agreed(parent.name, submission)  # its items may be from several attempts
-            found = {key: value for key, value in found.items() if key[0] != parent.producer or key in agreed}
+        for scorer in (self._tasks[each].record for each in record.needs if self._tasks[each].items):
+            agreed = self._agreed(scorer.name, submission)  # its items may be from several attempts
+            found = {key: value for key, value in found.items() if key[0] != scorer.producer or key in agreed}
         return found
 
     def _agree(self, task: str, submission: int) -> Lineage:
