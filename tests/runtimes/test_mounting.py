@@ -14,7 +14,7 @@ from tests.support.targets import require
 
 on = pytest.mark.on
 ROOT_KIND = "while read -r _ point kind _; do [[ $point != / ]] || root=$kind; done </proc/mounts"
-UP = 'touch "$SANDBOX_OUTPUT/up"'
+UP = 'echo up >"$SANDBOX_OUTPUT/up"'
 
 
 @pytest.fixture(autouse=True)
