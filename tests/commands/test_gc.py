@@ -84,7 +84,7 @@ def test_naming_a_run_removes_nothing_else(project, index):
 @pytest.mark.on("host", "ssh")
 def test_a_run_that_starts_during_gc_keeps_its_requirements(project, index):
     project.run(pinned(index, "true"))
-    paused, resume = pause_in(project, "_disk_use")
+    paused, resume = pause_in(project, "at_once")
     gc = project.start("gc", "--older-than=0")
     eventually(paused.exists, "gc to begin removing")
     live = project.detach(pinned(index, HOLD))
