@@ -63,7 +63,7 @@ def check_example(project, *options):
     assert found[-1]["metrics"]["accuracy"] > 0.9
 
 
-@pytest.mark.on("host", "pyxis", "ssh", "hosts")
+@pytest.mark.on("host", "pyxis", "ssh")
 def test_every_checkpoint_is_served_and_scored_once(project):
     check_example(project)
 
