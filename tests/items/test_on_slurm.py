@@ -98,11 +98,12 @@ def test_a_lasting_refusal_fails_the_task_and_resume_has_the_items(project):
 
 
 def test_the_items_of_a_job_that_was_killed_outright_are_scored(project):
-    for_shards(project, f"[[ $SLURM_JOB_NAME == *+end* ]] || {{ {LIMIT}; }}")
+    for_shards(project, f"[[ -e {project.folder}/killed ]] || {{ {LIMIT}; }}")
     run = project.detach(tasks(f'{THREE}echo yes > "$SANDBOX_SCRATCH/saved"; sleep 1000'))
     project.await_output(run, "saved")
     job = project.json("status", run.id).task("train")["job_id"]
     subprocess.run(["scancel", "--batch", "--signal=KILL", job], check=True)
+    (project.folder / "killed").touch()
     run = project.json("wait", run.id, expect=None)
     assert run.states["score"] == "succeeded" != run["state"]
     assert values(project, run) == SCORED
