@@ -128,8 +128,7 @@ def test_benchmarks_share_the_model_and_the_judge(project):
     status = run(project, "--share-servers")
     assert [task["metrics"] for task in status["tasks"]] == [SCORES] * 2
     assert [(each["name"], each["starts"]) for each in status["services"]] == [("model", 1), ("judge", 1)]
-    for number in range(2):
-        assert len(status.read(f"tiny_capitals-{number}/asked-judge").splitlines()) == 4
+    assert len(status.read("judge/asked-judge").splitlines()) == 2 * 4
     project.assert_nothing_left(status.id)
 
 
