@@ -143,7 +143,6 @@ def test_nel_scores_and_judges_with_shared_models_as_with_its_own(examples):
     scores = [[task["metrics"]["capitals"] for task in each["tasks"]] for each in (shared, own)]
     assert scores[0] == scores[1]
     assert all(each["accuracy_micro"] > 0 and each["judged_micro"] > 0 for each in scores[0])
-    print(scores)
 
 
 def test_an_impossible_bound_exits_1_and_holds_the_export_back(examples):
