@@ -29,7 +29,7 @@ def test_only_what_is_over_and_was_asked_for_goes(project, index):
     (live.scratch / "go").touch()
     project.json("wait", live.id)
 
-    assert [each["kind"] for each in project.json("gc", "--older-than=1d")] == ["requirements"]
+    assert {each["kind"] for each in project.json("gc", "--older-than=1d")} == {"requirements"}
     assert (project.run_ids(), list(project.folder.glob("**/cache/reqs/*")), kept.exists()) == (
         [live.id],
         [],
@@ -123,7 +123,7 @@ def test_another_machines_queued_run_keeps_the_requirements(project, index):
         assert project.json("gc") == []
     finally:
         project.launcher("cancel", queued.id, env=elsewhere, expect=None)
-    assert [each["kind"] for each in project.json("gc")] == ["requirements"]
+    assert {each["kind"] for each in project.json("gc")} == {"requirements"}
 
 
 def forget_final_status(folder):

@@ -9,6 +9,8 @@ from urllib.parse import unquote, urlparse
 
 import pytest
 
+from launcher.config.resolve import resolve_file
+
 OLD, NEW = "a" * 40, "b" * 40
 FILES = {
     ("models", OLD): {"config.json": b"old", "weights.onnx": b"other"},
@@ -98,5 +100,8 @@ def test_a_mistake_is_refused_before_the_queue(ready, config, message):
 
 
 def test_it_runs_every_time_whatever_the_defaults_say(ready):
-    task = ready.resolve("HubDownload", {"models": ["team/it@v1"], "datasets": ["team/it:en@refs/pr/1"]})
-    assert (task.reuse, task.resources.gpus_per_node) == (None, 0)
+    ready.resolve("HubDownload", {"models": ["team/it@v1"], "datasets": ["team/it:en@refs/pr/1"]})
+    defaults = "pipeline.defaults={reuse: true, slurm_config: {gpus_per_node: 8}}"
+    other, download = resolve_file("p.yaml", [defaults]).pipeline.tasks
+    assert other.reuse and other.resources.gpus_per_node == 8
+    assert not download.reuse and not download.resources.gpus_per_node

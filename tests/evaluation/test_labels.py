@@ -14,6 +14,7 @@ from click.testing import CliRunner
 import launcher
 from launcher.cli.commands.results import results
 from launcher.config.merge.feeds import WORK_KEYS
+from launcher.model.pipeline import Lock
 from launcher.plan.work.counted import COUNTED
 from tests.support.project import REPOSITORY
 
@@ -373,5 +374,5 @@ def test_a_crashed_shard_is_exported_as_failed_however_the_export_reaches_it(pro
 
 
 def test_a_key_that_counts_for_reuse_is_shown_when_it_is_overridden():
-    counted = set().union(*COUNTED.values()) - {"name", "isolation"}
+    counted = set().union(*COUNTED.values()) - {"name", "isolation"} - COUNTED[Lock]  # those are in `lock`
     assert counted | {"sandbox", "container", "_target_", "config"} == WORK_KEYS

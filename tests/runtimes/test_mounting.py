@@ -35,6 +35,7 @@ def servers(run_id):
 @pytest.mark.essential
 def test_the_ranks_of_a_node_share_one_private_and_writable_mount(project):
     inline = f"""{ROOT_KIND}; [[ $root == overlay && -O /usr/bin/env && ! -e /usr/mine-$RANK ]]
+        stat -c %w /usr/bin/perl # some builds of libfuse hang on this
         touch /usr/mine-$RANK
         until [[ -e /usr/mine-0 && -e /usr/mine-1 ]]; do sleep 0.05; done
         ((RANK)) && exit

@@ -59,9 +59,15 @@ def test_a_lone_rank_in_an_ngc_image_has_the_tasks_values_and_so_do_the_hooks(pr
 def test_the_driver_capabilities_get_a_default_only_where_the_image_has_none(project, hooks):
     wants = {"gpus_per_node": 1}
     plain = {"inline": SAVE_ENVIRONMENT, "slurm_config": wants}
-    status = project.run({"plain": plain, "ngc": in_image(project, "NGC", SAVE_ENVIRONMENT, wants)})
-    assert environment_of(status, "plain")["HOOK_SAW"] == "//compute,utility,video"
-    assert environment_of(status, "ngc")["HOOK_SAW"] == "//"
+    tasks = {"plain": plain, "ngc": in_image(project, "NGC", SAVE_ENVIRONMENT, wants)}
+    status = project.run(
+        tasks | {f"{name}_unpacked": task | {"sandbox": {"unpack": True}} for name, task in tasks.items()}
+    )
+    assert environment_of(status, "plain_unpacked")["HOOK_SAW"] == "//compute,utility,video"
+    assert environment_of(status, "ngc_unpacked")["HOOK_SAW"] == "//"
+    # Without pyxis, it is in the file of variables, which NVIDIA's hook reads too.
+    found = [environment_of(status, name)["NVIDIA_DRIVER_CAPABILITIES"] for name in tasks]
+    assert found == ["compute,utility,video", "all"]
 
 
 @on("pyxis")

@@ -7,6 +7,7 @@ writes to the node's disk.
 import os
 import signal
 import subprocess
+import threading
 from contextlib import suppress
 from typing import Iterator, List, NamedTuple, Optional
 
@@ -17,6 +18,7 @@ FUSE = "/dev/fuse"
 READERS = ("squashfuse_ll", "squashfuse")  # the faster first
 # An image never changes, so the kernel need not ask again. squashfuse_ll says so by itself.
 KEEP_ANSWERS = "".join(f",{name}_timeout=31536000" for name in ("entry", "attr", "negative"))
+DETACH = 2  # MNT_DETACH
 HEADER_BYTES = 4096  # they hold the image's size and the time when it was made
 
 
@@ -91,12 +93,35 @@ class MountedImage:
     def _mount_lower(self, source: Source) -> None:
         """All files must be the user's, as in an unpacked image. An old squashfuse_ll cannot show them so."""
         options = f"ro,offset={source.offset},uid={os.getuid()},gid={os.getgid()}"
-        for reader in source.readers:
+        readers, reason = source.readers, ""
+        while readers:
+            reader, *readers = readers
             more = "" if reader.endswith("_ll") else KEEP_ANSWERS
-            if self._serve([reader, "-f", "-o", options + more, f"/dev/fd/{self._image}"], "lower"):
+            if not self._serve([reader, "-f", "-o", options + more, f"/dev/fd/{self._image}"], "lower"):
+                said = files.read(f"{self._folder}/log", 4096).decode(errors="replace").strip()
+                reason = reason or "squashfuse failed: " + said.rpartition("\n")[2]
+                continue
+            # Those in the same folder have the same libfuse.
+            readers = [each for each in readers if os.path.dirname(each) != os.path.dirname(reader)]
+            if self._answers_statx(0.1 if readers else 3):
                 return
-        said = files.read(f"{self._folder}/log", 4096).decode(errors="replace").strip()
-        raise ContainerError("squashfuse failed: " + said.rpartition("\n")[2])
+            reason = f"{reader} hangs when it is asked for a file's time of birth"
+            self._servers.pop().kill()
+            self._libc.umount2(os.fsencode(f"{self._folder}/lower"), DETACH)
+        raise ContainerError(reason)
+
+    def _answers_statx(self, patience: float) -> bool:
+        """conda-forge's libfuse 3.18 never does, so uv, and anything else in Rust, would hang."""
+        import ctypes
+
+        if not hasattr(self._libc, "statx"):
+            return True
+        path, birth_time = os.fsencode(f"{self._folder}/lower"), 0x800
+        arguments = (-1, path, 0, birth_time, ctypes.create_string_buffer(256))
+        asking = threading.Thread(target=self._libc.statx, args=arguments, daemon=True)
+        asking.start()
+        asking.join(patience)
+        return not asking.is_alive()
 
     def _mount_kernel_overlay(self, layers: str) -> bool:
         try:  # without these attributes it mounts, but cannot replace a folder of the image
