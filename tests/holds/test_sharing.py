@@ -67,6 +67,17 @@ def test_a_pack_that_has_begun_is_not_said_to_wait_in_the_queue(project):
     assert project.json("status", run.id).task("b")["reason"] == "waits for room in the pack"
 
 
+@pytest.mark.on("slurm")
+def test_a_run_counts_as_submitted_if_its_launcher_dies_while_it_wakes_the_hold(project):
+    name = project.start_hold("--cpus=1")["name"]
+    project.run({"a": task("true")}, "--in", name)
+    project.stand_in("scancel", f'[[ $* != *--batch* ]] || kill -KILL $PPID\n{shutil.which("scancel")} "$@"')
+    project.launcher("run", "p.yaml", "--in", name, expect=-signal.SIGKILL)
+    (project.folder / "bin/scancel").unlink()
+    status = project.json("wait", "last")
+    assert Path(status["run_dir"], "records/jobs-1").read_text().endswith("submitted\n")
+
+
 @pytest.mark.on("strict")
 def test_neighbours_have_separate_cores_gpus_and_memory(project, node_n5):
     name = project.start_hold("--partition=urgent", "--cpus=2", "--gpus=2", "--mem=1G")["name"]

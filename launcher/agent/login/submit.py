@@ -139,6 +139,10 @@ def submit(orders: SubmitOrders, library: str, path: str) -> int:
         files.append(orders.ledger, f"refused {task} {' '.join(message.splitlines())}\n")
         return 1
     files.append(orders.ledger, "submitted\n")
+    # Last, because it takes a while: a run whose launcher dies before that line is cancelled.
+    hold = orders.handover and orders.handover.hold and orders.handover.job
+    if hold and slurm.job_column(hold, "%T") == "RUNNING":  # for any other job, scancel would wait
+        slurm.send(signal.SIGURG, ["--batch", hold])
     return 0
 
 
@@ -164,8 +168,6 @@ def _hand_over(orders: SubmitOrders, to: Handover, enter: List[str]) -> None:
         raise _Refusal(
             WHOLE_RUN, 'the hold has just ended; start another with "launcher hold start"'
         ) from None
-    if slurm.job_column(to.job, "%T") == "RUNNING":  # for any other job, scancel would wait
-        slurm.send(signal.SIGURG, ["--batch", to.job])
 
 
 def enter_job(orders: SubmitOrders) -> int:
