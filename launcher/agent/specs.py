@@ -171,6 +171,7 @@ class ItemsSpec(NamedTuple):
     # While the producer runs, no scheduler waits for the rest of what a shard needs.
     other_needs: List[AwaitedSpec]
     awaited_files: List[str]
+    producer_is_continued: bool = False
 
     @property
     def scratch(self) -> str:

@@ -23,6 +23,7 @@ def describe_items(plan: Plan, job: Job) -> ItemsSpec | None:
         since=plan.items[name].since,
         producer=wanted.task,
         producer_is_array=job.task.resources.array is not None,
+        producer_is_continued=wanted.task in plan.continued,
         producer_ranks=plan.items[name].producer_ranks,
         sources=[*producer.all_shards],
         sources_to_run=[*producer.shards],

@@ -17,6 +17,7 @@ TRAIN = """
     os.chdir(os.environ["SANDBOX_OUTPUT"])
     json.dump({"loss": float(options["lr"]) + int(options.get("seed", 0))}, open("metrics.json", "w"))
     own = {"model": {"width": int(options.get("width", 8)) * 2}, "folder": os.getcwd()}
+    own["loggers"] = [{"name": "a", "api_key": "dummy-12345"}, ["--api-key", "dummy-12345"]]
     json.dump(own | {"api_key": "dummy-12345", "innocent": os.environ.get("MY_TOKEN")}, open("params.json", "w"))
 """
 
@@ -41,6 +42,7 @@ def test_results_show_what_differs_and_average_only_over_what_is_named(here, mon
     assert table.split()[:4] == ["RUN", "lr", "seed", "folder"] and "epochs" not in table
     (document,) = launcher.get_results(ids[0])
     wanted = {"epochs": "3", "lr": "1e-1", "seed": "1", "model.width": 16, "innocent": "***"}
+    wanted["loggers"] = [{"name": "a"}, ["--api-key", "***"]]
     wanted["folder"] = f"{document['scratch_dir']}/train"
     assert [each["params"] for each in document["results"]] == [wanted, wanted]
     means = launcher.compare_runs(ids, mean_over="seed")

@@ -90,6 +90,34 @@ def test_rerun_has_the_runs_code_settings_and_versions_and_diff_shows_what_chang
     assert "chosen anew" in changed.stderr and changed.task("t")["metrics"]["inner"] == "2.0"
 
 
+def test_a_score_of_the_earlier_training_is_not_credited_to_the_new_one(project):
+    project.write("train.sh", TRAIN)
+    tasks = {"train": {"script": "train.sh"}, "score": {"inline": "true"}, "report": {"inline": "true"}}
+    project.pipeline(tasks)
+    first = project.json("run", "p.yaml", "train.args+=lr=1")
+    both = ("run", "p.yaml", "--only", "train,report")
+    assert "run score too" in project.launcher(*both, "--continue", first.id, expect=2).stderr
+    longer = project.json("run", "p.yaml", "--only", "train", "--continue", first.id)
+    refused = project.launcher("run", "p.yaml", "--only", "report", "--from", longer.id, expect=2)
+    assert "run score too" in refused.stderr
+    mixed = project.json(*both, "--from", first.id, "train.args+=lr=2")
+    rows = project.json("results", mixed.id)[0]["results"]
+    assert {each["task"]: each["params"].get("lr") for each in rows if each["state"] == "succeeded"} == {
+        "train": "2",
+        "report": None,
+    }
+
+
+def test_half_an_item_of_the_continued_run_is_not_scored(project):
+    train = (
+        'cd "$SANDBOX_OUTPUT"; mkdir half || exec install -D /dev/null whole/DONE; touch half/weights; exit 1'
+    )
+    score = {"inline": "true", "for_each": {"task": "train", "files": "*", "done": "DONE"}}
+    crashed = project.run({"train": {"inline": train}, "score": score}, expect=1)
+    longer = project.json("run", "p.yaml", "--continue", crashed.id)
+    assert [each["item"] for each in project.json("results", longer.id)[0]["results"]] == [None, "whole"]
+
+
 def test_a_rerun_starts_with_what_the_run_took_and_not_with_what_it_made(project):
     count = 'cd "$SANDBOX_SCRATCH"; echo >> loose-$SANDBOX_TASK; echo "{\\"n\\": $(cat loose-* a/x | wc -l)}" > $SANDBOX_TASK/metrics.json'
     tasks = {

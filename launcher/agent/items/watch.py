@@ -75,7 +75,8 @@ class Watcher:
 
     def __init__(self, spec: ItemsSpec, source: int, attempt: str, book: Book) -> None:
         self._spec, self._source, self._book, self._output = spec, source, book, spec.output_of(source)
-        started = files.status(f"{attempt}/started") if os.path.basename(attempt) != "1" else None
+        has_leftovers = spec.producer_is_continued or os.path.basename(attempt) != "1"
+        started = files.status(f"{attempt}/started") if has_leftovers else None
         self._began: float = started.st_mtime_ns if started else 0  # what is older, a former attempt left
         self._is_foreign = not files.exists(f"{attempt}/started") or files.exists(f"{attempt}/reused")
         self._taken = {each.name: each for each in book.read().values() if each.source == source}

@@ -8,12 +8,12 @@ from typing import Any
 from launcher.api.results.code_patch import code_patch
 from launcher.api.results.collect import OneRun, collect_results, measurements, mixed_versions
 from launcher.api.results.columns import columns_of
-from launcher.api.results.params import flattened
+from launcher.api.results.params import flattened, masked_words
 from launcher.api.run import Run, Status, open_run
 from launcher.config.fields.dump import to_data
 from launcher.errors import InputError
 from launcher.model import secrets
-from launcher.model.options import options_in, text_of
+from launcher.model.options import text_of
 from launcher.model.pipeline import word_text
 from launcher.store.attempts import read_commits, read_packages, service_steps, step_folder
 from launcher.store.given_secrets import known_secrets
@@ -97,11 +97,7 @@ def _settings(run: Run, known: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _without_secrets(words: list[str]) -> str:
-    for option in list(options_in(words)):
-        if secrets.is_secret(option.name, option.value):
-            last = option.places[-1]
-            words[last] = words[last].removesuffix(option.value) + secrets.MASK
-    return " ".join(word if re.fullmatch(r"\S+", word) else shlex.quote(word) for word in words)
+    return " ".join(word if re.fullmatch(r"\S+", word) else shlex.quote(word) for word in masked_words(words))
 
 
 def _packages(run: Run) -> dict[str, str]:

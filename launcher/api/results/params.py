@@ -156,23 +156,23 @@ class ParamsReader:
         }
 
     def _above(self, task: TaskState, shard: int, submission: int) -> Lineage:
-        record, first, found = task.record, self._run.submissions[0], Lineage()
+        record, first, parents = task.record, self._run.submissions[0], list[Lineage]()
         for parent in dict.fromkeys((*first.inherited_needs.get(record.name, ()), *record.parents)):
             inherited = first.inherited.get(parent)
             if parent == record.producer and task.items:
                 twin, taken = task.items[shard].source, task.items[shard].submission
                 if taken < self._submissions.get((parent, twin), 0):  # an earlier attempt wrote the item
-                    found |= self._above(self._tasks[parent], twin, taken) | self._options(
-                        parent, twin, taken
-                    )
+                    above = self._above(self._tasks[parent], twin, taken)
+                    parents.append(above | self._options(parent, twin, taken))
                     continue
             elif parent in record.twins or (inherited and record.sweep and inherited.sweep == record.sweep):
                 twin = shard
             else:
-                found |= self._agreed(parent, submission)
+                parents.append(self._agreed(parent, submission))
                 continue
             if self._submissions.get((parent, twin), 0) <= submission:
-                found |= self.lineages[parent].get(twin, {})
+                parents.append(self.lineages[parent].get(twin, {}))
+        found = _undisputed(parents)
         for scorer in (self._tasks[each].record for each in record.needs if self._tasks[each].items):
             agreed = self._agreed(scorer.name, submission)  # its items may be from several attempts
             found = {key: value for key, value in found.items() if key[0] != scorer.producer or key in agreed}
@@ -195,6 +195,11 @@ class ParamsReader:
         return known_secrets(self._run.folder.root)
 
     def _shown(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._shown(each) for key, each in value.items() if not _is_secret(key, each)}
+        if isinstance(value, list):
+            is_words = all(isinstance(each, str) for each in value)
+            return [*map(self._shown, masked_words(value) if is_words else value)]
         text = text_of(value)
         hidden = secrets.hidden(text, self._secrets) if len(text) > 5 else text
         return value if hidden == text else hidden
@@ -231,6 +236,22 @@ class ParamsReader:
         return Params(
             values, frozenset(values.keys() - shown), frozenset(self._reported.intersection(values))
         )
+
+
+def _undisputed(parents: Sequence[Lineage]) -> Lineage:
+    """With --from, two parents may build on different results of one task."""
+    found = {key: value for each in parents for key, value in each.items()}
+    disputed = {key for each in parents[:-1] for key, value in each.items() if not is_same(value, found[key])}
+    return {key: value for key, value in found.items() if key not in disputed}
+
+
+def masked_words(words: Sequence[str]) -> list[str]:
+    masked = list(words)
+    for option in options_in(words):
+        if secrets.is_secret(option.name, option.value):
+            last = option.places[-1]
+            masked[last] = words[last].removesuffix(option.value) + secrets.MASK
+    return masked
 
 
 def _is_secret(name: str, value: Any) -> bool:

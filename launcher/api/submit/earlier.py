@@ -54,7 +54,7 @@ def succeeded(run: RunRecord, tasks: Iterable[TaskState]) -> dict[str, dict[int,
 
 
 def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
-    """The tasks that succeeded in that run, and do not run here."""
+    """The tasks that succeeded in that run, and do not run here, nor build on one that is continued."""
     record = source.record
     require_same_host(source, resolution, source.flag)
     whole = [task for task in source.tasks if task.verdict.state is State.SUCCEEDED]
@@ -84,9 +84,18 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
         running | {name for name, task in tasks.items() if not task.skip},
     )
     states = {task.record.name: f"did not succeed ({task.verdict.state})" for task in source.tasks}
+    outdated = {
+        name: min(above)
+        for name in found
+        if source.is_continued and name in needs and (above := running & graph.ancestors(needs, name))
+    }
+    found = {name: each for name, each in found.items() if name not in outdated}
     problems = [
         Problem(
-            f"{source.flag}: {name} needs {need}, which {states.get(need, 'does not exist')} "
+            f"--continue: {name} needs {need}, which builds on what {outdated[need]} "
+            f"is about to change; run {need} too"
+            if need in outdated
+            else f"{source.flag}: {name} needs {need}, which {states.get(need, 'does not exist')} "
             f"in run {record.run_id}; name a run in which it succeeded, or run {need} too"
         )
         for name in sorted(running)
