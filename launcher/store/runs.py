@@ -72,6 +72,14 @@ class Inherited(Struct, frozen=True):
     params: dict[str, list[tuple[str, str, Any]]] = {}  # by shard; see `Lineage`
 
 
+class EarlierSettings(Struct, frozen=True, omit_defaults=True):
+    """The settings that hold for all that an earlier run left in a shard's output folder."""
+
+    params: list[tuple[str, str, Any]] = []  # see `Lineage`
+    global_vars: dict[str, str | None] = {}
+    overrides: dict[str, str] = {}
+
+
 class Submission(Struct, frozen=True, kw_only=True):
     """One `run` or `resume`. `shards` names what it was to run, by task."""
 
@@ -88,6 +96,9 @@ class Submission(Struct, frozen=True, kw_only=True):
     started_from: str | None = None  # the run of --from or --continue
     source_path: str | None = None  # its path, if it is another user's
     continued: dict[str, str] = {}  # the shards that began with its outputs, by task
+    carried: dict[
+        str, dict[str, EarlierSettings]
+    ] = {}  # by task and shard: continued here, or before a --from
     rerun_of: str | None = None
     inherited: dict[str, Inherited] = {}
     inherited_needs: dict[str, tuple[str, ...]] = {}  # for each task, the inherited ones that it may read

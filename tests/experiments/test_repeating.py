@@ -118,6 +118,26 @@ def test_half_an_item_of_the_continued_run_is_not_scored(project):
     assert [each["item"] for each in project.json("results", longer.id)[0]["results"]] == [None, "whole"]
 
 
+def test_an_item_of_the_continued_run_never_shows_the_new_settings(project):
+    def shown(run):
+        rows = project.json("results", run.id)[0]["results"]
+        names = ("lr", "n", "seed")
+        return {each["item"]: [*map(each["params"].get, names)] for each in rows if each["item"]}
+
+    project.write("train.sh", 'install -D /dev/null "$SANDBOX_OUTPUT/ck-$SANDBOX_VAR_n/DONE"')
+    score = {"inline": "true", "for_each": {"task": "train", "files": "ck-*", "done": "DONE"}}
+    train = {"script": "train.sh", "args": ["seed=7"]}
+    project.pipeline({"train": train, "score": score}, global_vars={"n": "1"})
+    first = project.json("run", "p.yaml", "train.args+=lr=1")
+    second = project.json("run", "p.yaml", "--continue", first.id, "train.args+=lr=2", "global_vars.n=2")
+    shutil.rmtree(Path(first["scratch_dir"]).parent)
+    assert shown(second) == {"ck-1": ["1", "1", "7"], "ck-2": ["2", "2", "7"]}
+    unknown = {name: [None, None, "7"] for name in ("ck-1", "ck-2")}
+    assert shown(project.json("run", "p.yaml", "--only", "score", "--from", second.id)) == unknown
+    third = project.json("run", "p.yaml", "--continue", second.id, "train.args+=lr=3", "global_vars.n=3")
+    assert shown(third) == unknown | {"ck-3": ["3", "3", "7"]}
+
+
 def test_a_rerun_starts_with_what_the_run_took_and_not_with_what_it_made(project):
     count = 'cd "$SANDBOX_SCRATCH"; echo >> loose-$SANDBOX_TASK; echo "{\\"n\\": $(cat loose-* a/x | wc -l)}" > $SANDBOX_TASK/metrics.json'
     tasks = {

@@ -20,6 +20,7 @@ class Item(NamedTuple):
     name: str
     source: int
     submission: int
+    is_carried: bool = False  # it came unchanged from the run of --continue
 
 
 def natural_order(name: str) -> List[Union[str, int]]:

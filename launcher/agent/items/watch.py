@@ -78,6 +78,8 @@ class Watcher:
         has_leftovers = spec.producer_is_continued or os.path.basename(attempt) != "1"
         started = files.status(f"{attempt}/started") if has_leftovers else None
         self._began: float = started.st_mtime_ns if started else 0  # what is older, a former attempt left
+        first = files.status(f"{os.path.dirname(attempt)}/1/started") or started
+        self._first_began = first.st_mtime_ns if first else float("inf")
         self._is_foreign = not files.exists(f"{attempt}/started") or files.exists(f"{attempt}/reused")
         self._taken = {each.name: each for each in book.read().values() if each.source == source}
         older = [number for number, each in book.entries.items() if each.submission < spec.since]
@@ -226,8 +228,11 @@ class Watcher:
         else:
             self._give_up()
             return False
-        item = Item(self._next, name, self._source, self._spec.submission)
-        copy, listing, is_whole = Copy(self._spec, item), self._candidates[name].listing, False
+        listing = self._candidates[name].listing
+        is_old = all(entry.time < self._first_began for entry in listing.values())
+        is_carried = self._spec.producer_is_continued and is_old
+        item = Item(self._next, name, self._source, self._spec.submission, is_carried)
+        copy, is_whole = Copy(self._spec, item), False
         try:
             with suppress(FileNotFoundError):
                 copy.make(listing)

@@ -114,7 +114,9 @@ class Measurement(NamedTuple):
 
     @property
     def marked_value(self) -> str:
-        return f"{self.short_value} (so far)" if self.result.get("is_current") else self.short_value
+        if self.is_final or not self.metric:
+            return self.short_value
+        return f"{self.short_value} ({'so far' if self.result.get('is_current') else 'unfinished'})"
 
     @property
     def short_bounds(self) -> str:

@@ -82,7 +82,7 @@ def settings_of(run: Run, pipeline: Pipeline) -> list[Settings]:
     for task in (task for task in pipeline.tasks if not task.skip):
         labels = [label for _, label in stored.tasks.get(task.name, ())]
         found += labels + [PLAIN] * (len(stored.of(task.name)) < len(shards_of(task)))
-    if len(run.record.submissions) > 1:
+    if len(run.record.submissions) > 1 or run.record.submissions[0].carried:
         with_items = (task for task in run.moment.tasks if task.items)
         found += [label for task in with_items for label in item_labels(run.record, task).values()]
     distinct = {repr(label): label for label in found or [PLAIN]}.values()

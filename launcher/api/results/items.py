@@ -6,13 +6,26 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from launcher.model.labels import PLAIN, ByShard, Label, Labels
+from launcher.agent.items.book import Item
+from launcher.model.labels import MIXED, PLAIN, ByShard, Label, Labels
+from launcher.model.secrets import is_secret
 from launcher.state.tasks import TaskState
 from launcher.store.labels import load_labels
-from launcher.store.runs import RunRecord, load_pipeline
+from launcher.store.runs import EarlierSettings, RunRecord, load_pipeline
 
 if TYPE_CHECKING:
     from launcher.api.submit.labelling import Earlier
+
+
+def carried_into(run: RunRecord, task: str, shard: int) -> EarlierSettings | None:
+    is_afresh = any(task in each.afresh for each in run.submissions)
+    return None if is_afresh else run.submissions[0].carried.get(task, {}).get(str(shard))
+
+
+def carried_item(run: RunRecord, producer: str, item: Item) -> EarlierSettings | None:
+    """Its settings, if a run before a --continue may have written it. After --from, that is any item."""
+    may_be_older = item.is_carried or producer in run.submissions[0].inherited
+    return carried_into(run, producer, item.source) if may_be_older else None
 
 
 def item_labels(run: RunRecord, task: TaskState, variables: Collection[str] = ()) -> ByShard:
@@ -58,12 +71,29 @@ def item_labels(run: RunRecord, task: TaskState, variables: Collection[str] = ()
         older = {key: text for key, text in then.overrides.items() if now.overrides.get(key) != text}
         return replace(own, global_vars=own.global_vars | values, overrides=kept | older)
 
+    @cache
+    def reached(scored: int) -> ByShard:
+        return earlier(scored).labels_of(producer, sources, earlier(scored).variables)
+
+    def item_label(item: Item, scored: int) -> Label:
+        if not (carried := carried_item(run, producer, item)):
+            return label(item.submission, scored, item.source)
+        own, now = label(scored, scored, item.source), reached(scored)[item.source]
+        values = {
+            key: None
+            if earlier(scored).readers.uses(name, key, surely=True)
+            else carried.global_vars.get(key)
+            for key, value in now.global_vars.items()
+            if value != carried.global_vars.get(key) and not is_secret(key, value or "")
+        }
+        # An override of `defaults` has the name of this task, but reached the producer too.
+        newer = [key for key, text in now.overrides.items() if carried.overrides.get(key) != text]
+        kept = {key: text for key, text in own.overrides.items() if key not in newer}
+        shared = {key: MIXED for key in newer if key not in own.overrides}
+        return replace(own, global_vars=own.global_vars | values, overrides=kept | shared | carried.overrides)
+
     return {
-        number: label(
-            item.submission,
-            (attempt and attempt.succeeded and attempt.submission) or run.latest.number,
-            item.source,
-        )
+        number: item_label(item, (attempt and attempt.succeeded and attempt.submission) or run.latest.number)
         for number, (_, attempt) in task.shards.items()
         if (item := task.items.get(number))
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from launcher.api.results.items import item_labels
+from launcher.api.results.items import carried_into, carried_item, item_labels
 from launcher.model import secrets, sweeps
 from launcher.model.graph import runnable_order
 from launcher.model.labels import ADDED, PLAIN, Label, Labels
@@ -17,7 +17,7 @@ from launcher.state.tasks import ShardState, TaskState
 from launcher.store.attempts import Attempt, read_params
 from launcher.store.given_secrets import known_secrets
 from launcher.store.labels import load_labels
-from launcher.store.runs import RunRecord, load_pipeline
+from launcher.store.runs import EarlierSettings, RunRecord, load_pipeline
 
 Values = dict[str, Any]
 Place = tuple[str, int]  # a task and one of its shards
@@ -105,6 +105,20 @@ class ParamsReader:
             for number in shards_to_show(task)
         }
 
+    def left_by(self, task: str, shard: int) -> EarlierSettings:
+        """What holds for its whole output folder, whichever run or submission wrote a file."""
+        if any(each.overrides != () for each in self._run.submissions[1:]):
+            return EarlierSettings()
+        label, lineage = self.label(task, shard), self.lineages[task].get(shard, {})
+        variables = self._variables | {key: self._shown(each) for key, each in label.global_vars.items()}
+        own = EarlierSettings([(*key, value) for key, value in lineage.items()], variables, label.overrides)
+        older = carried_into(self._run, task, shard) or own
+        return EarlierSettings(
+            [row for row in own.params if row in older.params],
+            dict(each for each in own.global_vars.items() if each in older.global_vars.items()),
+            dict(each for each in own.overrides.items() if each in older.overrides.items()),
+        )
+
     def label(self, task: str, shard: int) -> Label:
         return self._labels_of(task).get(shard, PLAIN)
 
@@ -121,8 +135,8 @@ class ParamsReader:
         return sweeps.point(sweep, task.items[shard].source if task.items else shard)
 
     def _task_labels(self, name: str) -> dict[int, Label]:
-        task = self._tasks[name]
-        return item_labels(self._run, task) if task.items else self._labels.of(name)
+        task = self._tasks.get(name)
+        return item_labels(self._run, task) if task and task.items else self._labels.of(name)
 
     def _load_pipeline(self, submission: int) -> tuple[Pipeline, dict[str, Task]]:
         pipeline = load_pipeline(self._run, submission)
@@ -161,6 +175,9 @@ class ParamsReader:
             inherited = first.inherited.get(parent)
             if parent == record.producer and task.items:
                 twin, taken = task.items[shard].source, task.items[shard].submission
+                if carried := carried_item(self._run, parent, task.items[shard]):
+                    parents.append({(owner, name): value for owner, name, value in carried.params})
+                    continue
                 if taken < self._submissions.get((parent, twin), 0):  # an earlier attempt wrote the item
                     above = self._above(self._tasks[parent], twin, taken)
                     parents.append(above | self._options(parent, twin, taken))

@@ -1,13 +1,14 @@
 """`--continue RUN`: which outputs of that run each shard starts with."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
+from launcher.api.results.params import ParamsReader
 from launcher.api.submit.earlier import Source
 from launcher.errors import InputError, Problem
 from launcher.model import sweeps
 from launcher.model.pipeline import Array, Resolution, Resources, Task
 from launcher.plan.links import shards_of
-from launcher.store.runs import load_pipeline
+from launcher.store.runs import EarlierSettings, load_pipeline
 
 Starts = dict[str, dict[int, int]]
 """By task and shard, the shard of the earlier run."""
@@ -43,6 +44,22 @@ def starts_of(source: Source, resolution: Resolution) -> Starts:
             [Problem(f"--continue: no task that runs now has run in {run_id}; name another run")]
         )
     return {new.name: _same_points(old, new) for old, new in pairs}
+
+
+def carried_settings(
+    source: Source, starts: Starts, continued: Mapping[str, list[int]], inherited: Collection[str]
+) -> dict[str, dict[str, EarlierSettings]]:
+    """The new run keeps them, since the earlier one may be deleted."""
+    older = source.record.submissions[0].carried
+    pairs = {name: {int(shard): int(shard) for shard in older[name]} for name in inherited if name in older}
+    pairs |= {name: {shard: starts[name][shard] for shard in shards} for name, shards in continued.items()}
+    if not pairs:
+        return {}
+    reader = ParamsReader(source.record, source.tasks)
+    return {
+        name: {str(new): reader.left_by(name, old) for new, old in shards.items()}
+        for name, shards in pairs.items()
+    }
 
 
 def _changes(old: Task, new: Task) -> Iterator[str]:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from launcher.api.submit.basis import Basis
+from launcher.api.submit.continuing import carried_settings
 from launcher.api.submit.labelling import label_results
 from launcher.api.submit.readers import readers_of
 from launcher.api.submit.reuse import Decision
@@ -57,6 +58,9 @@ def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> 
         else None,
         source_path=origin.visit.path if origin and origin.visit and not is_repeated else None,
         continued={name: format_ranges(shards) for name, shards in decision.continued.items()},
+        carried=carried_settings(basis.source, basis.starts, decision.continued, basis.inherited)
+        if basis.source and not before
+        else {},
         rerun_of=basis.rerun_of,
         inherited={} if before else decision.inherited,
         inherited_needs={} if before else basis.inherited_needs,
