@@ -51,6 +51,7 @@ def test_pruned_points_are_skipped_and_later_tasks_see_only_the_others(project):
         ({"lr": "0.2"}, []),
         ({"lr": "0.1"}, ["train.loss"]),
     ]
+    assert "(unfinished)" in project.launcher("results", run.id).stdout
     assert "already ended" in project.launcher("prune", run.id, "train", "1", expect=2).stderr
     again = project.json("run", "p.yaml", "pick.environment.PASS=1", "--only", "score,pick", "--from", run.id)
     assert states(project, again.id) == followers
