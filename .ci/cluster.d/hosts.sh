@@ -181,7 +181,7 @@ hosts_test() { # PYTEST_ARGUMENT...
   # Compiling takes far longer there. pytest compiles the tests and its plug-ins as it collects.
   "$copy/.venv/bin/python" -m compileall -q "$copy/launcher"
   (cd "$copy" && PYTHONDONTWRITEBYTECODE='' .venv/bin/pytest -p no:cacheprovider --collect-only "$@") >/dev/null || :
-  rsync --archive --relative --delete --rsh="${HOSTS_SSH[*]}" --exclude=bin/uv "$copy" "$(address_of login):/"
+  rsync --archive --relative --delete --rsh="${HOSTS_SSH[*]}" "$copy" "$(address_of login):/"
   on_host login "cd $copy && exec runuser -u $TEST_USER -- env LAUNCHER_TEST_SHARE=/shared LAUNCHER_TEST_HOSTS=/run/views/nfs \
     LAUNCHER_TEST_REQUIRE=hosts LAUNCHER_TEST_SQSH=/shared/cpu.sqsh LAUNCHER_TEST_FUSE=1 \
     .venv/bin/pytest -p no:cacheprovider -p no:hypothesispytest --targets hosts $(printf '%q ' "$@")"
