@@ -152,7 +152,8 @@ def labelled_results(ids):
             yield "wide", unprefixed(row), metrics
     for row in table_rows(printed(*ids)):
         if row["METRIC"]:
-            yield "table", row | dict([row["POINT"].split("=")]), {row["METRIC"]: row["VALUE"]}
+            value = row["VALUE"].removesuffix(" (unfinished)")
+            yield "table", row | dict([row["POINT"].split("=")]), {row["METRIC"]: value}
     for row in re.findall(r"<tr>(.*?)</tr>", launcher.html_report(ids), re.S):
         text = re.sub(r"<[^>]*>", " ", row)
         if metric := re.search(r"(got_\w+)\s+(\S+)", text):

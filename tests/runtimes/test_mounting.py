@@ -85,9 +85,10 @@ def test_a_node_without_fuse_unpacks_and_says_why(project):
 
 @on("enroot", "apptainer")
 def test_an_image_that_turns_out_not_to_mount_is_unpacked(project):
-    project.stand_in("enroot-nsenter" if project.target.name == "enroot" else "unshare", f"""
+    program = "enroot-nsenter" if project.target.name == "enroot" else "unshare"
+    project.stand_in(program, f"""
         [[ $* != *hold-namespaces* ]] || {{ echo "namespaces are off" >&2; exit 1; }}
-        exec {shutil.which("enroot-nsenter")} "$@" """)  # fmt: skip
+        exec {shutil.which(program)} "$@" """)  # fmt: skip
     project.pipeline({"a": {"inline": "touch /usr/mine"}})
     canary = project.launcher("check", "p.yaml", "--canary")
     assert "the image is unpacked, because namespaces are off" in canary.stdout + canary.stderr
