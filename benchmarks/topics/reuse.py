@@ -1,6 +1,7 @@
 """What it costs not to compute something again."""
 
 import os
+import timeit
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,16 @@ def growth(bench: Bench) -> Iterator[Row]:
     ):
         large, small = bench.medians([bench.launcher("check", file) for file in files], rounds=3)
         yield ratio_row(f"`check` of {work}", large, small, 10)
+
+
+@benchmark()
+def long_chain(bench: Bench) -> Iterator[Row]:
+    files = [bench.pipeline(f"chain-{n}", many(n, TOUCH | {"environment": {"N": n}})) for n in (1000, 100)]
+    runs = [bench.launcher("run", file) for file in files]
+    large, small = (timeit.timeit(run, number=1) for run in runs)
+    yield ratio_row("The first run of a chain of 1,000 tasks with `reuse`, against 100", large, small, 10)
+    yield ratio_row("The same, unchanged", *bench.medians(runs, rounds=3), 10)
+    _assert_reused(bench.json("run", files[0]))
 
 
 @benchmark()
