@@ -2,9 +2,12 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+
+from tests.support.project import REPOSITORY
 
 on = pytest.mark.on
 PYTORCH_HOOK = Path("/usr/local/share/enroot/hooks.d/50-slurm-pytorch.sh")
@@ -60,14 +63,26 @@ def test_the_driver_capabilities_get_a_default_only_where_the_image_has_none(pro
     wants = {"gpus_per_node": 1}
     plain = {"inline": SAVE_ENVIRONMENT, "slurm_config": wants}
     tasks = {"plain": plain, "ngc": in_image(project, "NGC", SAVE_ENVIRONMENT, wants)}
-    status = project.run(
-        tasks | {f"{name}_unpacked": task | {"sandbox": {"unpack": True}} for name, task in tasks.items()}
-    )
-    assert environment_of(status, "plain_unpacked")["HOOK_SAW"] == "//compute,utility,video"
-    assert environment_of(status, "ngc_unpacked")["HOOK_SAW"] == "//"
-    # Without pyxis, it is in the file of variables, which NVIDIA's hook reads too.
-    found = [environment_of(status, name)["NVIDIA_DRIVER_CAPABILITIES"] for name in tasks]
-    assert found == ["compute,utility,video", "all"]
+    status = project.run(tasks, defaults={"sandbox": {"unpack": True}})
+    assert environment_of(status, "plain")["HOOK_SAW"] == "//compute,utility,video"
+    assert environment_of(status, "ngc")["HOOK_SAW"] == "//"
+
+
+@pytest.mark.parametrize(
+    ("devices", "of_image", "added"),
+    [
+        ("NVIDIA_VISIBLE_DEVICES=all", "", "NVIDIA_DRIVER_CAPABILITIES=compute,utility,video\n"),
+        ("NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=all", ""),
+        ("NVIDIA_VISIBLE_DEVICES=void", "", ""),
+        ("unset NVIDIA_VISIBLE_DEVICES", "", ""),
+    ],
+)
+def test_enroot_gets_that_default_where_it_shows_gpus(tmp_path, devices, of_image, added):
+    """On its own, because NVIDIA's hook fails on a node with no driver."""
+    (tmp_path / "environment").write_text(of_image)
+    script = f'{devices}; ENROOT_ENVIRON=environment; source "$0"; environ'
+    configuration = REPOSITORY / "launcher/sandbox/containers/enroot_config.sh"
+    assert subprocess.check_output(["bash", "-euc", script, configuration], cwd=tmp_path, text=True) == added
 
 
 @on("pyxis")

@@ -63,7 +63,8 @@ class Enroot(Tool):
             **{f"ENROOT_{name}": "n" for name in refused},
             **({"ENROOT_DATA_PATH": self.folder} if self.is_mounted else {}),
             "ENROOT_ROOTFS_WRITABLE": "n" if spec.read_only else "y",
-            "NVIDIA_VISIBLE_DEVICES": spec.gpus or "void",
+            # In place of pyxis, the step has the value that it would have there; see variables.sh.
+            **({} if spec.follows_site else {"NVIDIA_VISIBLE_DEVICES": spec.gpus or "void"}),
             "sb_fstab": f"{self.folder}/fstab",
         }
 

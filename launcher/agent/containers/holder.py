@@ -96,7 +96,7 @@ def join(folder: str, *namespaces: str) -> List[str]:
 
 
 def stop(folder: str) -> None:
-    """Returns when it has ended, with its FUSE programs."""
+    """Returns when it has ended, with its FUSE programs and whatever was still in the container."""
     pid = pid_of(folder)
     if pid is None:
         return
@@ -105,6 +105,18 @@ def stop(folder: str) -> None:
             with suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)
             files.wait_for(lambda: files.try_lock(lock), 10, 0.002)
+    files.wait_for(lambda: not _kill_those_in(folder), 2, 0.01)
     files.remove(f"{folder}/holder")
     with suppress(OSError):
         os.chmod(f"{folder}/work/work", 0o700)  # the kernel's overlay leaves it closed
+
+
+def _kill_those_in(folder: str) -> bool:
+    """A rank's janitor cannot, once its image is gone. Only they have a mount from the folder."""
+    mark, found = os.fsencode(f"/{os.path.basename(folder)}/"), False
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with suppress(OSError):
+            if os.stat(f"/proc/{pid}").st_uid == os.getuid() and mark in files.read(f"/proc/{pid}/mountinfo"):
+                os.kill(int(pid), signal.SIGKILL)
+                found = True
+    return found

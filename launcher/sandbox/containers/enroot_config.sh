@@ -7,7 +7,7 @@ mounts() {
 
 # If the image sets no driver capabilities, give it CUDA, as Docker does. enroot's default is only nvidia-smi.
 environ() {
-  [[ $NVIDIA_VISIBLE_DEVICES == void ]] || grep -q '^NVIDIA_DRIVER_CAPABILITIES=' "$ENROOT_ENVIRON" ||
+  [[ ${NVIDIA_VISIBLE_DEVICES:-void} == void ]] || grep -q '^NVIDIA_DRIVER_CAPABILITIES=' "$ENROOT_ENVIRON" ||
     echo NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
 }
 
