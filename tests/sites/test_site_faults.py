@@ -25,7 +25,7 @@ def test_a_container_left_under_the_same_name_is_no_failure(project):
         f'mkdir {project.folder}/once && enroot create -n "pyxis_$SLURM_JOB_ID.0" {project.target.image()}'
     )
     project.stand_in("srun", f'[[ $SLURM_JOB_ID ]] && {leave}\nexec {shutil.which("srun")} "$@"')
-    status = project.run({"a": COUNT})
+    status = project.run({"a": COUNT | {"sandbox": {"unpack": True}}})  # or pyxis has no part in it
     assert (status.task("a")["attempts"], len(status.read("a/ran").split())) == (2, 1)
 
 

@@ -59,7 +59,7 @@ def test_a_requeued_job_installs_again_keeps_both_logs_and_its_dependents(projec
         "slurm_config": {"requeue": True, "ntasks_per_node": 2},
     }
     task["inline"] += "; [[ $T == kept ]]"
-    status = project.detach({"a": task, "b": COUNT}, env={"MY_TOKEN": "kept"})
+    status = project.detach({"a": task, "b": COUNT}, "--no-cache", env={"MY_TOKEN": "kept"})
     project.await_output(status, "a/begun")
     eventually(lambda: project.logs(status.id, "a").count("attempt 1") == 2, "both ranks")
     output_of("scontrol", "requeue", status.task("a")["job_id"])
