@@ -160,6 +160,7 @@ def test_results_do_not_wait_for_logs_and_a_failed_copy_is_not_final(project, li
     loud = f"""head -c {60 * MB} /dev/zero | tr '\\0' x; echo '{{"loss": 1}}' > "$SANDBOX_OUTPUT/metrics.json\""""
     status = project.detach({"a": {"inline": loud}})
     eventually(lambda: not queued_jobs(status.id), "the job to end")
+    submitted = link.carried  # with the agent, which is about 1 MB
     # As when the disk is full: the result arrives, and the metrics do not.
     refusal = f'{shutil.which("rsync")} --exclude=metrics.json "$@"; echo "No space left" >&2; exit 23'
     project.stand_in("rsync", refusal)
@@ -168,7 +169,7 @@ def test_results_do_not_wait_for_logs_and_a_failed_copy_is_not_final(project, li
     assert not list(project.home.glob("runs/*/submissions/1/status.json"))
     (project.folder / "bin/rsync").unlink()
     assert project.json("results", status.id)[0]["results"][0]["metrics"] == {"loss": 1}
-    assert link.carried < MB
+    assert link.carried - submitted < MB
     link.drop_after(20 * MB)
     assert (project.logs(status.id).count("x"), link.drops) == (60 * MB, 1)
 
