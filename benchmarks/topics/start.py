@@ -61,10 +61,10 @@ def _build_images(folder: Path) -> None:
     (site,) = folder.glob("root/usr/local/lib/python3*/dist-packages")
     run("env", f"TMPDIR={folder}", sys.executable, "-m", "pip", "install", "-q", f"--target={site}", TORCH)
     run("mksquashfs", "root", "torch.sqsh", *AS_ENROOT_DOES)
-    shutil.copy(folder / "torch.sqsh", folder / "larger.sqsh")
-    for _ in range(3):
-        run("mksquashfs", "root", "larger.sqsh", "-keep-as-directory", "-no-duplicates", *AS_ENROOT_DOES)
     run("apptainer", "--silent", "build", "--mksquashfs-args=-comp lzo -noD", "torch.sif", "root")
+    for number in range(3):
+        run("cp", "--archive", "--link", "root/usr", f"root/copy-{number}")
+    run("mksquashfs", "root", "larger.sqsh", "-no-duplicates", "-no-hardlinks", *AS_ENROOT_DOES)
     shutil.rmtree(folder / "root")
 
 
@@ -110,6 +110,7 @@ def large_image(bench: Bench) -> Iterator[Row]:
     ]
     ours, larger, raw = _until_done(bench, [*actions, _srun(bench, shlex.join(["python", "-c", code]))], 5)
     sizes = [os.path.getsize(image(name)) / 1e9 for name in ("torch.sqsh", "larger.sqsh")]
+    assert sizes[1] > 3.5 * sizes[0], "the larger image is not larger"
     yield ratio_row(f"`import torch` from an image of {sizes[0]:.1f} GB, against pyxis", ours, raw, 0.4)
     yield ratio_row(f"The same from {sizes[1]:.0f} GB, against {sizes[0]:.1f} GB", larger, ours, 1.1)
 
