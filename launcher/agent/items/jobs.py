@@ -10,12 +10,13 @@ import signal
 import threading
 import time
 from collections import Counter
-from contextlib import contextmanager, suppress
-from typing import Dict, Iterator, List, NamedTuple, Optional
+from contextlib import suppress
+from typing import ContextManager, Dict, List, NamedTuple, Optional
 
 from .. import commands, files, slurm, wire
 from ..attempt.needs import Needs
 from ..specs import ItemsSpec, JobTask
+from .alongside import alongside
 from .feed import Feed, begin_closing, close, forget_secrets
 from .watch import PAUSE, open_book
 
@@ -111,12 +112,10 @@ class _Submitter:
         return environment
 
 
-@contextmanager
-def submitting(folder: str, tasks: List[str], source: int) -> Iterator[None]:
+def submitting(folder: str, tasks: List[str], source: int) -> ContextManager[None]:
     """Around the attempts of a producer's job. Its nodes are not kept for what the closing can submit."""
-    is_over = threading.Event()
 
-    def follow(name: str) -> None:
+    def follow(name: str, is_over: threading.Event) -> None:
         jobs = wire.load(ItemJobs, jobs_file(folder, name))
         feed, is_last = Feed(jobs.items, _Submitter(jobs).submit, source), False
         while not is_last:
@@ -124,15 +123,7 @@ def submitting(folder: str, tasks: List[str], source: int) -> Iterator[None]:
             with suppress(OSError):  # the closing reports what lasts
                 feed.step(seconds=2)
 
-    threads = [threading.Thread(target=follow, args=(name,)) for name in tasks]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        for thread in threads:
-            thread.join()
+    return alongside(follow, tasks)
 
 
 def claim(spec: ItemsSpec, shard: int) -> bool:

@@ -6,14 +6,15 @@ import re
 import threading
 import time
 from collections import deque
-from contextlib import contextmanager, suppress
-from typing import Callable, Dict, Iterator, List, NamedTuple, Optional, Set
+from contextlib import suppress
+from typing import Callable, ContextManager, Dict, List, NamedTuple, Optional, Set
 
 from .. import files
 from ..attempt import globs
 from ..attempt.folder import Attempt
 from ..records import field
 from ..specs import ItemsSpec
+from .alongside import alongside
 from .book import MOST_ITEMS, Book, FolderStamp, Item, natural_order
 from .copies import FOLDER, Copy, Listing, has_grown, list_item
 
@@ -267,16 +268,15 @@ def _end_of(attempt: str, ranks: int) -> End:
     return End(has_succeeded or all(code == "0" for code in codes), has_succeeded)
 
 
-@contextmanager
-def watching(attempt: Attempt) -> Iterator[None]:
+def watching(attempt: Attempt) -> ContextManager[None]:
     """Around an attempt of a producer. Nothing that goes wrong here disturbs it: the closing looks again."""
-    is_over, told = threading.Event(), set()
+    told = set()
 
     def is_running() -> bool:
         command = attempt.command
         return not attempt.has_failed() and attempt.ranks_ended(command) < attempt.ranks_started(command)
 
-    def watch(spec: ItemsSpec) -> None:
+    def watch(spec: ItemsSpec, is_over: threading.Event) -> None:
         watcher: Optional[Watcher] = None
         while True:
             is_last, began = is_over.is_set(), time.monotonic()
@@ -294,12 +294,4 @@ def watching(attempt: Attempt) -> Iterator[None]:
                 return
             is_over.wait(min(max(PAUSE, 2 * (time.monotonic() - began)), 30))  # large items get fewer looks
 
-    threads = [threading.Thread(target=watch, args=(spec,)) for spec in attempt.task.followers]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        for thread in threads:
-            thread.join()
+    return alongside(watch, attempt.task.followers)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from launcher.agent.files import is_within
 from launcher.api.locks.projects import lookup, read_pyproject
 from launcher.api.locks.stored import stored
 from launcher.errors import InputError, Mistake
@@ -101,5 +102,5 @@ def _named_folders(resolution: Resolution, root: str) -> Iterator[str]:
             for spelling in sweeps.spellings("\0".join(words), task.sweep) if words else ():
                 for line in Request(spelling.split("\0"), root).lines:
                     folder = location(line.target, root).rpartition("#")[0] if line.target else ""
-                    if f"{folder}/".startswith(f"{root}/") and os.path.isdir(folder):
+                    if is_within(folder, root) and os.path.isdir(folder):
                         yield folder

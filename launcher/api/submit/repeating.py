@@ -127,8 +127,8 @@ def _gaps(source: Source, stored: Stored, resolution: Resolution, versions: Reco
     for task in source.tasks:
         if {*task.pruned} - {*parse_ranges(run.submissions[0].pruned.get(task.record.name, ""))}:
             yield f"the shards of {task.record.name} that were pruned in {name} run too"
-    digests = {**Pinned.of(run).images.get(run.latest.runtime, {})}
-    known = {image for image, each in digests.items() if each.digest or image_digests(run).get(image)}
+    images, digests = Pinned.of(run).images.get(run.latest.runtime, {}), image_digests(run)
+    known = {image for image, each in images.items() if each.digest or digests.get(image)}
     programs = [program for _, program in programs_of(stored.pipeline)]
     in_containers = [each for each in programs if each.resources.container and run.latest.runtime != "host"]
     for image in dict.fromkeys(each.resources.container for each in in_containers):
