@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support import serving
 from tests.support.project import awaiting
 
 SERVER = """
@@ -73,6 +74,20 @@ def test_a_service_that_dies_or_is_never_ready_fails_its_task_by_name(project):
     ]
     assert list(status.scratch.glob("*/ran")) == []
     project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("host", "slurm")
+def test_a_task_that_hides_the_death_of_its_service_does_not_succeed(project):
+    def task(then, ready):
+        llm = {"inline": f"python3 server.py || {{ {then}; }}", "ready": ready}
+        return {"services": {"llm": llm}, "inline": f"{serving.KILL} || true", "needs": []}
+
+    project.write("server.py", serving.SERVER)
+    asks = {"command": f'{serving.GET} "http://127.0.0.1:$SANDBOX_PORT"'}
+    tasks = {"slow": task("sleep 1; exit 0", asks), "stuck": task("sleep 600", serving.LLM["ready"])}
+    status = project.run(tasks, expect=1)
+    assert status.task("slow")["reason"].startswith("service llm died")
+    assert status.task("stuck")["reason"].startswith("service llm no longer passes its ready check: connect")
 
 
 @pytest.mark.on("host", "docker", "slurm")

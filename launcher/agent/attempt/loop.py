@@ -10,6 +10,7 @@ from typing import Optional
 from ..drivers.base import Driver
 from ..specs import COMMAND, TaskSpec
 from . import setup
+from .confirm import Confirmations
 from .folder import Attempt, StepEnd
 from .result import Result, finish, set_pruned_aside
 from .retry import plan_next
@@ -71,6 +72,7 @@ class _Supervision:
     def __init__(self, attempt: Attempt, driver: Driver) -> None:
         self._attempt, self._task, self._driver = attempt, attempt.task, driver
         self._first_end: Optional[StepEnd] = None
+        self._confirmations = Confirmations(attempt)
         self._is_warned = False
         self._ask_at, self._warn_at, self._order_at = 0.0, NEVER, 0.0
         self._kill_at: Optional[float] = None
@@ -89,7 +91,7 @@ class _Supervision:
             self._note(driver.wait())
             if driver.tie:
                 self._note(driver.tie.watch(driver))
-            if not driver.is_running() or driver.scheduler_is_stopping:
+            if self._awaits_services() or not driver.is_running() or driver.scheduler_is_stopping:
                 continue
             if self._has_reason_to_stop():
                 self._stop_then_kill()
@@ -104,7 +106,13 @@ class _Supervision:
     def _is_being_ended(self) -> bool:
         return self._driver.scheduler_is_stopping or self._task.is_cancelled()
 
+    def _awaits_services(self) -> bool:
+        has_succeeded = self._first_end == StepEnd(self._attempt.command, 0) and not self._task.is_server
+        return has_succeeded and not self._driver.must_stop and self._confirmations.are_awaited()
+
     def _note(self, end: Optional[StepEnd]) -> None:
+        if end:
+            self._confirmations.ended.add(end.step.name)
         if end is None or self._first_end or end.step.is_optional:
             return
         if end.step.name == COMMAND:

@@ -45,6 +45,27 @@ sb_keep_probe_error() { # FILE
   [[ ! $last ]] || echo "error=${last:0:300}" 1<>"$sb_node_dir/probe-error"
 }
 
+# A client may count failed requests as wrong answers, and a dying server can take long to exit. So the attempt loop
+# stops a task's own service only once it has passed its check again; see agent/attempt/confirm.py.
+sb_confirm_service() { # FILE, for what the probe says
+  local since=$SECONDS
+  until sb_command_has_ended; do
+    if ((SECONDS - since < 10)); then sleep 0.1; else sleep 0.5; fi
+  done
+  since=$SECONDS
+  rm -f -- "$sb_node_dir/probe-error"
+  until sb_probe_service "$1"; do
+    sb_keep_probe_error "$1"
+    if ((SECONDS - since >= 10)); then
+      sb_read_field "$sb_node_dir/probe-error" error
+      sb_claim_rank_failure service 1 "service $sb_service no longer passes its ready check${sb_value:+: $sb_value}"
+      return
+    fi
+    sleep 0.2
+  done
+  : >"$sb_step_dir/confirmed" || sb_note_full_disk
+}
+
 # The probe and its deadline are separate processes, since a probe can hang.
 sb_watch_readiness() {
   local ready=$sb_attempt_dir/services/$sb_step.ready since=$SECONDS said=$sb_node_dir/probe.txt
@@ -56,6 +77,7 @@ sb_watch_readiness() {
     done
     sb_make_url "$sb_address" "$SANDBOX_PORT"
     sb_publish_record "$ready" "url=$sb_url" ${sb_balancer:+"balancer=$sb_balancer"}
+    [[ $sb_is_server ]] || sb_is_optional "$sb_step" || sb_confirm_service "$said"
   } &)
   ( {
     sleep "$sb_ready_timeout" || exit
