@@ -96,16 +96,42 @@ def test_a_score_of_the_earlier_training_is_not_credited_to_the_new_one(project)
     project.pipeline(tasks)
     first = project.json("run", "p.yaml", "train.args+=lr=1")
     both = ("run", "p.yaml", "--only", "train,report")
-    assert "run score too" in project.launcher(*both, "--continue", first.id, expect=2).stderr
-    longer = project.json("run", "p.yaml", "--only", "train", "--continue", first.id)
-    refused = project.launcher("run", "p.yaml", "--only", "report", "--from", longer.id, expect=2)
+    for flag in ("--continue", "--from"):
+        assert "run score too" in project.launcher(*both, flag, first.id, expect=2).stderr
+        later = project.json("run", "p.yaml", "--only", "train", flag, first.id)
+        assert os.listdir(later.scratch) == ["train"]
+    refused = project.launcher("run", "p.yaml", "--only", "report", "--from", later.id, expect=2)
     assert "run score too" in refused.stderr
-    mixed = project.json(*both, "--from", first.id, "train.args+=lr=2")
-    rows = project.json("results", mixed.id)[0]["results"]
-    assert {each["task"]: each["params"].get("lr") for each in rows if each["state"] == "succeeded"} == {
-        "train": "2",
-        "report": None,
-    }
+    assert not (
+        project.json("run", "p.yaml", "score.skip=true", "--from", first.id).scratch / "score"
+    ).exists()
+
+
+def test_no_saved_path_leads_a_continued_task_into_the_earlier_run(project):
+    program = """
+        import json, os, pickle, sys, zipfile
+        os.chdir(os.environ["SANDBOX_OUTPUT"])
+        state = {"before": "x" * (3 << 20), "folder": os.getcwd(), "after": "x" * (3 << 20)}
+        if os.path.exists("a.json"):
+            found = [json.load(open(name)) for name in ("a.json", "../loose.json")]
+            found += [pickle.load(open("a.pkl", "rb")), pickle.loads(zipfile.ZipFile("a.pt").read("a/data.pkl"))]
+            for each in found:
+                open(each["folder"] + "/steps", "a").write("x")
+        else:
+            for name in ("a.json", "../loose.json"):
+                json.dump(state, open(name, "w"))
+            pickle.dump(state, open("a.pkl", "wb"))
+            with zipfile.ZipFile("a.pt", "w", zipfile.ZIP_DEFLATED) as archive:
+                archive.writestr("a/data.pkl", pickle.dumps(state))
+    """
+    project.write("train.py", program)
+    first = project.run({"train": {"script": "train.py"}})
+    before = files_of(first.scratch)
+    longer = project.json("run", "p.yaml", "--continue", first.id)
+    assert files_of(first.scratch) == before and longer.read("train/steps") == "xxxx"
+    (first.scratch / "train/a.db").write_bytes(bytes(2 << 20) + bytes(first.scratch) + bytes(2 << 20))
+    refused = project.launcher("run", "p.yaml", "--continue", first.id, expect=2)
+    assert f"train/a.db has a path of run {first.id}" in refused.stderr and len(project.run_ids()) == 2
 
 
 def test_half_an_item_of_the_continued_run_is_not_scored(project):

@@ -224,3 +224,12 @@ def test_a_producer_that_deleted_an_item_is_not_reused(project):
     second = project.run(tasks)
     assert "it deleted 'ckpt-1'" in second.task("train")["rerun_because"]
     assert [each["item"] for each in rows(project, second)] == ["ckpt-1", "ckpt-2"]
+
+
+def test_a_producer_that_ran_with_no_scorer_is_not_reused_for_one(project):
+    """Nothing saw which items it deleted."""
+    tasks = with_keys(train={"reuse": {"code": []}})
+    project.run({"train": tasks["train"]})
+    scored = project.run(tasks)
+    assert "may have deleted items of score" in scored.task("train")["rerun_because"]
+    assert project.run({"train": tasks["train"]}).task("train")["reused_from"] == scored.id

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+import zlib
 from contextlib import suppress
 from typing import Dict, List, NamedTuple, Optional, Set, Tuple, Union
 
@@ -26,6 +27,11 @@ class Item(NamedTuple):
 def natural_order(name: str) -> List[Union[str, int]]:
     """`ckpt-2` comes before `ckpt-10`."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
+
+
+def watch_record(pattern: str, done: Optional[str], settle: int) -> str:
+    """Its name, in a producer's attempt. Only one that was watched so is known to have kept its items."""
+    return f"watched-{zlib.crc32(files.encode(repr((pattern, done, settle)))):08x}"
 
 
 class Book:

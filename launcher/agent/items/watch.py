@@ -15,7 +15,7 @@ from ..attempt.folder import Attempt
 from ..records import field
 from ..specs import ItemsSpec
 from .alongside import alongside
-from .book import MOST_ITEMS, Book, FolderStamp, Item, natural_order
+from .book import MOST_ITEMS, Book, FolderStamp, Item, natural_order, watch_record
 from .copies import FOLDER, Copy, Listing, has_grown, list_item
 
 PAUSE = 0.2  # seconds between looks
@@ -294,4 +294,6 @@ def watching(attempt: Attempt) -> ContextManager[None]:
                 return
             is_over.wait(min(max(PAUSE, 2 * (time.monotonic() - began)), 30))  # large items get fewer looks
 
+    for each in attempt.task.followers if attempt.task.reuse else ():
+        attempt.write(watch_record(each.pattern, each.done, each.settle))
     return alongside(watch, attempt.task.followers)

@@ -1,7 +1,7 @@
 """Gives the shards of a run with `--continue` their own copies of an earlier run's outputs."""
 
 import os
-from typing import Dict, List
+from typing import Collection, Dict, List
 
 from .. import files
 from ..specs import PRUNED, STALE_METRICS
@@ -10,8 +10,10 @@ from .query import Source
 from .share import Copier
 
 
-def copy_starts(source: Source, job_folder: str, dry_run: bool) -> Dict[str, List[int]]:
-    """Returns the shards that have something to start with. Raises OSError."""
+def copy_starts(
+    source: Source, job_folder: str, on_host: Collection[str], dry_run: bool
+) -> Dict[str, List[int]]:
+    """Returns the shards that have something to start with. Raises OSError or CannotMove."""
     started: Dict[str, List[int]] = {}
     whole = saved_paths.Move(source.job_folder, job_folder)
     for task, shards in source.starts.items():
@@ -25,11 +27,14 @@ def copy_starts(source: Source, job_folder: str, dry_run: bool) -> Dict[str, Lis
             if path and not dry_run:
                 alike = [each for each in source.arrays if source.starts[each].get(shard) == old]
                 move = whole._replace(renumbered=alike, old_shard=old, new_shard=shard)
-                _copy(os.path.realpath(path), f"{job_folder}/scratch/{name}", move)
+                _copy(os.path.realpath(path), f"{job_folder}/scratch/{name}", move, task in on_host)
         for name in files.names(f"{source.job_folder}/scratch/{task}") if is_array and not dry_run else ():
             if not name.isdecimal():  # what its shards share
                 _copy(
-                    f"{source.job_folder}/scratch/{task}/{name}", f"{job_folder}/scratch/{task}/{name}", whole
+                    f"{source.job_folder}/scratch/{task}/{name}",
+                    f"{job_folder}/scratch/{task}/{name}",
+                    whole,
+                    task in on_host,
                 )
     return started
 
@@ -40,12 +45,10 @@ def _has_files(folder: str) -> bool:
     )
 
 
-def _copy(old: str, new: str, move: saved_paths.Move) -> None:
-    """Never with hard links: the task will write to these files."""
+def _copy(old: str, new: str, move: saved_paths.Move, is_on_host: bool) -> None:
+    """Never with hard links: the task will write to these files, and to the paths that it saved in them."""
     files.make_folder(os.path.dirname(new))
     Copier(may_link=False, is_writable=True).copy(old, new)
-    saved_paths.repoint_links(new, move)
-    if os.path.isdir(new) and not os.path.islink(new):
-        saved_paths.rewrite(new, saved_paths.text_files_to_rewrite(new, move), move)
-        if os.path.lexists(f"{new}/metrics.json"):
-            files.touch(f"{new}/{STALE_METRICS}")
+    saved_paths.repoint(new, move, everywhere=is_on_host or move.old_shard != move.new_shard)
+    if not os.path.islink(new) and os.path.lexists(f"{new}/metrics.json"):
+        files.touch(f"{new}/{STALE_METRICS}")

@@ -30,11 +30,13 @@ class _GiveUp(Exception):
 
 
 def look_up(query: Query) -> Answer:
-    lookup, error = _Lookup(query), None
+    lookup, error, unmovable = _Lookup(query), None, None
     try:
         lookup.run()
     except _GiveUp as reason:
         error = str(reason)
+    except saved_paths.CannotMove as file:
+        unmovable = os.path.relpath(str(file), f"{query.job_folder}/scratch")
     return Answer(
         error,
         lookup.gone,
@@ -43,6 +45,7 @@ def look_up(query: Query) -> Answer:
         sorted(lookup.linked),
         lookup.started,
         lookup.changed,
+        unmovable,
     )
 
 
@@ -94,6 +97,7 @@ class _Lookup:
         for task in tasks:
             self._note_results(task, source.tasks[task], source.job_folder)
         move = saved_paths.Move(source.job_folder, self._job)
+        on_host = {task.name for task in self._query.tasks if task.is_on_host}
         # What belongs to no task that succeeded is never linked, because either run may still write to it.
         rest = sorted(set(files.names(old)).difference(source.left_out))
         if source.is_repeated:
@@ -103,9 +107,10 @@ class _Lookup:
             try:
                 files.make_folder(new)
                 copier.copy(os.path.realpath(f"{old}/{name}") if name in tasks else f"{old}/{name}", path)
-                saved_paths.repoint_links(path, move)
+                saved_paths.repoint(
+                    path, move, everywhere=name in rest and not on_host.isdisjoint(source.starts)
+                )
                 if name in source.tasks:
-                    saved_paths.rewrite(path, saved_paths.text_files_to_rewrite(path, move), move)
                     files.make_folder(f"{self._job}/records/tasks/{name}")
                     starts = starts_of_successes(f"{source.job_folder}/records/tasks/{name}")
                     write_record(f"{self._job}/records/tasks/{name}/inherited", **starts)
@@ -114,7 +119,7 @@ class _Lookup:
             if copier.has_linked:
                 self.linked.add(name)
         try:
-            self.started = copy_starts(source, self._job, self._query.dry_run)
+            self.started = copy_starts(source, self._job, on_host, self._query.dry_run)
             if not self._query.dry_run:
                 loose.note_inherited(self._job, rest)
         except OSError as error:
@@ -171,6 +176,9 @@ class _Lookup:
             outputs = f"{entry.job_folder}/scratch/{task.name}" + (f"/{entry.shard}" if task.is_array else "")
             stored = read_record(f"{entry.attempt}/reusable") or {}
             later = self._index.superseded_by(key, stored.get("made_by", "-").partition(" ")[0])
+            unseen = [
+                name for name, each in task.followers.items() if not files.exists(f"{entry.attempt}/{each}")
+            ]
             if later is not None:
                 why = Miss(later, "superseded")
             elif not files.exists(outputs):
@@ -179,6 +187,8 @@ class _Lookup:
                 continue
             elif stored.get("obstacle"):
                 why = Miss(entry.run, "obstacle", stored["obstacle"])
+            elif unseen:
+                why = Miss(entry.run, "unwatched", unseen[0])
             else:
                 try:
                     has_passed = self._take(task, shard, entry, outputs, stored)
@@ -217,7 +227,8 @@ class _Lookup:
             copier.copy(os.path.realpath(outputs), target)
             if digests.digest_outputs(target) != stored["outputs"]:
                 raise _Changed
-            saved_paths.rewrite(target, to_rewrite, move)
+            if not all(saved_paths.rewrite(f"{target}/{each}", move) for each in to_rewrite):
+                raise _Changed
             if saved_paths.repoint_links(target, move) or to_rewrite:
                 stored.update(outputs=digests.digest_outputs(target), sample=digests.sample_outputs(target))
             _copy_records(entry.attempt, folder, "reused")

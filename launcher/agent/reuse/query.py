@@ -41,6 +41,7 @@ class TaskQuery(NamedTuple):
     uncounted: Optional[Uncounted] = None
     unread: Sequence[str] = ()
     shards: Sequence[ShardQuery] = ()
+    followers: Dict[str, str] = {}  # noqa: RUF012  # the `watch_record` of each task that takes its items
 
 
 class Source(NamedTuple):
@@ -109,3 +110,4 @@ class Answer(NamedTuple):
     linked: List[str]  # tasks whose outputs have files in common with another run
     started: Dict[str, List[int]]  # the shards that --continue has outputs for
     changed: List[str]  # what a repeated run began with, and has not kept as it was
+    unmovable: Optional[str]  # a file in the scratch folder whose paths --continue cannot rewrite

@@ -7,15 +7,23 @@ import io
 import os
 import re
 import stat
+import zlib
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Iterator, List, Match, NamedTuple, Optional, Sequence
+from typing import IO, TYPE_CHECKING, Iterator, List, Match, NamedTuple, Optional, Sequence
 
 from .. import files
 from ..specs import HOST_VIEW, SCRATCH
 from .digests import LARGE, is_large
 from .share import Copier
 
+if TYPE_CHECKING:
+    import zipfile
+
 PICKLE, ZIP = b"\x80", b"PK\x03\x04"  # how such files begin
+QUOTES_ONLY = re.compile(r"\.tfevents\.|\.(wandb|pyc)$")  # they name paths, but nothing loads a file by them
+PIECE = 4 << 20  # bytes of a large file that are read at once
+TENSOR, ALIGNMENT = re.compile(r"[^/]+/data/\d+"), 64  # in a file of torch.save's
 
 
 class CannotMove(Exception):
@@ -57,75 +65,133 @@ def files_to_rewrite(folder: str, move: Move, ignored: Sequence[str]) -> List[st
             continue
         if is_large(entry.stat()):  # reading all of it would take minutes, and formats keep names at an end
             with files.open_afresh(entry.path) as file:
-                data = file.read(LARGE) + files.read(entry.path, LARGE)
-            rewritten = None if _has_path(data, move) else data
-        else:
-            data = files.read(entry.path)
-            rewritten = _rewritten(data, move)
-        if rewritten is None:
-            raise CannotMove(path)
-        if rewritten != data:
+                if _has_path(file.read(LARGE) + files.read(entry.path, LARGE), move):
+                    raise CannotMove(path)
+        elif _names_a_path(entry.path, move):
+            if not _copy_moved(entry.path, io.BytesIO(), move):
+                raise CannotMove(path)
             found.append(path)
     return found
 
 
-def text_files_to_rewrite(folder: str, move: Move) -> List[str]:
-    """The same, for outputs that are taken over whatever else they hold."""
-    small = ((path, files.read(entry.path)) for path, entry in _files(folder) if not is_large(entry.stat()))
-    return [path for path, data in small if _rewritten(data, move) not in (None, data)]
+def repoint(path: str, move: Move, *, everywhere: bool) -> None:
+    """The links and paths in a copied file or folder. Raises CannotMove.
+
+    Unless `everywhere`, it passes over large files, and those that cannot be rewritten.
+    """
+    repoint_links(path, move)
+    is_folder = os.path.isdir(path) and not os.path.islink(path)
+    for each in [entry.path for _, entry in _files(path)] if is_folder else [path]:
+        found = os.lstat(each)
+        is_due = stat.S_ISREG(found.st_mode) and (everywhere or not is_large(found))
+        if is_due and _names_a_path(each, move) and not rewrite(each, move) and everywhere:
+            raise CannotMove(each)
 
 
 def _files(folder: str) -> "Iterator[tuple[str, os.DirEntry[str]]]":
-    """TensorBoard's logs quote a program's arguments, but nothing loads a file by them."""
     for path, entry in files.walk(folder):
-        if entry.is_file(follow_symlinks=False) and ".tfevents." not in entry.name:
+        if entry.is_file(follow_symlinks=False) and not QUOTES_ONLY.search(entry.name):
             yield path, entry
 
 
 def _has_path(data: bytes, move: Move) -> bool:
     """Also in wide characters, as NumPy stores text."""
-    return any(move.apply(each) != each for each in {data, data.replace(b"\0", b"")})
+    return any(move.apply(each) != each for each in (data, data.replace(b"\0", b"")))
 
 
-def _rewritten(data: bytes, move: Move) -> Optional[bytes]:
-    """None if it has a path that cannot be changed."""
-    if data.startswith(ZIP):
-        return _rewritten_zip(data, move)
-    moved = move.apply(data)
-    if moved == data:
-        return None if _has_path(data, move) else data
-    if data.startswith(PICKLE) and len(moved) == len(data):  # it has each text's length
-        return moved
-    return None if b"\0" in data or data.startswith(PICKLE) else moved
+def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+    """Each ends where no path is cut in two."""
+    rest = b""
+    for piece in iter(lambda: file.read(PIECE), b""):
+        end = max(piece.rfind(b"\n"), piece.rfind(b'"')) + 1 if len(piece) == PIECE else 0
+        end = end or len(piece)
+        yield rest + piece[:end]
+        rest = piece[end:]
+    yield rest
 
 
-def _rewritten_zip(data: bytes, move: Move) -> Optional[bytes]:
-    """As torch.save writes it."""
+def _open_zip(file: IO[bytes]) -> "Optional[zipfile.ZipFile]":
+    start = file.read(len(ZIP))
+    if start == ZIP:
+        import zipfile
+
+        with suppress(zipfile.BadZipFile):
+            return zipfile.ZipFile(file)
+    file.seek(0)
+    return None
+
+
+def _names_a_path(path: str, move: Move) -> bool:
+    with files.open_afresh(path) as file:
+        archive = _open_zip(file)
+        if archive:
+            with suppress(Exception):  # a member may be damaged or encrypted, and each decoder has its errors
+                members = (archive.open(each) for each in archive.namelist() if not TENSOR.fullmatch(each))
+                return any(_has_path(piece, move) for each in members for piece in _pieces(each))
+            file.seek(0)
+        return any(_has_path(piece, move) for piece in _pieces(file))
+
+
+def _copy_moved(path: str, target: IO[bytes], move: Move) -> bool:
+    """False if it has a path that cannot be changed."""
+    with files.open_afresh(path) as file:
+        archive = _open_zip(file)
+        return _copy_zip(archive, target, move) if archive else _copy_pieces(file, target, move)
+
+
+def _copy_pieces(source: IO[bytes], target: IO[bytes], move: Move) -> bool:
+    is_pickle = None
+    for piece in _pieces(source):
+        is_pickle, moved = piece.startswith(PICKLE) if is_pickle is None else is_pickle, move.apply(piece)
+        if moved == piece:
+            is_sound = not _has_path(piece, move)
+        else:  # a pickle has each text's length, and another binary format may have a checksum
+            is_sound = len(moved) == len(piece) if is_pickle else b"\0" not in piece
+        if not is_sound:
+            return False
+        target.write(moved)
+    return True
+
+
+def _copy_zip(archive: "zipfile.ZipFile", target: IO[bytes], move: Move) -> bool:
+    """With its tensors aligned as torch.save leaves them, because they may be mapped into memory."""
+    import shutil
     import zipfile
 
-    if not _has_path(data, move):
-        return data
-    made = io.BytesIO()
+    with suppress(zipfile.BadZipFile, RuntimeError, zlib.error), zipfile.ZipFile(target, "w") as made:
+        for member in archive.infolist():
+            info, is_huge = zipfile.ZipInfo(member.filename, member.date_time), member.file_size > 1 << 30
+            info.compress_type, info.external_attr = member.compress_type, member.external_attr
+            gap = -(target.tell() + 34 + len(member.filename.encode()) + 20 * is_huge) % ALIGNMENT
+            info.extra = b"FB" + gap.to_bytes(2, "little") + b"Z" * gap
+            with archive.open(member) as old, made.open(info, "w", force_zip64=is_huge) as new:
+                if TENSOR.fullmatch(member.filename):
+                    shutil.copyfileobj(old, new, PIECE)
+                elif not _copy_pieces(old, new, move):
+                    return False
+        return True
+    return False
+
+
+def rewrite(path: str, move: Move) -> bool:
+    """A copy, which keeps its mode and time. False if it has a path that cannot be changed."""
+    found, draft = os.stat(path), files.draft_name(path)
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(made, "w") as new:
-            for member in old.infolist():
-                content = _rewritten(old.read(member), move)
-                if content is None:
-                    return None
-                new.writestr(member, content)
-    except (zipfile.BadZipFile, RuntimeError):
-        return None
-    return made.getvalue()
-
-
-def rewrite(folder: str, paths: List[str], move: Move) -> None:
-    """In copies. Each keeps its mode and time."""
-    for path in (f"{folder}/{each}" for each in paths):
-        found, data = os.stat(path), files.read(path)
-        os.chmod(path, 0o600)
-        files.write(path, _rewritten(data, move) or data)
-        os.chmod(path, stat.S_IMODE(found.st_mode))
-        os.utime(path, ns=(found.st_atime_ns, found.st_mtime_ns))
+        with (
+            open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") if is_large(found) else io.BytesIO()
+        ) as target:
+            if not _copy_moved(path, target, move):
+                return False
+            if isinstance(target, io.BytesIO):  # in place, because its folder may be read-only
+                os.chmod(path, 0o600)
+                files.write(path, target.getvalue())
+        if is_large(found):
+            os.rename(draft, path)
+    finally:
+        files.remove(draft)
+    os.chmod(path, stat.S_IMODE(found.st_mode))
+    os.utime(path, ns=(found.st_atime_ns, found.st_mtime_ns))
+    return True
 
 
 def repoint_links(path: str, move: Move) -> bool:

@@ -28,6 +28,17 @@ class Source(NamedTuple):
     def flag(self) -> str:
         return "rerun" if self.is_repeated else "--continue" if self.is_continued else "--from"
 
+    def unfit_as_loose_files(self) -> list[str]:
+        """The tasks whose outputs a new run gets as their results, or not at all."""
+        return [
+            *self.record.submissions[0].inherited,
+            *(
+                task.record.name
+                for task in self.tasks
+                if self.is_repeated or task.is_live or task.verdict.state is State.SUCCEEDED
+            ),
+        ]
+
 
 def require_same_host(source: Source, resolution: Resolution, flag: str) -> None:
     """A path is simply looked for where the run goes."""
@@ -54,7 +65,7 @@ def succeeded(run: RunRecord, tasks: Iterable[TaskState]) -> dict[str, dict[int,
 
 
 def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
-    """The tasks that succeeded in that run, and do not run here, nor build on one that is continued."""
+    """The tasks that succeeded in that run, and do not run here, nor build on one that does."""
     record = source.record
     require_same_host(source, resolution, source.flag)
     whole = [task for task in source.tasks if task.verdict.state is State.SUCCEEDED]
@@ -79,20 +90,18 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     }
     running = {task.name for task in resolution.pipeline.tasks if not task.skip}
     tasks = {task.name: task for task in resolution.all_tasks or resolution.pipeline.tasks}
-    needs = graph.needs_among(
-        {name: task.needs for name, task in tasks.items()},
-        running | {name for name, task in tasks.items() if not task.skip},
-    )
+    all_needs = {name: task.needs for name, task in tasks.items()}
+    needs = graph.needs_among(all_needs, running | {name for name, task in tasks.items() if not task.skip})
     states = {task.record.name: f"did not succeed ({task.verdict.state})" for task in source.tasks}
     outdated = {
         name: min(above)
         for name in found
-        if source.is_continued and name in needs and (above := running & graph.ancestors(needs, name))
+        if name in tasks and (above := running & graph.ancestors(all_needs, name))
     }
     found = {name: each for name, each in found.items() if name not in outdated}
     problems = [
         Problem(
-            f"--continue: {name} needs {need}, which builds on what {outdated[need]} "
+            f"{source.flag}: {name} needs {need}, which builds on what {outdated[need]} "
             f"is about to change; run {need} too"
             if need in outdated
             else f"{source.flag}: {name} needs {need}, which {states.get(need, 'does not exist')} "

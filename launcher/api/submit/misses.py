@@ -12,6 +12,8 @@ PASSED_OVER = {
     "changed": "its outputs in run {run} were changed since",
     "unshared": "its result in run {run} could not be copied",
     "obstacle": "in run {run} it {detail}",
+    "unwatched": "in run {run} it may have deleted items of {detail}, which nothing looked for; "
+    "to take those that are left, pass --only {detail} --from {run}",
     "superseded": "run {run} began the same work again, and has no result to reuse",
     "unmovable": "in run {run} it saved a path of that run in {detail}, where it cannot be rewritten; "
     "if nothing reads that path, add $SANDBOX_OUTPUT/{detail} to reuse.ignore",

@@ -4,12 +4,14 @@ It takes one round trip, in which agent/reuse/lookup.py does the work.
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.agent.items.book import watch_record
 from launcher.agent.reuse import lookup, query
 from launcher.agent.reuse.results import Results, parse_results
 from launcher.api.submit.basis import Basis
@@ -75,6 +77,10 @@ class _Search:
         self._links, tasks = make_links(self._pipeline), {task.name: task for task in self._pipeline.tasks}
         self._tasks = {name: tasks[name] for name in self._links if not tasks[name].skip}  # parents first
         self.wanted = {name: basis.still_to_do(task) for name, task in self._tasks.items()}
+        self._followers: dict[str, dict[str, str]] = defaultdict(dict)
+        for name, task in self._tasks.items():
+            if items := task.for_each:
+                self._followers[items.task][name] = watch_record(items.files, items.done, items.settle)
         reusable = [task for name, task in self._tasks.items() if task.reuse and self.wanted[name]]
         self.work, self._warnings = describe_tasks(ready, basis, reusable) if reusable else ({}, [])
 
@@ -106,18 +112,26 @@ class _Search:
             for name, needs in graph.items()
         ]
         if basis.source:
-            live = [task.record.name for task in basis.source.tasks if task.is_live]
-            record, is_repeated = basis.source.record, basis.source.is_repeated
-            left_out = [*results, *live, *self._tasks, *(each.name for each in record.tasks if is_repeated)]
-            arrays = [name for name in basis.starts if self._tasks[name].has_shards]
+            origin = basis.source
             source = query.Source(
-                record.job_folder, results, left_out, basis.starts, arrays, is_repeated, not record.visit
+                job_folder=origin.record.job_folder,
+                tasks=results,
+                left_out=[*results, *self._tasks, *origin.unfit_as_loose_files()],
+                starts=basis.starts,
+                arrays=[name for name in basis.starts if self._tasks[name].has_shards],
+                is_repeated=origin.is_repeated,
+                is_own=not origin.record.visit,
             )
         index, number = str(reuse_index(Path(self._ready.target.base))), len(basis.submissions) + 1
         question = query.Query(index, self._job_folder, number, dry_run, source, tasks)
         answer = self._ready.backend.transport.ask_patiently(lookup.look_up, question)
         if basis.source:
             self._refuse_missing_outputs(basis.source, answer)
+        if basis.source and answer.unmovable:
+            raise InputError(
+                f"--continue: {answer.unmovable} has a path of run {basis.source.record.run_id} that cannot "
+                "be rewritten, so the task could write there; move that file out of that run's scratch folder"
+            )
         if answer.error:
             raise TargetError(f"earlier results could not be reused: {answer.error}")
         if basis.source and basis.starts and not answer.started:
@@ -182,6 +196,7 @@ class _Search:
                 each.removeprefix(OUTPUT).strip("/") or "*" for each in ignored if each.startswith(OUTPUT)
             ],
             shards=shards,
+            followers=self._followers[name],
         )
 
     def _why_forced(self, name: str, work: Work) -> str | None:
