@@ -66,29 +66,29 @@ def large_mount(bench: Bench) -> Iterator[Row]:
     yield Row(work, large, small, "+1 s", large < small + 1)
 
 
-@benchmark()
-def growth(bench: Bench) -> Iterator[Row]:
-    def swept(count: int) -> dict[str, Any]:
-        return {"a": TOUCH | {"sweep": {"n": list(range(count))}}, "b": TOUCH | {"needs_each": ["a"]}}
-
-    chains = [bench.pipeline(f"chain-{count}", many(count, TOUCH)) for count in (1000, 100)]
-    sweeps = [bench.pipeline(f"sweep-{count}", swept(count)) for count in (10_000, 1000)]
-    for work, files in (
-        ("a chain of 1,000 tasks with `reuse`, against 100", chains),
-        ("10,000 shards with `reuse` and `needs_each`, against 1,000", sweeps),
-    ):
-        large, small = bench.medians([bench.launcher("check", file) for file in files], rounds=3)
-        yield ratio_row(f"`check` of {work}", large, small, 10)
+def _growth(bench: Bench, work: str, large: dict[str, Any], small: dict[str, Any]) -> Iterator[Row]:
+    files = [bench.pipeline("large", large), bench.pipeline("small", small)]
+    runs = [bench.launcher("run", file) for file in files]
+    first, baseline = (timeit.timeit(run, number=1) for run in runs)
+    yield ratio_row(f"The first run of {work}", first, baseline, 10)
+    yield ratio_row("The same, unchanged", *bench.medians(runs, rounds=1), 10)
+    _assert_reused(bench.json("run", files[1]))
 
 
 @benchmark()
 def long_chain(bench: Bench) -> Iterator[Row]:
-    files = [bench.pipeline(f"chain-{n}", many(n, TOUCH | {"environment": {"N": n}})) for n in (1000, 100)]
-    runs = [bench.launcher("run", file) for file in files]
-    large, small = (timeit.timeit(run, number=1) for run in runs)
-    yield ratio_row("The first run of a chain of 1,000 tasks with `reuse`, against 100", large, small, 10)
-    yield ratio_row("The same, unchanged", *bench.medians(runs, rounds=3), 10)
-    _assert_reused(bench.json("run", files[0]))
+    chains = (many(count, TOUCH | {"environment": {"N": count}}) for count in (1000, 100))
+    yield from _growth(bench, "a chain of 1,000 tasks with `reuse`, against 100", *chains)
+
+
+@benchmark()
+def wide_sweep(bench: Bench) -> Iterator[Row]:
+    def swept(count: int) -> dict[str, Any]:
+        first = TOUCH | {"sweep": {"n": list(range(count))}, "environment": {"N": count}}
+        return {"a": first, "b": TOUCH | {"needs_each": ["a"]}}
+
+    work = "10,000 shards with `reuse` and `needs_each`, against 1,000"
+    yield from _growth(bench, work, swept(10_000), swept(1000))
 
 
 @benchmark()

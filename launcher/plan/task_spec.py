@@ -194,7 +194,7 @@ def _describe_sight(plan: Plan, job: Job) -> SightSpec:
     )
     later = {name}
     for each, link in plan.links.items():  # parents first
-        if later.intersection(link.needs):
+        if not later.isdisjoint(link.needs):
             later.add(each)
     return SightSpec(
         upstream=upstream,

@@ -1,6 +1,7 @@
 """A task with `reuse` runs exactly when its work is new, and says why."""
 
 import os
+import shutil
 
 import pytest
 
@@ -134,7 +135,7 @@ def test_an_edit_that_keeps_size_and_time_is_a_miss_but_a_chmod_is_not(project):
     assert f"its outputs in run {first.id} were changed since" in reason
 
 
-def test_a_result_is_not_stored_if_what_it_read_is_not_what_was_counted(project):
+def test_a_result_is_not_reused_if_what_it_read_is_not_what_was_counted(project):
     project.run({"a": reusable()})
     read = f'test -e {project.folder}/go; cp "$SANDBOX_SCRATCH/a/token" "$SANDBOX_OUTPUT/read"'
     tasks = {"a": reusable(), "b": {"inline": read, "reuse": {"ignore": [f"{project.folder}/go"]}}}
@@ -144,6 +145,25 @@ def test_a_result_is_not_stored_if_what_it_read_is_not_what_was_counted(project)
     assert project.json("resume", failed.id).read("b/read") == "by hand"
     again = project.run(tasks)
     assert again.task("a")["reused_from"] and again.read("b/read") == again.read("a/token") != "by hand"
+
+
+@pytest.mark.on("host")
+@pytest.mark.parametrize("is_traceless", [False, True])
+def test_a_result_is_not_reused_if_what_it_read_was_changed_during_its_run(project, is_traceless):
+    gate = project.folder / "go"
+    read = f'until test -e {gate}; do sleep 0.02; done; cp "$SANDBOX_SCRATCH/a/token" "$SANDBOX_OUTPUT/read"'
+    tasks = {"a": reusable(), "between": reusable()}
+    project.run(tasks)
+    tasks["b"] = {"inline": read, "reuse": {"ignore": [str(gate)]}}
+    disturbed = project.run(tasks, "--detach")
+    (disturbed.scratch / "a/token").write_text("changed")
+    gate.touch()
+    assert project.json("wait", disturbed.id).read("b/read") == "changed"
+    if is_traceless:
+        shutil.rmtree(disturbed.scratch / "a")
+    again = project.run(tasks)
+    assert again.task("between")["reused_from"] and again.read("b/read") == again.read("a/token") != "changed"
+    assert f"in run {disturbed.id} the outputs of a were changed" in again.task("b")["rerun_because"]
 
 
 def test_a_result_that_continued_from_other_code_is_not_reused(project):

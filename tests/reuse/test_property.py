@@ -122,15 +122,25 @@ class World:
                 each for each in self.held if self.held[each][0][0] == name and rng.random() < 0.9
             ]:
                 rng.choice([shutil.rmtree, _append, _add_file])(folder)
-                del self.held[folder]
+                self._forget_what_was_made_from(folder)
         elif kind == "gc" and self.held:
-            run_id = rng.choice([each.parts[each.parts.index("scratch") - 1] for each in self.held])
+            run_id = rng.choice([_run_of(each) for each in self.held])
             self.project.launcher("gc", run_id)
             self.held = {folder: each for folder, each in self.held.items() if run_id not in folder.parts}
         elif kind in ("rerun", "failed rerun"):
             (self.fuse / name).touch() if kind == "failed rerun" else None
             return ["--no-reuse"] if rng.random() < 0.2 else ["--rerun", name]
         return []
+
+    def _forget_what_was_made_from(self, folder):
+        """Nothing shows whether the tasks of that run read it before or after the change."""
+        tainted, run_id = {self.held.pop(folder)[1]}, _run_of(folder)
+        for path, (work, token, made_by) in list(self.held.items()):  # parents first
+            read = {work[-1], *(each for tokens in work[-2] for each in tokens)}
+            if _run_of(path) == run_id and read & tainted:
+                tainted.add(token)
+                if made_by == run_id:
+                    del self.held[path]
 
     def _script(self, name):
         task, root = self.tasks[name], self.data if self.is_on_host else ""
@@ -233,6 +243,10 @@ class World:
                 if task["reuse"]:
                     held[folder] = (work, token, reused_from or status.id)
         self.held |= held
+
+
+def _run_of(folder):
+    return folder.parts[folder.parts.index("scratch") - 1]
 
 
 def _append(folder):

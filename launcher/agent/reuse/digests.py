@@ -61,8 +61,8 @@ def make_key(fingerprint: str, needs_digest: str, inputs: List[str]) -> str:
 def outputs_were_touched(job_folder: str, task: str, shard: Optional[int] = None) -> bool:
     """Whether they were modified after the task ended.
 
-    Both mtime and ctime must be newer: a hard link from another run changes only the ctime, and files from an
-    archive may have an mtime in the future.
+    A write sets the mtime and the ctime. A hard link from another run changes only the ctime, and a file from
+    an archive may have an mtime in the future.
     """
     ends = [found.st_mtime_ns for found in map(files.status, end_records(job_folder, task, shard)) if found]
     if not ends:
@@ -70,7 +70,7 @@ def outputs_were_touched(job_folder: str, task: str, shard: Optional[int] = None
     last, folder = max(ends), f"{job_folder}/scratch/{task}" + ("" if shard is None else f"/{shard}")
 
     def is_newer(found: os.stat_result) -> bool:
-        return min(found.st_mtime_ns, found.st_ctime_ns) > last
+        return last < found.st_mtime_ns <= found.st_ctime_ns
 
     with suppress(OSError):
         files.refresh(folder)

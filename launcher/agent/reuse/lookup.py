@@ -21,6 +21,7 @@ from .query import Answer, LastResult, Miss, Query, ShardAnswer, ShardQuery, Sou
 from .results import Results
 from .share import Copier, unlink_large_files
 from .store import copy_time
+from .upstream import Upstream
 
 OWN_RECORDS = ("started", "waiting", "placed", "result", "reusable", "gates.json")  # of when and how it ran
 
@@ -60,6 +61,7 @@ class _Lookup:
         self._will_run: Set[str] = set()
         self._index, self._lineage = Index(query.index_folder, self._runs), Lineage(self._own)
         self._inputs: Dict[Tuple[str, ...], str] = {}
+        self._upstream = Upstream({task.name: task.needs for task in query.tasks})
 
     def run(self) -> None:
         if self._query.source:
@@ -181,10 +183,15 @@ class _Lookup:
                 why = Miss(entry.run, "obstacle", stored["obstacle"])
             else:
                 try:
+                    changed = self._upstream.find_changed(entry, int(stored["submission"]))
+                    if changed:
+                        raise _NeedChanged(changed)
                     has_passed = self._take(task, shard, entry, outputs, stored)
                     return ShardAnswer(made_by=stored["made_by"], has_failed=not has_passed)
-                except (_Changed, KeyError):
+                except (_Changed, KeyError, ValueError):
                     why = Miss(entry.run, "changed")
+                except _NeedChanged as need:
+                    why = Miss(entry.run, "need changed", str(need))
                 except saved_paths.CannotMove as file:
                     why = Miss(entry.run, "unmovable", str(file))
                 except OSError:
@@ -310,6 +317,10 @@ class _Lookup:
 
 class _Changed(Exception):
     """The stored outputs are no longer what the attempt left."""
+
+
+class _NeedChanged(Exception):
+    """The same of a task that it needs. The message is that task."""
 
 
 def _output_name(task: TaskQuery, shard: ShardQuery) -> str:

@@ -82,9 +82,6 @@ def _find_obstacle(attempt: Attempt, inputs: List[str]) -> Optional[str]:
     elsewhere = task.sight.on_host and _written_elsewhere(attempt)
     if elsewhere:
         return wrote_elsewhere(elsewhere)
-    for name, is_twin in task.sight.upstream.items():
-        if digests.outputs_were_touched(task.job_folder, name, attempt.shard if is_twin else None):
-            return f"read outputs of {name} that were changed after {name} ended"
     if not begun:
         return "continued from files that other code or settings had left"
     for text, before, now in zip(_work(attempt).inputs, begun["inputs"].split(), inputs):

@@ -10,6 +10,7 @@ _MOST_SHOWN = 5
 PASSED_OVER = {
     "removed": "its outputs in run {run} were removed",
     "changed": "its outputs in run {run} were changed since",
+    "need changed": "in run {run} the outputs of {detail} were changed after {detail} ended",
     "unshared": "its result in run {run} could not be copied",
     "obstacle": "in run {run} it {detail}",
     "superseded": "run {run} began the same work again, and has no result to reuse",
