@@ -13,7 +13,7 @@ import os
 import stat
 import time
 from contextlib import suppress
-from typing import BinaryIO, Callable, Iterator, List, Optional, Tuple, Union
+from typing import BinaryIO, Callable, Dict, Iterator, List, Optional, Tuple, Union
 
 AnyPath = Union[str, "os.PathLike[str]"]
 MOST_HOPS = 40  # links that one path may pass, as in Linux
@@ -132,14 +132,13 @@ def own_status(path: str) -> os.stat_result:
     return _afresh(path, os.lstat(path))
 
 
-def refresh_files(folder: str, ending: str = "") -> None:
-    """Before a program that goes by `stat`, such as rsync, reads the files whose names have this `ending`."""
+def refresh_files(folder: str) -> None:
+    """Before a program that goes by `stat`, such as rsync, reads them."""
     refresh_down("/", folder)
     for inner, _, found in os.walk(folder):
         for name in found:
             with suppress(OSError):
-                if name.endswith(ending):
-                    _afresh(f"{inner}/{name}", os.lstat(f"{inner}/{name}"))
+                own_status(f"{inner}/{name}")
 
 
 def wait_for(condition: Callable[[], object], seconds: float, pause: float = 0.1) -> bool:
@@ -180,10 +179,10 @@ def open_lock(path: str) -> BinaryIO:
     return open_to_append(path, 0o666)
 
 
-def try_lock(file: BinaryIO) -> bool:
-    """Takes an exclusive lock, unless another process has a lock."""
+def try_lock(file: BinaryIO, *, shared: bool = False) -> bool:
+    """False if another process has a lock that rules this one out."""
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
@@ -246,16 +245,25 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
-def delete_tree(path: str) -> None:
-    """Also read-only folders. Files keep their mode, because another run may share them."""
-    if os.path.islink(path) or not os.path.isdir(path):
-        remove(path)
-        return
-    with suppress(FileNotFoundError):
+def delete_tree(path: str, blocks: Optional[Dict[int, int]] = None) -> None:
+    """Also read-only folders. Files keep their mode, because another run may share them.
+
+    It notes in `blocks` how many each inode had, which saves a second walk.
+    """
+    with suppress(FileNotFoundError, NotADirectoryError):
+        found = os.lstat(path)
+        if blocks is not None:
+            blocks[found.st_ino] = found.st_blocks
+        if not stat.S_ISDIR(found.st_mode):
+            os.unlink(path)
+            return
         if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
             os.chmod(path, 0o700)
         for entry in list(os.scandir(path)):
-            (delete_tree if entry.is_dir(follow_symlinks=False) else remove)(entry.path)
+            if blocks is None and not entry.is_dir(follow_symlinks=False):
+                remove(entry.path)
+            else:
+                delete_tree(entry.path, blocks)
         os.rmdir(path)
 
 

@@ -1,12 +1,14 @@
 """Records: small files of KEY=VALUE lines, which count once their last line is `end`. See docs/records.md."""
 
 import os
+import stat
 import time
 from typing import Dict, Optional
 
 from . import files
 
 Fields = Dict[str, str]
+SILENCE = 120  # seconds without a supervisor's heartbeat; NFS may show a new mtime a minute late
 HOST = os.environ.get("SLURMD_NODENAME") or os.uname().nodename  # Slurm knows a node only by its own name
 
 
@@ -33,6 +35,25 @@ def record_bytes(**fields: object) -> bytes:
 
 def write_record(path: str, **fields: object) -> None:
     files.write(path, record_bytes(**fields))
+
+
+def newest_number(shard_records: str) -> int:
+    """Of the shard's attempts. 0 if it has had none."""
+    return max(files.numbers(shard_records), default=0)
+
+
+def newest_attempt(shard_records: str) -> str:
+    """Its folder, which does not exist if there was none."""
+    return f"{shard_records}/{newest_number(shard_records)}"
+
+
+def written_by(attempt: str, path: str, most_bytes: int) -> Optional[os.stat_result]:
+    """None unless `path` is a readable file of at most that size, and no earlier attempt wrote it."""
+    found, began = files.status(path), files.status(f"{attempt}/started")
+    if not (found and began and found.st_mtime_ns >= began.st_mtime_ns):
+        return None
+    is_fit = stat.S_ISREG(found.st_mode) and found.st_size <= most_bytes and os.access(path, os.R_OK)
+    return found if is_fit else None
 
 
 def describe_exit(code: int) -> str:

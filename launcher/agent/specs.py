@@ -7,6 +7,10 @@ from typing import Dict, List, NamedTuple, Optional
 from . import files, wire
 
 COMMAND = "command"  # the name of a task's own step
+RUN_ID = r"[0-9]{8}-[0-9]{6}-[0-9a-f]{6}"  # a pattern
+ASIDE = ".removing-"  # before the name of what `gc` is deleting
+WHOLE_RUN = "-"  # in the ledger, in the place of a task
+KEPT_IMAGE = "sb_kept_image"  # the variable that names an image which the allocation keeps unpacked
 SHARDS_PER_FILE = 256  # so that a shard starts equally fast in a sweep of any size
 # Where a container sees the run's folders.
 CODE, SCRATCH = "/nemo_run/code", "/scratchspace"
@@ -185,8 +189,7 @@ class ItemsSpec(NamedTuple):
         return f"{self.scratch}/{self.producer}" + f"/{source}" * self.producer_is_array
 
     def is_cancelled(self) -> bool:
-        marker = f"{self.job_folder}/records/cancelled-{self.submission}"
-        return files.exists(marker) or os.path.exists(f"{marker}.{self.task}")
+        return _is_cancelled(self.job_folder, self.submission, self.task)
 
 
 class TaskSpec(NamedTuple):
@@ -227,14 +230,13 @@ class TaskSpec(NamedTuple):
         return f"{self.job_folder}/scratch"
 
     def records_of(self, task: str, shard: int) -> str:
-        return f"{self.job_folder}/records/tasks/{task}/{shard}"
+        return shard_records(self.job_folder, task, shard)
 
     def cancel_marker(self, task: Optional[str] = None) -> str:
-        return f"{self.job_folder}/records/cancelled-{self.submission}" + (f".{task}" if task else "")
+        return cancel_marker(self.job_folder, self.submission, task)
 
     def is_cancelled(self) -> bool:
-        """The run, or this task alone."""
-        return files.exists(self.cancel_marker()) or os.path.exists(self.cancel_marker(self.name))
+        return _is_cancelled(self.job_folder, self.submission, self.name)
 
     def is_pruned(self, shard: int, task: Optional[str] = None) -> bool:
         return bool(task or self.is_array) and files.exists(
@@ -245,6 +247,21 @@ class TaskSpec(NamedTuple):
         if self.has_shard_files:
             return read_shard(self.files, self.name, number)
         return ShardSpec(f"shard {number}", self.gates, None)
+
+
+def shard_records(job_folder: str, task: str, shard: int) -> str:
+    return f"{job_folder}/records/tasks/{task}/{shard}"
+
+
+def cancel_marker(job_folder: str, submission: int, task: Optional[str] = None) -> str:
+    """Of the whole run, or of one task."""
+    return f"{job_folder}/records/cancelled-{submission}" + (f".{task}" if task else "")
+
+
+def _is_cancelled(job_folder: str, submission: int, task: str) -> bool:
+    """The run, or this task alone."""
+    whole, own = (cancel_marker(job_folder, submission, each) for each in (None, task))
+    return files.exists(whole) or os.path.exists(own)
 
 
 def prune_marker(job_folder: str, task: str, shard: int) -> str:

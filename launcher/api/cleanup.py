@@ -19,7 +19,8 @@ from launcher.errors import InputError, LauncherError, Notify, Problem, TargetEr
 from launcher.store.cache_lock import clearing_caches
 from launcher.store.final_status import glance, load_summary
 from launcher.store.paths import RunFolder, launcher_home, runs_folder, visits_folder
-from launcher.store.runs import DamagedRun, RunRecord, find_run, hold_run, is_held, load_run, run_ids
+from launcher.store.run_lock import hold_run, is_held
+from launcher.store.runs import DamagedRun, RunRecord, find_run, load_run, run_ids
 from launcher.store.tags import read_tags
 from launcher.transport.base import Transport
 from launcher.transport.local import LocalTransport

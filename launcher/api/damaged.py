@@ -7,7 +7,8 @@ from launcher.errors import InputError, Notify, TargetError
 from launcher.store.files import write_atomically
 from launcher.store.final_status import load_summary
 from launcher.store.paths import RunFolder
-from launcher.store.runs import DamagedRun, hold_run
+from launcher.store.run_lock import hold_run
+from launcher.store.runs import DamagedRun
 
 STOP_PATIENCE = 90.0  # seconds; more than a task's time to stop
 

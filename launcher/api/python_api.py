@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_type_hints
 
 from launcher.api.run import Run, open_source
 from launcher.api.submit import inputs
@@ -50,14 +50,7 @@ def submit(
             pack=pack,
             time=time,
         )
-    choices = Choices(
-        use_cache,
-        check,
-        source=open_source(from_run, continue_run),
-        rerun=rerun,
-        may_reuse=reuse,
-        tags=split_names(tag),
-    )
+    choices = _choices(use_cache, check, from_run, continue_run, rerun, reuse, tag)
     return Run(*submit_resolution(resolution, choices))
 
 
@@ -78,7 +71,8 @@ def submit_many(
     """As `run -m`. `options` are `submit`'s."""
     from launcher.config.multirun import combinations
 
-    choices, listed = _choices(options), [overrides] if isinstance(overrides, str) else overrides
+    choices = _choices(**{name: options.pop(name) for name in get_type_hints(_choices) if name in options})
+    listed = [overrides] if isinstance(overrides, str) else overrides
     resolutions = [
         inputs.resolve_for_running(os.fspath(path), own, cluster=cluster, words=words, **options)
         for own, words in combinations(listed, as_words(args))
@@ -86,13 +80,14 @@ def submit_many(
     return [Run(*each) for each in submit_together(resolutions, choices)]
 
 
-def _choices(options: dict[str, Any]) -> Choices:
-    """Takes its own out of `options`."""
-    return Choices(
-        use_cache=options.pop("use_cache", True),
-        check=options.pop("check", True),
-        source=open_source(options.pop("from_run", None), options.pop("continue_run", None)),
-        rerun=options.pop("rerun", ()),
-        may_reuse=options.pop("reuse", True),
-        tags=split_names(options.pop("tag", ())),
-    )
+def _choices(
+    use_cache: bool = True,
+    check: bool = True,
+    from_run: str | Run | None = None,
+    continue_run: str | Run | None = None,
+    rerun: Sequence[str] = (),
+    reuse: bool = True,
+    tag: str | Sequence[str] = (),
+) -> Choices:
+    source = open_source(from_run, continue_run)
+    return Choices(use_cache, check, source=source, rerun=rerun, may_reuse=reuse, tags=split_names(tag))

@@ -435,7 +435,7 @@ class Run:
     def fetch_logs(self, notify: Notify) -> None:
         """The logs of a remote run come to this machine only when someone wants them."""
         try:
-            self.monitor.fetch_logs(notify)
+            self.monitor.fetch_records(notify, with_logs=True)
         except TargetError as error:
             notify(f"warning: showing only what was fetched before: {error}")
 

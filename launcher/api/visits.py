@@ -14,11 +14,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from launcher.agent.login.visit import Shared, may_be_live, read_shared
+from launcher.agent.specs import RUN_ID, WHOLE_RUN
 from launcher.backends import get_backend
 from launcher.backends.slurm.queue import read_ledger
 from launcher.config.fields.values import NAME
 from launcher.config.profiles import all_clusters, find_cluster
-from launcher.errors import InputError, Notify, TargetError
+from launcher.errors import InputError, TargetError
 from launcher.model.names import short_hash
 from launcher.model.pipeline import Cluster
 from launcher.model.states import Cause
@@ -30,8 +31,6 @@ from launcher.store.labels import save_written
 from launcher.store.paths import RunFolder, runs_folder, visits_folder
 from launcher.store.runs import RunRecord, Visit, load_run, parse_run
 from launcher.transport.base import Transport
-
-_RUN_ID = r"[0-9]{8}-[0-9]{6}-\w+"
 
 
 def open_path(path: str) -> RunRecord:
@@ -121,7 +120,7 @@ def _parse(shared: Shared) -> RunRecord:
             *first.inherited,
             *first.pruned,
         ]
-        if run.run_id != os.path.basename(shared.path) or not re.fullmatch(_RUN_ID, run.run_id):
+        if run.run_id != os.path.basename(shared.path) or not re.fullmatch(RUN_ID, run.run_id):
             raise ValueError("the folder does not have the run's id as its name")
         if not all(map(NAME.fullmatch, names)):
             raise ValueError("a task has a name that is not valid")
@@ -155,7 +154,7 @@ class VisitMonitor(Monitor):
     """It goes by the records, and only asks whether anything is left that could write more of them."""
 
     def __init__(self, run: RunRecord, transport: Transport) -> None:
-        super().__init__(run)
+        super().__init__(run, transport)
         self._transport, self._may_be_live, self._asked_at = transport, True, float("-inf")
         self.is_behind = transport.is_remote
 
@@ -164,9 +163,9 @@ class VisitMonitor(Monitor):
             return False
         run, self._asked_at = self.run, time.monotonic()
         try:
-            job = self._jobs().get("-") if run.latest.allocation else None
+            job = self._jobs().get(WHOLE_RUN) if run.latest.allocation else None
             answer = self._transport.ask(may_be_live, run.job_folder, run.latest.number, job)
-            self._copy_records(None, [] if with_logs else ["rank-*.log"])  # after the question
+            self.fetch_records(None, with_logs=with_logs)  # after the question
             self._may_be_live = answer or bool(run.latest.allocation and not job and self._jobs())
             self.trouble, self.is_behind = None, False
         except TargetError as error:
@@ -179,14 +178,7 @@ class VisitMonitor(Monitor):
         }
 
     def job_id(self, task: str) -> str | None:
-        return self._jobs().get("-" if self.run.latest.allocation else task)
-
-    def fetch_logs(self, notify: Notify | None) -> None:
-        self._copy_records(notify, [])
-
-    def _copy_records(self, notify: Notify | None, leave_out: list[str]) -> None:
-        source = RunFolder(self.run.job_folder).records
-        self._transport.mirror(source, self.folder.records, notify, [".*", *leave_out])
+        return self._jobs().get(WHOLE_RUN if self.run.latest.allocation else task)
 
     def look(self, task: str, shard: int, attempt: Attempt | None) -> JobView:
         if attempt is None and (self.is_cancelled or task in self.cancelled_tasks):

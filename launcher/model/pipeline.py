@@ -5,6 +5,7 @@ Defaults, profiles, overrides, typed tasks and `<<global_vars.x>>` are already a
 """
 
 import re
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -259,6 +260,15 @@ class Code(Struct, frozen=True, kw_only=True):
     exclude: tuple[str, ...] = ()
     extra: dict[str, str] = {}  # a path in the snapshot -> the absolute file or folder to put there
     max_bytes: int = 1 << 30
+
+
+def users_by_service(tasks: Iterable[Task]) -> dict[str, list[Task]]:
+    """Of the shared services that have any."""
+    users: dict[str, list[Task]] = {}
+    for task in tasks:
+        for name in () if task.skip else task.uses:
+            users.setdefault(name, []).append(task)
+    return users
 
 
 class Pipeline(Struct, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ while a user waits in the queue or for other work. A user that waits for more, o
 services, is in another group.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
@@ -35,8 +36,9 @@ def form_groups(
         for job in members:
             if not certain.issuperset((*job.after_success, *job.twins_succeed)):
                 changed[job.task.name] = replace(job, may_be_unwanted=True)
+    counts = Counter(name for group in groups for name in group.servers)
     for job in jobs:
-        if (count := sum(job.task.name in group.servers for group in groups)) > 1:
+        if (count := counts[job.task.name]) > 1:
             changed[job.task.name] = _with_shards(job, tuple(range(count)))
     return tuple(changed.values()), groups
 

@@ -1,5 +1,6 @@
 """The plan of a submission: one job for each task, and the jobs that it waits for."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.agent.scheduler import Queued
-from launcher.model.pipeline import Cluster, Pipeline, Program, Resources, Service, Task
+from launcher.model.pipeline import Cluster, Pipeline, Program, Resources, Service, Task, users_by_service
 from launcher.model.work import Work, digest
 from launcher.plan.links import Link, tasks_before
 from launcher.plan.steps import NodeSize, Step, place_steps
@@ -132,6 +133,15 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
         """The target's copy of sandbox/."""
         return Path(self.target.library, "sandbox")
 
+    @cached_property
+    def users(self) -> dict[str, list[Task]]:
+        """By shared service."""
+        return users_by_service(job.task for job in self.jobs)
+
+    @cached_property
+    def groups_by_name(self) -> dict[str, Group]:
+        return {group.name: group for group in self.groups}
+
     def work_of(self, task: str) -> Work | None:
         return self.reusable[task].work if task in self.reusable else None
 
@@ -174,6 +184,15 @@ def programs_of(pipeline: Pipeline) -> list[tuple[str, Task | Service]]:
             programs += [(f"tasks.{task.name}.services.{each.name}", each) for each in fresh]
             seen.update(task.uses)
     return programs
+
+
+def programs_with_tasks(pipeline: Pipeline) -> Iterator[tuple[str, Program, Task]]:
+    tasks = {task.name: task for task in pipeline.tasks}
+    return ((key, program, tasks[key.split(".")[1]]) for key, program in programs_of(pipeline))
+
+
+def has_containers(pipeline: Pipeline) -> bool:
+    return any(program.resources.container for _, program in programs_of(pipeline))
 
 
 def history_name(pipeline: Pipeline, task: str) -> str:

@@ -4,19 +4,15 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from launcher.model.pipeline import Pipeline, Resources, Service, Task
+from launcher.model.pipeline import Pipeline, Resources, Service, Task, users_by_service
 from launcher.model.work import Work
 from launcher.plan.links import Link, make_links
 
 
-def users_of(pipeline: Pipeline, service: str) -> list[Task]:
-    return [task for task in pipeline.tasks if service in task.uses and not task.skip]
-
-
 def server_tasks(pipeline: Pipeline) -> list[Task]:
     """Of the services that have a user."""
-    found = ((service, users_of(pipeline, service.name)) for service in pipeline.services)
-    return [_server_task(service, users) for service, users in found if users]
+    users = users_by_service(pipeline.tasks)
+    return [_server_task(each, users[each.name]) for each in pipeline.services if each.name in users]
 
 
 def _server_task(service: Service, users: list[Task]) -> Task:

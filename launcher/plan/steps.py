@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from launcher.agent.specs import COMMAND
 from launcher.model.pipeline import Resources, Service, Task
 
-COMMAND = "command"
 # Defaults for a step that requests no CPUs or memory, in a job with services. A model server runs several
 # processes for each GPU.
 CPUS_PER_GPU, MIB_PER_CPU = 4, 4 << 10

@@ -85,7 +85,7 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
 
 
 def _describe_watched(plan: Plan, service: str) -> dict[str, WatchedSpec]:
-    works = {job.task.name: plan.work_of(job.task.name) for job in plan.jobs if service in job.task.uses}
+    works = {task.name: plan.work_of(task.name) for task in plan.users.get(service, ())}
     return {
         name: WatchedSpec(
             [each for each in work.inputs if "<<sweep." not in each], uncounted(work, plan.target)

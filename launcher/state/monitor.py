@@ -2,18 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 
 from launcher.errors import Notify
 from launcher.state.judge import JobView
 from launcher.store.attempts import Attempt
+from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord
+from launcher.transport.base import NoSuchFolder, Transport
 
 
 class Monitor(ABC):
     has_one_job = False  # for all shards, so those without an attempt all look the same
 
-    def __init__(self, run: RunRecord) -> None:
-        self.run, self.folder = run, run.folder
+    def __init__(self, run: RunRecord, source: Transport | None = None) -> None:
+        """`source` reaches the run's job folder."""
+        self.run, self.folder, self._source = run, run.folder, source
         self.trouble: str | None = None  # the error of the last refresh, if it failed
         self.is_behind = False  # a remote run may have records that are not copied to this machine yet
         self.is_cancelled = False
@@ -38,8 +42,12 @@ class Monitor(ABC):
     def job_id(self, task: str) -> str | None:
         return None
 
-    def fetch_logs(self, notify: Notify | None) -> None:  # noqa: B027 - most logs are local
-        """Copies what is new in the logs of a remote run. Raises TargetError."""
+    def fetch_records(self, notify: Notify | None, *, with_logs: bool) -> None:
+        """Copies what is new in those of a remote run. Raises TargetError."""
+        if self._source:
+            theirs = RunFolder(self.run.job_folder).records
+            with suppress(*() if self.run.visit else [NoSuchFolder]):  # its job folder was deleted
+                self._source.mirror_records(theirs, self.folder.records, notify, with_logs=with_logs)
 
     @abstractmethod
     def cancel(self, tasks: Sequence[str] = ()) -> None:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from launcher.agent.files import open_afresh
+from launcher.agent.files import draft_name, open_afresh
 from launcher.agent.records import parse_record
 
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
     """A hidden name beside `path`. Whatever still has that name after the block is deleted."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    draft = Path(draft_name(str(path)))
     try:
         yield draft
     finally:

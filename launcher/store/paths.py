@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from launcher.agent import files
+from launcher.agent.specs import cancel_marker
 
 
 def launcher_home() -> Path:
@@ -83,13 +84,12 @@ class RunFolder(_Folder):
         return self.task_records(task) / str(shard) / str(number)
 
     def cancel_marker(self, submission: int, task: str | None = None) -> Path:
-        """Of the whole run, or of one task."""
-        return self.records / (f"cancelled-{submission}" + (f".{task}" if task else ""))
+        return self.root / cancel_marker(".", submission, task)
 
     def cancelled_names(self, submission: int) -> set[str]:
         """The tasks that have a cancel marker. The whole run's marker has an empty name."""
-        names = (name.partition(".") for name in files.names(self.records))
-        return {task for marker, _, task in names if marker == f"cancelled-{submission}"}
+        whole, names = self.cancel_marker(submission).name, files.names(self.records)
+        return {task for marker, _, task in (name.partition(".") for name in names) if marker == whole}
 
     def ledger(self, submission: int) -> Path:
         """The file that lists the submission's Slurm job ids."""

@@ -1,18 +1,15 @@
 """The record of a run: what was submitted, when and where. Results are in the attempts' records."""
 
-import fcntl
 import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from launcher.errors import InputError, TargetError
+from launcher.errors import InputError
 from launcher.model.graph import runnable_order
 from launcher.model.pipeline import Cluster, Pipeline
 from launcher.store.files import write_atomically
@@ -271,34 +268,3 @@ def find_run(name: str) -> RunRecord:
             f"{name!r} fits {len(matches)} runs, such as {', '.join(matches[-3:])}; type more of the id"
         )
     return load_run(matches[0])
-
-
-@contextmanager
-def hold_run(folder: RunFolder, patience: float = 3.0) -> Iterator[int]:
-    """Locks the run, to submit or supervise it. A child that inherits the descriptor keeps the lock."""
-    with open(folder.lock, "a+b") as file:
-        deadline = time.monotonic() + patience
-        while not _try_lock(file.fileno(), fcntl.LOCK_EX, folder):
-            if time.monotonic() > deadline:
-                raise InputError(f"run {folder.root.name} is still live; wait for it, or cancel it first")
-            time.sleep(0.02)
-        yield file.fileno()
-
-
-def is_held(folder: RunFolder) -> bool:
-    with suppress(FileNotFoundError), open(folder.lock, "rb") as file:
-        return not _try_lock(file.fileno(), fcntl.LOCK_SH, folder)
-    return False
-
-
-def _try_lock(descriptor: int, kind: int, folder: RunFolder) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError as error:
-        raise TargetError(
-            f"{folder.lock} cannot be locked ({error.strerror}); set LAUNCHER_HOME to a folder on a file "
-            "system that supports locks, and set the cluster's job_dir to the shared one"
-        ) from None
-    return True

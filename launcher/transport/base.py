@@ -76,8 +76,8 @@ class Transport(ABC):
     def fetch_paths(self, source: Path, names: Sequence[str], target: Path, notify: Notify) -> None:
         """The same for some files and folders under `source`."""
 
-    def mirror(self, source: Path, target: Path, notify: Notify | None, leave_out: list[str]) -> None:  # noqa: B027
-        """Copies only the new bytes of a remote folder whose files are never rewritten."""
+    def mirror_records(self, source: Path, target: Path, notify: Notify | None, *, with_logs: bool) -> None:  # noqa: B027
+        """Copies only the new bytes of a remote run's records. The ranks' logs come only `with_logs`."""
 
     @abstractmethod
     def command_line(self, command: list[str], *, terminal: bool) -> list[str]:

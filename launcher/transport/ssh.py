@@ -129,20 +129,28 @@ class SshTransport(Transport):
             options = [KEEP_PARTIAL, "--sparse", "--from0", f"--files-from={listing.name}"]
             self._rsync.download(source, target, options, notify)
 
-    def mirror(self, source: Path, target: Path, notify: Notify | None, leave_out: list[str]) -> None:
-        options = ["--append", *(f"--exclude={each}" for each in leave_out)]
-        self._rsync.download(source, target, options, notify)
+    def mirror_records(self, source: Path, target: Path, notify: Notify | None, *, with_logs: bool) -> None:
+        """Logs grow in place, so the login node may know an old size until it opens them."""
+        opening = (
+            f"find -H {shlex.quote(str(source))} -name '*.log' -type f -exec head -c0 {{}} + &>/dev/null"
+        )
+        far_side = _bash_line(f'{opening}; exec rsync "$@"') + " bash"
+        logs = f"--rsync-path={far_side}" if with_logs else "--exclude=rank-*.log"
+        self._rsync.download(source, target, ["--append", "--exclude=.*", logs], notify)
 
     def command_line(self, command: list[str], *, terminal: bool) -> list[str]:
-        # The script is sent as hex escapes, because the login shell (tcsh, say) may quote differently.
-        script = f"{self._prelude()}\nexec {shlex.join(command)}"
-        spelled = "".join(f"\\x{byte:02x}" for byte in os.fsencode(script))
-        remote = f"""bash -c 'eval "$(printf "{spelled}")"'"""
+        remote = _bash_line(f"{self._prelude()}\nexec {shlex.join(command)}")
         return [*self._ssh, "-t" if terminal else "-T", "--", self.name, remote]
 
     @cached_property
     def _rsync(self) -> Rsync:
         return Rsync(self.name, [*self._ssh, "-T", "--", self.name], self.environment)
+
+
+def _bash_line(script: str) -> str:
+    """The script is sent as hex escapes, because the login shell (tcsh, say) may quote differently."""
+    spelled = "".join(f"\\x{byte:02x}" for byte in os.fsencode(script))
+    return f"""bash -c 'eval "$(printf "{spelled}")"'"""
 
 
 def _socket_folder() -> Path:

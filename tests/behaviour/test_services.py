@@ -87,7 +87,7 @@ def test_a_task_that_hides_the_death_of_its_service_does_not_succeed(project):
     tasks = {"slow": task("sleep 1; exit 0", asks), "stuck": task("sleep 600", serving.LLM["ready"])}
     status = project.run(tasks, expect=1)
     assert status.task("slow")["reason"].startswith("service llm died")
-    assert status.task("stuck")["reason"].startswith("service llm no longer passes its ready check: connect")
+    assert status.task("stuck")["reason"].startswith("service llm no longer passes its ready check: 127.")
 
 
 @pytest.mark.on("host", "docker", "slurm")

@@ -44,7 +44,7 @@ def test_resume_says_that_an_edit_of_the_pipeline_is_not_used_and_how_to_get_it(
 
 def test_resume_names_another_resume_that_has_not_submitted_yet(project):
     from launcher.store.paths import RunFolder
-    from launcher.store.runs import hold_run
+    from launcher.store.run_lock import hold_run
 
     status = project.run({"a": {"inline": "false"}}, expect=1)
     with hold_run(RunFolder(project.home / "runs" / status.id)):

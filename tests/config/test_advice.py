@@ -2,8 +2,8 @@
 
 import pytest
 
-from launcher.api.submit.inputs import MAX_COMMAND_BYTES
 from launcher.api.submit.planning import preview
+from launcher.api.submit.refusals import MAX_COMMAND_BYTES
 from launcher.config.fields.dump import to_yaml
 from launcher.errors import InputError
 

@@ -10,7 +10,8 @@ import pytest
 
 from launcher.agent import commands
 from launcher.agent.login.limits import free_inodes
-from launcher.agent.login.submit import SubmitOrders, choose_options
+from launcher.agent.login.orders import SubmitOrders
+from launcher.agent.login.submit import choose_options
 from launcher.agent.wire import loads
 from tests.support.targets import has
 

@@ -33,7 +33,6 @@ from .site import RUNNER_DIED, Allocation, forget_removals
 
 MOST_AT_ONCE = 512  # each is a thread and an srun on this node
 ALLOCATION_IS_ENDING = 3  # the runner's exit code
-REQUEUE_MARGIN = 5  # seconds before the job's time limit
 # What Slurm sets for a batch script. A step would inherit the whole job's size, and its GPUs.
 OF_THE_JOB = (
     "SLURM",
@@ -232,7 +231,7 @@ class Runner(Pool):
 
     def is_open(self) -> bool:
         allocation = self._allocation
-        if allocation.ends is not None and time.monotonic() >= allocation.ends - REQUEUE_MARGIN:
+        if allocation.ends is not None and time.monotonic() >= allocation.ends - slurm.REQUEUE_MARGIN:
             self._requeue_if_awaited()
         is_over = allocation.is_ending or allocation.awaits_requeue or allocation.is_orphaned()
         return not (is_over or files.exists(self._orders.cancel_marker))

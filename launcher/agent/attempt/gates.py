@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from .. import files
-from ..records import field, read_record
+from ..records import field, newest_number, read_record
 from ..specs import SCRATCH, STALE_METRICS, GateSpec
 from .globs import matches
 from .links import seen_from_outside
@@ -173,10 +173,10 @@ def _read_baseline(gate: GateSpec, keys: List[str], own: _Outputs, job_folder: s
 
 def start_of_success(records: str, shard: str) -> int:
     """When the attempt that made the shard's outputs began."""
-    attempts = files.numbers(f"{records}/{shard}")
-    if not attempts and files.exists(f"{records}/inherited"):
+    number = newest_number(f"{records}/{shard}")
+    if not number and files.exists(f"{records}/inherited"):
         return int(field(f"{records}/inherited", shard) or 0)  # --from takes only tasks that succeeded
-    last = f"{records}/{shard}/{max(attempts, default=0)}"
+    last = f"{records}/{shard}/{number}"
     if field(f"{last}/result", "state") != "succeeded":
         raise NoValue("it did not succeed")
     began = files.status(f"{last}/began") or files.status(f"{last}/started")  # a reused one began earlier

@@ -5,7 +5,7 @@ from typing import Any, Dict, Optional, Tuple
 
 from .. import files
 from ..outcomes import Ending, Outcome, failure, ruled_out
-from ..records import field, read_record
+from ..records import field, newest_attempt, read_record
 from ..specs import PRUNED, TaskSpec, read_shard, shard_file
 
 SUCCEEDED = Outcome(Ending.SUCCEEDED)
@@ -77,8 +77,7 @@ class Needs:
 
     def _judge(self, name: str, shard: int) -> Outcome:
         task = self._task
-        records, failed = task.records_of(name, shard), failure(task.needs[name].may_fail)
-        last = f"{records}/{max(files.numbers(records), default=0)}"
+        last, failed = newest_attempt(task.records_of(name, shard)), failure(task.needs[name].may_fail)
         has_begun = field(f"{last}/started", "submission") == str(task.submission)
         if (not has_begun or field(f"{last}/result", "next")) and task.is_pruned(shard, name):
             return self._turn(name, shard) or SUCCEEDED

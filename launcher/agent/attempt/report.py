@@ -1,7 +1,7 @@
 """The state of every shard of the run, for an export. It may name tasks that it does not need directly."""
 
 from .. import files
-from ..records import field
+from ..records import field, newest_attempt
 from ..specs import ReportedSpec, TaskSpec
 
 
@@ -18,8 +18,7 @@ def write_states(task: TaskSpec, folder: str) -> None:
 
 def _state(task: TaskSpec, name: str, other: ReportedSpec, shard: int, is_to_run: bool) -> str:
     """`skipped` if its output folder holds nothing that was made with the settings that it has now."""
-    records = task.records_of(name, shard)
-    last = f"{records}/{max(files.numbers(records), default=0)}"
+    last = newest_attempt(task.records_of(name, shard))
     submission, may_go_on = field(f"{last}/started", "submission"), is_to_run and not other.is_awaited
     if task.is_pruned(shard, name) and field(f"{last}/result", "state") != "succeeded":
         return "skipped"

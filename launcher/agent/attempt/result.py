@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple, Optional
 
 from .. import files
-from ..records import HOST
+from ..records import HOST, written_by
 from ..specs import COMMAND, PRUNED, STALE_METRICS
 from . import links, workdir
 from .folder import Attempt, StepEnd
@@ -142,13 +142,9 @@ def _keep_metrics(attempt: Attempt) -> None:
 def _keep_params(attempt: Attempt) -> None:
     """With the file's own mode, since a program may have written a credential among them."""
     path = links.seen_from_outside(f"{attempt.output}/params.json", attempt.task.scratch)
-    found = files.status(path) if os.path.isfile(path) and os.access(path, os.R_OK) else None
+    found = written_by(attempt.folder, path, MOST_PARAMS)
     try:
-        if (
-            found
-            and found.st_size <= MOST_PARAMS
-            and found.st_mtime_ns >= os.stat(attempt.path("started")).st_mtime_ns
-        ):
+        if found:
             files.publish(attempt.path("params.json"), files.read(path), mode=found.st_mode & 0o644)
     except OSError:
         attempt.note_full_disk()

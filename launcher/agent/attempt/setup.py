@@ -4,7 +4,7 @@ import os
 from typing import Optional
 
 from .. import files
-from ..records import HOST
+from ..records import HOST, newest_number
 from ..specs import CODE_LINK, MountSpec, TaskSpec
 from . import workdir
 from .folder import Attempt
@@ -15,7 +15,7 @@ class SetupError(Exception):
 
 
 def next_attempt(task: TaskSpec, shard: int) -> Attempt:
-    return Attempt(task, shard, max(files.numbers(task.records_of(task.name, shard)), default=0) + 1)
+    return Attempt(task, shard, newest_number(task.records_of(task.name, shard)) + 1)
 
 
 def begin(attempt: Attempt, job: str, restart: int, spares: Optional[workdir.Spares] = None) -> bool:

@@ -9,12 +9,12 @@ from contextlib import suppress
 from typing import Callable, Iterable, List, Optional
 
 from .. import commands, files
+from ..specs import KEPT_IMAGE
 from . import holder, node
 from .base import MACHINE, NODE_MOUNT, ContainerError, ContainerSpec, Mount, Tool
 from .node import STOPS, folder_prefix, joined, tool_named
 
 ENTER = "/.sandbox/library/sandbox/containers/enter.sh"
-KEPT_IMAGE = "sb_kept_image"  # the variable that names an image which the allocation keeps unpacked
 
 
 class _Signals:

@@ -14,7 +14,6 @@ from ..attempt.setup import fail_setup, next_attempt
 from ..specs import JobTask, StepSpec
 from .srun import SrunDriver, name_nodes, release_secrets
 
-REQUEUE_MARGIN = 5  # once Slurm has timed a job out, its dependents are cancelled, so we requeue earlier
 RANK_FAILED_TO_START = r"(?m)Exited with exit code ([0-9]{1,2}|12[0-7])$|Task launch for .* failed"
 
 
@@ -153,7 +152,7 @@ class JobDriver(SrunDriver):
         So a task with a warning, further attempts or odd seconds has a deadline of its own.
         """
         task = self.task
-        margin = REQUEUE_MARGIN if task.retries or task.continuations else 0
+        margin = slurm.REQUEUE_MARGIN if task.retries or task.continuations else 0
         if task.signal_lead is None and not margin and not task.time_limit % 60:
             return True
         said = slurm.job_column(self._job, "%L") or ""

@@ -19,7 +19,7 @@ from ..attempt.loop import CLEANUP_PATIENCE, STOP_GRACE, run_attempt
 from ..attempt.retry import plan_next
 from ..attempt.setup import fail_setup, next_attempt
 from ..attempt.workdir import Spares
-from ..specs import COMMAND, SlurmTask, StepSpec
+from ..specs import COMMAND, KEPT_IMAGE, SlurmTask, StepSpec
 from .base import Tie
 from .srun import SrunDriver, name_nodes, release_secrets
 
@@ -118,7 +118,7 @@ class StepsDriver(SrunDriver):
         kept = self._kept_images[image] if image else ""
         if image and kept and image.runtime == "pyxis":
             options.append(f"--container-name={kept}:no_exec")
-        return self.start_srun(step, options, sb_kept_image=kept)
+        return self.start_srun(step, options, **{KEPT_IMAGE: kept})
 
     def is_running(self) -> bool:
         return super().is_running() and not self._removal_markers

@@ -146,9 +146,7 @@ class _Import:
         files.make_shared_folder(work)
         with files.open_lock(f"{self._stem}.lock") as lock:
             with suppress(OSError):
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
+                if not files.try_lock(lock):
                     files.append(self._log, "waiting for another import of it\n")
                     fcntl.flock(lock, fcntl.LOCK_EX)
                 for name in files.names(work):

@@ -12,8 +12,8 @@ from typing import Callable, ContextManager, Dict, List, NamedTuple, Optional, S
 from .. import files
 from ..attempt import globs
 from ..attempt.folder import Attempt
-from ..records import field
-from ..specs import ItemsSpec
+from ..records import field, newest_attempt
+from ..specs import ItemsSpec, shard_records
 from .alongside import alongside
 from .book import MOST_ITEMS, Book, FolderStamp, Item, natural_order, watch_record
 from .copies import FOLDER, Copy, Listing, has_grown, list_item
@@ -40,9 +40,7 @@ def open_book(spec: ItemsSpec) -> Book:
 
 
 def last_attempt(spec: ItemsSpec, task: str, shard: int) -> str:
-    """Its folder, which does not exist if there was none."""
-    records = f"{spec.job_folder}/records/tasks/{task}/{shard}"
-    return f"{records}/{max(files.numbers(records), default=0)}"
+    return newest_attempt(shard_records(spec.job_folder, task, shard))
 
 
 def has_succeeded(spec: ItemsSpec, item: Item) -> bool:

@@ -6,20 +6,19 @@ Then it is deleted, which may take minutes. With `dry_run`, both steps only repo
 import glob
 import os
 import re
-import stat
 import time
 from contextlib import suppress
+from itertools import chain
 from typing import Dict, List, Optional
 
 from .. import commands, files
 from ..reuse.index import Index
+from ..specs import ASIDE, RUN_ID
 from .queue import may_be_queued
 from .survey import own_store
 
 SETTLING_SECONDS = 600  # anything newer may belong to a submission from another machine
 DELETERS = 8  # threads; deleting mostly waits for the disk or the file server
-ASIDE = ".removing-"
-RUN_ID = re.compile(r"\d.*-.*-")
 KEPT = "kept"
 
 Kinds = Dict[str, str]
@@ -54,7 +53,10 @@ def delete(dry_run: bool, kinds: Kinds) -> Dict[str, Optional[int]]:
     def delete_the_rest() -> None:
         for path in remaining:
             try:
-                sizes[path] = 512 * sum(_blocks(path if dry_run else _aside(path), {}, not dry_run).values())
+                blocks = _blocks(path) if dry_run else {}
+                if not dry_run:
+                    files.delete_tree(_aside(path), blocks)
+                sizes[path] = 512 * sum(blocks.values())
             except OSError:
                 if kinds[path] in ("run", "outputs"):  # so that `gc RUN` can be tried again
                     with suppress(OSError):
@@ -64,18 +66,14 @@ def delete(dry_run: bool, kinds: Kinds) -> Dict[str, Optional[int]]:
     return sizes
 
 
-def _blocks(path: str, found: Dict[int, int], is_deleted: bool) -> Dict[int, int]:
-    """By inode. It measures and deletes in one walk."""
-    with suppress(FileNotFoundError, *(() if is_deleted else (OSError,))):
-        status = os.lstat(path)
-        found[status.st_ino] = status.st_blocks
-        is_folder = stat.S_ISDIR(status.st_mode)
-        if is_folder and is_deleted and ~status.st_mode & 0o700:
-            os.chmod(path, 0o700)
-        for name in os.listdir(path) if is_folder else ():
-            _blocks(f"{path}/{name}", found, is_deleted)
-        if is_deleted:
-            (os.rmdir if is_folder else os.unlink)(path)
+def _blocks(path: str) -> Dict[int, int]:
+    """By inode, as far as they can be listed."""
+    inner = (f"{folder}/{name}" for folder, folders, names in os.walk(path) for name in (*folders, *names))
+    found = {}
+    for each in [path] if os.path.islink(path) else chain([path], inner):
+        with suppress(OSError):
+            status = os.lstat(each)
+            found[status.st_ino] = status.st_blocks
     return found
 
 
@@ -101,11 +99,7 @@ def set_aside_unused(dry_run: bool, base: str, runs: str) -> Kinds:
         ):
             unused.append(path)
     # What an interrupted gc renamed but did not delete.
-    left = [
-        f"{runs}/{name}"
-        for name in files.names(runs)
-        if name.startswith(ASIDE) and RUN_ID.match(name, len(ASIDE))
-    ]
+    left = [f"{runs}/{name}" for name in files.names(runs) if re.fullmatch(re.escape(ASIDE) + RUN_ID, name)]
     if not dry_run:
         Index(f"{store}/.reuse", runs).prune()
     return {**set_aside(dry_run, "snapshot", unused), **set_aside(dry_run, "leftover", left)}
@@ -114,7 +108,7 @@ def set_aside_unused(dry_run: bool, base: str, runs: str) -> Kinds:
 def set_aside_requirements(dry_run: bool, base: str, ended: List[str]) -> Kinds:
     """Nothing, if a run in `base` that is not among the `ended` may be live. Another machine may share it."""
     store = _store_of(base)
-    runs = [name for name in set(files.names(base)).difference(ended) if RUN_ID.match(name)]
+    runs = [name for name in set(files.names(base)).difference(ended) if re.fullmatch(RUN_ID, name)]
     runs = [
         name
         for name in runs

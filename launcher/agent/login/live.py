@@ -3,13 +3,14 @@
 import base64
 import os
 import re
-import stat
 import time
 from contextlib import suppress
 from typing import Dict, Iterator, List, NamedTuple
 
 from .. import files
+from ..records import written_by
 from ..samples import last_outputs, newest_samples
+from ..specs import COMMAND
 
 MOST_METRICS = 10_000_000  # bytes
 MOST_LOG = 1 << 24
@@ -45,7 +46,7 @@ class LogEnd(NamedTuple):
 def _step_folders(attempt: str) -> Dict[str, str]:
     services = f"{attempt}/services"
     return {
-        "command": attempt,
+        COMMAND: attempt,
         **{
             name: f"{services}/{name}"
             for name in files.names(services)
@@ -66,17 +67,11 @@ def read_news(attempt: str, output: str) -> News:
             RankNews(step, rank, line, times.get(rank, 0)) for rank, line in newest_samples(folder).items()
         )
     files.refresh_down(attempt.rpartition("/records/")[0], output)
-    metrics, params = (_current(f"{output}/{name}.json", attempt) for name in ("metrics", "params"))
+    metrics, params = (
+        os.fsdecode(files.read(path)) if written_by(attempt, path, MOST_METRICS) else ""
+        for path in (f"{output}/metrics.json", f"{output}/params.json")
+    )
     return News(int(time.time()), ranks, metrics, params)
-
-
-def _current(path: str, attempt: str) -> str:
-    """Empty if an earlier attempt wrote it."""
-    written, began = files.status(path), files.status(f"{attempt}/started")
-    if not (written and began and written.st_mtime_ns >= began.st_mtime_ns):
-        return ""
-    is_small = stat.S_ISREG(written.st_mode) and written.st_size <= MOST_METRICS
-    return os.fsdecode(files.read(path)) if is_small and os.access(path, os.R_OK) else ""
 
 
 def collect_stacks(request: str, seconds: int, ranks: Dict[str, int]) -> List[Stacks]:

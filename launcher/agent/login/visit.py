@@ -5,10 +5,10 @@ import time
 from typing import Dict, List, NamedTuple, Optional
 
 from .. import commands, files
+from ..records import SILENCE
 
 SHARED_RECORD = "shared.json"
 FILES = ("pipeline.json", "labels.json", "preparations.json", "written.json")
-SILENCE = 120  # seconds without a supervisor's heartbeat
 
 
 class Shared(NamedTuple):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import FrozenSet, Iterator, List, Tuple
 
 from .. import files
-from ..specs import Uncounted
+from ..specs import ASIDE, RUN_ID, Uncounted
 
 # What an input starts with, if it is not simply a path that must exist.
 OPTIONAL, PACKAGES, SOURCES = "?", "packages:", "sources:"
@@ -20,7 +20,7 @@ ABSENT, MISSING, TOO_LARGE = "absent", "missing", "too-large"
 PATIENCE = 5  # seconds to list one input
 OPENED_FILES = 100  # see _Listing._status
 SYSTEM_FOLDER = re.compile(r"/(usr|s?bin|lib\w*|etc)/")  # each node has a copy, with inodes of its own
-LAUNCHERS_OWN = re.compile(r"(\.removing-)?\d{8}-\d{6}-[0-9a-f]{6}$|\.(launcher|user)-\d+$")
+LAUNCHERS_OWN = re.compile(rf"({re.escape(ASIDE)})?{RUN_ID}$|\.(launcher|user)-\d+$")
 PACKAGE_RECORDS = {".dist-info": "/RECORD", ".egg-info": "", ".egg-link": "", ".pth": "", ".py": ""}
 
 

@@ -11,7 +11,8 @@ from typing import Dict, List, Optional, Set, Tuple
 from .. import files
 from ..attempt.gates import check_gates, starts_of_successes
 from ..attempt.setup import move_aside
-from ..records import Fields, field, read_record, write_record
+from ..records import Fields, field, newest_number, read_record, write_record
+from ..specs import shard_records
 from . import digests, loose, saved_paths
 from .continued import copy_starts
 from .index import Entry, Index
@@ -254,16 +255,16 @@ class _Lookup:
         return has_passed
 
     def _records(self, task: TaskQuery, shard: ShardQuery) -> str:
-        return f"{self._job}/records/tasks/{task.name}/{shard.number}"
+        return shard_records(self._job, task.name, shard.number)
 
     def _new_attempt(self, task: TaskQuery, shard: ShardQuery) -> Tuple[int, str, str]:
         """Its number, its folder, and the path of its outputs in scratch/."""
-        number = max(files.numbers(self._records(task, shard)), default=0) + 1
+        number = newest_number(self._records(task, shard)) + 1
         return number, f"{self._records(task, shard)}/{number}", _output_name(task, shard)
 
     def _judge(self, task: TaskQuery, shard: ShardQuery, old_attempt: str, began: str) -> bool:
         """Starts the newest attempt, and checks its gates on the outputs that are not older than `began`."""
-        number = files.numbers(self._records(task, shard))[-1]
+        number = newest_number(self._records(task, shard))
         folder, host = f"{self._records(task, shard)}/{number}", field(f"{old_attempt}/started", "host")
         write_record(
             f"{folder}/started",

@@ -11,13 +11,14 @@ from launcher.api.checks.quotas import enroot_data_warnings, inspect_inodes, sub
 from launcher.api.submit import inputs, preflight
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.planning import make_plan
+from launcher.api.submit.refusals import placeholder_images, refusals
 from launcher.api.submit.reuse import decide
 from launcher.api.submit.staging import Ready
 from launcher.backends import backend_for
 from launcher.backends.base import Backend
 from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
 from launcher.model.pipeline import Resolution
-from launcher.plan.jobs import Plan, programs_of
+from launcher.plan.jobs import Plan, has_containers, programs_of
 from launcher.runtimes import get_runtime
 from launcher.runtimes.base import Runtime
 from launcher.store.files import format_size
@@ -88,9 +89,10 @@ def _check_target(
     shortage = preflight.lack_of_room(resolution, survey, snapshot.archive.stat().st_size if snapshot else 0)
     if survey.free_bytes is not None:
         yield from _findings("disk", TargetError(shortage), f"{format_size(survey.free_bytes)} free")
-    refusals = [each for each in inputs.refusals(resolution, backend, target.runtime) if each not in reported]
-    has_containers = any(program.resources.container for _, program in programs_of(pipeline))
-    yield from _findings("runtime", InputError(refusals), (has_containers and target.runtime) or "host")
+    refused = [each for each in refusals(resolution, backend, target.runtime) if each not in reported]
+    yield from _findings(
+        "runtime", InputError(refused), (has_containers(pipeline) and target.runtime) or "host"
+    )
     plan = make_plan(resolution, target)
     missing = preflight.missing_paths(resolution, backend, wanted, survey)
     if wanted:
@@ -100,18 +102,18 @@ def _check_target(
         yield Finding("paths", "warning", problem.headline)
     yield from _graded("mounts", inspect_mounts(resolution, plan, backend.transport), InputError)
     yield from _graded("disk", inspect_inodes(plan, backend.transport, code_files), TargetError)
-    runtime = get_runtime((has_containers and target.runtime) or "host")
+    runtime = get_runtime((has_containers(pipeline) and target.runtime) or "host")
     if runtime.image_format:
         yield from _check_mounting(resolution, runtime, backend)
     if backend.uses_slurm and runtime.uses_enroot:
         for problem in enroot_data_warnings(plan, backend.transport):
             yield Finding("runtime", "warning", problem.headline)
-    if refusals or any(inputs.placeholder_images(resolution)):
+    if refused or any(placeholder_images(resolution)):
         return
     yield from _check_allocations(resolution, plan, backend)
     if runtime.runs_images and not missing:
         target = replace(target, images=(yield from _check_images(resolution, plan, backend, notify)))
-    elif has_containers and not missing and any(task.reuse for task in pipeline.tasks):
+    elif has_containers(pipeline) and not missing and any(task.reuse for task in pipeline.tasks):
         target = replace(target, images=backend.fetch_images(pipeline, target, notify))  # an executor's
     if snapshot:
         yield from _check_reuse(Ready(resolution, backend, target, snapshot, {}), basis)

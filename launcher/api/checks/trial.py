@@ -12,7 +12,8 @@ from launcher.plan.sandbox import ATTEMPT
 from launcher.plan.shell import quote
 from launcher.plan.task_spec import describe_task
 from launcher.store.cache_lock import using_caches
-from launcher.store.runs import create_run_folder, hold_run
+from launcher.store.run_lock import hold_run
+from launcher.store.runs import create_run_folder
 
 CANARY_SECONDS = 20 * 60
 WORKS = "echo the sandbox works"

@@ -15,6 +15,7 @@ from launcher.api.locks.uv_program import own_uv
 from launcher.config.mistakes import unknown
 from launcher.errors import Mistake, TargetError
 from launcher.model.pipeline import Lock
+from launcher.sandbox.packages.request import normal_name
 
 T = TypeVar("T")
 _SELECTOR = re.compile(r"""["']([^"']+)["']\s*(not\s+)?in\s+(extras|dependency_groups)\b""")
@@ -75,10 +76,6 @@ class _Named(Struct):
 
 class _UvLock(Struct):
     package: list[_Named] = []
-
-
-def normal_name(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def decode_toml(data: bytes, kind: type[T], name: str) -> T:

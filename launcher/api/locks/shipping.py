@@ -10,13 +10,14 @@ from typing import Any
 
 from launcher.api.locks.git_versions import git_version
 from launcher.api.locks.projects import describe_project
-from launcher.api.locks.pylock import File, Package, normal_name, read_lock
+from launcher.api.locks.pylock import File, Package, read_lock
 from launcher.api.locks.stored import stored
 from launcher.api.locks.uv_settings import UvSettings
 from launcher.errors import InputError, Mistake, Problem, TargetError, quoted
 from launcher.model.locks import MANIFEST, lock_folder
 from launcher.model.pipeline import Code, Lock, Resolution
 from launcher.plan.jobs import programs_of
+from launcher.sandbox.packages.request import normal_name
 from launcher.store.project import project_files
 
 _HASHES = ("sha512", "sha384", "sha256")

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from launcher.api.locks.projects import lookup, read_pyproject
-from launcher.api.locks.pylock import Package, decode_toml, normal_name
+from launcher.api.locks.pylock import Package, decode_toml
 from launcher.errors import Mistake
+from launcher.sandbox.packages.request import normal_name
 
 
 class UvSettings:

@@ -1,6 +1,5 @@
 """Results as one page that needs no network and runs no script."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import islice
@@ -20,6 +19,7 @@ from launcher.api.results.markup import Markup, axis, duration, tag
 from launcher.api.results.sweep_plots import sweep_plots
 from launcher.api.results.usage_plots import usage_plots
 from launcher.api.run import Run, Status
+from launcher.model.options import text_of
 
 _MOST_PLOTS, _MOST_POINTS = 100, 200
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -157,8 +157,7 @@ def _provenance(run: Status) -> Iterator[Markup]:
     items = []
     for name, value in facts.items():
         if value not in (None, [], {}):
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            items += [tag("dt", name), tag("dd", text)]
+            items += [tag("dt", name), tag("dd", text_of(value))]
     yield _run_heading(run)
     yield tag("dl", *items)
 

@@ -10,6 +10,7 @@ from launcher.api.results.collect import measurements
 from launcher.api.results.columns import Columns
 from launcher.api.results.compare import Layout, Row
 from launcher.api.run import Status
+from launcher.model.options import text_of
 from launcher.store.origins import UNKNOWN
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
@@ -26,7 +27,7 @@ def _cell(value: object) -> str:
         return ""
     if isinstance(value, bool | int | float):
         return json.dumps(value)
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = text_of(value)
     is_formula = _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text)
     return f"'{text}" if is_formula or _REWRITTEN.fullmatch(text) else text
 

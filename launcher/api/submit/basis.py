@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from launcher.api.results.items import item_labels
 from launcher.api.submit import earlier
 from launcher.api.submit.continuing import Starts, starts_of
-from launcher.api.submit.labelling import Earlier, Kept, check_inherited, inherited_labels
+from launcher.api.submit.inherited_checks import check_inherited
+from launcher.api.submit.labelling import Earlier, Kept, inherited_labels
 from launcher.api.submit.readers import check_settings, project_readers
 from launcher.errors import InputError, Notify
 from launcher.model.labels import ADDED

@@ -4,14 +4,13 @@ A result that is already there keeps its label. A new one has the submission's s
 task does not read itself, the label of the results that it builds on.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from launcher.api.submit.readers import Readers, readers_of
-from launcher.errors import InputError, Problem, clip
 from launcher.model import graph, secrets, sweeps
 from launcher.model.labels import MIXED, PLAIN, ByShard, Feed, Feeds, Label, Labels, grouped
 from launcher.model.pipeline import Resolution, Task
@@ -156,7 +155,7 @@ class _Labeller:
         twins = (*task.needs_each, task.for_each and task.for_each.task)
         self.twins = {need: shards for need, shards in parents.items() if need in twins}
         self.whole = {
-            need: _distinct([*shards.values(), *kept.items.get(need, ())])
+            need: distinct([*shards.values(), *kept.items.get(need, ())])
             for need, shards in parents.items()
             if need not in self.twins
         }
@@ -216,7 +215,7 @@ class _Labeller:
         )
 
 
-def _distinct(labels: Collection[Label]) -> list[Label]:
+def distinct(labels: Collection[Label]) -> list[Label]:
     return list({id(label): label for label in labels}.values())
 
 
@@ -229,93 +228,3 @@ def inherited_labels(source: Earlier, resolution: Resolution, inherited: Mapping
         for name, each in inherited.items()
     }
     return Kept(inherited=labels, source=source)
-
-
-def check_inherited(
-    resolution: Resolution,
-    readers: Readers,
-    inherited: Mapping[str, Inherited],
-    kept: Kept,
-    reads: Mapping[str, Sequence[str]],
-    run_id: str,
-) -> None:
-    """Refuses the settings of this submission that the inherited outputs did not get."""
-    assert kept.source
-    checks = _Checks(kept.source, resolution, readers, reads, run_id)
-    problems = [
-        problem
-        for name, each in inherited.items()
-        for problem in checks.conflicts(name, each, _distinct(kept.inherited[name].values()))
-    ]
-    if problems:
-        raise InputError(problems)
-
-
-class _Checks:
-    def __init__(
-        self,
-        source: Earlier,
-        resolution: Resolution,
-        readers: Readers,
-        reads: Mapping[str, Sequence[str]],
-        run_id: str,
-    ) -> None:
-        self.run_id = run_id
-        self.source, self.resolution, self.readers = source, resolution, readers
-        self.running = [task for task in resolution.pipeline.tasks if not task.skip]
-        self.read = {need for task in self.running for need in reads.get(task.name, ())}
-        self.reported: set[str] = set()
-
-    def conflicts(self, name: str, inherited: Inherited, labels: list[Label]) -> Iterator[Problem]:
-        made, feeds = f"--from: in run {self.run_id}, {name}", self.resolution.feeds
-        for variable, complaint in self._variables(name, labels):
-            yield self.resolution.problem(f"global_vars.{variable}", f"{made} {complaint}, or run {name} too")
-        for key, text in feeds.of(name).overrides.items():
-            is_shared = any(feeds.of(task.name).overrides.get(key) == text for task in self.running)
-            if not is_shared and any(label.overrides.get(f"{name}.{key}") != text for label in labels):
-                yield Problem(f"{made} did not get {key}={clip(text)}; leave that out, or run {name} too")
-        key, task = f"tasks.{name}.sweep", self.readers.tasks.get(name)
-        is_harmless = self._was_left_out(key) and not any(each.resources.array for each in self.running)
-        if name in self.read and task and not is_harmless and (change := _sweep_change(task, inherited)):
-            yield self.resolution.problem(key, f"{made} had {change}; give that sweep, or run {name} too")
-
-    def _was_left_out(self, key: str) -> bool:
-        """Whether the two runs may differ only because the earlier one had an override, and this has none."""
-        old = self.source.labels.feeds
-        return key not in self.resolution.feeds.overridden and (key in old.overridden or not old.is_complete)
-
-    def _variables(self, name: str, labels: list[Label]) -> Iterator[tuple[str, str]]:
-        for variable, value in self.resolution.pipeline.global_vars.items():
-            got = {label.global_vars[variable] for label in labels if variable in label.global_vars}
-            if not got or value in got or variable in self.reported:
-                continue
-            key = f"global_vars.{variable}"
-            is_named = any(self.readers.names(task.name, variable) for task in self.running)
-            is_as_it_was = (
-                key not in self.resolution.feeds.overridden
-                and self.source.pipeline.global_vars.get(variable) == value
-            )
-            # If nobody asks for the new value and no task gets it, the new results simply have the old one.
-            is_unasked = is_as_it_was or self._was_left_out(key)
-            if (is_unasked and (not is_named or got == {None})) or (is_named and name not in self.read):
-                continue
-            self.reported.add(variable)
-            if got == {None}:
-                yield variable, f"had no one value of {variable}; leave {variable}={clip(value)} out"
-            else:
-                old = f"{variable}={clip(min(each for each in got if each is not None))}"
-                yield variable, f"got {old}, not {variable}={clip(value)}; pass {old}"
-
-
-def _sweep_change(task: Task, inherited: Inherited) -> str | None:
-    if inherited.sweep is None or task.for_each:  # an older run did not record it
-        return None
-    for shard in shards_of(task):
-        if str(shard) not in inherited.made_by and shard not in inherited.pruned:
-            return f"no {sweeps.shard_name(task.sweep, shard)}"
-        if sweeps.point(task.sweep, shard) != sweeps.point(inherited.sweep, shard):
-            old, new = (
-                sweeps.point_name(each, shard) or "no sweep" for each in (inherited.sweep, task.sweep)
-            )
-            return f"{old} in shard {shard}, not {new}"
-    return None

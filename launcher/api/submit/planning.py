@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from launcher.api.submit import inputs
 from launcher.api.submit.job_scripts import sbatch_scripts
 from launcher.api.submit.readers import check_settings, project_readers
+from launcher.api.submit.refusals import placeholder_images, refusals
 from launcher.backends import backend_for
 from launcher.errors import InputError, Problem
-from launcher.model.pipeline import Resolution
+from launcher.model.pipeline import Resolution, users_by_service
 from launcher.model.work import Work
 from launcher.plan.groups import form_groups
 from launcher.plan.jobs import Job, Plan, Reusable, Source, Target, history_name, make_jobs
@@ -85,9 +86,9 @@ def make_plan(
 
 def _reusable_servers(jobs: tuple[Job, ...], reusable: dict[str, Reusable]) -> dict[str, Reusable]:
     """Like a task's own service, a shared one can read only what counts for its users."""
-    found = {}
+    found, by_service = {}, users_by_service(job.task for job in jobs)
     for server in (job for job in jobs if job.task.is_server):
-        names = (job.task.name for job in jobs if server.task.name in job.task.uses)
+        names = (task.name for task in by_service.get(server.task.name, ()))
         if users := [reusable[name] for name in names if name in reusable]:
             works = [each.work for each in users if each.work]
             found[server.task.name] = Reusable(
@@ -103,7 +104,7 @@ def _reusable_servers(jobs: tuple[Job, ...], reusable: dict[str, Reusable]) -> d
 def preview(resolution: Resolution) -> Preview:
     backend = backend_for(resolution)
     target = backend.assume()
-    if problems := [*inputs.refusals(resolution, backend, target.runtime), *sbatch_scripts(resolution)]:
+    if problems := [*refusals(resolution, backend, target.runtime), *sbatch_scripts(resolution)]:
         raise InputError(problems)
     code = resolution.pipeline.code
     files = {"": code.root, **code.extra}
@@ -112,7 +113,7 @@ def preview(resolution: Resolution) -> Preview:
         *resolution.warnings,
         *check_settings(resolution, project_readers(resolution)),
         *inputs.missing_files(resolution, lambda path: inputs.is_among(path, files)),
-        *inputs.placeholder_images(resolution),
+        *placeholder_images(resolution),
         *inputs.unset_secrets(resolution),
     ]
     plan = make_plan(resolution, target)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from launcher.api.submit import inputs
 from launcher.api.submit.job_scripts import sbatch_scripts
+from launcher.api.submit.refusals import placeholder_images, refusals
 from launcher.backends.base import Backend, Survey
 from launcher.backends.survey import assume_folders
 from launcher.errors import InputError, Problem, TargetError
@@ -75,8 +76,8 @@ def input_problems(resolution: Resolution, backend: Backend, files: dict[str, st
     ]
     known = replace(resolution, pipeline=replace(resolution.pipeline, tasks=tuple(decided)))
     problems = [
-        *inputs.refusals(known, backend, resolution.cluster.runtime),
-        *inputs.placeholder_images(resolution),
+        *refusals(known, backend, resolution.cluster.runtime),
+        *placeholder_images(resolution),
     ]
     if files is not None:
         problems += inputs.missing_files(resolution, lambda path: inputs.is_among(path, files))
@@ -134,8 +135,8 @@ def survey(resolution: Resolution, backend: Backend, snapshot: Snapshot, *, trus
     """Raises InputError for what the pipeline names wrongly, and TargetError for what the target lacks."""
     wanted = [] if trust_paths else list(wanted_paths(resolution))
     found = backend.survey(resolution.pipeline, list(dict.fromkeys(each.path for each in wanted)), snapshot)
-    refusals = inputs.refusals(resolution, backend, found.target.runtime)
-    if problems := [*refusals, *missing_paths(resolution, backend, wanted, found)]:
+    refused = refusals(resolution, backend, found.target.runtime)
+    if problems := [*refused, *missing_paths(resolution, backend, wanted, found)]:
         raise InputError(problems)
     if not trust_paths and (shortage := lack_of_room(resolution, found, snapshot.archive.stat().st_size)):
         raise TargetError(shortage)
@@ -188,7 +189,8 @@ def _names(plan: Plan, jobs: list[Job]) -> str:
 
 
 def _tasks_in(plan: Plan, job: Job) -> tuple[str, ...]:
-    return next((each.users for each in plan.groups if each.name == job.task.name), (job.task.name,))
+    group = plan.groups_by_name.get(job.task.name)
+    return group.users if group else (job.task.name,)
 
 
 def _refusal(
@@ -200,7 +202,7 @@ def _refusal(
 
     key, names = f"tasks.{_tasks_in(plan, jobs[0])[0]}", _names(plan, jobs)
     message = f"Slurm would refuse task{'s' * (',' in names)} {names}: {complaint}. "
-    if group := next((each for each in plan.groups if each.name == jobs[0].task.name), None):
+    if group := plan.groups_by_name.get(jobs[0].task.name):
         message += f"One job holds {' and '.join(group.servers)} and its users, and --time sets its limit. "
     message += explain_fit(resolution, key, jobs[0].allocation, backend.transport)
     if known := likely_cause("refused", "submit", [complaint], ""):

@@ -14,12 +14,11 @@ from launcher.api.submit.readers import readers_of
 from launcher.api.submit.reuse import Decision
 from launcher.api.submit.staging import Carried, Origins, Ready
 from launcher.model.labels import Labels
-from launcher.model.pipeline import Pipeline, Resolution
+from launcher.model.pipeline import Pipeline, Resolution, users_by_service
 from launcher.model.ranges import format_ranges
 from launcher.plan.jobs import Plan
 from launcher.plan.links import shards_of
 from launcher.plan.private import secret_names
-from launcher.plan.servers import users_of
 from launcher.store.mentions import in_archive
 from launcher.store.runs import (
     RunRecord,
@@ -79,6 +78,7 @@ def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> 
         pruned={name: format_ranges(shards) for name, shards in basis.pruned.items() if shards},
         groups={group.name: (*group.servers, *group.users) for group in plan.groups},
     )
+    users = users_by_service(pipeline.tasks)
     return RunRecord(
         run_id=plan.run_id,
         job_name=pipeline.job_name,
@@ -90,7 +90,7 @@ def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> 
         services=tuple(
             ServiceRecord(
                 each.name,
-                tuple(task.name for task in users_of(pipeline, each.name)),
+                tuple(task.name for task in users.get(each.name, ())),
                 each.resources.nodes * each.resources.ntasks_per_node,
             )
             for each in pipeline.services

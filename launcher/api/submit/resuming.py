@@ -26,7 +26,8 @@ from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
 from launcher.store.final_status import load_summary
 from launcher.store.origins import MadeBy
-from launcher.store.runs import RunRecord, Submission, hold_run, load_run
+from launcher.store.run_lock import hold_run
+from launcher.store.runs import RunRecord, Submission, load_run
 
 _EDITS_ARE_NOT_USED = (
     "resume runs the stored pipeline, so an edit of the pipeline file or the profile is not used. "

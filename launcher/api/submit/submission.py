@@ -30,13 +30,8 @@ from launcher.store.cache_lock import using_caches
 from launcher.store.origins import version_text
 from launcher.store.paths import RunFolder
 from launcher.store.project import git_provenance
-from launcher.store.runs import (
-    RunRecord,
-    create_run_folder,
-    hold_run,
-    save_run,
-    shared_record,
-)
+from launcher.store.run_lock import hold_run
+from launcher.store.runs import RunRecord, create_run_folder, save_run, shared_record
 from launcher.store.tags import add_tag, check_tag
 from launcher.transport.base import Unreachable
 
@@ -172,7 +167,7 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tu
 
         send_markers(folder, str(plan.folder.root), ready.backend.transport, pruned)
     if decision.reused or basis.to_judge:  # they are over before anything watches the run
-        ready.backend.transport.mirror(plan.folder.records, folder.records, None, [".*", "rank-*.log"])
+        ready.backend.transport.mirror_records(plan.folder.records, folder.records, None, with_logs=False)
     return plan, replace(record, submissions=(*before, replace(record.latest, created=time.time())))
 
 

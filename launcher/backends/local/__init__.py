@@ -15,7 +15,7 @@ from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.secrets import revealed
 from launcher.plan.images import image_file_path, is_image_file
-from launcher.plan.jobs import Plan, Target, programs_of, runtime_name
+from launcher.plan.jobs import Plan, Target, has_containers, programs_of, runtime_name
 from launcher.plan.private import PrivateValues
 from launcher.plan.sandbox import Sandbox, describe_sandbox, expand_home
 from launcher.runtimes import container_runtimes, fittest_first, runtime_as
@@ -54,8 +54,7 @@ class LocalBackend(Backend):
         from launcher.backends.survey import survey_target
 
         survey = survey_target(self.cluster, self.transport, paths, snapshot)
-        has_containers = any(program.resources.container for _, program in programs_of(pipeline))
-        runtime = self._detect_runtime(pipeline) if has_containers else self.cluster.runtime
+        runtime = self._detect_runtime(pipeline) if has_containers(pipeline) else self.cluster.runtime
         uses_host = any(runtime_name(program, runtime) == "host" for _, program in programs_of(pipeline))
         if uses_host and (complaint := runtime_as(LocalRuntime, "host").why_unavailable()):
             raise TargetError(complaint)

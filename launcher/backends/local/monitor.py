@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from launcher.agent import files
+from launcher.agent.records import SILENCE
 from launcher.errors import TargetError
 from launcher.model.states import Cause
 from launcher.runtimes import runtime_as
@@ -14,9 +15,8 @@ from launcher.state.judge import JobState, JobView
 from launcher.state.monitor import Monitor
 from launcher.store.attempts import Attempt, read_tail
 from launcher.store.paths import RunFolder
-from launcher.store.runs import RunRecord, is_held
-
-SILENCE = 120  # seconds without a heartbeat; NFS may show a new mtime a minute late
+from launcher.store.run_lock import is_held
+from launcher.store.runs import RunRecord
 
 
 class LocalMonitor(Monitor):

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from launcher.agent.login.submit import Adoption, SubmitOrders
+from launcher.agent.login.orders import Adoption, SubmitOrders
 from launcher.backends.base import Survey
 from launcher.backends.nemo.executors import (
     NOT_FOR_A_SHELL,

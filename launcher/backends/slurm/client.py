@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from launcher.agent.login import site
 from launcher.agent.login.submit import start_submission
+from launcher.agent.specs import WHOLE_RUN
 from launcher.backends.base import Backend, Place, Survey
 from launcher.errors import Notify, TargetError
 from launcher.model.pipeline import Pipeline, Task
 from launcher.plan.images import is_image_file
-from launcher.plan.jobs import Plan, Target, programs_of
+from launcher.plan.jobs import Plan, Target, has_containers, programs_of
 from launcher.plan.preparations import LOGIN, plan_preparations
 from launcher.plan.private import PrivateValues, secret_names
 from launcher.plan.steps import NodeSize, least_allocation, place_steps
@@ -60,8 +61,7 @@ class SlurmClient(Backend):
         """Asks `more` too. A named runtime is probed only where a wrong name costs a wait in the queue."""
         from launcher.backends.survey import survey_target
 
-        has_containers = any(program.resources.container for _, program in programs_of(pipeline))
-        detects = has_containers and (must_queue or not self.cluster.runtime)
+        detects = has_containers(pipeline) and (must_queue or not self.cluster.runtime)
         detections = {
             each.name: each.detection for each in fittest_first(self._candidates(), pipeline) if detects
         }
@@ -80,7 +80,7 @@ class SlurmClient(Backend):
             raise no_python(self.transport.name, self.cluster.python)
         # A runtime that the profile names is trusted: it may be installed on the compute nodes alone.
         runtime = self.cluster.runtime or facts.runtime
-        if has_containers and runtime is None:
+        if has_containers(pipeline) and runtime is None:
             raise TargetError(
                 f"a task names a container, and {self.transport.name} has none of "
                 f"{', '.join(each.name for each in self._candidates())}; if the compute nodes have one, "
@@ -160,7 +160,7 @@ class SlurmClient(Backend):
         outcome = parse_ledger(ledger)
         if outcome.refusal:
             task, message = outcome.refusal
-            what = "the pipeline" if task == "-" else f"task {task}"
+            what = "the pipeline" if task == WHOLE_RUN else f"task {task}"
             if task.startswith("prepare+"):
                 what = "the CPU job that fetches images or reqs (see the cluster's prepare_on)"
             raise TargetError(f"Slurm refused {what}, so nothing is queued: {tidy_complaint(message)}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from launcher.agent.login import site
-from launcher.agent.login.submit import SubmitOrders
+from launcher.agent.login.orders import SubmitOrders
 from launcher.backends.base import Survey
 from launcher.backends.slurm.client import SlurmClient, has_default_size
 from launcher.backends.slurm.item_scripts import render_item_files
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 def script_of(plan: Plan, job: Job) -> str:
     """`job` is one of `as_queued`."""
-    if group := next((each for each in plan.groups if each.name == job.task.name), None):
+    if group := plan.groups_by_name.get(job.task.name):
         from launcher.backends.slurm.allocation.groups import render_group_script
 
         return render_group_script(plan, group, job.allocation)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from launcher.agent import files
 from launcher.agent.items.book import Book
 from launcher.agent.login.queue import cancel_jobs, clear_run, failed_nodes, remove_secrets
+from launcher.agent.specs import WHOLE_RUN
 from launcher.backends.slurm.preparation_states import PreparationStates
 from launcher.backends.slurm.queue import (
     FAULTS,
@@ -26,7 +27,7 @@ from launcher.backends.slurm.queue import (
     read_ledger,
     tidy_complaint,
 )
-from launcher.errors import Notify, TargetError
+from launcher.errors import TargetError
 from launcher.model.states import Cause
 from launcher.state.items import CLOSING
 from launcher.state.judge import JobState, JobView
@@ -35,8 +36,9 @@ from launcher.store.attempts import Attempt
 from launcher.store.files import write_atomically
 from launcher.store.final_status import has_status
 from launcher.store.paths import RunFolder
-from launcher.store.runs import RunRecord, is_held, load_run
-from launcher.transport.base import NoSuchFolder, Transport
+from launcher.store.run_lock import is_held
+from launcher.store.runs import RunRecord, load_run
+from launcher.transport.base import Transport
 
 SLOWEST_POLL = 30.0
 SLOWEST_SYNC = 5.0
@@ -68,7 +70,7 @@ def _view_of(sighting: Sighting) -> JobView:
 
 class SlurmMonitor(Monitor):
     def __init__(self, run: RunRecord, transport: Transport, queue: Queue) -> None:
-        super().__init__(run)
+        super().__init__(run, transport)
         self._transport, self._queue = transport, queue
         self._name_ending = f".{run.latest.number}.{run.run_id}"
         self._job_folder = RunFolder(run.job_folder)
@@ -119,26 +121,16 @@ class SlurmMonitor(Monitor):
                 self._ask()
             if is_remote:  # after the query, so that the files are at least as new as its answer
                 self._synced_at = now
-                self._copy_records(None, leave_out=["rank-*.log"])
+                self.fetch_records(None, with_logs=False)
                 self.is_behind = False
             if not self._ledger.is_complete:
                 self._read_ledger()
                 self._notice_abandonment(is_submitting)
             if with_logs:  # last, so that no result waits for a large log
-                self.fetch_logs(None)
+                self.fetch_records(None, with_logs=True)
         except TargetError as error:
             self.trouble = str(error)
         return True
-
-    def fetch_logs(self, notify: Notify | None) -> None:
-        if self._transport.is_remote:  # logs grow in place, so the login node may know an old size
-            self._transport.ask_patiently(files.refresh_files, str(self._job_folder.records), ".log")
-        self._copy_records(notify, leave_out=[])
-
-    def _copy_records(self, notify: Notify | None, leave_out: list[str]) -> None:
-        source, target = self._job_folder.records, self.folder.records
-        with contextlib.suppress(NoSuchFolder):  # the job folder was deleted, so there is nothing to copy
-            self._transport.mirror(source, target, notify, leave_out=[".*", *leave_out])
 
     def _notice_abandonment(self, is_submitting: bool) -> None:
         """Cancels a submission whose ledger has stopped growing.
@@ -230,7 +222,7 @@ class SlurmMonitor(Monitor):
             culprit, message = self._ledger.refusal
             if message == "the run was cancelled":
                 return JobView(JobState.NOT_SUBMITTED, message, Cause.CANCEL)
-            if culprit in (task, "-") or task in self.run.latest.groups.get(culprit, ()):
+            if culprit in (task, WHOLE_RUN) or task in self.run.latest.groups.get(culprit, ()):
                 return JobView(JobState.NOT_SUBMITTED, f"Slurm refused it: {message}", Cause.REFUSED)
             return JobView(JobState.NOT_SUBMITTED, f"Slurm refused {culprit}")
         if self._is_abandoned:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from launcher.agent import wire
-from launcher.agent.login.submit import HOLD, JobOrder, LoginPreparation, SubmitOrders
+from launcher.agent.login.orders import JobOrder, LoginPreparation, SubmitOrders
+from launcher.agent.login.submit import HOLD
 from launcher.backends.slurm.item_scripts import closing_name
 from launcher.backends.slurm.preparation_scripts import choices_for_small_job, option_choices
 from launcher.backends.slurm.script import job_name

@@ -76,9 +76,12 @@ class Inputs:
         inside = (self.on_target(path, each) for path in ignored for each in programs)
         self.ignored = sorted({*map(os.path.normpath, ignored), *filter(None, inside)})
         self.required = set(self._listed)
-        self._found = {bind.source for each in programs for bind in self._mounts(each)}
+        self._found = {bind.source for each in programs for bind in self._mounts(each) or ()}
 
-    def _mounts(self, program: Program) -> tuple[Bind, ...]:
+    def _mounts(self, program: Program) -> tuple[Bind, ...] | None:
+        """None if it has no container."""
+        if not is_contained(program, self._cluster):
+            return None
         wants, home, job_dir = program.resources, self._target.home, self._target.job_dir or self._target.base
         binds = [Bind(home, home)] * wants.mount_home + [
             Bind(
@@ -88,11 +91,11 @@ class Inputs:
             for each in wants.container_mounts
             if each.base in (None, "job_dir")
         ]
-        return tuple(binds) if is_contained(program, self._cluster) else ()
+        return tuple(binds)
 
     def on_target(self, path: str, program: Program) -> str | None:
-        path = expand_home(path, self._target.home)
-        return outside_path(path, self._mounts(program)) if is_contained(program, self._cluster) else path
+        path, mounts = expand_home(path, self._target.home), self._mounts(program)
+        return path if mounts is None else outside_path(path, mounts)
 
     def add(self, paths: Iterable[str]) -> None:
         self._found.update(paths)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from launcher.agent.allocation.beside import Party, fit_together, fitted
 from launcher.agent.allocation.room import ask_for_share, shortages
 from launcher.agent.login.holds import describe_allocation
+from launcher.agent.login.orders import Handover
 from launcher.agent.login.site import Trial, refusal_of
-from launcher.agent.login.submit import Handover
 from launcher.backends.base import Survey
 from launcher.backends.slurm.allocation import PACK, party, scripts, sizes
 from launcher.backends.slurm.allocation.holds import Allocation, read_allocation

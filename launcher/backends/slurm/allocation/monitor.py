@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from launcher.agent.login.holds import await_runner
+from launcher.agent.specs import WHOLE_RUN
 from launcher.backends.slurm.allocation import GROUP, PACK
 from launcher.backends.slurm.monitor import LAG, SlurmMonitor
 from launcher.backends.slurm.queue import FAULTS, FORGOTTEN, QUEUED, STUCK, Queue, Sighting
@@ -15,7 +16,6 @@ from launcher.store.files import read_fields
 from launcher.store.runs import RunRecord
 from launcher.transport.base import Transport
 
-WHOLE_RUN = "-"  # its name in the ledger
 RECORD_LAG = 3.0
 ENDING_LAG = 90.0  # seconds for Slurm to report why an allocation ended, after the runner noticed
 

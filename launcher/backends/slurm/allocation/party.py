@@ -10,9 +10,9 @@ from launcher.agent.allocation.beside import least, stacked
 from launcher.agent.allocation.room import Size
 from launcher.backends.slurm.allocation.sizes import SECONDS_BETWEEN_TASKS, common_request, wish_of
 from launcher.backends.slurm.nodes import longest_time, nodes_of
-from launcher.model.pipeline import Pipeline, Resources, Task
+from launcher.model.pipeline import Pipeline, Resources, Task, users_by_service
 from launcher.plan.jobs import Job, Plan
-from launcher.plan.servers import server_tasks, users_of
+from launcher.plan.servers import server_tasks
 from launcher.plan.steps import CPUS_PER_GPU, MIB_PER_CPU, NodeSize, least_allocation
 
 USERS_AT_ONCE = 16  # unless `max_parallel` asks for more, or the node has room for fewer
@@ -20,10 +20,10 @@ USERS_AT_ONCE = 16  # unless `max_parallel` asks for more, or the node has room 
 
 def server_node_sizes(pipeline: Pipeline, smallest: Callable[[Task], NodeSize | None]) -> dict[str, NodeSize]:
     """The defaults for a service's CPUs and memory leave room for a user, and for its other services."""
-    sizes = {}
+    sizes, by_service = {}, users_by_service(pipeline.tasks)
     for server in server_tasks(pipeline):
         if node := smallest(server):
-            users = users_of(pipeline, server.name)
+            users = by_service[server.name]
             wanted = map(least_allocation, users)
             cpus = max(each.ntasks_per_node * (each.cpus_per_task or 1) for each in wanted)
             parts = 1 if has_own_nodes(server) else max(len(each.uses) for each in users)

@@ -7,8 +7,9 @@ from launcher.agent import wire
 from launcher.agent.allocation.images import Image
 from launcher.agent.allocation.runner import Orders
 from launcher.agent.drivers.steps import AllocationTask
-from launcher.agent.login.submit import Handover, JobOrder, LoginPreparation, SubmitOrders
+from launcher.agent.login.orders import Handover, JobOrder, LoginPreparation, SubmitOrders
 from launcher.agent.scheduler import Queued
+from launcher.agent.specs import WHOLE_RUN
 from launcher.backends.slurm.allocation.party import has_own_nodes
 from launcher.backends.slurm.allocation.sizes import wish_of
 from launcher.backends.slurm.preparation_scripts import option_choices
@@ -63,7 +64,7 @@ def order_runner(plan: Plan, handover: Handover | None) -> SubmitOrders:
     """With no `handover`, the runner is a job of its own: a pack."""
     on_login = plan_preparations(plan) if plan.cluster.prepare_on == LOGIN else []
     first = [LoginPreparation(str(plan.files.batch_script(each.name)), []) for each in on_login]
-    pack = JobOrder("-", 0, job_name(plan, "pack"), str(start_script(plan)), [], None, [])
+    pack = JobOrder(WHOLE_RUN, 0, job_name(plan, "pack"), str(start_script(plan)), [], None, [])
     orders = submit_orders(plan, first, [] if handover else [pack])
     return orders._replace(environment=_environment_file(plan), handover=handover)
 
@@ -157,7 +158,7 @@ def _describe(plan: Plan, job: Job, script: Path) -> AllocationTask:
 def _apart_from(plan: Plan, job: Job) -> list[str]:
     if not has_own_nodes(job.task):
         return []
-    beside = {name for each in plan.jobs if job.task.name in each.task.uses for name in each.task.uses}
+    beside = {name for user in plan.users.get(job.task.name, ()) for name in user.uses}
     others = (each.task for each in plan.jobs if each is not job and each.task.name in beside)
     return [each.name for each in others if has_own_nodes(each)]
 

@@ -1,0 +1,101 @@
+"""Refuses a run with `--from` whose settings are not those that the inherited outputs got."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from launcher.api.submit.labelling import Earlier, Kept, distinct
+from launcher.api.submit.readers import Readers
+from launcher.errors import InputError, Problem, clip
+from launcher.model import sweeps
+from launcher.model.labels import Label
+from launcher.model.pipeline import Resolution, Task
+from launcher.plan.links import shards_of
+from launcher.store.runs import Inherited
+
+
+def check_inherited(
+    resolution: Resolution,
+    readers: Readers,
+    inherited: Mapping[str, Inherited],
+    kept: Kept,
+    reads: Mapping[str, Sequence[str]],
+    run_id: str,
+) -> None:
+    assert kept.source
+    checks = _Checks(kept.source, resolution, readers, reads, run_id)
+    problems = [
+        problem
+        for name, each in inherited.items()
+        for problem in checks.conflicts(name, each, distinct(kept.inherited[name].values()))
+    ]
+    if problems:
+        raise InputError(problems)
+
+
+class _Checks:
+    def __init__(
+        self,
+        source: Earlier,
+        resolution: Resolution,
+        readers: Readers,
+        reads: Mapping[str, Sequence[str]],
+        run_id: str,
+    ) -> None:
+        self.run_id = run_id
+        self.source, self.resolution, self.readers = source, resolution, readers
+        self.running = [task for task in resolution.pipeline.tasks if not task.skip]
+        self.read = {need for task in self.running for need in reads.get(task.name, ())}
+        self.reported: set[str] = set()
+
+    def conflicts(self, name: str, inherited: Inherited, labels: list[Label]) -> Iterator[Problem]:
+        made, feeds = f"--from: in run {self.run_id}, {name}", self.resolution.feeds
+        for variable, complaint in self._variables(name, labels):
+            yield self.resolution.problem(f"global_vars.{variable}", f"{made} {complaint}, or run {name} too")
+        for key, text in feeds.of(name).overrides.items():
+            is_shared = any(feeds.of(task.name).overrides.get(key) == text for task in self.running)
+            if not is_shared and any(label.overrides.get(f"{name}.{key}") != text for label in labels):
+                yield Problem(f"{made} did not get {key}={clip(text)}; leave that out, or run {name} too")
+        key, task = f"tasks.{name}.sweep", self.readers.tasks.get(name)
+        is_harmless = self._was_left_out(key) and not any(each.resources.array for each in self.running)
+        if name in self.read and task and not is_harmless and (change := _sweep_change(task, inherited)):
+            yield self.resolution.problem(key, f"{made} had {change}; give that sweep, or run {name} too")
+
+    def _was_left_out(self, key: str) -> bool:
+        """Whether the two runs may differ only because the earlier one had an override, and this has none."""
+        old = self.source.labels.feeds
+        return key not in self.resolution.feeds.overridden and (key in old.overridden or not old.is_complete)
+
+    def _variables(self, name: str, labels: list[Label]) -> Iterator[tuple[str, str]]:
+        for variable, value in self.resolution.pipeline.global_vars.items():
+            got = {label.global_vars[variable] for label in labels if variable in label.global_vars}
+            if not got or value in got or variable in self.reported:
+                continue
+            key = f"global_vars.{variable}"
+            is_named = any(self.readers.names(task.name, variable) for task in self.running)
+            is_as_it_was = (
+                key not in self.resolution.feeds.overridden
+                and self.source.pipeline.global_vars.get(variable) == value
+            )
+            # If nobody asks for the new value and no task gets it, the new results simply have the old one.
+            is_unasked = is_as_it_was or self._was_left_out(key)
+            if (is_unasked and (not is_named or got == {None})) or (is_named and name not in self.read):
+                continue
+            self.reported.add(variable)
+            if got == {None}:
+                yield variable, f"had no one value of {variable}; leave {variable}={clip(value)} out"
+            else:
+                old = f"{variable}={clip(min(each for each in got if each is not None))}"
+                yield variable, f"got {old}, not {variable}={clip(value)}; pass {old}"
+
+
+def _sweep_change(task: Task, inherited: Inherited) -> str | None:
+    if inherited.sweep is None or task.for_each:  # an older run did not record it
+        return None
+    for shard in shards_of(task):
+        if str(shard) not in inherited.made_by and shard not in inherited.pruned:
+            return f"no {sweeps.shard_name(task.sweep, shard)}"
+        if sweeps.point(task.sweep, shard) != sweeps.point(inherited.sweep, shard):
+            old, new = (
+                sweeps.point_name(each, shard) or "no sweep" for each in (inherited.sweep, task.sweep)
+            )
+            return f"{old} in shard {shard}, not {new}"
+    return None
