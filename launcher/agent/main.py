@@ -51,9 +51,10 @@ def _run(library: str, command: str, arguments: List[str]) -> int:
         return holder.hold(wire.loads(holder.Orders, os.fsencode(arguments[0])))
     if command in ("run-container", "keep-image", "prune", "can-mount"):
         return _for_containers(library, command, arguments)
-    from .login import orders, submit
+    from .login import submit
+    from .login.orders import SubmitOrders
 
-    wanted = wire.load(orders.SubmitOrders, arguments[0])
+    wanted = wire.load(SubmitOrders, arguments[0])
     return (
         submit.enter_job(wanted) if command == "enter-job" else submit.submit(wanted, library, arguments[0])
     )

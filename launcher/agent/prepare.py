@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, List, NamedTuple, Optional
 from . import files, slurm
 from .images import cache
 from .records import HOST, write_record
-from .specs import SlurmTask
+from .specs import COMMAND, SlurmTask
 
 if TYPE_CHECKING:
     from .attempt.folder import Attempt
@@ -112,7 +112,7 @@ def _install(install: Install, log: str) -> None:
 
 def _run(install: Install, attempt: "Attempt") -> bool:
     environment = dict(os.environ, SLURM_PROCID="0", SLURM_LOCALID="0", SLURM_NODEID="0")
-    command, step = ["bash", install.slurm.script, "step", "command"], attempt.command
+    command, step = ["bash", install.slurm.script, "step", COMMAND], attempt.command
     with files.open_afresh(step.secrets or os.devnull) as secrets, files.open_to_append(
         attempt.launch_log(step)
     ) as log:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from launcher.agent import files
+from launcher.agent.specs import COMMAND
 from launcher.api.live.moment import Moment, read_moment
 from launcher.api.live.ranks import LiveShard, live_shards, require_owner, require_task
 from launcher.api.live.top import add_news, describe_ranks
@@ -279,7 +280,7 @@ class Run:
         if any(each.name == name and task in (name, *each.users) for each in self.record.services):
             task, service, shard = name, service or name, shard if task == name else None
         chosen = enter.choose_shard(self.record, task, self._own_live_shards(task), shard)
-        step = enter.service_step(chosen, service) if service else "command"
+        step = enter.service_step(chosen, service) if service else COMMAND
         return enter.Door(self.record, self.backend, enter.find_place(chosen, step, rank, self.tasks))
 
     def resume(

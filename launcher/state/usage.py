@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from launcher.agent import files
+from launcher.agent.specs import COMMAND
 from launcher.store.attempts import Attempt, all_attempts, service_steps, step_folder
 from launcher.store.files import read_fields
 from launcher.store.samples import Gpu, Sample, read_samples
@@ -73,7 +74,7 @@ def mean_load(readings: Iterable[tuple[Gpu, int]]) -> float | None:
 
 
 def read_use(attempt: Attempt) -> AttemptUse:
-    folders = [step_folder(attempt.path, step) for step in ("command", *service_steps(attempt))]
+    folders = [step_folder(attempt.path, step) for step in (COMMAND, *service_steps(attempt))]
     ranks = [rank for folder in folders for rank in _read_step(folder, attempt)]
     return AttemptUse(attempt, ranks, read_startup(attempt))
 
@@ -89,7 +90,7 @@ def _read_step(folder: Path, attempt: Attempt) -> Iterator[RankUse]:
         numbers = {name: int(text) for name, text in fields.items() if text.isdecimal()}
         counts = [sample.cpu_seconds for sample in samples[-1:]]
         counts += [numbers["cpu_ticks"] / 100] if "cpu_ticks" in numbers else []
-        step = "command" if folder == attempt.path else folder.name
+        step = COMMAND if folder == attempt.path else folder.name
         yield RankUse(
             step, numbers.get("job_node", 0), numbers.get("local_rank", 0), max(counts, default=None), samples
         )

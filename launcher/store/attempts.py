@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from launcher.agent import files
-from launcher.agent.specs import PRUNED
+from launcher.agent.specs import COMMAND, PRUNED
 from launcher.model.states import Cause
 from launcher.store.files import read_fields
 
@@ -139,7 +139,7 @@ def _parse_failure(fields: dict[str, str], result: dict[str, str]) -> Failure:
 
 
 def step_folder(attempt: Path, step: str | None) -> Path:
-    return attempt if step in (None, "command") else attempt / "services" / str(step)
+    return attempt if step in (None, COMMAND) else attempt / "services" / str(step)
 
 
 def read_launch_log(attempt: Attempt) -> str:
@@ -158,7 +158,7 @@ def read_tail(path: Path, size: int) -> str:
 
 
 def read_metrics(attempt: Attempt) -> dict[str, Any]:
-    return {} if unread_metrics(attempt) else parse_metrics(_read_part(attempt, "metrics.json"))
+    return {} if unread_metrics(attempt) else parse_metrics(files.read(f"{attempt.path}/metrics.json"))
 
 
 def read_params(attempt: Attempt) -> dict[str, Any]:
@@ -181,7 +181,7 @@ def parse_metrics(data: bytes) -> dict[str, Any]:
 
 
 def read_gates(attempt: Attempt) -> list[dict[str, Any]]:
-    gates = _parse_json(_read_part(attempt, "gates.json"))
+    gates = _parse_json(files.read(f"{attempt.path}/gates.json"))
     return gates if isinstance(gates, list) else []
 
 
@@ -222,10 +222,6 @@ def read_services(attempt: Attempt) -> list[dict[str, Any]]:
         }
         for name, replica in sorted((name, int(replica)) for name, _, replica in steps)
     ]
-
-
-def _read_part(attempt: Attempt, name: str, last: int | None = None) -> bytes:
-    return files.read(f"{attempt.path}/{name}", last)
 
 
 def _parse_json(data: bytes) -> Any:

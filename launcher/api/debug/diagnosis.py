@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.agent.specs import COMMAND
 from launcher.api.debug.causes import ENTRYPOINT, Known, allocation_ended, full_disk, likely_cause
 from launcher.api.debug.hangs import explain_silent_timeout, explain_stall, with_memory_peak
 from launcher.api.live.stacks import LIBRARY
@@ -138,7 +139,7 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
         shard=number if task.record.shards is not None and number != CLOSING else None,
         attempt=attempt.number if attempt else None,
         phase=failure.phase,
-        service=None if failure.step == "command" else failure.step,
+        service=None if failure.step == COMMAND else failure.step,
         rank=failure.rank,
         node=failure.node,
         host=(attempt.site_host or failure.host or attempt.host or None) if attempt else None,

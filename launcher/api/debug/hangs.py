@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from launcher.agent.specs import COMMAND
 from launcher.api.debug.causes import Known
 from launcher.api.live.stacks import describe, name_ranks, odd_place, saved_groups, was_moving
 from launcher.model.units import format_time
@@ -57,7 +58,7 @@ def explain_stall(attempt: Attempt, ranks: int) -> Hang | None:
 def explain_silent_timeout(attempt: Attempt, ending: Known | None = None) -> Known | None:
     """`ending` explains the end of a shared allocation, if the time limit was that allocation's."""
     use = read_use(attempt)
-    last = [rank.samples[-1] for rank in use.ranks if rank.step == "command" and rank.samples]
+    last = [rank.samples[-1] for rank in use.ranks if rank.step == COMMAND and rank.samples]
     quiet = min((sample.quiet_seconds for sample in last), default=0)
     if not last or not is_long_silence(quiet, max(sample.time for sample in last) - attempt.started):
         return None

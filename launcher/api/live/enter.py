@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from launcher.agent import files
+from launcher.agent.specs import COMMAND
 from launcher.api.live.ranks import LiveShard
 from launcher.backends.base import Backend, Place
 from launcher.errors import InputError, TargetError
@@ -75,7 +76,7 @@ def service_step(shard: LiveShard, name: str) -> str:
 
 
 def find_place(shard: LiveShard, step: str, rank: int, refresh: Callable[[], object]) -> Place:
-    if step == "command" and rank >= shard.task.ranks:
+    if step == COMMAND and rank >= shard.task.ranks:
         raise InputError(f"task {shard.task.name} has no rank {rank}; its last is {shard.task.ranks - 1}")
     folder, deadline = step_folder(shard.attempt.path, step), time.monotonic() + PATIENCE
     what = f"rank {rank} of {'task ' + shard.task.name if step == 'command' else 'service ' + step}"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from launcher.agent.files import numbers
 from launcher.agent.login.library import has_program
 from launcher.agent.login.live import collect_stacks
+from launcher.agent.specs import COMMAND
 from launcher.api.live.ranks import LiveShard
 from launcher.errors import Notify
 from launcher.model.ranges import format_ranges
@@ -171,13 +172,13 @@ def ask_stacks(
     steps = [
         (shard, step, services.get(shard.task.name, shard.task.ranks))
         for shard in shards
-        for step in (service_steps(shard.attempt) if shard.task.name in services else ["command"])
+        for step in (service_steps(shard.attempt) if shard.task.name in services else [COMMAND])
     ]
     wanted = {str(step_folder(shard.folder, step)): count for shard, step, count in steps}
     answers, found = transport.ask(collect_stacks, os.urandom(6).hex(), PATIENCE, wanted), []
     for (shard, step, count), (texts, ended) in zip(steps, answers, strict=True):
         place = {"task": shard.task.name, "shard": shard.shard}
-        place |= {} if step == "command" else {"replica": int(step.partition(".")[2])}
+        place |= {} if step == COMMAND else {"replica": int(step.partition(".")[2])}
         groups = group_ranks(texts, [rank for rank in range(count) if rank not in ended])
         found += [place | {"ranks": group.ranks, "stack": describe(group)} for group in groups]
     return found

@@ -6,6 +6,7 @@ from typing import Any
 
 from launcher.agent import files
 from launcher.agent.login.live import News, read_news
+from launcher.agent.specs import COMMAND
 from launcher.api.live.ranks import LiveShard
 from launcher.store.attempts import parse_metrics, step_folder
 from launcher.store.files import read_fields
@@ -50,7 +51,7 @@ def describe_ranks(run: RunRecord, transport: Transport, shards: list[LiveShard]
     """What `top --json` prints. A rank of the command that has no sample yet has `null` figures."""
     rows = []
     for shard, samples, _ in _read_news(run, transport, shards):
-        command = [("command", rank) for rank in range(shard.task.ranks)]
+        command = [(COMMAND, rank) for rank in range(shard.task.ranks)]
         for step, rank in dict.fromkeys(command + sorted(samples)):
             folder, found = step_folder(shard.attempt.path, step), samples.get((step, rank))
             if files.exists(folder / f"rank-{rank}.exit"):
@@ -82,7 +83,7 @@ def add_news(status: dict[str, Any], run: RunRecord, transport: Transport, shard
     for shard, samples, metrics in _read_news(run, transport, shards):
         task = tasks[shard.task.name]
         # A shard is quiet if all its ranks are. A task is as quiet as its quietest shard.
-        if quiet := [each.quiet_seconds for (step, _), each in samples.items() if step == "command"]:
+        if quiet := [each.quiet_seconds for (step, _), each in samples.items() if step == COMMAND]:
             task["quiet_seconds"] = max(min(quiet), task["quiet_seconds"] or 0)
         if metrics:
             task["metrics"] |= metrics if shard.shard is None else {str(shard.shard): metrics}

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from launcher.agent import wire
 from launcher.agent.prepare import ImageImport, Install, PreparationSpec
+from launcher.agent.specs import COMMAND
 from launcher.backends.slurm.script import (
     agent_command,
     allocation_options,
@@ -91,7 +92,7 @@ def prepare_in_allocation(plan: Plan, secrets: Path) -> Iterator[str]:
         log = f"{outcome_stem(plan.folder, plan.submission, each.name)}.log"
         yield f"echo {quote(f'launcher: waiting for {each.subject}')} >&2"
         if each.install:
-            link = plan.folder.secret_file(each.name, "command")
+            link = plan.folder.secret_file(each.name, COMMAND)
             yield f"mkdir -p -- {quote(link.parent)} && ln -s -- {join([secrets, link])}"
         script = quote(plan.files.batch_script(each.name))
         yield f"({inherited}{start} {script}) </dev/null || {{ tail -n 20 -- {quote(log)} >&2; exit 3; }}"
