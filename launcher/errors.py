@@ -55,9 +55,13 @@ class Mistake(ValueError):
     """Raised by a parser that knows what is wrong, and placed by the caller that knows where."""
 
 
+def shortened(text: str, width: int = 60) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
 def clip(text: str, width: int = 60) -> str:
     """Shorten text for a message, and keep control characters off the terminal."""
-    shown = text if len(text) <= width else text[: width - 3] + "..."
+    shown = shortened(text, width)
     if shown.isprintable():
         return shown
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)

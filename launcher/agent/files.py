@@ -245,6 +245,14 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
+def remove_starting(prefix: str) -> None:
+    """The files of one folder whose paths start so."""
+    folder, start = os.path.split(prefix)
+    for name in names(folder):
+        if name.startswith(start):
+            remove(f"{folder}/{name}")
+
+
 def delete_tree(path: str, blocks: Optional[Dict[int, int]] = None) -> None:
     """Also read-only folders. Files keep their mode, because another run may share them.
 

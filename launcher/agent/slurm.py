@@ -8,9 +8,9 @@ from typing import Dict, List, Optional
 
 from . import commands, files
 
+REQUEUE_MARGIN = 5  # seconds; once Slurm has timed a job out, its dependents are cancelled
 # rank/entry.sh turns these into signals for the command. `stop` is not TERM, because Slurm might deliver that
 # to every process of a rank, and the command must get only one.
-REQUEUE_MARGIN = 5  # seconds; once Slurm has timed a job out, its dependents are cancelled
 ORDER_SIGNALS = {"warn": signal.SIGURG, "stop": signal.SIGWINCH, "kill": signal.SIGHUP}
 
 

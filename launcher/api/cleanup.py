@@ -1,6 +1,7 @@
 """What `launcher gc` does. It never removes what a live run uses, and removes a run only when asked to."""
 
 import os
+import re
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +14,7 @@ import msgspec
 from launcher.agent.files import numbers
 from launcher.agent.login import gc
 from launcher.agent.login.queue import may_be_queued
+from launcher.agent.specs import RUN_ID
 from launcher.api.run import Run
 from launcher.backends import get_backend
 from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
@@ -256,7 +258,7 @@ class _Remover:
 def _abandoned_folders() -> list[Path]:
     """The run folders of shells and submissions that were killed before they wrote run.json."""
     oldest = time.time() - gc.SETTLING_SECONDS
-    folders = (RunFolder(each) for each in runs_folder().glob("[0-9]*-*-*"))
+    folders = (RunFolder(each) for each in runs_folder().glob("*") if re.fullmatch(RUN_ID, each.name))
     unrecorded = (each for each in folders if os.access(each.root, os.X_OK) and not each.record.exists())
     return [each.root for each in unrecorded if each.root.stat().st_mtime < oldest and not is_held(each)]
 

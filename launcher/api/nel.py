@@ -14,6 +14,7 @@ from launcher.api.submit.submission import Choices, submit_resolution
 from launcher.backends.local.gpus import visible_gpus
 from launcher.config.nel import package
 from launcher.errors import InputError
+from launcher.model.names import as_list
 from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import programs_of
 
@@ -55,7 +56,7 @@ def read(
     from launcher.config.nel.compose import Request
     from launcher.config.nel.translate import translate
 
-    overrides, tasks = ([each] if isinstance(each, str) else each for each in (overrides, tasks))
+    overrides, tasks = as_list(overrides), as_list(tasks)
     request = Request(None if config is None else os.path.expanduser(config), overrides, tasks, **options)
     if request.config_mode not in ("hydra", "raw"):
         raise InputError(f"config_mode is {request.config_mode!r}; choose hydra or raw")

@@ -10,7 +10,7 @@ from launcher.api.submit.planning import preview
 from launcher.api.submit.submission import Choices, submit_resolution, submit_together
 from launcher.config.classes import SandboxPipeline
 from launcher.config.resolve import resolve
-from launcher.model.names import split_names
+from launcher.model.names import as_list, split_names
 from launcher.model.options import as_words
 
 
@@ -72,10 +72,9 @@ def submit_many(
     from launcher.config.multirun import combinations
 
     choices = _choices(**{name: options.pop(name) for name in get_type_hints(_choices) if name in options})
-    listed = [overrides] if isinstance(overrides, str) else overrides
     resolutions = [
         inputs.resolve_for_running(os.fspath(path), own, cluster=cluster, words=words, **options)
-        for own, words in combinations(listed, as_words(args))
+        for own, words in combinations(as_list(overrides), as_words(args))
     ]
     return [Run(*each) for each in submit_together(resolutions, choices)]
 

@@ -18,7 +18,7 @@ from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.errors import InputError, Notify, TargetError, warn
 from launcher.model.graph import runnable_order
-from launcher.model.names import split_names
+from launcher.model.names import as_list, split_names
 from launcher.model.options import as_words
 from launcher.model.states import LIVE
 from launcher.state.document import describe_run
@@ -348,9 +348,14 @@ class Run:
         from launcher.api.submit.submission import Choices
 
         choices = Choices(may_reuse=reuse, tags=split_names(tag), notify=warn)
-        listed = [overrides] if isinstance(overrides, str) else overrides
         return self.rerun_with(
-            listed, choices, cluster=cluster, words=as_words(args), hold=hold, pack=pack, time=time
+            as_list(overrides),
+            choices,
+            cluster=cluster,
+            words=as_words(args),
+            hold=hold,
+            pack=pack,
+            time=time,
         )
 
     def rerun_with(

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from launcher.errors import InputError, clip, quoted
+from launcher.model.names import as_list
 from launcher.model.options import comparable
 from launcher.model.secrets import masked
 from launcher.store.final_status import Status
@@ -25,10 +26,10 @@ class Selection:
         since: str | datetime | timedelta | None = None,
         where: Where = (),
     ) -> None:
-        self.names, self.tags = _listed(name), set(_listed(tag))
+        self.names, self.tags = as_list(name), set(as_list(tag))
         self.since = None if since is None else _moment(since)
         self.where: dict[str, set[object]] = {}
-        for key, value in where.items() if isinstance(where, Mapping) else map(_condition, _listed(where)):
+        for key, value in where.items() if isinstance(where, Mapping) else map(_condition, as_list(where)):
             self.where.setdefault(key, set()).add(comparable(value))
         self._seen: set[str] = set()
 
@@ -54,10 +55,6 @@ class Selection:
 
         key = next((key for key in self.where if key not in self._seen and self._seen), None)
         return "no run matches" + (f": {unknown('parameter', key, sorted(self._seen))}" if key else "")
-
-
-def _listed(given: str | Sequence[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given or ())
 
 
 def _condition(text: str) -> tuple[str, str]:

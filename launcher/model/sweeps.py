@@ -11,6 +11,7 @@ Sweep = Mapping[str, Sequence[str]] | Sequence[Mapping[str, str]]
 """A grid (`{lr: [0.1, 0.3]}`, the last name varying fastest), or a list of points with the same names."""
 
 PLACEHOLDER = re.compile(r"<<sweep\.([^<>\n]*)>>")
+from launcher.errors import shortened
 
 
 class Axis(Struct, frozen=True):
@@ -55,7 +56,7 @@ def point_name(sweep: Sweep, shard: int) -> str:
 
 def one_line(text: str) -> str:
     text = "".join(each if each.isprintable() else "?" for each in text)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    return shortened(text, 80)
 
 
 def shard_name(sweep: Sweep, shard: int) -> str:

@@ -8,6 +8,7 @@ from itertools import takewhile
 import msgspec
 from msgspec import Struct
 
+from launcher.errors import shortened
 from launcher.model.names import short_hash
 from launcher.model.secrets import is_secret
 from launcher.model.sweeps import Point, fill
@@ -146,4 +147,4 @@ def _equal_words(one: list[str], other: list[str]) -> int:
 
 
 def _short(text: str, empty: str = "empty") -> str:
-    return (text if len(text) <= 60 else f"{text[:57]}...") or empty
+    return shortened(text) or empty

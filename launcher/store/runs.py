@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from launcher.agent.specs import ASIDE
 from launcher.errors import InputError
 from launcher.model.graph import runnable_order
 from launcher.model.pipeline import Cluster, Pipeline
@@ -231,7 +232,7 @@ def run_ids() -> list[str]:
     """Oldest first, to the second. A folder with no record is one whose submission never began."""
     root = str(runs_folder())
     names = os.listdir(root) if os.path.isdir(root) else []
-    kept = (name for name in names if not name.startswith(".removing-"))  # gc is deleting the others
+    kept = (name for name in names if not name.startswith(ASIDE))  # gc is deleting the others
     return sorted(name for name in kept if _may_exist(f"{root}/{name}/run.json"))
 
 

@@ -95,7 +95,6 @@ def release_secrets(task: TaskSpec, shard: int) -> None:
     folder = f"{task.job_folder}/secrets"
     with suppress(OSError):
         files.touch(f"{folder}/{task.name}.ended-{shard}")
-        own = [name for name in files.names(folder) if name.startswith(f"{task.name}.")]
-        if sum(name.startswith(f"{task.name}.ended-") for name in own) >= task.submitted_shards:
-            for name in own:
-                files.remove(f"{folder}/{name}")
+        ended = sum(name.startswith(f"{task.name}.ended-") for name in files.names(folder))
+        if ended >= task.submitted_shards:
+            files.remove_starting(f"{folder}/{task.name}.")

@@ -100,6 +100,4 @@ def _fault(spec: ItemsSpec, items: Dict[int, Item], note: str) -> Optional[str]:
 
 def forget_secrets(spec: ItemsSpec) -> None:
     with suppress(OSError):
-        for name in files.names(f"{spec.job_folder}/secrets"):
-            if name.startswith(f"{spec.task}."):
-                files.remove(f"{spec.job_folder}/secrets/{name}")
+        files.remove_starting(f"{spec.job_folder}/secrets/{spec.task}.")

@@ -3,7 +3,6 @@
 They are found by the ending of their names, which also finds a job whose id was never recorded.
 """
 
-import os
 import re
 import time
 from contextlib import suppress
@@ -85,7 +84,5 @@ def may_be_queued(run_ids: List[str]) -> bool:
 
 
 def remove_secrets(prefixes: List[str]) -> None:
-    for folder, start in map(os.path.split, prefixes):
-        for name in files.names(folder):
-            if name.startswith(start):
-                files.remove(f"{folder}/{name}")
+    for prefix in prefixes:
+        files.remove_starting(prefix)

@@ -1,6 +1,5 @@
 """A run's metrics and gates, shard by shard, with the settings that each got."""
 
-import json
 import os
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeGuard
@@ -11,7 +10,7 @@ from launcher.api.results.columns import Columns, settings_of, shown_pipeline
 from launcher.api.results.params import counting_attempt, flattened, plain_overrides, shards_to_show
 from launcher.api.run import Run, Status, open_run
 from launcher.api.selection import Selection
-from launcher.errors import InputError, Notify, clip
+from launcher.errors import InputError, Notify, clip, shortened
 from launcher.model.options import text_of
 from launcher.model.states import LIVE
 from launcher.store.attempts import read_gates, read_metrics, unread_metrics
@@ -107,10 +106,7 @@ class Measurement(NamedTuple):
         if isinstance(value, float):
             rounded = f"{value:.6g}"
             return repr(value) if float(rounded) != value and float(rounded) in self.bounds else rounded
-        text = (
-            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) if self.metric else ""
-        )
-        return text if len(text) <= 60 else f"{text[:57]}..."
+        return shortened(text_of(value)) if self.metric or isinstance(value, str) else ""
 
     @property
     def marked_value(self) -> str:

@@ -13,6 +13,7 @@ from launcher.api.results.page import render_html
 from launcher.api.run import Run, Status
 from launcher.api.selection import Selection
 from launcher.errors import warn
+from launcher.model.names import as_list
 
 
 def get_results(runs: Runs | None = None, **select: Any) -> list[Status]:
@@ -29,10 +30,8 @@ def compare_runs(
     **select: Any,
 ) -> list[Row]:
     """What `results --wide --json` prints."""
-    rows = wide_rows(
-        get_results(runs, **select), sort, [mean_over] if isinstance(mean_over, str) else mean_over
-    )
-    return choose_columns(rows, [columns] if isinstance(columns, str) else columns) if columns else rows
+    rows = wide_rows(get_results(runs, **select), sort, as_list(mean_over))
+    return choose_columns(rows, as_list(columns)) if columns else rows
 
 
 def html_report(runs: Runs | None = None, **select: Any) -> str:

@@ -16,6 +16,7 @@ from launcher.config.mistakes import Report, nearest, unknown
 from launcher.config.syntax.nodes import MAX_DEPTH, Effect, Node, Source
 from launcher.config.syntax.yaml_reader import BadYaml, parse
 from launcher.errors import InputError, Mistake, clip, quoted
+from launcher.model.names import as_list
 from launcher.model.pipeline import shell_name
 
 _SHAPES = {
@@ -92,7 +93,7 @@ def parse_overrides(
     texts: Iterable[str], root: Node, report: Report, profile_variables: Iterable[str] = ()
 ) -> list[Override]:
     overrides, short_keys = [], _ShortKeys(root, profile_variables)
-    for number, text in enumerate([texts] if isinstance(texts, str) else texts):
+    for number, text in enumerate(as_list(texts)):
         source = Source(f"override {clip(text, 100)}", text.partition("=")[2], layer="override")
         source.typed = number, text.partition("=")[0]
         with report.catching(Node("", source)):
