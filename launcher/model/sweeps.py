@@ -6,12 +6,13 @@ from math import prod
 
 from msgspec import Struct
 
+from launcher.errors import shortened
+
 Point = dict[str, str]
 Sweep = Mapping[str, Sequence[str]] | Sequence[Mapping[str, str]]
 """A grid (`{lr: [0.1, 0.3]}`, the last name varying fastest), or a list of points with the same names."""
 
 PLACEHOLDER = re.compile(r"<<sweep\.([^<>\n]*)>>")
-from launcher.errors import shortened
 
 
 class Axis(Struct, frozen=True):
