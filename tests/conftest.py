@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,9 @@ FOLDERS_FOR_BOTH_SITES = {"behaviour", "slurm"}
 
 # In a background job SIGINT is ignored, and the launchers that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Many CI images set this. Users do not, and each of the thousands of commands would compile the launcher anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 def pytest_addoption(parser):
