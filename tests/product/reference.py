@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import Counter
 
 import click
 
@@ -10,13 +11,19 @@ from launcher.config.fields import keys
 from launcher.config.profiles import PROFILE_KEYS
 from tests.support.project import REPOSITORY
 
-PAGE = REPOSITORY / "docs/configuration.md"
+KEY_PAGES = [REPOSITORY / "docs/configuration.md", REPOSITORY / "docs/switching.md"]
 COMMANDS_PAGE = REPOSITORY / "docs/cli.md"
 TABLES = {
     "pipeline": keys.PIPELINE_KEYS,
     "task": keys.TASK_KEYS,
+    "slurm_config": keys.SLURM_KEYS,
     "service": {name: key for name, key in keys.SERVICE_KEYS.items() if name not in keys.TASK_KEYS},
     "profile": PROFILE_KEYS,
+}
+# Keys that only Model-Optimizer's files need, which stand on its page.
+MODELOPT = {
+    "pipeline": ("assets", "test_level"),
+    "slurm_config": ("_factory_", "modelopt_install_path", "local", "host", "port", "user"),
 }
 MARKED = re.compile(r"<!-- keys: (\w+) -->\n\n(?:\|.*\n)*")
 
@@ -28,39 +35,77 @@ def rows(table, prefix=""):
             yield from rows(key.kind.keys or {}, f"{prefix}{name}.{'N.' * (key.kind.shape == 'list')}")
 
 
-def with_current_tables(text):
-    tables = TABLES | {"slurm_config": keys.SLURM_KEYS}
-    assert sorted(MARKED.findall(text)) == sorted(tables), "each table needs one `<!-- keys: NAME -->`"
+def key_pages():
+    """The text of each page that has tables of keys, with those tables up to date."""
+    tables = {
+        title: {name: key for name, key in table.items() if name not in MODELOPT.get(title, ())}
+        for title, table in TABLES.items()
+    }
+    tables["modelopt"] = {
+        f"{title}.{name}": TABLES[title][name] for title, names in MODELOPT.items() for name in names
+    }
+    texts = {page: page.read_text() for page in KEY_PAGES}
+    marks = MARKED.findall("".join(texts.values()))
+    assert sorted(marks) == sorted(tables), "each table needs one `<!-- keys: NAME -->`"
     head = "<!-- keys: {} -->\n\n| Key | Meaning | Example |\n|---|---|---|\n"
-    return MARKED.sub(lambda match: head.format(match[1]) + "".join(rows(tables[match[1]])), text)
+    return {
+        page: MARKED.sub(lambda match: head.format(match[1]) + "".join(rows(tables[match[1]])), text)
+        for page, text in texts.items()
+    }
 
 
-def describe_commands(context):
-    """A section for each command under this one, from its `--help`."""
+def commands(context):
     for name in context.command.list_commands(context):
         command = context.command.get_command(context, name)
         inner = click.Context(command, parent=context, info_name=name)
-        usage = " ".join([inner.command_path, *command.collect_usage_pieces(inner)])
-        text = inspect.cleandoc(command.help).replace("\b\n", "")
-        yield f"\n## {inner.command_path.removeprefix('launcher ')}\n\n```text\n{usage}\n```\n\n{text}\n"
-        options = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
-        if options:
-            yield "\n| Option | Meaning |\n|---|---|\n"
-        for option in options:
-            spelling = option.get_help_record(inner)[0].replace("|", "` or `")
-            yield f"| `{spelling}` | {option.help} |\n"
+        yield inner
         if isinstance(command, click.Group):
-            yield from describe_commands(inner)
+            yield from commands(inner)
+
+
+def options(context):
+    """Each option's row of a table, and its long name."""
+    found = {}
+    for each in context.command.params:
+        if isinstance(each, click.Option) and not each.hidden:
+            spelling = each.get_help_record(context)[0].replace("|", "` or `")
+            name = next(name for name in each.opts if name.startswith("--") or len(each.opts) == 1)
+            found[f"| `{spelling}` | {each.help} |\n"] = name
+    return found
+
+
+def option_table(lines):
+    return "\n| Option | Meaning |\n|---|---|\n" + "".join(lines) if lines else ""
+
+
+def describe(context, shared):
+    """A command's section, from its `--help`."""
+    command, taken = context.command, options(context)
+    text = f"\n## {context.command_path.removeprefix('launcher ')}\n\n"
+    arguments = command.collect_usage_pieces(context)[1:]
+    if arguments and not isinstance(command, click.Group):
+        text += f"`{' '.join([context.command_path, *arguments])}`\n\n"
+    text += inspect.cleandoc(command.help).replace("\b\n", "") + "\n"
+    if names := [f"`{name}`" for row, name in taken.items() if row in shared]:
+        text += f"\n[Shared options](#shared-options): {', '.join(names)}.\n"
+    return text + option_table([row for row in taken if row not in shared])
 
 
 def commands_page():
+    contexts = list(commands(click.Context(group, info_name="launcher")))
+    uses = Counter(row for context in contexts for row in options(context))
+    shared = [row for row, count in uses.items() if count > 1]
     return (
         "# Commands\n\n<!-- Written by `python -m tests.product.reference`, from each command's --help. -->\n\n"
-        "`RUN` is a run's id, a unique prefix of it, its last six characters, or `last` for your newest run.\n"
+        "`RUN` is a run's id, a unique prefix of it, its last six characters, a tag, or `last` for your newest run.\n"
         "`KEY=VALUE` is an [override](configuration.md#overrides). See also [Exit codes and JSON](commands.md).\n"
-    ) + "".join(describe_commands(click.Context(group, info_name="launcher")))
+        + "".join(describe(context, shared) for context in contexts)
+        + "\n## Shared options\n"
+        + option_table(shared)
+    )
 
 
 if __name__ == "__main__":
     COMMANDS_PAGE.write_text(commands_page())
-    PAGE.write_text(with_current_tables(PAGE.read_text()))
+    for page, text in key_pages().items():
+        page.write_text(text)

@@ -119,8 +119,8 @@ def test_the_page_of_commands_is_that_of_the_code(project):
 
 
 def test_the_tables_of_keys_are_those_of_the_code(project):
-    text = reference.PAGE.read_text()
-    assert text == reference.with_current_tables(text), "run `python -m tests.product.reference`"
+    for page, text in reference.key_pages().items():
+        assert page.read_text() == text, "run `python -m tests.product.reference`"
 
 
 def test_the_variables_that_plan_knows_are_those_of_the_manual(project):
