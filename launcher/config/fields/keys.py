@@ -317,8 +317,7 @@ TASK_KEYS: Table = PROGRAM_KEYS | {
     ),
     "needs_each": Key(
         values.TWIN_NAMES,
-        "Like `needs`, but shard by shard: this task gets the same shards and sweep values, "
-        "and shard N waits only for shard N of these tasks",
+        "Like `needs`, but shard N waits only for shard N. The task gets their shards and sweep values",
         "[prepare]",
     ),
     "for_each": Key(
