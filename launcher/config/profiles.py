@@ -119,8 +119,7 @@ PROFILE_KEYS: Table = {
     ),
     "python": Key(
         LINE,
-        "The Python that runs the launcher's own code on Slurm's login and compute nodes: 3.6 or newer, with "
-        "no packages. Default: `python3`",
+        "The Python for the launcher's own code on Slurm's nodes. Default: `python3`",
         "/usr/bin/python3.11",
     ),
     "cpu_partition": Key(

@@ -64,7 +64,7 @@ def commands(context):
 
 
 def options(context):
-    """Each option's row of a table, and its long name."""
+    """Maps each option's row of a table to its long name."""
     found = {}
     for each in context.command.params:
         if isinstance(each, click.Option) and not each.hidden:
@@ -93,8 +93,12 @@ def describe(context, shared):
 
 def commands_page():
     contexts = list(commands(click.Context(group, info_name="launcher")))
-    uses = Counter(row for context in contexts for row in options(context))
-    shared = [row for row, count in uses.items() if count > 1]
+    uses = Counter(option for context in contexts for option in options(context).items())
+    first = {}  # a name's other meanings stay with their commands
+    for (row, name), count in uses.items():
+        if count > 1:
+            first.setdefault(name, row)
+    shared = list(first.values())
     return (
         "# Commands\n\n<!-- Written by `python -m tests.product.reference`, from each command's --help. -->\n\n"
         "`RUN` is a run's id, a unique prefix of it, its last six characters, a tag, or `last` for your newest run.\n"

@@ -51,9 +51,8 @@ def check(
 ) -> int:
     """Check a pipeline against the real machine or cluster.
 
-    It checks ssh, the account and partition, the size of each job, the runtime, images, mounts,
-    disk space and `host:` variables. It also says which tasks would be reused, and why the others would run.
-    Without --canary no job is submitted.
+    It checks ssh, Slurm, the runtime, images, mounts, disk space and `host:` variables, and says which
+    tasks would be reused. Only --canary submits a job.
     """
     resolution = resolve_for_running(file, overrides, **flags)
     choices = Choices(source=open_source(source, continued), rerun=rerun, may_reuse=not no_reuse)

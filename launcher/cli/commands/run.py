@@ -78,8 +78,7 @@ def run(
 ) -> int:
     """Run a pipeline, show its logs and wait for it.
 
-    Ctrl-C cancels the run. If this command ends any other way, for example because you close the
-    terminal, the run continues.
+    Ctrl-C cancels the run. If this command ends any other way, the run continues.
     """
     from launcher.api.submit.inputs import resolve_for_running
     from launcher.config.resolve import resolve_command
