@@ -108,8 +108,9 @@ boot_host() { # HOST; what it writes to its disk is lost when it stops
   ip -netns $HOSTS_NETWORK tuntap add "to-$1" mode tap
   ip -netns $HOSTS_NETWORK link set "to-$1" master switch up
   # With random addresses, QEMU would translate a program's code anew at each start, which takes four times as long.
-  start_daemon "host-$1" ip netns exec $HOSTS_NETWORK qemu-system-x86_64 -accel tcg -smp 1 -m 1536 -nographic -nodefaults \
-    -serial stdio -kernel "$HOSTS_DIR/kernel" -initrd "$HOSTS_DIR/initrd" \
+  # Its default CPU is too old for NumPy.
+  start_daemon "host-$1" ip netns exec $HOSTS_NETWORK qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 1 -m 1536 \
+    -nographic -nodefaults -serial stdio -kernel "$HOSTS_DIR/kernel" -initrd "$HOSTS_DIR/initrd" \
     -append "root=/dev/vda rw quiet console=ttyS0 mitigations=off norandmaps systemd.default_timeout_start_sec=600 systemd.hostname=$name" \
     -drive "file=$HOSTS_DIR/disk,format=raw,if=virtio,snapshot=on" -device virtio-rng-pci \
     -nic "tap,ifname=to-$1,script=no,downscript=no,model=virtio-net-pci,mac=52:54:00:00:78:${address##*.}"

@@ -171,7 +171,8 @@ def cached_install(bench: Bench) -> Iterator[Row]:
     cache, trace = bench.home / "cache/reqs", bench.folder / "trace"
     inodes = len(list(cache.rglob("*")))
     bench.call("strace", "-f", "-y", "--seccomp-bpf", "--trace=%file,getdents64", f"--output={trace}", *run)
-    calls = sum(str(cache) in line and "execve(" not in line for line in trace.read_text().splitlines())
+    begun = (line for line in trace.read_text().splitlines() if " resumed>" not in line)
+    calls = sum(str(cache) in line and "execve(" not in line for line in begun)
     work = "Calls on the shared cache's files to import from a cached install, without reads"
     yield Row(work, calls, None, "under 50", calls < 50, unit="")
     yield Row("Inodes of that install", inodes, None, "under 20", inodes < 20, unit="")

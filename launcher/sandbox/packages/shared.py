@@ -9,9 +9,11 @@ from typing import Any, Iterator
 
 def exists(path: str) -> bool:
     """NFS trusts "no such file" for up to a minute, but asks the server about a folder that is opened."""
+    return os.path.exists(path) or _has_appeared(path)
+
+
+def _has_appeared(path: str) -> bool:
     folder = os.path.dirname(path)
-    if os.path.exists(path):
-        return True
     with contextlib.suppress(OSError):
         if os.path.dirname(folder) == folder or exists(folder):
             os.close(os.open(folder, os.O_RDONLY))
@@ -26,9 +28,10 @@ def draft_of(path: str) -> Iterator[str]:
     try:
         yield draft
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        with contextlib.suppress(OSError):
+        try:
             os.unlink(draft)
+        except OSError:
+            shutil.rmtree(draft, ignore_errors=True)
 
 
 def write(path: str, value: object) -> None:
@@ -39,10 +42,17 @@ def write(path: str, value: object) -> None:
 def read(path: str) -> Any:
     """None if it is absent or damaged."""
     with contextlib.suppress(OSError, ValueError):
-        if exists(path):
-            with open(path) as file:
-                return json.load(file)
+        try:
+            return _load(path)
+        except FileNotFoundError:
+            if _has_appeared(path):
+                return _load(path)
     return None
+
+
+def _load(path: str) -> Any:
+    with open(path) as file:
+        return json.load(file)
 
 
 def publish(path: str, value: object) -> Any:
@@ -51,6 +61,7 @@ def publish(path: str, value: object) -> Any:
         write(draft, value)
         try:
             os.link(draft, path)
+            return value
         except OSError:  # a link never replaces a file, but some file systems have none
             if not exists(path):
                 os.rename(draft, path)
