@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 PYTEST_ARGS ?=
+# More than there are cores, because many tests wait. 0 runs them in pytest's own process.
+WORKERS ?= 6
 # With `test,nemo`, the tests and benchmarks that need nemo-run run too.
 EXTRAS ?= test
 
@@ -21,7 +23,7 @@ demo: $(VENV)/.installed
 	$(ACTIVATED) launcher run examples/hello.yaml
 
 test: $(VENV)/.installed-$(EXTRAS)
-	$(ACTIVATED) pytest $(PYTEST_ARGS)
+	$(ACTIVATED) pytest -n $(WORKERS) --dist worksteal $(PYTEST_ARGS)
 
 test-examples: $(VENV)/.installed-$(EXTRAS)
 	$(ACTIVATED) pytest -m heavy $(PYTEST_ARGS)
