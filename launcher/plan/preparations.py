@@ -11,6 +11,7 @@ from launcher.plan.jobs import Job, Plan, lone_job
 from launcher.plan.packages import install_identity, pip_arguments
 
 LOGIN = "login"
+REFUSED_PREPARATION = "for the job that fetches its image or reqs (prepare_on): "  # begins a complaint
 
 
 class Preparation(Struct, kw_only=True):

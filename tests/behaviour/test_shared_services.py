@@ -55,6 +55,7 @@ def test_when_it_dies_its_users_fail_by_its_name_and_retries_and_resume_start_it
     assert status.read("kills/answer").split()[:2] == ["llm", "2"]
     why = project.json("why", status.id, expect=None)["failure"]
     assert (why["service"], why["lines"][-1]) == ("llm.0", "out of luck")
+    assert f"`launcher logs {status.id} llm`" in project.launcher("why", status.id).stdout
     resumed = project.json("resume", status.id, "llm.ready.timeout=20m")
     assert services(resumed) == {"llm": ("succeeded", 3)}
     assert resumed.task("kills")["attempts"] == 2

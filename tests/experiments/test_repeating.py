@@ -200,3 +200,13 @@ def test_runs_of_earlier_releases_are_found_compared_and_run_again(project):
     assert project.logs(again.id, "after") == "from the snapshot\n" and "host's packages" in again.stderr
     assert "does not say where" in project.launcher("rerun", later, "model=large", expect=2).stderr
     assert project.json("rerun", inheriting, "flaky.retries=1").read("train/1/weights") == "small 2"
+
+
+def test_diff_shows_the_values_that_a_run_took_over_with_from(project):
+    tasks = {"train": {"inline": "echo <<global_vars.lr>>"}, "score": {"inline": "true"}}
+    project.pipeline(tasks, global_vars={"lr": 1})
+    plain, other = project.json("run", "p.yaml"), project.json("run", "p.yaml", "lr=5")
+    scored = project.json("run", "p.yaml", "--only", "score", "--from", other.id)
+    settings = {each["key"]: each["b"] for each in project.json("diff", plain.id, scored.id)["settings"]}
+    assert settings["global_vars.lr"] == "5"
+    assert not [key for key in settings if key.startswith("train.")]

@@ -9,7 +9,7 @@ import urllib.request
 
 import pytest
 
-from tests.support.project import eventually, processes_of
+from tests.support.project import REPOSITORY, eventually, processes_of
 
 HOLD = "until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.3; done"
 RANKS = """
@@ -128,6 +128,17 @@ def test_an_interrupted_exec_or_forward_leaves_nothing_and_the_task_succeeds(pro
         eventually(lambda: not visitors(), "both to be gone", 60)
     (status.scratch / "go").touch()
     project.json("wait", status.id)
+
+
+def test_a_rank_that_is_about_to_be_ready_is_not_taken_for_gone():
+    with subprocess.Popen(
+        ["bash", "-c", "sleep 1; RANK=3 SANDBOX_PROCESS_MARK=$$understudy exec cat"], stdin=subprocess.PIPE
+    ) as rank:
+        lib = REPOSITORY / "launcher/sandbox"
+        enter = ["bash", lib / "watch/enter.sh", str(rank.pid), f"{rank.pid}understudy", "bash", lib, "id"]
+        enter += ["run", "printenv", "RANK"]
+        assert subprocess.run(enter, capture_output=True, text=True).stdout == "3\n"
+    assert "no longer running" in subprocess.run(enter, capture_output=True, text=True).stderr
 
 
 @pytest.mark.on("host")

@@ -353,10 +353,15 @@ def test_relative_links_lead_through_a_view_to_the_same_file_in_each_run(project
 
 def test_a_name_that_the_code_builds_is_given_and_settings_that_it_cannot_read_are_pointed_out(project):
     project.write("c.ini", "")
-    run = project.run(
-        {"a": reusable('n=SANDBOX_VAR_lr; n+=1; test "${!n}" = 7 # c.ini')}, global_vars={"lr1": 7}
-    )
+    project.write("lib.sh", "")
+    project.write("b.sh", "source lib.sh; true")
+    tasks = {
+        "a": reusable('n=SANDBOX_VAR_lr; n+=1; test "${!n}" = 7 # c.ini'),
+        "b": {"script": "b.sh", "reuse": {"code": []}},
+    }
+    run = project.run(tasks, global_vars={"lr1": 7})
     assert "a names c.ini, but cannot read it; add it to reuse.code" in run.stderr
+    assert "b names lib.sh, but cannot read it" in run.stderr
 
 
 @pytest.mark.on("hosts")

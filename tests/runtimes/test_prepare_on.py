@@ -107,4 +107,6 @@ def test_tasks_with_other_build_settings_are_prepared_apart(project, index):
 def test_check_names_a_prepare_on_that_is_no_partition(project):
     project.profile(prepare_on="nowhere")
     project.pipeline({"a": {"reqs": "greeter", "inline": "true"}})
-    assert "prepare_on" in project.launcher("check", "p.yaml", expect=3).stdout
+    said = project.launcher("check", "p.yaml", expect=3).stdout
+    assert "(prepare_on): invalid partition" in said
+    assert "It asks for" not in said

@@ -27,7 +27,8 @@ def diff_runs(a: OneRun, b: OneRun) -> dict[str, Any]:
     runs = [open_run(a), open_run(b)]
     known = [value for run in runs for value in known_secrets(run.record.folder.root)]
     documents = [collect_results(run, columns_of([run])) for run in runs]
-    sides = [_describe(run, document, known) for run, document in zip(runs, documents, strict=True)]
+    taken = tuple(f"tasks.{name}." for run in runs for name in run.record.submissions[0].inherited)
+    sides = [_describe(run, document, known, taken) for run, document in zip(runs, documents, strict=True)]
     notes = [*filter(None, map(mixed_versions, documents))]
     notes += [
         f"run {run.run_id} was resumed with overrides; its settings are the last ones"
@@ -56,7 +57,7 @@ def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[dict[st
             yield {"key": key, "a": a.get(key), "b": b.get(key)}
 
 
-def _describe(run: Run, document: Status, known: list[str]) -> dict[str, Mapping[str, Any]]:
+def _describe(run: Run, document: Status, known: list[str], taken: tuple[str, ...]) -> dict[str, Mapping[str, Any]]:
     provenance, params = document["provenance"], dict[str, dict[str, Any]]()
     for result in document["results"]:
         for name, value in result["params"].items():
@@ -65,7 +66,7 @@ def _describe(run: Run, document: Status, known: list[str]) -> dict[str, Mapping
         key: provenance.get(key) for key in ("runtime", "git_commit", "started_from")
     }
     return {
-        "settings": facts | dict(_settings(run, known)),
+        "settings": facts | dict(_settings(run, document, known, taken)),
         "params": {
             name: next(iter(each.values())) if len(each) == 1 else [*each.values()]
             for name, each in params.items()
@@ -76,17 +77,25 @@ def _describe(run: Run, document: Status, known: list[str]) -> dict[str, Mapping
     }
 
 
-def _settings(run: Run, known: list[str]) -> Iterator[tuple[str, str]]:
-    """By the key that would override it. An earlier release stored the values of credentials."""
+def _settings(run: Run, document: Status, known: list[str], taken: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """By the key that would override it. An earlier release stored the values of credentials.
+
+    `taken` begins the keys of tasks whose outputs one run has from --from: it has none to compare.
+    """
     pipeline = load_pipeline(run.record)
     data = to_data(pipeline)
     data["pipeline"]["code"].pop("root", None)
+    if run.record.submissions[0].inherited:  # its results have the values that those outputs got
+        got = {name: value for name, value in document["global_vars"].items() if value is not None}
+        data["pipeline"]["global_vars"] = {**pipeline.global_vars, **got}
     programs = {f"tasks.{task.name}": task for task in pipeline.tasks} | {
         f"services.{each.name}" if each.name in task.uses else f"tasks.{task.name}.services.{each.name}": each
         for task in pipeline.tasks
         for each in task.services
     }
     for key, value in flattened({"job_name": data["job_name"], **data["pipeline"]}):
+        if key.startswith(taken):
+            continue
         owner, _, name = key.rpartition(".")
         text = text_of(value)
         if name == "args" and owner in programs:

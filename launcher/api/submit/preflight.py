@@ -197,9 +197,14 @@ def _refusal(
     """`jobs` all ask for the same allocation."""
     from launcher.api.debug.causes import likely_cause
     from launcher.backends.slurm.partitions import explain_fit
+    from launcher.plan.preparations import REFUSED_PREPARATION
 
     key, names = f"tasks.{_tasks_in(plan, jobs[0])[0]}", _names(plan, jobs)
     message = f"Slurm would refuse task{'s' * (',' in names)} {names}: {complaint}. "
+    if complaint.startswith(REFUSED_PREPARATION):  # what the task itself asks for is beside the point
+        return resolution.problem(
+            key, f"{message}Correct `prepare_on` or the profile's other `prepare_` keys"
+        )
     if group := next((each for each in plan.groups if each.name == jobs[0].task.name), None):
         message += f"One job holds {' and '.join(group.servers)} and its users, and --time sets its limit. "
     message += explain_fit(resolution, key, jobs[0].allocation, backend.transport)

@@ -43,13 +43,20 @@ def describe_tasks(ready: Ready, basis: Basis, tasks: list[Task]) -> tuple[dict[
         for pattern, name in patterns.items()
         if not pattern.startswith("!") and not project.matching((pattern,))
     ]
-    warnings += [  # some readers, such as Python's configparser, pass over a file that they cannot open
+    warnings += [
         (name, f"{name} names {file}, but cannot read it; add it to reuse.code")
         for name, each in work.items()
         for file in each.withheld
-        if file.endswith(_SETTINGS) and project.is_named_by(file, each.files, each.settings.values())
+        if _may_be_passed_over(file, each, project)
     ]
     return work, [resolution.problem(f"tasks.{name}.reuse", message).headline for name, message in warnings]
+
+
+def _may_be_passed_over(file: str, work: Work, project: Project) -> bool:
+    """Python's configparser, and a shell script with no `-e`, go on if they cannot open a file."""
+    if file.endswith(_SETTINGS):
+        return project.is_named_by(file, work.files, work.settings.values())
+    return project.is_named_by(file, (each for each in work.files if each.endswith(".sh")), ())
 
 
 def _may_be_root(task: Task, ready: Ready) -> bool:

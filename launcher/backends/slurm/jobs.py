@@ -27,7 +27,7 @@ from launcher.backends.slurm.submit_orders import array_pieces, order_jobs, rend
 from launcher.errors import Problem
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.jobs import Job, Plan, programs_of
-from launcher.plan.preparations import LOGIN
+from launcher.plan.preparations import LOGIN, REFUSED_PREPARATION
 from launcher.transport.questions import Question
 
 if TYPE_CHECKING:
@@ -93,11 +93,10 @@ class JobsBackend(SlurmClient):
             if self.cluster.prepare_on not in (None, LOGIN):  # last, so that its refusal is the one reported
                 options = [*command_line_options(preparation_options(plan, job)), "--wrap=:"]
                 trial = site.Trial("", [options, [*options, *filter(None, [option_if_refused(plan, job)])]])
-                start = "for the job that fetches its image or reqs (prepare_on): "
-                trials.append((job.task.name, start, Question(site.refusal_of, trial)))
+                trials.append((job.task.name, REFUSED_PREPARATION, Question(site.refusal_of, trial)))
         self.transport.settle([question for _, _, question in trials], timeout=600)
         refusals = {
-            task: tidy_complaint(start + each.answer)
+            task: start + tidy_complaint(each.answer)
             for task, start, each in trials
             if each.answer is not None
         }

@@ -72,7 +72,9 @@ def print_diagnosis(run: Run, stream: TextIO) -> None:
     if found.cause:
         lines += [f"  cause: {one_line(found.cause)}", f"  fix:   {found.fix}"]
     elif found.attempt:
-        lines.append(f"  cause: not known to the launcher; see `launcher logs {run.run_id} {found.task}`")
+        service = (found.service or "").partition(".")[0]
+        owner = service if any(each.name == service for each in run.record.services) else found.task
+        lines.append(f"  cause: not known to the launcher; see `launcher logs {run.run_id} {owner}`")
     else:
         lines.append(f"  cause: not known to the launcher; see {found.log or run.record.folder.records}")
     show("\n".join(lines), stream)

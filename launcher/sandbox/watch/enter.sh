@@ -16,6 +16,15 @@ sb_give_up() {
   exit 3
 }
 
+# It says where it is before it has the command's environment, and with it the mark.
+sb_await_understudy() { # MARK
+  local tries=0
+  until grep -qszxF -- "SANDBOX_PROCESS_MARK=$1" "$sb_understudy/environ"; do
+    [[ -e $sb_understudy/cwd && $((++tries)) -le 100 ]] || sb_give_up "the rank is no longer running on $HOSTNAME"
+    sleep 0.1
+  done
+}
+
 sb_join_namespaces() { # ARGUMENT...
   local options=(--mount --root)
   [[ $sb_understudy/ns/user -ef /proc/$$/ns/user ]] || options+=(--user --preserve-credentials)
@@ -50,12 +59,12 @@ sb_relay() { # PORT HOST
 
 unset BASH_ENV
 if [[ $6 != stop ]]; then
-  grep -qszxF -- "SANDBOX_PROCESS_MARK=$2" "$sb_understudy/environ" || sb_give_up "the rank is no longer running on $HOSTNAME"
+  sb_await_understudy "$2"
   [[ $sb_understudy/ns/mnt -ef /proc/$$/ns/mnt || $sb_understudy/root -ef / ]] || sb_join_namespaces "$@"
   trap : INT
   case $6 in
     run) (sb_become_like_understudy && exec -- "${@:7}") ;;
-    relay) (sb_relay "$7" "$8") ;;
+    relay) { (sb_relay "$7" "$8") 2>&3 3>&-; } 3>&2 2>/dev/null ;; # without bash's "Killed" when the rank ends
   esac
 fi
 sb_status=$?

@@ -87,7 +87,7 @@ def _no_such_hold(cluster: Cluster, name: str, holds: list[Hold]) -> InputError:
     others = f"Its holds are {', '.join(each.name for each in holds)}" if holds else "It may have ended"
     return InputError(
         f"cluster {cluster.name} has no hold {name!r}. {others}; "
-        f"start one with `launcher hold start --cluster {cluster.name}`"
+        f"start one with `launcher hold start NAME --cluster {cluster.name}`"
     )
 
 
