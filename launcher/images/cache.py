@@ -62,8 +62,9 @@ class CacheEntry:
         if found.digest and found.is_cached:
             return self._image(found.digest)
         if local and not found.digest and (found.denial or not in_job):
+            why = f" ({found.denial})" if found.denial else ""
             self._notify(
-                f"could not find {name} in the registry; using the copy in this machine's Docker engine"
+                f"could not find {name} in the registry{why}; using the copy in this machine's Docker engine"
             )
             return self._adopt(local)
         if found.denial and (refresh or not found.recalled):

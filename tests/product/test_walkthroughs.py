@@ -153,10 +153,14 @@ def follow(name, project, packages, skipped_modes):
             registry = afterwards.enter_context(private_registry(project.folder, "team/train", "1.0"))
             image = f"{registry}/team/train:1.0"
             afterwards.callback(subprocess.run, ["docker", "rmi", image], capture_output=True)
+            places["machine registry.example.org"] = f"machine {registry.partition(':')[0]}"
             places["registry.example.org"] = registry
             project.environment["REGISTRY_TOKEN"] = "test-token"
             refused = reader.run(f"launcher run -c true --image {image}")
             assert refused[0] == 3, refused
+            if has("enroot"):
+                refused = reader.run(f"launcher image pull {image} --cluster slurm --runtime enroot")
+                assert refused[0] == 3 and ".credentials" in refused[1], refused
         if name == "debug":  # a hold's name is the user's alone, also among test runs at the same time
             places[" dev"] = hold = f" dev-{os.urandom(4).hex()}"
             afterwards.callback(reader.run, f"launcher hold release{hold} --cluster slurm")

@@ -74,10 +74,13 @@ def resolve_tag(remote: Remote, tool: str, architecture: str, notes: str) -> Res
             with suppress(OSError):
                 files.make_shared_folder(notes)
                 files.publish(note, digest.encode())
-        if said is not None and (digest or not code):
+        # enroot gives no code for a registry that asks for a password rather than a token.
+        has_no_login = not digest and status in (401, 403) and "<anonymous>" in (said or "")
+        if said is not None and not has_no_login and (digest or not code):
             return Resolved(digest)
-        if code and code.group(1) != "404":
-            return Resolved(denial=f"{needs_login}and enroot's .credentials file")
+        if has_no_login or (code and code.group(1) != "404"):
+            machine = remote.host.partition(":")[0]
+            return Resolved(denial=f"{needs_login}and enroot's .credentials file for `machine {machine}`")
         if code and not current:  # some registries answer enroot with 404 for an image that they do have
             return absent
     if current:
