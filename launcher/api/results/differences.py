@@ -57,7 +57,9 @@ def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[dict[st
             yield {"key": key, "a": a.get(key), "b": b.get(key)}
 
 
-def _describe(run: Run, document: Status, known: list[str], taken: tuple[str, ...]) -> dict[str, Mapping[str, Any]]:
+def _describe(
+    run: Run, document: Status, known: list[str], taken: tuple[str, ...]
+) -> dict[str, Mapping[str, Any]]:
     provenance, params = document["provenance"], dict[str, dict[str, Any]]()
     for result in document["results"]:
         for name, value in result["params"].items():
@@ -77,7 +79,9 @@ def _describe(run: Run, document: Status, known: list[str], taken: tuple[str, ..
     }
 
 
-def _settings(run: Run, document: Status, known: list[str], taken: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+def _settings(
+    run: Run, document: Status, known: list[str], taken: tuple[str, ...]
+) -> Iterator[tuple[str, str]]:
     """By the key that would override it. An earlier release stored the values of credentials.
 
     `taken` begins the keys of tasks whose outputs one run has from --from: it has none to compare.

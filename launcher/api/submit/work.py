@@ -56,7 +56,8 @@ def _may_be_passed_over(file: str, work: Work, project: Project) -> bool:
     """Python's configparser, and a shell script with no `-e`, go on if they cannot open a file."""
     if file.endswith(_SETTINGS):
         return project.is_named_by(file, work.files, work.settings.values())
-    return project.is_named_by(file, (each for each in work.files if each.endswith(".sh")), ())
+    scripts = (each for each in work.files if each.endswith(".sh") and not each.startswith("common/"))
+    return project.is_named_by(file, scripts, ())
 
 
 def _may_be_root(task: Task, ready: Ready) -> bool:
