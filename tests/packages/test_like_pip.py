@@ -108,8 +108,11 @@ def test_each_image_gets_what_pip_installs(project, index, other_index, case, re
         keys = {"slurm_config": {"container": project.target.image(image)}}
         keys["sandbox"] = {"entrypoint": image == "MAMBA_"}
         found = compare(project, reqs, environment, installer, **keys)
-        assert expected.items() <= found.items(), image
-        assert found["pip"] == ("99.0" if image == "VENV_" else None)  # only that image has none
+        # The NGC image's PIP_CONSTRAINT takes the place of the constraint in pip.conf.
+        own = {"extra": "2.5"} if image == "NGC_" and "PIP_CONFIG_FILE" in variables else {}
+        assert (expected | own).items() <= found.items(), image
+        lacks_pip = image in ("VENV_", "MAMBA_")
+        assert found["pip"] == ("99.0" if lacks_pip and "app" in found else None), image
 
 
 @pytest.mark.on("host")  # the images have no git

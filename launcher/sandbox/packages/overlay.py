@@ -19,6 +19,7 @@ from . import output
 LAYERS_FILE = "zz_sandbox_layers.pth"  # last, so that the overlay's own .pth files win
 HOOK = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "rank/hook/sitecustomize.py")
 _ASK_PACKAGING = """import sys
+sys.path.insert(0, sys.argv.pop(1))
 from pip._vendor.packaging.markers import Marker
 from pip._vendor.packaging.specifiers import SpecifierSet
 version = ".".join(map(str, sys.version_info[:3]))
@@ -141,8 +142,8 @@ class Overlay:
         return self._ask("any(Marker(each).evaluate() for each in sys.argv[1:])", markers)
 
     def _ask(self, question: str, words: "list[str]") -> bool:
-        self.ensure_pip()
-        outcome = output.run([self.python, "-c", _ASK_PACKAGING.format(question), *words], "/")
+        with_pip = os.path.dirname(self.ensure_pip())  # the requirements may have brought another
+        outcome = output.run([self.python, "-c", _ASK_PACKAGING.format(question), with_pip, *words], "/")
         if outcome.status != 9:
             output.require(outcome)
         return outcome.status == 0
