@@ -34,6 +34,7 @@ def ignoring(task, *names):
         ('cat "/my data/a" /my\\ data/b "$HOME"/c', {"/my data/a", "/my data/b", "/my", "~/c"}),
         ("cat /d/date=1/x --to=/e/f $OUT '/a\0b'", {"/d/date", "/d/date=1/x", "/e/f"}),
         ("cat /data/part-*.txt /runs/$N/x /s/<<sweep.n>>/y", {"/data", "/runs", "/s/<<sweep.n>>/y"}),
+        (r'''python -c "open(\"/data/a\").read()"''', {"/data/a"}),
         ('sed s/a/b/ "$OUT"/tmp ./x ../y 1 / 2 https://host/path >/dev/null $(pwd)/z', set()),
     ],
 )
@@ -147,6 +148,34 @@ def test_paths_count_by_whatever_route_they_are_named(project):
     assert "host:THEIRS names a path; list it in reuse.inputs" in reason(
         project, hidden, env={"THEIRS": "/x"}
     )
+
+
+def test_what_the_command_reaches_through_modules_settings_and_path_counts(project):
+    data = {name: project.write(f"../data/{name}", "1") for name in ("module", "config", "part1", "unused")}
+    project.write("app/__main__.py", "from app import loader  # and not the other one\nCONFIG = 'main'")
+    project.write("app/loader.py", f"A, B, C = '{data['module']}', '{str(data['part1'])[:-1]}', '/tmp'")
+    project.write("conf/main.yaml", "defaults: [{data: small}]")
+    project.write("conf/data/small.yaml", f"path: {data['config']}")
+    project.write("conf/data/large.yaml", f"path: {data.pop('unused')}")
+    tool = project.write("../tools/mytool", "true")
+    tool.chmod(0o755)
+    task = reusable("python -m app; mytool", reuse=True)
+    shell = {"PATH": f"{tool.parent}:{project.environment['PATH']}"}
+    reason(project, task, env=shell)
+    project.write("../data/unused", "2")
+    assert reason(project, task, env=shell) is None
+    for path in (*data.values(), tool):
+        path.write_text("true 2")
+    changed = {f"{str(path).removesuffix('1')} changed" for path in (*data.values(), tool)}
+    assert set(reason(project, task, env=shell).split(", ")) == changed
+
+
+def test_a_written_value_counts_although_its_name_is_a_credentials(project):
+    project.write("a.sh", "")
+    task = {"script": "a.sh", "reuse": {"code": []}}
+    words = ("apple", "apple", "lemon")
+    reasons = [reason(project, task | {"args": [f"--secret-word {word}"]}) for word in words]
+    assert reasons[1:] == [None, "secret_word's value changed"]
 
 
 @pytest.mark.on("docker", "pyxis")

@@ -1,7 +1,8 @@
-"""What a task with no container would find on the target: the shell's variables, and a Python."""
+"""What a task with no container would find on the target: the shell's variables, and programs."""
 
 import os
 import re
+from contextlib import suppress
 from typing import Dict, List, NamedTuple, Optional
 
 from .. import commands, files
@@ -18,17 +19,30 @@ class Python(NamedTuple):
 
 
 class Host(NamedTuple):
-    """`pythons` is by the value of PATH, which is empty for the shell's own. None where there is none."""
+    """`pythons` and `programs` are by the value of PATH, which is empty for the shell's own."""
 
     variables: Dict[str, str]
     pythons: Dict[str, Optional[Python]]
+    programs: Dict[str, Dict[str, str]]
 
 
 def describe_host(paths: List[str]) -> Host:
     variables = commands.environment()
     return Host(
-        variables, {path: _python({**variables, "PATH": path} if path else variables) for path in paths}
+        variables,
+        {path: _python({**variables, "PATH": path} if path else variables) for path in paths},
+        {path: _programs(path or variables.get("PATH", "")) for path in paths},
     )
+
+
+def _programs(search_path: str) -> Dict[str, str]:
+    """The path of each, by name. The system's own are left out, and so is Python, which counts by version."""
+    found: Dict[str, str] = {}
+    for folder in reversed(search_path.split(":")):
+        if folder.startswith("/") and not re.fullmatch(r"(/usr)?/s?bin/?", folder):
+            with suppress(OSError):
+                found.update((name, os.path.join(folder, name)) for name in os.listdir(folder))
+    return {name: path for name, path in found.items() if not re.fullmatch(r"python[\d.]*", name)}
 
 
 def _python(variables: Dict[str, str]) -> Optional[Python]:

@@ -13,7 +13,7 @@ from .. import files
 from ..specs import Uncounted
 
 # What an input starts with, if it is not simply a path that must exist.
-OPTIONAL, PACKAGES, SOURCES = "?", "packages:", "sources:"
+OPTIONAL, PACKAGES, SOURCES, PROGRAM = "?", "packages:", "sources:", "program:"
 # What stands in for a digest.
 ABSENT, MISSING, TOO_LARGE = "absent", "missing", "too-large"
 
@@ -30,7 +30,7 @@ class _TooLarge(Exception):
 
 def split_input(text: str) -> Tuple[str, str]:
     """Its kind, and its path."""
-    kind = next((each for each in (OPTIONAL, PACKAGES, SOURCES) if text.startswith(each)), "")
+    kind = next((each for each in (OPTIONAL, PACKAGES, SOURCES, PROGRAM) if text.startswith(each)), "")
     return kind, text[len(kind) :]
 
 
@@ -48,7 +48,10 @@ def digest_input(text: str, uncounted: Uncounted, patience: float = PATIENCE) ->
     listing = _Listing(uncounted, time.monotonic() + patience, only_sources=kind == SOURCES)
     try:
         for real in map(os.path.realpath, roots):
-            for line in _packages(real) if kind == PACKAGES else listing.lines(real, os.path.basename(real)):
+            lines = _packages(real) if kind == PACKAGES else listing.lines(real, os.path.basename(real))
+            if kind == PROGRAM:  # each node may have a copy
+                lines = iter([_line(real, files.status(real) or os.stat(real), is_system=True)])
+            for line in lines:
                 digest.update(os.fsencode(line))
     except OSError:
         return MISSING
@@ -58,10 +61,10 @@ def digest_input(text: str, uncounted: Uncounted, patience: float = PATIENCE) ->
 
 
 def _files_with_stem(path: str) -> List[str]:
-    """A data set may be named by what its files begin with: corpus for corpus.bin and corpus.idx."""
+    """A data set may be named by what its files begin with: corpus for corpus.bin and corpus1.idx."""
     folder, stem = os.path.split(path)
     with suppress(OSError):
-        names = (name for name in os.listdir(folder) if name.startswith((f"{stem}.", f"{stem}_", f"{stem}-")))
+        names = (name for name in os.listdir(folder) if re.match(re.escape(stem) + r"[\d._-]", name))
         return sorted(filter(os.path.isfile, (os.path.join(folder, name) for name in names)))
     return []
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from launcher.agent.files import is_within
 from launcher.agent.reuse.host import Host
-from launcher.agent.reuse.inputs import PACKAGES, SOURCES, split_input
+from launcher.agent.reuse.inputs import PACKAGES, PROGRAM, SOURCES, split_input
 from launcher.model import sweeps
 from launcher.model.pipeline import Program, Resolution, Task, shell_name, word_text
-from launcher.model.secrets import ESSENTIAL, is_credential
+from launcher.model.secrets import ESSENTIAL, GIVEN, is_credential, names_in
 from launcher.model.work import RULE, Work
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Target
@@ -31,6 +31,20 @@ _SHARD_NUMBER = ("SANDBOX_SHARD", "SLURM_ARRAY_TASK_ID")
 _SHARD_COUNT = ("SANDBOX_SHARDS", "SLURM_ARRAY_TASK_COUNT", "SLURM_ARRAY_TASK_MAX")
 # The shell's variables that say where programs and downloads are, and not where data is.
 _NOT_DATA = re.compile(r"PYTHON.*|VIRTUAL_ENV|CONDA_.*|SHELL|XDG_.*|(HF|CUDA|TORCH)_HOME|.*CACHE.*")
+# A module names these as a place for its own files, or to look for a tool. They always change.
+_EVERYONES = {
+    "/tmp",
+    "/var/tmp",
+    "/home",
+    "/usr",
+    "/usr/local",
+    "/bin",
+    "/lib",
+    "/etc",
+    "/opt",
+    "~",
+    "~/.cache",
+}
 _CHOOSES_ENVIRONMENT = re.compile(
     r"\b((conda|mamba|micromamba) (activate|run)|(module|spack) load|source activate)\b"
 )
@@ -65,7 +79,7 @@ class _Description:
         self._programs: tuple[Program, ...] = (task, *task.services)
         self._inputs = Inputs(task, self._cluster, around.target)
         self._settings: dict[str, str] = {}
-        self._python_inputs: set[str] = set()
+        self._host_inputs: set[str] = set()
         self._obstacles: list[str] = []
         self._required = self._project.required(task)
 
@@ -103,14 +117,22 @@ class _Description:
             if is_named(f"SANDBOX_VAR_{shell_name(name)}", "SANDBOX_PROVENANCE")  # which has every variable
         }
         ignored = tuple(name for name in given if self._is_ignored(name, f"SANDBOX_VAR_{shell_name(name)}"))
-        counted = (value for name, value in given.items() if name not in ignored)
+        counted = [value for name, value in given.items() if name not in ignored]
+        self._add_written_secrets([*self._settings.values(), *counted])
         self._inputs.add(self._inputs.named_in(counted, self._programs))
         for program in self._programs:
-            said = list(self._texts_of_named_files(program, files))
+            named = self._named_files(program, files)
+            said = [*map(self._project.text, named)]
             self._inputs.add(self._inputs.named_in(said, [program]))
+            reached = self._project.reached_from(named, self._texts(program), files) - named
+            paths = {path for name in reached for path in self._project.paths(name)} - _EVERYONES
+            self._inputs.add(self._inputs.seen_by(paths, [program]))
             if not is_contained(program, self._cluster):
-                self._add_host(program, names)
-                self._add_chosen_environments([*self._texts(program), *said])
+                scripts = [
+                    self._project.text(name) for name in sorted(named | reached) if name.endswith(".sh")
+                ]
+                self._add_host(program, names, [program.inline or "", *scripts])
+                self._add_chosen_environments([*self._texts(program), *said, *scripts])
         shards, is_plain_array = shards_of(task), task.resources.array is not None and not task.sweep
         if is_plain_array or (task.sweep and is_named(*_SHARD_COUNT)):
             self._settings["shards"] = str(len(shards))
@@ -123,7 +145,7 @@ class _Description:
             withheld=tuple(sorted(withheld)),
             variables=given,
             ignored_variables=ignored,
-            inputs=(*self._inputs.all(), *sorted(self._python_inputs)),
+            inputs=(*self._inputs.all(), *sorted(self._host_inputs)),
             point_inputs={shard: own for shard in shards if (own := self._inputs.of_point(points[shard]))},
             ignored_paths=tuple(self._inputs.ignored),
             shards=tuple(
@@ -174,6 +196,14 @@ class _Description:
         if self._task.resources.array and any(each.base == "output" for each in mounts):
             self._obstacles.append("its shards share a mount of <output>; have each write to $SANDBOX_OUTPUT")
 
+    def _add_written_secrets(self, texts: list[str]) -> None:
+        """Only its name says that such a value is a credential, and `--concept-token cat` is none."""
+        written = self._around.resolution.pipeline.secrets
+        for name in written.keys() & names_in("\n".join(texts)):
+            self._settings[name.removeprefix(GIVEN) + "'s value"] = values.hashed(
+                written[name], self._around.salt
+            )
+
     def _image(self, program: Program) -> dict[str, str]:
         image = program.resources.container
         if not image or not self._cluster.runs_containers:
@@ -213,16 +243,14 @@ class _Description:
             raise FileNotFoundError(path)
         return decode(os.fsencode(text))
 
-    def _texts_of_named_files(self, program: Program, files: set[str]) -> Iterator[str]:
-        """Of the scripts and settings in the project that its command names, without lines of comment."""
+    def _named_files(self, program: Program, files: set[str]) -> set[str]:
+        """The files in the project that its command names."""
         command = " ".join([program.inline or "", *map(word_text, program.args)])
         words = [program.script or "", *re.findall(r"(?:<<sweep\.[^<>]*>>|[\w./-])+", command)]
         named = {
             os.path.normpath(each) for word in set(words) for each in sweeps.spellings(word, self._task.sweep)
         }
-        for name in self._project.with_link_targets({each for each in named if each[0] != "/"}) & files:
-            if self._project.contents[name].is_code and not name.startswith("common/"):
-                yield re.sub(r"(?m)^\s*#.*", "", decode(self._project.read(name)))
+        return self._project.with_link_targets({each for each in named if each[0] != "/"}) & files
 
     def _files(self, texts: list[str]) -> tuple[set[str], set[str]]:
         """Those that it is given, and those whose names count. A placeholder could not stand for a link."""
@@ -243,7 +271,7 @@ class _Description:
             names.update(found)
         return names
 
-    def _add_host(self, program: Program, names: set[str]) -> None:
+    def _add_host(self, program: Program, names: set[str], scripts: list[str]) -> None:
         host, around = self._around.host, self._around
         assert host
         inherited = values.inherited_values(host.variables, names, installs=bool(pip_arguments(program)))
@@ -251,21 +279,25 @@ class _Description:
             if name not in program.environment and not self._is_ignored(name):
                 self._settings[f"${name}"] = values.hashed(value, around.salt)
                 self._inputs.add([] if _is_not_data(name) else self._inputs.named_in([value], [program]))
+        # A task gets the snapshot where the shell's PATH or Python leads to the live project.
+        live = [] if self._cluster.host else [around.resolution.pipeline.code.root]
+        programs = host.programs[own_path_variable(program)]
+        for word in programs.keys() & re.findall(r"(?<![\w./$-])[\w.+-]+", "\n".join(scripts)):
+            if not is_within(programs[word], *self._inputs.ignored, *live):
+                self._host_inputs.add(PROGRAM + programs[word])
         if python := host.pythons[own_path_variable(program)]:
             self._settings[f"{self._prefix(program)}Python"] = python.name
-            # A task imports the snapshot where its Python would import the live project.
-            live = [] if self._cluster.host else [around.resolution.pipeline.code.root]
             for text in python.inputs:
                 kind, path = split_input(text)
                 if not is_within(path, *self._inputs.ignored, *live * (kind == SOURCES)):
-                    self._python_inputs.add(text)
+                    self._host_inputs.add(text)
 
     def _add_chosen_environments(self, texts: list[str]) -> None:
         """Those that the command selects for itself, by a path or by a name."""
         for path in (path for text in texts for path in paths_in(text)):
             folder, is_program, _ = expand_home(path, self._around.target.home).rpartition("/bin/")
             if is_program and folder and not is_within(folder, *self._inputs.ignored):
-                self._python_inputs.add(PACKAGES + folder)
+                self._host_inputs.add(PACKAGES + folder)
         found = next(filter(None, map(_CHOOSES_ENVIRONMENT.search, texts)), None)
         if found and not self._is_ignored("PATH"):
             self._obstacles.append(

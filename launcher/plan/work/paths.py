@@ -31,6 +31,7 @@ def paths_in(text: str) -> set[str]:
     """
     if "/" not in text:
         return set()
+    text = text.replace('\\"', '"')  # as in python -c "open(\"/data/a\")"
     text = _CLOSED_EXPANSION.sub(r"\1", _HOME.sub("~", _LEADING_PLACEHOLDER.sub("$V", text)))
     whole = (each for each in (text, text.partition("=")[2]) if _ONE_PATH.fullmatch(each))
     found = {*whole, *(match[2] for match in _QUOTED.finditer(text))}
@@ -98,7 +99,9 @@ class Inputs:
         self._found.update(paths)
 
     def named_in(self, texts: Iterable[str], programs: Sequence[Program]) -> Iterator[str]:
-        paths = {path for text in texts for path in paths_in(text)}
+        return self.seen_by({path for text in texts for path in paths_in(text)}, programs)
+
+    def seen_by(self, paths: Iterable[str], programs: Sequence[Program]) -> Iterator[str]:
         return filter(None, (self.on_target(path, program) for path in paths for program in programs))
 
     def is_settled(self, path: str) -> bool:
@@ -121,8 +124,9 @@ class Inputs:
         return self._optional(path for path in found if not self.is_covered(path))
 
     def _optional(self, paths: Iterable[str]) -> tuple[str, ...]:
-        kept: list[str] = []
+        kept: dict[str, None] = {}
         for path in sorted(paths):  # a folder comes before what is in it
-            if not self.is_settled(path) and not is_within(path, *kept):
-                kept.append(path)
+            above = (path[: each.start()] for each in re.finditer("/|$", path))
+            if not self.is_settled(path) and kept.keys().isdisjoint(above):
+                kept[path] = None
         return tuple(OPTIONAL + path for path in kept)

@@ -3,15 +3,18 @@
 import os
 import re
 from collections.abc import Collection, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from launcher.model import locks, sweeps
 from launcher.model.pipeline import Task
+from launcher.plan.work.paths import paths_in
+from launcher.sandbox.packages.requirements import decode
 from launcher.store.contents import Content, read_content
 from launcher.store.project import matcher
 
 _WORD = re.compile(rb"[\w.*-]+")
+_BY_STEM = (".py", ".yaml", ".yml", ".toml", ".json", ".gin")  # as in an import, or Hydra's `data=imagenet`
 
 
 class Project:
@@ -21,6 +24,11 @@ class Project:
         self.contents, self._archive, self._own_files = contents, archive, own_files
         self._chosen: dict[tuple[str, ...] | None, set[str]] = {}
         self._words: dict[str, set[bytes]] = {}
+        self.text, self.paths, self._meant_by = (
+            cache(self._text),
+            cache(self._paths),
+            cache(self._files_meant_by),
+        )
 
     def read(self, name: str) -> bytes:
         """Raises OSError. A link is followed."""
@@ -29,6 +37,41 @@ class Project:
         if len(files) != 1:
             raise FileNotFoundError(name)
         return read_content(self._archive, self.contents[files[0]])
+
+    def _text(self, name: str) -> str:
+        """Of the user's own code and settings, without lines of comment."""
+        if not self.contents[name].is_code or name.startswith("common/"):
+            return ""
+        return re.sub(r"(?m)^[ \t]*#.*", "", decode(read_content(self._archive, self.contents[name])))
+
+    def _paths(self, name: str) -> set[str]:
+        return paths_in("".join(line + "\n" for line in self.text(name).splitlines() if "/" in line))
+
+    def reached_from(self, names: set[str], texts: Iterable[str], given: set[str]) -> set[str]:
+        """The `given` files that these may import or open, directly or not."""
+        found: set[str] = set()
+        fresh = names | self._meant_in("\n".join(texts))
+        while fresh := (self.with_link_targets(fresh) & given) - found:
+            found |= fresh
+            fresh = set().union(*map(self._meant_by, fresh))
+        return found
+
+    def _files_meant_by(self, name: str) -> set[str]:
+        return self._meant_in(self.text(name))
+
+    def _meant_in(self, text: str) -> set[str]:
+        words = {part for word in set(re.findall(r"[\w.-]+", text)) for part in (word, *word.split("."))}
+        return {name for word in words & self._by_name.keys() for name in self._by_name[word]}
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self._shipped:
+            folder, base = os.path.split(name)
+            stem = os.path.splitext(base)[0] if base.endswith(_BY_STEM) else base
+            for word in {os.path.basename(folder)} if stem in ("__init__", "__main__") else {base, stem}:
+                found.setdefault(word, []).append(name)
+        return found
 
     def under(self, path: str) -> set[str]:
         """The file, or what is in the folder."""
