@@ -30,12 +30,21 @@ class Layout(NamedTuple):
     metrics: list[str]
 
 
+class _Origin(NamedTuple):
+    """Of a run's results. `run_ids` are its own, and those of the runs whose results it reused."""
+
+    code_hash: str
+    run_ids: set[str]
+
+
 def wide_rows(runs: Iterable[Status], sort: str | None = None, mean_over: Sequence[str] = ()) -> list[Row]:
     """The items of `results --wide --json`. Tasks with the same sweep point share a row."""
-    rows, variables = [], set()
+    rows, variables, origins = [], set(), {}
     for run in runs:
         rows += _rows_of(run)
         variables |= run["global_vars"].keys()
+        run_ids = {run["run_id"], *filter(None, (each.get("reused_from") for each in run["results"]))}
+        origins[run["run_id"]] = _Origin(run["provenance"].get("code_hash") or "", run_ids)
     clashing = {
         name for row in rows for name, n in Counter(name for _, name in row["metrics"]).items() if n > 1
     }
@@ -45,7 +54,7 @@ def wide_rows(runs: Iterable[Status], sort: str | None = None, mean_over: Sequen
         row["unfinished"] = [titles[key] for key in row["unfinished"]]
     _merge_params(rows)
     if mean_over:
-        rows = _averaged(rows, mean_over, variables)
+        rows = _averaged(rows, mean_over, variables, origins)
     return _sorted(rows, sort) if sort is not None and rows else rows
 
 
@@ -169,7 +178,9 @@ def _may_share(row: Row, line: Measurement) -> bool:
     )
 
 
-def _averaged(rows: list[Row], names: Sequence[str], variables: set[str]) -> list[Row]:
+def _averaged(
+    rows: list[Row], names: Sequence[str], variables: set[str], origins: dict[str, _Origin]
+) -> list[Row]:
     """A sweep's name keeps runs apart. Any other joins the runs that differ only in it."""
     swept = column_names(rows, "sweep")
     known = dict.fromkeys(
@@ -179,8 +190,11 @@ def _averaged(rows: list[Row], names: Sequence[str], variables: set[str]) -> lis
         if name not in known:
             raise InputError(f"--mean-over: {unknown('variable', name, known)}")
     joins_runs = any(name not in swept for name in names)
-    own = [name for name in param_columns(rows) if name not in names and not _follows(name, names, rows)]
-    groups: dict[object, list[Row]] = {}
+    own = [
+        name for name in param_columns(rows) if name not in names and not _follows(name, names, rows, origins)
+    ]
+    groups: dict[object, dict[object, list[Row]]] = {}
+    seen: Counter[object] = Counter()
     for row in rows:
         rest = {
             field: {name: value for name, value in row[field].items() if name not in names}
@@ -194,11 +208,27 @@ def _averaged(rows: list[Row], names: Sequence[str], variables: set[str]) -> lis
             if joins_runs
         ]
         key = (*place, *(frozenset(each.items()) for each in settings), *options)
-        groups.setdefault(key, []).append(row | rest)
-    return [_mean(group, names) for group in groups.values()]
+        given = row["params"] | row["overrides"] | row["differs"] | row["sweep"]
+        value = tuple(text_of(given.get(name)) for name in names)
+        seen[key, row["run_id"], value] += 1  # a point that one run lists twice is two samples
+        groups.setdefault(key, {}).setdefault((value, seen[key, row["run_id"], value]), []).append(row | rest)
+    return [_mean(each, names) for group in groups.values() for each in _by_code([*group.values()], origins)]
 
 
-def _follows(param: str, names: Sequence[str], rows: list[Row]) -> bool:
+def _by_code(samples: list[list[Row]], origins: dict[str, _Origin]) -> list[list[list[Row]]]:
+    """A sample has the runs with one value. If their code differs, they are different experiments."""
+    if all(len({origins[row["run_id"]].code_hash for row in sample}) == 1 for sample in samples):
+        return [samples]
+    versions: dict[str, dict[int, list[Row]]] = {}
+    for number, sample in enumerate(samples):
+        for row in sample:
+            version = origins[row["run_id"]].code_hash[:7]
+            labelled = row | {"params": row["params"] | {"code_hash": version}}
+            versions.setdefault(version, {}).setdefault(number, []).append(labelled)
+    return [[*each.values()] for each in versions.values()]
+
+
+def _follows(param: str, names: Sequence[str], rows: list[Row], origins: dict[str, _Origin]) -> bool:
     """Whether it is made of a run's id, or of what is averaged over, as `--out run-3` is of the seed 3.
 
     What was typed after `--` never is, nor a number that only has the same digits, as 3e-4 has.
@@ -215,7 +245,7 @@ def _follows(param: str, names: Sequence[str], rows: list[Row]) -> bool:
         option.name == param for words in added for option in options_in([each.strip("'") for each in words])
     ):
         return False
-    return all(is_in(row["run_id"], row) for row in having) or any(
+    return all(any(is_in(each, row) for each in origins[row["run_id"]].run_ids) for row in having) or any(
         len({text_of(row["params"].get(name)) for row in having}) > 1
         and all(name in row["params"] and is_in(row["params"][name], row) for row in having)
         for name in names
@@ -228,12 +258,14 @@ def _final_number(row: Row, metric: str) -> float | None:
     return value if is_number(value) and metric not in row["unfinished"] else None
 
 
-def _mean(group: list[Row], over: Sequence[str]) -> Row:
-    """`counts` says how many of the `count` rows had a final number for each metric."""
-    numbers = {
-        name: [value for row in group if (value := _final_number(row, name)) is not None]
-        for name in column_names(group, "metrics")
-    }
+def _mean(samples: list[list[Row]], over: Sequence[str]) -> Row:
+    """Each sample counts once, however often it was run or reused. `counts` are those with a final number."""
+    group, numbers = [row for sample in samples for row in sample], {}
+    for name in column_names(group, "metrics"):
+        finals = (
+            [each for row in rows if (each := _final_number(row, name)) is not None] for rows in samples
+        )
+        numbers[name] = [fmean(each) for each in finals if each]
     run_ids = list(dict.fromkeys(row["run_id"] for row in group))
     shared = {
         field: {
@@ -252,7 +284,7 @@ def _mean(group: list[Row], over: Sequence[str]) -> Row:
             "state": min((row["state"] for row in group), key=_STATES.index),
             "metrics": {name: fmean(values) if values else None for name, values in numbers.items()},
             "unfinished": [],
-            "count": len(group),
+            "count": len(samples),
             "counts": {name: len(values) for name, values in numbers.items()},
         }
     )
