@@ -12,6 +12,7 @@ SHARDS_PER_FILE = 256  # so that a shard starts equally fast in a sweep of any s
 CODE, SCRATCH = "/nemo_run/code", "/scratchspace"
 PRUNED = "pruned"
 STALE_METRICS = ".metrics-are-stale"  # in an output folder: an earlier attempt wrote its metrics.json
+MAX_METRICS_BYTES = 8 << 20
 CODE_LINK = ".code"  # in an attempt's folder, it leads to the shard's working folder
 ATTEMPT_TO_SCRATCH = "../../../../../scratch"
 CONTAINER_VIEW, HOST_VIEW = (
@@ -79,6 +80,7 @@ class StepSpec(NamedTuple):
     ranks: int  # on all its nodes
     is_optional: bool
     secrets: Optional[str]
+    credentials: List[str]  # the variables of its ranks that hold one
 
 
 class UseSpec(NamedTuple):

@@ -36,7 +36,8 @@ _ABOUT = _words(
 _MODEL_TOKENS = _words(
     "eos bos pad unk sep cls mask stop start end eot eod eom first last next new per special image video "
     "audio think thinking reasoning answer prefix suffix placeholder instance class trigger label target "
-    "decoder padding boundary control split step good bad positive negative yes true false input output"
+    "decoder padding boundary control split step good bad positive negative yes true false input output "
+    "initializer modifier concept sos blank sentinel separator delimiter"
 )
 _PLAIN = (
     r"(?i:true|false|yes|no|on|off|none|null|empty|dummy|auto|~|\?\?\?)|-?[0-9]{0,3}|-?[0-9]*\.[0-9]+"
@@ -49,6 +50,7 @@ _IN_TEXT = (
     r"\b(?P<name>Bearer) " + _VALUE,
     r"(?<![\w.-])(?P<name>[\w.-]++)=[\"']?" + _VALUE,
     r"(?<![\w.-])(?P<name>--[\w.-]++) +[\"']?" + _VALUE,
+    r"""(?P<quote>["'])(?P<name>[\w.-]++)(?P=quote): *["']""" + _VALUE,  # in JSON
 )
 
 
@@ -102,11 +104,12 @@ def revealed(data: Any, values: Mapping[str, str]) -> Any:
 
 
 def replace_in_text(text: str, stand_in: Callable[[str, str], str]) -> str:
-    """Replaces each secret that the text itself names: `--api-key X`, `HF_TOKEN=X` or a URL's password."""
+    """Replaces each secret that the text itself names: `--api-key X`, `TOKEN=X`, JSON, a URL's password."""
 
     def replace(match: re.Match[str]) -> str:
         name, value = match.groupdict().get("name", "password"), match["value"]
         is_code = "name" in match.groupdict() and not (name.isupper() or name[0] == "-")  # token=args.token
+        is_code |= "quote" in match.groupdict()
         if not is_secret("authorization" if name == "Bearer" else name, value):
             return match[0]
         if is_code and not _looks_random(value, 8):

@@ -28,7 +28,7 @@ from launcher.model.work import Work
 from launcher.plan.items import describe_followers, describe_items
 from launcher.plan.jobs import Job, Plan, Target
 from launcher.plan.links import tasks_before
-from launcher.plan.private import secret_names
+from launcher.plan.private import credential_names, secret_names
 from launcher.plan.sandbox import describe_sandbox, mount_source, outside_path
 from launcher.plan.steps import Step
 from launcher.store.paths import cache_folder, code_store, launcher_home, reuse_index
@@ -104,6 +104,10 @@ def _describe_step(plan: Plan, job: Job, step: Step) -> StepSpec:
         ranks=wants.nodes * wants.ntasks_per_node,
         is_optional=isinstance(step.program, Service) and step.program.optional and not job.task.is_server,
         secrets=str(plan.folder.secret_file(job.task.name, step.secrets_name)) if has_secrets else None,
+        credentials=[
+            *(f"sb_secret_{name}" for name in credential_names(step.program, plan.global_vars)),
+            *plan.shell_secrets,
+        ],
     )
 
 

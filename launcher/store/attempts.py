@@ -9,11 +9,10 @@ from typing import Any
 from msgspec import Struct
 
 from launcher.agent import files
-from launcher.agent.specs import PRUNED
+from launcher.agent.specs import MAX_METRICS_BYTES, PRUNED
 from launcher.model.states import Cause
 from launcher.store.files import read_fields
 
-MAX_METRICS_BYTES = 8 << 20
 DEEPEST_METRIC = 100  # levels of nesting; JSON encoders fail on much deeper ones
 
 

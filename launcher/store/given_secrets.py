@@ -5,6 +5,7 @@
 
 import json
 import os
+from collections.abc import Container
 from pathlib import Path
 
 from launcher.model.secrets import is_secret
@@ -26,10 +27,10 @@ def load_secrets(folder: Path) -> dict[str, str]:
         return {}
 
 
-def known_secrets(folder: Path) -> list[str]:
+def known_secrets(folder: Path, variables: Container[str] = ()) -> list[str]:
     """Those of a run and of this shell, longest first. A short value would also match ordinary text."""
     values = {
         *load_secrets(folder).values(),
-        *(each for name, each in os.environ.items() if is_secret(name, each)),
+        *(each for name, each in os.environ.items() if name in variables or is_secret(name, each)),
     }
     return sorted((each for each in values if len(each) > 5), key=len, reverse=True)

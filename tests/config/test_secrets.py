@@ -35,7 +35,7 @@ def test_names():
         AWS_SECRET_ACCESS_KEY HF_TOKEN_FOR_GPQA OPENAI_KEY API_KEY_2 SLACK_WEBHOOK_URL Authorization DB_PASS"""
     no = """max_tokens TOKENIZER api_key_name api_key_env HF_TOKEN_PATH eos_token pad_token_id use_auth_token key
         token_budget time_to_first_token SORT_KEY PWD SSH_AUTH_SOCK secret_name_ref GOOGLE_APPLICATION_CREDENTIALS
-        num_pass TOKENIZERS_PARALLELISM"""
+        num_pass --initializer_token TOKENIZERS_PARALLELISM"""
     assert [name for name in (yes + " " + no).split() if is_credential(name)] == yes.split()
     assert is_secret("ACME_KEY", "9f8e7d6c5b4a39281706f5e4") and not is_secret("IMAGE_KEY", "wrist_camera")
     assert not any(is_secret("api_key", each) for each in ("", "EMPTY", "true", "JUDGE_API_KEY", "$KEY"))
@@ -63,6 +63,7 @@ def test_names():
         ("{inline: 'export HF_TOKEN=VALUE; x'}", "", ""),
         ("{script: x.py, args: [--api-key, VALUE, --n 1]}", "", ""),
         ("{script: x.py, args: ['--api-key ${oc.env:T} --n 1']}", "", ""),
+        ("""{script: x.py, args: ['{"model": "m", "api_key": "VALUE"}']}""", "", ""),
         ("{inline: x, services: {s: {inline: y --api-key VALUE}}}", "", ""),
     ],
 )

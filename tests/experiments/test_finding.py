@@ -66,6 +66,32 @@ def test_results_show_what_differs_and_average_only_over_what_is_named(here, mon
     assert [run["run_id"] for run in launcher.list_runs(where={"lr": 0.5, "seed": 3})] == [scored, ids[3]]
 
 
+def test_a_mean_counts_each_value_once_and_keeps_versions_of_the_code_apart(here):
+    def means():
+        rows = launcher.compare_runs(ids, mean_over="seed")
+        return [(row["metrics"]["loss"], row["count"], "code_hash" in row["params"]) for row in rows]
+
+    here.write("train.py", TRAIN)
+    here.pipeline({"train": {"script": "train.py", "args": ["lr=0"], "reuse": True}})
+    ids = [submit(f"seed={seed}") for seed in (1, 4, 1)]
+    assert means() == [(2.5, 2, False)]
+    here.write("train.py", TRAIN.replace("+ int(", "+ 10 * int("))
+    ids.append(submit("seed=1"))
+    assert means() == [(2.5, 2, True), (10, 1, True)]
+
+
+@pytest.mark.on("host", "slurm")
+def test_a_credential_that_a_task_reports_is_hidden_also_from_a_shell_that_lacks_it(project):
+    report = """echo "{\\"said\\": \\"$HF_TOKEN $MY_TOKEN $DATA\\", \\"n\\": $HF_TOKEN}" | tee {params,metrics}.json"""
+    environment = {"HF_TOKEN": "host:MINE", "DATA": "host:DATA"}
+    shell = {"MINE": "12345678", "MY_TOKEN": "dummy-inherited", "DATA": "imagenet"}
+    run = project.run(
+        {"t": {"inline": f'cd "$SANDBOX_OUTPUT"; {report}', "environment": environment}}, env=shell
+    )
+    (result,) = project.json("results", run.id)[0]["results"]
+    assert result["params"] == result["metrics"] == {"said": "*** *** imagenet", "n": 12345678}
+
+
 def test_tasks_that_disagree_on_an_option_each_keep_their_own(here):
     here.write("t.sh", """echo "{\\"$SANDBOX_TASK\\": $2}" > "$SANDBOX_OUTPUT/metrics.json\"""")
     tasks = {

@@ -41,7 +41,8 @@ def run_attempt(
         attempt.item = ShardItem(attempt, task.items)
         if attempt.item.is_dropped():
             return Result(None, False)
-    end = StepEnd(attempt.command, 1)
+    end, command = StepEnd(attempt.command, 1), attempt.command
+    given = driver.variables(command) if command.credentials else {}  # now, as a cancel deletes their file
     is_ready = setup.begin(attempt, job, restart, spares)
     if is_ready and needs:
         try:
@@ -64,7 +65,7 @@ def run_attempt(
                 driver.explain(end)
             if driver.tie:
                 driver.tie.end(driver)
-        return finish(attempt, end, spares)
+        return finish(attempt, end, spares, [given.get(name, "") for name in command.credentials])
 
 
 class _Supervision:

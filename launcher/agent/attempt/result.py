@@ -1,12 +1,13 @@
 """The end of an attempt: checking the ranks' records and the gates, and writing `result`."""
 
 import os
+import re
 from contextlib import suppress
-from typing import NamedTuple, Optional
+from typing import List, NamedTuple, Optional
 
 from .. import files
 from ..records import HOST
-from ..specs import COMMAND, PRUNED, STALE_METRICS
+from ..specs import COMMAND, MAX_METRICS_BYTES, PRUNED, STALE_METRICS
 from . import links, workdir
 from .folder import Attempt, StepEnd
 from .retry import Next, SiteFault, find_site_fault, plan_next
@@ -25,7 +26,9 @@ class Result(NamedTuple):
     site_fault: Optional[SiteFault] = None
 
 
-def finish(attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares]) -> Result:
+def finish(
+    attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares], credentials: List[str]
+) -> Result:
     """`end` is that of the step that ended first."""
     is_clean = end.step.name == COMMAND and end.status == 0
     if not attempt.has_failed() and not (is_clean and _all_ranks_succeeded(attempt)):
@@ -35,8 +38,8 @@ def finish(attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares]) -> 
         attempt.item.check()
     if not attempt.has_failed():
         _keep_linked_files(attempt)
-    _keep_metrics(attempt)
-    _keep_params(attempt)
+    _keep_metrics(attempt, credentials)
+    _keep_params(attempt, credentials)
     if attempt.task.is_pruned(attempt.shard) and set_pruned_aside(attempt):
         attempt.fail("cancel", "pruned")
         _tidy_after_failure(attempt, spares)
@@ -120,7 +123,7 @@ def _keep_linked_files(attempt: Attempt) -> None:
         attempt.fail("setup", f"a file that its outputs link to cannot be kept: {error}", exit_code=1)
 
 
-def _keep_metrics(attempt: Attempt) -> None:
+def _keep_metrics(attempt: Attempt, credentials: List[str]) -> None:
     files.refresh(attempt.output)
     path = links.seen_from_outside(f"{attempt.output}/metrics.json", attempt.task.scratch)
     found, marker = files.status(path), f"{attempt.output}/{STALE_METRICS}"
@@ -134,12 +137,15 @@ def _keep_metrics(attempt: Attempt) -> None:
             return
         with suppress(OSError):
             os.unlink(marker)
-        files.publish_copy(path, attempt.path("metrics.json"))
+        if credentials and found.st_size <= MAX_METRICS_BYTES:
+            files.publish(attempt.path("metrics.json"), _masked(files.read(path), credentials))
+        else:
+            files.publish_copy(path, attempt.path("metrics.json"))
     except OSError:
         attempt.note_full_disk()
 
 
-def _keep_params(attempt: Attempt) -> None:
+def _keep_params(attempt: Attempt, credentials: List[str]) -> None:
     """With the file's own mode, since a program may have written a credential among them."""
     path = links.seen_from_outside(f"{attempt.output}/params.json", attempt.task.scratch)
     found = files.status(path) if os.path.isfile(path) and os.access(path, os.R_OK) else None
@@ -149,9 +155,20 @@ def _keep_params(attempt: Attempt) -> None:
             and found.st_size <= MOST_PARAMS
             and found.st_mtime_ns >= os.stat(attempt.path("started")).st_mtime_ns
         ):
-            files.publish(attempt.path("params.json"), files.read(path), mode=found.st_mode & 0o644)
+            data = _masked(files.read(path), credentials)
+            files.publish(attempt.path("params.json"), data, mode=found.st_mode & 0o644)
     except OSError:
         attempt.note_full_disk()
+
+
+def _masked(data: bytes, credentials: List[str]) -> bytes:
+    """A program may report its arguments or variables. Only JSON's strings change, so that no number does."""
+    for secret in sorted(map(os.fsencode, credentials), key=len, reverse=True):
+        if len(secret) >= 6 and secret in data:  # a short one would match by chance
+            parts = re.split(rb'("[^"\\]*(?:\\.[^"\\]*)*")', data)
+            parts[1::2] = (each.replace(secret, b"***") for each in parts[1::2])
+            data = b"".join(parts)
+    return data
 
 
 def _check_gates(attempt: Attempt) -> None:

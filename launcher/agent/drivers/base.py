@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from typing import Optional
+from typing import Dict, Optional
 
 from ..attempt.folder import Attempt, StepEnd
 from ..specs import StepSpec
@@ -69,6 +69,10 @@ class Driver(ABC):
     @abstractmethod
     def abandon(self) -> None:
         """Ends steps that follow no order."""
+
+    @abstractmethod
+    def variables(self, step: StepSpec) -> Dict[str, str]:
+        """What the step inherits, and what it is sent on standard input."""
 
     def update_deadline(self) -> bool:
         """False if it has to be asked again."""

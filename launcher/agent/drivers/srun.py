@@ -57,6 +57,10 @@ class SrunDriver(Driver):
                 command, stdin=stdin, stdout=output, stderr=output, cwd=self.attempt.folder, env=environment
             )
 
+    def variables(self, step: StepSpec) -> Dict[str, str]:
+        records = os.fsdecode(files.read(step.secrets)).split("\0") if step.secrets else []
+        return {**self.environment, **dict(each.split("=", 1) for each in records if "=" in each)}
+
     def is_running(self) -> bool:
         return bool(self.running)
 

@@ -13,6 +13,7 @@ from launcher.model.options import comparable, is_same, options_in, other_words,
 from launcher.model.pipeline import EnvReference, Pipeline, Program, Task, Word, shell_name
 from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, Cause, State
+from launcher.plan.private import credential_names
 from launcher.state.tasks import ShardState, TaskState
 from launcher.store.attempts import Attempt, read_params
 from launcher.store.given_secrets import known_secrets
@@ -209,7 +210,9 @@ class ParamsReader:
 
     @cached_property
     def _secrets(self) -> list[str]:
-        return known_secrets(self._run.folder.root)
+        pipeline = self._pipeline(self._run.latest.number)[0]
+        names = {name for task in pipeline.tasks for name in credential_names(task, pipeline.global_vars)}
+        return known_secrets(self._run.folder.root, names)
 
     def _shown(self, value: Any) -> Any:
         if isinstance(value, dict):

@@ -112,6 +112,10 @@ class LocalDriver(Driver):
         finally:
             self._ended.put((node, status))
 
+    def variables(self, step: StepSpec) -> dict[str, str]:
+        sent = {f"sb_secret_{name}": value for name, value in self._orders.private.secrets.items()}
+        return self._orders.environment | sent
+
     def is_running(self) -> bool:
         return bool(self._nodes)
 
