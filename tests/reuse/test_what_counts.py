@@ -35,7 +35,8 @@ def ignoring(task, *names):
         ("cat /d/date=1/x --to=/e/f $OUT '/a\0b'", {"/d/date", "/d/date=1/x", "/e/f"}),
         ("cat /data/part-*.txt /runs/$N/x /s/<<sweep.n>>/y", {"/data", "/runs", "/s/<<sweep.n>>/y"}),
         (r'''python -c "open(\"/data/a\").read()"''', {"/data/a"}),
-        ('sed s/a/b/ "$OUT"/tmp ./x ../y 1 / 2 https://host/path >/dev/null $(pwd)/z', set()),
+        ('cat "//data/a"', {"/data/a"}),
+        ('sed s/a/b/ "$OUT"/tmp ./x ../y 1 / 2 https://host/path >/dev/null $(pwd)/z /.', set()),
     ],
 )
 def test_the_paths_that_a_command_names(text, expected):

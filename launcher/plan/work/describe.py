@@ -31,20 +31,6 @@ _SHARD_NUMBER = ("SANDBOX_SHARD", "SLURM_ARRAY_TASK_ID")
 _SHARD_COUNT = ("SANDBOX_SHARDS", "SLURM_ARRAY_TASK_COUNT", "SLURM_ARRAY_TASK_MAX")
 # The shell's variables that say where programs and downloads are, and not where data is.
 _NOT_DATA = re.compile(r"PYTHON.*|VIRTUAL_ENV|CONDA_.*|SHELL|XDG_.*|(HF|CUDA|TORCH)_HOME|.*CACHE.*")
-# A module names these as a place for its own files, or to look for a tool. They always change.
-_EVERYONES = {
-    "/tmp",
-    "/var/tmp",
-    "/home",
-    "/usr",
-    "/usr/local",
-    "/bin",
-    "/lib",
-    "/etc",
-    "/opt",
-    "~",
-    "~/.cache",
-}
 _CHOOSES_ENVIRONMENT = re.compile(
     r"\b((conda|mamba|micromamba) (activate|run)|(module|spack) load|source activate)\b"
 )
@@ -125,7 +111,7 @@ class _Description:
             said = [*map(self._project.text, named)]
             self._inputs.add(self._inputs.named_in(said, [program]))
             reached = self._project.reached_from(named, self._texts(program), files) - named
-            paths = {path for name in reached for path in self._project.paths(name)} - _EVERYONES
+            paths = {path for name in reached for path in self._project.paths(name)}
             self._inputs.add(self._inputs.seen_by(paths, [program]))
             if not is_contained(program, self._cluster):
                 scripts = [

@@ -22,6 +22,7 @@ _ONE_PATH = re.compile(r"~?/[^\n$*?\[{%]*|~?/\S*")  # an argument or a value, wh
 _QUOTED = re.compile(r"""(["'])(~?/[^"'\n]*)\1""")
 _NOT_LITERAL = re.compile(r"[$*?\[{%]")
 _KERNELS = ("/dev/", "/proc/", "/sys/")
+_NO_DATA = re.compile(r"/(usr|s?bin|lib\w*|etc|run)(/.*)?|/(tmp|var|var/tmp|home|root|opt)|~(/\.cache)?")
 
 
 def paths_in(text: str) -> set[str]:
@@ -41,11 +42,17 @@ def paths_in(text: str) -> set[str]:
         os.path.dirname(each[: end.start()]) if (end := _NOT_LITERAL.search(each)) else each for each in found
     }
     paths = {
-        os.path.normpath(each)
+        os.path.normpath(each).replace("//", "/")
         for each in literal
         if each.strip("/") and len(each) < 4096 and "\0" not in each
     }
-    return {path for path in paths if not f"{path}/".startswith(_KERNELS)}
+    return {path for path in paths - {"/"} if not f"{path}/".startswith(_KERNELS)}
+
+
+def data_paths_in(source: str) -> set[str]:
+    """Of a module or a file of settings, which also says where tools are, or where to put its own files."""
+    lines = "".join(f"{line}\n" for line in source.splitlines() if "/" in line)
+    return {path for path in paths_in(lines) if not _NO_DATA.fullmatch(path)}
 
 
 def is_contained(program: Program, cluster: Cluster) -> bool:

@@ -8,13 +8,18 @@ from pathlib import Path
 
 from launcher.model import locks, sweeps
 from launcher.model.pipeline import Task
-from launcher.plan.work.paths import paths_in
+from launcher.plan.work.paths import data_paths_in
 from launcher.sandbox.packages.requirements import decode
 from launcher.store.contents import Content, read_content
 from launcher.store.project import matcher
 
 _WORD = re.compile(rb"[\w.*-]+")
 _BY_STEM = (".py", ".yaml", ".yml", ".toml", ".json", ".gin")  # as in an import, or Hydra's `data=imagenet`
+# In Python: an import, a string of one word, or a name with a dot. Other words are its own.
+_NAMING_A_FILE = re.compile(
+    r"""(?m)^[ \t]*(?:from|import) [^(\n]*(?:\([^)]*)?|["'][\w./=-]+["']"""
+    r"""|(?<![\w-])[\w-]+\.(?:sh|py|ya?ml|json)\b"""
+)
 
 
 class Project:
@@ -45,7 +50,7 @@ class Project:
         return re.sub(r"(?m)^[ \t]*#.*", "", decode(read_content(self._archive, self.contents[name])))
 
     def _paths(self, name: str) -> set[str]:
-        return paths_in("".join(line + "\n" for line in self.text(name).splitlines() if "/" in line))
+        return data_paths_in(self.text(name))
 
     def reached_from(self, names: set[str], texts: Iterable[str], given: set[str]) -> set[str]:
         """The `given` files that these may import or open, directly or not."""
@@ -57,7 +62,8 @@ class Project:
         return found
 
     def _files_meant_by(self, name: str) -> set[str]:
-        return self._meant_in(self.text(name))
+        text = self.text(name)
+        return self._meant_in(" ".join(_NAMING_A_FILE.findall(text)) if name.endswith(".py") else text)
 
     def _meant_in(self, text: str) -> set[str]:
         words = {part for word in set(re.findall(r"[\w.-]+", text)) for part in (word, *word.split("."))}
