@@ -36,13 +36,11 @@ def test_the_words_arrive_as_they_are_and_their_secrets_are_stored_nowhere(proje
         defaults={"script": "echo.py", "args": ["first"]},
     )
     run = json.loads(project.launcher("run", "p.yaml", "--json", "--", *words, *hidden).stdout)
-    assert got(run) == {"before": None, "train": ["first", *words, *hidden]}
+    written = Path(run["scratch_dir"], "train/metrics.json")
+    assert json.loads(written.read_text()) == {"got": ["first", *words, *hidden]}
+    assert got(run) == {"before": None, "train": ["first", *words, "db.password=***", "--api-key", "***"]}
     for path in Path(run["run_dir"]).rglob("*"):
-        if (
-            path.is_file()
-            and path.stat().st_mode & 0o044
-            and path.name not in ("metrics.json", "status.json")
-        ):
+        if path.is_file() and path.stat().st_mode & 0o044 and path != written:
             assert not re.search(b"hunter-two|dummy key", path.read_bytes()), path
     listed = project.launcher("ls").stdout
     assert "-- 'a b'" in listed and not re.search("hunter-two|dummy key", listed)
