@@ -22,6 +22,7 @@ _ONE_PATH = re.compile(r"~?/[^\n$*?\[{%]*|~?/\S*")  # an argument or a value, wh
 _QUOTED = re.compile(r"""(["'])(~?/[^"'\n]*)\1""")
 _NOT_LITERAL = re.compile(r"[$*?\[{%]")
 _KERNELS = ("/dev/", "/proc/", "/sys/")
+_NO_DATA = re.compile(r"/(usr|s?bin|lib\w*|etc|run)(/.*)?|/(tmp|var|var/tmp|home|root|opt)|~(/\.cache)?")
 
 
 def paths_in(text: str) -> set[str]:
@@ -31,6 +32,7 @@ def paths_in(text: str) -> set[str]:
     """
     if "/" not in text:
         return set()
+    text = text.replace('\\"', '"')  # as in python -c "open(\"/data/a\")"
     text = _CLOSED_EXPANSION.sub(r"\1", _HOME.sub("~", _LEADING_PLACEHOLDER.sub("$V", text)))
     whole = (each for each in (text, text.partition("=")[2]) if _ONE_PATH.fullmatch(each))
     found = {*whole, *(match[2] for match in _QUOTED.finditer(text))}
@@ -40,11 +42,17 @@ def paths_in(text: str) -> set[str]:
         os.path.dirname(each[: end.start()]) if (end := _NOT_LITERAL.search(each)) else each for each in found
     }
     paths = {
-        os.path.normpath(each)
+        os.path.normpath(each).replace("//", "/")
         for each in literal
         if each.strip("/") and len(each) < 4096 and "\0" not in each
     }
-    return {path for path in paths if not f"{path}/".startswith(_KERNELS)}
+    return {path for path in paths - {"/"} if not f"{path}/".startswith(_KERNELS)}
+
+
+def data_paths_in(source: str) -> set[str]:
+    """Of a module or a file of settings, which also says where tools are, or where to put its own files."""
+    lines = "".join(f"{line}\n" for line in source.splitlines() if "/" in line)
+    return {path for path in paths_in(lines) if not _NO_DATA.fullmatch(path)}
 
 
 def is_contained(program: Program, cluster: Cluster) -> bool:
@@ -101,7 +109,9 @@ class Inputs:
         self._found.update(paths)
 
     def named_in(self, texts: Iterable[str], programs: Sequence[Program]) -> Iterator[str]:
-        paths = {path for text in texts for path in paths_in(text)}
+        return self.seen_by({path for text in texts for path in paths_in(text)}, programs)
+
+    def seen_by(self, paths: Iterable[str], programs: Sequence[Program]) -> Iterator[str]:
         return filter(None, (self.on_target(path, program) for path in paths for program in programs))
 
     def is_settled(self, path: str) -> bool:
@@ -124,8 +134,9 @@ class Inputs:
         return self._optional(path for path in found if not self.is_covered(path))
 
     def _optional(self, paths: Iterable[str]) -> tuple[str, ...]:
-        kept: list[str] = []
+        kept: dict[str, None] = {}
         for path in sorted(paths):  # a folder comes before what is in it
-            if not self.is_settled(path) and not is_within(path, *kept):
-                kept.append(path)
+            above = (path[: each.start()] for each in re.finditer("/|$", path))
+            if not self.is_settled(path) and kept.keys().isdisjoint(above):
+                kept[path] = None
         return tuple(OPTIONAL + path for path in kept)
