@@ -130,11 +130,23 @@ def test_a_task_that_may_fail_is_not_excused_for_being_lost(project):
 def test_resume_runs_a_task_that_is_no_longer_skipped(project):
     status = project.run({"a": {"inline": "exit 9", "skip": True}, "b": TOUCH})
     status = project.json("resume", status.id, "pipeline.tasks.a.skip=false", expect=1)
-    assert [(task["exit_code"], task["attempts"]) for task in status["tasks"]] == [(9, 1), (0, 1)]
-    assert (
-        "nothing is left"
-        in project.launcher("resume", status.id, "pipeline.tasks.a.skip=true", expect=2).stderr
-    )
+    assert (status.task("a")["exit_code"], status.states["b"]) == (9, "skipped")
+    assert project.json("resume", status.id, "pipeline.tasks.a.skip=true").states["b"] == "succeeded"
+
+
+@pytest.mark.on("host")
+def test_resume_repeats_what_went_ahead_without_a_failed_shard(project):
+    part = '((SANDBOX_SHARD + SANDBOX_ATTEMPT > 1)); echo $SANDBOX_SHARD > "$SANDBOX_OUTPUT/part"'
+    tasks = {
+        "a": {"inline": part, "allow_to_fail": True, "slurm_config": {"array": "0-1"}},
+        "each": {"inline": "true", "needs_each": ["a"]},
+        "sum": {"inline": 'cat "$SANDBOX_SCRATCH"/a/*/part >> "$SANDBOX_OUTPUT/all"', "needs": ["a"]},
+    }
+    status = project.run(tasks)
+    assert status.read("sum/all") == "1"
+    assert "nothing left" in project.launcher("resume", status.id, "a.skip=true").stderr
+    assert project.json("resume", status.id).read("sum/all") == "0\n1"
+    assert not (status.scratch.parent / "records/tasks/each/1/2").exists()
 
 
 def janitor_of(status, rank):

@@ -183,7 +183,8 @@ def test_resume_keeps_the_order_through_a_task_that_is_done(project):
         "c": {"inline": 'test -e "$SANDBOX_SCRATCH/a/made"'},
     }
     project.run(tasks, expect=1)
-    assert "has succeeded" in project.launcher("resume", "last", "pipeline.tasks.b.inline=x", expect=2).stderr
+    refused = project.launcher("resume", "last", "a.skip=true", "pipeline.tasks.b.inline=x", expect=2)
+    assert "has succeeded" in refused.stderr
     assert set(project.json("resume", "last").states.values()) == {"succeeded"}
 
 

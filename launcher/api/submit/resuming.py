@@ -55,10 +55,15 @@ def resume_run(
     before = Stored(record, "resume")
     stored = before.with_secrets
     rerun = earlier.tasks_to_rerun(stored, choices.rerun)
-    again, outdated = _outdated_shards(stored, tasks, rerun)
+    again, outdated = _outdated_shards(stored, stored, tasks, rerun)
     amended, changed = before.amend(
         overrides, finished - outdated.keys(), allocation, choices.notify, current_code=current_code
     )
+    if (now := _outdated_shards(stored, amended.pipeline, tasks, rerun)) != (again, outdated):
+        again, outdated = now  # an override has changed a `skip`, and so which tasks overrides may reach
+        amended, changed = before.amend(
+            overrides, finished - outdated.keys(), allocation, lambda _: None, current_code=current_code
+        )
     pipeline = amended.pipeline
     done = {
         name: {shard: made for shard, made in shards.items() if shard not in outdated.get(name, ())}
@@ -164,21 +169,26 @@ def _not_yet_afresh(last: Submission, tasks: Sequence[TaskState]) -> set[str]:
 
 
 def _outdated_shards(
-    pipeline: Pipeline, tasks: Sequence[TaskState], rerun: Collection[str]
+    stored: Pipeline, amended: Pipeline, tasks: Sequence[TaskState], rerun: Collection[str]
 ) -> tuple[set[str], dict[str, set[int]]]:
     """The tasks of `rerun` with their dependents, and the shards that run again even if they succeeded.
 
-    These are theirs, shards with `when` whose needs get a new outcome, and what follows them.
+    These are theirs, shards that ran without a result which is made now (by `when`, `allow_to_fail` or
+    `skip`), and what follows them.
     """
     states, again = {task.record.name: task for task in tasks}, set(rerun)
     outdated: dict[str, set[int]] = {}
     changing: dict[str, set[int]] = {}
-    for name, link in make_links(pipeline).items():
+    running = {task.name for task in amended.tasks if not task.skip}
+    unskipped = {task.name for task in stored.tasks if task.skip} & running
+    passed_over = unskipped | {task.name for task in stored.tasks if task.allow_to_fail} & running
+    graph = tuple(replace(task, skip=task.skip and task.name not in running) for task in stored.tasks)
+    for name, link in make_links(replace(stored, tasks=graph)).items():
         if again.intersection(link.needs):
             again.add(name)
         own, every = set(link.shards if name in again else ()), set(link.shards)
         for need in link.needs:
-            if cause := (outdated if link.when == "success" else changing).get(need):
+            if cause := (changing if link.when != "success" or need in passed_over else outdated).get(need):
                 own |= cause if need in link.twins else every
         if link.producer and (own or link.producer in again or outdated.get(link.producer)):
             again.add(name)  # none of its items counts any more
@@ -191,7 +201,7 @@ def _outdated_shards(
             for number, (verdict, _) in states[name].shards.items()
             if verdict.state is not State.SUCCEEDED and verdict.cause not in (Cause.UNNEEDED, Cause.PRUNED)
         }
-        if link.producer and states[name].verdict.state is not State.SUCCEEDED:
+        if name in unskipped or (link.producer and states[name].verdict.state is not State.SUCCEEDED):
             changing[name] = every
     return again, outdated
 
