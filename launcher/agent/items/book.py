@@ -22,6 +22,7 @@ class Item(NamedTuple):
     source: int
     submission: int
     is_carried: bool = False  # it came unchanged from the run of --continue
+    written_in: int = 0  # the submission in which the producer wrote it, if that is known
 
 
 def natural_order(name: str) -> List[Union[str, int]]:

@@ -216,6 +216,17 @@ class Watcher:
             return has_succeeded or (has_settled and not is_leftover)
         return has_settled or not has_shrunk
 
+    def _writer(self, listing: Listing) -> int:
+        """The submission of the attempt that wrote last. A `resume` may have changed the settings since."""
+        records = shard_records(self._spec.job_folder, self._spec.producer, self._source)
+        newest = max(entry.time for entry in listing.values())
+        for number in sorted(files.numbers(records), reverse=True):
+            attempt = f"{records}/{number}"
+            began = files.status(f"{attempt}/started")
+            if began and (began.st_mtime_ns <= newest or files.exists(f"{attempt}/reused")):
+                return int(field(f"{attempt}/started", "submission") or 0)
+        return 0
+
     def _take(self, name: str) -> bool:
         """False if it changed while it was being copied."""
         files.make_folder(self._spec.copies)
@@ -230,7 +241,7 @@ class Watcher:
         listing = self._candidates[name].listing
         is_old = all(entry.time < self._first_began for entry in listing.values())
         is_carried = self._spec.producer_is_continued and is_old
-        item = Item(self._next, name, self._source, self._spec.submission, is_carried)
+        item = Item(self._next, name, self._source, self._spec.submission, is_carried, self._writer(listing))
         copy, is_whole = Copy(self._spec, item), False
         try:
             with suppress(FileNotFoundError):

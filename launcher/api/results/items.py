@@ -23,7 +23,7 @@ def carried_into(run: RunRecord, task: str, shard: int) -> EarlierSettings | Non
 
 
 def carried_item(run: RunRecord, producer: str, item: Item) -> EarlierSettings | None:
-    """Its settings, if a run before a --continue may have written it. After --from, that is any item."""
+    """Its settings, if an earlier run with others may have written it. After --from, that is any item."""
     may_be_older = item.is_carried or producer in run.submissions[0].inherited
     return carried_into(run, producer, item.source) if may_be_older else None
 
@@ -32,7 +32,7 @@ def item_labels(run: RunRecord, task: TaskState, variables: Collection[str] = ()
     """By shard. Those of `variables` that went into a result are named, even if they have the run's value.
 
     A submission labels only the producer's shards. A result has the label of the submission that scored it,
-    but the producer's settings of the one that took its item.
+    but the producer's settings of the one that wrote its item.
     """
     name, producer, today = task.record.name, str(task.record.producer), load_pipeline(run).global_vars
     sources = {item.source for item in task.items.values()}
@@ -77,7 +77,7 @@ def item_labels(run: RunRecord, task: TaskState, variables: Collection[str] = ()
 
     def item_label(item: Item, scored: int) -> Label:
         if not (carried := carried_item(run, producer, item)):
-            return label(item.submission, scored, item.source)
+            return label(item.written_in or item.submission, scored, item.source)
         own, now = label(scored, scored, item.source), reached(scored)[item.source]
         values = {
             key: None

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from launcher.api.results.items import carried_into, carried_item, item_labels
 from launcher.model import secrets, sweeps
 from launcher.model.graph import runnable_order
@@ -84,7 +86,7 @@ class ParamsReader:
         self._tasks = {task.record.name: task for task in tasks}
         self._pipeline, self._agreed = cache(self._load_pipeline), cache(self._agree)
         self._labels = load_labels(run) or Labels()
-        self._labels_of = cache(self._task_labels)
+        self._labels_of, self._settings = cache(self._task_labels), cache(self._read_settings)
         afresh = {name for each in run.submissions for name in each.afresh}
         continued = run.submissions[0].continued.items()
         self._continued = {name: set(parse_ranges(text)) for name, text in continued if name not in afresh}
@@ -119,6 +121,20 @@ class ParamsReader:
             dict(each for each in own.global_vars.items() if each in older.global_vars.items()),
             dict(each for each in own.overrides.items() if each in older.overrides.items()),
         )
+
+    def has_mixed_files(self, task: str, shard: int) -> bool:
+        """Whether a `resume` changed the run's settings while this output folder was being filled."""
+        submissions = self._run.submissions
+        first = max((each.number for each in submissions if task in each.afresh), default=1)
+        if (last := self._submissions.get((task, shard), 0)) <= first:
+            return False
+        settings = [self._settings(number) for number in range(first, last + 1)]
+        return any(each != settings[0] for each in settings)
+
+    def _read_settings(self, submission: int) -> object:
+        labels = load_labels(replace(self._run, submissions=self._run.submissions[:submission])) or Labels()
+        overrides = {name: feed.overrides for name, feed in labels.feeds.tasks.items() if feed.overrides}
+        return self._pipeline(submission)[0].global_vars, overrides
 
     def label(self, task: str, shard: int) -> Label:
         return self._labels_of(task).get(shard, PLAIN)
@@ -175,8 +191,9 @@ class ParamsReader:
         for parent in dict.fromkeys((*first.inherited_needs.get(record.name, ()), *record.parents)):
             inherited = first.inherited.get(parent)
             if parent == record.producer and task.items:
-                twin, taken = task.items[shard].source, task.items[shard].submission
-                if carried := carried_item(self._run, parent, task.items[shard]):
+                item = task.items[shard]
+                twin, taken = item.source, item.written_in or item.submission
+                if carried := carried_item(self._run, parent, item):
                     parents.append({(owner, name): value for owner, name, value in carried.params})
                     continue
                 if taken < self._submissions.get((parent, twin), 0):  # an earlier attempt wrote the item

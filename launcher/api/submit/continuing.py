@@ -53,9 +53,13 @@ def carried_settings(
     older = source.record.submissions[0].carried
     pairs = {name: {int(shard): int(shard) for shard in older[name]} for name in inherited if name in older}
     pairs |= {name: {shard: starts[name][shard] for shard in shards} for name, shards in continued.items()}
-    if not pairs:
+    if not pairs and len(source.record.submissions) == 1:
         return {}
     reader = ParamsReader(source.record, source.tasks)
+    for task in (each for each in source.tasks if each.record.name in inherited and not each.items):
+        name = task.record.name
+        if mixed := {shard: shard for shard in task.shards if reader.has_mixed_files(name, shard)}:
+            pairs[name] = pairs.get(name, {}) | mixed
     return {
         name: {str(new): reader.left_by(name, old) for new, old in shards.items()}
         for name, shards in pairs.items()
