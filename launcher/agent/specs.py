@@ -13,7 +13,7 @@ WHOLE_RUN = "-"  # in the ledger, in the place of a task
 KEPT_IMAGE = "sb_kept_image"  # the variable that names an image which the allocation keeps unpacked
 SHARDS_PER_FILE = 256  # so that a shard starts equally fast in a sweep of any size
 # Where a container sees the run's folders.
-CODE, SCRATCH = "/nemo_run/code", "/scratchspace"
+CODE, SCRATCH, ITEMS = "/nemo_run/code", "/scratchspace", "/.sandbox/items"
 PRUNED = "pruned"
 STALE_METRICS = ".metrics-are-stale"  # in an output folder: an earlier attempt wrote its metrics.json
 MAX_METRICS_BYTES = 8 << 20
@@ -178,6 +178,7 @@ class ItemsSpec(NamedTuple):
     other_needs: List[AwaitedSpec]
     awaited_files: List[str]
     producer_is_continued: bool = False
+    is_on_host: bool = False  # one of its steps, so no read-only mount guards the item
 
     @property
     def scratch(self) -> str:

@@ -30,6 +30,7 @@ def describe_items(plan: Plan, job: Job) -> ItemsSpec | None:
         pattern=wanted.files,
         settle=wanted.settle,
         done=wanted.done,
+        is_on_host=not all(plan.container_of(step.program) for step in job.steps),
         other_needs=[
             AwaitedSpec(need, [*link.shards], link.allow_to_fail)
             for need, link in others.items()

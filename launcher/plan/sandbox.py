@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from launcher.agent.specs import ATTEMPT_TO_SCRATCH, CODE, CODE_LINK, CONTAINER_VIEW, SCRATCH
+from launcher.agent.specs import ATTEMPT_TO_SCRATCH, CODE, CODE_LINK, CONTAINER_VIEW, ITEMS, SCRATCH
 from launcher.model.pipeline import Isolation, Mount, Program, Resources, Task
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Job, Plan
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 CACHE = "/cache"
 FILES = "/.sandbox/files"
 LIBRARY = "/.sandbox/library"
-ITEMS = "/.sandbox/items"
 ATTEMPT = "/.sandbox/attempt"
 SHARD = "@sandbox-shard@"  # in a mount of a batch script, which serves all shards
 

@@ -94,14 +94,37 @@ def test_a_reused_producer_has_its_items_scored(project):
     assert second.read("pick/seen") == "0\n1"
 
 
-def test_a_shard_that_writes_into_its_item_fails(project):
-    run = project.run(
-        with_keys(score={"inline": f'{after("go")}echo 5 >> "$SANDBOX_ITEM/weights"'}), "--detach"
-    )
+@pytest.mark.parametrize("name", ["weights", "result"])
+def test_a_shard_that_writes_into_its_item_fails_and_harms_nothing(project, name):
+    writing = f'{after("go")}test -e "$SANDBOX_SCRATCH/mended" || echo 5 > "$SANDBOX_ITEM/{name}"{SCORE}'
+    run = project.run(with_keys(score={"inline": writing}), "--detach")
     eventually(lambda: list(run.scratch.parent.glob("records/items/score/*/looked")))
     (run.scratch / "go").touch()
     run = project.json("wait", run.id, expect=1)
     assert run.task("score")["reason"].endswith("(ckpt-1): its item changed while its shard ran")
+    (run.scratch / "mended").touch()
+    assert values(project, project.json("resume", run.id)) == [("ckpt-1", 1), ("ckpt-2", 2)]
+
+
+@pytest.mark.on("host", "docker")
+def test_a_link_to_the_item_outlasts_its_shard(project):
+    link = 'cd "$SANDBOX_OUTPUT"; ln -s "$SANDBOX_ITEM" model; ln -s "$SANDBOX_ITEM/weights" weights'
+    run = project.run(with_keys(train={"inline": f"{SAVE}save ckpt-1 1"}, score={"inline": link}))
+    assert (run.read("score/0/model/weights"), run.read("score/0/weights")) == ("1", "1")
+
+
+def test_an_item_that_is_scored_again_never_gets_the_settings_of_a_later_attempt(project):
+    def labels(run):
+        return [(each["metrics"]["value"], each["params"].get("lr")) for each in rows(project, run)]
+
+    train = f"{SAVE}save ckpt-$SANDBOX_ATTEMPT <<global_vars.lr>>; ((SANDBOX_ATTEMPT > 1))"
+    run = project.run(with_keys(train={"inline": train}), global_vars={"lr": 1}, expect=1)
+    project.json("resume", run.id, "lr=2", "--rerun", "score")
+    assert labels(run) == [(1, "1"), (2, "2")]
+    later = project.run(
+        with_keys(train={"inline": train}), "--only", "score", "--from", run.id, global_vars={"lr": 2}
+    )
+    assert labels(later) == [(1, None), (2, None)]
 
 
 def test_a_service_gets_the_item_and_gates_judge_each(project):

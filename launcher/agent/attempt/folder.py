@@ -32,6 +32,7 @@ class ItemCare(ABC):
     """What an attempt of a task with `for_each` does for its item."""
 
     source: int  # the producer's shard, whose point of the sweep it has
+    folder: str  # holds the item until the shard has succeeded
 
     @abstractmethod
     def is_dropped(self) -> bool: ...

@@ -1,4 +1,4 @@
-"""Links that a task made to its working folder. They are replaced by what they lead to.
+"""Links that a task made to its working folder or its item. They are replaced by what they lead to.
 
 Such a link would dangle once the folder is tidied. One that was made in a container would lead each later
 task to its own copy of the project.
@@ -7,16 +7,23 @@ task to its own copy of the project.
 import itertools
 import os
 from contextlib import suppress
-from typing import Dict, Iterator, Optional
+from typing import Dict, Iterator, NamedTuple, Optional
 
 from .. import files
 from ..records import read_record
-from ..specs import CODE, SCRATCH
+from ..specs import CODE, ITEMS, SCRATCH
 from .folder import Attempt
 from .workdir import find_changes
 
 # Of the scratch folder's entries that are no task's outputs. Each shard looks at them, so there is a limit.
 MOST_SHARED_ENTRIES = 10_000
+
+
+class _Passing(NamedTuple):
+    """A folder that does not outlast the shard."""
+
+    path: str
+    in_container: str
 
 
 def seen_from_outside(path: str, scratch: str) -> str:
@@ -28,16 +35,22 @@ def seen_from_outside(path: str, scratch: str) -> str:
 
 def keep_linked_files(attempt: Attempt) -> None:
     """Raises OSError if one cannot be kept."""
+    code = _Passing(attempt.code, CODE)
     for link in _links_in(attempt.output):
-        _replace(attempt, link, _aim(attempt, link), {})
+        _replace(code, link, _aim(code, link), {})
     for link in _shared_links(attempt):
-        aim = _aim(attempt, link)
+        aim = _aim(code, link)
         if aim and (not os.readlink(link).startswith(CODE) or _is_ours(attempt, link, aim)):
-            _replace(attempt, link, aim, {})
+            _replace(code, link, aim, {})
+    if attempt.item:
+        item = _Passing(attempt.item.folder, f"{ITEMS}/{attempt.shard}")
+        for link in (*_links_in(attempt.output), *_shared_links(attempt)):
+            _replace(item, link, _aim(item, link), {})
 
 
 def has_linked_files(attempt: Attempt) -> bool:
-    return any(_aim(attempt, link) for link in (*_links_in(attempt.output), *_shared_links(attempt)))
+    code = _Passing(attempt.code, CODE)
+    return any(_aim(code, link) for link in (*_links_in(attempt.output), *_shared_links(attempt)))
 
 
 def _entries(folder: str) -> "Iterator[os.DirEntry[str]]":
@@ -61,23 +74,23 @@ def _shared_links(attempt: Attempt) -> Iterator[str]:
     yield from (entry.path for entry in itertools.islice(inner, MOST_SHARED_ENTRIES) if entry.is_symlink())
 
 
-def _aim(attempt: Attempt, link: str) -> Optional[str]:
-    """Where the link leads, if its way goes through the shard's working folder.
+def _aim(folder: _Passing, link: str) -> Optional[str]:
+    """Where the link leads, if its way goes through the folder.
 
     A link in that folder may lead out again, to a path that only a container has. That is not followed.
     """
-    code, (here, name) = os.path.realpath(attempt.code), os.path.split(link)
+    real, (here, name) = os.path.realpath(folder.path), os.path.split(link)
     here, parts, hops, has_entered = os.path.realpath(here), [name], 0, False
     while parts:
         here = os.path.normpath(os.path.join(here, parts.pop(0)))
-        has_entered = has_entered or files.is_within(here, code)
+        has_entered = has_entered or files.is_within(here, real)
         try:
             aim = os.readlink(here)
         except OSError:  # it is no link, or another shard has just replaced it
             continue
-        for spelling in (CODE, attempt.code):
-            aim = code + aim[len(spelling) :] if files.is_within(aim, spelling) else aim
-        if has_entered and os.path.isabs(aim) and not files.is_within(aim, code):
+        for spelling in (folder.in_container, folder.path):
+            aim = real + aim[len(spelling) :] if files.is_within(aim, spelling) else aim
+        if has_entered and os.path.isabs(aim) and not files.is_within(aim, real):
             return os.path.join(aim, *parts)
         hops += 1
         if hops > files.MOST_HOPS:
@@ -117,7 +130,7 @@ def _was_running(attempt: str, moment: float) -> bool:
     return not read_record(f"{attempt}/result") or os.path.getmtime(f"{attempt}/result") >= moment
 
 
-def _replace(attempt: Attempt, link: str, aim: Optional[str], copies: Dict[str, str]) -> None:
+def _replace(folder: _Passing, link: str, aim: Optional[str], copies: Dict[str, str]) -> None:
     """`copies` has the folders that the link is in a copy of, and where each copy is."""
     if aim is None:
         return
@@ -127,14 +140,14 @@ def _replace(attempt: Attempt, link: str, aim: Optional[str], copies: Dict[str, 
     )
     if copied:
         os.symlink(os.path.relpath(copies[copied] + aim[len(copied) :], os.path.dirname(link)), draft)
-    elif not files.is_within(aim, os.path.realpath(attempt.code)):
+    elif not files.is_within(aim, os.path.realpath(folder.path)):
         os.symlink(aim, draft)
     elif os.path.isdir(aim):
         import shutil
 
         shutil.copytree(aim, draft, symlinks=True, copy_function=files.link_or_copy)
         for inner in list(_links_in(draft)):
-            _replace(attempt, inner, _aim(attempt, aim + inner[len(draft) :]), {**copies, aim: draft})
+            _replace(folder, inner, _aim(folder, aim + inner[len(draft) :]), {**copies, aim: draft})
         os.unlink(link)
     else:
         files.link_or_copy(aim, draft)

@@ -7,6 +7,7 @@ from typing import Dict, NamedTuple, Tuple
 
 from .. import files, wire
 from ..attempt.links import seen_from_outside
+from ..reuse.share import Copier
 from ..specs import ItemsSpec
 from .book import Item
 
@@ -62,6 +63,10 @@ def has_grown(before: Listing, now: Listing) -> bool:
     return any(key not in before or before[key][:4] != entry[:4] for key, entry in now.items())
 
 
+def _is_as_listed(found: os.stat_result, entry: Entry) -> bool:
+    return (found.st_size, found.st_mtime_ns) == (entry.size, entry.time)
+
+
 class Copy:
     """Its folder stays when it is released, so that its number is never given out again."""
 
@@ -80,6 +85,17 @@ class Copy:
                 files.link_or_copy(entry.origin, self._path + key)
         files.publish(f"{self.folder}.json", os.fsencode(wire.dumps(listing)))
 
+    def detach(self) -> None:
+        """Turns the hard links into files of its own, so that no write of its shard reaches the original."""
+        for key, entry in self.listing().items():
+            path = self._path + key
+            if entry.kind == FILE and os.access(path, os.W_OK) and files.own_status(path).st_nlink > 1:
+                draft = files.draft_name(f"{self.folder}/copy")
+                Copier(may_link=False).copy(path, draft)
+                if not _is_as_listed(files.own_status(path), entry):
+                    return  # the copy may be torn, and the link shows the change
+                os.rename(draft, path)
+
     def listing(self) -> Listing:
         with files.open_afresh(f"{self.folder}.json") as file:
             return wire.loads(Listing, file.read())
@@ -90,12 +106,22 @@ class Copy:
 
     def is_intact(self, *, may_lack_files: bool = False) -> bool:
         """A write into a file of the original also reaches its hard link."""
-        for key, entry in self.listing().items():
+        listing = self.listing()
+        for key, entry in listing.items():
             if entry.kind == FILE:
                 found = files.status(self._path + key)
-                if (found.st_size, found.st_mtime_ns) != entry[1:3] if found else not may_lack_files:
+                if not (_is_as_listed(found, entry) if found else may_lack_files):
                     return False
-        return True
+        return not self._has_additions(listing)
+
+    def _has_additions(self, listing: Listing) -> bool:
+        """What its shard wrote beside its files would be lost with it."""
+        with suppress(FileNotFoundError):  # it is being released
+            return listing[""].kind == FOLDER and any(
+                key not in listing and "/__pycache__" not in key and not entry.name.startswith(".nfs")
+                for key, entry in files.walk(self._path, "/")
+            )
+        return False
 
     def release(self) -> None:
         with suppress(OSError):

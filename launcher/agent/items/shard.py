@@ -17,6 +17,7 @@ class ShardItem(ItemCare):
         self._attempt, self._book = attempt, open_book(spec)
         self._item = self._book.item(attempt.shard)
         self._copy, self.source, self._look_at = Copy(spec, self._item), self._item.source, 0.0
+        self.folder, self._is_on_host = self._copy.folder, spec.is_on_host
 
     def is_dropped(self) -> bool:
         return self._book.is_dropped(self._item.number)
@@ -26,6 +27,8 @@ class ShardItem(ItemCare):
         try:
             files.write(self._attempt.path("item"), name + b"\0")
             files.write(f"{self._attempt.output}/{NAME_FILE}", name)
+            if self._is_on_host:
+                self._copy.detach()
             return self._copy.is_intact() or self._fail("its item changed before its shard began")
         except OSError as error:
             return self._fail(f"its item cannot be handed over: {error}")
