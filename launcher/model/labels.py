@@ -25,7 +25,7 @@ class Feeds(Struct, frozen=True, omit_defaults=True):
     tasks: dict[str, Feed] = {}
     filled_in: tuple[str, ...] = ()  # the variables whose values were put into any text
     set_later: tuple[str, ...] = ()  # the variables that a resume has set
-    overridden: tuple[str, ...] = ()  # `global_vars.NAME` and `tasks.TASK.sweep`, where an override set them
+    overridden: tuple[str, ...] = ()  # `global_vars.NAME` and `tasks.TASK.sweep` (or array), if overridden
     is_complete: bool = True  # not for a run from before labels, whose variables may be anywhere
 
     def of(self, task: str) -> Feed:

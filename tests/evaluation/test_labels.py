@@ -320,6 +320,20 @@ def test_an_override_that_would_reach_no_task_is_refused(project):
     project.launcher("plan", stored, "lr=5", expect=2)
 
 
+def test_from_refuses_to_leave_out_a_shard_that_a_task_would_still_read(project):
+    tasks = {
+        "a": {"inline": "echo <<sweep.x>>", "sweep": {"x": [1, 2]}},
+        "b": {"inline": "true", "slurm_config": {"array": "0-1"}},
+        "each": {"inline": "true", "needs_each": ["a"]},
+        "sum": {"inline": "true", "needs": ["a", "b"]},
+    }
+    command = ("run", "p.yaml", "--from", project.run(tasks).id, "--only")
+    stderr = project.launcher(*command, "sum", "a.sweep.x=[1]", "b.slurm_config.array=0", expect=2).stderr
+    assert "a had shard 1 (x=2) too" in stderr
+    assert "b had shard 1 too" in stderr
+    assert project.json(*command, "each", "a.sweep.x=[1]").task("each")["shards"]["total"] == 1
+
+
 def test_from_refuses_settings_that_the_inherited_outputs_did_not_get(project):
     old = project.run(trainings(project), "lr=5", global_vars=VARIABLES | {"other": 1})
     command = ("run", "p.yaml", "--only", "score", "--from", old.id)

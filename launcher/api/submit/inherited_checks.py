@@ -56,8 +56,24 @@ class _Checks:
                 yield Problem(f"{made} did not get {key}={clip(text)}; leave that out, or run {name} too")
         key, task = f"tasks.{name}.sweep", self.readers.tasks.get(name)
         is_harmless = self._was_left_out(key) and not any(each.resources.array for each in self.running)
-        if name in self.read and task and not is_harmless and (change := _sweep_change(task, inherited)):
+        if name not in self.read or not task or is_harmless or inherited.sweep is None or task.for_each:
+            return  # an older run did not record its sweep
+        if change := _sweep_change(task, inherited) or self._surplus(task, inherited):
             yield self.resolution.problem(key, f"{made} had {change}; give that sweep, or run {name} too")
+
+    def _surplus(self, task: Task, inherited: Inherited) -> str | None:
+        """A shard that is left out now, but that a task which reads them all would find."""
+        extra = {*map(int, inherited.made_by)} - {*shards_of(task)}
+        is_asked = task.sweep or f"tasks.{task.name}.sweep" in self.resolution.feeds.overridden
+        is_found = any(
+            task.name in self.readers.tasks[each.name].needs
+            and task.name
+            not in (*self.readers.tasks[each.name].needs_each, each.for_each and each.for_each.task)
+            for each in self.running
+        )
+        if not (extra and is_asked and is_found):
+            return None
+        return f"{sweeps.shard_name(inherited.sweep or {}, min(extra))} too"
 
     def _was_left_out(self, key: str) -> bool:
         """Whether the two runs may differ only because the earlier one had an override, and this has none."""
@@ -88,8 +104,7 @@ class _Checks:
 
 
 def _sweep_change(task: Task, inherited: Inherited) -> str | None:
-    if inherited.sweep is None or task.for_each:  # an older run did not record it
-        return None
+    assert inherited.sweep is not None
     for shard in shards_of(task):
         if str(shard) not in inherited.made_by and shard not in inherited.pruned:
             return f"no {sweeps.shard_name(task.sweep, shard)}"

@@ -326,7 +326,10 @@ class Resolver:
         previous: tuple[str, ...] = ()
         after_failure: set[str] = set()
         for name, settings in layers.items():
-            if any(any(effects_in(found.node)) for key, found in settings.items() if key.startswith("sweep")):
+            sharding = (
+                each for key, each in settings.items() if key.startswith(("sweep", "slurm_config.array"))
+            )
+            if any(any(effects_in(each.node)) for each in sharding):
                 self.overridden_sweeps.append(f"tasks.{name}.sweep")
             if producer := producer_of(name, layers, self.report):
                 self.needs_at[name] = settings["for_each"].node
