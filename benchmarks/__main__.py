@@ -20,7 +20,7 @@ def format_row(row: Row) -> str:
         return "" if value is None else f"{float(f'{value:.3g}'):,g} {row.unit}".strip()
 
     ratio = f"{row.ours / row.raw:.2f}x" if row.raw else ""
-    goal = f"{row.goal}: {'met' if row.reached else 'missed'}"
+    goal = "" if row.reached is None else f"{row.goal}: {'met' if row.reached else 'missed'}"
     return f"| {row.work} | {amount(row.ours)} | {amount(row.raw)} | {ratio} | {goal} | {amount(row.peer)} |"
 
 

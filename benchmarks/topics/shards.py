@@ -1,6 +1,7 @@
-"""What a tiny local shard costs, against a Snakemake job."""
+"""What a tiny local shard costs, against a job of Snakemake and of GNU parallel."""
 
 import os
+import shutil
 from collections.abc import Iterator
 
 from benchmarks.bench import Bench, Row, benchmark, ratio_row
@@ -32,5 +33,13 @@ def tiny_shards(bench: Bench) -> Iterator[Row]:
         bench.call(snakemake, f"--cores={AT_ONCE}", f"--snakefile={work}/Snakefile", f"--directory={work}")
         assert len(os.listdir(work / "out")) == SHARDS
 
-    each, baseline = (1000 * seconds / SHARDS for seconds in bench.medians([ours, theirs], rounds=3))
+    # With a log and a folder of output for each job, as the others keep.
+    keeping = [f"--joblog={bench.folder}/jobs", f"--results={bench.folder}/results", f"--jobs={AT_ONCE}"]
+    touch = [f"touch {bench.folder}/{{}}.done", ":::", *map(str, range(SHARDS))]
+    parallel = bench.command("parallel", *keeping, *touch) if shutil.which("parallel") else None
+    each, baseline, other = (
+        seconds and 1000 * seconds / SHARDS for seconds in bench.medians([ours, theirs, parallel], rounds=3)
+    )
     yield ratio_row("A tiny local shard, against a Snakemake job", each, baseline, 0.5)._replace(unit="ms")
+    if other:
+        yield Row("The same, against a job of GNU parallel", each, other, "", None, unit="ms")
