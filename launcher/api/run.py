@@ -435,8 +435,8 @@ class Run:
             yield tasks
             if not self._is_live(tasks):
                 return
-            # Polling may take a tenth of a core. A single slow poll, such as the first, does not count.
-            time.sleep(max(min(10 * min(costs), 5), min(0.5, 0.005 + (time.monotonic() - began) / 200)))
+            # Polling may take a twentieth of a core. A single slow poll, such as the first, does not count.
+            time.sleep(max(min(20 * min(costs), 5), min(0.5, 0.005 + (time.monotonic() - began) / 100)))
 
     def fetch_logs(self, notify: Notify) -> None:
         """The logs of a remote run come to this machine only when someone wants them."""

@@ -38,8 +38,11 @@ def finish(
         attempt.item.check()
     if not attempt.has_failed():
         _keep_linked_files(attempt)
-    _keep_metrics(attempt, credentials)
-    _keep_params(attempt, credentials)
+    files.refresh(attempt.output)
+    if _may_have_left(attempt, "metrics.json"):
+        _keep_metrics(attempt, credentials)
+    if _may_have_left(attempt, "params.json"):
+        _keep_params(attempt, credentials)
     if attempt.task.is_pruned(attempt.shard) and set_pruned_aside(attempt):
         attempt.fail("cancel", "pruned")
         _tidy_after_failure(attempt, spares)
@@ -123,8 +126,12 @@ def _keep_linked_files(attempt: Attempt) -> None:
         attempt.fail("setup", f"a file that its outputs link to cannot be kept: {error}", exit_code=1)
 
 
+def _may_have_left(attempt: Attempt, name: str) -> bool:
+    """Quicker than following links. An output folder that has become one may lead anywhere."""
+    return os.path.lexists(f"{attempt.output}/{name}") or not os.path.isdir(attempt.output)
+
+
 def _keep_metrics(attempt: Attempt, credentials: List[str]) -> None:
-    files.refresh(attempt.output)
     path = links.seen_from_outside(f"{attempt.output}/metrics.json", attempt.task.scratch)
     found, marker = files.status(path), f"{attempt.output}/{STALE_METRICS}"
     if found is None or not os.path.isfile(path) or not os.access(path, os.R_OK):
