@@ -15,7 +15,7 @@ from launcher.config.merge.pipeline import Options, Resolver
 from launcher.config.mistakes import Report
 from launcher.config.profiles import Profile
 from launcher.config.syntax.from_python import Converter
-from launcher.config.syntax.nodes import Node, Source
+from launcher.config.syntax.nodes import Effect, Node, Source
 from launcher.errors import InputError, quoted
 from launcher.model.labels import ADDED, Feed, Feeds
 from launcher.model.pipeline import Cluster, Pipeline, Readiness, Resolution, Task, shell_name
@@ -73,7 +73,7 @@ def amend_run(
         return Resolver(outline_with(root, changes, report), Profile(Cluster()), options, report).resolve()
 
     root = tree(pipeline)
-    given = parse_overrides(overrides, root, report)
+    given = [_to_own_gate(each, pipeline, history.feeds) for each in parse_overrides(overrides, root, report)]
     of_variables = [each for each in given if each.path[1:2] == ("global_vars",) and len(each.path) == 3]
     rest = [
         one
@@ -93,6 +93,9 @@ def amend_run(
     resolution = read(root, rest, words) if given or words else unamended
     _check_fixed_parts(unamended.pipeline, resolution.pipeline, finished, history, report)
     old, new = history.feeds, resolution.feeds
+    for task in pipeline.tasks:
+        _check_item_numbers(old.of(task.name), task, rest, history.command, report)
+    report.raise_if_any()
     tasks = {
         task.name: _continued(old.of(task.name), new.of(task.name), task, rest) for task in pipeline.tasks
     }
@@ -211,15 +214,43 @@ def _spread_to_services(override: Override, services: Iterable[str]) -> list[Ove
     return [override._replace(path=("pipeline", "services", name, *rest)) for name in services]
 
 
-def _continued(old: Feed, new: Feed, task: Task, overrides: list[Override]) -> Feed:
-    """`new` has only what these overrides did, since the stored texts hold no variable any more."""
+def _replacing(task: Task, overrides: list[Override]) -> list[Effect]:
+    """Of those that set a key of this task, or of a service that it uses."""
     effects = (each.value.source.effect for each in overrides if not each.appends)
-    keys = [
-        re.sub(r"^args\.(-\d+)", lambda at: f"args.{len(task.args) + int(at[1])}", each.key)
+    return [
+        each
         for each in effects
         if each
         and (task.name in each.displaced or any(is_under(each.key, f"services.{name}") for name in task.uses))
     ]
+
+
+def _check_item_numbers(
+    old: Feed, task: Task, overrides: list[Override], command: str, report: Report
+) -> None:
+    """`args.1` must not be another item than it is on `run`."""
+    for effect in _replacing(task, overrides):
+        for key, first in old.renumbered.items():
+            at = re.match(rf"{re.escape(key)}\.(-?[0-9]+)", effect.key)
+            if at and not 0 <= int(at[1]) < first:
+                report.add(
+                    Node("", effect.source),
+                    f"{command} cannot pick this item by its number, since the run stored {key} split into "
+                    f"words and with what it inherits; set the whole list, as {key}=[...]",
+                )
+
+
+def _continued(old: Feed, new: Feed, task: Task, overrides: list[Override]) -> Feed:
+    """`new` has only what these overrides did, since the stored texts hold no variable any more."""
+    keys = [
+        re.sub(r"^args\.(-\d+)", lambda at: f"args.{len(task.args) + int(at[1])}", each.key)
+        for each in _replacing(task, overrides)
+    ]
+    renumbered = {
+        place: min(first, new.renumbered.get(place, first))
+        for place, first in old.renumbered.items()
+        if not any(is_under(place, key) for key in keys)
+    }
     if any(key.partition(".")[0] in ("args", "inline", "script") for key in keys):
         keys.append("config")  # which of these a typed task made of it is not known
     gone = {place for place in old.filled for key in keys if is_under(place, key) or is_under(key, place)}
@@ -238,6 +269,7 @@ def _continued(old: Feed, new: Feed, task: Task, overrides: list[Override]) -> F
         default_gates=0
         if any(_task_with_new_gates(each) == task.name and _clears(each) for each in overrides)
         else old.default_gates,
+        renumbered=new.renumbered | renumbered,
     )
 
 
@@ -248,6 +280,19 @@ def _task_with_new_gates(override: Override) -> str | None:
 
 def _clears(override: Override) -> bool:
     return not override.value.items() or any(each.is_empty for each in override.value.items())
+
+
+def _to_own_gate(override: Override, stored: Pipeline, feeds: Feeds) -> Override:
+    """As on `run`, `TASK.gates.0` is the first of the task's own gates, if it has any."""
+    match override.path:
+        case ("pipeline", "tasks", name, "gates", number, *rest) | ("pipeline", name, "gates", number, *rest):
+            count = feeds.of(name).default_gates
+            if re.fullmatch("[0-9]{1,9}", number) and any(
+                each.name == name and each.gates[count:] for each in stored.tasks
+            ):
+                path = ("pipeline", "tasks", name, "gates", str(int(number) + count), *rest)
+                return override._replace(path=path)
+    return override
 
 
 def _after_default_gates(override: Override, stored: Node, feeds: Feeds) -> Override:

@@ -19,6 +19,7 @@ class Feed(Struct, frozen=True, omit_defaults=True):
     frozen: tuple[str, ...] = ()  # variables that an override on resume has put in or taken out
     added_axes: tuple[str, ...] = ()  # swept names that an override brought in
     default_gates: int = 0  # how many of its first gates come from `defaults`
+    renumbered: dict[str, int] = {}  # for a list, its first item that is not stored as it was written
 
 
 class Feeds(Struct, frozen=True, omit_defaults=True):

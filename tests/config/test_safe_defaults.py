@@ -54,6 +54,38 @@ def test_new_gates_on_resume_replace_only_a_tasks_own(folder, given, metrics):
         assert [gate.metric[0] for gate in found.pipeline.tasks[0].gates] == list(wanted)
 
 
+def test_an_items_number_means_on_resume_what_it_means_on_run_or_is_refused(folder):
+    text = """
+        pipeline:
+          defaults:
+            gates: [{metric: a, min: 1}]
+            slurm_config: {container: i, srun_args: [--x], container_mounts: ["/a:/a"]}
+          services: {llm: {script: s.sh, args: [--tp 1, --fast]}}
+          tasks:
+            t:
+              script: t.sh
+              args: [lr=1, wd=2 eps=3, bs=4]
+              reqs: [--pre fire, tqdm]
+              uses: [llm]
+              gates: [{metric: b, min: 1}]
+              slurm_config: {srun_args: [--y], container_mounts: ["/b:/b"]}
+    """
+
+    def resumed(found, override):
+        return amend_run(found.pipeline, [override], (), History(feeds=found.feeds))
+
+    first = resumed(folder.resolve(text), "t.retries=1")
+    for same in ("t.args.0=lr=5", "t.gates.0.min=5", "defaults.gates.0.min=5"):
+        on_run, (task,) = folder.tasks(text, same, "t.retries=1")["t"], resumed(first, same).pipeline.tasks
+        assert (task.args, task.gates) == (on_run.args, on_run.gates)
+    lists = ("t.slurm_config.srun_args.0", "t.slurm_config.container_mounts.0", "llm.args.1", "t.reqs.1")
+    for key in ("t.args.1", "t.args.2", "t.args.-1", *lists):
+        with pytest.raises(InputError, match="set the whole list"):
+            resumed(first, f"{key}={'/c:/b' if 'mounts' in key else '--z'}")
+    (task,) = resumed(resumed(first, "t.args=[a, b]"), "t.args.1=c").pipeline.tasks
+    assert task.args == (("a",), ("c",))
+
+
 def test_too_many_replicas_are_refused(folder):
     assert "limit of 1,000" in folder.task_refusal("inline: x, services: {s: {inline: x, replicas: 1000000}}")
     wide = "inline: x, services: {s: {inline: x, replicas: 1000, slurm_config: {nodes: 1000000}}}"

@@ -107,6 +107,18 @@ def test_a_score_of_the_earlier_training_is_not_credited_to_the_new_one(project)
     ).exists()
 
 
+def test_what_a_failed_task_left_is_not_scored_under_another_value_once_it_is_skipped(project):
+    tasks = {
+        "train": {"inline": 'echo <<global_vars.x>> > "$SANDBOX_OUTPUT/w"; false'},
+        "score": {"inline": 'cat "$SANDBOX_SCRATCH/train/w" > "$SANDBOX_OUTPUT/got"'},
+    }
+    failed, changes = project.run(tasks, global_vars={"x": 5}, expect=1), ("train.skip=true", "x=7")
+    later = project.json("run", "p.yaml", *changes, "--from", failed.id, expect=1)
+    assert os.listdir(later.scratch) == ["score"] and "its files are left out" in later.stderr
+    assert "run train too" in project.launcher("resume", failed.id, *changes, expect=2).stderr
+    assert project.json("resume", failed.id, "train.skip=true").read("score/got") == "5"
+
+
 def test_no_saved_path_leads_a_continued_task_into_the_earlier_run(project):
     program = """
         import json, os, pickle, sys, zipfile

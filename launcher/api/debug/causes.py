@@ -46,7 +46,8 @@ CERTAIN = {
     Cause.GATE: Known(
         "a gate did not pass",
         "improve the result, or change the gate: `launcher resume {resume}.gates.N.KEY=VALUE` "
-        "(N counts from 0) checks the existing outputs again, without rerunning the task",
+        "(N counts its own from 0; a default one is defaults.gates.N) "
+        "checks the existing outputs again, without rerunning the task",
     ),
     Cause.ITEM: Known(
         "its items could not all be handed to a shard, whole and unchanged",

@@ -63,6 +63,10 @@ def basis_of_new_run(
     for warning in check_settings(resolution, readers):
         notify(f"warning: {warning}")
     if source:
+        for name in source.failed_and_skipped(resolution):
+            notify(
+                f"warning: {name} did not succeed in run {source.record.run_id}, so its files are left out"
+            )
         before = Earlier(source.record)
         kept = inherited_labels(before, resolution, inherited)
         scored = {

@@ -28,10 +28,21 @@ class Source(NamedTuple):
     def flag(self) -> str:
         return "rerun" if self.is_repeated else "--continue" if self.is_continued else "--from"
 
-    def unfit_as_loose_files(self) -> list[str]:
+    def failed_and_skipped(self, resolution: Resolution) -> list[str]:
+        """What they left has no label, so it must not pass for their results."""
+        skipped = {task.name for task in resolution.all_tasks or resolution.pipeline.tasks if task.skip}
+        return [
+            task.record.name
+            for task in self.tasks
+            if task.record.name in skipped and task.verdict.state is not State.SUCCEEDED
+            if any(each.attempt for each in task.shards.values())
+        ]
+
+    def unfit_as_loose_files(self, resolution: Resolution) -> list[str]:
         """The tasks whose outputs a new run gets as their results, or not at all."""
         return [
             *self.record.submissions[0].inherited,
+            *self.failed_and_skipped(resolution),
             *(
                 task.record.name
                 for task in self.tasks

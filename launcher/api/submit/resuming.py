@@ -18,6 +18,7 @@ from launcher.api.submit.versions import load_versions
 from launcher.config.amend import amend
 from launcher.config.merge.pipeline import Options
 from launcher.errors import InputError, TargetError
+from launcher.model.graph import ancestors
 from launcher.model.pipeline import Pipeline, Task
 from launcher.model.states import LIVE, Cause, State
 from launcher.plan.links import make_links, shards_of
@@ -65,6 +66,7 @@ def resume_run(
             overrides, finished - outdated.keys(), allocation, lambda _: None, current_code=current_code
         )
     pipeline = amended.pipeline
+    _refuse_stale_leftovers(before, pipeline, tasks, changed)
     done = {
         name: {shard: made for shard, made in shards.items() if shard not in outdated.get(name, ())}
         for name, shards in earlier.succeeded(record, tasks).items()
@@ -145,6 +147,21 @@ def resume_run(
         shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
         plan, resumed = stage(ready, record.folder, choices, basis)
         return launch(ready, plan, resumed, lock, choices)
+
+
+def _refuse_stale_leftovers(
+    before: Stored, amended: Pipeline, tasks: Sequence[TaskState], changed: Collection[str]
+) -> None:
+    """A failed task that is skipped now keeps its files, and the tasks after it can read them."""
+    needs = {task.name: task.needs for task in amended.tasks}
+    read = ancestors(needs, *(task.name for task in amended.tasks if not task.skip))
+    for task, state in zip(amended.tasks, tasks, strict=True):
+        if task.skip and task.name in read and any(each.attempt for each in state.shards.values()):
+            for name in (each for each in changed if before.readers.uses(task.name, each)):
+                raise InputError(
+                    f"resume cannot change {name}: {task.name} is skipped, but its files are from the old "
+                    f"value; run {task.name} too, or start a new run"
+                )
 
 
 def _done_with_items(run: RunRecord, task: Task) -> dict[int, MadeBy]:

@@ -116,7 +116,7 @@ class _Search:
             source = query.Source(
                 job_folder=origin.record.job_folder,
                 tasks=results,
-                left_out=[*results, *self._tasks, *origin.unfit_as_loose_files()],
+                left_out=[*results, *self._tasks, *origin.unfit_as_loose_files(self._ready.resolution)],
                 starts=basis.starts,
                 arrays=[name for name in basis.starts if self._tasks[name].has_shards],
                 is_repeated=origin.is_repeated,

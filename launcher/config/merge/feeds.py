@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from launcher.config.merge.settings import Layer, Setting
+from launcher.config.merge.settings import MOUNTS, Layer, Setting, under
 from launcher.config.syntax.nodes import Effect, Node, Source
 from launcher.config.syntax.words import is_json_object, split_words
 from launcher.errors import Mistake
@@ -95,7 +95,8 @@ class Tracer:
         beside = {f"services.{name}.{key}": each for name in services for key, each in services[name].items()}
         filled: dict[str, tuple[str, ...]] = {}
         effects: set[Effect] = set()
-        for key, found in (own | beside).items():
+        every = own | beside
+        for key, found in every.items():
             if (seen := self._seen.get((key, id(found)))) is None:
                 places = dict(self._places(key, found.node)) if self.declared else {}
                 seen = self._seen[key, id(found)] = (found, places, list(effects_in(found.node)))
@@ -116,10 +117,11 @@ class Tracer:
             overrides=overrides,
             displaced=own_part(each.displaced for each in ordered),
             added_axes=own_part(each.added_axes for each in ordered),
+            renumbered=dict(_renumbered(every)),
         )
 
     def _places(self, key: str, node: Node) -> Iterator[tuple[str, tuple[str, ...]]]:
-        """An override on resume counts `args` word by word, so each word is a place."""
+        """`args` are stored word by word, so each word is a place."""
         if not variables_in(node):
             return
         parts = {key: node}
@@ -142,6 +144,23 @@ def note_override(overrides: dict[str, str], key: str, text: str) -> None:
 
 def is_under(key: str, outer: str) -> bool:
     return not outer or f"{key}.".startswith(f"{outer}.")
+
+
+def _renumbered(layer: Layer) -> Iterator[tuple[str, int]]:
+    """A stored list has an item for each word, and has the inherited items too."""
+    for key, found in layer.items():
+        if not isinstance(items := found.node.value, list) or found.value is None:
+            continue
+        name = key.rpartition(".")[2]
+        if key.endswith(MOUNTS):
+            if [each.node for each in under(layer, key).values()] != items:
+                yield key, 0
+        elif name == "args":
+            split = (n for n, item in enumerate(items) if len([*_words(item.holding([item]))]) != 1)
+            if (first := next(split, None)) is not None:
+                yield key, first
+        elif name in ("reqs", "srun_args") and len(found.value) != len(items):
+            yield key, 0
 
 
 def _words(args: Node) -> Iterator[Node]:
