@@ -171,7 +171,8 @@ def who_answers(written_config: Any) -> str:
     text = re.sub(r"<<sweep\.(\w+)>>", r"${SANDBOX_SWEEP_\1}", json.dumps(servers, ensure_ascii=False))
     weights = list(weights_named_in(os.path.expandvars(text)))
     served = [servers, weights, run["global_vars"], run["code_hash"]] if servers else []
-    facts = [list(values_named(written_config, "url")), point, served]
+    # After --continue the model has been trained further, even where no path shows it.
+    facts = [list(values_named(written_config, "url")), point, served, os.environ["SANDBOX_RUN_ID"]]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 

@@ -177,3 +177,13 @@ def test_two_evaluations_that_try_the_same_port_get_different_ones():
 def test_bad_config_is_refused(ready, change, message):
     said = ready.refusal("NemoEvaluator", HOSTED | change)
     assert message in said and "secret" not in said
+
+
+@pytest.mark.on("host")
+def test_a_continued_run_is_not_scored_with_the_replies_of_the_earlier_model(project):
+    ask = '[[ -e artifacts/cache ]] || cp "$SANDBOX_SCRATCH/train/steps" artifacts/cache'
+    stand_in(project, f'{ask}; echo "${{RESULTS/VALUE/$(wc -l < artifacts/cache)}}" > artifacts/results.yml')
+    score = evaluation(HOSTED, needs=["train"], environment={"RESULTS": results("VALUE")})
+    first = project.run({"train": {"inline": 'echo >> "$SANDBOX_OUTPUT/steps"'}, "a": score})
+    later = project.json("run", "p.yaml", "--continue", first.id)
+    assert [each.task("a")["metrics"] for each in (first, later)] == [{"g_sub": {"acc": n}} for n in (1, 2)]
