@@ -181,6 +181,8 @@ def set_other_replies_aside(config: Any, digest: str) -> None:
     record, artifacts = OUTPUT / ".answered-by", OUTPUT / "artifacts"
     if record.exists() and record.read_text() != digest:
         aside = OUTPUT / f"cached-before-attempt-{os.environ['SANDBOX_ATTEMPT']}"
+        if aside.exists():  # the earlier run's, which --continue has copied
+            shutil.rmtree(aside)
         folders = [config["config"]["output_dir"], *values_named(config, "cache_dir")]
         for number, folder in enumerate(map(Path, folders)):
             if not folder.is_dir() or not any(folder.iterdir()):

@@ -16,7 +16,7 @@ export MASTER_IP "${server_prefix}MASTER_IP=$MASTER_IP" PROC_ID=$SANDBOX_RANK NO
 
 # Sets ALL_NODE_IPS to the nodes of all instances, in order. Each node leaves its address in a file.
 gather_node_addresses() { # COUNT
-  local folder=$SANDBOX_OUTPUT/.nodes/$SANDBOX_ATTEMPT-$SANDBOX_SERVICE node addresses=()
+  local folder=$SANDBOX_OUTPUT/.nodes/$SANDBOX_RUN_ID-$SANDBOX_ATTEMPT-$SANDBOX_SERVICE node addresses=()
   if ((SANDBOX_LOCAL_RANK == 0)); then
     mkdir -p "$folder" &&
       address_of "$HOSTNAME" >"$folder/$((SANDBOX_REPLICA * SANDBOX_NODES + SANDBOX_NODE))" || exit

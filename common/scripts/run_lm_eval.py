@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -97,6 +98,8 @@ def main() -> None:
     if not re.match(r"https?://", options.url):
         sys.exit(f"url is {options.url}; does this task have the service that its variable names?")
     folder = output / f"attempt-{os.environ['SANDBOX_ATTEMPT']}"
+    if folder.exists():  # the earlier run's, which --continue has copied
+        shutil.rmtree(folder)
     # With a placeholder, a null reply could not be told from an answer.
     code = subprocess.call(
         command(options, folder), env=dict(os.environ, LMEVAL_MODEL_NONE_ANSWER_PLACEHOLDER="")

@@ -184,6 +184,7 @@ def test_a_continued_run_is_not_scored_with_the_replies_of_the_earlier_model(pro
     ask = '[[ -e artifacts/cache ]] || cp "$SANDBOX_SCRATCH/train/steps" artifacts/cache'
     stand_in(project, f'{ask}; echo "${{RESULTS/VALUE/$(wc -l < artifacts/cache)}}" > artifacts/results.yml')
     score = evaluation(HOSTED, needs=["train"], environment={"RESULTS": results("VALUE")})
-    first = project.run({"train": {"inline": 'echo >> "$SANDBOX_OUTPUT/steps"'}, "a": score})
-    later = project.json("run", "p.yaml", "--continue", first.id)
-    assert [each.task("a")["metrics"] for each in (first, later)] == [{"g_sub": {"acc": n}} for n in (1, 2)]
+    project.run({"train": {"inline": 'echo >> "$SANDBOX_OUTPUT/steps"'}, "a": score})
+    for steps in (2, 3):
+        later = project.json("run", "p.yaml", "--continue", "last")
+        assert later.task("a")["metrics"] == {"g_sub": {"acc": steps}}

@@ -115,14 +115,21 @@ def test_the_accuracy_bound_is_on_acc_and_survives_the_tasks_own_gates(project):
 
 @pytest.mark.parametrize(("share", "code"), [(0.2, 1), (0.25, 0)])
 def test_empty_replies_are_counted_and_fail_above_the_share(ready, tmp_path, share, code):
-    (tmp_path / "lm_eval.py").write_text(textwrap.dedent(STAND_IN_LM_EVAL))
     asked = {"gen_args_0": {"arg_0": "prompt", "arg_1": {}}}
     samples = [{"doc_id": n, "arguments": asked, "resps": [[text]]} for n, text in enumerate("ab\nc")]
     lines = "".join(json.dumps(sample) + "\n" for sample in samples * 2)  # as with two filters
-    ready.write("it/attempt-1/samples_t_2026.jsonl", lines)
+    save = f"open(options['--output_path'] + '/samples_t_2026.jsonl', 'w').write({lines!r})"
+    (tmp_path / "lm_eval.py").write_text(textwrap.dedent(STAND_IN_LM_EVAL) + save)
     said = ready.run("LmEval", GOOD["LmEval"] | {"max_empty_share": share}, expect=code)
     assert ("t: 1 of 4 replies are empty" in said) == bool(code)
     assert ready.json("metrics.json")["t"]["empty_replies"] == 1
+
+
+def test_lm_eval_ignores_the_results_that_continue_has_copied(ready, tmp_path):
+    (tmp_path / "lm_eval.py").write_text(textwrap.dedent(STAND_IN_LM_EVAL))
+    ready.write("it/attempt-1/old-model/results_0.json", json.dumps({"results": {"t": {"acc,none": 0.9}}}))
+    ready.run("LmEval", GOOD["LmEval"], expect=0)
+    assert ready.json("metrics.json")["t"]["acc"] == 0.25
 
 
 def test_lm_eval_that_exits_0_with_no_score_has_failed(ready, tmp_path):
