@@ -58,7 +58,7 @@ configure_guest() { # ROOT
   cp "$keys"/{id_ed25519.pub,authorized_keys} && chown -R "$(id -u "$TEST_USER")" "$keys"
   printf '%s\n' '127.0.0.1 localhost' "$(address_of login) login" >"$1/etc/hosts"
   sed -i 's/^hosts:.*/hosts: files/' "$1/etc/nsswitch.conf"
-  rm -f "$1/etc/hostname"
+  : >"$1/etc/hostname" # the kernel gets the name, but enroot mounts this file
   install -d -m 1777 "$1/shared"
   echo "/shared $HOSTS_SUBNET.0/24(rw,async,root_squash,no_subtree_check,fsid=0)" >"$1/etc/exports"
   printf '[nfsd]\ngrace-time=10\nlease-time=60\n' >"$1/etc/nfs.conf"
