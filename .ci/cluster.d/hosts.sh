@@ -151,7 +151,7 @@ hosts_up() {
   say "the separate hosts are up after $SECONDS s"
 }
 
-# A copy of this machine's, with the test image.
+# A copy of this machine's, with the test images.
 share_enroot() {
   local name prefix conf
   prefix=$(PATH=$SYSTEM_PATH command -v enroot) && prefix=${prefix%/bin/enroot}
@@ -162,7 +162,7 @@ share_enroot() {
     # shellcheck disable=SC2016  # enroot expands this
     printf 'ENROOT_%s_PATH /tmp/enroot-$(id -u)/%s\n' RUNTIME runtime DATA data CACHE cache | on_host "$name" "cat >$conf"
   done
-  rsync --rsh="${HOSTS_SSH[*]}" "$IMAGE_FILES/cpu.sqsh" "$(address_of login):/shared"
+  rsync --rsh="${HOSTS_SSH[*]}" "$IMAGE_FILES"/{cpu,venv}.sqsh "$(address_of login):/shared"
 }
 
 hosts_down() {
@@ -184,6 +184,7 @@ hosts_test() { # PYTEST_ARGUMENT...
   (cd "$copy" && PYTHONDONTWRITEBYTECODE='' .venv/bin/pytest -p no:cacheprovider --collect-only "$@") >/dev/null || :
   rsync --archive --relative --delete --rsh="${HOSTS_SSH[*]}" "$copy" "$(address_of login):/"
   on_host login "cd $copy && exec runuser -u $TEST_USER -- env LAUNCHER_TEST_SHARE=/shared LAUNCHER_TEST_HOSTS=/run/views/nfs \
-    LAUNCHER_TEST_REQUIRE=hosts LAUNCHER_TEST_SQSH=/shared/cpu.sqsh LAUNCHER_TEST_FUSE=1 \
+    LAUNCHER_TEST_REQUIRE=hosts LAUNCHER_TEST_SQSH=/shared/cpu.sqsh LAUNCHER_TEST_VENV_SQSH=/shared/venv.sqsh \
+    LAUNCHER_TEST_FUSE=1 \
     .venv/bin/pytest -p no:cacheprovider -p no:hypothesispytest --targets hosts $(printf '%q ' "$@")"
 }

@@ -21,7 +21,7 @@ torch.distributed.init_process_group("gloo")
 layers = [torch.nn.Linear(256, 256), torch.nn.GELU(), torch.nn.Linear(256, 256)]
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
 optimizer, inputs = torch.optim.AdamW(model.parameters()), torch.randn(4096, 256)
-for _ in range(400):
+for _ in range(160):
     optimizer.zero_grad()
     (model(inputs) - inputs.sin()).square().mean().backward()
     optimizer.step()
