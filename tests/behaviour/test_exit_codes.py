@@ -170,7 +170,7 @@ def test_a_rank_does_without_its_janitor(project):
     assert project.json("wait", status.id).read("a/broken-pipe") == "141"  # the command's PIPE is as usual
 
 
-@pytest.mark.on("pyxis", "slurm-enroot", "slurm-apptainer")
+@pytest.mark.on("pyxis", "slurm-enroot-only", "slurm-apptainer")  # it signals ranks on this machine
 @pytest.mark.essential
 def test_a_killed_ranks_children_are_ended_even_after_its_container_has_gone(project):
     inline = '(setsid sleep 600 &); echo $PPID > "$SANDBOX_OUTPUT/rank"; sleep 600'

@@ -3,7 +3,7 @@
 import subprocess
 from collections import Counter
 
-from tests.support.project import REPOSITORY, eventually
+from tests.support.project import REPOSITORY, eventually, output_of
 
 NODES = 512
 NODE = """
@@ -32,3 +32,11 @@ def test_512_nodes_wait_without_all_listing_every_nodes_file(tmp_path):
     listings = Counter((tmp_path / "listings").read_text().splitlines())
     assert {listings[f"{node} barrier"] for node in range(1, NODES)} == {1}
     assert min(map(float, (tmp_path / "pauses").read_text().split())) > 0.5
+
+
+def test_a_rank_that_leaves_just_as_they_are_counted_does_not_hide_the_others(tmp_path):
+    """The last rank to leave deletes the node's folder. A broken link is listed, and then found to be gone."""
+    (tmp_path / "here-1").symlink_to("gone")
+    (tmp_path / "here-2").touch()
+    count = 'source "$0/lib/records.sh"; for each in "here-*" "none-*"; do sb_count_files "$1" "$each"; echo $sb_count; done'
+    assert output_of("bash", "-c", count, REPOSITORY / "launcher/sandbox", tmp_path).split() == ["2", "0"]

@@ -113,8 +113,9 @@ sb_abort_if_failed() {
 sb_count_files() { # FOLDER PATTERN; sets sb_count
   sb_refresh "$1"
   # shellcheck disable=SC2086  # it is a pattern
-  set -- "$1"/$2
-  if [[ -e $1 ]]; then sb_count=$#; else sb_count=0; fi
+  set -- "$1/$2" "$1"/$2
+  # With no match, the pattern stays. The first match itself proves nothing: it may have been deleted just now.
+  if [[ $2 == "$1" ]]; then sb_count=0; else sb_count=$(($# - 1)); fi
 }
 
 sb_command_has_ended() {
