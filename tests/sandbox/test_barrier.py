@@ -38,5 +38,10 @@ def test_a_rank_that_leaves_just_as_they_are_counted_does_not_hide_the_others(tm
     """The last rank to leave deletes the node's folder. A broken link is listed, and then found to be gone."""
     (tmp_path / "here-1").symlink_to("gone")
     (tmp_path / "here-2").touch()
-    count = 'source "$0/lib/records.sh"; for each in "here-*" "none-*"; do sb_count_files "$1" "$each"; echo $sb_count; done'
-    assert output_of("bash", "-c", count, REPOSITORY / "launcher/sandbox", tmp_path).split() == ["2", "0"]
+    count = 'source "$0/lib/records.sh"; for each in "here-*" "none-*" here-2 none; do sb_count_files "$1" "$each"; echo $sb_count; done'
+    assert output_of("bash", "-c", count, REPOSITORY / "launcher/sandbox", tmp_path).split() == [
+        "2",
+        "0",
+        "1",
+        "0",
+    ]

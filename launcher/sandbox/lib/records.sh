@@ -115,7 +115,7 @@ sb_count_files() { # FOLDER PATTERN; sets sb_count
   # shellcheck disable=SC2086  # it is a pattern
   set -- "$1/$2" "$1"/$2
   # With no match, the pattern stays. The first match itself proves nothing: it may have been deleted just now.
-  if [[ $2 == "$1" ]]; then sb_count=0; else sb_count=$(($# - 1)); fi
+  if [[ $2 == "$1" && ! -e $2 ]]; then sb_count=0; else sb_count=$(($# - 1)); fi
 }
 
 sb_command_has_ended() {
