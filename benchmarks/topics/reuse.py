@@ -84,8 +84,9 @@ def long_chain(bench: Bench) -> Iterator[Row]:
 @benchmark()
 def wide_sweep(bench: Bench) -> Iterator[Row]:
     def swept(count: int) -> dict[str, Any]:
-        first = TOUCH | {"sweep": {"n": list(range(count))}, "environment": {"N": count}}
-        return {"a": first, "b": TOUCH | {"needs_each": ["a"]}}
+        # Not the Python of this checkout, whose sources each shard would list as an editable install.
+        task = TOUCH | {"environment": {"N": count, "PATH": "/usr/bin:/bin"}}
+        return {"a": task | {"sweep": {"n": list(range(count))}}, "b": task | {"needs_each": ["a"]}}
 
     work = "10,000 shards with `reuse` and `needs_each`, against 1,000"
     yield from _growth(bench, work, swept(10_000), swept(1000))

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from typing import Dict, List, Optional, Tuple
 
 from .. import files
@@ -99,7 +99,7 @@ def _written_elsewhere(attempt: Attempt) -> Optional[str]:
     loose = set(files.names(task.scratch)).difference(files.names(f"{task.job_folder}/records/tasks"))
     if task.is_array:
         names = files.names(f"{task.scratch}/{task.name}")
-        loose.update(f"{task.name}/{name}" for name in names if not name.isdecimal())
+        loose.update(f"{task.name}/{name}" for name in filterfalse(str.isdecimal, names))
     for name in sorted(loose):
         path = f"{task.scratch}/{name}"
         inner = (files.status_of(entry) for _, entry in files.walk(path)) if os.path.isdir(path) else ()
