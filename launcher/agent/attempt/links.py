@@ -65,10 +65,14 @@ def _links_in(folder: str) -> Iterator[str]:
     return (entry.path for entry in _entries(folder) if entry.is_symlink())
 
 
-def _shared_links(attempt: Attempt) -> Iterator[str]:
+def loose_names(attempt: Attempt) -> "set[str]":
+    """What is in the scratch folder, and is no task's output folder."""
     task = attempt.task
-    shared = set(files.names(task.scratch)).difference(files.names(f"{task.job_folder}/records/tasks"))
-    paths = [f"{task.scratch}/{name}" for name in sorted(shared)]
+    return set(files.names(task.scratch)).difference(files.names(f"{task.job_folder}/records/tasks"))
+
+
+def _shared_links(attempt: Attempt) -> Iterator[str]:
+    paths = [f"{attempt.task.scratch}/{name}" for name in sorted(loose_names(attempt))]
     yield from filter(os.path.islink, paths)
     inner = (entry for path in paths if not os.path.islink(path) for entry in _entries(path))
     yield from (entry.path for entry in itertools.islice(inner, MOST_SHARED_ENTRIES) if entry.is_symlink())

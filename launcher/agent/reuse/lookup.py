@@ -195,14 +195,12 @@ class _Lookup:
             else:
                 try:
                     changed = self._upstream.find_changed(entry, int(stored["submission"]))
-                    if changed:
-                        raise _NeedChanged(changed)
-                    has_passed = self._take(task, shard, entry, outputs, stored)
-                    return ShardAnswer(made_by=stored["made_by"], has_failed=not has_passed)
+                    if not changed:
+                        has_passed = self._take(task, shard, entry, outputs, stored)
+                        return ShardAnswer(made_by=stored["made_by"], has_failed=not has_passed)
+                    why = Miss(entry.run, "need changed", changed)
                 except (_Changed, KeyError, ValueError):
                     why = Miss(entry.run, "changed")
-                except _NeedChanged as need:
-                    why = Miss(entry.run, "need changed", str(need))
                 except saved_paths.CannotMove as file:
                     why = Miss(entry.run, "unmovable", str(file))
                 except OSError:
@@ -329,10 +327,6 @@ class _Lookup:
 
 class _Changed(Exception):
     """The stored outputs are no longer what the attempt left."""
-
-
-class _NeedChanged(Exception):
-    """The same of a task that it needs. The message is that task."""
 
 
 def _output_name(task: TaskQuery, shard: ShardQuery) -> str:

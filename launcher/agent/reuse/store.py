@@ -7,6 +7,7 @@ from typing import Dict, List, Optional, Tuple
 
 from .. import files
 from ..attempt.folder import Attempt
+from ..attempt.links import loose_names
 from ..attempt.workdir import find_changes
 from ..records import read_record, write_record
 from ..specs import WatchedSpec, WorkKey
@@ -96,7 +97,7 @@ def _find_obstacle(attempt: Attempt, inputs: List[str]) -> Optional[str]:
 def _written_elsewhere(attempt: Attempt) -> Optional[str]:
     """With no container, nothing stops it. Another task's writing looks the same."""
     task, began = attempt.task, os.stat(attempt.of_this_submission()[0].path("started")).st_mtime_ns
-    loose = set(files.names(task.scratch)).difference(files.names(f"{task.job_folder}/records/tasks"))
+    loose = loose_names(attempt)
     if task.is_array:
         names = files.names(f"{task.scratch}/{task.name}")
         loose.update(f"{task.name}/{name}" for name in filterfalse(str.isdecimal, names))
