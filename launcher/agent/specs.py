@@ -15,6 +15,7 @@ SHARDS_PER_FILE = 256  # so that a shard starts equally fast in a sweep of any s
 # Where a container sees the run's folders.
 CODE, SCRATCH, ITEMS = "/nemo_run/code", "/scratchspace", "/.sandbox/items"
 PRUNED = "pruned"
+SHORTEST_SECRET = 6  # a shorter value is not masked, since it would match ordinary text; also in mask.sh
 STALE_METRICS = ".metrics-are-stale"  # in an output folder: an earlier attempt wrote its metrics.json
 MAX_METRICS_BYTES = 8 << 20
 CODE_LINK = ".code"  # in an attempt's folder, it leads to the shard's working folder

@@ -57,6 +57,16 @@ def ancestors(needs: Needs, *names: str) -> set[str]:
     return found
 
 
+def descendants(needs: Needs, names: Collection[str]) -> dict[str, str]:
+    """The tasks that need one of `names`, directly or not, each with such a name."""
+    found: dict[str, str] = {}
+    for name in runnable_order(needs):
+        for need in needs[name]:
+            if need in names or need in found:
+                found.setdefault(name, need if need in names else found[need])
+    return found
+
+
 def twin_ancestors(needs: Needs, twins: Needs, name: str) -> set[str]:
     """The ancestors that are reached only through `needs_each`, so that shard N needs only their shard N."""
     linked = ancestors(twins, name)

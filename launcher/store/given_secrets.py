@@ -8,6 +8,7 @@ import os
 from collections.abc import Container
 from pathlib import Path
 
+from launcher.agent.specs import SHORTEST_SECRET
 from launcher.model.secrets import is_secret
 from launcher.store.files import write_atomically
 
@@ -28,9 +29,9 @@ def load_secrets(folder: Path) -> dict[str, str]:
 
 
 def known_secrets(folder: Path, variables: Container[str] = ()) -> list[str]:
-    """Those of a run and of this shell, longest first. A short value would also match ordinary text."""
+    """Those of a run and of this shell, longest first."""
     values = {
         *load_secrets(folder).values(),
         *(each for name, each in os.environ.items() if name in variables or is_secret(name, each)),
     }
-    return sorted((each for each in values if len(each) > 5), key=len, reverse=True)
+    return sorted((each for each in values if len(each) >= SHORTEST_SECRET), key=len, reverse=True)

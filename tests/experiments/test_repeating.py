@@ -146,6 +146,38 @@ def test_no_saved_path_leads_a_continued_task_into_the_earlier_run(project):
     assert f"train/a.db has a path of run {first.id}" in refused.stderr and len(project.run_ids()) == 2
 
 
+def test_a_scorer_that_skips_finished_work_scores_the_longer_training(project):
+    score = 'cd "$SANDBOX_OUTPUT"; [ -e cache ] || wc -l < ../train/steps > cache; echo "{\\"n\\": $(< cache)}" > metrics.json'
+    tasks = {
+        "prepare": {"inline": 'date +%N > "$SANDBOX_OUTPUT/data"'},
+        "train": {"inline": 'seq <<global_vars.n>> >> "$SANDBOX_OUTPUT/steps"'},
+        "score": {"inline": score},
+    }
+    first = project.run(tasks, global_vars={"n": 1})
+    longer = project.json("run", "p.yaml", "--continue", first.id, "n=2")
+    assert "score starts empty, because train has new settings" in longer.stderr
+    assert "has no outputs" not in longer.stderr
+    for run in (longer, project.json("rerun", longer.id)):
+        row = project.json("results", run.id)[0]["results"][-1]
+        assert row["metrics"] == {"n": 3} and row["params"]["continued_from"] == first.id
+    for task, steps in {"score": 2, "train": 1}.items():
+        run = project.json("run", "p.yaml", "--continue", first.id, "--rerun", task)
+        assert metrics(project, run.id)[-1] == {"n": steps}
+    refused = project.launcher("run", "p.yaml", "--continue", first.id, "--rerun", "prepare", expect=2)
+    assert "leave out --continue or --rerun" in refused.stderr
+
+
+def test_a_long_list_of_paths_leads_into_the_run_that_took_it(project):
+    listed = 'cd "$SANDBOX_OUTPUT"; date +%N > data; yes "$PWD/data" | head -40000 > list || :'
+    read = 'cat "$(sed -n 20000p "$SANDBOX_SCRATCH/a/list")" > "$SANDBOX_OUTPUT/read"'
+    first = project.run({"a": {"inline": listed}, "b": {"inline": read}})
+    data, paths = first.read("a/data"), first.read("a/list")
+    second = project.json("run", "p.yaml", "--only", "b", "--from", first.id)
+    assert len(paths) > 1 << 20 and first.read("a/list") == paths
+    project.launcher("resume", first.id, "--rerun", "a")
+    assert project.json("resume", second.id, "--rerun", "b").read("b/read") == data
+
+
 def test_half_an_item_of_the_continued_run_is_not_scored(project):
     train = (
         'cd "$SANDBOX_OUTPUT"; mkdir half || exec install -D /dev/null whole/DONE; touch half/weights; exit 1'

@@ -42,7 +42,7 @@ def keep_linked_files(attempt: Attempt) -> None:
         aim = _aim(code, link)
         if aim and (not os.readlink(link).startswith(CODE) or _is_ours(attempt, link, aim)):
             _replace(code, link, aim, {})
-    if attempt.item:
+    if attempt.item:  # looks again, since a folder that was just copied may have such links
         item = _Passing(attempt.item.folder, f"{ITEMS}/{attempt.shard}")
         for link in (*_links_in(attempt.output), *_shared_links(attempt)):
             _replace(item, link, _aim(item, link), {})

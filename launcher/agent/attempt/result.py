@@ -7,7 +7,7 @@ from typing import List, NamedTuple, Optional
 
 from .. import files
 from ..records import HOST, written_by
-from ..specs import COMMAND, MAX_METRICS_BYTES, PRUNED, STALE_METRICS
+from ..specs import COMMAND, MAX_METRICS_BYTES, PRUNED, SHORTEST_SECRET, STALE_METRICS
 from . import links, workdir
 from .folder import Attempt, StepEnd
 from .retry import Next, SiteFault, find_site_fault, plan_next
@@ -167,7 +167,7 @@ def _keep_params(attempt: Attempt, credentials: List[str]) -> None:
 def _masked(data: bytes, credentials: List[str]) -> bytes:
     """A program may report its arguments or variables. Only JSON's strings change, so that no number does."""
     for secret in sorted(map(os.fsencode, credentials), key=len, reverse=True):
-        if len(secret) >= 6 and secret in data:  # a short one would match by chance
+        if len(secret) >= SHORTEST_SECRET and secret in data:
             parts = re.split(rb'("[^"\\]*(?:\\.[^"\\]*)*")', data)
             parts[1::2] = (each.replace(secret, b"***") for each in parts[1::2])
             data = b"".join(parts)

@@ -64,9 +64,8 @@ def files_to_rewrite(folder: str, move: Move, ignored: Sequence[str]) -> List[st
         if any(fnmatchcase(path, each) or path.startswith(f"{each}/") for each in ignored):
             continue
         if is_large(entry.stat()):  # reading all of it would take minutes, and formats keep names at an end
-            with files.open_afresh(entry.path) as file:
-                if _has_path(file.read(LARGE) + files.read(entry.path, LARGE), move):
-                    raise CannotMove(path)
+            if _has_path(_ends(entry.path), move):
+                raise CannotMove(path)
         elif _names_a_path(entry.path, move):
             if not _copy_moved(entry.path, io.BytesIO(), move):
                 raise CannotMove(path)
@@ -77,15 +76,28 @@ def files_to_rewrite(folder: str, move: Move, ignored: Sequence[str]) -> List[st
 def repoint(path: str, move: Move, *, everywhere: bool) -> None:
     """The links and paths in a copied file or folder. Raises CannotMove.
 
-    Unless `everywhere`, it passes over large files, and those that cannot be rewritten.
+    Unless `everywhere`, it passes over files that cannot be rewritten, and large ones but for lists of paths.
     """
     repoint_links(path, move)
     is_folder = os.path.isdir(path) and not os.path.islink(path)
     for each in [entry.path for _, entry in _files(path)] if is_folder else [path]:
         found = os.lstat(each)
-        is_due = stat.S_ISREG(found.st_mode) and (everywhere or not is_large(found))
+        is_due = stat.S_ISREG(found.st_mode) and (
+            everywhere or not is_large(found) or _lists_paths(each, move)
+        )
         if is_due and _names_a_path(each, move) and not rewrite(each, move) and everywhere:
             raise CannotMove(each)
+
+
+def _lists_paths(path: str, move: Move) -> bool:
+    """Text that has a path at one of its ends. Copying a checkpoint for a path in it would take minutes."""
+    ends = _ends(path)
+    return b"\0" not in ends and _has_path(ends, move)
+
+
+def _ends(path: str) -> bytes:
+    with files.open_afresh(path) as file:
+        return file.read(LARGE) + files.read(path, LARGE)
 
 
 def _files(folder: str) -> "Iterator[tuple[str, os.DirEntry[str]]]":

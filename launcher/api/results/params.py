@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.agent.specs import SHORTEST_SECRET
 from launcher.api.results.items import carried_into, carried_item, item_labels
 from launcher.model import secrets, sweeps
 from launcher.model.graph import runnable_order
@@ -238,7 +239,7 @@ class ParamsReader:
             is_words = all(isinstance(each, str) for each in value)
             return [*map(self._shown, masked_words(value) if is_words else value)]
         text = text_of(value)
-        hidden = secrets.hidden(text, self._secrets) if len(text) > 5 else text
+        hidden = secrets.hidden(text, self._secrets) if len(text) >= SHORTEST_SECRET else text
         return value if hidden == text else hidden
 
     @cached_property

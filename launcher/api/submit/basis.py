@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from launcher.api.results.items import item_labels
 from launcher.api.submit import earlier
-from launcher.api.submit.continuing import Starts, starts_of
+from launcher.api.submit.continuing import Starts, overtaken, starts_of
 from launcher.api.submit.inherited_checks import check_inherited
 from launcher.api.submit.labelling import Earlier, Kept, inherited_labels
 from launcher.api.submit.readers import check_settings, project_readers
@@ -76,7 +76,12 @@ def basis_of_new_run(
         }
         kept = kept._replace(inherited={**kept.inherited, **scored})
         check_inherited(resolution, readers, inherited, kept, reads, source.record.run_id)
-    starts = starts_of(source, resolution) if source and source.is_continued else {}
+    starts: Starts = {}
+    if source and source.is_continued:
+        stale = overtaken(source, resolution, readers)
+        starts = starts_of(source, resolution, {*stale, *earlier.with_dependents(resolution.pipeline, rerun)})
+        for name, above in stale.items():
+            notify(f"{name} starts empty, because {above} has new settings and it has none")
     pruned = earlier.pruned_with(inherited, resolution)
     return Basis(rerun, may_reuse, inherited, reads, source, pruned, starts, kept=kept)
 

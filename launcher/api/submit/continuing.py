@@ -4,18 +4,21 @@ from collections.abc import Collection, Iterator, Mapping
 
 from launcher.api.results.params import ParamsReader
 from launcher.api.submit.earlier import Source
-from launcher.errors import InputError, Problem
-from launcher.model import sweeps
+from launcher.api.submit.readers import Readers
+from launcher.errors import InputError
+from launcher.model import graph, sweeps
 from launcher.model.pipeline import Array, Resolution, Resources, Task
+from launcher.model.states import State
 from launcher.plan.links import shards_of
+from launcher.plan.work.counted import counted_settings
 from launcher.store.runs import EarlierSettings, load_pipeline
 
 Starts = dict[str, dict[int, int]]
 """By task and shard, the shard of the earlier run."""
 
 
-def starts_of(source: Source, resolution: Resolution) -> Starts:
-    """A task with `for_each` starts empty: its shards are numbered as the items appear."""
+def starts_of(source: Source, resolution: Resolution, afresh: Collection[str]) -> Starts:
+    """A task with `for_each` starts empty, as `afresh` does: its shards are numbered as the items appear."""
     run_id = source.record.run_id
     if any(task.is_live for task in source.tasks):
         raise InputError(
@@ -30,6 +33,7 @@ def starts_of(source: Source, resolution: Resolution) -> Starts:
         (before[task.name], task)
         for task in resolution.pipeline.tasks
         if task.name in before and not (task.skip or task.for_each or before[task.name].skip)
+        if task.name not in afresh
     ]
     if problems := [
         resolution.problem(
@@ -41,9 +45,40 @@ def starts_of(source: Source, resolution: Resolution) -> Starts:
         raise InputError(problems)
     if not pairs:
         raise InputError(
-            [Problem(f"--continue: no task that runs now has run in {run_id}; name another run")]
+            f"--continue: no task would start with outputs of run {run_id}; "
+            + ("leave out --continue or --rerun" if afresh else "name another run")
         )
     return {new.name: _same_points(old, new) for old, new in pairs}
+
+
+def overtaken(source: Source, resolution: Resolution, readers: Readers) -> dict[str, str]:
+    """The finished tasks that have their old settings, each with a task before it that has new ones.
+
+    They have nothing to go on with. Given their old outputs, one that skips finished work would repeat them.
+    """
+    old, new = load_pipeline(source.record), resolution.pipeline
+    before = {task.name: task for task in old.tasks}
+    variables = [name for name, value in new.global_vars.items() if old.global_vars.get(name) != value]
+    changed = {
+        task.name
+        for task in new.tasks
+        if task.name in before and not task.skip
+        if _settings(task) != _settings(before[task.name])
+        or any(readers.uses(task.name, each) for each in variables)
+    }
+    finished = {task.record.name for task in source.tasks if task.verdict.state is State.SUCCEEDED}
+    below = graph.descendants({task.name: task.needs for task in new.tasks}, changed)
+    return {
+        task.name: below[task.name]
+        for task in new.tasks
+        if task.name in finished
+        and task.name in below
+        and not (task.name in changed or task.skip or task.for_each)
+    }
+
+
+def _settings(task: Task) -> object:
+    return task.sweep, [counted_settings(each) for each in (task, *task.services)]
 
 
 def carried_settings(

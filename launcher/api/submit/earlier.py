@@ -104,11 +104,7 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     all_needs = {name: task.needs for name, task in tasks.items()}
     needs = graph.needs_among(all_needs, running | {name for name, task in tasks.items() if not task.skip})
     states = {task.record.name: f"did not succeed ({task.verdict.state})" for task in source.tasks}
-    outdated = {
-        name: min(above)
-        for name in found
-        if name in tasks and (above := running & graph.ancestors(all_needs, name))
-    }
+    outdated = {name: above for name, above in graph.descendants(all_needs, running).items() if name in found}
     found = {name: each for name, each in found.items() if name not in outdated}
     problems = [
         Problem(
@@ -151,6 +147,10 @@ def inherited_needs(resolution: Resolution, inherited: Collection[str]) -> dict[
         above = graph.ancestors(needs, task.name)
         found[task.name] = tuple(name for name in inherited if name in above or name not in needs)
     return found
+
+
+def with_dependents(pipeline: Pipeline, names: Collection[str]) -> set[str]:
+    return {*names, *graph.descendants({task.name: task.needs for task in pipeline.tasks}, names)}
 
 
 def tasks_to_rerun(pipeline: Pipeline, names: Sequence[str]) -> tuple[str, ...]:

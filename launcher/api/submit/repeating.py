@@ -96,7 +96,9 @@ def _basis(
             )
     if first.continued:
         origin = _continued_run(run, open_source)._replace(is_continued=True)
-        basis = basis._replace(source=origin, starts=starts_of(origin, resolution))
+        afresh = {task.name for task in resolution.pipeline.tasks} - first.continued.keys()
+        afresh |= earlier.with_dependents(resolution.pipeline, basis.rerun)
+        basis = basis._replace(source=origin, starts=starts_of(origin, resolution, afresh))
     elif first.started_from:
         basis = basis._replace(source=source._replace(is_repeated=True))
     if basis.source:

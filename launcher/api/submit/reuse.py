@@ -265,12 +265,15 @@ class _Search:
         for name, shards in self.wanted.items() if source and basis.starts else ():
             assert source
             task, count = self._tasks[name], len(shards) - len(answer.started.get(name, ()))
-            changes = (
+            attempts = [
                 each.attempt
                 for state in source.tasks
                 if state.record.name == name
                 for each in state.shards.values()
-            )
+                if each.attempt
+            ]
+            if attempts and name not in basis.starts:
+                continue  # it is meant to start empty
             if count and not task.for_each:
                 which = (
                     f"{count} of the {len(shards)} shards of {name} start"
@@ -278,7 +281,7 @@ class _Search:
                     else f"{name} starts"
                 )
                 yield f"{which} empty: run {source.record.run_id} has no outputs for that"
-            if any(each and each.code_files for each in changes):
+            if any(each.code_files for each in attempts):
                 yield f"{name} does not get what it wrote in its working folder, only its $SANDBOX_OUTPUT"
         for name, each in basis.inherited.items() if source and source.is_repeated else ():
             if name in answer.results and answer.results[name].text() != each.results:
