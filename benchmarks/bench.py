@@ -94,12 +94,15 @@ class Bench:
         for _ in range(1 + (rounds or self.rounds)):
             for action, times in zip(actions, samples, strict=True):
                 if action:
-                    began = time.perf_counter()
-                    action()
-                    times.append(time.perf_counter() - began)
+                    times.append(self.once(action))
                     if between:
                         between()
         return [statistics.median(times[1:]) if times else None for times in samples]
+
+    def once(self, action: Action) -> float:
+        began = time.perf_counter()
+        action()
+        return time.perf_counter() - began
 
     def peak_megabytes(self, *command: str) -> float:
         """From a small parent, since a child's peak starts at that of the process it was forked from."""

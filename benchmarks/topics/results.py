@@ -4,8 +4,7 @@ import json
 import os
 import shutil
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.bench import LAUNCHER, Bench, Row, benchmark
@@ -63,7 +62,7 @@ def many_runs(bench: Bench) -> Iterator[Row]:
         )
     _clone(original, twin := bench.folder / "twin")
     removal, ours = (
-        _seconds(each)
+        bench.once(each)
         for each in (bench.command("rm", "-r", str(twin)), bench.launcher("gc", "--older-than", "0"))
     )
     assert os.listdir(original.parent) == ["20200101-000000-000007"]
@@ -81,9 +80,3 @@ def _clone(original: Path, runs: Path) -> None:
                 text.replace(original.name, copy.name).replace("VALUE", str(number % 500))
             )
     os.sync()
-
-
-def _seconds(action: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
