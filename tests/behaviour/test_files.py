@@ -32,6 +32,23 @@ def test_each_task_has_its_own_copy_of_the_project_as_it_was(project):
     assert "rank 0 of 1, on node 0 of 1" in project.logs(status.id, "c")
 
 
+@pytest.mark.on("host", "docker", "hold")
+def test_a_task_finds_nothing_of_the_one_before_in_its_working_folder(project):
+    project.write("lib/note.txt", "as submitted")
+    look = '{ stat -c "%n %a" . lib lib/*; cat lib/*; } > "$SANDBOX_OUTPUT/seen"'
+    deeds = [
+        "true",
+        "touch lib/new.txt",
+        "echo AS SUBMITTED > lib/note.txt",
+        "chmod 700 .",
+        "rm -r lib",
+        "true",
+    ]
+    tasks = {f"t{number}": {"inline": f"{look}; {deed}"} for number, deed in enumerate(deeds)}
+    status = project.run(tasks | {"last": {"inline": look, "slurm_config": {"array": "0-0"}}})
+    assert {status.read(f"{name}/seen") for name in (*tasks, "last/0")} == {status.read("t0/seen")}
+
+
 @pytest.mark.on("container")
 @pytest.mark.essential
 def test_mounts_home_and_caches_work_for_an_ordinary_user(project):

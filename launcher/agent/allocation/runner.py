@@ -17,7 +17,7 @@ from .. import commands, files, slurm
 from ..attempt.folder import Attempt
 from ..attempt.loop import KILL_PATIENCE, STOP_GRACE
 from ..attempt.setup import next_attempt
-from ..attempt.workdir import Spares
+from ..attempt.workdir import spares_by_task
 from ..drivers.base import Tie
 from ..drivers.srun import release_secrets
 from ..drivers.steps import AllocationTask, run_shard
@@ -225,7 +225,11 @@ class Runner(Pool):
         self._sizes = {task: share(wish, room) for task, wish in wishes.items()}
         self._shares = {task: ask_for_share(wish, room) for task, wish in wishes.items()}
         self._servers = Servers()
-        self._spares = {name: Spares(each.slurm.task.submitted_shards) for name, each in orders.tasks.items()}
+        tasks = {name: each.slurm.task for name, each in orders.tasks.items()}
+        self._spares = spares_by_task(
+            {name: task.submitted_shards for name, task in tasks.items()},
+            {name for name, task in tasks.items() if task.sight and task.sight.files},
+        )
         self._taken: List[Size] = []
         self._lock = threading.Lock()
 

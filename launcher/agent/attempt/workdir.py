@@ -9,7 +9,7 @@ import os
 import stat
 import threading
 from contextlib import suppress
-from typing import Dict, List, NamedTuple, Optional, Set
+from typing import Container, Dict, List, NamedTuple, Optional, Set
 
 from .. import commands, files
 from .folder import Attempt
@@ -19,7 +19,7 @@ Listing = Dict[str, List[int]]
 
 
 class Spares:
-    """Copies that a task's shards left as they were unpacked. Handing one on costs only a rename."""
+    """Copies that shards left as they were unpacked. Handing one on costs only a rename."""
 
     def __init__(self, shards: int) -> None:
         self._to_start = shards
@@ -31,6 +31,8 @@ class Spares:
             self._to_start -= 1
             spare = self._copies.pop() if self._copies else None
         if spare:
+            files.make_folder(attempt.code)  # the spare replaces it, and takes its mode
+            os.chmod(spare, stat.S_IMODE(os.stat(attempt.code).st_mode))
             _rename_copy(spare, attempt.code)
         return spare is not None
 
@@ -50,6 +52,12 @@ class Spares:
             self._to_start = 0
             while self._copies:
                 delete_copy(self._copies.pop())
+
+
+def spares_by_task(shards: Dict[str, int], with_own_files: Container[str]) -> Dict[str, Spares]:
+    """The tasks that get the whole project share theirs."""
+    common = Spares(sum(count for name, count in shards.items() if name not in with_own_files))
+    return {name: Spares(count) if name in with_own_files else common for name, count in shards.items()}
 
 
 def _rename_copy(source: str, target: str) -> None:

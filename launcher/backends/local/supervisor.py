@@ -9,7 +9,7 @@ from functools import partial
 from typing import cast
 
 from launcher.agent import files
-from launcher.agent.attempt.workdir import Spares
+from launcher.agent.attempt.workdir import Spares, spares_by_task
 from launcher.agent.drivers.base import Tie
 from launcher.agent.items.pool import schedule
 from launcher.agent.scheduler import Pool
@@ -35,7 +35,8 @@ class Supervisor(Pool):
         self._jobs = {job.task.name: job for job in plan.jobs}
         self._cancel_marker = plan.folder.cancel_marker(plan.submission)
         self._specs: dict[str, TaskSpec] = {}
-        self._spares = {name: Spares(len(job.shards)) for name, job in self._jobs.items()}
+        counts = {name: len(job.shards) for name, job in self._jobs.items()}
+        self._spares = spares_by_task(counts, {name for name in counts if plan.work_of(name)})
         self._last_beat = time.monotonic()
         self._servers = Servers()
 
