@@ -78,6 +78,8 @@ def test_a_mean_counts_each_value_once_and_keeps_versions_of_the_code_apart(here
     here.write("train.py", TRAIN.replace("+ int(", "+ 10 * int("))
     ids.append(submit("seed=1"))
     assert means() == [(2.5, 2, True), (10, 1, True)]
+    hashes = sorted(launcher.open_run(each).status()["provenance"]["code_hash"][:7] for each in ids[1::2])
+    assert " + ".join(hashes) in here.launcher("results", *ids[1::2], "--mean-over", "seed").stdout
 
 
 @pytest.mark.on("host", "slurm")

@@ -16,6 +16,7 @@ from launcher.model.labels import ADDED
 from launcher.model.options import is_numeric, is_same, options_in, text_of
 
 Row = dict[str, Any]
+CODE = "code_hash"  # a parameter of a mean whose runs had different code
 # A row that stands for several results has the first of these that any of them has.
 _STATES = ("failed", "cancelled", "running", "pending", "succeeded", "skipped")
 
@@ -90,7 +91,7 @@ def param_columns(rows: Sequence[Row]) -> list[str]:
         lacking = {tuple(row["tasks"]) for row in rows if name not in row["params"] and _has_reported(row)}
         return len(values) > 1 or any(tuple(row["tasks"]) in lacking for row in rows if name in row["params"])
 
-    names = (name for name in column_names(rows, "params") if differs(name))
+    names = (name for name in column_names(rows, "params") if name == CODE or differs(name))
     return [name for name in names if not all(is_shown(row, name) for row in rows if name in row["params"])]
 
 
@@ -216,14 +217,19 @@ def _averaged(
 
 
 def _by_code(samples: list[list[Row]], origins: dict[str, _Origin]) -> list[list[list[Row]]]:
-    """A sample has the runs with one value. If their code differs, they are different experiments."""
-    if all(len({origins[row["run_id"]].code_hash for row in sample}) == 1 for sample in samples):
+    """A sample has the runs with one value. If their code differs, they are different experiments.
+
+    Between samples it may differ, since the value may stand in a file. The mean then names every version.
+    """
+    hashes = [{origins[row["run_id"]].code_hash[:7] for row in sample} for sample in samples]
+    every, is_split = sorted(set().union(*hashes)), any(len(each) > 1 for each in hashes)
+    if len(every) == 1:
         return [samples]
     versions: dict[str, dict[int, list[Row]]] = {}
     for number, sample in enumerate(samples):
         for row in sample:
-            version = origins[row["run_id"]].code_hash[:7]
-            labelled = row | {"params": row["params"] | {"code_hash": version}}
+            version = origins[row["run_id"]].code_hash[:7] if is_split else " + ".join(every)
+            labelled = row | {"params": row["params"] | {CODE: version}}
             versions.setdefault(version, {}).setdefault(number, []).append(labelled)
     return [[*each.values()] for each in versions.values()]
 
