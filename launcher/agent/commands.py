@@ -70,6 +70,11 @@ def has(program: str) -> bool:
     return find(program) is not None
 
 
+def apptainer() -> str:
+    """The program, under its older name where a site has only that."""
+    return "singularity" if not has("apptainer") and has("singularity") else "apptainer"
+
+
 def at_once(functions: Sequence[Callable[[], None]]) -> None:
     """Each in a thread. Raises the first error once all have ended."""
     errors: List[BaseException] = []

@@ -83,6 +83,11 @@ def read(path: AnyPath, last: Optional[int] = None) -> bytes:
         return b""
 
 
+def last_line(path: AnyPath) -> str:
+    """What a program said last in this log."""
+    return read(path, 4096).decode(errors="replace").strip().rpartition("\n")[2]
+
+
 def status(path: AnyPath) -> Optional[os.stat_result]:
     """Of the file that `path` leads to. None if there is none."""
     refresh(os.path.dirname(path))

@@ -55,6 +55,12 @@ def own_jobs(*options: str) -> commands.Reply:
     return commands.run(["squeue", "--noheader", "--all", f"--user={os.getuid()}", *options], env=environment)
 
 
+def accepted_job(reply: commands.Reply) -> Optional[str]:
+    """The id that `sbatch --parsable` printed. A site's wrapper may print more."""
+    found = re.search(r"(?m)^(\d+)(;.*)?$", reply.output)
+    return found.group(1) if reply.ok and found else None
+
+
 def history(*options: str) -> str:
     """What sacct prints. Empty on a site that has no accounting."""
     cluster = commands.environment().get("SLURM_CLUSTERS")

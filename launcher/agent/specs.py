@@ -20,10 +20,8 @@ STALE_METRICS = ".metrics-are-stale"  # in an output folder: an earlier attempt 
 MAX_METRICS_BYTES = 8 << 20
 CODE_LINK = ".code"  # in an attempt's folder, it leads to the shard's working folder
 ATTEMPT_TO_SCRATCH = "../../../../../scratch"
-CONTAINER_VIEW, HOST_VIEW = (
-    ".view",
-    ".scratch",
-)  # in an attempt's folder: the scratch folder of a task with `reuse`
+# In an attempt's folder: the scratch folder of a task with `reuse`.
+CONTAINER_VIEW, HOST_VIEW = ".view", ".scratch"
 
 
 class GateSpec(NamedTuple):

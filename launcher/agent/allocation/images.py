@@ -51,7 +51,7 @@ def keep(allocation: Allocation, image: Image, pause: Callable[[float], bool]) -
         if _has_died(folder):
             files.touch(f"{folder}/ended")
     if {"ready", "ended"}.intersection(files.names(folder)) != {"ready"}:
-        raise NotKept(files.read(f"{folder}/log", 4096).decode(errors="replace").strip().rpartition("\n")[2])
+        raise NotKept(files.last_line(f"{folder}/log"))
     return name
 
 

@@ -137,7 +137,7 @@ def _record_end(orders: Orders, status: int) -> int:
     job = os.environ["SLURM_JOB_ID"]
     is_timeout = status == ALLOCATION_IS_ENDING and _is_past_time_limit(job)
     images.release(job, _own_images(orders), os.environ["sb_image_steps"])  # noqa: SIM112
-    said = files.read(f"{orders.stem}.log", 2000).decode(errors="replace").strip().rpartition("\n")[2]
+    said = files.last_line(f"{orders.stem}.log")
     state, restarts = "TIMEOUT" * is_timeout, _restarts(orders)
     write_record(f"{orders.stem}.ended", exit_code=status, job_state=state, said=said, restarts=restarts)
     return status

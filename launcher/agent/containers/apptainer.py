@@ -30,8 +30,7 @@ class Apptainer(Tool):
 
     def __init__(self, folder: str) -> None:
         super().__init__(folder)
-        is_singularity = not commands.has("apptainer") and commands.has("singularity")
-        self.program = "singularity" if is_singularity else "apptainer"
+        self.program = commands.apptainer()
         self._root = f"{folder}/root"
 
     def program_folders(self) -> List[str]:

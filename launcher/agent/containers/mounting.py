@@ -98,8 +98,7 @@ class MountedImage:
             reader, *readers = readers
             more = "" if reader.endswith("_ll") else KEEP_ANSWERS
             if not self._serve([reader, "-f", "-o", options + more, f"/dev/fd/{self._image}"], "lower"):
-                said = files.read(f"{self._folder}/log", 4096).decode(errors="replace").strip()
-                reason = reason or "squashfuse failed: " + said.rpartition("\n")[2]
+                reason = reason or "squashfuse failed: " + files.last_line(f"{self._folder}/log")
                 continue
             # Those in the same folder have the same libfuse.
             readers = [each for each in readers if os.path.dirname(each) != os.path.dirname(reader)]

@@ -253,7 +253,7 @@ class StepsDriver(SrunDriver):
 
     def _outwait_neighbours(self, log: str) -> bool:
         """After an srun that started no rank. True if Slurm only lacked room, and there is room now."""
-        said = self._last_line(log)
+        said = files.last_line(self.attempt.path(log))
         if not is_refusal_of_room(said):
             return False
         if self._share.shortage:  # an allocation that was still queued at submission may turn out too small
@@ -273,11 +273,6 @@ class StepsDriver(SrunDriver):
             "launch", f"Slurm found no room for it in the allocation: {reason}", "launch", exit_code=1
         )
         return False
-
-    def _last_line(self, log: str) -> str:
-        return (
-            files.read(self.attempt.path(log), 4096).decode(errors="replace").rstrip("\n").rpartition("\n")[2]
-        )
 
     def _keep_images(self) -> bool:
         for image in set(self._shared.read_only_images.values()):
@@ -351,7 +346,7 @@ class StepsDriver(SrunDriver):
                 continue
             if not self._outwait_neighbours("seat.log"):
                 self.explain(StepEnd(attempt.command, 1))
-                said = self._last_line("seat.log")
+                said = files.last_line(attempt.path("seat.log"))
                 fail_setup(attempt, f"Slurm could not reserve resources for it in the allocation: {said}")
                 return False
             self._seat = self.spawn(command, attempt.path("seat.log"))

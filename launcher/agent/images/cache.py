@@ -211,15 +211,12 @@ class _Import:
         self._run_tool(["mksquashfs", ".", self._made, *options], root)
 
     def _build_with_apptainer(self, source: str, options: List[str]) -> None:
-        program = (
-            "singularity" if not commands.has("apptainer") and commands.has("singularity") else "apptainer"
-        )
         architecture, shell = self._image.architecture, commands.environment()
         if not (shell.get("APPTAINER_CACHEDIR") or shell.get("SINGULARITY_CACHEDIR")):
             options = ["--disable-cache", *options]  # or the layers would fill the home folder
         if architecture != os.uname().machine:  # older versions have no --arch
             options = [*options, "--arch", APPTAINER_ARCHITECTURES.get(architecture, architecture)]
-        self._run_tool([program, "build", *options, self._made, source])
+        self._run_tool([commands.apptainer(), "build", *options, self._made, source])
 
     def _publish(self) -> str:
         digest = self._digest or _checksum(self._made)

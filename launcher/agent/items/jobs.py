@@ -76,15 +76,15 @@ class _Submitter:
         options = [f"--job-name={name}", *["--dependency=singleton"] * bool(self._jobs.throttle)]
         command = ["sbatch", "--parsable", *options, self._jobs.script, str(shard)]
         reply = commands.run(command, env=self._environment())
-        accepted = re.search(r"(?m)^(\d+)(;.*)?$", reply.output)
-        if not (reply.ok and accepted):
+        accepted = slurm.accepted_job(reply)
+        if not accepted:
             self._note_refusal(reply.said)
             return False
         self._lanes[name] += 1
         self._pause, self.lasting_refusal = 1.0, None
         if spec.is_cancelled():  # `cancel` may have listed the queue just before
-            commands.run(["scancel", "--quiet", accepted.group(1)])
-        self._book.write(f"job-{shard}", spec.submission, job=accepted.group(1))
+            commands.run(["scancel", "--quiet", accepted])
+        self._book.write(f"job-{shard}", spec.submission, job=accepted)
         return True
 
     def _note_refusal(self, said: str) -> None:

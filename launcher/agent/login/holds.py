@@ -62,9 +62,8 @@ def list_holds() -> HoldList:
 
 
 def start_hold(base: str, name: str, script: str) -> Started:
-    refusal = refusal_of(
-        Trial(script, [[]])
-    )  # sbatch would queue a job that is too large, and it would never start
+    # sbatch would queue a job that is too large, and it would never start.
+    refusal = refusal_of(Trial(script, [[]]))
     if refusal:
         return Started(None, refusal)
     folder = f"{base}/.hold-{name}-{os.urandom(4).hex()}"
@@ -75,8 +74,9 @@ def start_hold(base: str, name: str, script: str) -> Started:
     except OSError:
         return Started(None, f"{base} cannot be written")
     reply = commands.run(["sbatch", "--parsable", f"--chdir={folder}"], script, slurm.submit_environment())
-    if reply.ok:
-        return Started(reply.output.strip().rpartition("\n")[2].partition(";")[0])
+    job = slurm.accepted_job(reply)
+    if job:
+        return Started(job)
     files.delete_tree(folder)
     return Started(None, reply.said)
 

@@ -10,9 +10,8 @@ from typing import Dict, Iterator, List, NamedTuple
 from .. import files
 from ..records import written_by
 from ..samples import last_outputs, newest_samples
-from ..specs import COMMAND
+from ..specs import COMMAND, MAX_METRICS_BYTES
 
-MOST_METRICS = 10_000_000  # bytes
 MOST_LOG = 1 << 24
 DUMP_PATIENCE = 90  # seconds
 
@@ -68,7 +67,7 @@ def read_news(attempt: str, output: str) -> News:
         )
     files.refresh_down(attempt.rpartition("/records/")[0], output)
     metrics, params = (
-        os.fsdecode(files.read(path)) if written_by(attempt, path, MOST_METRICS) else ""
+        os.fsdecode(files.read(path)) if written_by(attempt, path, MAX_METRICS_BYTES) else ""
         for path in (f"{output}/metrics.json", f"{output}/params.json")
     )
     return News(int(time.time()), ranks, metrics, params)
@@ -80,9 +79,8 @@ def collect_stacks(request: str, seconds: int, ranks: Dict[str, int]) -> List[St
     for attempt in ranks:
         with suppress(OSError):
             os.mkdir(f"{attempt}/stacks-{request}")
-            os.chmod(
-                f"{attempt}/stacks-{request}", os.stat(attempt).st_mode
-            )  # a container's user writes there
+            # A container's user writes there.
+            os.chmod(f"{attempt}/stacks-{request}", os.stat(attempt).st_mode)
             files.write(f"{attempt}/.request", files.encode(f"{request}\n"))
     return [
         _await_stacks(attempt, f"{attempt}/stacks-{request}", count, give_up_at)

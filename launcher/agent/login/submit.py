@@ -188,9 +188,9 @@ class _Submitter:
         reply = commands.run(
             ["sbatch", "--parsable", f"--job-name={job.name}", *options, job.script, str(job.offset)]
         )
-        accepted = re.search(r"(?m)^(\d+)(;.*)?$", reply.output)
-        if reply.ok and accepted:
-            return accepted.group(1)
+        accepted = slurm.accepted_job(reply)
+        if accepted:
+            return accepted
         is_certain = "submission failed" in reply.said and not re.search(UNCERTAIN, reply.said)
         found = None if is_certain else self._find(job.name)
         if found is None:

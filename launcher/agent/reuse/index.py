@@ -7,7 +7,7 @@ lookup a listing. superseded/RESULT names a run that has done the work of that r
 import os
 import re
 from contextlib import suppress
-from typing import Iterator, NamedTuple, Optional
+from typing import Iterator, NamedTuple, Optional, Tuple
 
 from .. import files
 from ..records import field
@@ -28,7 +28,9 @@ class Index:
     def __init__(self, folder: str, runs: str) -> None:
         self._folder, self._runs = folder, runs
 
-    def add(self, key: str, entry: str, history_name: str) -> None:
+    def add(self, key: str, place: Tuple[str, str, int, int], history_name: str) -> None:
+        """`place` is the run, task, shard and attempt."""
+        entry = "+".join(map(str, place))
         with suppress(OSError):
             for folder in (key, "last"):
                 files.make_shared_folder(f"{self._folder}/{folder}")

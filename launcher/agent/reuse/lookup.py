@@ -287,8 +287,7 @@ class _Lookup:
         self._add_to_index(task, shard, number, stored["key"])
 
     def _add_to_index(self, task: TaskQuery, shard: ShardQuery, number: int, key: str) -> None:
-        entry = f"{self._run_id}+{task.name}+{shard.number}+{number}"
-        self._index.add(key, entry, task.history_name)
+        self._index.add(key, (self._run_id, task.name, shard.number, number), task.history_name)
 
     def _judge_again(self, task: TaskQuery, shard: ShardQuery, attempt: int) -> bool:
         """For a resume that changed only gates. The outcome is a new attempt."""

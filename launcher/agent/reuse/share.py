@@ -70,9 +70,10 @@ def _clone(source: str, target: str) -> bool:
 
 def _copy_content(source: str, target: str) -> None:
     """A sparse file stays sparse."""
+    hole = bytes(CHUNK)
     with open(source, "rb") as reader, open(os.open(target, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as writer:
         for piece in iter(lambda: reader.read(CHUNK), b""):
-            if piece.count(0) == CHUNK:
+            if piece == hole:
                 writer.seek(CHUNK, os.SEEK_CUR)
             else:
                 writer.write(piece)

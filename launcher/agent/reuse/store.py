@@ -119,12 +119,8 @@ def store_result(attempt: Attempt, obstacle: Optional[str], *, is_indexed: bool 
     assert task.reuse
     with suppress(OSError):
         inputs = _digest_inputs(attempt)
-        key, obstacle, outputs, sample = (
-            _key(attempt, inputs),
-            obstacle or _find_obstacle(attempt, inputs),
-            "",
-            "",
-        )
+        key, obstacle = _key(attempt, inputs), obstacle or _find_obstacle(attempt, inputs)
+        outputs = sample = ""
         try:
             outputs, sample = digests.digest_outputs(attempt.output), digests.sample_outputs(attempt.output)
         except OSError:
@@ -141,8 +137,8 @@ def store_result(attempt: Attempt, obstacle: Optional[str], *, is_indexed: bool 
             made_by=f"{task.run_id}.{task.submission}.{attempt.shard} {task.reuse.version}",
         )
         if is_indexed:
-            entry = f"{task.run_id}+{task.name}+{attempt.shard}+{attempt.number}"
-            _index(attempt).add(key, entry, task.reuse.history_name)
+            place = (task.run_id, task.name, attempt.shard, attempt.number)
+            _index(attempt).add(key, place, task.reuse.history_name)
 
 
 def copy_time(source: str, target: str) -> None:
