@@ -16,6 +16,7 @@ SHARDS_PER_FILE = 256  # so that a shard starts equally fast in a sweep of any s
 CODE, SCRATCH, ITEMS = "/nemo_run/code", "/scratchspace", "/.sandbox/items"
 PRUNED = "pruned"
 SHORTEST_SECRET = 6  # a shorter value is not masked, since it would match ordinary text; also in mask.sh
+SHORTEST_TOKEN = 12
 STALE_METRICS = ".metrics-are-stale"  # in an output folder: an earlier attempt wrote its metrics.json
 MAX_METRICS_BYTES = 8 << 20
 CODE_LINK = ".code"  # in an attempt's folder, it leads to the shard's working folder
@@ -84,6 +85,13 @@ class StepSpec(NamedTuple):
     is_optional: bool
     secrets: Optional[str]
     credentials: List[str]  # the variables of its ranks that hold one
+    secret_values: List[str]  # those of every secret, which may also be a seed or a folder
+
+    def to_mask(self, variables: Dict[str, str]) -> List[str]:
+        """In what the step reports. A long value may be a credential under any name."""
+        others = (variables.get(name, "") for name in self.secret_values)
+        long = (each for each in others if len(each) >= SHORTEST_TOKEN and not each.startswith("/"))
+        return [*(variables.get(name, "") for name in self.credentials), *long]
 
 
 class UseSpec(NamedTuple):
@@ -219,6 +227,7 @@ class TaskSpec(NamedTuple):
     shared_folders: List[str]
     mounts: List[MountSpec]
     starts_afresh: bool
+    stale_shards: List[int]  # these do so even if the task does not
     sight: Optional[SightSpec]
     reuse: Optional[ReuseSpec]
     items: Optional[ItemsSpec]

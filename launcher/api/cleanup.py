@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from launcher.agent.files import numbers
+from launcher.agent.files import numbers, read
 from launcher.agent.login import gc
 from launcher.agent.login.queue import may_be_queued
 from launcher.agent.specs import RUN_ID
@@ -79,6 +79,12 @@ def collect_garbage(
     doomed = [
         run for run in runs if run.run_id in named or (run.ended is not None and run.ended <= latest_end)
     ]
+    users = _live_users(runs if is_general else _unfinished()) if doomed else {}
+    for run_id in users.keys() & set(named):
+        raise InputError(f"run {users[run_id]} names files of run {run_id}; wait until it has ended")
+    for run in (each for each in doomed if each.run_id in users):
+        notify(f"kept run {run.run_id}, whose files run {users[run.run_id]} names")
+    doomed = [run for run in doomed if run.run_id not in users]
     for start in range(0, len(doomed), RUNS_AT_ONCE):
         yield from remover.remove_runs(doomed[start : start + RUNS_AT_ONCE], named, notify)
     if remover.tagged:
@@ -87,6 +93,22 @@ def collect_garbage(
         yield from remover.clear_caches(runs, notify)
     if remover.problems:
         raise TargetError(remover.problems)
+
+
+def _unfinished() -> Iterator[_Found]:
+    for run_id in run_ids():
+        folder = RunFolder(runs_folder() / run_id)
+        if not glance(str(folder.root), _last_submission(folder)):
+            yield _inspect(run_id, lambda _: None)
+
+
+def _live_users(runs: Iterable[_Found]) -> dict[str, str]:
+    """By the id of a run in a live one's mounts, arguments or variables: that live run."""
+    users: dict[str, str] = {}
+    for run in (each for each in runs if each.ended is None and not each.is_damaged):
+        settings = read(run.folder.submission(run.submission).pipeline_json).decode(errors="replace")
+        users |= dict.fromkeys(re.findall(f"/({RUN_ID})", settings), run.run_id)
+    return users
 
 
 def _run_id(name: str) -> str:

@@ -24,6 +24,7 @@ from launcher.agent.specs import (
 )
 from launcher.model import sweeps
 from launcher.model.pipeline import Service, Task
+from launcher.model.secrets import ESSENTIAL
 from launcher.model.work import Work
 from launcher.plan.items import describe_followers, describe_items
 from launcher.plan.jobs import Job, Plan, Target
@@ -64,6 +65,7 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         shared_folders=_shared_folders(plan, job),
         mounts=_describe_mounts(plan, job),
         starts_afresh=task.name in plan.afresh or task.is_server,  # what it needs may have run again
+        stale_shards=plan.stale.get(task.name, []),
         sight=_describe_sight(plan, job) if task.name in plan.reusable else None,
         reuse=_describe_reuse(plan, task.name, work) if work and not work.obstacle else None,
         items=describe_items(plan, job),
@@ -104,6 +106,7 @@ def _describe_step(plan: Plan, job: Job, step: Step) -> StepSpec:
         ranks=wants.nodes * wants.ntasks_per_node,
         is_optional=isinstance(step.program, Service) and step.program.optional and not job.task.is_server,
         secrets=str(plan.folder.secret_file(job.task.name, step.secrets_name)) if has_secrets else None,
+        secret_values=[f"sb_secret_{name}" for name in has_secrets if name not in ESSENTIAL],
         credentials=[
             *(f"sb_secret_{name}" for name in credential_names(step.program, plan.global_vars)),
             *plan.shell_secrets,

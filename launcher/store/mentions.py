@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -88,5 +88,6 @@ class Mentions:
                 pending += self._links[name]
         return found
 
-    def in_file(self, name: str) -> set[str]:
-        return names_in(self._files[name]()) if name in self._files else set()
+    def contents(self, names: Iterable[str]) -> dict[str, bytes]:
+        """Of those that exist."""
+        return {name: self._files[name]() for name in names if name in self._files}

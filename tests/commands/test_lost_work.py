@@ -59,6 +59,7 @@ def test_a_second_fetch_has_one_attempts_files_and_keeps_the_users(project):
         f"{run.id}/t/notes": "also mine",
         f"{run.id}/u/u": "",
         f"{run.id}.kept-1/t/edited": "mine",
+        f"{run.id}.kept-1/t/from-1/file": "1\n",
     }
     assert f"{run.id}.kept-1" in said and not (copy / "t/from-1").exists()
 

@@ -84,14 +84,14 @@ def test_a_mean_counts_each_value_once_and_keeps_versions_of_the_code_apart(here
 
 @pytest.mark.on("host", "slurm")
 def test_a_credential_that_a_task_reports_is_hidden_also_from_a_shell_that_lacks_it(project):
-    report = """echo "{\\"said\\": \\"$HF_TOKEN $MY_TOKEN $DATA\\", \\"n\\": $HF_TOKEN}" | tee {params,metrics}.json"""
-    environment = {"HF_TOKEN": "host:MINE", "DATA": "host:DATA"}
-    shell = {"MINE": "12345678", "MY_TOKEN": "dummy-inherited", "DATA": "imagenet"}
+    report = """echo "{\\"said\\": \\"$HF_TOKEN $MY_TOKEN $DATA $JUDGE\\", \\"n\\": $HF_TOKEN}" | tee {params,metrics}.json"""
+    environment = {"HF_TOKEN": "host:MINE", "DATA": "host:DATA", "JUDGE": "host:JUDGE"}
+    shell = {"MINE": "12345678", "MY_TOKEN": "dummy-inherited", "DATA": "imagenet", "JUDGE": "dummy-0a1b2c3d"}
     run = project.run(
         {"t": {"inline": f'cd "$SANDBOX_OUTPUT"; {report}', "environment": environment}}, env=shell
     )
     (result,) = project.json("results", run.id)[0]["results"]
-    assert result["params"] == result["metrics"] == {"said": "*** *** imagenet", "n": 12345678}
+    assert result["params"] == result["metrics"] == {"said": "*** *** imagenet ***", "n": 12345678}
 
 
 def test_tasks_that_disagree_on_an_option_each_keep_their_own(here):

@@ -150,9 +150,10 @@ def test_a_scorer_that_skips_finished_work_scores_the_longer_training(project):
     score = 'cd "$SANDBOX_OUTPUT"; [ -e cache ] || wc -l < ../train/steps > cache; echo "{\\"n\\": $(< cache)}" > metrics.json'
     tasks = {
         "prepare": {"inline": 'date +%N > "$SANDBOX_OUTPUT/data"'},
-        "train": {"inline": 'seq <<global_vars.n>> >> "$SANDBOX_OUTPUT/steps"'},
+        "train": {"inline": '{ seq <<global_vars.n>>; bash more.sh; } >> "$SANDBOX_OUTPUT/steps"'},
         "score": {"inline": score},
     }
+    project.write("more.sh", "")
     first = project.run(tasks, global_vars={"n": 1})
     longer = project.json("run", "p.yaml", "--continue", first.id, "n=2")
     assert "score starts empty, because train has new settings" in longer.stderr
@@ -165,6 +166,26 @@ def test_a_scorer_that_skips_finished_work_scores_the_longer_training(project):
         assert metrics(project, run.id)[-1] == {"n": steps}
     refused = project.launcher("run", "p.yaml", "--continue", first.id, "--rerun", "prepare", expect=2)
     assert "leave out --continue or --rerun" in refused.stderr
+    project.write("more.sh", "echo")
+    edited = project.json("run", "p.yaml", "--continue", first.id)
+    assert metrics(project, edited.id)[-1] == {"n": 3}
+
+
+@pytest.mark.on("host", "ssh")
+def test_no_task_goes_on_from_what_it_built_on_something_that_is_made_again(project):
+    train = 'sleep 0.1; cd "$SANDBOX_SCRATCH"; mkdir -p out/train; echo $SANDBOX_ATTEMPT | tee out/train/w > train/w; ((SANDBOX_ATTEMPT > 1))'
+    score = 'sleep 0.1; cd "$SANDBOX_SCRATCH"; mkdir -p out/score; for to in score/seen seen out/score/seen; do cat train/w >> $to; done; ((SANDBOX_ATTEMPT > 1))'
+    run = project.run(
+        {"train": {"inline": train, "allow_to_fail": True}, "score": {"inline": score}}, expect=1
+    )
+
+    def seen(status):
+        return [status.read(name) for name in ("score/seen", "seen", "out/score/seen", "out/train/w")]
+
+    assert seen(project.json("resume", run.id)) == ["2\n"] * 4
+    assert (run.scratch.parent / "replaced/2/seen").read_text() == "1\n"
+    assert seen(project.json("resume", run.id, "--rerun", "score")) == ["2\n"] * 4
+    assert seen(project.json("run", "p.yaml", "--only", "score", "--from", run.id, expect=1)) == ["2\n"] * 4
 
 
 def test_a_long_list_of_paths_leads_into_the_run_that_took_it(project):

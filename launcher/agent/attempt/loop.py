@@ -43,7 +43,8 @@ def run_attempt(
         if attempt.item.is_dropped():
             return Result(None, False)
     end, command = StepEnd(attempt.command, 1), attempt.command
-    given = driver.variables(command) if command.credentials else {}  # now, as a cancel deletes their file
+    # Now, since a cancel deletes their file.
+    given = driver.variables(command) if command.credentials or command.secret_values else {}
     is_ready = setup.begin(attempt, job, restart, spares)
     if is_ready and needs:
         try:
@@ -66,7 +67,7 @@ def run_attempt(
                 driver.explain(end)
             if driver.tie:
                 driver.tie.end(driver)
-        return finish(attempt, end, spares, [given.get(name, "") for name in command.credentials])
+        return finish(attempt, end, spares, command.to_mask(given))
 
 
 class _Supervision:

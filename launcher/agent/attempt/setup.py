@@ -86,7 +86,8 @@ def _set_old_files_aside(attempt: Attempt) -> None:
     task, last = attempt.task, attempt.sibling(attempt.number - 1)
     if not last.number or last.read("started").get("submission") == str(task.submission):
         return
-    if task.starts_afresh or last.read("result").get("state") == "succeeded" or last.read("reused"):
+    is_stale = task.starts_afresh or attempt.shard in task.stale_shards
+    if is_stale or last.read("result").get("state") == "succeeded" or last.read("reused"):
         aside = f"{task.job_folder}/replaced/{task.submission}"
         move_aside(attempt.output, f"{aside}/{attempt.output_name}")
         move_aside(attempt.code, f"{aside}/.code/{attempt.output_name}")

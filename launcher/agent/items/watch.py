@@ -5,6 +5,7 @@ import os
 import re
 import threading
 import time
+import zlib
 from collections import deque
 from contextlib import suppress
 from typing import Callable, ContextManager, Dict, List, NamedTuple, Optional, Set
@@ -18,6 +19,7 @@ from .alongside import alongside
 from .book import MOST_ITEMS, Book, FolderStamp, Item, natural_order, watch_record
 from .copies import FOLDER, Copy, Listing, has_grown, list_item
 
+CUT_SHORT = ".items-cut-short"  # in the producer's output folder, so that it goes wherever the items do
 PAUSE = 0.2  # seconds between looks
 # Each second, so many of the newest items are checked for a change, and as many others in turn.
 CHECKED_AT_ONCE = 2
@@ -91,6 +93,12 @@ class Watcher:
         self._newest: deque[str] = deque(maxlen=CHECKED_AT_ONCE)
         self._in_turn: List[str] = []
         self._check_at = 0.0
+        last = f"{os.path.dirname(attempt)}/{int(os.path.basename(attempt)) - 1}"
+        self._follows_crash = (
+            int(field(f"{last}/started", "submission") or 0) >= spec.since
+            and not _end_of(last, spec.producer_ranks).is_orderly
+        )
+        self._cut_short = set(files.read(f"{self._output}/{CUT_SHORT}").split())
 
     def look(self, is_running: Callable[[], bool]) -> None:
         """What a crash cut off stays unchanged too, so an item settles only while its producer runs."""
@@ -126,6 +134,24 @@ class Watcher:
             self._relist(name)
             if not (self._is_complete(name, end.is_orderly, end.has_succeeded) and self._take(name)):
                 self._note_incomplete(name)
+                if not end.is_orderly and self._spec.done is None:
+                    self._note_cut_short(name)
+
+    def _stamp_of(self, name: str) -> bytes:
+        newest = max((entry.time for entry in self._candidates[name].listing.values()), default=0)
+        return b"%08x-%d" % (zlib.crc32(os.fsencode(name)), newest)
+
+    def _note_cut_short(self, name: str) -> None:
+        if self._stamp_of(name) not in self._cut_short:
+            self._cut_short.add(self._stamp_of(name))
+            files.publish(f"{self._output}/{CUT_SHORT}", b"\n".join(sorted(self._cut_short)))
+
+    def _is_cut_short(self, name: str) -> bool:
+        """It has not been written to since a crash. A node that died could not note that itself."""
+        times = (entry.time for entry in self._candidates[name].listing.values())
+        if self._follows_crash and self._first_began <= max(times) < self._began:
+            self._note_cut_short(name)
+        return self._stamp_of(name) in self._cut_short
 
     def _is_spoilt(self, item: Item) -> bool:
         """Also if the original is gone by now. A shard that succeeds meanwhile releases the copy."""
@@ -207,7 +233,7 @@ class Watcher:
     def _is_complete(self, name: str, has_settled: bool, has_succeeded: bool = False) -> bool:
         listing, _, has_shrunk = self._candidates[name]
         if not listing or self._spec.done is None:
-            return bool(listing) and has_settled
+            return bool(listing) and has_settled and not self._is_cut_short(name)
         done, newest = listing.get(f"/{self._spec.done}"), max(entry.time for entry in listing.values())
         is_leftover = newest < self._began
         if done is None:

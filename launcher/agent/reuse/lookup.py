@@ -70,6 +70,8 @@ class _Lookup:
     def run(self) -> None:
         if self._query.source:
             self._inherit(self._query.source)
+        elif not self._query.dry_run:
+            self._set_loose_files_aside()
         for task in self._query.tasks:
             if task.results is not None:
                 self._note_results(task.name, task.results, self._job if task.may_be_edited else None)
@@ -90,6 +92,15 @@ class _Lookup:
                 results = results._replace(edits=[*results.edits, edit])
         self.results[task] = results
 
+    def _set_loose_files_aside(self) -> None:
+        try:
+            for name in loose.written_by(self._job, self._query.emptied):
+                move_aside(
+                    f"{self._job}/scratch/{name}", f"{self._job}/replaced/{self._query.submission}/{name}"
+                )
+        except OSError as error:
+            raise _GiveUp(f"what the tasks that run again have written cannot be moved: {error}") from None
+
     def _inherit(self, source: Source) -> None:
         old, new = f"{source.job_folder}/scratch", f"{self._job}/scratch"
         if not files.exists(old):
@@ -102,7 +113,8 @@ class _Lookup:
         move = saved_paths.Move(source.job_folder, self._job)
         on_host = {task.name for task in self._query.tasks if task.is_on_host}
         # What belongs to no task that succeeded is never linked, because either run may still write to it.
-        rest = sorted(set(files.names(old)).difference(source.left_out))
+        stale = loose.written_by(source.job_folder, self._query.emptied)
+        rest = sorted(set(files.names(old)).difference(source.left_out, stale))
         if source.is_repeated:
             rest, self.changed = loose.as_inherited(source.job_folder, rest)
         for name in () if self._query.dry_run else (*rest, *tasks):
@@ -122,6 +134,8 @@ class _Lookup:
             if copier.has_linked:
                 self.linked.add(name)
         try:
+            for name in () if self._query.dry_run else stale:
+                files.delete_tree(f"{new}/{name}")
             self.started = copy_starts(source, self._job, on_host, self._query.dry_run)
             if not self._query.dry_run:
                 loose.note_inherited(self._job, rest)

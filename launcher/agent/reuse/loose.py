@@ -1,9 +1,62 @@
-"""What belongs to no task in the scratch folder. A `rerun` takes only what its run began with."""
+"""What is in the scratch folder, but in no task's output folder: who wrote it, and what a run began with."""
 
 import os
-from typing import List, Tuple
+import stat
+from bisect import bisect_right
+from itertools import accumulate
+from math import inf
+from typing import Collection, Iterable, Iterator, List, Set, Tuple
 
 from .. import files
+from ..records import field
+
+
+def written_by(job_folder: str, tasks: Collection[str]) -> List[str]:
+    """The loose files, and the folders, that were written wholly while only these tasks ran.
+
+    One file in another task's folder is not among them, since it may only have been edited.
+    """
+    scratch, every = f"{job_folder}/scratch", files.names(f"{job_folder}/records/tasks")
+    names = sorted(set(files.names(scratch)).difference(every))
+    if not names or not tasks:
+        return []
+    own = _Spans(each for task in every if task in tasks for each in _attempts(job_folder, task, 0))
+    others = _Spans(each for task in every if task not in tasks for each in _attempts(job_folder, task, inf))
+
+    def search(name: str) -> Tuple[Set[bool], List[str]]:
+        """Whether its files are theirs, and the largest parts of it that are."""
+        found = files.own_status(f"{scratch}/{name}")
+        if not stat.S_ISDIR(found.st_mode):
+            is_theirs = found.st_mtime_ns in own and found.st_mtime_ns not in others
+            return {is_theirs}, [name] * (is_theirs and "/" not in name)
+        if not os.access(f"{scratch}/{name}", os.R_OK | os.X_OK):
+            return {False}, []
+        inner = [search(f"{name}/{each}") for each in files.names(f"{scratch}/{name}")]
+        kinds = {kind for each, _ in inner for kind in each}
+        return kinds, [name] if kinds == {True} else [part for _, parts in inner for part in parts]
+
+    return [part for name in names for part in search(name)[1]]
+
+
+def _attempts(job_folder: str, task: str, no_end: float) -> Iterator[Tuple[float, float]]:
+    """When each began and ended, by the file server's clock. One that was reused had no job."""
+    records = f"{job_folder}/records/tasks/{task}"
+    for shard in files.numbers(records):
+        for attempt in (f"{records}/{shard}/{each}" for each in files.numbers(f"{records}/{shard}")):
+            began, ended = (files.status(f"{attempt}/{name}") for name in ("started", "result"))
+            if began and field(f"{attempt}/started", "job"):
+                yield began.st_mtime_ns, ended.st_mtime_ns if ended else no_end
+
+
+class _Spans:
+    def __init__(self, spans: Iterable[Tuple[float, float]]) -> None:
+        ordered = sorted(spans)
+        self._begins = [begin for begin, _ in ordered]
+        self._latest_ends = list(accumulate((end for _, end in ordered), max))
+
+    def __contains__(self, moment: int) -> bool:
+        count = bisect_right(self._begins, moment)
+        return count > 0 and moment <= self._latest_ends[count - 1]
 
 
 def note_inherited(job_folder: str, names: List[str]) -> None:

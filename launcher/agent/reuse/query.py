@@ -67,6 +67,7 @@ class Query(NamedTuple):
     dry_run: bool
     source: Optional[Source]
     tasks: List[TaskQuery]  # parents first
+    emptied: List[str]  # tasks that must not find the loose files that they wrote, in the source or this run
 
 
 class Miss(NamedTuple):

@@ -75,8 +75,8 @@ def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = 
         finally:
             if kept := copy.settle(parts, is_complete):
                 notify(
-                    f"warning: {len(kept)} of the files in {target} differed from the outputs, "
-                    f"and are now in {copy.aside}: {', '.join(kept[:3])}"
+                    f"warning: {len(kept)} of the files in {target} were edited, or are no longer among the "
+                    f"outputs, and are now in {copy.aside}: {', '.join(kept[:3])}"
                 )
     return target
 
@@ -129,7 +129,10 @@ class _Copy:
             _move(self.root, self.aside, name)
 
     def settle(self, parts: Sequence[str], is_complete: bool) -> list[str]:
-        """Deletes what the fetch has superseded, and puts the user's own files back. Returns the others."""
+        """Deletes what the fetch has replaced, and puts the user's own files back. Returns the others.
+
+        What the run no longer has may be the only copy.
+        """
         before = self._fetched
         arrived = {name: self._stamp(name) for name in _files(self.root, parts)}
         inside = tuple(f"{part}/" if part else "" for part in parts)
@@ -138,8 +141,7 @@ class _Copy:
         for name, stamp in self._moved.items():
             old, new = self.aside / name, self.root / name
             is_untouched = stamp[:2] == before.get(name, [])[:2]
-            is_superseded = is_complete and (name in arrived or self._attempt(name))
-            if (is_untouched and is_superseded) or (name in arrived and _is_same(old, new)):
+            if name in arrived and ((is_untouched and is_complete) or _is_same(old, new)):
                 old.unlink()
                 _remove_empty(self.aside, name)
             elif (not is_complete or (before and name not in before)) and _has_room(self.root, name):

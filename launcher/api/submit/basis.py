@@ -36,6 +36,8 @@ class Basis(NamedTuple):
     submissions: tuple[Submission, ...] = ()
     done: Mapping[str, Mapping[int, MadeBy]] = {}
     afresh: tuple[str, ...] = ()
+    stale: Mapping[str, list[int]] = {}  # shards of other tasks that start empty too
+    emptied: tuple[str, ...] = ()  # tasks of which no shard goes on from its files
     to_judge: Mapping[str, Mapping[int, int]] = {}
     kept: Kept = Kept()
 
@@ -78,10 +80,10 @@ def basis_of_new_run(
         check_inherited(resolution, readers, inherited, kept, reads, source.record.run_id)
     starts: Starts = {}
     if source and source.is_continued:
-        stale = overtaken(source, resolution, readers)
+        stale = overtaken(before, resolution, readers)
         starts = starts_of(source, resolution, {*stale, *earlier.with_dependents(resolution.pipeline, rerun)})
-        for name, above in stale.items():
-            notify(f"{name} starts empty, because {above} has new settings and it has none")
+        for name, reason in stale.items():
+            notify(f"{name} starts empty, because {reason}")
     pruned = earlier.pruned_with(inherited, resolution)
     return Basis(rerun, may_reuse, inherited, reads, source, pruned, starts, kept=kept)
 

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Mapping
 
 from launcher.api.results.params import ParamsReader
 from launcher.api.submit.earlier import Source
+from launcher.api.submit.labelling import Earlier
 from launcher.api.submit.readers import Readers
 from launcher.errors import InputError
 from launcher.model import graph, sweeps
 from launcher.model.pipeline import Array, Resolution, Resources, Task
-from launcher.model.states import State
 from launcher.plan.links import shards_of
 from launcher.plan.work.counted import counted_settings
 from launcher.store.runs import EarlierSettings, load_pipeline
@@ -51,29 +51,32 @@ def starts_of(source: Source, resolution: Resolution, afresh: Collection[str]) -
     return {new.name: _same_points(old, new) for old, new in pairs}
 
 
-def overtaken(source: Source, resolution: Resolution, readers: Readers) -> dict[str, str]:
-    """The finished tasks that have their old settings, each with a task before it that has new ones.
+def overtaken(source: Earlier, resolution: Resolution, readers: Readers) -> dict[str, str]:
+    """Why each task starts empty that builds on a changed one. Its old outputs could pass for finished work.
 
-    They have nothing to go on with. Given their old outputs, one that skips finished work would repeat them.
+    Edits say less than settings do, so they count only if no setting has changed, and for no edited task.
     """
-    old, new = load_pipeline(source.record), resolution.pipeline
-    before = {task.name: task for task in old.tasks}
+    old, new = source.pipeline, resolution.pipeline
+    before = {task.name: task for task in old.tasks if not task.skip}
+    tasks = [task for task in new.tasks if task.name in before and not task.skip]
+    needs = {task.name: task.needs for task in new.tasks}
     variables = [name for name, value in new.global_vars.items() if old.global_vars.get(name) != value]
     changed = {
         task.name
-        for task in new.tasks
-        if task.name in before and not task.skip
+        for task in tasks
         if _settings(task) != _settings(before[task.name])
         or any(readers.uses(task.name, each) for each in variables)
     }
-    finished = {task.record.name for task in source.tasks if task.verdict.state is State.SUCCEEDED}
-    below = graph.descendants({task.name: task.needs for task in new.tasks}, changed)
+    edited = {
+        task.name
+        for task in (() if changed else tasks)
+        if readers.named_files(task.name) != source.readers.named_files(task.name)
+    }
+    below = graph.descendants(needs, changed | edited)
     return {
-        task.name: below[task.name]
-        for task in new.tasks
-        if task.name in finished
-        and task.name in below
-        and not (task.name in changed or task.skip or task.for_each)
+        task.name: f"{below[task.name]} has new {'settings' if changed else 'code'}"
+        for task in tasks
+        if task.name in below and not (task.name in edited or task.for_each)
     }
 
 

@@ -60,6 +60,10 @@ def _text(task: Task) -> str:
     return "\n".join([*settings, *(service.ready.target for service in task.services)])
 
 
+def _paths_in(text: str) -> set[str]:
+    return set(map(os.path.normpath, re.findall(r"[\w./-]+", text)))
+
+
 class Readers:
     """A task `surely` reads a name if its keys have it, or a file that they name.
 
@@ -78,6 +82,14 @@ class Readers:
         return any(
             variable in names for key, names in places if changes_work(key) or key.startswith("sweep")
         ) or self._reads(task, {f"SANDBOX_VAR_{shell_name(variable)}"}, True)
+
+    def named_files(self, task: str) -> dict[str, bytes]:
+        """The content of the project's files that its keys name."""
+        return self._mentions.contents(_paths_in(self._texts[task]))
+
+    def reached_files(self, task: str) -> dict[str, bytes]:
+        """The same, with those that they may import or open."""
+        return self._mentions.contents(self._mentions.reached_from(self._texts[task]))
 
     def has_lost(self, task: str, variable: str) -> bool:
         """Whether an override stands where the variable did, so that its value says nothing of the result."""
@@ -99,9 +111,7 @@ class Readers:
         text, programs = self._texts[task], (self.tasks[task], *self.tasks[task].services)
         if names & names_in(os.fsencode(text)):
             return True
-        if any(
-            names & self._mentions.in_file(os.path.normpath(word)) for word in re.findall(r"[\w./-]+", text)
-        ):
+        if any(names & names_in(each) for each in self.named_files(task).values()):
             return True
         if surely:
             return False

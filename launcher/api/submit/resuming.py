@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
+from math import inf
 
 from msgspec.structs import replace
 
@@ -20,7 +21,7 @@ from launcher.config.merge.pipeline import Options
 from launcher.errors import InputError, TargetError
 from launcher.model.graph import ancestors
 from launcher.model.pipeline import Pipeline, Task
-from launcher.model.states import LIVE, Cause, State
+from launcher.model.states import LIVE, Cause, State, Verdict
 from launcher.plan.links import make_links, shards_of
 from launcher.state.monitor import Monitor
 from launcher.state.tasks import TaskState
@@ -75,6 +76,7 @@ def resume_run(
         if old.for_each and new.for_each:
             done[old.name] = _done_with_items(record, old) if old.name in finished - outdated.keys() else {}
             again |= {old.name} if old.for_each.files != new.for_each.files else set()
+    stale = _stale_shards(pipeline, tasks, outdated)
     afresh = tuple(sorted(again | _not_yet_afresh(record.latest, tasks)))
     may_judge = choices.may_reuse and not current_code
     to_judge = _shards_with_changed_gates(stored, pipeline, tasks, outdated) if may_judge else {}
@@ -101,10 +103,14 @@ def resume_run(
     )
     first = record.submissions[0]
     forced, may_reuse = (*record.latest.forced, *rerun), choices.may_reuse and record.latest.may_reuse
+    attempted = {task.record.name: [n for n, each in task.shards.items() if each.attempt] for task in tasks}
+    emptied = (*afresh, *(name for name, shards in stale.items() if shards == attempted[name]))
     basis = Basis(tuple(dict.fromkeys(forced)), may_reuse, first.inherited, first.inherited_needs)._replace(
         submissions=record.submissions,
         done=done,
         afresh=afresh,
+        stale=stale,
+        emptied=emptied,
         to_judge=to_judge,
         kept=kept,
         pruned=pruned,
@@ -214,13 +220,49 @@ def _outdated_shards(
         if own or name in again:
             outdated[name] = own
         changing[name] = own | {
-            number
-            for number, (verdict, _) in states[name].shards.items()
-            if verdict.state is not State.SUCCEEDED and verdict.cause not in (Cause.UNNEEDED, Cause.PRUNED)
+            number for number, (verdict, _) in states[name].shards.items() if _is_undone(verdict)
         }
         if name in unskipped or (link.producer and states[name].verdict.state is not State.SUCCEEDED):
             changing[name] = every
     return again, outdated
+
+
+def _stale_shards(
+    pipeline: Pipeline, tasks: Sequence[TaskState], outdated: Mapping[str, set[int]]
+) -> dict[str, list[int]]:
+    """The shards whose files were built on something that runs now, or that has run again since."""
+    states, links = {task.record.name: task for task in tasks}, make_links(pipeline)
+    versions = {
+        name: {
+            number: inf
+            if number in outdated.get(name, ()) or _is_undone(shard.verdict)
+            else (shard.attempt.submission if shard.attempt else 0)
+            for number, shard in task.shards.items()
+        }
+        for name, task in states.items()
+    }
+    newest = {name: max(each.values(), default=0) for name, each in versions.items()}
+    found = {
+        name: [
+            number
+            for number, (verdict, attempt) in states[name].shards.items()
+            if attempt and (number in outdated.get(name, ()) or _is_undone(verdict))
+            if number in outdated.get(name, ())
+            or any(
+                (versions[need].get(number, 0) if need in link.twins else newest[need])
+                > attempt.submission
+                > 0
+                for need in link.needs
+            )
+        ]
+        for name, link in links.items()
+        if not (link.producer or link.is_skipped)
+    }
+    return {name: shards for name, shards in found.items() if shards}
+
+
+def _is_undone(verdict: Verdict) -> bool:
+    return verdict.state is not State.SUCCEEDED and verdict.cause not in (Cause.UNNEEDED, Cause.PRUNED)
 
 
 def _shards_with_changed_gates(

@@ -65,7 +65,7 @@ class Decision(NamedTuple):
 def decide(ready: Ready, basis: Basis, job_folder: str, *, dry_run: bool = False) -> Decision:
     """Copies what it finds to `job_folder`. With `dry_run`, it writes nothing and judges no gate."""
     search = _Search(ready, basis, job_folder)
-    if search.work or basis.source or basis.to_judge:
+    if search.work or basis.source or basis.to_judge or basis.emptied:
         return search.read(search.ask(dry_run))
     return Decision(search.wanted, search.wanted, {}, {}, {}, basis.inherited, [], [])
 
@@ -101,7 +101,7 @@ class _Search:
         return graph
 
     def ask(self, dry_run: bool) -> query.Answer:
-        basis, source = self._basis, None
+        basis, source, emptied = self._basis, None, set(self._basis.emptied)
         results = {name: parse_results(each.results) for name, each in basis.inherited.items()}
         graph = self._graph()
         needed = ancestors({name: list(needs) for name, needs in graph.items()}, *self.work)
@@ -122,8 +122,10 @@ class _Search:
                 is_repeated=origin.is_repeated,
                 is_own=not origin.record.visit,
             )
+            emptied = set() if origin.is_repeated else {*source.left_out} - {*results, *basis.starts}
+        emptied.update(each.name for each in self._pipeline.services if emptied)
         index, number = str(reuse_index(Path(self._ready.target.base))), len(basis.submissions) + 1
-        question = query.Query(index, self._job_folder, number, dry_run, source, tasks)
+        question = query.Query(index, self._job_folder, number, dry_run, source, tasks, sorted(emptied))
         answer = self._ready.backend.transport.ask_patiently(lookup.look_up, question)
         if basis.source:
             self._refuse_missing_outputs(basis.source, answer)

@@ -145,6 +145,7 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tu
         version=version_text(ready.provenance, ready.snapshot.code_hash),
         linked=tuple(sorted({*decision.linked, *(before[-1].linked if before else ())} - {*basis.afresh})),
         afresh=basis.afresh,
+        stale=dict(basis.stale),
         continued=tuple(before[0].continued if before else decision.continued),
         links=links_with_servers(pipeline, decision.submitted),
     )
