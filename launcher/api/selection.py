@@ -9,7 +9,7 @@ from typing import Any
 
 from launcher.errors import InputError, clip, quoted
 from launcher.model.names import as_list
-from launcher.model.options import comparable
+from launcher.model.options import is_same
 from launcher.model.secrets import masked
 from launcher.store.final_status import Status
 
@@ -28,9 +28,9 @@ class Selection:
     ) -> None:
         self.names, self.tags = as_list(name), set(as_list(tag))
         self.since = None if since is None else _moment(since)
-        self.where: dict[str, set[object]] = {}
+        self.where: dict[str, list[object]] = {}
         for key, value in where.items() if isinstance(where, Mapping) else map(_condition, as_list(where)):
-            self.where.setdefault(key, set()).add(comparable(value))
+            self.where.setdefault(key, []).append(value)
         self._seen: set[str] = set()
 
     def __bool__(self) -> bool:
@@ -48,7 +48,10 @@ class Selection:
 
     def takes_result(self, params: Mapping[str, Any]) -> bool:
         self._seen.update(params)
-        return all(key in params and comparable(params[key]) in values for key, values in self.where.items())
+        return all(
+            key in params and any(is_same(params[key], each) for each in values)
+            for key, values in self.where.items()
+        )
 
     def why_nothing(self) -> str:
         from launcher.config.mistakes import unknown

@@ -10,14 +10,15 @@ from launcher.config.fields.dump import to_data
 from launcher.config.fields.keys import INHERITED
 from launcher.config.merge.added_words import contradictions
 from launcher.config.merge.feeds import changes_work, is_under, note_override, typed_overrides
-from launcher.config.merge.overrides import Override, outline_with, parse_overrides
+from launcher.config.merge.overrides import INDEX, Override, aim, outline_with, parse_overrides
 from launcher.config.merge.pipeline import Options, Resolver
 from launcher.config.mistakes import Report
 from launcher.config.profiles import Profile
+from launcher.config.stored_keys import StoredKeys, takers
 from launcher.config.syntax.from_python import Converter
 from launcher.config.syntax.nodes import Effect, Node, Source
 from launcher.errors import InputError, quoted
-from launcher.model.labels import ADDED, Feed, Feeds
+from launcher.model.labels import Feed, Feeds
 from launcher.model.pipeline import Cluster, Pipeline, Readiness, Resolution, Task, shell_name
 from launcher.model.sweeps import axes
 
@@ -62,42 +63,39 @@ def amend_run(
         converter = Converter(report, Node("", Source("the stored pipeline")), verbatim=True)
         data = to_data(stored)
         for task in stored.tasks if history.command == "rerun" else ():
-            if task.sweep and (
-                task.needs_each or task.for_each
-            ):  # it follows another's, also if that is changed
+            # It follows another's, also if that is changed.
+            if task.sweep and (task.needs_each or task.for_each):
                 del data["pipeline"]["tasks"][task.name]["sweep"]
         return converter.convert(data, "")
 
     def read(root: Node, changes: list[Override], words: Sequence[str] = ()) -> Resolution:
-        options = Options(words=words, takers=_takers(pipeline, history.feeds) if words else ())
+        options = Options(words=words, takers=takers(pipeline, history.feeds) if words else ())
         return Resolver(outline_with(root, changes, report), Profile(Cluster()), options, report).resolve()
 
     root = tree(pipeline)
-    given = [_to_own_gate(each, pipeline, history.feeds) for each in parse_overrides(overrides, root, report)]
+    given = [one for each in parse_overrides(overrides, root, report) if (one := aim(each, root, report))]
     of_variables = [each for each in given if each.path[1:2] == ("global_vars",) and len(each.path) == 3]
-    rest = [
-        one
-        for each in given
-        if each not in of_variables
-        for one in _spread(each, unfinished, history, report)
-    ]
-    used = {name: None for task in pipeline.tasks if task.name in unfinished for name in task.uses}
-    rest += [one for each in given for one in _spread_to_services(each, used)]
     unamended = read(root, [])
     values = {each.path[2]: each.value for each in of_variables}
     if values:
         refilled = _with_variables(pipeline, read(root, of_variables).pipeline, values, history, finished)
         report.secrets |= refilled.secrets
         root = tree(refilled)
-    rest = [_after_default_gates(each, root, history.feeds) for each in rest]
+    keys = StoredKeys(pipeline.tasks, root, history.feeds, history.command, report)
+    used = {name: None for task in pipeline.tasks if task.name in unfinished for name in task.uses}
+    rest: list[Override] = []
+    for each in (each for each in given if each not in of_variables):
+        if each.path[1:2] == ("defaults",) and any(map(INDEX.fullmatch, each.path[3:])):
+            rest += keys.item_of_defaults(each, unfinished)
+        else:
+            spread = (*_spread(each, unfinished, history, report), *_spread_to_services(each, used))
+            rest += map(keys.translate, spread)
+    report.raise_if_any()
     resolution = read(root, rest, words) if given or words else unamended
     _check_fixed_parts(unamended.pipeline, resolution.pipeline, finished, history, report)
     old, new = history.feeds, resolution.feeds
-    for task in pipeline.tasks:
-        _check_item_numbers(old.of(task.name), task, rest, history.command, report)
-    report.raise_if_any()
     tasks = {
-        task.name: _continued(old.of(task.name), new.of(task.name), task, rest) for task in pipeline.tasks
+        task.name: _continued(keys.feeds[task.name], new.of(task.name), task, rest) for task in pipeline.tasks
     }
     feeds = Feeds(
         {name: feed for name, feed in tasks.items() if feed != Feed()},
@@ -110,18 +108,6 @@ def amend_run(
         raise InputError(problems)
     typed = (*typed_overrides(each.value for each in given), *(resolution.typed[-1:] if words else ()))
     return Resolution(pipeline=resolution.pipeline, cluster=history.cluster, feeds=feeds, typed=typed)
-
-
-def _takers(pipeline: Pipeline, feeds: Feeds) -> list[str]:
-    """A stored pipeline has no `<<args>>`, and its ready tasks have become scripts."""
-    tasks = [task for task in pipeline.tasks if task.script and not task.skip]
-    earlier = [task for task in tasks if ADDED in feeds.of(task.name).overrides]
-    own = [task for task in tasks if not (task.script or "").startswith("common/")]
-    if earlier and not any(service.args for task in earlier for service in task.services):
-        return [task.name for task in earlier]
-    if earlier or len(own) != 1:
-        raise InputError("it is not clear which task the words after -- are for; write TASK.args+='WORDS'")
-    return [own[0].name]
 
 
 def _with_variables(
@@ -225,21 +211,6 @@ def _replacing(task: Task, overrides: list[Override]) -> list[Effect]:
     ]
 
 
-def _check_item_numbers(
-    old: Feed, task: Task, overrides: list[Override], command: str, report: Report
-) -> None:
-    """`args.1` must not be another item than it is on `run`."""
-    for effect in _replacing(task, overrides):
-        for key, first in old.renumbered.items():
-            at = re.match(rf"{re.escape(key)}\.(-?[0-9]+)", effect.key)
-            if at and not 0 <= int(at[1]) < first:
-                report.add(
-                    Node("", effect.source),
-                    f"{command} cannot pick this item by its number, since the run stored {key} split into "
-                    f"words and with what it inherits; set the whole list, as {key}=[...]",
-                )
-
-
 def _continued(old: Feed, new: Feed, task: Task, overrides: list[Override]) -> Feed:
     """`new` has only what these overrides did, since the stored texts hold no variable any more."""
     keys = [
@@ -266,43 +237,11 @@ def _continued(old: Feed, new: Feed, task: Task, overrides: list[Override]) -> F
         overrides=noted,
         displaced=tuple(sorted(displaced - {f"global_vars.{shell_name(name)}" for name in put_in})),
         frozen=tuple(sorted({*old.frozen, *taken_out, *put_in})),
-        default_gates=0
-        if any(_task_with_new_gates(each) == task.name and _clears(each) for each in overrides)
-        else old.default_gates,
+        default_gates=old.default_gates,
+        built_gates=old.built_gates,
+        words=new.words or ("" if "args" in keys and old.words != "nowhere" else old.words),
         renumbered=new.renumbered | renumbered,
     )
-
-
-def _task_with_new_gates(override: Override) -> str | None:
-    is_whole_list = override.path[1:2] == ("tasks",) and override.path[3:] == ("gates",)
-    return override.path[2] if is_whole_list and not override.appends else None
-
-
-def _clears(override: Override) -> bool:
-    return not override.value.items() or any(each.is_empty for each in override.value.items())
-
-
-def _to_own_gate(override: Override, stored: Pipeline, feeds: Feeds) -> Override:
-    """As on `run`, `TASK.gates.0` is the first of the task's own gates, if it has any."""
-    match override.path:
-        case ("pipeline", "tasks", name, "gates", number, *rest) | ("pipeline", name, "gates", number, *rest):
-            count = feeds.of(name).default_gates
-            if re.fullmatch("[0-9]{1,9}", number) and any(
-                each.name == name and each.gates[count:] for each in stored.tasks
-            ):
-                path = ("pipeline", "tasks", name, "gates", str(int(number) + count), *rest)
-                return override._replace(path=path)
-    return override
-
-
-def _after_default_gates(override: Override, stored: Node, feeds: Feeds) -> Override:
-    """A new list replaces only a task's own gates, as on `run`. The stored task has them all in one list."""
-    task = _task_with_new_gates(override)
-    count = feeds.of(task).default_gates if task else 0
-    if not task or not count or _clears(override):
-        return override
-    default = stored.entries("pipeline", "tasks", task)["gates"].items()[:count]
-    return override._replace(value=override.value.holding([*default, *override.value.items()]))
 
 
 def _spread(override: Override, tasks: list[str], history: History, report: Report) -> list[Override]:

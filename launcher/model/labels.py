@@ -19,6 +19,8 @@ class Feed(Struct, frozen=True, omit_defaults=True):
     frozen: tuple[str, ...] = ()  # variables that an override on resume has put in or taken out
     added_axes: tuple[str, ...] = ()  # swept names that an override brought in
     default_gates: int = 0  # how many of its first gates come from `defaults`
+    built_gates: int = 0  # how many of the next ones its class built
+    words: str = ""  # of those after `--`: `last` in its args, `elsewhere`, or for a typed task `nowhere`
     renumbered: dict[str, int] = {}  # for a list, its first item that is not stored as it was written
 
 

@@ -11,6 +11,7 @@ from launcher.errors import InputError
 _ASSIGNMENT = re.compile(r"(?:--|\+{1,2})?(~?[A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
 _FLAG = re.compile(r"--([A-Za-z][\w.-]*)")
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
+_DIGITS = re.compile(r"[0-9]+(\.[0-9]+)?")  # it may be a version or an id, whose zeros count
 
 
 class Option(NamedTuple):
@@ -56,11 +57,15 @@ def text_of(value: Any) -> str:
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """`3e-4` is 0.0003, `True` is true, and `[1,2]` is [1, 2]."""
-    return bool(one is other or comparable(one) == comparable(other))
+    """`3e-4` is 0.0003, `True` is true, and `[1,2]` is [1, 2]. The texts `1.10` and `1.1` differ."""
+    if one is other:
+        return True
+    if all(isinstance(each, str) and _DIGITS.fullmatch(each) for each in (one, other)):
+        return bool(one.removesuffix(".0") == other.removesuffix(".0"))
+    return _comparable(one) == _comparable(other)
 
 
-def comparable(value: Any) -> object:
+def _comparable(value: Any) -> object:
     text = text_of(value)
     if is_numeric(text):
         return Decimal(text)

@@ -282,9 +282,7 @@ class Pipeline(Struct, frozen=True, kw_only=True):
     assets: tuple[str, ...] = ()  # absolute paths inside the sandbox that must exist under a mount
     note: str | None = None
     pack: int = 0  # on Slurm, one job with room for this many of its largest task
-    secrets: dict[
-        str, str
-    ] = {}  # those that were written out. They are stored apart; see store/given_secrets.py
+    secrets: dict[str, str] = {}  # those that were written out; store/given_secrets.py keeps them apart
 
 
 class Cluster(Struct, frozen=True, kw_only=True):

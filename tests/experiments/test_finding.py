@@ -66,6 +66,16 @@ def test_results_show_what_differs_and_average_only_over_what_is_named(here, mon
     assert [run["run_id"] for run in launcher.list_runs(where={"lr": 0.5, "seed": 3})] == [scored, ids[3]]
 
 
+def test_a_version_is_no_number_and_a_word_after_a_switch_is_not_lost(here):
+    here.write("t.sh", """echo '{"amp": true, "rate": 1.1}' > "$SANDBOX_OUTPUT/params.json\"""")
+    here.pipeline({"t": {"script": "t.sh"}})
+    old, new = submit("v=1.1", "--amp", "a.txt"), submit("v=1.10", "--amp", "b.txt")
+    for where, wanted in (("v=1.10", [new]), ("v=1.1", [old]), ("rate=1.10", [new, old])):
+        assert [run["run_id"] for run in launcher.list_runs(where=where)] == wanted
+    params = launcher.get_results(old)[0]["results"][0]["params"]
+    assert (params["amp"], params["after --amp"]) == (True, "a.txt")
+
+
 def test_a_mean_counts_each_value_once_and_keeps_versions_of_the_code_apart(here):
     def means():
         rows = launcher.compare_runs(ids, mean_over="seed")

@@ -1,5 +1,6 @@
 """The parameters of each result: what its task was given or reported, and those of what it builds on."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
@@ -11,7 +12,7 @@ from launcher.api.results.items import carried_into, carried_item, item_labels
 from launcher.model import secrets, sweeps
 from launcher.model.graph import runnable_order
 from launcher.model.labels import ADDED, PLAIN, Label, Labels
-from launcher.model.options import comparable, is_same, options_in, other_words, text_of
+from launcher.model.options import is_same, options_in, other_words, text_of
 from launcher.model.pipeline import EnvReference, Pipeline, Program, Task, Word, shell_name
 from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, Cause, State
@@ -29,6 +30,7 @@ Lineage = dict[tuple[str, str], Any]
 
 CONTINUED = "continued_from"
 _DEEPEST_NAME = 20
+_SWITCHED = re.compile(r"(?i)true|false|yes|no|on|off|[01]")
 
 
 class Params(NamedTuple):
@@ -174,6 +176,8 @@ class ParamsReader:
         for key, value in flattened(reported):
             if (name, key) not in found:
                 self._reported.add(key)
+            elif isinstance(value, bool) and not _SWITCHED.fullmatch(text_of(found[name, key])):
+                found[name, f"after --{key}"] = found[name, key]  # `--amp a.txt` was a switch and a word
             if (name, key) not in found or not is_same(found[name, key], value):  # it knows best what it got
                 found[name, key] = value
         return {key: self._shown(value) for key, value in found.items() if not _is_secret(key[1], value)}
@@ -263,8 +267,11 @@ class ParamsReader:
                 space = "sweep" if name in swept else "global_vars"
                 values[f"{space}.{name}"] = values.pop(name)
                 shown ^= {name, f"{space}.{name}"}
-            if task in owners or (name not in values and len(set(map(comparable, owners.values()))) == 1):
-                values.setdefault(name, owners.get(task, next(iter(owners.values()))))
+            first = next(iter(owners.values()))
+            if task in owners or (
+                name not in values and all(is_same(first, each) for each in owners.values())
+            ):
+                values.setdefault(name, owners.get(task, first))
             values |= {
                 f"{owner}.{name}": value
                 for owner, value in owners.items()

@@ -3,13 +3,13 @@
 import click
 
 from launcher.api.cleanup import collect_garbage
-from launcher.cli.options import RUN_HELP, json_option, older_than_option
+from launcher.cli.options import RUN_HELP, json_option, older_than_option, runs_argument
 from launcher.cli.render.output import print_table, show, show_json, tell
 from launcher.store.files import format_size
 
 
 @click.command(epilog=RUN_HELP)
-@click.argument("names", nargs=-1, metavar="[RUN]...")
+@runs_argument
 @older_than_option(
     help="Also delete the runs with no tag that ended at least this long ago, such as 30d or 12h. "
     "0 means all that have ended."

@@ -43,9 +43,7 @@ def main(argv: list[str]) -> int:
 @click.option("--gpus", metavar="N|none", help="GPUs on each node, for every task.")
 @click.option("--only", multiple=True, metavar="TASK", help="Run only this task.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-@click.option(
-    "--verbose", "-v", is_flag=True, hidden=True, expose_value=False
-)  # the output is always verbose
+@click.option("--verbose", "-v", is_flag=True, hidden=True, expose_value=False)  # it always is
 def _command(
     arguments: tuple[str, ...],
     file: str | None,
@@ -68,7 +66,7 @@ def _command(
     with nullcontext() if only_shows else naming_what_is_missing():
         launch = resolve_arguments(file, arguments, Options(**flags), dry_run=only_shows)
     if out is not None:
-        from launcher.cli.render.output import write_pipeline
+        from launcher.cli.render.files import write_pipeline
         from launcher.config.fields.dump import to_yaml
 
         write_pipeline(out, to_yaml(launch.resolution.pipeline, launch.resolution.feeds.filled_in))

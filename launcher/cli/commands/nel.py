@@ -94,7 +94,8 @@ def run(
     from launcher.api.submit.submission import Choices
     from launcher.cli.commands.plan import show_plan
     from launcher.cli.commands.run import attach
-    from launcher.cli.render.output import tell, write_pipeline
+    from launcher.cli.render.files import write_pipeline
+    from launcher.cli.render.output import tell
 
     if out == "-" and (as_json or dry_run):
         raise click.UsageError("`--to-yaml -` prints to stdout, as do --json and --dry-run; name a file")

@@ -1,48 +1,32 @@
 """Metrics and gates across tasks, shards and runs."""
 
-import itertools
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from launcher.api.results.collect import (
-    Measurement,
     collect_results,
     measurements,
     mixed_versions,
     open_runs,
-    param_title,
-    variable_title,
-    version_of,
 )
 from launcher.api.results.columns import Columns, columns_of
-from launcher.api.results.compare import choose_columns, layout_of, wide_rows
+from launcher.api.results.compare import wide_rows
 from launcher.api.results.fetch import NothingMatches, fetch_outputs, tasks_to_fetch
-from launcher.api.results.params import plain_overrides
-from launcher.api.results.spreadsheet import csv_rows, render_csv, wide_csv_rows
+from launcher.api.results.spreadsheet import csv_rows
 from launcher.api.run import Run, Status
 from launcher.api.selection import Selection
 from launcher.cli.options import RUN_HELP, json_option, runs_argument, selection_options
+from launcher.cli.render.files import refuse_to_replace
 from launcher.cli.render.output import (
-    indented,
-    one_line,
-    print_table,
-    refuse_to_replace,
     show,
-    show_json,
     tell,
-    write,
 )
-from launcher.errors import InputError, Problem, clip
-from launcher.model.options import text_of
+from launcher.cli.render.results import in_batches, print_csv, print_json, print_measurements, print_wide
+from launcher.errors import InputError, Problem
 from launcher.model.states import LIVE
-
-_Item = TypeVar("_Item")
-_BATCH = 10_000  # rows; a longer table repeats its header
-_HEADER = ("RUN", "TASK", "POINT", "STATE", "METRIC", "VALUE", "BOUND", "GATE", "CODE", "REASON")
 
 
 @click.command(epilog=RUN_HELP)
@@ -135,19 +119,19 @@ def results(
     if folder:
         _fetch(runs, folder, only)
     if wide or sort is not None or mean_over or chosen:
-        _print_wide(
+        print_wide(
             wide_rows(documents, sort, mean_over), chosen, as_json=as_json, as_csv=as_csv, with_run=not names
         )
         for sentence in mixed.values():
             tell(sentence)
     elif as_json:
-        _print_json(documents)
+        print_json(documents)
     elif as_csv:
         with_items = any(task.producer for run in runs for task in run.record.tasks)
-        _print_csv(csv_rows(documents, columns, with_items))
+        print_csv(csv_rows(documents, columns, with_items))
     else:
-        for lines in _in_batches(measurements(documents)):
-            _print_table(lines, mixed, columns, with_run=len(runs) > 1 or not names)
+        for lines in in_batches(measurements(documents)):
+            print_measurements(lines, mixed, columns, with_run=len(runs) > 1 or not names)
         for sentence in mixed.values():
             show(sentence)
 
@@ -174,146 +158,3 @@ def _collect(run: Run, columns: Columns, selection: Selection, mixed: dict[str, 
     elif document["state"] in LIVE:
         tell(f"warning: run {run.run_id} is still {document['state']}, so its results are incomplete")
     return document
-
-
-def _in_batches(items: Iterator[_Item]) -> Iterator[list[_Item]]:
-    while batch := list(itertools.islice(items, _BATCH)):
-        yield batch
-
-
-def _print_csv(rows: Iterator[list[str]]) -> None:
-    for batch in _in_batches(rows):
-        write(sys.stdout, render_csv(batch).encode(errors="backslashreplace"))
-
-
-def _print_json(documents: Iterable[Status]) -> None:
-    opening = "["
-    for document in documents:
-        write(sys.stdout, opening + indented([document]).removeprefix("[").removesuffix("\n]"))
-        opening = ","
-    write(sys.stdout, "[]\n" if opening == "[" else "\n]\n")
-
-
-def _print_table(
-    lines: Sequence[Measurement], mixed: dict[str, str], columns: Columns, *, with_run: bool
-) -> None:
-    differing, swept = columns.variables, columns.swept
-    overridden = list(dict.fromkeys(key for line in lines for key in line.overrides))
-    params = list(dict.fromkeys(name for line in lines for name in line.params))
-    rows = [
-        [
-            line.run["run_id"] if with_run else "",
-            *(_setting(line.differs[name]) for name in differing),
-            *map(_setting, map(line.overrides.get, overridden)),
-            *map(_setting, map(line.params.get, params)),
-            line.result["task"],
-            line.point,
-            line.result["state"],
-            line.metric,
-            line.marked_value,
-            line.short_bounds,
-            line.verdict,
-            version_of(line.result) if line.run["run_id"] in mixed else "",
-            line.reason,
-        ]
-        for line in lines
-    ]
-    _print_used_columns(
-        [
-            _HEADER[0],
-            *(variable_title(name, swept) for name in differing),
-            *overridden,
-            *params,
-            *_HEADER[1:],
-        ],
-        rows,
-    )
-
-
-def _setting(value: str | None) -> str:
-    """Long values, such as paths, tend to differ at the end."""
-    return "-" if value is None else clip(value if len(value) <= 60 else f"...{value[-57:]}") or '""'
-
-
-def _print_used_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    used = [column for column in range(len(header)) if any(row[column] for row in rows)]
-    print_table(
-        [one_line(header[column]) for column in used], [[row[column] for column in used] for row in rows]
-    )
-
-
-def _print_wide(
-    rows: list[dict[str, Any]], chosen: Sequence[str], *, as_json: bool, as_csv: bool, with_run: bool
-) -> None:
-    if chosen:  # a metric's own name may have a comma, as in lm-eval's `acc,none`
-        known = {name for row in rows for name in row["metrics"]}
-        rows = choose_columns(
-            rows, [name for each in chosen for name in ([each] if each in known else each.split(","))]
-        )
-    layout = layout_of(rows, is_chosen=bool(chosen))
-    if as_json:
-        show_json(rows)
-    elif as_csv:
-        _print_csv(wide_csv_rows(rows, layout))
-    elif rows:
-        differing, overridden, swept, params, metrics = layout
-        # One run may sweep what another gets as an option. That is one column, unless a row has both.
-        both = {
-            name
-            for name in params
-            if not any(
-                f"{space}.{name}" in row["params"] for row in rows for space in ("sweep", "global_vars")
-            )
-        }
-        differing, swept = ([name for name in names if name not in both] for names in (differing, swept))
-        overridden = [
-            key for key in overridden if any(key in plain_overrides(row["overrides"]) for row in rows)
-        ]
-        with_run = with_run or len({row["run_id"] for row in rows}) > 1
-        cells = [
-            [
-                (row["run_id"] or "") * with_run,
-                *(_setting(row["differs"].get(name)) for name in differing),
-                *(_setting(plain_overrides(row["overrides"]).get(key)) for key in overridden),
-                *(
-                    _setting(text_of(row["params"][name]) if name in row["params"] else None)
-                    for name in params
-                ),
-                *(_setting(row["sweep"].get(name)) for name in swept),
-                row["item"] or "",
-                "" if row["shard"] is None else str(row["shard"]),
-                ",".join(row["tasks"]),
-                row["state"],
-                str(row.get("count", "")),
-                *(_wide_cell(row, name) for name in metrics),
-            ]
-            for row in rows
-        ]
-        variables = (variable_title(name, swept) for name in differing)
-        options = (param_title(name, {*differing, *swept, *metrics}) for name in params)
-        _print_used_columns(
-            [
-                "RUN",
-                *variables,
-                *overridden,
-                *options,
-                *swept,
-                "ITEM",
-                "SHARD",
-                "TASKS",
-                "STATE",
-                "N",
-                *metrics,
-            ],
-            cells,
-        )
-
-
-def _wide_cell(row: dict[str, Any], metric: str) -> str:
-    if (value := row["metrics"].get(metric)) is None:
-        return "-"
-    text = Measurement({}, {}, metric, value).short_value
-    if metric in row["unfinished"]:
-        return f"{text} ({'so far' if row['state'] in LIVE else 'unfinished'})"
-    is_partial = "count" in row and row["counts"][metric] < row["count"]
-    return f"{text} ({row['counts'][metric]} of {row['count']})" if is_partial else text

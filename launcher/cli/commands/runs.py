@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from launcher.cli.options import RUN_HELP, json_option, run_argument, selection_options
-from launcher.cli.render.output import show, show_json, show_many, tell
+from launcher.cli.render.output import indented, show, show_json, tell
 from launcher.cli.render.summary import print_runs, print_summary
 
 
@@ -49,7 +49,7 @@ def ls(limit: int | None, states: tuple[str, ...], as_json: bool, **select: Any)
     if selection and not runs:
         tell(selection.why_nothing())
     if as_json:
-        show_many([{key: value for key, value in run.items() if key != "tasks"} for run in runs])
+        show(indented([{key: value for key, value in run.items() if key != "tasks"} for run in runs]))
     else:
         print_runs(runs, sys.stdout)
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from launcher.api.run import open_run
-from launcher.cli.options import RUN_HELP, json_option, runs_argument
+from launcher.cli.options import RUN_HELP, complete_run, json_option
 from launcher.cli.render.output import duration, print_table, show, show_json
 from launcher.store.files import format_size
 
@@ -36,7 +36,7 @@ def _cells(report: dict[str, Any]) -> list[object]:
 
 
 @click.command(epilog=RUN_HELP)
-@runs_argument
+@click.argument("names", nargs=-1, required=True, metavar="RUN...", shell_complete=complete_run)
 @json_option
 def usage(names: tuple[str, ...], as_json: bool) -> None:
     """Compare the resources that tasks used with those requested, and suggest changes.

@@ -5,11 +5,9 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, BinaryIO, TextIO
+from typing import Any, TextIO
 
 import click
-
-from launcher.errors import InputError
 
 Item = dict[str, Any]
 Row = Sequence[object]
@@ -50,10 +48,6 @@ def indented(document: object) -> str:
     import msgspec
 
     return msgspec.json.format(json.dumps(document, allow_nan=False), indent=2)
-
-
-def show_many(documents: Sequence[Item]) -> None:
-    show(indented(documents))
 
 
 def show_list(
@@ -116,39 +110,3 @@ def _fitted(prose: str, indent: int, columns: int | None) -> str:
         prose, max(columns - len(margin), 10), break_long_words=False, break_on_hyphens=False
     )
     return f"\n{margin}".join(pieces if has_room else ["", *pieces])
-
-
-def refuse_to_replace(flag: str, path: str | os.PathLike[str], is_ours: Callable[[BinaryIO], bool]) -> None:
-    """An empty file, as from mktemp, and a device hold nothing that could be lost."""
-    if not os.path.isfile(path) or not os.path.getsize(path) or os.fspath(path).startswith("/dev/"):
-        return
-    with suppress(OSError), open(path, "rb") as file:
-        if is_ours(file):
-            return
-    raise InputError(f"{flag}: {path} exists, and is not as {flag} wrote it; delete it, or name another file")
-
-
-def _signed(text: bytes) -> bytes:
-    """The checksum tells a file that may be written again from one that its user has edited."""
-    from zlib import crc32
-
-    return text + b"# Written by launcher --to-yaml (%08x)\n" % crc32(text)
-
-
-def _is_signed(file: BinaryIO) -> bool:
-    text = file.read(1 << 26)
-    return text == _signed(text[: -len(_signed(b""))])
-
-
-def write_pipeline(path: str, text: str) -> None:
-    """For --to-yaml, where `-` is standard output."""
-    if path == "-":
-        click.echo(text, nl=False)
-        return
-    refuse_to_replace("--to-yaml", path, _is_signed)
-    try:
-        with open(path, "wb") as file:
-            file.write(_signed(text.encode()))
-    except OSError as error:
-        raise InputError(f"--to-yaml: cannot write {path} ({error.strerror}); choose another path") from None
-    click.echo(f"Wrote {path}", err=True)

@@ -21,7 +21,7 @@ _VARYING = re.compile(r"<<sweep\.([^<>]*)>>|\$\{?SANDBOX_SWEEP_(\w+)|\$\{?SANDBO
 
 
 def with_words(root: Node, words: Sequence[str], report: Report, takers: Collection[str] = ()) -> Node:
-    """`root` is an outline. `takers` are the tasks of a stored pipeline that had a marker."""
+    """`root` is an outline. `takers` are the tasks of a stored pipeline that get the words."""
     added, body = _as_item(words, report), root.entries()["pipeline"]
     marked: list[Node] = []
 
@@ -32,27 +32,30 @@ def with_words(root: Node, words: Sequence[str], report: Report, takers: Collect
             if has_marker and item.value != MARKER:
                 report.add(item, f"{MARKER} stands for whole words; make it an item of its own")
             marked.extend([item] * has_marker)
-            items += added if has_marker else [item]
+            items.append(added if has_marker else item)
         return args.holding(items) if any(each in marked for each in args.items()) else args
 
     for path in (("defaults",), ("tasks", "*"), ("tasks", "*", "services", "*"), ("services", "*")):
         body = _changed(body, (*path, "args"), fill)
-    for name in takers or _lone_script(body, report) if added and not marked else ():
+    for name in takers or _lone_script(body, report) if words and not marked else ():
         body = _changed(body, ("tasks", name), lambda task: _extended(task, body, added))  # noqa: B023
     return root.holding(root.entries() | {"pipeline": body})
 
 
-def _as_item(words: Sequence[str], report: Report) -> list[Node]:
-    """A nested list, which is taken word for word."""
-    if not words:
-        return []
+def _as_item(words: Sequence[str], report: Report) -> Node:
+    """A nested list, which is taken word for word. Without words it still holds the marker's place."""
     source = Source(_PLACE, layer="override")
-    source.effect, source.typed = Effect(sys.maxsize, ADDED, source), (sys.maxsize, FLAG)
+    if words:
+        source.effect, source.typed = Effect(sys.maxsize, ADDED, source), (sys.maxsize, FLAG)
     item = Hider(report).hide(
         Node([Node(str(word), source, verbatim=True) for word in words], source), "args"
     )
     source.text = shlex.join(str(each.value) for each in item.items())
-    return [item]
+    return item
+
+
+def is_added(item: Node) -> bool:
+    return item.source.name == _PLACE
 
 
 def _changed(node: Node, path: tuple[str, ...], change: Callable[[Node], Node]) -> Node:
@@ -84,9 +87,9 @@ def _lone_script(body: Node, report: Report) -> list[str]:
     return []
 
 
-def _extended(task: Node, body: Node, added: list[Node]) -> Node:
+def _extended(task: Node, body: Node, added: Node) -> Node:
     args = task.entries().get("args") or body.entries("defaults").get("args") or task.holding([])
-    return task.holding(task.entries() | {"args": args.holding([*args.items(), *added])})
+    return task.holding(task.entries() | {"args": args.holding([*args.items(), added])})
 
 
 def contradictions(tasks: Sequence[Task], feeds: Feeds, words: Sequence[str]) -> Iterator[Problem]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from launcher.config.merge.settings import MOUNTS, Layer, Setting, under
+from launcher.config.merge.settings import Layer, Setting
 from launcher.config.syntax.nodes import Effect, Node, Source
 from launcher.config.syntax.words import is_json_object, split_words
 from launcher.errors import Mistake
@@ -79,6 +79,12 @@ def typed_overrides(nodes: Iterable[Node]) -> tuple[str, ...]:
     )
 
 
+def with_services(settings: Layer, services: dict[str, Layer]) -> Layer:
+    """A task's settings and those of its services, each by its path under the task."""
+    own = {key: found for key, found in settings.items() if not (key.startswith("services.") and found.value)}
+    return own | {f"services.{name}.{key}": each for name in services for key, each in services[name].items()}
+
+
 class Tracer:
     def __init__(self, declared: dict[str, Node]) -> None:
         self.declared = declared
@@ -87,16 +93,9 @@ class Tracer:
         self._seen: dict[tuple[str, int], tuple[Setting, dict[str, tuple[str, ...]], list[Effect]]] = {}
 
     def feed(self, task: str, settings: Layer, services: dict[str, Layer]) -> Feed:
-        own = {
-            key: found
-            for key, found in settings.items()
-            if not key.startswith("services.") or not found.value
-        }
-        beside = {f"services.{name}.{key}": each for name in services for key, each in services[name].items()}
         filled: dict[str, tuple[str, ...]] = {}
         effects: set[Effect] = set()
-        every = own | beside
-        for key, found in every.items():
+        for key, found in with_services(settings, services).items():
             if (seen := self._seen.get((key, id(found)))) is None:
                 places = dict(self._places(key, found.node)) if self.declared else {}
                 seen = self._seen[key, id(found)] = (found, places, list(effects_in(found.node)))
@@ -117,7 +116,6 @@ class Tracer:
             overrides=overrides,
             displaced=own_part(each.displaced for each in ordered),
             added_axes=own_part(each.added_axes for each in ordered),
-            renumbered=dict(_renumbered(every)),
         )
 
     def _places(self, key: str, node: Node) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -126,7 +124,7 @@ class Tracer:
             return
         parts = {key: node}
         if key.rpartition(".")[2] == "args":
-            parts = {f"{key}.{number}": word for number, word in enumerate(_words(node))}
+            parts = {f"{key}.{number}": word for number, word in enumerate(words_in(node))}
         for place, part in parts.items():
             if names := variables_in(part):
                 yield place, tuple(sorted(with_sources(names, self.declared)))
@@ -146,24 +144,7 @@ def is_under(key: str, outer: str) -> bool:
     return not outer or f"{key}.".startswith(f"{outer}.")
 
 
-def _renumbered(layer: Layer) -> Iterator[tuple[str, int]]:
-    """A stored list has an item for each word, and has the inherited items too."""
-    for key, found in layer.items():
-        if not isinstance(items := found.node.value, list) or found.value is None:
-            continue
-        name = key.rpartition(".")[2]
-        if key.endswith(MOUNTS):
-            if [each.node for each in under(layer, key).values()] != items:
-                yield key, 0
-        elif name == "args":
-            split = (n for n, item in enumerate(items) if len([*_words(item.holding([item]))]) != 1)
-            if (first := next(split, None)) is not None:
-                yield key, first
-        elif name in ("reqs", "srun_args") and len(found.value) != len(items):
-            yield key, 0
-
-
-def _words(args: Node) -> Iterator[Node]:
+def words_in(args: Node) -> Iterator[Node]:
     for item in args.items():
         if isinstance(item.value, list):
             yield from item.value

@@ -7,6 +7,8 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from launcher.config.fields.keys import PIPELINE_KEYS, SERVICE_KEYS, SLURM_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import walk
 from launcher.config.fields.values import NUMBERED_TASK
@@ -27,7 +29,7 @@ _SHAPES = {
 _TEXT_KEYS = {name for name, shape in _SHAPES if shape == "text"} | {"job_name"}
 _TEXT_MAPS = {name for name, shape in _SHAPES if shape == "text_map"}
 _LIST_KEYS = {name for name, shape in _SHAPES if shape == "list"}
-_INDEX = re.compile(r"-?[0-9]{1,9}")
+INDEX = re.compile(r"-?[0-9]{1,9}")
 Path = tuple[str, ...]
 
 
@@ -120,7 +122,7 @@ def _value(path: Path, appends: bool, source: Source, report: Report) -> Node:
     as_text = Node(source.text, source, plain=True)
     if not source.text.startswith(("[", "{")):
         return as_text
-    names = [part for part in path if not _INDEX.fullmatch(part)]
+    names = [part for part in path if not INDEX.fullmatch(part)]
     parent = names[-2] if len(names) > 1 else ""
     steps = pairwise(path[:-1])
     in_config = any(step == "config" and before not in ("tasks", "services") for before, step in steps)
@@ -148,7 +150,7 @@ def outline_with(
     as_written, root = root, gather_tasks(root, report)
     for number, override in enumerate(overrides):
         is_applied = _replaces_tasks(override.path) or _sets_variables(override.path)
-        if not is_applied and (aimed := _aim(override, root, report)):
+        if not is_applied and (aimed := aim(override, root, report)):
             _note_effect(aimed, number, root)
             root = _apply(root, aimed, report)
     _check_new_variables(root.holding([as_written, root]), declared, overrides, report)
@@ -190,11 +192,10 @@ def _nodes_at(node: Node | None, path: Path) -> list[Node]:
     step, items = path[0], node.items()
     if isinstance(node.value, dict):
         return _nodes_at(node.value.get(step), path[1:])
-    if _INDEX.fullmatch(step):
+    if INDEX.fullmatch(step):
         return _nodes_at(items[int(step)], path[1:]) if -len(items) <= int(step) < len(items) else []
-    return [
-        found for item in items if item is not node for found in _nodes_at(item, path)
-    ]  # of `environment`
+    # `environment` may be a list of mappings.
+    return [found for item in items if item is not node for found in _nodes_at(item, path)]
 
 
 def _sets_variables(path: Path) -> bool:
@@ -207,10 +208,10 @@ def _replaces_tasks(path: Path) -> bool:
     return path[1] == "task_configs" or path[1:] == ("tasks",)
 
 
-def _aim(override: Override, root: Node, report: Report) -> Override | None:
+def aim(override: Override, root: Node, report: Report) -> Override | None:
     """The same override, with its task named as `pipeline.tasks.<name>`."""
     path = override.path
-    if path[0] != "pipeline":
+    if path[0] != "pipeline" or _replaces_tasks(path):
         return override
     tasks = root.entries("pipeline", "tasks")
     if NUMBERED_TASK.fullmatch(path[1]):
@@ -260,20 +261,26 @@ def _apply(root: Node, override: Override, report: Report) -> Node:
 
 def _edit(node: Node | None, path: Path, name: str, override: Override) -> Node:
     """`node`, which is at the key `name`, with the override applied at `path` below it."""
+    is_absent = node is None
     if node is not None and node.is_empty:
         node = None
     if not path:
-        return _appended(node, override.value, name) if override.appends and node else override.value
+        if not override.appends:
+            return override.value
+        return _appended(node, override.value, name) if node else replace(override.value, adds=is_absent)
     step, rest = path[0], path[1:]
     if node is None:
-        node = override.value.holding([] if name in _LIST_KEYS and _INDEX.fullmatch(step) else {})
+        node = override.value.holding([] if name in _LIST_KEYS and INDEX.fullmatch(step) else {})
+        node.adds = is_absent
     if isinstance(node.value, dict):
         return node.holding(node.value | {step: _edit(node.value.get(step), rest, step, override)})
     if isinstance(node.value, str):
         raise Mistake(f"{clip(name)} is text, so it has no {quoted(step)}; set {clip(name)} as a whole")
     items = list(node.value)
-    if _INDEX.fullmatch(step):
+    if INDEX.fullmatch(step):
         index = int(step)
+        if node.adds:
+            raise Mistake(f"no {clip(name)} are written here to pick from; set the whole list, with =[...]")
         if not -len(items) <= index < len(items):
             raise Mistake(f"{clip(name)} has {len(items)} items, counted from 0; add one with {clip(name)}+=")
         items[index] = _edit(items[index], rest, step, override)
@@ -294,4 +301,5 @@ def _appended(node: Node, added: Node, name: str) -> Node:
     if not isinstance(node.value, list) and name not in _LIST_KEYS and name != "environment":
         raise Mistake(f"+= adds to a list or a mapping, and {clip(name)} is {node.shape}; use =")
     before = node.value if isinstance(node.value, list) else [node]
-    return added.holding(before + (added.value if isinstance(added.value, list) else [added]))
+    items = before + (added.value if isinstance(added.value, list) else [added])
+    return replace(added.holding(items), adds=node.adds)

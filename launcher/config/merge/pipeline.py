@@ -24,6 +24,7 @@ from launcher.config.merge.for_each import producer_of
 from launcher.config.merge.includes import FILES_READ
 from launcher.config.merge.layers import check_name
 from launcher.config.merge.modelopt_preset import CommandLine, ModelOpt
+from launcher.config.merge.numbering import with_numbering
 from launcher.config.merge.outline import FILLED_IN, check_task_count
 from launcher.config.merge.settings import Layer, Setting, origin_of, setting, value_of
 from launcher.config.merge.tasks import TaskStack
@@ -294,7 +295,7 @@ class Resolver:
             self.report.add(
                 listed, "the pipeline has no tasks; add one, such as `tasks: {hello: {inline: echo hi}}`"
             )
-        forced, default = self._for_every_task(), value_of(stack.defaults, "gates", ())
+        forced = self._for_every_task()
         layers: dict[str, Layer] = {}
         beside: dict[str, dict[str, Layer]] = {}
         common = self._shared_services(stack, nodes)
@@ -313,9 +314,11 @@ class Resolver:
                 {key: each for key, each in services.items() if each is not common.get(key)}, node
             )
             layers[name], beside[name] = settings, services
-            has_them = value_of(settings, "gates", ())[: len(default)] == default
-            feed = self.tracer.feed(name, settings, services)
-            self.feeds[name] = replace(feed, default_gates=len(default) * has_them)
+            feed, built = (
+                self.tracer.feed(name, settings, services),
+                stack.built.get(f"pipeline.tasks.{name}"),
+            )
+            self.feeds[name] = with_numbering(feed, node, settings, services, stack.defaults, built)
         twins_of = {name: self._needs(name, "needs_each", layers) for name in layers}
         for name in graph.runnable_order(twins_of) if any(twins_of.values()) else ():
             had = shard_count(layers[name])
@@ -334,8 +337,9 @@ class Resolver:
             if producer := producer_of(name, layers, self.report):
                 self.needs_at[name] = settings["for_each"].node
             checks.check_task(settings, beside[name], self.report)
-            has_needs = value_of(settings, "needs") is not None or twins_of[name] or producer
-            given = self._needs(name, "needs", layers) if has_needs else previous
+            has_needs = value_of(settings, "needs") is not None and not settings["needs"].node.adds
+            implied = () if has_needs or twins_of[name] or producer else previous
+            given = (*implied, *self._needs(name, "needs", layers))
             if baselines := baselines_of(name, twins_of[name], layers, self.report):
                 self.needs_at.setdefault(name, settings["gates"].node)
             used = {key: self.services[key] for key, each in beside[name].items() if each is common.get(key)}

@@ -4,12 +4,32 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from launcher.config.fields.keys import INHERITED, JOB_KEYS, PROGRAM_KEYS, SHARED_SERVICE_KEYS
+from msgspec.structs import replace
+
+from launcher.config.fields.keys import (
+    INHERITED,
+    JOB_KEYS,
+    PROGRAM_KEYS,
+    SERVICE_KEYS,
+    SHARED_SERVICE_KEYS,
+    TASK_KEYS,
+)
+from launcher.config.fields.kinds import walk
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
 from launcher.config.merge.layers import check_name, read_layer
 from launcher.config.merge.modelopt_preset import ModelOpt
-from launcher.config.merge.settings import FORMS, MOUNTS, PARAMETERS, Layer, merge, setting, under, value_of
+from launcher.config.merge.settings import (
+    FORMS,
+    MOUNTS,
+    PARAMETERS,
+    Layer,
+    merge,
+    merge_nodes,
+    setting,
+    under,
+    value_of,
+)
 from launcher.config.merge.shared import used_by
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node
@@ -20,6 +40,12 @@ if TYPE_CHECKING:
 GPUS = "slurm_config.gpus_per_node"
 CONTAINER = "slurm_config.container"
 _INHERITED = tuple(f"{path}." for path in INHERITED)
+# The lists and mappings that a stronger layer replaces whole.
+_REPLACED = {
+    path
+    for path, key in walk(TASK_KEYS | SERVICE_KEYS)
+    if key.kind.read and key.kind.shape in ("list", "data")
+} - {"config"} | {"sweep"}
 
 
 def _for_services(layer: Layer) -> Layer:
@@ -61,6 +87,7 @@ class TaskStack:
         self.preset = preset
         self.profile_layer = merge(read_layer(reader, node, "profile") for node in profile.task_keys)
         self.defaults = read_layer(reader, defaults, "defaults") if defaults else {}
+        self.built: dict[str, Layer] = {}  # by the class of each typed task or service, under its path
         self.service_bases = [_for_services(self.profile_layer), _for_services(self.defaults)]
 
     def stack_shared(self, name: str, node: Node) -> Layer:
@@ -110,7 +137,8 @@ class TaskStack:
 
     def _merge(self, bases: list[Layer], own: Layer, key: str, at: Node, *, service: bool) -> Layer:
         what = f"the {'service' if service else 'task'} '{key.rpartition('.')[2]}'"
-        merged = merge([*bases, own])
+        inherited = merge(bases)
+        merged = merge([inherited, self._with_additions(own, inherited, service)])
         checks.check_form(what, merged, at, self.reader.report)
         if not value_of(merged, "_target_") or value_of(merged, "script") or value_of(merged, "inline"):
             return merged
@@ -123,17 +151,35 @@ class TaskStack:
         )
         if built is None:
             return merged
-        layer = read_layer(self.reader, built, "task", service=service)
+        layer = self.built[key] = read_layer(self.reader, built, "task", service=service)
         rest = {name: found for name, found in own.items() if name not in (*FORMS, "config")}
-        weaker = {
-            name: found for name, found in merge(bases).items() if name not in (*FORMS, "config", "args")
-        }
-        merged = merge([weaker, layer, rest])
+        weaker = {name: found for name, found in inherited.items() if name not in (*FORMS, "config", "args")}
+        weaker = merge([weaker, layer])
+        merged = merge([weaker, self._with_additions(rest, weaker, service)])
         if value_of(layer, "gates") and value_of(rest, "gates"):  # a bound in `config` must not get lost
             lost = (gate for gate in layer["gates"].value if gate not in merged["gates"].value)
             merged["gates"] = setting((*lost, *merged["gates"].value), rest["gates"].node, "task")
         checks.check_form(f"what {target.value} builds", merged, target.node, self.reader.report)
         return merged | given
+
+    def _with_additions(self, own: Layer, inherited: Layer, service: bool) -> Layer:
+        """`args+=x` and `ready.timeout=1h` start from the inherited value, which a written one replaces."""
+        changed: Layer = {}
+        for key, found in own.items():
+            if not (found.value is not None and value_of(inherited, key)):
+                continue
+            weaker, node = inherited[key], found.node
+            if key.startswith("services."):
+                changed[key] = replace(found, value=self._with_additions(found.value, weaker.value, True))
+            elif node.adds and (key in _REPLACED or (key.startswith("sweep.") and "sweep" not in own)):
+                is_mapping = isinstance(node.value, dict) and key not in ("args", "sweep")
+                both = node.holding([*weaker.node.items(), *node.items()])
+                node = replace(merge_nodes(weaker.node, node) if is_mapping else both, adds=False)
+                for step in reversed(key.split(".")):
+                    node = node.holding({step: node})
+                keys = SHARED_SERVICE_KEYS if service else None
+                changed |= read_layer(self.reader, node, "task", service=service, keys=keys)
+        return own | changed
 
     @cached_property
     def _typed(self) -> "TypedTasks":

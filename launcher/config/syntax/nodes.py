@@ -79,6 +79,7 @@ class Node(Struct, gc=False):
     plain: bool = False  # unquoted, so it may be a number, a boolean or null
     verbatim: bool = False  # tagged `!literal`: nothing in it is substituted
     span: tuple[int, int] | None = None  # of a `[...]` or `{...}` in the source's text
+    adds: bool = False  # an override made it, to add to a list or mapping that is not written there
 
     @property
     def is_empty(self) -> bool:

@@ -14,9 +14,8 @@ from launcher.model.pipeline import shell_name
 _REFERENCES = ("host:", "runtime:")
 _URL_USER = r"://[^/\s@]*:$"
 _PROSE = ("note", "description")
-_Name = tuple[
-    str, str
-]  # ("env", NAME), or the keys of a mapping and of a value in it, as in ("global_vars", NAME)
+# ("env", NAME), or the keys of a mapping and of a value in it, as in ("global_vars", NAME)
+_Name = tuple[str, str]
 
 
 class Hider:
