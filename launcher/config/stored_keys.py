@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from launcher.config.merge.overrides import INDEX, Override
+from launcher.config.merge.settings import RECORDS, WAYS
 from launcher.config.mistakes import Report
 from launcher.config.syntax.nodes import Node
 from launcher.errors import InputError
@@ -25,7 +26,7 @@ class StoredKeys:
 
     def __init__(self, tasks: Sequence[Task], root: Node, feeds: Feeds, command: str, report: Report) -> None:
         """`root` may have newer values of the variables than `tasks`, and so other built gates."""
-        self._tasks, self._command, self._report = tasks, command, report
+        self._tasks, self._root, self._command, self._report = tasks, root, command, report
         self._gates: dict[str, list[Node]] = {}
         self.feeds: dict[str, Feed] = {}
         for task in tasks:
@@ -64,11 +65,19 @@ class StoredKeys:
         is_mapping = _MERGED.fullmatch(key) or (_SERVICES.fullmatch(key) and not override.value.is_empty)
         if is_mapping and not (override.appends and key):
             self._refuse(override, f"replace {key or 'a task'} as a whole", "override its keys one by one")
+        if not override.appends and self._drops_keys(override):
+            self._refuse(override, f"replace {key} as a whole", "override its keys one by one")
         for name in tasks:
             for place, first in (_WORKED_OUT | self.feeds[name].renumbered).items():
                 at = re.match(rf"{re.escape(place)}\.({INDEX.pattern})", key)
                 if at and not 0 <= int(at[1]) < first:
                     self._refuse_number(override, place)
+
+    def _drops_keys(self, override: Override) -> bool:
+        """Of one of the `RECORDS`, which the task may have inherited. A new way to be ready stands alone."""
+        given, stored = override.value.entries(), self._root.entries(*override.path)
+        is_record = override.path[-1] in RECORDS and bool(given) and not WAYS & given.keys()
+        return is_record and any(node.value for key, node in stored.items() if key not in given)
 
     def _refuse_number(self, override: Override, key: str) -> None:
         self._refuse(override, "pick this item by its number", f"set the whole list, as {key}=[...]")

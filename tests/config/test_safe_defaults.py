@@ -4,6 +4,7 @@ import pytest
 
 from launcher.config.amend import History, amend, amend_run
 from launcher.errors import InputError
+from launcher.model.pipeline import Readiness, Reuse
 
 
 def test_a_task_needs_the_last_one_before_it_that_is_no_side_branch(folder):
@@ -84,6 +85,19 @@ def test_an_items_number_means_on_resume_what_it_means_on_run_or_is_refused(fold
             resumed(first, f"{key}={'/c:/b' if 'mounts' in key else '--z'}")
     (task,) = resumed(resumed(first, "t.args=[a, b]"), "t.args.1=c").pipeline.tasks
     assert task.args == (("a",), ("c",))
+
+
+def test_a_mapping_that_is_read_as_one_value_is_merged_key_by_key_too(folder):
+    base = "reuse: {inputs: [/data], ignore: [X]}, services: {s: {inline: x, ready: {http: /h, timeout: 5}}}"
+    own = "inline: x, reuse: {code: [a.py], ignore: null}, services: {s: {ready: {command: probe}}}"
+    folder.write("base.yaml", folder.one_task(base))
+    for text in (
+        f"pipeline: {{defaults: {{{base}}}, tasks: {{a: {{{own}}}}}}}",
+        f"include: base.yaml\n{folder.one_task(own)}",
+    ):
+        task = folder.tasks(text)["a"]
+        assert task.reuse == Reuse(code=("a.py",), inputs=("/data",))
+        assert task.services[0].ready == Readiness("command", "probe", 5)
 
 
 def test_too_many_replicas_are_refused(folder):

@@ -87,6 +87,8 @@ def test_it_is_refused(folder, words):
         "typed.gates.0=null",
         "defaults.args.0=x",
         "defaults.gates.1.min=5",
+        "plain.stall={after: 1h}",
+        "llm.ready={timeout: 1h}",
         "plain.needs.0=marked",
         "plain.environment={B: 2}",
         "defaults.slurm_config={nodes: 2}",

@@ -7,7 +7,7 @@ from launcher.config.fields.keys import SERVICE_KEYS, TASK_KEYS
 from launcher.config.fields.kinds import Table
 from launcher.config.fields.reader import Reader
 from launcher.config.fields.values import NUMBERED_TASK
-from launcher.config.merge.settings import FORMS, Rule, displaced_by, merge_nodes
+from launcher.config.merge.settings import FORMS, RECORDS, Rule, displaced_by, merge_nodes, merge_records
 from launcher.config.mistakes import Report
 from launcher.config.syntax.nodes import MAX_NODES, Node
 from launcher.config.syntax.yaml_reader import MAX_FILE_BYTES, read_document
@@ -149,6 +149,8 @@ def _program_key(keys: Table, key: str, weaker: Node, stronger: Node) -> Node:
         return stronger.holding([*weaker.items(), *stronger.items()])
     if key == "config":
         return merge_nodes(weaker, stronger)
+    if key in RECORDS:
+        return merge_records(weaker, stronger)
     if key not in keys or keys[key].kind.read or (key in ("services", "sweep") and stronger.is_empty):
         return stronger
     inner = keys[key].kind.keys

@@ -9,6 +9,8 @@ from launcher.config.syntax.nodes import Node
 from launcher.model.pipeline import Origin
 
 FORMS = ("script", "inline", "_target_")
+RECORDS = ("lock", "reuse", "stall", "for_each", "ready")  # mappings that are read as one value
+WAYS = frozenset({"http", "tcp", "command"})  # of `ready`, which takes one
 MOUNTS = "slurm_config.container_mounts"
 SRUN_ARGS = "slurm_config.srun_args"
 PARAMETERS = "slurm_config.additional_parameters"
@@ -99,6 +101,13 @@ def _combine(key: str, weaker: Setting, stronger: Setting) -> Setting:
     else:
         return stronger
     return Setting(value, stronger.node, stronger.origin)
+
+
+def merge_records(weaker: Node, stronger: Node) -> Node:
+    """For the `RECORDS`, before they are read."""
+    if WAYS & stronger.entries().keys():
+        weaker = weaker.holding({key: node for key, node in weaker.entries().items() if key not in WAYS})
+    return merge_nodes(weaker, stronger)
 
 
 def merge_nodes(

@@ -10,7 +10,6 @@ from launcher.config.fields.keys import (
     INHERITED,
     JOB_KEYS,
     PROGRAM_KEYS,
-    SERVICE_KEYS,
     SHARED_SERVICE_KEYS,
     TASK_KEYS,
 )
@@ -23,9 +22,10 @@ from launcher.config.merge.settings import (
     FORMS,
     MOUNTS,
     PARAMETERS,
+    RECORDS,
     Layer,
     merge,
-    merge_nodes,
+    merge_records,
     setting,
     under,
     value_of,
@@ -40,12 +40,7 @@ if TYPE_CHECKING:
 GPUS = "slurm_config.gpus_per_node"
 CONTAINER = "slurm_config.container"
 _INHERITED = tuple(f"{path}." for path in INHERITED)
-# The lists and mappings that a stronger layer replaces whole.
-_REPLACED = {
-    path
-    for path, key in walk(TASK_KEYS | SERVICE_KEYS)
-    if key.kind.read and key.kind.shape in ("list", "data")
-} - {"config"} | {"sweep"}
+_LISTS = {path for path, key in walk(TASK_KEYS) if key.kind.read and key.kind.shape == "list"} | {"sweep"}
 
 
 def _for_services(layer: Layer) -> Layer:
@@ -138,7 +133,7 @@ class TaskStack:
     def _merge(self, bases: list[Layer], own: Layer, key: str, at: Node, *, service: bool) -> Layer:
         what = f"the {'service' if service else 'task'} '{key.rpartition('.')[2]}'"
         inherited = merge(bases)
-        merged = merge([inherited, self._with_additions(own, inherited, service)])
+        merged = merge([inherited, self._joined(own, inherited, service)])
         checks.check_form(what, merged, at, self.reader.report)
         if not value_of(merged, "_target_") or value_of(merged, "script") or value_of(merged, "inline"):
             return merged
@@ -154,31 +149,34 @@ class TaskStack:
         layer = self.built[key] = read_layer(self.reader, built, "task", service=service)
         rest = {name: found for name, found in own.items() if name not in (*FORMS, "config")}
         weaker = {name: found for name, found in inherited.items() if name not in (*FORMS, "config", "args")}
-        weaker = merge([weaker, layer])
-        merged = merge([weaker, self._with_additions(rest, weaker, service)])
+        weaker = merge([weaker, self._joined(layer, weaker, service)])
+        merged = merge([weaker, self._joined(rest, weaker, service)])
         if value_of(layer, "gates") and value_of(rest, "gates"):  # a bound in `config` must not get lost
             lost = (gate for gate in layer["gates"].value if gate not in merged["gates"].value)
             merged["gates"] = setting((*lost, *merged["gates"].value), rest["gates"].node, "task")
         checks.check_form(f"what {target.value} builds", merged, target.node, self.reader.report)
         return merged | given
 
-    def _with_additions(self, own: Layer, inherited: Layer, service: bool) -> Layer:
-        """`args+=x` and `ready.timeout=1h` start from the inherited value, which a written one replaces."""
+    def _joined(self, own: Layer, inherited: Layer, service: bool) -> Layer:
+        """`own`, with what is inherited in its `RECORDS`, and in the lists that an override adds to."""
         changed: Layer = {}
         for key, found in own.items():
-            if not (found.value is not None and value_of(inherited, key)):
+            if found.value is None or not value_of(inherited, key):
                 continue
             weaker, node = inherited[key], found.node
             if key.startswith("services."):
-                changed[key] = replace(found, value=self._with_additions(found.value, weaker.value, True))
-            elif node.adds and (key in _REPLACED or (key.startswith("sweep.") and "sweep" not in own)):
-                is_mapping = isinstance(node.value, dict) and key not in ("args", "sweep")
-                both = node.holding([*weaker.node.items(), *node.items()])
-                node = replace(merge_nodes(weaker.node, node) if is_mapping else both, adds=False)
-                for step in reversed(key.split(".")):
-                    node = node.holding({step: node})
-                keys = SHARED_SERVICE_KEYS if service else None
-                changed |= read_layer(self.reader, node, "task", service=service, keys=keys)
+                changed[key] = replace(found, value=self._joined(found.value, weaker.value, True))
+                continue
+            if key in RECORDS:
+                node = merge_records(weaker.node, node)
+            elif node.adds and (key in _LISTS or (key.startswith("sweep.") and "sweep" not in own)):
+                node = replace(node.holding([*weaker.node.items(), *node.items()]), adds=False)
+            else:
+                continue
+            for step in reversed(key.split(".")):
+                node = node.holding({step: node})
+            keys = SHARED_SERVICE_KEYS if service else None
+            changed |= read_layer(self.reader, node, "task", service=service, keys=keys)
         return own | changed
 
     @cached_property
