@@ -4,12 +4,32 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from launcher.config.fields.keys import INHERITED, JOB_KEYS, PROGRAM_KEYS, SHARED_SERVICE_KEYS
+from msgspec.structs import replace
+
+from launcher.config.fields.keys import (
+    INHERITED,
+    JOB_KEYS,
+    PROGRAM_KEYS,
+    SHARED_SERVICE_KEYS,
+    TASK_KEYS,
+)
+from launcher.config.fields.kinds import walk
 from launcher.config.fields.reader import Reader
 from launcher.config.merge import checks
 from launcher.config.merge.layers import check_name, read_layer
 from launcher.config.merge.modelopt_preset import ModelOpt
-from launcher.config.merge.settings import FORMS, MOUNTS, PARAMETERS, Layer, merge, setting, under, value_of
+from launcher.config.merge.settings import (
+    FORMS,
+    MOUNTS,
+    PARAMETERS,
+    RECORDS,
+    Layer,
+    merge,
+    merge_records,
+    setting,
+    under,
+    value_of,
+)
 from launcher.config.merge.shared import used_by
 from launcher.config.profiles import Profile
 from launcher.config.syntax.nodes import Node
@@ -20,6 +40,7 @@ if TYPE_CHECKING:
 GPUS = "slurm_config.gpus_per_node"
 CONTAINER = "slurm_config.container"
 _INHERITED = tuple(f"{path}." for path in INHERITED)
+_LISTS = {path for path, key in walk(TASK_KEYS) if key.kind.read and key.kind.shape == "list"} | {"sweep"}
 
 
 def _for_services(layer: Layer) -> Layer:
@@ -61,6 +82,7 @@ class TaskStack:
         self.preset = preset
         self.profile_layer = merge(read_layer(reader, node, "profile") for node in profile.task_keys)
         self.defaults = read_layer(reader, defaults, "defaults") if defaults else {}
+        self.built: dict[str, Layer] = {}  # by the class of each typed task or service, under its path
         self.service_bases = [_for_services(self.profile_layer), _for_services(self.defaults)]
 
     def stack_shared(self, name: str, node: Node) -> Layer:
@@ -110,7 +132,8 @@ class TaskStack:
 
     def _merge(self, bases: list[Layer], own: Layer, key: str, at: Node, *, service: bool) -> Layer:
         what = f"the {'service' if service else 'task'} '{key.rpartition('.')[2]}'"
-        merged = merge([*bases, own])
+        inherited = merge(bases)
+        merged = merge([inherited, self._joined(own, inherited, service)])
         checks.check_form(what, merged, at, self.reader.report)
         if not value_of(merged, "_target_") or value_of(merged, "script") or value_of(merged, "inline"):
             return merged
@@ -123,17 +146,38 @@ class TaskStack:
         )
         if built is None:
             return merged
-        layer = read_layer(self.reader, built, "task", service=service)
+        layer = self.built[key] = read_layer(self.reader, built, "task", service=service)
         rest = {name: found for name, found in own.items() if name not in (*FORMS, "config")}
-        weaker = {
-            name: found for name, found in merge(bases).items() if name not in (*FORMS, "config", "args")
-        }
-        merged = merge([weaker, layer, rest])
+        weaker = {name: found for name, found in inherited.items() if name not in (*FORMS, "config", "args")}
+        weaker = merge([weaker, self._joined(layer, weaker, service)])
+        merged = merge([weaker, self._joined(rest, weaker, service)])
         if value_of(layer, "gates") and value_of(rest, "gates"):  # a bound in `config` must not get lost
             lost = (gate for gate in layer["gates"].value if gate not in merged["gates"].value)
             merged["gates"] = setting((*lost, *merged["gates"].value), rest["gates"].node, "task")
         checks.check_form(f"what {target.value} builds", merged, target.node, self.reader.report)
         return merged | given
+
+    def _joined(self, own: Layer, inherited: Layer, service: bool) -> Layer:
+        """`own`, with what is inherited in its `RECORDS`, and in the lists that an override adds to."""
+        changed: Layer = {}
+        for key, found in own.items():
+            if found.value is None or not value_of(inherited, key):
+                continue
+            weaker, node = inherited[key], found.node
+            if key.startswith("services."):
+                changed[key] = replace(found, value=self._joined(found.value, weaker.value, True))
+                continue
+            if key in RECORDS:
+                node = merge_records(weaker.node, node)
+            elif node.adds and (key in _LISTS or (key.startswith("sweep.") and "sweep" not in own)):
+                node = replace(node.holding([*weaker.node.items(), *node.items()]), adds=False)
+            else:
+                continue
+            for step in reversed(key.split(".")):
+                node = node.holding({step: node})
+            keys = SHARED_SERVICE_KEYS if service else None
+            changed |= read_layer(self.reader, node, "task", service=service, keys=keys)
+        return own | changed
 
     @cached_property
     def _typed(self) -> "TypedTasks":
