@@ -65,7 +65,8 @@ def read_metrics(result: Result, options: argparse.Namespace) -> dict[str, float
     path = result.folder / "metrics.json"
     if path.with_name(".metrics-are-stale").exists():
         sys.exit(
-            f"{result.name} wrote metrics.json in an earlier attempt, not in its last; nothing is exported"
+            f"{result.name} did not write metrics.json this time, and the one in its folder is from an "
+            "earlier attempt or run; nothing is exported"
         )
     numbers: dict[str, float] = {}
     try:
@@ -153,10 +154,11 @@ def shard_states() -> dict[str, str]:
 
 
 def states_of(task: str, states: dict[str, str], provenance: dict[str, Any]) -> dict[str, str]:
-    """By the name of each of the task's results. --from takes only tasks that succeeded."""
+    """By the name of each of the task's results. --from takes only what succeeded, and no pruned shard."""
     names = points_of(task, provenance)
     if task in provenance.get("inherited", ()):
-        return dict.fromkeys(names, "succeeded")
+        taken = {task, *(f"{task}/{shard}" for shard in provenance["shards"].get(task, ()))}
+        return {name: "succeeded" if name in taken else "pruned" for name in names}
     found = {name: states.get(name if "/" in name else f"{name}/0", "unknown") for name in names}
     if "unknown" in found.values():
         sys.exit(f"{task} is no task of this run; check config.tasks")
@@ -168,7 +170,7 @@ def states_of(task: str, states: dict[str, str], provenance: dict[str, Any]) -> 
 def tasks_that_succeeded(states: dict[str, dict[str, str]]) -> list[str]:
     succeeded = []
     for task, own in states.items():
-        if faults := sorted(set(own.values()) - {"succeeded"}):
+        if faults := sorted(set(own.values()) - {"succeeded", "pruned"}):
             print(f"{task} is not exported, because its state is {faults[0]}")
         else:
             succeeded.append(task)
@@ -191,8 +193,8 @@ def read_results(options: argparse.Namespace, provenance: dict[str, Any]) -> lis
             shard = int(name.partition("/")[2] or 0)
             parameters = {**settings_of(point, labels.get(shard, {}), provenance), **given}
             result = Result(name, {}, parameters, state=states[task][name])
-            if result.state == "skipped":
-                print(f"{name} is not exported, because it did not run")
+            if result.state in ("skipped", "pruned"):
+                print(f"{name} is not exported, because it was {result.state}")
                 continue
             try:
                 metrics = chosen_metrics(result, options)

@@ -16,7 +16,7 @@ from launcher.cli.commands.results import results
 from launcher.config.merge.feeds import WORK_KEYS
 from launcher.model.pipeline import Lock
 from launcher.plan.work.counted import COUNTED
-from tests.support.project import REPOSITORY
+from tests.support.project import AWAIT_GO, REPOSITORY
 
 pytestmark = pytest.mark.on("host")
 
@@ -33,7 +33,7 @@ EXPORT = """
     sys.path.insert(0, "common/scripts")
     import export_to_mlflow, export_to_wandb, exported_results
 
-    options = exported_results.make_parser("").parse_args(["--task", "train", "--task", "score"])
+    options = exported_results.make_parser("").parse_args(["--task=train", "--task=score", *sys.argv[1:]])
     provenance = json.load(open(os.environ["SANDBOX_PROVENANCE"]))
     found = exported_results.read_results(options, provenance)
     sent = [
@@ -386,6 +386,18 @@ def test_a_crashed_shard_is_exported_as_failed_however_the_export_reaches_it(pro
     tasks["export"]["needs"] = []
     tasks["prepare"]["needs"] = ["export"]
     assert "train has not ended yet" in project.run(tasks, global_vars=VARIABLES, expect=1).stderr
+
+
+def test_a_pruned_point_keeps_no_other_from_being_exported(project):
+    add_exporter(project)
+    tasks = trainings(project) | {"export": {"script": EXPORTER, "args": ["--skip-failed=True"]}}
+    tasks["prepare"]["inline"] = AWAIT_GO
+    run = project.detach(tasks, global_vars=VARIABLES)
+    project.launcher("prune", run.id, "train", "seed=3")
+    (run.scratch / "go").touch()
+    project.launcher("wait", run.id)
+    for each in (run, project.json("run", "p.yaml", "--only", "export", "--from", run.id)):
+        assert {name for name, *_ in json.loads(each.read("export/sent.json"))} == {"train/1", "score/1"}
 
 
 def test_a_key_that_counts_for_reuse_is_shown_when_it_is_overridden():

@@ -191,4 +191,4 @@ def test_the_metrics_of_an_earlier_attempt_are_never_exported(project):
     )
     export = {"_target_": "common.ready.MlflowExport", "config": GOOD["MlflowExport"], "reqs": ""}
     status = project.run({"a": {"inline": inline, "retries": 1}, "export": export}, expect=1)
-    assert "in an earlier attempt" in project.logs(status.id, "export")
+    assert "from an earlier attempt or run" in project.logs(status.id, "export")

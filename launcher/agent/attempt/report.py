@@ -21,7 +21,7 @@ def _state(task: TaskSpec, name: str, other: ReportedSpec, shard: int, is_to_run
     last = newest_attempt(task.records_of(name, shard))
     submission, may_go_on = field(f"{last}/started", "submission"), is_to_run and not other.is_awaited
     if task.is_pruned(shard, name) and field(f"{last}/result", "state") != "succeeded":
-        return "skipped"
+        return "pruned"
     if not submission or (is_to_run and submission != str(task.submission)):
         return "unfinished" if may_go_on else "skipped"
     state = field(f"{last}/result", "state")
