@@ -86,6 +86,12 @@ def test_what_does_not_count_reruns_nothing(project):
     assert origins(second) == {"other": None, "a": first.id}
 
 
+def test_the_rest_of_a_sweep_is_named_when_it_is_resumed(project):
+    task = reusable("((SANDBOX_SHARD == 0 || SANDBOX_ATTEMPT > 1))", sweep={"lr": [1, 2]})
+    resumed = project.json("resume", project.run({"a": task}, expect=1).id)
+    assert resumed.task("a")["rerun_because"] == "lr=2 has no successful result yet"
+
+
 def test_a_sweep_is_reused_point_by_point_wherever_the_point_now_stands(project):
     task = reusable('ln -s "$SANDBOX_OUTPUT/token" "$SANDBOX_OUTPUT/link"')
     first = project.run({"a": task | {"sweep": {"lr": [1, 3]}}})

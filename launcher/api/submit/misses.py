@@ -54,7 +54,7 @@ def explain_miss(work: Work, shards: Sequence[int], answer: TaskAnswer, running:
         for shard in shards:
             own = list(_shard_reasons(work, shard, answer.shards[shard], before, last))
             if not own and before and not explained and digest(work.points[shard]) not in known:
-                own = [" ".join(f"{name}={value}" for name, value in work.points[shard].items()) + " is new"]
+                own = [f"{_point_name(work, shard)} is new"]
             reasons += own
     if not reasons and last and before:
         if (before.needs_digest, before.shard_needs) != (answer.needs_digest, work.shard_needs):
@@ -63,8 +63,15 @@ def explain_miss(work: Work, shards: Sequence[int], answer: TaskAnswer, running:
             reasons = [f"{path} may have changed" for path in moved]
     if not reasons and last and not before:
         reasons = [f"its last result, of run {last.run}, is gone"]
+    if not reasons and len(shards) < len(work.points):
+        names = [_point_name(work, shard) or f"shard {shard}" for shard in shards]
+        reasons = [f"{_some(names)} {'have' if names[1:] else 'has'} no successful result yet"]
     said = _some(list(dict.fromkeys(reasons))) or "no earlier run has a successful result of it"
     return said.encode(errors="replace").decode()  # a file's name need not be UTF-8
+
+
+def _point_name(work: Work, shard: int) -> str:
+    return " ".join(f"{name}={value}" for name, value in work.points[shard].items())
 
 
 def _shard_reasons(
