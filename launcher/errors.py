@@ -77,3 +77,8 @@ def warn(message: str) -> None:
 
     if message.startswith("warning: "):
         warnings.warn(message.removeprefix("warning: "), stacklevel=4)
+
+
+def warn_of(problems: Iterable[Problem]) -> None:
+    for problem in problems:
+        warn(f"warning: {problem}")

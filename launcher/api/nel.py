@@ -1,7 +1,8 @@
 """Running a NeMo Evaluator Launcher configuration, for `launcher nel` and for Python."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from launcher.api.submit.planning import preview
 from launcher.api.submit.submission import Choices, submit_resolution
 from launcher.backends.local.gpus import visible_gpus
 from launcher.config.nel import package
-from launcher.errors import InputError
+from launcher.errors import InputError, warn, warn_of
 from launcher.model.names import as_list
 from launcher.model.pipeline import Resolution
 from launcher.plan.jobs import programs_of
@@ -24,6 +25,18 @@ if TYPE_CHECKING:
 File = str | os.PathLike[str]
 
 
+@contextmanager
+def _forgetting_env_file() -> Iterator[None]:
+    """Or its values would win over those of the next call's file, and its keys would reach later runs."""
+    before = set(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before:
+            del os.environ[name]
+
+
+@_forgetting_env_file()
 def submit_nel(
     config: File | None,
     overrides: Sequence[str] = (),
@@ -34,14 +47,18 @@ def submit_nel(
     **options: Any,
 ) -> Run:
     """Starts it and returns at once. `options` are the fields of `Request`, such as `share_servers`."""
-    return start(read(config, overrides, **options), Choices(use_cache, check), config_output)
+    translation = read(config, overrides, **options)
+    warn_of(translation.resolution.warnings)
+    return start(translation, Choices(use_cache, check, notify=warn), config_output)
 
 
+@_forgetting_env_file()
 def plan_nel(config: File | None, overrides: Sequence[str] = (), **options: Any) -> dict[str, Any]:
     """What `nel run --dry-run --json` prints."""
     return preview(read(config, overrides, only_shows=True, **options).resolution).describe()
 
 
+@_forgetting_env_file()
 def nel_to_yaml(config: File | None, overrides: Sequence[str] = (), **options: Any) -> str:
     """What `nel run --to-yaml` writes."""
     return read(config, overrides, **options).pipeline_yaml

@@ -10,6 +10,7 @@ from launcher.api.submit.planning import preview
 from launcher.api.submit.submission import Choices, submit_resolution, submit_together
 from launcher.config.classes import SandboxPipeline
 from launcher.config.resolve import resolve
+from launcher.errors import warn, warn_of
 from launcher.model.names import as_list, split_names
 from launcher.model.options import as_words
 
@@ -51,6 +52,7 @@ def submit(
             time=time,
         )
     choices = _choices(use_cache, check, from_run, continue_run, rerun, reuse, tag)
+    warn_of(resolution.warnings)
     return Run(*submit_resolution(resolution, choices))
 
 
@@ -76,6 +78,7 @@ def submit_many(
         inputs.resolve_for_running(os.fspath(path), own, cluster=cluster, words=words, **options)
         for own, words in combinations(as_list(overrides), as_words(args))
     ]
+    warn_of(each for resolution in resolutions for each in resolution.warnings)
     return [Run(*each) for each in submit_together(resolutions, choices)]
 
 
@@ -89,4 +92,4 @@ def _choices(
     tag: str | Sequence[str] = (),
 ) -> Choices:
     source = open_source(from_run, continue_run)
-    return Choices(use_cache, check, source=source, rerun=rerun, may_reuse=reuse, tags=split_names(tag))
+    return Choices(use_cache, check, source=source, rerun=rerun, may_reuse=reuse, tags=split_names(tag), notify=warn)

@@ -297,9 +297,9 @@ class Run:
         """Reruns the tasks that did not succeed, and those in `rerun` with their dependents. The id stays."""
         from launcher.api.submit.submission import Choices
 
-        choices = Choices(rerun=rerun, may_reuse=reuse)
+        choices = Choices(rerun=rerun, may_reuse=reuse, notify=warn)
         return self.resume_with(
-            overrides, choices, current_code=current_code, hold=hold, pack=pack, time=time
+            as_list(overrides), choices, current_code=current_code, hold=hold, pack=pack, time=time
         )
 
     def resume_with(

@@ -123,6 +123,13 @@ def test_tasks_are_chosen_and_changed_by_name_and_run_in_order(here):
     assert tasks_of("laptop.yaml", "execution.mode=parallel")["mine_riddles"]["needs"] == []
 
 
+def test_each_call_gets_the_values_of_its_own_env_file(here):
+    for size in ("1", "2"):
+        (here / ".env").write_text(f"MY_SIZE={size}\n")
+        assert f"SIZE: lit:n{size}" in nel_to_yaml("laptop.yaml", ["+env_vars.SIZE='lit:n${oc.env:MY_SIZE}'"])
+    assert "MY_SIZE" not in os.environ
+
+
 def test_telemetry_is_off_unless_asked_for_and_secrets_are_not_written(here):
     del os.environ["NEMO_EVALUATOR_TELEMETRY_LEVEL"]
     (here / ".env").write_text("MY_TOKEN=hunter2\n")

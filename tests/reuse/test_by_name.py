@@ -130,9 +130,10 @@ def test_the_example_trains_once_and_keeps_the_commit_that_trained(project, comm
 
 
 def test_the_python_api_has_it_all(project):
-    project.pipeline({"train": reusable(), "score": {"inline": 'cat "$SANDBOX_SCRATCH/train/token"'}})
+    score = {"inline": 'cat "$SANDBOX_SCRATCH/train/token"'}
+    project.pipeline({"train": reusable(), "score": score}, global_vars={"idle": 1})
     program = """
-from launcher import load, submit
+from launcher import load, open_run, submit, submit_many
 pipeline = load("p.yaml")
 first = submit(pipeline)
 first.wait()
@@ -142,5 +143,12 @@ assert train(submit(pipeline, rerun=["train"]))["rerun_because"] == "--rerun nam
 assert train(submit(pipeline, reuse=False))["reused_from"] is None
 assert submit(pipeline, only=["score"], from_run=first).wait()["state"] == "succeeded"
 assert train(first.resume(rerun=["train"]))["attempts"] == 2
+
+import pytest
+with pytest.warns(UserWarning, match="no task reads the global variable idle"):
+    submit_many("p.yaml", ["idle=2"])[0].wait()
+with pytest.warns(UserWarning, match="has changed since the run began"):
+    open("p.yaml", "a").write("\\n")
+    open_run("last").resume(rerun=["train"]).wait()
 """
     subprocess.run([sys.executable, "-c", program], cwd=project.root, env=project.environment, check=True)
