@@ -16,14 +16,15 @@ export MASTER_IP "${server_prefix}MASTER_IP=$MASTER_IP" PROC_ID=$SANDBOX_RANK NO
 
 # Sets ALL_NODE_IPS to the nodes of all instances, in order. Each node leaves its address in a file.
 gather_node_addresses() { # COUNT
-  local folder=$SANDBOX_OUTPUT/.nodes/$SANDBOX_RUN_ID-$SANDBOX_ATTEMPT-$SANDBOX_SERVICE node addresses=()
+  local folder=$SANDBOX_OUTPUT/.nodes/$SANDBOX_RUN_ID-$SANDBOX_ATTEMPT-$SANDBOX_SERVICE node address addresses=()
   if ((SANDBOX_LOCAL_RANK == 0)); then
     mkdir -p "$folder" &&
       address_of "$HOSTNAME" >"$folder/$((SANDBOX_REPLICA * SANDBOX_NODES + SANDBOX_NODE))" || exit
   fi
   for ((node = 0; node < $1; node++)); do
-    until [[ -s $folder/$node ]]; do sleep 0.2; done
-    addresses+=("$(<"$folder/$node")")
+    # Opening the folder makes NFS forget that the file was missing.
+    until { true <"$folder" && read -r address <"$folder/$node"; } 2>/dev/null; do sleep 0.2; done
+    addresses+=("$address")
   done
   local IFS=,
   export ALL_NODE_IPS="${addresses[*]}" "${server_prefix}ALL_NODE_IPS=${addresses[*]}"

@@ -8,7 +8,7 @@ import pytest
 from tests.support.project import REPOSITORY
 
 SERVICE = """
-sb_lib=$0; source "$0/lib/records.sh"; source "$0/rank/services.sh"
+sb_lib=$0; source "$0/lib/records.sh"; source "$0/rank/serving.sh"
 sb_attempt_dir=$PWD sb_step_dir=$PWD sb_node_dir=$PWD sb_service=web sb_ready_timeout=9 sb_address=127.0.0.1
 sb_ready_kind=$1 sb_ready_target=$2 SANDBOX_PORT=$3
 sb_export_task_environment() { :; }; sb_activate_packages() { :; }; kill() { :; }

@@ -1,4 +1,4 @@
-"""A command has succeeded only if its own services pass their check once more; see rank/services.sh."""
+"""A command has succeeded only if its own services pass their check once more; see rank/serving.sh."""
 
 import time
 from typing import List, Optional, Set

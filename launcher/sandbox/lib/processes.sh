@@ -19,32 +19,11 @@ sb_await_orphan() {
   while kill -0 "$sb_orphan_parent" 2>/dev/null; do sleep 0.001; done
 }
 
-# Starts the janitor: a detached process that cleans up if this process is killed.
-sb_start_janitor() { # runs the script's own sb_janitor; sets sb_janitor_fd
-  sb_start_orphan sb_janitor
-  sb_janitor_fd=$sb_fd
-}
-
 # Ignores SIGPIPE, so that this process survives if the orphan was killed.
 sb_tell_orphan() { # DESCRIPTOR LINE
   trap '' PIPE
   { echo "$2" >&"$1"; } 2>/dev/null
   trap - PIPE
-}
-
-# Returns when a child ends, a signal arrives, or a moment has passed.
-# shellcheck disable=SC2120  # most callers use the default
-sb_await_event() { # [SECONDS]
-  if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 403)); then
-    sleep 0.1
-    return 0
-  fi
-  kill -0 "$sb_tick" 2>/dev/null || {
-    LC_ALL=C sleep "${1:-0.5}" >/dev/null 2>&1 &
-    sb_tick=$!
-  }
-  wait -n 2>/dev/null
-  return 0
 }
 
 # KILL, because a child that is still a copy of this shell would run its trap for TERM.

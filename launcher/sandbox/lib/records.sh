@@ -86,23 +86,6 @@ sb_claim_failure() { # CAUSE REASON [FIELD...]
   rm -f -- "$sb_draft"
 }
 
-sb_claim_step_failure() { # STEP STATUS; for a step whose ranks recorded no failure of their own
-  # After a KILL, give the rank's janitor a moment to record a more specific failure.
-  if (($2 == 137)); then for _ in {1..10}; do sb_attempt_has_failed || sleep 0.05; done; fi
-  sb_describe_exit "$2"
-  if [[ $1 == command ]]; then
-    sb_claim_failure launch "the sandbox ended with $sb_description before its command did" \
-      phase=launch "exit_code=$(($2 ? $2 : 1))"
-  else
-    sb_claim_failure service "service ${1%.*} died: $sb_description" \
-      phase=service "step=$1" "exit_code=$(($2 ? $2 : 1))"
-  fi
-}
-
-sb_attempt_has_failed() {
-  sb_exists "$sb_attempt_dir/failure" || [[ -e $sb_attempt_dir/disk-full ]]
-}
-
 sb_abort_if_failed() {
   sb_read_field "$sb_attempt_dir/failure" reason || { [[ $sb_service ]] && sb_read_field "$sb_step_dir/failure" reason; } ||
     return 0

@@ -3,30 +3,6 @@
 
 source "$sb_lib/watch/spool.sh"
 
-# hook/sitecustomize.py has two jobs. It leads imports from the live project to the task's copy. And it prints stacks where
-# py-spy cannot work: under Yama (Ubuntu's default), or on another architecture.
-sb_export_python_hook() {
-  local sb_scope=0
-  { read -r sb_scope </proc/sys/kernel/yama/ptrace_scope; } 2>/dev/null
-  if [[ $sb_scope != 0 || $sb_spy_machine != "$HOSTTYPE" || $SANDBOX_STACKS == faulthandler ]]; then
-    [[ $SANDBOX_STACKS == py-spy ]] || export SANDBOX_STACK_FOLDER=$sb_node_dir
-  fi
-  [[ ! -d $sb_project ]] || { export SANDBOX_LIVE_PROJECT=$sb_project && sb_lead_path_to_copy; }
-  [[ ! $SANDBOX_STACK_FOLDER$SANDBOX_LIVE_PROJECT ]] || export PYTHONPATH=$sb_lib/rank/hook${PYTHONPATH:+:$PYTHONPATH}
-}
-
-sb_lead_path_to_copy() { # a virtual environment is not part of the project
-  local sb_rest=$PATH: sb_folder sb_list=
-  [[ $PATH == *"$sb_project"* && $sb_code != *:* ]] || return 0
-  while [[ $sb_rest ]]; do
-    sb_folder=${sb_rest%%:*} sb_rest=${sb_rest#*:}
-    sb_value=$sb_code${sb_folder#"$sb_project"}
-    [[ $sb_folder/ == "$sb_project"/* && -d $sb_value && ! -e $sb_folder/../pyvenv.cfg ]] && sb_list+=:$sb_value
-    sb_list+=:$sb_folder
-  done
-  PATH=${sb_list#:}
-}
-
 sb_become_watcher() {
   sb_select_gpus
   SANDBOX_PROCESS_MARK=${sb_mark}watcher BASH_ENV='' LC_ALL=C exec "$BASH" "$sb_lib/watch/watcher.sh" "$sb_attempt_dir" \

@@ -32,10 +32,10 @@ sb_load_optional_scripts() {
   ((${#sb_packages[@]})) || ! sb_project_is_installed || sb_packages=(--launcher-nothing)
   if ((sb_world_size > 1 || ${#sb_packages[@]} || ${#sb_service_names[@]})); then
     sb_has_barrier=1
-    source "$sb_lib/lib/ports.sh"
     source "$sb_lib/rank/barrier.sh"
     source "$sb_lib/rank/services.sh"
   fi
+  [[ ! $sb_service ]] || source "$sb_lib/rank/serving.sh"
   sb_texts=()
   ((${#sb_masked[@]} == 0)) || { source "$sb_lib/rank/mask.sh" && sb_list_masked_texts; }
   [[ ! $sb_signal ]] || source "$sb_lib/rank/warning.sh"
@@ -195,7 +195,8 @@ sb_become_command() {
   esac
 }
 
-# Cleans up if entry.sh is killed. By then the container may be gone, with its programs, /dev and /proc.
+# A detached process that cleans up if entry.sh is killed. By then the container may be gone, with its programs, /dev
+# and /proc.
 sb_janitor() {
   trap '' TERM HUP INT
   cd /proc || :
@@ -321,7 +322,8 @@ sb_choose_node_dir || sb_fail_rank setup 1 'the sandbox has no writable temporar
 if [[ ! $sb_is_interactive ]]; then
   sb_open_log
   trap 'sb_stopped=1' TERM # or the janitor would take a stop for a crash
-  sb_start_janitor # start it after the logger, which would otherwise hold its pipe open, and before there is anything to clean up
+  sb_start_orphan sb_janitor # start it after the logger, which would otherwise hold its pipe open, and before there is anything to clean up
+  sb_janitor_fd=$sb_fd
 fi
 sb_join_node_dir || sb_fail_rank setup 1 "the temporary folder $sb_node_dir cannot be made"
 [[ $sb_is_interactive ]] && sb_run_shell

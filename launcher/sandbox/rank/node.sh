@@ -31,6 +31,37 @@ sb_start_ranks() { # NODE RANKS_PER_NODE ENTRY_ARGUMENT...
   set +m
 }
 
+sb_claim_step_failure() { # STEP STATUS; for a step whose ranks recorded no failure of their own
+  # After a KILL, give the rank's janitor a moment to record a more specific failure.
+  if (($2 == 137)); then for _ in {1..10}; do sb_attempt_has_failed || sleep 0.05; done; fi
+  sb_describe_exit "$2"
+  if [[ $1 == command ]]; then
+    sb_claim_failure launch "the sandbox ended with $sb_description before its command did" \
+      phase=launch "exit_code=$(($2 ? $2 : 1))"
+  else
+    sb_claim_failure service "service ${1%.*} died: $sb_description" \
+      phase=service "step=$1" "exit_code=$(($2 ? $2 : 1))"
+  fi
+}
+
+sb_attempt_has_failed() {
+  sb_exists "$sb_attempt_dir/failure" || [[ -e $sb_attempt_dir/disk-full ]]
+}
+
+# Returns when a child ends, a signal arrives, or a moment has passed.
+sb_await_event() {
+  if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 403)); then
+    sleep 0.1
+    return 0
+  fi
+  kill -0 "$sb_tick" 2>/dev/null || {
+    LC_ALL=C sleep 0.5 >/dev/null 2>&1 &
+    sb_tick=$!
+  }
+  wait -n 2>/dev/null
+  return 0
+}
+
 sb_collect_ended_ranks() {
   local index
   for index in "${!sb_ranks[@]}"; do

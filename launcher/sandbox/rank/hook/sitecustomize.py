@@ -1,4 +1,4 @@
-"""Runs when a task's Python starts. See sb_export_python_hook in ../companions.sh."""
+"""Runs when a task's Python starts. See sb_export_python_hook in ../environment.sh."""
 
 import os
 import sys
