@@ -92,4 +92,6 @@ def _choices(
     tag: str | Sequence[str] = (),
 ) -> Choices:
     source = open_source(from_run, continue_run)
-    return Choices(use_cache, check, source=source, rerun=rerun, may_reuse=reuse, tags=split_names(tag), notify=warn)
+    return Choices(
+        use_cache, check, source=source, rerun=rerun, may_reuse=reuse, tags=split_names(tag), notify=warn
+    )

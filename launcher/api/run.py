@@ -194,7 +194,8 @@ class Run:
         self, task: str | None = None, *, notify: Notify = lambda message: None
     ) -> list[dict[str, Any]]:
         """What `stacks --json` prints."""
-        from launcher.api.live.stacks import ask_stacks, send_py_spy
+        from launcher.api.live.stacks import ask_stacks
+        from launcher.api.programs import send_py_spy
 
         if not (shards := self._own_live_shards(task)):
             return []

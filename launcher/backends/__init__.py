@@ -21,7 +21,7 @@ def get_backend(cluster: Cluster, hidden: frozenset[str] = frozenset()) -> Backe
 
 def backend_for(resolution: Resolution, hidden: frozenset[str] = frozenset()) -> Backend:
     """The backend that submits this pipeline. `pack` has an effect only on Slurm."""
-    if resolution.cluster.backend == "slurm" and (resolution.hold or resolution.pipeline.pack):
+    if resolution.cluster.has_holds and (resolution.hold or resolution.pipeline.pack):
         from launcher.backends.slurm.allocation.backend import HoldBackend, PackBackend
 
         if resolution.hold:

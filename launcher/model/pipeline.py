@@ -329,6 +329,10 @@ class Cluster(Struct, frozen=True, kw_only=True):
         return self.backend != "nemo"
 
     @property
+    def can_add_shards(self) -> bool:
+        return self.backend != "nemo"
+
+    @property
     def can_choose_gpu_type(self) -> bool:
         return self.backend == "slurm" and self.gpu_option != "none"
 

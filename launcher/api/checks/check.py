@@ -90,9 +90,8 @@ def _check_target(
     if survey.free_bytes is not None:
         yield from _findings("disk", TargetError(shortage), f"{format_size(survey.free_bytes)} free")
     refused = [each for each in refusals(resolution, backend, target.runtime) if each not in reported]
-    yield from _findings(
-        "runtime", InputError(refused), (has_containers(pipeline) and target.runtime) or "host"
-    )
+    runtime = get_runtime((has_containers(pipeline) and target.runtime) or "host")
+    yield from _findings("runtime", InputError(refused), runtime.name)
     plan = make_plan(resolution, target)
     missing = preflight.missing_paths(resolution, backend, wanted, survey)
     if wanted:
@@ -102,7 +101,6 @@ def _check_target(
         yield Finding("paths", "warning", problem.headline)
     yield from _graded("mounts", inspect_mounts(resolution, plan, backend.transport), InputError)
     yield from _graded("disk", inspect_inodes(plan, backend.transport, code_files), TargetError)
-    runtime = get_runtime((has_containers(pipeline) and target.runtime) or "host")
     if runtime.image_format:
         yield from _check_mounting(resolution, runtime, backend)
     if backend.uses_slurm and runtime.uses_enroot:

@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from launcher.agent.files import numbers
-from launcher.agent.login.library import has_program
 from launcher.agent.login.live import collect_stacks
 from launcher.agent.specs import COMMAND
 from launcher.api.live.ranks import LiveShard
-from launcher.errors import Notify
 from launcher.model.ranges import format_ranges
 from launcher.store.attempts import read_tail, service_steps, step_folder
 from launcher.transport.base import Transport
@@ -149,20 +147,6 @@ def saved_groups(attempt: Path, ranks: int) -> list[Group]:
         rank for rank in range(ranks) if "exit_code=0\n" not in read_tail(attempt / f"rank-{rank}.exit", 999)
     ]
     return group_ranks(texts, sorted({*texts, *silent}))
-
-
-def send_py_spy(transport: Transport, library: str, notify: Notify) -> None:
-    """Uploads this static program once for each `library`. Without it, ranks show process trees."""
-    from importlib.metadata import PackageNotFoundError, distribution
-
-    try:
-        package = distribution("py-spy")
-    except PackageNotFoundError:
-        return
-    program = next(Path(str(file.locate())) for file in package.files or () if file.name == "py-spy")
-    if not transport.ask(has_program, f"{library}/py-spy"):
-        transport.send_file(program, Path(library, "py-spy"), notify)
-        transport.ask(has_program, f"{library}/py-spy")
 
 
 def ask_stacks(

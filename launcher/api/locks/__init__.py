@@ -1,1 +1,1 @@
-"""What requirements need from this machine: lock files, versions from git, and uv."""
+"""What requirements need from this machine: lock files, and versions from git."""

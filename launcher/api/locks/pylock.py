@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from launcher.api.locks.uv_program import own_uv
+from launcher.api.programs import own_uv
 from launcher.config.mistakes import unknown
 from launcher.errors import Mistake, TargetError
 from launcher.model.pipeline import Lock

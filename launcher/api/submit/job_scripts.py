@@ -9,7 +9,7 @@ from functools import cache
 from launcher.errors import Problem, clip
 from launcher.model import sweeps
 from launcher.model.pipeline import Program, Resolution
-from launcher.plan.jobs import programs_of
+from launcher.plan.jobs import programs_with_tasks
 
 # As for sbatch, a directive counts only before the first command.
 _DIRECTIVE = r"\A(?:[ \t]*(?:#(?!SBATCH).*)?\r?\n)*+(#SBATCH\s+-.*)"
@@ -25,7 +25,6 @@ _RANK_TEST = r"(?:\[|\(\(|\btest |\bcase ).*(?:RANK|PROCID|LOCALID|NODEID|SANDBO
 
 def sbatch_scripts(resolution: Resolution) -> Iterator[Problem]:
     pipeline = resolution.pipeline
-    sweep_of = {task.name: task.sweep for task in pipeline.tasks}
 
     @cache
     def read(path: str) -> str:
@@ -36,10 +35,10 @@ def sbatch_scripts(resolution: Resolution) -> Iterator[Problem]:
                     return file.read(1 << 16)
         return ""
 
-    for key, program in programs_of(pipeline):
+    for key, program, task in programs_with_tasks(pipeline):
         field = "script" if program.script else "inline"
         named = [program.script] if program.script else re.findall(_CALLED, program.inline or "")
-        paths = [path for each in named for path in sweeps.spellings(each, sweep_of[key.split(".")[1]])]
+        paths = [path for each in named for path in sweeps.spellings(each, task.sweep)]
         texts = [("inline", program.inline or ""), *((path, read(path)) for path in paths)]
         if message := next(filter(None, (_complaint(name, text, program) for name, text in texts)), None):
             yield resolution.problem(f"{key}.{field}", message)

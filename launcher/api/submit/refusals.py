@@ -48,7 +48,7 @@ def _unsupported_items(resolution: Resolution) -> Iterator[Problem]:
     tasks = {task.name: task for task in resolution.pipeline.tasks}
     for name in (name for name, task in tasks.items() if task.for_each and not task.skip):
         key, before = f"tasks.{name}.for_each", ancestors({each: tasks[each].needs for each in tasks}, name)
-        if resolution.cluster.backend == "nemo":
+        if not resolution.cluster.can_add_shards:
             yield resolution.problem(key, "the nemo backend cannot add shards; use a local or slurm cluster")
         for other in sorted(each for each in before if tasks[each].when == "failure"):
             yield resolution.problem(

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from launcher.agent.login.job_folder import make_job_folder
+from launcher.api.programs import send_py_spy, send_uv
 from launcher.backends.base import Backend
 from launcher.backends.survey import library_questions
 from launcher.config.fields.dump import to_yaml
@@ -83,12 +84,8 @@ def stage_files(
             files.shared_written.write_text(shared)
     _send(folder, plan, backend, snapshot, notify)
     if any(job.task.stall for job in plan.jobs):  # the job takes stacks itself, with no launcher attached
-        from launcher.api.live.stacks import send_py_spy
-
         send_py_spy(backend.transport, plan.target.library, notify)
     if not plan.target.has_uv and any(pip_arguments(step.program) for job in plan.jobs for step in job.steps):
-        from launcher.api.locks.uv_program import send_uv
-
         send_uv(backend.transport, plan.target.library, notify)
 
 

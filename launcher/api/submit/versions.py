@@ -9,7 +9,7 @@ from launcher.agent import files
 from launcher.api.submit.earlier import Source
 from launcher.model import sweeps
 from launcher.model.pipeline import Pipeline, Program, Task
-from launcher.plan.jobs import Plan, programs_of
+from launcher.plan.jobs import Plan, programs_with_tasks
 from launcher.plan.links import shards_of
 from launcher.plan.packages import pip_arguments
 from launcher.plan.sandbox import describe_sandbox
@@ -29,10 +29,9 @@ class Recorded(NamedTuple):
 def recorded_versions(source: Source, pipeline: Pipeline) -> Recorded:
     """For the programs of `pipeline` that have the same image and requirements as in that run."""
     run, found = source.record, Recorded({}, set(), [])
-    pipeline_of, tasks = cache(partial(load_pipeline, run)), {task.name: task for task in pipeline.tasks}
+    pipeline_of = cache(partial(load_pipeline, run))
     states = {task.record.name: task for task in source.tasks}
-    for key, program in programs_of(pipeline):
-        task = tasks[key.split(".")[1]]
+    for _, program, task in programs_with_tasks(pipeline):
         if not pip_arguments(program):
             continue
         folder = program.name if program.name in task.uses and program is not task else task.name

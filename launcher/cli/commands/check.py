@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from launcher.api.checks.canary import canary_of
 from launcher.api.checks.check import Finding, check_pipeline
 from launcher.api.checks.doctor import abilities
-from launcher.api.checks.trial import canary_of
 from launcher.api.run import Run, Status, open_source
 from launcher.api.submit.inputs import resolve_for_running
 from launcher.api.submit.submission import Choices, submit_resolution

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from launcher.api.checks.trial import open_shell
 from launcher.api.run import open_source
+from launcher.api.shell import open_shell
 from launcher.api.submit.submission import Choices
 from launcher.cli.options import (
     OVERRIDES_HELP,
