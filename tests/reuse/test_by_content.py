@@ -87,7 +87,7 @@ def test_what_does_not_count_reruns_nothing(project):
 
 
 def test_the_rest_of_a_sweep_is_named_when_it_is_resumed(project):
-    task = reusable("((SANDBOX_SHARD == 0 || SANDBOX_ATTEMPT > 1))", sweep={"lr": [1, 2]})
+    task = reusable("((<<sweep.lr>> <= SANDBOX_ATTEMPT))", sweep={"lr": [1, 2]})
     resumed = project.json("resume", project.run({"a": task}, expect=1).id)
     assert resumed.task("a")["rerun_because"] == "lr=2 has no successful result yet"
 
