@@ -119,6 +119,14 @@ def test_what_a_failed_task_left_is_not_scored_under_another_value_once_it_is_sk
     assert project.json("resume", failed.id, "train.skip=true").read("score/got") == "5"
 
 
+def test_a_task_whose_outputs_are_from_another_run_cannot_run_over_them(project):
+    first = project.run({"train": {"inline": "true"}, "score": {"inline": "true"}})
+    second = project.json("run", "p.yaml", "train.skip=true", "--from", first.id)
+    for command in ("resume", "rerun"):
+        said = project.launcher(command, second.id, "train.skip=false", expect=2).stderr
+        assert f"cannot run train, whose outputs are from run {first.id}" in said
+
+
 def test_no_saved_path_leads_a_continued_task_into_the_earlier_run(project):
     program = """
         import json, os, pickle, sys, zipfile

@@ -42,6 +42,7 @@ class Stored(Earlier):
         if options.pack is not None:
             overrides = [*overrides, f"pipeline.pack={options.pack}"]
         amended = amend_run(self.with_secrets, overrides, finished, self.history, options.words)
+        self._refuse_running_inherited(amended)
         changed = [  # a new credential changes no result
             name
             for name, value in amended.pipeline.global_vars.items()
@@ -63,6 +64,16 @@ class Stored(Earlier):
         report.raise_if_any()
         seconds = resolution.pack_seconds
         return replace(resolution, pack_seconds=self.run.latest.pack_seconds if seconds is None else seconds)
+
+    def _refuse_running_inherited(self, amended: Resolution) -> None:
+        """Whatever it wrote, also in a crash, would pass for the other run's result."""
+        first = self.run.submissions[0]
+        for old, new in zip(self.pipeline.tasks, amended.pipeline.tasks, strict=True):
+            if old.skip and not new.skip and new.name in first.inherited:
+                raise InputError(
+                    f"{self.history.command} cannot run {new.name}, whose outputs are from run "
+                    f"{first.started_from}; start a new run"
+                )
 
     def _refuse_stale_results(
         self, amended: Resolution, changed: list[str], finished: Collection[str]
