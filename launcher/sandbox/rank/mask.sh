@@ -1,9 +1,10 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 # Keeps secrets out of a rank's log, which other users may read.
 
-# Sets sb_texts to each line of each secret, also as `set -x` and JSON spell it. A short text would match by chance.
+# Sets sb_texts to each line of each secret, also as `set -x`, Python and JSON spell it. A short text would match
+# by chance.
 sb_list_masked_texts() {
-  local sb_name sb_rest sb_line sb_text sb_traced="'\\''" sb_escaped='\"'
+  local sb_name sb_rest sb_line sb_text sb_traced="'\\''" sb_escaped='\"' sb_doubled
   sb_texts=()
   for sb_name in "${sb_masked[@]}"; do
     sb_rest=${!sb_name}$'\n'
@@ -12,7 +13,8 @@ sb_list_masked_texts() {
       sb_line=${sb_line%$'\r'}
       ((${#sb_line} >= 6)) || continue
       sb_texts+=("$sb_line")
-      for sb_text in "${sb_line//\'/"$sb_traced"}" "${sb_line//\"/"$sb_escaped"}"; do
+      sb_text=\\ sb_doubled=${sb_line//"$sb_text"/"$sb_text$sb_text"}
+      for sb_text in "${sb_line//\'/"$sb_traced"}" "$sb_doubled" "${sb_doubled//\"/"$sb_escaped"}"; do
         [[ $sb_text == "$sb_line" ]] || sb_texts+=("$sb_text")
       done
     done
@@ -20,7 +22,10 @@ sb_list_masked_texts() {
 }
 
 sb_mask_lines() { # for an image with no Python. A line shows only once it is complete
-  local LC_ALL=C sb_line sb_text sb_end=$'\n'
+  local LC_ALL=C sb_line sb_text sb_end=$'\n' sb_index
+  for ((sb_index = 1; sb_index < ${#sb_texts[@]}; sb_index++)); do # one secret may be a part of a later one
+    for sb_text in "${sb_texts[@]:0:sb_index}"; do sb_texts[sb_index]=${sb_texts[sb_index]//"$sb_text"/***}; done
+  done
   while [[ $sb_end ]]; do
     IFS= read -r sb_line || sb_end=
     for sb_text in "${sb_texts[@]}"; do sb_line=${sb_line//"$sb_text"/***}; done
