@@ -11,7 +11,7 @@ from launcher.errors import InputError
 _ASSIGNMENT = re.compile(r"(?:--|\+{1,2})?(~?[A-Za-z_][\w.@/-]*)=(.*)", re.DOTALL)
 _FLAG = re.compile(r"--([A-Za-z][\w.-]*)")
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
-_DIGITS = re.compile(r"[0-9]+(\.[0-9]+)?")  # it may be a version or an id, whose zeros count
+_DIGITS = re.compile(r"(?!0\.)[0-9]+(\.[0-9]+)?")  # it may be a version or an id, whose zeros count
 
 
 class Option(NamedTuple):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import eventually
+from tests.support.project import AWAIT_GO, eventually
 
 HOLD = 'greeter > "$SANDBOX_OUTPUT/begun"; until [[ -e $SANDBOX_SCRATCH/go ]]; do sleep 0.1; done; greeter'
 
@@ -99,12 +99,11 @@ def test_a_run_that_starts_during_gc_keeps_its_requirements(project, index):
 @pytest.mark.on("host", "ssh")
 def test_a_run_whose_outputs_a_live_run_names_is_kept(project):
     old = project.run({"a": {"inline": 'echo 3 > "$SANDBOX_OUTPUT/n"'}})
-    live = project.detach({"a": {"inline": f'{HOLD}; cp {old.scratch}/a/n "$SANDBOX_OUTPUT"'}})
+    live = project.detach({"a": {"inline": f'{AWAIT_GO}; cp {old.scratch}/a/n "$SANDBOX_OUTPUT"'}})
     assert f"kept run {old.id}" in project.launcher("gc", "--older-than=0").stderr
     assert f"run {live.id} names files" in project.launcher("gc", old.id, expect=2).stderr
-    project.await_output(live, "a/begun")
     (live.scratch / "go").touch()
-    assert project.json("wait", live.id).read("a/n") == "3\n"
+    assert project.json("wait", live.id).read("a/n") == "3"
     project.launcher("gc", old.id)
     assert project.run_ids() == [live.id]
 

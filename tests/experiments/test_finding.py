@@ -88,8 +88,40 @@ def test_a_mean_counts_each_value_once_and_keeps_versions_of_the_code_apart(here
     here.write("train.py", TRAIN.replace("+ int(", "+ 10 * int("))
     ids.append(submit("seed=1"))
     assert means() == [(2.5, 2, True), (10, 1, True)]
-    hashes = sorted(launcher.open_run(each).status()["provenance"]["code_hash"][:7] for each in ids[1::2])
-    assert " + ".join(hashes) in here.launcher("results", *ids[1::2], "--mean-over", "seed").stdout
+    ids = ids[1::2]
+    assert means() == [(4, 1, True), (10, 1, True)]
+    here.write("notes.csv", "no command reaches this file")
+    ids[0] = submit("seed=3")
+    hashes = sorted(launcher.open_run(each).status()["provenance"]["code_hash"][:7] for each in ids)
+    assert means() == [(20, 2, True)]
+    assert " + ".join(hashes) in here.launcher("results", *ids, "--mean-over", "seed").stdout
+
+
+def test_a_mean_joins_no_runs_that_differ_in_what_no_column_shows(project):
+    def run(seed, *words, size="1"):
+        project.write("seed.txt", f"seed {seed}")
+        return project.json("run", "p.yaml", f"seed={seed}", *words, env={"SIZE": size}).id
+
+    def means(*ids):
+        rows = project.json("results", *ids, "--mean-over", "seed")
+        return [(row["metrics"]["n"], row["count"], row["params"].get("t.environment.SIZE")) for row in rows]
+
+    inline = 'test -s seed.txt; cd "$SANDBOX_OUTPUT"; echo >> steps; echo "{\\"n\\": $SIZE$(wc -l < steps)<<global_vars.seed>>}" > metrics.json'
+    project.pipeline(
+        {"t": {"inline": inline, "environment": {"SIZE": "${oc.env:SIZE}"}}}, global_vars={"seed": 0}
+    )
+    first = [run(1), run(3)]
+    assert means(*first, run(5, size="2")) == [(112, 2, "1"), (215, 1, "2")]
+    second = [run(seed, "--continue", each) for seed, each in zip((1, 3), first, strict=True)]
+    assert means(*second, run(1, "--continue", second[0])) == [(122, 2, None), (131, 1, None)]
+
+
+def test_a_shared_row_shows_no_variable_that_an_override_took_from_one_of_its_tasks(project):
+    project.write("t.sh", """echo "{\\"v\\": $1}" > "$SANDBOX_OUTPUT/metrics.json\"""")
+    tasks = {"a": {"inline": "true"}, "t": {"script": "t.sh", "args": ["<<global_vars.temp>>"]}}
+    project.pipeline(tasks, global_vars={"temp": 1})
+    (row,) = project.json("results", project.json("run", "p.yaml", "t.args.0=5").id, "--wide")
+    assert row["metrics"] == {"v": 5} and "temp" not in row["params"]
 
 
 @pytest.mark.on("host", "slurm")

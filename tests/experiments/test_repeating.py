@@ -182,10 +182,10 @@ def test_no_task_goes_on_from_what_it_built_on_something_that_is_made_again(proj
     def seen(status):
         return [status.read(name) for name in ("score/seen", "seen", "out/score/seen", "out/train/w")]
 
-    assert seen(project.json("resume", run.id)) == ["2\n"] * 4
+    assert seen(project.json("resume", run.id)) == ["2"] * 4
     assert (run.scratch.parent / "replaced/2/seen").read_text() == "1\n"
-    assert seen(project.json("resume", run.id, "--rerun", "score")) == ["2\n"] * 4
-    assert seen(project.json("run", "p.yaml", "--only", "score", "--from", run.id, expect=1)) == ["2\n"] * 4
+    assert seen(project.json("resume", run.id, "--rerun", "score")) == ["2"] * 4
+    assert seen(project.json("run", "p.yaml", "--only", "score", "--from", run.id, expect=1)) == ["2"] * 4
 
 
 def test_a_long_list_of_paths_leads_into_the_run_that_took_it(project):
@@ -236,6 +236,7 @@ def test_a_rerun_starts_with_what_the_run_took_and_not_with_what_it_made(project
         "b": {"inline": count},
     }
     first = project.run(tasks, global_vars={"v": 1})
+    (first.scratch / "loose-b").write_text("by hand")
     spoilt = project.json("run", "p.yaml", "--only", "b", "--from", first.id)
     assert "has written to loose-b" in project.launcher("rerun", spoilt.id, expect=2).stderr
     (first.scratch / "loose-b").unlink()

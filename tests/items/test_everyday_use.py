@@ -256,3 +256,14 @@ def test_a_producer_that_ran_with_no_scorer_is_not_reused_for_one(project):
     scored = project.run(tasks)
     assert "may have deleted items of score" in scored.task("train")["rerun_because"]
     assert project.run({"train": tasks["train"]}).task("train")["reused_from"] == scored.id
+
+
+@pytest.mark.on("host")
+def test_an_item_that_a_crash_cut_short_is_never_scored(project):
+    train = 'cd "$SANDBOX_OUTPUT"; echo > ckpt-$SANDBOX_ATTEMPT; ((SANDBOX_ATTEMPT > 1)) && sleep 1.5'
+    score = {"inline": "true", "for_each": {"task": "train", "files": "ckpt-*", "settle": 1}}
+    first = project.run({"train": {"inline": train, "retries": 1}, "score": score})
+    for run in (first, project.json("run", "p.yaml", "--only", "score", "--from", first.id)):
+        rows = project.json("results", run.id)[0]["results"]
+        assert [row["item"] for row in rows if row["task"] == "score"] == ["ckpt-2"]
+        assert "never seen complete: ckpt-1" in run["tasks"][-1]["reason"]

@@ -1,6 +1,7 @@
 """The start of an attempt: its number, its folders, its working folder and its mount points."""
 
 import os
+from contextlib import suppress
 from typing import Optional
 
 from .. import files
@@ -8,6 +9,8 @@ from ..records import HOST, newest_number
 from ..specs import CODE_LINK, MountSpec, TaskSpec
 from . import workdir
 from .folder import Attempt
+
+MOST_LOOSE = 100  # files at the top of the scratch folder that an attempt notes
 
 
 class SetupError(Exception):
@@ -29,6 +32,9 @@ def begin(attempt: Attempt, job: str, restart: int, spares: Optional[workdir.Spa
     fields = {"submission": task.submission, "shard": attempt.shard, "attempt": attempt.number, "job": job}
     if task.stall:  # the ranks' watchers send their logs often enough for it
         fields["stall"] = min(task.stall.after, task.stall.first)
+    with suppress(OSError):  # reuse/loose.py tells by it who made a file
+        loose = [each.name for each in os.scandir(task.scratch) if not each.is_dir(follow_symlinks=False)]
+        fields.update({"loose": "/".join(loose)} if len(loose) <= MOST_LOOSE else {})
     if attempt.item:
         fields["source"] = attempt.item.source
     if not attempt.write(

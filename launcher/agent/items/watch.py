@@ -93,11 +93,6 @@ class Watcher:
         self._newest: deque[str] = deque(maxlen=CHECKED_AT_ONCE)
         self._in_turn: List[str] = []
         self._check_at = 0.0
-        last = f"{os.path.dirname(attempt)}/{int(os.path.basename(attempt)) - 1}"
-        self._follows_crash = (
-            int(field(f"{last}/started", "submission") or 0) >= spec.since
-            and not _end_of(last, spec.producer_ranks).is_orderly
-        )
         self._cut_short = set(files.read(f"{self._output}/{CUT_SHORT}").split())
 
     def look(self, is_running: Callable[[], bool]) -> None:
@@ -134,24 +129,22 @@ class Watcher:
             self._relist(name)
             if not (self._is_complete(name, end.is_orderly, end.has_succeeded) and self._take(name)):
                 self._note_incomplete(name)
-                if not end.is_orderly and self._spec.done is None:
-                    self._note_cut_short(name)
+        if not end.is_orderly and self._spec.done is None:
+            self._note_cut_short()
+
+    def _last_write(self, name: str) -> int:
+        return max((entry.time for entry in self._candidates[name].listing.values()), default=0)
 
     def _stamp_of(self, name: str) -> bytes:
-        newest = max((entry.time for entry in self._candidates[name].listing.values()), default=0)
-        return b"%08x-%d" % (zlib.crc32(os.fsencode(name)), newest)
+        return b"%08x-%d" % (zlib.crc32(os.fsencode(name)), self._last_write(name))
 
-    def _note_cut_short(self, name: str) -> None:
-        if self._stamp_of(name) not in self._cut_short:
-            self._cut_short.add(self._stamp_of(name))
+    def _note_cut_short(self) -> None:
+        """The item that was being written at a crash must not settle later, unless it is written again."""
+        last = max(map(self._last_write, self._candidates), default=0)
+        stamps = {self._stamp_of(name) for name in self._candidates if self._last_write(name) == last}
+        if stamps - self._cut_short:
+            self._cut_short |= stamps
             files.publish(f"{self._output}/{CUT_SHORT}", b"\n".join(sorted(self._cut_short)))
-
-    def _is_cut_short(self, name: str) -> bool:
-        """It has not been written to since a crash. A node that died could not note that itself."""
-        times = (entry.time for entry in self._candidates[name].listing.values())
-        if self._follows_crash and self._first_began <= max(times) < self._began:
-            self._note_cut_short(name)
-        return self._stamp_of(name) in self._cut_short
 
     def _is_spoilt(self, item: Item) -> bool:
         """Also if the original is gone by now. A shard that succeeds meanwhile releases the copy."""
@@ -233,7 +226,7 @@ class Watcher:
     def _is_complete(self, name: str, has_settled: bool, has_succeeded: bool = False) -> bool:
         listing, _, has_shrunk = self._candidates[name]
         if not listing or self._spec.done is None:
-            return bool(listing) and has_settled and not self._is_cut_short(name)
+            return bool(listing) and has_settled and self._stamp_of(name) not in self._cut_short
         done, newest = listing.get(f"/{self._spec.done}"), max(entry.time for entry in listing.values())
         is_leftover = newest < self._began
         if done is None:
@@ -329,6 +322,13 @@ def watching(attempt: Attempt) -> ContextManager[None]:
                 return
             is_over.wait(min(max(PAUSE, 2 * (time.monotonic() - began)), 30))  # large items get fewer looks
 
+    last = attempt.sibling(attempt.number - 1)  # it may have been killed before its own last look
+    for spec in attempt.task.followers:
+        if spec.done is None and int(last.read("started").get("submission", 0)) >= spec.since:
+            with suppress(OSError):
+                end = _end_of(last.folder, spec.producer_ranks)
+                if not end.is_orderly:
+                    Watcher(spec, attempt.shard, last.folder, open_book(spec)).look_at_the_end(end)
     for each in attempt.task.followers if attempt.task.reuse else ():
         attempt.write(watch_record(each.pattern, each.done, each.settle))
     return alongside(watch, attempt.task.followers)

@@ -5,30 +5,54 @@ import stat
 from bisect import bisect_right
 from itertools import accumulate
 from math import inf
-from typing import Collection, Iterable, Iterator, List, Set, Tuple
+from typing import Collection, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from .. import files
-from ..records import field
+from ..records import read_record
+
+
+class _Span(NamedTuple):
+    """Of an attempt, by the file server's clock. `found` has the loose files at its start, if known."""
+
+    begin: float
+    end: float
+    found: Optional[List[str]]
+
+
+class _Spans:
+    def __init__(self, spans: Iterable[_Span]) -> None:
+        self.all = sorted(spans, key=lambda span: span.begin)
+        self._begins = [span.begin for span in self.all]
+        self._ends = [0, *accumulate((span.end for span in self.all), max)]
+
+    def last_end(self, moment: int) -> float:
+        """Of those that had begun by then."""
+        return self._ends[bisect_right(self._begins, moment)]
 
 
 def written_by(job_folder: str, tasks: Collection[str]) -> List[str]:
-    """The loose files, and the folders, that were written wholly while only these tasks ran.
+    """The loose files that these tasks made, and the folders with nothing but what they wrote.
 
-    One file in another task's folder is not among them, since it may only have been edited.
+    What was written while another task ran too is nobody's.
     """
-    scratch, every = f"{job_folder}/scratch", files.names(f"{job_folder}/records/tasks")
-    names = sorted(set(files.names(scratch)).difference(every))
+    scratch, every = f"{job_folder}/scratch", set(files.names(f"{job_folder}/records/tasks"))
+    names = sorted(set(files.names(scratch)) - every)
     if not names or not tasks:
         return []
-    own = _Spans(each for task in every if task in tasks for each in _attempts(job_folder, task, 0))
-    others = _Spans(each for task in every if task not in tasks for each in _attempts(job_folder, task, inf))
+    own = _Spans(each for task in every.intersection(tasks) for each in _attempts(job_folder, task, 0))
+    others = _Spans(each for task in every.difference(tasks) for each in _attempts(job_folder, task, inf))
+
+    def is_made(name: str, since: float) -> bool:
+        """And not only edited."""
+        return any(span.begin >= since and name not in (span.found or [name]) for span in own.all)
 
     def search(name: str) -> Tuple[Set[bool], List[str]]:
         """Whether its files are theirs, and the largest parts of it that are."""
         found = files.own_status(f"{scratch}/{name}")
         if not stat.S_ISDIR(found.st_mode):
-            is_theirs = found.st_mtime_ns in own and found.st_mtime_ns not in others
-            return {is_theirs}, [name] * (is_theirs and "/" not in name)
+            since = others.last_end(found.st_mtime_ns)
+            is_theirs = since < found.st_mtime_ns <= own.last_end(found.st_mtime_ns)
+            return {is_theirs}, [name] * (is_theirs and "/" not in name and is_made(name, since))
         if not os.access(f"{scratch}/{name}", os.R_OK | os.X_OK):
             return {False}, []
         inner = [search(f"{name}/{each}") for each in files.names(f"{scratch}/{name}")]
@@ -38,25 +62,16 @@ def written_by(job_folder: str, tasks: Collection[str]) -> List[str]:
     return [part for name in names for part in search(name)[1]]
 
 
-def _attempts(job_folder: str, task: str, no_end: float) -> Iterator[Tuple[float, float]]:
-    """When each began and ended, by the file server's clock. One that was reused had no job."""
+def _attempts(job_folder: str, task: str, no_end: float) -> Iterator[_Span]:
+    """One that was reused had no job."""
     records = f"{job_folder}/records/tasks/{task}"
     for shard in files.numbers(records):
         for attempt in (f"{records}/{shard}/{each}" for each in files.numbers(f"{records}/{shard}")):
             began, ended = (files.status(f"{attempt}/{name}") for name in ("started", "result"))
-            if began and field(f"{attempt}/started", "job"):
-                yield began.st_mtime_ns, ended.st_mtime_ns if ended else no_end
-
-
-class _Spans:
-    def __init__(self, spans: Iterable[Tuple[float, float]]) -> None:
-        ordered = sorted(spans)
-        self._begins = [begin for begin, _ in ordered]
-        self._latest_ends = list(accumulate((end for _, end in ordered), max))
-
-    def __contains__(self, moment: int) -> bool:
-        count = bisect_right(self._begins, moment)
-        return count > 0 and moment <= self._latest_ends[count - 1]
+            fields = read_record(f"{attempt}/started") or {}
+            if began and fields.get("job"):
+                found = fields["loose"].split("/") if "loose" in fields else None
+                yield _Span(began.st_mtime_ns, ended.st_mtime_ns if ended else no_end, found)
 
 
 def note_inherited(job_folder: str, names: List[str]) -> None:

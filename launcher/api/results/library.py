@@ -8,7 +8,8 @@ from typing import Any
 from launcher.api.results import fetch
 from launcher.api.results.collect import OneRun, Runs, collect_results, open_runs
 from launcher.api.results.columns import columns_of
-from launcher.api.results.compare import Row, choose_columns, wide_rows
+from launcher.api.results.compare import Row, choose_columns
+from launcher.api.results.means import compared
 from launcher.api.results.page import render_html
 from launcher.api.run import Run, Status
 from launcher.api.selection import Selection
@@ -30,7 +31,8 @@ def compare_runs(
     **select: Any,
 ) -> list[Row]:
     """What `results --wide --json` prints."""
-    rows = wide_rows(get_results(runs, **select), sort, as_list(mean_over))
+    opened, documents = _collect(runs, Selection(**select))
+    rows = compared(opened, documents, sort, as_list(mean_over))
     return choose_columns(rows, as_list(columns)) if columns else rows
 
 

@@ -13,7 +13,6 @@ from launcher.api.results.collect import (
     open_runs,
 )
 from launcher.api.results.columns import Columns, columns_of
-from launcher.api.results.compare import wide_rows
 from launcher.api.results.fetch import NothingMatches, fetch_outputs, tasks_to_fetch
 from launcher.api.results.spreadsheet import csv_rows
 from launcher.api.run import Run, Status
@@ -119,8 +118,14 @@ def results(
     if folder:
         _fetch(runs, folder, only)
     if wide or sort is not None or mean_over or chosen:
+        from launcher.api.results.means import compared
+
         print_wide(
-            wide_rows(documents, sort, mean_over), chosen, as_json=as_json, as_csv=as_csv, with_run=not names
+            compared(runs, documents, sort, mean_over),
+            chosen,
+            as_json=as_json,
+            as_csv=as_csv,
+            with_run=not names,
         )
         for sentence in mixed.values():
             tell(sentence)
