@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import stat
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,10 +18,9 @@ from launcher.transport.environment import job_environment
 from launcher.transport.questions import Question
 
 
-def _copy_file(source: str, target: Path) -> None:
+def _copy_file(source: Path, status: os.stat_result, target: Path) -> None:
     """Like `copy2`, but the holes of a sparse file stay holes."""
-    status = os.lstat(source)
-    if os.path.islink(source) or not is_sparse(status):
+    if stat.S_ISLNK(status.st_mode) or not is_sparse(status):
         shutil.copy2(source, target, follow_symlinks=False)
         return
     with open(source, "rb", buffering=0) as old, open(target, "wb") as new:
@@ -73,24 +73,33 @@ class LocalTransport(Transport):
         if not source.is_dir():
             raise NoSuchFolder(f"{self.name} has no {source}")
         target.mkdir(parents=True, exist_ok=True)
-        for folder, subfolders, files in os.walk(source):
-            copy = target / os.path.relpath(folder, source)
-            copy.mkdir(exist_ok=True)
-            links = [name for name in subfolders if os.path.islink(f"{folder}/{name}")]
-            for name in (*files, *links):
-                if os.path.islink(path := f"{folder}/{name}") or os.path.isfile(path):
-                    (copy / name).unlink(missing_ok=True)
-                    _copy_file(path, copy / name)
+        self.fetch_paths(source, os.listdir(source), target, notify)
 
     def fetch_paths(self, source: Path, names: Sequence[str], target: Path, notify: Notify) -> None:
-        for name in names:
+        """Like rsync, it copies what it can before it fails, and lets a running task remove a file."""
+        unread, waiting = None, list(names)
+        for folder in {(source / name).parent for name in names}:
+            refresh_down("/", str(folder))
+            (target / folder.relative_to(source)).mkdir(parents=True, exist_ok=True)
+        for name in waiting:  # the loop appends
             path, copy = source / name, target / name
-            if path.is_dir() and not path.is_symlink():
-                self.fetch_folder(path, copy, notify)
-            elif path.is_symlink() or path.is_file():
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.unlink(missing_ok=True)
-                _copy_file(str(path), copy)
+            try:
+                status = path.lstat()
+                if stat.S_ISDIR(status.st_mode):
+                    if copy.is_symlink():  # of an earlier fetch; the files would land where it leads
+                        copy.unlink()
+                    copy.mkdir(exist_ok=True)
+                    waiting += [f"{name}/{each}" for each in os.listdir(path)]
+                elif stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode):
+                    copy.unlink(missing_ok=True)
+                    _copy_file(path, status, copy)
+            except PermissionError as error:
+                unread = unread or error
+            except FileNotFoundError:
+                if os.path.lexists(path):
+                    raise
+        if unread:
+            raise unread
 
     def command_line(self, command: list[str], *, terminal: bool) -> list[str]:
         return command

@@ -30,6 +30,20 @@ def test_a_second_fetch_sets_aside_a_shared_file_that_a_rerun_removed(project):
     assert found == {f"{run.id}/step-2", f"{run.id}.kept-1/step-1"}
 
 
+@pytest.mark.on("host", "ssh")
+@pytest.mark.skipif(os.getuid() == 0, reason="root reads everything")
+@pytest.mark.parametrize("mode", [0o000, 0o400], ids=["unlisted", "unentered"])
+def test_a_fetch_that_cannot_read_a_folder_fails_after_it_has_copied_the_rest(project, mode):
+    run = project.run({"t": {"inline": 'cd "$SANDBOX_OUTPUT"; mkdir a m z; touch {a,m,z}/file'}})
+    out = project.folder / "out"
+    (run.scratch / "t/m").chmod(mode)
+    try:
+        assert "t/m" in project.launcher("results", run.id, "--fetch", out, expect=3).stderr
+    finally:
+        (run.scratch / "t/m").chmod(0o700)
+    assert (out / run.id / "t/a/file").exists() and (out / run.id / "t/z/file").exists()
+
+
 def test_a_second_fetch_has_one_attempts_files_and_keeps_the_users(project):
     inline = """cd "$SANDBOX_OUTPUT"; mkdir from-$N; echo $N | tee from-$N/file same > edited
         truncate -s 100M sparse; echo end >> sparse"""
