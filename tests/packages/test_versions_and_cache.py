@@ -114,6 +114,26 @@ def test_a_cached_install_is_a_few_files_that_no_task_can_change(project, index)
     assert list(project.home.glob("cache/reqs/*")) == []
 
 
+def built_as(project, index, mark, task):
+    """BUILT_AS is no setting that the launcher knows, so it shows which run has built the wheel."""
+    more = {"inline": 'built > "$SANDBOX_OUTPUT/said"', "environment": index.environment | {"BUILT_AS": mark}}
+    return project.run({"a": task | more}).read("a/said")
+
+
+def test_a_wheel_is_not_shared_with_a_build_that_has_other_options(project, index):
+    for value in ("on", "off"):
+        assert built_as(project, index, value, {"reqs": f"built --config-settings=cuda={value}"}) == value
+
+
+def test_a_wheel_is_not_shared_with_a_build_beside_other_packages(project, index):
+    index.add("greeter", "2.0")
+    for version in ("1.0", "2.0"):
+        digest = hashlib.sha256(index.wheels[f"greeter-{version}-py3-none-any.whl"]).hexdigest()
+        project.write("first.txt", f"greeter=={version} --hash=sha256:{digest}")
+        task = {"reqs_file": "first.txt", "reqs": "built==1.0 --no-build-isolation"}
+        assert built_as(project, index, version, task) == version
+
+
 def test_the_dependencies_of_a_local_package_are_cached_and_it_is_not(project, index):
     say = """python -c 'import pkg, greeter; print(pkg.VERSION)' > "$SANDBOX_OUTPUT/said" """
     for version in ("first", "edited"):

@@ -6,7 +6,7 @@ from typing import Callable
 
 from . import archives, output, shared, with_uv
 from .keys import Keys, digest_of
-from .overlay import Overlay
+from .overlay import Overlay, distributions
 from .request import Request
 from .translation import NeedsPip
 from .with_pip import Found, Pip
@@ -33,17 +33,26 @@ class Installer:
         self.why_pip = ""
         self.guessed: object = None  # the next layer, which `resolve` has already unpacked
         self._below: list[object] = []
-        builds = f"{os.environ['SANDBOX_CACHE']}/pip/builds/{keys.builds}" if use_cache else ""
-        self._builds = "" if "no-cache-dir" in settings else builds
-        self._pip = Pip(overlay, builds)
+        self._pip = Pip(overlay, self._pip_builds)
+
+    def _builds(self, request: Request, *more: object) -> str:
+        """Where built wheels are shared, or empty. Another index may have other code under the same name."""
+        if not self.use_cache or "no-cache-dir" in self._settings:
+            return ""
+        name = digest_of([self.keys.machine, options_of(request), *more])
+        return f"{os.environ['SANDBOX_CACHE']}/pip/builds/{name}"
+
+    def _pip_builds(self, request: Request) -> str:
+        """pip may build with the packages of the layers below, and with options that only it knows."""
+        return self._builds(
+            request, distributions([self.overlay.site]), request.unknown and self.keys.content
+        )
 
     def _uv(self, request: Request) -> "Uv | None":
-        # Another index may have other code under the same name and version.
-        sources = digest_of([self.keys.machine, options_of(request)])
         try:
             if self._no_uv:
                 raise NeedsPip(self._no_uv)
-            return Uv(self.overlay, request, self._settings, self._builds and f"{self._builds}/{sources}")
+            return Uv(self.overlay, request, self._settings, self._builds(request))
         except NeedsPip as reason:
             self.why_pip = str(reason)
             return None

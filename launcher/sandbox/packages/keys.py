@@ -42,8 +42,8 @@ class Keys:
         with open(f"{attempt}/started") as file:
             self.submission = next(line for line in file if line.startswith("submission="))
         self.present = distributions(overlay.search_path())  # a tag can move, and a host's packages change
-        self.builds = digest_of([image, sys.version, os.uname().machine, self.present, build_settings()])
-        self.machine = [self.builds, sys.prefix, _libc(), _sources(given, requirements.link_folders)]
+        system = digest_of([image, sys.version, os.uname().machine, self.present, build_settings()])
+        self.machine = [system, sys.prefix, _libc(), _sources(given, requirements.link_folders)]
         variables = [each for each in settings.variables().items() if each[0] not in _NOT_ABOUT_CONTENT]
         # Looser than `machine`, because the hosts of one run may differ. A resume may have a new password.
         wanted = CREDENTIALS.sub("", ascii([self.content, variables]))

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shlex
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from . import output
 from .overlay import Overlay
@@ -33,9 +33,9 @@ def _options(options: "list[tuple[str, str]]") -> "list[str]":
 
 
 class Pip:
-    """`builds` is the folder for the wheels of this image and these settings, or empty to share none."""
+    """`builds` gives the folder for the wheels that a request builds, or an empty name to share none."""
 
-    def __init__(self, overlay: Overlay, builds: str) -> None:
+    def __init__(self, overlay: Overlay, builds: Callable[[Request], str]) -> None:
         self._overlay, self._builds = overlay, builds
         self._lists = os.path.join(overlay.node_dir, "lists")
 
@@ -71,27 +71,27 @@ class Pip:
             lines = [shlex.quote(each) for each in _options(in_file)]
             words = [*_options(request.arguments), *request.as_arguments(self._lists, lines, shlex.quote)]
         command = [self._overlay.python, self._overlay.pip, "install", *flags, *words]
-        output.require(output.run(command, request.folder, self._environment()))
+        output.require(output.run(command, request.folder, self._environment(request)))
 
-    def _environment(self) -> "dict[str, str]":
+    def _environment(self, request: Request) -> "dict[str, str]":
         elsewhere = ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT")
         environment = {name: value for name, value in os.environ.items() if name not in elsewhere}
         environment.update(PIP_USER="0", PIP_NO_INPUT="1", PIP_DISABLE_PIP_VERSION_CHECK="1")
-        environment["PIP_CACHE_DIR"] = self._cache()
+        environment["PIP_CACHE_DIR"] = self._cache(self._builds(request))
         environment["PATH"] = os.pathsep.join([self._overlay.bin, *os.get_exec_path()])
         return environment
 
-    def _cache(self) -> str:
+    def _cache(self, builds: str) -> str:
         """Shares downloads but not built wheels, which pip would reuse even with another CUDA or compiler."""
         shared = os.environ.get("PIP_CACHE_DIR", "")
         if shared != f"{os.environ['SANDBOX_CACHE']}/pip":
             return shared
-        own = self._builds or f"{self._overlay.root}-pip"
+        own = builds or f"{self._overlay.root}-pip"
         for name in ("http", "http-v2"):
             with contextlib.suppress(OSError):  # pip also works with no cache
                 os.makedirs(f"{shared}/{name}", exist_ok=True)
                 os.makedirs(own, exist_ok=True)
-                os.symlink(f"../../{name}" if self._builds else f"{shared}/{name}", f"{own}/{name}")
+                os.symlink(f"../../{name}" if builds else f"{shared}/{name}", f"{own}/{name}")
         return own
 
 
