@@ -134,7 +134,8 @@ class ContainerNode:
             self._engine.client.kill(self._id)
 
     def _note(self, text: str) -> None:
-        with open(self._log, "a") as log:
+        """A full disk must not keep the container from being removed."""
+        with contextlib.suppress(OSError), open(self._log, "a") as log:
             log.write(text)
 
 
