@@ -1,5 +1,7 @@
 """What is decided about shared services before anything runs."""
 
+import re
+
 import pytest
 import yaml
 from msgspec.structs import replace
@@ -58,6 +60,14 @@ def resolve(tmp_path, monkeypatch):
             {},
             "one qos",
         ),
+        (
+            {
+                n: USER | {"slurm_config": {"additional_parameters": {"comment": n, "exclude": n}}}
+                for n in "ab"
+            },
+            {},
+            "one --exclude, but a asks for a and b asks for b",
+        ),
     ],
 )
 def test_a_mistake_is_named(resolve, tasks, llm, message):
@@ -93,6 +103,23 @@ def requests(resolution):
     return [group.users for group in plan.groups], {
         job.task.name: job for job in backend.as_queued(plan).jobs
     }
+
+
+def test_a_pack_with_a_service_has_time_for_continuations_and_does_not_guess_for_items(resolve):
+    def time_limits(tasks):
+        resolution = resolve(tasks, {"llm": LLM}, pack=1)
+        backend = backend_for(resolution)
+        files = backend.render(make_plan(resolution, backend.assume()))
+        return re.findall("#SBATCH --time=(.*)", "".join(files.values()))
+
+    hour = {"slurm_config": {"time": "1h", "signal": "USR1@60"}}
+    assert time_limits({"a": USER | hour | {"continuations": 2}}) == ["03:01:00"]
+    assert (
+        time_limits(
+            {"a": USER | hour, "b": {"inline": "x", "for_each": {"task": "a", "files": "*.pt"}} | hour}
+        )
+        == []
+    )
 
 
 def test_a_user_that_waits_for_other_work_is_in_another_job(resolve):

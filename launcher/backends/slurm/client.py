@@ -168,7 +168,7 @@ class SlurmClient(Backend):
             self.monitor(run).cancel()
             raise TargetError(f"the run could not be submitted: {said or 'its folder cannot be written'}")
 
-    def _salloc(self, plan: Plan, attempt: "Attempt") -> int:
+    def _run_shell(self, plan: Plan, attempt: "Attempt") -> int:
         from launcher.backends.slurm.shell import salloc_command
 
         return self.transport.interactive(salloc_command(plan, Path(attempt.folder)))

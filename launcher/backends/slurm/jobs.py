@@ -31,7 +31,6 @@ from launcher.plan.preparations import LOGIN, REFUSED_PREPARATION
 from launcher.transport.questions import Question
 
 if TYPE_CHECKING:
-    from launcher.agent.attempt.folder import Attempt
     from launcher.store.snapshot import Snapshot
 
 
@@ -101,6 +100,3 @@ class JobsBackend(SlurmClient):
             if each.answer is not None
         }
         return ((job.task.name, refusals.get(job.task.name)) for job in plan.jobs)
-
-    def _run_shell(self, plan: Plan, attempt: "Attempt") -> int:
-        return self._salloc(plan, attempt)

@@ -136,15 +136,19 @@ def step_lines(plan: Plan, job: Job, place: Callable[[Step], list[str]], setup: 
     yield "esac"
 
 
+def shape_options(wants: Resources) -> list[str]:
+    nodes, ranks = wants.nodes, wants.ntasks_per_node
+    return [f"--nodes={nodes}", f"--ntasks={nodes * ranks}", f"--ntasks-per-node={ranks}"]
+
+
+def rank_options(wants: Resources) -> list[str]:
+    """For every step. Without --wait, a site's WaitTime would kill the ranks that outlast the first."""
+    return ["--kill-on-bad-exit=1", "--wait=0", *([f"--mpi={wants.mpi}"] if wants.mpi else [])]
+
+
 def _placement(job: Job, step: Step) -> list[str]:
     wants = step.program.resources
-    options = [
-        f"--nodes={wants.nodes}",
-        f"--ntasks={wants.nodes * wants.ntasks_per_node}",
-        f"--ntasks-per-node={wants.ntasks_per_node}",
-        "--kill-on-bad-exit=1",
-        "--wait=0",  # a site's WaitTime would kill the ranks that outlast the first
-    ]
+    options = [*shape_options(wants), *rank_options(wants)]
     # A single step needs --overlap too. If the controller restarts while granting a step, srun asks again,
     # and without --overlap it would wait forever for the nodes that its first request holds.
     if len(job.steps) > 1 or not any(word.startswith("--exclusive") for word in wants.srun_args):
@@ -157,8 +161,6 @@ def _placement(job: Job, step: Step) -> list[str]:
     # holds the memory.
     if not any(re.match("--mem(=|$|-per)", word) for word in wants.srun_args):
         options.append(f"--mem={slurm_memory((len(job.steps) > 1 and wants.mem_mib) or 0)}")
-    if wants.mpi:
-        options.append(f"--mpi={wants.mpi}")
     return options
 
 

@@ -126,9 +126,6 @@ class PackBackend(AllocationBackend):
             options |= {"no-requeue": None, "output": output_pattern(plan)}
         return self._render(plan, options, None)
 
-    def _run_shell(self, plan: Plan, attempt: "Attempt") -> int:
-        return self._salloc(plan, attempt)
-
 
 class HoldBackend(AllocationBackend):
     """`--in`: hands the run to a hold, or to a job of the user's own."""

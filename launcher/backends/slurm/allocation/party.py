@@ -8,7 +8,12 @@ from msgspec.structs import replace
 
 from launcher.agent.allocation.beside import least, stacked
 from launcher.agent.allocation.room import Size
-from launcher.backends.slurm.allocation.sizes import SECONDS_BETWEEN_TASKS, common_request, wish_of
+from launcher.backends.slurm.allocation.sizes import (
+    SECONDS_BETWEEN_TASKS,
+    common_request,
+    shard_seconds,
+    wish_of,
+)
 from launcher.backends.slurm.nodes import longest_time, nodes_of
 from launcher.model.pipeline import Pipeline, Resources, Task, users_by_service
 from launcher.plan.jobs import Job, Plan
@@ -74,7 +79,7 @@ def party_request(plan: Plan, jobs: Sequence[Job], servers: Sequence[Job], pack:
     unnamed_cpus = cpus - sum(sizes[job.task.name].cpus for job in servers if job.allocation.mem_mib)
     more_mem = MIB_PER_CPU * max(1, unnamed_cpus) * (None in named)
     mem = max(size.mem, min([size.mem + more_mem, *(node.mem for node in able if node.mem > size.mem)]))
-    seconds = _seconds(plan, stages, count, turns, wants)
+    seconds = _seconds(plan, stages, count, turns, wants, is_pack=bool(pack))
     return replace(
         wants,
         nodes=nodes,
@@ -124,17 +129,19 @@ def _able(nodes: list[Size], size: Size) -> list[Size]:
     return [node for node in has_memory if node.cpus >= size.cpus and node.gpus >= size.gpus]
 
 
-def _seconds(plan: Plan, stages: list[list[Job]], count: int, turns: int, wants: Resources) -> int | None:
-    """Enough for every shard's retries, up to the partition's limit. None if a task has no limit."""
-    limits = [job.allocation.time_seconds for stage in stages for job in stage]
+def _seconds(
+    plan: Plan, stages: list[list[Job]], count: int, turns: int, wants: Resources, *, is_pack: bool
+) -> int | None:
+    """Enough for every shard's attempts, up to the partition's limit. None if a task has no such limit.
+
+    A group is requeued for a continuation, and a pack is not.
+    """
+    limits = [None if job.task.for_each else job.allocation.time_seconds for stage in stages for job in stage]
     if not all(limits):
         return 0 if 0 in limits else None
     total = -SECONDS_BETWEEN_TASKS  # none are needed after the last
     for stage in stages:
-        each = [
-            (1 + j.task.retries) * ((j.allocation.time_seconds or 0) + SECONDS_BETWEEN_TASKS) for j in stage
-        ]
-        pairs = list(zip(stage, each, strict=True))
+        pairs = [(job, shard_seconds(job, with_continuations=is_pack)) for job in stage]
         total += max(math.ceil(len(job.shards) / _at_once(job, count)) * seconds for job, seconds in pairs)
         if len(stage) > 1 and sum(_at_once(job, count) for job in stage) > count:
             total += sum(len(job.shards) * seconds for job, seconds in pairs) // count

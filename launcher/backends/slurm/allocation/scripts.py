@@ -18,6 +18,8 @@ from launcher.backends.slurm.script import (
     batch_script,
     describe_slurm_task,
     job_name,
+    rank_options,
+    shape_options,
     slurm_memory,
     step_lines,
 )
@@ -181,15 +183,11 @@ def _may_end_before_removal(plan: Plan, job: Job) -> bool:
 
 def _placement(job: Job, step: Step) -> list[str]:
     wants = step.program.resources
-    options = ["--kill-on-bad-exit=1", "--wait=0"]
-    options += [f"--mpi={wants.mpi}"] if wants.mpi else []
     if len(job.steps) == 1:
-        return options
+        return rank_options(wants)
     return [
-        *options,
-        f"--nodes={wants.nodes}",
-        f"--ntasks={wants.nodes * wants.ntasks_per_node}",
-        f"--ntasks-per-node={wants.ntasks_per_node}",
+        *rank_options(wants),
+        *shape_options(wants),
         *("--overlap", "--whole", "--cpu-bind=none"),
         *([] if job.allocation.gpus_per_node else ["--gres=none"]),
         *([f"--mem={slurm_memory(wants.mem_mib)}"] if wants.mem_mib else []),

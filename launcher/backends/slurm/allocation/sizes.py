@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -45,15 +46,19 @@ def wish_of(job: Job) -> Wish:
     )
 
 
+def shard_seconds(job: Job, *, with_continuations: bool = True) -> int:
+    """For all the attempts of one shard of a task that has a time limit."""
+    attempts = 1 + job.task.retries + job.task.continuations * with_continuations
+    return attempts * ((job.allocation.time_seconds or 0) + SECONDS_BETWEEN_TASKS)
+
+
 def pack_seconds(plan: Plan, count: int) -> int | None:
     """Enough for one task after another, each with all its attempts. None if there is no such limit."""
     total = 0
     for job in plan.jobs:
         if not job.allocation.time_seconds or job.task.for_each:
             return None
-        rounds = math.ceil(len(job.shards) / min(count, job.throttle or count))
-        attempts = 1 + job.task.retries + job.task.continuations
-        total += rounds * attempts * (job.allocation.time_seconds + SECONDS_BETWEEN_TASKS)
+        total += math.ceil(len(job.shards) / min(count, job.throttle or count)) * shard_seconds(job)
     return total
 
 
@@ -92,20 +97,28 @@ def pack_options(plan: Plan, count: int, seconds: int | None) -> dict[str, str |
 
 def common_request(plan: Plan, jobs: Sequence[Job], servers: Sequence[Job], what: str, fix: str) -> Resources:
     """All but the size of one job for these. A service has no queue settings: its users' apply."""
+
+    def agreed(key: str, asked: dict[Any, str]) -> Any:
+        """`asked` has a task for each value."""
+        if len(asked) > 1:
+            listed = " and ".join(f"{task} asks for {value}" for value, task in list(asked.items())[:2])
+            raise InputError(f"{what} one job with one {key}, but {listed}; make them agree, or {fix}")
+        return next(iter(asked), None)
+
     settings = {}
     for key in QUEUE_KEYS:
         asked = {value: job.task.name for job in jobs if (value := getattr(job.allocation, key))}
         if key == "partition" and any(job.allocation.partition != plan.cluster.cpu_partition for job in jobs):
             asked.pop(plan.cluster.cpu_partition, None)
-        if len(asked) > 1:
-            listed = " and ".join(f"{task} asks for {value}" for value, task in list(asked.items())[:2])
-            raise InputError(f"{what} one job with one {key}, but {listed}; make them agree, or {fix}")
-        settings[key] = next(iter(asked), None)
+        settings[key] = agreed(key, asked)
+    options: dict[str, dict[str | None, str]] = {}
+    for job in jobs:
+        for name, value in job.allocation.additional_parameters.items():
+            if name != "comment" or name not in options:  # it changes nothing about the job
+                options.setdefault(name, {})[value] = job.task.name
     return replace(
         max((*jobs, *servers), key=lambda job: job.allocation.gpus_per_node or 0).allocation,
         **settings,
         exclusive=any(job.allocation.exclusive for job in jobs),
-        additional_parameters={
-            name: value for job in jobs for name, value in job.allocation.additional_parameters.items()
-        },
+        additional_parameters={name: agreed(f"--{name}", asked) for name, asked in options.items()},
     )
