@@ -17,7 +17,8 @@ on = pytest.mark.on
 def engine_like(*, is_rootless=False, **info):
     """Neither kind can run here, so this has the answers that they give to `docker info`."""
     engine = Engine()
-    engine.client, engine.is_rootless = docker.APIClient("unix:///nowhere", version="1.41"), is_rootless
+    engine._connect = lambda: docker.APIClient("unix:///nowhere", version="1.41")
+    engine.is_rootless = is_rootless
     engine.info = {"NCPU": 1, "MemTotal": 2 << 30, "MemoryLimit": True, "CpuCfsQuota": True} | info
     return engine
 

@@ -27,10 +27,15 @@ from launcher.model.pipeline import Cluster, Pipeline, Program, Resolution, Reso
 from launcher.plan.images import is_image_file
 from launcher.plan.jobs import Plan, Target, programs_of
 from launcher.plan.sandbox import Sandbox
+from launcher.runtimes import runtime_as
 from launcher.runtimes.base import LocalNode, RunningNode
 from launcher.runtimes.docker import DockerRuntime
 from launcher.store.runs import Image, RunRecord
 from launcher.store.snapshot import Snapshot
+
+
+def _docker() -> DockerRuntime:
+    return runtime_as(DockerRuntime, "docker")
 
 
 class SupervisedBackend(LocalBackend):
@@ -111,7 +116,7 @@ class SupervisedBackend(LocalBackend):
                 f"'nemo-run[{extra}]'"
             )
         self._check_fields()
-        if self._kind.uses_docker and (complaint := DockerRuntime().why_unavailable()):
+        if self._kind.uses_docker and (complaint := _docker().why_unavailable()):
             raise TargetError(f"DockerExecutor cannot run here: {complaint}")
         return super().survey(pipeline, paths, snapshot)
 
@@ -133,7 +138,7 @@ class SupervisedBackend(LocalBackend):
         """Resolves tags to image ids. Given a tag, DockerExecutor would pull it again for every attempt."""
         names = {program.resources.container for _, program in programs_of(pipeline)}
         return {
-            name: self._fetch_image(name, DockerRuntime(), target, notify)
+            name: self._fetch_image(name, _docker(), target, notify)
             for name in sorted(filter(None, names))
             if self._kind.uses_docker
         }
@@ -183,9 +188,7 @@ class SupervisedBackend(LocalBackend):
             options: dict[str, Any] = {"user": f"{os.getuid()}:{os.getgid()}", "init": True, "entrypoint": ""}
             if node.gpus:
                 options["device_requests"] = [{"DeviceIDs": list(node.gpus), "Capabilities": [["gpu"]]}]
-                from launcher.runtimes.docker.engine import Engine
-
-                if Engine().shows_every_gpu:
+                if _docker().engine.shows_every_gpu:
                     fields["env_vars"] = fields.get("env_vars", {}) | node.gpu_variables
             fields["additional_kwargs"] = options | fields.get("additional_kwargs", {})
             fields = {"network": "host", "shm_size": "8g"} | fields

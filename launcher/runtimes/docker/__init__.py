@@ -1,8 +1,8 @@
 """Docker and Podman: one container for each node. Docker's SDK is slow to load, so imports are lazy."""
 
-import os
 import threading
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from launcher.errors import Notify
@@ -23,15 +23,8 @@ class DockerRuntime(LocalRuntime):
     name = "docker"
     creation_lag = 3
 
-    def __init__(self) -> None:
-        self._engines: dict[int, Engine] = {}
-
-    @property
+    @cached_property
     def engine(self) -> "Engine":
-        """One for each process, since a forked supervisor must not share its parent's connections."""
-        return self._engines.get(os.getpid()) or self._engines.setdefault(os.getpid(), self._new_engine())
-
-    def _new_engine(self) -> "Engine":
         from launcher.runtimes.docker.engine import Engine
 
         return Engine()
@@ -90,7 +83,8 @@ class PodmanRuntime(DockerRuntime):
         """Uses the command, because an exec through the API leaves a Podman process for five minutes."""
         return ["podman", "exec", "--interactive", *["--tty"] * terminal, node, *command]
 
-    def _new_engine(self) -> "Engine":
+    @cached_property
+    def engine(self) -> "Engine":
         from launcher.runtimes.docker.podman import PodmanEngine
 
         return PodmanEngine()

@@ -1,6 +1,7 @@
 """The connection to an engine that speaks Docker's API, what that engine can do, and its images."""
 
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -38,25 +39,39 @@ class Engine:
 
     title = "Docker"
 
+    def __init__(self) -> None:
+        self._connecting = threading.Lock()
+        self._clients: dict[int, docker.APIClient] = {}
+        self._version: str | None = None
+
     def address(self) -> dict[str, Any]:
         context = None if os.environ.get("DOCKER_HOST") else docker.ContextAPI.get_current_context()
         if context and context.name != "default":
             return {"base_url": context.Host, "tls": context.TLSConfig or False}
         return dict(kwargs_from_env())
 
-    @cached_property
+    @property
     def client(self) -> docker.APIClient:
-        """Gets the API version from /_ping.
+        """One for each process. A forked supervisor keeps what its parent learned, but not its sockets."""
+        with self._connecting:
+            if os.getpid() not in self._clients:
+                self._clients[os.getpid()] = self._connect()
+            return self._clients[os.getpid()]
 
-        The SDK's default, /version, is slow: it starts three programs.
-        """
+    def _connect(self) -> docker.APIClient:
+        """Gets the API version from /_ping. The SDK's default, /version, starts three programs."""
         address = self.address()
         if address.get("base_url", "").startswith("ssh://"):
             raise EngineIsRemote("it is on another machine")
-        with docker.APIClient(**address, version=MINIMUM_DOCKER_API_VERSION) as probe:
-            answer = probe.get(f"{probe.base_url}/_ping", timeout=60)
-        answer.raise_for_status()
-        return docker.APIClient(**address, version=answer.headers.get("API-Version"), timeout=600)
+        if self._version is None:
+            with docker.APIClient(**address, version=MINIMUM_DOCKER_API_VERSION) as probe:
+                answer = probe.get(f"{probe.base_url}/_ping", timeout=60)
+            answer.raise_for_status()
+            self._version = answer.headers.get("API-Version")
+        client = docker.APIClient(**address, version=self._version, timeout=600)
+        # For a socket there is no proxy to look up, which would take longer than most requests.
+        client.trust_env = not client.base_url.startswith("http+docker://")
+        return client
 
     @contextmanager
     def explained(self, doing: str) -> Iterator[None]:

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import threading
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -58,19 +57,12 @@ class PodmanEngine(Engine):
     title = "Podman"
 
     def __init__(self) -> None:
-        self._starting = threading.Lock()
-        self._service: subprocess.Popen[str] | None = None
-        self._socket = ""
+        super().__init__()
+        self._services: list[subprocess.Popen[str]] = []  # each ends when its input is closed
 
     def address(self) -> dict[str, Any]:
-        with self._starting:
-            if not self._socket:
-                self._socket = self._start_service()
-        return {"base_url": self._socket}
-
-    def _start_service(self) -> str:
-        """Returns the service's address. The service exits when this process does, however that happens."""
-        self._service = subprocess.Popen(
+        """Starts a service, which exits when this process does, however that happens."""
+        service = subprocess.Popen(
             ["bash", SERVICE],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -81,12 +73,13 @@ class PodmanEngine(Engine):
             errors="replace",
             start_new_session=True,
         )
-        assert self._service.stdout
-        with self._service.stdout as output:
+        self._services.append(service)
+        assert service.stdout
+        with service.stdout as output:
             said = output.readline().strip()
         if not said.startswith("unix://"):
             raise DockerException(said or "its service ended without a message")
-        return said
+        return {"base_url": said}
 
     def why_unavailable(self) -> str | None:
         if shutil.which("podman") is None:
