@@ -114,6 +114,22 @@ def test_the_docker_executor_gets_secrets_and_orders_through_the_job_folder(proj
 
 
 @pytest.mark.on("nemo-local")
+def test_a_task_is_cancelled_while_its_job_has_not_started(project):
+    """The entrypoint stands in for a cloud's queue."""
+    require("docker")
+    waiting = {"entrypoint": ["bash", "-c", "exec sleep 600"]}
+    project.profile(
+        executor={"_target_": "nemo_run.DockerExecutor", "additional_kwargs": waiting},
+        slurm_config={"container": os.environ["LAUNCHER_TEST_IMAGE"]},
+    )
+    status = project.detach({"a": {"inline": "true"}})
+    eventually(lambda: any(Path(status["run_dir"]).glob("nemo/nodes/*/orders")), "the job")
+    project.launcher("cancel", status.id, "a")
+    assert project.json("wait", status.id, expect=1).states == {"a": "cancelled"}
+    project.assert_nothing_left(status.id)
+
+
+@pytest.mark.on("nemo-local")
 @pytest.mark.parametrize("executor", ["LocalExecutor", "DockerExecutor"])
 def test_jobs_stop_when_their_supervisor_dies(project, executor):
     if executor == "DockerExecutor":

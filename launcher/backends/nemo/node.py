@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from launcher.agent import files
+from launcher.agent.specs import prune_marker
 from launcher.backends.nemo.channels import FileChannel, PipeChannel
 from launcher.backends.nemo.executors import Kind
 from launcher.backends.nemo.package import describe_error, import_nemo_run
@@ -73,9 +74,11 @@ class NemoNode:
         except BaseException:
             self._channel.close()
             raise
-        cancel_marker = plan.folder.cancel_marker(plan.submission)
+        task, shard, _ = node.attempt.parts[-3:]  # see RunFolder.attempt
+        markers = [str(plan.folder.cancel_marker(plan.submission, each)) for each in (None, task)]
+        markers.append(prune_marker(str(plan.folder.root), task, int(shard)))
         while not files.exists(self._folder / "started") and not self._has_ended():
-            if files.exists(cancel_marker):
+            if any(map(files.exists, markers)):
                 self.kill()
             self._pause()
 
