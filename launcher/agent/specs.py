@@ -15,14 +15,13 @@ SHARDS_PER_FILE = 256  # so that a shard starts equally fast in a sweep of any s
 # Where a container sees the run's folders.
 CODE, SCRATCH, ITEMS = "/nemo_run/code", "/scratchspace", "/.sandbox/items"
 PRUNED = "pruned"
+SHORTEST_SECRET = 6  # a shorter value is not masked, since it would match ordinary text; also in mask.sh
 STALE_METRICS = ".metrics-are-stale"  # in an output folder: an earlier attempt wrote its metrics.json
 MAX_METRICS_BYTES = 8 << 20
 CODE_LINK = ".code"  # in an attempt's folder, it leads to the shard's working folder
 ATTEMPT_TO_SCRATCH = "../../../../../scratch"
-CONTAINER_VIEW, HOST_VIEW = (
-    ".view",
-    ".scratch",
-)  # in an attempt's folder: the scratch folder of a task with `reuse`
+# In an attempt's folder: the scratch folder of a task with `reuse`.
+CONTAINER_VIEW, HOST_VIEW = ".view", ".scratch"
 
 
 class GateSpec(NamedTuple):
