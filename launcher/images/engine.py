@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import tarfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,9 +37,20 @@ def find_in_engine(name: str) -> EngineImage | None:
     return EngineImage(
         id=details["Id"],
         architecture=ARCHITECTURES.get(details["Architecture"], details["Architecture"]),
-        is_published=bool(details.get("RepoDigests")),
+        is_published=_is_published(details["Id"], details.get("RepoDigests") or []),
         config=details.get("Config") or {},
     )
+
+
+def _is_published(image_id: str, references: list[str]) -> bool:
+    """With the containerd image store, every tag has the id as its digest, so only a registry can tell."""
+    if not references or not references[0].endswith(image_id):
+        return bool(references)
+    for reference in references:
+        with suppress(TargetError, subprocess.TimeoutExpired):
+            _docker("manifest", "inspect", "--", reference, timeout=10)
+            return True
+    return False
 
 
 def export_image(image: EngineImage, kind: ImageFormat, archive: Path) -> None:

@@ -219,5 +219,10 @@ def test_single_files_are_fetched_and_an_edited_one_is_kept(project):
         f"t/{shard}/{name}": f"{shard}\n" for shard in (0, 1) for name in ("best.pt", "a [b].pt/inner")
     }
     assert Path(f"{copy}.kept-1/t/1/best.pt").read_text() == "mine"
+    (run.scratch / "t/0/last").symlink_to("big.bin")
+    (run.scratch / "t/0/model").symlink_to(run.scratch / "t/0/last")
+    (run.scratch / "t/0/more").symlink_to("/absent")
+    assert "not fetched: t/0/more" in project.launcher(*command, "t/0/m*").stderr
+    assert (copy / "t/0/model").read_text() == "0\n"
     for mistake in ("t/*.absent", "t/../.."):
         project.launcher(*command, mistake, expect=2)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from launcher.images.engine import find_in_engine
 from launcher.plan.images import ImageName, is_placeholder, parse_image_name
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=300)
@@ -56,3 +57,15 @@ def test_any_text_parses_and_only_a_digest_at_its_end_counts(text):
 )
 def test_names_as_users_write_them(spelled, expected):
     assert parse_image_name(spelled) == expected
+
+
+@pytest.mark.on("host")
+@pytest.mark.parametrize("is_pushed", [False, True])
+def test_a_tag_in_the_containerd_store_is_published_only_if_its_registry_has_it(
+    project, monkeypatch, is_pushed
+):
+    details = '[{"Id": "sha256:ab", "Architecture": "amd64", "RepoDigests": ["mine@sha256:ab"]}]'
+    asked = f'[[ $* == "manifest inspect -- mine@sha256:ab" ]] && exit {int(not is_pushed)}'
+    project.stand_in("docker", f"{asked}; [[ $1 == image ]] && echo '{details}'")
+    monkeypatch.setenv("PATH", project.environment["PATH"])
+    assert find_in_engine("mine:dev").is_published == is_pushed

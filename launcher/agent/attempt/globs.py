@@ -4,9 +4,10 @@ import glob
 import os
 import re
 from pathlib import PurePath
-from typing import List
+from typing import Iterator, List
 
 from .. import files
+from ..specs import SCRATCH
 
 
 def matches(folder: str, pattern: str) -> List[str]:
@@ -24,9 +25,24 @@ def matches(folder: str, pattern: str) -> List[str]:
     return sorted(set(map(os.path.normpath, found)))
 
 
+def _aims_of_links(scratch: str, name: str) -> Iterator[str]:
+    top = f"{scratch}/{name}"
+    inner = (f"{folder}/{each}" for folder, folders, names in os.walk(top) for each in (*folders, *names))
+    for link in [top] if os.path.islink(top) else filter(os.path.islink, inner):
+        aim = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))
+        for root in (scratch, SCRATCH):
+            if aim.startswith(f"{root}/") and os.path.lexists(scratch + aim[len(root) :]):
+                yield aim[len(root) + 1 :]
+
+
 def matching_outputs(scratch: str, patterns: List[str]) -> List[str]:
-    """Their paths from `scratch`, without those inside another. A link stands for itself."""
-    found = {os.path.relpath(path, scratch) for each in patterns for path in matches(scratch, each)}
+    """Their paths from `scratch`, without those inside another. With what links lead to in `scratch`."""
+    pending = [os.path.relpath(path, scratch) for each in patterns for path in matches(scratch, each)]
+    found = set(pending)
+    for name in pending:  # the loop appends to it
+        fresh = set(_aims_of_links(scratch, name)) - found
+        found |= fresh
+        pending += fresh
     for name in found:
         files.status(f"{scratch}/{name}")  # so that a copy gets the size that it has now
     return sorted(name for name in found if not any(str(each) in found for each in PurePath(name).parents))

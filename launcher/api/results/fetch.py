@@ -78,6 +78,8 @@ def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = 
                     f"warning: {len(kept)} of the files in {target} were edited, or are no longer among the "
                     f"outputs, and are now in {copy.aside}: {', '.join(kept[:3])}"
                 )
+        if dangling := [name for name in _files(target, parts) if not (target / name).exists()]:
+            notify(f"warning: these links lead to files that were not fetched: {', '.join(dangling[:3])}")
     return target
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from launcher.agent.items.book import watch_record
-from launcher.agent.reuse import lookup, query
+from launcher.agent.reuse import query
 from launcher.agent.reuse.results import Results, parse_results
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.earlier import Source
@@ -101,6 +101,8 @@ class _Search:
         return graph
 
     def ask(self, dry_run: bool) -> query.Answer:
+        from launcher.agent.reuse import lookup  # most runs ask nothing
+
         basis, source, emptied = self._basis, None, set(self._basis.emptied)
         results = {name: parse_results(each.results) for name, each in basis.inherited.items()}
         graph = self._graph()
