@@ -35,7 +35,7 @@ PIPELINE = """
             set +x
             printf %s "${A::9}"; sleep 0.1; echo "${A:9} in two writes, and ${INHERITED_TOKEN-}"
             echo '{"loss": 1}' > "$SANDBOX_OUTPUT/metrics.json"
-            AWAIT_GO
+            ((SANDBOX_ATTEMPT > 1)) || AWAIT_GO
             ((SANDBOX_ATTEMPT > 1))
         b:
           reuse: {code: []}
