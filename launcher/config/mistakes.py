@@ -20,6 +20,7 @@ class Report:
         self.problems: dict[Problem, None] = {}
         self.warnings: dict[Problem, None] = {}
         self.secrets: dict[str, str] = {}  # the values that were taken out of what was read
+        self.modules: set[str] = set()  # the project's files that were imported for typed tasks
         self.has_secrets = False  # also those that come from the shell
 
     def add(self, node: Node, message: str, near: str = "") -> None:

@@ -360,6 +360,7 @@ class Resolution(Struct, frozen=True, kw_only=True):
     pack_seconds: int | None = None  # of --time
     feeds: Feeds = Feeds()
     typed: tuple[str, ...] = ()  # its overrides, for people. The words after `--` are one item
+    modules: tuple[str, ...] = ()  # the project's files that built its typed tasks
     written: Any = None  # what it was resolved from, or its text; see config/refill.py
 
     def problem(self, key: str, message: str) -> Problem:

@@ -51,6 +51,7 @@ _IN_TEXT = (
     r"(?<![\w.-])(?P<name>[\w.-]++)=[\"']?" + _VALUE,
     r"(?<![\w.-])(?P<name>--[\w.-]++) +[\"']?" + _VALUE,
     r"""(?P<quote>["'])(?P<name>[\w.-]++)(?P=quote): *["']""" + _VALUE,  # in JSON
+    r"(?P<quote>[{,]) *(?P<name>[\w.-]++): *[\"']?" + _VALUE,  # in YAML, and in Hydra's overrides
 )
 
 

@@ -9,7 +9,7 @@ from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, State
 from launcher.state.monitor import Monitor
 from launcher.state.services import describe_service, is_up
-from launcher.state.tasks import TaskState, run_state
+from launcher.state.tasks import TaskState, counting_attempt, run_state
 from launcher.state.usage import describe_usage, read_task_use
 from launcher.store.attempts import (
     Attempt,
@@ -81,7 +81,8 @@ def task_span(task: TaskState) -> tuple[float | None, float | None]:
 
 def _describe_task(task: TaskState, monitor: Monitor, with_metrics: bool) -> dict[str, Any]:
     attempts = {number: shard.attempt for number, shard in task.shards.items() if shard.attempt}
-    ended = {number: attempt for number, attempt in attempts.items() if attempt.ended and with_metrics}
+    counting = ((number, counting_attempt(monitor.run, shard)) for number, shard in task.shards.items())
+    ended = {number: attempt for number, attempt in counting if attempt and attempt.ended and with_metrics}
     metrics = {str(number): found for number, attempt in ended.items() if (found := read_metrics(attempt))}
     unshown = (attempt for number, attempt in ended.items() if str(number) not in metrics)
     is_array = task.record.shards is not None

@@ -9,7 +9,7 @@ from launcher.model.states import LIVE, Cause, State, Verdict
 from launcher.model.sweeps import one_line, point_name
 from launcher.state.judge import CANCELLED, PRUNED
 from launcher.store.attempts import Attempt
-from launcher.store.runs import TaskRecord
+from launcher.store.runs import RunRecord, TaskRecord
 
 
 class ShardState(NamedTuple):
@@ -79,6 +79,16 @@ class TaskState(NamedTuple):
             and verdict.cause not in (Cause.LOST, Cause.REFUSED)
             for verdict in verdicts
         )
+
+
+def counting_attempt(run: RunRecord, shard: ShardState) -> Attempt | None:
+    """None if it has not begun since a resume, as its last attempt had other settings."""
+    verdict, attempt = shard
+    if verdict.cause is Cause.PRUNED:
+        return attempt if attempt and attempt.is_pruned else None
+    is_kept = verdict.state is State.SUCCEEDED
+    is_outdated = attempt and 0 < attempt.submission < run.latest.number and not is_kept
+    return None if is_outdated or verdict.state is State.SKIPPED else attempt
 
 
 def held_back_by(

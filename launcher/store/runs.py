@@ -91,6 +91,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     left_out: tuple[str, ...] = ()  # by --only
     provenance: dict[str, Any] = {}
     sources: dict[str, str] = {}  # the SHA-256 of each pipeline and profile file that was read
+    modules: dict[str, str] = {}  # the same for those that built typed tasks
+    outside_values: dict[str, str] = {}  # a salted hash of each `host:` value that is no credential
     started_from: str | None = None  # the run of --from or --continue
     source_path: str | None = None  # its path, if it is another user's
     continued: dict[str, str] = {}  # the shards that began with its outputs, by task

@@ -55,6 +55,7 @@ def test_names():
         ("{inline: x}", "t.environment={HF_TOKEN: VALUE}", ""),
         ("{inline: 'x <<global_vars.api_key>>'}", "api_key=VALUE", ""),
         ("{inline: x}", "", "global_vars: {api_key: VALUE}"),
+        ("{script: x.py, args: ['wandb={mode:online,api_key:VALUE}']}", "", ""),
         (
             "{inline: x, environment: {HF_TOKEN: <<global_vars.a>>}}",
             "",

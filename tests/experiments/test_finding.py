@@ -116,6 +116,34 @@ def test_a_mean_joins_no_runs_that_differ_in_what_no_column_shows(project):
     assert means(*second, run(1, "--continue", second[0])) == [(122, 2, None), (131, 1, None)]
 
 
+@pytest.mark.parametrize(
+    ("keys", "count"),
+    [
+        (
+            [
+                "<<global_vars.seed>> --out run-<<global_vars.seed>> --b 1 --a 2",
+                "<<global_vars.seed>> --a 2 --b 1 --out run-<<global_vars.seed>>",
+            ],
+            2,
+        ),
+        (["-e 16 -b 32 <<global_vars.seed>>", "-e 32 -b 16 <<global_vars.seed>>"], 1),
+        (["--seed <<global_vars.seed>> --epochs 1", "--seed <<global_vars.seed>> --epochs 2"], 1),
+        (["<<global_vars.seed>> --lr 0.1", "<<global_vars.seed>> --lr 0.2"], 1),
+        ([{"SIZE": "host:N"}] * 2, 1),
+        ([{"SEED": "host:S"}] * 2, 2),
+    ],
+)
+def test_a_mean_tells_the_seed_from_a_setting_that_only_looks_like_it(project, keys, count):
+    project.write("t.sh", """echo "{\\"n\\": $SANDBOX_VAR_seed}" > "$SANDBOX_OUTPUT/metrics.json\"""")
+    ids = []
+    for seed, each in enumerate(keys, 1):
+        task = {"script": "t.sh"} | ({"environment": each} if isinstance(each, dict) else {"args": [each]})
+        ids.append(
+            project.run({"t": task}, global_vars={"seed": seed}, env={"N": f"{8 * seed}", "S": f"{seed}"}).id
+        )
+    assert {row["count"] for row in project.json("results", *ids, "--mean-over", "seed")} == {count}
+
+
 def test_a_shared_row_shows_no_variable_that_an_override_took_from_one_of_its_tasks(project):
     project.write("t.sh", """echo "{\\"v\\": $1}" > "$SANDBOX_OUTPUT/metrics.json\"""")
     tasks = {"a": {"inline": "true"}, "t": {"script": "t.sh", "args": ["<<global_vars.temp>>"]}}

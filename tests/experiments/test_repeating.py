@@ -90,6 +90,50 @@ def test_rerun_has_the_runs_code_settings_and_versions_and_diff_shows_what_chang
     assert "chosen anew" in changed.stderr and changed.task("t")["metrics"]["inner"] == "2.0"
 
 
+def test_neither_gc_nor_reuse_gives_a_run_other_versions_than_it_had(project, index):
+    index.add("inner", "1.0")
+    index.add("outer", "1.0", requires=["inner"])
+    project.profile(environment=index.environment)
+    program = """
+        import importlib.metadata, json, os
+        json.dump({"inner": importlib.metadata.version("inner")}, open(os.environ["SANDBOX_OUTPUT"] + "/metrics.json", "w"))
+        assert os.environ["SANDBOX_SWEEP_n"] == "1" or os.path.exists(os.environ["SANDBOX_CACHE"] + "/mended")
+    """
+    project.write("t.py", program)
+    task = {"script": "t.py", "reqs": "outer==1.0", "reuse": True, "sweep": {"n": [1, 2]}}
+    old = project.run({"t": task}, expect=1)
+    (project.home / "cache/mended").touch()
+    index.add("inner", "2.0")
+    project.launcher("gc")
+    assert metrics(project, project.json("resume", old.id).id) == [{"inner": "1.0"}] * 2
+    assert metrics(project, project.json("run", "p.yaml", "--no-reuse").id) == [{"inner": "2.0"}] * 2
+    assert metrics(project, project.json("rerun", old.id).id) == [{"inner": "1.0"}] * 2
+
+
+def test_an_edited_class_builds_no_task_of_an_earlier_run(project):
+    source = """
+        import dataclasses, launcher
+        @dataclasses.dataclass
+        class Train(launcher.TypedTask):
+            lr: float
+            def build(self):
+                return launcher.SandboxTask(inline=f"echo {max(self.lr, 0.5)}")
+    """
+    project.write("jobs.py", source)
+    task = {"_target_": "jobs.Train", "config": {"lr": "<<global_vars.lr>>"}}
+    again = project.json("rerun", project.run({"t": task}, global_vars={"lr": 0.1}).id, "lr=0.2")
+    project.write("jobs.py", source.replace("max(self.lr, 0.5)", "0.5"))
+    project.launcher("rerun", again.id)
+    for command in (("rerun", again.id, "lr=0.9"), ("resume", again.id, "--rerun", "t", "--current-code")):
+        assert "jobs.py built the run's typed tasks" in project.launcher(*command, expect=2).stderr
+
+
+def test_a_task_that_is_skipped_now_shows_no_score_of_before(project):
+    score = """echo '{"acc": 1}' > "$SANDBOX_OUTPUT/metrics.json\""""
+    run = project.run({"a": {"inline": "((SANDBOX_ATTEMPT == 1))"}, "b": {"inline": score}})
+    assert project.json("resume", run.id, "--rerun", "a", expect=1).task("b")["metrics"] == {}
+
+
 def test_a_score_of_the_earlier_training_is_not_credited_to_the_new_one(project):
     project.write("train.sh", TRAIN)
     tasks = {"train": {"script": "train.sh"}, "score": {"inline": "true"}, "report": {"inline": "true"}}

@@ -204,6 +204,11 @@ class _Lookup:
                 continue
             elif stored.get("obstacle"):
                 why = Miss(entry.run, "obstacle", stored["obstacle"])
+            elif (
+                task.pins
+                and os.fsdecode(files.read(f"{entry.attempt}/packages.txt")).split() not in task.pins
+            ):
+                why = Miss(entry.run, "other versions")
             elif unseen:
                 why = Miss(entry.run, "unwatched", unseen[0])
             else:

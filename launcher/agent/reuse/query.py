@@ -41,6 +41,7 @@ class TaskQuery(NamedTuple):
     uncounted: Optional[Uncounted] = None
     unread: Sequence[str] = ()
     shards: Sequence[ShardQuery] = ()
+    pins: Sequence[Sequence[str]] = ()  # if it is held to a run's versions, those that its shards got
     followers: Dict[str, str] = {}  # noqa: RUF012  # the `watch_record` of each task that takes its items
 
 

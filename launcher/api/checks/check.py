@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from launcher.agent.containers.node import why_not_mounted
 from launcher.api.checks.mounts import inspect_mounts
 from launcher.api.checks.quotas import enroot_data_warnings, inspect_inodes, submit_limit_problems
-from launcher.api.submit import inputs, preflight
+from launcher.api.submit import inputs, preflight, snapshots, trials
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.planning import make_plan
 from launcher.api.submit.refusals import placeholder_images, refusals
@@ -58,8 +58,8 @@ def check_pipeline(resolution: Resolution, notify: Notify, basis: Basis) -> Iter
     yield from (Finding("pipeline", "warning", warning.headline) for warning in resolution.warnings)
     files, snapshot = None, None
     try:
-        files = preflight.shipped_files(resolution)
-        snapshot = preflight.snapshot_project(resolution, files)
+        files = snapshots.shipped_files(resolution)
+        snapshot = snapshots.snapshot_project(resolution, files)
         yield Finding("code", "ok", f"{len(files)} files, {format_size(snapshot.archive.stat().st_size)}")
     except InputError as error:
         yield from _findings("code", error)
@@ -150,7 +150,7 @@ def _check_allocations(resolution: Resolution, plan: Plan, backend: Backend) -> 
         yield from (Finding("scheduler", "warning", each.removeprefix("warning: ")) for each in warnings)
         return
     plan = backend.as_queued(plan)
-    for names, refusal in preflight.try_allocations(resolution, plan, backend):
+    for names, refusal in trials.try_allocations(resolution, plan, backend):
         yield from _findings(
             "scheduler", TargetError([refusal] if refusal else []), f"Slurm would accept {names}"
         )

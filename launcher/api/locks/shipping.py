@@ -65,7 +65,7 @@ def unread_locks(resolution: Resolution, archive: Path) -> Iterator[Problem]:
         if (folder := lock_folder(program)) and f"{folder}/{MANIFEST}" not in names:
             yield Problem(
                 f"{key}: this change needs packages of {program.reqs_file} that the run did not store; "
-                "add --current-code to read the file again"
+                "start a new run, or pass --current-code to `resume`"
             )
 
 

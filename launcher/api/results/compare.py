@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from launcher.api.results.collect import METRICS, Measurement, is_number, measurements
+from launcher.api.results.measurements import METRICS, Measurement, is_number, measurements
 from launcher.api.run import Status
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError

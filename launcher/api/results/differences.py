@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from launcher.api.results.code_patch import code_patch
-from launcher.api.results.collect import OneRun, collect_results, measurements, mixed_versions
+from launcher.api.results.collect import OneRun, collect_results, mixed_versions
 from launcher.api.results.columns import columns_of
+from launcher.api.results.measurements import measurements
 from launcher.api.results.params import flattened, masked_words
 from launcher.api.run import Run, Status, open_run
 from launcher.config.fields.dump import to_data

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from launcher.api.results.collect import is_number
 from launcher.api.results.compare import (
     APART,
     Row,
@@ -16,8 +15,9 @@ from launcher.api.results.compare import (
     wide_rows,
     worst_state,
 )
+from launcher.api.results.measurements import is_number
 from launcher.api.results.params import CONTINUED, plain_overrides
-from launcher.api.results.sameness import BEFORE, FILE, Definition, Experiments, differences
+from launcher.api.results.sameness import BEFORE, FILE, Definition, Experiments
 from launcher.api.run import Run, Status
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError, clip
@@ -27,6 +27,7 @@ from launcher.model.secrets import hidden
 from launcher.store.runs import RunRecord
 
 CODE = "code_hash"
+MOST_LABELS = 5  # another image may differ in hundreds of packages
 Sample = list[Row]
 """The rows that have one value of what is averaged over."""
 
@@ -83,7 +84,7 @@ class _Means:
             found = [self._differences(first, row) for first in firsts]
             if all(found):
                 firsts.append(row)
-                keys |= dict.fromkeys(key for each in found for key in each)
+                keys |= dict.fromkeys(key for each in found for key in each[:MOST_LABELS])
             places.append(([*found, []].index([]), number, row))
         experiments: dict[int, dict[int, Sample]] = {}
         for position, number, row in places:
@@ -98,15 +99,15 @@ class _Means:
     def _differences(self, one: Row, other: Row) -> list[str]:
         pairs = zip(_values(one, self._names), _values(other, self._names), strict=True)
         swaps = {mine: theirs for mine, theirs in pairs if mine and mine != theirs}
-        return list(differences(self._definition(one), self._definition(other), swaps))
+        return self._experiments.differences(self._definition(one), self._definition(other), swaps)
 
     def _label(self, row: Row, key: str) -> tuple[str, Any]:
         if key.startswith(FILE):
             return CODE, self._origins[row["run_id"]].code_hash
         if key.startswith(BEFORE):
             return "continued_like", row["run_id"]
-        text = self._definition(row).get(key)
-        return key, text and clip(hidden(text.removeprefix("lit:")))
+        part = self._definition(row).get(key)
+        return key, part and clip(hidden(part.text.removeprefix("lit:")))
 
 
 def _values(row: Row, names: Sequence[str]) -> tuple[str, ...]:

@@ -7,15 +7,9 @@ from pathlib import Path
 from time import time
 from typing import BinaryIO
 
-from launcher.api.results.collect import (
-    Measurement,
-    differences,
-    is_number,
-    measurements,
-    mixed_versions,
-    version_of,
-)
+from launcher.api.results.collect import mixed_versions, version_of
 from launcher.api.results.markup import Markup, axis, duration, tag
+from launcher.api.results.measurements import Measurement, differences, is_number, measurements
 from launcher.api.results.sweep_plots import sweep_plots
 from launcher.api.results.usage_plots import usage_plots
 from launcher.api.run import Run, Status

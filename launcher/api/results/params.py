@@ -16,10 +16,10 @@ from launcher.model.labels import ADDED, PLAIN, Label, Labels
 from launcher.model.options import is_same, options_in, other_words, text_of
 from launcher.model.pipeline import EnvReference, Pipeline, Program, Task, Word, shell_name
 from launcher.model.ranges import parse_ranges
-from launcher.model.states import LIVE, Cause, State
+from launcher.model.states import LIVE
 from launcher.plan.private import credential_names
-from launcher.state.tasks import ShardState, TaskState
-from launcher.store.attempts import Attempt, read_params
+from launcher.state.tasks import ShardState, TaskState, counting_attempt
+from launcher.store.attempts import read_params
 from launcher.store.given_secrets import known_secrets
 from launcher.store.labels import load_labels
 from launcher.store.runs import EarlierSettings, RunRecord, load_pipeline
@@ -67,16 +67,6 @@ def _other_words(text: str) -> str:
 def shards_to_show(task: TaskState) -> dict[int, ShardState]:
     """A task with no shard yet, or a skipped one, still has a result."""
     return task.shards or {0: ShardState(task.verdict, None)}
-
-
-def counting_attempt(run: RunRecord, shard: ShardState) -> Attempt | None:
-    """None if it has not begun since a resume, as its last attempt had other settings."""
-    verdict, attempt = shard
-    if verdict.cause is Cause.PRUNED:
-        return attempt if attempt and attempt.is_pruned else None
-    is_kept = verdict.state is State.SUCCEEDED
-    is_outdated = attempt and 0 < attempt.submission < run.latest.number and not is_kept
-    return None if is_outdated or verdict.state is State.SKIPPED else attempt
 
 
 class ParamsReader:

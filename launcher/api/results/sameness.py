@@ -2,25 +2,46 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 
+from launcher.agent import files
 from launcher.api.submit.labelling import stored_readers
+from launcher.config.merge.feeds import is_under
 from launcher.errors import InputError
 from launcher.model.graph import ancestors
-from launcher.model.pipeline import Resolution, word_text
+from launcher.model.labels import Feed, Labels
+from launcher.model.options import is_numeric, options_in, other_words
+from launcher.model.pipeline import Program, Resolution, Task, word_text
 from launcher.plan.work.counted import counted_settings
+from launcher.plan.work.values import hashed
+from launcher.store.attempts import latest_attempt, read_packages
+from launcher.store.labels import load_labels
+from launcher.store.preparations import image_digests
 from launcher.store.runs import RunRecord, load_pipeline, load_run
+from launcher.store.salt import private_salt
 
 FILE, BEFORE = "file ", "continued from "  # how a key may begin
-Definition = dict[str, str]
+
+
+class Part(NamedTuple):
+    """`places` counts where a variable that is averaged over was filled into the `text`."""
+
+    text: str
+    places: int = 0
+    is_hashed: bool = False
+
+
+Definition = dict[str, Part]
 
 
 class Experiments:
-    def __init__(self, runs: Iterable[RunRecord], averaged: Iterable[str]) -> None:
-        self._runs, self._averaged = {run.run_id: run for run in runs}, tuple(averaged)
-        self._option = re.compile(rf"(?<!\S)[-+]*({'|'.join(map(re.escape, self._averaged))})[= ]\S+")
+    def __init__(self, runs: Iterable[RunRecord], averaged: Sequence[str]) -> None:
+        self._runs, self._averaged = {run.run_id: run for run in runs}, averaged
+        names = "|".join(re.escape(name.rpartition(".")[2]) for name in averaged)
+        self._introduced = re.compile(rf"(?i)({names})\w*\W{{0,4}}$")
         self.definition = cache(self._definition)
 
     def _definition(self, run_id: str, tasks: frozenset[str]) -> Definition:
@@ -31,27 +52,26 @@ class Experiments:
         wanted = tasks | ancestors(needs, *tasks.intersection(needs))
         wanted |= {each for name in wanted for each in first.inherited_needs.get(name, ())}
         readers = stored_readers(run, Resolution(pipeline=pipeline, cluster=run.cluster))
+        feeds = (load_labels(run) or Labels()).feeds
         found: Definition = {}
         for task in (each for each in pipeline.tasks if each.name in wanted and not each.skip):
             for program in (task, *task.services):
-                own = counted_settings(program)
-                if words := self._option.sub("", " ".join(map(word_text, program.args))).split():
-                    own["args"] = " ".join(sorted(words))
-                else:
-                    own.pop("args", None)
-                found |= {f"{program.name}.{key}": text for key, text in own.items()}
-            files = readers.reached_files(task.name).items()
-            found |= {f"{FILE}{task.name} {name}": os.fsdecode(data) for name, data in files}
+                own = self._settings(program, task, feeds.of(task.name)) | dict(
+                    _surroundings(run, task, program)
+                )
+                found |= {f"{program.name}.{key}": part for key, part in own.items()}
+            texts = readers.reached_files(task.name).items()
+            found |= {f"{FILE}{task.name} {name}": Part(os.fsdecode(data)) for name, data in texts}
         inherited, continued = wanted.intersection(first.inherited), wanted.intersection(first.continued)
         source = self._source(first.started_from) if inherited or continued else None
         if inherited and source:
             found |= self.definition(source.run_id, inherited)
         if continued:
-            before = {"run": str(first.started_from)}
+            before = {"run": Part(str(first.started_from))}
             if source:
-                variables = load_pipeline(source).global_vars.items()
-                before = self.definition(source.run_id, continued) | dict(variables)
-            found |= {BEFORE + key: text for key, text in before.items()}
+                variables = {name: Part(text) for name, text in load_pipeline(source).global_vars.items()}
+                before = self.definition(source.run_id, continued) | variables
+            found |= {BEFORE + key: part for key, part in before.items()}
         return found
 
     def _source(self, run_id: str | None) -> RunRecord | None:
@@ -59,26 +79,64 @@ class Experiments:
             return self._runs.get(str(run_id)) or self._runs.setdefault(str(run_id), load_run(str(run_id)))
         return None
 
+    def _settings(self, program: Program, task: Task, feed: Feed) -> Definition:
+        """The order of options is no difference, nor is it whether the averaged one was typed."""
+        words = [*map(word_text, program.args)]
+        options = sorted(options_in(words), key=lambda each: each.name)
+        kept = [f"{each.name}={each.value}" for each in options if each.name not in self._averaged]
+        texts = counted_settings(program) | {"args": " ".join([*other_words(words), *kept])}
+        prefix = "" if program is task else f"services.{program.name}."
+        filled = [key for key, names in feed.filled.items() if set(names) & set(self._averaged)]
 
-def differences(one: Definition, other: Definition, swaps: Mapping[str, str]) -> Iterator[str]:
-    """The keys that differ by more than `swaps`, which has for values in the one those in the other."""
-    for key in dict.fromkeys([*one, *other]):
-        if key not in one or key not in other or not _is_alike(one[key], other[key], swaps):
-            yield key
+        def places(key: str) -> int:
+            count = sum(is_under(each, prefix + key) or is_under(each, prefix + "config") for each in filled)
+            return max(0, count - (len(options) - len(kept)) * (key == "args"))
+
+        return {key: Part(text, places(key)) for key, text in texts.items()}
+
+    def differences(self, one: Definition, other: Definition, swaps: Mapping[str, str]) -> list[str]:
+        """The keys that differ by more than `swaps`, which has for values in the one those in the other."""
+        return [
+            key
+            for key in dict.fromkeys([*one, *other])
+            if key not in one or key not in other or not self._is_alike(key, one[key], other[key].text, swaps)
+        ]
+
+    def _is_alike(self, key: str, one: Part, other: str, swaps: Mapping[str, str]) -> bool:
+        """A value may be in a name, as in run-3. Alone, it must follow its name, or be the variable's."""
+        if one.text == other or not swaps:
+            return one.text == other
+        if one.is_hashed:
+            return (one.text, other) in {
+                tuple(hashed(v, private_salt()) for v in each) for each in swaps.items()
+            }
+        mine, theirs = (re.split(r"([\w./-]+)", text) for text in (one.text, other))
+        values = f"({'|'.join(map(re.escape, sorted(swaps, key=len, reverse=True)))})"
+        is_named = []  # for each place where a value stands alone
+        for at in (at for at, word in enumerate(mine[: len(theirs)]) if word != theirs[at]):
+            word, before = mine[at], f"{key}=" + "".join(mine[max(0, at - 6) : at]).removeprefix("lit:")
+            pattern = "".join(
+                f"(?:{re.escape(part)}|{re.escape(swaps[part])})" if number % 2 else re.escape(part)
+                for number, part in enumerate(re.split(values, word))
+            )
+            if not re.fullmatch(pattern, theirs[at]) or (is_numeric(word) and word not in swaps):
+                return False
+            if word in swaps:
+                is_named.append(bool(self._introduced.search(before)))
+        return len(mine) == len(theirs) and (all(is_named) or len(is_named) <= one.places)
 
 
-def _is_alike(one: str, other: str, swaps: Mapping[str, str]) -> bool:
-    if one == other:
-        return True
-    values = f"({'|'.join(map(re.escape, sorted(swaps, key=len, reverse=True)))})"
-
-    def pattern(line: str) -> str:
-        return "".join(
-            f"(?:{re.escape(part)}|{re.escape(swaps[part])})" if number % 2 else re.escape(part)
-            for number, part in enumerate(re.split(values, line) if swaps else [line])
-        )
-
-    lines = one.splitlines(), other.splitlines()
-    return len(lines[0]) == len(lines[1]) and all(
-        mine == theirs or re.fullmatch(pattern(mine), theirs) for mine, theirs in zip(*lines, strict=True)
-    )
+def _surroundings(run: RunRecord, task: Task, program: Program) -> Iterator[tuple[str, Part]]:
+    """What its keys stood for when it ran: the image, the shell's values and the installed packages."""
+    image = program.resources.container if run.latest.runtime != "host" else None
+    yield "image", Part((image_digests(run).get(image) or image) if image else "none")
+    values = {name: digest for each in run.submissions for name, digest in each.outside_values.items()}
+    for name, value in program.environment.items():
+        if value.kind == "host" and value.text in values:
+            yield f"environment.{name}", Part(values[value.text], is_hashed=True)
+    is_shared = program is not task and program.name in task.uses
+    records = run.folder.task_records(program.name if is_shared else task.name)
+    for shard in files.numbers(records)[:1]:
+        if attempt := latest_attempt(records / str(shard)):
+            pins = read_packages(attempt, None if program is task else f"{program.name}.0")
+            yield from ((name, Part(version)) for name, _, version in (pin.partition("==") for pin in pins))

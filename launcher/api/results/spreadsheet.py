@@ -6,9 +6,9 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from launcher.api.results.collect import measurements
 from launcher.api.results.columns import Columns
 from launcher.api.results.compare import Layout, Row
+from launcher.api.results.measurements import measurements
 from launcher.api.run import Status
 from launcher.model.options import text_of
 from launcher.store.origins import UNKNOWN

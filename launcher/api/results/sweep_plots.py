@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 
 from launcher.agent.items.book import natural_order
-from launcher.api.results.collect import ITEM, Measurement, is_number, measurements_of, spelled
 from launcher.api.results.markup import Markup, tag
+from launcher.api.results.measurements import ITEM, Measurement, is_number, measurements_of, spelled
 from launcher.api.run import Status
 from launcher.errors import clip
 

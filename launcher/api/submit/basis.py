@@ -31,6 +31,7 @@ class Basis(NamedTuple):
     pruned: Mapping[str, Collection[int]] = {}
     starts: Starts = {}  # noqa: RUF012
     sources: Mapping[str, str] | None = None  # the pipeline's files, if it is a stored one
+    modules: Mapping[str, str] = {}  # and those that built its typed tasks
     rerun_of: str | None = None
     versions: Mapping[str, list[dict[str, Any]]] = {}
     submissions: tuple[Submission, ...] = ()

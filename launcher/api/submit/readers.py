@@ -35,10 +35,10 @@ def project_readers(resolution: Resolution) -> "Readers":
     """For a new run, whose files are still those of the project."""
 
     def files() -> Files:
-        from launcher.api.submit import preflight  # slow to import, and most plans never get here
+        from launcher.api.submit import snapshots  # slow to import, and most plans never get here
 
         with suppress(InputError):  # it is reported where the files are shipped
-            return on_disk(preflight.shipped_files(resolution))
+            return on_disk(snapshots.shipped_files(resolution))
         return {}
 
     return readers_of(resolution, files)

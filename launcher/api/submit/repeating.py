@@ -84,6 +84,7 @@ def _basis(
         inherited_needs=first.inherited_needs,
         pruned={name: parse_ranges(text) for name, text in first.pruned.items()},
         sources=first.sources,
+        modules=first.modules,
         rerun_of=run.run_id,
         kept=Kept(inherited=stored.inherited),
     )

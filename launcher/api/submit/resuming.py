@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from math import inf
 
 from msgspec.structs import replace
 
@@ -11,25 +10,26 @@ from launcher.api.results.items import item_labels
 from launcher.api.submit import earlier
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.labelling import Kept
+from launcher.api.submit.outdated import not_yet_afresh, outdated_shards, stale_shards
 from launcher.api.submit.pinned import Pinned
 from launcher.api.submit.record import file_digest
 from launcher.api.submit.stored import Stored
 from launcher.api.submit.submission import Choices, Launched, launch, prepare, stage
-from launcher.api.submit.versions import load_versions
+from launcher.api.submit.versions import versions_to_keep
 from launcher.config.amend import amend
 from launcher.config.merge.pipeline import Options
 from launcher.errors import InputError, TargetError
 from launcher.model.graph import ancestors
 from launcher.model.pipeline import Pipeline, Task
-from launcher.model.states import LIVE, Cause, State, Verdict
-from launcher.plan.links import make_links, shards_of
+from launcher.model.states import LIVE, Cause, State
+from launcher.plan.links import shards_of
 from launcher.state.monitor import Monitor
 from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
 from launcher.store.final_status import load_summary
 from launcher.store.origins import MadeBy
 from launcher.store.run_lock import hold_run
-from launcher.store.runs import RunRecord, Submission, load_run
+from launcher.store.runs import RunRecord, load_run
 
 _EDITS_ARE_NOT_USED = (
     "resume runs the stored pipeline, so an edit of the pipeline file or the profile is not used. "
@@ -57,11 +57,11 @@ def resume_run(
     before = Stored(record, "resume")
     stored = before.with_secrets
     rerun = earlier.tasks_to_rerun(stored, choices.rerun)
-    again, outdated = _outdated_shards(stored, stored, tasks, rerun)
+    again, outdated = outdated_shards(stored, stored, tasks, rerun)
     amended, changed = before.amend(
         overrides, finished - outdated.keys(), allocation, choices.notify, current_code=current_code
     )
-    if (now := _outdated_shards(stored, amended.pipeline, tasks, rerun)) != (again, outdated):
+    if (now := outdated_shards(stored, amended.pipeline, tasks, rerun)) != (again, outdated):
         again, outdated = now  # an override has changed a `skip`, and so which tasks overrides may reach
         amended, changed = before.amend(
             overrides, finished - outdated.keys(), allocation, lambda _: None, current_code=current_code
@@ -76,8 +76,8 @@ def resume_run(
         if old.for_each and new.for_each:
             done[old.name] = _done_with_items(record, old) if old.name in finished - outdated.keys() else {}
             again |= {old.name} if old.for_each.files != new.for_each.files else set()
-    stale = _stale_shards(pipeline, tasks, outdated)
-    afresh = tuple(sorted(again | _not_yet_afresh(record.latest, tasks)))
+    stale = stale_shards(pipeline, tasks, outdated)
+    afresh = tuple(sorted(again | not_yet_afresh(record.latest, tasks)))
     may_judge = choices.may_reuse and not current_code
     to_judge = _shards_with_changed_gates(stored, pipeline, tasks, outdated) if may_judge else {}
     to_judge = {
@@ -115,9 +115,9 @@ def resume_run(
         kept=kept,
         pruned=pruned,
         sources=first.sources,
+        modules=first.modules,
     )
-    if first.rerun_of:
-        basis = basis._replace(versions=load_versions(record))
+    basis = basis._replace(versions=versions_to_keep(earlier.Source(record, tasks), pipeline, current_code))
     shards = {task.name: () if task.skip else basis.still_to_do(task) for task in pipeline.tasks}
     if not to_judge and not _has_work(shards, tasks, stored, pipeline):
         if changed or state not in ("succeeded", "skipped"):
@@ -178,91 +178,6 @@ def _done_with_items(run: RunRecord, task: Task) -> dict[int, MadeBy]:
         shard: MadeBy(f"{run.run_id}.{last.number}.{shard}", *git, last.code_hash)
         for shard in shards_of(task)
     }
-
-
-def _not_yet_afresh(last: Submission, tasks: Sequence[TaskState]) -> set[str]:
-    """The tasks that the last `--rerun` selected, but that never started."""
-    return {
-        task.record.name
-        for task in tasks
-        if task.record.name in last.afresh
-        and not task.record.producer
-        and not any(each.attempt and each.attempt.submission == last.number for each in task.shards.values())
-    }
-
-
-def _outdated_shards(
-    stored: Pipeline, amended: Pipeline, tasks: Sequence[TaskState], rerun: Collection[str]
-) -> tuple[set[str], dict[str, set[int]]]:
-    """The tasks of `rerun` with their dependents, and the shards that run again even if they succeeded.
-
-    These are theirs, shards that ran without a result which is made now (by `when`, `allow_to_fail` or
-    `skip`), and what follows them.
-    """
-    states, again = {task.record.name: task for task in tasks}, set(rerun)
-    outdated: dict[str, set[int]] = {}
-    changing: dict[str, set[int]] = {}
-    running = {task.name for task in amended.tasks if not task.skip}
-    unskipped = {task.name for task in stored.tasks if task.skip} & running
-    passed_over = unskipped | {task.name for task in stored.tasks if task.allow_to_fail} & running
-    graph = tuple(replace(task, skip=task.skip and task.name not in running) for task in stored.tasks)
-    for name, link in make_links(replace(stored, tasks=graph)).items():
-        if again.intersection(link.needs):
-            again.add(name)
-        own, every = set(link.shards if name in again else ()), set(link.shards)
-        for need in link.needs:
-            if cause := (changing if link.when != "success" or need in passed_over else outdated).get(need):
-                own |= cause if need in link.twins else every
-        if link.producer and (own or link.producer in again or outdated.get(link.producer)):
-            again.add(name)  # none of its items counts any more
-        if link.producer and (name in again or changing[link.producer]):
-            own = every
-        if own or name in again:
-            outdated[name] = own
-        changing[name] = own | {
-            number for number, (verdict, _) in states[name].shards.items() if _is_undone(verdict)
-        }
-        if name in unskipped or (link.producer and states[name].verdict.state is not State.SUCCEEDED):
-            changing[name] = every
-    return again, outdated
-
-
-def _stale_shards(
-    pipeline: Pipeline, tasks: Sequence[TaskState], outdated: Mapping[str, set[int]]
-) -> dict[str, list[int]]:
-    """The shards whose files were built on something that runs now, or that has run again since."""
-    states, links = {task.record.name: task for task in tasks}, make_links(pipeline)
-    versions = {
-        name: {
-            number: inf
-            if number in outdated.get(name, ()) or _is_undone(shard.verdict)
-            else (shard.attempt.submission if shard.attempt else 0)
-            for number, shard in task.shards.items()
-        }
-        for name, task in states.items()
-    }
-    newest = {name: max(each.values(), default=0) for name, each in versions.items()}
-    found = {
-        name: [
-            number
-            for number, (verdict, attempt) in states[name].shards.items()
-            if attempt and (number in outdated.get(name, ()) or _is_undone(verdict))
-            if number in outdated.get(name, ())
-            or any(
-                (versions[need].get(number, 0) if need in link.twins else newest[need])
-                > attempt.submission
-                > 0
-                for need in link.needs
-            )
-        ]
-        for name, link in links.items()
-        if not (link.producer or link.is_skipped)
-    }
-    return {name: shards for name, shards in found.items() if shards}
-
-
-def _is_undone(verdict: Verdict) -> bool:
-    return verdict.state is not State.SUCCEEDED and verdict.cause not in (Cause.UNNEEDED, Cause.PRUNED)
 
 
 def _shards_with_changed_gates(

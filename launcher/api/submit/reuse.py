@@ -200,6 +200,7 @@ class _Search:
                 each.removeprefix(OUTPUT).strip("/") or "*" for each in ignored if each.startswith(OUTPUT)
             ],
             shards=shards,
+            pins=[each["pins"] for each in self._basis.versions.get(name, ())],
             followers=self._followers[name],
         )
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from launcher.api.submit.labelling import Earlier, stored_readers
 from launcher.api.submit.readers import check_settings, project_readers
+from launcher.api.submit.record import file_digest
 from launcher.config.amend import History, amend_run, has_succeeded
 from launcher.config.merge.pipeline import Options, with_allocation
 from launcher.config.mistakes import Report
@@ -41,6 +42,8 @@ class Stored(Earlier):
         """The `finished` tasks keep their results."""
         if options.pack is not None:
             overrides = [*overrides, f"pipeline.pack={options.pack}"]
+        if current_code:
+            self._refuse_edited_classes("--current-code does not build them again")
         amended = amend_run(self.with_secrets, overrides, finished, self.history, options.words)
         self._refuse_running_inherited(amended)
         changed = [  # a new credential changes no result
@@ -48,6 +51,8 @@ class Stored(Earlier):
             for name, value in amended.pipeline.global_vars.items()
             if self.pipeline.global_vars.get(name) != value and MARK not in value
         ]
+        if set(changed) & set(self.history.feeds.filled_in):
+            self._refuse_edited_classes(f"{self.history.command} would build them with today's")
         if changed:
             self._refuse_stale_results(amended, changed, finished)
             readers = project_readers(amended) if current_code else stored_readers(self.run, amended)
@@ -73,6 +78,14 @@ class Stored(Earlier):
                 raise InputError(
                     f"{self.history.command} cannot run {new.name}, whose outputs are from run "
                     f"{first.started_from}; start a new run"
+                )
+
+    def _refuse_edited_classes(self, why: str) -> None:
+        for path, digest in self.run.submissions[0].modules.items():
+            if file_digest(path) != digest:
+                raise InputError(
+                    f"{path} built the run's typed tasks, and has changed since; {why}. "
+                    "Restore that file, or start a new run"
                 )
 
     def _refuse_stale_results(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from launcher.agent.files import delete_tree
-from launcher.api.submit import earlier, inputs, preflight
+from launcher.api.submit import earlier, inputs, preflight, snapshots, trials
 from launcher.api.submit.basis import Basis, basis_of_new_run
 from launcher.api.submit.pinned import Pinned
 from launcher.api.submit.planning import make_plan
@@ -104,23 +104,23 @@ def remove_unsubmitted(ready: Ready, folder: RunFolder, *, is_reachable: bool = 
 def prepare(resolution: Resolution, choices: Choices, pinned: Pinned = Pinned()) -> Ready:  # noqa: B008
     pipeline = resolution.pipeline
     backend = backend_for(resolution, inputs.secret_variables(resolution))
-    files = None if pinned.snapshot and not pinned.shipped else preflight.shipped_files(resolution)
+    files = None if pinned.snapshot and not pinned.shipped else snapshots.shipped_files(resolution)
     if problems := preflight.input_problems(resolution, backend, files):
         raise InputError(problems)
     provenance: dict[str, Any] = {}
     asking_git = threading.Thread(target=lambda: provenance.update(git_provenance(pipeline.code.root)))
-    shipped = None if files is None else (files, preflight.shell_scripts(pipeline))
+    shipped = None if files is None else (files, snapshots.shell_scripts(pipeline))
     if pinned.snapshot and shipped == pinned.shipped:
         snapshot, provenance = pinned.snapshot, dict(pinned.provenance)
-        preflight.check_kept_code(resolution, snapshot)
+        snapshots.check_kept_code(resolution, snapshot)
     else:
         asking_git.start()  # `git status` takes a while in a large project
-        snapshot = preflight.snapshot_project(resolution, files or {})
+        snapshot = snapshots.snapshot_project(resolution, files or {})
     target = preflight.survey(resolution, backend, snapshot, trust_paths=not choices.check)
     if backend.allocation:
         backend.admit(make_plan(resolution, target), choices.notify, check=choices.check)
     elif choices.check:
-        preflight.refuse_jobs_that_cannot_start(resolution, make_plan(resolution, target), backend)
+        trials.refuse_jobs_that_cannot_start(resolution, make_plan(resolution, target), backend)
     target = replace(target, runs=pinned.runs or target.runs, images=pinned.images_for(target.runtime))
     target = replace(target, images=target.images | backend.fetch_images(pipeline, target, choices.notify))
     if asking_git.is_alive():

@@ -1,6 +1,7 @@
-"""The package versions that a run's tasks got, as sandbox/packages/held.py takes them for a `rerun`."""
+"""The package versions that a run's tasks got, as sandbox/packages/held.py takes them to run them again."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -14,10 +15,11 @@ from launcher.plan.links import shards_of
 from launcher.plan.packages import pip_arguments
 from launcher.plan.sandbox import describe_sandbox
 from launcher.store.attempts import all_attempts, read_commits, read_packages, step_folder
-from launcher.store.runs import RunRecord, load_pipeline
+from launcher.store.runs import load_pipeline
 
 Held = dict[str, list[dict[str, Any]]]
 """By TASK or TASK.SERVICE: the `pins` and git `commits` for each spelling of pip's `words`."""
+_NAMES_A_FILE = re.compile(r"(^| )(-r|-c|-e|--requirement|--constraint|\.)|/|\.whl")
 
 
 class Recorded(NamedTuple):
@@ -42,9 +44,12 @@ def recorded_versions(source: Source, pipeline: Pipeline) -> Recorded:
                 then = next(each for each in pipeline_of(attempt.submission).tasks if each.name == task.name)
                 old = next((each for each in _programs(then, step) if each.name == program.name), None)
                 pins = read_packages(attempt, step)
+                is_current = run.submissions[attempt.submission - 1].code_hash == run.latest.code_hash
                 if old and pins and old.resources.container == program.resources.container:
                     item = states[task.name].items.get(shard)
                     words = _words(old, then, item.source if item else shard if folder == task.name else None)
+                    if not is_current and _NAMES_A_FILE.search(" ".join(words)):
+                        continue
                     commits = read_commits(step_folder(attempt.path, step))
                     entries[words] = {
                         "words": words,
@@ -78,12 +83,26 @@ def _words(program: Program, task: Task, shard: int | None) -> tuple[str, ...]:
     return tuple(sweeps.fill(word, point) for word in pip_arguments(program))
 
 
-def load_versions(run: RunRecord) -> Held:
-    """Those that a rerun was held to, for its `resume`."""
-    held: Held = {}
-    for each in json.loads(files.read(run.folder.submission(1).versions) or b"[]"):
-        held.setdefault(each["owner"], []).append(each)
-    return held
+def versions_to_keep(source: Source, pipeline: Pipeline, current_code: bool) -> Held:
+    """For a `resume`: what its tasks got, or else what the rerun that it is was held to.
+
+    With the current code, requirements that name a file may no longer mean the same.
+    """
+    earlier: Held = {}
+    for each in json.loads(files.read(source.record.folder.submission(1).versions) or b"[]"):
+        earlier.setdefault(each["owner"], []).append(each)
+    got = recorded_versions(source, pipeline).held
+    return {
+        owner: kept
+        for owner in {*got, *earlier}
+        if (
+            kept := [
+                each
+                for each in (*got.get(owner, ()), *earlier.get(owner, ()))
+                if not (current_code and _NAMES_A_FILE.search(" ".join(each["words"])))
+            ]
+        )
+    }
 
 
 def versions_file(held: Mapping[str, list[dict[str, Any]]], plan: Plan) -> bytes:

@@ -6,14 +6,10 @@ from typing import Any
 
 import click
 
-from launcher.api.results.collect import (
-    collect_results,
-    measurements,
-    mixed_versions,
-    open_runs,
-)
+from launcher.api.results.collect import collect_results, mixed_versions, open_runs
 from launcher.api.results.columns import Columns, columns_of
 from launcher.api.results.fetch import NothingMatches, fetch_outputs, tasks_to_fetch
+from launcher.api.results.measurements import measurements
 from launcher.api.results.spreadsheet import csv_rows
 from launcher.api.run import Run, Status
 from launcher.api.selection import Selection

@@ -5,14 +5,10 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from launcher.api.results.collect import (
-    Measurement,
-    param_title,
-    variable_title,
-    version_of,
-)
+from launcher.api.results.collect import version_of
 from launcher.api.results.columns import Columns
 from launcher.api.results.compare import choose_columns, layout_of
+from launcher.api.results.measurements import Measurement, param_title, variable_title
 from launcher.api.results.params import plain_overrides
 from launcher.api.results.spreadsheet import render_csv, wide_csv_rows
 from launcher.api.run import Status

@@ -11,7 +11,7 @@ from launcher.config.syntax.nodes import Effect, Node, Source
 from launcher.config.syntax.secrets import Hider
 from launcher.errors import Problem, clip
 from launcher.model.labels import ADDED, Feeds
-from launcher.model.options import options_in
+from launcher.model.options import Option, options_in
 from launcher.model.pipeline import Task, word_text
 
 MARKER = "<<args>>"
@@ -92,16 +92,21 @@ def _extended(task: Node, body: Node, added: Node) -> Node:
     return task.holding(task.entries() | {"args": args.holding([*args.items(), added])})
 
 
+def _spelled(option: Option) -> str:
+    """Many parsers take --batch_size for --batch-size."""
+    return option.name.replace("-", "_")
+
+
 def contradictions(tasks: Sequence[Task], feeds: Feeds, words: Sequence[str]) -> Iterator[Problem]:
     """A program takes the last value of an option, and a result would still be labelled with the other."""
-    given = {option.name: option.value for option in options_in(words)}
+    given = {_spelled(option): option.value for option in options_in(words)}
     takers = [task for task in tasks if ADDED in feeds.of(task.name).overrides]
     if not takers:
         yield Problem(f"they reach no task; add the item {MARKER} to the args of one", _PLACE)
     for task in takers:
-        options = [each for each in options_in([*map(word_text, task.args)]) if each.name in given]
-        last, filled = {each.name: each for each in options}, feeds.of(task.name).filled
-        for option in (each for each in options if each is not last[each.name]):
+        options = [each for each in options_in([*map(word_text, task.args)]) if _spelled(each) in given]
+        last, filled = {_spelled(each): each for each in options}, feeds.of(task.name).filled
+        for option in (each for each in options if each is not last[_spelled(each)]):
             variables = [name for place in option.places for name in filled.get(f"args.{place}", ())]
             found = _VARYING.search(option.value)
             if found and not found[3]:
@@ -111,6 +116,6 @@ def contradictions(tasks: Sequence[Task], feeds: Feeds, words: Sequence[str]) ->
                 name = found[3] if found else variables[0]
                 message = f"{task.name} takes {option.name} from the global variable {name}"
                 yield Problem(f"{message}; write {name}=VALUE before --", _PLACE)
-            elif option.value == given[option.name] != last[option.name].value:
+            elif option.value == given[_spelled(option)] != last[_spelled(option)].value:
                 fix = f"move {MARKER} to the end of its args"
                 yield Problem(f"{task.name} sets {option.name} again after them; {fix}", _PLACE)

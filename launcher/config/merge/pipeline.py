@@ -170,6 +170,7 @@ class Resolver:
             all_tasks=tuple(tasks.values()) if tuple(tasks.values()) != pipeline.tasks else (),
             feeds=self._feeds(filled_in),
             typed=typed_overrides([self.root]),
+            modules=tuple(sorted(self.report.modules)),
             written=Written(self.root, self.profile, self.options, os.getcwd()) if filled_in else None,
         )
         resolution = with_allocation(resolution, self.options, self.report)

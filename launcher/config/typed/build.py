@@ -48,6 +48,7 @@ class TypedTasks:
             if isinstance(error, InputError) and len(self.reader.report.problems) > mistakes:
                 raise
             raise Mistake(f"{clip(target, 200)} failed: {_describe(error)}") from None
+        self.reader.report.modules.update(self.imports_for(module).own_files())
         built.entries().pop("name", None)
         _keep_literals(config, built)
         return Hider(self.reader.report, [built]).hide(built)

@@ -61,6 +61,10 @@ class ProjectImports:
                 sys.modules.pop(name, None)
             sys.modules.update(hidden)
 
+    def own_files(self) -> Iterator[str]:
+        paths = (getattr(module, "__file__", None) for module in self.modules.values())
+        return (path for path in paths if path and Path(path).is_relative_to(self.root))
+
     def _in_the_way(self, name: str) -> bool:
         return name in self.modules or name.partition(".")[0] in self.hidden_tops
 

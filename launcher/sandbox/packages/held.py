@@ -1,4 +1,4 @@
-"""The versions that `launcher rerun` holds an install to. api/submit/versions.py finds them."""
+"""The versions that `rerun` or `resume` holds an install to. api/submit/versions.py finds them."""
 
 import os
 import re
