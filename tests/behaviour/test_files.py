@@ -49,6 +49,17 @@ def test_a_task_finds_nothing_of_the_one_before_in_its_working_folder(project):
     assert {status.read(f"{name}/seen") for name in (*tasks, "last/0")} == {status.read("t0/seen")}
 
 
+@pytest.mark.on("host")
+def test_a_resumed_shard_that_edited_a_file_leaves_the_next_one_the_whole_project(project):
+    project.write("lib/note.txt", "as submitted")
+    first = "((SANDBOX_ATTEMPT > 1)) || { ((SANDBOX_SHARD)) || echo edited > lib/note.txt; exit 1; }"
+    look = 'cp lib/note.txt "$SANDBOX_OUTPUT"'
+    tasks = {"a": {"inline": f"{first}; {look}", "slurm_config": {"array": "0-1%1"}}, "b": {"inline": look}}
+    status = project.json("resume", project.run(tasks, expect=1).id)
+    seen = [status.read(f"{name}/note.txt") for name in ("a/0", "a/1", "b")]
+    assert seen == ["edited", "as submitted", "as submitted"]
+
+
 @pytest.mark.on("container")
 @pytest.mark.essential
 def test_mounts_home_and_caches_work_for_an_ordinary_user(project):

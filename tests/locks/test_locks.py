@@ -136,7 +136,7 @@ def test_reuse_counts_the_lock_and_a_changed_path_source_is_built_again(project,
     write_source(project.folder / "beside", "edited")
     assert project.run({"a": task}).read("a/0").endswith("beside=edited")
     refused = project.launcher("resume", first.id, "--rerun", "a", "a.lock.extras=[unused]", expect=2)
-    assert "add --current-code" in refused.stderr
+    assert "pass --current-code" in refused.stderr
 
 
 @pytest.mark.on("host")

@@ -83,13 +83,15 @@ def provide(attempt: Attempt, spares: Optional[Spares]) -> None:
     _unpack(attempt, draft)
     if is_there:
         own = _list(folder)
+        # These marks match no file, so a copy that has its own in the project's place is not handed on.
+        displaced = {path: [0] * len(mark) for path, mark in _list(draft).items() if path in own}
         _add_missing(draft, folder)
         files.delete_tree(draft)
     else:
-        own = {}
+        own = displaced = {}
         os.rename(draft, folder)
     listing = {path: mark for path, mark in _list(folder).items() if path not in own}
-    files.publish(f"{folder}.listing", json.dumps(listing).encode())
+    files.publish(f"{folder}.listing", json.dumps({**listing, **displaced}).encode())
 
 
 def _unpack(attempt: Attempt, folder: str) -> None:
