@@ -20,6 +20,7 @@ SHORTEST_TOKEN = 12
 STALE_METRICS = ".metrics-are-stale"  # in an output folder: an earlier attempt wrote its metrics.json
 MAX_METRICS_BYTES = 8 << 20
 CODE_LINK = ".code"  # in an attempt's folder, it leads to the shard's working folder
+WENT_ON = "went-on"  # in an attempt's folder: it began with files of the one before
 ATTEMPT_TO_SCRATCH = "../../../../../scratch"
 # In an attempt's folder: the scratch folder of a task with `reuse`.
 CONTAINER_VIEW, HOST_VIEW = ".view", ".scratch"

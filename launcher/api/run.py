@@ -29,7 +29,7 @@ from launcher.state.tasks import TaskState
 from launcher.store import final_status, tags
 from launcher.store.labels import note_and_overrides
 from launcher.store.paths import runs_folder
-from launcher.store.runs import RunRecord, find_run, load_pipeline, load_run
+from launcher.store.runs import RunRecord, find_run, load_pipeline, load_run, run_ids, runs_tagged
 
 if TYPE_CHECKING:
     from launcher.api.live.enter import Door
@@ -494,4 +494,6 @@ def open_source(run: "str | Run | None", continued: "str | Run | None" = None) -
         return None if run is None else open_run(run).as_source()
     if run is not None:
         raise InputError("--continue also takes the outputs of the tasks that do not run; leave out --from")
-    return open_run(continued).as_source()._replace(is_continued=True)
+    source = open_run(continued).as_source()._replace(is_continued=True)
+    is_shared = isinstance(continued, str) and len(runs_tagged(continued, run_ids())) > 1
+    return source._replace(tag=str(continued)) if is_shared else source

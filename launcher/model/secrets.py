@@ -65,6 +65,8 @@ def _parts(name: str) -> tuple[str, ...]:
 def is_credential(name: str) -> bool:
     """HF_TOKEN and api_key are. max_tokens, eos_token, TOKENIZER and api_key_name are not."""
     words = _parts(name)
+    if words[-2:] == ("connection", "string"):
+        return True
     if not words or words[0] in _SWITCHES or words[-1] in _ABOUT or "application" in words:
         return False
     for before, word in zip(("", *words), words, strict=False):
@@ -81,8 +83,10 @@ def _looks_random(value: str, length: int) -> bool:
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a value with this name is a secret. A switch or another variable's name is none."""
-    if not is_credential(name):  # FOO_KEY may as well be a column, so its value decides
-        return _parts(name)[-1:] in (("key",), ("auth",)) and _looks_random(value, 20)
+    if not is_credential(name):  # FOO_KEY may be a column, and use_auth_token a switch, so the value decides
+        words = _parts(name)
+        is_switch = bool(words) and words[0] in _SWITCHES and is_credential("_".join(words[1:]))
+        return (is_switch or words[-1:] in (("key",), ("auth",))) and _looks_random(value, 20)
     is_a_name = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value) and is_credential(value)
     return not (is_a_name or re.fullmatch(_PLAIN, value))
 

@@ -38,6 +38,10 @@ def variables_named_in(data: bytes, *, is_code: bool = True) -> set[str]:
     return {name.decode() for name in set(names)}
 
 
+def variables_read_in(data: bytes) -> set[str]:
+    return {name.decode() for name in _READ.findall(data)}
+
+
 def read_content(archive: Path, content: Content) -> bytes:
     with open(archive, "rb") as file:
         return os.pread(file.fileno(), content.size, content.start)

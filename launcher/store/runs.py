@@ -92,7 +92,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     provenance: dict[str, Any] = {}
     sources: dict[str, str] = {}  # the SHA-256 of each pipeline and profile file that was read
     modules: dict[str, str] = {}  # the same for those that built typed tasks
-    outside_values: dict[str, str] = {}  # a salted hash of each `host:` value that is no credential
+    outside_values: dict[str, str] = {}  # see api/submit/inherited_shell.py
     started_from: str | None = None  # the run of --from or --continue
     source_path: str | None = None  # its path, if it is another user's
     continued: dict[str, str] = {}  # the shards that began with its outputs, by task
@@ -246,6 +246,11 @@ def _may_exist(path: str) -> bool:
     return True
 
 
+def runs_tagged(name: str, ids: list[str]) -> list[str]:
+    root = str(runs_folder())
+    return [each for each in ids if re.fullmatch(TAG, name) and os.path.exists(f"{root}/{each}/tags/{name}")]
+
+
 def find_run(name: str) -> RunRecord:
     """`name` is an id, a tag, a unique prefix of an id, its random ending, or `last`."""
     if name and "/" not in name and RunFolder(runs_folder() / name).record.is_file():
@@ -253,12 +258,7 @@ def find_run(name: str) -> RunRecord:
     ids = run_ids()
     if not ids:
         raise InputError(f"there is no run in {runs_folder()}; start one with `launcher run FILE`")
-    root, is_tag = str(runs_folder()), re.fullmatch(TAG, name)
-    named = (
-        ids
-        if name == "last"
-        else [each for each in ids if is_tag and os.path.exists(f"{root}/{each}/tags/{name}")]
-    )
+    named = ids if name == "last" else runs_tagged(name, ids)
     if named:
         second = named[-1].rpartition("-")[0]
         newest = [load_run(each) for each in named if each.startswith(second)]

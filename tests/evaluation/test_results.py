@@ -295,7 +295,7 @@ def test_runs_are_compared_by_what_differs(project, monkeypatch):
 
 
 def test_tasks_of_one_point_share_a_row_and_a_metric_of_both_keeps_both_values():
-    run = run_with("acc", 1) | {"differs": {}}
+    run = run_with("acc", 1) | {"differs": {}, "tasks": [{"name": name, "needs": []} for name in "tu"]}
     (result,) = run["results"]
     run["results"].append(result | {"task": "u", "metrics": {"acc": 2, "own": 3}, "gates": []})
     assert [row["metrics"] for row in wide_rows([run])] == [{"t.acc": 1, "u.acc": 2, "own": 3}]

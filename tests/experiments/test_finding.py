@@ -144,6 +144,22 @@ def test_a_mean_tells_the_seed_from_a_setting_that_only_looks_like_it(project, k
     assert {row["count"] for row in project.json("results", *ids, "--mean-over", "seed")} == {count}
 
 
+def test_a_mean_leaves_out_the_score_of_a_training_that_crashed(project):
+    score = """echo '{"acc": <<sweep.seed>>}' > "$SANDBOX_OUTPUT/metrics.json\""""
+    train = {"inline": "((<<sweep.seed>> < 9))", "sweep": {"seed": [1, 3, 9]}, "allow_to_fail": True}
+    run = project.run({"train": train, "score": {"inline": score, "needs_each": ["train"]}})
+    (row,) = project.json("results", run.id, "--mean-over", "seed")
+    assert (row["metrics"], row["counts"]) == ({"acc": 2}, {"acc": 2})
+
+
+def test_a_program_that_would_miss_its_env_file_is_warned_of(project):
+    project.write(".env", "LR=5")
+    project.write("t.sh", "[ ! -e .env ] || . ./.env")
+    assert "t may read .env" in project.run({"t": {"script": "t.sh"}}).stderr
+    for script, keys in (("t.sh", {"code": {"include": [".env"]}}), ("common/smoke/hostname.sh", {})):
+        assert "may read" not in project.run({"t": {"script": script}}, **keys).stderr
+
+
 def test_a_shared_row_shows_no_variable_that_an_override_took_from_one_of_its_tasks(project):
     project.write("t.sh", """echo "{\\"v\\": $1}" > "$SANDBOX_OUTPUT/metrics.json\"""")
     tasks = {"a": {"inline": "true"}, "t": {"script": "t.sh", "args": ["<<global_vars.temp>>"]}}

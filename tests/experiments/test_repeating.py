@@ -134,6 +134,50 @@ def test_a_task_that_is_skipped_now_shows_no_score_of_before(project):
     assert project.json("resume", run.id, "--rerun", "a", expect=1).task("b")["metrics"] == {}
 
 
+def test_a_result_names_the_settings_that_its_files_began_with(project):
+    train = 'cd "$SANDBOX_OUTPUT"; ((<<global_vars.lr>> == 7)) || echo <<global_vars.lr>> >> w; ((<<global_vars.lr>> == 1))'
+    score = """echo "{\\"w\\": $(wc -l < "$SANDBOX_SCRATCH/train/w")}" > "$SANDBOX_OUTPUT/metrics.json\""""
+    project.pipeline(
+        {"train": {"inline": train}, "score": {"inline": score}}, global_vars={"lr": 1, "seed": 0}
+    )
+    ids = [project.json("run", "p.yaml", f"lr={lr}", f"seed={lr}", expect=None).id for lr in (1, 7, 9)]
+    project.launcher("resume", ids[1], "lr=1")
+    assert (
+        "train keeps the files that it wrote with lr=9" in project.launcher("resume", ids[2], "lr=1").stderr
+    )
+    rows = project.json("results", *ids, "--mean-over", "seed")
+    assert [(row["metrics"]["w"], row["params"].get("began_with")) for row in rows] == [
+        (1, None),
+        (2, "lr=9"),
+    ]
+    assert "began_with" in project.launcher("results", ids[2], "--wide").stdout
+
+
+def test_a_variable_of_the_shell_that_a_task_reads_is_not_forgotten(project):
+    project.write(
+        "t.sh", """echo "{\\"lr\\": ${LR:-1}}" > "$SANDBOX_OUTPUT/metrics.json"; ((SANDBOX_ATTEMPT > 1))"""
+    )
+    project.pipeline({"t": {"script": "t.sh"}}, global_vars={"seed": 0})
+    old = project.json("run", "p.yaml", env={"LR": "100", "UNREAD": "1"}, expect=1)
+    assert "t reads $LR, which was set" in project.launcher("resume", old.id, expect=2).stderr
+    assert "warning" not in project.launcher("resume", old.id, env={"LR": "100"}).stderr
+    new = project.json("rerun", old.id, "t.retries=1", "seed=1")
+    assert "t reads $LR" in new.stderr
+    assert [
+        row["metrics"]["lr"] for row in project.json("results", old.id, new.id, "--mean-over", "seed")
+    ] == [100, 1]
+
+
+def test_several_runs_do_not_all_continue_the_last_one_with_their_tag(project):
+    project.pipeline(
+        {"t": {"inline": 'echo <<global_vars.lr>> >> "$SANDBOX_OUTPUT/w"'}}, global_vars={"lr": 1}
+    )
+    project.launcher("run", "p.yaml", "-m", "lr=1,10", "--tag", "base")
+    refused = project.launcher("run", "p.yaml", "-m", "lr=1,10", "--continue", "base", expect=2)
+    assert "several runs have the tag base" in refused.stderr
+    assert "in which it had lr=10" in project.launcher("run", "p.yaml", "--continue", "base").stderr
+
+
 def test_a_score_of_the_earlier_training_is_not_credited_to_the_new_one(project):
     project.write("train.sh", TRAIN)
     tasks = {"train": {"script": "train.sh"}, "score": {"inline": "true"}, "report": {"inline": "true"}}

@@ -6,7 +6,7 @@ from typing import Optional
 
 from .. import files
 from ..records import HOST, newest_number
-from ..specs import CODE_LINK, MountSpec, TaskSpec
+from ..specs import CODE_LINK, WENT_ON, MountSpec, TaskSpec
 from . import workdir
 from .folder import Attempt
 
@@ -71,6 +71,9 @@ def _prepare(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
     except OSError as error:
         attempt.tell(str(error))
         raise SetupError("the project cannot be unpacked") from None
+    with suppress(OSError, ValueError):
+        if attempt.number > 1 and workdir.has_leftovers(attempt):
+            files.touch(attempt.path(WENT_ON))
     if attempt.task.sight:
         from ..reuse.withheld import Views
 

@@ -154,6 +154,12 @@ def find_changes(attempt: Attempt, *, afresh: bool = True) -> Changes:
     return Changes(before, now, written)
 
 
+def has_leftovers(attempt: Attempt) -> bool:
+    """Before its command: whether its output or working folder has a file. Raises OSError or ValueError."""
+    has_outputs = not all(entry.is_dir(follow_symlinks=False) for _, entry in files.walk(attempt.output))
+    return has_outputs or (attempt.number > 1 and bool(find_changes(attempt).written))
+
+
 def tidy(attempt: Attempt, spares: Optional[Spares], *, afresh: bool, may_resume: bool = False) -> int:
     """Deletes what the shard did not write, and returns how many files it did."""
     folder = attempt.code

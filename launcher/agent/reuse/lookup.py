@@ -12,7 +12,7 @@ from .. import files
 from ..attempt.gates import check_gates, starts_of_successes
 from ..attempt.setup import move_aside
 from ..records import Fields, field, newest_number, read_record, write_record
-from ..specs import shard_records
+from ..specs import WENT_ON, shard_records
 from . import digests, loose, saved_paths
 from .continued import copy_starts
 from .index import Entry, Index
@@ -24,7 +24,8 @@ from .share import Copier, unlink_large_files
 from .store import copy_time
 from .upstream import Upstream
 
-OWN_RECORDS = ("started", "waiting", "placed", "result", "reusable", "gates.json")  # of when and how it ran
+# Of when and how an attempt ran.
+OWN_RECORDS = ("started", "waiting", "placed", "result", "reusable", "gates.json", WENT_ON)
 
 
 class _GiveUp(Exception):

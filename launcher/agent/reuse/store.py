@@ -8,7 +8,7 @@ from typing import Dict, List, Optional, Tuple
 from .. import files
 from ..attempt.folder import Attempt
 from ..attempt.links import loose_names
-from ..attempt.workdir import find_changes
+from ..attempt.workdir import has_leftovers
 from ..records import read_record, write_record
 from ..specs import WatchedSpec, WorkKey
 from . import digests
@@ -62,8 +62,7 @@ def note_what_work_begins(attempt: Attempt) -> None:
     with suppress(OSError):
         _index(attempt).supersede(key, attempt.task.run_id)
     with suppress(OSError, ValueError):
-        has_outputs = not all(entry.is_dir(follow_symlinks=False) for _, entry in files.walk(attempt.output))
-        if not has_outputs and not (attempt.number > 1 and find_changes(attempt).written):
+        if not has_leftovers(attempt):
             write_record(_begun_as(attempt), key=key, inputs=" ".join(inputs))
         elif (read_record(_begun_as(attempt)) or {}).get("key") != key:
             files.remove(_begun_as(attempt))  # or going back to the first settings would hide these

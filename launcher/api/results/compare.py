@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from launcher.api.results.measurements import METRICS, Measurement, is_number, measurements
+from launcher.api.results.params import BEGAN_WITH, CONTINUED
 from launcher.api.run import Status
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError
+from launcher.model.graph import descendants
 from launcher.model.options import is_same, text_of
 
 Row = dict[str, Any]
@@ -85,7 +87,7 @@ def param_columns(rows: Sequence[Row]) -> list[str]:
         lacking = {tuple(row["tasks"]) for row in rows if name not in row["params"] and _has_reported(row)}
         return len(values) > 1 or any(tuple(row["tasks"]) in lacking for row in rows if name in row["params"])
 
-    apart = {name for row in rows for name in row.get(APART, ())}
+    apart = {CONTINUED, BEGAN_WITH, *(name for row in rows for name in row.get(APART, ()))}
     names = (name for name in column_names(rows, "params") if name in apart or differs(name))
     return [name for name in names if not all(is_shown(row, name) for row in rows if name in row["params"])]
 
@@ -127,8 +129,9 @@ def column_names(rows: Iterable[Row], field: str) -> list[str]:
 
 
 def _rows_of(run: Status) -> list[Row]:
-    """`unfinished` has the metrics of commands that did not run to their end."""
+    """`unfinished` has the metrics of commands that did not run to their end, or built on such a one."""
     places: dict[object, list[Row]] = {}
+    needs = {task["name"]: task["needs"] for task in run["tasks"]}
     for line in measurements([run]):
         result = line.result
         item = result.get("item")
@@ -139,7 +142,7 @@ def _rows_of(run: Status) -> list[Row]:
             row = {field: run[field] for field in ("run_id", "job_name")}
             row |= {"differs": line.differs, "overrides": {}, "sweep": result["sweep"], "item": item}
             row |= {"shard": shard, "tasks": [], "state": result["state"], "metrics": {}, "unfinished": []}
-            row |= {"params": {}, "shards": {}}
+            row |= {"params": {}, "shards": {}, "crashed": []}
             rows.append(row)
         if result["task"] not in row["tasks"]:
             row["tasks"].append(result["task"])
@@ -151,6 +154,8 @@ def _rows_of(run: Status) -> list[Row]:
             row["overrides"] = row["overrides"] | result["overrides"]
             row["params"][result["task"]] = result["params"]
         row["state"] = worst_state(row["state"], result["state"])
+        if result["state"] == "failed" and not line.is_final:
+            row["crashed"].append(result["task"])
         key = (result["task"], line.metric)
         if row["metrics"].get(key) is not None:
             if line.value in (None, row["metrics"][key]):
@@ -160,7 +165,14 @@ def _rows_of(run: Status) -> list[Row]:
         if line.metric:
             row["metrics"][key] = line.value
             row["unfinished"] += [key] * (not line.is_final)
-    return [row for rows in places.values() for row in rows if row.pop("shards")]
+    rows = [row for rows in places.values() for row in rows if row.pop("shards")]
+    for row in rows:
+        if crashed := row.pop("crashed"):  # with `allow_to_fail`, half a training is scored too
+            below = descendants(needs, crashed)
+            row["unfinished"] += [
+                key for key in row["metrics"] if key[0] in below and key not in row["unfinished"]
+            ]
+    return rows
 
 
 def _may_share(row: Row, line: Measurement) -> bool:

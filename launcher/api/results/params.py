@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from launcher.agent.specs import SHORTEST_SECRET
+from launcher.agent import files
+from launcher.agent.specs import SHORTEST_SECRET, WENT_ON
 from launcher.api.results.items import carried_into, carried_item, item_labels
 from launcher.model import secrets, sweeps
 from launcher.model.graph import runnable_order
@@ -19,7 +20,7 @@ from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE
 from launcher.plan.private import credential_names
 from launcher.state.tasks import ShardState, TaskState, counting_attempt
-from launcher.store.attempts import read_params
+from launcher.store.attempts import Attempt, read_attempt, read_params
 from launcher.store.given_secrets import known_secrets
 from launcher.store.labels import load_labels
 from launcher.store.runs import EarlierSettings, RunRecord, load_pipeline
@@ -29,7 +30,7 @@ Place = tuple[str, int]  # a task and one of its shards
 Lineage = dict[tuple[str, str], Any]
 """By task or service, and name: the options of a result and of the results that it builds on."""
 
-CONTINUED = "continued_from"
+CONTINUED, BEGAN_WITH = "continued_from", "began_with"
 _DEEPEST_NAME = 20
 _SWITCHED = re.compile(r"(?i)true|false|yes|no|on|off|[01]")
 
@@ -78,6 +79,7 @@ class ParamsReader:
         self._run, self._current = run, current or {}
         self._tasks = {task.record.name: task for task in tasks}
         self._pipeline, self._agreed = cache(self._load_pipeline), cache(self._agree)
+        self._formers = cache(self._find_formers)
         self._labels = load_labels(run) or Labels()
         self._labels_of, self._settings = cache(self._task_labels), cache(self._read_settings)
         afresh = {name for each in run.submissions for name in each.afresh}
@@ -162,6 +164,8 @@ class ParamsReader:
         found = self._above(state, number, submission) | self._options(name, number, submission)
         if number in self._continued.get(name, ()):
             found[name, CONTINUED] = self._run.submissions[0].started_from
+        if attempt and submission > 1 and (former := self._began_with(name, attempt)):
+            found[name, BEGAN_WITH] = former
         has_ended = attempt and attempt.ended and shard.verdict.state not in LIVE
         reported = read_params(attempt) if attempt and has_ended else self._current.get((name, number), {})
         for key, value in flattened(reported):
@@ -172,6 +176,22 @@ class ParamsReader:
             if (name, key) not in found or not is_same(found[name, key], value):  # it knows best what it got
                 found[name, key] = value
         return {key: self._shown(value) for key, value in found.items() if not _is_secret(key[1], value)}
+
+    def _began_with(self, name: str, last: Attempt) -> str:
+        """The other settings that went into its files, before a `resume` changed them."""
+        attempt: Attempt | None = last
+        submissions = set()
+        while attempt and files.exists(attempt.path / WENT_ON):
+            attempt = read_attempt(attempt.path.with_name(str(attempt.number - 1)))
+            submissions.add(attempt.submission if attempt else 0)
+        formers = (self._formers(each, last.submission).get(name) for each in sorted(submissions - {0}))
+        return "; ".join(dict.fromkeys(filter(None, formers)))
+
+    def _find_formers(self, old: int, new: int) -> dict[str, str]:
+        from launcher.api.submit.changes import former_settings  # few runs get here
+        from launcher.api.submit.labelling import Earlier
+
+        return former_settings(self._pipeline(old)[0], self._pipeline(new)[0], Earlier(self._run).readers)
 
     def _options(self, name: str, shard: int, submission: int) -> Lineage:
         (pipeline, tasks), point = self._pipeline(submission), self._point(name, shard)

@@ -8,6 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from launcher.agent import files
+from launcher.api.submit.inherited_shell import values_read
 from launcher.api.submit.labelling import stored_readers
 from launcher.config.merge.feeds import is_under
 from launcher.errors import InputError
@@ -60,6 +61,9 @@ class Experiments:
                     _surroundings(run, task, program)
                 )
                 found |= {f"{program.name}.{key}": part for key, part in own.items()}
+            inherited_values = values_read(run, readers, task.name).items()
+            if not task.resources.container or run.latest.runtime == "host":
+                found |= {f"${name}": Part(digest, is_hashed=True) for name, digest in inherited_values}
             texts = readers.reached_files(task.name).items()
             found |= {f"{FILE}{task.name} {name}": Part(os.fsdecode(data)) for name, data in texts}
         inherited, continued = wanted.intersection(first.inherited), wanted.intersection(first.continued)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from launcher.api.results.params import ParamsReader
+from launcher.api.submit.changes import former_settings
 from launcher.api.submit.earlier import Source
 from launcher.api.submit.labelling import Earlier
 from launcher.api.submit.readers import Readers
@@ -10,7 +11,6 @@ from launcher.errors import InputError
 from launcher.model import graph, sweeps
 from launcher.model.pipeline import Array, Resolution, Resources, Task
 from launcher.plan.links import shards_of
-from launcher.plan.work.counted import counted_settings
 from launcher.store.runs import EarlierSettings, load_pipeline
 
 Starts = dict[str, dict[int, int]]
@@ -60,28 +60,18 @@ def overtaken(source: Earlier, resolution: Resolution, readers: Readers) -> dict
     before = {task.name: task for task in old.tasks if not task.skip}
     tasks = [task for task in new.tasks if task.name in before and not task.skip]
     needs = {task.name: task.needs for task in new.tasks}
-    variables = [name for name, value in new.global_vars.items() if old.global_vars.get(name) != value]
-    changed = {
-        task.name
-        for task in tasks
-        if _settings(task) != _settings(before[task.name])
-        or any(readers.uses(task.name, each) for each in variables)
-    }
+    changed = former_settings(old, new, readers)
     edited = {
         task.name
         for task in (() if changed else tasks)
         if readers.named_files(task.name) != source.readers.named_files(task.name)
     }
-    below = graph.descendants(needs, changed | edited)
+    below = graph.descendants(needs, {*changed, *edited})
     return {
         task.name: f"{below[task.name]} has new {'settings' if changed else 'code'}"
         for task in tasks
         if task.name in below and not (task.name in edited or task.for_each)
     }
-
-
-def _settings(task: Task) -> object:
-    return task.sweep, [counted_settings(each) for each in (task, *task.services)]
 
 
 def carried_settings(

@@ -23,6 +23,7 @@ class Source(NamedTuple):
     tasks: list[TaskState]
     is_continued: bool = False
     is_repeated: bool = False
+    tag: str | None = None  # by which it was named, if other runs have it too
 
     @property
     def flag(self) -> str:

@@ -12,6 +12,7 @@ from launcher.model import sweeps
 from launcher.model.labels import Feeds
 from launcher.model.pipeline import Resolution, Task, shell_name
 from launcher.plan.work.counted import counted_settings
+from launcher.store.contents import variables_read_in
 from launcher.store.mentions import Files, Mentions, leaving_out, names_in, on_disk
 
 
@@ -90,6 +91,19 @@ class Readers:
     def reached_files(self, task: str) -> dict[str, bytes]:
         """The same, with those that they may import or open."""
         return self._mentions.contents(self._mentions.reached_from(self._texts[task]))
+
+    def variables_read(self, task: str) -> set[str]:
+        """As `$NAME` or `os.environ["NAME"]`, in its keys or the files that it may reach."""
+        return set().union(*map(variables_read_in, self._sources(task)))
+
+    def looks_for(self, task: str, pattern: bytes) -> bool:
+        return any(re.search(pattern, each) for each in self._sources(task))
+
+    def is_shipped(self, file: str) -> bool:
+        return bool(self._mentions.contents([file]))
+
+    def _sources(self, task: str) -> list[bytes]:
+        return [os.fsencode(self._texts[task]), *self.reached_files(task).values()]
 
     def has_lost(self, task: str, variable: str) -> bool:
         """Whether an override stands where the variable did, so that its value says nothing of the result."""

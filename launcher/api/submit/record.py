@@ -9,6 +9,7 @@ from pathlib import Path
 
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.continuing import carried_settings
+from launcher.api.submit.inherited_shell import outside_values
 from launcher.api.submit.labelling import label_results
 from launcher.api.submit.readers import readers_of
 from launcher.api.submit.reuse import Decision
@@ -16,11 +17,9 @@ from launcher.api.submit.staging import Carried, Origins, Ready
 from launcher.model.labels import Labels
 from launcher.model.pipeline import Pipeline, Resolution, users_by_service
 from launcher.model.ranges import format_ranges
-from launcher.model.secrets import is_credential
 from launcher.plan.jobs import Plan
 from launcher.plan.links import shards_of
 from launcher.plan.private import secret_names
-from launcher.plan.work.values import hashed
 from launcher.store.mentions import in_archive
 from launcher.store.runs import (
     RunRecord,
@@ -28,7 +27,6 @@ from launcher.store.runs import (
     Submission,
     TaskRecord,
 )
-from launcher.store.salt import private_salt
 from launcher.version import __version__
 
 
@@ -50,7 +48,7 @@ def describe_run(ready: Ready, basis: Basis, decision: Decision, plan: Plan) -> 
         left_out=ready.resolution.left_out,
         sources=dict(basis.sources or _sources(ready.resolution)),
         modules=dict(basis.modules) or {path: file_digest(path) or "" for path in ready.resolution.modules},
-        outside_values=_outside_values(plan),
+        outside_values=outside_values(plan),
         provenance=ready.provenance
         | {
             "project": pipeline.code.root,
@@ -125,17 +123,6 @@ def _earlier_origins(basis: Basis, decision: Decision) -> Origins:
 def _sources(resolution: Resolution) -> dict[str, str]:
     files = dict.fromkeys(origin.file for origin in resolution.origins.values() if origin.file)
     return {os.path.abspath(file): digest for file in files if (digest := file_digest(file))}
-
-
-def _outside_values(plan: Plan) -> dict[str, str]:
-    names = {
-        value.text
-        for job in plan.jobs
-        for step in job.steps
-        for name, value in step.program.environment.items()
-        if value.kind == "host" and not (is_credential(name) or is_credential(value.text))
-    }
-    return {name: hashed(os.environ.get(name, ""), private_salt()) for name in sorted(names)}
 
 
 def file_digest(path: str) -> str | None:

@@ -9,6 +9,7 @@ from launcher.api.submit import earlier
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.continuing import starts_of
 from launcher.api.submit.earlier import Source
+from launcher.api.submit.inherited_shell import compare_shell
 from launcher.api.submit.labelling import Kept
 from launcher.api.submit.pinned import Pinned
 from launcher.api.submit.stored import Stored
@@ -46,6 +47,7 @@ def repeat_run(
         typed=(*(text for each in run.submissions for text in each.overrides or ()), *amended.typed),
         written=stored.history.written,
     )
+    compare_shell(run, resolution.pipeline, stored.readers, choices.notify, is_rerun=True)
     versions = recorded_versions(source, resolution.pipeline)
     basis = _basis(source, stored, resolution, choices, open_source)._replace(versions=versions.held)
     ready = prepare(resolution, choices, _pinned(run))

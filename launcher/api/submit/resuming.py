@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from launcher.api.results.items import item_labels
 from launcher.api.submit import earlier
 from launcher.api.submit.basis import Basis
+from launcher.api.submit.changes import former_settings
+from launcher.api.submit.inherited_shell import compare_shell
 from launcher.api.submit.labelling import Kept
 from launcher.api.submit.outdated import not_yet_afresh, outdated_shards, stale_shards
 from launcher.api.submit.pinned import Pinned
@@ -142,6 +144,14 @@ def resume_run(
         choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
     resolution = before.placed(amended, allocation)
     remaining = tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
+    compare_shell(record, replace(pipeline, tasks=remaining), before.readers, choices.notify, is_rerun=False)
+    for name, former in former_settings(stored, replace(pipeline, tasks=remaining), before.readers).items():
+        if name not in afresh and {*shards[name]}.intersection(attempted[name]).difference(
+            stale.get(name, ())
+        ):
+            choices.notify(
+                f"note: {name} keeps the files that it wrote with {former}; `--rerun {name}` starts it empty"
+            )
     to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
     pinned = Pinned.of(record)._replace(runs=os.path.dirname(record.job_folder))
     pinned = pinned._replace(snapshot=None) if current_code else pinned

@@ -67,6 +67,11 @@ def submit_together(resolutions: Sequence[Resolution], choices: Choices) -> list
     """All are checked before the first is submitted. They get one version of the code and of each image."""
     for tag in choices.tags:
         check_tag(tag)
+    if len(resolutions) > 1 and choices.source and choices.source.tag:
+        raise InputError(
+            f"--continue: several runs have the tag {choices.source.tag}, and each new one would go on "
+            f"from the last; continue each by its id, or pass {choices.source.record.run_id} to mean that"
+        )
     bases = [choices.basis(each) for each in resolutions]
     readies: list[Ready] = []
     for resolution in resolutions:

@@ -11,7 +11,7 @@ from launcher.agent.reuse.host import Host
 from launcher.agent.reuse.inputs import PACKAGES, PROGRAM, SOURCES, split_input
 from launcher.model import sweeps
 from launcher.model.pipeline import Program, Resolution, Task, shell_name, word_text
-from launcher.model.secrets import ESSENTIAL, GIVEN, is_credential, names_in
+from launcher.model.secrets import GIVEN, is_credential, names_in
 from launcher.model.work import RULE, Work
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Target
@@ -29,8 +29,6 @@ from launcher.store.contents import variables_named_in
 _EXECUTOR_FIELDS = ("env_vars", "volumes", "container_image", "container_mounts", "setup_lines")
 _SHARD_NUMBER = ("SANDBOX_SHARD", "SLURM_ARRAY_TASK_ID")
 _SHARD_COUNT = ("SANDBOX_SHARDS", "SLURM_ARRAY_TASK_COUNT", "SLURM_ARRAY_TASK_MAX")
-# The shell's variables that say where programs and downloads are, and not where data is.
-_NOT_DATA = re.compile(r"PYTHON.*|VIRTUAL_ENV|CONDA_.*|SHELL|XDG_.*|(HF|CUDA|TORCH)_HOME|.*CACHE.*")
 _CHOOSES_ENVIRONMENT = re.compile(
     r"\b((conda|mamba|micromamba) (activate|run)|(module|spack) load|source activate)\b"
 )
@@ -212,7 +210,7 @@ class _Description:
         fix = f"add {name} to reuse.ignore if it does not change the result"
         if found is None:
             self._obstacles.append(f"runtime:{value.text} is known only on the node; {fix}")
-        elif not (is_credential(name) or is_credential(value.text) or _is_not_data(name)):
+        elif not (is_credential(name) or is_credential(value.text) or values.is_not_data(name)):
             # Such a value is in no record, so the job could not be told which path to look at.
             paths = self._inputs.named_in([os.environ.get(value.text, "")], [program])
             if not all(map(self._inputs.is_covered, paths)):
@@ -264,7 +262,9 @@ class _Description:
         for name, value in sorted(inherited.items()):
             if name not in program.environment and not self._is_ignored(name):
                 self._settings[f"${name}"] = values.hashed(value, around.salt)
-                self._inputs.add([] if _is_not_data(name) else self._inputs.named_in([value], [program]))
+                self._inputs.add(
+                    [] if values.is_not_data(name) else self._inputs.named_in([value], [program])
+                )
         # A task gets the snapshot where the shell's PATH or Python leads to the live project.
         live = [] if self._cluster.host else [around.resolution.pipeline.code.root]
         programs = host.programs[own_path_variable(program)]
@@ -290,7 +290,3 @@ class _Description:
                 f"which packages `{found[0]}` selects is known only on the node; name the environment's "
                 "python by its full path, or add PATH to reuse.ignore if those packages never change"
             )
-
-
-def _is_not_data(variable: str) -> bool:
-    return variable in ESSENTIAL or bool(_NOT_DATA.fullmatch(variable))

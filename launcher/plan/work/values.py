@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from launcher.model.names import short_hash
 from launcher.model.pipeline import EnvValue
-from launcher.model.secrets import MASK, is_credential, replace_in_text
+from launcher.model.secrets import ESSENTIAL, MASK, is_credential, replace_in_text
 
 # A rank sets these itself, so the launching shell's value is not the one that a task gets.
 _SET_ON_THE_NODE = re.compile(r"(SLURM|PMI|CUDA_|ROCR_|SANDBOX_|MASTER_).*|HOSTNAME|.*(RANK|WORLD_SIZE)")
@@ -14,6 +14,8 @@ _SET_ON_THE_NODE = re.compile(r"(SLURM|PMI|CUDA_|ROCR_|SANDBOX_|MASTER_).*|HOSTN
 _OF_THE_TERMINAL = re.compile(
     r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|DISPLAY|STY|WINDOW(ID)?|(COLOR)?TERM(_.*)?|(SSH_|TMUX|XDG_SESSION|DBUS_).*"
 )
+# The shell's variables that say where programs and downloads are, and not where data is.
+_NOT_DATA = re.compile(r"PYTHON.*|VIRTUAL_ENV|CONDA_.*|SHELL|XDG_.*|(HF|CUDA|TORCH)_HOME|.*CACHE.*")
 # Python reads these although no code names them.
 _FOR_PYTHON = ("PYTHONHASHSEED", "PYTHONOPTIMIZE", "PYTHONUTF8")
 
@@ -31,6 +33,18 @@ def outside_value(name: str, value: EnvValue, salt: bytes, *, is_one_machine: bo
         return None
     known = os.environ.get(value.text)
     return "not set" if known is None else hashed(known, salt)
+
+
+def is_not_data(variable: str) -> bool:
+    return variable in ESSENTIAL or bool(_NOT_DATA.fullmatch(variable))
+
+
+def is_a_setting(variable: str) -> bool:
+    """Whether a task that inherits it may take it for one, and not for a fact about the machine."""
+    is_local = _OF_THE_TERMINAL.fullmatch(variable) or _SET_ON_THE_NODE.fullmatch(variable)
+    return not (
+        is_local or is_not_data(variable) or is_credential(variable) or variable.startswith("LAUNCHER_")
+    )
 
 
 def is_named(variable: str, names: Collection[str], prefixes: tuple[str, ...]) -> bool:
