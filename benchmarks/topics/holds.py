@@ -73,13 +73,13 @@ def run_in_hold(bench: Bench) -> Iterator[Row]:
 
 @benchmark("slurm")
 def slow_queue(bench: Bench) -> Iterator[Row]:
-    """A stand-in for sbatch makes each job sleep before its script begins."""
+    """A stand-in for sbatch makes each job sleep before its script begins. Its steps run that script too."""
     bench.profile(backend="slurm")
     path = bench.pipeline("five", {f"t{number}": {"inline": "true"} for number in range(5)})
     with _hold(bench) as job:
         sbatch = bench.folder / "slow" / "sbatch"
         sbatch.parent.mkdir()
-        delay = f"sed -i '0,/^$/s//sleep {QUEUE_SECONDS}/' \"${{@: -2:1}}\""
+        delay = f"sed -i '0,/^$/s//[[ $1 == step ]] || sleep {QUEUE_SECONDS}/' \"${{@: -2:1}}\""
         sbatch.write_text(
             f'#!/bin/bash\n[[ $1 == --parsable ]] && {delay}\nexec {shutil.which("sbatch")} "$@"\n'
         )

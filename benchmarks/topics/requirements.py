@@ -43,9 +43,8 @@ def barrier(bench: Bench) -> Iterator[Row]:
 
     pinned = TRUE | {"reqs": "greeter==1.0", "environment": index.environment}
     files = [bench.pipeline("pinned", {"a": pinned}), bench.pipeline("none", {"a": TRUE})]
-    before = len(index.downloads)
     cached, bare = bench.medians([bench.launcher("run", file) for file in files])
-    once = len(index.downloads) == before + 1
+    once = len(index.downloads) == 1  # by the very first run above
     yield Row(
         "Second run with pinned `reqs`, against none", cached, bare, "+0.3 s", once and cached - bare <= 0.3
     )

@@ -163,6 +163,9 @@ def test_a_variable_of_the_shell_that_a_task_reads_is_not_forgotten(project):
     assert "warning" not in project.launcher("resume", old.id, env={"LR": "100"}).stderr
     new = project.json("rerun", old.id, "t.retries=1", "seed=1")
     assert "t reads $LR" in new.stderr
+    assert [each for each in project.json("diff", old.id, new.id)["notes"] if "shell" in each] == [
+        "the shell's $LR differed, and a task reads it"
+    ]
     assert [
         row["metrics"]["lr"] for row in project.json("results", old.id, new.id, "--mean-over", "seed")
     ] == [100, 1]

@@ -65,14 +65,16 @@ def _prepare(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
         attempt.tell(str(error))
         raise SetupError("its output or cache folder cannot be created") from None
     try:
-        workdir.provide(attempt, spares)
+        has_old_copy = workdir.provide(attempt, spares)
         if attempt.task.is_array:
             os.symlink(attempt.code, attempt.path(CODE_LINK))
     except OSError as error:
         attempt.tell(str(error))
         raise SetupError("the project cannot be unpacked") from None
+    goes_on = bool(attempt.number > 1 or attempt.task.reuse)  # nothing else asks
     with suppress(OSError, ValueError):
-        if attempt.number > 1 and workdir.has_leftovers(attempt):
+        goes_on = goes_on and workdir.has_leftovers(attempt, has_old_copy=has_old_copy)
+        if goes_on and attempt.number > 1:
             files.touch(attempt.path(WENT_ON))
     if attempt.task.sight:
         from ..reuse.withheld import Views
@@ -87,7 +89,7 @@ def _prepare(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
     if attempt.task.reuse:
         from ..reuse.store import note_what_work_begins
 
-        note_what_work_begins(attempt)
+        note_what_work_begins(attempt, goes_on=goes_on)
 
 
 def _set_old_files_aside(attempt: Attempt) -> None:

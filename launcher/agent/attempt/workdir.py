@@ -70,13 +70,13 @@ def delete_copy(folder: str) -> None:
     files.delete_tree(folder)
 
 
-def provide(attempt: Attempt, spares: Optional[Spares]) -> None:
-    """Makes the copy whole. Raises OSError."""
+def provide(attempt: Attempt, spares: Optional[Spares]) -> bool:
+    """Makes the copy whole. True if an earlier attempt has left it. Raises OSError."""
     folder, is_there = attempt.code, files.exists(attempt.code)
     if is_there and os.path.exists(f"{folder}.listing"):
-        return
+        return True
     if not is_there and spares and spares.take(attempt):
-        return
+        return False
     draft = f"{folder}.draft"
     files.delete_tree(draft)
     files.make_folder(draft)
@@ -92,6 +92,7 @@ def provide(attempt: Attempt, spares: Optional[Spares]) -> None:
         os.rename(draft, folder)
     listing = {path: mark for path, mark in _list(folder).items() if path not in own}
     files.publish(f"{folder}.listing", json.dumps({**listing, **displaced}).encode())
+    return is_there
 
 
 def _unpack(attempt: Attempt, folder: str) -> None:
@@ -154,10 +155,10 @@ def find_changes(attempt: Attempt, *, afresh: bool = True) -> Changes:
     return Changes(before, now, written)
 
 
-def has_leftovers(attempt: Attempt) -> bool:
+def has_leftovers(attempt: Attempt, *, has_old_copy: bool) -> bool:
     """Before its command: whether its output or working folder has a file. Raises OSError or ValueError."""
     has_outputs = not all(entry.is_dir(follow_symlinks=False) for _, entry in files.walk(attempt.output))
-    return has_outputs or (attempt.number > 1 and bool(find_changes(attempt).written))
+    return has_outputs or (has_old_copy and bool(find_changes(attempt).written))
 
 
 def tidy(attempt: Attempt, spares: Optional[Spares], *, afresh: bool, may_resume: bool = False) -> int:

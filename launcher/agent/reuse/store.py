@@ -8,7 +8,6 @@ from typing import Dict, List, Optional, Tuple
 from .. import files
 from ..attempt.folder import Attempt
 from ..attempt.links import loose_names
-from ..attempt.workdir import has_leftovers
 from ..records import read_record, write_record
 from ..specs import WatchedSpec, WorkKey
 from . import digests
@@ -55,14 +54,14 @@ def _begun_as(attempt: Attempt) -> str:
     return f"{os.path.dirname(attempt.folder)}/.begun-as"
 
 
-def note_what_work_begins(attempt: Attempt) -> None:
+def note_what_work_begins(attempt: Attempt, *, goes_on: bool) -> None:
     """A result that continued from a checkpoint is reusable only if the same work wrote that checkpoint."""
     inputs = _digest_inputs(attempt)
     key = _key(attempt, inputs)
     with suppress(OSError):
         _index(attempt).supersede(key, attempt.task.run_id)
     with suppress(OSError, ValueError):
-        if not has_leftovers(attempt):
+        if not goes_on:
             write_record(_begun_as(attempt), key=key, inputs=" ".join(inputs))
         elif (read_record(_begun_as(attempt)) or {}).get("key") != key:
             files.remove(_begun_as(attempt))  # or going back to the first settings would hide these

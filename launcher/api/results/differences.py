@@ -11,6 +11,7 @@ from launcher.api.results.columns import columns_of
 from launcher.api.results.measurements import measurements
 from launcher.api.results.params import flattened, masked_words
 from launcher.api.run import Run, Status, open_run
+from launcher.api.submit.labelling import Earlier
 from launcher.config.fields.dump import to_data
 from launcher.errors import InputError
 from launcher.model import secrets
@@ -36,6 +37,7 @@ def diff_runs(a: OneRun, b: OneRun) -> dict[str, Any]:
         for run in runs
         if any(each.overrides for each in run.record.submissions[1:])
     ]
+    notes += [f"the shell's {name} differed, and a task reads it" for name in _differing_variables(runs)]
     patch = ""
     try:
         if runs[0].record.latest.code_hash != runs[1].record.latest.code_hash:
@@ -50,6 +52,21 @@ def diff_runs(a: OneRun, b: OneRun) -> dict[str, Any]:
         "code": patch,
         "notes": list(dict.fromkeys(notes)),
     }
+
+
+def _differing_variables(runs: list[Run]) -> list[str]:
+    """Only hashes are stored, and those of two users cannot be compared."""
+    a, b = (run.record.latest.outside_values for run in runs)
+    names = [name for name in a | b if a.get(name) != b.get(name)]
+    if not (a and b and names) or any(run.record.visit for run in runs):
+        return []
+    readers = Earlier(runs[1].record).readers
+    read = {
+        f"${name}" for task in readers.tasks for name in readers.variables_read(task) if "$" in a.keys() & b
+    }
+    return [
+        f"${name.lstrip('$')}" for name in names if name in read or (name[0] != "$" and name in a.keys() & b)
+    ]
 
 
 def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

@@ -12,6 +12,7 @@ from launcher.api.submit.inherited_checks import check_inherited
 from launcher.api.submit.labelling import Earlier, Kept, inherited_labels
 from launcher.api.submit.readers import Readers, check_settings, project_readers
 from launcher.errors import InputError, Notify
+from launcher.model.graph import descendants
 from launcher.model.labels import ADDED
 from launcher.model.pipeline import Resolution, Task
 from launcher.plan.links import shards_of
@@ -88,6 +89,9 @@ def basis_of_new_run(
         for name, former in former_settings(before.pipeline, resolution.pipeline, readers).items():
             if name in starts:
                 notify(f"{name} goes on from run {source.record.run_id}, in which it had {former}")
+        needs = {task.name: task.needs for task in resolution.pipeline.tasks}
+        if not stale and (later := [name for name in descendants(needs, starts) if name in starts]):
+            notify(f"note: {later[-1]} keeps its old outputs; if it skips done work, add --rerun {later[-1]}")
         for name, reason in stale.items():
             notify(f"{name} starts empty, because {reason}")
     pruned = earlier.pruned_with(inherited, resolution)
