@@ -78,7 +78,9 @@ def is_credential(name: str) -> bool:
 
 
 def _looks_random(value: str, length: int) -> bool:
-    return len(value) >= length and bool(re.fullmatch(r"(?=.*[0-9])(?=.*[A-Za-z])[\w+=.-]+", value))
+    """With a digit among its letters, or as a well-known issuer's tokens begin."""
+    kinds = r"(?=.*[0-9])(?=.*[A-Za-z])|(?:hf_|sk-|gh[pousr]_|nvapi-|glpat-)(?=[\w-]*[A-Za-z0-9]{16})"
+    return len(value) >= length and bool(re.fullmatch(rf"(?:{kinds})[\w+=.-]+", value))
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -86,7 +88,9 @@ def is_secret(name: str, value: str) -> bool:
     if not is_credential(name):  # FOO_KEY may be a column, and use_auth_token a switch, so the value decides
         words = _parts(name)
         is_switch = bool(words) and words[0] in _SWITCHES and is_credential("_".join(words[1:]))
-        return (is_switch or words[-1:] in (("key",), ("auth",))) and _looks_random(value, 20)
+        is_issued = is_credential("_".join(name.split(".")[-2:]))  # as wandb.key
+        is_key = words[-1:] in (("key",), ("auth",))
+        return (is_switch or is_key) and _looks_random(value, 8 if is_switch or is_issued else 20)
     is_a_name = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value) and is_credential(value)
     return not (is_a_name or re.fullmatch(_PLAIN, value))
 

@@ -15,6 +15,11 @@ _OUTPUTS = re.compile(rb"""(?:SCRATCH|scratchspace)[]}"')]*/[\w-]+""")  # a task
 _WORD = re.compile(rb"[\w-]+")
 
 
+def run_by(base: str) -> str:
+    """The program that reads a file of this name unasked, or else the name."""
+    return {"makefile": "make", "gnumakefile": "make", "justfile": "just"}.get(base.lower(), base)
+
+
 def names_in(data: bytes) -> set[str]:
     return {name.decode() for name in _NAMES.findall(data)} if b"SANDBOX_" in data else set()
 
@@ -68,7 +73,7 @@ class Mentions:
         found = defaultdict(list)
         for name in self._files:
             folder, base = os.path.split(name)
-            stem = os.path.basename(folder) if base in ("__init__.py", "__main__.py") else base
+            stem = os.path.basename(folder) if base in ("__init__.py", "__main__.py") else run_by(base)
             if word := _WORD.search(os.fsencode(stem)):
                 found[word[0]].append(name)
         return found

@@ -38,7 +38,8 @@ def test_names():
         num_pass --initializer_token TOKENIZERS_PARALLELISM"""
     assert [name for name in (yes + " " + no).split() if is_credential(name)] == yes.split()
     assert is_secret("ACME_KEY", "9f8e7d6c5b4a39281706f5e4") and not is_secret("IMAGE_KEY", "wrist_camera")
-    assert is_secret("--use_auth_token", "hf_dummy0dummy0dummy0dummy") and not is_secret(
+    assert is_secret("logger.wandb.key", "dummy0123") and not is_secret("data.key", "column0123")
+    assert is_secret("--use_auth_token", "hf_dummyDUMMYdummyDUMMY") and not is_secret(
         "use_auth_token", "True"
     )
     assert not any(is_secret("api_key", each) for each in ("", "EMPTY", "true", "JUDGE_API_KEY", "$KEY"))

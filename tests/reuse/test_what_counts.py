@@ -406,3 +406,26 @@ def test_reuse_sees_a_file_of_a_large_input_that_another_host_rewrote_in_place(p
     max(data.iterdir()).write_text("2")
     said = [each["detail"] for each in project.json("check", "p.yaml")["checks"] if each["check"] == "reuse"]
     assert said == [f"a: runs, because {data} changed"]
+
+
+@pytest.mark.on("host")
+def test_data_counts_also_behind_a_default_a_makefile_or_a_file_outside_the_project(project):
+    data = project.write("../data/x", "1")
+    manifest = project.write("../lists/m.jsonl", f'{{"audio": "{data}"}}')
+    settings = project.write("../lists/c.yaml", f"root: {data.parent}")
+    project.write("Makefile", f"go:\n\tcat {data}")
+    commands = {
+        "default": f'cat "${{NOT_SET:-{data.parent}}}"/x',
+        "makefile": ": make go",
+        "manifest": f"cat {manifest}",
+        "settings": f"cat {settings}",
+    }
+    project.pipeline({name: {"inline": each, "reuse": True, "needs": []} for name, each in commands.items()})
+
+    def reused():
+        return [bool(task["reused_from"]) for task in project.json("run", "p.yaml")["tasks"]]
+
+    assert (reused(), reused()) == ([False] * 4, [True] * 4)
+    data.write_text("22")
+    assert reused() == [False] * 4
+    assert "~/data/x.txt" in paths_in("""open(Path.home() / "data" / 'x.txt')""")

@@ -21,6 +21,10 @@ PATIENCE = 5  # seconds to list one input
 OPENED_FILES = 100  # see _Listing._status
 SYSTEM_FOLDER = re.compile(r"/(usr|s?bin|lib\w*|etc)/")  # each node has a copy, with inodes of its own
 LAUNCHERS_OWN = re.compile(rf"({re.escape(ASIDE)})?{RUN_ID}$|\.(launcher|user)-\d+$")
+SETTINGS, MANIFESTS = (".yaml", ".yml", ".toml", ".json", ".sh"), (".jsonl", ".csv", ".tsv", ".txt", ".lst")
+NAMED_PATH, MOST_SEARCHED = re.compile(rb"""(?<![^\s"'=,\[])/[\w.+@-]+/[^\s"'`,;:$*\]}\\\0]+"""), 1 << 20
+MOST_NAMED = 200  # looking at a whole data set would keep the job's GPUs waiting
+NO_DATA = re.compile(r"/(usr|s?bin|lib\w*|etc|dev|proc|sys|run)/|/var/tmp/+$")
 PACKAGE_RECORDS = {".dist-info": "/RECORD", ".egg-info": "", ".egg-link": "", ".pth": "", ".py": ""}
 
 
@@ -44,6 +48,9 @@ def digest_input(text: str, uncounted: Uncounted, patience: float = PATIENCE) ->
     roots = roots or (_files_with_stem(path) if kind == OPTIONAL else [])
     if not roots:
         return ABSENT if kind else MISSING
+    if kind in ("", OPTIONAL) and os.path.isfile(path):
+        ignored = (*uncounted.ignored, *uncounted.own)
+        roots += [each for each in _named_in(path) if not files.is_within(each, *ignored)]
     digest = hashlib.sha256()
     listing = _Listing(uncounted, time.monotonic() + patience, only_sources=kind == SOURCES)
     try:
@@ -58,6 +65,17 @@ def digest_input(text: str, uncounted: Uncounted, patience: float = PATIENCE) ->
     except _TooLarge:
         return TOO_LARGE
     return digest.hexdigest()[:32]
+
+
+def _named_in(path: str) -> List[str]:
+    """The data that a file of settings, a script or a manifest names. A manifest names no folders."""
+    may_be_folder = path.endswith(SETTINGS)
+    if not (may_be_folder or path.endswith(MANIFESTS)) or not os.access(path, os.R_OK):
+        return []
+    with files.open_afresh(path) as file:
+        named = set(map(os.fsdecode, NAMED_PATH.findall(file.read(MOST_SEARCHED))))
+    data = [each for each in sorted(named) if not NO_DATA.match(f"{each}/")][:MOST_NAMED]
+    return [each for each in data if os.path.isfile(each) or (may_be_folder and os.path.isdir(each))]
 
 
 def _files_with_stem(path: str) -> List[str]:

@@ -107,6 +107,8 @@ class _Means:
         if key.startswith(BEFORE):
             return "continued_like", row["run_id"]
         part = self._definition(row).get(key)
+        if part and part.is_hashed:
+            return key, f"(hash {part.text[:6]})"
         return key, part and clip(hidden(part.text.removeprefix("lit:")))
 
 

@@ -14,6 +14,8 @@ from launcher.plan.sandbox import Bind, expand_home, outside_path
 
 _HOME = re.compile(r"(?:\$HOME|\$\{HOME\})\"?(?=/)")
 _CLOSED_EXPANSION = re.compile(r"""(\$\w+|[})])["']+(?=/)""")  # as in "$OUT"/model
+_DEFAULT = re.compile(r"\$\{(?:\w+:?[-=]|oc\.env:\w+, *)(~?/[^{}\n]*)\}(?=/)")  # as in ${DATA:-/data}/x
+_JOINED_TO_HOME = re.compile(r"""Path\.home\(\)((?: */ *(?:"[^"\n]+"|'[^'\n]+'))+)""")
 _LEADING_PLACEHOLDER = re.compile(r"(?<![\w/.>-])<<sweep\.[^<>\n]*>>")
 _START = r"(?:(?<![\w.~$})/*\]@+%-])|(?<=:-)|(?<=\s-\w)|(?<=file://))(?!//)~?/"
 _UNQUOTED = re.compile(_START + r"""(?:<<sweep\.[^<>\n]*>>|\\.|[^\s'"`;&|<>()=,:\\])*""")
@@ -34,6 +36,8 @@ def paths_in(text: str) -> set[str]:
         return set()
     text = text.replace('\\"', '"')  # as in python -c "open(\"/data/a\")"
     text = _CLOSED_EXPANSION.sub(r"\1", _HOME.sub("~", _LEADING_PLACEHOLDER.sub("$V", text)))
+    text = _JOINED_TO_HOME.sub(lambda found: '"~' + re.sub(r"""["']| *(/) *""", r"\1", found[1]) + '"', text)
+    text = _DEFAULT.sub(r"\1", text)
     whole = (each for each in (text, text.partition("=")[2]) if _ONE_PATH.fullmatch(each))
     found = {*whole, *(match[2] for match in _QUOTED.finditer(text))}
     words = (each for pattern in (_UNQUOTED, _WHOLE_WORD) for each in pattern.findall(text))

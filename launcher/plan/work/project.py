@@ -11,6 +11,7 @@ from launcher.model.pipeline import Task
 from launcher.plan.work.paths import data_paths_in
 from launcher.sandbox.packages.requirements import decode
 from launcher.store.contents import Content, read_content
+from launcher.store.mentions import run_by
 from launcher.store.project import matcher
 
 _WORD = re.compile(rb"[\w.*-]+")
@@ -75,7 +76,9 @@ class Project:
         for name in self._shipped:
             folder, base = os.path.split(name)
             stem = os.path.splitext(base)[0] if base.endswith(_BY_STEM) else base
-            for word in {os.path.basename(folder)} if stem in ("__init__", "__main__") else {base, stem}:
+            for word in (
+                {os.path.basename(folder)} if stem in ("__init__", "__main__") else {base, stem, run_by(base)}
+            ):
                 found.setdefault(word, []).append(name)
         return found
 
