@@ -20,6 +20,7 @@ from launcher.backends import get_backend
 from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
 from launcher.store.cache_lock import clearing_caches
 from launcher.store.final_status import glance, load_summary
+from launcher.store.origins import made_by
 from launcher.store.paths import RunFolder, launcher_home, runs_folder, visits_folder
 from launcher.store.run_lock import hold_run, is_held
 from launcher.store.runs import DamagedRun, RunRecord, find_run, load_run, run_ids
@@ -84,7 +85,10 @@ def collect_garbage(
         raise InputError(f"run {users[run_id]} names files of run {run_id}; wait until it has ended")
     for run in (each for each in doomed if each.run_id in users):
         notify(f"kept run {run.run_id}, whose files run {users[run.run_id]} names")
-    doomed = [run for run in doomed if run.run_id not in users]
+    behind = set(_behind_tags(runs)) - set(named) if older_than is not None else set()
+    for run in (each for each in doomed if each.run_id in behind):
+        notify(f"kept run {run.run_id}: a tagged run reused its results, but not what it wrote beside them")
+    doomed = [run for run in doomed if run.run_id not in users and run.run_id not in behind]
     for start in range(0, len(doomed), RUNS_AT_ONCE):
         yield from remover.remove_runs(doomed[start : start + RUNS_AT_ONCE], named, notify)
     if remover.tagged:
@@ -93,6 +97,28 @@ def collect_garbage(
         yield from remover.clear_caches(runs, notify)
     if remover.problems:
         raise TargetError(remover.problems)
+
+
+def _behind_tags(runs: Sequence[_Found]) -> Iterator[str]:
+    """The runs whose working folders have files of a result that a tagged run reused."""
+    records = {run.run_id: run.record for run in runs if run.record and not run.is_damaged}
+    for record in (each for each in records.values() if read_tags(each.folder.root)):
+        reused = {name for each in record.submissions for name in each.reused}
+        tasks = [task for task in Run(record).tasks() if task.record.name in reused] if reused else []
+        made = (
+            made_by(record, task.record.name, number, shard.attempt)
+            for task in tasks
+            for number, shard in task.shards.items()
+        )
+        for origin in {
+            each.result.partition(".")[0] for each in made if each and each.is_reused
+        } & records.keys():
+            if any(
+                task["code_changes"]
+                for task in Run(records[origin]).status()["tasks"]
+                if task["name"] in reused
+            ):
+                yield origin
 
 
 def _unfinished() -> Iterator[_Found]:

@@ -43,10 +43,11 @@ _PLAIN = (
     r"(?i:true|false|yes|no|on|off|none|null|empty|dummy|auto|~|\?\?\?)|-?[0-9]{0,3}|-?[0-9]*\.[0-9]+"
     r"|<.*>|\[\w+\]|\$\{?[A-Z][A-Z0-9_]*\}?"
 )
-_HINT = r"(?i)token|key|secret|pass|pwd|pat\b|auth|credential|webhook|bearer|://[^/\s]*@"
+_HINT = r"(?i)token|key|secret|pass|pwd|pat\b|auth|credential|webhook|bearer|sig(nature)?=|://[^/\s]*@"
 _VALUE = r"(?P<value>[\w+/][\w+/=.:@~-]*+)(?![^\s\"';&,}\]])"
 _IN_TEXT = (
     r"://[^/\s:@]*+:(?P<value>[\w%+=.~!*-]++)@",
+    r"(?i)[?&](?:sig|[\w-]*signature)=(?P<value>[\w%+/=.~-]{12,}+)",  # of a signed URL
     r"\b(?P<name>Bearer) " + _VALUE,
     r"(?<![\w.-])(?P<name>[\w.-]++)=[\"']?" + _VALUE,
     r"(?<![\w.-])(?P<name>--[\w.-]++) +[\"']?" + _VALUE,
@@ -72,7 +73,7 @@ def is_credential(name: str) -> bool:
     for before, word in zip(("", *words), words, strict=False):
         if word in _ALWAYS or word.endswith(_ENDINGS):
             return True
-        if word in ("token", "key", "pass", "pwd", "pat") and before in _ISSUERS:
+        if word in ("token", "key", "pass", "pwd", "pat", "auth") and before in _ISSUERS:
             return True
     return words[-1] == "token" and not _MODEL_TOKENS.intersection(words)
 
@@ -121,7 +122,7 @@ def replace_in_text(text: str, stand_in: Callable[[str, str], str]) -> str:
         is_code |= "quote" in match.groupdict()
         if not is_secret("authorization" if name == "Bearer" else name, value):
             return match[0]
-        if is_code and not _looks_random(value, 8):
+        if is_code and not (_looks_random(value, 8) or (name == "Bearer" and len(value) >= 16)):
             return match[0]
         start, end = (each - match.start() for each in match.span("value"))
         return match[0][:start] + stand_in(name, value) + match[0][end:]

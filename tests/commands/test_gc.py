@@ -96,6 +96,14 @@ def test_a_run_that_starts_during_gc_keeps_its_requirements(project, index):
     assert (gc.returncode, project.run_ids()) == (0, [live.id])
 
 
+@pytest.mark.on("host")
+def test_a_tag_keeps_the_run_that_has_the_rest_of_its_reused_result(project):
+    tasks = {"a": {"inline": "echo > model.pt", "reuse": True}}
+    first, _, tagged = (project.run(tasks, *more) for more in ((), (), ("--tag", "keep")))
+    assert "a tagged run reused its results" in project.launcher("gc", "--older-than=0").stderr
+    assert set(project.run_ids()) == {first.id, tagged.id}
+
+
 @pytest.mark.on("host", "ssh")
 def test_a_run_whose_outputs_a_live_run_names_is_kept(project):
     old = project.run({"a": {"inline": 'echo 3 > "$SANDBOX_OUTPUT/n"'}})

@@ -59,6 +59,8 @@ def test_names():
         ("{inline: x}", "t.environment={HF_TOKEN: VALUE}", ""),
         ("{inline: 'x <<global_vars.api_key>>'}", "api_key=VALUE", ""),
         ("{inline: x}", "", "global_vars: {api_key: VALUE}"),
+        ("{inline: x, environment: {HF_AUTH: VALUE}}", "", ""),
+        ("{script: x.py, args: ['https://localhost/d?sv=1&sig=VALUE']}", "", ""),
         ("{script: x.py, args: ['wandb={mode:online,api_key:VALUE}']}", "", ""),
         (
             "{inline: x, environment: {HF_TOKEN: <<global_vars.a>>}}",

@@ -160,6 +160,25 @@ def test_a_program_that_would_miss_its_env_file_is_warned_of(project):
         assert "may read" not in project.run({"t": {"script": script}}, **keys).stderr
 
 
+def test_a_mean_joins_no_shards_of_one_run_that_did_other_work(project):
+    def means(run):
+        return [
+            (row["metrics"]["v"], row["count"])
+            for row in project.json("results", run.id, "--mean-over", "seed")
+        ]
+
+    inline = """cd "$SANDBOX_OUTPUT"; ((<<sweep.seed>> != 7 || ${FIX:-0}))
+        echo "{\\"bs\\": $((<<sweep.seed>> == 5 ? 8 : 32)), \\"name\\": \\"x$RANDOM\\"}" > params.json
+        echo '{"v": <<sweep.seed>>}' > metrics.json"""
+    first = project.run({"t": {"inline": inline, "sweep": {"seed": [1, 3, 5, 7]}}}, expect=1)
+    resumed = project.json("resume", first.id, env={"FIX": "1"})
+    assert "t reads $FIX" in resumed.stderr and means(first) == [(2, 2), (5, 1), (7, 1)]
+    assert means(project.json("run", "p.yaml", "t.sweep.seed=[1,3,9]", "--continue", first.id)) == [
+        (2, 2),
+        (9, 1),
+    ]
+
+
 def test_a_shared_row_shows_no_variable_that_an_override_took_from_one_of_its_tasks(project):
     project.write("t.sh", """echo "{\\"v\\": $1}" > "$SANDBOX_OUTPUT/metrics.json\"""")
     tasks = {"a": {"inline": "true"}, "t": {"script": "t.sh", "args": ["<<global_vars.temp>>"]}}

@@ -16,7 +16,7 @@ from launcher.api.results.compare import (
     worst_state,
 )
 from launcher.api.results.measurements import is_number
-from launcher.api.results.params import CONTINUED, plain_overrides
+from launcher.api.results.params import BEGAN_WITH, CONTINUED, plain_overrides, shown_hash
 from launcher.api.results.sameness import BEFORE, FILE, Definition, Experiments
 from launcher.api.run import Run, Status
 from launcher.config.mistakes import unknown
@@ -108,7 +108,7 @@ class _Means:
             return "continued_like", row["run_id"]
         part = self._definition(row).get(key)
         if part and part.is_hashed:
-            return key, f"(hash {part.text[:6]})"
+            return key, shown_hash(part.text)
         return key, part and clip(hidden(part.text.removeprefix("lit:")))
 
 
@@ -132,6 +132,7 @@ def _groups(
     own = [
         name for name in param_columns(rows) if name not in names and not _follows(name, names, rows, origins)
     ]
+    own = [name for name in own if joins_runs or _is_a_setting(name, rows)]
     groups: dict[object, dict[object, list[Row]]] = {}
     seen: Counter[object] = Counter()
     for row in rows:
@@ -142,15 +143,20 @@ def _groups(
         place = (row["job_name" if joins_runs else "run_id"], row["shard"], row["item"], *row["tasks"])
         settings = (rest["differs"], plain_overrides(rest["overrides"]), rest["sweep"])
         options = [
-            name in row["params"] if name == CONTINUED else text_of(row["params"].get(name))
-            for name in own
-            if joins_runs
+            name in row["params"] if name == CONTINUED else text_of(row["params"].get(name)) for name in own
         ]
         key = (*place, *(frozenset(each.items()) for each in settings), *options)
         value = _values(row, names)
         seen[key, row["run_id"], value] += 1  # a point that one run lists twice is two samples
         groups.setdefault(key, {}).setdefault((value, seen[key, row["run_id"], value]), []).append(row | rest)
     return [[*group.values()] for group in groups.values()]
+
+
+def _is_a_setting(param: str, rows: list[Row]) -> bool:
+    """Among the shards of one run. A text that differs there is mostly a name or a folder."""
+    values = {text_of(row["params"][param]) for row in rows if param in row["params"]}
+    is_plain = len(values) > 1 and all(is_numeric(each) or each in ("true", "false") for each in values)
+    return is_plain or param in (CONTINUED, BEGAN_WITH) or param.startswith("$")
 
 
 def _by_code(samples: list[Sample], origins: dict[str, _Origin]) -> list[list[Sample]]:

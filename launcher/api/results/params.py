@@ -79,7 +79,7 @@ class ParamsReader:
         self._run, self._current = run, current or {}
         self._tasks = {task.record.name: task for task in tasks}
         self._pipeline, self._agreed = cache(self._load_pipeline), cache(self._agree)
-        self._formers = cache(self._find_formers)
+        self._formers, self._varying = cache(self._find_formers), cache(self._find_varying)
         self._labels = load_labels(run) or Labels()
         self._labels_of, self._settings = cache(self._task_labels), cache(self._read_settings)
         afresh = {name for each in run.submissions for name in each.afresh}
@@ -164,6 +164,9 @@ class ParamsReader:
         found = self._above(state, number, submission) | self._options(name, number, submission)
         if number in self._continued.get(name, ()):
             found[name, CONTINUED] = self._run.submissions[0].started_from
+        values = self._run.submissions[submission - 1].outside_values
+        for key in self._varying(name) if attempt else ():
+            found[name, f"${key.lstrip('$')}"] = shown_hash(values[key]) if key in values else "(not set)"
         if attempt and submission > 1 and (former := self._began_with(name, attempt)):
             found[name, BEGAN_WITH] = former
         has_ended = attempt and attempt.ended and shard.verdict.state not in LIVE
@@ -186,6 +189,27 @@ class ParamsReader:
             submissions.add(attempt.submission if attempt else 0)
         formers = (self._formers(each, last.submission).get(name) for each in sorted(submissions - {0}))
         return "; ".join(dict.fromkeys(filter(None, formers)))
+
+    def _find_varying(self, task: str) -> list[str]:
+        """The shell's values that it reads, and that were not the same for all of its shards."""
+        attempts = (each.attempt for each in self._tasks[task].shards.values() if each.attempt)
+        stored = [
+            self._run.submissions[number - 1].outside_values
+            for number in {each.submission for each in attempts}
+        ]
+        keys = sorted({key for each in stored for key in each if len({one.get(key) for one in stored}) > 1})
+        if not keys:
+            return []
+        from launcher.api.submit.labelling import Earlier
+
+        readers = Earlier(self._run).readers
+        own = readers.tasks[task].environment
+        read = {f"${name}" for name in readers.variables_read(task) - own.keys() if "$" in stored[0]}
+        return [
+            key
+            for key in keys
+            if key in read or any((each.kind, each.text) == ("host", key) for each in own.values())
+        ]
 
     def _find_formers(self, old: int, new: int) -> dict[str, str]:
         from launcher.api.submit.changes import former_settings  # few runs get here
@@ -298,6 +322,10 @@ def _undisputed(parents: Sequence[Lineage]) -> Lineage:
     found = {key: value for each in parents for key, value in each.items()}
     disputed = {key for each in parents[:-1] for key, value in each.items() if not is_same(value, found[key])}
     return {key: value for key, value in found.items() if key not in disputed}
+
+
+def shown_hash(digest: str) -> str:
+    return f"(hash {digest[:6]})"
 
 
 def masked_words(words: Sequence[str]) -> list[str]:
