@@ -96,6 +96,11 @@ def is_secret(name: str, value: str) -> bool:
     return not (is_a_name or re.fullmatch(_PLAIN, value))
 
 
+def has_password(value: str) -> bool:
+    """Whether it is a URL with one."""
+    return "@" in value and bool(re.search(_IN_TEXT[0], value))
+
+
 def placeholder(name: str) -> str:
     return f"{MARK}{name}>>"
 

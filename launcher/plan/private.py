@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from launcher.model.pipeline import Cluster, Program, word_text
-from launcher.model.secrets import ESSENTIAL, is_credential, is_secret, names_in
+from launcher.model.secrets import ESSENTIAL, has_password, is_credential, is_secret, names_in
 from launcher.plan.jobs import Plan
 
 
@@ -30,7 +30,7 @@ def executor_secret_names(cluster: Cluster) -> list[str]:
 
 
 def shell_secrets() -> tuple[str, ...]:
-    names = (name for name, value in os.environ.items() if is_secret(name, value))
+    names = (name for name, value in os.environ.items() if is_secret(name, value) or has_password(value))
     return tuple(sorted(name for name in names if name.isascii() and name.isidentifier()))
 
 

@@ -179,6 +179,13 @@ def test_a_mean_joins_no_shards_of_one_run_that_did_other_work(project):
     ]
 
 
+def test_an_inherited_url_with_a_password_is_in_no_log(project):
+    run = project.run(
+        {"t": {"inline": "echo $DB_URL"}}, env={"DB_URL": "postgres://u:dummy-word@localhost/d"}
+    )
+    assert project.logs(run.id, "t") == "***\n"
+
+
 def test_a_shared_row_shows_no_variable_that_an_override_took_from_one_of_its_tasks(project):
     project.write("t.sh", """echo "{\\"v\\": $1}" > "$SANDBOX_OUTPUT/metrics.json\"""")
     tasks = {"a": {"inline": "true"}, "t": {"script": "t.sh", "args": ["<<global_vars.temp>>"]}}

@@ -263,6 +263,8 @@ def test_a_scorer_that_skips_finished_work_scores_the_longer_training(project):
     for task, steps in {"score": 2, "train": 1}.items():
         run = project.json("run", "p.yaml", "--continue", first.id, "--rerun", task)
         assert metrics(project, run.id)[-1] == {"n": steps}
+    project.launcher("resume", longer.id, "--rerun", "prepare")
+    assert metrics(project, project.json("rerun", longer.id).id)[-1] == {"n": 2}
     refused = project.launcher("run", "p.yaml", "--continue", first.id, "--rerun", "prepare", expect=2)
     assert "leave out --continue or --rerun" in refused.stderr
     project.write("more.sh", "echo")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from launcher.agent.reuse.inputs import OPENED_FILES
-from launcher.plan.work.paths import paths_in
+from launcher.plan.work.paths import data_paths_in, paths_in
 from tests.reuse.conftest import origins, reusable
 from tests.support.index import make_wheel
 
@@ -428,4 +428,17 @@ def test_data_counts_also_behind_a_default_a_makefile_or_a_file_outside_the_proj
     assert (reused(), reused()) == ([False] * 4, [True] * 4)
     data.write_text("22")
     assert reused() == [False] * 4
-    assert "~/data/x.txt" in paths_in("""open(Path.home() / "data" / 'x.txt')""")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        """open(Path.home() / "data" / 'x')""",
+        'os.path.join(os.path.expanduser("~"), "data", "x")',
+        'os.path.join(os.environ["HOME"], "data", "x")',
+        """f"{os.environ['HOME']}/data/x\"""",
+        'os.getenv("HOME") + "/data/x"',
+    ],
+)
+def test_a_path_under_the_home_folder_is_found_however_python_spells_it(source):
+    assert "~/data/x" in data_paths_in(source)

@@ -97,9 +97,9 @@ def _basis(
             raise InputError(
                 f"rerun cannot change the sweep of {new.name}, which reads run {first.started_from}"
             )
-    if first.continued:
+    if continued := first.continued.keys() - {name for each in run.submissions for name in each.afresh}:
         origin = _continued_run(run, open_source)._replace(is_continued=True)
-        afresh = {task.name for task in resolution.pipeline.tasks} - first.continued.keys()
+        afresh = {task.name for task in resolution.pipeline.tasks} - continued
         afresh |= earlier.with_dependents(resolution.pipeline, basis.rerun)
         basis = basis._replace(source=origin, starts=starts_of(origin, resolution, afresh))
     elif first.started_from:

@@ -15,7 +15,11 @@ from launcher.plan.sandbox import Bind, expand_home, outside_path
 _HOME = re.compile(r"(?:\$HOME|\$\{HOME\})\"?(?=/)")
 _CLOSED_EXPANSION = re.compile(r"""(\$\w+|[})])["']+(?=/)""")  # as in "$OUT"/model
 _DEFAULT = re.compile(r"\$\{(?:\w+:?[-=]|oc\.env:\w+, *)(~?/[^{}\n]*)\}(?=/)")  # as in ${DATA:-/data}/x
-_JOINED_TO_HOME = re.compile(r"""Path\.home\(\)((?: */ *(?:"[^"\n]+"|'[^'\n]+'))+)""")
+_HOME_IN_PYTHON = re.compile(
+    r"""(?:Path\.home\(\)|(?:os\.)?(?:path\.expanduser\(["']~["']\)|"""
+    r"""(?:environ(?:\.get)?|getenv)[(\[]["']HOME["'][)\]]))"""
+    r"""(?:\}(?=/)|((?:\)? *[/,+] *(?:"[^"\n]+"|'[^'\n]+'))+))"""
+)
 _LEADING_PLACEHOLDER = re.compile(r"(?<![\w/.>-])<<sweep\.[^<>\n]*>>")
 _START = r"(?:(?<![\w.~$})/*\]@+%-])|(?<=:-)|(?<=\s-\w)|(?<=file://))(?!//)~?/"
 _UNQUOTED = re.compile(_START + r"""(?:<<sweep\.[^<>\n]*>>|\\.|[^\s'"`;&|<>()=,:\\])*""")
@@ -32,11 +36,11 @@ def paths_in(text: str) -> set[str]:
 
     Of a path with a wildcard or a variable in it, this is the folder before that.
     """
+    text = _spelled_from_home(text)
     if "/" not in text:
         return set()
     text = text.replace('\\"', '"')  # as in python -c "open(\"/data/a\")"
     text = _CLOSED_EXPANSION.sub(r"\1", _HOME.sub("~", _LEADING_PLACEHOLDER.sub("$V", text)))
-    text = _JOINED_TO_HOME.sub(lambda found: '"~' + re.sub(r"""["']| *(/) *""", r"\1", found[1]) + '"', text)
     text = _DEFAULT.sub(r"\1", text)
     whole = (each for each in (text, text.partition("=")[2]) if _ONE_PATH.fullmatch(each))
     found = {*whole, *(match[2] for match in _QUOTED.finditer(text))}
@@ -53,9 +57,20 @@ def paths_in(text: str) -> set[str]:
     return {path for path in paths - {"/"} if not f"{path}/".startswith(_KERNELS)}
 
 
+def _spelled_from_home(source: str) -> str:
+    """With "~/a/b" for `Path.home() / "a" / "b"`, and for the other ways to say that in Python."""
+
+    def spelled(found: re.Match[str]) -> str:
+        parts = re.findall(r"""["']([^"'\n]+)["']""", found[1] or "")
+        return f'"~/{"/".join(parts)}"' if parts else " ~"
+
+    is_possible = "HOME" in source or "home()" in source or "expanduser" in source
+    return _HOME_IN_PYTHON.sub(spelled, source) if is_possible else source
+
+
 def data_paths_in(source: str) -> set[str]:
     """Of a module or a file of settings, which also says where tools are, or where to put its own files."""
-    lines = "".join(f"{line}\n" for line in source.splitlines() if "/" in line)
+    lines = "".join(f"{line}\n" for line in _spelled_from_home(source).splitlines() if "/" in line)
     return {path for path in paths_in(lines) if not _NO_DATA.fullmatch(path)}
 
 
