@@ -23,6 +23,12 @@ trap 'echo warned >> "$SANDBOX_OUTPUT/warnings"' USR1
 for _ in {1..200}; do [[ -e $SANDBOX_OUTPUT/warnings ]] || sleep 0.1; done
 sleep 1
 """
+WARN_TWICE = """
+trap 'echo warned >> "$SANDBOX_OUTPUT/warnings"' USR1
+for _ in {1..200}; do [[ -e $SANDBOX_OUTPUT/warnings ]] || sleep 0.1 || true; done
+kill -URG $PPID
+for _ in {1..25}; do sleep 0.1 || true; done
+"""
 
 
 def load_at_the_start_of_each_bash(project, file):
@@ -72,6 +78,12 @@ def test_a_command_that_has_begun_gets_one_term_from_outside_its_container(proje
 @pytest.mark.parametrize("seconds", [1, 6], ids=["as the rank starts", "as its worker starts"])
 def test_the_warning_of_the_time_limit_waits_for_a_handler(project, seconds):
     task = {"inline": LISTEN_LATE, "slurm_config": {"time": "0:59", "signal": f"USR1@{59 - seconds}"}}
+    assert run_behind_a_slow("rank/entry.sh", project, task, expect=1).read("a/warnings") == "warned"
+
+
+@pytest.mark.on("host")
+def test_a_warning_that_comes_while_the_first_is_passed_on_is_dropped(project):
+    task = {"inline": WARN_TWICE, "slurm_config": {"time": "0:59", "signal": "USR1@51"}}
     assert run_behind_a_slow("rank/entry.sh", project, task, expect=1).read("a/warnings") == "warned"
 
 

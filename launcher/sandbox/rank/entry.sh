@@ -17,7 +17,7 @@ if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 402)); then
 fi
 sb_lib=${BASH_SOURCE[0]%/*/*}
 sb_container_dir=/.sandbox/node # see agent/containers/
-sb_phases=()
+sb_phases=() sb_warnings=0
 source "$sb_lib/lib/records.sh"
 source "$sb_lib/lib/processes.sh"
 source "$sb_lib/lib/marked.sh"
@@ -228,8 +228,8 @@ sb_everyone_got_term() {
 
 # The worker gets one TERM only: a second would cut a clean shutdown short.
 sb_stop_worker() { # SIGNAL
-  local was_stopped=$sb_stopped
-  sb_stopped=1 sb_interrupted=1
+  local was_stopped
+  was_stopped=$sb_stopped sb_stopped=1 sb_interrupted=1 # one command, since this trap may run again between two
   : 2>/dev/null >"$sb_node_dir/stopped-$sb_local_rank"
   [[ $1 == TERM ]] && { [[ $was_stopped ]] || sb_everyone_got_term; } && return
   [[ $sb_worker ]] && kill -s "$1" -- "-$sb_worker" 2>/dev/null
@@ -247,11 +247,11 @@ sb_await_parent() {
 }
 
 # Does nothing until the worker's pid is stored, because a new background job would overwrite $!.
+# Bash may run a trap again between any two of its commands, so one command both tests and counts.
 sb_pass_on_warning() {
   sb_interrupted=1
-  [[ $sb_worker && $sb_signal ]] || return 0
+  [[ $sb_worker && $sb_signal ]] && ((sb_warnings++ == 0)) || return 0
   (sb_close_pipes && sb_warn_rank_processes "$sb_signal") &
-  sb_signal=
 }
 
 sb_close_pipes() {
