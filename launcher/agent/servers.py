@@ -189,6 +189,7 @@ class _Use(Tie):
             if not driver.pause(0.05):
                 return False
         attempt.served_inputs = [each.inputs.get(attempt.task.name, {}) for each in self._starts.values()]
+        attempt.servers = [each.attempt for each in self._starts.values() if each.attempt]
         self.watch(driver)
         return not attempt.has_failed()
 

@@ -127,6 +127,7 @@ class Uncounted(NamedTuple):
     ignored: List[str]
     own: List[str]
     runs: str  # the parent of the job folders
+    variables: List[str]  # that the user ignored; their values may be paths
 
 
 class ReuseSpec(NamedTuple):

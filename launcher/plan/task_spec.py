@@ -227,7 +227,9 @@ def uncounted(work: Work, target: Target) -> Uncounted:
         base / "images/.work",
         base / "images/names",
     ]
-    return Uncounted([*work.ignored_paths], [*map(str, own), str(launcher_home())], target.runs)
+    return Uncounted(
+        [*work.ignored_paths], [*map(str, own), str(launcher_home())], target.runs, [*work.ignored_names]
+    )
 
 
 def _describe_reuse(plan: Plan, task: str, work: Work) -> ReuseSpec:

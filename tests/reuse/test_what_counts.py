@@ -442,3 +442,53 @@ def test_data_counts_also_behind_a_default_a_makefile_or_a_file_outside_the_proj
 )
 def test_a_path_under_the_home_folder_is_found_however_python_spells_it(source):
     assert "~/data/x" in data_paths_in(source)
+
+
+BUILDS_A_PATH = """
+import os, sys, tempfile
+folder = os.sep + os.path.join(*sys.argv[1].split("+"))
+with tempfile.TemporaryDirectory() as own:
+    open(f"{own}/note", "w").write("its own") and open(f"{own}/note").read()
+names = os.listdir(folder) if sys.argv[2:] else ["score"]
+open(os.environ["SANDBOX_OUTPUT"] + "/read", "w").write(open(f"{folder}/score").read() if names else "none")
+"""
+
+
+def in_pieces(path):
+    return "+".join(path.parts[1:])
+
+
+@pytest.mark.on("host", "slurm")
+def test_a_file_that_python_reads_by_a_path_that_nothing_names_is_a_miss_until_it_is_listed(project):
+    score = project.write("../data/score", "1")
+    project.write("read.py", BUILDS_A_PATH)
+    task = {"script": "read.py", "args": [in_pieces(score.parent)], "reuse": {"code": ["read.py"]}}
+    project.run({"a": task})
+    score.write_text("2")
+    again = project.run({"a": task})
+    assert again.read("a/read") == "2"
+    assert f"read {score}, which nothing names" in again.task("a")["rerun_because"]
+    listed = task | {"reuse": {"inputs": [str(score.parent)]}}
+    project.run({"a": listed})
+    assert reason(project, listed) is None
+
+
+def test_a_listed_folder_is_a_read_too_unless_the_variable_that_holds_it_is_ignored(project):
+    (folder := project.folder / "empty").mkdir()
+    project.write("read.py", BUILDS_A_PATH)
+    task = {"script": "read.py", "args": [in_pieces(folder), "list"], "reuse": {"code": ["read.py"]}}
+    project.run({"a": task})
+    assert f"read {folder}, which nothing names" in reason(project, task)
+    task = ignoring(task | {"environment": {"WHERE": "host:MINE"}}, "WHERE")
+    project.run({"a": task}, env={"MINE": str(folder)})
+    assert reason(project, task, env={"MINE": str(folder)}) is None
+
+
+def test_what_a_shared_service_reads_by_such_a_path_is_a_miss_for_its_users(project):
+    score = project.write("../data/score", "1")
+    project.write("read.py", BUILDS_A_PATH)
+    inline = f"python read.py {in_pieces(score.parent)}; python -m http.server -b 127.0.0.1 $SANDBOX_PORT"
+    keys = {"services": {"llm": {"inline": f"SANDBOX_OUTPUT=$PWD {inline}", "ready": {"http": "/"}}}}
+    tasks = {"a": {"inline": "true", "uses": ["llm"], "reuse": {"code": ["read.py"]}}}
+    project.run(tasks, **keys)
+    assert f"read {score}, which nothing names" in project.run(tasks, **keys).task("a")["rerun_because"]

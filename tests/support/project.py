@@ -104,6 +104,7 @@ class Project:
         self.environment = {
             name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")
         }
+        self.environment.pop("PYTHONPATH", None)  # it counts for reuse, and some tests set their own
         self.environment |= {
             "LAUNCHER_HOME": str(self.home),
             "LAUNCHER_CLUSTERS": str(folder / "clusters.yaml"),

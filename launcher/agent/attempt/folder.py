@@ -65,6 +65,7 @@ class Attempt:
         self.views: Optional[ScratchView] = None  # while a task with `reuse` runs
         self.item: Optional[ItemCare] = None
         self.served_inputs: List[Dict[str, str]] = []  # their digests when each shared service started
+        self.servers: List[Attempt] = []  # of those services
 
     def sibling(self, number: int) -> "Attempt":
         return Attempt(self.task, self.shard, number)

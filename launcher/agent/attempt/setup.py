@@ -90,6 +90,10 @@ def _prepare(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
         from ..reuse.store import note_what_work_begins
 
         note_what_work_begins(attempt, goes_on=goes_on)
+    if attempt.task.sight and attempt.task.sight.on_host:
+        from ..reuse.reads import list_what_counts
+
+        list_what_counts(attempt)
 
 
 def _set_old_files_aside(attempt: Attempt) -> None:

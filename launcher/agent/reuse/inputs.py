@@ -44,13 +44,9 @@ def digest_input(text: str, uncounted: Uncounted, patience: float = PATIENCE) ->
         return MISSING
     for each in {path, os.path.realpath(path)}:
         files.refresh_down("/", os.path.dirname(each))
-    roots = _packages_folders(path) if kind == PACKAGES else [path] if os.path.exists(path) else []
-    roots = roots or (_files_with_stem(path) if kind == OPTIONAL else [])
+    roots = roots_of(text, uncounted)
     if not roots:
         return ABSENT if kind else MISSING
-    if kind in ("", OPTIONAL) and os.path.isfile(path):
-        ignored = (*uncounted.ignored, *uncounted.own)
-        roots += [each for each in _named_in(path) if not files.is_within(each, *ignored)]
     digest = hashlib.sha256()
     listing = _Listing(uncounted, time.monotonic() + patience, only_sources=kind == SOURCES)
     try:
@@ -65,6 +61,17 @@ def digest_input(text: str, uncounted: Uncounted, patience: float = PATIENCE) ->
     except _TooLarge:
         return TOO_LARGE
     return digest.hexdigest()[:32]
+
+
+def roots_of(text: str, uncounted: Uncounted) -> List[str]:
+    """The files and folders that an input stands for now."""
+    kind, path = split_input(text)
+    if kind == PACKAGES:
+        return _packages_folders(path)
+    if not os.path.exists(path):
+        return _files_with_stem(path) if kind == OPTIONAL else []
+    named = _named_in(path) if kind in ("", OPTIONAL) and os.path.isfile(path) else []
+    return [path, *(each for each in named if not files.is_within(each, *uncounted.ignored, *uncounted.own))]
 
 
 def _named_in(path: str) -> List[str]:

@@ -13,6 +13,7 @@ from ..specs import WatchedSpec, WorkKey
 from . import digests
 from .index import Index
 from .inputs import MISSING, PATIENCE, TOO_LARGE, digest_input, split_input
+from .reads import uncounted_reads
 from .withheld import MOST_LINKED, wrote_elsewhere
 
 
@@ -89,7 +90,7 @@ def _find_obstacle(attempt: Attempt, inputs: List[str]) -> Optional[str]:
             return f"could not list {path}"
         if now != before or any(each.get(text, now) != now for each in attempt.served_inputs):
             return f"ran while {path} changed; add what it only writes there to reuse.ignore"
-    return None
+    return uncounted_reads(attempt) if task.sight.on_host else None
 
 
 def _written_elsewhere(attempt: Attempt) -> Optional[str]:

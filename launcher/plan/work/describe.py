@@ -131,6 +131,7 @@ class _Description:
             ignored_variables=ignored,
             inputs=(*self._inputs.all(), *sorted(self._host_inputs)),
             point_inputs={shard: own for shard in shards if (own := self._inputs.of_point(points[shard]))},
+            ignored_names=tuple(each for each in self._ignored if each[0] not in "/~$"),
             ignored_paths=tuple(self._inputs.ignored),
             shards=tuple(
                 (shard, point | ({"shard number": str(shard)} if has_numbers else {}))

@@ -144,8 +144,8 @@ sb_export_task_environment() {
   ((${#sb_service_prefixes[@]} == 0)) || sb_bypass_proxy_for_services
 }
 
-# hook/sitecustomize.py has two jobs. It leads imports from the live project to the task's copy. And it prints stacks where
-# py-spy cannot work: under Yama (Ubuntu's default), or on another architecture.
+# hook/sitecustomize.py leads imports from the live project to the task's copy, and notes what a task with `reuse` reads.
+# It also prints stacks where py-spy cannot work: under Yama (Ubuntu's default), or on another architecture.
 sb_export_python_hook() {
   local sb_scope=0
   { read -r sb_scope </proc/sys/kernel/yama/ptrace_scope; } 2>/dev/null
@@ -153,7 +153,9 @@ sb_export_python_hook() {
     [[ $SANDBOX_STACKS == py-spy ]] || export SANDBOX_STACK_FOLDER=$sb_node_dir
   fi
   [[ ! -d $sb_project ]] || { export SANDBOX_LIVE_PROJECT=$sb_project && sb_lead_path_to_copy; }
-  [[ ! $SANDBOX_STACK_FOLDER$SANDBOX_LIVE_PROJECT ]] || export PYTHONPATH=$sb_lib/rank/hook${PYTHONPATH:+:$PYTHONPATH}
+  [[ $sb_in_container || ! -e $sb_attempt_dir/counted ]] || export SANDBOX_COUNTED=$sb_attempt_dir/counted
+  [[ $SANDBOX_STACK_FOLDER$SANDBOX_LIVE_PROJECT$SANDBOX_COUNTED ]] || return 0
+  export PYTHONPATH=$sb_lib/rank/hook${PYTHONPATH:+:$PYTHONPATH}
 }
 
 sb_lead_path_to_copy() { # a virtual environment is not part of the project

@@ -66,6 +66,9 @@ if "SANDBOX_STACK_FOLDER" in os.environ:
     if hasattr(os, "register_at_fork"):  # Python 3.7
         os.register_at_fork(after_in_child=_listen)
 
+if __name__ == "sitecustomize" and "SANDBOX_COUNTED" in os.environ and hasattr(sys, "addaudithook"):  # 3.8
+    __import__("sandbox_reads").watch(os.environ["SANDBOX_COUNTED"])
+
 sys.path[:] = [
     folder for folder in sys.path if os.path.abspath(folder) != os.path.dirname(os.path.abspath(__file__))
 ]
