@@ -117,6 +117,19 @@ def walk(folder: str, prefix: str = "") -> Iterator[Tuple[str, "os.DirEntry[str]
             yield from walk(entry.path, f"{prefix}{entry.name}/")
 
 
+def readable_entries(folder: str) -> "Iterator[os.DirEntry[str]]":
+    """Like `walk`, for a folder that may be absent, or change meanwhile."""
+    with suppress(OSError):
+        for entry in list(os.scandir(folder)):
+            yield entry
+            if entry.is_dir(follow_symlinks=False):
+                yield from readable_entries(entry.path)
+
+
+def links_in(folder: str) -> Iterator[str]:
+    return (entry.path for entry in readable_entries(folder) if entry.is_symlink())
+
+
 def entries_afresh(folder: str) -> "List[os.DirEntry[str]]":
     """By name. NFS sends the entries' attributes with a listing, so the one that it remembers is dropped."""
     if hasattr(os, "posix_fadvise"):

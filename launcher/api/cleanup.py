@@ -83,12 +83,12 @@ def collect_garbage(
     users = _live_users(runs if is_general else _unfinished()) if doomed else {}
     for run_id in users.keys() & set(named):
         raise InputError(f"run {users[run_id]} names files of run {run_id}; wait until it has ended")
-    for run in (each for each in doomed if each.run_id in users):
-        notify(f"kept run {run.run_id}, whose files run {users[run.run_id]} names")
-    behind = set(_behind_tags(runs)) - set(named) if older_than is not None else set()
-    for run in (each for each in doomed if each.run_id in behind):
-        notify(f"kept run {run.run_id}: a tagged run reused its results, but not what it wrote beside them")
-    doomed = [run for run in doomed if run.run_id not in users and run.run_id not in behind]
+    tagged = set(_behind_tags(runs)) - set(named) if older_than is not None else ()
+    kept = dict.fromkeys(tagged, ": a tagged run reused its results, but not what it wrote beside them")
+    kept |= {run_id: f", whose files run {user} names" for run_id, user in users.items()}
+    for run in (each for each in doomed if each.run_id in kept):
+        notify(f"kept run {run.run_id}{kept[run.run_id]}")
+    doomed = [run for run in doomed if run.run_id not in kept]
     for start in range(0, len(doomed), RUNS_AT_ONCE):
         yield from remover.remove_runs(doomed[start : start + RUNS_AT_ONCE], named, notify)
     if remover.tagged:

@@ -18,11 +18,15 @@ def secret_names(program: Program, global_vars: Mapping[str, str]) -> list[str]:
     return sorted({*names_in("\n".join(texts)), *(value.text for value in values if value.kind == "host")})
 
 
-def credential_names(program: Program, global_vars: Mapping[str, str]) -> list[str]:
-    """Its secrets, without `host:` values such as a seed or a folder, which a program may rightly report."""
+def plain_host_names(program: Program) -> set[str]:
+    """Its `host:` values such as a seed or a folder, which a program may rightly report."""
     hosts = {name: each.text for name, each in program.environment.items() if each.kind == "host"}
-    plain = {*hosts.values()} - {text for name, text in hosts.items() if is_credential(name)}
-    return [name for name in secret_names(program, global_vars) if name not in plain or is_credential(name)]
+    credentials = {text for name, text in hosts.items() if is_credential(name) or is_credential(text)}
+    return {*hosts.values()} - credentials
+
+
+def credential_names(program: Program, global_vars: Mapping[str, str]) -> list[str]:
+    return sorted({*secret_names(program, global_vars)} - plain_host_names(program))
 
 
 def executor_secret_names(cluster: Cluster) -> list[str]:

@@ -252,7 +252,8 @@ def test_a_scorer_that_skips_finished_work_scores_the_longer_training(project):
         "train": {"inline": '{ seq <<global_vars.n>>; bash more.sh; } >> "$SANDBOX_OUTPUT/steps"'},
         "score": {"inline": score},
     }
-    project.write("more.sh", "")
+    project.write("more.sh", "cat extra.yaml")
+    project.write("extra.yaml", "")
     first = project.run(tasks, global_vars={"n": 1})
     longer = project.json("run", "p.yaml", "--continue", first.id, "n=2")
     assert "score starts empty, because train has new settings" in longer.stderr
@@ -267,9 +268,10 @@ def test_a_scorer_that_skips_finished_work_scores_the_longer_training(project):
     assert metrics(project, project.json("rerun", longer.id).id)[-1] == {"n": 2}
     refused = project.launcher("run", "p.yaml", "--continue", first.id, "--rerun", "prepare", expect=2)
     assert "leave out --continue or --rerun" in refused.stderr
-    project.write("more.sh", "echo")
-    edited = project.json("run", "p.yaml", "--continue", first.id)
-    assert metrics(project, edited.id)[-1] == {"n": 3}
+    for name, text in {"extra.yaml": "a step\n", "more.sh": "echo"}.items():
+        project.write(name, text)
+        edited = project.json("run", "p.yaml", "--continue", first.id)
+        assert metrics(project, edited.id)[-1] == {"n": 3}
 
 
 @pytest.mark.on("host", "ssh")

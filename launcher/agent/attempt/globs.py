@@ -27,8 +27,7 @@ def matches(folder: str, pattern: str) -> List[str]:
 
 def _aims_of_links(scratch: str, name: str) -> Iterator[str]:
     top = f"{scratch}/{name}"
-    inner = (f"{folder}/{each}" for folder, folders, names in os.walk(top) for each in (*folders, *names))
-    for link in [top] if os.path.islink(top) else filter(os.path.islink, inner):
+    for link in [top] if os.path.islink(top) else files.links_in(top):
         aim = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))
         for root in (scratch, SCRATCH):
             if aim.startswith(f"{root}/") and os.path.lexists(scratch + aim[len(root) :]):

@@ -11,6 +11,7 @@ from typing import Dict, Iterator, NamedTuple, Optional
 
 from .. import files
 from ..records import read_record
+from ..reuse.loose import loose_names
 from ..specs import CODE, ITEMS, SCRATCH
 from .folder import Attempt
 from .workdir import find_changes
@@ -36,7 +37,7 @@ def seen_from_outside(path: str, scratch: str) -> str:
 def keep_linked_files(attempt: Attempt) -> None:
     """Raises OSError if one cannot be kept."""
     code = _Passing(attempt.code, CODE)
-    for link in _links_in(attempt.output):
+    for link in files.links_in(attempt.output):
         _replace(code, link, _aim(code, link), {})
     for link in _shared_links(attempt):
         aim = _aim(code, link)
@@ -44,37 +45,19 @@ def keep_linked_files(attempt: Attempt) -> None:
             _replace(code, link, aim, {})
     if attempt.item:  # looks again, since a folder that was just copied may have such links
         item = _Passing(attempt.item.folder, f"{ITEMS}/{attempt.shard}")
-        for link in (*_links_in(attempt.output), *_shared_links(attempt)):
+        for link in (*files.links_in(attempt.output), *_shared_links(attempt)):
             _replace(item, link, _aim(item, link), {})
 
 
 def has_linked_files(attempt: Attempt) -> bool:
     code = _Passing(attempt.code, CODE)
-    return any(_aim(code, link) for link in (*_links_in(attempt.output), *_shared_links(attempt)))
-
-
-def _entries(folder: str) -> "Iterator[os.DirEntry[str]]":
-    with suppress(OSError):
-        for entry in list(os.scandir(folder)):
-            yield entry
-            if entry.is_dir(follow_symlinks=False):
-                yield from _entries(entry.path)
-
-
-def _links_in(folder: str) -> Iterator[str]:
-    return (entry.path for entry in _entries(folder) if entry.is_symlink())
-
-
-def loose_names(attempt: Attempt) -> "set[str]":
-    """What is in the scratch folder, and is no task's output folder."""
-    task = attempt.task
-    return set(files.names(task.scratch)).difference(files.names(f"{task.job_folder}/records/tasks"))
+    return any(_aim(code, link) for link in (*files.links_in(attempt.output), *_shared_links(attempt)))
 
 
 def _shared_links(attempt: Attempt) -> Iterator[str]:
-    paths = [f"{attempt.task.scratch}/{name}" for name in sorted(loose_names(attempt))]
+    paths = [f"{attempt.task.scratch}/{name}" for name in loose_names(attempt.task.job_folder)]
     yield from filter(os.path.islink, paths)
-    inner = (entry for path in paths if not os.path.islink(path) for entry in _entries(path))
+    inner = (entry for path in paths if not os.path.islink(path) for entry in files.readable_entries(path))
     yield from (entry.path for entry in itertools.islice(inner, MOST_SHARED_ENTRIES) if entry.is_symlink())
 
 
@@ -150,7 +133,7 @@ def _replace(folder: _Passing, link: str, aim: Optional[str], copies: Dict[str, 
         import shutil
 
         shutil.copytree(aim, draft, symlinks=True, copy_function=files.link_or_copy)
-        for inner in list(_links_in(draft)):
+        for inner in list(files.links_in(draft)):
             _replace(folder, inner, _aim(folder, aim + inner[len(draft) :]), {**copies, aim: draft})
         os.unlink(link)
     else:

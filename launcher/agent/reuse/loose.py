@@ -30,13 +30,18 @@ class _Spans:
         return self._ends[bisect_right(self._begins, moment)]
 
 
+def loose_names(job_folder: str) -> List[str]:
+    tasks = files.names(f"{job_folder}/records/tasks")
+    return sorted(set(files.names(f"{job_folder}/scratch")).difference(tasks))
+
+
 def written_by(job_folder: str, tasks: Collection[str]) -> List[str]:
     """The loose files that these tasks made, and the folders with nothing but what they wrote.
 
     What was written while another task ran too is nobody's.
     """
     scratch, every = f"{job_folder}/scratch", set(files.names(f"{job_folder}/records/tasks"))
-    names = sorted(set(files.names(scratch)) - every)
+    names = loose_names(job_folder)
     if not names or not tasks:
         return []
     own = _Spans(each for task in every.intersection(tasks) for each in _attempts(job_folder, task, 0))

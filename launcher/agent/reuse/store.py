@@ -7,12 +7,12 @@ from typing import Dict, List, Optional, Tuple
 
 from .. import files
 from ..attempt.folder import Attempt
-from ..attempt.links import loose_names
 from ..records import read_record, write_record
 from ..specs import WatchedSpec, WorkKey
 from . import digests
 from .index import Index
 from .inputs import MISSING, PATIENCE, TOO_LARGE, digest_input, split_input
+from .loose import loose_names
 from .reads import uncounted_reads
 from .withheld import MOST_LINKED, wrote_elsewhere
 
@@ -96,7 +96,7 @@ def _find_obstacle(attempt: Attempt, inputs: List[str]) -> Optional[str]:
 def _written_elsewhere(attempt: Attempt) -> Optional[str]:
     """With no container, nothing stops it. Another task's writing looks the same."""
     task, began = attempt.task, os.stat(attempt.of_this_submission()[0].path("started")).st_mtime_ns
-    loose = loose_names(attempt)
+    loose = set(loose_names(task.job_folder))
     if task.is_array:
         names = files.names(f"{task.scratch}/{task.name}")
         loose.update(f"{task.name}/{name}" for name in filterfalse(str.isdecimal, names))

@@ -11,6 +11,7 @@ from launcher.api.results.columns import columns_of
 from launcher.api.results.measurements import measurements
 from launcher.api.results.params import flattened, masked_words
 from launcher.api.run import Run, Status, open_run
+from launcher.api.submit.inherited_shell import differing_keys, keys_read
 from launcher.api.submit.labelling import Earlier
 from launcher.config.fields.dump import to_data
 from launcher.errors import InputError
@@ -56,17 +57,12 @@ def diff_runs(a: OneRun, b: OneRun) -> dict[str, Any]:
 
 def _differing_variables(runs: list[Run]) -> list[str]:
     """Only hashes are stored, and those of two users cannot be compared."""
-    a, b = (run.record.latest.outside_values for run in runs)
-    names = [name for name in a | b if a.get(name) != b.get(name)]
-    if not (a and b and names) or any(run.record.visit for run in runs):
+    keys = differing_keys(*(run.record.latest.outside_values for run in runs))
+    if not keys or any(run.record.visit for run in runs):
         return []
     readers = Earlier(runs[1].record).readers
-    read = {
-        f"${name}" for task in readers.tasks for name in readers.variables_read(task) if "$" in a.keys() & b
-    }
-    return [
-        f"${name.lstrip('$')}" for name in names if name in read or (name[0] != "$" and name in a.keys() & b)
-    ]
+    read = {key for task in readers.tasks for key in keys_read(runs[1].record, readers, task)}
+    return [f"${key.lstrip('$')}" for key in keys if key in read]
 
 
 def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -24,6 +24,9 @@ from launcher.store.attempts import Attempt, read_attempt, read_params
 from launcher.store.given_secrets import known_secrets
 from launcher.store.labels import load_labels
 from launcher.store.runs import EarlierSettings, RunRecord, load_pipeline
+
+if TYPE_CHECKING:
+    from launcher.api.submit.readers import Readers
 
 Values = dict[str, Any]
 Place = tuple[str, int]  # a task and one of its shards
@@ -192,30 +195,24 @@ class ParamsReader:
 
     def _find_varying(self, task: str) -> list[str]:
         """The shell's values that it reads, and that were not the same for all of its shards."""
-        attempts = (each.attempt for each in self._tasks[task].shards.values() if each.attempt)
-        stored = [
-            self._run.submissions[number - 1].outside_values
-            for number in {each.submission for each in attempts}
-        ]
-        keys = sorted({key for each in stored for key in each if len({one.get(key) for one in stored}) > 1})
-        if not keys:
+        numbers = {each.attempt.submission for each in self._tasks[task].shards.values() if each.attempt}
+        if len(numbers) < 2:
             return []
-        from launcher.api.submit.labelling import Earlier
+        from launcher.api.submit.inherited_shell import differing_keys, keys_read
 
-        readers = Earlier(self._run).readers
-        own = readers.tasks[task].environment
-        read = {f"${name}" for name in readers.variables_read(task) - own.keys() if "$" in stored[0]}
-        return [
-            key
-            for key in keys
-            if key in read or any((each.kind, each.text) == ("host", key) for each in own.values())
-        ]
+        keys = differing_keys(*(self._run.submissions[number - 1].outside_values for number in numbers))
+        return sorted(keys_read(self._run, self._readers, task).intersection(keys)) if keys else []
 
     def _find_formers(self, old: int, new: int) -> dict[str, str]:
-        from launcher.api.submit.changes import former_settings  # few runs get here
-        from launcher.api.submit.labelling import Earlier
+        from launcher.api.submit.changes import former_settings
 
-        return former_settings(self._pipeline(old)[0], self._pipeline(new)[0], Earlier(self._run).readers)
+        return former_settings(self._pipeline(old)[0], self._pipeline(new)[0], self._readers)
+
+    @cached_property
+    def _readers(self) -> "Readers":
+        from launcher.api.submit.labelling import Earlier  # slow to import, and few runs get here
+
+        return Earlier(self._run).readers
 
     def _options(self, name: str, shard: int, submission: int) -> Lineage:
         (pipeline, tasks), point = self._pipeline(submission), self._point(name, shard)

@@ -9,17 +9,16 @@ from typing import NamedTuple
 
 from launcher.agent import files
 from launcher.api.submit.inherited_shell import values_read
-from launcher.api.submit.labelling import stored_readers
+from launcher.api.submit.labelling import Earlier
 from launcher.config.merge.feeds import is_under
 from launcher.errors import InputError
 from launcher.model.graph import ancestors
-from launcher.model.labels import Feed, Labels
+from launcher.model.labels import Feed
 from launcher.model.options import is_numeric, options_in, other_words
-from launcher.model.pipeline import Program, Resolution, Task, word_text
+from launcher.model.pipeline import Program, Task, word_text
 from launcher.plan.work.counted import counted_settings
 from launcher.plan.work.values import hashed
 from launcher.store.attempts import latest_attempt, read_packages
-from launcher.store.labels import load_labels
 from launcher.store.preparations import image_digests
 from launcher.store.runs import RunRecord, load_pipeline, load_run
 from launcher.store.salt import private_salt
@@ -48,12 +47,11 @@ class Experiments:
     def _definition(self, run_id: str, tasks: frozenset[str]) -> Definition:
         """Of these tasks and all that they build on, also in the runs of --from and --continue."""
         run = self._runs[run_id]
-        pipeline, first = load_pipeline(run), run.submissions[0]
+        stored, first = Earlier(run), run.submissions[0]
+        pipeline, readers, feeds = stored.pipeline, stored.readers, stored.labels.feeds
         needs = {task.name: task.needs for task in pipeline.tasks}
         wanted = tasks | ancestors(needs, *tasks.intersection(needs))
         wanted |= {each for name in wanted for each in first.inherited_needs.get(name, ())}
-        readers = stored_readers(run, Resolution(pipeline=pipeline, cluster=run.cluster))
-        feeds = (load_labels(run) or Labels()).feeds
         found: Definition = {}
         for task in (each for each in pipeline.tasks if each.name in wanted and not each.skip):
             for program in (task, *task.services):
@@ -61,9 +59,8 @@ class Experiments:
                     _surroundings(run, task, program)
                 )
                 found |= {f"{program.name}.{key}": part for key, part in own.items()}
-            inherited_values = values_read(run, readers, task.name).items()
-            if not task.resources.container or run.latest.runtime == "host":
-                found |= {f"${name}": Part(digest, is_hashed=True) for name, digest in inherited_values}
+            shell = values_read(run, readers, task.name)
+            found |= {key: Part(digest, is_hashed=True) for key, digest in shell.items()}
             texts = readers.reached_files(task.name).items()
             found |= {f"{FILE}{task.name} {name}": Part(os.fsdecode(data)) for name, data in texts}
         inherited, continued = wanted.intersection(first.inherited), wanted.intersection(first.continued)

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 
 from launcher.api.results.items import item_labels
 from launcher.api.submit import earlier
-from launcher.api.submit.changes import former_settings
-from launcher.api.submit.continuing import Starts, overtaken, starts_of
+from launcher.api.submit.continuing import Starts, plan_starts
 from launcher.api.submit.inherited_checks import check_inherited
 from launcher.api.submit.labelling import Earlier, Kept, inherited_labels
 from launcher.api.submit.readers import Readers, check_settings, project_readers
 from launcher.errors import InputError, Notify
-from launcher.model.graph import descendants
 from launcher.model.labels import ADDED
 from launcher.model.pipeline import Resolution, Task
 from launcher.plan.links import shards_of
@@ -82,18 +80,11 @@ def basis_of_new_run(
         }
         kept = kept._replace(inherited={**kept.inherited, **scored})
         check_inherited(resolution, readers, inherited, kept, reads, source.record.run_id)
-    starts: Starts = {}
-    if source and source.is_continued:
-        stale = overtaken(before, resolution, readers)
-        starts = starts_of(source, resolution, {*stale, *earlier.with_dependents(resolution.pipeline, rerun)})
-        for name, former in former_settings(before.pipeline, resolution.pipeline, readers).items():
-            if name in starts:
-                notify(f"{name} goes on from run {source.record.run_id}, in which it had {former}")
-        needs = {task.name: task.needs for task in resolution.pipeline.tasks}
-        if not stale and (later := [name for name in descendants(needs, starts) if name in starts]):
-            notify(f"note: {later[-1]} keeps its old outputs; if it skips done work, add --rerun {later[-1]}")
-        for name, reason in stale.items():
-            notify(f"{name} starts empty, because {reason}")
+    starts = (
+        plan_starts(source, before, resolution, readers, rerun, notify)
+        if source and source.is_continued
+        else {}
+    )
     pruned = earlier.pruned_with(inherited, resolution)
     return Basis(rerun, may_reuse, inherited, reads, source, pruned, starts, kept=kept)
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 from launcher.api.results.params import ParamsReader
 from launcher.api.submit.changes import former_settings
-from launcher.api.submit.earlier import Source
+from launcher.api.submit.earlier import Source, with_dependents
 from launcher.api.submit.labelling import Earlier
 from launcher.api.submit.readers import Readers
-from launcher.errors import InputError
+from launcher.errors import InputError, Notify
 from launcher.model import graph, sweeps
 from launcher.model.pipeline import Array, Resolution, Resources, Task
 from launcher.plan.links import shards_of
@@ -15,6 +15,45 @@ from launcher.store.runs import EarlierSettings, load_pipeline
 
 Starts = dict[str, dict[int, int]]
 """By task and shard, the shard of the earlier run."""
+
+
+def plan_starts(
+    source: Source,
+    before: Earlier,
+    resolution: Resolution,
+    readers: Readers,
+    rerun: Collection[str],
+    notify: Notify,
+) -> Starts:
+    """A task that builds on a changed one starts empty, since its old outputs could pass for finished work.
+
+    Edits say less than settings do, so they count only if no setting has changed, and for no edited task.
+    """
+    pipeline, run_id = resolution.pipeline, source.record.run_id
+    ran = {task.name for task in before.pipeline.tasks if not task.skip}
+    tasks = [task for task in pipeline.tasks if task.name in ran and not task.skip]
+    needs = {task.name: task.needs for task in pipeline.tasks}
+    changed = former_settings(before.pipeline, pipeline, readers)
+    edited = set() if changed else _edited(tasks, before.readers, readers)
+    below = graph.descendants(needs, {*changed, *edited})
+    stale = [task.name for task in tasks if task.name in below and not (task.name in edited or task.for_each)]
+    starts = starts_of(source, resolution, {*stale, *with_dependents(pipeline, rerun)})
+    later = [name for name in graph.descendants(needs, starts) if name in starts]
+    for name in (each for each in changed if each in starts):
+        notify(f"{name} goes on from run {run_id}, in which it had {changed[name]}")
+    for name in stale:
+        notify(f"{name} starts empty, because {below[name]} has new {'settings' if changed else 'code'}")
+    if later and not stale:
+        notify(f"note: {later[-1]} keeps its old outputs; if it skips done work, add --rerun {later[-1]}")
+    return starts
+
+
+def _edited(tasks: Collection[Task], before: Readers, now: Readers) -> set[str]:
+    """By the files that they name, or else by those that they reach, such as Hydra's configs."""
+    for files in (Readers.named_files, Readers.reached_files):
+        if found := {task.name for task in tasks if files(before, task.name) != files(now, task.name)}:
+            return found
+    return set()
 
 
 def starts_of(source: Source, resolution: Resolution, afresh: Collection[str]) -> Starts:
@@ -49,29 +88,6 @@ def starts_of(source: Source, resolution: Resolution, afresh: Collection[str]) -
             + ("leave out --continue or --rerun" if afresh else "name another run")
         )
     return {new.name: _same_points(old, new) for old, new in pairs}
-
-
-def overtaken(source: Earlier, resolution: Resolution, readers: Readers) -> dict[str, str]:
-    """Why each task starts empty that builds on a changed one. Its old outputs could pass for finished work.
-
-    Edits say less than settings do, so they count only if no setting has changed, and for no edited task.
-    """
-    old, new = source.pipeline, resolution.pipeline
-    before = {task.name: task for task in old.tasks if not task.skip}
-    tasks = [task for task in new.tasks if task.name in before and not task.skip]
-    needs = {task.name: task.needs for task in new.tasks}
-    changed = former_settings(old, new, readers)
-    edited = {
-        task.name
-        for task in (() if changed else tasks)
-        if readers.named_files(task.name) != source.readers.named_files(task.name)
-    }
-    below = graph.descendants(needs, {*changed, *edited})
-    return {
-        task.name: f"{below[task.name]} has new {'settings' if changed else 'code'}"
-        for task in tasks
-        if task.name in below and not (task.name in edited or task.for_each)
-    }
 
 
 def carried_settings(

@@ -4,13 +4,14 @@ A submission stores a salted hash of each. Which of them the tasks read is worke
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from launcher.api.submit.readers import Readers
 from launcher.errors import InputError, Notify
 from launcher.model.pipeline import Pipeline
-from launcher.model.secrets import is_credential, is_secret
+from launcher.model.secrets import is_secret
 from launcher.plan.jobs import Plan
+from launcher.plan.private import plain_host_names
 from launcher.plan.work.values import hashed, is_a_setting
 from launcher.store.runs import RunRecord
 from launcher.store.salt import private_salt
@@ -19,14 +20,13 @@ from launcher.store.salt import private_salt
 def outside_values(plan: Plan) -> dict[str, str]:
     """The `host:` values, and `$NAME` for what a task inherits. No credential is among them."""
     programs = [step.program for job in plan.jobs for step in job.steps]
-    values = {
-        value.text: os.environ.get(value.text, "")
-        for program in programs
-        for name, value in program.environment.items()
-        if value.kind == "host" and not (is_credential(name) or is_credential(value.text))
-    }
+    values = {name: os.environ.get(name, "") for program in programs for name in plain_host_names(program)}
     if not plan.cluster.host and not all(map(plan.container_of, programs)):
         values |= _shell()
+    return _hashes(values)
+
+
+def _hashes(values: Mapping[str, str]) -> dict[str, str]:
     salt = private_salt() if values else b""
     return {name: hashed(value, salt) for name, value in sorted(values.items())}
 
@@ -39,33 +39,45 @@ def _shell() -> dict[str, str]:
     }
 
 
+def keys_read(run: RunRecord, readers: Readers, name: str) -> set[str]:
+    """The keys of `outside_values` that a task reads, whether or not they were set."""
+    task = readers.tasks[name]
+    programs = (task, *task.services)
+    is_contained = run.latest.runtime != "host" and all(each.resources.container for each in programs)
+    inherited = set() if is_contained else readers.variables_read(name) - task.environment.keys()
+    return {f"${each}" for each in inherited}.union(*map(plain_host_names, programs))
+
+
+def differing_keys(*stored: Mapping[str, str]) -> list[str]:
+    """Of those that each of these `outside_values` would have, had it been set."""
+    return sorted(
+        key
+        for key in set().union(*stored)
+        if len({each.get(key) for each in stored}) > 1
+        if all(("$" if key[0] == "$" else key) in each for each in stored)
+    )
+
+
 def values_read(run: RunRecord, readers: Readers, task: str) -> dict[str, str]:
-    """The hash of each that was set, as of the last submission that ran the task."""
+    """The hash of each `$NAME` that was set, as of the last submission that ran the task."""
     last = next((each for each in reversed(run.submissions) if task in each.shards), run.latest)
     stored = last.outside_values
-    return {name: stored[f"${name}"] for name in _names(readers, task, stored) if f"${name}" in stored}
-
-
-def _names(readers: Readers, task: str, stored: Mapping[str, str]) -> Iterator[str]:
-    own = readers.tasks[task].environment
-    return (name for name in sorted(readers.variables_read(task) if "$" in stored else ()) if name not in own)
+    keys = keys_read(run, readers, task) & stored.keys() if "$" in stored else ()
+    return {key: stored[key] for key in sorted(keys) if key[0] == "$"}
 
 
 def compare_shell(
     run: RunRecord, pipeline: Pipeline, readers: Readers, notify: Notify, *, is_rerun: bool
 ) -> None:
     """A `resume` is refused if this shell lacks one, which is easily forgotten. A new value is meant."""
-    stored, salt = run.latest.outside_values, private_salt()
-    now = {name: hashed(value, salt) for name, value in _shell().items()}
-    if run.visit or now == {name: each for name, each in stored.items() if name[0] == "$"}:
-        return
-    for task in (each for each in pipeline.tasks if not each.skip):
-        if task.resources.container and run.latest.runtime != "host":
-            continue
-        for name in (each for each in _names(readers, task.name, stored) if each not in task.environment):
-            before, today = stored.get(f"${name}"), now.get(f"${name}")
-            said = f"{task.name} reads ${name}, which was {'not ' * (not before)}set for run {run.run_id}"
-            if before and not today and not is_rerun:
-                raise InputError(f"{said}; set it again, or pass {task.name}.environment.{name}=VALUE")
-            if before != today:
-                notify(f"warning: {said}, and {'differs' if today else 'is not'} in this shell")
+    stored, now = run.latest.outside_values, _hashes(_shell())
+    changed = [] if run.visit else differing_keys(stored, now)
+    for task in (each for each in pipeline.tasks if changed and not each.skip):
+        read = keys_read(run, readers, task.name)
+        for key in (each for each in changed if each in read and each[1:] not in task.environment):
+            said = (
+                f"{task.name} reads {key}, which was {'not ' * (key not in stored)}set for run {run.run_id}"
+            )
+            if key not in now and not is_rerun:
+                raise InputError(f"{said}; set it again, or pass {task.name}.environment.{key[1:]}=VALUE")
+            notify(f"warning: {said}, and {'differs' if key in now else 'is not'} in this shell")

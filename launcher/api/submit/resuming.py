@@ -143,16 +143,18 @@ def resume_run(
     if current_code and not first.sources:
         choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
     resolution = before.placed(amended, allocation)
-    remaining = tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
-    compare_shell(record, replace(pipeline, tasks=remaining), before.readers, choices.notify, is_rerun=False)
-    for name, former in former_settings(stored, replace(pipeline, tasks=remaining), before.readers).items():
+    left = replace(
+        pipeline, tasks=tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)
+    )
+    compare_shell(record, left, before.readers, choices.notify, is_rerun=False)
+    for name, former in former_settings(stored, left, before.readers).items():
         if name not in afresh and {*shards[name]}.intersection(attempted[name]).difference(
             stale.get(name, ())
         ):
             choices.notify(
                 f"note: {name} keeps the files that it wrote with {former}; `--rerun {name}` starts it empty"
             )
-    to_check = replace(resolution, pipeline=replace(pipeline, tasks=remaining))
+    to_check = replace(resolution, pipeline=left)
     pinned = Pinned.of(record)._replace(runs=os.path.dirname(record.job_folder))
     pinned = pinned._replace(snapshot=None) if current_code else pinned
     ready = prepare(to_check, choices, pinned)._replace(resolution=resolution)
