@@ -89,9 +89,10 @@ def is_secret(name: str, value: str) -> bool:
     if not is_credential(name):  # FOO_KEY may be a column, and use_auth_token a switch, so the value decides
         words = _parts(name)
         is_switch = bool(words) and words[0] in _SWITCHES and is_credential("_".join(words[1:]))
+        if not is_switch and words[-1:] not in (("key",), ("auth",)):
+            return False
         is_issued = is_credential("_".join(name.split(".")[-2:]))  # as wandb.key
-        is_key = words[-1:] in (("key",), ("auth",))
-        return (is_switch or is_key) and _looks_random(value, 8 if is_switch or is_issued else 20)
+        return _looks_random(value, 8 if is_switch or is_issued else 20)
     is_a_name = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value) and is_credential(value)
     return not (is_a_name or re.fullmatch(_PLAIN, value))
 
@@ -118,6 +119,11 @@ def revealed(data: Any, values: Mapping[str, str]) -> Any:
     return re.sub(PLACEHOLDER, lambda match: values[match[1]], data) if isinstance(data, str) else data
 
 
+@lru_cache(maxsize=16)  # YAML's aliases repeat a text, which may be long
+def _has_hint(text: str) -> bool:
+    return bool(re.search(_HINT, text))
+
+
 def replace_in_text(text: str, stand_in: Callable[[str, str], str]) -> str:
     """Replaces each secret that the text itself names: `--api-key X`, `TOKEN=X`, JSON, a URL's password."""
 
@@ -132,7 +138,7 @@ def replace_in_text(text: str, stand_in: Callable[[str, str], str]) -> str:
         start, end = (each - match.start() for each in match.span("value"))
         return match[0][:start] + stand_in(name, value) + match[0][end:]
 
-    for pattern in _IN_TEXT if re.search(_HINT, text) else ():
+    for pattern in _IN_TEXT if _has_hint(text) else ():
         text = re.sub(pattern, replace, text)
     return text
 
@@ -155,7 +161,7 @@ def name_before(text: str) -> str:
 @lru_cache(maxsize=64)  # the keys of one line come one after another
 def masked(line: str) -> str:
     """A line of YAML or an override, fit to be shown."""
-    if not re.search(_HINT, line):
+    if not _has_hint(line):
         return line
     for key in reversed(list(re.finditer(r"""(?<![\w.-])([\w.-]++)["']?(?:: +|\+?=)""", line))):
         _, value, rest = re.split(r"""^("[^"]*"?|'[^']*'?|[^,}]*)""", line[key.end() :], maxsplit=1)
