@@ -66,7 +66,8 @@ def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = 
                 transport.fetch_paths(source, parts, target, notify)
             else:
                 transport.fetch_folder(source / task, target / task, notify)
-            _repoint_links(target, parts, (Path(SCRATCH), source))
+            links = [name for name in _files(target, parts) if (target / name).is_symlink()]
+            _repoint_links(target, links, (Path(SCRATCH), source))
             is_complete = True
         except NoSuchFolder:
             raise TargetError(
@@ -78,7 +79,7 @@ def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = 
                     f"warning: {len(kept)} of the files in {target} were edited, or are no longer among the "
                     f"outputs, and are now in {copy.aside}: {', '.join(kept[:3])}"
                 )
-        if dangling := [name for name in _files(target, parts) if not (target / name).exists()]:
+        if dangling := [name for name in links if not (target / name).exists()]:
             notify(f"warning: these links lead to files that were not fetched: {', '.join(dangling[:3])}")
     return target
 
@@ -199,9 +200,9 @@ def _is_same(one: Path, other: Path) -> bool:
     return filecmp.cmp(one, other, shallow=False)
 
 
-def _repoint_links(copy: Path, parts: Sequence[str], originals: Sequence[Path]) -> None:
+def _repoint_links(copy: Path, links: Sequence[str], originals: Sequence[Path]) -> None:
     """Makes absolute links between outputs relative, since their old targets are not in the copy."""
-    for link in filter(Path.is_symlink, [copy / name for name in _files(copy, parts)]):
+    for link in (copy / name for name in links):
         aim = link.readlink()
         if original := next(filter(aim.is_relative_to, originals), None):
             link.unlink()
