@@ -228,6 +228,7 @@ class TaskSpec(NamedTuple):
     code: str  # its working folder; for an array, the parent of those of its shards
     shared_folders: List[str]
     mounts: List[MountSpec]
+    named_files: List[str]  # the full paths in its keys, as the target has them
     starts_afresh: bool
     stale_shards: List[int]  # these do so even if the task does not
     sight: Optional[SightSpec]

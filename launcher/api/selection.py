@@ -30,7 +30,10 @@ class Selection:
         self.since = None if since is None else _moment(since)
         self.where: dict[str, list[object]] = {}
         for key, value in where.items() if isinstance(where, Mapping) else map(_condition, as_list(where)):
-            self.where.setdefault(key, []).append(value)
+            # A list may be one value, or several to choose from.
+            self.where.setdefault(key, []).extend(
+                [value, *(value if isinstance(value, list | tuple) else ())]
+            )
         self._seen: set[str] = set()
 
     def __bool__(self) -> bool:

@@ -88,6 +88,8 @@ def amend_run(
         if each.path[1:2] == ("defaults",) and any(map(INDEX.fullmatch, each.path[3:])):
             rest += keys.item_of_defaults(each, unfinished)
         else:
+            if history.command == "rerun":
+                _refuse_levelling(each, root, report)
             spread = (*_spread(each, unfinished, history, report), *_spread_to_services(each, used))
             rest += map(keys.translate, spread)
     report.raise_if_any()
@@ -104,7 +106,8 @@ def amend_run(
         tuple(sorted({*old.overridden, *(f"global_vars.{name}" for name in values)})),
         old.is_complete,
     )
-    if words and (problems := list(contradictions(resolution.pipeline.tasks, feeds, words))):
+    is_added = words or any(each.appends for each in given)
+    if is_added and (problems := list(contradictions(resolution.pipeline.tasks, feeds, words))):
         raise InputError(problems)
     typed = (*typed_overrides(each.value for each in given), *(resolution.typed[-1:] if words else ()))
     return Resolution(pipeline=resolution.pipeline, cluster=history.cluster, feeds=feeds, typed=typed)
@@ -190,6 +193,18 @@ def _as_it_ran(task: Task) -> Task:
         for each in task.services
     )
     return replace(task, services=tuple(services))
+
+
+def _refuse_levelling(override: Override, root: Node, report: Report) -> None:
+    """In a file, a task's own value wins over `defaults`. A stored pipeline does not say which is its own."""
+    key = ".".join(override.path[2:])
+    if override.path[1:2] != ("defaults",) or override.appends or not (key and changes_work(key)):
+        return
+    nodes = list(root.entries()["pipeline"].entries("tasks").values())
+    for part in override.path[2:]:
+        nodes = [each.entries()[part] for each in nodes if part in each.entries()]
+    if len({tuple(text.value for text in each.texts()) for each in nodes}) > 1:
+        report.add(override.value, f"the run's tasks differ in {key}; write TASK.{key}=VALUE for each")
 
 
 def _spread_to_services(override: Override, services: Iterable[str]) -> list[Override]:

@@ -44,10 +44,16 @@ _PLAIN = (
     r"|<.*>|\[\w+\]|\$\{?[A-Z][A-Z0-9_]*\}?"
 )
 _HINT = r"(?i)token|key|secret|pass|pwd|pat\b|auth|credential|webhook|bearer|sig(nature)?=|://[^/\s]*@"
-_VALUE = r"(?P<value>[\w+/][\w+/=.:@~-]*+)(?![^\s\"';&,}\]])"
+_ISSUED = r"hf_|sk-|gh[pousr]_|github_pat_|nvapi-|glpat-"  # how the tokens of well-known issuers begin
+_HINT += rf"|{_ISSUED}|login |-u |--user"
+_VALUE = r"(?P<value>[\w+/][\w+/=.:@~!%-]*+)(?![^\s\"';&,}\]])"
 _IN_TEXT = (
     r"://[^/\s:@]*+:(?P<value>[\w%+=.~!*-]++)@",
     r"(?i)[?&](?:sig|[\w-]*signature)=(?P<value>[\w%+/=.~-]{12,}+)",  # of a signed URL
+    r"https?://(?P<value>(?=[\w-]*[0-9])[\w-]{20,}+)@",  # a token in place of a user
+    rf"(?<![\w./-])(?P<value>(?:{_ISSUED})(?=[\w-]*[A-Za-z0-9]{{24}})[\w-]++)(?![./])",
+    r"\blogin(?: --[\w-]+)* (?P<value>[0-9a-f]{40})\b",
+    r"\bcurl [^\n|;]{0,200}?(?:-u|--user) [\"']?[\w.@-]++:(?P<value>[\w%+=.~!*-]++)",
     r"\b(?P<name>Bearer) " + _VALUE,
     r"(?<![\w.-])(?P<name>[\w.-]++)=[\"']?" + _VALUE,
     r"(?<![\w.-])(?P<name>--[\w.-]++) +[\"']?" + _VALUE,
@@ -80,7 +86,7 @@ def is_credential(name: str) -> bool:
 
 def _looks_random(value: str, length: int) -> bool:
     """With a digit among its letters, or as a well-known issuer's tokens begin."""
-    kinds = r"(?=.*[0-9])(?=.*[A-Za-z])|(?:hf_|sk-|gh[pousr]_|nvapi-|glpat-)(?=[\w-]*[A-Za-z0-9]{16})"
+    kinds = rf"(?=.*[0-9])(?=.*[A-Za-z])|(?:{_ISSUED})(?=[\w-]*[A-Za-z0-9]{{16}})"
     return len(value) >= length and bool(re.fullmatch(rf"(?:{kinds})[\w+=.-]+", value))
 
 
@@ -89,6 +95,8 @@ def is_secret(name: str, value: str) -> bool:
     if not is_credential(name):  # FOO_KEY may be a column, and use_auth_token a switch, so the value decides
         words = _parts(name)
         is_switch = bool(words) and words[0] in _SWITCHES and is_credential("_".join(words[1:]))
+        if is_switch and words[0] == "use" and len(value) >= 12 and re.fullmatch(r"[\w-]+", value):
+            return True
         if not is_switch and words[-1:] not in (("key",), ("auth",)):
             return False
         is_issued = is_credential("_".join(name.split(".")[-2:]))  # as wandb.key
@@ -124,16 +132,23 @@ def _has_hint(text: str) -> bool:
     return bool(re.search(_HINT, text))
 
 
-def replace_in_text(text: str, stand_in: Callable[[str, str], str]) -> str:
-    """Replaces each secret that the text itself names: `--api-key X`, `TOKEN=X`, JSON, a URL's password."""
+def replace_in_text(text: str, stand_in: Callable[[str, str], str], *, may_be_code: bool = True) -> str:
+    """Replaces each secret that the text itself names: `--api-key X`, `TOKEN=X`, JSON, a URL's password.
+
+    In code, a value such as that of `token=args.token` is a secret only if it looks like one.
+    """
 
     def replace(match: re.Match[str]) -> str:
         name, value = match.groupdict().get("name", "password"), match["value"]
-        is_code = "name" in match.groupdict() and not (name.isupper() or name[0] == "-")  # token=args.token
+        is_code = "name" in match.groupdict() and not (name.isupper() or name[0] == "-")
         is_code |= "quote" in match.groupdict()
         if not is_secret("authorization" if name == "Bearer" else name, value):
             return match[0]
-        if is_code and not (_looks_random(value, 8) or (name == "Bearer" and len(value) >= 16)):
+        if (
+            is_code
+            and (may_be_code or name == "Bearer")
+            and not (_looks_random(value, 8) or (name == "Bearer" and len(value) >= 16))
+        ):
             return match[0]
         start, end = (each - match.start() for each in match.span("value"))
         return match[0][:start] + stand_in(name, value) + match[0][end:]

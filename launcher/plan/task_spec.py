@@ -23,16 +23,19 @@ from launcher.agent.specs import (
     shard_file,
 )
 from launcher.model import sweeps
-from launcher.model.pipeline import Service, Task
+from launcher.model.pipeline import Service, Task, word_text
 from launcher.model.secrets import ESSENTIAL
 from launcher.model.work import Work
 from launcher.plan.items import describe_followers, describe_items
 from launcher.plan.jobs import Job, Plan, Target
 from launcher.plan.links import tasks_before
 from launcher.plan.private import credential_names, secret_names
-from launcher.plan.sandbox import describe_sandbox, mount_source, outside_path
+from launcher.plan.sandbox import describe_sandbox, expand_home, mount_source, outside_path
 from launcher.plan.steps import Step
+from launcher.plan.work.paths import data_paths_in, path_on_target
 from launcher.store.paths import cache_folder, code_store, launcher_home, reuse_index
+
+MOST_NAMED_FILES = 20  # each shard looks at them
 
 
 def describe_task(plan: Plan, job: Job) -> TaskSpec:
@@ -64,6 +67,7 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         code=str(plan.code_copy(task)),
         shared_folders=_shared_folders(plan, job),
         mounts=_describe_mounts(plan, job),
+        named_files=_named_files(plan, task),
         starts_afresh=task.name in plan.afresh or task.is_server,  # what it needs may have run again
         stale_shards=plan.stale.get(task.name, []),
         sight=_describe_sight(plan, job) if task.name in plan.reusable else None,
@@ -84,6 +88,16 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         is_server=task.is_server,
         watched=_describe_watched(plan, task.name) if task.is_server else {},
     )
+
+
+def _named_files(plan: Plan, task: Task) -> list[str]:
+    found = set()
+    for program in (task, *task.services):
+        values = (each.text for each in program.environment.values() if each.kind == "lit")
+        texts = (program.inline or "", program.script or "", *map(word_text, program.args), *values)
+        for path in {path for text in texts for path in data_paths_in(text) if "<<" not in path}:
+            found.add(path_on_target(expand_home(path, plan.target.home), program, plan.cluster))
+    return sorted(filter(None, found))[:MOST_NAMED_FILES]
 
 
 def _describe_watched(plan: Plan, service: str) -> dict[str, WatchedSpec]:

@@ -165,6 +165,11 @@ def read_params(attempt: Attempt) -> dict[str, Any]:
     return parse_metrics(files.read(path)) if os.access(path, os.R_OK) else {}
 
 
+def read_named_files(attempt: Attempt) -> dict[str, str]:
+    """A hash for each file outside the run that its task names."""
+    return parse_metrics(files.read(attempt.path / "named.json"))
+
+
 def unread_metrics(attempt: Attempt) -> str | None:
     """Why its metrics are not shown. Read, a file can take thirty times its size in memory."""
     with suppress(OSError):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
+from math import inf
 from pathlib import Path
 
 Files = Mapping[str, Callable[[], bytes]]
@@ -57,7 +58,7 @@ class Mentions:
 
     def __init__(self, files: Callable[[], Files]) -> None:
         self._list = files
-        self._links: dict[str, set[str]] = {}
+        self._links: dict[str, list[str]] = {}
 
     @cached_property
     def _files(self) -> Files:
@@ -82,14 +83,15 @@ class Mentions:
         data = _OUTPUTS.sub(b"", data)
         return {name for word in set(_WORD.findall(data)) for name in self._by_word.get(word, ())}
 
-    def reached_from(self, text: str) -> set[str]:
+    def reached_from(self, text: str, most: float = inf) -> set[str]:
         """The files that the text names, those that they name, and so on. It errs towards too many."""
-        found, pending = set(), list(self._named_in(os.fsencode(text)))
-        while pending:
-            if (name := pending.pop()) not in found:
+        found: set[str] = set()
+        pending = sorted(self._named_in(os.fsencode(text)))
+        for name in pending:  # the loop appends to it
+            if name not in found and len(found) < most:
                 found.add(name)
                 if name not in self._links:
-                    self._links[name] = self._named_in(self._files[name]())
+                    self._links[name] = sorted(self._named_in(self._files[name]()))
                 pending += self._links[name]
         return found
 

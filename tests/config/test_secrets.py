@@ -71,6 +71,9 @@ def test_names():
         ("{script: x.py, args: [--api-key, VALUE, --n 1]}", "", ""),
         ("{script: x.py, args: ['--api-key ${oc.env:T} --n 1']}", "", ""),
         ("""{script: x.py, args: ['{"model": "m", "api_key": "VALUE"}']}""", "", ""),
+        ("{inline: x, environment: {REPO: 'https://VALUEVALUE@example.org/a.git'}}", "", ""),
+        ("{inline: 'hf auth login hf_VALUEVALUE'}", "", ""),
+        ("{inline: 'curl -s -u me:VALUE localhost'}", "", ""),
         ("{inline: x, services: {s: {inline: y --api-key VALUE}}}", "", ""),
     ],
 )
@@ -84,8 +87,18 @@ def test_nothing_that_is_shown_or_stored_has_the_value(read, task, override, mor
     assert amend(resolution.pipeline, []) == resolution.pipeline
 
 
+@pytest.mark.parametrize(
+    "word",
+    ["model=m,api_key=WORD", "--use_auth_token=WORD", "user=me password=WORD!", '{"password":"WORD"}'],
+)
+def test_in_an_argument_a_credential_need_not_look_random(read, word):
+    task = {"script": "x.py", "args": [[word.replace("WORD", "correcthorse")]], "inline": None}
+    assert "correcthorse" not in to_yaml(read(json.dumps(task)).pipeline)
+
+
 def test_other_values_stay_as_they_are(read):
-    inline = "f(token=args.token, max_tokens=5) --eos-token END http://host:8080/a@b ${oc.env:T}"
+    inline = "hf_hub_download sk-learn git://git@host docker run -u 1000:1000 "
+    inline += "f(token=args.token, max_tokens=5) --eos-token END http://host:8080/a@b ${oc.env:T}"
     pipeline = read(json.dumps({"inline": inline, "environment": {"TOKENIZER": "gpt2"}})).pipeline
     assert pipeline.tasks[0].inline == inline.replace("${oc.env:T}", VALUE)
     assert pipeline.tasks[0].environment["TOKENIZER"].text == "gpt2"

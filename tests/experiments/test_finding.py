@@ -220,7 +220,7 @@ def test_tasks_that_disagree_on_an_option_each_keep_their_own(here):
     }
     assert params["a", 1] == {"global_vars.size": "5", "n": "2", "size": "2"}
     assert params["b", 1] == {"global_vars.size": "5", "n": "2", "size": "9", "a.size": "2"}
-    assert params["c", None] == {"size": "5", "b.size": "9"}
+    assert params["c", None] == {"global_vars.size": "5", "size": "9"}  # no task reads the variable
     for row in launcher.compare_runs(run)[:2]:
         assert {name: int(row["params"][f"{name}.size"]) for name in "ab"} == row["metrics"]
     assert [each["shard"] for each in launcher.get_results(run, where="n=2")[0]["results"]] == [1, 1]

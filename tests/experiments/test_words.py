@@ -66,6 +66,8 @@ def test_with_several_scripts_the_words_go_to_the_marker(project):
         ({"args": ["<<args>>", "lr=2"]}, "sets lr again"),
         ({"args": ["--x <<args>>"]}, "an item of its own"),
         ({"script": None, "inline": "true"}, "no task has a `script`"),
+        ({"args": ["lr=$LR"], "environment": {"LR": "<<sweep.x>>"}, "sweep": {"x": [1]}}, "t.sweep.x=[...]"),
+        ({"sweep": {"lr": [1, 2]}}, "t.sweep.lr=[...]"),  # its script may pass on both
     ],
 )
 def test_a_word_that_would_be_lost_or_make_a_label_wrong_is_refused(task, message):

@@ -50,6 +50,25 @@ def check_gates(gates: List[GateSpec], job_folder: str, attempt: str, output_nam
     return Miss(reason, any(miss.is_final for miss in misses))
 
 
+class KeptMiss(NamedTuple):
+    shard: int
+    reason: str
+
+
+def first_miss(
+    job_folder: str, task: str, is_array: bool, gates: Dict[int, List[GateSpec]]
+) -> Optional[KeptMiss]:
+    """Of shards that have succeeded. It writes nothing."""
+    scratch = f"{job_folder}/scratch"
+    for shard, own in sorted(gates.items()):
+        since = start_of_success(f"{job_folder}/records/tasks/{task}", str(shard))
+        outputs = _Outputs(scratch, f"{scratch}/{task}" + f"/{shard}" * is_array, since)
+        for _, miss in (_decide(gate, outputs, job_folder) for gate in own):
+            if miss:
+                return KeptMiss(shard, miss.reason)
+    return None
+
+
 def _decide(gate: GateSpec, own: _Outputs, job_folder: str) -> Tuple[Dict[str, Any], Optional[Miss]]:
     """In the verdict, `min` and `max` are the effective bounds, including any that the baseline sets."""
     keys = [_text(key) for key in gate.metric]

@@ -43,6 +43,10 @@ def finish(
         _keep_metrics(attempt, credentials)
     if _may_have_left(attempt, "params.json"):
         _keep_params(attempt, credentials)
+    if attempt.task.named_files:
+        from .named_files import note_named_files
+
+        note_named_files(attempt)
     if attempt.task.is_pruned(attempt.shard) and set_pruned_aside(attempt):
         attempt.fail("cancel", "pruned")
         _tidy_after_failure(attempt, spares)

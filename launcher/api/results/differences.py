@@ -9,7 +9,7 @@ from launcher.api.results.code_patch import code_patch
 from launcher.api.results.collect import OneRun, collect_results, mixed_versions
 from launcher.api.results.columns import columns_of
 from launcher.api.results.measurements import measurements
-from launcher.api.results.params import flattened, masked_words
+from launcher.api.results.params import flattened, masked_words, shown_hash
 from launcher.api.run import Run, Status, open_run
 from launcher.api.submit.inherited_shell import differing_keys, keys_read
 from launcher.api.submit.labelling import Earlier
@@ -18,7 +18,7 @@ from launcher.errors import InputError
 from launcher.model import secrets
 from launcher.model.options import text_of
 from launcher.model.pipeline import word_text
-from launcher.store.attempts import read_commits, read_packages, service_steps, step_folder
+from launcher.store.attempts import read_commits, read_named_files, read_packages, service_steps, step_folder
 from launcher.store.given_secrets import known_secrets
 from launcher.store.runs import load_pipeline
 
@@ -82,7 +82,7 @@ def _describe(
         key: provenance.get(key) for key in ("runtime", "git_commit", "started_from")
     }
     return {
-        "settings": facts | dict(_settings(run, document, known, taken)),
+        "settings": facts | dict(_settings(run, document, known, taken)) | _named_files(run),
         "params": {
             name: next(iter(each.values())) if len(each) == 1 else [*each.values()]
             for name, each in params.items()
@@ -121,6 +121,11 @@ def _settings(
         is_written_out = not re.match("host:|runtime:", text)
         is_secret = is_written_out and secrets.is_secret(name, text.removeprefix("lit:"))
         yield key.removeprefix("tasks."), secrets.MASK if is_secret else secrets.hidden(text, known)
+
+
+def _named_files(run: Run) -> dict[str, str]:
+    firsts = (next(iter(task.shards.values())).attempt for task in run.moment.tasks if task.shards)
+    return {path: shown_hash(each) for at in firsts if at for path, each in read_named_files(at).items()}
 
 
 def _without_secrets(words: list[str]) -> str:

@@ -133,6 +133,8 @@ def _groups(
         name for name in param_columns(rows) if name not in names and not _follows(name, names, rows, origins)
     ]
     own = [name for name in own if joins_runs or _is_a_setting(name, rows)]
+    shards = {(row["run_id"], row["shard"], _values(row, names)) for row in rows if row["shard"] is not None}
+    joins_shards = len({(run, value) for run, _, value in shards}) > len({run for run, _, _ in shards})
     groups: dict[object, dict[object, list[Row]]] = {}
     seen: Counter[object] = Counter()
     for row in rows:
@@ -140,6 +142,7 @@ def _groups(
             field: {name: value for name, value in row[field].items() if name not in names}
             for field in ("differs", "overrides", "sweep")
         }
+        row = row | {"shard": None} if joins_shards else row  # each shard of an array may choose its seed
         place = (row["job_name" if joins_runs else "run_id"], row["shard"], row["item"], *row["tasks"])
         settings = (rest["differs"], plain_overrides(rest["overrides"]), rest["sweep"])
         options = [

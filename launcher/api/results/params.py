@@ -83,6 +83,7 @@ class ParamsReader:
         self._tasks = {task.record.name: task for task in tasks}
         self._pipeline, self._agreed = cache(self._load_pipeline), cache(self._agree)
         self._formers, self._varying = cache(self._find_formers), cache(self._find_varying)
+        self._is_read = cache(self._find_reader)
         self._labels = load_labels(run) or Labels()
         self._labels_of, self._settings = cache(self._task_labels), cache(self._read_settings)
         afresh = {name for each in run.submissions for name in each.afresh}
@@ -282,6 +283,16 @@ class ParamsReader:
         values = self._pipeline(self._run.latest.number)[0].global_vars
         return {name: self._shown(value) for name, value in values.items() if not _is_secret(name, value)}
 
+    def _is_overruled(self, name: str, value: Any, task: str, owners: Values) -> bool:
+        """Whether an option has this variable's name and another value, and is what the result got."""
+        if task in owners:
+            return not is_same(value, owners[task])
+        is_disputed = name in self._variables and not any(is_same(value, each) for each in owners.values())
+        return is_disputed and not self._is_read(name)
+
+    def _find_reader(self, variable: str) -> bool:
+        return any(self._readers.uses(task, variable) for task in self._readers.tasks)
+
     def _params(self, task: str, shard: int) -> Params:
         label, swept = self.label(task, shard), self.point(task, shard)
         variables = (self._variables | label.global_vars).items()
@@ -295,7 +306,7 @@ class ParamsReader:
         for (owner, name), value in self.lineages[task].get(shard, {}).items():
             by_name.setdefault(name, {})[owner] = value
         for name, owners in by_name.items():
-            if task in owners and name in values and not is_same(values[name], owners[task]):
+            if name in values and self._is_overruled(name, values[name], task, owners):
                 space = "sweep" if name in swept else "global_vars"
                 values[f"{space}.{name}"] = values.pop(name)
                 shown ^= {name, f"{space}.{name}"}

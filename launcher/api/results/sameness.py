@@ -18,12 +18,12 @@ from launcher.model.options import is_numeric, options_in, other_words
 from launcher.model.pipeline import Program, Task, word_text
 from launcher.plan.work.counted import counted_settings
 from launcher.plan.work.values import hashed
-from launcher.store.attempts import latest_attempt, read_packages
+from launcher.store.attempts import Attempt, latest_attempt, read_named_files, read_packages
 from launcher.store.preparations import image_digests
 from launcher.store.runs import RunRecord, load_pipeline, load_run
 from launcher.store.salt import private_salt
 
-FILE, BEFORE = "file ", "continued from "  # how a key may begin
+FILE, BEFORE, OUTSIDE = "file ", "continued from ", "/"  # how a key may begin
 
 
 class Part(NamedTuple):
@@ -61,6 +61,10 @@ class Experiments:
                 found |= {f"{program.name}.{key}": part for key, part in own.items()}
             shell = values_read(run, readers, task.name)
             found |= {key: Part(digest, is_hashed=True) for key, digest in shell.items()}
+            for attempt in _first_attempt(run, task.name):
+                found |= {
+                    path: Part(each, is_hashed=True) for path, each in read_named_files(attempt).items()
+                }
             texts = readers.reached_files(task.name).items()
             found |= {f"{FILE}{task.name} {name}": Part(os.fsdecode(data)) for name, data in texts}
         inherited, continued = wanted.intersection(first.inherited), wanted.intersection(first.continued)
@@ -100,6 +104,7 @@ class Experiments:
         return [
             key
             for key in dict.fromkeys([*one, *other])
+            if not key.startswith(OUTSIDE) or (key in one and key in other)  # else its name differs
             if key not in one or key not in other or not self._is_alike(key, one[key], other[key].text, swaps)
         ]
 
@@ -136,8 +141,12 @@ def _surroundings(run: RunRecord, task: Task, program: Program) -> Iterator[tupl
         if value.kind == "host" and value.text in values:
             yield f"environment.{name}", Part(values[value.text], is_hashed=True)
     is_shared = program is not task and program.name in task.uses
-    records = run.folder.task_records(program.name if is_shared else task.name)
-    for shard in files.numbers(records)[:1]:
-        if attempt := latest_attempt(records / str(shard)):
-            pins = read_packages(attempt, None if program is task else f"{program.name}.0")
-            yield from ((name, Part(version)) for name, _, version in (pin.partition("==") for pin in pins))
+    for attempt in _first_attempt(run, program.name if is_shared else task.name):
+        pins = read_packages(attempt, None if program is task else f"{program.name}.0")
+        yield from ((name, Part(version)) for name, _, version in (pin.partition("==") for pin in pins))
+
+
+def _first_attempt(run: RunRecord, task: str) -> Iterator[Attempt]:
+    """The newest one of its first shard, if it has one."""
+    records = run.folder.task_records(task)
+    return filter(None, (latest_attempt(records / str(shard)) for shard in files.numbers(records)[:1]))

@@ -1,7 +1,6 @@
 """What a submission builds on. `resume`, `rerun`, `--from` and `--continue` each only fill in a `Basis`."""
 
-import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from launcher.api.results.items import item_labels
@@ -9,7 +8,7 @@ from launcher.api.submit import earlier
 from launcher.api.submit.continuing import Starts, plan_starts
 from launcher.api.submit.inherited_checks import check_inherited
 from launcher.api.submit.labelling import Earlier, Kept, inherited_labels
-from launcher.api.submit.readers import Readers, check_settings, project_readers
+from launcher.api.submit.readers import check_settings, project_readers
 from launcher.errors import InputError, Notify
 from launcher.model.labels import ADDED
 from launcher.model.pipeline import Resolution, Task
@@ -64,7 +63,7 @@ def basis_of_new_run(
     inherited = earlier.inheritance(source, resolution) if source else {}
     rerun = earlier.tasks_to_rerun(resolution.pipeline, rerun)
     reads, readers, kept = earlier.inherited_needs(resolution, inherited), project_readers(resolution), Kept()
-    for warning in (*check_settings(resolution, readers), *_unshipped_settings(resolution, readers)):
+    for warning in check_settings(resolution, readers):
         notify(f"warning: {warning}")
     if source:
         for name in source.failed_and_skipped(resolution):
@@ -80,6 +79,10 @@ def basis_of_new_run(
         }
         kept = kept._replace(inherited={**kept.inherited, **scored})
         check_inherited(resolution, readers, inherited, kept, reads, source.record.run_id)
+        from launcher.api.submit.kept_gates import refuse_missed_gates
+
+        taken = {name: [*map(int, inherited[name].made_by)] for names in reads.values() for name in names}
+        refuse_missed_gates(source, before.pipeline, readers.tasks.values(), taken, "run {} too")
     starts = (
         plan_starts(source, before, resolution, readers, rerun, notify)
         if source and source.is_continued
@@ -87,14 +90,6 @@ def basis_of_new_run(
     )
     pruned = earlier.pruned_with(inherited, resolution)
     return Basis(rerun, may_reuse, inherited, reads, source, pruned, starts, kept=kept)
-
-
-def _unshipped_settings(resolution: Resolution, readers: Readers) -> Iterator[str]:
-    """A program that finds no .env goes on with its defaults."""
-    tasks = resolution.pipeline.tasks if os.path.isfile(f"{resolution.pipeline.code.root}/.env") else ()
-    for task in (each for each in tasks if not each.skip):
-        if readers.looks_for(task.name, rb"dotenv|(?<![\w.)])\.env\b") and not readers.is_shipped(".env"):
-            yield f"{task.name} may read .env, which is not shipped without code: {{include: [.env]}}"
 
 
 def _refuse_absent_outputs(resolution: Resolution) -> None:

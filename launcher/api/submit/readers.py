@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from math import inf
 
 from launcher.config.merge.feeds import changes_work
 from launcher.errors import InputError, Problem
@@ -88,22 +89,14 @@ class Readers:
         """The content of the project's files that its keys name."""
         return self._mentions.contents(_paths_in(self._texts[task]))
 
-    def reached_files(self, task: str) -> dict[str, bytes]:
+    def reached_files(self, task: str, most: float = inf) -> dict[str, bytes]:
         """The same, with those that they may import or open."""
-        return self._mentions.contents(self._mentions.reached_from(self._texts[task]))
+        return self._mentions.contents(self._mentions.reached_from(self._texts[task], most))
 
     def variables_read(self, task: str) -> set[str]:
         """As `$NAME` or `os.environ["NAME"]`, in its keys or the files that it may reach."""
-        return set().union(*map(variables_read_in, self._sources(task)))
-
-    def looks_for(self, task: str, pattern: bytes) -> bool:
-        return any(re.search(pattern, each) for each in self._sources(task))
-
-    def is_shipped(self, file: str) -> bool:
-        return bool(self._mentions.contents([file]))
-
-    def _sources(self, task: str) -> list[bytes]:
-        return [os.fsencode(self._texts[task]), *self.reached_files(task).values()]
+        sources = (os.fsencode(self._texts[task]), *self.reached_files(task).values())
+        return set().union(*map(variables_read_in, sources))
 
     def has_lost(self, task: str, variable: str) -> bool:
         """Whether an override stands where the variable did, so that its value says nothing of the result."""

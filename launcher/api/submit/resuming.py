@@ -11,6 +11,7 @@ from launcher.api.submit import earlier
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.changes import former_settings
 from launcher.api.submit.inherited_shell import compare_shell
+from launcher.api.submit.kept_gates import refuse_missed_gates
 from launcher.api.submit.labelling import Kept
 from launcher.api.submit.outdated import not_yet_afresh, outdated_shards, stale_shards
 from launcher.api.submit.pinned import Pinned
@@ -142,6 +143,13 @@ def resume_run(
             choices.notify(f"warning: {path} has changed since the run began. {_EDITS_ARE_NOT_USED}")
     if current_code and not first.sources:
         choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
+    succeeded = earlier.succeeded(record, tasks).items()
+    staying = {
+        name: shards.keys() - outdated.get(name, ()) for name, shards in succeeded if name not in again
+    }
+    refuse_missed_gates(earlier.Source(record, tasks), stored, pipeline.tasks, staying, "add `--rerun {}`")
+    if current_code and any(each and shards[name] for name, each in attempted.items()):
+        choices.notify("note: with new code, a task keeps its $SANDBOX_OUTPUT, but not its working folder")
     resolution = before.placed(amended, allocation)
     left = replace(
         pipeline, tasks=tuple(replace(task, skip=not shards[task.name]) for task in pipeline.tasks)

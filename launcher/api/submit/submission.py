@@ -19,6 +19,7 @@ from launcher.api.submit.planning import make_plan
 from launcher.api.submit.record import describe_run, what_is_carried
 from launcher.api.submit.reuse import decide
 from launcher.api.submit.staging import Ready, stage_files
+from launcher.api.submit.surprises import surprises
 from launcher.backends import backend_for
 from launcher.backends.base import Backend
 from launcher.errors import InputError, LauncherError, Notify, TargetError
@@ -112,6 +113,8 @@ def prepare(resolution: Resolution, choices: Choices, pinned: Pinned = Pinned())
     files = None if pinned.snapshot and not pinned.shipped else snapshots.shipped_files(resolution)
     if problems := preflight.input_problems(resolution, backend, files):
         raise InputError(problems)
+    for warning in surprises(resolution, files) if files and not pinned.snapshot else ():
+        choices.notify(f"warning: {warning}")
     provenance: dict[str, Any] = {}
     asking_git = threading.Thread(target=lambda: provenance.update(git_provenance(pipeline.code.root)))
     shipped = None if files is None else (files, snapshots.shell_scripts(pipeline))

@@ -12,7 +12,8 @@ from launcher.config.syntax.secrets import Hider
 from launcher.errors import Problem, clip
 from launcher.model.labels import ADDED, Feeds
 from launcher.model.options import Option, options_in
-from launcher.model.pipeline import Task, word_text
+from launcher.model.pipeline import Task, shell_name, word_text
+from launcher.model.sweeps import axes
 
 MARKER = "<<args>>"
 FLAG = "--"
@@ -98,24 +99,37 @@ def _spelled(option: Option) -> str:
 
 
 def contradictions(tasks: Sequence[Task], feeds: Feeds, words: Sequence[str]) -> Iterator[Problem]:
-    """A program takes the last value of an option, and a result would still be labelled with the other."""
+    """A program takes the last value of an option, and a result would still be labelled with the other.
+
+    This covers `args+=` too.
+    """
     given = {_spelled(option): option.value for option in options_in(words)}
     takers = [task for task in tasks if ADDED in feeds.of(task.name).overrides]
-    if not takers:
+    if words and not takers:
         yield Problem(f"they reach no task; add the item {MARKER} to the args of one", _PLACE)
+    place, before = (_PLACE, " before --") if words else ("overrides", "")
     for task in takers:
-        options = [each for each in options_in([*map(word_text, task.args)]) if _spelled(each) in given]
-        last, filled = {_spelled(each): each for each in options}, feeds.of(task.name).filled
-        for option in (each for each in options if each is not last[_spelled(each)]):
-            variables = [name for place in option.places for name in filled.get(f"args.{place}", ())]
-            found = _VARYING.search(option.value)
-            if found and not found[3]:
-                fix = f"to change its values, write {task.name}.sweep.{found[1] or found[2]}=[...] before --"
-                yield Problem(f"{task.name} sweeps {option.name}; {fix}", _PLACE)
-            elif found or variables:
-                name = found[3] if found else variables[0]
-                message = f"{task.name} takes {option.name} from the global variable {name}"
-                yield Problem(f"{message}; write {name}=VALUE before --", _PLACE)
-            elif option.value == given[_spelled(option)] != last[_spelled(option)].value:
+        feed, options = feeds.of(task.name), [*options_in([*map(word_text, task.args)])]
+        added = {*map(_spelled, options_in(re.findall(r"[^\s\[\],'\"]+", feed.overrides[ADDED])))}
+        last = {_spelled(each): each for each in options if _spelled(each) in added | given.keys()}
+        swept = {shell_name(name): name for name in axes(task.sweep)}
+        for option in (each for each in options if _spelled(each) in last):
+            name, found = _spelled(option), _VARYING.search(_with_environment(option.value, task))
+            variables = [each for at in option.places for each in feed.filled.get(f"args.{at}", ())]
+            is_last = option is last[name]
+            axis = (None if found else swept.get(name)) if is_last else found and (found[1] or found[2])
+            if axis:
+                fix = f"to change its values, write {task.name}.sweep.{axis}=[...]{before}"
+                yield Problem(f"{task.name} sweeps {option.name}; {fix}", place)
+            elif not is_last and (found or variables):
+                variable = found[3] if found else variables[0]
+                message = f"{task.name} takes {option.name} from the global variable {variable}"
+                yield Problem(f"{message}; write {variable}=VALUE{before}", place)
+            elif option.value == given.get(name) != last[name].value:
                 fix = f"move {MARKER} to the end of its args"
-                yield Problem(f"{task.name} sets {option.name} again after them; {fix}", _PLACE)
+                yield Problem(f"{task.name} sets {option.name} again after them; {fix}", place)
+
+
+def _with_environment(text: str, task: Task) -> str:
+    own = task.environment
+    return re.sub(r"\$\{?(\w+)", lambda found: own[found[1]].text if found[1] in own else found[0], text)

@@ -177,7 +177,7 @@ class Resolver:
         self.report.problems |= dict.fromkeys(
             checks.misplaced_secrets(resolution) if self.report.has_secrets else ()
         )
-        if self.options.words and not self.report.problems:
+        if not self.report.problems:
             self.report.problems |= dict.fromkeys(
                 contradictions([*tasks.values()], resolution.feeds, self.options.words)
             )

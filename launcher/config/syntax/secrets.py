@@ -14,6 +14,7 @@ from launcher.model.pipeline import shell_name
 _REFERENCES = ("host:", "runtime:")
 _URL_USER = r"://[^/\s@]*:$"
 _PROSE = ("note", "description")
+_CODE = ("inline", "command", "setup_lines")
 # ("env", NAME), or the keys of a mapping and of a value in it, as in ("global_vars", NAME)
 _Name = tuple[str, str]
 
@@ -78,7 +79,9 @@ class Hider:
         option = next(options_in([text]), None) if verbatim and name == "args" else None  # a word, not code
         if option and secrets.is_secret(*option[:2]) and not re.search(r"<<\w+\.|\$\{", text):
             return text.removesuffix(option.value) + self._keep(*option[:2])
-        return text if name in _PROSE else secrets.replace_in_text(text, self._keep)
+        if name in _PROSE:
+            return text
+        return secrets.replace_in_text(text, self._keep, may_be_code=name in _CODE or "(" in text)
 
     def _from_shell(self, text: str) -> str:
         def replace(match: re.Match[str]) -> str:

@@ -102,6 +102,7 @@ sb_export_sandbox_environment() {
   export SANDBOX_JOB_NAME=$sb_job_name SANDBOX_PROVENANCE=$sb_provenance
   if [[ $sb_has_needs ]]; then export SANDBOX_NEEDS=$sb_attempt_dir/needs.json; else unset SANDBOX_NEEDS; fi
   export SANDBOX_CODE=$sb_code SANDBOX_SCRATCH=$sb_scratch SANDBOX_CACHE=$sb_cache
+  export SLURM_SUBMIT_DIR=$sb_code # job scripts `cd` there, and Slurm's value would lead to the live project
   # A task with `reuse` may have a view of it; see agent/reuse/withheld.py.
   [[ $sb_in_container || ! -d $sb_attempt_dir/.scratch ]] || SANDBOX_SCRATCH=$sb_attempt_dir/.scratch
   export PIP_CACHE_DIR=${PIP_CACHE_DIR:-$sb_cache/pip} HF_HOME=${HF_HOME:-$sb_cache/huggingface}

@@ -1,0 +1,124 @@
+"""Warnings of what a task finds otherwise than the same command would at the user's prompt.
+
+A program may go on without a word: with no files, with its defaults, or with code that has since been edited.
+"""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from launcher.agent.files import is_within
+from launcher.agent.specs import CODE
+from launcher.api.submit.readers import readers_of
+from launcher.model.pipeline import Program, Resolution, Task, word_text
+from launcher.plan.sandbox import outside_path
+from launcher.plan.work.paths import is_contained, users_mounts
+from launcher.plan.work.values import is_a_setting
+from launcher.store.contents import variables_read_in
+from launcher.store.mentions import Files, on_disk
+from launcher.store.project import matcher
+
+MOST_SEARCHED, MOST_SHOWN = 100, 3  # files of each task; names in a warning
+_CODE = (".py", ".sh", ".yaml", ".yml", ".toml")
+_WORD = re.compile(r"(?<![\w./*$>}~-])(?:\./)?(\.?\w[\w./*-]*)")
+_QUOTED = re.compile(r"""["'](?:\./)?(\.?\w[\w./*-]*)["'{]""")
+_NO_INPUT = re.compile(
+    r"(out(put)?s?|logs?|runs|results|wandb|mlruns|build|dist|te?mp|cache|v?env|__pycache__|\.(?!env$)[^/]*)"
+    r"(/.*)?|.*\.(log|egg-info)"
+)
+
+
+def surprises(resolution: Resolution, files: Mapping[str, str]) -> Iterator[str]:
+    """`files` are those that are shipped. Each warning is given for the first task that it fits."""
+    search, said = _Search(resolution, files), set()
+    for task in (each for each in resolution.pipeline.tasks if not each.skip):
+        for warning in search.of(task):
+            if warning not in said:
+                said.add(warning)
+                yield f"{task.name} {warning}"
+
+
+class _Search:
+    def __init__(self, resolution: Resolution, files: Mapping[str, str]) -> None:
+        self._cluster, self._code, self._files = resolution.cluster, resolution.pipeline.code, files
+        self._root, self._readers = self._code.root, readers_of(resolution, self._code_files)
+        self._top = set(os.listdir(self._root))
+        self._done: set[str] = set()
+
+    def _code_files(self) -> Files:
+        return on_disk({name: source for name, source in self._files.items() if name.endswith(_CODE)})
+
+    def of(self, task: Task) -> Iterator[str]:
+        values = (each.text for each in task.environment.values() if each.kind == "lit")
+        keys = "\n".join([task.inline or "", task.script or "", *map(word_text, task.args), *values])
+        if (kind := f"{keys} {task.resources}") in self._done:
+            return
+        self._done.add(kind)
+        reached = self._readers.reached_files(task.name, MOST_SEARCHED)
+        sources = {"": keys} | {
+            name: re.sub(r"(?<!\S)#.*", "", os.fsdecode(data))
+            for name, data in reached.items()
+            if not name.startswith("common/")
+        }
+        yield from self._live_project(task, "\n".join(sources.values()))
+        yield from self._absent_files(task, sources)
+        if is_contained(task, self._cluster):
+            read = {name for text in sources.values() for name in variables_read_in(os.fsencode(text))}
+            for name in sorted(filter(is_a_setting, read.intersection(os.environ) - task.environment.keys())):
+                yield (
+                    f"reads ${name}, and a container does not get this shell's value; "
+                    f"to pass it, write environment: {{{name}: '${{oc.env:{name}}}'}}"
+                )
+
+    def _live_project(self, task: Task, text: str) -> Iterator[str]:
+        named = re.findall(rf"(?<![\w./-]){re.escape(self._root)}((?:/[\w./-]*)?)(?![\w.-])", text)
+        is_mounted = is_contained(task, self._cluster) and any(
+            os.path.normpath(each.source) == self._root for each in users_mounts(task)
+        )
+        paths = (each.strip("/") for each in named)
+        if is_mounted or any(not path or (path.endswith(_CODE) and path in self._files) for path in paths):
+            yield (
+                f"names the project by its full path, {self._root}, so it can run later edits that the run "
+                "does not record; use a relative path or $SANDBOX_CODE"
+            )
+
+    def _absent_files(self, task: Task, sources: Mapping[str, str]) -> Iterator[str]:
+        named = {
+            os.path.normpath(path)
+            for name, text in sources.items()
+            for path in (_QUOTED if name.endswith(".py") else _WORD).findall(text)
+            if path.partition("/")[0] in self._top and not _NO_INPUT.fullmatch(path)
+        }
+        named |= {".env"} & self._top if any("dotenv" in text for text in sources.values()) else set()
+        absent = [path for path in sorted(named) if self._is_absent(path, task)]
+        if absent := [path for path in absent if not matcher(self._code.exclude)(path)][:MOST_SHOWN]:
+            yield (
+                f"may read {', '.join(absent)}, which is not shipped. If it does, add code: "
+                f"{{include: [{', '.join(absent)}]}}, or name it by its full path or a mount"
+            )
+
+    def _is_absent(self, pattern: str, program: Program) -> bool:
+        """Whether it matches something here, and nothing in the task's copy."""
+        found = next(glob.iglob(pattern, root_dir=self._root), None)
+        if found is None:
+            return False
+        real, mounts = os.path.realpath(f"{self._root}/{found}"), users_mounts(program)
+        if outside_path(f"{CODE}/{found}", mounts) or is_within(real, *(each.source for each in mounts)):
+            return False
+        parts = found.split("/")
+        if shipped := self._files.keys() & ("/".join(parts[:end]) for end in range(1, len(parts) + 1)):
+            leads_out = not is_within(real, os.path.realpath(self._root)) and os.path.isdir(
+                self._files[shipped.pop()]
+            )
+            return leads_out and is_contained(program, self._cluster)
+        return found not in self._folders and (os.path.isfile(real) or any(glob.iglob("*", root_dir=real)))
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        """Not those that have only a .gitkeep."""
+        inner = {
+            os.path.dirname(name) for name in self._files if not os.path.basename(name).startswith(".git")
+        }
+        return {each[: end.start()] for each in inner for end in re.finditer("/|$", each)}
