@@ -62,7 +62,7 @@ def amend_run(
     def tree(stored: Pipeline) -> Node:
         converter = Converter(report, Node("", Source("the stored pipeline")), verbatim=True)
         data = to_data(stored)
-        for task in stored.tasks if history.command == "rerun" else ():
+        for task in stored.tasks:
             # It follows another's, also if that is changed.
             if task.sweep and (task.needs_each or task.for_each):
                 del data["pipeline"]["tasks"][task.name]["sweep"]

@@ -68,7 +68,7 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         shared_folders=_shared_folders(plan, job),
         mounts=_describe_mounts(plan, job),
         named_files=_named_files(plan, task),
-        starts_afresh=task.name in plan.afresh or task.is_server,  # what it needs may have run again
+        starts_afresh=task.name in plan.afresh,
         stale_shards=plan.stale.get(task.name, []),
         sight=_describe_sight(plan, job) if task.name in plan.reusable else None,
         reuse=_describe_reuse(plan, task.name, work) if work and not work.obstacle else None,

@@ -1,5 +1,6 @@
 """A result that is kept, compared or averaged is what its label and its gates say."""
 
+
 import pytest
 
 import launcher
@@ -58,3 +59,70 @@ def test_an_addition_to_args_cannot_overrule_a_label_nor_a_default_a_tasks_own_v
         in project.launcher("rerun", run.id, "defaults.environment.E=2", expect=2).stderr
     )
     project.launcher("rerun", run.id, "defaults.environment.F=2", "a.args+=[--other 5]")
+
+
+SERVE = """
+    cd "$SANDBOX_OUTPUT"; [ -e engine ] || echo $(($(cat ../train/w) * SANDBOX_VAR_q)) > engine
+    echo started >> starts; exec python -m http.server -b 127.0.0.1 $SANDBOX_PORT
+"""
+ASK = """
+    cd "$SANDBOX_OUTPUT"; [ -e answer ] || python -c "import urllib.request as u; print(int(u.urlopen('$SANDBOX_SERVICE_LLM_URL/engine').read()))" > answer
+    [[ ! $FAIL ]] || ((SANDBOX_ATTEMPT > 1))
+"""
+
+
+def test_a_shared_service_and_its_users_keep_no_files_that_other_settings_made(project):
+    project.write("serve.sh", SERVE)
+    tasks = {
+        "train": {"inline": 'echo <<global_vars.v>> > "$SANDBOX_OUTPUT/w"'},
+        "ev": {"inline": ASK, "uses": ["llm"]},
+    }
+    services = {"llm": {"script": "serve.sh", "needs": ["train"]}}
+    first = project.run(
+        tasks, "ev.environment.FAIL=1", services=services, global_vars={"v": 1, "q": 1}, expect=1
+    )
+    assert project.json("resume", first.id).read("llm/starts") == "started\nstarted"
+    assert project.json("resume", first.id, "--rerun", "train").read("llm/starts") == "started"
+    for wanted, words in enumerate(
+        (["--continue", first.id, "q=2"], ["--only", "ev", "--from", first.id, "q=3"]), 2
+    ):
+        assert project.json("run", "p.yaml", *words).read("ev/answer") == str(wanted)
+
+
+def test_continue_asks_if_an_edit_and_a_later_tasks_setting_could_each_be_meant(project):
+    project.write("train.sh", 'echo a >> "$SANDBOX_OUTPUT/w"')
+    tasks = {
+        "train": {"script": "train.sh"},
+        "score": {"inline": 'echo <<global_vars.n>> >> "$SANDBOX_OUTPUT/n"'},
+    }
+    first = project.run(tasks, global_vars={"n": 1})
+    project.write("train.sh", 'echo b >> "$SANDBOX_OUTPUT/w"')
+    longer = ("run", "p.yaml", "--continue", first.id, "n=2")
+    assert "train.sh of train was edited" in project.launcher(*longer, expect=2).stderr
+    run = project.json(*longer, "--rerun", "score")
+    assert (run.read("train/w"), run.read("score/n")) == ("a\nb", "2")
+
+
+def test_from_needs_an_override_again_that_reached_both_sides(project):
+    tasks = {name: {"inline": "true", "needs": []} for name in "ab"} | {
+        "both": {"inline": "true", "needs": ["a", "b"]}
+    }
+    again = ("run", "p.yaml", "--only", "b,both", "--from", project.run(tasks, "defaults.environment.Q=1").id)
+    for words in ([], ["defaults.environment.Q=2"]):
+        assert "a got environment.Q=1" in project.launcher(*again, *words, expect=2).stderr
+    project.launcher(*again, "defaults.environment.Q=1", "b.environment.Q=2")
+
+
+@pytest.mark.on("host", "ssh")
+def test_a_second_fetch_sets_aside_what_the_run_has_dropped_since(project):
+    inline = (
+        'cd "$SANDBOX_OUTPUT"; mkdir old; echo 1 | tee old/x > y; until rm go; do sleep 0.1; done; rm -r old'
+    )
+    run, folder = project.detach({"a": {"inline": inline}}), project.folder / "fetched"
+    project.await_output(run, "a/y")
+    project.launcher("results", run.id, "--fetch", folder)
+    (run.scratch / "a/go").touch()
+    project.launcher("wait", run.id)
+    project.launcher("results", run.id, "--fetch", folder)
+    assert [each.name for each in (folder / run.id / "a").iterdir()] == ["y"]
+    assert (folder / f"{run.id}.kept-1/a/old/x").exists()

@@ -45,3 +45,9 @@ def matching_outputs(scratch: str, patterns: List[str]) -> List[str]:
     for name in found:
         files.status(f"{scratch}/{name}")  # so that a copy gets the size that it has now
     return sorted(name for name in found if not any(str(each) in found for each in PurePath(name).parents))
+
+
+def absent_outputs(scratch: str, names: List[str]) -> List[str]:
+    """Of these paths from `scratch`. Each folder is listed once."""
+    listed = {folder: set(files.names(f"{scratch}/{folder}")) for folder in set(map(os.path.dirname, names))}
+    return [name for name in names if os.path.basename(name) not in listed[os.path.dirname(name)]]

@@ -102,7 +102,11 @@ def _set_old_files_aside(attempt: Attempt) -> None:
     if not last.number or last.read("started").get("submission") == str(task.submission):
         return
     is_stale = task.starts_afresh or attempt.shard in task.stale_shards
-    if is_stale or last.read("result").get("state") == "succeeded" or last.read("reused"):
+    if task.is_server:  # a submission that did not start it may have redone what it needs
+        is_stale |= last.read("started").get("submission") != str(task.submission - 1)
+    elif last.read("result").get("state") == "succeeded" or last.read("reused"):
+        is_stale = True
+    if is_stale:
         aside = f"{task.job_folder}/replaced/{task.submission}"
         move_aside(attempt.output, f"{aside}/{attempt.output_name}")
         move_aside(attempt.code, f"{aside}/.code/{attempt.output_name}")

@@ -4,11 +4,11 @@ import filecmp
 import itertools
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from launcher.agent.attempt.globs import matching_outputs
+from launcher.agent.attempt.globs import absent_outputs, matching_outputs
 from launcher.agent.specs import SCRATCH
 from launcher.api.run import Run
 from launcher.config.mistakes import unknown
@@ -43,23 +43,25 @@ def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = 
     transport = run.backend.transport
     if not transport.is_remote and target.resolve().is_relative_to(source.resolve().parent):
         raise InputError(f"--fetch {folder} is inside the outputs that it would copy; name another folder")
+    tasks = run.tasks()
     attempts = {
         task.record.name + ("" if task.record.shards is None else f"/{number}"): shard.attempt.number
-        for task in run.tasks()
+        for task in tasks
         for number, shard in task.shards.items()
         if shard.attempt
     }
     begun = {name.partition("/")[0] for name in attempts} | run.record.submissions[0].inherited.keys()
     attempts = dict.fromkeys(run.record.submissions[0].inherited, 1) | attempts
     attempts[_SHARED] = run.record.latest.number
-    copy = _Copy(target, run.record.folder.fetched / short_hash(os.fsencode(target.resolve())), attempts)
+    record = run.record.folder.fetched / short_hash(os.fsencode(target.resolve()))
+    copy = _Copy(target, record, attempts, is_live=any(task.is_live for task in tasks))
     for wanted in only or [""]:
         task, _, pattern = wanted.partition("/")
         if task and task not in begun:
             notify(f"warning: {task} did not run in {run.run_id}, so it has no outputs")
             continue
         parts = _matches(run, task, pattern) if pattern else [task]
-        copy.clear(parts)
+        copy.clear(parts, lambda names: transport.ask_patiently(absent_outputs, str(source), names))
         is_complete = False
         try:
             if pattern:
@@ -105,10 +107,13 @@ class NothingMatches(InputError):
 
 
 class _Copy:
-    """A fetched folder. `record` has the size, time and attempt of each file that a fetch has put in it."""
+    """A fetched folder. `record` has the size, time and attempt of each file that a fetch has put in it.
 
-    def __init__(self, root: Path, record: Path, attempts: dict[str, int]) -> None:
-        self.root, self._record, self._attempts = root, record, attempts
+    A fourth number marks one that was fetched while the run was going.
+    """
+
+    def __init__(self, root: Path, record: Path, attempts: dict[str, int], *, is_live: bool) -> None:
+        self.root, self._record, self._attempts, self._is_live = root, record, attempts, is_live
         names = (root.with_name(f"{root.name}.kept-{number}") for number in itertools.count(1))
         self.aside = next(each for each in names if not os.path.lexists(each))
         self._fetched: dict[str, list[int]] = {}
@@ -124,10 +129,12 @@ class _Copy:
         status = (self.root / name).lstat()
         return [status.st_size, status.st_mtime_ns, self._attempt(name) or self._attempts[_SHARED]]
 
-    def clear(self, parts: Sequence[str]) -> None:
-        """Moves aside all but the untouched files of the attempts that are still the latest."""
+    def clear(self, parts: Sequence[str], absent: Callable[[list[str]], list[str]]) -> None:
+        """Moves aside all but the untouched files of the latest attempts, unless the run has dropped them."""
         stamps = {name: self._stamp(name) for name in _files(self.root, parts)}
-        self._moved = {name: stamp for name, stamp in stamps.items() if stamp != self._fetched.get(name)}
+        self._moved = {name: each for name, each in stamps.items() if each != self._fetched.get(name, [])[:3]}
+        if early := [name for name in stamps if name not in self._moved and self._fetched[name][3:]]:
+            self._moved |= {name: stamps[name] for name in absent(early)}
         for name in self._moved:
             _move(self.root, self.aside, name)
 
@@ -137,7 +144,7 @@ class _Copy:
         What the run no longer has may be the only copy.
         """
         before = self._fetched
-        arrived = {name: self._stamp(name) for name in _files(self.root, parts)}
+        arrived = {name: self._stamp(name) + [1] * self._is_live for name in _files(self.root, parts)}
         inside = tuple(f"{part}/" if part else "" for part in parts)
         others = {name: each for name, each in before.items() if not f"{name}/".startswith(inside)}
         self._fetched, kept = others | arrived, []

@@ -11,6 +11,7 @@ from launcher.errors import InputError, Notify
 from launcher.model import graph, sweeps
 from launcher.model.pipeline import Array, Resolution, Resources, Task
 from launcher.plan.links import shards_of
+from launcher.plan.servers import with_servers
 from launcher.store.runs import EarlierSettings, load_pipeline
 
 Starts = dict[str, dict[int, int]]
@@ -27,33 +28,52 @@ def plan_starts(
 ) -> Starts:
     """A task that builds on a changed one starts empty, since its old outputs could pass for finished work.
 
-    Edits say less than settings do, so they count only if no setting has changed, and for no edited task.
+    Edits say less than settings do: they empty no task that has changed itself.
     """
-    pipeline, run_id = resolution.pipeline, source.record.run_id
-    ran = {task.name for task in before.pipeline.tasks if not task.skip}
-    tasks = [task for task in pipeline.tasks if task.name in ran and not task.skip]
-    needs = {task.name: task.needs for task in pipeline.tasks}
-    changed = former_settings(before.pipeline, pipeline, readers)
-    edited = set() if changed else _edited(tasks, before.readers, readers)
-    below = graph.descendants(needs, {*changed, *edited})
-    stale = [task.name for task in tasks if task.name in below and not (task.name in edited or task.for_each)]
-    starts = starts_of(source, resolution, {*stale, *with_dependents(pipeline, rerun)})
-    later = [name for name in graph.descendants(needs, starts) if name in starts]
+    old, new, run_id = with_servers(before.pipeline), with_servers(resolution.pipeline), source.record.run_id
+    then, now = before.readers.with_tasks(old.tasks), readers.with_tasks(new.tasks)
+    ran = {task.name for task in old.tasks if not task.skip}
+    tasks = {task.name: task for task in new.tasks if task.name in ran and not task.skip}
+    needs = {task.name: (*task.needs, *task.uses) for task in new.tasks}
+    changed, edits = former_settings(old, new, now), _edits(tasks, then, now)
+    reasons = {
+        name: f"{above} has new code"
+        for name, above in graph.descendants(needs, edits).items()
+        if name not in changed and name not in edits
+    }
+    reasons |= {name: f"{used} has new code" for name in tasks for used in tasks[name].uses if used in edits}
+    reasons |= {
+        name: f"{above} has new settings" for name, above in graph.descendants(needs, changed).items()
+    }
+    starts = starts_of(source, resolution, {*reasons, *with_dependents(resolution.pipeline, rerun)})
     for name in (each for each in changed if each in starts):
+        for above in sorted(graph.ancestors(needs, name) & edits.keys()):
+            if own := sorted(edits[above] - edits.get(name, set())):
+                raise InputError(
+                    f"--continue: {name} has new settings, and {own[0]} of {above} was edited, so either may "
+                    f"be what goes on; add --rerun {name} to start it empty, or leave {above} out with --only"
+                )
         notify(f"{name} goes on from run {run_id}, in which it had {changed[name]}")
+    stale = [
+        name for name, task in tasks.items() if name in reasons and not (task.for_each or task.is_server)
+    ]
     for name in stale:
-        notify(f"{name} starts empty, because {below[name]} has new {'settings' if changed else 'code'}")
-    if later and not stale:
+        notify(f"{name} starts empty, because {reasons[name]}")
+    if not stale and (later := [name for name in graph.descendants(needs, starts) if name in starts]):
         notify(f"note: {later[-1]} keeps its old outputs; if it skips done work, add --rerun {later[-1]}")
+    for task in (each for each in source.tasks if each.pruned and each.record.name in starts):
+        notify(f"warning: the shards of {task.record.name} that were pruned in run {run_id} run too")
     return starts
 
 
-def _edited(tasks: Collection[Task], before: Readers, now: Readers) -> set[str]:
-    """By the files that they name, or else by those that they reach, such as Hydra's configs."""
-    for files in (Readers.named_files, Readers.reached_files):
-        if found := {task.name for task in tasks if files(before, task.name) != files(now, task.name)}:
-            return found
-    return set()
+def _edits(tasks: Collection[str], then: Readers, now: Readers) -> dict[str, set[str]]:
+    """By task, the edited files that it names, or else those that it reaches, such as Hydra's configs."""
+    for read in (Readers.named_files, Readers.reached_files):
+        pairs = ((task, read(then, task), read(now, task)) for task in tasks)
+        found = {task: {name for name in a.keys() & b if a[name] != b[name]} for task, a, b in pairs}
+        if any(found.values()):
+            return {task: names for task, names in found.items() if names}
+    return {}
 
 
 def starts_of(source: Source, resolution: Resolution, afresh: Collection[str]) -> Starts:

@@ -54,12 +54,27 @@ class _Checks:
             is_shared = any(feeds.of(task.name).overrides.get(key) == text for task in self.running)
             if not is_shared and any(label.overrides.get(f"{name}.{key}") != text for label in labels):
                 yield Problem(f"{made} did not get {key}={clip(text)}; leave that out, or run {name} too")
+        for key, text in self._forgotten(name) if name in self.read else ():
+            yield Problem(
+                f"{made} got {key}={clip(text)}, as a task did that runs now; "
+                f"repeat that override, or run {name} too"
+            )
         key, task = f"tasks.{name}.sweep", self.readers.tasks.get(name)
         is_harmless = self._was_left_out(key) and not any(each.resources.array for each in self.running)
         if name not in self.read or not task or is_harmless or inherited.sweep is None or task.for_each:
             return  # an older run did not record its sweep
         if change := _sweep_change(task, inherited) or self._surplus(task, inherited):
             yield self.resolution.problem(key, f"{made} had {change}; give that sweep, or run {name} too")
+
+    def _forgotten(self, name: str) -> Iterator[tuple[str, str]]:
+        """Overrides of `defaults` or of a shared service, which reached both sides of a comparison."""
+        old, new = self.source.labels.feeds, self.resolution.feeds
+        for key, text in old.of(name).overrides.items():
+            shared = [task.name for task in self.running if old.of(task.name).overrides.get(key) == text]
+            is_lost = shared and all(new.of(each).overrides.get(key) != text for each in (name, *shared))
+            if is_lost and key not in self.reported:
+                self.reported.add(key)
+                yield key, text
 
     def _surplus(self, task: Task, inherited: Inherited) -> str | None:
         """A shard that is left out now, but that a task which reads them all would find."""

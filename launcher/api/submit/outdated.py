@@ -5,6 +5,7 @@ from math import inf
 
 from msgspec.structs import replace
 
+from launcher.model.graph import ancestors
 from launcher.model.pipeline import Pipeline
 from launcher.model.states import Cause, State, Verdict
 from launcher.plan.links import make_links
@@ -91,6 +92,18 @@ def stale_shards(
         if not (link.producer or link.is_skipped)
     }
     return {name: shards for name, shards in found.items() if shards}
+
+
+def stale_services(
+    pipeline: Pipeline, running: Mapping[str, Collection[int]], *, is_changed: bool
+) -> dict[str, list[int]]:
+    """A shared service goes on from its files only in a plain `resume` that redoes nothing before it."""
+    needs = {task.name: task.needs for task in pipeline.tasks}
+    return {
+        each.name: [0]
+        for each in pipeline.services
+        if is_changed or any(map(running.get, {*each.needs, *ancestors(needs, *each.needs)}))
+    }
 
 
 def _is_undone(verdict: Verdict) -> bool:

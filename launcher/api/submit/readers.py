@@ -75,6 +75,9 @@ class Readers:
     def __init__(self, tasks: Iterable[Task], feeds: Feeds, mentions: Mentions) -> None:
         self.tasks, self.feeds, self._mentions = {task.name: task for task in tasks}, feeds, mentions
 
+    def with_tasks(self, tasks: Iterable[Task]) -> "Readers":
+        return Readers((*self.tasks.values(), *tasks), self.feeds, self._mentions)
+
     def uses(self, task: str, variable: str, *, surely: bool = False) -> bool:
         return self.names(task, variable) or self._reads_variable(task, variable, surely)
 

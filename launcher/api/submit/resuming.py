@@ -13,7 +13,7 @@ from launcher.api.submit.changes import former_settings
 from launcher.api.submit.inherited_shell import compare_shell
 from launcher.api.submit.kept_gates import refuse_missed_gates
 from launcher.api.submit.labelling import Kept
-from launcher.api.submit.outdated import not_yet_afresh, outdated_shards, stale_shards
+from launcher.api.submit.outdated import not_yet_afresh, outdated_shards, stale_services, stale_shards
 from launcher.api.submit.pinned import Pinned
 from launcher.api.submit.record import file_digest
 from launcher.api.submit.stored import Stored
@@ -122,6 +122,8 @@ def resume_run(
     )
     basis = basis._replace(versions=versions_to_keep(earlier.Source(record, tasks), pipeline, current_code))
     shards = {task.name: () if task.skip else basis.still_to_do(task) for task in pipeline.tasks}
+    is_changed = bool(overrides or current_code or outdated)
+    basis = basis._replace(stale=stale | stale_services(pipeline, shards, is_changed=is_changed))
     if not to_judge and not _has_work(shards, tasks, stored, pipeline):
         if changed or state not in ("succeeded", "skipped"):
             raise InputError(

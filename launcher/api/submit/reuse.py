@@ -114,11 +114,16 @@ class _Search:
             for name, needs in graph.items()
         ]
         if basis.source:
-            origin = basis.source
+            origin, used = basis.source, {name for task in self._tasks.values() for name in task.uses}
             source = query.Source(
                 job_folder=origin.record.job_folder,
                 tasks=results,
-                left_out=[*results, *self._tasks, *origin.unfit_as_loose_files(self._ready.resolution)],
+                left_out=[
+                    *results,
+                    *self._tasks,
+                    *used,
+                    *origin.unfit_as_loose_files(self._ready.resolution),
+                ],
                 starts=basis.starts,
                 arrays=[name for name in basis.starts if self._tasks[name].has_shards],
                 is_repeated=origin.is_repeated,
