@@ -1,6 +1,5 @@
 """A result that is kept, compared or averaged is what its label and its gates say."""
 
-
 import pytest
 
 import launcher

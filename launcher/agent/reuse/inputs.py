@@ -20,11 +20,14 @@ ABSENT, MISSING, TOO_LARGE = "absent", "missing", "too-large"
 PATIENCE = 5  # seconds to list one input
 OPENED_FILES = 100  # see _Listing._status
 SYSTEM_FOLDER = re.compile(r"/(usr|s?bin|lib\w*|etc)/")  # each node has a copy, with inodes of its own
+# Settings and modules name these for their tools or their own files.
+NO_DATA = re.compile(
+    SYSTEM_FOLDER.pattern + r"|/(dev|proc|sys|run)/|(/(tmp|var|var/tmp|home|root|opt)|~(/\.cache)?)/+$"
+)
 LAUNCHERS_OWN = re.compile(rf"({re.escape(ASIDE)})?{RUN_ID}$|\.(launcher|user)-\d+$")
 SETTINGS, MANIFESTS = (".yaml", ".yml", ".toml", ".json", ".sh"), (".jsonl", ".csv", ".tsv", ".txt", ".lst")
 NAMED_PATH, MOST_SEARCHED = re.compile(rb"""(?<![^\s"'=,\[])/[\w.+@-]+/[^\s"'`,;:$*\]}\\\0]+"""), 1 << 20
 MOST_NAMED = 200  # looking at a whole data set would keep the job's GPUs waiting
-NO_DATA = re.compile(r"/(usr|s?bin|lib\w*|etc|dev|proc|sys|run)/|/var/tmp/+$")
 PACKAGE_RECORDS = {".dist-info": "/RECORD", ".egg-info": "", ".egg-link": "", ".pth": "", ".py": ""}
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from launcher.agent.files import is_within
-from launcher.agent.reuse.inputs import OPTIONAL
+from launcher.agent.reuse.inputs import NO_DATA, OPTIONAL
 from launcher.agent.specs import SCRATCH
 from launcher.model import sweeps
 from launcher.model.pipeline import Cluster, Program, Task
@@ -28,7 +28,6 @@ _ONE_PATH = re.compile(r"~?/[^\n$*?\[{%]*|~?/\S*")  # an argument or a value, wh
 _QUOTED = re.compile(r"""(["'])(~?/[^"'\n]*)\1""")
 _NOT_LITERAL = re.compile(r"[$*?\[{%]")
 _KERNELS = ("/dev/", "/proc/", "/sys/")
-_NO_DATA = re.compile(r"/(usr|s?bin|lib\w*|etc|run)(/.*)?|/(tmp|var|var/tmp|home|root|opt)|~(/\.cache)?")
 
 
 def paths_in(text: str) -> set[str]:
@@ -71,7 +70,7 @@ def _spelled_from_home(source: str) -> str:
 def data_paths_in(source: str) -> set[str]:
     """Of a module or a file of settings, which also says where tools are, or where to put its own files."""
     lines = "".join(f"{line}\n" for line in _spelled_from_home(source).splitlines() if "/" in line)
-    return {path for path in paths_in(lines) if not _NO_DATA.fullmatch(path)}
+    return {path for path in paths_in(lines) if not NO_DATA.match(f"{path}/")}
 
 
 def is_contained(program: Program, cluster: Cluster) -> bool:
