@@ -79,8 +79,9 @@ def export(
 
     identity = f"{provenance['run_id']}/{result.name}"
     found = client.search_runs([experiment], f"tags.`{IDENTITY_TAG}` = '{identity}'", max_results=1)
-    if found and found[0].data.params and found[0].data.params != result.parameters:
-        # MLflow never changes a parameter. The old run stays true of the attempt that it came from.
+    old = found[0].data if found else None
+    if old and ((old.params and old.params != result.parameters) or old.metrics.keys() - result.metrics):
+        # MLflow never changes a parameter or drops a metric. The old run stays true of its own attempt.
         client.set_tag(found[0].info.run_id, IDENTITY_TAG, f"{identity} (replaced)")
         found = []
     if found and options.skip_existing and found[0].info.status == "FINISHED":

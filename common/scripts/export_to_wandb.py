@@ -71,7 +71,11 @@ def export(results: list[Result], options: argparse.Namespace, provenance: dict[
             x_save_requirements=False,
         ),
     ) as run:
-        run.log(merged_metrics(results))
+        metrics = merged_metrics(results)
+        for name in set(run.summary.keys()) - metrics.keys() if run.resumed and not options.run_id else ():
+            if not name.startswith("_"):  # an earlier attempt had it
+                del run.summary[name]
+        run.log(metrics)
         if any(result.files for result in results):
             name = re.sub(r"[^\w.-]", "-", provenance["run_id"] + suffix, flags=re.ASCII)[:128]
             artifact = wandb.Artifact(name, type="evaluation_result")

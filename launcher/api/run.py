@@ -72,6 +72,15 @@ class Run:
         return self.backend.monitor(self.record)
 
     @cached_property
+    def credentials(self) -> list[str]:
+        """Their values, as far as this shell has them. A task may print one that another task saved."""
+        if not any(each.with_secrets for each in self.record.submissions):
+            return []
+        from launcher.plan.private import credentials_of
+
+        return credentials_of(self.record)
+
+    @cached_property
     def _reader(self) -> StateReader:
         return StateReader(self.record, self.monitor)
 

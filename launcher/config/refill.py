@@ -86,13 +86,13 @@ def refill(
     }
     if picker := stored.root.entries().get(TASK_FILES):
         for name in with_sources(variables_in(picker), old) & values.keys():
-            raise InputError(f"resume cannot change {quoted(name)}, which chooses the tasks; start a new run")
+            raise InputError(f"{quoted(name)} chooses the tasks, so it cannot change; start a new run")
     before, after = (_resolved(stored, cluster, each, pipeline.secrets) for each in (old, old | values))
     try:
         new = replace(after, job_name=before.job_name, secrets=before.secrets)
         refilled: Pipeline = _carried_over(pipeline, before, new, "pipeline")
     except Mistake as mistake:
-        raise InputError(f"resume cannot change {', '.join(values)}: {mistake}; {_OR_ELSE}") from None
+        raise InputError(f"the run's {', '.join(values)} cannot change: {mistake}; {_OR_ELSE}") from None
     return replace(refilled, secrets=after.secrets)  # a credential may be made of one of the variables
 
 

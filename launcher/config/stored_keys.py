@@ -62,6 +62,9 @@ class StoredKeys:
         )
 
     def _check(self, override: Override, key: str, tasks: Iterable[str]) -> None:
+        if key.partition(".")[0] == "config":
+            fix = "override a global variable, or the task's args, or start a new run"
+            self._report.add(override.value, f"{self._command} does not build a typed task again; {fix}")
         is_mapping = _MERGED.fullmatch(key) or (_SERVICES.fullmatch(key) and not override.value.is_empty)
         if is_mapping and not (override.appends and key):
             self._refuse(override, f"replace {key or 'a task'} as a whole", "override its keys one by one")

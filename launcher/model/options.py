@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -20,6 +20,11 @@ class Option(NamedTuple):
     name: str
     value: str
     places: range
+
+    @property
+    def key(self) -> str:
+        """Many parsers take --batch_size for --batch-size."""
+        return self.name.replace("-", "_")
 
 
 def is_numeric(text: str) -> bool:
@@ -40,6 +45,18 @@ def options_in(words: Sequence[str]) -> Iterator[Option]:
             yield Option(
                 flag[1], " ".join(words[start + 1 : at]) if at > start + 1 else "true", range(start, at)
             )
+
+
+def last_values(words: Sequence[str]) -> Iterable[tuple[str, str]]:
+    """What each option ends up as, under its first spelling. `--no-amp` undoes an earlier `--amp`."""
+    found: dict[str, tuple[str, str]] = {}
+    for option in options_in(words):
+        key, value = option.key, option.value
+        opposite = key.removeprefix("no_") if key.startswith("no_") else f"no_{key}"
+        if opposite in found and value == "true":
+            key, value = opposite, "false"
+        found[key] = found.get(key, option)[0], value
+    return found.values()
 
 
 def _is_value(word: str) -> bool:

@@ -101,6 +101,9 @@ def is_secret(name: str, value: str) -> bool:
             return False
         is_issued = is_credential("_".join(name.split(".")[-2:]))  # as wandb.key
         return _looks_random(value, 8 if is_switch or is_issued else 20)
+    words = _parts(name)
+    if words[1:] and words[-1] == "token" and name.islower() and (_ISSUERS | _ALWAYS).isdisjoint(words):
+        value = re.sub(r"^[a-z_]{1,16}$", "", value)  # a word, as in pool_token=cls
     is_a_name = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value) and is_credential(value)
     return not (is_a_name or re.fullmatch(_PLAIN, value))
 

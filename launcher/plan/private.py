@@ -8,6 +8,8 @@ from msgspec import Struct
 from launcher.model.pipeline import Cluster, Program, word_text
 from launcher.model.secrets import ESSENTIAL, has_password, is_credential, is_secret, names_in
 from launcher.plan.jobs import Plan
+from launcher.store.given_secrets import known_secrets
+from launcher.store.runs import RunRecord, load_pipeline
 
 
 def secret_names(program: Program, global_vars: Mapping[str, str]) -> list[str]:
@@ -27,6 +29,14 @@ def plain_host_names(program: Program) -> set[str]:
 
 def credential_names(program: Program, global_vars: Mapping[str, str]) -> list[str]:
     return sorted({*secret_names(program, global_vars)} - plain_host_names(program))
+
+
+def credentials_of(run: RunRecord) -> list[str]:
+    """With those of this shell, longest first."""
+    pipeline = load_pipeline(run)
+    programs = (each for task in pipeline.tasks for each in (task, *task.services))
+    names = {name for each in programs for name in credential_names(each, pipeline.global_vars)}
+    return known_secrets(run.folder.root, names)
 
 
 def executor_secret_names(cluster: Cluster) -> list[str]:

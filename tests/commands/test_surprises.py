@@ -23,18 +23,22 @@ def test_files_that_the_code_names_and_that_are_not_shipped(project):
         project.write(name, "x: 1")
     project.write("t.py", "import reading  # 'unnamed'\nunnamed = 'outputs', 'conf', 'conf/base.yaml'")
     project.write("reading.py", "FILES = 'data/*.txt', './conf/local.yaml', 'conf/absent.yaml'")
-    assert "t may read conf/local.yaml, data/*.txt, which" in warnings(project, {"script": "t.py"})
+    assert "t may read conf/local.yaml, data/a.txt, which" in warnings(project, {"script": "t.py"})
     code = {"include": ["conf/local.yaml"], "exclude": ["data"]}
     assert not warnings(project, {"script": "t.py"}, code=code)
+    project.write("../beside/a", "")
+    project.write("classes/a/1", "")
+    (project.root / "classes/b").mkdir()
+    assert "t may read ../beside, classes/b, which" in warnings(project, {"inline": "echo ../beside classes"})
 
 
-@pytest.mark.on("host", "docker-only")
-def test_only_a_container_lacks_a_linked_folder_and_the_shells_variables(project):
+@pytest.mark.on("host", "docker-only", "ssh")
+def test_a_container_or_another_host_lacks_a_linked_folder_and_the_shells_variables(project):
     data = project.write("../data/a.txt", "").parent
     (project.root / "data").symlink_to(data)
     task, shell = {"inline": "echo data/*.txt ${LR:-0.1} $HOME"}, {"LR": "5"}
     said = warnings(project, task, env=shell)
-    assert ["may read data/*.txt" in said, "reads $LR" in said] == [bool(project.target.image_kind)] * 2
+    assert ["may read data/a.txt" in said, "reads $LR" in said] == [project.target.name != "host"] * 2
     assert "$HOME" not in said
     task |= {"environment": {"LR": "${oc.env:LR}"}, "slurm_config": {"container_mounts": [f"{data}:{data}"]}}
     assert not project.target.image_kind or not warnings(project, task, env=shell)

@@ -167,3 +167,7 @@ def test_a_crashed_shard_is_exported_as_failed_and_a_new_value_as_a_new_run(exam
         ("test/a/1", "FAILED", "2", 2),
         ("test/a/1", "FINISHED", "3", 3),
     ]
+    renamed = "a.inline=" + json.dumps("""echo '{"other": 1}' > "$SANDBOX_OUTPUT/metrics.json" """)
+    examples.launcher("resume", "last", "--rerun", "a", renamed, timeout=PATIENCE)
+    mixed = "SELECT run_uuid FROM metrics GROUP BY run_uuid HAVING count(DISTINCT key) > 1"
+    assert not query(run.scratch / "mlflow.db", mixed)

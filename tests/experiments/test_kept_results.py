@@ -125,3 +125,80 @@ def test_a_second_fetch_sets_aside_what_the_run_has_dropped_since(project):
     project.launcher("results", run.id, "--fetch", folder)
     assert [each.name for each in (folder / run.id / "a").iterdir()] == ["y"]
     assert (folder / f"{run.id}.kept-1/a/old/x").exists()
+
+
+def test_what_builds_on_a_crash_is_unfinished_however_it_is_selected(here):
+    train = """echo '{"acc": 1}' > "$SANDBOX_OUTPUT/m"; ((<<sweep.seed>> != 3)); echo '{"acc": 10}' > "$SANDBOX_OUTPUT/m" """
+    copy = 'cp "$SANDBOX_SCRATCH/{}/$SANDBOX_SHARD/m" "$SANDBOX_OUTPUT/{}"'.format
+    tasks = {
+        "train": {"inline": train, "sweep": {"seed": [1, 2, 3]}, "allow_to_fail": True},
+        "convert": {"inline": copy("train", "m"), "needs_each": ["train"]},
+        "score": {"inline": copy("convert", "metrics.json"), "needs_each": ["convert"]},
+    }
+    first = here.run(tasks)
+    for run in (first, here.json("run", "p.yaml", "--only", "score", "--from", first.id)):
+        [row] = launcher.compare_runs(run.id, mean_over="seed")
+        assert (row["metrics"], row["counts"], row["count"]) == ({"acc": 10}, {"acc": 2}, 3)
+        assert here.launcher("results", run.id).stdout.count("1 (unfinished)") == 1
+
+
+def test_a_mean_joins_neither_shards_with_other_code_nor_the_numbers_of_two_files(here):
+    script = """cd "$SANDBOX_OUTPUT"; echo '{{"acc": {}}}' > metrics.json; echo '{{"acc": 0}}' > test.json; ((SANDBOX_SHARD != {}))"""
+    here.write("t.sh", script.format(1, 2))
+    task = {
+        "script": "t.sh",
+        "sweep": {"seed": [1, 2, 3]},
+        "gates": [{"metric": "acc", "file": "test.json", "min": 0}],
+    }
+    run = here.run({"t": task}, expect=1)
+    here.write("t.sh", script.format(9, -1))
+    here.launcher("resume", run.id, "--current-code")
+    rows = launcher.compare_runs(run.id, mean_over="seed")
+    assert [(row["count"], row["metrics"]) for row in rows] == [
+        (n, {"acc": acc, "acc in test.json": 0}) for n, acc in ((2, 1), (1, 9))
+    ]
+
+
+def test_an_option_has_its_last_value_however_it_was_spelled(here):
+    here.write("t.sh", "")
+    here.pipeline({"t": {"script": "t.sh", "args": ["--learning-rate 0.1 --amp --pool_token cls"]}})
+    run = launcher.submit(launcher.load("p.yaml"), "test", args=["--learning_rate", "0.5", "--no-amp"])
+    run.wait()
+    [result] = launcher.get_results(run)[0]["results"]
+    assert result["params"] == {"learning-rate": "0.5", "amp": "false", "pool_token": "cls"}
+
+
+def test_no_secret_is_shown_because_json_escapes_it_or_a_file_is_named_after_it(project):
+    key, inner = "zq81\\hunter\n2zq", "zq81" * 12
+    report = (
+        "json.dump({'a': e['A'], 'b': json.loads(e['B'])}, open(e['SANDBOX_OUTPUT'] + '/params.json', 'w'))"
+    )
+    task = {"script": "t.py", "environment": {"A": "host:A_KEY_SECRET", "B": "host:B_SECRET"}}
+    shell, runs = {"A_KEY_SECRET": key, "B_SECRET": f'{{"pem": "{inner}\\n"}}'}, []
+    for number in "12":
+        project.write(
+            "t.py", f"import json; from os import environ as e; {report}; e.get('API_KEY', 'zq81a{number}')"
+        )
+        project.write("wandb_api_key.txt", f"zq81b{number}")
+        runs.append(project.run({"t": task}, env=shell).id)
+    assert (
+        "zq81"
+        not in project.launcher("results", *runs, "--json").stdout + project.launcher("diff", *runs).stdout
+    )
+
+
+def test_a_credential_that_a_later_task_prints_is_not_shown(project):
+    save = {"inline": 'echo "$KEY" > "$SANDBOX_OUTPUT/config"', "environment": {"KEY": "host:MY_TOKEN"}}
+    shell = {"MY_TOKEN": "zq81hunter2zq"}
+    run = project.run(
+        {"a": save, "b": {"inline": 'cat "$SANDBOX_SCRATCH/a/config"; false'}}, env=shell, expect=1
+    )
+    for said in (run.stderr, *(project.launcher(each, run.id, env=shell).stdout for each in ("logs", "why"))):
+        assert "***" in said and "zq81" not in said
+
+
+def test_reuse_and_fetch_say_that_they_leave_out_the_working_folder(project):
+    tasks = {"a": {"inline": "echo weights > model.pt", "reuse": True}}
+    first = project.run(tasks)
+    assert "a is reused without what it wrote" in project.run(tasks).stderr
+    assert "is not fetched" in project.launcher("results", first.id, "--fetch", project.folder / "out").stderr

@@ -382,15 +382,15 @@ def test_relative_links_lead_through_a_view_to_the_same_file_in_each_run(project
 
 
 def test_a_name_that_the_code_builds_is_given_and_settings_that_it_cannot_read_are_pointed_out(project):
-    project.write("c.ini", "")
+    project.write("c.env", "")
     project.write("lib.sh", "")
     project.write("b.sh", "source lib.sh; true")
     tasks = {
-        "a": reusable('n=SANDBOX_VAR_lr; n+=1; test "${!n}" = 7 # c.ini'),
+        "a": reusable('n=SANDBOX_VAR_lr; n+=1; test "${!n}" = 7 # c.env'),
         "b": {"script": "b.sh", "reuse": {"code": []}},
     }
     run = project.run(tasks, global_vars={"lr1": 7})
-    assert "a names c.ini, but cannot read it; add it to reuse.code" in run.stderr
+    assert "a names c.env, but cannot read it; add it to reuse.code" in run.stderr
     assert "b names lib.sh, but cannot read it" in run.stderr
 
 
@@ -492,3 +492,31 @@ def test_what_a_shared_service_reads_by_such_a_path_is_a_miss_for_its_users(proj
     tasks = {"a": {"inline": "true", "uses": ["llm"], "reuse": {"code": ["read.py"]}}}
     project.run(tasks, **keys)
     assert f"read {score}, which nothing names" in project.run(tasks, **keys).task("a")["rerun_because"]
+
+
+def test_a_variable_of_an_imported_package_counts(project):
+    task = reusable("python -c 'import yaml, os'")
+    reason(project, task, env={"YAML_URL": "a"})
+    assert reason(project, task, env={"YAML_URL": "a", "OS_URL": "b"}) is None
+    assert reason(project, task, env={"YAML_URL": "b"}) == "$YAML_URL changed"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'HOME = Path.home()\nread(HOME / "data" / "a")',
+        'home = os.environ["HOME"]\nread(f"{home}/data/a")',
+        'read(Path.home().joinpath("data", "a"))',
+        "ROOT=$HOME; cat $ROOT/data/a",
+    ],
+)
+def test_a_path_from_another_name_of_the_home_folder(source):
+    assert "~/data/a" in paths_in(source) & data_paths_in(source)
+
+
+def test_configparser_is_given_its_file_since_it_would_ignore_a_withheld_one(project):
+    project.write("conf/a.ini", "[a]")
+    project.write(
+        "t.py", "import configparser\nassert configparser.ConfigParser().read(f'conf/{chr(97)}.ini')"
+    )
+    assert project.run({"a": {"script": "t.py", "reuse": {"code": ["t.py"]}}}).states == {"a": "succeeded"}

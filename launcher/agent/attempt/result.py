@@ -170,12 +170,21 @@ def _keep_params(attempt: Attempt, credentials: List[str]) -> None:
 
 def _masked(data: bytes, credentials: List[str]) -> bytes:
     """A program may report its arguments or variables. Only JSON's strings change, so that no number does."""
-    for secret in sorted(map(os.fsencode, credentials), key=len, reverse=True):
+    spellings = {os.fsencode(spelling) for each in credentials for spelling in _in_json(each)}
+    for secret in sorted(spellings, key=len, reverse=True):
         if len(secret) >= SHORTEST_SECRET and secret in data:
             parts = re.split(rb'("[^"\\]*(?:\\.[^"\\]*)*")', data)
             parts[1::2] = (each.replace(secret, b"***") for each in parts[1::2])
             data = b"".join(parts)
     return data
+
+
+def _in_json(secret: str) -> List[str]:
+    """How JSON may spell it. Of one that is JSON itself, also its long texts, which may be parsed out."""
+    import json
+
+    inner = re.findall(r'"((?:[^"\\]|\\.){40,}?)"(?=\s*[,}])', secret) if secret.startswith("{") else []
+    return [*inner, *(json.dumps(secret, ensure_ascii=escapes)[1:-1] for escapes in (True, False))]
 
 
 def _check_gates(attempt: Attempt) -> None:

@@ -217,7 +217,10 @@ class _Lookup:
                     changed = self._upstream.find_changed(entry, int(stored["submission"]))
                     if not changed:
                         has_passed = self._take(task, shard, entry, outputs, stored)
-                        return ShardAnswer(made_by=stored["made_by"], has_failed=not has_passed)
+                        left = bool(field(f"{entry.attempt}/result", "code_files"))
+                        return ShardAnswer(
+                            made_by=stored["made_by"], has_failed=not has_passed, code_files=left
+                        )
                     why = Miss(entry.run, "need changed", changed)
                 except (_Changed, KeyError, ValueError):
                     why = Miss(entry.run, "changed")

@@ -85,6 +85,7 @@ class ShardAnswer(NamedTuple):
     made_by: Optional[str] = None  # if it was reused
     has_failed: bool = False  # a gate fails on the stored outputs
     miss: Optional[Miss] = None
+    code_files: bool = False  # the task had written some in its working folder, which are not reused
 
 
 class LastResult(NamedTuple):

@@ -13,6 +13,7 @@ from launcher.api.debug.hangs import explain_silent_timeout, explain_stall, with
 from launcher.api.live.stacks import LIBRARY
 from launcher.api.run import Run
 from launcher.errors import LauncherError
+from launcher.model.secrets import MASK
 from launcher.model.states import Cause, State, Verdict
 from launcher.state.items import CLOSING
 from launcher.state.tasks import ShardState, TaskState
@@ -112,7 +113,7 @@ def _diagnose_shard(run: Run, task: TaskState, number: int, shard: ShardState) -
         candidates += unfinished_logs(run.record, name)
     if job_id := run.monitor.job_id(name):
         candidates.append(run.record.folder.backend_log(f"slurm-{job_id}"))
-    tails = {path: lines for path in candidates if (lines := _tail(path))}
+    tails = {path: lines for path in candidates if (lines := _tail(path, run.credentials))}
     log = next(iter(tails), None)
     evidence = [verdict.reason or "", *(line for lines in tails.values() for line in reversed(lines))]
     key = f"services.{str(failure.step).partition('.')[0]}" if failure.server else f"tasks.{name}"
@@ -182,8 +183,10 @@ def _candidate_logs(attempt: Attempt, failure: Failure) -> list[Path]:
     )
 
 
-def _tail(path: Path) -> list[str]:
+def _tail(path: Path, credentials: list[str]) -> list[str]:
     text = ESCAPES.sub("", read_tail(path, BYTES_SEARCHED))
+    for value in credentials:
+        text = text.replace(value, MASK)
     lines = (line.rstrip("\r").rpartition("\r")[2][:500] for line in text.split("\n"))
     return [line for line in lines if line.strip() and not SCHEDULER_CHATTER.match(line)]
 

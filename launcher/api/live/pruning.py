@@ -44,6 +44,12 @@ def choose_shards(
     ]
     if not doomed:
         raise InputError(f"there is nothing to prune: {ended[0]}")
+    left = (each for n, each in states[name].shards.items() if (name, n) not in doomed)
+    if all(each.verdict.cause is Cause.PRUNED for each in left):
+        raise InputError(
+            f"no shard of {name} would be left, and later tasks would still run; "
+            f"`launcher cancel {run.run_id} {name}` stops it and them"
+        )
     for line in ended[:10]:
         notify(f"warning: {line}, and stays so")
     return doomed

@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import os
 import re
 import tarfile
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,10 @@ from launcher.store.credential_files import is_credential_file
 
 _LARGEST = 1 << 20  # a larger file is data
 _SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".env")
-_LITERAL = re.compile(r"""(?<![\w.-])([\w.-]++)["'\]]*+ *+(?::[^="'\n]{0,40})?[:=] *+(["'])(.*?)\2""")
+_LITERAL = re.compile(
+    r"""(?<![\w.-])([\w.-]++)["'\]]*+ *+(?:(?::[^="'\n]{0,40})?[:=]"""  # an assignment, or getenv's default
+    r"""|(?<=["']),(?= *["'][^"']*["']\))) *+(["'])(.*?)\2"""
+)
 _ASSIGNED = re.compile(r"^(\s*([\w.-]++) *= *)([^\s\"'].*)")
 
 
@@ -63,7 +67,9 @@ def _file_patch(
         yield f"old mode {old[0]}\nnew mode {new[0]}\n"
     names = (f"a/{shown}" if old else "/dev/null", f"b/{shown}" if new else "/dev/null")
     contents = [each[1] if each else b"" for each in (old, new)]
-    if is_credential_file(name) or any(b"\0" in each for each in contents):
+    stem, ending = os.path.splitext(os.path.basename(name))
+    is_key = ending in (".key", ".pem") or (ending in ("", ".txt") and secrets.is_credential(stem))
+    if is_key or is_credential_file(name) or any(b"\0" in each for each in contents):
         yield from [f"Binary files {names[0]} and {names[1]} differ\n"] * (contents[0] != contents[1])
         return
     before, after = (re.findall(r".*\n|.+", each.decode(errors="backslashreplace")) for each in contents)

@@ -10,7 +10,6 @@ from launcher.api.results.params import BEGAN_WITH, CONTINUED
 from launcher.api.run import Status
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError
-from launcher.model.graph import descendants
 from launcher.model.options import is_same, text_of
 
 Row = dict[str, Any]
@@ -131,7 +130,6 @@ def column_names(rows: Iterable[Row], field: str) -> list[str]:
 def _rows_of(run: Status) -> list[Row]:
     """`unfinished` has the metrics of commands that did not run to their end, or built on such a one."""
     places: dict[object, list[Row]] = {}
-    needs = {task["name"]: task["needs"] for task in run["tasks"]}
     for line in measurements([run]):
         result = line.result
         item = result.get("item")
@@ -142,7 +140,7 @@ def _rows_of(run: Status) -> list[Row]:
             row = {field: run[field] for field in ("run_id", "job_name")}
             row |= {"differs": line.differs, "overrides": {}, "sweep": result["sweep"], "item": item}
             row |= {"shard": shard, "tasks": [], "state": result["state"], "metrics": {}, "unfinished": []}
-            row |= {"params": {}, "shards": {}, "crashed": []}
+            row |= {"params": {}, "shards": {}}
             rows.append(row)
         if result["task"] not in row["tasks"]:
             row["tasks"].append(result["task"])
@@ -154,8 +152,6 @@ def _rows_of(run: Status) -> list[Row]:
             row["overrides"] = row["overrides"] | result["overrides"]
             row["params"][result["task"]] = result["params"]
         row["state"] = worst_state(row["state"], result["state"])
-        if result["state"] == "failed" and not line.is_final:
-            row["crashed"].append(result["task"])
         key = (result["task"], line.metric)
         if row["metrics"].get(key) is not None:
             if line.value in (None, row["metrics"][key]):
@@ -165,14 +161,7 @@ def _rows_of(run: Status) -> list[Row]:
         if line.metric:
             row["metrics"][key] = line.value
             row["unfinished"] += [key] * (not line.is_final)
-    rows = [row for rows in places.values() for row in rows if row.pop("shards")]
-    for row in rows:
-        if crashed := row.pop("crashed"):  # with `allow_to_fail`, half a training is scored too
-            below = descendants(needs, crashed)
-            row["unfinished"] += [
-                key for key in row["metrics"] if key[0] in below and key not in row["unfinished"]
-            ]
-    return rows
+    return [row for rows in places.values() for row in rows if row.pop("shards")]
 
 
 def _may_share(row: Row, line: Measurement) -> bool:

@@ -83,6 +83,10 @@ def fetch_outputs(run: Run, folder: Path, notify: Notify, only: Sequence[str] = 
                 )
         if dangling := [name for name in links if not (target / name).exists()]:
             notify(f"warning: these links lead to files that were not fetched: {', '.join(dangling[:3])}")
+    for state in (each for each in tasks if not only or each.record.name in only):
+        attempts_of = (each.attempt for each in state.shards.values() if each.attempt)
+        if left := next((each.code_folder for each in attempts_of if each.code_files), None):
+            notify(f"warning: what {state.record.name} wrote in its working folder is not fetched: {left}")
     return target
 
 

@@ -16,7 +16,7 @@ from launcher.api.results.compare import (
     worst_state,
 )
 from launcher.api.results.measurements import is_number
-from launcher.api.results.params import BEGAN_WITH, CONTINUED, plain_overrides, shown_hash
+from launcher.api.results.params import AFTER_CRASH, BEGAN_WITH, CODE, CONTINUED, plain_overrides, shown_hash
 from launcher.api.results.sameness import BEFORE, FILE, Definition, Experiments
 from launcher.api.run import Run, Status
 from launcher.config.mistakes import unknown
@@ -26,7 +26,6 @@ from launcher.model.options import is_numeric, is_same, options_in, text_of
 from launcher.model.secrets import hidden
 from launcher.store.runs import RunRecord
 
-CODE = "code_hash"
 MOST_LABELS = 5  # another image may differ in hundreds of packages
 Sample = list[Row]
 """The rows that have one value of what is averaged over."""
@@ -130,7 +129,9 @@ def _groups(
             raise InputError(f"--mean-over: {unknown('variable', name, known)}")
     joins_runs = any(name not in swept for name in names)
     own = [
-        name for name in param_columns(rows) if name not in names and not _follows(name, names, rows, origins)
+        name
+        for name in param_columns(rows)
+        if name not in (*names, AFTER_CRASH) and not _follows(name, names, rows, origins)
     ]
     own = [name for name in own if joins_runs or _is_a_setting(name, rows)]
     shards = {(row["run_id"], row["shard"], _values(row, names)) for row in rows if row["shard"] is not None}
@@ -159,7 +160,7 @@ def _is_a_setting(param: str, rows: list[Row]) -> bool:
     """Among the shards of one run. A text that differs there is mostly a name or a folder."""
     values = {text_of(row["params"][param]) for row in rows if param in row["params"]}
     is_plain = len(values) > 1 and all(is_numeric(each) or each in ("true", "false") for each in values)
-    return is_plain or param in (CONTINUED, BEGAN_WITH) or param.startswith("$")
+    return is_plain or param in (CONTINUED, BEGAN_WITH, CODE) or param.startswith("$")
 
 
 def _by_code(samples: list[Sample], origins: dict[str, _Origin]) -> list[list[Sample]]:

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeGuard
 
-from launcher.api.results.params import flattened, plain_overrides
+from launcher.api.results.params import AFTER_CRASH, flattened, plain_overrides
 from launcher.api.run import Status
 from launcher.errors import clip, shortened
 from launcher.model.options import text_of
@@ -86,8 +86,9 @@ class Measurement(NamedTuple):
 
     @property
     def is_final(self) -> bool:
-        """Whether its command ran to its end. Gates are checked only then, and may have failed it."""
-        return self.result["state"] == "succeeded" or bool(self.result["gates"])
+        """Whether its command ran to its end, as did those before it. A gate may then have failed it."""
+        has_ended = self.result["state"] == "succeeded" or bool(self.result["gates"])
+        return has_ended and AFTER_CRASH not in self.result.get("params", ())
 
     @property
     def short_value(self) -> str:
@@ -145,6 +146,8 @@ def measurements_of(run: Status, result: dict[str, Any]) -> list[Measurement]:
             if value is None:
                 value = next((reported for each, reported in metrics if each == name), None)
             shown[name] = value
+        elif value is not None and any(each == name and reported != value for each, reported in metrics):
+            name += f" in {gate['file']}"
         lines.append(Measurement(run, result, name, value, gate))
     lines += [
         Measurement(run, result, name, value)

@@ -14,16 +14,15 @@ from launcher.api.results.items import carried_into, carried_item, item_labels
 from launcher.model import secrets, sweeps
 from launcher.model.graph import runnable_order
 from launcher.model.labels import ADDED, PLAIN, Label, Labels
-from launcher.model.options import is_same, options_in, other_words, text_of
+from launcher.model.options import is_same, last_values, options_in, other_words, text_of
 from launcher.model.pipeline import EnvReference, Pipeline, Program, Task, Word, shell_name
 from launcher.model.ranges import parse_ranges
-from launcher.model.states import LIVE
-from launcher.plan.private import credential_names
+from launcher.model.states import LIVE, Cause, State
+from launcher.plan.private import credentials_of
 from launcher.state.tasks import ShardState, TaskState, counting_attempt
 from launcher.store.attempts import Attempt, read_attempt, read_params
-from launcher.store.given_secrets import known_secrets
 from launcher.store.labels import load_labels
-from launcher.store.runs import EarlierSettings, RunRecord, load_pipeline
+from launcher.store.runs import EarlierSettings, RunRecord, Submission, load_pipeline
 
 if TYPE_CHECKING:
     from launcher.api.submit.readers import Readers
@@ -33,7 +32,7 @@ Place = tuple[str, int]  # a task and one of its shards
 Lineage = dict[tuple[str, str], Any]
 """By task or service, and name: the options of a result and of the results that it builds on."""
 
-CONTINUED, BEGAN_WITH = "continued_from", "began_with"
+CONTINUED, BEGAN_WITH, AFTER_CRASH, CODE = "continued_from", "began_with", "after_crash", "code_hash"
 _DEEPEST_NAME = 20
 _SWITCHED = re.compile(r"(?i)true|false|yes|no|on|off|[01]")
 
@@ -83,7 +82,7 @@ class ParamsReader:
         self._tasks = {task.record.name: task for task in tasks}
         self._pipeline, self._agreed = cache(self._load_pipeline), cache(self._agree)
         self._formers, self._varying = cache(self._find_formers), cache(self._find_varying)
-        self._is_read = cache(self._find_reader)
+        self._is_read, self._has_versions = cache(self._find_reader), cache(self._find_versions)
         self._labels = load_labels(run) or Labels()
         self._labels_of, self._settings = cache(self._task_labels), cache(self._read_settings)
         afresh = {name for each in run.submissions for name in each.afresh}
@@ -171,6 +170,10 @@ class ParamsReader:
         values = self._run.submissions[submission - 1].outside_values
         for key in self._varying(name) if attempt else ():
             found[name, f"${key.lstrip('$')}"] = shown_hash(values[key]) if key in values else "(not set)"
+        if attempt and self._has_versions(name):
+            found[name, CODE] = self._run.submissions[submission - 1].code_hash[:7]
+        if attempt and shard.verdict.state is State.FAILED and shard.verdict.cause is not Cause.GATE:
+            found[name, AFTER_CRASH] = True  # with `allow_to_fail`, half a training is scored too
         if attempt and submission > 1 and (former := self._began_with(name, attempt)):
             found[name, BEGAN_WITH] = former
         has_ended = attempt and attempt.ended and shard.verdict.state not in LIVE
@@ -194,14 +197,21 @@ class ParamsReader:
         formers = (self._formers(each, last.submission).get(name) for each in sorted(submissions - {0}))
         return "; ".join(dict.fromkeys(filter(None, formers)))
 
+    def _submissions_of(self, task: str) -> list[Submission]:
+        numbers = {each.attempt.submission for each in self._tasks[task].shards.values() if each.attempt}
+        return [self._run.submissions[number - 1] for number in numbers]
+
+    def _find_versions(self, task: str) -> bool:
+        """Whether its shards ran different code."""
+        return len({each.code_hash for each in self._submissions_of(task)}) > 1
+
     def _find_varying(self, task: str) -> list[str]:
         """The shell's values that it reads, and that were not the same for all of its shards."""
-        numbers = {each.attempt.submission for each in self._tasks[task].shards.values() if each.attempt}
-        if len(numbers) < 2:
+        if len(submissions := self._submissions_of(task)) < 2:
             return []
         from launcher.api.submit.inherited_shell import differing_keys, keys_read
 
-        keys = differing_keys(*(self._run.submissions[number - 1].outside_values for number in numbers))
+        keys = differing_keys(*(each.outside_values for each in submissions))
         return sorted(keys_read(self._run, self._readers, task).intersection(keys)) if keys else []
 
     def _find_formers(self, old: int, new: int) -> dict[str, str]:
@@ -218,9 +228,11 @@ class ParamsReader:
     def _options(self, name: str, shard: int, submission: int) -> Lineage:
         (pipeline, tasks), point = self._pipeline(submission), self._point(name, shard)
         return {
-            (program.name, each.name): each.value
+            (program.name, option): value
             for program in (*tasks[name].services, tasks[name])
-            for each in options_in([_filled(word, program, pipeline, point) for word in program.args])
+            for option, value in last_values(
+                [_filled(each, program, pipeline, point) for each in program.args]
+            )
         }
 
     def _above(self, task: TaskState, shard: int, submission: int) -> Lineage:
@@ -264,9 +276,7 @@ class ParamsReader:
 
     @cached_property
     def _secrets(self) -> list[str]:
-        pipeline = self._pipeline(self._run.latest.number)[0]
-        names = {name for task in pipeline.tasks for name in credential_names(task, pipeline.global_vars)}
-        return known_secrets(self._run.folder.root, names)
+        return credentials_of(self._run)
 
     def _shown(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -304,7 +314,8 @@ class ParamsReader:
         values |= swept | plain_overrides(label.overrides)
         shown, by_name = set(values), dict[str, Values]()
         for (owner, name), value in self.lineages[task].get(shard, {}).items():
-            by_name.setdefault(name, {})[owner] = value
+            if (owner, name) != (task, AFTER_CRASH):  # its state says so
+                by_name.setdefault(name, {})[owner] = value
         for name, owners in by_name.items():
             if name in values and self._is_overruled(name, values[name], task, owners):
                 space = "sweep" if name in swept else "global_vars"

@@ -56,7 +56,9 @@ def wanted_paths(resolution: Resolution) -> Iterator[Wanted]:
     for key, program in programs_of(pipeline):
         if isinstance(program, Task) and program.reuse and not program.needs:  # else another task may make it
             for named in (each for text in program.reuse.inputs for each in spellings(text, program.sweep)):
-                yield Wanted(named, f"{key}.reuse", f"the input {named} does not exist")
+                source = outside_path(named, users_mounts(program))
+                hint = f", which is {source} outside the container," if source and source != named else ""
+                yield Wanted(named, f"{key}.reuse", f"the input {named}{hint} does not exist")
         image = program.resources.container
         if not image or not cluster.runs_containers:
             continue

@@ -272,6 +272,9 @@ class _Search:
     def _lacks(self, answer: query.Answer) -> Iterator[str]:
         """What the earlier run cannot give."""
         basis, source = self._basis, self._basis.source
+        for name, told in answer.tasks.items():
+            if any(each.code_files for each in told.shards.values()):
+                yield f"{name} is reused without what it wrote in its working folder"
         for name, shards in self.wanted.items() if source and basis.starts else ():
             assert source
             task, count = self._tasks[name], len(shards) - len(answer.started.get(name, ()))

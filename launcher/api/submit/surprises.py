@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import chain, islice
 
 from launcher.agent.files import is_within
 from launcher.agent.specs import CODE
@@ -20,13 +21,14 @@ from launcher.store.contents import variables_read_in
 from launcher.store.mentions import Files, on_disk
 from launcher.store.project import matcher
 
-MOST_SEARCHED, MOST_SHOWN = 100, 3  # files of each task; names in a warning
+MOST_SEARCHED, MOST_LISTED, MOST_SHOWN = 100, 300, 3  # of a task's files, a folder's, and a warning's
 _CODE = (".py", ".sh", ".yaml", ".yml", ".toml")
 _WORD = re.compile(r"(?<![\w./*$>}~-])(?:\./)?(\.?\w[\w./*-]*)")
 _QUOTED = re.compile(r"""["'](?:\./)?(\.?\w[\w./*-]*)["'{]""")
+_BESIDE = re.compile(r"(?<![\w./$}-])\.\./\w[\w./*-]*")
 _NO_INPUT = re.compile(
-    r"(out(put)?s?|logs?|runs|results|wandb|mlruns|build|dist|te?mp|cache|v?env|__pycache__|\.(?!env$)[^/]*)"
-    r"(/.*)?|.*\.(log|egg-info)"
+    r"(out(put)?s?|logs?|runs|results|wandb|mlruns|build|dist|te?mp|cache|v?env|__pycache__|\.(?!env$)\w.*)"
+    r"|.*\.(log|egg-info)"
 )
 
 
@@ -64,11 +66,11 @@ class _Search:
         }
         yield from self._live_project(task, "\n".join(sources.values()))
         yield from self._absent_files(task, sources)
-        if is_contained(task, self._cluster):
+        if self._cluster.host or is_contained(task, self._cluster):
             read = {name for text in sources.values() for name in variables_read_in(os.fsencode(text))}
             for name in sorted(filter(is_a_setting, read.intersection(os.environ) - task.environment.keys())):
                 yield (
-                    f"reads ${name}, and a container does not get this shell's value; "
+                    f"reads ${name}, but does not get this shell's value in a container or over ssh; "
                     f"to pass it, write environment: {{{name}: '${{oc.env:{name}}}'}}"
                 )
 
@@ -89,20 +91,34 @@ class _Search:
             os.path.normpath(path)
             for name, text in sources.items()
             for path in (_QUOTED if name.endswith(".py") else _WORD).findall(text)
-            if path.partition("/")[0] in self._top and not _NO_INPUT.fullmatch(path)
+            if path.partition("/")[0] in self._top and not _NO_INPUT.fullmatch(path.partition("/")[0])
         }
         named |= {".env"} & self._top if any("dotenv" in text for text in sources.values()) else set()
-        absent = [path for path in sorted(named) if self._is_absent(path, task)]
-        if absent := [path for path in absent if not matcher(self._code.exclude)(path)][:MOST_SHOWN]:
+        named |= set(_BESIDE.findall(sources[""]))
+        is_excluded = matcher(self._code.exclude) if named and self._code.exclude else lambda _: False
+        found = (self._first_absent(path, task) for path in sorted(named))
+        if absent := [*dict.fromkeys(each for each in found if each and not is_excluded(each))][:MOST_SHOWN]:
             yield (
-                f"may read {', '.join(absent)}, which is not shipped. If it does, add code: "
-                f"{{include: [{', '.join(absent)}]}}, or name it by its full path or a mount"
+                f"may read {', '.join(absent)}, which is not shipped. If it does, name that in code.include, "
+                "or by its full path or a mount; to silence this, name it in code.exclude"
             )
 
-    def _is_absent(self, pattern: str, program: Program) -> bool:
-        """Whether it matches something here, and nothing in the task's copy."""
-        found = next(glob.iglob(pattern, root_dir=self._root), None)
-        if found is None:
+    def _first_absent(self, pattern: str, program: Program) -> str | None:
+        """Of what it matches here, and of what is in that."""
+        inner = (
+            each
+            for match in glob.iglob(pattern, root_dir=self._root)
+            for each in chain(
+                [match], glob.iglob(f"{glob.escape(match)}/**/*", root_dir=self._root, recursive=True)
+            )
+        )
+        data = (
+            each for each in islice(inner, MOST_LISTED) if not any(map(_NO_INPUT.fullmatch, each.split("/")))
+        )
+        return next((each for each in data if self._is_absent(each, program)), None)
+
+    def _is_absent(self, found: str, program: Program) -> bool:
+        if found in self._folders or (found in self._files and not os.path.isdir(self._files[found])):
             return False
         real, mounts = os.path.realpath(f"{self._root}/{found}"), users_mounts(program)
         if outside_path(f"{CODE}/{found}", mounts) or is_within(real, *(each.source for each in mounts)):
@@ -112,13 +128,10 @@ class _Search:
             leads_out = not is_within(real, os.path.realpath(self._root)) and os.path.isdir(
                 self._files[shipped.pop()]
             )
-            return leads_out and is_contained(program, self._cluster)
-        return found not in self._folders and (os.path.isfile(real) or any(glob.iglob("*", root_dir=real)))
+            return leads_out and (bool(self._cluster.host) or is_contained(program, self._cluster))
+        return "/" in found or os.path.isfile(real) or any(glob.iglob("*", root_dir=real))
 
     @cached_property
     def _folders(self) -> set[str]:
-        """Not those that have only a .gitkeep."""
-        inner = {
-            os.path.dirname(name) for name in self._files if not os.path.basename(name).startswith(".git")
-        }
+        inner = set(map(os.path.dirname, self._files))
         return {each[: end.start()] for each in inner for end in re.finditer("/|$", each)}

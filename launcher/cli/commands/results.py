@@ -22,6 +22,7 @@ from launcher.cli.render.output import (
 from launcher.cli.render.results import in_batches, print_csv, print_json, print_measurements, print_wide
 from launcher.errors import InputError, Problem
 from launcher.model.states import LIVE
+from launcher.store.runs import run_ids, runs_tagged
 
 
 @click.command(epilog=RUN_HELP)
@@ -99,6 +100,8 @@ def results(
         raise InputError(selection.why_nothing())
     if not runs:
         tell(selection.why_nothing())
+    for name in (each for each in names if len(runs_tagged(each, run_ids())) > 1):
+        tell(f"note: this is the newest of several runs with the tag {name}; `--tag {name}` takes them all")
     columns = columns_of(runs)  # also finds an unreadable pipeline before anything is printed
     only = tasks_to_fetch(runs, only)
     mixed: dict[str, str] = {}

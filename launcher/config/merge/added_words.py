@@ -11,7 +11,7 @@ from launcher.config.syntax.nodes import Effect, Node, Source
 from launcher.config.syntax.secrets import Hider
 from launcher.errors import Problem, clip
 from launcher.model.labels import ADDED, Feeds
-from launcher.model.options import Option, options_in
+from launcher.model.options import options_in
 from launcher.model.pipeline import Task, shell_name, word_text
 from launcher.model.sweeps import axes
 
@@ -93,28 +93,23 @@ def _extended(task: Node, body: Node, added: Node) -> Node:
     return task.holding(task.entries() | {"args": args.holding([*args.items(), added])})
 
 
-def _spelled(option: Option) -> str:
-    """Many parsers take --batch_size for --batch-size."""
-    return option.name.replace("-", "_")
-
-
 def contradictions(tasks: Sequence[Task], feeds: Feeds, words: Sequence[str]) -> Iterator[Problem]:
     """A program takes the last value of an option, and a result would still be labelled with the other.
 
     This covers `args+=` too.
     """
-    given = {_spelled(option): option.value for option in options_in(words)}
+    given = {option.key: option.value for option in options_in(words)}
     takers = [task for task in tasks if ADDED in feeds.of(task.name).overrides]
     if words and not takers:
         yield Problem(f"they reach no task; add the item {MARKER} to the args of one", _PLACE)
     place, before = (_PLACE, " before --") if words else ("overrides", "")
     for task in takers:
         feed, options = feeds.of(task.name), [*options_in([*map(word_text, task.args)])]
-        added = {*map(_spelled, options_in(re.findall(r"[^\s\[\],'\"]+", feed.overrides[ADDED])))}
-        last = {_spelled(each): each for each in options if _spelled(each) in added | given.keys()}
+        added = {each.key for each in options_in(re.findall(r"[^\s\[\],'\"]+", feed.overrides[ADDED]))}
+        last = {each.key: each for each in options if each.key in added | given.keys()}
         swept = {shell_name(name): name for name in axes(task.sweep)}
-        for option in (each for each in options if _spelled(each) in last):
-            name, found = _spelled(option), _VARYING.search(_with_environment(option.value, task))
+        for option in (each for each in options if each.key in last):
+            name, found = option.key, _VARYING.search(_with_environment(option.value, task))
             variables = [each for at in option.places for each in feed.filled.get(f"args.{at}", ())]
             is_last = option is last[name]
             axis = (None if found else swept.get(name)) if is_last else found and (found[1] or found[2])

@@ -115,7 +115,9 @@ class _Description:
                 scripts = [
                     self._project.text(name) for name in sorted(named | reached) if name.endswith(".sh")
                 ]
-                self._add_host(program, names, [program.inline or "", *scripts])
+                code = [*self._texts(program), *map(self._project.text, named | reached)]
+                of_libraries = values.prefixes_of_libraries(code, program.reqs)
+                self._add_host(program, names | of_libraries, [program.inline or "", *scripts])
                 self._add_chosen_environments([*self._texts(program), *said, *scripts])
         shards, is_plain_array = shards_of(task), task.resources.array is not None and not task.sweep
         if is_plain_array or (task.sweep and is_named(*_SHARD_COUNT)):
@@ -169,7 +171,8 @@ class _Description:
                 f"{packages.unpinned[0]} is not pinned, so a new release could be installed; "
                 "pin it with ==, or use a lock file"
             )
-        for path in packages.paths:
+        constraints = program.environment.get("PIP_CONSTRAINT")
+        for path in (*packages.paths, *(constraints.text.split() if constraints else ())):
             self._required |= set() if os.path.isabs(path) else self._project.under(path)
         for named in filter(None, (program.script, program.reqs_file)):
             if outside := path_on_target(named, program, self._cluster):
@@ -238,11 +241,16 @@ class _Description:
         return self._project.with_link_targets({each for each in named if each[0] != "/"}) & files
 
     def _files(self, texts: list[str]) -> tuple[set[str], set[str]]:
-        """Those that it is given, and those whose names count. A placeholder could not stand for a link."""
+        """Those that it is given, and those whose names count.
+
+        A placeholder could not stand for a link, and configparser takes one for a missing file.
+        """
         project = self._project
         files = project.with_link_targets(self._required | project.chosen(self._task))
         mentioned = project.withheld_but_mentioned(files, texts)
-        files |= project.with_link_targets({name for name in mentioned if project.contents[name].link})
+        files |= project.with_link_targets(
+            {name for name in mentioned if project.contents[name].link or name.endswith((".ini", ".cfg"))}
+        )
         links = (project.contents[name].link for name in files)
         self._inputs.add(link for link in links if link and os.path.isabs(link))
         return files, mentioned - files

@@ -15,11 +15,14 @@ from launcher.plan.sandbox import Bind, expand_home, outside_path
 _HOME = re.compile(r"(?:\$HOME|\$\{HOME\})\"?(?=/)")
 _CLOSED_EXPANSION = re.compile(r"""(\$\w+|[})])["']+(?=/)""")  # as in "$OUT"/model
 _DEFAULT = re.compile(r"\$\{(?:\w+:?[-=]|oc\.env:\w+, *)(~?/[^{}\n]*)\}(?=/)")  # as in ${DATA:-/data}/x
-_HOME_IN_PYTHON = re.compile(
-    r"""(?:Path\.home\(\)|(?:os\.)?(?:path\.expanduser\(["']~["']\)|"""
+_PYTHONS_HOME = (
+    r"""(?:(?:pathlib\.)?Path\.home\(\)|(?:os\.)?(?:path\.expanduser\(["']~["']\)|"""
     r"""(?:environ(?:\.get)?|getenv)[(\[]["']HOME["'][)\]]))"""
-    r"""(?:\}(?=/)|((?:\)? *[/,+] *(?:"[^"\n]+"|'[^'\n]+'))+))"""
 )
+_HOME_IN_PYTHON = re.compile(
+    _PYTHONS_HOME + r"""(?:\}(?=/)|((?:\)?(?: *[/,+] *|\.joinpath\()(?:"[^"\n]+"|'[^'\n]+'))+))"""
+)
+_HOME_ALIAS = re.compile(rf"""(?m)\b(\w+) ?= ?(?:(?:Path\()?{_PYTHONS_HOME}\)?|"?\$HOME"?|~) *(?:;|$)""")
 _LEADING_PLACEHOLDER = re.compile(r"(?<![\w/.>-])<<sweep\.[^<>\n]*>>")
 _START = r"(?:(?<![\w.~$})/*\]@+%-])|(?<=:-)|(?<=\s-\w)|(?<=file://))(?!//)~?/"
 _UNQUOTED = re.compile(_START + r"""(?:<<sweep\.[^<>\n]*>>|\\.|[^\s'"`;&|<>()=,:\\])*""")
@@ -63,8 +66,12 @@ def _spelled_from_home(source: str) -> str:
         parts = re.findall(r"""["']([^"'\n]+)["']""", found[1] or "")
         return f'"~/{"/".join(parts)}"' if parts else " ~"
 
-    is_possible = "HOME" in source or "home()" in source or "expanduser" in source
-    return _HOME_IN_PYTHON.sub(spelled, source) if is_possible else source
+    if not ("HOME" in source or "home()" in source or "expanduser" in source or "=~" in source):
+        return source
+    for name in set(_HOME_ALIAS.findall(source)):  # as after `ROOT=$HOME`
+        source = re.sub(rf"\$(?:{name}\b|\{{{name}\}})", "$HOME", source)
+        source = re.sub(rf"(?<![\w.$/]){name}(?=\)? *[/,+] *[\"']|\}}/|\.joinpath)", "Path.home()", source)
+    return _HOME_IN_PYTHON.sub(spelled, source)
 
 
 def data_paths_in(source: str) -> set[str]:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+import sys
+from collections.abc import Collection, Iterable, Mapping
 
 from launcher.model.names import short_hash
 from launcher.model.pipeline import EnvValue
@@ -16,6 +17,7 @@ _OF_THE_TERMINAL = re.compile(
 )
 # The shell's variables that say where programs and downloads are, and not where data is.
 _NOT_DATA = re.compile(r"PYTHON.*|VIRTUAL_ENV|CONDA_.*|SHELL|XDG_.*|(HF|CUDA|TORCH)_HOME|.*CACHE.*")
+_IMPORTED = re.compile(r"""(?m)(?:^|[;"'])[ \t]*(?:from|import) (\w+)""")
 # Python reads these although no code names them.
 _FOR_PYTHON = ("PYTHONHASHSEED", "PYTHONOPTIMIZE", "PYTHONUTF8")
 
@@ -54,6 +56,13 @@ def is_named(variable: str, names: Collection[str], prefixes: tuple[str, ...]) -
 def prefixes_among(names: Collection[str]) -> tuple[str, ...]:
     """Code that mentions CONFIG_ may build any name that starts so."""
     return tuple(name for name in names if name.endswith("_") and name.strip("_"))
+
+
+def prefixes_of_libraries(code: Iterable[str], reqs: Iterable[str]) -> set[str]:
+    """A library's variables begin with its name, as OPENAI_BASE_URL does."""
+    names = {name for text in code for name in _IMPORTED.findall(text)} - sys.stdlib_module_names
+    names |= {found[0] for each in reqs if (found := re.match(r"[A-Za-z][A-Za-z0-9]*", each))}
+    return {f"{name.upper()}_" for name in names}
 
 
 def inherited_values(shell: Mapping[str, str], names: Collection[str], *, installs: bool) -> dict[str, str]:

@@ -4,7 +4,11 @@ import os
 import stat
 import sys
 
-EVENTS = frozenset(("open", "os.listdir", "os.scandir", "sqlite3.connect"))
+TYPE_CHECKING = False  # typing is slow to import
+if TYPE_CHECKING:
+    from typing import Any
+
+EVENTS = frozenset(("open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"))
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/run", "/dev", "/proc", "/sys", "/nix")
 OF_PACKAGES = ("-packages/", ".egg-info/", ".dist-info/", "/_version.")
 # In the name of a variable that leads to downloads, tools or credentials.
@@ -49,20 +53,22 @@ def watch(listing: str) -> None:
             return not is_for_import and not any(each.startswith(f"{path.rstrip('/')}/") for each in folders)
         return stat.S_ISREG(found.st_mode) and found.st_size > 0
 
-    def hear(event: str, details: "tuple[object, ...]") -> None:
+    def hear(event: str, details: "tuple[Any, ...]") -> None:
         if event not in EVENTS or len(noted) >= MOST_NOTED:
             return
         flags = details[2] if event == "open" else 0
-        if isinstance(details[0], int) or flags & (os.O_WRONLY | os.O_TRUNC):  # type: ignore[operator]
+        if isinstance(details[0], int) or flags & (os.O_WRONLY | os.O_TRUNC):
             return
-        try:
-            path = os.path.abspath(os.fsdecode(details[0] or "."))  # type: ignore[arg-type]
-            if path not in noted and is_data(path):
-                noted.add(path)
-                with open(f"{listing}.not", "ab") as file:
-                    file.write(os.fsencode(_source_of(path)) + b"\0")
-        except (OSError, TypeError, ValueError):  # the program's own call reports it
-            return
+        # A program that it starts may read what its arguments name.
+        for name in details[1][1:] if event == "subprocess.Popen" else [details[0] or "."]:
+            try:
+                path = os.path.abspath(os.fsdecode(name))
+                if path not in noted and is_data(path):
+                    noted.add(path)
+                    with open(f"{listing}.not", "ab") as file:
+                        file.write(os.fsencode(_source_of(path)) + b"\0")
+            except (OSError, TypeError, ValueError):  # the program's own call reports it
+                continue
 
     sys.addaudithook(hear)  # type: ignore[attr-defined,unused-ignore]
 
