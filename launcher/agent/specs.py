@@ -64,6 +64,7 @@ class ReportedSpec(NamedTuple):
     shards: List[int]
     to_run: List[int]  # in this submission
     is_awaited: bool
+    risky: Dict[str, bool]  # the tasks before it that may fail and not stop it; True for a twin
 
 
 class MountSpec(NamedTuple):

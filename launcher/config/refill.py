@@ -137,4 +137,4 @@ def _carried_over(stored: Any, old: Any, new: Any, key: str) -> Any:
     if all(isinstance(each, tuple) for each in (stored, old, new)) and len(old) == len(new) <= len(stored):
         items = (_carried_over(*each, key) for each in zip(stored, old, new, strict=False))
         return (*items, *stored[len(old) :])
-    raise Mistake(f"{key} is no longer what the file made of it")
+    raise Mistake(f"{key} is no longer what the file made of it, after an override or an edit of a class")

@@ -23,19 +23,17 @@ from launcher.agent.specs import (
     shard_file,
 )
 from launcher.model import sweeps
-from launcher.model.pipeline import Service, Task, word_text
+from launcher.model.pipeline import Service, Task
 from launcher.model.secrets import ESSENTIAL
 from launcher.model.work import Work
 from launcher.plan.items import describe_followers, describe_items
 from launcher.plan.jobs import Job, Plan, Target
 from launcher.plan.links import tasks_before
 from launcher.plan.private import credential_names, secret_names
-from launcher.plan.sandbox import describe_sandbox, expand_home, mount_source, outside_path
+from launcher.plan.sandbox import describe_sandbox, mount_source, outside_path
 from launcher.plan.steps import Step
-from launcher.plan.work.paths import data_paths_in, path_on_target
+from launcher.plan.work.paths import named_paths
 from launcher.store.paths import cache_folder, code_store, launcher_home, reuse_index
-
-MOST_NAMED_FILES = 20  # each shard looks at them
 
 
 def describe_task(plan: Plan, job: Job) -> TaskSpec:
@@ -67,7 +65,7 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         code=str(plan.code_copy(task)),
         shared_folders=_shared_folders(plan, job),
         mounts=_describe_mounts(plan, job),
-        named_files=_named_files(plan, task),
+        named_files=named_paths(task, plan.cluster, plan.target),
         starts_afresh=task.name in plan.afresh,
         stale_shards=plan.stale.get(task.name, []),
         sight=_describe_sight(plan, job) if task.name in plan.reusable else None,
@@ -88,16 +86,6 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         is_server=task.is_server,
         watched=_describe_watched(plan, task.name) if task.is_server else {},
     )
-
-
-def _named_files(plan: Plan, task: Task) -> list[str]:
-    found = set()
-    for program in (task, *task.services):
-        values = (each.text for each in program.environment.values() if each.kind == "lit")
-        texts = (program.inline or "", program.script or "", *map(word_text, program.args), *values)
-        for path in {path for text in texts for path in data_paths_in(text) if "<<" not in path}:
-            found.add(path_on_target(expand_home(path, plan.target.home), program, plan.cluster))
-    return sorted(filter(None, found))[:MOST_NAMED_FILES]
 
 
 def _describe_watched(plan: Plan, service: str) -> dict[str, WatchedSpec]:
@@ -176,11 +164,18 @@ def _describe_reported(plan: Plan, task: str) -> dict[str, ReportedSpec]:
     if task not in plan.links or not plan.links[task].is_export:
         return {}
     awaited = {name for name, is_twin in tasks_before(plan.links, task).items() if not is_twin}
+    needed = {need for link in plan.links.values() if link.when != "success" for need in link.needs}
+    may_fail = needed | {name for name, link in plan.links.items() if link.allow_to_fail}
+
+    def risky(name: str) -> dict[str, bool]:
+        before = tasks_before(plan.links, name) if may_fail else {}
+        return {each: is_twin for each, is_twin in before.items() if each in may_fail}
+
     return {
         # What a skipped task left before a resume is no result, and has no label.
-        name: ReportedSpec([*link.all_shards], [*link.all_shards], True)
+        name: ReportedSpec([*link.all_shards], [*link.all_shards], True, {})
         if link.is_skipped
-        else ReportedSpec([*link.all_shards], [*link.shards], name in awaited)
+        else ReportedSpec([*link.all_shards], [*link.shards], name in awaited, risky(name))
         for name, link in plan.links.items()
         if not link.is_server
     }

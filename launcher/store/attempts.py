@@ -157,7 +157,7 @@ def read_tail(path: Path, size: int) -> str:
 
 
 def read_metrics(attempt: Attempt) -> dict[str, Any]:
-    return {} if unread_metrics(attempt) else parse_metrics(files.read(f"{attempt.path}/metrics.json"))
+    return {} if _is_too_large(attempt) else parse_metrics(files.read(f"{attempt.path}/metrics.json"))
 
 
 def read_params(attempt: Attempt) -> dict[str, Any]:
@@ -170,13 +170,20 @@ def read_named_files(attempt: Attempt) -> dict[str, str]:
     return parse_metrics(files.read(attempt.path / "named.json"))
 
 
-def unread_metrics(attempt: Attempt) -> str | None:
-    """Why its metrics are not shown. Read, a file can take thirty times its size in memory."""
+def _is_too_large(attempt: Attempt) -> bool:
+    """Read, a file can take thirty times its size in memory."""
     with suppress(OSError):
-        if os.path.getsize(f"{attempt.path}/metrics.json") > MAX_METRICS_BYTES:
-            limit = f"the limit of {MAX_METRICS_BYTES >> 20} MiB"
-            return f"metrics.json is over {limit}, so it is not shown; keep bulk data in another file"
-    return None
+        return os.path.getsize(f"{attempt.path}/metrics.json") > MAX_METRICS_BYTES
+    return False
+
+
+def unread_metrics(attempt: Attempt) -> str | None:
+    """Why it has no metrics to show."""
+    if _is_too_large(attempt):
+        limit = f"the limit of {MAX_METRICS_BYTES >> 20} MiB"
+        return f"metrics.json is over {limit}, so it is not shown; keep bulk data in another file"
+    data = files.read(f"{attempt.path}/metrics.json")
+    return "metrics.json is not one JSON object" if data and not isinstance(_parse_json(data), dict) else None
 
 
 def parse_metrics(data: bytes) -> dict[str, Any]:

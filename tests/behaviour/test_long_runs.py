@@ -245,3 +245,22 @@ def test_a_daemon_is_killed_although_a_signal_ends_the_search_for_it(project):
     status = project.run({"a": {"inline": inline}})
     assert (project.folder / "struck").exists()
     project.assert_nothing_left(status.id)
+
+
+SAVES = """
+    import os, signal, sys, time
+    signal.signal(signal.SIGUSR1, lambda *_: (time.sleep(0.3), print("saved", file=open(sys.argv[1], "w")), sys.exit()))
+    time.sleep(600 * (os.environ["SANDBOX_ATTEMPT"] == "1"))
+"""
+
+
+@pytest.mark.on("host", "docker-only", "slurm")
+def test_no_command_of_a_script_follows_the_one_that_was_warned(project):
+    project.write("save.py", SAVES)
+    then = 'echo $SANDBOX_ATTEMPT >> "$SANDBOX_OUTPUT/next"'
+    project.write("t.sh", f'python save.py "$SANDBOX_OUTPUT/saved" & wait; {then}')
+    forms = {"inline": f'python save.py "$SANDBOX_OUTPUT/saved"; {then}', "script": "t.sh"}
+    keys = {"needs": [], "continuations": 1, "slurm_config": {"time": "0:59", "signal": "USR1@57"}}
+    status = project.run({form: keys | {form: text} for form, text in forms.items()})
+    for form in forms:
+        assert (status.read(f"{form}/saved"), status.read(f"{form}/next")) == ("saved", "2")

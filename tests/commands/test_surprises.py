@@ -21,7 +21,10 @@ def test_files_that_the_code_names_and_that_are_not_shipped(project):
         "unnamed/a",
     ):
         project.write(name, "x: 1")
-    project.write("t.py", "import reading  # 'unnamed'\nunnamed = 'outputs', 'conf', 'conf/base.yaml'")
+    project.write(
+        "t.py",
+        "import reading  # 'unnamed'\nunnamed = 'outputs', 'conf', 'conf/base.yaml', lambda batch: batch['unnamed']",
+    )
     project.write("reading.py", "FILES = 'data/*.txt', './conf/local.yaml', 'conf/absent.yaml'")
     assert "t may read conf/local.yaml, data/a.txt, which" in warnings(project, {"script": "t.py"})
     code = {"include": ["conf/local.yaml"], "exclude": ["data"]}
@@ -51,3 +54,17 @@ def test_a_task_stays_in_its_copy_unless_it_names_the_live_project(project):
     assert not warnings(project, {"inline": f"bash t.sh; cat {project.root}/notes.txt"})
     for task in ({"inline": f"cd {project.root} && true"}, {"script": f"{project.root}/t.sh"}):
         assert "can run later edits" in warnings(project, task)
+
+
+@pytest.mark.on("docker-only")
+def test_an_output_on_no_mount_and_an_input_that_is_named_as_the_container_sees_it(project):
+    data = project.write("../data/raw/a", "").parent.parent
+    task = {
+        "inline": "echo --output-dir /results/x --save /data/x --model /opt/m > /dev/null",
+        "slurm_config": {"container_mounts": [f"{data}:/data"]},
+        "reuse": {"inputs": ["/data/raw"]},
+    }
+    [said] = warnings(project, task).splitlines()
+    assert "t names /results/x, which is on none of its mounts" in said
+    project.write("../data/raw/b", "")
+    assert f"{data}/raw" in project.run({"t": task}).task("t")["rerun_because"]

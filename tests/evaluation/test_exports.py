@@ -147,10 +147,15 @@ def test_the_real_wandb_client_records_runs_offline(examples):  # noqa: F811
 @pytest.mark.on("docker")
 def test_a_crashed_shard_is_exported_as_failed_and_a_new_value_as_a_new_run(examples):  # noqa: F811
     score = """echo '{"got": <<global_vars.lr>>}' > "$SANDBOX_OUTPUT/metrics.json"; [ <<sweep.n>> != <<global_vars.lr>> ]"""
-    config = {"tracking_uri": "sqlite:///$SANDBOX_SCRATCH/mlflow.db", "experiment": "e", "tasks": ["a"]}
+    store = examples.write(
+        "../store/mlflow.db", ""
+    )  # in the scratch folder, it would start empty with its task
+    config = {"tracking_uri": "sqlite:////store/mlflow.db", "experiment": "e", "tasks": ["a"]}
+    mounted = {"container_mounts": [f"{store.parent}:/store"]}
     tasks = {
         "a": {"inline": score, "sweep": {"n": [1, 2]}},
-        "mlflow": {"_target_": "common.ready.MlflowExport", "config": config, "when": "always"},
+        "mlflow": {"_target_": "common.ready.MlflowExport", "config": config, "when": "always"}
+        | {"slurm_config": mounted},
         "wandb": {"_target_": "common.ready.WandbExport", "config": WANDB, "when": "always"},
         "read": {"script": "read.py", "reqs": "wandb==0.32.0", "needs": ["wandb"]},
     }
@@ -162,12 +167,26 @@ def test_a_crashed_shard_is_exported_as_failed_and_a_new_value_as_a_new_run(exam
     examples.launcher("resume", "last", "lr=3", timeout=PATIENCE)
     statement = """SELECT name, status, params.value, metrics.value FROM runs JOIN params USING (run_uuid)
         JOIN metrics USING (run_uuid) WHERE params.key = 'lr' ORDER BY 1, 3"""
-    assert query(run.scratch / "mlflow.db", statement) == [
+    assert query(store, statement) == [
         ("test/a/0", "FINISHED", "2", 2),
         ("test/a/1", "FAILED", "2", 2),
         ("test/a/1", "FINISHED", "3", 3),
     ]
-    renamed = "a.inline=" + json.dumps("""echo '{"other": 1}' > "$SANDBOX_OUTPUT/metrics.json" """)
+    renamed = """a.inline=echo '{"other": 1}' > "$SANDBOX_OUTPUT/metrics.json" """
     examples.launcher("resume", "last", "--rerun", "a", renamed, timeout=PATIENCE)
     mixed = "SELECT run_uuid FROM metrics GROUP BY run_uuid HAVING count(DISTINCT key) > 1"
-    assert not query(run.scratch / "mlflow.db", mixed)
+    assert not query(store, mixed)
+
+
+@pytest.mark.heavy
+@pytest.mark.on("docker")
+def test_a_score_of_a_crashed_training_is_exported_as_failed(examples):  # noqa: F811
+    config = {"tracking_uri": "sqlite:///$SANDBOX_SCRATCH/mlflow.db", "experiment": "e", "tasks": ["score"]}
+    tasks = {
+        "train": {"inline": "((<<sweep.n>>))", "sweep": {"n": [0, 1]}, "allow_to_fail": True},
+        "score": {"inline": """echo '{"a": 1}' > "$SANDBOX_OUTPUT/metrics.json" """, "needs_each": ["train"]},
+        "mlflow": {"_target_": "common.ready.MlflowExport", "config": config},
+    }
+    examples.pipeline(tasks)
+    store = examples.json("run", "p.yaml", timeout=PATIENCE).scratch / "mlflow.db"
+    assert query(store, "SELECT status FROM runs ORDER BY name") == [("FAILED",), ("FINISHED",)]

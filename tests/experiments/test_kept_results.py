@@ -202,3 +202,54 @@ def test_reuse_and_fetch_say_that_they_leave_out_the_working_folder(project):
     first = project.run(tasks)
     assert "a is reused without what it wrote" in project.run(tasks).stderr
     assert "is not fetched" in project.launcher("results", first.id, "--fetch", project.folder / "out").stderr
+
+
+def test_a_result_of_all_shards_or_behind_a_skipped_crash_is_unfinished_too(project):
+    score = {"inline": """echo '{"acc": 1}' > "$SANDBOX_OUTPUT/metrics.json" """}
+    train = {"inline": "((SANDBOX_SHARD))", "slurm_config": {"array": "0-1"}}
+    allowed = project.run({"train": train | {"allow_to_fail": True}, "score": score})
+    skipped = project.run({"train": train, "score": score}, expect=1)
+    project.launcher("resume", skipped.id, "train.skip=true")
+    for run in (allowed, skipped):
+        assert "1 (unfinished)" in project.launcher("results", run.id).stdout
+        assert "params.after_crash" in project.launcher("results", run.id, "--csv").stdout
+
+
+def test_a_swept_value_that_the_task_did_not_get_is_pointed_out(project):
+    project.write("t.sh", "")
+    run = project.run(
+        {"t": {"script": "t.sh", "args": ["--lr 0.125"], "sweep": {"lr": [1, 2]}}}, global_vars={"x": 1}
+    )
+    assert "t never reads <<sweep.lr>>" in run.stderr
+    for form in ([], ["--wide"], ["--csv"]):
+        assert project.launcher("results", run.id, *form).stdout.count("0.125") == 2
+    other = project.run({"t": {"script": "t.sh"}}, global_vars={"x": 2})
+    assert "reads x" in project.launcher("results", run.id, other.id).stderr
+
+
+@pytest.mark.parametrize("place", ["$SANDBOX_CACHE", "FOLDER"])
+def test_no_result_is_kept_whose_file_outside_the_run_was_overwritten(project, place):
+    folder = project.write("../checkpoints/other", "").parent
+    model = f"{place}/model".replace("FOLDER", str(folder))
+    tasks = {
+        "train": {"inline": f"echo <<global_vars.lr>> > {model}", "reuse": {"ignore": [str(folder)]}},
+        "score": {"inline": f'cp {model} "$SANDBOX_OUTPUT"'},
+    }
+    first = project.run(tasks, global_vars={"lr": 1})
+    assert project.json("run", "p.yaml").task("train")["reused_from"] == first.id
+    project.launcher("run", "p.yaml", "lr=2")
+    for words in (
+        ("resume", first.id, "--rerun", "score"),
+        ("run", "p.yaml", "--only", "score", "--from", first.id),
+    ):
+        assert "has been overwritten" in project.launcher(*words, expect=2).stderr
+    assert project.json("run", "p.yaml").read("score/model") == "1"
+
+
+def test_a_resume_with_repaired_data_says_so_and_its_shards_are_not_averaged(here):
+    data = here.write("../data", "1")
+    inline = f"""((<<sweep.seed>> <= $(cat {data}))); echo "{{\\"n\\": $(cat {data})}}" > "$SANDBOX_OUTPUT/metrics.json" """
+    run = here.run({"t": {"inline": inline, "sweep": {"seed": [1, 2]}}}, expect=1)
+    data.write_text("5")
+    assert f"{data} has changed since a result of t" in here.launcher("resume", run.id).stderr
+    assert [row["metrics"]["n"] for row in launcher.compare_runs(run.id, mean_over="seed")] == [1, 5]

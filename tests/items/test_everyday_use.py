@@ -267,3 +267,14 @@ def test_an_item_that_a_crash_cut_short_is_never_scored(project):
         rows = project.json("results", run.id)[0]["results"]
         assert [row["item"] for row in rows if row["task"] == "score"] == ["ckpt-2"]
         assert "never seen complete: ckpt-1" in run["tasks"][-1]["reason"]
+
+
+def test_the_mark_of_an_item_that_a_crash_left_half_overwritten_does_not_count(project):
+    train = """cd "$SANDBOX_OUTPUT"; mkdir -p best; ((SANDBOX_ATTEMPT == 1)) || exit 0
+    echo 1 > best/a; touch best/DONE; until [ -e ../scored ]; do sleep 0.1; done; rm best/a; echo 2 > best/a; exit 1"""
+    score = {
+        "inline": 'touch "$SANDBOX_SCRATCH/scored"',
+        "for_each": {"task": "train", "files": "best", "done": "DONE"},
+    }
+    run = project.run({"train": {"inline": train, "retries": 1}, "score": score}, expect=None)
+    assert "never seen complete: best" in run.task("score")["reason"]

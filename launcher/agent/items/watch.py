@@ -129,7 +129,7 @@ class Watcher:
             self._relist(name)
             if not (self._is_complete(name, end.is_orderly, end.has_succeeded) and self._take(name)):
                 self._note_incomplete(name)
-        if not end.is_orderly and self._spec.done is None:
+        if not end.is_orderly:
             self._note_cut_short()
 
     def _last_write(self, name: str) -> int:
@@ -232,7 +232,8 @@ class Watcher:
         if done is None:
             return has_succeeded and not is_leftover
         if done.time < newest:  # the mark may be that of a version that is being overwritten
-            return has_succeeded or (has_settled and not is_leftover)
+            is_whole = has_succeeded and self._stamp_of(name) not in self._cut_short
+            return is_whole or (has_settled and not is_leftover)
         return has_settled or not has_shrunk
 
     def _writer(self, listing: Listing) -> int:
@@ -324,7 +325,7 @@ def watching(attempt: Attempt) -> ContextManager[None]:
 
     last = attempt.sibling(attempt.number - 1)  # it may have been killed before its own last look
     for spec in attempt.task.followers:
-        if spec.done is None and int(last.read("started").get("submission", 0)) >= spec.since:
+        if int(last.read("started").get("submission", 0)) >= spec.since:
             with suppress(OSError):
                 end = _end_of(last.folder, spec.producer_ranks)
                 if not end.is_orderly:

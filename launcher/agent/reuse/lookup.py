@@ -10,6 +10,7 @@ from typing import Dict, List, Optional, Set, Tuple
 
 from .. import files
 from ..attempt.gates import check_gates, starts_of_successes
+from ..attempt.named_files import Overwrites
 from ..attempt.setup import move_aside
 from ..records import Fields, field, newest_number, read_record, write_record
 from ..specs import WENT_ON, shard_records
@@ -66,6 +67,7 @@ class _Lookup:
         self._will_run: Set[str] = set()
         self._index, self._lineage = Index(query.index_folder, self._runs), Lineage(self._own)
         self._inputs: Dict[Tuple[str, ...], str] = {}
+        self._overwrites = Overwrites()
         self._upstream = Upstream({task.name: task.needs for task in query.tasks})
 
     def run(self) -> None:
@@ -197,6 +199,7 @@ class _Lookup:
             unseen = [
                 name for name, each in task.followers.items() if not files.exists(f"{entry.attempt}/{each}")
             ]
+            overwritten = self._overwrites.of(entry.job_folder, entry.attempt, task.handed_on)
             if later is not None:
                 why = Miss(later, "superseded")
             elif not files.exists(outputs):
@@ -210,6 +213,8 @@ class _Lookup:
                 and os.fsdecode(files.read(f"{entry.attempt}/packages.txt")).split() not in task.pins
             ):
                 why = Miss(entry.run, "other versions")
+            elif overwritten:
+                why = Miss(entry.run, "overwritten", overwritten)
             elif unseen:
                 why = Miss(entry.run, "unwatched", unseen[0])
             else:

@@ -42,6 +42,7 @@ class TaskQuery(NamedTuple):
     unread: Sequence[str] = ()
     shards: Sequence[ShardQuery] = ()
     pins: Sequence[Sequence[str]] = ()  # if it is held to a run's versions, those that its shards got
+    handed_on: List[str] = []  # noqa: RUF012  # of its named paths, those that other tasks name too
     followers: Dict[str, str] = {}  # noqa: RUF012  # the `watch_record` of each task that takes its items
 
 

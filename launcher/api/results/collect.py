@@ -14,6 +14,7 @@ from launcher.errors import InputError, Notify
 from launcher.model.states import LIVE
 from launcher.state.tasks import counting_attempt
 from launcher.store.attempts import read_gates, read_metrics, unread_metrics
+from launcher.store.labels import load_labels
 from launcher.store.origins import UNKNOWN, made_by
 
 OneRun = Run | str | Mapping[str, Any]  # a mapping is a status, such as an item of `list_runs`
@@ -60,7 +61,7 @@ def collect_results(run: Run, columns: Columns, selection: Selection | None = No
             attempt = counting_attempt(run.record, shard)
             ended = attempt if attempt and attempt.ended and state not in LIVE else None
             origin = made_by(run.record, name, number, ended)
-            current = run.moment.current.get((name, number), {})
+            metrics = read_metrics(ended) if ended else run.moment.current.get((name, number), {})
             results.append(
                 {
                     "task": name,
@@ -75,9 +76,9 @@ def collect_results(run: Run, columns: Columns, selection: Selection | None = No
                     "overrides": label.overrides,
                     "params": params,
                     "state": state,
-                    "reason": reason or (ended and unread_metrics(ended)),
-                    "metrics": read_metrics(ended) if ended else current,
-                    "is_current": bool(current),
+                    "reason": reason or (unread_metrics(ended) if ended and not metrics else None),
+                    "metrics": metrics,
+                    "is_current": bool(run.moment.current.get((name, number))),
                     "gates": read_gates(ended) if ended else [],
                     **(origin.describe() if origin else UNKNOWN),
                 }
@@ -99,6 +100,22 @@ def collect_results(run: Run, columns: Columns, selection: Selection | None = No
         "results": results,
         "inherited": inherited,
     }
+
+
+def unread_variables(run: Run, names: Iterable[str]) -> list[str]:
+    """Of those that label its results, the ones that no task is seen to read."""
+    stored = load_labels(run.record)
+    if not (stored and stored.feeds.is_complete) or run.record.visit or run.record.submissions[0].inherited:
+        return []
+    if not (names := [each for each in names if each not in stored.feeds.filled_in]):
+        return []
+    from launcher.api.submit.labelling import Earlier
+
+    earlier = Earlier(run.record)
+    own = (name for name in names if name in earlier.pipeline.global_vars)
+    return [
+        name for name in own if not any(earlier.readers.uses(task, name) for task in earlier.readers.tasks)
+    ]
 
 
 def version_of(result: dict[str, Any]) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from launcher.api.results.items import item_labels
-from launcher.api.results.params import Params, shards_to_show
+from launcher.api.results.params import AFTER_CRASH, Params, shards_to_show
 from launcher.api.run import Run
 from launcher.model.labels import PLAIN, Labels
 from launcher.model.options import text_of
@@ -65,7 +65,8 @@ def _differing(results: list[tuple[Params, bool]]) -> Iterable[str]:
             for params, has_succeeded in results
             if has_succeeded or name in params.values or name not in reported
         }
-        if len(values) > 1:
+        is_overruling = any(f"sweep.{name}" in params.values for params, _ in results)
+        if len(values) > 1 or is_overruling or name == AFTER_CRASH:
             yield name
 
 

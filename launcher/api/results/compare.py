@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from launcher.api.results.measurements import METRICS, Measurement, is_number, measurements
-from launcher.api.results.params import BEGAN_WITH, CONTINUED
+from launcher.api.results.params import AFTER_CRASH, BEGAN_WITH, CONTINUED
 from launcher.api.run import Status
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError
@@ -87,6 +87,7 @@ def param_columns(rows: Sequence[Row]) -> list[str]:
         return len(values) > 1 or any(tuple(row["tasks"]) in lacking for row in rows if name in row["params"])
 
     apart = {CONTINUED, BEGAN_WITH, *(name for row in rows for name in row.get(APART, ()))}
+    apart |= {AFTER_CRASH, *(name[6:] for name in column_names(rows, "params") if name.startswith("sweep."))}
     names = (name for name in column_names(rows, "params") if name in apart or differs(name))
     return [name for name in names if not all(is_shown(row, name) for row in rows if name in row["params"])]
 

@@ -160,7 +160,7 @@ def _is_a_setting(param: str, rows: list[Row]) -> bool:
     """Among the shards of one run. A text that differs there is mostly a name or a folder."""
     values = {text_of(row["params"][param]) for row in rows if param in row["params"]}
     is_plain = len(values) > 1 and all(is_numeric(each) or each in ("true", "false") for each in values)
-    return is_plain or param in (CONTINUED, BEGAN_WITH, CODE) or param.startswith("$")
+    return is_plain or param in (CONTINUED, BEGAN_WITH, CODE) or param.startswith(("$", "/"))
 
 
 def _by_code(samples: list[Sample], origins: dict[str, _Origin]) -> list[list[Sample]]:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +13,7 @@ from launcher.agent import files
 from launcher.agent.specs import SHORTEST_SECRET, WENT_ON
 from launcher.api.results.items import carried_into, carried_item, item_labels
 from launcher.model import secrets, sweeps
-from launcher.model.graph import runnable_order
+from launcher.model.graph import descendants, runnable_order
 from launcher.model.labels import ADDED, PLAIN, Label, Labels
 from launcher.model.options import is_same, last_values, options_in, other_words, text_of
 from launcher.model.pipeline import EnvReference, Pipeline, Program, Task, Word, shell_name
@@ -20,7 +21,7 @@ from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, Cause, State
 from launcher.plan.private import credentials_of
 from launcher.state.tasks import ShardState, TaskState, counting_attempt
-from launcher.store.attempts import Attempt, read_attempt, read_params
+from launcher.store.attempts import Attempt, read_attempt, read_named_files, read_params
 from launcher.store.labels import load_labels
 from launcher.store.runs import EarlierSettings, RunRecord, Submission, load_pipeline
 
@@ -83,12 +84,14 @@ class ParamsReader:
         self._pipeline, self._agreed = cache(self._load_pipeline), cache(self._agree)
         self._formers, self._varying = cache(self._find_formers), cache(self._find_varying)
         self._is_read, self._has_versions = cache(self._find_reader), cache(self._find_versions)
+        self._named = cache(self._find_named)
         self._labels = load_labels(run) or Labels()
         self._labels_of, self._settings = cache(self._task_labels), cache(self._read_settings)
         afresh = {name for each in run.submissions for name in each.afresh}
         continued = run.submissions[0].continued.items()
         self._continued = {name: set(parse_ranges(text)) for name, text in continued if name not in afresh}
         self._reported: set[str] = set()
+        self._with_attempt: set[Place] = set()
         self._submissions: dict[Place, int] = {}
         self.lineages: dict[str, dict[int, Lineage]] = {
             name: {int(shard): {(a, b): c for a, b, c in rows} for shard, rows in each.params.items()}
@@ -164,12 +167,17 @@ class ParamsReader:
         ) or self._run.latest.number
         if state.record.skip:
             return {}
+        if attempt:
+            self._with_attempt.add((name, number))
         found = self._above(state, number, submission) | self._options(name, number, submission)
+        if name in self._behind_skipped_crashes:
+            found[self._behind_skipped_crashes[name], AFTER_CRASH] = True
         if number in self._continued.get(name, ()):
             found[name, CONTINUED] = self._run.submissions[0].started_from
         values = self._run.submissions[submission - 1].outside_values
         for key in self._varying(name) if attempt else ():
             found[name, f"${key.lstrip('$')}"] = shown_hash(values[key]) if key in values else "(not set)"
+        found |= {(name, path): shown_hash(each) for path, each in self._named(name).get(number, {}).items()}
         if attempt and self._has_versions(name):
             found[name, CODE] = self._run.submissions[submission - 1].code_hash[:7]
         if attempt and shard.verdict.state is State.FAILED and shard.verdict.cause is not Cause.GATE:
@@ -187,6 +195,15 @@ class ParamsReader:
                 found[name, key] = value
         return {key: self._shown(value) for key, value in found.items() if not _is_secret(key[1], value)}
 
+    @cached_property
+    def _behind_skipped_crashes(self) -> dict[str, str]:
+        """A `resume` may skip a task that has failed, and its files stay."""
+        tasks = self._pipeline(self._run.latest.number)[1] if self._run.submissions[1:] else {}
+        ran = [
+            name for name in tasks if tasks[name].skip and files.numbers(self._run.folder.task_records(name))
+        ]
+        return descendants({name: task.needs for name, task in tasks.items()}, ran) if ran else {}
+
     def _began_with(self, name: str, last: Attempt) -> str:
         """The other settings that went into its files, before a `resume` changed them."""
         attempt: Attempt | None = last
@@ -200,6 +217,13 @@ class ParamsReader:
     def _submissions_of(self, task: str) -> list[Submission]:
         numbers = {each.attempt.submission for each in self._tasks[task].shards.values() if each.attempt}
         return [self._run.submissions[number - 1] for number in numbers]
+
+    def _find_named(self, task: str) -> dict[int, dict[str, str]]:
+        """By shard, the states of the files outside the run that changed between two submissions."""
+        shards = self._tasks[task].shards.items() if len(self._submissions_of(task)) > 1 else ()
+        found = {number: read_named_files(each.attempt) for number, each in shards if each.attempt}
+        states = Counter(path for path, _ in {pair for each in found.values() for pair in each.items()})
+        return {n: {path: each[path] for path in each if states[path] > 1} for n, each in found.items()}
 
     def _find_versions(self, task: str) -> bool:
         """Whether its shards ran different code."""
@@ -257,18 +281,19 @@ class ParamsReader:
             if self._submissions.get((parent, twin), 0) <= submission:
                 parents.append(self.lineages[parent].get(twin, {}))
         found = _undisputed(parents)
+        found.pop((record.producer or "", AFTER_CRASH), None)  # an item is whole, whatever came after it
         for scorer in (self._tasks[each].record for each in record.needs if self._tasks[each].items):
             agreed = self._agreed(scorer.name, submission)  # its items may be from several attempts
             found = {key: value for key, value in found.items() if key[0] != scorer.producer or key in agreed}
         return found
 
     def _agree(self, task: str, submission: int) -> Lineage:
-        """What all its shards have in common. Nothing, if one was made after the result that needs it."""
+        """What its shards have in common, and any crash. Nothing, if one is newer than what needs it."""
         shards = self.lineages[task]
         if not shards or any(self._submissions.get((task, each), 0) > submission for each in shards):
             return {}
         first, *others = shards.values()
-        return {
+        return {key: True for each in shards.values() for key in each if key[1] == AFTER_CRASH} | {
             key: value
             for key, value in first.items()
             if all(key in each and each[key] == value for each in others)
@@ -314,7 +339,7 @@ class ParamsReader:
         values |= swept | plain_overrides(label.overrides)
         shown, by_name = set(values), dict[str, Values]()
         for (owner, name), value in self.lineages[task].get(shard, {}).items():
-            if (owner, name) != (task, AFTER_CRASH):  # its state says so
+            if name != AFTER_CRASH or (owner != task and (task, shard) in self._with_attempt):
                 by_name.setdefault(name, {})[owner] = value
         for name, owners in by_name.items():
             if name in values and self._is_overruled(name, values[name], task, owners):

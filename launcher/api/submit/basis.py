@@ -79,7 +79,7 @@ def basis_of_new_run(
         }
         kept = kept._replace(inherited={**kept.inherited, **scored})
         check_inherited(resolution, readers, inherited, kept, reads, source.record.run_id)
-        from launcher.api.submit.kept_gates import refuse_missed_gates
+        from launcher.api.submit.kept_results import refuse_missed_gates
 
         taken = {name: [*map(int, inherited[name].made_by)] for names in reads.values() for name in names}
         refuse_missed_gates(source, before.pipeline, readers.tasks.values(), taken, "run {} too")

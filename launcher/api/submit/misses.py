@@ -11,6 +11,7 @@ PASSED_OVER = {
     "removed": "its outputs in run {run} were removed",
     "changed": "its outputs in run {run} were changed since",
     "need changed": "in run {run} the outputs of {detail} were changed after {detail} ended",
+    "overwritten": "{detail}, which it wrote in run {run}, has been overwritten since",
     "other versions": "in run {run} it got other versions of its packages",
     "unshared": "its result in run {run} could not be copied",
     "obstacle": "in run {run} it {detail}",

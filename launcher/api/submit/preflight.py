@@ -15,7 +15,7 @@ from launcher.model.sweeps import spellings
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Target, programs_of
 from launcher.plan.sandbox import outside_path
-from launcher.plan.work.paths import path_on_target, users_mounts
+from launcher.plan.work.paths import listed_inputs, path_on_target, users_mounts
 from launcher.store.files import format_size
 from launcher.store.snapshot import Snapshot
 
@@ -55,10 +55,8 @@ def wanted_paths(resolution: Resolution) -> Iterator[Wanted]:
     pipeline, cluster = resolution.pipeline, resolution.cluster
     for key, program in programs_of(pipeline):
         if isinstance(program, Task) and program.reuse and not program.needs:  # else another task may make it
-            for named in (each for text in program.reuse.inputs for each in spellings(text, program.sweep)):
-                source = outside_path(named, users_mounts(program))
-                hint = f", which is {source} outside the container," if source and source != named else ""
-                yield Wanted(named, f"{key}.reuse", f"the input {named}{hint} does not exist")
+            for named in (each for text in listed_inputs(program) for each in spellings(text, program.sweep)):
+                yield Wanted(named, f"{key}.reuse", f"the input {named} does not exist")
         image = program.resources.container
         if not image or not cluster.runs_containers:
             continue

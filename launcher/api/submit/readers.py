@@ -110,6 +110,10 @@ class Readers:
         names = {f"SANDBOX_SWEEP_{shell_name(name)}", "SANDBOX_SWEEP_"}
         return f"<<sweep.{name}>>" in self._texts[task] or self._reads(task, names, surely)
 
+    def reads_shard(self, task: str) -> bool:
+        """Its program may choose its settings by the shard's number."""
+        return not self.variables_read(task).isdisjoint(("SANDBOX_SHARD", "SLURM_ARRAY_TASK_ID"))
+
     def is_displaced(self, task: str, space: str, name: str) -> bool:
         return f"{space}.{shell_name(name)}" in self.feeds.of(task).displaced
 
@@ -183,16 +187,16 @@ def _idle_settings(
         own = readers.tasks[task]
         for name in () if own.needs_each or own.for_each or own.skip else axes:
             key, is_new = f"tasks.{task}.sweep.{name}", name in readers.feeds.of(task).added_axes
-            if not (name in declared or is_overridden(key)) or readers.reads_sweep(task, name):
+            if readers.reads_sweep(task, name):
                 continue
-            message = f"{task} never reads <<sweep.{name}>>, so all its shards would do the same work"
+            message = f"{task} never reads <<sweep.{name}>>, so its results would get wrong labels"
             if name in declared and readers.uses(task, name):
                 fix = (
                     f"write that in place of the global variable {name}, or give one value with {name}=VALUE"
                 )
                 yield True, resolution.problem(key, f"{message}; {fix}")
-            elif is_overridden(key) and not any(
-                name in swept[t] and readers.reads_sweep(t, name) for t in swept
+            elif not any(name in swept[t] and readers.reads_sweep(t, name) for t in swept) and (
+                is_overridden(key) or not readers.reads_shard(task)
             ):
                 fix = "write it in the task, or use slurm_config.array to repeat a task"
                 yield is_new, resolution.problem(key, f"{message}; {fix}")

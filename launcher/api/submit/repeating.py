@@ -145,6 +145,8 @@ def _gaps(source: Source, stored: Stored, resolution: Resolution, versions: Reco
         each.name for each in programs if each not in in_containers and each.name not in versions.names
     ]:
         yield f"{name} has no record of the host's packages, so {', '.join(bare[:5])} will use today's"
+    if resolution.cluster.name != run.cluster.name:
+        yield f"the tasks keep what they got from the profile {run.cluster.name}, such as its variables"
     yield from versions.gaps
     from_shell = (key for each in programs for key, value in each.environment.items() if value.kind != "lit")
     if names := [key for key in dict.fromkeys(from_shell) if not is_credential(key)]:

@@ -11,7 +11,7 @@ from launcher.api.submit import earlier
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.changes import former_settings
 from launcher.api.submit.inherited_shell import compare_shell
-from launcher.api.submit.kept_gates import refuse_missed_gates
+from launcher.api.submit.kept_results import check_outside_files, refuse_missed_gates
 from launcher.api.submit.labelling import Kept
 from launcher.api.submit.outdated import not_yet_afresh, outdated_shards, stale_services, stale_shards
 from launcher.api.submit.pinned import Pinned
@@ -168,6 +168,8 @@ def resume_run(
     pinned = Pinned.of(record)._replace(runs=os.path.dirname(record.job_folder))
     pinned = pinned._replace(snapshot=None) if current_code else pinned
     ready = prepare(to_check, choices, pinned)._replace(resolution=resolution)
+    with_results = [name for name, each in staying.items() if each]
+    check_outside_files(ready, record.job_folder, with_results, "add `--rerun {}`", choices.notify)
     with hold_run(record.folder) as lock:
         if load_run(record.run_id).latest.number != record.latest.number:
             raise InputError(f"run {record.run_id} has just been resumed by another command")

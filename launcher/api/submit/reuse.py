@@ -6,11 +6,13 @@ It takes one round trip, in which agent/reuse/lookup.py does the work.
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.agent.files import is_within
 from launcher.agent.items.book import watch_record
 from launcher.agent.reuse import query
 from launcher.agent.reuse.results import Results, parse_results
@@ -27,6 +29,7 @@ from launcher.model.work import Work
 from launcher.plan.jobs import history_name, runtime_name
 from launcher.plan.links import make_links, shards_of
 from launcher.plan.task_spec import describe_gates, uncounted
+from launcher.plan.work.paths import named_paths
 from launcher.store.origins import MadeBy, parse_made_by
 from launcher.store.paths import reuse_index
 from launcher.store.runs import Inherited
@@ -207,7 +210,26 @@ class _Search:
             shards=shards,
             pins=[each["pins"] for each in self._basis.versions.get(name, ())],
             followers=self._followers[name],
+            handed_on=self._handed_on(name) if work else [],
         )
+
+    @cached_property
+    def _namers(self) -> dict[str, set[str]]:
+        """The tasks that name each path."""
+        found = defaultdict(set)
+        for name, task in self._tasks.items():
+            for path in named_paths(task, self._ready.resolution.cluster, self._ready.target):
+                found[path].add(name)
+        return found
+
+    def _handed_on(self, name: str) -> list[str]:
+        own = [path for path, tasks in self._namers.items() if name in tasks]
+        others = (
+            path for path, tasks in self._namers.items() if own and (len(tasks) > 1 or name not in tasks)
+        )
+        return [
+            path for path in others if any(is_within(path, each) or is_within(each, path) for each in own)
+        ]
 
     def _why_forced(self, name: str, work: Work) -> str | None:
         first = self._basis.submissions[:1]

@@ -87,6 +87,12 @@ def submit_together(resolutions: Sequence[Resolution], choices: Choices) -> list
 
 
 def submit_new(ready: Ready, choices: Choices, basis: Basis) -> Launched:
+    if basis.source and basis.inherited:
+        from launcher.api.submit.kept_results import check_outside_files
+
+        check_outside_files(
+            ready, basis.source.record.job_folder, basis.inherited, "run {} too", choices.notify
+        )
     folder = create_run_folder()
     with hold_run(folder) as lock:
         try:

@@ -11,11 +11,11 @@ from functools import cached_property
 from itertools import chain, islice
 
 from launcher.agent.files import is_within
-from launcher.agent.specs import CODE
+from launcher.agent.specs import CODE, SCRATCH
 from launcher.api.submit.readers import readers_of
 from launcher.model.pipeline import Program, Resolution, Task, word_text
 from launcher.plan.sandbox import outside_path
-from launcher.plan.work.paths import is_contained, users_mounts
+from launcher.plan.work.paths import is_contained, own_texts, users_mounts
 from launcher.plan.work.values import is_a_setting
 from launcher.store.contents import variables_read_in
 from launcher.store.mentions import Files, on_disk
@@ -25,6 +25,11 @@ MOST_SEARCHED, MOST_LISTED, MOST_SHOWN = 100, 300, 3  # of a task's files, a fol
 _CODE = (".py", ".sh", ".yaml", ".yml", ".toml")
 _WORD = re.compile(r"(?<![\w./*$>}~-])(?:\./)?(\.?\w[\w./*-]*)")
 _QUOTED = re.compile(r"""["'](?:\./)?(\.?\w[\w./*-]*)["'{]""")
+_KEY_OF_A_DICT = re.compile(r"""(?:[\w)\]]\[|\.(?:get|pop)\()["']\w+["']|["']\w+["'](?: in |:)""")
+_OUTPUT_PATH = re.compile(
+    r"(?i)(?:(?<![a-z])(?:out|output|save|ckpt|checkpoints?|results?|export)(?![a-z])[\w.-]*[ =]|> ?)"
+    r"""["']?((?:~|\$HOME)?/\w[\w./-]*)"""
+)
 _BESIDE = re.compile(r"(?<![\w./$}-])\.\./\w[\w./*-]*")
 _NO_INPUT = re.compile(
     r"(out(put)?s?|logs?|runs|results|wandb|mlruns|build|dist|te?mp|cache|v?env|__pycache__|\.(?!env$)\w.*)"
@@ -53,8 +58,7 @@ class _Search:
         return on_disk({name: source for name, source in self._files.items() if name.endswith(_CODE)})
 
     def of(self, task: Task) -> Iterator[str]:
-        values = (each.text for each in task.environment.values() if each.kind == "lit")
-        keys = "\n".join([task.inline or "", task.script or "", *map(word_text, task.args), *values])
+        keys = "\n".join(own_texts(task))
         if (kind := f"{keys} {task.resources}") in self._done:
             return
         self._done.add(kind)
@@ -66,12 +70,27 @@ class _Search:
         }
         yield from self._live_project(task, "\n".join(sources.values()))
         yield from self._absent_files(task, sources)
+        yield from self._unmounted(task) if is_contained(task, self._cluster) else ()
         if self._cluster.host or is_contained(task, self._cluster):
             read = {name for text in sources.values() for name in variables_read_in(os.fsencode(text))}
             for name in sorted(filter(is_a_setting, read.intersection(os.environ) - task.environment.keys())):
                 yield (
                     f"reads ${name}, but does not get this shell's value in a container or over ssh; "
                     f"to pass it, write environment: {{{name}: '${{oc.env:{name}}}'}}"
+                )
+
+    def _unmounted(self, task: Task) -> Iterator[str]:
+        mounts = [each.target for each in task.resources.container_mounts]
+        lasting = (*mounts, SCRATCH, CODE, "/cache", "/tmp", "/dev", *["~"] * task.resources.mount_home)
+        settings = (f"{name}={each.text}" for name, each in task.environment.items() if each.kind == "lit")
+        for path in _OUTPUT_PATH.findall(
+            " ".join([task.inline or "", *map(word_text, task.args), *settings])
+        ):
+            spelled = re.sub(rf"^(\$HOME|{re.escape(os.path.expanduser('~'))})(?=/)", "~", path)
+            if not (is_within(path, *lasting) or is_within(spelled, *lasting)):
+                yield (
+                    f"names {path}, which is on none of its mounts, so what it writes there is lost with its "
+                    "container; use $SANDBOX_OUTPUT, or mount that folder"
                 )
 
     def _live_project(self, task: Task, text: str) -> Iterator[str]:
@@ -90,11 +109,14 @@ class _Search:
         named = {
             os.path.normpath(path)
             for name, text in sources.items()
-            for path in (_QUOTED if name.endswith(".py") else _WORD).findall(text)
+            for path in (_QUOTED if name.endswith(".py") else _WORD).findall(_KEY_OF_A_DICT.sub("", text))
             if path.partition("/")[0] in self._top and not _NO_INPUT.fullmatch(path.partition("/")[0])
         }
-        named |= {".env"} & self._top if any("dotenv" in text for text in sources.values()) else set()
-        named |= set(_BESIDE.findall(sources[""]))
+        if any(each.kind == "host" for each in task.environment.values()):
+            named.discard(".env")  # it gets its credentials in the right way
+        elif any("dotenv" in text for text in sources.values()):
+            named |= {".env"} & self._top
+        named |= {path for text in sources.values() for path in _BESIDE.findall(text)}
         is_excluded = matcher(self._code.exclude) if named and self._code.exclude else lambda _: False
         found = (self._first_absent(path, task) for path in sorted(named))
         if absent := [*dict.fromkeys(each for each in found if each and not is_excluded(each))][:MOST_SHOWN]:

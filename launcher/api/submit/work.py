@@ -18,7 +18,7 @@ from launcher.runtimes import get_runtime
 from launcher.store.contents import contents_of
 from launcher.store.salt import private_salt
 
-_SETTINGS = (".ini", ".cfg", ".conf", ".toml", ".json", ".env")
+_SETTINGS = (".conf", ".toml", ".json", ".env")
 
 
 def describe_tasks(ready: Ready, basis: Basis, tasks: list[Task]) -> tuple[dict[str, Work], list[str]]:

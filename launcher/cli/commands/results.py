@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from launcher.api.results.collect import collect_results, mixed_versions, open_runs
+from launcher.api.results.collect import collect_results, mixed_versions, open_runs, unread_variables
 from launcher.api.results.columns import Columns, columns_of
 from launcher.api.results.fetch import NothingMatches, fetch_outputs, tasks_to_fetch
 from launcher.api.results.measurements import measurements
@@ -103,6 +103,8 @@ def results(
     for name in (each for each in names if len(runs_tagged(each, run_ids())) > 1):
         tell(f"note: this is the newest of several runs with the tag {name}; `--tag {name}` takes them all")
     columns = columns_of(runs)  # also finds an unreadable pipeline before anything is printed
+    for name in unread_variables(runs[-1], columns.variables) if runs else ():
+        tell(f"warning: no task of run {runs[-1].run_id} reads {name}, as far as the project's files show")
     only = tasks_to_fetch(runs, only)
     mixed: dict[str, str] = {}
     # One run's metrics are in memory at a time. Only the page and the wide table need them all.

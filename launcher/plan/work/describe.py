@@ -119,6 +119,8 @@ class _Description:
                 of_libraries = values.prefixes_of_libraries(code, program.reqs)
                 self._add_host(program, names | of_libraries, [program.inline or "", *scripts])
                 self._add_chosen_environments([*self._texts(program), *said, *scripts])
+        if "SLURM_CPUS_PER_TASK" in names and not self._is_ignored("SLURM_CPUS_PER_TASK"):
+            self._settings["cpus_per_task"] = str(task.resources.cpus_per_task)
         shards, is_plain_array = shards_of(task), task.resources.array is not None and not task.sweep
         if is_plain_array or (task.sweep and is_named(*_SHARD_COUNT)):
             self._settings["shards"] = str(len(shards))

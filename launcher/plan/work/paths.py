@@ -3,14 +3,16 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from launcher.agent.files import is_within
 from launcher.agent.reuse.inputs import NO_DATA, OPTIONAL
 from launcher.agent.specs import SCRATCH
 from launcher.model import sweeps
-from launcher.model.pipeline import Cluster, Program, Task
+from launcher.model.pipeline import Cluster, Program, Task, word_text
 from launcher.plan.jobs import Target
 from launcher.plan.sandbox import Bind, expand_home, outside_path
+from launcher.store.paths import cache_folder
 
 _HOME = re.compile(r"(?:\$HOME|\$\{HOME\})\"?(?=/)")
 _CLOSED_EXPANSION = re.compile(r"""(\$\w+|[})])["']+(?=/)""")  # as in "$OUT"/model
@@ -30,6 +32,8 @@ _WHOLE_WORD = re.compile(_UNQUOTED.pattern.replace("=,:", ""))  # as in /data/da
 _ONE_PATH = re.compile(r"~?/[^\n$*?\[{%]*|~?/\S*")  # an argument or a value, which may have spaces
 _QUOTED = re.compile(r"""(["'])(~?/[^"'\n]*)\1""")
 _NOT_LITERAL = re.compile(r"[$*?\[{%]")
+_IN_CACHE = re.compile(r'\$\{?SANDBOX_CACHE\}?"?/(\w[\w./-]*\w)')
+_MOST_NAMED = 20  # each shard looks at them
 _KERNELS = ("/dev/", "/proc/", "/sys/")
 
 
@@ -96,13 +100,39 @@ def users_mounts(program: Program) -> tuple[Bind, ...]:
     return tuple(Bind(each.source, each.target) for each in mounts if each.base is None)
 
 
+def own_texts(program: Program) -> list[str]:
+    """Its command, and the values of its variables that are written out."""
+    values = (each.text for each in program.environment.values() if each.kind == "lit")
+    return [program.inline or "", program.script or "", *map(word_text, program.args), *values]
+
+
+def named_paths(task: Task, cluster: Cluster, target: Target) -> list[str]:
+    """The paths outside the run that its keys name, as the target has them."""
+    found: set[str | None] = set()
+    for program in (task, *task.services):
+        for text in (each for each in own_texts(program) if "/" in each):
+            paths = (expand_home(each, target.home) for each in data_paths_in(text) if "<<" not in each)
+            found |= {path_on_target(each, program, cluster) for each in paths}
+            found |= {f"{cache_folder(Path(target.base))}/{each}" for each in _IN_CACHE.findall(text)}
+    return sorted(filter(None, found))[:_MOST_NAMED]
+
+
+def listed_inputs(task: Task) -> list[str]:
+    """One may be named as the container sees it."""
+    mounts = users_mounts(task)
+    return [
+        path if is_within(path, *(each.source for each in mounts)) else outside_path(path, mounts) or path
+        for path in (task.reuse.inputs if task.reuse else ())
+    ]
+
+
 class Inputs:
     """Gathers a task's inputs, as paths on the target."""
 
     def __init__(self, task: Task, cluster: Cluster, target: Target) -> None:
         assert task.reuse
         self._task, self._cluster, self._target = task, cluster, target
-        self._listed = [os.path.normpath(expand_home(path, target.home)) for path in task.reuse.inputs]
+        self._listed = [os.path.normpath(expand_home(path, target.home)) for path in listed_inputs(task)]
         self._listed_in_full = {each for path in self._listed for each in sweeps.spellings(path, task.sweep)}
         ignored = [expand_home(path, target.home) for path in task.reuse.ignore if path[0] in "/~"]
         programs = (task, *task.services)

@@ -188,6 +188,7 @@ sb_become_command() {
   umask "$sb_umask"
   sb_expand_arguments
   [[ $sb_is_interactive ]] && source "$sb_lib/rank/shell.sh" && sb_exec_shell
+  [[ $sb_signal && $sb_script != *.py ]] && sb_end_script_at_warning
   case $sb_script in
     '') sb_exec_inline ;;
     *.py) exec python -- "$sb_script" "${sb_arguments[@]}" ;;
@@ -262,6 +263,7 @@ sb_run_worker() { # sets sb_status
   trap 'sb_stop_worker TERM' TERM WINCH INT
   trap 'sb_stop_worker KILL' HUP
   trap sb_pass_on_warning URG
+  trap 'sb_claim_rank_failure exit 138 "the job was sent SIGUSR1 or SIGUSR2"; sb_stop_worker TERM' USR1 USR2
   set -m # a process group of its own, with no signal ignored
   (set +m && sb_close_pipes && sb_become_command) &
   set +m

@@ -29,7 +29,22 @@ sb_hand_warning() { # SIGNAL PID...
   reason=${sb_value:-time limit}
   sb_read_field "$sb_attempt_dir/warned" phase
   sb_claim_failure time "$reason" "phase=${sb_value:-command}"
+  if [[ " ${*:2} " != *" $sb_worker "* ]] && sb_catches_signal "$sb_worker" "$(kill -l PWR 2>/dev/null)"; then
+    printf '%s\n' "${@:2}" >"$sb_node_dir/listeners-$sb_local_rank" && kill -s PWR "$sb_worker"
+  fi
   kill -s "$1" -- "${@:2}"
+}
+
+# A script's next command would build on half-done work. So its shell gets PWR just before the warning is handed over,
+# and exits once the programs that were warned have. Bash runs a trap only after the command in the foreground.
+sb_end_script_at_warning() {
+  local file=$sb_node_dir/at-warning-$sb_local_rank.sh
+  # shellcheck disable=SC2016  # expanded by the script's shell
+  local action='code=$?; while read -r pid; do while kill -0 "$pid"; do sleep 0.1; done; done 2>/dev/null <%q; exit $code'
+  [[ -d /proc/self && ! $BASH_ENV ]] || return 0
+  # shellcheck disable=SC2059
+  printf -v action "$action" "$sb_node_dir/listeners-$sb_local_rank"
+  printf 'unset BASH_ENV; trap %q PWR\n' "$action" >"$file" && export BASH_ENV=$file
 }
 
 # The time-limit warning would kill a process with no handler for it, so delay it until some process installs one.

@@ -1,14 +1,18 @@
-"""A result that `resume` or `--from` keeps must pass today's gates, not only those that it ran with."""
+"""A result that `resume` or `--from` keeps must pass today's gates, and still have its files."""
 
+import os
 from collections.abc import Collection, Iterable, Mapping
 
 from launcher.agent.attempt.gates import first_miss
+from launcher.agent.attempt.named_files import changes_since
 from launcher.api.submit.earlier import Source
+from launcher.api.submit.staging import Ready
 from launcher.backends import get_backend
-from launcher.errors import InputError
+from launcher.errors import InputError, Notify
 from launcher.model import sweeps
 from launcher.model.pipeline import Pipeline, Task
 from launcher.plan.task_spec import describe_gates
+from launcher.plan.work.paths import named_paths
 
 
 def refuse_missed_gates(
@@ -30,3 +34,27 @@ def refuse_missed_gates(
                 f"{which}{task.name} succeeded in run {source.record.run_id}, but misses today's "
                 f"{miss.reason}; change that gate, or {fix.format(task.name)}"
             )
+
+
+def check_outside_files(
+    ready: Ready, job_folder: str, kept: Collection[str], fix: str, notify: Notify
+) -> None:
+    """Refuses if, say, a checkpoint in a fixed folder is a later run's by now. Warns of changed data."""
+    resolution, run_id = ready.resolution, os.path.basename(job_folder)
+    named = {
+        task.name: named_paths(task, resolution.cluster, ready.target)
+        for task in resolution.all_tasks or resolution.pipeline.tasks
+    }
+    if not any(map(named.get, kept)):
+        return
+    wanted = sorted({path for name, paths in named.items() if name not in kept for path in paths})
+    changes = ready.backend.transport.ask_patiently(changes_since, job_folder, [*kept], wanted)
+    for task, path, _ in (each for each in changes if each.is_output):
+        raise InputError(
+            f"{path}, which {task} wrote in run {run_id}, has been overwritten since; "
+            f"{fix.format(task)}, and keep such files in $SANDBOX_OUTPUT"
+        )
+    for task, path, _ in changes[:5]:
+        notify(
+            f"warning: {path} has changed since a result of {task} was made; to redo that, {fix.format(task)}"
+        )
