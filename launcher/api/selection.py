@@ -9,7 +9,7 @@ from typing import Any
 
 from launcher.errors import InputError, clip, quoted
 from launcher.model.names import as_list
-from launcher.model.options import is_same
+from launcher.model.options import is_same, spellings
 from launcher.model.secrets import masked
 from launcher.store.final_status import Status
 
@@ -51,10 +51,19 @@ class Selection:
 
     def takes_result(self, params: Mapping[str, Any]) -> bool:
         self._seen.update(params)
-        return all(
-            key in params and any(is_same(params[key], each) for each in values)
-            for key, values in self.where.items()
-        )
+        return all(self._matches(params, key, key) for key in self.where)
+
+    def _matches(self, params: Mapping[str, Any], key: str, name: str) -> bool:
+        name = name if name in params else re.sub(r"^(global_vars|sweep)\.", "", name)
+        return name in params and any(is_same(params[name], each) for each in self.where[key])
+
+    def refuse_unclear(self, params: Mapping[str, Any]) -> None:
+        """Training and scoring may each have a --batch-size."""
+        for key in self.where.keys() & params:
+            names = spellings(key, params)
+            is_shared = len(names) > 1 or any(each.startswith("global_vars.") for each in names)
+            if is_shared and len({self._matches(params, key, name) for name in (key, *names)}) > 1:
+                raise InputError(f"--where: a result has several values of {key}; write {' or '.join(names)}")
 
     def why_nothing(self) -> str:
         from launcher.config.mistakes import unknown

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -96,3 +96,8 @@ def as_words(args: Sequence[object]) -> list[str]:
     if isinstance(args, str):
         raise InputError(f"args is a list of words; write {args.split()!r}")
     return list(map(str, args))
+
+
+def spellings(name: str, params: Mapping[str, Any]) -> list[str]:
+    """The parameters such as train.NAME and global_vars.NAME."""
+    return [key for key in params if key.partition(".")[2] == name]

@@ -52,7 +52,7 @@ _IN_TEXT = (
     r"(?i)[?&](?:sig|[\w-]*signature)=(?P<value>[\w%+/=.~-]{12,}+)",  # of a signed URL
     r"https?://(?P<value>(?=[\w-]*[0-9])[\w-]{20,}+)@",  # a token in place of a user
     rf"(?<![\w./-])(?P<value>(?:{_ISSUED})(?=[\w-]*[A-Za-z0-9]{{24}})[\w-]++)(?![./])",
-    r"\blogin(?: --[\w-]+)* (?P<value>[0-9a-f]{40})\b",
+    r"\blogin(?: --[\w-]+){0,8} (?P<value>[0-9a-f]{40})\b",
     r"\bcurl [^\n|;]{0,200}?(?:-u|--user) [\"']?[\w.@-]++:(?P<value>[\w%+=.~!*-]++)",
     r"\b(?P<name>Bearer) " + _VALUE,
     r"(?<![\w.-])(?P<name>[\w.-]++)=[\"']?" + _VALUE,
@@ -95,7 +95,7 @@ def is_secret(name: str, value: str) -> bool:
     if not is_credential(name):  # FOO_KEY may be a column, and use_auth_token a switch, so the value decides
         words = _parts(name)
         is_switch = bool(words) and words[0] in _SWITCHES and is_credential("_".join(words[1:]))
-        if is_switch and words[0] == "use" and len(value) >= 12 and re.fullmatch(r"[\w-]+", value):
+        if is_switch and words[0] == "use" and re.fullmatch(r"(?![a-z]+_[a-z_]+$)[\w-]{12,}", value):
             return True
         if not is_switch and words[-1:] not in (("key",), ("auth",)):
             return False
@@ -149,7 +149,7 @@ def replace_in_text(text: str, stand_in: Callable[[str, str], str], *, may_be_co
             return match[0]
         if (
             is_code
-            and (may_be_code or name == "Bearer")
+            and (may_be_code or name == "Bearer" or len(value) < 8)
             and not (_looks_random(value, 8) or (name == "Bearer" and len(value) >= 16))
         ):
             return match[0]

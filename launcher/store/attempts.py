@@ -170,6 +170,10 @@ def read_named_files(attempt: Attempt) -> dict[str, str]:
     return parse_metrics(files.read(attempt.path / "named.json"))
 
 
+def read_written_files(attempt: Attempt) -> set[str]:
+    return set(parse_metrics(files.read(attempt.path / "written.json")))
+
+
 def _is_too_large(attempt: Attempt) -> bool:
     """Read, a file can take thirty times its size in memory."""
     with suppress(OSError):

@@ -259,8 +259,21 @@ def test_no_command_of_a_script_follows_the_one_that_was_warned(project):
     project.write("save.py", SAVES)
     then = 'echo $SANDBOX_ATTEMPT >> "$SANDBOX_OUTPUT/next"'
     project.write("t.sh", f'python save.py "$SANDBOX_OUTPUT/saved" & wait; {then}')
-    forms = {"inline": f'python save.py "$SANDBOX_OUTPUT/saved"; {then}', "script": "t.sh"}
+    project.write("inner.sh", f'python save.py "$SANDBOX_OUTPUT/saved"; {then}')
+    forms = {"inline": f"bash inner.sh; ((SANDBOX_ATTEMPT > 1)) || {then}", "script": "t.sh"}
     keys = {"needs": [], "continuations": 1, "slurm_config": {"time": "0:59", "signal": "USR1@57"}}
     status = project.run({form: keys | {form: text} for form, text in forms.items()})
     for form in forms:
         assert (status.read(f"{form}/saved"), status.read(f"{form}/next")) == ("saved", "2")
+
+
+@pytest.mark.on("host", "slurm")
+def test_a_save_after_the_warning_outlasts_another_rank_and_its_own_script(project):
+    project.write("save.py", SAVES.replace("0.3", "2"))
+    inline = """((SANDBOX_ATTEMPT == 1)) || exit 0
+    trap 'exit 1' USR1
+    ((SANDBOX_RANK)) && { sleep 600 & wait; }
+    python save.py "$SANDBOX_OUTPUT/saved" & wait"""
+    limits = {"time": "0:59", "signal": "USR1@56", "ntasks_per_node": 2}
+    status = project.run({"a": {"inline": inline, "continuations": 1, "slurm_config": limits}})
+    assert status.read("a/saved") == "saved"

@@ -68,3 +68,11 @@ def test_an_output_on_no_mount_and_an_input_that_is_named_as_the_container_sees_
     assert "t names /results/x, which is on none of its mounts" in said
     project.write("../data/raw/b", "")
     assert f"{data}/raw" in project.run({"t": task}).task("t")["rerun_because"]
+
+
+def test_shards_or_runs_that_write_to_one_path(project):
+    inline = "echo --output_dir /ck --save /own/<<sweep.n>> --checkpoint /model"
+    [said] = warnings(project, {"inline": inline, "sweep": {"n": [1, 2]}}).splitlines()
+    assert "2 shards or runs of t name /ck." in said
+    project.pipeline({"t": {"inline": "echo --out /ck --out /ck-<<global_vars.n>>"}}, global_vars={"n": 0})
+    assert project.launcher("run", "p.yaml", "-m", "n=1,2").stderr.count("shards or runs") == 1

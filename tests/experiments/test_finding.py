@@ -219,7 +219,7 @@ def test_tasks_that_disagree_on_an_option_each_keep_their_own(here):
         (each["task"], each["shard"]): each["params"] for each in launcher.get_results(run)[0]["results"]
     }
     assert params["a", 1] == {"global_vars.size": "5", "n": "2", "size": "2"}
-    assert params["b", 1] == {"global_vars.size": "5", "n": "2", "size": "9", "a.size": "2"}
+    assert params["b", 1] == {"global_vars.size": "5", "n": "2", "size": "9", "a.size": "2", "b.size": "9"}
     assert params["c", None] == {"global_vars.size": "5", "size": "9"}  # no task reads the variable
     for row in launcher.compare_runs(run)[:2]:
         assert {name: int(row["params"][f"{name}.size"]) for name in "ab"} == row["metrics"]

@@ -1,5 +1,8 @@
 """A result that is kept, compared or averaged is what its label and its gates say."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 import launcher
@@ -110,6 +113,7 @@ def test_from_needs_an_override_again_that_reached_both_sides(project):
     for words in ([], ["defaults.environment.Q=2"]):
         assert "a got environment.Q=1" in project.launcher(*again, *words, expect=2).stderr
     project.launcher(*again, "defaults.environment.Q=1", "b.environment.Q=2")
+    project.run(tasks, *again[2:], defaults={"environment": {"Q": 1}})
 
 
 @pytest.mark.on("host", "ssh")
@@ -243,7 +247,18 @@ def test_no_result_is_kept_whose_file_outside_the_run_was_overwritten(project, p
         ("run", "p.yaml", "--only", "score", "--from", first.id),
     ):
         assert "has been overwritten" in project.launcher(*words, expect=2).stderr
-    assert project.json("run", "p.yaml").read("score/model") == "1"
+    last = project.json("run", "p.yaml")
+    assert last.read("score/model") == "1"
+    Path(model.replace("$SANDBOX_CACHE", f"{project.home}/cache")).write_text("mended by hand")
+    assert "has changed since" in project.launcher("resume", last.id, "--rerun", "score").stderr
+
+
+def test_a_file_that_one_task_hands_to_the_next_keeps_no_seeds_apart(here):
+    model = here.folder / "model"
+    score = f"""echo "{{\\"n\\": $(cat {model})}}" > "$SANDBOX_OUTPUT/metrics.json" """
+    tasks = {"train": {"inline": f"echo <<global_vars.seed>> > {model}"}, "score": {"inline": score}}
+    runs = [here.run(tasks, global_vars={"seed": seed}).id for seed in (1, 3)]
+    assert [row["metrics"] for row in launcher.compare_runs(runs, mean_over="seed")] == [{"n": 2}]
 
 
 def test_a_resume_with_repaired_data_says_so_and_its_shards_are_not_averaged(here):
@@ -253,3 +268,64 @@ def test_a_resume_with_repaired_data_says_so_and_its_shards_are_not_averaged(her
     data.write_text("5")
     assert f"{data} has changed since a result of t" in here.launcher("resume", run.id).stderr
     assert [row["metrics"]["n"] for row in launcher.compare_runs(run.id, mean_over="seed")] == [1, 5]
+
+
+ACC = """echo "{\\"acc\\": $1}" > "$SANDBOX_OUTPUT/metrics.json" """
+
+
+def test_where_takes_a_name_that_two_tasks_have_only_with_its_task(here):
+    here.write("t.sh", ACC)
+    tasks = {
+        "train": {"script": "t.sh", "args": ["1", "<<args>>"]},
+        "score": {"script": "t.sh", "args": ["2 --size 64"]},
+    }
+    here.pipeline(tasks)
+    runs = [
+        json.loads(here.launcher("run", "p.yaml", "--json", "--", f"--size={n}").stdout)["run_id"]
+        for n in (32, 64)
+    ]
+    for run, size in zip(runs, (32, 64), strict=True):
+        [row] = launcher.compare_runs(runs, where={"train.size": size})
+        assert (row["run_id"], row["tasks"]) == (run, ["train", "score"])
+    assert (
+        "write train.size or score.size"
+        in here.launcher("results", *runs, "--where", "size=64", expect=2).stderr
+    )
+
+
+def test_means_join_added_seeds_and_one_that_lacks_a_seed_comes_last(here):
+    here.write("t.sh", ACC)
+    task = {"script": "t.sh", "args": ["<<sweep.acc>>"], "environment": {"S": "<<sweep.seed>>"}}
+    runs = [here.run({"t": task | {"sweep": {"acc": [1, 2], "seed": [seed]}}}) for seed in (1, 2)]
+    assert [row["count"] for row in launcher.compare_runs([each.id for each in runs], mean_over="seed")] == [
+        2,
+        2,
+    ]
+    here.write("t.sh", f"[[ $1$S != 12 ]] || set NaN; {ACC}")
+    run = here.run({"t": task | {"sweep": {"acc": [1, 2], "seed": [1, 2]}}})
+    assert [row["metrics"]["acc"] for row in launcher.compare_runs(run.id, mean_over="seed", sort="acc")] == [
+        2,
+        1,
+    ]
+
+
+@pytest.mark.parametrize("files", [1, 300])
+def test_a_mean_keeps_runs_apart_whose_folder_of_data_changed(here, files):
+    here.write("t.sh", ACC)
+    [folder] = {here.write(f"../data/{n}", "").parent for n in range(files)}
+    task = {"script": "t.sh", "args": [f"1 {folder} --seed <<global_vars.seed>>"], "reuse": files > 1}
+    runs = [here.run({"t": task}, global_vars={"seed": seed, "name": f"run-{seed}"}).id for seed in (1, 2)]
+    here.write("../data/0", "more")
+    runs.append(here.run({"t": task}, global_vars={"seed": 3, "name": "run-3"}).id)
+    assert [row["count"] for row in launcher.compare_runs(runs, mean_over="seed")] == [2, 1]
+
+
+def test_no_gate_passes_against_a_baseline_that_was_built_on_a_crash(project):
+    project.write("t.sh", ACC)
+    gated = {"script": "t.sh", "args": ["5"], "gates": [{"metric": "acc", "baseline": "base", "max_drop": 0}]}
+    tasks = {
+        "train": {"inline": "false", "allow_to_fail": True},
+        "base": {"script": "t.sh", "args": ["1"]},
+        "new": gated,
+    }
+    assert "what train left when it failed" in project.run(tasks, expect=1).task("new")["reason"]

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from .. import files
-from ..records import field, newest_number, read_record
+from ..records import field, newest_attempt, newest_number, read_record
 from ..specs import SCRATCH, STALE_METRICS, GateSpec
 from .globs import matches
 from .links import seen_from_outside
@@ -184,7 +184,12 @@ def _read_baseline(gate: GateSpec, keys: List[str], own: _Outputs, job_folder: s
     try:
         if gate.file == "metrics.json" and files.exists(f"{folder}/{STALE_METRICS}"):
             raise NoValue("metrics.json was not written by its last attempt")
-        since = start_of_success(f"{job_folder}/records/tasks/{gate.baseline}", shard or "0")
+        records = f"{job_folder}/records/tasks/{gate.baseline}"
+        since = start_of_success(records, shard or "0")
+        needs = json.loads(files.read(f"{newest_attempt(records + '/' + (shard or '0'))}/needs.json") or "{}")
+        for name, need in needs.items():
+            if need["state"] == "failed" and not str(need["reason"]).count("gate "):
+                raise NoValue(f"it was made from what {name} left when it failed")
         return _finite(_read_value(gate.file, keys, _Outputs(own.scratch, folder, since)))
     except NoValue as error:
         raise NoValue(f"the baseline {gate.baseline} has no value: {error}") from None

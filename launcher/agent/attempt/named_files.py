@@ -3,20 +3,24 @@
 import hashlib
 import json
 import os
+import re
 import stat
+import zlib
 from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice
 from math import inf
-from typing import Dict, Iterator, List, NamedTuple, Optional, Set
+from pathlib import Path
+from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from .. import files
 from ..records import field, newest_attempt
-from ..specs import shard_records
+from ..specs import RUN_ID, shard_records
 from .folder import Attempt
 
 MOST_HASHED = 1 << 20  # bytes
+MOST_RUNS = 200  # the newest, among which the writer of a file is looked for
 MOST_LISTED = 200  # of each folder; the job holds its GPUs meanwhile
 
 
@@ -25,21 +29,41 @@ def note_named_files(attempt: Attempt) -> None:
         began, paths = os.stat(attempt.path("started")).st_mtime_ns, attempt.task.named_files
         states = {path: state for path, state in ((each, _state(each, began)) for each in paths) if state}
         inner = (each for path in paths for each in islice(_nearest_first(path), MOST_LISTED))
-        written = [each for each in inner if _written_at(each) >= began and not each.endswith(".log")]
+        written = {each: _ending(each) for each in inner if _written_at(each) >= began}
         for name, found in (("named.json", states), ("written.json", written)):
             if found:
                 files.publish(attempt.path(name), json.dumps(found).encode())
 
 
 def _state(path: str, began: float) -> Optional[str]:
-    """None for one that was written meanwhile, which is an output. A private one's hash could be guessed."""
+    """None for a large folder, and for an output. A private file's hash could be guessed."""
     with suppress(OSError):
         found = files.status(path)
-        if found and stat.S_ISREG(found.st_mode) and found.st_mtime_ns < began:
-            is_hashed = found.st_size <= MOST_HASHED and found.st_mode & stat.S_IRGRP
+        if found and stat.S_ISDIR(found.st_mode):
+            inner = sorted(islice(_nearest_first(path), MOST_LISTED))
+            times = [*map(_written_at, inner)]
+            if len(inner) < MOST_LISTED and 0 < max(times) < began:
+                return hashlib.sha256(ascii([inner, times]).encode()).hexdigest()[:16]
+        elif found and stat.S_ISREG(found.st_mode) and found.st_mtime_ns < began:
+            is_hashed = found.st_size <= MOST_HASHED and _is_public(path)
             data = files.read(path) if is_hashed else f"{found.st_size} {found.st_mtime_ns}".encode()
             return hashlib.sha256(data).hexdigest()[:16]
     return None
+
+
+def _is_public(path: str) -> bool:
+    real = Path(os.path.realpath(path))
+    return bool(real.stat().st_mode & stat.S_IRGRP) and all(
+        each.stat().st_mode & 0o011 for each in real.parents
+    )
+
+
+def _ending(path: str, size: Optional[int] = None) -> List[int]:
+    """Its size, and a short checksum of its last bytes, which an addition to the file leaves as they are."""
+    with suppress(OSError), open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size if size is None else size
+        return [size, zlib.crc32(os.pread(file.fileno(), min(size, 4096), max(0, size - 4096))) & 0xFFFF]
+    return [0, 0]
 
 
 def _nearest_first(top: str) -> Iterator[str]:
@@ -57,54 +81,65 @@ def _written_at(path: str) -> int:
     return 0
 
 
-class _Run(NamedTuple):
-    end: int
-    logs: Set[str]  # the files that several of its tasks wrote
-
-
 class Overwrites:
-    """Finds a file that a task left outside its run for other tasks, and that a later run has replaced."""
+    """Finds a file that a task left outside its run for other tasks, and that was replaced after the run."""
 
     def __init__(self) -> None:
-        self._runs: Dict[str, _Run] = {}
+        self._survey = lru_cache(None)(_survey)
 
     def of(self, job_folder: str, attempt: str, wanted: List[str]) -> Optional[str]:
-        """`wanted` are the paths that the other tasks name."""
-        for path in _written_by(attempt) if wanted else ():
+        """`wanted` are the paths that the other tasks name. A file that only grows is a log."""
+        for path, ending in _written_by(attempt).items() if wanted else ():
             found = files.is_within(path, *wanted) and files.status(path)
-            if (
-                found
-                and found.st_mtime_ns > self._run(job_folder).end
-                and path not in self._run(job_folder).logs
-            ):
-                return path
+            if found:
+                end, logs = self._survey(job_folder)
+                is_log = path in logs or (found.st_size > ending[0] and _ending(path, ending[0]) == ending)
+                if found.st_mtime_ns > end and not is_log:
+                    return path
         return None
 
-    def _run(self, job_folder: str) -> _Run:
-        if job_folder not in self._runs:
-            tasks = [[*_attempts(job_folder, task)] for task in files.names(f"{job_folder}/records/tasks")]
-            results = filter(None, (files.status(f"{each}/result") for task in tasks for each in task))
-            writers = Counter(path for task in tasks for path in set(chain(*map(_written_by, task))))
-            self._runs[job_folder] = _Run(
-                max((each.st_mtime_ns for each in results), default=0),
-                {path for path, count in writers.items() if count > 1},
-            )
-        return self._runs[job_folder]
+
+def _survey(job_folder: str) -> Tuple[int, Set[str]]:
+    """When the run ended, and the files that several of its tasks wrote, which are logs too."""
+    tasks = [[*_attempts(job_folder, task)] for task in files.names(f"{job_folder}/records/tasks")]
+    results = filter(None, (files.status(f"{each}/result") for each in chain(*tasks)))
+    writers = Counter(path for task in tasks for path in set(chain(*map(_written_by, task))))
+    return max((each.st_mtime_ns for each in results), default=0), {
+        path for path in writers if writers[path] > 1
+    }
 
 
-def _written_by(attempt: str) -> List[str]:
-    return list(json.loads(files.read(f"{attempt}/written.json") or "[]"))
+def _written_by(attempt: str) -> Dict[str, List[int]]:
+    return dict(json.loads(files.read(f"{attempt}/written.json") or "{}"))
+
+
+def _is_of_another_run(path: str, job_folder: str) -> bool:
+    runs, own = os.path.split(job_folder)
+    others = sorted(name for name in files.names(runs) if re.fullmatch(RUN_ID, name) and name != own)
+    for other in reversed(others[-MOST_RUNS:]):
+        with suppress(OSError):  # it may be a teammate's
+            for each in _all_attempts(f"{runs}/{other}"):
+                if path in _written_by(each) and _written_at(f"{each}/written.json") >= _written_at(path):
+                    return True
+    return False
+
+
+def _all_attempts(job_folder: str) -> Iterator[str]:
+    return (
+        each for task in files.names(f"{job_folder}/records/tasks") for each in _attempts(job_folder, task)
+    )
 
 
 class Change(NamedTuple):
     task: str
     path: str
-    is_output: bool
+    by_another_run: bool
 
 
 def changes_since(job_folder: str, tasks: List[str], wanted: List[str]) -> List[Change]:
     """Of the files that the successful shards of these tasks read, or wrote at a `wanted` path."""
-    overwrites, state_now, found = Overwrites(), lru_cache(None)(_state), set()
+    overwrites, found = Overwrites(), set()
+    state_now, is_of_another_run = lru_cache(None)(_state), lru_cache(None)(_is_of_another_run)
     for task in tasks:
         for attempt in _attempts(job_folder, task):
             if field(f"{attempt}/result", "state") != "succeeded":
@@ -112,7 +147,7 @@ def changes_since(job_folder: str, tasks: List[str], wanted: List[str]) -> List[
             states = json.loads(files.read(f"{attempt}/named.json") or "{}")
             found |= {Change(task, path, False) for path in states if state_now(path, inf) != states[path]}
             output = overwrites.of(job_folder, attempt, wanted)
-            found |= {Change(task, output, True)} if output else set()
+            found |= {Change(task, output, is_of_another_run(output, job_folder))} if output else set()
     return sorted(found)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from launcher.api.results.measurements import METRICS, Measurement, is_number, measurements
-from launcher.api.results.params import AFTER_CRASH, BEGAN_WITH, CONTINUED
+from launcher.api.results.params import AFTER_CRASH, BEGAN_WITH, CONTINUED, repeats
 from launcher.api.run import Status
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError
@@ -79,6 +79,7 @@ def param_columns(rows: Sequence[Row]) -> list[str]:
             is_same(shown.get(name), value)
             or name.startswith(("global_vars.", "sweep."))
             or name in row["overrides"]
+            or repeats(name, row["params"])
         )
 
     def differs(name: str) -> bool:
@@ -187,6 +188,7 @@ def sorted_rows(rows: list[Row], sort: str) -> list[Row]:
 
     def rank(row: Row) -> tuple[int, float]:
         value = row["metrics"].get(name)
-        return (int(name in row["unfinished"]), sign * value) if is_number(value) else (2, 0)
+        is_partial = name in row["unfinished"] or row.get("counts", {}).get(name) != row.get("count")
+        return (int(is_partial), sign * value) if is_number(value) else (2, 0)
 
     return sorted(rows, key=rank)

@@ -119,7 +119,7 @@ def _values(row: Row, names: Sequence[str]) -> tuple[str, ...]:
 def _groups(
     rows: list[Row], names: Sequence[str], variables: set[str], origins: dict[str, _Origin]
 ) -> list[list[Sample]]:
-    """A sweep's name keeps runs apart. Any other joins the runs that differ only in it."""
+    """A sweep's name keeps runs apart, unless they have other values of it. Any other joins them."""
     swept = column_names(rows, "sweep")
     known = dict.fromkeys(
         [*swept, *sorted(variables), *column_names(rows, "overrides"), *column_names(rows, "params")]
@@ -136,15 +136,23 @@ def _groups(
     own = [name for name in own if joins_runs or _is_a_setting(name, rows)]
     shards = {(row["run_id"], row["shard"], _values(row, names)) for row in rows if row["shard"] is not None}
     joins_shards = len({(run, value) for run, _, value in shards}) > len({run for run, _, _ in shards})
+    in_runs = {(row["run_id"], _values(row, names)) for row in rows}
+    adds_seeds = len(in_runs) == len({value for _, value in in_runs})  # no two runs have one value
+    left_out = {*names, *(name for name in variables if _is_made_of(name, names, rows, origins))}
     groups: dict[object, dict[object, list[Row]]] = {}
     seen: Counter[object] = Counter()
     for row in rows:
         rest = {
-            field: {name: value for name, value in row[field].items() if name not in names}
+            field: {name: value for name, value in row[field].items() if name not in left_out}
             for field in ("differs", "overrides", "sweep")
         }
         row = row | {"shard": None} if joins_shards else row  # each shard of an array may choose its seed
-        place = (row["job_name" if joins_runs else "run_id"], row["shard"], row["item"], *row["tasks"])
+        place = (
+            row["job_name" if joins_runs or adds_seeds else "run_id"],
+            row["shard"],
+            row["item"],
+            *row["tasks"],
+        )
         settings = (rest["differs"], plain_overrides(rest["overrides"]), rest["sweep"])
         options = [
             name in row["params"] if name == CONTINUED else text_of(row["params"].get(name)) for name in own
@@ -154,6 +162,13 @@ def _groups(
         seen[key, row["run_id"], value] += 1  # a point that one run lists twice is two samples
         groups.setdefault(key, {}).setdefault((value, seen[key, row["run_id"], value]), []).append(row | rest)
     return [[*group.values()] for group in groups.values()]
+
+
+def _is_made_of(variable: str, names: Sequence[str], rows: list[Row], origins: dict[str, _Origin]) -> bool:
+    """As `run-3` is of the seed. A mere number may be a setting that happens to equal it."""
+    values = [row["params"].get(variable) for row in rows]
+    is_text = all(isinstance(each, str) and not is_numeric(each) for each in values)
+    return is_text and _follows(variable, names, rows, origins)
 
 
 def _is_a_setting(param: str, rows: list[Row]) -> bool:

@@ -15,7 +15,7 @@ from launcher.api.results.items import carried_into, carried_item, item_labels
 from launcher.model import secrets, sweeps
 from launcher.model.graph import descendants, runnable_order
 from launcher.model.labels import ADDED, PLAIN, Label, Labels
-from launcher.model.options import is_same, last_values, options_in, other_words, text_of
+from launcher.model.options import is_same, last_values, options_in, other_words, spellings, text_of
 from launcher.model.pipeline import EnvReference, Pipeline, Program, Task, Word, shell_name
 from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, Cause, State
@@ -354,8 +354,11 @@ class ParamsReader:
             values |= {
                 f"{owner}.{name}": value
                 for owner, value in owners.items()
-                if name not in values or not is_same(values[name], value)
+                if name not in values
+                or not is_same(values[name], value)
+                or (len(owners) > 1 and name != AFTER_CRASH)
             }
+        shown |= {key for key in values if repeats(key, values)}
         return Params(
             values, frozenset(values.keys() - shown), frozenset(self._reported.intersection(values))
         )
@@ -366,6 +369,12 @@ def _undisputed(parents: Sequence[Lineage]) -> Lineage:
     found = {key: value for each in parents for key, value in each.items()}
     disputed = {key for each in parents[:-1] for key, value in each.items() if not is_same(value, found[key])}
     return {key: value for key, value in found.items() if key not in disputed}
+
+
+def repeats(key: str, params: Mapping[str, Any]) -> bool:
+    """Whether it is a TASK.NAME that says no more than NAME. It is there for --where."""
+    name = key.partition(".")[2]
+    return name in params and is_same(params[name], params[key]) and len(spellings(name, params)) > 1
 
 
 def shown_hash(digest: str) -> str:

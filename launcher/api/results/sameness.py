@@ -8,6 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from launcher.agent import files
+from launcher.agent.reuse.inputs import OPTIONAL, split_input
 from launcher.api.submit.inherited_shell import values_read
 from launcher.api.submit.labelling import Earlier
 from launcher.config.merge.feeds import is_under
@@ -16,14 +17,23 @@ from launcher.model.graph import ancestors
 from launcher.model.labels import Feed
 from launcher.model.options import is_numeric, options_in, other_words
 from launcher.model.pipeline import Program, Task, word_text
+from launcher.model.work import parse_work
 from launcher.plan.work.counted import counted_settings
 from launcher.plan.work.values import hashed
-from launcher.store.attempts import Attempt, latest_attempt, read_named_files, read_packages
+from launcher.store.attempts import (
+    Attempt,
+    latest_attempt,
+    read_named_files,
+    read_packages,
+    read_written_files,
+)
+from launcher.store.files import read_fields
 from launcher.store.preparations import image_digests
 from launcher.store.runs import RunRecord, load_pipeline, load_run
 from launcher.store.salt import private_salt
 
 FILE, BEFORE, OUTSIDE = "file ", "continued from ", "/"  # how a key may begin
+MADE = " made as "
 
 
 class Part(NamedTuple):
@@ -65,8 +75,13 @@ class Experiments:
                 found |= {
                     path: Part(each, is_hashed=True) for path, each in read_named_files(attempt).items()
                 }
+                found |= dict(_seen_by_reuse(run, task.name, attempt))
             texts = readers.reached_files(task.name).items()
             found |= {f"{FILE}{task.name} {name}": Part(os.fsdecode(data)) for name, data in texts}
+        attempts = (each for name in wanted for each in _first_attempt(run, name))
+        for path in {path for each in attempts for path in read_written_files(each)}:
+            for key in [key for key in found if key[0] == OUTSIDE and files.is_within(path, key)]:
+                del found[key]  # one task hands it to another
         inherited, continued = wanted.intersection(first.inherited), wanted.intersection(first.continued)
         source = self._source(first.started_from) if inherited or continued else None
         if inherited and source:
@@ -105,6 +120,7 @@ class Experiments:
             key
             for key in dict.fromkeys([*one, *other])
             if not key.startswith(OUTSIDE) or (key in one and key in other)  # else its name differs
+            if swaps or MADE not in key  # a repeat of one seed may be noisy
             if key not in one or key not in other or not self._is_alike(key, one[key], other[key].text, swaps)
         ]
 
@@ -144,6 +160,20 @@ def _surroundings(run: RunRecord, task: Task, program: Program) -> Iterator[tupl
     for attempt in _first_attempt(run, program.name if is_shared else task.name):
         pins = read_packages(attempt, None if program is task else f"{program.name}.0")
         yield from ((name, Part(version)) for name, _, version in (pin.partition("==") for pin in pins))
+
+
+def _seen_by_reuse(run: RunRecord, task: str, attempt: Attempt) -> Iterator[tuple[str, Part]]:
+    """Its data, however large, and its outputs, which the same work may have made otherwise."""
+    stored = read_fields(attempt.path / "reusable") or {}
+    work = stored and parse_work(
+        os.fsdecode(files.read(run.folder.submission(attempt.submission).work_file(task)))
+    )
+    if work and not stored.get("obstacle"):
+        yield f"{OUTSIDE}{task}{MADE}{stored['key'][:6]}", Part(stored["outputs"], is_hashed=True)
+        for text, digest in zip(work.inputs, stored["inputs"].split(), strict=False):
+            kind, path = split_input(text)
+            if kind in ("", OPTIONAL) and "<<" not in path:
+                yield f"{path}/", Part(digest, is_hashed=True)
 
 
 def _first_attempt(run: RunRecord, task: str) -> Iterator[Attempt]:

@@ -59,7 +59,10 @@ def plan_starts(
     ]
     for name in stale:
         notify(f"{name} starts empty, because {reasons[name]}")
-    if not stale and (later := [name for name in graph.descendants(needs, starts) if name in starts]):
+    begun = {task.record.name for task in source.tasks if any(each.attempt for each in task.shards.values())}
+    if not stale and (
+        later := [each for each in graph.descendants(needs, starts) if each in starts and each in begun]
+    ):
         notify(f"note: {later[-1]} keeps its old outputs; if it skips done work, add --rerun {later[-1]}")
     for task in (each for each in source.tasks if each.pruned and each.record.name in starts):
         notify(f"warning: the shards of {task.record.name} that were pruned in run {run_id} run too")

@@ -9,6 +9,7 @@ from launcher.model import sweeps
 from launcher.model.labels import Label
 from launcher.model.pipeline import Resolution, Task
 from launcher.plan.links import shards_of
+from launcher.plan.work.counted import counted_settings
 from launcher.store.runs import Inherited
 
 
@@ -70,11 +71,25 @@ class _Checks:
         """Overrides of `defaults` or of a shared service, which reached both sides of a comparison."""
         old, new = self.source.labels.feeds, self.resolution.feeds
         for key, text in old.of(name).overrides.items():
-            shared = [task.name for task in self.running if old.of(task.name).overrides.get(key) == text]
+            having = (task for task in self.running if old.of(task.name).overrides.get(key) == text)
+            shared = [task.name for task in having if not self._is_unchanged(task, key)]
             is_lost = shared and all(new.of(each).overrides.get(key) != text for each in (name, *shared))
             if is_lost and key not in self.reported:
                 self.reported.add(key)
                 yield key, text
+
+    def _is_unchanged(self, task: Task, key: str) -> bool:
+        """The override may have moved into the file."""
+        then, now = (
+            [
+                text
+                for each in (one, *one.services)
+                for name, text in counted_settings(each).items()
+                if name in key
+            ]
+            for one in (self.source.readers.tasks[task.name], task)
+        )
+        return bool(now) and then == now
 
     def _surplus(self, task: Task, inherited: Inherited) -> str | None:
         """A shard that is left out now, but that a task which reads them all would find."""

@@ -49,9 +49,9 @@ def check_outside_files(
         return
     wanted = sorted({path for name, paths in named.items() if name not in kept for path in paths})
     changes = ready.backend.transport.ask_patiently(changes_since, job_folder, [*kept], wanted)
-    for task, path, _ in (each for each in changes if each.is_output):
+    for task, path, _ in (each for each in changes if each.by_another_run):
         raise InputError(
-            f"{path}, which {task} wrote in run {run_id}, has been overwritten since; "
+            f"{path}, which {task} wrote in run {run_id}, has been overwritten by another run; "
             f"{fix.format(task)}, and keep such files in $SANDBOX_OUTPUT"
         )
     for task, path, _ in changes[:5]:

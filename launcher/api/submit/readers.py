@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from math import inf
 
 from launcher.config.merge.feeds import changes_work
 from launcher.errors import InputError, Problem
@@ -92,9 +91,9 @@ class Readers:
         """The content of the project's files that its keys name."""
         return self._mentions.contents(_paths_in(self._texts[task]))
 
-    def reached_files(self, task: str, most: float = inf) -> dict[str, bytes]:
+    def reached_files(self, task: str) -> dict[str, bytes]:
         """The same, with those that they may import or open."""
-        return self._mentions.contents(self._mentions.reached_from(self._texts[task], most))
+        return self._mentions.contents(self._mentions.reached_from(self._texts[task]))
 
     def variables_read(self, task: str) -> set[str]:
         """As `$NAME` or `os.environ["NAME"]`, in its keys or the files that it may reach."""

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from launcher.agent.files import is_within
 from launcher.agent.items.book import watch_record
 from launcher.agent.reuse import query
 from launcher.agent.reuse.results import Results, parse_results
@@ -210,26 +209,23 @@ class _Search:
             shards=shards,
             pins=[each["pins"] for each in self._basis.versions.get(name, ())],
             followers=self._followers[name],
-            handed_on=self._handed_on(name) if work else [],
+            handed_on=sorted(self._handed_on[name]) if work else [],
         )
 
     @cached_property
-    def _namers(self) -> dict[str, set[str]]:
-        """The tasks that name each path."""
-        found = defaultdict(set)
+    def _handed_on(self) -> dict[str, set[str]]:
+        """By task, of each two paths that it and another name, one within the other: the inner one."""
+        cluster, target = self._ready.resolution.cluster, self._ready.target
+        namers, found = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
         for name, task in self._tasks.items():
-            for path in named_paths(task, self._ready.resolution.cluster, self._ready.target):
-                found[path].add(name)
+            for path in named_paths(task, cluster, target):
+                namers[path].add(name)
+        for path, tasks in namers.items():
+            above = (namers.get(str(each), ()) for each in Path(path).parents)
+            every = tasks.union(*above)
+            for name in every if len(every) > 1 else ():
+                found[name].add(path)
         return found
-
-    def _handed_on(self, name: str) -> list[str]:
-        own = [path for path, tasks in self._namers.items() if name in tasks]
-        others = (
-            path for path, tasks in self._namers.items() if own and (len(tasks) > 1 or name not in tasks)
-        )
-        return [
-            path for path in others if any(is_within(path, each) or is_within(each, path) for each in own)
-        ]
 
     def _why_forced(self, name: str, work: Work) -> str | None:
         first = self._basis.submissions[:1]

@@ -19,7 +19,7 @@ from launcher.api.submit.planning import make_plan
 from launcher.api.submit.record import describe_run, what_is_carried
 from launcher.api.submit.reuse import decide
 from launcher.api.submit.staging import Ready, stage_files
-from launcher.api.submit.surprises import surprises
+from launcher.api.submit.surprises import shared_outputs, surprises
 from launcher.backends import backend_for
 from launcher.backends.base import Backend
 from launcher.errors import InputError, LauncherError, Notify, TargetError
@@ -74,6 +74,8 @@ def submit_together(resolutions: Sequence[Resolution], choices: Choices) -> list
             f"from the last; continue each by its id, or pass {choices.source.record.run_id} to mean that"
         )
     bases = [choices.basis(each) for each in resolutions]
+    for warning in shared_outputs(resolutions):
+        choices.notify(f"warning: {warning}")
     readies: list[Ready] = []
     for resolution in resolutions:
         readies.append(prepare(resolution, choices, Pinned.like(readies[-1]) if readies else Pinned()))

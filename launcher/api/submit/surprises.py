@@ -6,29 +6,33 @@ A program may go on without a word: with no files, with its defaults, or with co
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
 from itertools import chain, islice
+from typing import NamedTuple
 
 from launcher.agent.files import is_within
 from launcher.agent.specs import CODE, SCRATCH
-from launcher.api.submit.readers import readers_of
-from launcher.model.pipeline import Program, Resolution, Task, word_text
-from launcher.plan.sandbox import outside_path
+from launcher.api.submit.readers import own_files
+from launcher.model.pipeline import Resolution, Task, word_text
+from launcher.plan.links import shards_of
+from launcher.plan.sandbox import Bind, outside_path
 from launcher.plan.work.paths import is_contained, own_texts, users_mounts
 from launcher.plan.work.values import is_a_setting
 from launcher.store.contents import variables_read_in
-from launcher.store.mentions import Files, on_disk
+from launcher.store.mentions import Mentions, on_disk
 from launcher.store.project import matcher
 
-MOST_SEARCHED, MOST_LISTED, MOST_SHOWN = 100, 300, 3  # of a task's files, a folder's, and a warning's
+MOST_SEARCHED, MOST_LISTED, MOST_SHOWN = 40, 300, 3  # of a task's files, a folder's, and a warning's
 _CODE = (".py", ".sh", ".yaml", ".yml", ".toml")
 _WORD = re.compile(r"(?<![\w./*$>}~-])(?:\./)?(\.?\w[\w./*-]*)")
 _QUOTED = re.compile(r"""["'](?:\./)?(\.?\w[\w./*-]*)["'{]""")
 _KEY_OF_A_DICT = re.compile(r"""(?:[\w)\]]\[|\.(?:get|pop)\()["']\w+["']|["']\w+["'](?: in |:)""")
 _OUTPUT_PATH = re.compile(
-    r"(?i)(?:(?<![a-z])(?:out|output|save|ckpt|checkpoints?|results?|export)(?![a-z])[\w.-]*[ =]|> ?)"
-    r"""["']?((?:~|\$HOME)?/\w[\w./-]*)"""
+    r"(?i)(?:(?<![a-z])(?:out|output|save|export|(?:ckpt|checkpoint|result)s?[_-]dir)"
+    r"(?![a-z])[\w.-]{0,40}[ =]|(?<!>)> ?)"
+    r"""["']?((?:~|\$HOME)?/\w[\w./=-]*+)(["']?[<$])?"""  # the last group: it goes on with a variable
 )
 _BESIDE = re.compile(r"(?<![\w./$}-])\.\./\w[\w./*-]*")
 _NO_INPUT = re.compile(
@@ -47,45 +51,95 @@ def surprises(resolution: Resolution, files: Mapping[str, str]) -> Iterator[str]
                 yield f"{task.name} {warning}"
 
 
+def _outputs(task: Task) -> dict[str, bool]:
+    """The full paths that its keys seem to write to, each with whether it is the same for every shard."""
+    settings = (f"{name}={each.text}" for name, each in task.environment.items() if each.kind == "lit")
+    found = _OUTPUT_PATH.findall(" ".join([task.inline or "", *map(word_text, task.args), *settings]))
+    return {path: not rest for path, rest in found if not is_within(path, SCRATCH, CODE, "/tmp", "/dev")}
+
+
+def shared_outputs(resolutions: Sequence[Resolution]) -> Iterator[str]:
+    """Of runs that are submitted together."""
+    writers = Counter[tuple[str, str]]()
+    for task in (task for each in resolutions for task in each.pipeline.tasks if not task.skip):
+        for path in (path for path, is_fixed in _outputs(task).items() if is_fixed):
+            writers[task.name, path] += len(shards_of(task))
+    for (name, path), count in writers.items():
+        if count > 1:
+            yield (
+                f"{count} shards or runs of {name} name {path}. If they write there, each can get another's "
+                "files; use $SANDBOX_OUTPUT"
+            )
+
+
+class _Said(NamedTuple):
+    """By a task's keys, or by one of its files."""
+
+    paths: set[str]  # from the project's folder
+    variables: set[str]
+    names_project: bool
+
+
 class _Search:
     def __init__(self, resolution: Resolution, files: Mapping[str, str]) -> None:
         self._cluster, self._code, self._files = resolution.cluster, resolution.pipeline.code, files
-        self._root, self._readers = self._code.root, readers_of(resolution, self._code_files)
-        self._top = set(os.listdir(self._root))
-        self._done: set[str] = set()
-
-    def _code_files(self) -> Files:
-        return on_disk({name: source for name, source in self._files.items() if name.endswith(_CODE)})
+        self._root, self._top = self._code.root, set(os.listdir(self._code.root))
+        own = own_files(filter(None, (each.file for each in resolution.origins.values())), self._root)
+        code = {name: source for name, source in files.items() if name.endswith(_CODE) and name not in own}
+        self._mentions = Mentions(lambda: on_disk(code))
+        self._in_file, self._in_keys = cache(self._read), cache(self._search)
+        self._first_absent = cache(self._find)
 
     def of(self, task: Task) -> Iterator[str]:
-        keys = "\n".join(own_texts(task))
-        if (kind := f"{keys} {task.resources}") in self._done:
-            return
-        self._done.add(kind)
-        reached = self._readers.reached_files(task.name, MOST_SEARCHED)
-        sources = {"": keys} | {
-            name: re.sub(r"(?<!\S)#.*", "", os.fsdecode(data))
-            for name, data in reached.items()
-            if not name.startswith("common/")
-        }
-        yield from self._live_project(task, "\n".join(sources.values()))
-        yield from self._absent_files(task, sources)
-        yield from self._unmounted(task) if is_contained(task, self._cluster) else ()
-        if self._cluster.host or is_contained(task, self._cluster):
-            read = {name for text in sources.values() for name in variables_read_in(os.fsencode(text))}
-            for name in sorted(filter(is_a_setting, read.intersection(os.environ) - task.environment.keys())):
-                yield (
-                    f"reads ${name}, but does not get this shell's value in a container or over ssh; "
-                    f"to pass it, write environment: {{{name}: '${{oc.env:{name}}}'}}"
-                )
+        keys, is_in_container = "\n".join(own_texts(task)), is_contained(task, self._cluster)
+        reached = (each for each in self._mentions.reached_from(keys, MOST_SEARCHED) if each[:7] != "common/")
+        said = [self._in_keys(keys), *map(self._in_file, reached)]
+        mounts, is_apart = users_mounts(task), is_in_container or bool(self._cluster.host)
+        is_mounted = is_in_container and any(os.path.normpath(each.source) == self._root for each in mounts)
+        if is_mounted or any(each.names_project for each in said):
+            yield (
+                f"names the project by its full path, {self._root}, so it can run later edits that the run "
+                "does not record; use a relative path or $SANDBOX_CODE"
+            )
+        paths = {path for each in said for path in each.paths}
+        if any(each.kind == "host" for each in task.environment.values()):
+            paths.discard(".env")  # it gets its credentials in the right way
+        found = (self._first_absent(path, mounts, is_apart) for path in sorted(paths))
+        if absent := [*dict.fromkeys(filter(None, found))][:MOST_SHOWN]:
+            yield (
+                f"may read {', '.join(absent)}, which is not shipped. If it does, name that in code.include, "
+                "or by its full path or a mount; to silence this, name it in code.exclude"
+            )
+        yield from self._unmounted(task) if is_in_container else ()
+        read = {name for each in said for name in each.variables} if is_apart else set()
+        for name in sorted(read - task.environment.keys()):
+            yield (
+                f"reads ${name}, but does not get this shell's value in a container or over ssh; "
+                f"to pass it, write environment: {{{name}: '${{oc.env:{name}}}'}}"
+            )
+
+    def _read(self, name: str) -> _Said:
+        text = re.sub(r"#(?<!\S#).*", "", os.fsdecode(self._mentions.contents([name])[name]))
+        return self._search(text, _QUOTED if name.endswith(".py") else _WORD)
+
+    def _search(self, text: str, word: re.Pattern[str] = _WORD) -> _Said:
+        def paths_in(text: str) -> set[str]:
+            tops = ((path, path.partition("/")[0]) for path in set(word.findall(text)))
+            return {path for path, top in tops if top in self._top and not _NO_INPUT.fullmatch(top)}
+
+        paths = paths_in(text) and paths_in(_KEY_OF_A_DICT.sub("", text))
+        paths |= {*(_BESIDE.findall(text) if "../" in text else ()), *[".env"] * ("dotenv" in text)}
+        full = re.findall(rf"{re.escape(self._root)}((?:/[\w./-]*)?)(?![\w.-])", text)
+        return _Said(
+            set(map(os.path.normpath, paths)),
+            set(filter(is_a_setting, variables_read_in(os.fsencode(text)).intersection(os.environ))),
+            any(not each[1:] or (each.endswith(_CODE) and each[1:] in self._files) for each in full),
+        )
 
     def _unmounted(self, task: Task) -> Iterator[str]:
         mounts = [each.target for each in task.resources.container_mounts]
-        lasting = (*mounts, SCRATCH, CODE, "/cache", "/tmp", "/dev", *["~"] * task.resources.mount_home)
-        settings = (f"{name}={each.text}" for name, each in task.environment.items() if each.kind == "lit")
-        for path in _OUTPUT_PATH.findall(
-            " ".join([task.inline or "", *map(word_text, task.args), *settings])
-        ):
+        lasting = (*mounts, "/cache", *["~"] * task.resources.mount_home)
+        for path in _outputs(task):
             spelled = re.sub(rf"^(\$HOME|{re.escape(os.path.expanduser('~'))})(?=/)", "~", path)
             if not (is_within(path, *lasting) or is_within(spelled, *lasting)):
                 yield (
@@ -93,40 +147,8 @@ class _Search:
                     "container; use $SANDBOX_OUTPUT, or mount that folder"
                 )
 
-    def _live_project(self, task: Task, text: str) -> Iterator[str]:
-        named = re.findall(rf"(?<![\w./-]){re.escape(self._root)}((?:/[\w./-]*)?)(?![\w.-])", text)
-        is_mounted = is_contained(task, self._cluster) and any(
-            os.path.normpath(each.source) == self._root for each in users_mounts(task)
-        )
-        paths = (each.strip("/") for each in named)
-        if is_mounted or any(not path or (path.endswith(_CODE) and path in self._files) for path in paths):
-            yield (
-                f"names the project by its full path, {self._root}, so it can run later edits that the run "
-                "does not record; use a relative path or $SANDBOX_CODE"
-            )
-
-    def _absent_files(self, task: Task, sources: Mapping[str, str]) -> Iterator[str]:
-        named = {
-            os.path.normpath(path)
-            for name, text in sources.items()
-            for path in (_QUOTED if name.endswith(".py") else _WORD).findall(_KEY_OF_A_DICT.sub("", text))
-            if path.partition("/")[0] in self._top and not _NO_INPUT.fullmatch(path.partition("/")[0])
-        }
-        if any(each.kind == "host" for each in task.environment.values()):
-            named.discard(".env")  # it gets its credentials in the right way
-        elif any("dotenv" in text for text in sources.values()):
-            named |= {".env"} & self._top
-        named |= {path for text in sources.values() for path in _BESIDE.findall(text)}
-        is_excluded = matcher(self._code.exclude) if named and self._code.exclude else lambda _: False
-        found = (self._first_absent(path, task) for path in sorted(named))
-        if absent := [*dict.fromkeys(each for each in found if each and not is_excluded(each))][:MOST_SHOWN]:
-            yield (
-                f"may read {', '.join(absent)}, which is not shipped. If it does, name that in code.include, "
-                "or by its full path or a mount; to silence this, name it in code.exclude"
-            )
-
-    def _first_absent(self, pattern: str, program: Program) -> str | None:
-        """Of what it matches here, and of what is in that."""
+    def _find(self, pattern: str, mounts: tuple[Bind, ...], is_apart: bool) -> str | None:
+        """The first that is absent, of what it matches here and of what is in that."""
         inner = (
             each
             for match in glob.iglob(pattern, root_dir=self._root)
@@ -137,12 +159,17 @@ class _Search:
         data = (
             each for each in islice(inner, MOST_LISTED) if not any(map(_NO_INPUT.fullmatch, each.split("/")))
         )
-        return next((each for each in data if self._is_absent(each, program)), None)
+        absent = (each for each in data if self._is_absent(each, mounts, is_apart))
+        return next((each for each in absent if not (self._code.exclude and self._is_excluded(each))), None)
 
-    def _is_absent(self, found: str, program: Program) -> bool:
+    @cached_property
+    def _is_excluded(self) -> Callable[[str], bool]:
+        return matcher(self._code.exclude)
+
+    def _is_absent(self, found: str, mounts: tuple[Bind, ...], is_apart: bool) -> bool:
         if found in self._folders or (found in self._files and not os.path.isdir(self._files[found])):
             return False
-        real, mounts = os.path.realpath(f"{self._root}/{found}"), users_mounts(program)
+        real = os.path.realpath(f"{self._root}/{found}")
         if outside_path(f"{CODE}/{found}", mounts) or is_within(real, *(each.source for each in mounts)):
             return False
         parts = found.split("/")
@@ -150,7 +177,7 @@ class _Search:
             leads_out = not is_within(real, os.path.realpath(self._root)) and os.path.isdir(
                 self._files[shipped.pop()]
             )
-            return leads_out and (bool(self._cluster.host) or is_contained(program, self._cluster))
+            return leads_out and is_apart
         return "/" in found or os.path.isfile(real) or any(glob.iglob("*", root_dir=real))
 
     @cached_property

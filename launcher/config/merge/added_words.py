@@ -119,7 +119,7 @@ def contradictions(tasks: Sequence[Task], feeds: Feeds, words: Sequence[str]) ->
             elif not is_last and (found or variables):
                 variable = found[3] if found else variables[0]
                 message = f"{task.name} takes {option.name} from the global variable {variable}"
-                yield Problem(f"{message}; write {variable}=VALUE{before}", place)
+                yield Problem(f"{message}; write {variable}=VALUE{before}, or set all of its args", place)
             elif option.value == given.get(name) != last[name].value:
                 fix = f"move {MARKER} to the end of its args"
                 yield Problem(f"{task.name} sets {option.name} again after them; {fix}", place)

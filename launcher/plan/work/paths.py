@@ -10,6 +10,7 @@ from launcher.agent.reuse.inputs import NO_DATA, OPTIONAL
 from launcher.agent.specs import SCRATCH
 from launcher.model import sweeps
 from launcher.model.pipeline import Cluster, Program, Task, word_text
+from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Target
 from launcher.plan.sandbox import Bind, expand_home, outside_path
 from launcher.store.paths import cache_folder
@@ -32,7 +33,7 @@ _WHOLE_WORD = re.compile(_UNQUOTED.pattern.replace("=,:", ""))  # as in /data/da
 _ONE_PATH = re.compile(r"~?/[^\n$*?\[{%]*|~?/\S*")  # an argument or a value, which may have spaces
 _QUOTED = re.compile(r"""(["'])(~?/[^"'\n]*)\1""")
 _NOT_LITERAL = re.compile(r"[$*?\[{%]")
-_IN_CACHE = re.compile(r'\$\{?SANDBOX_CACHE\}?"?/(\w[\w./-]*\w)')
+_IN_CACHE = re.compile(r'\$\{?SANDBOX_CACHE\}?"?/(\w(?:[\w./-]*\w)?)')
 _MOST_NAMED = 20  # each shard looks at them
 _KERNELS = ("/dev/", "/proc/", "/sys/")
 
@@ -110,6 +111,9 @@ def named_paths(task: Task, cluster: Cluster, target: Target) -> list[str]:
     """The paths outside the run that its keys name, as the target has them."""
     found: set[str | None] = set()
     for program in (task, *task.services):
+        image = program.resources.container
+        if image and cluster.runs_containers and is_image_file(image):
+            found.add(expand_home(image_file_path(image, cluster), target.home))
         for text in (each for each in own_texts(program) if "/" in each):
             paths = (expand_home(each, target.home) for each in data_paths_in(text) if "<<" not in each)
             found |= {path_on_target(each, program, cluster) for each in paths}

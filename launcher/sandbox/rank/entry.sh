@@ -335,6 +335,8 @@ sb_count_oom_kills
 sb_run_worker
 
 exec >/dev/null 2>&1
+sb_was_warned=
+[[ -e $sb_node_dir/listeners-$sb_local_rank ]] && sb_was_warned=1 && sb_await_listeners
 sb_kill_rank_processes
 sb_await_logger
 sb_keep_last_sample
@@ -357,4 +359,5 @@ sb_write_record "$sb_step_dir/rank-$sb_rank.exit" "exit_code=$sb_status" "host=$
 sb_keep_bytecode
 sb_leave_node_dir
 sb_tell_orphan "$sb_janitor_fd" finished
+[[ ! $sb_was_warned || $sb_stopped ]] || sb_status=0 # the record says how it ended; others may still be saving
 exit "$sb_status"

@@ -29,10 +29,30 @@ sb_hand_warning() { # SIGNAL PID...
   reason=${sb_value:-time limit}
   sb_read_field "$sb_attempt_dir/warned" phase
   sb_claim_failure time "$reason" "phase=${sb_value:-command}"
-  if [[ " ${*:2} " != *" $sb_worker "* ]] && sb_catches_signal "$sb_worker" "$(kill -l PWR 2>/dev/null)"; then
-    printf '%s\n' "${@:2}" >"$sb_node_dir/listeners-$sb_local_rank" && kill -s PWR "$sb_worker"
-  fi
+  [[ ! -d /proc/self ]] || sb_tell_shells_above "${@:2}"
   kill -s "$1" -- "${@:2}"
+}
+
+sb_tell_shells_above() { # LISTENER...
+  local pid line number shells=() programs=()
+  number=$(kill -l PWR)
+  for pid; do
+    sb_catches_signal "$pid" "$number" || programs+=("$pid")
+    while [[ $pid != "$sb_worker" ]] && read -r line <"/proc/$pid/stat"; do
+      read -r _ pid _ <<<"${line##*) }"
+      ((pid > 1 && pid != $$)) || break
+      [[ " $* " != *" $pid "* && /proc/$pid/exe -ef /proc/$$/exe ]] && sb_catches_signal "$pid" "$number" && shells[pid]=$pid
+    done
+  done
+  printf '%s\n' "${programs[@]}" >"$sb_node_dir/listeners-$sb_local_rank" && ((${#shells[@]})) && kill -s PWR "${shells[@]}"
+} 2>/dev/null
+
+# A script may end first, as when its `wait` is cut short, and what it leaves running is then killed.
+sb_await_listeners() {
+  local pid line
+  while read -r pid; do
+    while [[ ! $sb_stopped ]] && read -r line <"/proc/$pid/stat" && [[ $pid && ${line##*) } != Z* ]]; do sleep 0.1; done
+  done <"$sb_node_dir/listeners-$sb_local_rank"
 }
 
 # A script's next command would build on half-done work. So its shell gets PWR just before the warning is handed over,
@@ -44,7 +64,7 @@ sb_end_script_at_warning() {
   [[ -d /proc/self && ! $BASH_ENV ]] || return 0
   # shellcheck disable=SC2059
   printf -v action "$action" "$sb_node_dir/listeners-$sb_local_rank"
-  printf 'unset BASH_ENV; trap %q PWR\n' "$action" >"$file" && export BASH_ENV=$file
+  printf 'trap %q PWR\n' "$action" >"$file" && export BASH_ENV=$file
 }
 
 # The time-limit warning would kill a process with no handler for it, so delay it until some process installs one.
