@@ -49,12 +49,16 @@ class Selection:
         submitted = summary["provenance"]["submitted"]
         return self.since is None or datetime.fromisoformat(submitted).timestamp() >= self.since
 
-    def takes_result(self, params: Mapping[str, Any]) -> bool:
+    def takes_result(self, params: Mapping[str, Any], task: str = "sweep") -> bool:
         self._seen.update(params)
-        return all(self._matches(params, key, key) for key in self.where)
+        own = ("global_vars.", "sweep.", f"{task}.")  # a result has these names only if it needs them
+        names = {
+            key: key.partition(".")[2] if key not in params and key.startswith(own) else key
+            for key in self.where
+        }
+        return all(self._matches(params, key, name) for key, name in names.items())
 
     def _matches(self, params: Mapping[str, Any], key: str, name: str) -> bool:
-        name = name if name in params else re.sub(r"^(global_vars|sweep)\.", "", name)
         return name in params and any(is_same(params[name], each) for each in self.where[key])
 
     def refuse_unclear(self, params: Mapping[str, Any]) -> None:

@@ -171,7 +171,7 @@ def read_named_files(attempt: Attempt) -> dict[str, str]:
 
 
 def read_written_files(attempt: Attempt) -> set[str]:
-    return set(parse_metrics(files.read(attempt.path / "written.json")))
+    return set(parse_metrics(files.read(attempt.path / "wrote.json")))
 
 
 def _is_too_large(attempt: Attempt) -> bool:

@@ -30,7 +30,7 @@ def note_named_files(attempt: Attempt) -> None:
         states = {path: state for path, state in ((each, _state(each, began)) for each in paths) if state}
         inner = (each for path in paths for each in islice(_nearest_first(path), MOST_LISTED))
         written = {each: _ending(each) for each in inner if _written_at(each) >= began}
-        for name, found in (("named.json", states), ("written.json", written)):
+        for name, found in (("named.json", states), ("wrote.json", written)):
             if found:
                 files.publish(attempt.path(name), json.dumps(found).encode())
 
@@ -110,7 +110,7 @@ def _survey(job_folder: str) -> Tuple[int, Set[str]]:
 
 
 def _written_by(attempt: str) -> Dict[str, List[int]]:
-    return dict(json.loads(files.read(f"{attempt}/written.json") or "{}"))
+    return dict(json.loads(files.read(f"{attempt}/wrote.json") or "{}"))
 
 
 def _is_of_another_run(path: str, job_folder: str) -> bool:
@@ -119,7 +119,7 @@ def _is_of_another_run(path: str, job_folder: str) -> bool:
     for other in reversed(others[-MOST_RUNS:]):
         with suppress(OSError):  # it may be a teammate's
             for each in _all_attempts(f"{runs}/{other}"):
-                if path in _written_by(each) and _written_at(f"{each}/written.json") >= _written_at(path):
+                if path in _written_by(each) and _written_at(f"{each}/wrote.json") >= _written_at(path):
                     return True
     return False
 

@@ -52,7 +52,7 @@ def collect_results(run: Run, columns: Columns, selection: Selection | None = No
             shards = {each.number: shards[each.number] for each in ordered}
         for number, shard in shards.items():
             params = run.moment.params[name, number].values
-            if selection and not selection.takes_result(params):
+            if selection and not selection.takes_result(params, name):
                 continue
             if selection:
                 selection.refuse_unclear(params)
