@@ -65,7 +65,7 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         code=str(plan.code_copy(task)),
         shared_folders=_shared_folders(plan, job),
         mounts=_describe_mounts(plan, job),
-        named_files=named_paths(task, plan.cluster, plan.target),
+        named_files=named_paths(task, plan.cluster, plan.target, plan.paths_in_code.get(task.name, ())),
         starts_afresh=task.name in plan.afresh,
         stale_shards=plan.stale.get(task.name, []),
         sight=_describe_sight(plan, job) if task.name in plan.reusable else None,

@@ -329,3 +329,45 @@ def test_no_gate_passes_against_a_baseline_that_was_built_on_a_crash(project):
         "new": gated,
     }
     assert "what train left when it failed" in project.run(tasks, expect=1).task("new")["reason"]
+
+
+def test_a_changed_default_does_not_make_continue_train_from_scratch(project):
+    add = 'echo {} >> "$SANDBOX_OUTPUT/w"'.format
+    tasks = {
+        "prepare": {"inline": add(0)},
+        "train": {"inline": add("<<global_vars.n>>")},
+        "score": {"inline": add(0)},
+    }
+    first = project.run(tasks, global_vars={"n": 1}, defaults={"environment": {"NAME": "n<<global_vars.n>>"}})
+    longer = ("run", "p.yaml", "--continue", first.id)
+    run = project.json(*longer, "n=2")
+    assert (run.read("train/w"), run.read("score/w")) == ("1\n2", "0")
+    assert (
+        "train has changed, but would start empty"
+        in project.launcher(*longer, "defaults.environment.A=1", expect=2).stderr
+    )
+
+
+@pytest.mark.parametrize("way", ["config", "link"])
+def test_a_mean_sees_data_that_a_config_or_a_link_leads_to(here, way):
+    data = here.write("../data/train.csv", "1")
+    here.write("t.sh", ACC)
+    here.write("c.yaml", f"train_file: {data}")
+    (here.root / "linked").symlink_to(data.parent)
+    task = {
+        "script": "t.sh",
+        "args": ["1 --seed <<global_vars.seed>>", "c.yaml" if way == "config" else "linked/train.csv"],
+    }
+    runs = [here.run({"t": task}, global_vars={"seed": seed}).id for seed in (1, 2)]
+    data.write_text("2")
+    runs.append(here.run({"t": task}, global_vars={"seed": 3}).id)
+    assert [row["count"] for row in launcher.compare_runs(runs, mean_over="seed")] == [2, 1]
+    assert [row["count"] for row in launcher.compare_runs(runs, mean_over=["seed", str(data)])] == [3]
+
+
+def test_resume_says_that_it_does_not_run_an_edited_script(project):
+    project.write("t.sh", "false")
+    run = project.run({"t": {"script": "t.sh"}}, expect=1)
+    assert "was edited" not in project.launcher("resume", run.id, expect=1).stderr
+    project.write("t.sh", "true")
+    assert "t.sh was edited since" in project.launcher("resume", run.id, expect=1).stderr

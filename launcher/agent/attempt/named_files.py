@@ -5,12 +5,12 @@ import json
 import os
 import re
 import stat
+import time
 import zlib
 from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, islice
-from math import inf
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
@@ -21,34 +21,50 @@ from .folder import Attempt
 
 MOST_HASHED = 1 << 20  # bytes
 MOST_RUNS = 200  # the newest, among which the writer of a file is looked for
-MOST_LISTED = 200  # of each folder; the job holds its GPUs meanwhile
+MOST_LISTED, PATIENCE = (
+    200,
+    0.25,
+)  # entries of each folder, and seconds in all; the job holds its GPUs meanwhile
 
 
 def note_named_files(attempt: Attempt) -> None:
+    states: Dict[str, str] = {}
+    written: Dict[str, List[int]] = {}
     with suppress(OSError):
-        began, paths = os.stat(attempt.path("started")).st_mtime_ns, attempt.task.named_files
-        states = {path: state for path, state in ((each, _state(each, began)) for each in paths) if state}
-        inner = (each for path in paths for each in islice(_nearest_first(path), MOST_LISTED))
-        written = {each: _ending(each) for each in inner if _written_at(each) >= began}
+        began, give_up_at = os.stat(attempt.path("started")).st_mtime_ns, time.monotonic() + PATIENCE
+        for path in takewhile(lambda _: time.monotonic() < give_up_at, attempt.task.named_files):
+            times = _times_in(path)
+            fresh = [each for each, moment in times.items() if moment >= began]
+            written.update((each, _ending(each)) for each in fresh if os.path.isfile(each))
+            if times and not fresh:
+                states[path] = _state(path, times)
         for name, found in (("named.json", states), ("wrote.json", written)):
             if found:
                 files.publish(attempt.path(name), json.dumps(found).encode())
 
 
-def _state(path: str, began: float) -> Optional[str]:
-    """None for a large folder, and for an output. A private file's hash could be guessed."""
+def _times_in(top: str) -> Dict[str, int]:
+    """When it was last written, and the nearest of what is in it."""
+    times, pending = {}, [top]
+    files.status(top)  # past NFS's cache
+    for path in islice(pending, MOST_LISTED):  # the loop appends to it
+        with suppress(OSError):
+            found = os.stat(path)
+            times[path] = found.st_mtime_ns
+            if stat.S_ISDIR(found.st_mode) and len(pending) < MOST_LISTED:
+                with os.scandir(path) as entries:
+                    inner = (each.path for each in entries if each.name != "__pycache__")
+                    pending += islice(inner, MOST_LISTED)
+    return times
+
+
+def _state(path: str, times: Dict[str, int]) -> str:
+    """Of a small file, its content counts, unless it is private: that hash could be guessed."""
+    data = ascii(sorted(times.items())).encode()
     with suppress(OSError):
-        found = files.status(path)
-        if found and stat.S_ISDIR(found.st_mode):
-            inner = sorted(islice(_nearest_first(path), MOST_LISTED))
-            times = [*map(_written_at, inner)]
-            if len(inner) < MOST_LISTED and 0 < max(times) < began:
-                return hashlib.sha256(ascii([inner, times]).encode()).hexdigest()[:16]
-        elif found and stat.S_ISREG(found.st_mode) and found.st_mtime_ns < began:
-            is_hashed = found.st_size <= MOST_HASHED and _is_public(path)
-            data = files.read(path) if is_hashed else f"{found.st_size} {found.st_mtime_ns}".encode()
-            return hashlib.sha256(data).hexdigest()[:16]
-    return None
+        if os.path.isfile(path) and os.path.getsize(path) <= MOST_HASHED and _is_public(path):
+            data = files.read(path)
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def _is_public(path: str) -> bool:
@@ -64,14 +80,6 @@ def _ending(path: str, size: Optional[int] = None) -> List[int]:
         size = os.fstat(file.fileno()).st_size if size is None else size
         return [size, zlib.crc32(os.pread(file.fileno(), min(size, 4096), max(0, size - 4096))) & 0xFFFF]
     return [0, 0]
-
-
-def _nearest_first(top: str) -> Iterator[str]:
-    pending = [top]
-    for path in pending:  # the loop appends to it
-        yield path
-        with suppress(OSError), os.scandir(path) as entries:
-            pending += [each.path for each in islice(entries, MOST_LISTED)]
 
 
 def _written_at(path: str) -> int:
@@ -139,13 +147,16 @@ class Change(NamedTuple):
 def changes_since(job_folder: str, tasks: List[str], wanted: List[str]) -> List[Change]:
     """Of the files that the successful shards of these tasks read, or wrote at a `wanted` path."""
     overwrites, found = Overwrites(), set()
-    state_now, is_of_another_run = lru_cache(None)(_state), lru_cache(None)(_is_of_another_run)
+    state_now, is_of_another_run = (
+        lru_cache(None)(lambda path: _state(path, _times_in(path))),
+        lru_cache(None)(_is_of_another_run),
+    )
     for task in tasks:
         for attempt in _attempts(job_folder, task):
             if field(f"{attempt}/result", "state") != "succeeded":
                 continue
             states = json.loads(files.read(f"{attempt}/named.json") or "{}")
-            found |= {Change(task, path, False) for path in states if state_now(path, inf) != states[path]}
+            found |= {Change(task, path, False) for path in states if state_now(path) != states[path]}
             output = overwrites.of(job_folder, attempt, wanted)
             found |= {Change(task, output, is_of_another_run(output, job_folder))} if output else set()
     return sorted(found)

@@ -125,7 +125,7 @@ def _groups(
         [*swept, *sorted(variables), *column_names(rows, "overrides"), *column_names(rows, "params")]
     )
     for name in names if rows else ():
-        if name not in known:
+        if name not in known and not name.startswith("/"):  # a path whose changes are not to count
             raise InputError(f"--mean-over: {unknown('variable', name, known)}")
     joins_runs = any(name not in swept for name in names)
     own = [

@@ -120,6 +120,7 @@ class Experiments:
             key
             for key in dict.fromkeys([*one, *other])
             if not key.startswith(OUTSIDE) or (key in one and key in other)  # else its name differs
+            if key.rstrip("/") not in self._averaged
             if swaps or MADE not in key  # a repeat of one seed may be noisy
             if key not in one or key not in other or not self._is_alike(key, one[key], other[key].text, swaps)
         ]

@@ -12,6 +12,7 @@ from launcher.model import graph, sweeps
 from launcher.model.pipeline import Array, Resolution, Resources, Task
 from launcher.plan.links import shards_of
 from launcher.plan.servers import with_servers
+from launcher.plan.work.counted import counted_settings
 from launcher.store.runs import EarlierSettings, load_pipeline
 
 Starts = dict[str, dict[int, int]]
@@ -36,6 +37,7 @@ def plan_starts(
     tasks = {task.name: task for task in new.tasks if task.name in ran and not task.skip}
     needs = {task.name: (*task.needs, *task.uses) for task in new.tasks}
     changed, edits = former_settings(old, new, now), _edits(tasks, then, now)
+    formers, changed = changed, _without_common_changes(changed, tasks, then) or changed
     reasons = {
         name: f"{above} has new code"
         for name, above in graph.descendants(needs, edits).items()
@@ -46,18 +48,24 @@ def plan_starts(
         name: f"{above} has new settings" for name, above in graph.descendants(needs, changed).items()
     }
     starts = starts_of(source, resolution, {*reasons, *with_dependents(resolution.pipeline, rerun)})
-    for name in (each for each in changed if each in starts):
-        for above in sorted(graph.ancestors(needs, name) & edits.keys()):
+    for name in (each for each in formers if each in starts):
+        for above in sorted(graph.ancestors(needs, name) & edits.keys()) if name in changed else ():
             if own := sorted(edits[above] - edits.get(name, set())):
                 raise InputError(
                     f"--continue: {name} has new settings, and {own[0]} of {above} was edited, so either may "
-                    f"be what goes on; add --rerun {name} to start it empty, or leave {above} out with --only"
+                    f"be what goes on; leave {above} out with --only, or add --rerun {name} to start it empty"
                 )
-        notify(f"{name} goes on from run {run_id}, in which it had {changed[name]}")
+        notify(f"{name} goes on from run {run_id}, in which it had {formers[name]}")
     stale = [
         name for name, task in tasks.items() if name in reasons and not (task.for_each or task.is_server)
     ]
     for name in stale:
+        is_between = any(name in needs[each] for each in stale) and not tasks[name].uses
+        if is_between and name in changed and name not in with_dependents(resolution.pipeline, rerun):
+            raise InputError(
+                f"--continue: {name} has changed, but would start empty, because {reasons[name]}; "
+                f"leave out what comes before it with --only, or add --rerun {name} if that is meant"
+            )
         notify(f"{name} starts empty, because {reasons[name]}")
     begun = {task.record.name for task in source.tasks if any(each.attempt for each in task.shards.values())}
     if not stale and (
@@ -67,6 +75,19 @@ def plan_starts(
     for task in (each for each in source.tasks if each.pruned and each.record.name in starts):
         notify(f"warning: the shards of {task.record.name} that were pruned in run {run_id} run too")
     return starts
+
+
+def _without_common_changes(
+    changed: Mapping[str, str], tasks: Mapping[str, Task], then: Readers
+) -> dict[str, str]:
+    """What has changed alike for every task, as a default does, says nothing about which one goes on."""
+    changes = {
+        name: counted_settings(task).items() ^ counted_settings(then.tasks[name]).items()
+        for name, task in tasks.items()
+        if not task.is_server
+    }
+    common = set.intersection(*changes.values()) if changes else set()
+    return {name: text for name, text in changed.items() if not common or changes.get(name) != common}
 
 
 def _edits(tasks: Collection[str], then: Readers, now: Readers) -> dict[str, set[str]]:

@@ -12,7 +12,6 @@ from launcher.errors import InputError, Notify
 from launcher.model import sweeps
 from launcher.model.pipeline import Pipeline, Task
 from launcher.plan.task_spec import describe_gates
-from launcher.plan.work.paths import named_paths
 
 
 def refuse_missed_gates(
@@ -41,11 +40,8 @@ def check_outside_files(
 ) -> None:
     """Refuses if, say, a checkpoint in a fixed folder is a later run's by now. Warns of changed data."""
     resolution, run_id = ready.resolution, os.path.basename(job_folder)
-    named = {
-        task.name: named_paths(task, resolution.cluster, ready.target)
-        for task in resolution.all_tasks or resolution.pipeline.tasks
-    }
-    if not any(map(named.get, kept)):
+    named = {task.name: ready.named_paths(task) for task in resolution.all_tasks or resolution.pipeline.tasks}
+    if not any(named.values()):
         return
     wanted = sorted({path for name, paths in named.items() if name not in kept for path in paths})
     changes = ready.backend.transport.ask_patiently(changes_since, job_folder, [*kept], wanted)

@@ -1,8 +1,10 @@
 """Resuming a run: decides which shards run again, and submits them under the same id."""
 
 import os
+import re
 import shutil
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -26,6 +28,7 @@ from launcher.model.graph import ancestors
 from launcher.model.pipeline import Pipeline, Task
 from launcher.model.states import LIVE, Cause, State
 from launcher.plan.links import shards_of
+from launcher.plan.work.paths import own_texts
 from launcher.state.monitor import Monitor
 from launcher.state.tasks import TaskState
 from launcher.store.cache_lock import using_caches
@@ -143,6 +146,14 @@ def resume_run(
     for path, digest in first.sources.items():
         if file_digest(path) not in (digest, None):
             choices.notify(f"warning: {path} has changed since the run began. {_EDITS_ARE_NOT_USED}")
+    if (
+        edited := None
+        if current_code
+        else _edited_file(record, [each for each in pipeline.tasks if shards[each.name]], pipeline)
+    ):
+        choices.notify(
+            f"note: {edited} was edited since; to run that, and not the run's copy, add --current-code"
+        )
     if current_code and not first.sources:
         choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
     succeeded = earlier.succeeded(record, tasks).items()
@@ -192,6 +203,17 @@ def _refuse_stale_leftovers(
                     f"resume cannot change {name}: {task.name} is skipped, but its files are from the old "
                     f"value; run {task.name} too, or start a new run"
                 )
+
+
+def _edited_file(run: RunRecord, tasks: Sequence[Task], pipeline: Pipeline) -> str | None:
+    """Of the scripts that their keys name."""
+    shipped = min(each.created for each in run.submissions if each.code_hash == run.latest.code_hash)
+    texts = "\n".join({text for task in tasks for text in own_texts(task)})
+    for name in sorted(set(re.findall(r"(?<![\w./-])\w[\w./-]*\.(?:py|sh)\b", texts))):
+        with suppress(OSError):
+            if os.path.getmtime(f"{pipeline.code.root}/{name}") > shipped:
+                return str(name)
+    return None
 
 
 def _done_with_items(run: RunRecord, task: Task) -> dict[int, MadeBy]:

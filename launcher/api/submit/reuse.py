@@ -28,7 +28,6 @@ from launcher.model.work import Work
 from launcher.plan.jobs import history_name, runtime_name
 from launcher.plan.links import make_links, shards_of
 from launcher.plan.task_spec import describe_gates, uncounted
-from launcher.plan.work.paths import named_paths
 from launcher.store.origins import MadeBy, parse_made_by
 from launcher.store.paths import reuse_index
 from launcher.store.runs import Inherited
@@ -215,10 +214,9 @@ class _Search:
     @cached_property
     def _handed_on(self) -> dict[str, set[str]]:
         """By task, of each two paths that it and another name, one within the other: the inner one."""
-        cluster, target = self._ready.resolution.cluster, self._ready.target
         namers, found = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
         for name, task in self._tasks.items():
-            for path in named_paths(task, cluster, target):
+            for path in self._ready.named_paths(task):
                 namers[path].add(name)
         for path, tasks in namers.items():
             above = (namers.get(str(each), ()) for each in Path(path).parents)

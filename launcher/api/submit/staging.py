@@ -16,9 +16,10 @@ from launcher.backends.survey import library_questions
 from launcher.config.fields.dump import to_yaml
 from launcher.errors import Notify, TargetError
 from launcher.model.labels import Labels
-from launcher.model.pipeline import Pipeline, Resolution
+from launcher.model.pipeline import Pipeline, Resolution, Task
 from launcher.plan.jobs import Plan, Target
 from launcher.plan.packages import pip_arguments
+from launcher.plan.work.paths import named_paths
 from launcher.store.contents import contents_of
 from launcher.store.files import link_or_copy, write_atomically
 from launcher.store.given_secrets import save_secrets
@@ -49,6 +50,10 @@ class Ready(NamedTuple):
     snapshot: Snapshot
     provenance: dict[str, Any]
     shipped: object = None  # what the snapshot was made of, if it is of the project as it is now
+    paths_in_code: dict[str, set[str]] = {}  # noqa: RUF012  # by task; known only with `shipped`
+
+    def named_paths(self, task: Task) -> list[str]:
+        return named_paths(task, self.resolution.cluster, self.target, self.paths_in_code.get(task.name, ()))
 
 
 def stage_files(

@@ -19,7 +19,7 @@ from launcher.api.submit.planning import make_plan
 from launcher.api.submit.record import describe_run, what_is_carried
 from launcher.api.submit.reuse import decide
 from launcher.api.submit.staging import Ready, stage_files
-from launcher.api.submit.surprises import shared_outputs, surprises
+from launcher.api.submit.surprises import ProjectSearch, shared_outputs
 from launcher.backends import backend_for
 from launcher.backends.base import Backend
 from launcher.errors import InputError, LauncherError, Notify, TargetError
@@ -89,12 +89,10 @@ def submit_together(resolutions: Sequence[Resolution], choices: Choices) -> list
 
 
 def submit_new(ready: Ready, choices: Choices, basis: Basis) -> Launched:
-    if basis.source and basis.inherited:
+    if basis.source and (kept := [*basis.inherited, *basis.starts]):
         from launcher.api.submit.kept_results import check_outside_files
 
-        check_outside_files(
-            ready, basis.source.record.job_folder, basis.inherited, "run {} too", choices.notify
-        )
+        check_outside_files(ready, basis.source.record.job_folder, kept, "run {} too", choices.notify)
     folder = create_run_folder()
     with hold_run(folder) as lock:
         try:
@@ -121,7 +119,8 @@ def prepare(resolution: Resolution, choices: Choices, pinned: Pinned = Pinned())
     files = None if pinned.snapshot and not pinned.shipped else snapshots.shipped_files(resolution)
     if problems := preflight.input_problems(resolution, backend, files):
         raise InputError(problems)
-    for warning in surprises(resolution, files) if files and not pinned.snapshot else ():
+    search = ProjectSearch(resolution, files) if files else None
+    for warning in search.warnings() if search and not pinned.snapshot else ():
         choices.notify(f"warning: {warning}")
     provenance: dict[str, Any] = {}
     asking_git = threading.Thread(target=lambda: provenance.update(git_provenance(pipeline.code.root)))
@@ -141,7 +140,9 @@ def prepare(resolution: Resolution, choices: Choices, pinned: Pinned = Pinned())
     target = replace(target, images=target.images | backend.fetch_images(pipeline, target, choices.notify))
     if asking_git.is_alive():
         asking_git.join()
-    return Ready(resolution, backend, target, snapshot, provenance, shipped)
+    return Ready(
+        resolution, backend, target, snapshot, provenance, shipped, search.full_paths() if search else {}
+    )
 
 
 def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tuple[Plan, RunRecord]:
@@ -161,6 +162,7 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tu
         version=version_text(ready.provenance, ready.snapshot.code_hash),
         linked=tuple(sorted({*decision.linked, *(before[-1].linked if before else ())} - {*basis.afresh})),
         afresh=basis.afresh,
+        paths_in_code=ready.paths_in_code,
         stale=dict(basis.stale),
         continued=tuple(before[0].continued if before else decision.continued),
         links=links_with_servers(pipeline, decision.submitted),

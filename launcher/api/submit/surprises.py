@@ -18,7 +18,7 @@ from launcher.api.submit.readers import own_files
 from launcher.model.pipeline import Resolution, Task, word_text
 from launcher.plan.links import shards_of
 from launcher.plan.sandbox import Bind, outside_path
-from launcher.plan.work.paths import is_contained, own_texts, users_mounts
+from launcher.plan.work.paths import data_paths_in, is_contained, own_texts, users_mounts
 from launcher.plan.work.values import is_a_setting
 from launcher.store.contents import variables_read_in
 from launcher.store.mentions import Mentions, on_disk
@@ -39,16 +39,6 @@ _NO_INPUT = re.compile(
     r"(out(put)?s?|logs?|runs|results|wandb|mlruns|build|dist|te?mp|cache|v?env|__pycache__|\.(?!env$)\w.*)"
     r"|.*\.(log|egg-info)"
 )
-
-
-def surprises(resolution: Resolution, files: Mapping[str, str]) -> Iterator[str]:
-    """`files` are those that are shipped. Each warning is given for the first task that it fits."""
-    search, said = _Search(resolution, files), set()
-    for task in (each for each in resolution.pipeline.tasks if not each.skip):
-        for warning in search.of(task):
-            if warning not in said:
-                said.add(warning)
-                yield f"{task.name} {warning}"
 
 
 def _outputs(task: Task) -> dict[str, bool]:
@@ -76,24 +66,43 @@ class _Said(NamedTuple):
     """By a task's keys, or by one of its files."""
 
     paths: set[str]  # from the project's folder
+    full_paths: set[str]
     variables: set[str]
     names_project: bool
 
 
-class _Search:
+class ProjectSearch:
+    """`files` are those that are shipped."""
+
     def __init__(self, resolution: Resolution, files: Mapping[str, str]) -> None:
         self._cluster, self._code, self._files = resolution.cluster, resolution.pipeline.code, files
         self._root, self._top = self._code.root, set(os.listdir(self._code.root))
+        self._tasks = [task for task in resolution.pipeline.tasks if not task.skip]
         own = own_files(filter(None, (each.file for each in resolution.origins.values())), self._root)
         code = {name: source for name, source in files.items() if name.endswith(_CODE) and name not in own}
         self._mentions = Mentions(lambda: on_disk(code))
         self._in_file, self._in_keys = cache(self._read), cache(self._search)
         self._first_absent = cache(self._find)
 
-    def of(self, task: Task) -> Iterator[str]:
-        keys, is_in_container = "\n".join(own_texts(task)), is_contained(task, self._cluster)
+    def warnings(self) -> Iterator[str]:
+        """Each is given for the first task that it fits."""
+        found = {warning: task.name for task in reversed(self._tasks) for warning in self._warnings_of(task)}
+        return (f"{name} {warning}" for warning, name in found.items())
+
+    def full_paths(self) -> dict[str, set[str]]:
+        """By task, those that its files name, or that a link of the project leads it to."""
+        return {
+            task.name: {path for each in self._said_by(task) for path in each.full_paths}
+            for task in self._tasks
+        }
+
+    def _said_by(self, task: Task) -> list[_Said]:
+        keys = "\n".join(own_texts(task))
         reached = (each for each in self._mentions.reached_from(keys, MOST_SEARCHED) if each[:7] != "common/")
-        said = [self._in_keys(keys), *map(self._in_file, reached)]
+        return [self._in_keys(keys), *map(self._in_file, reached)]
+
+    def _warnings_of(self, task: Task) -> Iterator[str]:
+        said, is_in_container = self._said_by(task), is_contained(task, self._cluster)
         mounts, is_apart = users_mounts(task), is_in_container or bool(self._cluster.host)
         is_mounted = is_in_container and any(os.path.normpath(each.source) == self._root for each in mounts)
         if is_mounted or any(each.names_project for each in said):
@@ -129,9 +138,14 @@ class _Search:
 
         paths = paths_in(text) and paths_in(_KEY_OF_A_DICT.sub("", text))
         paths |= {*(_BESIDE.findall(text) if "../" in text else ()), *[".env"] * ("dotenv" in text)}
+        linked = (
+            os.path.realpath(f"{self._root}/{each.partition('*')[0]}") for each in paths if each[0] != "."
+        )
         full = re.findall(rf"{re.escape(self._root)}((?:/[\w./-]*)?)(?![\w.-])", text)
         return _Said(
             set(map(os.path.normpath, paths)),
+            data_paths_in(text)
+            | {each for each in linked if not is_within(each, os.path.realpath(self._root))},
             set(filter(is_a_setting, variables_read_in(os.fsencode(text)).intersection(os.environ))),
             any(not each[1:] or (each.endswith(_CODE) and each[1:] in self._files) for each in full),
         )

@@ -107,18 +107,22 @@ def own_texts(program: Program) -> list[str]:
     return [program.inline or "", program.script or "", *map(word_text, program.args), *values]
 
 
-def named_paths(task: Task, cluster: Cluster, target: Target) -> list[str]:
-    """The paths outside the run that its keys name, as the target has them."""
-    found: set[str | None] = set()
+def named_paths(task: Task, cluster: Cluster, target: Target, in_code: Iterable[str] = ()) -> list[str]:
+    """The paths outside the run that its keys name, and then those `in_code`, as the target has them."""
+
+    def placed(paths: Iterable[str], program: Program) -> Iterator[str]:
+        full = (expand_home(each, target.home) for each in sorted(paths) if "<<" not in each)
+        return filter(None, (path_on_target(each, program, cluster) for each in full))
+
+    found: list[str] = []
     for program in (task, *task.services):
         image = program.resources.container
         if image and cluster.runs_containers and is_image_file(image):
-            found.add(expand_home(image_file_path(image, cluster), target.home))
+            found.append(expand_home(image_file_path(image, cluster), target.home))
         for text in (each for each in own_texts(program) if "/" in each):
-            paths = (expand_home(each, target.home) for each in data_paths_in(text) if "<<" not in each)
-            found |= {path_on_target(each, program, cluster) for each in paths}
-            found |= {f"{cache_folder(Path(target.base))}/{each}" for each in _IN_CACHE.findall(text)}
-    return sorted(filter(None, found))[:_MOST_NAMED]
+            found += placed(data_paths_in(text), program)
+            found += (f"{cache_folder(Path(target.base))}/{each}" for each in _IN_CACHE.findall(text))
+    return [*dict.fromkeys([*found, *placed(in_code, task)])][:_MOST_NAMED]
 
 
 def listed_inputs(task: Task) -> list[str]:
