@@ -343,8 +343,7 @@ def test_a_changed_default_does_not_make_continue_train_from_scratch(project):
     run = project.json(*longer, "n=2")
     assert (run.read("train/w"), run.read("score/w")) == ("1\n2", "0")
     assert (
-        "train has changed, but would start empty"
-        in project.launcher(*longer, "defaults.environment.A=1", expect=2).stderr
+        "so train would start empty" in project.launcher(*longer, "defaults.environment.A=1", expect=2).stderr
     )
 
 

@@ -37,7 +37,8 @@ def plan_starts(
     tasks = {task.name: task for task in new.tasks if task.name in ran and not task.skip}
     needs = {task.name: (*task.needs, *task.uses) for task in new.tasks}
     changed, edits = former_settings(old, new, now), _edits(tasks, then, now)
-    formers, changed = changed, _without_common_changes(changed, tasks, then) or changed
+    formers, telling = changed, _without_common_changes(changed, tasks, then)
+    changed = telling or formers
     reasons = {
         name: f"{above} has new code"
         for name, above in graph.descendants(needs, edits).items()
@@ -61,9 +62,9 @@ def plan_starts(
     ]
     for name in stale:
         is_between = any(name in needs[each] for each in stale) and not tasks[name].uses
-        if is_between and name in changed and name not in with_dependents(resolution.pipeline, rerun):
+        if is_between and formers and not telling and name not in with_dependents(resolution.pipeline, rerun):
             raise InputError(
-                f"--continue: {name} has changed, but would start empty, because {reasons[name]}; "
+                f"--continue: every task has the same new settings, so {name} would start empty; "
                 f"leave out what comes before it with --only, or add --rerun {name} if that is meant"
             )
         notify(f"{name} starts empty, because {reasons[name]}")
