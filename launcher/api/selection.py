@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from typing import Any
@@ -61,11 +61,11 @@ class Selection:
     def _matches(self, params: Mapping[str, Any], key: str, name: str) -> bool:
         return name in params and any(is_same(params[name], each) for each in self.where[key])
 
-    def refuse_unclear(self, params: Mapping[str, Any]) -> None:
+    def refuse_unclear(self, params: Mapping[str, Any], variables: Container[str]) -> None:
         """Training and scoring may each have a --batch-size."""
         for key in self.where.keys() & params:
             names = spellings(key, params)
-            is_shared = len(names) > 1 or any(each.startswith("global_vars.") for each in names)
+            is_shared = f"global_vars.{key}" in names or (len(names) > 1 and key not in variables)
             if is_shared and len({self._matches(params, key, name) for name in (key, *names)}) > 1:
                 raise InputError(f"--where: a result has several values of {key}; write {' or '.join(names)}")
 

@@ -149,7 +149,7 @@ def replace_in_text(text: str, stand_in: Callable[[str, str], str], *, may_be_co
             return match[0]
         if (
             is_code
-            and (may_be_code or name == "Bearer" or len(value) < 8)
+            and (may_be_code or name == "Bearer" or re.fullmatch("token=[a-z_]{1,7}", match[0]))
             and not (_looks_random(value, 8) or (name == "Bearer" and len(value) >= 16))
         ):
             return match[0]

@@ -96,6 +96,11 @@ def test_in_an_argument_a_credential_need_not_look_random(read, word):
     assert "correcthorse" not in to_yaml(read(json.dumps(task)).pipeline)
 
 
+@pytest.mark.parametrize("word", ["host=db password=s3cr3t", "https://localhost/x?token=s3cr3t"])
+def test_nor_need_it_be_long(read, word):
+    assert "s3cr3t" not in to_yaml(read(json.dumps({"script": "x.py", "args": [[word]]})).pipeline)
+
+
 def test_other_values_stay_as_they_are(read):
     inline = "hf_hub_download sk-learn git://git@host docker run -u 1000:1000 "
     inline += "f(token=args.token, max_tokens=5) --eos-token END http://host:8080/a@b ${oc.env:T}"

@@ -162,6 +162,7 @@ def labelled_results(ids):
 
 @pytest.mark.filterwarnings("ignore:.*run \\d")  # what `rerun` cannot give back
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.filterwarnings("ignore:.*failing has changed")
 def test_every_label_is_the_value_that_the_task_reported(project, monkeypatch, seed):
     dice, ids, formats, done = random.Random(seed), [], set(), set()
     tasks = trainings(project, reuse=seed == 0)

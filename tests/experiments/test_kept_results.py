@@ -210,7 +210,7 @@ def test_reuse_and_fetch_say_that_they_leave_out_the_working_folder(project):
 
 def test_a_result_of_all_shards_or_behind_a_skipped_crash_is_unfinished_too(project):
     score = {"inline": """echo '{"acc": 1}' > "$SANDBOX_OUTPUT/metrics.json" """}
-    train = {"inline": "((SANDBOX_SHARD))", "slurm_config": {"array": "0-1"}}
+    train = {"inline": 'touch "$SANDBOX_OUTPUT/w"; ((SANDBOX_SHARD))', "slurm_config": {"array": "0-1"}}
     allowed = project.run({"train": train | {"allow_to_fail": True}, "score": score})
     skipped = project.run({"train": train, "score": score}, expect=1)
     project.launcher("resume", skipped.id, "train.skip=true")
@@ -324,7 +324,7 @@ def test_no_gate_passes_against_a_baseline_that_was_built_on_a_crash(project):
     project.write("t.sh", ACC)
     gated = {"script": "t.sh", "args": ["5"], "gates": [{"metric": "acc", "baseline": "base", "max_drop": 0}]}
     tasks = {
-        "train": {"inline": "false", "allow_to_fail": True},
+        "train": {"inline": 'touch "$SANDBOX_OUTPUT/w"; false', "allow_to_fail": True},
         "base": {"script": "t.sh", "args": ["1"]},
         "new": gated,
     }

@@ -188,7 +188,11 @@ def _read_baseline(gate: GateSpec, keys: List[str], own: _Outputs, job_folder: s
         since = start_of_success(records, shard or "0")
         needs = json.loads(files.read(f"{newest_attempt(records + '/' + (shard or '0'))}/needs.json") or "{}")
         for name, need in needs.items():
-            if need["state"] == "failed" and not str(need["reason"]).count("gate "):
+            if (
+                need["state"] == "failed"
+                and "gate " not in str(need["reason"])
+                and files.names(f"{own.scratch}/{name}")
+            ):
                 raise NoValue(f"it was made from what {name} left when it failed")
         return _finite(_read_value(gate.file, keys, _Outputs(own.scratch, folder, since)))
     except NoValue as error:

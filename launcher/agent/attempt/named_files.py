@@ -35,7 +35,7 @@ def note_named_files(attempt: Attempt) -> None:
         for path in takewhile(lambda _: time.monotonic() < give_up_at, attempt.task.named_files):
             times = _times_in(path)
             fresh = [each for each, moment in times.items() if moment >= began]
-            written.update((each, _ending(each)) for each in fresh if os.path.isfile(each))
+            written.update((each, _ending(each)) for each in fresh if not _is_log(each))
             if times and not fresh:
                 states[path] = _state(path, times)
         for name, found in (("named.json", states), ("wrote.json", written)):
@@ -43,15 +43,21 @@ def note_named_files(attempt: Attempt) -> None:
                 files.publish(attempt.path(name), json.dumps(found).encode())
 
 
+def _is_log(path: str) -> bool:
+    """Or a link to the newest one, as wandb keeps."""
+    return path.endswith((".log", ".out", ".err", ".lock")) or os.path.islink(path)
+
+
 def _times_in(top: str) -> Dict[str, int]:
-    """When it was last written, and the nearest of what is in it."""
+    """When that file was last written, or the nearest files in that folder."""
     times, pending = {}, [top]
     files.status(top)  # past NFS's cache
     for path in islice(pending, MOST_LISTED):  # the loop appends to it
         with suppress(OSError):
             found = os.stat(path)
-            times[path] = found.st_mtime_ns
-            if stat.S_ISDIR(found.st_mode) and len(pending) < MOST_LISTED:
+            if stat.S_ISREG(found.st_mode):
+                times[path] = found.st_mtime_ns
+            elif stat.S_ISDIR(found.st_mode) and len(pending) < MOST_LISTED:
                 with os.scandir(path) as entries:
                     inner = (each.path for each in entries if each.name != "__pycache__")
                     pending += islice(inner, MOST_LISTED)
@@ -132,6 +138,11 @@ def _is_of_another_run(path: str, job_folder: str) -> bool:
     return False
 
 
+def _was_written(path: str, job_folder: str) -> bool:
+    """By the run itself."""
+    return any(files.is_within(each, path) for at in _all_attempts(job_folder) for each in _written_by(at))
+
+
 def _all_attempts(job_folder: str) -> Iterator[str]:
     return (
         each for task in files.names(f"{job_folder}/records/tasks") for each in _attempts(job_folder, task)
@@ -146,7 +157,7 @@ class Change(NamedTuple):
 
 def changes_since(job_folder: str, tasks: List[str], wanted: List[str]) -> List[Change]:
     """Of the files that the successful shards of these tasks read, or wrote at a `wanted` path."""
-    overwrites, found = Overwrites(), set()
+    overwrites, was_written, found = Overwrites(), lru_cache(None)(_was_written), set()
     state_now, is_of_another_run = (
         lru_cache(None)(lambda path: _state(path, _times_in(path))),
         lru_cache(None)(_is_of_another_run),
@@ -156,7 +167,8 @@ def changes_since(job_folder: str, tasks: List[str], wanted: List[str]) -> List[
             if field(f"{attempt}/result", "state") != "succeeded":
                 continue
             states = json.loads(files.read(f"{attempt}/named.json") or "{}")
-            found |= {Change(task, path, False) for path in states if state_now(path) != states[path]}
+            changed = (path for path in states if state_now(path) != states[path])
+            found |= {Change(task, each, False) for each in changed if not was_written(each, job_folder)}
             output = overwrites.of(job_folder, attempt, wanted)
             found |= {Change(task, output, is_of_another_run(output, job_folder))} if output else set()
     return sorted(found)

@@ -55,7 +55,7 @@ def collect_results(run: Run, columns: Columns, selection: Selection | None = No
             if selection and not selection.takes_result(params, name):
                 continue
             if selection:
-                selection.refuse_unclear(params)
+                selection.refuse_unclear(params, pipeline.global_vars | run.moment.reader.point(name, number))
             item, label = task.items.get(number), run.moment.reader.label(name, number)
             # Slurm forgets a job that never started. The stored final status of its task is used then.
             is_stored = run.moment.is_final and (shard.verdict.state in LIVE or not is_array)

@@ -36,6 +36,7 @@ class _Origin(NamedTuple):
 
     code_hash: str
     run_ids: set[str]
+    typed: set[str]  # the last names of its overrides' keys
 
 
 def compared(
@@ -61,10 +62,15 @@ class _Means:
         for run in runs:
             self._variables |= run["global_vars"].keys()
             run_ids = {run["run_id"], *filter(None, (each.get("reused_from") for each in run["results"]))}
-            self._origins[run["run_id"]] = _Origin((run["provenance"].get("code_hash") or "")[:7], run_ids)
+            typed = {each.partition("=")[0].rpartition(".")[2] for each in run.get("overrides") or ()}
+            code_hash = (run["provenance"].get("code_hash") or "")[:7]
+            self._origins[run["run_id"]] = _Origin(code_hash, run_ids, typed)
             yield run
 
     def of(self, rows: list[Row]) -> list[Row]:
+        for path in (name for name in self._names if rows and name.startswith("/")):
+            if not any(self._definition(row).keys() & {path, f"{path}/"} for row in rows):
+                raise InputError(f"--mean-over: no run has a record of {path}; give it as its column does")
         return [
             _mean(samples, self._names)
             for group in _groups(rows, self._names, self._variables, self._origins)
@@ -168,7 +174,8 @@ def _is_made_of(variable: str, names: Sequence[str], rows: list[Row], origins: d
     """As `run-3` is of the seed. A mere number may be a setting that happens to equal it."""
     values = [row["params"].get(variable) for row in rows]
     is_text = all(isinstance(each, str) and not is_numeric(each) for each in values)
-    return is_text and _follows(variable, names, rows, origins)
+    is_typed = any(variable in each.typed for each in origins.values())  # as model=llama-3 beside seed=3
+    return is_text and not is_typed and _follows(variable, names, rows, origins)
 
 
 def _is_a_setting(param: str, rows: list[Row]) -> bool:

@@ -33,7 +33,6 @@ from launcher.store.runs import RunRecord, load_pipeline, load_run
 from launcher.store.salt import private_salt
 
 FILE, BEFORE, OUTSIDE = "file ", "continued from ", "/"  # how a key may begin
-MADE = " made as "
 
 
 class Part(NamedTuple):
@@ -121,7 +120,6 @@ class Experiments:
             for key in dict.fromkeys([*one, *other])
             if not key.startswith(OUTSIDE) or (key in one and key in other)  # else its name differs
             if key.rstrip("/") not in self._averaged
-            if swaps or MADE not in key  # a repeat of one seed may be noisy
             if key not in one or key not in other or not self._is_alike(key, one[key], other[key].text, swaps)
         ]
 
@@ -164,13 +162,12 @@ def _surroundings(run: RunRecord, task: Task, program: Program) -> Iterator[tupl
 
 
 def _seen_by_reuse(run: RunRecord, task: str, attempt: Attempt) -> Iterator[tuple[str, Part]]:
-    """Its data, however large, and its outputs, which the same work may have made otherwise."""
+    """Its data, however large."""
     stored = read_fields(attempt.path / "reusable") or {}
     work = stored and parse_work(
         os.fsdecode(files.read(run.folder.submission(attempt.submission).work_file(task)))
     )
     if work and not stored.get("obstacle"):
-        yield f"{OUTSIDE}{task}{MADE}{stored['key'][:6]}", Part(stored["outputs"], is_hashed=True)
         for text, digest in zip(work.inputs, stored["inputs"].split(), strict=False):
             kind, path = split_input(text)
             if kind in ("", OPTIONAL) and "<<" not in path:

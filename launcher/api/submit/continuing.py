@@ -65,7 +65,7 @@ def plan_starts(
         if is_between and formers and not telling and name not in with_dependents(resolution.pipeline, rerun):
             raise InputError(
                 f"--continue: every task has the same new settings, so {name} would start empty; "
-                f"leave out what comes before it with --only, or add --rerun {name} if that is meant"
+                f"change only its own, as {name}.KEY=VALUE, or add --rerun {name} if that is meant"
             )
         notify(f"{name} starts empty, because {reasons[name]}")
     begun = {task.record.name for task in source.tasks if any(each.attempt for each in task.shards.values())}
