@@ -92,8 +92,8 @@ def _looks_random(value: str, length: int) -> bool:
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a value with this name is a secret. A switch or another variable's name is none."""
+    words = _parts(name)
     if not is_credential(name):  # FOO_KEY may be a column, and use_auth_token a switch, so the value decides
-        words = _parts(name)
         is_switch = bool(words) and words[0] in _SWITCHES and is_credential("_".join(words[1:]))
         if is_switch and words[0] == "use" and re.fullmatch(r"(?![a-z]+_[a-z_]+$)[\w-]{12,}", value):
             return True
@@ -101,7 +101,6 @@ def is_secret(name: str, value: str) -> bool:
             return False
         is_issued = is_credential("_".join(name.split(".")[-2:]))  # as wandb.key
         return _looks_random(value, 8 if is_switch or is_issued else 20)
-    words = _parts(name)
     if words[1:] and words[-1] == "token" and name.islower() and (_ISSUERS | _ALWAYS).isdisjoint(words):
         value = re.sub(r"^[a-z_]{1,16}$", "", value)  # a word, as in pool_token=cls
     is_a_name = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value) and is_credential(value)

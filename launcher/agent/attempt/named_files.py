@@ -21,10 +21,8 @@ from .folder import Attempt
 
 MOST_HASHED = 1 << 20  # bytes
 MOST_RUNS = 200  # the newest, among which the writer of a file is looked for
-MOST_LISTED, PATIENCE = (
-    200,
-    0.25,
-)  # entries of each folder, and seconds in all; the job holds its GPUs meanwhile
+MOST_LISTED = 200  # entries of each folder
+PATIENCE = 0.25  # seconds in all; the job holds its GPUs meanwhile
 
 
 def note_named_files(attempt: Attempt) -> None:

@@ -115,9 +115,7 @@ def unread_variables(run: Run, names: Iterable[str]) -> list[str]:
 
     earlier = Earlier(run.record)
     own = (name for name in names if name in earlier.pipeline.global_vars)
-    return [
-        name for name in own if not any(earlier.readers.uses(task, name) for task in earlier.readers.tasks)
-    ]
+    return [name for name in own if not earlier.readers.is_read(name)]
 
 
 def version_of(result: dict[str, Any]) -> str:

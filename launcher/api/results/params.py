@@ -326,7 +326,7 @@ class ParamsReader:
         return is_disputed and not self._is_read(name)
 
     def _find_reader(self, variable: str) -> bool:
-        return any(self._readers.uses(task, variable) for task in self._readers.tasks)
+        return self._readers.is_read(variable)
 
     def _params(self, task: str, shard: int) -> Params:
         label, swept = self.label(task, shard), self.point(task, shard)

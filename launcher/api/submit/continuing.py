@@ -36,9 +36,9 @@ def plan_starts(
     ran = {task.name for task in old.tasks if not task.skip}
     tasks = {task.name: task for task in new.tasks if task.name in ran and not task.skip}
     needs = {task.name: (*task.needs, *task.uses) for task in new.tasks}
-    changed, edits = former_settings(old, new, now), _edits(tasks, then, now)
-    formers, telling = changed, _without_common_changes(changed, tasks, then)
-    changed = telling or formers
+    formers, edits = former_settings(old, new, now), _edits(tasks, then, now)
+    telling = _without_common_changes(formers, tasks, then)
+    changed, afresh = telling or formers, with_dependents(resolution.pipeline, rerun)
     reasons = {
         name: f"{above} has new code"
         for name, above in graph.descendants(needs, edits).items()
@@ -48,7 +48,7 @@ def plan_starts(
     reasons |= {
         name: f"{above} has new settings" for name, above in graph.descendants(needs, changed).items()
     }
-    starts = starts_of(source, resolution, {*reasons, *with_dependents(resolution.pipeline, rerun)})
+    starts = starts_of(source, resolution, {*reasons, *afresh})
     for name in (each for each in formers if each in starts):
         for above in sorted(graph.ancestors(needs, name) & edits.keys()) if name in changed else ():
             if own := sorted(edits[above] - edits.get(name, set())):
@@ -62,7 +62,7 @@ def plan_starts(
     ]
     for name in stale:
         is_between = any(name in needs[each] for each in stale) and not tasks[name].uses
-        if is_between and formers and not telling and name not in with_dependents(resolution.pipeline, rerun):
+        if is_between and formers and not telling and name not in afresh:
             raise InputError(
                 f"--continue: every task has the same new settings, so {name} would start empty; "
                 f"change only its own, as {name}.KEY=VALUE, or add --rerun {name} if that is meant"

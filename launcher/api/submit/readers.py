@@ -80,6 +80,9 @@ class Readers:
     def uses(self, task: str, variable: str, *, surely: bool = False) -> bool:
         return self.names(task, variable) or self._reads_variable(task, variable, surely)
 
+    def is_read(self, variable: str) -> bool:
+        return any(self.uses(task, variable) for task in self.tasks)
+
     def names(self, task: str, variable: str) -> bool:
         """Whether it asks for this variable by name, and not for all, as an export does."""
         places = self.feeds.of(task).filled.items()

@@ -74,9 +74,10 @@ def resume_run(
         )
     pipeline = amended.pipeline
     _refuse_stale_leftovers(before, pipeline, tasks, changed)
+    succeeded = earlier.succeeded(record, tasks)
     done = {
         name: {shard: made for shard, made in shards.items() if shard not in outdated.get(name, ())}
-        for name, shards in earlier.succeeded(record, tasks).items()
+        for name, shards in succeeded.items()
     }
     for old, new in zip(stored.tasks, pipeline.tasks, strict=True):
         if old.for_each and new.for_each:
@@ -146,19 +147,17 @@ def resume_run(
     for path, digest in first.sources.items():
         if file_digest(path) not in (digest, None):
             choices.notify(f"warning: {path} has changed since the run began. {_EDITS_ARE_NOT_USED}")
-    if (
-        edited := None
-        if current_code
-        else _edited_file(record, [each for each in pipeline.tasks if shards[each.name]], pipeline)
-    ):
+    running = [task for task in pipeline.tasks if shards[task.name]]
+    if not current_code and (edited := _edited_file(record, running, pipeline)):
         choices.notify(
             f"note: {edited} was edited since; to run that, and not the run's copy, add --current-code"
         )
     if current_code and not first.sources:
         choices.notify(f"note: --current-code ships only the project's files. {_EDITS_ARE_NOT_USED}")
-    succeeded = earlier.succeeded(record, tasks).items()
     staying = {
-        name: shards.keys() - outdated.get(name, ()) for name, shards in succeeded if name not in again
+        name: shards.keys() - outdated.get(name, ())
+        for name, shards in succeeded.items()
+        if name not in again
     }
     refuse_missed_gates(earlier.Source(record, tasks), stored, pipeline.tasks, staying, "add `--rerun {}`")
     if current_code and any(each and shards[name] for name, each in attempted.items()):

@@ -81,8 +81,8 @@ class ProjectSearch:
         own = own_files(filter(None, (each.file for each in resolution.origins.values())), self._root)
         code = {name: source for name, source in files.items() if name.endswith(_CODE) and name not in own}
         self._mentions = Mentions(lambda: on_disk(code))
-        self._in_file, self._in_keys = cache(self._read), cache(self._search)
-        self._first_absent = cache(self._find)
+        self._in_file = cache(self._read)
+        self._first_absent, self._reach = cache(self._find), cache(self._search_from)
 
     def warnings(self) -> Iterator[str]:
         """Each is given for the first task that it fits."""
@@ -97,9 +97,11 @@ class ProjectSearch:
         }
 
     def _said_by(self, task: Task) -> list[_Said]:
-        keys = "\n".join(own_texts(task))
+        return self._reach("\n".join(own_texts(task)))
+
+    def _search_from(self, keys: str) -> list[_Said]:
         reached = (each for each in self._mentions.reached_from(keys, MOST_SEARCHED) if each[:7] != "common/")
-        return [self._in_keys(keys), *map(self._in_file, reached)]
+        return [self._search(keys), *map(self._in_file, reached)]
 
     def _warnings_of(self, task: Task) -> Iterator[str]:
         said, is_in_container = self._said_by(task), is_contained(task, self._cluster)

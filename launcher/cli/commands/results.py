@@ -100,7 +100,8 @@ def results(
         raise InputError(selection.why_nothing())
     if not runs:
         tell(selection.why_nothing())
-    for name in (each for each in names if len(runs_tagged(each, run_ids())) > 1):
+    ids = run_ids() if names else []
+    for name in (each for each in names if len(runs_tagged(each, ids)) > 1):
         tell(f"note: this is the newest of several runs with the tag {name}; `--tag {name}` takes them all")
     columns = columns_of(runs)  # also finds an unreadable pipeline before anything is printed
     for name in unread_variables(runs[-1], columns.variables) if runs else ():
