@@ -160,10 +160,16 @@ def replace_in_text(text: str, stand_in: Callable[[str, str], str], *, may_be_co
     return text
 
 
-def hidden(text: str, known: Iterable[str] = ()) -> str:
-    """With a mask for each placeholder, each of the `known` values, and each secret that the text names."""
+def without_values(text: str, known: Iterable[str]) -> str:
+    """With a mask for each of the `known` values, which come longest first."""
     for value in known:
         text = text.replace(value, MASK)
+    return text
+
+
+def hidden(text: str, known: Iterable[str] = ()) -> str:
+    """With a mask for each placeholder, each of the `known` values, and each secret that the text names."""
+    text = without_values(text, known)
     return replace_in_text(re.sub(PLACEHOLDER, MASK, text) if MARK in text else text, lambda *_: MASK)
 
 

@@ -13,7 +13,7 @@ from launcher.api.debug.hangs import explain_silent_timeout, explain_stall, with
 from launcher.api.live.stacks import LIBRARY
 from launcher.api.run import Run
 from launcher.errors import LauncherError
-from launcher.model.secrets import MASK
+from launcher.model.secrets import without_values
 from launcher.model.states import Cause, State, Verdict
 from launcher.state.items import CLOSING
 from launcher.state.tasks import ShardState, TaskState
@@ -184,9 +184,7 @@ def _candidate_logs(attempt: Attempt, failure: Failure) -> list[Path]:
 
 
 def _tail(path: Path, credentials: list[str]) -> list[str]:
-    text = ESCAPES.sub("", read_tail(path, BYTES_SEARCHED))
-    for value in credentials:
-        text = text.replace(value, MASK)
+    text = without_values(ESCAPES.sub("", read_tail(path, BYTES_SEARCHED)), credentials)
     lines = (line.rstrip("\r").rpartition("\r")[2][:500] for line in text.split("\n"))
     return [line for line in lines if line.strip() and not SCHEDULER_CHATTER.match(line)]
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TextIO
 from launcher.api.run import Run
 from launcher.cli.render.output import Row, is_terminal, one_line, tell, write
 from launcher.cli.render.summary import elapsed
-from launcher.model.secrets import MASK
+from launcher.model.secrets import without_values
 from launcher.model.states import LIVE, State
 from launcher.state.document import task_span
 from launcher.state.tasks import TaskState
@@ -91,16 +91,12 @@ class LogFeed:
                     chunks = filter(None, map(self._without_repeated_notes, chunks))
                 if self._timestamps:
                     chunks = self._stamped(chunks, log, attempt, attempt.path / log.path.relative_to(folder))
-                chunks = map(self._masked, chunks)
+                if known := self._run.credentials:
+                    chunks = (os.fsencode(without_values(os.fsdecode(each), known)) for each in chunks)
                 yield from (labelled(chunk, label(log, state)) if with_labels else chunk for chunk in chunks)
             if complete and not self._run.trouble:  # after a failed copy, more may come
                 self._drained[task.name, number] = attempt.number
         self._reader.start_later_logs_at_the_top()
-
-    def _masked(self, chunk: bytes) -> bytes:
-        for value in self._run.credentials:
-            chunk = chunk.replace(os.fsencode(value), MASK.encode())
-        return chunk
 
     def _without_repeated_notes(self, chunk: bytes) -> bytes:
         def if_new(note: re.Match[bytes]) -> bytes:
