@@ -10,7 +10,6 @@ from typing import Dict, List, Optional, Set, Tuple
 
 from .. import files
 from ..attempt.gates import check_gates, starts_of_successes
-from ..attempt.named_files import Overwrites
 from ..attempt.setup import move_aside
 from ..records import Fields, field, newest_number, read_record, write_record
 from ..specs import WENT_ON, shard_records
@@ -19,6 +18,7 @@ from .continued import copy_starts
 from .index import Entry, Index
 from .inputs import digest_input
 from .lineage import Lineage
+from .outside import Overwrites
 from .query import Answer, LastResult, Miss, Query, ShardAnswer, ShardQuery, Source, TaskAnswer, TaskQuery
 from .results import Results
 from .share import Copier, unlink_large_files

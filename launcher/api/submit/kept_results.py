@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 
 from launcher.agent.attempt.gates import first_miss
-from launcher.agent.attempt.named_files import changes_since
+from launcher.agent.reuse.outside import changes_since
 from launcher.api.submit.earlier import Source
 from launcher.api.submit.staging import Ready
 from launcher.backends import get_backend
