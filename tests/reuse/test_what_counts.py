@@ -213,7 +213,9 @@ def test_a_tree_that_is_too_large_or_is_written_to_says_what_to_write(project):
     writing = reusable(f"date +%N >> {data}/x")
     first = project.run({"a": writing})
     assert f"in run {first.id} it ran while {data}/x changed; add what" in reason(project, writing)
-    project.start_python_with("import launcher.agent.reuse.inputs as m; m.digest_input.__defaults__ = (-1,)")
+    project.start_python_with(
+        "import launcher.agent.reuse.inputs as m; m.InputDigests.__init__.__defaults__ = (-1,)"
+    )
     said = reason(project, reusable(f"ls {data}"))
     assert said.startswith(f"{data} is too large to list") and "reuse.inputs" in said
 

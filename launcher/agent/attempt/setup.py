@@ -86,14 +86,15 @@ def _prepare(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
             raise SetupError(f"its view of the scratch folder cannot be made: {error}") from None
     for mount in attempt.task.mounts:
         _prepare_mount(attempt, mount)
+    roots = set()
     if attempt.task.reuse:
         from ..reuse.store import note_what_work_begins
 
-        note_what_work_begins(attempt, goes_on=goes_on)
+        roots = note_what_work_begins(attempt, goes_on=goes_on)
     if attempt.task.sight and attempt.task.sight.on_host:
         from ..reuse.reads import list_what_counts
 
-        list_what_counts(attempt)
+        list_what_counts(attempt, roots)
 
 
 def _set_old_files_aside(attempt: Attempt) -> None:

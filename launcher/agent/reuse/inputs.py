@@ -7,7 +7,7 @@ import re
 import stat
 import time
 from contextlib import suppress
-from typing import FrozenSet, Iterator, List, Tuple
+from typing import Dict, FrozenSet, Iterator, List, Set, Tuple
 
 from .. import files
 from ..specs import ASIDE, RUN_ID, Uncounted
@@ -41,29 +41,44 @@ def split_input(text: str) -> Tuple[str, str]:
     return kind, text[len(kind) :]
 
 
-def digest_input(text: str, uncounted: Uncounted, patience: float = PATIENCE) -> str:
-    kind, path = split_input(text)
-    if not path.startswith("/"):
-        return MISSING
-    for each in {path, os.path.realpath(path)}:
-        files.refresh_down("/", os.path.dirname(each))
-    roots = roots_of(text, uncounted)
-    if not roots:
-        return ABSENT if kind else MISSING
-    digest = hashlib.sha256()
-    listing = _Listing(uncounted, time.monotonic() + patience, only_sources=kind == SOURCES)
-    try:
-        for real in map(os.path.realpath, roots):
-            lines = _packages(real) if kind == PACKAGES else listing.lines(real, os.path.basename(real))
-            if kind == PROGRAM:  # each node may have a copy
-                lines = iter([_line(real, files.status(real) or os.stat(real), is_system=True)])
-            for line in lines:
-                digest.update(os.fsencode(line))
-    except OSError:
-        return MISSING
-    except _TooLarge:
-        return TOO_LARGE
-    return digest.hexdigest()[:32]
+class InputDigests:
+    """Each input is listed once, for all the tasks that have it and ignore the same parts of it."""
+
+    def __init__(self, patience: float = PATIENCE) -> None:
+        self._patience = patience
+        self._known: Dict[Tuple[str, ...], str] = {}
+        self.roots: Set[str] = set()  # what the inputs so far stood for
+
+    def of(self, inputs: List[str], uncounted: Uncounted) -> List[str]:
+        for text in inputs:
+            if (text, *uncounted.ignored) not in self._known:
+                self._known[(text, *uncounted.ignored)] = self._digest(text, uncounted)
+        return [self._known[(text, *uncounted.ignored)] for text in inputs]
+
+    def _digest(self, text: str, uncounted: Uncounted) -> str:
+        kind, path = split_input(text)
+        if not path.startswith("/"):
+            return MISSING
+        for each in {path, os.path.realpath(path)}:
+            files.refresh_down("/", os.path.dirname(each))
+        roots = roots_of(text, uncounted)
+        if not roots:
+            return ABSENT if kind else MISSING
+        self.roots.update(roots)
+        digest = hashlib.sha256()
+        listing = _Listing(uncounted, time.monotonic() + self._patience, only_sources=kind == SOURCES)
+        try:
+            for real in map(os.path.realpath, roots):
+                lines = _packages(real) if kind == PACKAGES else listing.lines(real, os.path.basename(real))
+                if kind == PROGRAM:  # each node may have a copy
+                    lines = iter([_line(real, files.status(real) or os.stat(real), is_system=True)])
+                for line in lines:
+                    digest.update(os.fsencode(line))
+        except OSError:
+            return MISSING
+        except _TooLarge:
+            return TOO_LARGE
+        return digest.hexdigest()[:32]
 
 
 def roots_of(text: str, uncounted: Uncounted) -> List[str]:

@@ -16,7 +16,7 @@ from ..specs import WENT_ON, shard_records
 from . import digests, loose, saved_paths
 from .continued import copy_starts
 from .index import Entry, Index
-from .inputs import digest_input
+from .inputs import InputDigests
 from .lineage import Lineage
 from .outside import Overwrites
 from .query import Answer, LastResult, Miss, Query, ShardAnswer, ShardQuery, Source, TaskAnswer, TaskQuery
@@ -66,7 +66,7 @@ class _Lookup:
         self.changed: List[str] = []
         self._will_run: Set[str] = set()
         self._index, self._lineage = Index(query.index_folder, self._runs), Lineage(self._own)
-        self._inputs: Dict[Tuple[str, ...], str] = {}
+        self._inputs = InputDigests()
         self._overwrites = Overwrites()
         self._upstream = Upstream({task.name: task.needs for task in query.tasks})
 
@@ -153,10 +153,9 @@ class _Lookup:
                 has_passed = self._judge_again(task, shard, shard.to_judge)
                 answers[shard.number] = ShardAnswer(has_failed=not has_passed)
             elif shard.fingerprint:
-                needs, inputs = (
-                    self._lineage.of_shard(task.needs, shared, shard.number),
-                    self._digest(task, shard),
-                )
+                assert task.uncounted
+                needs = self._lineage.of_shard(task.needs, shared, shard.number)
+                inputs = self._inputs.of(shard.inputs, task.uncounted)
                 answer = ShardAnswer()
                 if not task.is_forced and needs not in self._lineage.new:
                     answer = self._look_up_shard(
@@ -178,17 +177,6 @@ class _Lookup:
                 {each.number: made.get(each.number, each.result) for each in task.shards}
             )
         return TaskAnswer(shared, answers, _describe(last) if last and task.name in self._will_run else None)
-
-    def _digest(self, task: TaskQuery, shard: ShardQuery) -> List[str]:
-        """Each input is listed once, for all the tasks that have it and ignore the same parts of it."""
-        assert task.uncounted
-        found = []
-        for text in shard.inputs:
-            name = (text, *task.uncounted.ignored)
-            if name not in self._inputs:
-                self._inputs[name] = digest_input(text, task.uncounted)
-            found.append(self._inputs[name])
-        return found
 
     def _look_up_shard(self, task: TaskQuery, shard: ShardQuery, key: str) -> ShardAnswer:
         miss = None

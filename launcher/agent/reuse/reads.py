@@ -5,7 +5,7 @@ Its Python programs note such reads (sandbox/rank/hook/sandbox_reads.py), and th
 
 import os
 import time
-from typing import List, Optional, Set
+from typing import Optional, Set
 
 from .. import files
 from ..attempt.folder import Attempt
@@ -16,18 +16,19 @@ COUNTED, OTHERS = "counted", "counted.not"
 MOST_NAMED = 3
 
 
-def list_what_counts(attempt: Attempt) -> None:
+def list_what_counts(attempt: Attempt, roots: Set[str]) -> None:
     """Writes the time, and then paths and `$VARIABLE`s. A shared service gets those of all of its users."""
-    task, key = attempt.task, attempt.task.shard(attempt.shard).key
-    lists = [_settled(each.inputs, each.uncounted) for each in task.watched.values()]
-    lists += [_settled(key.inputs, task.reuse.uncounted)] if key and task.reuse else []
+    task = attempt.task
+    lists = [_settled(roots, task.reuse.uncounted)] if task.reuse else []
+    for user in task.watched.values():
+        theirs = {root for each in user.inputs for root in roots_of(each, user.uncounted)}
+        lists.append(_settled(theirs, user.uncounted))
     if lists:
         entries = [str(time.time()), *_with_real_paths({task.job_folder, *set.intersection(*lists)})]
         files.write(attempt.path(COUNTED), os.fsencode("\0".join(entries)))
 
 
-def _settled(inputs: List[str], uncounted: Uncounted) -> Set[str]:
-    roots = {root for each in inputs for root in roots_of(each, uncounted)}
+def _settled(roots: Set[str], uncounted: Uncounted) -> Set[str]:
     return {*roots, *uncounted.ignored, *uncounted.own, *(f"${name}" for name in uncounted.variables)}
 
 

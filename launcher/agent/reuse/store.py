@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from itertools import chain, filterfalse, islice
-from typing import Dict, List, Optional, Tuple
+from typing import Dict, List, Optional, Set, Tuple
 
 from .. import files
 from ..attempt.folder import Attempt
@@ -11,10 +11,12 @@ from ..records import read_record, write_record
 from ..specs import WatchedSpec, WorkKey
 from . import digests
 from .index import Index
-from .inputs import MISSING, PATIENCE, TOO_LARGE, digest_input, split_input
+from .inputs import MISSING, PATIENCE, TOO_LARGE, InputDigests, split_input
 from .loose import loose_names
 from .reads import uncounted_reads
 from .withheld import MOST_LINKED, wrote_elsewhere
+
+JOBS_PATIENCE = 4 * PATIENCE  # more than the lookup's, so that a busy file system does not cost the result
 
 
 def _work(attempt: Attempt) -> WorkKey:
@@ -23,23 +25,17 @@ def _work(attempt: Attempt) -> WorkKey:
     return key
 
 
-def _digest_inputs(attempt: Attempt) -> List[str]:
+def _digest_inputs(attempt: Attempt) -> Tuple[List[str], Set[str]]:
+    """With the files and folders that they stood for."""
     assert attempt.task.reuse
-    # More patient than the lookup was, so that a busy file system does not cost the result.
-    return [digest_input(each, attempt.task.reuse.uncounted, 4 * PATIENCE) for each in _work(attempt).inputs]
+    found = InputDigests(JOBS_PATIENCE)
+    return found.of(_work(attempt).inputs, attempt.task.reuse.uncounted), found.roots
 
 
 def digest_watched(watched: Dict[str, WatchedSpec]) -> Dict[str, Dict[str, str]]:
-    """By user and input. What they have in common is listed once."""
-    known: Dict[Tuple[str, ...], str] = {}
-
-    def digest(text: str, spec: WatchedSpec) -> str:
-        key = (text, *spec.uncounted.ignored)
-        if key not in known:
-            known[key] = digest_input(text, spec.uncounted, 4 * PATIENCE)
-        return known[key]
-
-    return {user: {text: digest(text, spec) for text in spec.inputs} for user, spec in watched.items()}
+    """By user and input."""
+    found = InputDigests(JOBS_PATIENCE)
+    return {user: dict(zip(it.inputs, found.of(it.inputs, it.uncounted))) for user, it in watched.items()}
 
 
 def _key(attempt: Attempt, inputs: List[str]) -> str:
@@ -55,9 +51,12 @@ def _begun_as(attempt: Attempt) -> str:
     return f"{os.path.dirname(attempt.folder)}/.begun-as"
 
 
-def note_what_work_begins(attempt: Attempt, *, goes_on: bool) -> None:
-    """A result that continued from a checkpoint is reusable only if the same work wrote that checkpoint."""
-    inputs = _digest_inputs(attempt)
+def note_what_work_begins(attempt: Attempt, *, goes_on: bool) -> Set[str]:
+    """A result that continued from a checkpoint is reusable only if the same work wrote that checkpoint.
+
+    Returns the roots of its inputs.
+    """
+    inputs, roots = _digest_inputs(attempt)
     key = _key(attempt, inputs)
     with suppress(OSError):
         _index(attempt).supersede(key, attempt.task.run_id)
@@ -66,6 +65,7 @@ def note_what_work_begins(attempt: Attempt, *, goes_on: bool) -> None:
             write_record(_begun_as(attempt), key=key, inputs=" ".join(inputs))
         elif (read_record(_begun_as(attempt)) or {}).get("key") != key:
             files.remove(_begun_as(attempt))  # or going back to the first settings would hide these
+    return roots
 
 
 def _find_obstacle(attempt: Attempt, inputs: List[str]) -> Optional[str]:
@@ -117,7 +117,7 @@ def store_result(attempt: Attempt, obstacle: Optional[str], *, is_indexed: bool 
     task = attempt.task
     assert task.reuse
     with suppress(OSError):
-        inputs = _digest_inputs(attempt)
+        inputs, _ = _digest_inputs(attempt)
         key, obstacle = _key(attempt, inputs), obstacle or _find_obstacle(attempt, inputs)
         outputs = sample = ""
         try:
