@@ -137,7 +137,7 @@ def _groups(
     own = [
         name
         for name in param_columns(rows)
-        if name not in (*names, AFTER_CRASH) and not _follows(name, names, rows, origins)
+        if name not in (*names, AFTER_CRASH) and not _is_derived(name, names, rows, origins)
     ]
     own = [name for name in own if joins_runs or _is_a_setting(name, rows)]
     shards = {(row["run_id"], row["shard"], _values(row, names)) for row in rows if row["shard"] is not None}
@@ -175,7 +175,7 @@ def _is_made_of(variable: str, names: Sequence[str], rows: list[Row], origins: d
     values = [row["params"].get(variable) for row in rows]
     is_text = all(isinstance(each, str) and not is_numeric(each) for each in values)
     is_typed = any(variable in each.typed for each in origins.values())  # as model=llama-3 beside seed=3
-    return is_text and not is_typed and _follows(variable, names, rows, origins)
+    return is_text and not is_typed and _is_derived(variable, names, rows, origins)
 
 
 def _is_a_setting(param: str, rows: list[Row]) -> bool:
@@ -203,9 +203,10 @@ def _by_code(samples: list[Sample], origins: dict[str, _Origin]) -> list[list[Sa
     return [[*each.values()] for each in versions.values()]
 
 
-def _follows(param: str, names: Sequence[str], rows: list[Row], origins: dict[str, _Origin]) -> bool:
-    """Whether it is made of a run's id, or of what is averaged over, as `--out run-3` is of the seed 3.
+def _is_derived(param: str, names: Sequence[str], rows: list[Row], origins: dict[str, _Origin]) -> bool:
+    """Whether every row's is made of its run's id, or of what is averaged over, as `--out run-3` of seed 3.
 
+    This only drops a column, also within one run. Rows of different runs must pass sameness.py as well.
     What was typed after `--` never is, nor a number that only has the same digits, as 3e-4 has.
     """
 

@@ -120,11 +120,14 @@ class Experiments:
             for key in dict.fromkeys([*one, *other])
             if not key.startswith(OUTSIDE) or (key in one and key in other)  # else its name differs
             if key.rstrip("/") not in self._averaged
-            if key not in one or key not in other or not self._is_alike(key, one[key], other[key].text, swaps)
+            if key not in one or key not in other or not self._swaps_to(key, one[key], other[key].text, swaps)
         ]
 
-    def _is_alike(self, key: str, one: Part, other: str, swaps: Mapping[str, str]) -> bool:
-        """A value may be in a name, as in run-3. Alone, it must follow its name, or be the variable's."""
+    def _swaps_to(self, key: str, one: Part, other: str, swaps: Mapping[str, str]) -> bool:
+        """Whether `swaps` turn the one text into the other.
+
+        A value may be in a name, as in run-3. Alone, it must follow its name, or be the variable's.
+        """
         if one.text == other or not swaps:
             return one.text == other
         if one.is_hashed:
