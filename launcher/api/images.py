@@ -93,9 +93,9 @@ def _find_target(names: Sequence[str], cluster: str | None, runtime: str | None)
     found = find_cluster(cluster)
     backend = get_backend(replace(found, runtime=runtime or found.runtime))
     named = backend.cluster.runtime
-    if not backend.cluster.runs_containers or (
-        named and not isinstance(get_runtime(named), backend.runtime_kind)
-    ):
+    if not backend.starts_containers:
+        raise InputError(f"the executor of cluster {found.name} pulls its own images; name another cluster")
+    if not backend.cluster.runs_containers or not isinstance(get_runtime(named), backend.runtime_kind):
         raise InputError(
             f"the {named} runtime cannot run images on cluster {found.name}; pass another --runtime"
         )
@@ -104,7 +104,7 @@ def _find_target(names: Sequence[str], cluster: str | None, runtime: str | None)
 
 
 def _pull(name: str, backend: Backend, target: Target, notify: Notify) -> Image:
-    runtime = get_runtime(target.runtime or "host")
+    runtime = get_runtime(target.runtime)
     if runtime.image_format is None:
         return runtime_as(LocalRuntime, runtime.name).fetch_image(name, notify)
     architecture = os.uname().machine

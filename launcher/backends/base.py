@@ -44,6 +44,7 @@ class Place(NamedTuple):
 
 class Backend(ABC):
     runtime_kind: type["Runtime"]  # it works with the runtimes of this class
+    starts_containers = True  # if not, a target has no runtime, unless --runtime host drops the containers
     uses_slurm = False  # directly, or through nemo-run
     may_fork = False  # only the CLI sets it: a program that uses the API may be large or have threads
     allocation = ""  # the name of the allocation that all tasks share, such as `hold dev`, or empty

@@ -15,7 +15,7 @@ def describe_items(plan: Plan, job: Job) -> ItemsSpec | None:
     is_behind = producer.shards and producer.when == "success" and plan.submission == 1
     certain = set(producer.needs) - set(producer.twins) if is_behind else set()
     others = {need: plan.links[need] for need in plan.links[name].needs if need not in certain}
-    preparations = plan_preparations(plan) if plan.cluster.backend == "slurm" else []
+    preparations = plan_preparations(plan) if plan.cluster.has_own_nodes else []
     return ItemsSpec(
         task=name,
         job_folder=str(root),

@@ -35,6 +35,10 @@ class Target(Struct, frozen=True, kw_only=True):
     assumptions: tuple[str, ...] = ()
     node_kinds: str = ""  # what sinfo lists, if shared services need a job that is sized for them
 
+    def container_of(self, program: Program) -> str | None:
+        """The one that the launcher starts for it. Under `--runtime host` it has none, whatever it names."""
+        return None if runtime_name(program, self.runtime) == "host" else program.resources.container
+
 
 class Job(Struct, frozen=True, kw_only=True):
     """One task's job. The tasks in `after_success` must succeed first; those in `after_end` only have to end.
@@ -161,8 +165,7 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
         return runtime_name(program, self.target.runtime)
 
     def container_of(self, program: Program) -> str | None:
-        """None if it runs on the host, as it does under `--runtime host` although it names a container."""
-        return None if self.runtime_of(program) == "host" else program.resources.container
+        return self.target.container_of(program)
 
 
 def lone_job(task: Task, number: int, shards: tuple[int, ...], node: NodeSize | None = None) -> Job:

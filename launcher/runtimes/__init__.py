@@ -23,7 +23,9 @@ RUNTIMES = {
 
 
 @cache
-def get_runtime(name: str) -> Runtime:
+def get_runtime(name: str | None) -> Runtime:
+    """With no name, that of the host."""
+    name = name or "host"
     if name not in RUNTIMES:
         raise InputError(f"there is no runtime {name!r}; choose from {', '.join(RUNTIMES)}")
     module, _, attribute = RUNTIMES[name].partition(":")
@@ -31,7 +33,7 @@ def get_runtime(name: str) -> Runtime:
     return runtime
 
 
-def runtime_as(kind: type[Kind], name: str) -> Kind:
+def runtime_as(kind: type[Kind], name: str | None) -> Kind:
     """`get_runtime` with a narrower type, for a runtime that was already checked against the backend."""
     runtime = get_runtime(name)
     assert isinstance(runtime, kind)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from launcher.agent.specs import ASIDE
 from launcher.errors import InputError
 from launcher.model.graph import runnable_order
-from launcher.model.pipeline import Cluster, Pipeline
+from launcher.model.pipeline import Cluster, Pipeline, Program
 from launcher.store.files import write_atomically
 from launcher.store.paths import RunFolder, runs_folder
 from launcher.store.tags import TAG
@@ -116,6 +116,10 @@ class Submission(Struct, frozen=True, kw_only=True):
     pruned: dict[str, str] = {}  # shards that get no job, because they or their twins were pruned before
     overrides: tuple[str, ...] | None = None  # as they were typed; None in older runs
     groups: dict[str, tuple[str, ...]] = {}  # the shared services and users that are in one job, by its name
+
+    def container_of(self, program: Program) -> str | None:
+        """The one that it ran in, whoever started that."""
+        return None if self.runtime == "host" else program.resources.container
 
 
 class Visit(Struct, frozen=True):

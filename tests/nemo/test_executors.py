@@ -114,6 +114,18 @@ def test_the_docker_executor_gets_secrets_and_orders_through_the_job_folder(proj
 
 
 @pytest.mark.on("nemo-local")
+def test_a_mean_keeps_apart_the_images_that_the_executor_started(project):
+    require("docker")
+    project.profile(executor={"_target_": "nemo_run.DockerExecutor"})
+    task = {"inline": """echo '{"loss": <<global_vars.seed>>}' > "$SANDBOX_METRICS\""""}
+    for seed, image in enumerate(("LAUNCHER_TEST_IMAGE", "LAUNCHER_TEST_VENV_IMAGE")):
+        in_image = task | {"slurm_config": {"container": os.environ[image]}}
+        project.run({"a": in_image}, global_vars={"seed": seed})
+    means = project.json("results", *project.run_ids(), "--mean-over", "seed")
+    assert sorted(each["metrics"]["a.loss"] for each in means) == [0, 1]
+
+
+@pytest.mark.on("nemo-local")
 def test_a_task_is_cancelled_while_its_job_has_not_started(project):
     """The entrypoint stands in for a cloud's queue."""
     require("docker")

@@ -90,7 +90,7 @@ def _check_target(
     if survey.free_bytes is not None:
         yield from _findings("disk", TargetError(shortage), f"{format_size(survey.free_bytes)} free")
     refused = [each for each in refusals(resolution, backend, target.runtime) if each not in reported]
-    runtime = get_runtime((has_containers(pipeline) and target.runtime) or "host")
+    runtime = get_runtime(target.runtime if has_containers(pipeline) else None)
     yield from _findings("runtime", InputError(refused), runtime.name)
     plan = make_plan(resolution, target)
     missing = preflight.missing_paths(resolution, backend, wanted, survey)

@@ -152,7 +152,7 @@ class Experiments:
 
 def _surroundings(run: RunRecord, task: Task, program: Program) -> Iterator[tuple[str, Part]]:
     """What its keys stood for when it ran: the image, the shell's values and the installed packages."""
-    image = program.resources.container if run.latest.runtime != "host" else None
+    image = run.latest.container_of(program)
     yield "image", Part((image_digests(run).get(image) or image) if image else "none")
     values = {name: digest for each in run.submissions for name, digest in each.outside_values.items()}
     for name, value in program.environment.items():

@@ -43,7 +43,7 @@ def keys_read(run: RunRecord, readers: Readers, name: str) -> set[str]:
     """The keys of `outside_values` that a task reads, whether or not they were set."""
     task = readers.tasks[name]
     programs = (task, *task.services)
-    is_contained = run.latest.runtime != "host" and all(each.resources.container for each in programs)
+    is_contained = all(map(run.latest.container_of, programs))
     inherited = set() if is_contained else readers.variables_read(name) - task.environment.keys()
     return {f"${each}" for each in inherited}.union(*map(plain_host_names, programs))
 

@@ -13,16 +13,16 @@ class Pinned(NamedTuple):
 
     snapshot: Snapshot | None = None
     provenance: Mapping[str, Any] = {}
-    images: Mapping[str | None, Mapping[str, Image]] = {}  # by runtime
+    images: Mapping[str, Mapping[str, Image]] = {}  # by runtime
     shipped: object = None
     runs: str | None = None  # the parent of the job folder
     other_images: Mapping[str, Image] = {}  # for any other runtime
 
     @classmethod
     def of(cls, run: RunRecord) -> "Pinned":
-        last, images = run.latest, dict[str | None, dict[str, Image]]()
+        last, images = run.latest, dict[str, dict[str, Image]]()
         for each in run.submissions:
-            images.setdefault(each.runtime, {}).update(each.images)
+            images.setdefault(each.runtime or "host", {}).update(each.images)
         name = stored_name(last.provenance.get("project", ""), last.code_hash)
         git = {key: value for key, value in last.provenance.items() if key.startswith("git_")}
         return cls(
@@ -32,7 +32,7 @@ class Pinned(NamedTuple):
     @classmethod
     def like(cls, ready: Ready) -> "Pinned":
         images = {name: each for name, each in ready.target.images.items() if each.digest}
-        return cls(ready.snapshot, ready.provenance, {ready.target.runtime: images}, ready.shipped)
+        return cls(ready.snapshot, ready.provenance, {ready.target.runtime or "host": images}, ready.shipped)
 
     def images_for(self, runtime: str | None) -> dict[str, Image]:
-        return dict(self.images.get(runtime, self.other_images))
+        return dict(self.images.get(runtime or "host", self.other_images))

@@ -62,12 +62,14 @@ def _pinned(run: RunRecord) -> Pinned:
     assert pinned.snapshot
     images = {
         name: replace(image, digest=digest, import_for=None)
-        for name, image in pinned.images.get(run.latest.runtime, {}).items()
+        for name, image in pinned.images_for(run.latest.runtime).items()
         if (digest := image.digest or digests.get(name))
     }
     elsewhere = {name: replace(image, reference="") for name, image in images.items()}
     snapshot = adopt_snapshot(pinned.snapshot, run.run_id)
-    return pinned._replace(snapshot=snapshot, images={run.latest.runtime: images}, other_images=elsewhere)
+    return pinned._replace(
+        snapshot=snapshot, images={run.latest.runtime or "host": images}, other_images=elsewhere
+    )
 
 
 def _basis(
@@ -132,10 +134,10 @@ def _gaps(source: Source, stored: Stored, resolution: Resolution, versions: Reco
     for task in source.tasks:
         if {*task.pruned} - {*parse_ranges(run.submissions[0].pruned.get(task.record.name, ""))}:
             yield f"the shards of {task.record.name} that were pruned in {name} run too"
-    images, digests = Pinned.of(run).images.get(run.latest.runtime, {}), image_digests(run)
+    images, digests = Pinned.of(run).images_for(run.latest.runtime), image_digests(run)
     known = {image for image, each in images.items() if each.digest or digests.get(image)}
     programs = [program for _, program in programs_of(stored.pipeline)]
-    in_containers = [each for each in programs if each.resources.container and run.latest.runtime != "host"]
+    in_containers = [each for each in programs if run.latest.container_of(each)]
     for image in dict.fromkeys(each.resources.container for each in in_containers):
         if image not in known:
             yield f"{name} has no digest of the image {image}, so that is taken as it is now"

@@ -25,7 +25,7 @@ from launcher.model import sweeps
 from launcher.model.graph import ancestors
 from launcher.model.pipeline import OUTPUT, Task
 from launcher.model.work import Work
-from launcher.plan.jobs import history_name, runtime_name
+from launcher.plan.jobs import history_name
 from launcher.plan.links import make_links, shards_of
 from launcher.plan.task_spec import describe_gates, uncounted
 from launcher.store.origins import MadeBy, parse_made_by
@@ -189,14 +189,13 @@ class _Search:
             )
             for shard in fingerprints or to_judge
         ]
-        runtimes = {runtime_name(each, self._ready.target.runtime) for each in (task, *task.services)}
         return query.TaskQuery(
             name=name,
             needs=needs,
             results=None if work else Results(results if is_needed else {}),
             will_run=work is None and bool(self.wanted[name]),
             may_be_edited=is_needed and not self.wanted[name] and not to_judge,
-            is_on_host="host" in runtimes,
+            is_on_host=not all(map(self._ready.target.container_of, (task, *task.services))),
             is_array=task.has_shards,
             may_fail=task.allow_to_fail,
             is_forced=bool(work and self._why_forced(name, work)),

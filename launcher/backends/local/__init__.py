@@ -45,22 +45,27 @@ class LocalBackend(Backend):
 
         runtime = self.cluster.runtime or container_runtimes(LocalRuntime)[0].name
         assumptions = () if self.cluster.runtime else (f"containers run in {runtime}",)
-        return replace(
-            assume_folders(self.cluster), runtime=runtime, is_one_machine=True, assumptions=assumptions
-        )
+        return self._as_target(replace(assume_folders(self.cluster), assumptions=assumptions), runtime)
+
+    def _as_target(self, folders: Target, runtime: str | None) -> Target:
+        is_unused = self.cluster.runs_containers and not self.starts_containers
+        return replace(folders, runtime=None if is_unused else runtime, is_one_machine=True)
 
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: "Snapshot | None") -> Survey:
         from launcher.backends.local.gpus import check_gpus
         from launcher.backends.survey import survey_target
 
         survey = survey_target(self.cluster, self.transport, paths, snapshot)
-        runtime = self._detect_runtime(pipeline) if has_containers(pipeline) else self.cluster.runtime
-        uses_host = any(runtime_name(program, runtime) == "host" for _, program in programs_of(pipeline))
-        if uses_host and (complaint := runtime_as(LocalRuntime, "host").why_unavailable()):
+        detects = self.starts_containers and has_containers(pipeline)
+        target = self._as_target(
+            survey.target, self._detect_runtime(pipeline) if detects else self.cluster.runtime
+        )
+        uses_host = not all(target.container_of(program) for _, program in programs_of(pipeline))
+        if uses_host and (complaint := runtime_as(LocalRuntime, None).why_unavailable()):
             raise TargetError(complaint)
         if self.uses_local_gpus:
             check_gpus(pipeline)
-        return survey._replace(target=replace(survey.target, runtime=runtime, is_one_machine=True))
+        return survey._replace(target=target)
 
     def _detect_runtime(self, pipeline: Pipeline) -> str:
         complaints = []
@@ -75,13 +80,9 @@ class LocalBackend(Backend):
         )
 
     def fetch_images(self, pipeline: Pipeline, target: Target, notify: Notify) -> dict[str, Image]:
-        images = {}
+        images, runtime = {}, runtime_as(LocalRuntime, target.runtime)
         for key, program in programs_of(pipeline):
-            name, runtime = (
-                program.resources.container,
-                runtime_as(LocalRuntime, runtime_name(program, target.runtime)),
-            )
-            if not name or not runtime.runs_images:
+            if not (name := target.container_of(program)):
                 continue
             if program.resources.mem_mib and not runtime.can_limit("memory"):
                 notify(f"{key}: {runtime.name} cannot enforce `mem` on this machine")
@@ -150,7 +151,7 @@ class LocalBackend(Backend):
             raise TargetError(
                 f"run {run.run_id} is running on {machine}; log in there and repeat this command"
             )
-        runtime = runtime_as(LocalRuntime, (place.fields["in_container"] and run.latest.runtime) or "host")
+        runtime = runtime_as(LocalRuntime, run.latest.runtime if place.fields["in_container"] else None)
         node = node_name(
             run.run_id, place.task, place.shard, place.attempt.number, place.step, int(place.fields["node"])
         )

@@ -39,11 +39,10 @@ def _docker() -> DockerRuntime:
 
 
 class SupervisedBackend(LocalBackend):
-    """The executor provides the container, so the rest of the launcher sees the `host` runtime."""
+    starts_containers = False  # the executor does
 
     def __init__(self, cluster: Cluster, hidden: frozenset[str]) -> None:
-        super().__init__(replace(cluster, runtime="host"), hidden)
-        self._asked_runtime = cluster.runtime
+        super().__init__(cluster, hidden)
         self._name = executor_name(cluster)
         self._kind = EXECUTORS[self._name]
         self.uses_local_gpus = self._kind.is_here
@@ -51,9 +50,9 @@ class SupervisedBackend(LocalBackend):
     def refusals(self, resolution: Resolution) -> Iterator[Problem]:
         yield from profile_problems(self.cluster)
         is_contained = self._kind.image_field is not None
-        if self._asked_runtime not in ((None,) if is_contained else (None, "host")):
+        if self.cluster.runtime and (is_contained or self.cluster.runs_containers):
             yield Problem(
-                f"{self._name} cannot use the {self._asked_runtime} runtime; remove --runtime or the "
+                f"{self._name} cannot use the {self.cluster.runtime} runtime; remove --runtime or the "
                 "profile's `runtime`, or use --cluster local",
                 f"cluster {self.cluster.name}",
             )
@@ -67,7 +66,7 @@ class SupervisedBackend(LocalBackend):
     def _beyond_it(self, program: Program) -> Iterator[tuple[str, str]]:
         wants, container = program.resources, "slurm_config.container"
         if self._kind.image_field is None:
-            if wants.container and self._asked_runtime != "host":
+            if wants.container and self.cluster.runs_containers:
                 yield container, "starts no container; use DockerExecutor, or pass --runtime host"
             return
         if not wants.container and not self._kind.has_default_image:
@@ -144,7 +143,7 @@ class SupervisedBackend(LocalBackend):
         }
 
     def render(self, plan: Plan) -> dict[Path, str]:
-        # Pinned requirements are cached by image, and on `host` the image is not known.
+        # Pinned requirements are cached by image, and a rank does not know the executor's.
         use_cache = plan.use_cache and self._kind.image_field is None
         return super().render(replace(plan, use_cache=use_cache))
 

@@ -125,7 +125,7 @@ class SlurmClient(Backend):
             notify(
                 f"reqs are installed on {self.transport.name} before the jobs are queued, which takes a while"
             )
-        kind = get_runtime(target.runtime or "host").image_format
+        kind = get_runtime(target.runtime).image_format
         partitions: dict[str, set[str | None]] = {}
         for task in (task for task in pipeline.tasks if not task.skip):
             for name in (program.resources.container for program in (task, *task.services)):

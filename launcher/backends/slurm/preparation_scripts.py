@@ -39,7 +39,7 @@ SITE_OPTIONS = ("comment", "wckey")  # some sites refuse any job that lacks them
 
 def with_assumed_images(plan: Plan) -> Plan:
     """For `launcher plan`, which contacts no registry and so assumes that every image must be imported."""
-    kind = get_runtime(plan.target.runtime or "host").image_format
+    kind = get_runtime(plan.target.runtime).image_format
     names = dict.fromkeys(step.program.resources.container for job in plan.jobs for step in job.steps)
     unknown = [name for name in names if name and name not in plan.target.images and not is_image_file(name)]
     if kind is None or not unknown:
@@ -175,7 +175,7 @@ def _describe(plan: Plan, preparation: Preparation) -> PreparationSpec:
             describe_slurm_task(plan, job, plan.files.batch_script(preparation.name)), [*job.shards]
         )
     else:
-        kind, name = get_runtime(plan.target.runtime or "host").image_format, preparation.image
+        kind, name = get_runtime(plan.target.runtime).image_format, preparation.image
         assert name and kind
         known = plan.target.images[name]
         wanted = wanted_image(plan.target.base, kind, name, known.import_for or "")

@@ -103,9 +103,10 @@ def with_allocation(resolution: Resolution, options: Options, report: Report) ->
                 "--time only applies with --pack or a shared service; "
                 "to limit a task, pass TASK.slurm_config.time=TIME",
             )
-    if resolution.pipeline.pack and cluster.backend == "nemo":
+    if resolution.pipeline.pack and cluster.has_own_nodes and not cluster.has_holds:
         report.add(
-            _flag("pack", resolution.pipeline.pack), "the nemo backend does not support pack; pass --pack 0"
+            _flag("pack", resolution.pipeline.pack),
+            f"the {cluster.backend} backend does not support pack; pass --pack 0",
         )
     return replace(resolution, hold=options.hold and str(options.hold), pack_seconds=seconds)
 
