@@ -5,32 +5,26 @@ import re
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
-from launcher.agent.files import numbers, read
+from launcher.agent.files import read
 from launcher.agent.login import gc
-from launcher.agent.login.queue import may_be_queued
 from launcher.agent.specs import RUN_ID
+from launcher.api.liveness import HERE, Found, inspect_run, last_submission, may_be_live
 from launcher.api.run import Run
-from launcher.backends import get_backend
 from launcher.errors import InputError, LauncherError, Notify, Problem, TargetError
 from launcher.store.cache_lock import clearing_caches
-from launcher.store.final_status import glance, load_summary
+from launcher.store.final_status import glance
 from launcher.store.origins import made_by
 from launcher.store.paths import RunFolder, launcher_home, runs_folder, visits_folder
 from launcher.store.run_lock import hold_run, is_held
-from launcher.store.runs import DamagedRun, RunRecord, find_run, load_run, run_ids
+from launcher.store.runs import DamagedRun, find_run, run_ids
 from launcher.store.tags import read_tags
 from launcher.transport.base import Transport
-from launcher.transport.local import LocalTransport
 from launcher.transport.questions import Question
 
 RUNS_AT_ONCE = 100  # each has an open lock
-HERE = LocalTransport(frozenset())
 
 
 class Removal(NamedTuple):
@@ -40,37 +34,15 @@ class Removal(NamedTuple):
     size: int
 
 
-class _Found(NamedTuple):
-    """A run as gc saw it. `ended` is None unless it is known to be over."""
-
-    folder: RunFolder
-    submission: int
-    record: RunRecord | None
-    ended: float | None
-    is_damaged: bool = False
-
-    @property
-    def run_id(self) -> str:
-        return self.folder.root.name
-
-    @property
-    def transport(self) -> Transport:
-        return get_backend(self.record.cluster).transport if self.record else HERE
-
-    @property
-    def has_separate_job_folder(self) -> bool:
-        return bool(self.record and (self.record.cluster.host or self.record.cluster.job_dir))
-
-
 def collect_garbage(
     names: Sequence[str], older_than: float | None, *, dry_run: bool, notify: Notify
 ) -> Iterator[Removal]:
     """With `names` and no age, only those runs are deleted. Failures raise one TargetError at the end."""
     named = sorted({_run_id(name) for name in names})
     is_general = older_than is not None or not named
-    runs = [_inspect(run_id, notify) for run_id in (run_ids() if is_general else named)]
+    runs = [inspect_run(run_id, notify) for run_id in (run_ids() if is_general else named)]
     for run in runs:
-        if run.run_id in named and _may_be_live(run):
+        if run.run_id in named and may_be_live(run):
             raise InputError(
                 f"run {run.run_id} has not ended, or its cluster cannot be reached; "
                 f"run `launcher cancel {run.run_id}` first"
@@ -99,7 +71,7 @@ def collect_garbage(
         raise TargetError(remover.problems)
 
 
-def _behind_tags(runs: Sequence[_Found]) -> Iterator[str]:
+def _behind_tags(runs: Sequence[Found]) -> Iterator[str]:
     """The runs whose working folders have files of a result that a tagged run reused."""
     records = {run.run_id: run.record for run in runs if run.record and not run.is_damaged}
     for record in (each for each in records.values() if read_tags(each.folder.root)):
@@ -121,14 +93,14 @@ def _behind_tags(runs: Sequence[_Found]) -> Iterator[str]:
                 yield origin
 
 
-def _unfinished() -> Iterator[_Found]:
+def _unfinished() -> Iterator[Found]:
     for run_id in run_ids():
         folder = RunFolder(runs_folder() / run_id)
-        if not glance(str(folder.root), _last_submission(folder)):
-            yield _inspect(run_id, lambda _: None)
+        if not glance(str(folder.root), last_submission(folder)):
+            yield inspect_run(run_id, lambda _: None)
 
 
-def _live_users(runs: Iterable[_Found]) -> dict[str, str]:
+def _live_users(runs: Iterable[Found]) -> dict[str, str]:
     """By the id of a run in a live one's mounts, arguments or variables: that live run."""
     users: dict[str, str] = {}
     for run in (each for each in runs if each.ended is None and not each.is_damaged):
@@ -144,42 +116,6 @@ def _run_id(name: str) -> str:
         return damage.folder.root.name
 
 
-def _inspect(run_id: str, notify: Notify) -> _Found:
-    """Reading a run's state also cleans up after a run whose supervisor died."""
-    folder, record = RunFolder(runs_folder() / run_id), None
-    submission = _last_submission(folder)
-    try:
-        record = load_run(run_id)
-        if not (summary := glance(str(folder.root), record.latest.number)):
-            Run(record).summary()
-    except (LauncherError, OSError) as error:
-        notify(f"warning: run {run_id} cannot be read: {error}")
-        with suppress(OSError, msgspec.DecodeError):  # the copy still says where its outputs are
-            copy = folder.submission(submission).record_copy
-            record = record or msgspec.json.decode(copy.read_bytes(), type=RunRecord)
-        return _Found(folder, submission, record, None, is_damaged=True)
-    summary = summary or load_summary(folder, record.latest.number)
-    ended = datetime.fromisoformat(summary["provenance"]["ended"]).timestamp() if summary else None
-    return _Found(folder, submission, record, ended)
-
-
-def _last_submission(folder: RunFolder) -> int:
-    with suppress(PermissionError):
-        return max(numbers(folder.submissions), default=0)
-    return 0
-
-
-def _may_be_live(run: _Found) -> bool:
-    if not run.is_damaged:
-        return run.ended is None
-    if load_summary(run.folder, run.submission):
-        return False
-    if is_held(run.folder):
-        return True
-    is_on_slurm = run.folder.submission(run.submission).is_for_slurm()
-    return is_on_slurm and run.transport.ask(may_be_queued, [run.run_id])
-
-
 class _Remover:
     """Removes with agent/login/gc.py, and collects errors, so that one does not stop the others."""
 
@@ -188,12 +124,12 @@ class _Remover:
         self.problems: list[Problem] = []
         self.tagged = 0
 
-    def remove_runs(self, runs: list[_Found], named: Collection[str], notify: Notify) -> Iterator[Removal]:
+    def remove_runs(self, runs: list[Found], named: Collection[str], notify: Notify) -> Iterator[Removal]:
         """A run's record goes only after its outputs, as nothing else says where those are."""
         held: list[os.stat_result] = []
         with ExitStack() as locks:
             runs = [run for run in runs if self._claim(run, locks, held, is_named=run.run_id in named)]
-            by_cluster: dict[str, dict[str, _Found]] = {}
+            by_cluster: dict[str, dict[str, Found]] = {}
             emptied = [run for run in runs if not run.has_separate_job_folder]
             for run in runs:
                 if run.record is None:
@@ -215,25 +151,25 @@ class _Remover:
         with self._noting_problems():
             yield from self._delete(HERE, aside)  # NFS keeps a folder for as long as its lock is open
 
-    def _claim(self, run: _Found, locks: ExitStack, held: list[os.stat_result], *, is_named: bool) -> bool:
+    def _claim(self, run: Found, locks: ExitStack, held: list[os.stat_result], *, is_named: bool) -> bool:
         with self._noting_problems():
             if not is_named and read_tags(run.folder.root):
                 self.tagged += 1
                 return False
             if not self._is_locked(run, held):
                 held.append(os.fstat(locks.enter_context(hold_run(run.folder, patience=0.5))))
-            return _last_submission(run.folder) == run.submission  # or it has just been resumed
+            return last_submission(run.folder) == run.submission  # or it has just been resumed
         return False
 
     @staticmethod
-    def _is_locked(run: _Found, held: list[os.stat_result]) -> bool:
+    def _is_locked(run: Found, held: list[os.stat_result]) -> bool:
         """A tool that replaces equal files by hard links leaves runs with one lock file."""
         with suppress(OSError):
             own = run.folder.lock.stat()
             return own.st_nlink > 1 and any(os.path.samestat(own, each) for each in held)
         return False
 
-    def clear_caches(self, runs: list[_Found], notify: Notify) -> Iterator[Removal]:
+    def clear_caches(self, runs: list[Found], notify: Notify) -> Iterator[Removal]:
         set_aside: list[tuple[Transport, gc.Kinds]] = []
         with clearing_caches() as is_free:
             if not is_free:
@@ -247,10 +183,10 @@ class _Remover:
             with self._noting_problems():
                 yield from self._delete(transport, kinds)
 
-    def _cache_questions(self, runs: list[_Found]) -> Iterator[tuple[Transport, list[Question[gc.Kinds]]]]:
+    def _cache_questions(self, runs: list[Found]) -> Iterator[tuple[Transport, list[Question[gc.Kinds]]]]:
         """For the launcher's home, and each job_dir that a run has used."""
         home = (None, launcher_home())
-        bases: dict[tuple[str | None, Path], list[_Found]] = {home: []}
+        bases: dict[tuple[str | None, Path], list[Found]] = {home: []}
         for run in runs:
             key: tuple[str | None, Path] = home
             if run.record and run.has_separate_job_folder:
@@ -259,7 +195,7 @@ class _Remover:
         # A run that was submitted or resumed since gc looked, or has no record, could use any cache.
         seen = {run.run_id: run.submission for run in runs if run.record}
         is_all_seen = all(
-            seen.get(each) == _last_submission(RunFolder(runs_folder() / each)) for each in run_ids()
+            seen.get(each) == last_submission(RunFolder(runs_folder() / each)) for each in run_ids()
         )
         for key, users in bases.items():
             base, dry_run = str(key[1]), self._dry_run

@@ -7,23 +7,24 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from launcher.agent.login.images import CachedImage
-from launcher.api.run import Run
+from launcher.api.liveness import inspect_run, may_be_live, record_or_copy
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.backends.survey import survey_target
 from launcher.config.profiles import find_cluster
-from launcher.errors import InputError, LauncherError, Notify
+from launcher.errors import InputError, Notify
 from launcher.images.cache import CacheEntry, architectures_of
 from launcher.images.engine import build_image
 from launcher.images.inventory import list_images, remove_images
 from launcher.model.pipeline import Code, Pipeline, Resources, Task
-from launcher.model.states import LIVE
 from launcher.plan.images import is_image_file, is_placeholder, parse_image_name
 from launcher.plan.jobs import Target
 from launcher.runtimes import get_runtime, runtime_as
 from launcher.runtimes.base import LocalRuntime
 from launcher.store.cache_lock import clearing_caches
-from launcher.store.runs import Image, load_run, run_ids
+from launcher.store.runs import Image, run_ids
+
+ANY_IMAGE = "*"  # what a run may need if no record says
 
 
 def pull_images(
@@ -71,7 +72,7 @@ def _remove_images(
     users = _live_users(backend) if named or old else {}
     removed = []
     for image in images:
-        user = users.get(image.digest) or next((users[name] for name in image.names if name in users), None)
+        user = next(filter(None, map(users.get, (image.digest, *image.names, ANY_IMAGE))), None)
         if user and image in named:
             raise InputError(f"run {user} still needs {image.path}; wait for it to end, or cancel it first")
         if user and image in old:
@@ -135,19 +136,14 @@ def _live_users(backend: Backend) -> dict[str, str]:
     """A live run, by the digest of each of its images, or the name where the digest is yet to be found."""
     users: dict[str, str] = {}
     for run_id in run_ids():
-        try:
-            run = Run(load_run(run_id))
-        except LauncherError:
-            continue
-        cluster, images = run.record.cluster, run.record.latest.images
-        is_here = (cluster.host, cluster.job_dir) == (backend.cluster.host, backend.cluster.job_dir)
-        if is_here and images and _may_be_live(run):
-            users |= {image.digest or str(parse_image_name(name)): run_id for name, image in images.items()}
+        keys = [ANY_IMAGE]
+        if run := record_or_copy(run_id):
+            is_here = (run.cluster.host, run.cluster.job_dir) == (
+                backend.cluster.host,
+                backend.cluster.job_dir,
+            )
+            images = run.latest.images if is_here else {}
+            keys = [image.digest or str(parse_image_name(name)) for name, image in images.items()]
+        if keys and may_be_live(inspect_run(run_id, lambda _: None)):
+            users |= dict.fromkeys(keys, run_id)
     return users
-
-
-def _may_be_live(run: Run) -> bool:
-    try:
-        return run.summary()["state"] in LIVE
-    except OSError:
-        return True

@@ -189,8 +189,14 @@ def test_rm_spares_what_a_live_run_needs(project, repository):
     task["slurm_config"]["additional_parameters"] = {"begin": "now+3600"}
     status = project.detach({"a": task})
     assert imports() == ["here"]
-    assert status.id in project.launcher("image", "rm", name, expect=2).stderr
-    assert project.json("image", "rm", "--older-than", "0") == []
+    record, copy = (Path(status["run_dir"], each) for each in ("run.json", "submissions/1/run.json"))
+    whole = copy.read_bytes()
+    for damaged in (None, record, copy):
+        if damaged:
+            damaged.write_text("{")
+        assert status.id in project.launcher("image", "rm", name, expect=2).stderr
+        assert project.json("image", "rm", "--older-than", "0") == []
+    record.write_bytes(whole)
     project.launcher("cancel", status.id, expect=None)
     assert project.json("image", "rm", "--older-than", "1d") == []
     assert [each["names"] for each in project.json("image", "rm", "--older-than", "0")] == [[name]]
