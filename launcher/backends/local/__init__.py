@@ -15,7 +15,7 @@ from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.secrets import revealed
 from launcher.plan.images import image_file_path, is_image_file
-from launcher.plan.jobs import Plan, Target, has_containers, programs_of, runtime_name
+from launcher.plan.jobs import Plan, Target, has_containers, programs_of
 from launcher.plan.private import PrivateValues
 from launcher.plan.sandbox import Sandbox, describe_sandbox, expand_home
 from launcher.runtimes import container_runtimes, fittest_first, runtime_as
