@@ -213,6 +213,18 @@ def test_tasks_and_runs_on_one_node_each_wait_for_their_own_install(project, ind
 
 
 @pytest.mark.on("host")
+def test_a_named_requirement_beats_the_shells_pythonpath_but_not_the_tasks(project, index):
+    folder = str(project.write("../outside/greeter.py", "def main(): print('other')").parent)
+    project.write("../outside/helper.py", "")
+    task = {"reqs": "greeter==1.0", "inline": 'python -c "import helper"; greeter > "$SANDBOX_OUTPUT/said"'}
+    own = task | {"environment": {"PYTHONPATH": f"{folder}:."}}
+    status = project.run(
+        {"a": task, "b": own}, defaults={"environment": index.environment}, env={"PYTHONPATH": folder}
+    )
+    assert (status.read("a/said"), status.read("b/said")) == ("greeter 1.0", "other")
+
+
+@pytest.mark.on("host")
 def test_the_cache_is_not_misled_by_pythonpath_or_by_a_long_temporary_folder(project, index):
     project.write(
         "vendor/greeter-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeter\nVersion: 1.0\n"

@@ -14,6 +14,7 @@ from .installer import DamagedEntry, Installer
 from .keys import Keys, digest_of
 from .locked import Locked
 from .overlay import Overlay, distributions
+from .precedence import put_rivals_behind
 from .request import Request, write_lines
 from .requirements import LOCK_OPTION, Requirements
 from .settings import read_settings
@@ -69,6 +70,9 @@ class Step:
         output.say(f"note: {_summary(installer, was_prepared=prepared is not None)}")
         if self._locked:
             self._locked.link_projects(overlay)
+        put_rivals_behind(
+            overlay.site, self._requirements.content + (self._locked.pins if self._locked else [])
+        )
         if os.environ["SANDBOX_NODE"] == "0":
             packages = distributions([overlay.site, *overlay.layers])
             if self._held:

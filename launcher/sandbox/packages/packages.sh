@@ -18,6 +18,7 @@ sb_project_is_installed() {
 }
 
 sb_install_packages() (
+  export SANDBOX_PROJECT=$sb_project SANDBOX_INHERITED_PATH=$PYTHONPATH # see precedence.py
   sb_export_task_environment
   if ! sb_python=$(command -v python || command -v python3); then
     echo "launcher: reqs need python or python3 on PATH, and this sandbox has neither" >&2
