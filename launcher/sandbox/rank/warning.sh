@@ -29,11 +29,17 @@ sb_hand_warning() { # SIGNAL PID...
   reason=${sb_value:-time limit}
   sb_read_field "$sb_attempt_dir/warned" phase
   sb_claim_failure time "$reason" "phase=${sb_value:-command}"
+  sb_frozen=()
   [[ ! -d /proc/self ]] || sb_tell_shells_above "${@:2}"
   kill -s "$1" -- "${@:2}"
+  ((${#sb_frozen[@]})) || return 0
+  sb_await_listeners
+  kill -s PIPE "${sb_frozen[@]}" # a shell does not report that signal
+  kill -s CONT "${sb_frozen[@]}"
 }
 
-sb_tell_shells_above() { # LISTENER...
+# A shell with no trap for PWR, such as sh or a piped loop, is frozen instead, and ends once the programs have.
+sb_tell_shells_above() { # LISTENER...; sets sb_frozen
   local pid line number shells=() programs=()
   number=$(kill -l PWR)
   for pid; do
@@ -41,10 +47,13 @@ sb_tell_shells_above() { # LISTENER...
     while [[ $pid != "$sb_worker" ]] && read -r line <"/proc/$pid/stat"; do
       read -r _ pid _ <<<"${line##*) }"
       ((pid > 1 && pid != $$)) || break
-      [[ " $* " != *" $pid "* && /proc/$pid/exe -ef /proc/$$/exe ]] && sb_catches_signal "$pid" "$number" && shells[pid]=$pid
+      [[ " $* " != *" $pid "* && (/proc/$pid/exe -ef /proc/$$/exe || /proc/$pid/exe -ef /bin/sh) ]] || continue
+      if sb_catches_signal "$pid" "$number"; then shells[pid]=$pid; else sb_frozen[pid]=$pid; fi
     done
   done
-  printf '%s\n' "${programs[@]}" >"$sb_node_dir/listeners-$sb_local_rank" && ((${#shells[@]})) && kill -s PWR "${shells[@]}"
+  printf '%s\n' "${programs[@]}" >"$sb_node_dir/listeners-$sb_local_rank" || return
+  ((${#sb_frozen[@]} == 0)) || kill -s STOP "${sb_frozen[@]}"
+  ((${#shells[@]} == 0)) || kill -s PWR "${shells[@]}"
 } 2>/dev/null
 
 # A script may end first, as when its `wait` is cut short, and what it leaves running is then killed.
