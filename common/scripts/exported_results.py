@@ -156,10 +156,11 @@ def shard_states() -> dict[str, str]:
 def states_of(task: str, states: dict[str, str], provenance: dict[str, Any]) -> dict[str, str]:
     """By the name of each of the task's results. --from takes only what succeeded, and no pruned shard."""
     names = points_of(task, provenance)
+    found = {name: states.get(name if "/" in name else f"{name}/0", "unknown") for name in names}
     if task in provenance.get("inherited", ()):
         taken = {task, *(f"{task}/{shard}" for shard in provenance["shards"].get(task, ()))}
-        return {name: "succeeded" if name in taken else "pruned" for name in names}
-    found = {name: states.get(name if "/" in name else f"{name}/0", "unknown") for name in names}
+        usual = {name: "succeeded" if name in taken else "pruned" for name in names}
+        return {name: state if state == "after_crash" else usual[name] for name, state in found.items()}
     if "unknown" in found.values():
         sys.exit(f"{task} is no task of this run; check config.tasks")
     if "unfinished" in found.values():

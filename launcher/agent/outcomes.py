@@ -44,3 +44,8 @@ def ruled_out(when: str, parents: Iterable[Tuple[str, Ending]]) -> Optional[Outc
             how = "failed" if ending is Ending.FAILED else f"was {ending.state}"
             return Outcome(Ending.SKIPPED, f"needs {name}, which {how}")
     return Outcome(Ending.UNNEEDED, "nothing that it needs failed") if when == "failure" else unneeded
+
+
+def is_crash(state: str, cause: Optional[str]) -> bool:
+    """Of an attempt that is over: whether it may have left half-done work. A gate fails whole work."""
+    return state not in ("succeeded", "pruned") and cause not in ("gate", "pruned")

@@ -64,7 +64,6 @@ class ReportedSpec(NamedTuple):
     shards: List[int]
     to_run: List[int]  # in this submission
     is_awaited: bool
-    risky: Dict[str, bool]  # the tasks before it that may fail and not stop it; True for a twin
 
 
 class MountSpec(NamedTuple):
@@ -225,6 +224,7 @@ class TaskSpec(NamedTuple):
     stall: Optional[StallSpec]
     needs: Dict[str, NeedSpec]  # the task itself, and those before it whose success is not certain
     reported: Dict[str, ReportedSpec]  # for an export, the tasks of the run
+    risky: Dict[str, bool]  # tasks before it that may have crashed, or may build on a crash; True for a twin
     may_be_unwanted: bool  # the scheduler may start it although `when` rules it out
     code: str  # its working folder; for an array, the parent of those of its shards
     shared_folders: List[str]

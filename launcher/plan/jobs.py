@@ -103,6 +103,7 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     use_cache: bool = True
     reusable: dict[str, Reusable] = {}
     links: dict[str, Link] = {}
+    risky: dict[str, dict[str, bool]] = {}  # see crashes.py
     groups: tuple[Group, ...] = ()
     pack_seconds: int | None = None  # of --time
     version: str = ""  # the project's commit and code hash, for stored results

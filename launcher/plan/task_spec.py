@@ -61,6 +61,7 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         else None,
         needs=_describe_needs(plan, job),
         reported=_describe_reported(plan, task.name),
+        risky=plan.risky.get(task.name, {}),
         may_be_unwanted=job.may_be_unwanted,
         code=str(plan.code_copy(task)),
         shared_folders=_shared_folders(plan, job),
@@ -164,18 +165,11 @@ def _describe_reported(plan: Plan, task: str) -> dict[str, ReportedSpec]:
     if task not in plan.links or not plan.links[task].is_export:
         return {}
     awaited = {name for name, is_twin in tasks_before(plan.links, task).items() if not is_twin}
-    needed = {need for link in plan.links.values() if link.when != "success" for need in link.needs}
-    may_fail = needed | {name for name, link in plan.links.items() if link.allow_to_fail}
-
-    def risky(name: str) -> dict[str, bool]:
-        before = tasks_before(plan.links, name) if may_fail else {}
-        return {each: is_twin for each, is_twin in before.items() if each in may_fail}
-
     return {
         # What a skipped task left before a resume is no result, and has no label.
-        name: ReportedSpec([*link.all_shards], [*link.all_shards], True, {})
+        name: ReportedSpec([*link.all_shards], [*link.all_shards], True)
         if link.is_skipped
-        else ReportedSpec([*link.all_shards], [*link.shards], name in awaited, risky(name))
+        else ReportedSpec([*link.all_shards], [*link.shards], name in awaited)
         for name, link in plan.links.items()
         if not link.is_server
     }

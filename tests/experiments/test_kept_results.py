@@ -328,7 +328,34 @@ def test_no_gate_passes_against_a_baseline_that_was_built_on_a_crash(project):
         "base": {"script": "t.sh", "args": ["1"]},
         "new": gated,
     }
-    assert "what train left when it failed" in project.run(tasks, expect=1).task("new")["reason"]
+    first = project.run(tasks, expect=1)
+    later = project.json("run", "p.yaml", "--only", "new", "--from", first.id, "train.skip=true", expect=1)
+    for run in (first, later):
+        assert "what train left when it failed" in run.task("new")["reason"]
+
+
+def test_the_table_and_an_export_agree_on_what_builds_on_a_crash(project):
+    project.write("t.sh", ACC)
+    score = {"script": "t.sh", "args": ["1"]}
+    train = {"inline": "((<<sweep.n>>))", "sweep": {"n": [0, 1]}, "allow_to_fail": True}
+    export = {"inline": 'cat "${SANDBOX_NEEDS%/*}/states" > "$SANDBOX_OUTPUT/s" # common/scripts/export_to_'}
+    tasks = {"train": train, "each": score | {"needs_each": ["train"]}, "all": score, "export": export}
+    first = project.run(tasks)
+    later = project.json("run", "p.yaml", "--only", "export", "--from", first.id, "train.skip=true")
+    skipped = project.run({"train": {"inline": "false"}, "a": score, "b": score, "export": export}, expect=1)
+    project.launcher("resume", skipped.id, "train.skip=true")
+
+    def in_table(run):
+        results = json.loads(project.launcher("results", run.id, "--json").stdout)[0]["results"]
+        return {f"{r['task']}/{r['shard'] or 0}" for r in results if "after_crash" in r["params"]} - {
+            "export/0"
+        }
+
+    def exported(run):
+        return {each.split()[0] for each in run.read("export/s").splitlines() if "after_crash" in each}
+
+    assert in_table(first) == exported(first) == exported(later) == {"each/0", "all/0"}
+    assert in_table(skipped) == exported(skipped) == {"a/0", "b/0"}
 
 
 def test_a_changed_default_does_not_make_continue_train_from_scratch(project):

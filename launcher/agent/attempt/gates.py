@@ -8,8 +8,9 @@ from decimal import Decimal
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from .. import files
-from ..records import field, newest_attempt, newest_number, read_record
+from ..records import field, newest_number, read_record
 from ..specs import SCRATCH, STALE_METRICS, GateSpec
+from .crashes import crash_behind, crashes_behind
 from .globs import matches
 from .links import seen_from_outside
 
@@ -186,14 +187,11 @@ def _read_baseline(gate: GateSpec, keys: List[str], own: _Outputs, job_folder: s
             raise NoValue("metrics.json was not written by its last attempt")
         records = f"{job_folder}/records/tasks/{gate.baseline}"
         since = start_of_success(records, shard or "0")
-        needs = json.loads(files.read(f"{newest_attempt(records + '/' + (shard or '0'))}/needs.json") or "{}")
-        for name, need in needs.items():
-            if (
-                need["state"] == "failed"
-                and "gate " not in str(need["reason"])
-                and files.names(f"{own.scratch}/{name}")
-            ):
-                raise NoValue(f"it was made from what {name} left when it failed")
+        crashed = crash_behind(records, int(shard or 0))
+        if crashed:
+            raise NoValue(
+                f"it builds on what {crashed} left when it failed (if not, give it its own `needs`)"
+            )
         return _finite(_read_value(gate.file, keys, _Outputs(own.scratch, folder, since)))
     except NoValue as error:
         raise NoValue(f"the baseline {gate.baseline} has no value: {error}") from None
@@ -211,14 +209,14 @@ def start_of_success(records: str, shard: str) -> int:
     return began.st_mtime_ns if began else 0
 
 
-def starts_of_successes(records: str) -> Dict[str, object]:
-    """By shard, for the `inherited` record of a run that takes the task's outputs."""
+def inherited_record(records: str) -> Dict[str, object]:
+    """For a run that takes the task's outputs: when each shard began, and any crash that it builds on."""
     starts: Dict[str, object] = dict(read_record(f"{records}/inherited") or {})
     starts.pop("time", None)
     for shard in map(str, files.numbers(records)):
         with suppress(NoValue):
             starts[shard] = start_of_success(records, shard)
-    return starts
+    return {**starts, **crashes_behind(records)}
 
 
 def _moved(baseline: float, margin: str, sign: int) -> float:

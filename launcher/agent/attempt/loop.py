@@ -46,6 +46,10 @@ def run_attempt(
     # Now, since a cancel deletes their file.
     given = driver.variables(command) if command.credentials or command.secret_values else {}
     is_ready = setup.begin(attempt, job, restart, spares)
+    if is_ready and (task.risky or task.items):
+        from .crashes import note_crash_before
+
+        note_crash_before(attempt)
     if is_ready and needs:
         try:
             needs.write(attempt.folder)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Dict, List, Optional, Set, Tuple
 
 from .. import files
-from ..attempt.gates import check_gates, starts_of_successes
+from ..attempt.gates import check_gates, inherited_record
 from ..attempt.named_files import Overwrites
 from ..attempt.setup import move_aside
 from ..records import Fields, field, newest_number, read_record, write_record
@@ -130,8 +130,8 @@ class _Lookup:
                 )
                 if name in source.tasks:
                     files.make_folder(f"{self._job}/records/tasks/{name}")
-                    starts = starts_of_successes(f"{source.job_folder}/records/tasks/{name}")
-                    write_record(f"{self._job}/records/tasks/{name}/inherited", **starts)
+                    fields = inherited_record(f"{source.job_folder}/records/tasks/{name}")
+                    write_record(f"{self._job}/records/tasks/{name}/inherited", **fields)
             except OSError as error:
                 raise _GiveUp(f"{old}/{name} cannot be copied: {error}") from None
             if copier.has_linked:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec.structs import replace
 
 from launcher.agent import files
+from launcher.agent.outcomes import is_crash
 from launcher.agent.specs import SHORTEST_SECRET, WENT_ON
 from launcher.api.results.items import carried_into, carried_item, item_labels
 from launcher.model import secrets, sweeps
@@ -18,7 +19,7 @@ from launcher.model.labels import ADDED, PLAIN, Label, Labels
 from launcher.model.options import is_same, last_values, options_in, other_words, spellings, text_of
 from launcher.model.pipeline import EnvReference, Pipeline, Program, Task, Word, shell_name
 from launcher.model.ranges import parse_ranges
-from launcher.model.states import LIVE, Cause, State
+from launcher.model.states import LIVE, State
 from launcher.plan.private import credentials_of
 from launcher.state.tasks import ShardState, TaskState, counting_attempt
 from launcher.store.attempts import Attempt, read_attempt, read_named_files, read_params
@@ -35,6 +36,7 @@ Lineage = dict[tuple[str, str], Any]
 
 CONTINUED, BEGAN_WITH, AFTER_CRASH, CODE = "continued_from", "began_with", "after_crash", "code_hash"
 _DEEPEST_NAME = 20
+_STOPPED = (State.FAILED, State.CANCELLED)
 _SWITCHED = re.compile(r"(?i)true|false|yes|no|on|off|[01]")
 
 
@@ -180,7 +182,7 @@ class ParamsReader:
         found |= {(name, path): shown_hash(each) for path, each in self._named(name).get(number, {}).items()}
         if attempt and self._has_versions(name):
             found[name, CODE] = self._run.submissions[submission - 1].code_hash[:7]
-        if attempt and shard.verdict.state is State.FAILED and shard.verdict.cause is not Cause.GATE:
+        if attempt and shard.verdict.state in _STOPPED and is_crash(shard.verdict.state, shard.verdict.cause):
             found[name, AFTER_CRASH] = True  # with `allow_to_fail`, half a training is scored too
         if attempt and submission > 1 and (former := self._began_with(name, attempt)):
             found[name, BEGAN_WITH] = former

@@ -12,6 +12,7 @@ from launcher.backends import backend_for
 from launcher.errors import InputError, Problem
 from launcher.model.pipeline import Resolution, users_by_service
 from launcher.model.work import Work
+from launcher.plan.crashes import risky_needs
 from launcher.plan.groups import form_groups
 from launcher.plan.jobs import Job, Plan, Reusable, Source, Target, history_name, make_jobs
 from launcher.plan.private import shell_secrets
@@ -72,6 +73,7 @@ def make_plan(
         target=target,
         jobs=tuple(replace(job, allocation=backend.with_defaults(job.allocation)) for job in jobs),
         links=links,
+        risky=risky_needs(pipeline, links, inherited_needs or {}),
         items={
             task.name: Source(ranks[task.for_each.task])
             for task in pipeline.tasks
