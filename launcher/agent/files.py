@@ -83,9 +83,13 @@ def read(path: AnyPath, last: Optional[int] = None) -> bytes:
         return b""
 
 
+def text(path: AnyPath, last: Optional[int] = None) -> str:
+    return read(path, last).decode(errors="replace")
+
+
 def last_line(path: AnyPath) -> str:
     """What a program said last in this log."""
-    return read(path, 4096).decode(errors="replace").strip().rpartition("\n")[2]
+    return text(path, 4096).strip().rpartition("\n")[2]
 
 
 def status(path: AnyPath) -> Optional[os.stat_result]:

@@ -97,7 +97,7 @@ def _install(install: Install, log: str) -> None:
                 install, attempt
             )
             said = attempt.said(attempt.command)
-            files.append(log, said + files.read(attempt.path("rank-0.log")).decode(errors="replace"))
+            files.append(log, said + files.text(attempt.path("rank-0.log")))
             if not has_succeeded:
                 reason = attempt.read("failure").get("reason") or said.strip().rpartition("\n")[2]
                 raise _Failed(

@@ -14,7 +14,7 @@ def newest_samples(folder: str) -> Dict[int, str]:
     """By rank."""
     samples = {}
     for found in filter(None, map(NEWEST.fullmatch, files.names(folder))):
-        line = files.read(f"{folder}/{found.group(0)}").decode(errors="replace").partition("\n")[0]
+        line = files.text(f"{folder}/{found.group(0)}").partition("\n")[0]
         for rank, sample in re.findall(r"(\d+) ([^|;]*)\|[^;]*", _owner(found) + line):
             samples[int(rank)] = sample
     return samples

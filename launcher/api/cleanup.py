@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from launcher.agent.files import read
+from launcher.agent.files import text
 from launcher.agent.login import gc
 from launcher.agent.specs import RUN_ID
 from launcher.api.liveness import HERE, Found, inspect_run, last_submission, may_be_live
@@ -104,7 +104,7 @@ def _live_users(runs: Iterable[Found]) -> dict[str, str]:
     """By the id of a run in a live one's mounts, arguments or variables: that live run."""
     users: dict[str, str] = {}
     for run in (each for each in runs if each.ended is None and not each.is_damaged):
-        settings = read(run.folder.submission(run.submission).pipeline_json).decode(errors="replace")
+        settings = text(run.folder.submission(run.submission).pipeline_json)
         users |= dict.fromkeys(re.findall(f"/({RUN_ID})", settings), run.run_id)
     return users
 

@@ -145,15 +145,11 @@ def read_launch_log(attempt: Attempt) -> str:
     """The end of what srun or the runtime printed for the step that failed. Empty until there is a result."""
     if attempt.failure is None or attempt.ended is None:
         return ""
-    return read_tail(failed_step_folder(attempt, attempt.failure) / "launch.log", 65536)
+    return files.text(failed_step_folder(attempt, attempt.failure) / "launch.log", 65536)
 
 
 def failed_step_folder(attempt: Attempt, failure: Failure) -> Path:
     return step_folder(Path(os.path.normpath(attempt.path / (failure.server or ""))), failure.step)
-
-
-def read_tail(path: Path, size: int) -> str:
-    return files.read(path, size).decode(errors="replace")
 
 
 def read_metrics(attempt: Attempt) -> dict[str, Any]:
@@ -201,7 +197,7 @@ def read_gates(attempt: Attempt) -> list[dict[str, Any]]:
 
 
 def read_packages(attempt: Attempt, step: str | None = None) -> list[str]:
-    return read_tail(step_folder(attempt.path, step) / "packages.txt", 1 << 20).split()
+    return files.text(step_folder(attempt.path, step) / "packages.txt", 1 << 20).split()
 
 
 def read_commits(step: Path) -> dict[str, str] | None:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from launcher.agent import files
-from launcher.store.attempts import read_tail
 from launcher.store.files import read_fields
 
 LONGEST_HISTORY = 1 << 26  # bytes; a year of a rank with 16 GPUs is a third of a MiB
@@ -54,7 +53,7 @@ def read_samples(step_folder: Path, names: Iterable[str]) -> dict[int, list[Samp
     """By rank, oldest first. Each sums up the time since the one before it. `names` are the folder's."""
     found: dict[int, dict[Sample, None]] = defaultdict(dict)  # a line may have been sent twice
     for match in filter(None, map(HISTORY.fullmatch, names)):
-        for line in read_tail(step_folder / match[0], LONGEST_HISTORY).split("\n")[:-1]:
+        for line in files.text(step_folder / match[0], LONGEST_HISTORY).split("\n")[:-1]:
             # Older releases wrote a file for each rank.
             rank, _, figures = (match[2], "", line) if match[1] == "rank" else line.partition(" ")
             if rank.isdecimal() and (sample := parse_sample(figures)):

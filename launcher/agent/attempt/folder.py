@@ -88,7 +88,7 @@ class Attempt:
 
     def said(self, step: StepSpec) -> str:
         """What srun or the runtime printed."""
-        return files.read(self.launch_log(step), 1 << 20).decode(errors="replace")
+        return files.text(self.launch_log(step), 1 << 20)
 
     def tell(self, message: str) -> None:
         with suppress(OSError):

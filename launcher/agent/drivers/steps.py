@@ -204,7 +204,7 @@ class StepsDriver(SrunDriver):
 
     def explain(self, end: StepEnd) -> None:
         attempt = self.attempt
-        said = attempt.said(attempt.command) + files.read(attempt.path("seat.log")).decode(errors="replace")
+        said = attempt.said(attempt.command) + files.text(attempt.path("seat.log"))
         if re.search(PAST_ITS_END, said) or self._has_ended():
             self._blame_allocation()
         elif (

@@ -88,7 +88,7 @@ def _is_cached(image: Wanted, digest: str) -> bool:
 
 
 def _recall(image: Wanted) -> Optional[str]:
-    digest = files.read(f"{image.folder}/names/{image.key}").decode(errors="replace").partition("\n")[0]
+    digest = files.text(f"{image.folder}/names/{image.key}").partition("\n")[0]
     return digest if digest and _is_cached(image, digest) else None
 
 

@@ -50,9 +50,7 @@ def import_image(image: cache.Wanted, log: str, refresh: bool, archive: Optional
 
 def read_progress(log: str) -> str:
     """The tools also print tables of statistics, which are left out."""
-    lines = re.findall(
-        r"(?m)^(?:\[?INFO|Copying|waiting).*", files.read(log, 1 << 16).decode(errors="replace")
-    )
+    lines = re.findall(r"(?m)^(?:\[?INFO|Copying|waiting).*", files.text(log, 1 << 16))
     return "".join(lines[-1:]).strip()
 
 
@@ -70,7 +68,7 @@ def _files_by_name(folder: str) -> Dict[str, List[str]]:
     """For each key in names/: the file that it stands for, and the image's name."""
     named = {}
     for key in files.names(f"{folder}/names"):
-        digest, _, name = files.read(f"{folder}/names/{key}").decode(errors="replace").strip().partition("\n")
+        digest, _, name = files.text(f"{folder}/names/{key}").strip().partition("\n")
         if name and not key.startswith("."):
             named[key] = [f"{digest.rpartition(':')[2]}-{key.partition('-')[2]}", name]
     return named

@@ -54,10 +54,6 @@ def _step_folders(attempt: str) -> Dict[str, str]:
     }
 
 
-def _text(path: str, last: int) -> str:
-    return files.read(path, last).decode(errors="replace")
-
-
 def read_news(attempt: str, output: str) -> News:
     ranks: List[RankNews] = []
     for step, folder in _step_folders(attempt).items():
@@ -99,7 +95,9 @@ def _await_stacks(attempt: str, folder: str, ranks: int, give_up_at: float) -> S
         lambda: not any(name.startswith(".") for name in files.names(folder)),
         give_up_at + DUMP_PATIENCE - time.monotonic(),
     )
-    stacks = Stacks({rank: _text(f"{folder}/{rank}", 1 << 20) for rank in files.numbers(folder)}, ended())
+    stacks = Stacks(
+        {rank: files.text(f"{folder}/{rank}", 1 << 20) for rank in files.numbers(folder)}, ended()
+    )
     with suppress(OSError):
         files.delete_tree(folder)
     return stacks

@@ -45,7 +45,7 @@ def start_submission(path: str, library: str, log: str, secrets: Dict[str, str])
         _detach(commands.agent(library, "submit", path), log).wait()
     else:
         submit(orders, library, path)
-    said = files.read(log, 2000).decode(errors="replace").strip().splitlines()[-3:]
+    said = files.text(log, 2000).strip().splitlines()[-3:]
     return Submitted(os.fsdecode(files.read(orders.ledger)), "\n".join(said))
 
 
@@ -255,7 +255,7 @@ class _Adopter(_Submitter):
 
     def __init__(self, orders: SubmitOrders, adoption: Adoption) -> None:
         super().__init__(orders)
-        self._complaint = files.read(adoption.complaint_file).decode(errors="replace").strip()
+        self._complaint = files.text(adoption.complaint_file).strip()
         reply = slurm.own_jobs("--format=%j %F")
         if not reply.ok:
             time.sleep(2)

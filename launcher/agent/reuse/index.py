@@ -77,7 +77,7 @@ class Index:
                 os.rmdir(folder)
 
     def _read(self, name: str) -> str:
-        return files.read(f"{self._folder}/{name}").decode(errors="replace").strip()
+        return files.text(f"{self._folder}/{name}").strip()
 
     def _entry(self, name: str) -> Optional[Entry]:
         found = ENTRY.fullmatch(name)

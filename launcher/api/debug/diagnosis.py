@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.agent import files
 from launcher.agent.specs import COMMAND
 from launcher.api.debug.causes import ENTRYPOINT, Known, allocation_ended, full_disk, likely_cause
 from launcher.api.debug.hangs import explain_silent_timeout, explain_stall, with_memory_peak
@@ -17,7 +18,7 @@ from launcher.model.secrets import without_values
 from launcher.model.states import Cause, State, Verdict
 from launcher.state.items import CLOSING
 from launcher.state.tasks import ShardState, TaskState
-from launcher.store.attempts import Attempt, Failure, all_attempts, failed_step_folder, read_tail
+from launcher.store.attempts import Attempt, Failure, all_attempts, failed_step_folder
 from launcher.store.files import read_fields
 from launcher.store.preparations import unfinished_logs
 
@@ -184,7 +185,7 @@ def _candidate_logs(attempt: Attempt, failure: Failure) -> list[Path]:
 
 
 def _tail(path: Path, credentials: list[str]) -> list[str]:
-    text = without_values(ESCAPES.sub("", read_tail(path, BYTES_SEARCHED)), credentials)
+    text = without_values(ESCAPES.sub("", files.text(path, BYTES_SEARCHED)), credentials)
     lines = (line.rstrip("\r").rpartition("\r")[2][:500] for line in text.split("\n"))
     return [line for line in lines if line.strip() and not SCHEDULER_CHATTER.match(line)]
 

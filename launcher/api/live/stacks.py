@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from launcher.agent import files
 from launcher.agent.files import numbers
 from launcher.agent.login.live import collect_stacks
 from launcher.agent.specs import COMMAND
 from launcher.api.live.ranks import LiveShard
 from launcher.model.ranges import format_ranges
-from launcher.store.attempts import read_tail, service_steps, step_folder
+from launcher.store.attempts import service_steps, step_folder
 from launcher.transport.base import Transport
 
 PATIENCE = 10  # seconds for a rank to begin its answer
@@ -129,7 +130,7 @@ def odd_place(groups: list[Group]) -> Frame | None:
 def _saved_samples(attempt: Path) -> dict[int, list[str]]:
     """Each rank looks several times when it has stalled."""
     folder = attempt / "stacks-stall"
-    return {rank: read_tail(folder / str(rank), 1 << 20).split(AGAIN) for rank in numbers(folder)}
+    return {rank: files.text(folder / str(rank), 1 << 20).split(AGAIN) for rank in numbers(folder)}
 
 
 def was_moving(attempt: Path) -> bool:
@@ -144,7 +145,7 @@ def saved_groups(attempt: Path, ranks: int) -> list[Group]:
     """From the moment that the attempt stalled. Ranks that had exited with 0 by then are left out."""
     texts = {rank: samples[0] for rank, samples in _saved_samples(attempt).items()}
     silent = [
-        rank for rank in range(ranks) if "exit_code=0\n" not in read_tail(attempt / f"rank-{rank}.exit", 999)
+        rank for rank in range(ranks) if "exit_code=0\n" not in files.text(attempt / f"rank-{rank}.exit", 999)
     ]
     return group_ranks(texts, sorted({*texts, *silent}))
 

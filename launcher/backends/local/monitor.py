@@ -13,7 +13,7 @@ from launcher.runtimes import runtime_as
 from launcher.runtimes.base import LocalRuntime
 from launcher.state.judge import JobState, JobView
 from launcher.state.monitor import Monitor
-from launcher.store.attempts import Attempt, read_tail
+from launcher.store.attempts import Attempt
 from launcher.store.paths import RunFolder
 from launcher.store.run_lock import is_held
 from launcher.store.runs import RunRecord
@@ -49,7 +49,7 @@ class LocalMonitor(Monitor):
         with suppress(OSError):  # on a full disk, the attempt may not even have a folder
             if os.statvfs(self.run.job_folder).f_bavail < 4:
                 return JobView(JobState.FAILED, "the disk is full, so the task could not start", Cause.DISK)
-        said = read_tail(self.folder.backend_log(f"supervisor-{self.run.latest.number}"), 2000).strip()
+        said = files.text(self.folder.backend_log(f"supervisor-{self.run.latest.number}"), 2000).strip()
         reason = "the supervisor died"
         return JobView(JobState.FAILED, f"{reason}: {said.splitlines()[-1]}" if said else reason, Cause.LOST)
 

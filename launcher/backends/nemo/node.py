@@ -19,7 +19,6 @@ from launcher.plan.jobs import Plan
 from launcher.plan.sandbox import Sandbox
 from launcher.plan.shell import assignments
 from launcher.runtimes.base import LocalNode
-from launcher.store.attempts import read_tail
 from launcher.store.files import read_fields
 
 ENDED = ("SUCCEEDED", "FAILED", "CANCELLED")
@@ -141,7 +140,7 @@ class NemoNode:
     def _explain_silence(self) -> None:
         job_dir = Path(self._job.executor.job_dir)
         for output in [*job_dir.glob("log_*.out"), *job_dir.rglob("stderr.log")]:
-            self._say(read_tail(output, 4000).rstrip())
+            self._say(files.text(output, 4000).rstrip())
         started = files.exists(self._folder / "started")
         hint = (
             "" if started else "; check that its image has bash, and that it mounts job_dir at the same path"

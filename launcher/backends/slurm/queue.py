@@ -126,7 +126,7 @@ def parse_ledger(text: str) -> Ledger:
 
 
 def read_ledger(path: Path) -> Ledger:
-    return parse_ledger(files.read(str(path)).decode(errors="replace"))
+    return parse_ledger(files.text(path))
 
 
 def job_keys(text: str) -> list[str]:
