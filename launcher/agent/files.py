@@ -157,10 +157,9 @@ def own_status(path: str) -> os.stat_result:
 def refresh_files(folder: str) -> None:
     """Before a program that goes by `stat`, such as rsync, reads them."""
     refresh_down("/", folder)
-    for inner, _, found in os.walk(folder):
-        for name in found:
-            with suppress(OSError):
-                own_status(f"{inner}/{name}")
+    for entry in readable_entries(folder):
+        with suppress(OSError):
+            status_of(entry)
 
 
 def wait_for(condition: Callable[[], object], seconds: float, pause: float = 0.1) -> bool:

@@ -6,18 +6,17 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from launcher.agent.login.images import CachedImage
+from launcher.agent.login.images import CachedImage, list_images, remove_images
 from launcher.api.liveness import inspect_run, may_be_live, record_or_copy
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.backends.survey import survey_target
 from launcher.config.profiles import find_cluster
-from launcher.errors import InputError, Notify
+from launcher.errors import InputError, Notify, TargetError
 from launcher.images.cache import CacheEntry, architectures_of
 from launcher.images.engine import build_image
-from launcher.images.inventory import list_images, remove_images
 from launcher.model.pipeline import Code, Pipeline, Resources, Task
-from launcher.plan.images import is_image_file, is_placeholder, parse_image_name
+from launcher.plan.images import image_folder, is_image_file, is_placeholder, parse_image_name
 from launcher.plan.jobs import Target
 from launcher.runtimes import get_runtime, runtime_as
 from launcher.runtimes.base import LocalRuntime
@@ -47,7 +46,7 @@ def build_for_target(
 
 def cached_images(cluster: str | None) -> list[CachedImage]:
     backend = get_backend(find_cluster(cluster))
-    return list_images(backend.transport, _base_of(backend))
+    return backend.transport.ask(list_images, _folder_of(backend))
 
 
 def remove_cached_images(
@@ -65,8 +64,8 @@ def remove_cached_images(
 def _remove_images(
     names: Sequence[str], age: int | None, backend: Backend, notify: Notify
 ) -> list[CachedImage]:
-    base = _base_of(backend)
-    images = list_images(backend.transport, base)
+    folder, transport = _folder_of(backend), backend.transport
+    images = transport.ask(list_images, folder)
     named = [image for name in names for image in _images_called(name, images)]
     old = [image for image in images if age is not None and time.time() - image.last_used >= age]
     users = _live_users(backend) if named or old else {}
@@ -79,7 +78,8 @@ def _remove_images(
             notify(f"keeping {image.path}, which run {user} needs")
         elif image in named or image in old:
             removed.append(image)
-    remove_images(backend.transport, base, removed)
+    if error := transport.ask_patiently(remove_images, folder, [each.path for each in removed]):
+        raise TargetError(f"an image could not be removed on {transport.name}: {error}")
     return removed
 
 
@@ -115,8 +115,8 @@ def _pull(name: str, backend: Backend, target: Target, notify: Notify) -> Image:
     return entry.fetch(refresh=True)
 
 
-def _base_of(backend: Backend) -> str:
-    return survey_target(backend.cluster, backend.transport, [], None).target.base
+def _folder_of(backend: Backend) -> str:
+    return image_folder(survey_target(backend.cluster, backend.transport, [], None).target.base)
 
 
 def _images_called(name: str, images: list[CachedImage]) -> list[CachedImage]:

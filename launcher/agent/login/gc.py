@@ -68,7 +68,7 @@ def delete(dry_run: bool, kinds: Kinds) -> Dict[str, Optional[int]]:
 
 def _blocks(path: str) -> Dict[int, int]:
     """By inode, as far as they can be listed."""
-    inner = (f"{folder}/{name}" for folder, folders, names in os.walk(path) for name in (*folders, *names))
+    inner = (entry.path for entry in files.readable_entries(path))
     found = {}
     for each in [path] if os.path.islink(path) else chain([path], inner):
         with suppress(OSError):

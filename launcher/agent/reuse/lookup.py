@@ -365,10 +365,7 @@ def _verify(outputs: str, stored: Fields, stored_at: int) -> None:
 
 
 def _write_reusable(attempt: str, stored: Fields) -> None:
-    write_record(
-        f"{attempt}/reusable",
-        **{key: value for key, value in stored.items() if key not in ("time", "listing")},
-    )
+    write_record(f"{attempt}/reusable", **{key: value for key, value in stored.items() if key != "time"})
 
 
 def _copy_records(old: str, new: str, *left_out: str) -> None:

@@ -115,10 +115,10 @@ def _parse(text: str, source: Source, report: Report, short_keys: _ShortKeys) ->
         path = short_keys.whole_path(path)
     if path[:2] == ("pipeline", "global_vars") and len(path) > 3:
         path = (*path[:2], ".".join(path[2:]))
-    return Override(path, _value(path, appends, source, report), appends)
+    return Override(path, _value(path, source, report), appends)
 
 
-def _value(path: Path, appends: bool, source: Source, report: Report) -> Node:
+def _value(path: Path, source: Source, report: Report) -> Node:
     as_text = Node(source.text, source, plain=True)
     if not source.text.startswith(("[", "{")):
         return as_text
