@@ -404,7 +404,7 @@ class Run:
             from launcher.api.visits import fetch_code
 
             fetch_code(self.record, self.backend.transport)
-        return self.record.folder.submission(self.record.latest.number).code_archive
+        return self.record.files.code_archive
 
     def tasks(self, *, with_logs: bool = False) -> list[TaskState]:
         """The state now, shard by shard."""

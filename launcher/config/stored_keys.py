@@ -109,7 +109,7 @@ class StoredKeys:
 
 def takers(pipeline: Pipeline, feeds: Feeds) -> list[str]:
     """The tasks that get the words after `--`. None has `<<args>>` any more, and typed ones are scripts."""
-    places = {task.name: feeds.of(task.name).words for task in pipeline.tasks if not task.skip}
+    places = {task.name: feeds.of(task.name).words for task in pipeline.running}
     marked = [name for name, place in places.items() if place == "last"]
     scripts = [
         task.name

@@ -284,6 +284,14 @@ class Pipeline(Struct, frozen=True, kw_only=True):
     pack: int = 0  # on Slurm, one job with room for this many of its largest task
     secrets: dict[str, str] = {}  # those that were written out; store/given_secrets.py keeps them apart
 
+    @property
+    def running(self) -> list[Task]:
+        return [task for task in self.tasks if not task.skip]
+
+    @property
+    def needs(self) -> dict[str, tuple[str, ...]]:
+        return {task.name: task.needs for task in self.tasks}
+
 
 class Cluster(Struct, frozen=True, kw_only=True):
     """A profile with `extends` applied. Its `slurm_config` and `environment` are in the tasks."""
@@ -362,6 +370,11 @@ class Resolution(Struct, frozen=True, kw_only=True):
     typed: tuple[str, ...] = ()  # its overrides, for people. The words after `--` are one item
     modules: tuple[str, ...] = ()  # the project's files that built its typed tasks
     written: Any = None  # what it was resolved from, or its text; see config/refill.py
+
+    @property
+    def every_task(self) -> tuple[Task, ...]:
+        """Also those that --only dropped."""
+        return self.all_tasks or self.pipeline.tasks
 
     def problem(self, key: str, message: str) -> Problem:
         """Place a message at `key`, or at the nearest thing around it that has a place."""

@@ -14,7 +14,7 @@ from launcher.store.runs import RunRecord, load_pipeline
 
 def load_labels(run: RunRecord) -> Labels | None:
     """None for a run that has no variable, override or default gate, or is older than labels."""
-    path = run.folder.submission(run.latest.number).labels
+    path = run.files.labels
     try:
         return msgspec.json.decode(path.read_bytes(), type=Labels)
     except FileNotFoundError:

@@ -26,7 +26,7 @@ def outcome_stem(folder: RunFolder, submission: int, name: str) -> Path:
 
 def read_preparations(run: RunRecord) -> list[PreparationRecord]:
     try:
-        data = (run.folder.submission(run.latest.number).root / INDEX).read_bytes()
+        data = (run.files.root / INDEX).read_bytes()
         return msgspec.json.decode(data, type=list[PreparationRecord])
     except (OSError, msgspec.DecodeError):
         return []

@@ -14,7 +14,7 @@ from launcher.errors import InputError
 from launcher.model.graph import runnable_order
 from launcher.model.pipeline import Cluster, Pipeline, Program
 from launcher.store.files import write_atomically
-from launcher.store.paths import RunFolder, runs_folder
+from launcher.store.paths import RunFolder, SubmissionFolder, runs_folder
 from launcher.store.tags import TAG
 
 FORMAT = 1
@@ -147,6 +147,11 @@ class RunRecord(Struct, frozen=True, kw_only=True):
         return RunFolder(self.visit.copy if self.visit else runs_folder() / self.run_id)
 
     @property
+    def files(self) -> SubmissionFolder:
+        """Those of its latest submission."""
+        return self.folder.submission(self.latest.number)
+
+    @property
     def library(self) -> str:
         """The folder on the target that has the sandbox/ of its latest submission."""
         return self.latest.library or str(RunFolder(self.job_folder).submission(self.latest.number).root)
@@ -171,7 +176,7 @@ def create_run_folder() -> RunFolder:
 
 def save_run(run: RunRecord) -> None:
     data = msgspec.json.format(msgspec.json.encode(run)) + b"\n"
-    write_atomically(run.folder.submission(run.latest.number).record_copy, data)  # to repair a damaged one
+    write_atomically(run.files.record_copy, data)  # to repair a damaged one
     write_atomically(run.folder.record, data)
 
 

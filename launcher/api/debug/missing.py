@@ -33,7 +33,7 @@ class MissingThings:
         self._run, self._task = run, task
         self._pipeline = load_pipeline(run)
         self._code = self._pipeline.code
-        described = run.folder.submission(run.latest.number).work_file(task)
+        described = run.files.work_file(task)
         self._work = parse_work(described.read_text()) if described.exists() else None
 
     def explain(self, line: str) -> Known | None:
@@ -70,7 +70,7 @@ class MissingThings:
         )
 
     def _unneeded_output(self, output: str, line: str) -> Known | None:
-        owner, needs = output.partition("/")[0], {task.name: task.needs for task in self._pipeline.tasks}
+        owner, needs = output.partition("/")[0], self._pipeline.needs
         is_withheld = "Permission denied" in line
         if "Read-only file system" in line:
             return Known(
@@ -108,7 +108,7 @@ class MissingThings:
 
     @cached_property
     def _shipped(self) -> set[str]:
-        with tarfile.open(self._run.folder.submission(self._run.latest.number).code_archive) as archive:
+        with tarfile.open(self._run.files.code_archive) as archive:
             return set(archive.getnames())
 
     def _module(self, name: str) -> Known | None:

@@ -80,7 +80,7 @@ def shown_pipeline(run: Run) -> Pipeline:
 def settings_of(run: Run, pipeline: Pipeline) -> list[Settings]:
     """Each combination that a result of the run has."""
     stored, found = load_labels(run.record) or Labels(), []
-    for task in (task for task in pipeline.tasks if not task.skip):
+    for task in pipeline.running:
         labels = [label for _, label in stored.tasks.get(task.name, ())]
         found += labels + [PLAIN] * (len(stored.of(task.name)) < len(shards_of(task)))
     if len(run.record.submissions) > 1 or run.record.submissions[0].carried:

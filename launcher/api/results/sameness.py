@@ -58,7 +58,7 @@ class Experiments:
         run = self._runs[run_id]
         stored, first = Earlier(run), run.submissions[0]
         pipeline, readers, feeds = stored.pipeline, stored.readers, stored.labels.feeds
-        needs = {task.name: task.needs for task in pipeline.tasks}
+        needs = pipeline.needs
         wanted = tasks | ancestors(needs, *tasks.intersection(needs))
         wanted |= {each for name in wanted for each in first.inherited_needs.get(name, ())}
         found: Definition = {}

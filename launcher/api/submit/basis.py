@@ -94,7 +94,7 @@ def basis_of_new_run(
 
 def _refuse_absent_outputs(resolution: Resolution) -> None:
     """Otherwise the task would fail only after the queue, or after its work."""
-    running = {task.name: task for task in resolution.pipeline.tasks if not task.skip}
+    running = {task.name: task for task in resolution.pipeline.running}
     problems = [
         resolution.problem(
             f"tasks.{name}.{key}",
@@ -115,7 +115,7 @@ def _refuse_absent_outputs(resolution: Resolution) -> None:
 
 def _refuse_idle_words(resolution: Resolution) -> None:
     takers = [name for name, feed in resolution.feeds.tasks.items() if ADDED in feed.overrides]
-    running = {task.name for task in resolution.pipeline.tasks if not task.skip}
+    running = {task.name for task in resolution.pipeline.running}
     if any(each.startswith("-- ") for each in resolution.typed) and running and running.isdisjoint(takers):
         raise InputError(
             f"the words after -- go to {takers[0]}, which does not run; run it, or leave them out"

@@ -12,7 +12,7 @@ from launcher.plan.work.counted import counted_settings
 
 def former_settings(old: Pipeline, new: Pipeline, readers: Readers) -> dict[str, str]:
     """By each task whose work has changed, what it had, such as `lr=0.1` or `another inline`."""
-    before = {task.name: task for task in old.tasks if not task.skip}
+    before = {task.name: task for task in old.running}
     variables = {
         name: value
         for name, value in old.global_vars.items()

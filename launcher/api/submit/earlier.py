@@ -31,7 +31,7 @@ class Source(NamedTuple):
 
     def failed_and_skipped(self, resolution: Resolution) -> list[str]:
         """What they left has no label, so it must not pass for their results."""
-        skipped = {task.name for task in resolution.all_tasks or resolution.pipeline.tasks if task.skip}
+        skipped = {task.name for task in resolution.every_task if task.skip}
         return [
             task.record.name
             for task in self.tasks
@@ -100,8 +100,8 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
         )
         for name, shards in succeeded(record, whole).items()
     }
-    running = {task.name for task in resolution.pipeline.tasks if not task.skip}
-    tasks = {task.name: task for task in resolution.all_tasks or resolution.pipeline.tasks}
+    running = {task.name for task in resolution.pipeline.running}
+    tasks = {task.name: task for task in resolution.every_task}
     all_needs = {name: task.needs for name, task in tasks.items()}
     needs = graph.needs_among(all_needs, running | {name for name, task in tasks.items() if not task.skip})
     states = {task.record.name: f"did not succeed ({task.verdict.state})" for task in source.tasks}
@@ -126,7 +126,7 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
 
 def pruned_with(inherited: Mapping[str, Inherited], resolution: Resolution) -> dict[str, set[int]]:
     """A point that was pruned in the earlier run stays so for its followers."""
-    twins = {task.name: task.needs_each for task in resolution.all_tasks or resolution.pipeline.tasks}
+    twins = {task.name: task.needs_each for task in resolution.every_task}
     found = {name: set(each.pruned) for name, each in inherited.items()}
     for name in graph.runnable_order(twins) if any(found.values()) else ():
         found.setdefault(name, {shard for twin in twins[name] for shard in found[twin]})
@@ -142,7 +142,7 @@ def inherited_needs(resolution: Resolution, inherited: Collection[str]) -> dict[
 
     Those of a task that this pipeline does not have cannot be named in `needs`, so every task gets them.
     """
-    needs = {task.name: task.needs for task in resolution.all_tasks or resolution.pipeline.tasks}
+    needs = {task.name: task.needs for task in resolution.every_task}
     found = {}
     for task in resolution.pipeline.tasks if inherited else ():
         above = graph.ancestors(needs, task.name)
@@ -151,7 +151,7 @@ def inherited_needs(resolution: Resolution, inherited: Collection[str]) -> dict[
 
 
 def with_dependents(pipeline: Pipeline, names: Collection[str]) -> set[str]:
-    return {*names, *graph.descendants({task.name: task.needs for task in pipeline.tasks}, names)}
+    return {*names, *graph.descendants(pipeline.needs, names)}
 
 
 def tasks_to_rerun(pipeline: Pipeline, names: Sequence[str]) -> tuple[str, ...]:

@@ -43,7 +43,7 @@ class _Checks:
     ) -> None:
         self.run_id = run_id
         self.source, self.resolution, self.readers = source, resolution, readers
-        self.running = [task for task in resolution.pipeline.tasks if not task.skip]
+        self.running = resolution.pipeline.running
         self.read = {need for task in self.running for need in reads.get(task.name, ())}
         self.reported: set[str] = set()
 

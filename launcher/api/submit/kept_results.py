@@ -18,7 +18,7 @@ def refuse_missed_gates(
     source: Source, before: Pipeline, tasks: Iterable[Task], kept: Mapping[str, Collection[int]], fix: str
 ) -> None:
     """`kept` has the shards of each task that stay. `fix` has {} for a task's name."""
-    passed = {task.name: task.gates for task in before.tasks if not task.skip}
+    passed = {task.name: task.gates for task in before.running}
     items = {task.record.name: task.items for task in source.tasks}
     for task in tasks:
         if not kept.get(task.name) or all(gate in passed.get(task.name, ()) for gate in task.gates):
@@ -40,7 +40,7 @@ def check_outside_files(
 ) -> None:
     """Refuses if, say, a checkpoint in a fixed folder is a later run's by now. Warns of changed data."""
     resolution, run_id = ready.resolution, os.path.basename(job_folder)
-    named = {task.name: ready.named_paths(task) for task in resolution.all_tasks or resolution.pipeline.tasks}
+    named = {task.name: ready.named_paths(task) for task in resolution.every_task}
     if not any(named.values()):
         return
     wanted = sorted({path for name, paths in named.items() if name not in kept for path in paths})

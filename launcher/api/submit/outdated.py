@@ -35,7 +35,7 @@ def outdated_shards(
     states, again = {task.record.name: task for task in tasks}, set(rerun)
     outdated: dict[str, set[int]] = {}
     changing: dict[str, set[int]] = {}
-    running = {task.name for task in amended.tasks if not task.skip}
+    running = {task.name for task in amended.running}
     unskipped = {task.name for task in stored.tasks if task.skip} & running
     passed_over = unskipped | {task.name for task in stored.tasks if task.allow_to_fail} & running
     graph = tuple(replace(task, skip=task.skip and task.name not in running) for task in stored.tasks)
@@ -98,7 +98,7 @@ def stale_services(
     pipeline: Pipeline, running: Mapping[str, Collection[int]], *, is_changed: bool
 ) -> dict[str, list[int]]:
     """A shared service goes on from its files only in a plain `resume` that redoes nothing before it."""
-    needs = {task.name: task.needs for task in pipeline.tasks}
+    needs = pipeline.needs
     return {
         each.name: [0]
         for each in pipeline.services

@@ -193,8 +193,8 @@ def _refuse_stale_leftovers(
     before: Stored, amended: Pipeline, tasks: Sequence[TaskState], changed: Collection[str]
 ) -> None:
     """A failed task that is skipped now keeps its files, and the tasks after it can read them."""
-    needs = {task.name: task.needs for task in amended.tasks}
-    read = ancestors(needs, *(task.name for task in amended.tasks if not task.skip))
+    needs = amended.needs
+    read = ancestors(needs, *(task.name for task in amended.running))
     for task, state in zip(amended.tasks, tasks, strict=True):
         if task.skip and task.name in read and any(each.attempt for each in state.shards.values()):
             for name in (each for each in changed if before.readers.uses(task.name, each)):

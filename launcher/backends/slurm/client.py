@@ -127,7 +127,7 @@ class SlurmClient(Backend):
             )
         kind = get_runtime(target.runtime).image_format
         partitions: dict[str, set[str | None]] = {}
-        for task in (task for task in pipeline.tasks if not task.skip):
+        for task in pipeline.running:
             for name in (program.resources.container for program in (task, *task.services)):
                 if name and not is_image_file(name):
                     partitions.setdefault(name, set()).add(self.with_defaults(task.resources).partition)

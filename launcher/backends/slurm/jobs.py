@@ -63,7 +63,7 @@ class JobsBackend(SlurmClient):
         return replace(plan, jobs=sized_jobs(plan))
 
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: "Snapshot | None") -> Survey:
-        sized = [task for task in pipeline.tasks if not task.skip and has_default_size(task)]
+        sized = [task for task in pipeline.running if has_default_size(task)]
         return self._survey_for_queue(pipeline, paths, snapshot, sized)
 
     def render(self, plan: Plan) -> dict[Path, str]:

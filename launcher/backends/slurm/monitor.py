@@ -74,7 +74,7 @@ class SlurmMonitor(Monitor):
         self._transport, self._queue = transport, queue
         self._name_ending = f".{run.latest.number}.{run.run_id}"
         self._job_folder = RunFolder(run.job_folder)
-        self._seen_file = run.folder.submission(run.latest.number).last_seen
+        self._seen_file = run.files.last_seen
         self._is_array = {task.name: task.shards is not None for task in run.tasks}
         self._books = {
             task.name: Book(str(run.folder.records), task.name, 1) for task in run.tasks if task.producer

@@ -91,7 +91,7 @@ class PackBackend(AllocationBackend):
         self._pack, self._seconds = resolution.pipeline.pack, resolution.pack_seconds
 
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
-        running = (task for task in pipeline.tasks if not task.skip)
+        running = pipeline.running
         # A task with `mem` sizes the pack too; see UNNAMED_MIB_PER_CPU.
         sized = [task for task in running if task.resources.mem_mib or has_default_size(task)]
         return self._survey_for_queue(pipeline, paths, snapshot, sized)
@@ -138,7 +138,7 @@ class HoldBackend(AllocationBackend):
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
         self._lookup, self._surveyed_at = Question(describe_allocation, self._hold), time.monotonic()
         survey = self._survey(pipeline, paths, snapshot, [self._lookup], must_queue=False)
-        sized = (task for task in pipeline.tasks if not task.skip and has_default_size(task))
+        sized = (task for task in pipeline.running if has_default_size(task))
         found = {task.name: self._smallest_node(task) for task in sized}
         return with_node_sizes(survey, found | party.server_node_sizes(pipeline, self._smallest_node))
 
