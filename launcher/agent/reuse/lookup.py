@@ -1,18 +1,16 @@
-"""Finds the earlier results that a submission can build on, and puts them in its job folder.
+"""Finds the earlier results that a submission can build on, and inherits those of --from.
 
 It runs on the login node, in one round trip. api/submit/reuse.py asks.
 """
 
 import os
-import stat
 from contextlib import suppress
-from typing import Dict, List, Optional, Set, Tuple
+from typing import Dict, List, Optional, Set
 
 from .. import files
-from ..attempt.gates import check_gates, inherited_record
+from ..attempt.gates import inherited_record
 from ..attempt.setup import move_aside
-from ..records import Fields, field, newest_number, read_record, write_record
-from ..specs import WENT_ON, shard_records
+from ..records import field, read_record, write_record
 from . import digests, loose, saved_paths
 from .continued import copy_starts
 from .index import Entry, Index
@@ -22,22 +20,15 @@ from .outside import Overwrites
 from .query import Answer, LastResult, Miss, Query, ShardAnswer, ShardQuery, Source, TaskAnswer, TaskQuery
 from .results import Results
 from .share import Copier, unlink_large_files
-from .store import copy_time
+from .taking import Changed, GiveUp, Taker
 from .upstream import Upstream
-
-# Of when and how an attempt ran.
-OWN_RECORDS = ("started", "waiting", "placed", "result", "reusable", "gates.json", WENT_ON)
-
-
-class _GiveUp(Exception):
-    pass
 
 
 def look_up(query: Query) -> Answer:
     lookup, error, unmovable = _Lookup(query), None, None
     try:
         lookup.run()
-    except _GiveUp as reason:
+    except GiveUp as reason:
         error = str(reason)
     except saved_paths.CannotMove as file:
         unmovable = os.path.relpath(str(file), f"{query.job_folder}/scratch")
@@ -56,8 +47,7 @@ def look_up(query: Query) -> Answer:
 class _Lookup:
     def __init__(self, query: Query) -> None:
         self._query, self._job = query, query.job_folder
-        self._runs, self._run_id = os.path.split(query.job_folder)
-        self._own = f"{self._run_id}.{query.submission}."  # how this submission's results begin
+        runs, run_id = os.path.split(query.job_folder)
         self.gone: List[str] = []
         self.results: Dict[str, Results] = {}
         self.answers: Dict[str, TaskAnswer] = {}
@@ -65,7 +55,8 @@ class _Lookup:
         self.started: Dict[str, List[int]] = {}
         self.changed: List[str] = []
         self._will_run: Set[str] = set()
-        self._index, self._lineage = Index(query.index_folder, self._runs), Lineage(self._own)
+        self._index, self._lineage = Index(query.index_folder, runs), Lineage(f"{run_id}.{query.submission}.")
+        self._taker = Taker(query, self._index, self._lineage, self.linked)
         self._inputs = InputDigests()
         self._overwrites = Overwrites()
         self._upstream = Upstream({task.name: task.needs for task in query.tasks})
@@ -102,13 +93,13 @@ class _Lookup:
                     f"{self._job}/scratch/{name}", f"{self._job}/replaced/{self._query.submission}/{name}"
                 )
         except OSError as error:
-            raise _GiveUp(f"what the tasks that run again have written cannot be moved: {error}") from None
+            raise GiveUp(f"what the tasks that run again have written cannot be moved: {error}") from None
 
     def _inherit(self, source: Source) -> None:
         old, new = f"{source.job_folder}/scratch", f"{self._job}/scratch"
         if not files.exists(old):
             self.gone.append("")
-            raise _GiveUp(f"{old} is gone")
+            raise GiveUp(f"{old} is gone")
         self.gone += [task for task in source.tasks if not files.exists(f"{old}/{task}")]
         tasks = [task for task in source.tasks if task not in self.gone]
         for task in tasks:
@@ -133,7 +124,7 @@ class _Lookup:
                     fields = inherited_record(f"{source.job_folder}/records/tasks/{name}")
                     write_record(f"{self._job}/records/tasks/{name}/inherited", **fields)
             except OSError as error:
-                raise _GiveUp(f"{old}/{name} cannot be copied: {error}") from None
+                raise GiveUp(f"{old}/{name} cannot be copied: {error}") from None
             if copier.has_linked:
                 self.linked.add(name)
         try:
@@ -143,14 +134,14 @@ class _Lookup:
             if not self._query.dry_run:
                 loose.note_inherited(self._job, rest)
         except OSError as error:
-            raise _GiveUp(f"{old} cannot be copied: {error}") from None
+            raise GiveUp(f"{old} cannot be copied: {error}") from None
 
     def _look_up_task(self, task: TaskQuery) -> TaskAnswer:
         shared, answers = self._lineage.of_needs(task.needs), {}
         last = self._index.last(task.history_name)  # first: a hit replaces it
         for shard in task.shards:
             if shard.to_judge:
-                has_passed = self._judge_again(task, shard, shard.to_judge)
+                has_passed = self._taker.judge_again(task, shard, shard.to_judge)
                 answers[shard.number] = ShardAnswer(has_failed=not has_passed)
             elif shard.fingerprint:
                 assert task.uncounted
@@ -209,13 +200,13 @@ class _Lookup:
                 try:
                     changed = self._upstream.find_changed(entry, int(stored["submission"]))
                     if not changed:
-                        has_passed = self._take(task, shard, entry, outputs, stored)
+                        has_passed = self._taker.take(task, shard, entry, outputs, stored)
                         left = bool(field(f"{entry.attempt}/result", "code_files"))
                         return ShardAnswer(
                             made_by=stored["made_by"], has_failed=not has_passed, code_files=left
                         )
                     why = Miss(entry.run, "need changed", changed)
-                except (_Changed, KeyError, ValueError):
+                except (Changed, KeyError, ValueError):
                     why = Miss(entry.run, "changed")
                 except saved_paths.CannotMove as file:
                     why = Miss(entry.run, "unmovable", str(file))
@@ -225,159 +216,14 @@ class _Lookup:
                 miss = why  # that of the newest result that still exists
         return ShardAnswer(miss=miss)
 
-    def _take(self, task: TaskQuery, shard: ShardQuery, entry: Entry, outputs: str, stored: Fields) -> bool:
-        """Copies first and then verifies the copy, so that a change meanwhile cannot corrupt the result.
-
-        Returns whether the gates pass.
-        """
-        _verify(outputs, stored, os.stat(f"{entry.attempt}/reusable").st_mtime_ns)
-        twins = (self._lineage.twins[name] for name, is_twin in task.needs.items() if is_twin)
-        numbered = sorted({task.name}.union(*twins))
-        move = saved_paths.Move(entry.job_folder, self._job, numbered, entry.shard, shard.number)
-        if self._query.dry_run:  # its job folder is a placeholder, and the real one will have an id as long
-            move = move._replace(new_job=f"{self._runs}/{'0' * len(entry.run)}")
-        to_rewrite = saved_paths.files_to_rewrite(outputs, move, task.unread)
-        if self._query.dry_run:
-            return True
-        number, folder, name = self._new_attempt(task, shard)
-        target, aside = f"{self._job}/scratch/{name}", f"{self._job}/replaced/{self._query.submission}/{name}"
-        if target == outputs:
-            raise OSError("it is this shard's own folder")
-        is_aside, copier = move_aside(target, aside), Copier(may_link=True)  # what an earlier attempt left
-        try:
-            files.make_folder(os.path.dirname(target))
-            copier.copy(os.path.realpath(outputs), target)
-            if digests.digest_outputs(target) != stored["outputs"]:
-                raise _Changed
-            if not all(saved_paths.rewrite(f"{target}/{each}", move) for each in to_rewrite):
-                raise _Changed
-            if saved_paths.repoint_links(target, move) or to_rewrite:
-                stored.update(outputs=digests.digest_outputs(target), sample=digests.sample_outputs(target))
-            _copy_records(entry.attempt, folder, "reused")
-            write_record(f"{folder}/reused", made_by=stored["made_by"])
-            has_passed = self._judge(task, shard, entry.attempt, f"{folder}/began")
-            if has_passed:
-                self._record_success(task, shard, number, stored)
-        except (OSError, _Changed):
-            for path in (target, folder):
-                files.delete_tree(path)
-            if is_aside:
-                os.rename(aside, target)
-            raise
-        if copier.has_linked:
-            self.linked.add(task.name)
-        return has_passed
-
-    def _records(self, task: TaskQuery, shard: ShardQuery) -> str:
-        return shard_records(self._job, task.name, shard.number)
-
-    def _new_attempt(self, task: TaskQuery, shard: ShardQuery) -> Tuple[int, str, str]:
-        """Its number, its folder, and the path of its outputs in scratch/."""
-        number = newest_number(self._records(task, shard)) + 1
-        return number, f"{self._records(task, shard)}/{number}", _output_name(task, shard)
-
-    def _judge(self, task: TaskQuery, shard: ShardQuery, old_attempt: str, began: str) -> bool:
-        """Starts the newest attempt, and checks its gates on the outputs that are not older than `began`."""
-        number = newest_number(self._records(task, shard))
-        folder, host = f"{self._records(task, shard)}/{number}", field(f"{old_attempt}/started", "host")
-        write_record(
-            f"{folder}/started",
-            submission=self._query.submission,
-            shard=shard.number,
-            attempt=number,
-            host=host,
-        )
-        if not shard.gates:
-            return True
-        copy_time(began, f"{folder}/started")
-        miss = check_gates(shard.gates, self._job, folder, _output_name(task, shard))
-        if miss:
-            write_record(f"{folder}/failure", cause="gate", reason=miss.reason, phase="gate", exit_code=1)
-            write_record(f"{folder}/result", state="failed", next="", exit_code=0)
-        return miss is None
-
-    def _record_success(self, task: TaskQuery, shard: ShardQuery, number: int, stored: Fields) -> None:
-        folder = f"{self._records(task, shard)}/{number}"
-        _write_reusable(folder, dict(stored, submission=str(self._query.submission)))
-        write_record(f"{folder}/result", state="succeeded")
-        self._add_to_index(task, shard, number, stored["key"])
-
-    def _add_to_index(self, task: TaskQuery, shard: ShardQuery, number: int, key: str) -> None:
-        self._index.add(key, (self._run_id, task.name, shard.number, number), task.history_name)
-
-    def _judge_again(self, task: TaskQuery, shard: ShardQuery, attempt: int) -> bool:
-        """For a resume that changed only gates. The outcome is a new attempt."""
-        old = f"{self._records(task, shard)}/{attempt}"
-        number, folder, _ = self._new_attempt(task, shard)
-        try:
-            _copy_records(old, folder, "failure")
-            has_passed = self._judge(task, shard, old, f"{old}/started")
-            if has_passed:
-                write_record(f"{folder}/result", state="succeeded")
-        except OSError:
-            files.delete_tree(folder)
-            raise _GiveUp(
-                f"the gates of {task.name} could not be checked on its stored outputs; "
-                "pass --no-reuse to run the task again"
-            ) from None
-        stored = read_record(f"{old}/reusable")
-        if stored:  # it now counts as this submission's result, and later runs may take it
-            with suppress(OSError, KeyError):
-                made_by = f"{self._own}{shard.number} {stored['made_by'].partition(' ')[2]}"
-                _write_reusable(folder, dict(stored, made_by=made_by))
-                copy_time(f"{old}/reusable", f"{folder}/reusable")
-                if has_passed:
-                    self._add_to_index(task, shard, number, stored["key"])
-        return has_passed
-
     def _copy_linked_files(self) -> None:
         for task in self.linked:
             try:
                 unlink_large_files(f"{self._job}/scratch/{task}")
             except OSError:
-                raise _GiveUp(f"the outputs of {task} cannot be copied") from None
+                raise GiveUp(f"the outputs of {task} cannot be copied") from None
             for record in filter(os.path.exists, digests.end_records(self._job, task)):
                 os.utime(record)  # or that would look like an edit
-
-
-class _Changed(Exception):
-    """The stored outputs are no longer what the attempt left."""
-
-
-def _output_name(task: TaskQuery, shard: ShardQuery) -> str:
-    return f"{task.name}/{shard.number}" if task.is_array else task.name
-
-
-def _verify(outputs: str, stored: Fields, stored_at: int) -> None:
-    try:
-        if digests.digest_outputs(outputs) != stored["outputs"]:
-            raise _Changed
-        # A new ctime may be a mere chmod, or an edit that kept the size and the mtime.
-        found = (entry.stat(follow_symlinks=False) for _, entry in files.walk(outputs))
-        small = (each for each in found if stat.S_ISREG(each.st_mode) and not digests.is_large(each))
-        if (
-            any(each.st_ctime_ns > stored_at for each in small)
-            and digests.sample_outputs(outputs) != stored["sample"]
-        ):
-            raise _Changed
-    except OSError:
-        raise _Changed from None
-
-
-def _write_reusable(attempt: str, stored: Fields) -> None:
-    write_record(f"{attempt}/reusable", **{key: value for key, value in stored.items() if key != "time"})
-
-
-def _copy_records(old: str, new: str, *left_out: str) -> None:
-    """A reused result becomes an attempt like any other, with the logs and metrics of the one that worked."""
-    files.make_folder(new)
-    for path, entry in files.walk(old):
-        if path.startswith(".") or path in (*OWN_RECORDS, *left_out):
-            continue
-        if entry.is_dir(follow_symlinks=False):
-            files.make_folder(f"{new}/{path}")
-        else:
-            files.link_or_copy(entry.path, f"{new}/{path}")
 
 
 def _describe(entry: Entry) -> LastResult:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from launcher.agent import files
-from launcher.agent.files import numbers
 from launcher.agent.login.live import collect_stacks
 from launcher.agent.specs import COMMAND
 from launcher.api.live.ranks import LiveShard
@@ -130,7 +129,7 @@ def odd_place(groups: list[Group]) -> Frame | None:
 def _saved_samples(attempt: Path) -> dict[int, list[str]]:
     """Each rank looks several times when it has stalled."""
     folder = attempt / "stacks-stall"
-    return {rank: files.text(folder / str(rank), 1 << 20).split(AGAIN) for rank in numbers(folder)}
+    return {rank: files.text(folder / str(rank), 1 << 20).split(AGAIN) for rank in files.numbers(folder)}
 
 
 def was_moving(attempt: Path) -> bool:
