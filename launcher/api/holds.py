@@ -49,10 +49,8 @@ def start_hold(
     wants = replace(wants, ntasks_per_node=1)
     if wants.gpus_per_node and not wants.cpus_per_task:
         listing = transport.ask(node_kinds)
-        node, cpus = (
-            smallest_node(nodes_of(listing, wants.partition), wants),
-            CPUS_PER_GPU * wants.gpus_per_node,
-        )
+        node = smallest_node(nodes_of(listing, wants.partition), wants)
+        cpus = CPUS_PER_GPU * wants.gpus_per_node
         wants = replace(wants, cpus_per_task=min(cpus, node.cpus) if node else cpus)
     job_id = holds.start_hold(transport, resolution.cluster, name, wants, idle_seconds)
     listed = (each.describe() for each in holds.list_holds(transport) if each.job_id == job_id)

@@ -107,9 +107,8 @@ def _resolved(
     report = Report()
     report.secrets |= secrets
     try:
-        with chdir(
-            stored.folder if os.access(stored.folder, os.X_OK) else "/"
-        ):  # relative mounts and typed tasks start there
+        # Relative mounts and typed tasks start there.
+        with chdir(stored.folder if os.access(stored.folder, os.X_OK) else "/"):
             return Resolver(root, profile, options, report).resolve().pipeline
     except OSError as error:
         raise InputError(f"the run was started in {stored.folder}: {error.strerror}; {_OR_ELSE}") from None

@@ -118,9 +118,7 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     continued: tuple[str, ...] = ()  # tasks that began with the outputs of another run
     items: dict[str, Source] = {}  # by the task that has `for_each`
     secrets: dict[str, str] = {}  # those of the pipeline that do not come from the shell
-    shell_secrets: tuple[
-        str, ...
-    ] = ()  # the credentials among this shell's variables, which a task may inherit
+    shell_secrets: tuple[str, ...] = ()  # this shell's credentials, which a task may inherit
 
     @cached_property
     def folder(self) -> RunFolder:

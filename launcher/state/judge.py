@@ -101,10 +101,8 @@ def _recorded_failure(records: Records) -> Verdict | None:
         return None
     cause, reason = failure.cause, failure.reason
     if attempt.site_fault:
-        cause, reason = (
-            Cause.SITE,
-            f"the site failed to start it on {attempt.site_host}: {attempt.site_fault}",
-        )
+        cause = Cause.SITE
+        reason = f"the site failed to start it on {attempt.site_host}: {attempt.site_fault}"
     elif failure.phase == "allocation":  # a shared allocation ended; its time limit is not the task's
         pass
     elif cause is Cause.INTERRUPTED and "DUE TO TIME LIMIT" in records.launch_log and not attempt.next:

@@ -111,10 +111,8 @@ def describe_usage(uses: list[AttemptUse]) -> dict[str, Any]:
     cpu = [rank.cpu_seconds for use in uses for rank in use.ranks if rank.cpu_seconds is not None]
     memory = [value for use in uses for _, value in use.memory_over_time()]
     readings = [each for use in uses for rank in use.ranks for each in rank.gpu_readings()]
-    load, gpu_memory = (
-        mean_load(readings),
-        [gpu.memory_mib for gpu, _ in readings if gpu.memory_mib is not None],
-    )
+    load = mean_load(readings)
+    gpu_memory = [gpu.memory_mib for gpu, _ in readings if gpu.memory_mib is not None]
     held = [use.attempt.gpus * use.seconds / 3600 for use in uses if use.attempt.gpus is not None]
     starts = [use.startup.seconds for use in uses if use.startup]
     startup = {part: round(sum(each[part] for each in starts), 2) for part in PARTS}

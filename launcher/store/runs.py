@@ -96,9 +96,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     started_from: str | None = None  # the run of --from or --continue
     source_path: str | None = None  # its path, if it is another user's
     continued: dict[str, str] = {}  # the shards that began with its outputs, by task
-    carried: dict[
-        str, dict[str, EarlierSettings]
-    ] = {}  # by task and shard: continued here, or before a --from
+    carried: dict[str, dict[str, EarlierSettings]] = {}  # by task and shard; continued here or before --from
     rerun_of: str | None = None
     inherited: dict[str, Inherited] = {}
     inherited_needs: dict[str, tuple[str, ...]] = {}  # for each task, the inherited ones that it may read

@@ -117,7 +117,7 @@ def test_the_docker_executor_gets_secrets_and_orders_through_the_job_folder(proj
 def test_a_mean_keeps_apart_the_images_that_the_executor_started(project):
     require("docker")
     project.profile(executor={"_target_": "nemo_run.DockerExecutor"})
-    task = {"inline": """echo '{"loss": <<global_vars.seed>>}' > "$SANDBOX_METRICS\""""}
+    task = {"inline": """echo '{"loss": <<global_vars.seed>>}' > $SANDBOX_OUTPUT/metrics.json"""}
     for seed, image in enumerate(("LAUNCHER_TEST_IMAGE", "LAUNCHER_TEST_VENV_IMAGE")):
         in_image = task | {"slurm_config": {"container": os.environ[image]}}
         project.run({"a": in_image}, global_vars={"seed": seed})

@@ -110,10 +110,8 @@ def shortages(wish: Wish, room: Room, *, may_grow: bool = False) -> Iterator[str
         yield f"{wish.nodes} nodes, and there are {room.total.nodes}"
     if may_grow:
         return
-    most, where = (
-        _most_on_each_node(wish, room),
-        f"each of {wish.nodes} nodes" if wish.nodes > 1 else "a node",
-    )
+    most = _most_on_each_node(wish, room)
+    where = f"each of {wish.nodes} nodes" if wish.nodes > 1 else "a node"
     if wish.gpus > most.gpus:
         yield f"{wish.gpus} GPUs on {where}, and there are {most.gpus}"
     elif wish.gpu_type and room.gpu_types is not None and wish.gpu_type.lower() not in room.gpu_types:

@@ -121,10 +121,8 @@ def _replace(folder: _Passing, link: str, aim: Optional[str], copies: Dict[str, 
     """`copies` has the folders that the link is in a copy of, and where each copy is."""
     if aim is None:
         return
-    draft, copied = (
-        files.draft_name(link),
-        next((each for each in copies if files.is_within(aim, each)), None),
-    )
+    draft = files.draft_name(link)
+    copied = next((each for each in copies if files.is_within(aim, each)), None)
     if copied:
         os.symlink(os.path.relpath(copies[copied] + aim[len(copied) :], os.path.dirname(link)), draft)
     elif not files.is_within(aim, os.path.realpath(folder.path)):

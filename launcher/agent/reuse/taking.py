@@ -134,7 +134,8 @@ class Taker:
         stored = read_record(f"{old}/reusable")
         if stored:  # it now counts as this submission's result, and later runs may take it
             with suppress(OSError, KeyError):
-                made_by = f"{self._run_id}.{self._query.submission}.{shard.number} {stored['made_by'].partition(' ')[2]}"
+                version = stored["made_by"].partition(" ")[2]
+                made_by = f"{self._run_id}.{self._query.submission}.{shard.number} {version}"
                 _write_reusable(folder, dict(stored, made_by=made_by))
                 copy_time(f"{old}/reusable", f"{folder}/reusable")
                 if has_passed:

@@ -43,10 +43,9 @@ def inspect_inodes(plan: Plan, transport: Transport, code_files: int) -> Iterato
     """(problem, whether the run is sure to fail). Each shard that runs has a copy of the project."""
     free = transport.ask(free_inodes, plan.target.base)
     records = RECORDS_PER_SHARD * sum(len(job.shards) for job in plan.jobs)
-    least, most = (
-        records + code_files,
-        records
-        + code_files * sum(min(len(job.shards), job.throttle or len(job.shards)) for job in plan.jobs),
+    least = records + code_files
+    most = records + code_files * sum(
+        min(len(job.shards), job.throttle or len(job.shards)) for job in plan.jobs
     )
     if free is not None and free < most:
         need = f"at least {least:,}" if free < least else f"up to {most:,}"

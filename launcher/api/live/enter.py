@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from launcher.agent import files
+from launcher.agent.commands import exit_code
 from launcher.agent.specs import COMMAND
 from launcher.api.live.ranks import LiveShard
 from launcher.backends.base import Backend, Place
@@ -53,7 +54,7 @@ class Door(NamedTuple):
                 )
                 process.kill()
                 raise
-        return 128 - status if status < 0 else status
+        return exit_code(status)
 
 
 def choose_shard(run: RunRecord, task: str, shards: list[LiveShard], number: int | None) -> LiveShard:

@@ -98,10 +98,8 @@ def _item_places(names: list[str]) -> tuple[dict[str, float], str, dict[str, flo
     if len(varying) != 1 or len(set(steps)) < len(names):
         places = _spread(names, list(range(len(names))))
         return places, _NAMES, places
-    places, pattern = (
-        _spread(names, steps),
-        "".join("N" if each in varying else str(each[0]) for each in columns),
-    )
+    places = _spread(names, steps)
+    pattern = "".join("N" if each in varying else str(each[0]) for each in columns)
     return places, f" {clip(pattern, 40)}", dict(zip(map(str, steps), places.values(), strict=True))
 
 

@@ -26,10 +26,8 @@ class LocalMonitor(Monitor):
         self._died_starting = False
 
     def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
-        was_supervised, self._is_supervised = (
-            self._is_supervised,
-            is_held(self.folder) or self._beats_elsewhere(),
-        )
+        was_supervised = self._is_supervised
+        self._is_supervised = is_held(self.folder) or self._beats_elsewhere()
         return was_supervised != self._is_supervised
 
     def _beats_elsewhere(self) -> bool:

@@ -316,10 +316,8 @@ class Resolver:
                 {key: each for key, each in services.items() if each is not common.get(key)}, node
             )
             layers[name], beside[name] = settings, services
-            feed, built = (
-                self.tracer.feed(name, settings, services),
-                stack.built.get(f"pipeline.tasks.{name}"),
-            )
+            feed = self.tracer.feed(name, settings, services)
+            built = stack.built.get(f"pipeline.tasks.{name}")
             self.feeds[name] = with_numbering(feed, node, settings, services, stack.defaults, built)
         twins_of = {name: self._needs(name, "needs_each", layers) for name in layers}
         for name in graph.runnable_order(twins_of) if any(twins_of.values()) else ():

@@ -67,9 +67,8 @@ def merge(layers: Iterable[Layer]) -> Layer:
             merged.pop(key, None)
         if cleared := tuple(f"{group}." for group in ("services", "sweep") if group in layer):
             merged = {key: found for key, found in merged.items() if not key.startswith(cleared)}
-        if (
-            value_of(merged, "sweep") and "sweep" not in layer and under(layer, "sweep")
-        ):  # a grid replaces a list of points
+        # A grid replaces a list of points.
+        if value_of(merged, "sweep") and "sweep" not in layer and under(layer, "sweep"):
             merged = {key: found for key, found in merged.items() if key.partition(".")[0] != "sweep"}
         for key, stronger in layer.items():
             weaker = merged.get(key)

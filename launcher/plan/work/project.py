@@ -30,11 +30,9 @@ class Project:
         self.contents, self._archive, self._own_files = contents, archive, own_files
         self._chosen: dict[tuple[str, ...] | None, set[str]] = {}
         self._words: dict[str, set[bytes]] = {}
-        self.text, self.paths, self._meant_by = (
-            cache(self._text),
-            cache(self._paths),
-            cache(self._files_meant_by),
-        )
+        self.text = cache(self._text)
+        self.paths = cache(self._paths)
+        self._meant_by = cache(self._files_meant_by)
 
     def read(self, name: str) -> bytes:
         """Raises OSError. A link is followed."""

@@ -152,10 +152,8 @@ class Overlay:
         lookup = [python, "-c", "import pip; print(pip.__path__[0])"]
         found = subprocess.run(lookup, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd="/")
         if found.returncode == 0:
-            self._pip_package, borrowed = (
-                os.fsdecode(found.stdout.strip()),
-                os.path.join(self.root, "borrowed"),
-            )
+            self._pip_package = os.fsdecode(found.stdout.strip())
+            borrowed = os.path.join(self.root, "borrowed")
             os.mkdir(borrowed)
             os.symlink(self._pip_package, os.path.join(borrowed, "pip"))
             self.layers.append(borrowed)
