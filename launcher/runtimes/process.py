@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 
+from launcher.agent.commands import exit_code
 from launcher.runtimes.base import LocalNode
 
 
@@ -36,7 +37,7 @@ class ProcessNode:
         if self._process.stdin:
             with contextlib.suppress(OSError):
                 self._process.stdin.close()
-        return 128 - status if status < 0 else status
+        return exit_code(status)
 
     def kill(self) -> None:
         if self._process.returncode is None:

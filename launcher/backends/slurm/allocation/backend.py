@@ -91,9 +91,8 @@ class PackBackend(AllocationBackend):
         self._pack, self._seconds = resolution.pipeline.pack, resolution.pack_seconds
 
     def survey(self, pipeline: Pipeline, paths: list[str], snapshot: Snapshot | None) -> Survey:
-        running = pipeline.running
         # A task with `mem` sizes the pack too; see UNNAMED_MIB_PER_CPU.
-        sized = [task for task in running if task.resources.mem_mib or has_default_size(task)]
+        sized = [task for task in pipeline.running if task.resources.mem_mib or has_default_size(task)]
         return self._survey_for_queue(pipeline, paths, snapshot, sized)
 
     def _check_room(self, plan: Plan, *, check: bool) -> None:
