@@ -122,7 +122,7 @@ def test_a_mean_keeps_apart_the_images_that_the_executor_started(project):
         in_image = task | {"slurm_config": {"container": os.environ[image]}}
         project.run({"a": in_image}, global_vars={"seed": seed})
     means = project.json("results", *project.run_ids(), "--mean-over", "seed")
-    assert sorted(each["metrics"]["a.loss"] for each in means) == [0, 1]
+    assert sorted(each["metrics"]["loss"] for each in means) == [0, 1]
 
 
 @pytest.mark.on("nemo-local")
