@@ -62,6 +62,7 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         needs=_describe_needs(plan, job),
         reported=_describe_reported(plan, task.name),
         risky=plan.risky.get(task.name, {}),
+        is_needed=task.name in plan.needed,
         may_be_unwanted=job.may_be_unwanted,
         code=str(plan.code_copy(task)),
         shared_folders=_shared_folders(plan, job),

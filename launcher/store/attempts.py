@@ -13,6 +13,7 @@ from launcher.agent.specs import COMMAND, MAX_METRICS_BYTES, PRUNED
 from launcher.model.states import Cause
 from launcher.store.files import read_fields
 
+IMPORT = "import "
 DEEPEST_METRIC = 100  # levels of nesting; JSON encoders fail on much deeper ones
 
 
@@ -198,6 +199,12 @@ def read_gates(attempt: Attempt) -> list[dict[str, Any]]:
 
 def read_packages(attempt: Attempt, step: str | None = None) -> list[str]:
     return files.text(step_folder(attempt.path, step) / "packages.txt", 1 << 20).split()
+
+
+def read_imports(attempt: Attempt) -> dict[str, str]:
+    """With no container: the version or hash of each module from outside the run, as `import NAME`."""
+    lines = (each.partition("\t") for each in files.text(attempt.path / "imports", 1 << 20).splitlines())
+    return {IMPORT + name: version for name, _, version in sorted(lines) if version}
 
 
 def read_commits(step: Path) -> dict[str, str] | None:

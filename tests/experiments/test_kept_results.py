@@ -397,3 +397,89 @@ def test_resume_says_that_it_does_not_run_an_edited_script(project):
     assert "was edited" not in project.launcher("resume", run.id, expect=1).stderr
     project.write("t.sh", "true")
     assert "t.sh was edited since" in project.launcher("resume", run.id, expect=1).stderr
+
+
+@pytest.mark.parametrize("keys", [{}, {"sweep": {"n": [1, 2]}}])
+def test_a_scorer_that_starts_again_does_not_find_what_it_cached_beside_the_checkpoint(project, keys):
+    folder = "$SANDBOX_SCRATCH/train" + "/$SANDBOX_SHARD" * bool(keys)
+    score = f"""cd {folder}; [[ -e eval ]] || {{ mkdir eval; echo $(($(cat w) * <<global_vars.k>>)) > eval/n; }}
+    cp eval/n "$SANDBOX_OUTPUT"; echo scored >> train.log"""
+    train = 'cd "$SANDBOX_OUTPUT"; echo <<global_vars.steps>> > w; touch train.log # $SANDBOX_SWEEP_n'
+    tasks = {
+        "train": {"inline": train} | keys,
+        "score": {"inline": score, "needs_each" if keys else "needs": ["train"]},
+    }
+    first, result = project.run(tasks, global_vars={"steps": 2, "k": 1}), f"score{'/1' * bool(keys)}/n"
+    later = project.json("run", "p.yaml", "--only", "score", "--from", first.id, "k=10")
+    longer = project.json("run", "p.yaml", "--continue", first.id, "steps=4")
+    assert [run.read(result) for run in (first, later, longer)] == ["2", "20", "4"]
+    assert project.json("rerun", later.id, "k=3").read(result) == "6"
+    for run in (first, later):
+        assert project.json("resume", run.id, "--rerun", "score", "k=100").read(result) == "200"
+
+
+def test_no_task_starts_again_on_a_checkpoint_that_it_has_edited(project):
+    tune = 'cd "$SANDBOX_SCRATCH/base"; echo $(($(cat w) + 1)) > new; mv new w'
+    run = project.run({"base": {"inline": 'echo 100 > "$SANDBOX_OUTPUT/w"'}, "tune": {"inline": tune}})
+    for command in (
+        ("run", "p.yaml", "--only", "tune", "--from", run.id),
+        ("resume", run.id, "--rerun", "tune"),
+    ):
+        assert "base/w after base had ended" in project.launcher(*command, expect=2).stderr
+    assert project.json("resume", run.id, "--rerun", "base").read("base/w") == "101"
+    (run.scratch / "base/w").touch()
+    assert project.json("resume", run.id, "--rerun", "tune").read("base/w") == "102"
+
+
+@pytest.mark.parametrize("change", ["package", "library", "data"])
+def test_a_mean_keeps_runs_apart_that_found_other_packages_or_data_on_the_host(project, change):
+    site = project.write("../site-packages/package.py", "N = 1").parent
+    described = project.write("../site-packages/package-1.0.dist-info/METADATA", "").parent
+    library, data = project.write("../beside/library.py", "N = 1"), project.write("../data/n", "1")
+    shell = {"PYTHONPATH": f"{site}:{library.parent}", "DATA_DIR": str(data.parent)}
+    project.write(
+        "t.py",
+        """import json, os, library, package
+n = library.N + package.N + int(open(os.environ["DATA_DIR"] + "/n").read())
+json.dump({"n": n}, open(os.environ["SANDBOX_OUTPUT"] + "/metrics.json", "w"))""",
+    )
+    task = {"t": {"script": "t.py", "args": ["--seed <<global_vars.seed>>"]}}
+    runs = [project.run(task, global_vars={"seed": seed}, env=shell).id for seed in (1, 2)]
+    {"package": site / "package.py", "library": library, "data": data}[change].write_text(
+        "10" if change == "data" else "N = 10"
+    )
+    if change == "package":
+        described.rename(site / "package-2.0.dist-info")
+    runs.append(project.run(task, global_vars={"seed": 3}, env=shell).id)
+    averaging, key = ("results", *runs, "--json", "--mean-over", "seed"), f"import {change}"
+    rows = json.loads(project.launcher(*averaging).stdout)
+    assert [(row["count"], row["metrics"]["n"]) for row in rows] == [(2, 3), (1, 12)]
+    key = str(data.parent) if change == "data" else key
+    assert key in project.launcher("diff", *runs[1:]).stdout
+    assert [row["count"] for row in json.loads(project.launcher(*averaging, "--mean-over", key).stdout)] == [
+        3
+    ]
+
+
+@pytest.mark.parametrize(
+    "place", ["json.load(open('config.json'))['model']", "os.environ['SANDBOX_CACHE'] + '/model'"]
+)
+def test_an_overwritten_checkpoint_is_noticed_if_only_a_config_or_the_code_names_it(project, place):
+    project.write("config.json", json.dumps({"model": f"{project.write('../out/other', '').parent}/model"}))
+    project.write("train.py", f"import json, os, sys; open({place}, 'w').write(sys.argv[1])")
+    project.write("score.py", f"import json, os; open({place})")
+    tasks = {"train": {"script": "train.py", "args": ["<<global_vars.lr>>"]}, "score": {"script": "score.py"}}
+    first = project.run(tasks, global_vars={"lr": 1})
+    project.launcher("run", "p.yaml", "lr=2")
+    assert "has been overwritten" in project.launcher("resume", first.id, "--rerun", "score", expect=2).stderr
+
+
+def test_from_notices_a_setting_that_was_edited_for_both_tasks(project):
+    project.write("config.json", "4")
+    tasks = {name: {"inline": "cat config.json"} for name in ("train", "score")}
+    first = project.run(tasks, defaults={"environment": {"SCALE": 4}})
+    project.pipeline(tasks, defaults={"environment": {"SCALE": 2}})
+    scoring = ("run", "p.yaml", "--only", "score", "--from", first.id)
+    assert "train got SCALE=4, as score did" in project.launcher(*scoring, expect=2).stderr
+    project.write("config.json", "2")
+    assert "an earlier config.json" in project.launcher(*scoring, "score.environment.SCALE=2").stderr

@@ -27,7 +27,7 @@ def note_named_files(attempt: Attempt) -> None:
         for path in takewhile(lambda _: time.monotonic() < give_up_at, attempt.task.named_files):
             times = _times_in(path)
             fresh = [each for each, moment in times.items() if moment >= began]
-            written.update((each, ending_of(each)) for each in fresh if not _is_log(each))
+            written.update((each, ending_of(each)) for each in fresh if not is_log(each))
             if times and not fresh:
                 states[path] = _state(path, times)
         for name, found in (("named.json", states), ("wrote.json", written)):
@@ -35,7 +35,7 @@ def note_named_files(attempt: Attempt) -> None:
                 files.publish(attempt.path(name), json.dumps(found).encode())
 
 
-def _is_log(path: str) -> bool:
+def is_log(path: str) -> bool:
     """Or a link to the newest one, as wandb keeps."""
     return path.endswith((".log", ".out", ".err", ".lock")) or os.path.islink(path)
 

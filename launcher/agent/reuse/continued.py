@@ -6,12 +6,13 @@ from typing import Collection, Dict, List
 from .. import files
 from ..specs import PRUNED, STALE_METRICS
 from . import saved_paths
+from .intrusions import delete_within
 from .query import Source
 from .share import Copier
 
 
 def copy_starts(
-    source: Source, job_folder: str, on_host: Collection[str], dry_run: bool
+    source: Source, left_out: List[str], job_folder: str, on_host: Collection[str], dry_run: bool
 ) -> Dict[str, List[int]]:
     """Returns the shards that have something to start with. Raises OSError or CannotMove."""
     started: Dict[str, List[int]] = {}
@@ -28,6 +29,7 @@ def copy_starts(
                 alike = [each for each in source.arrays if source.starts[each].get(shard) == old]
                 move = whole._replace(renumbered=alike, old_shard=old, new_shard=shard)
                 _copy(os.path.realpath(path), f"{job_folder}/scratch/{name}", move, task in on_host)
+                delete_within(left_out, old_name, f"{job_folder}/scratch/{name}")
         for name in files.names(f"{source.job_folder}/scratch/{task}") if is_array and not dry_run else ():
             if not name.isdecimal():  # what its shards share
                 _copy(

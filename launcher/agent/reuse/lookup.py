@@ -5,16 +5,18 @@ It runs on the login node, in one round trip. api/submit/reuse.py asks.
 
 import os
 from contextlib import suppress
-from typing import Dict, List, Optional, Set
+from typing import Collection, Dict, List, Optional, Set
 
 from .. import files
 from ..attempt.gates import inherited_record
+from ..attempt.result import list_outputs
 from ..attempt.setup import move_aside
 from ..records import field, read_record, write_record
 from . import digests, loose, saved_paths
 from .continued import copy_starts
 from .index import Entry, Index
 from .inputs import InputDigests
+from .intrusions import delete_within, find_intrusions
 from .lineage import Lineage
 from .outside import Overwrites
 from .query import Answer, LastResult, Miss, Query, ShardAnswer, ShardQuery, Source, TaskAnswer, TaskQuery
@@ -41,6 +43,7 @@ def look_up(query: Query) -> Answer:
         lookup.started,
         lookup.changed,
         unmovable,
+        lookup.edited,
     )
 
 
@@ -54,6 +57,7 @@ class _Lookup:
         self.linked: Set[str] = set()
         self.started: Dict[str, List[int]] = {}
         self.changed: List[str] = []
+        self.edited: List[str] = []
         self._will_run: Set[str] = set()
         self._index, self._lineage = Index(query.index_folder, runs), Lineage(f"{run_id}.{query.submission}.")
         self._taker = Taker(query, self._index, self._lineage, self.linked)
@@ -88,12 +92,20 @@ class _Lookup:
 
     def _set_loose_files_aside(self) -> None:
         try:
-            for name in loose.written_by(self._job, self._query.emptied):
+            emptied = self._query.emptied
+            kept = set(files.names(f"{self._job}/records/tasks")).difference(emptied)
+            for name in (*self._added_by(self._job, emptied, kept), *loose.written_by(self._job, emptied)):
                 move_aside(
                     f"{self._job}/scratch/{name}", f"{self._job}/replaced/{self._query.submission}/{name}"
                 )
         except OSError as error:
             raise GiveUp(f"what the tasks that run again have written cannot be moved: {error}") from None
+
+    def _added_by(self, job_folder: str, writers: Collection[str], kept: Collection[str]) -> List[str]:
+        added, self.edited = find_intrusions(job_folder, writers, sorted(kept), self._query.arrays)
+        if self.edited:
+            raise GiveUp(f"{self.edited[0]} was edited")
+        return added
 
     def _inherit(self, source: Source) -> None:
         old, new = f"{source.job_folder}/scratch", f"{self._job}/scratch"
@@ -102,6 +114,8 @@ class _Lookup:
             raise GiveUp(f"{old} is gone")
         self.gone += [task for task in source.tasks if not files.exists(f"{old}/{task}")]
         tasks = [task for task in source.tasks if task not in self.gone]
+        kept = {*tasks, *source.starts}
+        added = self._added_by(source.job_folder, set(source.left_out) - kept, kept)
         for task in tasks:
             self._note_results(task, source.tasks[task], source.job_folder)
         move = saved_paths.Move(source.job_folder, self._job)
@@ -113,16 +127,19 @@ class _Lookup:
             rest, self.changed = loose.as_inherited(source.job_folder, rest)
         for name in () if self._query.dry_run else (*rest, *tasks):
             copier, path = Copier(may_link=source.is_own and name in source.tasks), f"{new}/{name}"
+            records = f"{self._job}/records/tasks/{name}"
             try:
                 files.make_folder(new)
                 copier.copy(os.path.realpath(f"{old}/{name}") if name in tasks else f"{old}/{name}", path)
+                delete_within(added, name, path)
                 saved_paths.repoint(
                     path, move, everywhere=name in rest and not on_host.isdisjoint(source.starts)
                 )
                 if name in source.tasks:
-                    files.make_folder(f"{self._job}/records/tasks/{name}")
+                    files.make_folder(records)
+                    list_outputs(path, records)
                     fields = inherited_record(f"{source.job_folder}/records/tasks/{name}")
-                    write_record(f"{self._job}/records/tasks/{name}/inherited", **fields)
+                    write_record(f"{records}/inherited", **fields)
             except OSError as error:
                 raise GiveUp(f"{old}/{name} cannot be copied: {error}") from None
             if copier.has_linked:
@@ -130,7 +147,7 @@ class _Lookup:
         try:
             for name in () if self._query.dry_run else stale:
                 files.delete_tree(f"{new}/{name}")
-            self.started = copy_starts(source, self._job, on_host, self._query.dry_run)
+            self.started = copy_starts(source, added, self._job, on_host, self._query.dry_run)
             if not self._query.dry_run:
                 loose.note_inherited(self._job, rest)
         except OSError as error:

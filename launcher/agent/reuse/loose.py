@@ -3,6 +3,7 @@
 import os
 import stat
 from bisect import bisect_right
+from functools import lru_cache
 from itertools import accumulate
 from math import inf
 from typing import Collection, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
@@ -30,34 +31,46 @@ class _Spans:
         return self._ends[bisect_right(self._begins, moment)]
 
 
+class Writers:
+    """Tells by a file's time whether these tasks wrote it. If another task ran too, it is nobody's."""
+
+    def __init__(self, job_folder: str, tasks: Collection[str]) -> None:
+        self._job, every = job_folder, set(files.names(f"{job_folder}/records/tasks"))
+        self.own = _Spans(
+            each for task in every.intersection(tasks) for each in _attempts(job_folder, task, 0)
+        )
+        self._rest, self.others = every.difference(tasks), lru_cache(None)(self._find_others)
+
+    def _find_others(self, but_for: str = "") -> _Spans:
+        return _Spans(each for task in self._rest - {but_for} for each in _attempts(self._job, task, inf))
+
+    def were_alone(self, moment: int, but_for: str = "") -> bool:
+        return self.others(but_for).last_end(moment) < moment <= self.own.last_end(moment)
+
+
 def loose_names(job_folder: str) -> List[str]:
     tasks = files.names(f"{job_folder}/records/tasks")
     return sorted(set(files.names(f"{job_folder}/scratch")).difference(tasks))
 
 
 def written_by(job_folder: str, tasks: Collection[str]) -> List[str]:
-    """The loose files that these tasks made, and the folders with nothing but what they wrote.
-
-    What was written while another task ran too is nobody's.
-    """
-    scratch, every = f"{job_folder}/scratch", set(files.names(f"{job_folder}/records/tasks"))
-    names = loose_names(job_folder)
+    """The loose files that these tasks made, and the folders with nothing but what they wrote."""
+    scratch, names = f"{job_folder}/scratch", loose_names(job_folder)
     if not names or not tasks:
         return []
-    own = _Spans(each for task in every.intersection(tasks) for each in _attempts(job_folder, task, 0))
-    others = _Spans(each for task in every.difference(tasks) for each in _attempts(job_folder, task, inf))
+    writers = Writers(job_folder, tasks)
 
-    def is_made(name: str, since: float) -> bool:
+    def is_made(name: str, moment: int) -> bool:
         """And not only edited."""
-        return any(span.begin >= since and name not in (span.found or [name]) for span in own.all)
+        since = writers.others("").last_end(moment)
+        return any(span.begin >= since and name not in (span.found or [name]) for span in writers.own.all)
 
     def search(name: str) -> Tuple[Set[bool], List[str]]:
         """Whether its files are theirs, and the largest parts of it that are."""
         found = files.own_status(f"{scratch}/{name}")
         if not stat.S_ISDIR(found.st_mode):
-            since = others.last_end(found.st_mtime_ns)
-            is_theirs = since < found.st_mtime_ns <= own.last_end(found.st_mtime_ns)
-            return {is_theirs}, [name] * (is_theirs and "/" not in name and is_made(name, since))
+            is_theirs = writers.were_alone(found.st_mtime_ns)
+            return {is_theirs}, [name] * (is_theirs and "/" not in name and is_made(name, found.st_mtime_ns))
         if not os.access(f"{scratch}/{name}", os.R_OK | os.X_OK):
             return {False}, []
         inner = [search(f"{name}/{each}") for each in files.names(f"{scratch}/{name}")]

@@ -70,6 +70,7 @@ class Query(NamedTuple):
     source: Optional[Source]
     tasks: List[TaskQuery]  # parents first
     emptied: List[str]  # tasks that must not find the loose files that they wrote, in the source or this run
+    arrays: List[str]  # the tasks there that have shards
 
 
 class Miss(NamedTuple):
@@ -115,3 +116,4 @@ class Answer(NamedTuple):
     started: Dict[str, List[int]]  # the shards that --continue has outputs for
     changed: List[str]  # what a repeated run began with, and has not kept as it was
     unmovable: Optional[str]  # a file in the scratch folder whose paths --continue cannot rewrite
+    edited: List[str]  # outputs of a task that is kept, which one that starts again has changed

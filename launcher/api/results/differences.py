@@ -9,7 +9,7 @@ from launcher.api.results.code_patch import code_patch
 from launcher.api.results.collect import OneRun, collect_results, mixed_versions
 from launcher.api.results.columns import columns_of
 from launcher.api.results.measurements import measurements
-from launcher.api.results.params import flattened, masked_words, shown_hash
+from launcher.api.results.params import flattened, masked_words, outside_states
 from launcher.api.run import Run, Status, open_run
 from launcher.api.submit.inherited_shell import differing_keys, keys_read
 from launcher.api.submit.labelling import Earlier
@@ -18,7 +18,7 @@ from launcher.errors import InputError
 from launcher.model import secrets
 from launcher.model.options import text_of
 from launcher.model.pipeline import word_text
-from launcher.store.attempts import read_commits, read_named_files, read_packages, service_steps, step_folder
+from launcher.store.attempts import IMPORT, read_commits, read_packages, service_steps, step_folder
 from launcher.store.given_secrets import known_secrets
 from launcher.store.runs import load_pipeline
 
@@ -67,7 +67,8 @@ def _differing_variables(runs: list[Run]) -> list[str]:
 
 def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     for key in {**a, **b}:
-        if (key in a, a.get(key)) != (key in b, b.get(key)):
+        is_comparable = not key.startswith(IMPORT) or (key in a and key in b)
+        if is_comparable and (key in a, a.get(key)) != (key in b, b.get(key)):
             yield {"key": key, "a": a.get(key), "b": b.get(key)}
 
 
@@ -82,7 +83,7 @@ def _describe(
         key: provenance.get(key) for key in ("runtime", "git_commit", "started_from")
     }
     return {
-        "settings": facts | dict(_settings(run, document, known, taken)) | _named_files(run),
+        "settings": facts | dict(_settings(run, document, known, taken)) | _outside(run),
         "params": {
             name: next(iter(each.values())) if len(each) == 1 else [*each.values()]
             for name, each in params.items()
@@ -123,9 +124,9 @@ def _settings(
         yield key.removeprefix("tasks."), secrets.MASK if is_secret else secrets.hidden(text, known)
 
 
-def _named_files(run: Run) -> dict[str, str]:
+def _outside(run: Run) -> dict[str, str]:
     firsts = (next(iter(task.shards.values())).attempt for task in run.moment.tasks if task.shards)
-    return {path: shown_hash(each) for at in firsts if at for path, each in read_named_files(at).items()}
+    return {key: state for at in firsts if at for key, state in outside_states(at).items()}
 
 
 def _without_secrets(words: list[str]) -> str:

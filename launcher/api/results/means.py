@@ -17,15 +17,17 @@ from launcher.api.results.compare import (
 )
 from launcher.api.results.measurements import is_number
 from launcher.api.results.params import AFTER_CRASH, BEGAN_WITH, CODE, CONTINUED, plain_overrides, shown_hash
-from launcher.api.results.sameness import BEFORE, FILE, Definition, Experiments
+from launcher.api.results.sameness import BEFORE, FILE, OUTSIDE, Definition, Experiments
 from launcher.api.run import Run, Status
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError, clip
 from launcher.model.labels import ADDED
 from launcher.model.options import is_numeric, is_same, options_in, text_of
 from launcher.model.secrets import hidden
+from launcher.store.attempts import IMPORT
 from launcher.store.runs import RunRecord
 
+_FOUND = (OUTSIDE, IMPORT)  # how the name of a path or module begins, whose changes --mean-over can ignore
 MOST_LABELS = 5  # another image may differ in hundreds of packages
 Sample = list[Row]
 """The rows that have one value of what is averaged over."""
@@ -68,7 +70,7 @@ class _Means:
             yield run
 
     def of(self, rows: list[Row]) -> list[Row]:
-        for path in (name for name in self._names if rows and name.startswith("/")):
+        for path in (name for name in self._names if rows and name.startswith(_FOUND)):
             if not any(self._definition(row).keys() & {path, f"{path}/"} for row in rows):
                 raise InputError(f"--mean-over: no run has a record of {path}; give it as its column does")
         return [
@@ -112,7 +114,7 @@ class _Means:
         if key.startswith(BEFORE):
             return "continued_like", row["run_id"]
         part = self._definition(row).get(key)
-        if part and part.is_hashed:
+        if part and part.is_hashed and not key.startswith(IMPORT):
             return key, shown_hash(part.text)
         return key, part and clip(hidden(part.text.removeprefix("lit:")))
 
@@ -131,7 +133,7 @@ def _groups(
         [*swept, *sorted(variables), *column_names(rows, "overrides"), *column_names(rows, "params")]
     )
     for name in names if rows else ():
-        if name not in known and not name.startswith("/"):  # a path whose changes are not to count
+        if name not in known and not name.startswith(_FOUND):
             raise InputError(f"--mean-over: {unknown('variable', name, known)}")
     joins_runs = any(name not in swept for name in names)
     own = [
@@ -182,7 +184,7 @@ def _is_a_setting(param: str, rows: list[Row]) -> bool:
     """Among the shards of one run. A text that differs there is mostly a name or a folder."""
     values = {text_of(row["params"][param]) for row in rows if param in row["params"]}
     is_plain = len(values) > 1 and all(is_numeric(each) or each in ("true", "false") for each in values)
-    return is_plain or param in (CONTINUED, BEGAN_WITH, CODE) or param.startswith(("$", "/"))
+    return is_plain or param in (CONTINUED, BEGAN_WITH, CODE) or param.startswith(("$", *_FOUND))
 
 
 def _by_code(samples: list[Sample], origins: dict[str, _Origin]) -> list[list[Sample]]:

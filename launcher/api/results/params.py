@@ -22,7 +22,7 @@ from launcher.model.ranges import parse_ranges
 from launcher.model.states import LIVE, State
 from launcher.plan.private import credentials_of
 from launcher.state.tasks import ShardState, TaskState, counting_attempt
-from launcher.store.attempts import Attempt, read_attempt, read_named_files, read_params
+from launcher.store.attempts import Attempt, read_attempt, read_imports, read_named_files, read_params
 from launcher.store.labels import load_labels
 from launcher.store.runs import EarlierSettings, RunRecord, Submission, load_pipeline
 
@@ -179,7 +179,7 @@ class ParamsReader:
         values = self._run.submissions[submission - 1].outside_values
         for key in self._varying(name) if attempt else ():
             found[name, f"${key.lstrip('$')}"] = shown_hash(values[key]) if key in values else "(not set)"
-        found |= {(name, path): shown_hash(each) for path, each in self._named(name).get(number, {}).items()}
+        found |= {(name, key): each for key, each in self._named(name).get(number, {}).items()}
         if attempt and self._has_versions(name):
             found[name, CODE] = self._run.submissions[submission - 1].code_hash[:7]
         if attempt and shard.verdict.state in _STOPPED and is_crash(shard.verdict.state, shard.verdict.cause):
@@ -221,9 +221,9 @@ class ParamsReader:
         return [self._run.submissions[number - 1] for number in numbers]
 
     def _find_named(self, task: str) -> dict[int, dict[str, str]]:
-        """By shard, the states of the files outside the run that changed between two submissions."""
+        """By shard, the files and modules outside the run that changed between two submissions."""
         shards = self._tasks[task].shards.items() if len(self._submissions_of(task)) > 1 else ()
-        found = {number: read_named_files(each.attempt) for number, each in shards if each.attempt}
+        found = {number: outside_states(each.attempt) for number, each in shards if each.attempt}
         states = Counter(path for path, _ in {pair for each in found.values() for pair in each.items()})
         return {n: {path: each[path] for path in each if states[path] > 1} for n, each in found.items()}
 
@@ -381,6 +381,12 @@ def repeats(key: str, params: Mapping[str, Any]) -> bool:
 
 def shown_hash(digest: str) -> str:
     return f"(hash {digest[:6]})"
+
+
+def outside_states(attempt: Attempt) -> dict[str, str]:
+    return {path: shown_hash(each) for path, each in read_named_files(attempt).items()} | read_imports(
+        attempt
+    )
 
 
 def masked_words(words: Sequence[str]) -> list[str]:

@@ -21,8 +21,10 @@ from launcher.model.work import parse_work
 from launcher.plan.work.counted import counted_settings
 from launcher.plan.work.values import hashed
 from launcher.store.attempts import (
+    IMPORT,
     Attempt,
     latest_attempt,
+    read_imports,
     read_named_files,
     read_packages,
     read_written_files,
@@ -74,6 +76,7 @@ class Experiments:
                 found |= {
                     path: Part(each, is_hashed=True) for path, each in read_named_files(attempt).items()
                 }
+                found |= {key: Part(each, is_hashed=True) for key, each in read_imports(attempt).items()}
                 found |= dict(_seen_by_reuse(run, task.name, attempt))
             texts = readers.reached_files(task.name).items()
             found |= {f"{FILE}{task.name} {name}": Part(os.fsdecode(data)) for name, data in texts}
@@ -118,7 +121,7 @@ class Experiments:
         return [
             key
             for key in dict.fromkeys([*one, *other])
-            if not key.startswith(OUTSIDE) or (key in one and key in other)  # else its name differs
+            if not key.startswith((OUTSIDE, IMPORT)) or (key in one and key in other)  # else its name differs
             if key.rstrip("/") not in self._averaged
             if key not in one or key not in other or not self._swaps_to(key, one[key], other[key].text, swaps)
         ]

@@ -78,7 +78,8 @@ def basis_of_new_run(
             if task.items and task.record.name in inherited
         }
         kept = kept._replace(inherited={**kept.inherited, **scored})
-        check_inherited(resolution, readers, inherited, kept, reads, source.record.run_id)
+        for doubt in check_inherited(resolution, readers, inherited, kept, reads, source.record.run_id):
+            notify(f"warning: {doubt}")
         from launcher.api.submit.kept_results import refuse_missed_gates
 
         taken = {name: [*map(int, inherited[name].made_by)] for names in reads.values() for name in names}

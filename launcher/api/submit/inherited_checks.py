@@ -10,6 +10,7 @@ from launcher.model.labels import Label
 from launcher.model.pipeline import Resolution, Task
 from launcher.plan.links import shards_of
 from launcher.plan.work.counted import counted_settings
+from launcher.plan.work.values import is_a_setting
 from launcher.store.runs import Inherited
 
 
@@ -20,7 +21,8 @@ def check_inherited(
     kept: Kept,
     reads: Mapping[str, Sequence[str]],
     run_id: str,
-) -> None:
+) -> list[str]:
+    """Returns warnings."""
     assert kept.source
     checks = _Checks(kept.source, resolution, readers, reads, run_id)
     problems = [
@@ -30,6 +32,7 @@ def check_inherited(
     ]
     if problems:
         raise InputError(problems)
+    return list(checks.edited_settings())
 
 
 class _Checks:
@@ -60,6 +63,11 @@ class _Checks:
                 f"{made} got {key}={clip(text)}, as a task did that runs now; "
                 f"repeat that override, or run {name} too"
             )
+        for variable, value, other in self._edited_for_both(name) if name in self.read else ():
+            yield Problem(
+                f"{made} got {variable}={clip(value)}, as {other} did, and the file now gives both another "
+                f"value; run {name} too, or pass {other}.environment.{variable}=VALUE if they may differ"
+            )
         key, task = f"tasks.{name}.sweep", self.readers.tasks.get(name)
         is_harmless = self._was_left_out(key) and not any(each.resources.array for each in self.running)
         if name not in self.read or not task or is_harmless or inherited.sweep is None or task.for_each:
@@ -77,6 +85,32 @@ class _Checks:
             if is_lost and key not in self.reported:
                 self.reported.add(key)
                 yield key, text
+
+    def _edited_for_both(self, name: str) -> Iterator[tuple[str, str, str]]:
+        """A variable, its old value, and a task that shares it. Not if an override or <<...>> fills it."""
+        then, now, feeds = self.source.readers.tasks, self.readers.tasks, self.resolution.feeds
+        for other in (task.name for task in self.running if {name, task.name} <= then.keys() & now):
+            for variable, old in then[name].environment.items():
+                key, new = f"environment.{variable}", now[name].environment.get(variable)
+                is_shared = (old, new) == tuple(each[other].environment.get(variable) for each in (then, now))
+                fed = (each.of(task) for each in (feeds, self.source.labels.feeds) for task in (name, other))
+                if not is_shared or new in (old, None) or old.kind != "lit" or key in self.reported:
+                    continue
+                if is_a_setting(variable) and not any(
+                    key in each.overrides or key in each.filled for each in fed
+                ):
+                    self.reported.add(key)
+                    yield variable, old.text, other
+
+    def edited_settings(self) -> Iterator[str]:
+        """Only a warning, since a scorer's part of a common file is often what was meant to change."""
+        then, now = self.source.readers, self.readers
+        in_use = {name for task in self.running for name in now.named_files(task.name)}
+        for name in sorted(self.read & then.tasks.keys() & now.tasks.keys()):
+            old, new = then.named_files(name), now.named_files(name)
+            for file in sorted(in_use & old.keys() & new.keys()):
+                if old[file] != new[file] and not file.endswith((".py", ".sh")):
+                    yield f"{name} ran with an earlier {file}; if that matters, run {name} too"
 
     def _is_unchanged(self, task: Task, key: str) -> bool:
         """The override may have moved into the file."""

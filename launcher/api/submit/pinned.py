@@ -1,6 +1,6 @@
 """The code and the images that a submission takes from an earlier one."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from launcher.api.submit.staging import Ready
@@ -17,6 +17,7 @@ class Pinned(NamedTuple):
     shipped: object = None
     runs: str | None = None  # the parent of the job folder
     other_images: Mapping[str, Image] = {}  # for any other runtime
+    sources: Collection[str] = ()  # the files that the pipeline was read from
 
     @classmethod
     def of(cls, run: RunRecord) -> "Pinned":
@@ -25,9 +26,8 @@ class Pinned(NamedTuple):
             images.setdefault(each.runtime or "host", {}).update(each.images)
         name = stored_name(last.provenance.get("project", ""), last.code_hash)
         git = {key: value for key, value in last.provenance.items() if key.startswith("git_")}
-        return cls(
-            Snapshot(run.folder.submission(last.number).code_archive, last.code_hash, name), git, images
-        )
+        snapshot = Snapshot(run.folder.submission(last.number).code_archive, last.code_hash, name)
+        return cls(snapshot, git, images, sources=run.submissions[0].sources)
 
     @classmethod
     def like(cls, ready: Ready) -> "Pinned":

@@ -133,7 +133,9 @@ class _Search:
             emptied = set() if origin.is_repeated else {*source.left_out} - {*results, *basis.starts}
         emptied.update(each.name for each in self._pipeline.services if emptied)
         index, number = str(reuse_index(Path(self._ready.target.base))), len(basis.submissions) + 1
-        question = query.Query(index, self._job_folder, number, dry_run, source, tasks, sorted(emptied))
+        question = query.Query(
+            index, self._job_folder, number, dry_run, source, tasks, sorted(emptied), self._arrays()
+        )
         answer = self._ready.backend.transport.ask_patiently(lookup.look_up, question)
         if basis.source:
             self._refuse_missing_outputs(basis.source, answer)
@@ -142,6 +144,8 @@ class _Search:
                 f"--continue: {answer.unmovable} has a path of run {basis.source.record.run_id} that cannot "
                 "be rewritten, so the task could write there; move that file out of that run's scratch folder"
             )
+        if answer.edited:
+            raise InputError(self._describe_edits(answer.edited))
         if answer.error:
             raise TargetError(f"earlier results could not be reused: {answer.error}")
         if basis.source and basis.starts and not answer.started:
@@ -149,6 +153,19 @@ class _Search:
                 f"--continue: run {basis.source.record.run_id} has no outputs to start with; name another"
             )
         return answer
+
+    def _arrays(self) -> list[str]:
+        if source := self._basis.source:
+            return [task.name for task in source.record.tasks if task.shards is not None]
+        return [task.name for task in self._pipeline.tasks if task.has_shards]
+
+    def _describe_edits(self, paths: list[str]) -> str:
+        folder = self._basis.source.record.job_folder if self._basis.source else self._job_folder
+        owner, more = paths[0].partition("/")[0], f" and {len(paths) - 1} more" * (len(paths) > 1)
+        return (
+            f"a task that starts again wrote {folder}/scratch/{paths[0]}{more} after {owner} had ended, and "
+            f"would build on its own old work; run {owner} too, move that away, or `touch` it to accept it"
+        )
 
     def _refuse_missing_outputs(self, origin: Source, answer: query.Answer) -> None:
         source = origin.record

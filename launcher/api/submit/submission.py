@@ -119,8 +119,8 @@ def prepare(resolution: Resolution, choices: Choices, pinned: Pinned = Pinned())
     files = None if pinned.snapshot and not pinned.shipped else snapshots.shipped_files(resolution)
     if problems := preflight.input_problems(resolution, backend, files):
         raise InputError(problems)
-    search = ProjectSearch(resolution, files) if files else None
-    for warning in search.warnings() if search and not pinned.snapshot else ():
+    search = ProjectSearch(resolution, files or {}, pinned)
+    for warning in search.warnings() if files and not pinned.snapshot else ():
         choices.notify(f"warning: {warning}")
     provenance: dict[str, Any] = {}
     asking_git = threading.Thread(target=lambda: provenance.update(git_provenance(pipeline.code.root)))
@@ -140,9 +140,7 @@ def prepare(resolution: Resolution, choices: Choices, pinned: Pinned = Pinned())
     target = replace(target, images=target.images | backend.fetch_images(pipeline, target, choices.notify))
     if asking_git.is_alive():
         asking_git.join()
-    return Ready(
-        resolution, backend, target, snapshot, provenance, shipped, search.full_paths() if search else {}
-    )
+    return Ready(resolution, backend, target, snapshot, provenance, shipped, search.full_paths())
 
 
 def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tuple[Plan, RunRecord]:

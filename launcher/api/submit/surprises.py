@@ -7,25 +7,26 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
 from itertools import chain, islice
 from typing import NamedTuple
 
-from launcher.agent.files import is_within
+from launcher.agent.files import is_within, names
 from launcher.agent.specs import CODE, SCRATCH
+from launcher.api.submit.pinned import Pinned
 from launcher.api.submit.readers import own_files
 from launcher.model.pipeline import Resolution, Task, word_text
 from launcher.plan.links import shards_of
 from launcher.plan.sandbox import Bind, outside_path
-from launcher.plan.work.paths import data_paths_in, is_contained, own_texts, users_mounts
+from launcher.plan.work.paths import data_paths_in, is_contained, own_texts, paths_in_cache, users_mounts
 from launcher.plan.work.values import is_a_setting
 from launcher.store.contents import variables_read_in
-from launcher.store.mentions import Mentions, on_disk
+from launcher.store.mentions import Files, Mentions, in_archive, on_disk
 from launcher.store.project import matcher
 
 MOST_SEARCHED, MOST_LISTED, MOST_SHOWN = 40, 300, 3  # of a task's files, a folder's, and a warning's
-_CODE = (".py", ".sh", ".yaml", ".yml", ".toml")
+_CODE = (".py", ".sh", ".yaml", ".yml", ".toml", ".json", ".ini", ".cfg", ".gin")
 _WORD = re.compile(r"(?<![\w./*$>}~-])(?:\./)?(\.?\w[\w./*-]*)")
 _QUOTED = re.compile(r"""["'](?:\./)?(\.?\w[\w./*-]*)["'{]""")
 _KEY_OF_A_DICT = re.compile(r"""(?:[\w)\]]\[|\.(?:get|pop)\()["']\w+["']|["']\w+["'](?: in |:)""")
@@ -39,6 +40,16 @@ _NO_INPUT = re.compile(
     r"(out(put)?s?|logs?|runs|results|wandb|mlruns|build|dist|te?mp|cache|v?env|__pycache__|\.(?!env$)\w.*)"
     r"|.*\.(log|egg-info)"
 )
+
+
+def _code_among(files: Files, own: Collection[str]) -> Files:
+    """And settings. A large JSON file is data."""
+
+    def read_if_small(name: str) -> bytes:
+        return data if len(data := files[name]()) < 1 << 15 else b""
+
+    code = {name: read for name, read in files.items() if name.endswith(_CODE) and name not in own}
+    return code | {name: partial(read_if_small, name) for name in code if name.endswith(".json")}
 
 
 def _outputs(task: Task) -> dict[str, bool]:
@@ -72,15 +83,18 @@ class _Said(NamedTuple):
 
 
 class ProjectSearch:
-    """`files` are those that are shipped."""
+    """`files` are those that are shipped. With none, the code is that of the `pinned` snapshot."""
 
-    def __init__(self, resolution: Resolution, files: Mapping[str, str]) -> None:
+    def __init__(self, resolution: Resolution, files: Mapping[str, str], pinned: Pinned) -> None:
         self._cluster, self._code, self._files = resolution.cluster, resolution.pipeline.code, files
-        self._root, self._top = self._code.root, set(os.listdir(self._code.root))
-        self._tasks = [task for task in resolution.pipeline.tasks if not task.skip]
-        own = own_files(filter(None, (each.file for each in resolution.origins.values())), self._root)
-        code = {name: source for name, source in files.items() if name.endswith(_CODE) and name not in own}
-        self._mentions = Mentions(lambda: on_disk(code))
+        self._root, self._top = self._code.root, set(names(self._code.root))
+        self._tasks = resolution.pipeline.running
+        sources = (*pinned.sources, *filter(None, (each.file for each in resolution.origins.values())))
+        if files or not pinned.snapshot:
+            found = on_disk({name: source for name, source in files.items() if name.endswith(_CODE)})
+        else:
+            found = in_archive(pinned.snapshot.archive)
+        self._mentions = Mentions(lambda: _code_among(found, own_files(sources, self._root)))
         self._in_file = cache(self._read)
         self._first_absent, self._reach = cache(self._find), cache(self._search_from)
 
@@ -131,7 +145,7 @@ class ProjectSearch:
 
     def _read(self, name: str) -> _Said:
         text = re.sub(r"#(?<!\S#).*", "", os.fsdecode(self._mentions.contents([name])[name]))
-        return self._search(text, _QUOTED if name.endswith(".py") else _WORD)
+        return self._search(text, _QUOTED if name.endswith((".py", ".json")) else _WORD)
 
     def _search(self, text: str, word: re.Pattern[str] = _WORD) -> _Said:
         def paths_in(text: str) -> set[str]:
@@ -144,11 +158,17 @@ class ProjectSearch:
             os.path.realpath(f"{self._root}/{each.partition('*')[0]}") for each in paths if each[0] != "."
         )
         full = re.findall(rf"{re.escape(self._root)}((?:/[\w./-]*)?)(?![\w.-])", text)
+        variables = set(filter(is_a_setting, variables_read_in(os.fsencode(text)).intersection(os.environ)))
+        values = (os.environ[name] for name in variables if not self._cluster.host)
         return _Said(
             set(map(os.path.normpath, paths)),
             data_paths_in(text)
+            | paths_in_cache(text)
+            | data_paths_in(
+                "\n".join(each for each in values if os.path.isabs(each) and os.path.exists(each))
+            )
             | {each for each in linked if not is_within(each, os.path.realpath(self._root))},
-            set(filter(is_a_setting, variables_read_in(os.fsencode(text)).intersection(os.environ))),
+            variables,
             any(not each[1:] or (each.endswith(_CODE) and each[1:] in self._files) for each in full),
         )
 

@@ -33,7 +33,10 @@ _WHOLE_WORD = re.compile(_UNQUOTED.pattern.replace("=,:", ""))  # as in /data/da
 _ONE_PATH = re.compile(r"~?/[^\n$*?\[{%]*|~?/\S*")  # an argument or a value, which may have spaces
 _QUOTED = re.compile(r"""(["'])(~?/[^"'\n]*)\1""")
 _NOT_LITERAL = re.compile(r"[$*?\[{%]")
-_IN_CACHE = re.compile(r'\$\{?SANDBOX_CACHE\}?"?/(\w(?:[\w./-]*\w)?)')
+_CACHE = "$SANDBOX_CACHE/"
+_IN_CACHE = re.compile(
+    r"""SANDBOX_CACHE["'\])}]*(?:/| *[/,+] *f?["']/?)(\w(?:[\w./-]*\w)?)"""
+)  # also in Python
 _MOST_NAMED = 20  # each shard looks at them
 _KERNELS = ("/dev/", "/proc/", "/sys/")
 
@@ -85,6 +88,10 @@ def data_paths_in(source: str) -> set[str]:
     return {path for path in paths_in(lines) if not NO_DATA.match(f"{path}/")}
 
 
+def paths_in_cache(text: str) -> set[str]:
+    return {_CACHE + each for each in _IN_CACHE.findall(text)}
+
+
 def is_contained(program: Program, cluster: Cluster) -> bool:
     return bool(program.resources.container) and cluster.runs_containers
 
@@ -111,8 +118,11 @@ def named_paths(task: Task, cluster: Cluster, target: Target, in_code: Iterable[
     """The paths outside the run that its keys name, and then those `in_code`, as the target has them."""
 
     def placed(paths: Iterable[str], program: Program) -> Iterator[str]:
-        full = (expand_home(each, target.home) for each in sorted(paths) if "<<" not in each)
-        return filter(None, (path_on_target(each, program, cluster) for each in full))
+        for path in (each for each in sorted(paths) if "<<" not in each):
+            if path.startswith(_CACHE):
+                yield f"{cache_folder(Path(target.base))}/{path.removeprefix(_CACHE)}"
+            elif outside := path_on_target(expand_home(path, target.home), program, cluster):
+                yield outside
 
     found: list[str] = []
     for program in (task, *task.services):
@@ -120,8 +130,7 @@ def named_paths(task: Task, cluster: Cluster, target: Target, in_code: Iterable[
         if image and cluster.runs_containers and is_image_file(image):
             found.append(expand_home(image_file_path(image, cluster), target.home))
         for text in (each for each in own_texts(program) if "/" in each):
-            found += placed(data_paths_in(text), program)
-            found += (f"{cache_folder(Path(target.base))}/{each}" for each in _IN_CACHE.findall(text))
+            found += placed(data_paths_in(text) | paths_in_cache(text), program)
     return [*dict.fromkeys([*found, *placed(in_code, task)])][:_MOST_NAMED]
 
 

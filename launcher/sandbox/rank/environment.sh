@@ -145,7 +145,7 @@ sb_export_task_environment() {
   ((${#sb_service_prefixes[@]} == 0)) || sb_bypass_proxy_for_services
 }
 
-# hook/sitecustomize.py leads imports from the live project to the task's copy, and notes what a task with `reuse` reads.
+# hook/sitecustomize.py leads imports from the live project to the task's copy, and notes what it imports and reads.
 # It also prints stacks where py-spy cannot work: under Yama (Ubuntu's default), or on another architecture.
 sb_export_python_hook() {
   local sb_scope=0
@@ -155,7 +155,8 @@ sb_export_python_hook() {
   fi
   [[ ! -d $sb_project ]] || { export SANDBOX_LIVE_PROJECT=$sb_project && sb_lead_path_to_copy; }
   [[ $sb_in_container || ! -e $sb_attempt_dir/counted ]] || export SANDBOX_COUNTED=$sb_attempt_dir/counted
-  [[ $SANDBOX_STACK_FOLDER$SANDBOX_LIVE_PROJECT$SANDBOX_COUNTED ]] || return 0
+  [[ $sb_in_container ]] || ((sb_rank)) || export SANDBOX_IMPORTS=$sb_attempt_dir/imports
+  [[ $SANDBOX_STACK_FOLDER$SANDBOX_LIVE_PROJECT$SANDBOX_COUNTED$SANDBOX_IMPORTS ]] || return 0
   export PYTHONPATH=$sb_lib/rank/hook${PYTHONPATH:+:$PYTHONPATH}
 }
 
