@@ -12,7 +12,6 @@ from launcher.agent import files
 from launcher.agent.specs import COMMAND
 from launcher.api.live.moment import Moment, read_moment
 from launcher.api.live.ranks import LiveShard, live_shards, require_owner, require_task
-from launcher.api.live.top import add_news, describe_ranks
 from launcher.api.results.params import Params, ParamsReader, Place
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
@@ -196,6 +195,8 @@ class Run:
 
     def top(self) -> list[dict[str, Any]]:
         """What `top --json` prints."""
+        from launcher.api.live.top import describe_ranks
+
         shards = self._own_live_shards()
         return describe_ranks(self.record, self.backend.transport, shards)
 
@@ -446,7 +447,8 @@ class Run:
             if not self._is_live(tasks):
                 return
             # Polling may take a twentieth of a core. A single slow poll, such as the first, does not count.
-            time.sleep(max(min(20 * min(costs), 5), min(0.5, 0.005 + (time.monotonic() - began) / 100)))
+            affordable = min(20 * min(costs), 5)
+            self.monitor.pause(max(affordable, min(0.5, 0.005 + (time.monotonic() - began) / 100)))
 
     def fetch_logs(self, notify: Notify) -> None:
         """The logs of a remote run come to this machine only when someone wants them."""
@@ -475,6 +477,8 @@ class Run:
             with suppress(InputError):  # the state is known without its pipeline
                 self._distinct(ParamsReader(self.record, tasks).read(), is_final=True)
         elif with_metrics and (shards := live_shards(self.record, tasks)):
+            from launcher.api.live.top import add_news
+
             with suppress(TargetError):  # the states are known without it
                 add_news(status, self.record, self.backend.transport, shards)
         return status

@@ -11,8 +11,6 @@ from launcher.errors import Notify, Problem, TargetError
 from launcher.model.pipeline import Cluster, Pipeline, Resolution, Resources
 from launcher.plan.jobs import Plan, Target
 from launcher.plan.private import PrivateValues, private_values
-from launcher.plan.task_file import render_task_files
-from launcher.plan.task_spec import describe_task
 from launcher.store.runs import Image, RunRecord
 
 if TYPE_CHECKING:
@@ -84,6 +82,8 @@ class Backend(ABC):
 
     def render(self, plan: Plan) -> dict[Path, str]:
         """The files to submit, by their path on the target. `launcher plan` prints the same files."""
+        from launcher.plan.task_file import render_task_files
+
         return {path: text for job in plan.jobs for path, text in render_task_files(plan, job).items()}
 
     def as_queued(self, plan: Plan) -> Plan:
@@ -101,6 +101,7 @@ class Backend(ABC):
         """Opens an interactive bash in the sandbox of the plan's only job, and returns its exit code."""
         from launcher.agent.attempt.folder import Attempt
         from launcher.agent.login.shell import begin_shell
+        from launcher.plan.task_spec import describe_task
 
         job = plan.jobs[0]
         task, secrets = describe_task(plan, job), private_values(plan).input_for(job.task)

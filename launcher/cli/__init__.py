@@ -1,9 +1,11 @@
 """The command line. Each command is imported only when it is the one that runs."""
 
+import atexit
 import gc as collector
 import os
 import signal
 import sys
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from itertools import takewhile
 from typing import NoReturn
@@ -164,7 +166,17 @@ def _open_closed_streams() -> None:
             setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", closefd=False))
 
 
+def _exit_at_once(code: int) -> None:
+    """Spares Python the freeing of every module, which takes a twentieth of a short command's time."""
+    with suppress(OSError, ValueError):  # Python's own exit reports output that was lost
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+
+
 def main() -> NoReturn:
+    ending = ExitStack()
+    atexit.register(ending.close)  # first, so that it runs after the handlers of whatever a command imports
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         handle_ctrl_c()
     _open_closed_streams()
@@ -179,5 +191,5 @@ def main() -> NoReturn:
         sys.stdout.flush()
     except BrokenPipeError:  # `| head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    collector.freeze()  # or the exit walks them all once more
+    ending.callback(_exit_at_once, code)
     sys.exit(code)

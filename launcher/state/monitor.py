@@ -1,5 +1,6 @@
 """What each backend provides to watch and stop a run. A monitor reports what it sees; the judge decides."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,6 +31,10 @@ class Monitor(ABC):
     @abstractmethod
     def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
         """Asks the scheduler if that is due. True if the files should be read again."""
+
+    def pause(self, seconds: float) -> None:
+        """Between two polls."""
+        time.sleep(seconds)
 
     @abstractmethod
     def look(self, task: str, shard: int, attempt: Attempt | None) -> JobView:

@@ -1,5 +1,7 @@
 """The lock that a run has while it is being submitted or supervised."""
 
+import fcntl
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -26,6 +28,20 @@ def is_held(folder: RunFolder) -> bool:
     with suppress(FileNotFoundError), open(folder.lock, "rb") as file:
         return not _try_lock(file, folder, shared=True)
     return False
+
+
+def when_released(folder: RunFolder) -> threading.Event:
+    """Only a hint that it is time to ask `is_held`, which also reports what is wrong with the lock."""
+    released = threading.Event()
+
+    def wait() -> None:
+        with suppress(OSError), open(folder.lock, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            fcntl.flock(file, fcntl.LOCK_UN)  # a child that was forked meanwhile has the file open too
+        released.set()
+
+    threading.Thread(target=wait, daemon=True).start()
+    return released
 
 
 def _try_lock(file: BinaryIO, folder: RunFolder, *, shared: bool) -> bool:

@@ -4,7 +4,6 @@ import contextlib
 import re
 import shlex
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -99,6 +98,8 @@ class Rsync:
         return Unreachable(message) if outcome.exit_code in CONNECTION_LOST else TargetError(message)
 
     def _run(self, arguments: list[str], folder: Path, notify: Notify | None) -> _Outcome:
+        import tempfile
+
         # Into a file: ssh's master connection would hold a pipe open for ever.
         with tempfile.TemporaryFile() as complaints:
             try:

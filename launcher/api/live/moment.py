@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from launcher.api.live.ranks import live_shards
-from launcher.api.live.top import ask_for_news
 from launcher.api.results.params import Params, ParamsReader, Place, Values
 from launcher.errors import TargetError
 from launcher.state.tasks import TaskState
@@ -30,6 +29,8 @@ def read_moment(
 ) -> Moment:
     metrics, reported = {}, {}
     if not is_final and (shards := live_shards(run, tasks)):
+        from launcher.api.live.top import ask_for_news
+
         with suppress(TargetError):  # the states are known without it
             for shard, news in zip(shards, ask_for_news(run, transport(), shards), strict=True):
                 place = shard.task.name, shard.number

@@ -17,9 +17,7 @@ from launcher.agent.reuse import query
 from launcher.agent.reuse.results import Results, parse_results
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.earlier import Source
-from launcher.api.submit.misses import explain_miss, unlisted_input
 from launcher.api.submit.staging import Ready
-from launcher.api.submit.work import describe_tasks
 from launcher.errors import InputError, TargetError
 from launcher.model import sweeps
 from launcher.model.graph import ancestors
@@ -83,7 +81,12 @@ class _Search:
             if items := task.for_each:
                 self._followers[items.task][name] = watch_record(items.files, items.done, items.settle)
         reusable = [task for name, task in self._tasks.items() if task.reuse and self.wanted[name]]
-        self.work, self._warnings = describe_tasks(ready, basis, reusable) if reusable else ({}, [])
+        self.work: dict[str, Work] = {}
+        self._warnings: list[str] = []
+        if reusable:
+            from launcher.api.submit.work import describe_tasks
+
+            self.work, self._warnings = describe_tasks(ready, basis, reusable)
 
     def _graph(self) -> dict[str, dict[str, bool]]:
         """The direct needs of each task, parents first. True where a shard needs only its twin.
@@ -234,6 +237,8 @@ class _Search:
         return work.obstacle if self._basis.may_reuse else "--no-reuse was given"
 
     def read(self, answer: query.Answer) -> Decision:
+        from launcher.api.submit.misses import explain_miss, unlisted_input
+
         to_run, submitted, works = dict(self.wanted), dict(self.wanted), dict(self.work)
         reused: dict[str, dict[int, MadeBy]] = {}
         rerun_because: dict[str, str] = {}

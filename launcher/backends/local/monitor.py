@@ -1,6 +1,7 @@
 """Watches and stops a local run. The supervisor is alive for as long as it holds the run's lock."""
 
 import os
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from launcher.state.judge import JobState, JobView
 from launcher.state.monitor import Monitor
 from launcher.store.attempts import Attempt, read_tail
 from launcher.store.paths import RunFolder
-from launcher.store.run_lock import is_held
+from launcher.store.run_lock import is_held, when_released
 from launcher.store.runs import RunRecord
 
 
@@ -24,6 +25,7 @@ class LocalMonitor(Monitor):
         super().__init__(run)
         self._is_supervised = True
         self._died_starting = False
+        self._released: threading.Event | None = None
 
     def refresh(self, *, urgent: bool, with_logs: bool) -> bool:
         was_supervised, self._is_supervised = (
@@ -31,6 +33,14 @@ class LocalMonitor(Monitor):
             is_held(self.folder) or self._beats_elsewhere(),
         )
         return was_supervised != self._is_supervised
+
+    def pause(self, seconds: float) -> None:
+        """The supervisor's end cuts it short, so polls can be rare without delaying the result."""
+        self._released = self._released or when_released(self.folder)
+        if self._released.is_set():  # the run may go on, on another machine
+            time.sleep(seconds)
+        else:
+            self._released.wait(max(seconds, 0.1))
 
     def _beats_elsewhere(self) -> bool:
         """Whether a supervisor on another machine has a fresh heartbeat. Its lock may not be visible here."""
