@@ -55,6 +55,7 @@ class World:
             self.tasks[f"t{number}"] = self._random_task()
         self.held = {}  # an intact output folder -> (its work, its token, the run that did the work)
         self.seen = Counter()
+        self._without_reuse = {}
 
     def _replace(self, name, text):
         """In place, and with the size and time that it had."""
@@ -178,6 +179,14 @@ class World:
             status = self.project.json("resume", status.id, env=env)
         return status
 
+    def seen_without_reuse(self):
+        """It takes a run only for inputs that are new."""
+        outside = [self.versions[each] for each in (*OUTSIDE, "package")]
+        inputs = repr((self.files, self.variables, self.shell, self.points, self.images, outside))
+        if inputs not in self._without_reuse:
+            self._without_reuse[inputs] = _what_was_seen(self.run([], with_reuse=False))
+        return self._without_reuse[inputs]
+
     def _keys(self, name, task, with_reuse):
         root = self.data if self.is_on_host else ""
         config, environment = {"time": task["minutes"]}, {"LISTED": f"{root}/listed"[::-1]}
@@ -273,7 +282,7 @@ def play(world, edits):
         status = world.run(arguments)
         world.compare(status, arguments)
         if any(task["reused_from"] or task["reused_shards"] for task in status["tasks"]):
-            assert _what_was_seen(status) == _what_was_seen(world.run([], with_reuse=False))
+            assert _what_was_seen(status) == world.seen_without_reuse()
     assert max(world.seen.values()) > 1, "nothing was ever reused"
 
 

@@ -12,7 +12,7 @@ sb_step_dir=$PWD sb_attempt_dir=$PWD sb_key=job sb_nodes=$1
 eval "real_$(declare -f sb_count_files)"
 sb_count_files() { echo "$sb_node ${1##*/}" >> listings; real_sb_count_files "$@"; }
 sleep() { echo "$1" >> pauses; command sleep "$1"; }
-for sb_node in "${@:2}"; do (sb_await_nodes && ls barrier | grep -c node- > "passed/$sb_node") & done
+for sb_node in "${@:2}"; do (sb_await_nodes && set -- barrier/*node-* && echo $# > "passed/$sb_node") & done
 wait
 """
 

@@ -23,13 +23,14 @@ def eventually(condition, what="the condition", seconds=90):
     deadline = time.monotonic() + seconds * SLOWNESS
     while (asked := time.monotonic()) and not (value := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
-        time.sleep(min(1, max(0.05, time.monotonic() - asked)))  # a condition may start a whole launcher
+        time.sleep(min(1, max(0.05, 3 * (time.monotonic() - asked))))  # a condition may start a launcher
     return value
 
 
 def awaiting(path):
     """Bash that waits for a file. Over NFS, only a look into its folder shows one that another host made."""
-    return f'until ls "{os.path.dirname(path)}" &>/dev/null; [[ -e {path} ]]; do sleep 0.1; done'
+    look = f'ls "{os.path.dirname(path)}" &>/dev/null; ' if has("hosts") else ""
+    return f"until {look}[[ -e {path} ]]; do sleep 0.1; done"
 
 
 AWAIT_GO = awaiting("$SANDBOX_SCRATCH/go")
