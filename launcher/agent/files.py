@@ -83,9 +83,13 @@ def read(path: AnyPath, last: Optional[int] = None) -> bytes:
         return b""
 
 
+def text(path: AnyPath, last: Optional[int] = None) -> str:
+    return read(path, last).decode(errors="replace")
+
+
 def last_line(path: AnyPath) -> str:
     """What a program said last in this log."""
-    return read(path, 4096).decode(errors="replace").strip().rpartition("\n")[2]
+    return text(path, 4096).strip().rpartition("\n")[2]
 
 
 def status(path: AnyPath) -> Optional[os.stat_result]:
@@ -153,10 +157,9 @@ def own_status(path: str) -> os.stat_result:
 def refresh_files(folder: str) -> None:
     """Before a program that goes by `stat`, such as rsync, reads them."""
     refresh_down("/", folder)
-    for inner, _, found in os.walk(folder):
-        for name in found:
-            with suppress(OSError):
-                own_status(f"{inner}/{name}")
+    for entry in readable_entries(folder):
+        with suppress(OSError):
+            status_of(entry)
 
 
 def wait_for(condition: Callable[[], object], seconds: float, pause: float = 0.1) -> bool:

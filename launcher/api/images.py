@@ -6,24 +6,24 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from launcher.agent.login.images import CachedImage
-from launcher.api.run import Run
+from launcher.agent.login.images import CachedImage, list_images, remove_images
+from launcher.api.liveness import inspect_run, may_be_live, record_or_copy
 from launcher.backends import get_backend
 from launcher.backends.base import Backend
 from launcher.backends.survey import survey_target
 from launcher.config.profiles import find_cluster
-from launcher.errors import InputError, LauncherError, Notify
+from launcher.errors import InputError, Notify, TargetError
 from launcher.images.cache import CacheEntry, architectures_of
 from launcher.images.engine import build_image
-from launcher.images.inventory import list_images, remove_images
 from launcher.model.pipeline import Code, Pipeline, Resources, Task
-from launcher.model.states import LIVE
-from launcher.plan.images import is_image_file, is_placeholder, parse_image_name
+from launcher.plan.images import image_folder, is_image_file, is_placeholder, parse_image_name
 from launcher.plan.jobs import Target
 from launcher.runtimes import get_runtime, runtime_as
 from launcher.runtimes.base import LocalRuntime
 from launcher.store.cache_lock import clearing_caches
-from launcher.store.runs import Image, load_run, run_ids
+from launcher.store.runs import Image, run_ids
+
+ANY_IMAGE = "*"  # what a run may need if no record says
 
 
 def pull_images(
@@ -46,7 +46,7 @@ def build_for_target(
 
 def cached_images(cluster: str | None) -> list[CachedImage]:
     backend = get_backend(find_cluster(cluster))
-    return list_images(backend.transport, _base_of(backend))
+    return backend.transport.ask(list_images, _folder_of(backend))
 
 
 def remove_cached_images(
@@ -64,21 +64,22 @@ def remove_cached_images(
 def _remove_images(
     names: Sequence[str], age: int | None, backend: Backend, notify: Notify
 ) -> list[CachedImage]:
-    base = _base_of(backend)
-    images = list_images(backend.transport, base)
+    folder, transport = _folder_of(backend), backend.transport
+    images = transport.ask(list_images, folder)
     named = [image for name in names for image in _images_called(name, images)]
     old = [image for image in images if age is not None and time.time() - image.last_used >= age]
     users = _live_users(backend) if named or old else {}
     removed = []
     for image in images:
-        user = users.get(image.digest) or next((users[name] for name in image.names if name in users), None)
+        user = next(filter(None, map(users.get, (image.digest, *image.names, ANY_IMAGE))), None)
         if user and image in named:
             raise InputError(f"run {user} still needs {image.path}; wait for it to end, or cancel it first")
         if user and image in old:
             notify(f"keeping {image.path}, which run {user} needs")
         elif image in named or image in old:
             removed.append(image)
-    remove_images(backend.transport, base, removed)
+    if error := transport.ask_patiently(remove_images, folder, [each.path for each in removed]):
+        raise TargetError(f"an image could not be removed on {transport.name}: {error}")
     return removed
 
 
@@ -93,9 +94,9 @@ def _find_target(names: Sequence[str], cluster: str | None, runtime: str | None)
     found = find_cluster(cluster)
     backend = get_backend(replace(found, runtime=runtime or found.runtime))
     named = backend.cluster.runtime
-    if not backend.cluster.runs_containers or (
-        named and not isinstance(get_runtime(named), backend.runtime_kind)
-    ):
+    if not backend.starts_containers:
+        raise InputError(f"the executor of cluster {found.name} pulls its own images; name another cluster")
+    if not backend.cluster.runs_containers or not isinstance(get_runtime(named), backend.runtime_kind):
         raise InputError(
             f"the {named} runtime cannot run images on cluster {found.name}; pass another --runtime"
         )
@@ -104,7 +105,7 @@ def _find_target(names: Sequence[str], cluster: str | None, runtime: str | None)
 
 
 def _pull(name: str, backend: Backend, target: Target, notify: Notify) -> Image:
-    runtime = get_runtime(target.runtime or "host")
+    runtime = get_runtime(target.runtime)
     if runtime.image_format is None:
         return runtime_as(LocalRuntime, runtime.name).fetch_image(name, notify)
     architecture = os.uname().machine
@@ -114,8 +115,8 @@ def _pull(name: str, backend: Backend, target: Target, notify: Notify) -> Image:
     return entry.fetch(refresh=True)
 
 
-def _base_of(backend: Backend) -> str:
-    return survey_target(backend.cluster, backend.transport, [], None).target.base
+def _folder_of(backend: Backend) -> str:
+    return image_folder(survey_target(backend.cluster, backend.transport, [], None).target.base)
 
 
 def _images_called(name: str, images: list[CachedImage]) -> list[CachedImage]:
@@ -135,19 +136,14 @@ def _live_users(backend: Backend) -> dict[str, str]:
     """A live run, by the digest of each of its images, or the name where the digest is yet to be found."""
     users: dict[str, str] = {}
     for run_id in run_ids():
-        try:
-            run = Run(load_run(run_id))
-        except LauncherError:
-            continue
-        cluster, images = run.record.cluster, run.record.latest.images
-        is_here = (cluster.host, cluster.job_dir) == (backend.cluster.host, backend.cluster.job_dir)
-        if is_here and images and _may_be_live(run):
-            users |= {image.digest or str(parse_image_name(name)): run_id for name, image in images.items()}
+        keys = [ANY_IMAGE]
+        if run := record_or_copy(run_id):
+            is_here = (run.cluster.host, run.cluster.job_dir) == (
+                backend.cluster.host,
+                backend.cluster.job_dir,
+            )
+            images = run.latest.images if is_here else {}
+            keys = [image.digest or str(parse_image_name(name)) for name, image in images.items()]
+        if keys and may_be_live(inspect_run(run_id, lambda _: None)):
+            users |= dict.fromkeys(keys, run_id)
     return users
-
-
-def _may_be_live(run: Run) -> bool:
-    try:
-        return run.summary()["state"] in LIVE
-    except OSError:
-        return True

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from launcher.agent.specs import ASIDE
 from launcher.errors import InputError
 from launcher.model.graph import runnable_order
-from launcher.model.pipeline import Cluster, Pipeline
+from launcher.model.pipeline import Cluster, Pipeline, Program
 from launcher.store.files import write_atomically
-from launcher.store.paths import RunFolder, runs_folder
+from launcher.store.paths import RunFolder, SubmissionFolder, runs_folder
 from launcher.store.tags import TAG
 
 FORMAT = 1
@@ -96,9 +96,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     started_from: str | None = None  # the run of --from or --continue
     source_path: str | None = None  # its path, if it is another user's
     continued: dict[str, str] = {}  # the shards that began with its outputs, by task
-    carried: dict[
-        str, dict[str, EarlierSettings]
-    ] = {}  # by task and shard: continued here, or before a --from
+    carried: dict[str, dict[str, EarlierSettings]] = {}  # by task and shard; continued here or before --from
     rerun_of: str | None = None
     inherited: dict[str, Inherited] = {}
     inherited_needs: dict[str, tuple[str, ...]] = {}  # for each task, the inherited ones that it may read
@@ -116,6 +114,10 @@ class Submission(Struct, frozen=True, kw_only=True):
     pruned: dict[str, str] = {}  # shards that get no job, because they or their twins were pruned before
     overrides: tuple[str, ...] | None = None  # as they were typed; None in older runs
     groups: dict[str, tuple[str, ...]] = {}  # the shared services and users that are in one job, by its name
+
+    def container_of(self, program: Program) -> str | None:
+        """The one that it ran in, whoever started that."""
+        return None if self.runtime == "host" else program.resources.container
 
 
 class Visit(Struct, frozen=True):
@@ -143,6 +145,11 @@ class RunRecord(Struct, frozen=True, kw_only=True):
         return RunFolder(self.visit.copy if self.visit else runs_folder() / self.run_id)
 
     @property
+    def files(self) -> SubmissionFolder:
+        """Those of its latest submission."""
+        return self.folder.submission(self.latest.number)
+
+    @property
     def library(self) -> str:
         """The folder on the target that has the sandbox/ of its latest submission."""
         return self.latest.library or str(RunFolder(self.job_folder).submission(self.latest.number).root)
@@ -167,7 +174,7 @@ def create_run_folder() -> RunFolder:
 
 def save_run(run: RunRecord) -> None:
     data = msgspec.json.format(msgspec.json.encode(run)) + b"\n"
-    write_atomically(run.folder.submission(run.latest.number).record_copy, data)  # to repair a damaged one
+    write_atomically(run.files.record_copy, data)  # to repair a damaged one
     write_atomically(run.folder.record, data)
 
 

@@ -58,7 +58,7 @@ class Experiments:
         run = self._runs[run_id]
         stored, first = Earlier(run), run.submissions[0]
         pipeline, readers, feeds = stored.pipeline, stored.readers, stored.labels.feeds
-        needs = {task.name: task.needs for task in pipeline.tasks}
+        needs = pipeline.needs
         wanted = tasks | ancestors(needs, *tasks.intersection(needs))
         wanted |= {each for name in wanted for each in first.inherited_needs.get(name, ())}
         found: Definition = {}
@@ -120,11 +120,14 @@ class Experiments:
             for key in dict.fromkeys([*one, *other])
             if not key.startswith(OUTSIDE) or (key in one and key in other)  # else its name differs
             if key.rstrip("/") not in self._averaged
-            if key not in one or key not in other or not self._is_alike(key, one[key], other[key].text, swaps)
+            if key not in one or key not in other or not self._swaps_to(key, one[key], other[key].text, swaps)
         ]
 
-    def _is_alike(self, key: str, one: Part, other: str, swaps: Mapping[str, str]) -> bool:
-        """A value may be in a name, as in run-3. Alone, it must follow its name, or be the variable's."""
+    def _swaps_to(self, key: str, one: Part, other: str, swaps: Mapping[str, str]) -> bool:
+        """Whether `swaps` turn the one text into the other.
+
+        A value may be in a name, as in run-3. Alone, it must follow its name, or be the variable's.
+        """
         if one.text == other or not swaps:
             return one.text == other
         if one.is_hashed:
@@ -149,7 +152,7 @@ class Experiments:
 
 def _surroundings(run: RunRecord, task: Task, program: Program) -> Iterator[tuple[str, Part]]:
     """What its keys stood for when it ran: the image, the shell's values and the installed packages."""
-    image = program.resources.container if run.latest.runtime != "host" else None
+    image = run.latest.container_of(program)
     yield "image", Part((image_digests(run).get(image) or image) if image else "none")
     values = {name: digest for each in run.submissions for name, digest in each.outside_values.items()}
     for name, value in program.environment.items():

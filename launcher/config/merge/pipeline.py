@@ -103,9 +103,10 @@ def with_allocation(resolution: Resolution, options: Options, report: Report) ->
                 "--time only applies with --pack or a shared service; "
                 "to limit a task, pass TASK.slurm_config.time=TIME",
             )
-    if resolution.pipeline.pack and cluster.backend == "nemo":
+    if resolution.pipeline.pack and cluster.has_own_nodes and not cluster.has_holds:
         report.add(
-            _flag("pack", resolution.pipeline.pack), "the nemo backend does not support pack; pass --pack 0"
+            _flag("pack", resolution.pipeline.pack),
+            f"the {cluster.backend} backend does not support pack; pass --pack 0",
         )
     return replace(resolution, hold=options.hold and str(options.hold), pack_seconds=seconds)
 
@@ -315,10 +316,8 @@ class Resolver:
                 {key: each for key, each in services.items() if each is not common.get(key)}, node
             )
             layers[name], beside[name] = settings, services
-            feed, built = (
-                self.tracer.feed(name, settings, services),
-                stack.built.get(f"pipeline.tasks.{name}"),
-            )
+            feed = self.tracer.feed(name, settings, services)
+            built = stack.built.get(f"pipeline.tasks.{name}")
             self.feeds[name] = with_numbering(feed, node, settings, services, stack.defaults, built)
         twins_of = {name: self._needs(name, "needs_each", layers) for name in layers}
         for name in graph.runnable_order(twins_of) if any(twins_of.values()) else ():
