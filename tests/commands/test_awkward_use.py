@@ -63,3 +63,22 @@ def test_of_three_resumes_at_once_one_runs_and_the_others_say_why_not(project):
     assert (
         sum("wait for it, or cancel it first" in each or "another command" in each for each in said) == 2
     ), said
+
+
+@pytest.mark.on("host")
+def test_the_exit_runs_the_handlers_of_a_projects_module_and_reports_lost_output(project):
+    source = """
+        import atexit, dataclasses, launcher
+        atexit.register(print, "goodbye", end="")
+        @dataclasses.dataclass
+        class Job(launcher.TypedTask):
+            def build(self):
+                return launcher.SandboxTask(inline="true")
+    """
+    project.write("jobs.py", source)
+    project.pipeline({"a": {"_target_": "jobs.Job"}})
+    project.environment.pop("PYTHONUNBUFFERED", None)
+    assert project.launcher("plan", "p.yaml").stdout.endswith("goodbye")
+    with open("/dev/full", "w") as full:
+        process = project.start("plan", "p.yaml", stdout=full)
+        assert "No space left" in process.communicate()[1] and process.returncode != 0
