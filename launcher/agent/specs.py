@@ -225,12 +225,14 @@ class TaskSpec(NamedTuple):
     needs: Dict[str, NeedSpec]  # the task itself, and those before it whose success is not certain
     reported: Dict[str, ReportedSpec]  # for an export, the tasks of the run
     risky: Dict[str, bool]  # tasks before it that may have crashed, or may build on a crash; True for a twin
-    is_needed: bool  # by another task
     may_be_unwanted: bool  # the scheduler may start it although `when` rules it out
     code: str  # its working folder; for an array, the parent of those of its shards
     shared_folders: List[str]
     mounts: List[MountSpec]
     named_files: List[str]  # the full paths in its keys, as the target has them
+    caches: List[
+        str
+    ]  # of those, the places in the cache that only its code names; a folder there is no input
     starts_afresh: bool
     stale_shards: List[int]  # these do so even if the task does not
     sight: Optional[SightSpec]

@@ -144,10 +144,6 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
         return users_by_service(job.task for job in self.jobs)
 
     @cached_property
-    def needed(self) -> set[str]:
-        return {need for link in self.links.values() for need in link.needs}
-
-    @cached_property
     def groups_by_name(self) -> dict[str, Group]:
         return {group.name: group for group in self.groups}
 

@@ -32,7 +32,7 @@ from launcher.plan.links import tasks_before
 from launcher.plan.private import credential_names, secret_names
 from launcher.plan.sandbox import describe_sandbox, mount_source, outside_path
 from launcher.plan.steps import Step
-from launcher.plan.work.paths import named_paths
+from launcher.plan.work.paths import cache_paths, named_paths
 from launcher.store.paths import cache_folder, code_store, launcher_home, reuse_index
 
 
@@ -62,12 +62,12 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         needs=_describe_needs(plan, job),
         reported=_describe_reported(plan, task.name),
         risky=plan.risky.get(task.name, {}),
-        is_needed=task.name in plan.needed,
         may_be_unwanted=job.may_be_unwanted,
         code=str(plan.code_copy(task)),
         shared_folders=_shared_folders(plan, job),
         mounts=_describe_mounts(plan, job),
         named_files=named_paths(task, plan.cluster, plan.target, plan.paths_in_code.get(task.name, ())),
+        caches=cache_paths(plan.paths_in_code.get(task.name, ()), plan.target),
         starts_afresh=task.name in plan.afresh,
         stale_shards=plan.stale.get(task.name, []),
         sight=_describe_sight(plan, job) if task.name in plan.reusable else None,

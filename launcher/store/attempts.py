@@ -203,8 +203,11 @@ def read_packages(attempt: Attempt, step: str | None = None) -> list[str]:
 
 def read_imports(attempt: Attempt) -> dict[str, str]:
     """With no container: the version or hash of each module from outside the run, as `import NAME`."""
-    lines = (each.partition("\t") for each in files.text(attempt.path / "imports", 1 << 20).splitlines())
-    return {IMPORT + name: version for name, _, version in sorted(lines) if version}
+    found: dict[str, list[str]] = {}  # a task may run several Pythons
+    for line in sorted(set(files.text(attempt.path / "imports", 1 << 20).splitlines())):
+        name, _, version = line.partition("\t")
+        found.setdefault(IMPORT + name, []).append(version)
+    return {name: ", ".join(versions) for name, versions in found.items()}
 
 
 def read_commits(step: Path) -> dict[str, str] | None:

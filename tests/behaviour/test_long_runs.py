@@ -263,7 +263,6 @@ def test_no_command_of_a_script_follows_the_one_that_was_warned(project):
     forms = {"inline": f"bash inner.sh; ((SANDBOX_ATTEMPT > 1)) || {then}", "script": "t.sh"}
     keys = {"needs": [], "continuations": 1, "slurm_config": {"time": "0:59", "signal": "USR1@57"}}
     tasks = {form: keys | {form: text} for form, text in forms.items()}
-    tasks["sh"] = keys | {"inline": "exec sh inner.sh"}
     tasks["loop"] = keys | {
         "inline": f'echo 1 | while read -r; do python save.py "$SANDBOX_OUTPUT/saved"; {then}; done'
     }

@@ -332,6 +332,7 @@ def test_no_gate_passes_against_a_baseline_that_was_built_on_a_crash(project):
     later = project.json("run", "p.yaml", "--only", "new", "--from", first.id, "train.skip=true", expect=1)
     for run in (first, later):
         assert "what train left when it failed" in run.task("new")["reason"]
+    project.launcher("run", "p.yaml", "train.inline=false")  # it leaves nothing
 
 
 def test_the_table_and_an_export_agree_on_what_builds_on_a_crash(project):
@@ -483,3 +484,31 @@ def test_from_notices_a_setting_that_was_edited_for_both_tasks(project):
     assert "train got SCALE=4, as score did" in project.launcher(*scoring, expect=2).stderr
     project.write("config.json", "2")
     assert "an earlier config.json" in project.launcher(*scoring, "score.environment.SCALE=2").stderr
+
+
+def test_who_wrote_a_file_is_still_known_after_a_second_from(project):
+    predict = """cd "$SANDBOX_SCRATCH"; mkdir -p loose
+    for file in train/pred loose/pred; do [[ -e $file ]] || echo <<global_vars.k>> > $file; done"""
+    train = 'cd "$SANDBOX_OUTPUT"; mkdir data; touch data/{1..2100}'
+    score = 'cat "$SANDBOX_SCRATCH"/{train,loose}/pred > "$SANDBOX_OUTPUT/seen"'
+    tasks = {"train": {"inline": train}, "predict": {"inline": predict}, "score": {"inline": score}}
+    first = project.run(tasks, global_vars={"k": 1})
+    second = project.json("run", "p.yaml", "--only", "score", "--from", first.id)
+    third = project.json("run", "p.yaml", "--only", "predict,score", "--from", second.id, "k=2")
+    assert [run.read("score/seen").split() for run in (second, third)] == [["1", "1"], ["2", "2"]]
+
+
+def test_the_only_copy_of_a_converted_checkpoint_is_not_left_out(project):
+    convert = 'cd "$SANDBOX_SCRATCH/train"; [[ -e new ]] || { cp old new; rm old; }'
+    run = project.run({"train": {"inline": 'touch "$SANDBOX_OUTPUT/old"'}, "score": {"inline": convert}})
+    assert "train/new after" in project.launcher("resume", run.id, "--rerun", "score", expect=2).stderr
+
+
+def test_a_download_beside_those_that_the_code_uses_keeps_no_seeds_apart(here):
+    here.write("t.sh", f'ls "$SANDBOX_CACHE/models"; {ACC}')
+    task, runs = {"t": {"script": "t.sh", "args": ["1 --seed <<global_vars.seed>>"]}}, []
+    (here.home / "cache/models").mkdir(parents=True)
+    for seed in (1, 2):
+        (here.home / f"cache/models/{seed}").touch()
+        runs.append(here.run(task, global_vars={"seed": seed}).id)
+    assert [row["count"] for row in launcher.compare_runs(runs, mean_over="seed")] == [2]

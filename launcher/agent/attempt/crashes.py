@@ -3,7 +3,7 @@
 Each attempt records that as it begins. Gates and exports read the record, and `--from` carries it along.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Dict, Optional
 
 from .. import files
@@ -23,7 +23,12 @@ def note_crash_before(attempt: Attempt) -> None:
     if task.items and attempt.item:  # an item is whole, whatever came after it
         found.append(crash_behind(f"{tasks}/{task.items.producer}", attempt.item.source))
     if any(found):
-        attempt.write(AFTER_CRASH, task=next(filter(None, found)))
+        attempt.write(AFTER_CRASH, task=min(filter(None, found), key=partial(has_left_nothing, task.scratch)))
+
+
+def has_left_nothing(scratch: str, task: str) -> bool:
+    """As a message that could not be sent. It marks later results, but need not fail a gate."""
+    return files.exists(f"{scratch}/{task}") and not files.names(f"{scratch}/{task}")
 
 
 def crash_behind(records: str, shard: int) -> Optional[str]:

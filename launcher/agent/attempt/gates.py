@@ -10,7 +10,7 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 from .. import files
 from ..records import field, newest_number, read_record
 from ..specs import SCRATCH, STALE_METRICS, GateSpec
-from .crashes import crash_behind, crashes_behind
+from .crashes import crash_behind, crashes_behind, has_left_nothing
 from .globs import matches
 from .links import seen_from_outside
 
@@ -188,7 +188,7 @@ def _read_baseline(gate: GateSpec, keys: List[str], own: _Outputs, job_folder: s
         records = f"{job_folder}/records/tasks/{gate.baseline}"
         since = start_of_success(records, shard or "0")
         crashed = crash_behind(records, int(shard or 0))
-        if crashed:
+        if crashed and not has_left_nothing(own.scratch, crashed):
             raise NoValue(
                 f"it builds on what {crashed} left when it failed (if not, give it its own `needs`)"
             )

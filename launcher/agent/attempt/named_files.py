@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import stat
 import time
 import zlib
@@ -28,7 +29,7 @@ def note_named_files(attempt: Attempt) -> None:
             times = _times_in(path)
             fresh = [each for each, moment in times.items() if moment >= began]
             written.update((each, ending_of(each)) for each in fresh if not is_log(each))
-            if times and not fresh:
+            if times and not fresh and (path in times or path not in attempt.task.caches):
                 states[path] = _state(path, times)
         for name, found in (("named.json", states), ("wrote.json", written)):
             if found:
@@ -37,7 +38,9 @@ def note_named_files(attempt: Attempt) -> None:
 
 def is_log(path: str) -> bool:
     """Or a link to the newest one, as wandb keeps."""
-    return path.endswith((".log", ".out", ".err", ".lock")) or os.path.islink(path)
+    return bool(re.search(r"(\.(log|out|err|lock)|[/_.-]log\.(txt|jsonl|csv))$", path)) or os.path.islink(
+        path
+    )
 
 
 def _times_in(top: str) -> Dict[str, int]:

@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import suppress
-from itertools import islice
 from typing import List, NamedTuple, Optional
 
 from .. import files
@@ -11,11 +10,11 @@ from ..records import HOST, written_by
 from ..specs import COMMAND, MAX_METRICS_BYTES, PRUNED, SHORTEST_SECRET, STALE_METRICS
 from . import links, workdir
 from .folder import Attempt, StepEnd
+from .listing import list_outputs
 from .retry import Next, SiteFault, find_site_fault, plan_next
 from .setup import move_aside
 
 MOST_PARAMS = 1 << 20  # bytes; a larger params.json holds weights or data
-LEFT, MOST_LEFT = "left", 2000  # the listing of an output folder; see reuse/intrusions.py
 RECORD_PATIENCE = 60  # seconds for a shared file system to show the ranks' records
 
 
@@ -45,6 +44,7 @@ def finish(
         _keep_metrics(attempt, credentials)
     if _may_have_left(attempt, "params.json"):
         _keep_params(attempt, credentials)
+    list_outputs(attempt)
     if attempt.task.named_files:
         from .named_files import note_named_files
 
@@ -81,8 +81,6 @@ def set_pruned_aside(attempt: Attempt) -> bool:
 
 
 def _succeed(attempt: Attempt, spares: Optional[workdir.Spares]) -> Result:
-    if attempt.task.is_needed:
-        list_outputs(attempt.output, attempt.folder, MOST_LEFT)
     _store(attempt, is_indexed=True)
     # Before the result is written, so that a finished run's folder never changes.
     count = workdir.tidy(attempt, spares, afresh=_ran_elsewhere(attempt))
@@ -91,13 +89,6 @@ def _succeed(attempt: Attempt, spares: Optional[workdir.Spares]) -> Result:
     if attempt.item and is_recorded:
         attempt.item.release()
     return Result(attempt, is_recorded)
-
-
-def list_outputs(outputs: str, records: str, most: Optional[int] = None) -> None:
-    with suppress(OSError):
-        paths = [path for path, _ in islice(files.walk(outputs), most)]
-        if len(paths) != most:
-            files.write(f"{records}/{LEFT}", os.fsencode("\0".join(paths)))
 
 
 def _store(attempt: Attempt, *, is_indexed: bool) -> None:

@@ -5,13 +5,13 @@ When the writer starts again, it must not find that.
 
 import os
 from contextlib import suppress
-from typing import Callable, Collection, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Callable, Collection, Iterable, List, NamedTuple
 
 from .. import files
+from ..attempt.listing import read_listing
 from ..attempt.named_files import is_log
-from ..attempt.result import LEFT
 from ..records import newest_attempt
-from .loose import Writers
+from .loose import Writers, original_records
 
 
 class Intrusions(NamedTuple):
@@ -30,9 +30,12 @@ def find_intrusions(
         def is_theirs(moment: int, owner: str = owner) -> bool:
             return wrote.were_alone(moment, but_for=owner)
 
-        for folder, end, left in _output_folders(job_folder, owner, owner in arrays):
+        records = original_records(f"{job_folder}/records/tasks/{owner}")
+        for shard in files.numbers(records):
+            folder = owner + f"/{shard}" * (owner in arrays)
             with suppress(OSError):
-                _Search(f"{job_folder}/scratch", folder, end, left, is_theirs).add_to(found)
+                last = newest_attempt(f"{records}/{shard}")
+                _Search(f"{job_folder}/scratch", folder, last, is_theirs).add_to(found)
     return found
 
 
@@ -43,35 +46,25 @@ def delete_within(added: List[str], folder: str, copy: str) -> None:
             files.delete_tree(copy + path[len(folder) :])
 
 
-def _output_folders(job_folder: str, task: str, is_array: bool) -> Iterator[Tuple[str, int, str]]:
-    """Each with the time at which it was complete, and the file that lists what it held then."""
-    records = f"{job_folder}/records/tasks/{task}"
-    lasts = {shard: newest_attempt(f"{records}/{shard}") for shard in files.numbers(records)}
-    places = [(task + f"/{shard}" * is_array, last, "result") for shard, last in lasts.items()]
-    for folder, place, record in places or [(task, records, "inherited")]:
-        end = files.status(f"{place}/{record}")
-        if end:
-            yield folder, end.st_mtime_ns, f"{place}/{LEFT}"
-
-
 class _Search:
-    def __init__(
-        self, scratch: str, folder: str, end: int, listing: str, is_theirs: Callable[[int], bool]
-    ) -> None:
-        self._top, self._folder, self._end, self._is_theirs = f"{scratch}/{folder}", folder, end, is_theirs
-        self._left: Optional[Set[str]] = None
-        if files.exists(listing):
-            self._left = set(os.fsdecode(files.read(listing)).split("\0"))
+    """In one output folder, which `attempt` has filled."""
+
+    def __init__(self, scratch: str, folder: str, attempt: str, is_theirs: Callable[[int], bool]) -> None:
+        self._top, self._folder, self._is_theirs = f"{scratch}/{folder}", folder, is_theirs
+        self._end, self._left = os.stat(f"{attempt}/result").st_mtime_ns, read_listing(attempt)
 
     def add_to(self, found: Intrusions, prefix: str = "") -> None:
-        for entry in files.entries_afresh(f"{self._top}/{prefix}"):
-            path, is_folder = prefix + entry.name, entry.is_dir(follow_symlinks=False)
-            if self._left is not None and path not in self._left and self._is_all_theirs(entry):
-                found.added.append(f"{self._folder}/{path}")
-            elif is_folder:
-                self.add_to(found, f"{path}/")
+        entries, left = files.entries_afresh(f"{self._top}/{prefix}"), set(self._left.get(prefix, ()))
+        # If a name is gone, a new file may have taken its place, as after a conversion.
+        is_known = prefix in self._left and left.issubset(each.name for each in entries)
+        for entry in entries:
+            path = f"{self._folder}/{prefix}{entry.name}"
+            if is_known and entry.name not in left and self._is_all_theirs(entry):
+                found.added.append(path)
+            elif entry.is_dir(follow_symlinks=False):
+                self.add_to(found, f"{prefix}{entry.name}/")
             elif self._is_all_theirs(entry) and not is_log(entry.path):
-                found.edited.append(f"{self._folder}/{path}")
+                found.edited.append(path)
 
     def _is_all_theirs(self, entry: "os.DirEntry[str]") -> bool:
         inner = files.readable_entries(entry.path) if entry.is_dir(follow_symlinks=False) else ()

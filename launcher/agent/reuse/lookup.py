@@ -9,7 +9,6 @@ from typing import Collection, Dict, List, Optional, Set
 
 from .. import files
 from ..attempt.gates import inherited_record
-from ..attempt.result import list_outputs
 from ..attempt.setup import move_aside
 from ..records import field, read_record, write_record
 from . import digests, loose, saved_paths
@@ -137,7 +136,7 @@ class _Lookup:
                 )
                 if name in source.tasks:
                     files.make_folder(records)
-                    list_outputs(path, records)
+                    loose.carry_origin(f"{source.job_folder}/records/tasks/{name}", records)
                     fields = inherited_record(f"{source.job_folder}/records/tasks/{name}")
                     write_record(f"{records}/inherited", **fields)
             except OSError as error:

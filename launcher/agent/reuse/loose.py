@@ -3,13 +3,18 @@
 import os
 import stat
 from bisect import bisect_right
+from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate
 from math import inf
 from typing import Collection, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from .. import files
+from ..attempt.listing import LEFT
 from ..records import read_record
+from .share import Copier
+
+ORIGIN = "origin"
 
 
 class _Span(NamedTuple):
@@ -82,14 +87,33 @@ def written_by(job_folder: str, tasks: Collection[str]) -> List[str]:
 
 def _attempts(job_folder: str, task: str, no_end: float) -> Iterator[_Span]:
     """One that was reused had no job."""
-    records = f"{job_folder}/records/tasks/{task}"
-    for shard in files.numbers(records):
-        for attempt in (f"{records}/{shard}/{each}" for each in files.numbers(f"{records}/{shard}")):
-            began, ended = (files.status(f"{attempt}/{name}") for name in ("started", "result"))
-            fields = read_record(f"{attempt}/started") or {}
-            if began and fields.get("job"):
-                found = fields["loose"].split("/") if "loose" in fields else None
-                yield _Span(began.st_mtime_ns, ended.st_mtime_ns if ended else no_end, found)
+    records = original_records(f"{job_folder}/records/tasks/{task}")
+    for attempt in (f"{records}/{each}" for each in _attempts_in(records)):
+        began, ended = (files.status(f"{attempt}/{name}") for name in ("started", "result"))
+        fields = read_record(f"{attempt}/started") or {}
+        if began and fields.get("job"):
+            found = fields["loose"].split("/") if "loose" in fields else None
+            yield _Span(began.st_mtime_ns, ended.st_mtime_ns if ended else no_end, found)
+
+
+def _attempts_in(records: str) -> Iterator[str]:
+    return (f"{shard}/{n}" for shard in files.numbers(records) for n in files.numbers(f"{records}/{shard}"))
+
+
+def original_records(records: str) -> str:
+    """Of a task that came with --from, those of the attempts that made its outputs."""
+    return f"{records}/{ORIGIN}" if os.path.isdir(f"{records}/{ORIGIN}") else records
+
+
+def carry_origin(old_records: str, new_records: str) -> None:
+    """With their times, so that the next run that builds on this one still knows who wrote a file."""
+    old, copier = original_records(old_records), Copier(may_link=False)
+    for attempt in _attempts_in(old):
+        folder = f"{new_records}/{ORIGIN}/{attempt}"
+        files.make_folder(folder)
+        for name in ("started", "result", LEFT):
+            with suppress(FileNotFoundError):
+                copier.copy(f"{old}/{attempt}/{name}", f"{folder}/{name}")
 
 
 def note_inherited(job_folder: str, names: List[str]) -> None:

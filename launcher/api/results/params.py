@@ -86,7 +86,7 @@ class ParamsReader:
         self._pipeline, self._agreed = cache(self._load_pipeline), cache(self._agree)
         self._formers, self._varying = cache(self._find_formers), cache(self._find_varying)
         self._is_read, self._has_versions = cache(self._find_reader), cache(self._find_versions)
-        self._named = cache(self._find_named)
+        self._named, self._exported = cache(self._find_named), cache(self._name_variables)
         self._labels = load_labels(run) or Labels()
         self._labels_of, self._settings = cache(self._task_labels), cache(self._read_settings)
         afresh = {name for each in run.submissions for name in each.afresh}
@@ -251,14 +251,19 @@ class ParamsReader:
 
         return Earlier(self._run).readers
 
+    def _name_variables(self, submission: int) -> dict[str, str]:
+        values = self._pipeline(submission)[0].global_vars
+        return {f"SANDBOX_VAR_{shell_name(name)}": each for name, each in values.items()}
+
     def _options(self, name: str, shard: int, submission: int) -> Lineage:
-        (pipeline, tasks), point = self._pipeline(submission), self._point(name, shard)
+        tasks, point = self._pipeline(submission)[1], self._point(name, shard)
+        known = self._exported(submission)
+        if point:
+            known = known | {f"SANDBOX_SWEEP_{shell_name(name)}": each for name, each in point.items()}
         return {
             (program.name, option): value
             for program in (*tasks[name].services, tasks[name])
-            for option, value in last_values(
-                [_filled(each, program, pipeline, point) for each in program.args]
-            )
+            for option, value in last_values([_filled(each, program, known, point) for each in program.args])
         }
 
     def _above(self, task: TaskState, shard: int, submission: int) -> Lineage:
@@ -403,15 +408,13 @@ def _is_secret(name: str, value: Any) -> bool:
     return secrets.is_secret(name, text) or (text.startswith(secrets.MARK) and text.endswith(">>"))
 
 
-def _filled(word: Word, program: Program, pipeline: Pipeline, point: sweeps.Point) -> str:
+def _filled(word: Word, program: Program, known: Mapping[str, str], point: sweeps.Point) -> str:
     """A variable that only the node knows stays as it was written."""
 
     def value(part: EnvReference) -> str:
         if part.name in program.environment:
             own = program.environment[part.name]
             return (own.text or part.default or "") if own.kind == "lit" else str(part)
-        known = {f"SANDBOX_VAR_{shell_name(name)}": each for name, each in pipeline.global_vars.items()}
-        known |= {f"SANDBOX_SWEEP_{shell_name(name)}": each for name, each in point.items()}
         return (known[part.name] or part.default or "") if part.name in known else str(part)
 
     text = "".join(part if isinstance(part, str) else value(part) for part in word)

@@ -159,8 +159,14 @@ class _Search:
 
     def _arrays(self) -> list[str]:
         if source := self._basis.source:
-            return [task.name for task in source.record.tasks if task.shards is not None]
-        return [task.name for task in self._pipeline.tasks if task.has_shards]
+            inherited = source.record.submissions[0].inherited
+            own = [task.name for task in source.record.tasks if task.shards is not None]
+        else:
+            inherited, own = (
+                self._basis.inherited,
+                [task.name for task in self._pipeline.tasks if task.has_shards],
+            )
+        return [*own, *(name for name, each in inherited.items() if each.is_array)]
 
     def _describe_edits(self, paths: list[str]) -> str:
         folder = self._basis.source.record.job_folder if self._basis.source else self._job_folder

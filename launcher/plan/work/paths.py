@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from launcher.agent.files import is_within
@@ -92,6 +92,12 @@ def paths_in_cache(text: str) -> set[str]:
     return {_CACHE + each for each in _IN_CACHE.findall(text)}
 
 
+def cache_paths(paths: Iterable[str], target: Target) -> list[str]:
+    """Those that came from `paths_in_cache`, as the target has them."""
+    names = (each.removeprefix(_CACHE) for each in sorted(paths) if each.startswith(_CACHE))
+    return [f"{cache_folder(Path(target.base))}/{name}" for name in names]
+
+
 def is_contained(program: Program, cluster: Cluster) -> bool:
     return bool(program.resources.container) and cluster.runs_containers
 
@@ -114,15 +120,15 @@ def own_texts(program: Program) -> list[str]:
     return [program.inline or "", program.script or "", *map(word_text, program.args), *values]
 
 
-def named_paths(task: Task, cluster: Cluster, target: Target, in_code: Iterable[str] = ()) -> list[str]:
+def named_paths(task: Task, cluster: Cluster, target: Target, in_code: Collection[str] = ()) -> list[str]:
     """The paths outside the run that its keys name, and then those `in_code`, as the target has them."""
 
-    def placed(paths: Iterable[str], program: Program) -> Iterator[str]:
-        for path in (each for each in sorted(paths) if "<<" not in each):
-            if path.startswith(_CACHE):
-                yield f"{cache_folder(Path(target.base))}/{path.removeprefix(_CACHE)}"
-            elif outside := path_on_target(expand_home(path, target.home), program, cluster):
-                yield outside
+    def placed(paths: Collection[str], program: Program) -> list[str]:
+        full = (expand_home(each, target.home) for each in sorted(paths) if "<<" not in each)
+        return [
+            *filter(None, (path_on_target(each, program, cluster) for each in full)),
+            *cache_paths(paths, target),
+        ]
 
     found: list[str] = []
     for program in (task, *task.services):

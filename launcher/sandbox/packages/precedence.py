@@ -33,9 +33,9 @@ def put_rivals_behind(site: str, words: "list[str]") -> None:
 
 def _modules_of(site: str, wanted: "set[str]") -> "set[str]":
     return {
-        line.partition(",")[0].partition("/")[0]
+        line.partition(",")[0]
         for record in glob.glob(f"{glob.escape(site)}/*.dist-info/RECORD")
         if normal_name(os.path.basename(os.path.dirname(record)).partition("-")[0]) in wanted
         for line in read_text(record).splitlines()
-        if re.match(r"\w[^,]*\.(py|so),", line)
+        if re.match(r"(\w+/\w+/__init__|\w+/__init__|\w+)\.py,", line)
     }

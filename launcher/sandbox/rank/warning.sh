@@ -38,19 +38,22 @@ sb_hand_warning() { # SIGNAL PID...
   kill -s CONT "${sb_frozen[@]}"
 }
 
-# A shell with no trap for PWR, such as sh or a piped loop, is frozen instead, and ends once the programs have.
+# A bash with no trap for PWR, such as a piped loop, is frozen instead, and ends once the programs have. Not if a
+# listener is above another, since it may wait for the frozen shell, or by its exit have the kernel hang up on all.
 sb_tell_shells_above() { # LISTENER...; sets sb_frozen
-  local pid line number shells=() programs=()
+  local pid line number shells=() programs=() is_nested=
   number=$(kill -l PWR)
   for pid; do
     sb_catches_signal "$pid" "$number" || programs+=("$pid")
     while [[ $pid != "$sb_worker" ]] && read -r line <"/proc/$pid/stat"; do
       read -r _ pid _ <<<"${line##*) }"
       ((pid > 1 && pid != $$)) || break
-      [[ " $* " != *" $pid "* && (/proc/$pid/exe -ef /proc/$$/exe || /proc/$pid/exe -ef /bin/sh) ]] || continue
+      [[ " $* " == *" $pid "* ]] && is_nested=1 && continue
+      [[ /proc/$pid/exe -ef /proc/$$/exe ]] || continue
       if sb_catches_signal "$pid" "$number"; then shells[pid]=$pid; else sb_frozen[pid]=$pid; fi
     done
   done
+  [[ ! $is_nested ]] || sb_frozen=()
   printf '%s\n' "${programs[@]}" >"$sb_node_dir/listeners-$sb_local_rank" || return
   ((${#sb_frozen[@]} == 0)) || kill -s STOP "${sb_frozen[@]}"
   ((${#shells[@]} == 0)) || kill -s PWR "${shells[@]}"

@@ -6,7 +6,6 @@ A mean then keeps runs apart between which a package was upgraded, or a library 
 import atexit
 import os
 import sys
-import time
 
 MOST_HASHED = 2000  # modules
 
@@ -14,18 +13,19 @@ MOST_HASHED = 2000  # modules
 def note_at_exit(record: str) -> None:
     own = [os.environ.get(f"SANDBOX_{name}", "") for name in ("CODE", "SCRATCH", "OUTPUT", "CACHE")]
     skipped = (*(f"{each}/" for folder in own if folder for each in (folder, os.path.realpath(folder))),)
-    atexit.register(_note, record, skipped, time.time())
+    atexit.register(_note, record, skipped)
 
 
-def _note(record: str, skipped: "tuple[str, ...]", began: float) -> None:
+def _note(record: str, skipped: "tuple[str, ...]") -> None:
     try:
+        began = os.stat(os.path.dirname(record) + "/started").st_mtime
         lines = [f"{name}\t{version}\n" for name, version in _versions(skipped, began).items() if version]
         if lines:
             with open(record, "a+", encoding="utf-8") as file:
                 file.seek(0)
                 known = set(file)
                 file.write("".join(line for line in lines if line not in known))
-    except (OSError, ValueError):  # it may have outlived its run
+    except Exception:  # it may have outlived its run, and a program can put anything in sys.modules
         return
 
 
@@ -39,10 +39,12 @@ def _versions(skipped: "tuple[str, ...]", began: float) -> "dict[str, str]":
         path = fields.get("__file__")
         if not isinstance(path, str) or path[:1] != "/" or path.startswith(skipped) or name[:1] == "_":
             continue
-        site, is_installed, _ = path.rpartition("-packages/")
+        site, is_installed, _ = path.rpartition(
+            "/site-packages/" if "/site-packages/" in path else "/dist-packages/"
+        )
         if is_installed and "." not in name:
             if site not in listed:
-                listed[site] = _installed_in(f"{site}-packages")
+                listed[site] = _installed_in(site + is_installed)
             version = listed[site].get(name.lower()) or fields.get("__version__")
             found[name] = version if isinstance(version, str) else ""
         elif not (
