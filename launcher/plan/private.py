@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from launcher.model.pipeline import Cluster, Program, word_text
+from launcher.model.pipeline import Cluster, Program, Task, word_text
 from launcher.model.secrets import ESSENTIAL, has_password, is_credential, is_secret, names_in
 from launcher.plan.jobs import Plan
 from launcher.store.given_secrets import known_secrets
@@ -29,6 +29,13 @@ def plain_host_names(program: Program) -> set[str]:
 
 def credential_names(program: Program, global_vars: Mapping[str, str]) -> list[str]:
     return sorted({*secret_names(program, global_vars)} - plain_host_names(program))
+
+
+def may_be_sent_credentials(plan: Plan, task: Task, service: Program) -> bool:
+    """Other than its own, by the tasks that it serves."""
+    users = plan.users.get(task.name, ()) if task.is_server else (task,)
+    theirs = {name for user in users for name in credential_names(user, plan.global_vars)}
+    return not theirs.issubset(secret_names(service, plan.global_vars))
 
 
 def credentials_of(run: RunRecord) -> list[str]:

@@ -70,6 +70,7 @@ class StepData(Struct, kw_only=True):
     from_node: list[str]  # NAME=VARIABLE_OF_THE_NODE
     service: str | None = None
     replica: int = 0
+    has_private_log: bool = False  # it may log a credential that it was not given, and so cannot mask
     balanced_replicas: int = 0  # the number of replicas if this step runs the balancer, and otherwise 0
     ready_kind: str = ""
     ready_target: str = ""

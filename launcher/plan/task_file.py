@@ -16,10 +16,9 @@ from launcher.model.pipeline import Program, Service, shell_name
 from launcher.plan.jobs import Job, Plan
 from launcher.plan.links import shards_of
 from launcher.plan.packages import pip_arguments
-from launcher.plan.private import masked_variables, secret_names
+from launcher.plan.private import masked_variables, may_be_sent_credentials, secret_names
 from launcher.plan.sandbox import Sandbox, describe_sandbox
 from launcher.plan.shell import argument_lines, assignment, assignments, quote, quote_with_sweep
-from launcher.plan.steps import Step
 from launcher.plan.task_data import StepData, TaskData
 from launcher.plan.task_spec import has_needs, render_shard_files
 from launcher.store.paths import requirements_cache
@@ -45,7 +44,7 @@ def render_task_files(plan: Plan, job: Job) -> dict[Path, str]:
     ]
     for number, step in enumerate(job.steps):
         body = [
-            *_variables(_step_data(plan, step, number, sandboxes[number], sweep)),
+            *_variables(_step_data(plan, job, number, sandboxes[number], sweep)),
             *_function(
                 "sb_export_task_values",
                 [*_require_secrets(plan, step.program), *_export(_task_values(step.program, sweep))],
@@ -130,7 +129,8 @@ def _kernels_folder(sandbox: Sandbox) -> str:
     return f"{sandbox.view.cache}/kernels/{image}"
 
 
-def _step_data(plan: Plan, step: Step, number: int, sandbox: Sandbox, sweep: list[str]) -> StepData:
+def _step_data(plan: Plan, job: Job, number: int, sandbox: Sandbox, sweep: list[str]) -> StepData:
+    step = job.steps[number]
     program, wants, view = step.program, sandbox.resources, sandbox.view
     data = StepData(
         step_number=number,
@@ -165,6 +165,8 @@ def _step_data(plan: Plan, step: Step, number: int, sandbox: Sandbox, sweep: lis
         return data
     return replace(
         data,
+        # You could not read a private file of another user.
+        has_private_log=not wants.docker_user and may_be_sent_credentials(plan, job.task, program),
         service=program.name,
         replica=step.replica,
         balanced_replicas=program.replicas

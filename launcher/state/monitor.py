@@ -52,7 +52,13 @@ class Monitor(ABC):
         if self._source:
             theirs = RunFolder(self.run.job_folder).records
             with suppress(*() if self.run.visit else [NoSuchFolder]):  # its job folder was deleted
-                self._source.mirror_records(theirs, self.folder.records, notify, with_logs=with_logs)
+                self._source.mirror_records(
+                    theirs,
+                    self.folder.records,
+                    notify,
+                    with_logs=with_logs,
+                    skip_private=bool(self.run.visit),
+                )
 
     @abstractmethod
     def cancel(self, tasks: Sequence[str] = ()) -> None:

@@ -76,7 +76,15 @@ class Transport(ABC):
     def fetch_paths(self, source: Path, names: Sequence[str], target: Path, notify: Notify) -> None:
         """The same for some files and folders under `source`."""
 
-    def mirror_records(self, source: Path, target: Path, notify: Notify | None, *, with_logs: bool) -> None:  # noqa: B027
+    def mirror_records(  # noqa: B027
+        self,
+        source: Path,
+        target: Path,
+        notify: Notify | None,
+        *,
+        with_logs: bool,
+        skip_private: bool = False,
+    ) -> None:
         """Copies only the new bytes of a remote run's records. The ranks' logs come only `with_logs`."""
 
     @abstractmethod

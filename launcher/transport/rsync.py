@@ -15,7 +15,7 @@ from launcher.transport.base import NoSuchFolder, Unreachable, is_sparse
 # An unfinished file waits here for the next try, so it never has its final name while it is incomplete.
 PARTIAL = ".launcher-partial"
 KEEP_PARTIAL = f"--partial-dir={PARTIAL}"
-FILES_VANISHED, CONNECTION_LOST = 24, (10, 12, 30, 35, 255)  # rsync's exit codes
+SOME_FAILED, FILES_VANISHED, CONNECTION_LOST = 23, 24, (10, 12, 30, 35, 255)  # rsync's exit codes
 RETRY_PAUSES = (0, 1, 2, 4, 8, 15, 30)  # seconds
 COMMAND = (
     *("rsync", "--recursive", "--links", "--times", "--protect-args", "--info=progress2"),
@@ -44,7 +44,15 @@ class Rsync:
     def upload(self, arguments: list[str], folder: Path, notify: Notify | None = None) -> None:
         self._retry(lambda: self._run(arguments, folder, notify), notify)
 
-    def download(self, source: Path, target: Path, options: list[str], notify: Notify | None) -> None:
+    def download(
+        self,
+        source: Path,
+        target: Path,
+        options: list[str],
+        notify: Notify | None,
+        *,
+        skip_private: bool = False,
+    ) -> None:
         """Copies the content of the folder `source` into `target`."""
         target.mkdir(parents=True, exist_ok=True)
         report = (lambda news: notify(f"downloading from {self._host}: {news}")) if notify else None
@@ -57,7 +65,11 @@ class Rsync:
                 outcome = self._complete(source / final.relative_to(target), partial, final, report)
                 if outcome.exit_code in CONNECTION_LOST:
                     return outcome
-            return self._run([*options, f"{_literal(source)}/", "./"], target, report)
+            outcome = self._run([*options, f"{_literal(source)}/", "./"], target, report)
+            faults = re.findall(r"(?m)^rsync: .*", outcome.complaint)
+            only_private = faults and all(re.search(r"send_files failed.*\(13\)$", each) for each in faults)
+            is_whole = skip_private and outcome.exit_code == SOME_FAILED and only_private
+            return outcome._replace(exit_code=0) if is_whole else outcome
 
         self._retry(attempt, report)
 

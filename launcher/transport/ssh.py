@@ -129,14 +129,24 @@ class SshTransport(Transport):
             options = [KEEP_PARTIAL, "--sparse", "--from0", f"--files-from={listing.name}"]
             self._rsync.download(source, target, options, notify)
 
-    def mirror_records(self, source: Path, target: Path, notify: Notify | None, *, with_logs: bool) -> None:
+    def mirror_records(
+        self,
+        source: Path,
+        target: Path,
+        notify: Notify | None,
+        *,
+        with_logs: bool,
+        skip_private: bool = False,
+    ) -> None:
         """Logs grow in place, so the login node may know an old size until it opens them."""
         opening = (
             f"find -H {shlex.quote(str(source))} -name '*.log' -type f -exec head -c0 {{}} + &>/dev/null"
         )
         far_side = _bash_line(f'{opening}; exec rsync "$@"') + " bash"
         logs = f"--rsync-path={far_side}" if with_logs else "--exclude=rank-*.log"
-        self._rsync.download(source, target, ["--append", "--exclude=.*", logs], notify)
+        self._rsync.download(
+            source, target, ["--append", "--exclude=.*", logs], notify, skip_private=skip_private
+        )
 
     def command_line(self, command: list[str], *, terminal: bool) -> list[str]:
         remote = _bash_line(f"{self._prelude()}\nexec {shlex.join(command)}")

@@ -263,6 +263,8 @@ def test_no_command_of_a_script_follows_the_one_that_was_warned(project):
     forms = {"inline": f"bash inner.sh; ((SANDBOX_ATTEMPT > 1)) || {then}", "script": "t.sh"}
     keys = {"needs": [], "continuations": 1, "slurm_config": {"time": "0:59", "signal": "USR1@57"}}
     tasks = {form: keys | {form: text} for form, text in forms.items()}
+    forwards = "trap 'kill -USR1 $p' USR1; python save.py $SANDBOX_OUTPUT/saved & p=$!; wait $p || wait $p"
+    tasks["trap"] = keys | {"inline": f"{forwards}; {then}"}
     tasks["loop"] = keys | {
         "inline": f'echo 1 | while read -r; do python save.py "$SANDBOX_OUTPUT/saved"; {then}; done'
     }

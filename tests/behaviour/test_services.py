@@ -166,6 +166,7 @@ def test_a_gate_that_cannot_be_decided_fails(project):
         "missing": (writing('{"acc_norm": 1}'), "acc is missing from metrics.json, which has acc_norm"),
         "nan": (writing('{"acc": NaN}'), "the value is NaN"),
         "text": (writing('{"acc": "0.9"}'), '"0.9" is not a number'),
+        "secret": (writing('{"acc": {"key": "sk-123456"}}'), "a mapping with the keys key is not a number"),
         "boolean": (writing('{"acc": true}'), "true is not a number"),
         "broken": (writing('{"acc": 1'), "metrics.json is not readable JSON"),
         "stale": (

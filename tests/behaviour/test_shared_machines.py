@@ -240,3 +240,27 @@ def test_two_users_share_a_job_dir_with_pinned_requirements_and_images(project, 
     finally:
         as_teammate(f"rm -rf {shared}/* {shared}/.[a-z]*")
     assert project.json("run", "p.yaml", "--only", "a").task("a")["reused_from"] == mine.id
+
+
+@pytest.mark.on("host", "ssh")
+def test_a_service_that_may_be_sent_a_credential_has_a_private_log(project, shared):
+    project.profile(job_dir=str(shared))
+    service = {"inline": "echo request; sleep 600", "ready": {"command": "true"}}
+    own = {"inherits": service, "apart": service | {"inherit": False}}
+    task = {
+        "inline": "echo done",
+        "environment": {"KEY": "host:MY_TOKEN"},
+        "services": own,
+        "uses": ["common"],
+    }
+    run = project.run({"a": task}, services={"common": service}, env={"MY_TOKEN": "zq81hunter2zq"})
+    logs = {log.parent.name: log for log in (shared / run.id).glob("records/**/services/*/rank-0.log")}
+    readable = {name: bool(log.stat().st_mode & 0o044) for name, log in logs.items()}
+    assert readable == {"inherits.0": True, "apart.0": False, "common.0": False}
+    logs["apart.0"].chmod(0)  # as a teammate finds it
+    assert (
+        "done"
+        in project.launcher(
+            "logs", shared / run.id, env={"LAUNCHER_HOME": str(project.folder / "other")}
+        ).stdout
+    )

@@ -512,3 +512,21 @@ def test_a_download_beside_those_that_the_code_uses_keeps_no_seeds_apart(here):
         (here.home / f"cache/models/{seed}").touch()
         runs.append(here.run(task, global_vars={"seed": seed}).id)
     assert [row["count"] for row in launcher.compare_runs(runs, mean_over="seed")] == [2]
+
+
+def test_the_old_outputs_of_a_task_that_a_resume_skips_are_set_aside(project):
+    model = 'touch "$SANDBOX_OUTPUT/model"'
+    tasks = {
+        "big": {"inline": f"((SANDBOX_ATTEMPT > 1)); {model}"},
+        "small": {"inline": model, "when": "failure"},
+        "score": {
+            "inline": 'cd "$SANDBOX_SCRATCH"; echo */model > score/seen',
+            "when": "always",
+            "needs": ["big", "small"],
+        },
+    }
+    run = project.run(tasks, expect=1)
+    assert run.read("score/seen") == "small/model"
+    assert project.json("resume", run.id).read("score/seen") == "big/model"
+    project.launcher("resume", run.id, "--rerun", "big", "score.skip=true")
+    assert not (run.scratch / "score").exists()

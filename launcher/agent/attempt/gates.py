@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
@@ -169,8 +170,18 @@ def _read_metric(path: str, keys: List[str]) -> float:
             raise NoValue(f"{key} names several values in {name}; write the metric as a list of keys")
         value = found[0]
     if isinstance(value, bool) or not isinstance(value, (int, float)):
-        raise NoValue(f"{json.dumps(value)[:60]} is not a number")
+        raise NoValue(f"{_describe(value)} is not a number")
     return value
+
+
+def _describe(value: Any) -> str:
+    """Without its texts, since one may be a credential."""
+    if isinstance(value, dict):
+        return f"a mapping with the keys {', '.join(list(value)[:10])}"
+    if isinstance(value, list):
+        return "a list"
+    is_harmless = not isinstance(value, str) or re.fullmatch(r"(?s).{0,5}|-?\d{1,3}\.\d+%?", value)
+    return json.dumps(value) if is_harmless else "a text"
 
 
 def _finite(value: float) -> float:

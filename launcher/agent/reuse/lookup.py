@@ -68,7 +68,7 @@ class _Lookup:
         if self._query.source:
             self._inherit(self._query.source)
         elif not self._query.dry_run:
-            self._set_loose_files_aside()
+            self._set_old_work_aside()
         for task in self._query.tasks:
             if task.results is not None:
                 self._note_results(task.name, task.results, self._job if task.may_be_edited else None)
@@ -89,11 +89,12 @@ class _Lookup:
                 results = results._replace(edits=[*results.edits, edit])
         self.results[task] = results
 
-    def _set_loose_files_aside(self) -> None:
+    def _set_old_work_aside(self) -> None:
         try:
             emptied = self._query.emptied
             kept = set(files.names(f"{self._job}/records/tasks")).difference(emptied)
-            for name in (*self._added_by(self._job, emptied, kept), *loose.written_by(self._job, emptied)):
+            written = (*self._added_by(self._job, emptied, kept), *loose.written_by(self._job, emptied))
+            for name in (*self._query.outdated, *written):
                 move_aside(
                     f"{self._job}/scratch/{name}", f"{self._job}/replaced/{self._query.submission}/{name}"
                 )

@@ -71,6 +71,9 @@ class Query(NamedTuple):
     tasks: List[TaskQuery]  # parents first
     emptied: List[str]  # tasks that must not find the loose files that they wrote, in the source or this run
     arrays: List[str]  # the tasks there that have shards
+    outdated: List[
+        str
+    ]  # output folders of this run. They go now, since their shards may be skipped this time
 
 
 class Miss(NamedTuple):

@@ -1,4 +1,4 @@
-"""Refuses a script that was written for sbatch. Run as a task, it would do something else without a word."""
+"""Refuses the habits of a script for sbatch that, in a task, would do something else without a word."""
 
 import os
 import re
@@ -20,6 +20,13 @@ _START = (
 )
 _SRUN = _START + r"(?:/[\w/.-]*/)?srun\s"
 _CALLED = _START + r"""(?:(?:bash|sh|source|\.) +(?:-\w+ +)*|\./)"?(?:\$\{?SANDBOX_CODE\}?/)?([\w./-]+)"""
+_ACTIVATES = (  # outside a subshell
+    r"(?m)^(?:[^#(\n]*?(?:&&|;))?[ \t]*"
+    r"((?:source|\.) +\S*\bactivate\b\S*|(?:conda|(?:micro)?mamba) activate\b.*)"
+)
+_MAKES_ENVIRONMENT = (
+    r"\b(m venv|virtualenv|uv (venv|sync)|(conda|mamba) (env )?create|deactivate)\b"  # or leaves it
+)
 _RANK_TEST = r"(?:\[|\(\(|\btest |\bcase ).*(?:RANK|PROCID|LOCALID|NODEID|SANDBOX_NODE\b)"
 
 
@@ -64,5 +71,12 @@ def _complaint(name: str, text: str, program: Program) -> str | None:
         return (
             f"{name} calls srun, but the launcher starts it once for each of the {ranks} ranks, so the work "
             "would be done that many times; remove `srun` and its options from the command"
+        )
+    may_hide_reqs = (program.reqs or program.reqs_file) and "activate" in text and not name.endswith(".py")
+    if may_hide_reqs and not re.search(_MAKES_ENVIRONMENT, text) and (found := re.search(_ACTIVATES, text)):
+        return (
+            f"{name} has `{clip(found[1])}`, after which Python no longer finds the task's reqs. Remove "
+            "that, and put the environment's bin/ first in `environment: {PATH: ...}`, so that reqs "
+            "are added to it; or remove reqs"
         )
     return None

@@ -64,7 +64,7 @@ class Decision(NamedTuple):
 def decide(ready: Ready, basis: Basis, job_folder: str, *, dry_run: bool = False) -> Decision:
     """Copies what it finds to `job_folder`. With `dry_run`, it writes nothing and judges no gate."""
     search = _Search(ready, basis, job_folder)
-    if search.work or basis.source or basis.to_judge or basis.emptied:
+    if search.work or basis.source or basis.to_judge or basis.emptied or any(search.outdated()):
         return search.read(search.ask(dry_run))
     return Decision(search.wanted, search.wanted, {}, {}, {}, basis.inherited, [], [])
 
@@ -137,7 +137,15 @@ class _Search:
         emptied.update(each.name for each in self._pipeline.services if emptied)
         index, number = str(reuse_index(Path(self._ready.target.base))), len(basis.submissions) + 1
         question = query.Query(
-            index, self._job_folder, number, dry_run, source, tasks, sorted(emptied), self._arrays()
+            index,
+            self._job_folder,
+            number,
+            dry_run,
+            source,
+            tasks,
+            sorted(emptied),
+            self._arrays(),
+            [*self.outdated()],
         )
         answer = self._ready.backend.transport.ask_patiently(lookup.look_up, question)
         if basis.source:
@@ -156,6 +164,13 @@ class _Search:
                 f"--continue: run {basis.source.record.run_id} has no outputs to start with; name another"
             )
         return answer
+
+    def outdated(self) -> Iterator[str]:
+        for task in (each for each in self._pipeline.tasks if not each.for_each):
+            shards = (
+                shards_of(task) if task.name in self._basis.afresh else self._basis.stale.get(task.name, ())
+            )
+            yield from (task.name + f"/{shard}" * task.has_shards for shard in shards)
 
     def _arrays(self) -> list[str]:
         if source := self._basis.source:

@@ -276,6 +276,7 @@ sb_run_worker() { # sets sb_status
 
 # Logs through a pipe, because `echo >/dev/stderr` would truncate a log that was opened as a file.
 sb_open_log() {
+  [[ ! $sb_has_private_log ]] || (umask 077 && : >>"$sb_step_dir/rank-$sb_rank.log")
   exec > >(
     trap '' TERM HUP INT
     ((${#sb_texts[@]} == 0)) || exec < <(sb_mask)

@@ -48,7 +48,7 @@ sb_tell_shells_above() { # LISTENER...; sets sb_frozen
     while [[ $pid != "$sb_worker" ]] && read -r line <"/proc/$pid/stat"; do
       read -r _ pid _ <<<"${line##*) }"
       ((pid > 1 && pid != $$)) || break
-      [[ " $* " == *" $pid "* ]] && is_nested=1 && continue
+      [[ " $* " != *" $pid "* ]] || is_nested=1
       [[ /proc/$pid/exe -ef /proc/$$/exe ]] || continue
       if sb_catches_signal "$pid" "$number"; then shells[pid]=$pid; else sb_frozen[pid]=$pid; fi
     done
