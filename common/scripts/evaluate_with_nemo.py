@@ -22,6 +22,7 @@ import yaml
 VARIABLE = re.compile(r"\$(\{)?(SANDBOX_\w+)(?(1)\})", re.ASCII)
 OUTPUT = Path(os.environ["SANDBOX_OUTPUT"])
 PORTS = range(20000, 32768)  # below those that Linux gives to outgoing connections
+REPORTS = (".yml", ".yaml", ".json", ".html")
 WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".nemo", ".onnx", ".engine", ".distcp")
 
 
@@ -81,9 +82,7 @@ def copy_output(source: int, log: Path) -> None:
                 file.write(data)
 
 
-def run_evaluator(program: str, config: Path) -> int:
-    log = OUTPUT / "logs" / f"attempt-{os.environ['SANDBOX_ATTEMPT']}.log"
-    log.parent.mkdir(exist_ok=True)
+def run_evaluator(program: str, config: Path, log: Path) -> int:
     with reserve_port() as holder:
         process = subprocess.Popen(
             [program, "run_eval", "--run_config", str(config)],
@@ -155,11 +154,46 @@ def word_text(word: "list[Any]") -> str:
     return "".join(part if isinstance(part, str) else f"${{{part['name']}}}" for part in word)
 
 
-def who_answers(written_config: Any) -> str:
-    """A digest of what decides the replies, apart from the requests. No port is part of it."""
+def read_submission() -> "tuple[Any, Any]":
+    """The run's provenance, and this task as it is stored."""
     path = Path(os.environ["SANDBOX_PROVENANCE"])
     run, pipeline = (json.loads(each.read_bytes()) for each in (path, path.with_name("pipeline.json")))
-    task = next(each for each in pipeline["tasks"] if each["name"] == os.environ["SANDBOX_TASK"])
+    return run, next(each for each in pipeline["tasks"] if each["name"] == os.environ["SANDBOX_TASK"])
+
+
+def find_secrets(config: Any) -> "list[str]":
+    """The values of the task's variables and of `config` that the launcher does not store."""
+
+    def filled(stored: Any, value: Any) -> "Iterator[str]":
+        if isinstance(stored, (dict, list)):
+            for key in stored if isinstance(stored, dict) else range(len(stored)):
+                yield from filled(stored[key], value[key])
+        elif "<<secret." in str(stored):
+            yield value
+
+    task, option = read_submission()[1], "--run-config="
+    words = (word for word in map(word_text, task["args"]) if word.startswith(option))
+    found = [each for word in list(words)[-1:] for each in filled(json.loads(word[len(option) :]), config)]
+    for name, each in task["environment"].items():
+        value = os.environ.get(name, "")
+        if "<<secret." in each["text"] or (each["kind"] == "host" and len(value) >= 12 and value[0] != "/"):
+            found.append(value)
+    return sorted((each for each in found if len(each) >= 6), key=len, reverse=True)
+
+
+def mask(files: "list[Path]", secrets: "list[str]") -> None:
+    """The evaluator repeats its configuration in its reports, which an export uploads."""
+    for file in files if secrets else ():
+        data = masked = file.read_bytes()
+        for secret in secrets:
+            masked = masked.replace(os.fsencode(secret), b"hidden")  # YAML would read *** as an alias
+        if masked != data:
+            file.write_bytes(masked)
+
+
+def who_answers(written_config: Any) -> str:
+    """A digest of what decides the replies, apart from the requests. No port is part of it."""
+    run, task = read_submission()
     servers: list[Any] = [
         [service[key] for key in ("script", "inline", "environment", "reqs", "reqs_file")]
         + [service["resources"][key] for key in ("container", "container_mounts")]
@@ -211,12 +245,20 @@ def main() -> None:
     results = Path(config["config"]["output_dir"], "results.yml")
     if results.exists():  # an earlier attempt's
         results.unlink()
-    file = OUTPUT / "run_config.yml"
+    file, log = OUTPUT / "run_config.yml", OUTPUT / "logs" / f"attempt-{os.environ['SANDBOX_ATTEMPT']}.log"
+    log.parent.mkdir(exist_ok=True)
+    secrets = find_secrets(options.run_config)
+    for each in (file, log):
+        each.touch(0o600 if secrets else 0o666)
     file.write_text(yaml.safe_dump(config, sort_keys=False))
-    code = run_evaluator(options.program, file)
-    if code:
-        sys.exit(code)
-    (OUTPUT / "metrics.json").write_text(json.dumps(read_metrics(results)))
+    try:
+        code = run_evaluator(options.program, file, log)
+        if code:
+            sys.exit(code)
+        (OUTPUT / "metrics.json").write_text(json.dumps(read_metrics(results)))
+    finally:
+        reports = (each for each in results.parent.glob("*") if each.suffix in REPORTS and each.is_file())
+        mask([file, log, *reports], secrets)
 
 
 if __name__ == "__main__":

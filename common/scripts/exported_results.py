@@ -132,11 +132,22 @@ def labels_of(task: str) -> dict[int, dict[str, Any]]:
     }
 
 
-def settings_of(point: dict[str, str], label: dict[str, Any], provenance: dict[str, Any]) -> dict[str, Any]:
+def settings_of(
+    task: str, point: dict[str, str], label: dict[str, Any], provenance: dict[str, Any]
+) -> dict[str, Any]:
     """What a result really got. A value that did not reach it is None."""
+    variables = {**provenance["global_vars"], **label.get("global_vars", {})}
+    fixed = {
+        name: each
+        for name, each in provenance.get("fixed", {}).get(task, {}).items()
+        if variables[name] is not None
+    }
     return {
-        **provenance["global_vars"],
-        **label.get("global_vars", {}),
+        **{
+            f"global_vars.{name}" if name in (*fixed, *point) else name: each
+            for name, each in variables.items()
+        },
+        **fixed,
         **{
             f"sweep.{name}": None if name in label.get("unswept", ()) else each
             for name, each in point.items()
@@ -192,7 +203,7 @@ def read_results(options: argparse.Namespace, provenance: dict[str, Any]) -> lis
         labels = labels_of(task)
         for name, point in points_of(task, provenance).items():
             shard = int(name.partition("/")[2] or 0)
-            parameters = {**settings_of(point, labels.get(shard, {}), provenance), **given}
+            parameters = {**settings_of(task, point, labels.get(shard, {}), provenance), **given}
             result = Result(name, {}, parameters, state=states[task][name])
             if result.state in ("skipped", "pruned"):
                 print(f"{name} is not exported, because it was {result.state}")
@@ -218,5 +229,6 @@ def provenance_tags(provenance: dict[str, Any], result: Result) -> dict[str, str
     return {
         f"launcher.{name}": value if isinstance(value, str) else json.dumps(value)
         for name, value in provenance.items()
-        if name not in ("global_vars", "sweeps", "shards", "made_by", "inherited") and value is not None
+        if name not in ("global_vars", "sweeps", "shards", "fixed", "made_by", "inherited")
+        and value is not None
     }

@@ -404,3 +404,20 @@ def test_a_pruned_point_keeps_no_other_from_being_exported(project):
 def test_a_key_that_counts_for_reuse_is_shown_when_it_is_overridden():
     counted = set().union(*COUNTED.values()) - {"name", "isolation"} - COUNTED[Lock]  # those are in `lock`
     assert counted | {"sandbox", "container", "_target_", "config"} == WORK_KEYS
+
+
+def test_a_variable_does_not_hide_the_fixed_option_of_a_baseline(project):
+    add_exporter(project)
+    project.write("t.sh", """echo "{\\"got\\": $2}" > "$SANDBOX_OUTPUT/metrics.json" """)
+    tasks = {
+        "train": {"script": "t.sh", "args": ["--lr 9"]},
+        "score": {"script": "t.sh", "args": ["--lr <<global_vars.lr>>"]},
+        "export": {"script": EXPORTER},
+    }
+    runs = [project.run(tasks, global_vars={"lr": lr}) for lr in (1, 2)]
+    for _, _, metrics, parameters in json.loads(runs[1].read("export/sent.json")):
+        assert float(parameters["lr"]) == metrics["got"]
+    tasks["score"] = {"inline": "true <<global_vars.lr>>"}
+    runs = [project.run(tasks | {"export": {"inline": "true"}}, global_vars={"lr": lr}).id for lr in (1, 2)]
+    rows = csv.DictReader(io.StringIO(project.launcher("results", *runs, "--csv").stdout))
+    assert {row["params.lr"] for row in rows if row["task"] == "train"} == {"9"}

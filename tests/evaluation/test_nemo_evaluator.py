@@ -22,7 +22,7 @@ def evaluation(config, **keys):
 @pytest.mark.on("docker", "pyxis")
 def test_a_served_model_is_scored_with_a_judge_and_a_key_that_is_written_nowhere(project):
     key = f"sk-{os.urandom(12).hex()}"
-    judge = {"url": "${SANDBOX_SERVICE_JUDGE_URL}/v1/chat/completions"}
+    judge = {"url": "${SANDBOX_SERVICE_JUDGE_URL}/v1/chat/completions", "api_key": "${oc.env:JUDGE_KEY}"}
     config = {"benchmark": "tiny.capitals", "url": LLM, "model": "m", "api_key_env": "MY_KEY"}
     config["run_config"] = {"config": {"params": {"extra": {"judge": judge}}}}
     task = evaluation(
@@ -32,7 +32,7 @@ def test_a_served_model_is_scored_with_a_judge_and_a_key_that_is_written_nowhere
         slurm_config={"container_mounts": mounts(project)},
         gates=[{"metric": "capitals.accuracy_micro", "min": 0.7}],
     )
-    status = project.run({"a": task}, env={"MY_KEY": key})
+    status = project.run({"a": task}, env={"MY_KEY": key, "JUDGE_KEY": f"judge-{key}"})
     assert status.task("a")["metrics"] == SCORES
     assert status.read("a/asked-judge").splitlines()[-1] == "Is this a city? Sydney"
     files = (path for path in project.folder.rglob("*") if path.is_file())

@@ -228,7 +228,9 @@ def test_a_swept_value_that_the_task_did_not_get_is_pointed_out(project):
     for form in ([], ["--wide"], ["--csv"]):
         assert project.launcher("results", run.id, *form).stdout.count("0.125") == 2
     other = project.run({"t": {"script": "t.sh"}}, global_vars={"x": 2})
-    assert "reads x" in project.launcher("results", run.id, other.id).stderr
+    project.write("t.sh", "echo $SANDBOX_VAR_x")
+    reading = project.run({"t": {"script": "t.sh"}}, global_vars={"x": 3})
+    assert f"{other.id} reads x" in project.launcher("results", run.id, other.id, reading.id).stderr
 
 
 @pytest.mark.parametrize("place", ["$SANDBOX_CACHE", "FOLDER"])
@@ -530,3 +532,13 @@ def test_the_old_outputs_of_a_task_that_a_resume_skips_are_set_aside(project):
     assert project.json("resume", run.id).read("score/seen") == "big/model"
     project.launcher("resume", run.id, "--rerun", "big", "score.skip=true")
     assert not (run.scratch / "score").exists()
+
+
+def test_the_keys_of_a_json_option_are_parameters(here):
+    here.write("t.sh", """echo '{"n": 1}' > "$SANDBOX_OUTPUT/metrics.json" """)
+    configs = [
+        json.dumps({"seed": seed, "model": {"heat": heat}}) for seed, heat in ((1, 0.1), (2, 0.1), (3, 0.5))
+    ]
+    runs = [here.run({"t": {"script": "t.sh", "args": [["--config", each]]}}).id for each in configs]
+    rows = launcher.compare_runs(runs, mean_over="config.seed")
+    assert [(row["count"], row["params"]["config.model.heat"]) for row in rows] == [(2, 0.1), (1, 0.5)]

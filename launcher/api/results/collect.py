@@ -1,7 +1,7 @@
 """A run's metrics and gates, shard by shard, with the settings that each got."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from launcher.agent.items.book import natural_order
@@ -19,6 +19,8 @@ from launcher.store.origins import UNKNOWN, made_by
 
 OneRun = Run | str | Mapping[str, Any]  # a mapping is a status, such as an item of `list_runs`
 Runs = OneRun | Iterable[OneRun]
+
+MOST_SEARCHED = 20  # versions of the code
 
 
 def open_runs(
@@ -104,8 +106,14 @@ def collect_results(run: Run, columns: Columns, selection: Selection | None = No
     }
 
 
-def unread_variables(run: Run, names: Iterable[str]) -> list[str]:
-    """Of those that label its results, the ones that no task is seen to read."""
+def unread_variables(runs: Sequence[Run], names: Sequence[str]) -> list[tuple[str, str]]:
+    """A run and a variable that labels its results, but that no task is seen to read."""
+    versions = {(run.record.latest.code_hash, *run.record.submissions[0].sources): run for run in runs}
+    newest = [*versions.values()][-MOST_SEARCHED:]
+    return [(run.run_id, name) for run in newest for name in _unread(run, names)] if names else []
+
+
+def _unread(run: Run, names: Sequence[str]) -> list[str]:
     stored = load_labels(run.record)
     if not (stored and stored.feeds.is_complete) or run.record.visit or run.record.submissions[0].inherited:
         return []

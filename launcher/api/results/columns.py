@@ -48,15 +48,16 @@ def columns_of(runs: Sequence[Run]) -> Columns:
                 for kind in [("task", task.name)] + [("script", task.script or "")] * bool(task.script):
                     alike.setdefault(kind, []).extend(results)
     names = dict.fromkeys(name for values, _ in settings for name in values)
+    variables = [name for name in names if len({values.get(name) for values, _ in settings}) > 1]
     return Columns(
-        variables=[name for name in names if len({values.get(name) for values, _ in settings}) > 1],
-        params=list(dict.fromkeys(name for results in alike.values() for name in _differing(results))),
+        variables=variables,
+        params=list(dict.fromkeys(name for each in alike.values() for name in _differing(each, variables))),
         overrides=list(dict.fromkeys(key for _, overrides in settings for key in overrides)),
         swept=list(swept),
     )
 
 
-def _differing(results: list[tuple[Params, bool]]) -> Iterable[str]:
+def _differing(results: list[tuple[Params, bool]], variables: list[str]) -> Iterable[str]:
     """Of one task or script. A shard that has not succeeded may only have written no params.json yet."""
     reported = {name for params, _ in results for name in params.reported}
     for name in dict.fromkeys(name for params, _ in results for name in params.values if name in params.own):
@@ -65,7 +66,8 @@ def _differing(results: list[tuple[Params, bool]]) -> Iterable[str]:
             for params, has_succeeded in results
             if has_succeeded or name in params.values or name not in reported
         }
-        is_overruling = any(f"sweep.{name}" in params.values for params, _ in results)
+        shown = {f"sweep.{name}", *[f"global_vars.{name}"] * (name in variables)}
+        is_overruling = any(shown & params.values.keys() for params, _ in results)
         if len(values) > 1 or is_overruling or name == AFTER_CRASH:
             yield name
 

@@ -1,9 +1,11 @@
 """The parameters of each result: what its task was given or reported, and those of what it builds on."""
 
+import json
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -263,7 +265,8 @@ class ParamsReader:
         return {
             (program.name, option): value
             for program in (*tasks[name].services, tasks[name])
-            for option, value in last_values([_filled(each, program, known, point) for each in program.args])
+            for each in last_values([_filled(word, program, known, point) for word in program.args])
+            for option, value in _parts_of(*each)
         }
 
     def _above(self, task: TaskState, shard: int, submission: int) -> Lineage:
@@ -369,6 +372,14 @@ class ParamsReader:
         return Params(
             values, frozenset(values.keys() - shown), frozenset(self._reported.intersection(values))
         )
+
+
+def _parts_of(option: str, value: str) -> Iterable[tuple[str, Any]]:
+    """Each key of a JSON object is a parameter of its own."""
+    with suppress(ValueError, RecursionError):
+        if value.startswith("{") and (parsed := json.loads(value)):
+            return flattened(parsed, (option,))
+    return [(option, value)]
 
 
 def _undisputed(parents: Sequence[Lineage]) -> Lineage:

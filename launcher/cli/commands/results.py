@@ -104,8 +104,8 @@ def results(
     for name in (each for each in names if len(runs_tagged(each, ids)) > 1):
         tell(f"note: this is the newest of several runs with the tag {name}; `--tag {name}` takes them all")
     columns = columns_of(runs)  # also finds an unreadable pipeline before anything is printed
-    for name in unread_variables(runs[-1], columns.variables) if runs else ():
-        tell(f"warning: no task of run {runs[-1].run_id} reads {name}, as far as the project's files show")
+    for run_id, name in unread_variables(runs, columns.variables):
+        tell(f"warning: no task of run {run_id} reads {name}, as far as the project's files show")
     only = tasks_to_fetch(runs, only)
     mixed: dict[str, str] = {}
     # One run's metrics are in memory at a time. Only the page and the wide table need them all.
