@@ -162,22 +162,25 @@ def read_submission() -> "tuple[Any, Any]":
 
 
 def find_secrets(config: Any) -> "list[str]":
-    """The values of the task's variables and of `config` that the launcher does not store."""
+    """The credentials in the task's variables and in `config`, found by their stored placeholders."""
 
     def filled(stored: Any, value: Any) -> "Iterator[str]":
         if isinstance(stored, (dict, list)):
             for key in stored if isinstance(stored, dict) else range(len(stored)):
                 yield from filled(stored[key], value[key])
         elif "<<secret." in str(stored):
-            yield value
+            pattern = "(.+?)".join(map(re.escape, re.split(r"<<secret\.[^<>]*>>", stored)))
+            match = re.fullmatch(pattern, value, re.DOTALL)
+            yield from match.groups() if match else [value]
 
     task, option = read_submission()[1], "--run-config="
     words = (word for word in map(word_text, task["args"]) if word.startswith(option))
     found = [each for word in list(words)[-1:] for each in filled(json.loads(word[len(option) :]), config)]
     for name, each in task["environment"].items():
-        value = os.environ.get(name, "")
-        if "<<secret." in each["text"] or (each["kind"] == "host" and len(value) >= 12 and value[0] != "/"):
-            found.append(value)
+        if each["kind"] != "host":
+            found += filled(each["text"], os.environ.get(name, ""))
+        elif re.search(r"(?i)key|token|secret|passw|auth|credential", name + each["text"]):
+            found.append(os.environ.get(name, ""))
     return sorted((each for each in found if len(each) >= 6), key=len, reverse=True)
 
 
@@ -259,6 +262,8 @@ def main() -> None:
     finally:
         reports = (each for each in results.parent.glob("*") if each.suffix in REPORTS and each.is_file())
         mask([file, log, *reports], secrets)
+        for each in (file, log) if secrets else ():
+            each.chmod(OUTPUT.stat().st_mode & 0o644)  # a teammate may build on the run
 
 
 if __name__ == "__main__":

@@ -230,9 +230,7 @@ class TaskSpec(NamedTuple):
     shared_folders: List[str]
     mounts: List[MountSpec]
     named_files: List[str]  # the full paths in its keys, as the target has them
-    caches: List[
-        str
-    ]  # of those, the places in the cache that only its code names; a folder there is no input
+    caches: List[str]  # those in the cache that only its code names; such a folder is no input
     starts_afresh: bool
     stale_shards: List[int]  # these do so even if the task does not
     sight: Optional[SightSpec]

@@ -115,6 +115,7 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     afresh: tuple[str, ...] = ()  # tasks that must start with an empty output folder
     paths_in_code: dict[str, set[str]] = {}  # the full paths that each task's files name
     stale: dict[str, list[int]] = {}  # single shards that must
+    old_work: tuple[str, ...] = ()  # paths in the scratch folder that go to replaced/ before the jobs start
     continued: tuple[str, ...] = ()  # tasks that began with the outputs of another run
     items: dict[str, Source] = {}  # by the task that has `for_each`
     secrets: dict[str, str] = {}  # those of the pipeline that do not come from the shell

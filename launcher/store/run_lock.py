@@ -5,11 +5,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 from launcher.agent import files
 from launcher.errors import InputError, TargetError
 from launcher.store.paths import RunFolder
+
+_awaited: dict[Path, threading.Event] = {}
 
 
 @contextmanager
@@ -32,12 +35,15 @@ def is_held(folder: RunFolder) -> bool:
 
 def when_released(folder: RunFolder) -> threading.Event:
     """Only a hint that it is time to ask `is_held`, which also reports what is wrong with the lock."""
-    released = threading.Event()
+    if known := _awaited.get(folder.lock):  # a program may open a run and wait for it again and again
+        return known
+    released = _awaited[folder.lock] = threading.Event()
 
     def wait() -> None:
         with suppress(OSError), open(folder.lock, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH)
             fcntl.flock(file, fcntl.LOCK_UN)  # a child that was forked meanwhile has the file open too
+        _awaited.pop(folder.lock, None)
         released.set()
 
     threading.Thread(target=wait, daemon=True).start()

@@ -256,7 +256,8 @@ SAVES = """
 
 @pytest.mark.on("host", "docker-only", "slurm")
 def test_no_command_of_a_script_follows_the_one_that_was_warned(project):
-    project.write("save.py", SAVES)
+    forks = "os.environ['SANDBOX_ATTEMPT'] == '1' and not os.fork() and time.sleep(600)\n    time.sleep(600"
+    project.write("save.py", SAVES.replace("time.sleep(600", forks))  # as for a data loader's worker
     then = 'echo $SANDBOX_ATTEMPT >> "$SANDBOX_OUTPUT/next"'
     project.write("t.sh", f'python save.py "$SANDBOX_OUTPUT/saved" & wait; {then}')
     project.write("inner.sh", f'python save.py "$SANDBOX_OUTPUT/saved"; {then}')

@@ -123,7 +123,10 @@ def test_a_script_for_sbatch_is_refused(project):
         ({"inline": "#SBATCH --gres=gpu:2\ntrue"}, "would have no effect"),
         ({"script": "bare.sh"} | two, "remove `srun`"),
         ({"inline": "cd . && source ~/v/bin/activate", "reqs": "x"}, "no longer finds the task's reqs"),
-        ({"inline": "conda activate mine", "reqs": "x"}, "no longer finds the task's reqs"),
+        (
+            {"inline": 'eval "$(conda shell.bash hook)" && conda activate e', "reqs": "x"},
+            "no longer finds the task's reqs",
+        ),
         ({"inline": 'cd . && bash -e "$SANDBOX_CODE/job.sbatch"'}, "job.sbatch is a script for sbatch"),
         ({"inline": "for seed in 1 2; do\n  X=1 srun hostname\ndone"} | two, "remove `srun`"),
         ({"inline": 'cd "$HOME" && /usr/bin/srun hostname'} | two, "remove `srun`"),
@@ -134,6 +137,12 @@ def test_a_script_for_sbatch_is_refused(project):
     for harmless in ('echo "a; srun b" # c; srun d', "if ((RANK == 0)); then\n  srun hostname\nfi"):
         project.pipeline({"a": {"inline": harmless} | two})
         project.launcher("plan", "p.yaml")
-    for harmless in ("uv venv v; . v/bin/activate", "(. v/bin/activate; serve) & client"):
+    for harmless in (
+        "uv venv v; . v/bin/activate",
+        "(. v/bin/activate; serve) & client",
+        "source activate-cuda.sh",
+        'bash -c "cd x && . v/bin/activate"',
+        "[ -f .venv/bin/activate ] && . .venv/bin/activate",
+    ):
         project.pipeline({"a": {"inline": harmless, "reqs": "uv"}})
         project.launcher("plan", "p.yaml")

@@ -415,8 +415,9 @@ def test_a_variable_does_not_hide_the_fixed_option_of_a_baseline(project):
         "export": {"script": EXPORTER},
     }
     runs = [project.run(tasks, global_vars={"lr": lr}) for lr in (1, 2)]
-    for _, _, metrics, parameters in json.loads(runs[1].read("export/sent.json")):
-        assert float(parameters["lr"]) == metrics["got"]
+    for run in (runs[1], project.json("run", "p.yaml", "--only", "export", "--from", runs[1].id)):
+        for _, _, metrics, parameters in json.loads(run.read("export/sent.json")):
+            assert float(parameters["lr"]) == metrics["got"]
     tasks["score"] = {"inline": "true <<global_vars.lr>>"}
     runs = [project.run(tasks | {"export": {"inline": "true"}}, global_vars={"lr": lr}).id for lr in (1, 2)]
     rows = csv.DictReader(io.StringIO(project.launcher("results", *runs, "--csv").stdout))

@@ -22,7 +22,10 @@ def evaluation(config, **keys):
 @pytest.mark.on("docker", "pyxis")
 def test_a_served_model_is_scored_with_a_judge_and_a_key_that_is_written_nowhere(project):
     key = f"sk-{os.urandom(12).hex()}"
-    judge = {"url": "${SANDBOX_SERVICE_JUDGE_URL}/v1/chat/completions", "api_key": "${oc.env:JUDGE_KEY}"}
+    judge = {
+        "url": "${SANDBOX_SERVICE_JUDGE_URL}/v1/chat/completions",
+        "api_key": "$SANDBOX_TASK ${oc.env:JUDGE_KEY}",
+    }
     config = {"benchmark": "tiny.capitals", "url": LLM, "model": "m", "api_key_env": "MY_KEY"}
     config["run_config"] = {"config": {"params": {"extra": {"judge": judge}}}}
     task = evaluation(

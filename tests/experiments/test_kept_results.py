@@ -537,8 +537,26 @@ def test_the_old_outputs_of_a_task_that_a_resume_skips_are_set_aside(project):
 def test_the_keys_of_a_json_option_are_parameters(here):
     here.write("t.sh", """echo '{"n": 1}' > "$SANDBOX_OUTPUT/metrics.json" """)
     configs = [
-        json.dumps({"seed": seed, "model": {"heat": heat}}) for seed, heat in ((1, 0.1), (2, 0.1), (3, 0.5))
+        json.dumps({"seed": seed, "model": {"heat": heat}})
+        for seed, heat in ((1, 0.1), (2, 0.1), (3, float("inf")))
     ]
     runs = [here.run({"t": {"script": "t.sh", "args": [["--config", each]]}}).id for each in configs]
     rows = launcher.compare_runs(runs, mean_over="config.seed")
-    assert [(row["count"], row["params"]["config.model.heat"]) for row in rows] == [(2, 0.1), (1, 0.5)]
+    assert [(row["count"], row["params"]["config.model.heat"]) for row in rows] == [
+        (2, "0.1"),
+        (1, "Infinity"),
+    ]
+
+
+def test_a_resume_that_fails_before_it_is_recorded_moves_no_outputs(project):
+    tasks = {
+        "prepare": {"inline": 'mkdir -p "$SANDBOX_SCRATCH/train"'},
+        "train": {"inline": 'echo $SANDBOX_ATTEMPT | tee "$SANDBOX_OUTPUT/w" "$SANDBOX_SCRATCH/loose"'},
+    }
+    run = project.run(tasks)
+    submissions = run.scratch.parent / "submissions"
+    submissions.chmod(0o555)
+    project.launcher("resume", run.id, "--rerun", "train", expect=3)
+    submissions.chmod(0o755)
+    assert (run.read("train/w"), run.read("loose")) == ("1", "1")
+    assert project.json("resume", run.id, "--rerun", "prepare").read("train/w") == "2"

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from typing import Optional
+from typing import List, Optional
 
 from .. import files
 from ..records import HOST, newest_number
@@ -109,8 +109,21 @@ def _set_old_files_aside(attempt: Attempt) -> None:
         is_stale = True
     if is_stale:
         aside = f"{task.job_folder}/replaced/{task.submission}"
-        move_aside(attempt.output, f"{aside}/{attempt.output_name}")
+        if not files.exists(f"{aside}/{attempt.output_name}"):  # else the submission has moved it
+            move_aside(attempt.output, f"{aside}/{attempt.output_name}")
         move_aside(attempt.code, f"{aside}/.code/{attempt.output_name}")
+
+
+def set_aside(job_folder: str, submission: int, names: List[str]) -> Optional[str]:
+    """Moves these paths of the scratch folder to replaced/. Returns what went wrong."""
+    try:
+        for name in names:
+            target = f"{job_folder}/replaced/{submission}/{name}"
+            if not files.exists(target):
+                move_aside(f"{job_folder}/scratch/{name}", target)
+    except OSError as error:
+        return str(error)
+    return None
 
 
 def move_aside(folder: str, target: str) -> bool:

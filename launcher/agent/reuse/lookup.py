@@ -9,7 +9,6 @@ from typing import Collection, Dict, List, Optional, Set
 
 from .. import files
 from ..attempt.gates import inherited_record
-from ..attempt.setup import move_aside
 from ..records import field, read_record, write_record
 from . import digests, loose, saved_paths
 from .continued import copy_starts
@@ -43,6 +42,7 @@ def look_up(query: Query) -> Answer:
         lookup.changed,
         unmovable,
         lookup.edited,
+        lookup.old_work,
     )
 
 
@@ -57,6 +57,7 @@ class _Lookup:
         self.started: Dict[str, List[int]] = {}
         self.changed: List[str] = []
         self.edited: List[str] = []
+        self.old_work: List[str] = []
         self._will_run: Set[str] = set()
         self._index, self._lineage = Index(query.index_folder, runs), Lineage(f"{run_id}.{query.submission}.")
         self._taker = Taker(query, self._index, self._lineage, self.linked)
@@ -68,7 +69,7 @@ class _Lookup:
         if self._query.source:
             self._inherit(self._query.source)
         elif not self._query.dry_run:
-            self._set_old_work_aside()
+            self.old_work = self._find_old_work()
         for task in self._query.tasks:
             if task.results is not None:
                 self._note_results(task.name, task.results, self._job if task.may_be_edited else None)
@@ -89,17 +90,13 @@ class _Lookup:
                 results = results._replace(edits=[*results.edits, edit])
         self.results[task] = results
 
-    def _set_old_work_aside(self) -> None:
+    def _find_old_work(self) -> List[str]:
+        emptied = self._query.emptied
+        kept = set(files.names(f"{self._job}/records/tasks")).difference(emptied)
         try:
-            emptied = self._query.emptied
-            kept = set(files.names(f"{self._job}/records/tasks")).difference(emptied)
-            written = (*self._added_by(self._job, emptied, kept), *loose.written_by(self._job, emptied))
-            for name in (*self._query.outdated, *written):
-                move_aside(
-                    f"{self._job}/scratch/{name}", f"{self._job}/replaced/{self._query.submission}/{name}"
-                )
+            return [*self._added_by(self._job, emptied, kept), *loose.written_by(self._job, emptied)]
         except OSError as error:
-            raise GiveUp(f"what the tasks that run again have written cannot be moved: {error}") from None
+            raise GiveUp(f"what the tasks that run again have written cannot be listed: {error}") from None
 
     def _added_by(self, job_folder: str, writers: Collection[str], kept: Collection[str]) -> List[str]:
         added, self.edited = find_intrusions(job_folder, writers, sorted(kept), self._query.arrays)

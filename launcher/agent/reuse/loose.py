@@ -91,6 +91,8 @@ def _attempts(job_folder: str, task: str, no_end: float) -> Iterator[_Span]:
     for attempt in (f"{records}/{each}" for each in _attempts_in(records)):
         began, ended = (files.status(f"{attempt}/{name}") for name in ("started", "result"))
         fields = read_record(f"{attempt}/started") or {}
+        if no_end and not ended:  # it was over by the time of the next one
+            ended = files.status(f"{os.path.dirname(attempt)}/{int(os.path.basename(attempt)) + 1}/started")
         if began and fields.get("job"):
             found = fields["loose"].split("/") if "loose" in fields else None
             yield _Span(began.st_mtime_ns, ended.st_mtime_ns if ended else no_end, found)

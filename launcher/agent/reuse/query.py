@@ -71,9 +71,6 @@ class Query(NamedTuple):
     tasks: List[TaskQuery]  # parents first
     emptied: List[str]  # tasks that must not find the loose files that they wrote, in the source or this run
     arrays: List[str]  # the tasks there that have shards
-    outdated: List[
-        str
-    ]  # output folders of this run. They go now, since their shards may be skipped this time
 
 
 class Miss(NamedTuple):
@@ -120,3 +117,4 @@ class Answer(NamedTuple):
     changed: List[str]  # what a repeated run began with, and has not kept as it was
     unmovable: Optional[str]  # a file in the scratch folder whose paths --continue cannot rewrite
     edited: List[str]  # outputs of a task that is kept, which one that starts again has changed
+    old_work: List[str]  # what the `emptied` tasks of this run wrote outside their output folders

@@ -37,7 +37,7 @@ Lineage = dict[tuple[str, str], Any]
 """By task or service, and name: the options of a result and of the results that it builds on."""
 
 CONTINUED, BEGAN_WITH, AFTER_CRASH, CODE = "continued_from", "began_with", "after_crash", "code_hash"
-_DEEPEST_NAME = 20
+_DEEPEST_NAME, _MOST_PARTS = 20, 50
 _STOPPED = (State.FAILED, State.CANCELLED)
 _SWITCHED = re.compile(r"(?i)true|false|yes|no|on|off|[01]")
 
@@ -375,10 +375,11 @@ class ParamsReader:
 
 
 def _parts_of(option: str, value: str) -> Iterable[tuple[str, Any]]:
-    """Each key of a JSON object is a parameter of its own."""
+    """Each key of a small JSON object is a parameter of its own. A large one is data."""
     with suppress(ValueError, RecursionError):
-        if value.startswith("{") and (parsed := json.loads(value)):
-            return flattened(parsed, (option,))
+        if value.startswith("{") and (parsed := json.loads(value, parse_float=str, parse_constant=str)):
+            parts = list(flattened(parsed, (option,)))
+            return parts if len(parts) <= _MOST_PARTS else [(option, value)]
     return [(option, value)]
 
 

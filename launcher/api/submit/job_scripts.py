@@ -20,13 +20,12 @@ _START = (
 )
 _SRUN = _START + r"(?:/[\w/.-]*/)?srun\s"
 _CALLED = _START + r"""(?:(?:bash|sh|source|\.) +(?:-\w+ +)*|\./)"?(?:\$\{?SANDBOX_CODE\}?/)?([\w./-]+)"""
-_ACTIVATES = (  # outside a subshell
-    r"(?m)^(?:[^#(\n]*?(?:&&|;))?[ \t]*"
-    r"((?:source|\.) +\S*\bactivate\b\S*|(?:conda|(?:micro)?mamba) activate\b.*)"
+_ACTIVATES = _START + (
+    r"""(?<!\()((?:source|\.) +(?:"[^"\n]*activate"|\S*activate)(?![^\s;&|])"""
+    r"|(?:conda|(?:micro)?mamba) activate\b)"
 )
-_MAKES_ENVIRONMENT = (
-    r"\b(m venv|virtualenv|uv (venv|sync)|(conda|mamba) (env )?create|deactivate)\b"  # or leaves it
-)
+# It makes or leaves the environment, or first asks whether there is one.
+_MAY_BE_MEANT = r"-m ?venv|virtualenv|uv (venv|sync)|(conda|mamba) (env )?create|deactivate| -[def] \S*env\b"
 _RANK_TEST = r"(?:\[|\(\(|\btest |\bcase ).*(?:RANK|PROCID|LOCALID|NODEID|SANDBOX_NODE\b)"
 
 
@@ -73,7 +72,7 @@ def _complaint(name: str, text: str, program: Program) -> str | None:
             "would be done that many times; remove `srun` and its options from the command"
         )
     may_hide_reqs = (program.reqs or program.reqs_file) and "activate" in text and not name.endswith(".py")
-    if may_hide_reqs and not re.search(_MAKES_ENVIRONMENT, text) and (found := re.search(_ACTIVATES, text)):
+    if may_hide_reqs and not re.search(_MAY_BE_MEANT, text) and (found := re.search(_ACTIVATES, text)):
         return (
             f"{name} has `{clip(found[1])}`, after which Python no longer finds the task's reqs. Remove "
             "that, and put the environment's bin/ first in `environment: {PATH: ...}`, so that reqs "

@@ -5,7 +5,7 @@ It takes one round trip, in which agent/reuse/lookup.py does the work.
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -46,6 +46,7 @@ class Decision(NamedTuple):
     linked: list[str]  # tasks whose outputs have files in common with another run
     warnings: list[str]
     continued: Mapping[str, list[int]] = {}
+    old_work: Sequence[str] = ()  # paths in the scratch folder that tasks which start again must not find
 
     def report(self) -> Iterator[tuple[str, str]]:
         """(task, what happens to it and why)."""
@@ -64,7 +65,7 @@ class Decision(NamedTuple):
 def decide(ready: Ready, basis: Basis, job_folder: str, *, dry_run: bool = False) -> Decision:
     """Copies what it finds to `job_folder`. With `dry_run`, it writes nothing and judges no gate."""
     search = _Search(ready, basis, job_folder)
-    if search.work or basis.source or basis.to_judge or basis.emptied or any(search.outdated()):
+    if search.work or basis.source or basis.to_judge or basis.emptied:
         return search.read(search.ask(dry_run))
     return Decision(search.wanted, search.wanted, {}, {}, {}, basis.inherited, [], [])
 
@@ -137,15 +138,7 @@ class _Search:
         emptied.update(each.name for each in self._pipeline.services if emptied)
         index, number = str(reuse_index(Path(self._ready.target.base))), len(basis.submissions) + 1
         question = query.Query(
-            index,
-            self._job_folder,
-            number,
-            dry_run,
-            source,
-            tasks,
-            sorted(emptied),
-            self._arrays(),
-            [*self.outdated()],
+            index, self._job_folder, number, dry_run, source, tasks, sorted(emptied), self._arrays()
         )
         answer = self._ready.backend.transport.ask_patiently(lookup.look_up, question)
         if basis.source:
@@ -165,22 +158,14 @@ class _Search:
             )
         return answer
 
-    def outdated(self) -> Iterator[str]:
-        for task in (each for each in self._pipeline.tasks if not each.for_each):
-            shards = (
-                shards_of(task) if task.name in self._basis.afresh else self._basis.stale.get(task.name, ())
-            )
-            yield from (task.name + f"/{shard}" * task.has_shards for shard in shards)
-
     def _arrays(self) -> list[str]:
-        if source := self._basis.source:
-            inherited = source.record.submissions[0].inherited
+        """In the run whose files are searched."""
+        source = self._basis.source
+        inherited = source.record.submissions[0].inherited if source else self._basis.inherited
+        if source:
             own = [task.name for task in source.record.tasks if task.shards is not None]
         else:
-            inherited, own = (
-                self._basis.inherited,
-                [task.name for task in self._pipeline.tasks if task.has_shards],
-            )
+            own = [task.name for task in self._pipeline.tasks if task.has_shards]
         return [*own, *(name for name, each in inherited.items() if each.is_array)]
 
     def _describe_edits(self, paths: list[str]) -> str:
@@ -325,6 +310,7 @@ class _Search:
             answer.linked,
             [*self._warnings, *self._lacks(answer)],
             answer.started,
+            answer.old_work,
         )
 
     def _lacks(self, answer: query.Answer) -> Iterator[str]:

@@ -16,7 +16,7 @@ from launcher.backends.survey import library_questions
 from launcher.config.fields.dump import to_yaml
 from launcher.errors import Notify, TargetError
 from launcher.model.labels import Labels
-from launcher.model.options import is_same, last_values
+from launcher.model.options import is_same, last_values, text_of
 from launcher.model.pipeline import Pipeline, Resolution, Task, word_text
 from launcher.plan.jobs import Plan, Target
 from launcher.plan.packages import pip_arguments
@@ -109,22 +109,28 @@ def _provenance(plan: Plan, pipeline: Pipeline, git: dict[str, Any], earlier: Ca
         | {name: each.sweep for name, each in earlier.inherited.items() if each.sweep},
         "shards": {task.name: task.resources.array.indices for task in pipeline.tasks if task.resources.array}
         | {name: sorted(map(int, each.made_by)) for name, each in earlier.inherited.items() if each.is_array},
-        "fixed": _fixed_options(pipeline, earlier.labels or Labels()),
+        "fixed": _fixed_options(pipeline, earlier),
         "made_by": earlier.made_by,
         "inherited": list(earlier.inherited),
     }
 
 
-def _fixed_options(pipeline: Pipeline, labels: Labels) -> dict[str, dict[str, str]]:
+def _fixed_options(pipeline: Pipeline, earlier: Carried) -> dict[str, dict[str, str]]:
     """By task, options with a global variable's name and another value, as a baseline's --model."""
     variables, found = pipeline.global_vars, dict[str, dict[str, str]]()
-    named = {name.replace("-", "_"): name for name in variables}
-    for task in pipeline.tasks if variables else ():
-        filled = set[str]().union(*labels.feeds.of(task.name).filled.values())
-        for option, value in last_values([*map(word_text, task.args)]):
+    if not variables:
+        return found
+    named, feeds = {name.replace("-", "_"): name for name in variables}, (earlier.labels or Labels()).feeds
+    options = {task.name: {*last_values([*map(word_text, task.args)])} for task in pipeline.tasks}
+    for task, each in earlier.inherited.items():
+        own = [{(b, text_of(c)) for a, b, c in rows if a == task} for rows in each.params.values()]
+        options[task] = set.intersection(*own) if own else set()
+    for task, pairs in options.items():
+        filled = set[str]().union(*feeds.of(task).filled.values())
+        for option, value in sorted(pairs):
             name, is_literal = named.get(option.replace("-", "_")), "$" not in value and "<<" not in value
             if name and is_literal and name not in filled and not is_same(value, variables[name]):
-                found.setdefault(task.name, {})[name] = value
+                found.setdefault(task, {})[name] = value
     return found
 
 

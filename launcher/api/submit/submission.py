@@ -17,14 +17,15 @@ from launcher.api.submit.basis import Basis, basis_of_new_run
 from launcher.api.submit.pinned import Pinned
 from launcher.api.submit.planning import make_plan
 from launcher.api.submit.record import describe_run, what_is_carried
-from launcher.api.submit.reuse import decide
+from launcher.api.submit.reuse import Decision, decide
 from launcher.api.submit.staging import Ready, stage_files
 from launcher.api.submit.surprises import ProjectSearch, shared_outputs
 from launcher.backends import backend_for
 from launcher.backends.base import Backend
 from launcher.errors import InputError, LauncherError, Notify, TargetError
-from launcher.model.pipeline import Resolution
+from launcher.model.pipeline import Pipeline, Resolution
 from launcher.plan.jobs import Plan
+from launcher.plan.links import shards_of
 from launcher.plan.private import private_values
 from launcher.plan.servers import links_with_servers
 from launcher.store.cache_lock import using_caches
@@ -162,6 +163,7 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tu
         afresh=basis.afresh,
         paths_in_code=ready.paths_in_code,
         stale=dict(basis.stale),
+        old_work=(*_outdated_folders(pipeline, basis, decision), *decision.old_work),
         continued=tuple(before[0].continued if before else decision.continued),
         links=links_with_servers(pipeline, decision.submitted),
     )
@@ -188,6 +190,22 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tu
     return plan, replace(record, submissions=(*before, replace(record.latest, created=time.time())))
 
 
+def _outdated_folders(pipeline: Pipeline, basis: Basis, decision: Decision) -> Iterator[str]:
+    """No attempt would move them if their shards are skipped this time."""
+    for task in (each for each in pipeline.tasks if not each.for_each):
+        shards = shards_of(task) if task.name in basis.afresh else basis.stale.get(task.name, ())
+        kept = decision.reused.get(task.name, ())
+        yield from (task.name + f"/{shard}" * task.has_shards for shard in shards if shard not in kept)
+
+
+def _set_old_work_aside(plan: Plan, backend: Backend) -> None:
+    from launcher.agent.attempt.setup import set_aside
+
+    job_folder = str(plan.folder.root)
+    if error := backend.transport.ask_patiently(set_aside, job_folder, plan.submission, [*plan.old_work]):
+        raise TargetError(f"what the tasks that run again have written cannot be moved: {error}")
+
+
 def launch(ready: Ready, plan: Plan, record: RunRecord, lock: int, choices: Choices) -> Launched:
     """The record comes first, so that whatever is submitted can be found again."""
     launched, private = Launched(record, ready.backend), private_values(plan)
@@ -195,6 +213,8 @@ def launch(ready: Ready, plan: Plan, record: RunRecord, lock: int, choices: Choi
         save_run(record)
         choices.on_launch(launched)
         try:
+            if plan.old_work:  # only now that the record no longer says that those tasks have succeeded
+                _set_old_work_aside(plan, ready.backend)
             if plan.jobs:
                 ready.backend.submit(plan, record, private, lock)
         except Unreachable as error:

@@ -34,9 +34,8 @@ _ONE_PATH = re.compile(r"~?/[^\n$*?\[{%]*|~?/\S*")  # an argument or a value, wh
 _QUOTED = re.compile(r"""(["'])(~?/[^"'\n]*)\1""")
 _NOT_LITERAL = re.compile(r"[$*?\[{%]")
 _CACHE = "$SANDBOX_CACHE/"
-_IN_CACHE = re.compile(
-    r"""SANDBOX_CACHE["'\])}]*(?:/| *[/,+] *f?["']/?)(\w(?:[\w./-]*\w)?)"""
-)  # also in Python
+# As bash or Python joins a name to it.
+_IN_CACHE = re.compile(r"""SANDBOX_CACHE["'\])}]*(?:/| *[/,+] *f?["']/?)(\w(?:[\w./-]*\w)?)""")
 _MOST_NAMED = 20  # each shard looks at them
 _KERNELS = ("/dev/", "/proc/", "/sys/")
 

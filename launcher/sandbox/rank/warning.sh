@@ -38,19 +38,20 @@ sb_hand_warning() { # SIGNAL PID...
   kill -s CONT "${sb_frozen[@]}"
 }
 
-# A bash with no trap for PWR, such as a piped loop, is frozen instead, and ends once the programs have. Not if a
-# listener is above another, since it may wait for the frozen shell, or by its exit have the kernel hang up on all.
+# A bash with no trap for PWR, such as a piped loop, is frozen instead, and ends once the programs have. Not if
+# a listener is above it, which may wait for it, or by exiting have the kernel hang up on the whole group.
 sb_tell_shells_above() { # LISTENER...; sets sb_frozen
-  local pid line number shells=() programs=() is_nested=
+  local pid line number shells=() programs=() is_nested='' below
   number=$(kill -l PWR)
   for pid; do
+    below=
     sb_catches_signal "$pid" "$number" || programs+=("$pid")
     while [[ $pid != "$sb_worker" ]] && read -r line <"/proc/$pid/stat"; do
       read -r _ pid _ <<<"${line##*) }"
       ((pid > 1 && pid != $$)) || break
-      [[ " $* " != *" $pid "* ]] || is_nested=1
+      [[ " $* " != *" $pid "* || ! $below ]] || is_nested=1
       [[ /proc/$pid/exe -ef /proc/$$/exe ]] || continue
-      if sb_catches_signal "$pid" "$number"; then shells[pid]=$pid; else sb_frozen[pid]=$pid; fi
+      if sb_catches_signal "$pid" "$number"; then shells[pid]=$pid; else sb_frozen[pid]=$pid below=1; fi
     done
   done
   [[ ! $is_nested ]] || sb_frozen=()
