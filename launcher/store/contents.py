@@ -16,7 +16,9 @@ from launcher.store.snapshot import Snapshot
 _OWN_NAMES = re.compile(rb"SANDBOX_\w*|SLURM_ARRAY_TASK_[A-Z]*")
 # What may be a variable's name: a word in capitals, or any word where a shell or Python would read one.
 _CAPITALS = re.compile(rb"[A-Z](?<!\w.)[A-Z0-9_]*+(?!\w)")
-_READ = re.compile(rb"""(?:\$\{?|environ(?:\.get)?[\[(]\s*f?["']|getenv\(\s*f?["'])([A-Za-z_]\w*)""")
+_READ = re.compile(
+    rb"""(?:\$\{oc\.env: *|\$\{?|environ(?:\.get)?[\[(]\s*f?["']|getenv\(\s*f?["'])([A-Za-z_]\w*)"""
+)
 _CHUNK = 1 << 20
 
 

@@ -14,6 +14,7 @@ _LARGEST = 1 << 20  # a larger file is data
 _NAMES = re.compile(rb"SANDBOX_(?:VAR_|SWEEP_)\w*|SANDBOX_PROVENANCE")
 _OUTPUTS = re.compile(rb"""(?:SCRATCH|scratchspace)[]}"')]*/[\w-]+""")  # a task's name, not a file's
 _WORD = re.compile(rb"[\w-]+")
+_COMMANDS = re.compile(rb"""(?m)^"?([\w-]+)"? *= *["'][\w.]+:[\w.]+["']""")  # of [project.scripts]
 
 
 def run_by(base: str) -> str:
@@ -77,6 +78,8 @@ class Mentions:
             stem = os.path.basename(folder) if base in ("__init__.py", "__main__.py") else run_by(base)
             if word := _WORD.search(os.fsencode(stem)):
                 found[word[0]].append(name)
+            for command in _COMMANDS.findall(self._files[name]()) if base == "pyproject.toml" else ():
+                found[command].append(name)
         return found
 
     def _named_in(self, data: bytes) -> set[str]:

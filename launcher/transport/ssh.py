@@ -109,8 +109,9 @@ class SshTransport(Transport):
         return f"cannot reach {self.name} over ssh: {said.rstrip('.')}; check that `ssh {self.name}` works"
 
     def send_folder(self, base: Path, relative: Path, target_base: str, leave_out: str) -> None:
-        options = ["--relative", f"--exclude={leave_out}", f"./{relative}", f"cluster:{target_base}/"]
-        self._rsync.upload(options, base)
+        # Only its owner may set the time of a job_dir that a group shares.
+        options = ["--relative", "--omit-dir-times", f"--exclude={leave_out}"]
+        self._rsync.upload([*options, f"./{relative}", f"cluster:{target_base}/"], base)
 
     def send_file(self, source: Path, target: Path, notify: Notify) -> None:
         # --fuzzy builds on the project's last snapshot, so a small edit is a small upload.

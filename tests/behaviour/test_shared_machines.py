@@ -11,7 +11,7 @@ import pytest
 from tests.runtimes.tiny_image import Repository
 from tests.support.project import AWAIT_GO, COMMAND, eventually
 from tests.support.targets import has, require
-from tests.support.teammate import as_teammate
+from tests.support.teammate import as_teammate, teammates_settings
 
 PIPELINE = """
     pipeline:
@@ -264,3 +264,25 @@ def test_a_service_that_may_be_sent_a_credential_has_a_private_log(project, shar
             "logs", shared / run.id, env={"LAUNCHER_HOME": str(project.folder / "other")}
         ).stdout
     )
+
+
+@pytest.mark.on("ssh")
+def test_a_user_who_does_not_own_the_job_dir_can_submit_over_ssh(project, shared):
+    project.profile(job_dir=str(shared), **teammates_settings())
+    try:
+        for _ in range(2):
+            os.utime(shared, (1, 1))
+            project.run({"a": {"inline": "true"}})
+    finally:
+        as_teammate(f"chmod -R u+w {shared}/; rm -rf {shared}/* {shared}/.[!.]*")
+
+
+@pytest.mark.on("host")
+def test_a_report_that_holds_a_credential_becomes_private(project, shared):
+    inline = """cd "$SANDBOX_OUTPUT"; echo "{\\"note\\": \\"$KEY\\"}" > params.json; echo {} > metrics.json"""
+    run = project.run(
+        {"a": {"inline": inline, "environment": {"KEY": "host:MY_TOKEN"}}}, env={"MY_TOKEN": "zq81hunter2zq"}
+    )
+    assert [
+        (run.scratch / "a" / name).stat().st_mode & 0o777 for name in ("params.json", "metrics.json")
+    ] == [0o600, 0o644]

@@ -560,3 +560,19 @@ def test_a_resume_that_fails_before_it_is_recorded_moves_no_outputs(project):
     submissions.chmod(0o755)
     assert (run.read("train/w"), run.read("loose")) == ("1", "1")
     assert project.json("resume", run.id, "--rerun", "prepare").read("train/w") == "2"
+
+
+@pytest.mark.parametrize("command", ["bash t.sh config.yaml", "my-train"])
+def test_a_shell_variable_counts_that_only_a_hydra_config_or_a_console_script_reads(project, command):
+    project.write("config.yaml", "limit: ${oc.env:EVAL_LIMIT,1000}")
+    project.write("pyproject.toml", '[project.scripts]\nmy-train = "mine.cli:main"')
+    project.write("mine/cli.py", 'os.getenv("EVAL_LIMIT", 1000)')
+    run = project.run({"t": {"inline": f"false {command}"}}, env={"EVAL_LIMIT": "20"}, expect=1)
+    assert "reads $EVAL_LIMIT" in project.launcher("resume", run.id, expect=2).stderr
+
+
+def test_a_success_whose_metrics_are_an_earlier_attempts_says_so_and_is_not_reused(project):
+    inline = f"((SANDBOX_ATTEMPT > 1)) || {{ set -- 1; {ACC}; false; }}"
+    tasks = {"t": {"inline": inline, "retries": 1, "reuse": True}}
+    assert "metrics.json does not count" in project.run(tasks).stderr
+    assert "did not write metrics.json" in project.run(tasks).task("t")["rerun_because"]

@@ -147,11 +147,13 @@ def _keep_metrics(attempt: Attempt, credentials: List[str]) -> None:
             # An earlier attempt wrote it. It belongs to the user, so it stays, with a marker for later tasks.
             with suppress(OSError):
                 files.touch(marker)
+            if not attempt.has_failed():
+                attempt.tell("warning: metrics.json does not count: only an earlier attempt or run wrote it")
             return
         with suppress(OSError):
             os.unlink(marker)
         if credentials and found.st_size <= MAX_METRICS_BYTES:
-            files.publish(attempt.path("metrics.json"), _masked(files.read(path), credentials))
+            files.publish(attempt.path("metrics.json"), _read_masked(path, credentials))
         else:
             files.publish_copy(path, attempt.path("metrics.json"))
     except OSError:
@@ -164,10 +166,20 @@ def _keep_params(attempt: Attempt, credentials: List[str]) -> None:
     found = written_by(attempt.folder, path, MOST_PARAMS)
     try:
         if found:
-            data = _masked(files.read(path), credentials)
+            data = _read_masked(path, credentials)
             files.publish(attempt.path("params.json"), data, mode=found.st_mode & 0o644)
     except OSError:
         attempt.note_full_disk()
+
+
+def _read_masked(path: str, credentials: List[str]) -> bytes:
+    """A file that has one becomes private."""
+    data = files.read(path)
+    masked = _masked(data, credentials)
+    if masked != data:
+        with suppress(OSError):
+            os.chmod(path, 0o600)
+    return masked
 
 
 def _masked(data: bytes, credentials: List[str]) -> bytes:

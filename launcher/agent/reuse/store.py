@@ -8,7 +8,7 @@ from typing import Dict, List, Optional, Set, Tuple
 from .. import files
 from ..attempt.folder import Attempt
 from ..records import read_record, write_record
-from ..specs import WatchedSpec, WorkKey
+from ..specs import STALE_METRICS, WatchedSpec, WorkKey
 from . import digests
 from .index import Index
 from .inputs import MISSING, PATIENCE, TOO_LARGE, InputDigests, split_input
@@ -73,6 +73,8 @@ def _find_obstacle(attempt: Attempt, inputs: List[str]) -> Optional[str]:
     assert task.sight
     if files.exists(attempt.path("warned")):
         return "got the signal of its time limit, so it may have stopped early"
+    if os.path.exists(f"{attempt.output}/{STALE_METRICS}"):
+        return "did not write metrics.json in its last attempt"
     for spec in task.followers:
         from ..items.watch import deleted_item
 
