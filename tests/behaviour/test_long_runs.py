@@ -256,16 +256,25 @@ SAVES = """
 
 @pytest.mark.on("host", "docker-only", "slurm")
 def test_no_command_of_a_script_follows_the_one_that_was_warned(project):
-    forks = "os.environ['SANDBOX_ATTEMPT'] == '1' and not os.fork() and time.sleep(600)\n    time.sleep(600"
-    project.write("save.py", SAVES.replace("time.sleep(600", forks))  # as for a data loader's worker
+    # It forks, as for a data loader's worker.
+    forks = "open(sys.argv[1] + '.ready', 'w'); os.environ['SANDBOX_ATTEMPT'] == '1' and os.fork(); time.sleep(600"
+    project.write("save.py", SAVES.replace("time.sleep(600", forks))
     then = 'echo $SANDBOX_ATTEMPT >> "$SANDBOX_OUTPUT/next"'
     project.write("t.sh", f'python save.py "$SANDBOX_OUTPUT/saved" & wait; {then}')
     project.write("inner.sh", f'python save.py "$SANDBOX_OUTPUT/saved"; {then}')
     forms = {"inline": f"bash inner.sh; ((SANDBOX_ATTEMPT > 1)) || {then}", "script": "t.sh"}
     keys = {"needs": [], "continuations": 1, "slurm_config": {"time": "0:59", "signal": "USR1@57"}}
     tasks = {form: keys | {form: text} for form, text in forms.items()}
-    forwards = "trap 'kill -USR1 $p' USR1; python save.py $SANDBOX_OUTPUT/saved & p=$!; wait $p || wait $p"
-    tasks["trap"] = keys | {"inline": f"{forwards}; {then}"}
+    # A shell that has its trap before the program has its handler would get the signal alone.
+    first = f'cd "$SANDBOX_OUTPUT"; ((SANDBOX_ATTEMPT == 1)) || {{ {then}; exit; }}'
+    start = 'python "$SANDBOX_CODE/save.py" saved & p=$!; until [[ -e saved.ready ]]; do sleep 0.05; done'
+    project.write("saves.sh", "trap 'sleep 0.5; echo saved > saved; exit' USR1; sleep 600 & wait")
+    for form, text in {
+        "trap": f"{start}; trap 'kill -USR1 $p' USR1; wait $p || wait $p",
+        "subshell": f"({start}; trap : USR1; wait; true)",
+        "bash": 'bash "$SANDBOX_CODE/saves.sh" & wait',
+    }.items():
+        tasks[form] = keys | {"inline": f"{first}; {text}; {then}"}
     tasks["loop"] = keys | {
         "inline": f'echo 1 | while read -r; do python save.py "$SANDBOX_OUTPUT/saved"; {then}; done'
     }

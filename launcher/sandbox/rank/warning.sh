@@ -45,19 +45,29 @@ sb_tell_shells_above() { # LISTENER...; sets sb_frozen
   number=$(kill -l PWR)
   for pid; do
     below=
-    sb_catches_signal "$pid" "$number" || programs+=("$pid")
     while [[ $pid != "$sb_worker" ]] && read -r line <"/proc/$pid/stat"; do
       read -r _ pid _ <<<"${line##*) }"
       ((pid > 1 && pid != $$)) || break
       [[ " $* " != *" $pid "* || ! $below ]] || is_nested=1
       [[ /proc/$pid/exe -ef /proc/$$/exe ]] || continue
-      if sb_catches_signal "$pid" "$number"; then shells[pid]=$pid; else sb_frozen[pid]=$pid below=1; fi
+      if sb_catches_signal "$pid" "$number"; then
+        shells[pid]=$pid
+      elif [[ " $* " != *" $pid "* ]]; then
+        sb_frozen[pid]=$pid below=1
+      fi
     done
   done
+  for pid; do [[ ${shells[pid]} ]] || programs+=("$pid"); done
   [[ ! $is_nested ]] || sb_frozen=()
   printf '%s\n' "${programs[@]}" >"$sb_node_dir/listeners-$sb_local_rank" || return
   ((${#sb_frozen[@]} == 0)) || kill -s STOP "${sb_frozen[@]}"
   ((${#shells[@]} == 0)) || kill -s PWR "${shells[@]}"
+  for pid in "${shells[@]}"; do # bash can lose a trap if a second signal comes while it is leaving `wait`
+    for _ in {1..20}; do
+      [[ " $* " != *" $pid "* || -e $sb_node_dir/ending-$pid ]] && break
+      sleep 0.05
+    done
+  done
 } 2>/dev/null
 
 # A script may end first, as when its `wait` is cut short, and what it leaves running is then killed.
@@ -73,10 +83,10 @@ sb_await_listeners() {
 sb_end_script_at_warning() {
   local file=$sb_node_dir/at-warning-$sb_local_rank.sh
   # shellcheck disable=SC2016  # expanded by the script's shell
-  local action='code=$?; while read -r pid; do while kill -0 "$pid"; do sleep 0.1; done; done 2>/dev/null <%q; exit $code'
+  local action='code=$?; : >%q$$; while read -r pid; do while kill -0 "$pid"; do sleep 0.1; done; done 2>/dev/null <%q; exit $code'
   [[ -d /proc/self && ! $BASH_ENV ]] || return 0
   # shellcheck disable=SC2059
-  printf -v action "$action" "$sb_node_dir/listeners-$sb_local_rank"
+  printf -v action "$action" "$sb_node_dir/ending-" "$sb_node_dir/listeners-$sb_local_rank"
   printf 'trap %q PWR\n' "$action" >"$file" && export BASH_ENV=$file
 }
 
