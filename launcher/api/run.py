@@ -328,7 +328,8 @@ class Run:
 
         if self.record.visit:
             raise InputError(
-                f"only its owner can resume run {self.run_id}; `launcher rerun` starts one of your own"
+                f"only its owner can resume run {self.run_id}, on the machine that submitted it; "
+                "`launcher rerun` starts one of your own"
             )
         state = self.status()["state"]  # first, since it may switch to a newer submission
         allocation = Options(hold=hold, pack=pack, time=time)

@@ -188,7 +188,7 @@ class VisitMonitor(Monitor):
         )
 
     def cancel(self, tasks: Sequence[str] = ()) -> None:
-        raise InputError(f"only its owner can cancel run {self.run.run_id}")
+        raise InputError(f"only its owner can cancel run {self.run.run_id}, on the machine that submitted it")
 
     def clear(self, *, succeeded: bool) -> bool:
         return False  # so no final status is stored: its owner may resume it

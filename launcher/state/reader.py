@@ -92,6 +92,8 @@ class StateReader:
 
     def _judge(self, task: str, shard: int, records: Records, latest: Attempt | None) -> ShardState:
         if verdict := final_verdict(records):
+            if self._monitor.is_behind:  # this machine's copy of the records may lack an earlier success
+                return ShardState(verdict, latest)
             return self._final[task].setdefault(shard, ShardState(verdict, latest))
         verdict = judge(records, self._job(task, shard, records))
         has_ended = records.attempt is not None and records.attempt.ended is not None

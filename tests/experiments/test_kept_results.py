@@ -1,6 +1,7 @@
 """A result that is kept, compared or averaged is what its label and its gates say."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -576,3 +577,19 @@ def test_a_success_whose_metrics_are_an_earlier_attempts_says_so_and_is_not_reus
     tasks = {"t": {"inline": inline, "retries": 1, "reuse": True}}
     assert "metrics.json does not count" in project.run(tasks).stderr
     assert "did not write metrics.json" in project.run(tasks).task("t")["rerun_because"]
+
+
+@pytest.mark.on("ssh")
+def test_a_resumed_run_is_read_whole_with_no_copy_of_its_records_and_not_resumed_with_no_job_folder(project):
+    inline = f"((SANDBOX_SHARD || SANDBOX_ATTEMPT > 1)); set -- <<sweep.seed>>; {ACC}"
+    run = project.run({"t": {"inline": inline, "sweep": {"seed": [1, 3]}}}, expect=1)
+    project.launcher("resume", run.id)
+    copy = project.home / "runs" / run.id
+    shutil.rmtree(copy / "records")  # as for a teammate, or on another laptop
+    (copy / "records").mkdir()
+    for saved in (*copy.glob("submissions/*/status.json"), *copy.glob("submissions/*/summary.json")):
+        saved.unlink()
+    [row] = json.loads(project.launcher("results", run.id, "--json", "--mean-over", "seed").stdout)
+    assert (row["state"], row["metrics"]) == ("succeeded", {"acc": 2})
+    shutil.rmtree(run.scratch.parent)
+    assert "no longer has" in project.launcher("resume", run.id, "--rerun", "t", expect=2).stderr

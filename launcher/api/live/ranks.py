@@ -27,7 +27,9 @@ class LiveShard(NamedTuple):
 
 def require_owner(run: RunRecord) -> None:
     if run.visit or run.folder.record.stat().st_uid != os.getuid():
-        raise InputError(f"run {run.run_id} belongs to another user, and only its owner can do this")
+        raise InputError(
+            f"only its owner can do this with run {run.run_id}, on the machine that submitted it"
+        )
 
 
 def require_task(run: RunRecord, name: str | None) -> None:

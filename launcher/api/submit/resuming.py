@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from launcher.agent import files
 from launcher.api.results.items import item_labels
 from launcher.api.submit import earlier
 from launcher.api.submit.basis import Basis
@@ -178,6 +179,12 @@ def resume_run(
     pinned = Pinned.of(record)._replace(runs=os.path.dirname(record.job_folder))
     pinned = pinned._replace(snapshot=None) if current_code else pinned
     ready = prepare(to_check, choices, pinned)._replace(resolution=resolution)
+    transport = ready.backend.transport
+    if not transport.ask(files.exists, f"{record.job_folder}/records"):
+        raise InputError(
+            f"run {record.run_id} cannot be resumed: {transport.name} no longer has {record.job_folder}; "
+            "`launcher rerun` starts it anew"
+        )
     with_results = [name for name, each in staying.items() if each]
     check_outside_files(ready, record.job_folder, with_results, "add `--rerun {}`", choices.notify)
     with hold_run(record.folder) as lock:
