@@ -13,7 +13,7 @@ def risky_needs(
     """By task. True where a shard needs only its twin. In most pipelines no task can run after a crash."""
     tasks, found = {task.name: task for task in pipeline.tasks}, dict[str, dict[str, bool]]()
     behind_skipped: dict[str, set[str]] = {}  # a `resume` may skip a task that has failed, and its files stay
-    for name in runnable_order({name: task.needs for name, task in tasks.items()}):
+    for name in runnable_order(pipeline.needs):
         link = links[name]
         skipped = [need for need in tasks[name].needs if tasks[need].skip]
         behind_skipped[name] = {each for need in skipped for each in (need, *behind_skipped[need])}

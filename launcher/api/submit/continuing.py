@@ -33,7 +33,7 @@ def plan_starts(
     """
     old, new, run_id = with_servers(before.pipeline), with_servers(resolution.pipeline), source.record.run_id
     then, now = before.readers.with_tasks(old.tasks), readers.with_tasks(new.tasks)
-    ran = {task.name for task in old.tasks if not task.skip}
+    ran = {task.name for task in old.running}
     tasks = {task.name: task for task in new.tasks if task.name in ran and not task.skip}
     needs = {task.name: (*task.needs, *task.uses) for task in new.tasks}
     formers, edits = former_settings(old, new, now), _edits(tasks, then, now)

@@ -89,7 +89,9 @@ class _Checks:
     def _edited_for_both(self, name: str) -> Iterator[tuple[str, str, str]]:
         """A variable, its old value, and a task that shares it. Not if an override or <<...>> fills it."""
         then, now, feeds = self.source.readers.tasks, self.readers.tasks, self.resolution.feeds
-        for other in (task.name for task in self.running if {name, task.name} <= then.keys() & now):
+        if name not in then or name not in now:
+            return
+        for other in (task.name for task in self.running if task.name in then and task.name in now):
             for variable, old in then[name].environment.items():
                 key, new = f"environment.{variable}", now[name].environment.get(variable)
                 is_shared = (old, new) == tuple(each[other].environment.get(variable) for each in (then, now))

@@ -22,8 +22,7 @@ from launcher.store.runs import Inherited, RunRecord, load_pipeline
 
 def stored_readers(run: RunRecord, resolution: Resolution) -> Readers:
     """With the code that the run last had."""
-    archive = run.folder.submission(run.latest.number).code_archive
-    return readers_of(resolution, partial(in_archive, archive), run.submissions[0].sources)
+    return readers_of(resolution, partial(in_archive, run.files.code_archive), run.submissions[0].sources)
 
 
 class _Dependence:
@@ -93,7 +92,7 @@ class Earlier:
     def trace_by(self, resolution: Resolution) -> None:
         """A run from before labels does not say where its variables went, so the file of today is asked."""
         everywhere = {"inline": tuple(self.pipeline.global_vars)}
-        known = {task.name for task in resolution.all_tasks or resolution.pipeline.tasks}
+        known = {task.name for task in resolution.every_task}
         self.readers.feeds = Feeds(
             {
                 name: Feed(resolution.feeds.of(name).filled if name in known else everywhere)
@@ -121,7 +120,7 @@ def label_results(
     known = (*(shards.values() for shards in labels.values()), *kept.items.values())
     if not (is_plain and all(label == PLAIN for each in known for label in each)):
         dependence = _Dependence(readers, kept.inherited, reads)
-        running = {task.name for task in resolution.pipeline.tasks if not task.skip}
+        running = {task.name for task in resolution.pipeline.running}
         for name in dependence.order:
             labeller = _Labeller(
                 readers.tasks[name], name in running, readers, dependence, labels, values, kept

@@ -26,7 +26,7 @@ class Pinned(NamedTuple):
             images.setdefault(each.runtime or "host", {}).update(each.images)
         name = stored_name(last.provenance.get("project", ""), last.code_hash)
         git = {key: value for key, value in last.provenance.items() if key.startswith("git_")}
-        snapshot = Snapshot(run.folder.submission(last.number).code_archive, last.code_hash, name)
+        snapshot = Snapshot(run.files.code_archive, last.code_hash, name)
         return cls(snapshot, git, images, sources=run.submissions[0].sources)
 
     @classmethod

@@ -29,7 +29,7 @@ def readers_of(resolution: Resolution, files: Callable[[], Files], sources: Iter
         read = {*sources, *filter(None, (each.file for each in resolution.origins.values()))}
         return leaving_out(files(), own_files(read, pipeline.code.root))
 
-    return Readers(resolution.all_tasks or pipeline.tasks, resolution.feeds, Mentions(without_own))
+    return Readers(resolution.every_task, resolution.feeds, Mentions(without_own))
 
 
 def project_readers(resolution: Resolution) -> "Readers":

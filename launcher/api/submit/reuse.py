@@ -160,12 +160,12 @@ class _Search:
 
     def _arrays(self) -> list[str]:
         """In the run whose files are searched."""
-        source = self._basis.source
-        inherited = source.record.submissions[0].inherited if source else self._basis.inherited
-        if source:
+        if source := self._basis.source:
             own = [task.name for task in source.record.tasks if task.shards is not None]
+            inherited = source.record.submissions[0].inherited
         else:
             own = [task.name for task in self._pipeline.tasks if task.has_shards]
+            inherited = self._basis.inherited
         return [*own, *(name for name, each in inherited.items() if each.is_array)]
 
     def _describe_edits(self, paths: list[str]) -> str:
@@ -178,7 +178,7 @@ class _Search:
 
     def _refuse_missing_outputs(self, origin: Source, answer: query.Answer) -> None:
         source = origin.record
-        tasks = self._ready.resolution.all_tasks or self._pipeline.tasks
+        tasks = self._ready.resolution.every_task
         needed = {need for task in tasks if task.name in self._links for need in task.needs}
         needed.update(*(self._basis.inherited_needs.values() if origin.is_repeated else ()))
         if answer.changed:

@@ -62,7 +62,7 @@ def _outputs(task: Task) -> dict[str, bool]:
 def shared_outputs(resolutions: Sequence[Resolution]) -> Iterator[str]:
     """Of runs that are submitted together."""
     writers = Counter[tuple[str, str]]()
-    for task in (task for each in resolutions for task in each.pipeline.tasks if not task.skip):
+    for task in (task for each in resolutions for task in each.pipeline.running):
         for path in (path for path, is_fixed in _outputs(task).items() if is_fixed):
             writers[task.name, path] += len(shards_of(task))
     for (name, path), count in writers.items():

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 
-from .request import normal_name, write_lines
+from .request import Line, normal_name, write_lines
 from .requirements import read_text
 
 _MOVE = """import sys
@@ -19,7 +19,7 @@ def put_rivals_behind(site: str, words: "list[str]") -> None:
     project, inherited = os.environ["SANDBOX_PROJECT"], os.environ["SANDBOX_INHERITED_PATH"]
     if not inherited or os.environ.get("PYTHONPATH") != inherited:  # what the task itself sets wins
         return
-    modules = _modules_of(site, {normal_name(re.split(r"[^\w.-]", word)[0]) for word in words})
+    modules = _modules_of(site, {Line(word).name for word in words})
     rivals = [
         os.path.abspath(folder)
         for folder in inherited.split(os.pathsep)
