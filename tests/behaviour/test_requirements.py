@@ -22,7 +22,7 @@ def test_one_install_per_node_serves_every_rank_and_no_other_task(project, index
                 "reqs": "greeter<2",
                 "inline": """
                     python -c 'import greeter; print(greeter.VERSION)' > "$SANDBOX_OUTPUT/$RANK"
-                    greeter >> "$SANDBOX_OUTPUT/$RANK"
+                    bash -lc 'greeter >> "$SANDBOX_OUTPUT/$RANK"'  # /etc/profile resets PATH
                     if ((RANK == 5)); then pip freeze > "$SANDBOX_OUTPUT/frozen"; fi
                 """,
                 "slurm_config": TWO_BY_THREE,

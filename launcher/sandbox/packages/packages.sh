@@ -46,6 +46,10 @@ sb_activate_packages() {
   local sb_shims=$sb_node_dir/shims-$sb_rank
   if [[ -d $sb_node_dir/overlay ]]; then
     export PATH=$sb_node_dir/overlay/bin:$PATH VIRTUAL_ENV=$sb_node_dir/overlay
+    # A login shell's profile resets PATH, and $BASH_ENV is read after it.
+    # shellcheck disable=SC2016  # expanded by that shell
+    printf -v sb_value '! shopt -q login_shell || export PATH=%q/bin:$PATH' "$VIRTUAL_ENV"
+    [[ ${sb_packages[0]} == --launcher-nothing ]] || sb_run_as_bash_starts "$sb_value"
   elif [[ -x $sb_shims/python ]]; then # the worker made the shim, and this is its understudy (see rank/companions.sh)
     export PATH=$PATH:$sb_shims
   elif ! hash python 2>/dev/null && hash python3 2>/dev/null; then

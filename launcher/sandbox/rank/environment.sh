@@ -120,6 +120,12 @@ sb_export_sandbox_environment() {
   sb_ensure_home
 }
 
+# Has each bash of the command run CODE as it starts, unless the task sets a BASH_ENV of its own.
+sb_run_as_bash_starts() { # CODE
+  local sb_file=$sb_node_dir/bash-env-$sb_local_rank.$BASHPID
+  [[ ${BASH_ENV:-$sb_file} == "$sb_file" ]] && printf '%s\n' "$1" >>"$sb_file" && export BASH_ENV=$sb_file
+}
+
 # For `runtime:NAME`. The node's value arrives in sb_node_value_NAME. The sandbox's own value is used instead if the
 # variable differs between ranks, or if the node does not have it.
 sb_capture_node_value() { # NAME

@@ -13,7 +13,7 @@ sb_exec_shell() {
     printf -v PROMPT_COMMAND 'unset PROMPT_COMMAND; source %q' "$sb_lib/rank/history.sh"
     export PROMPT_COMMAND
   else
-    export BASH_ENV=${BASH_ENV:-$sb_lib/rank/history.sh}
+    sb_run_as_bash_starts "$(printf 'source %q' "$sb_lib/rank/history.sh")"
   fi
   PS1="($sb_task) \w \\$ " TERM=$sb_terminal exec "$BASH" --norc
 }

@@ -81,13 +81,13 @@ sb_await_listeners() {
 # A script's next command would build on half-done work. So its shell gets PWR just before the warning is handed over,
 # and exits once the programs that were warned have. Bash runs a trap only after the command in the foreground.
 sb_end_script_at_warning() {
-  local file=$sb_node_dir/at-warning-$sb_local_rank.sh
   # shellcheck disable=SC2016  # expanded by the script's shell
   local action='code=$?; : >%q$$; while read -r pid; do while kill -0 "$pid"; do sleep 0.1; done; done 2>/dev/null <%q; exit $code'
-  [[ -d /proc/self && ! $BASH_ENV ]] || return 0
+  [[ -d /proc/self ]] || return 0
   # shellcheck disable=SC2059
   printf -v action "$action" "$sb_node_dir/ending-" "$sb_node_dir/listeners-$sb_local_rank"
-  printf 'trap %q PWR\n' "$action" >"$file" && export BASH_ENV=$file
+  printf -v action 'trap %q PWR' "$action"
+  sb_run_as_bash_starts "$action"
 }
 
 # The time-limit warning would kill a process with no handler for it, so delay it until some process installs one.
