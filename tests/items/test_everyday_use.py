@@ -31,7 +31,7 @@ def test_nothing_matched_fails_and_resume_takes_another_pattern(project):
 
 def test_what_a_crash_cut_off_is_left_out_and_named_and_what_follows_is_skipped(project):
     train = f"{SAVE}save ckpt-1 1\n{after('scored-1')}save ckpt-2 2; exit 1"
-    settling = {"task": "train", "files": "ckpt-*", "settle": 3}
+    settling = {"task": "train", "files": "ckpt-*", "settle": 1}
     run = project.run(
         with_keys(train={"inline": train}, score={"for_each": settling}, pick={"inline": "true"}), expect=1
     )
@@ -260,9 +260,16 @@ def test_a_producer_that_ran_with_no_scorer_is_not_reused_for_one(project):
 
 @pytest.mark.on("host")
 def test_an_item_that_a_crash_cut_short_is_never_scored(project):
-    train = 'cd "$SANDBOX_OUTPUT"; echo > ckpt-$SANDBOX_ATTEMPT; ((SANDBOX_ATTEMPT > 1)) && sleep 1.5'
+    """The first attempt hangs in its item, and the second goes on from its own before it dies."""
+    train = """cd "$SANDBOX_OUTPUT"; ((SANDBOX_ATTEMPT < 3)) || exit 0; echo > ckpt-$SANDBOX_ATTEMPT; set +e
+    if ((SANDBOX_ATTEMPT == 1)); then until [[ -e ../../records/items/score/0 ]]; do sleep 0.1; done; fi
+    while ((SANDBOX_ATTEMPT == 2)); do
+      (($(cat ../../records/tasks/train/0/2/.printed) + 0 > $(date -r ckpt-2 +%s%N) + 10 ** 9)) && break
+      sleep 0.1; echo step
+    done
+    echo last words; kill -KILL $$"""
     score = {"inline": "true", "for_each": {"task": "train", "files": "ckpt-*", "settle": 1}}
-    first = project.run({"train": {"inline": train, "retries": 1}, "score": score})
+    first = project.run({"train": {"inline": train, "retries": 2}, "score": score})
     for run in (first, project.json("run", "p.yaml", "--only", "score", "--from", first.id)):
         rows = project.json("results", run.id)[0]["results"]
         assert [row["item"] for row in rows if row["task"] == "score"] == ["ckpt-2"]

@@ -20,6 +20,7 @@ from .book import MOST_ITEMS, Book, FolderStamp, Item, natural_order, watch_reco
 from .copies import FOLDER, Copy, Listing, has_grown, list_item
 
 CUT_SHORT = ".items-cut-short"  # in the producer's output folder, so that it goes wherever the items do
+PRINTED = ".printed"  # in the producer's attempt: when it last printed, other than its last words
 PAUSE = 0.2  # seconds between looks
 # Each second, so many of the newest items are checked for a change, and as many others in turn.
 CHECKED_AT_ONCE = 2
@@ -35,6 +36,10 @@ def _comes_after(later: str, name: str) -> bool:
     """As `ckpt-20` after `ckpt-10`, which was thus most likely whole, and no temporary file."""
     first, second = natural_order(name), natural_order(later)
     return first[::2] == second[::2] and first < second
+
+
+def _last_write(listing: Listing) -> int:
+    return max((entry.time for entry in listing.values()), default=0)
 
 
 def open_book(spec: ItemsSpec) -> Book:
@@ -92,11 +97,13 @@ class Watcher:
         self._settling: Set[str] = set()  # what this attempt wrote, and lacked only time to be complete
         self._newest: deque[str] = deque(maxlen=CHECKED_AT_ONCE)
         self._in_turn: List[str] = []
-        self._check_at = 0.0
+        self._check_at = self._listen_at = 0.0
+        self._attempt, self._printed = attempt, 0
         self._cut_short = set(files.read(f"{self._output}/{CUT_SHORT}").split())
 
     def look(self, is_running: Callable[[], bool]) -> None:
         """What a crash cut off stays unchanged too, so an item settles only while its producer runs."""
+        self._listen(is_running)
         for name in filter(self._taken.__contains__, {*self._find(), *self._due_for_a_check()}):
             if Copy(self._spec, self._taken[name]).original_has_changed():
                 self._drop(name)
@@ -106,6 +113,15 @@ class Watcher:
             has_files = any(entry.kind != FOLDER for entry in listing.values())
             if self._is_complete(name, has_files and looked_at - since >= self._spec.settle and is_running()):
                 self._take(name)
+
+    def _listen(self, is_running: Callable[[], bool]) -> None:
+        """Output counts once more has followed it, since a producer that hangs still prints as it dies."""
+        if time.monotonic() >= self._listen_at:
+            self._listen_at = time.monotonic() + self._spec.settle
+            logs = (files.status(f"{self._attempt}/rank-{n}.log") for n in range(self._spec.producer_ranks))
+            before, self._printed = self._printed, max((log.st_mtime_ns for log in logs if log), default=0)
+            if 0 < before < self._printed and is_running():
+                files.publish(f"{self._attempt}/{PRINTED}", b"%d" % before)
 
     def _due_for_a_check(self) -> List[str]:
         if time.monotonic() < self._check_at:
@@ -122,6 +138,8 @@ class Watcher:
                 name in self._present and Copy(self._spec, item).original_has_changed()
             ):
                 self._drop(name)
+        if not end.is_orderly:
+            self._drop_what_may_have_hung()
         marks = (f"{self._output}/{name}/{self._spec.done}" for name in self._present if self._spec.done)
         if self._is_foreign and any(map(files.exists, marks)):
             self._began = float("inf")  # another run wrote them, and any of its attempts may have crashed
@@ -132,8 +150,20 @@ class Watcher:
         if not end.is_orderly:
             self._note_cut_short()
 
+    def _drop_what_may_have_hung(self) -> None:
+        """An item also settles while its writer hangs, so the last one needs a later sign of progress."""
+        has_stalled = field(f"{self._attempt}/failure", "cause") == "stall"
+        printed = 0 if has_stalled else int(files.read(f"{self._attempt}/{PRINTED}") or 0)
+        listings = {name: self._list(name) for name in self._present}
+        times = {name: _last_write(each) for name, each in listings.items()}
+        last = max((*times.values(), self._began, printed - self._spec.settle * 10**9))
+        for name in [name for name in self._taken if times.get(name) == last]:
+            mark = listings[name].get(f"/{self._spec.done}") if self._spec.done else None
+            if not mark or mark.time < last:
+                self._drop(name)
+
     def _last_write(self, name: str) -> int:
-        return max((entry.time for entry in self._candidates[name].listing.values()), default=0)
+        return _last_write(self._candidates[name].listing)
 
     def _stamp_of(self, name: str) -> bytes:
         return b"%08x-%d" % (zlib.crc32(os.fsencode(name)), self._last_write(name))
@@ -227,7 +257,7 @@ class Watcher:
         listing, _, has_shrunk = self._candidates[name]
         if not listing or self._spec.done is None:
             return bool(listing) and has_settled and self._stamp_of(name) not in self._cut_short
-        done, newest = listing.get(f"/{self._spec.done}"), max(entry.time for entry in listing.values())
+        done, newest = listing.get(f"/{self._spec.done}"), _last_write(listing)
         is_leftover = newest < self._began
         if done is None:
             return has_succeeded and not is_leftover
@@ -239,7 +269,7 @@ class Watcher:
     def _writer(self, listing: Listing) -> int:
         """The submission of the attempt that wrote last. A `resume` may have changed the settings since."""
         records = shard_records(self._spec.job_folder, self._spec.producer, self._source)
-        newest = max(entry.time for entry in listing.values())
+        newest = _last_write(listing)
         for number in sorted(files.numbers(records), reverse=True):
             attempt = f"{records}/{number}"
             began = files.status(f"{attempt}/started")
