@@ -13,7 +13,7 @@ MIXED = "(mixed)"  # an override that only some of the results that a task build
 class Feed(Struct, frozen=True, omit_defaults=True):
     """How variables and overrides reach one task. A key is a path under the task, such as `args.0`."""
 
-    filled: dict[str, tuple[str, ...]] = {}  # the global variables that were filled into each key
+    filled: dict[str, tuple[str, ...]] = {}  # the global variables in each key, once for each use
     overrides: dict[str, str] = {}  # those that change its work. The key of an addition ends in `+`
     displaced: tuple[str, ...] = ()  # `global_vars.x` or `sweep.x`, whose place an override has taken
     frozen: tuple[str, ...] = ()  # variables that an override on resume has put in or taken out

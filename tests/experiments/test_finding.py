@@ -127,9 +127,9 @@ def test_a_mean_joins_no_runs_that_differ_in_what_no_column_shows(project):
             2,
         ),
         (["-e 16 -b 32 <<global_vars.seed>>", "-e 32 -b 16 <<global_vars.seed>>"], 1),
-        (["--seed <<global_vars.seed>> --epochs 1", "--seed <<global_vars.seed>> --epochs 2"], 1),
+        ([f"--seed <<global_vars.seed>> --out run-<<global_vars.seed>> --epochs {n}" for n in (1, 2)], 1),
         (["<<global_vars.seed>> --lr 0.1", "<<global_vars.seed>> --lr 0.2"], 1),
-        ([{"SIZE": "host:N"}] * 2, 1),
+        ([{"SIZE": "host:S"}] * 2, 1),
         ([{"SEED": "host:S"}] * 2, 2),
     ],
 )
@@ -138,9 +138,7 @@ def test_a_mean_tells_the_seed_from_a_setting_that_only_looks_like_it(project, k
     ids = []
     for seed, each in enumerate(keys, 1):
         task = {"script": "t.sh"} | ({"environment": each} if isinstance(each, dict) else {"args": [each]})
-        ids.append(
-            project.run({"t": task}, global_vars={"seed": seed}, env={"N": f"{8 * seed}", "S": f"{seed}"}).id
-        )
+        ids.append(project.run({"t": task}, global_vars={"seed": seed}, env={"S": f"{seed}"}).id)
     assert {row["count"] for row in project.json("results", *ids, "--mean-over", "seed")} == {count}
 
 

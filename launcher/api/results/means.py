@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -39,6 +40,7 @@ class _Origin(NamedTuple):
     code_hash: str
     run_ids: set[str]
     typed: set[str]  # the last names of its overrides' keys
+    definition: Callable[[frozenset[str]], Definition]  # of some of its tasks
 
 
 def compared(
@@ -66,7 +68,8 @@ class _Means:
             run_ids = {run["run_id"], *filter(None, (each.get("reused_from") for each in run["results"]))}
             typed = {each.partition("=")[0].rpartition(".")[2] for each in run.get("overrides") or ()}
             code_hash = (run["provenance"].get("code_hash") or "")[:7]
-            self._origins[run["run_id"]] = _Origin(code_hash, run_ids, typed)
+            definition = partial(self._experiments.definition, run["run_id"])
+            self._origins[run["run_id"]] = _Origin(code_hash, run_ids, typed, definition)
             yield run
 
     def of(self, rows: list[Row]) -> list[Row]:
@@ -226,8 +229,20 @@ def _is_derived(param: str, names: Sequence[str], rows: list[Row], origins: dict
     return all(any(is_in(each, row) for each in origins[row["run_id"]].run_ids) for row in having) or any(
         len({text_of(row["params"].get(name)) for row in having}) > 1
         and all(name in row["params"] and is_in(row["params"][name], row) for row in having)
+        and all(_may_follow(param, name, row, origins[row["run_id"]]) for row in having)
         for name in names
     )
+
+
+def _may_follow(param: str, name: str, row: Row, origin: _Origin) -> bool:
+    """A number that a program only reports may be any setting, unless it is named like `data_seed`."""
+    own, averaged = (each.rpartition(".")[2].lower().replace("-", "_") for each in (param, name))
+    if averaged in own or not is_numeric(text_of(row["params"][param])):
+        return True
+    args = (
+        part.text for key, part in origin.definition(frozenset(row["tasks"])).items() if key.endswith(".args")
+    )
+    return any(own in re.findall(r"\w+", text.lower().replace("-", "_")) for text in args)
 
 
 def _final_number(row: Row, metric: str) -> float | None:

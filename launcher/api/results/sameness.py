@@ -108,7 +108,7 @@ class Experiments:
         kept = [f"{each.name}={each.value}" for each in options if each.name not in self._averaged]
         texts = counted_settings(program) | {"args": " ".join([*other_words(words), *kept])}
         prefix = "" if program is task else f"services.{program.name}."
-        filled = [key for key, names in feed.filled.items() if set(names) & set(self._averaged)]
+        filled = [key for key, names in feed.filled.items() for name in names if name in self._averaged]
 
         def places(key: str) -> int:
             count = sum(is_under(each, prefix + key) or is_under(each, prefix + "config") for each in filled)
@@ -134,23 +134,22 @@ class Experiments:
         if one.text == other or not swaps:
             return one.text == other
         if one.is_hashed:
-            return (one.text, other) in {
-                tuple(hashed(v, private_salt()) for v in each) for each in swaps.items()
-            }
+            pairs = (tuple(hashed(value, private_salt()) for value in each) for each in swaps.items())
+            return bool(self._introduced.search(key)) and (one.text, other) in pairs
         mine, theirs = (re.split(r"([\w./-]+)", text) for text in (one.text, other))
         values = f"({'|'.join(map(re.escape, sorted(swaps, key=len, reverse=True)))})"
-        is_named = []  # for each place where a value stands alone
+        is_named, count = True, 0  # wherever a value stands alone; of all that are swapped
         for at in (at for at, word in enumerate(mine[: len(theirs)]) if word != theirs[at]):
             word, before = mine[at], f"{key}=" + "".join(mine[max(0, at - 6) : at]).removeprefix("lit:")
             pattern = "".join(
-                f"(?:{re.escape(part)}|{re.escape(swaps[part])})" if number % 2 else re.escape(part)
+                f"(?:{re.escape(part)}|({re.escape(swaps[part])}))" if number % 2 else re.escape(part)
                 for number, part in enumerate(re.split(values, word))
             )
-            if not re.fullmatch(pattern, theirs[at]) or (is_numeric(word) and word not in swaps):
+            if not (found := re.fullmatch(pattern, theirs[at])) or (is_numeric(word) and word not in swaps):
                 return False
-            if word in swaps:
-                is_named.append(bool(self._introduced.search(before)))
-        return len(mine) == len(theirs) and (all(is_named) or len(is_named) <= one.places)
+            count += sum(each is not None for each in found.groups())
+            is_named &= word not in swaps or bool(self._introduced.search(before))
+        return len(mine) == len(theirs) and (is_named or count <= one.places)
 
 
 def _surroundings(run: RunRecord, task: Task, program: Program) -> Iterator[tuple[str, Part]]:

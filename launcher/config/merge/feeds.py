@@ -30,9 +30,9 @@ def changes_work(key: str) -> bool:
     return not any(parts) or parts[0] in WORK_KEYS
 
 
-def variables_in(node: Node) -> set[str]:
+def variables_in(node: Node) -> list[str]:
     texts = (str(each.value) for each in node.texts() if not each.verbatim)
-    return {name for text in texts if "<<" in text for name in _VARIABLE.findall(text)}
+    return [name for text in texts if "<<" in text for name in _VARIABLE.findall(text)]
 
 
 def with_sources(names: Iterable[str], declared: dict[str, Node]) -> set[str]:
@@ -127,7 +127,10 @@ class Tracer:
             parts = {f"{key}.{number}": word for number, word in enumerate(words_in(node))}
         for place, part in parts.items():
             if names := variables_in(part):
-                yield place, tuple(sorted(with_sources(names, self.declared)))
+                yield (
+                    place,
+                    tuple(sorted(each for name in names for each in with_sources([name], self.declared))),
+                )
 
 
 def note_override(overrides: dict[str, str], key: str, text: str) -> None:
