@@ -57,11 +57,19 @@ class CacheEntry:
         if name.startswith("dockerd://") and local is None:
             raise TargetError(f"this machine's Docker engine has no image {digest or name}; build or pull it")
         if local and (digest or name.startswith("dockerd://") or not local.is_published):
+            if not digest and not (refresh and name.startswith("dockerd://")) and self._has_newer(local):
+                if not name.startswith("dockerd://"):
+                    raise TargetError(
+                        f"{name} is older in this machine's Docker engine than in the image cache on "
+                        f"{self._transport.name}. To use the cache's, run `docker rmi {parsed}`; to use "
+                        f"the engine's, write dockerd://{parsed}"
+                    )
+                self._wanted = self._wanted._replace(is_pinned=True)  # the tag stays where it is
             return self._adopt(local)
         found = ask(cache.locate, self._wanted)
         if found.digest and found.is_cached:
             return self._image(found.digest)
-        if local and not found.digest and (found.denial or not in_job):
+        if local and not found.digest and (found.denial or not in_job) and not self._has_newer(local):
             why = f" ({found.denial})" if found.denial else ""
             self._notify(
                 f"could not find {name} in the registry{why}; using the copy in this machine's Docker engine"
@@ -79,7 +87,11 @@ class CacheEntry:
         self._notify(f"pulling {name}")
         return self._import(found.digest, refresh=refresh)
 
+    def _has_newer(self, local: EngineImage) -> bool:
+        return self._transport.ask(cache.has_newer, self._wanted, local.id, local.tagged)
+
     def _adopt(self, local: EngineImage) -> Image:
+        self._wanted = self._wanted._replace(tagged=local.tagged)
         if local.architecture != self._architecture:
             raise TargetError(
                 f"the image {self._name} in this machine's Docker engine is for {local.architecture}, and "

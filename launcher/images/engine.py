@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import tarfile
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ class EngineImage(NamedTuple):
     """`is_published` is false for an image that was built here and is in no registry."""
 
     id: str
+    tagged: float  # when it was built or last given a tag
     architecture: str
     is_published: bool
     config: dict[str, Any]  # as `docker image inspect` prints it
@@ -34,8 +36,10 @@ def find_in_engine(name: str) -> EngineImage | None:
         details = json.loads(_docker("image", "inspect", "--", name, timeout=30))[0]
     except (TargetError, OSError, subprocess.TimeoutExpired):
         return None
+    times = (details.get("Created"), (details.get("Metadata") or {}).get("LastTagTime"))
     return EngineImage(
         id=details["Id"],
+        tagged=max([0.0, *(datetime.fromisoformat(each).timestamp() for each in times if each)]),
         architecture=ARCHITECTURES.get(details["Architecture"], details["Architecture"]),
         is_published=_is_published(details["Id"], details.get("RepoDigests") or []),
         config=details.get("Config") or {},

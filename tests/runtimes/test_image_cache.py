@@ -213,7 +213,12 @@ def test_an_image_built_here_runs_there(project):
     with open(project.root / "image/Dockerfile", "a") as file:
         file.write('ENTRYPOINT ["env", "ACTIVE=it is"]\n')
     project.write("image/version", "built")
-    subprocess.run(["docker", "import", "-", base], input=base_layer(), capture_output=True, check=True)
+    subprocess.run(
+        ["docker", "import", "--change=ENV PATH=/bin", "-", base],
+        input=base_layer(),
+        capture_output=True,
+        check=True,
+    )
     try:
         (built,) = project.json(
             "image", "build", "image", "--tag", name, "--base", base, env={"DOCKER_BUILDKIT": "0"}
@@ -223,6 +228,13 @@ def test_an_image_built_here_runs_there(project):
         skipped = {"inline": "[[ ! $ACTIVE ]]"}
         tasks = {"a": {}, "b": active, "c": skipped}
         status = project.run({key: show_version(name) | keys for key, keys in tasks.items()})
+        # As on another laptop, whose engine has had an older image under that tag all along.
+        project.stand_in("docker", f'exec {shutil.which("docker")} "${{@/{name[14:]}/{base[14:]}}}"')
+        assert "is older in this" in project.launcher("run", "p.yaml", expect=3).stderr
+        project.run(
+            {"a": {"inline": "[[ ! -e /version ]]", "slurm_config": {"container": f"dockerd://{name}"}}}
+        )
+        assert [each["digest"] for each in project.json("image", "ls") if each["names"]] == [built["digest"]]
     finally:
         subprocess.run(["docker", "rmi", name, base], capture_output=True, check=False)
     assert (seen(status), status["provenance"]["images"]) == ("built", {name: built["digest"]})

@@ -1,7 +1,7 @@
 """Finding and importing one image.
 
 FOLDER/HEX-ARCHITECTURE.sqsh|.sif   an image. It appears by rename, so it is whole or absent
-FOLDER/names/KEY                    the digest that a name last stood for, and the name
+FOLDER/names/KEY                    the digest that a name stands for, and the name. Its time says since when
 FOLDER/.digests/                    for the digest of a list of images, that of one architecture
 FOLDER/.work/                       locks, and imports that are under way or were killed
 """
@@ -33,6 +33,7 @@ class Wanted(NamedTuple):
     remote: Remote
     digest: Optional[str]
     is_pinned: bool
+    tagged: Optional[float] = None  # when it got its name, if it comes from a Docker engine
 
     def file(self, digest: str) -> str:
         return f"{self.folder}/{digest.rpartition(':')[2]}-{self.architecture}{self.suffix}"
@@ -72,11 +73,24 @@ def locate(image: Wanted) -> Location:
 def name_if_cached(image: Wanted, digest: str) -> bool:
     if not _is_cached(image, digest):
         return False
-    if not image.is_pinned:  # an old run's digest may not be what the tag points to today
+    # An old run's digest may not be what the tag points to today.
+    if not image.is_pinned and _named(image) != digest:
         with suppress(OSError):
             files.make_shared_folder(f"{image.folder}/names")
             files.publish(f"{image.folder}/names/{image.key}", files.encode(f"{digest}\n{image.name}\n"))
+            if image.tagged is not None:
+                os.utime(f"{image.folder}/names/{image.key}", (image.tagged, image.tagged))
     return True
+
+
+def _named(image: Wanted) -> str:
+    return files.text(f"{image.folder}/names/{image.key}").partition("\n")[0]
+
+
+def has_newer(image: Wanted, digest: str, tagged: float) -> bool:
+    """Whether the name has come to stand for another image since this one was given it."""
+    record = files.status(f"{image.folder}/names/{image.key}")
+    return bool(record and record.st_mtime > tagged and _recall(image) not in (None, digest))
 
 
 def _is_cached(image: Wanted, digest: str) -> bool:
@@ -88,7 +102,7 @@ def _is_cached(image: Wanted, digest: str) -> bool:
 
 
 def _recall(image: Wanted) -> Optional[str]:
-    digest = files.text(f"{image.folder}/names/{image.key}").partition("\n")[0]
+    digest = _named(image)
     return digest if digest and _is_cached(image, digest) else None
 
 
