@@ -44,9 +44,11 @@ def test_a_mean_and_diff_see_a_changed_file_outside_the_project_but_not_an_outpu
 
 
 def test_the_shards_of_an_array_are_averaged_over_the_seed_that_they_report(here):
-    inline = """cd "$SANDBOX_OUTPUT"; echo "{\\"seed\\": $SANDBOX_SHARD}" > params.json; echo "{\\"n\\": $SANDBOX_SHARD}" > metrics.json"""
+    inline = """cd "$SANDBOX_OUTPUT"; echo "{\\"n\\": $SANDBOX_SHARD}" > metrics.json
+    echo '{"seed": N, "data_seed": N, "layers": N}' | sed s/N/$SANDBOX_SHARD/g > params.json"""
     run = here.run({"t": {"inline": inline, "slurm_config": {"array": "0-2"}}})
-    [row] = launcher.compare_runs(run.id, mean_over="seed")
+    assert [row["count"] for row in launcher.compare_runs(run.id, mean_over="seed")] == [1, 1, 1]
+    [row] = launcher.compare_runs(run.id, mean_over=["seed", "layers"])
     assert (row["count"], row["metrics"]) == (3, {"n": 1})
 
 
@@ -499,6 +501,14 @@ def test_who_wrote_a_file_is_still_known_after_a_second_from(project):
     second = project.json("run", "p.yaml", "--only", "score", "--from", first.id)
     third = project.json("run", "p.yaml", "--only", "predict,score", "--from", second.id, "k=2")
     assert [run.read("score/seen").split() for run in (second, third)] == [["1", "1"], ["2", "2"]]
+
+
+def test_a_loose_file_of_tasks_that_ran_together_belongs_to_the_one_that_names_it(project):
+    beside = 'cd "$SANDBOX_SCRATCH"; until [[ -e a/up ]]; do sleep 0.1; done; echo b > other; until [[ -e a/n ]]; do sleep 0.1; done'
+    cached = """cd "$SANDBOX_SCRATCH"; touch a/up; until [[ -e other ]]; do sleep 0.1; done
+    [[ -e cached ]] || echo <<global_vars.k>> > cached; cat cached other > a/n"""
+    first = project.run({"a": {"inline": cached}, "b": {"inline": beside, "needs": []}}, global_vars={"k": 1})
+    assert project.json("run", "p.yaml", "--only", "a", "--from", first.id, "k=2").read("a/n") == "2\nb"
 
 
 def test_the_only_copy_of_a_converted_checkpoint_is_not_left_out(project):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate
 from math import inf
-from typing import Collection, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Collection, Dict, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from .. import files
 from ..attempt.listing import LEFT
@@ -58,24 +58,35 @@ def loose_names(job_folder: str) -> List[str]:
     return sorted(set(files.names(f"{job_folder}/scratch")).difference(tasks))
 
 
-def written_by(job_folder: str, tasks: Collection[str]) -> List[str]:
-    """The loose files that these tasks made, and the folders with nothing but what they wrote."""
+def written_by(job_folder: str, tasks: Dict[str, List[str]]) -> List[str]:
+    """The loose files that these tasks made, and the folders with nothing but what they wrote.
+
+    Each comes with the names that no task beside it uses. Those are its own also if it did not run alone.
+    """
     scratch, names = f"{job_folder}/scratch", loose_names(job_folder)
     if not names or not tasks:
         return []
     writers = Writers(job_folder, tasks)
+    own_names = {task: set(each) for task, each in tasks.items()}
+
+    @lru_cache(None)
+    def users_of(name: str) -> _Spans:
+        users = (task for task in tasks if name in own_names[task])
+        return _Spans(span for task in users for span in _attempts(job_folder, task, 0))
 
     def is_made(name: str, moment: int) -> bool:
         """And not only edited."""
         since = writers.others("").last_end(moment)
-        return any(span.begin >= since and name not in (span.found or [name]) for span in writers.own.all)
+        spans = (*(span for span in writers.own.all if span.begin >= since), *users_of(name).all)
+        return any(name not in (span.found or [name]) for span in spans)
 
     def search(name: str) -> Tuple[Set[bool], List[str]]:
         """Whether its files are theirs, and the largest parts of it that are."""
         found = files.own_status(f"{scratch}/{name}")
         if not stat.S_ISDIR(found.st_mode):
-            is_theirs = writers.were_alone(found.st_mtime_ns)
-            return {is_theirs}, [name] * (is_theirs and "/" not in name and is_made(name, found.st_mtime_ns))
+            moment, top = found.st_mtime_ns, name.partition("/")[0]
+            is_theirs = writers.were_alone(moment) or moment <= users_of(top).last_end(moment)
+            return {is_theirs}, [name] * (is_theirs and name == top and is_made(name, moment))
         if not os.access(f"{scratch}/{name}", os.R_OK | os.X_OK):
             return {False}, []
         inner = [search(f"{name}/{each}") for each in files.names(f"{scratch}/{name}")]

@@ -69,7 +69,7 @@ class Query(NamedTuple):
     dry_run: bool
     source: Optional[Source]
     tasks: List[TaskQuery]  # parents first
-    emptied: List[str]  # tasks that must not find the loose files that they wrote, in the source or this run
+    emptied: Dict[str, List[str]]  # tasks that must not find the loose files that they wrote; see loose.py
     arrays: List[str]  # the tasks there that have shards
 
 

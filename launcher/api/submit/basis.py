@@ -8,7 +8,7 @@ from launcher.api.submit import earlier
 from launcher.api.submit.continuing import Starts, plan_starts
 from launcher.api.submit.inherited_checks import check_inherited
 from launcher.api.submit.labelling import Earlier, Kept, inherited_labels
-from launcher.api.submit.readers import check_settings, project_readers
+from launcher.api.submit.readers import Readers, check_settings, project_readers
 from launcher.errors import InputError, Notify
 from launcher.model.labels import ADDED
 from launcher.model.pipeline import Resolution, Task
@@ -41,6 +41,7 @@ class Basis(NamedTuple):
     emptied: tuple[str, ...] = ()  # tasks of which no shard goes on from its files
     to_judge: Mapping[str, Mapping[int, int]] = {}
     kept: Kept = Kept()
+    as_it_ran: Readers | None = None  # of the run whose scratch folder it starts with
 
     def still_to_do(self, task: Task) -> tuple[int, ...]:
         over = {
@@ -90,7 +91,17 @@ def basis_of_new_run(
         else {}
     )
     pruned = earlier.pruned_with(inherited, resolution)
-    return Basis(rerun, may_reuse, inherited, reads, source, pruned, starts, kept=kept)
+    return Basis(
+        rerun,
+        may_reuse,
+        inherited,
+        reads,
+        source,
+        pruned,
+        starts,
+        kept=kept,
+        as_it_ran=before.readers if source else None,
+    )
 
 
 def _refuse_absent_outputs(resolution: Resolution) -> None:

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 
 from launcher.config.merge.feeds import changes_work
 from launcher.errors import InputError, Problem
 from launcher.model import sweeps
+from launcher.model.graph import ancestors
 from launcher.model.labels import Feeds
 from launcher.model.pipeline import Resolution, Task, shell_name
 from launcher.plan.work.counted import counted_settings
@@ -73,6 +74,7 @@ class Readers:
 
     def __init__(self, tasks: Iterable[Task], feeds: Feeds, mentions: Mentions) -> None:
         self.tasks, self.feeds, self._mentions = {task.name: task for task in tasks}, feeds, mentions
+        self._words = cache(lambda task: {*re.findall(rb"[\w.-]+", b" ".join(self._sources(task)))})
 
     def with_tasks(self, tasks: Iterable[Task]) -> "Readers":
         return Readers((*self.tasks.values(), *tasks), self.feeds, self._mentions)
@@ -100,8 +102,22 @@ class Readers:
 
     def variables_read(self, task: str) -> set[str]:
         """As `$NAME` or `os.environ["NAME"]`, in its keys or the files that it may reach."""
-        sources = (os.fsencode(self._texts[task]), *self.reached_files(task).values())
-        return set().union(*map(variables_read_in, sources))
+        return set().union(*map(variables_read_in, self._sources(task)))
+
+    def own_names(self, task: str, group: Collection[str]) -> list[str]:
+        """What may be a file's name in its code, and is no word in that of a task beside it and the group."""
+        if not (own := self.tasks.get(task)):
+            return []
+        needs = {name: each.needs for name, each in self.tasks.items()}
+        before = set() if own.needs_each or own.for_each else ancestors(needs, task)
+        rivals = [self._words(name) for name in needs if name not in group and name not in before]
+        found = {
+            *re.findall(rb"""(?:[/"']|> ?)([\w.-]+)""", b" ".join(self._sources(task)) if rivals else b"")
+        }
+        return [os.fsdecode(name) for name in found if not any(name in words for words in rivals)]
+
+    def _sources(self, task: str) -> tuple[bytes, ...]:
+        return os.fsencode(self._texts[task]), *self.reached_files(task).values()
 
     def has_lost(self, task: str, variable: str) -> bool:
         """Whether an override stands where the variable did, so that its value says nothing of the result."""

@@ -121,6 +121,7 @@ def resume_run(
         emptied=emptied,
         to_judge=to_judge,
         kept=kept,
+        as_it_ran=before.readers,
         pruned=pruned,
         sources=first.sources,
         modules=first.modules,

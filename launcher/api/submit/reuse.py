@@ -137,9 +137,8 @@ class _Search:
             emptied = set() if origin.is_repeated else {*source.left_out} - {*results, *basis.starts}
         emptied.update(each.name for each in self._pipeline.services if emptied)
         index, number = str(reuse_index(Path(self._ready.target.base))), len(basis.submissions) + 1
-        question = query.Query(
-            index, self._job_folder, number, dry_run, source, tasks, sorted(emptied), self._arrays()
-        )
+        names = {task: basis.as_it_ran.own_names(task, emptied) for task in emptied if basis.as_it_ran}
+        question = query.Query(index, self._job_folder, number, dry_run, source, tasks, names, self._arrays())
         answer = self._ready.backend.transport.ask_patiently(lookup.look_up, question)
         if basis.source:
             self._refuse_missing_outputs(basis.source, answer)
