@@ -111,7 +111,9 @@ def test_a_mean_joins_no_runs_that_differ_in_what_no_column_shows(project):
         {"t": {"inline": inline, "environment": {"SIZE": "${oc.env:SIZE}"}}}, global_vars={"seed": 0}
     )
     first = [run(1), run(3)]
-    assert means(*first, run(5, size="2")) == [(112, 2, "1"), (215, 1, "2")]
+    ids = [*first, run(5, size="2"), run(7, "t.environment.SIZE=3")]
+    assert means(*ids) == [(112, 2, "1"), (215, 1, "2"), (317, 1, "3")]
+    assert project.launcher("results", *ids, "--mean-over", "seed").stdout.count("t.environment.SIZE") == 1
     second = [run(seed, "--continue", each) for seed, each in zip((1, 3), first, strict=True)]
     assert means(*second, run(1, "--continue", second[0])) == [(122, 2, None), (131, 1, None)]
 

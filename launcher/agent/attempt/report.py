@@ -3,7 +3,7 @@
 from .. import files
 from ..records import field, newest_attempt
 from ..specs import ReportedSpec, TaskSpec
-from .crashes import crash_behind, inherited_crashes
+from .crashes import AFTER_CRASH, inherited_crashes
 
 
 def write_states(task: TaskSpec, folder: str) -> None:
@@ -11,11 +11,7 @@ def write_states(task: TaskSpec, folder: str) -> None:
     tasks, lines = f"{task.job_folder}/records/tasks", []
     for name, other in task.reported.items():
         to_run = set(other.to_run)
-        for shard in other.shards:
-            state = _state(task, name, other, shard, shard in to_run)
-            if state == "succeeded" and crash_behind(f"{tasks}/{name}", shard):
-                state = "after_crash"
-            lines.append(f"{name}/{shard} {state}\n")
+        lines += [f"{name}/{n} {_state(task, name, other, n, n in to_run)}\n" for n in other.shards]
     for name in files.names(tasks):  # a later line wins
         lines += [f"{name}/{shard} after_crash\n" for shard in inherited_crashes(f"{tasks}/{name}")]
     files.write(f"{folder}/states", files.encode("".join(lines)))
@@ -32,4 +28,6 @@ def _state(task: TaskSpec, name: str, other: ReportedSpec, shard: int, is_to_run
     state = field(f"{last}/result", "state")
     if may_go_on and (not state or field(f"{last}/result", "next")):
         return "unfinished"
+    if state == "succeeded" and field(f"{last}/{AFTER_CRASH}", "task"):
+        return "after_crash"
     return state or "failed"

@@ -108,22 +108,16 @@ def _set_old_files_aside(attempt: Attempt) -> None:
     elif last.read("result").get("state") == "succeeded" or last.read("reused"):
         is_stale = True
     if is_stale:
-        aside = f"{task.job_folder}/replaced/{task.submission}"
-        if not files.exists(f"{aside}/{attempt.output_name}"):  # else the submission has moved it
-            move_aside(attempt.output, f"{aside}/{attempt.output_name}")
-        move_aside(attempt.code, f"{aside}/.code/{attempt.output_name}")
+        set_aside(task.job_folder, task.submission, [attempt.output_name])
+        move_aside(attempt.code, f"{task.job_folder}/replaced/{task.submission}/.code/{attempt.output_name}")
 
 
-def set_aside(job_folder: str, submission: int, names: List[str]) -> Optional[str]:
-    """Moves these paths of the scratch folder to replaced/. Returns what went wrong."""
-    try:
-        for name in names:
-            target = f"{job_folder}/replaced/{submission}/{name}"
-            if not files.exists(target):
-                move_aside(f"{job_folder}/scratch/{name}", target)
-    except OSError as error:
-        return str(error)
-    return None
+def set_aside(job_folder: str, submission: int, names: List[str]) -> None:
+    """Moves these paths of the scratch folder to replaced/, unless the submission has done so already."""
+    for name in names:
+        target = f"{job_folder}/replaced/{submission}/{name}"
+        if not files.exists(target):
+            move_aside(f"{job_folder}/scratch/{name}", target)
 
 
 def move_aside(folder: str, target: str) -> bool:

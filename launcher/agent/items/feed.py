@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Callable, Dict, Optional, Set
 
 from .. import files
-from ..attempt.setup import move_aside
+from ..attempt.setup import set_aside
 from ..records import field, read_record
 from ..specs import ItemsSpec
 from .book import FolderStamp, Item, natural_order
@@ -71,8 +71,7 @@ def close(spec: ItemsSpec) -> bool:
     book = open_book(spec)
     items = book.read()
     for number in book.entries.keys() - items.keys():  # so that a later task finds only results that count
-        name = f"{spec.task}/{number}"
-        move_aside(f"{spec.scratch}/{name}", f"{spec.job_folder}/replaced/{spec.submission}/{name}")
+        set_aside(spec.job_folder, spec.submission, [f"{spec.task}/{number}"])
         Copy(spec, book.entries[number]).release()
     left_out = book.incomplete() - {(each.source, each.name) for each in items.values()}
     names = sorted((name for _, name in left_out), key=natural_order)

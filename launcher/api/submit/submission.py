@@ -201,9 +201,7 @@ def _outdated_folders(pipeline: Pipeline, basis: Basis, decision: Decision) -> I
 def _set_old_work_aside(plan: Plan, backend: Backend) -> None:
     from launcher.agent.attempt.setup import set_aside
 
-    job_folder = str(plan.folder.root)
-    if error := backend.transport.ask_patiently(set_aside, job_folder, plan.submission, [*plan.old_work]):
-        raise TargetError(f"what the tasks that run again have written cannot be moved: {error}")
+    backend.transport.ask_patiently(set_aside, str(plan.folder.root), plan.submission, [*plan.old_work])
 
 
 def launch(ready: Ready, plan: Plan, record: RunRecord, lock: int, choices: Choices) -> Launched:

@@ -118,9 +118,8 @@ def print_wide(
             )
         }
         differing, swept = ([name for name in names if name not in both] for names in (differing, swept))
-        overridden = [
-            key for key in overridden if any(key in plain_overrides(row["overrides"]) for row in rows)
-        ]
+        plain = {key for row in rows for key in plain_overrides(row["overrides"])}
+        overridden = [key for key in overridden if key in plain and key not in both]
         with_run = with_run or len({row["run_id"] for row in rows}) > 1
         cells = [
             [
