@@ -144,7 +144,8 @@ def _groups(
     own = [name for name in own if joins_runs or _is_a_setting(name, rows)]
     shards = {(row["run_id"], row["shard"], _values(row, names)) for row in rows if row["shard"] is not None}
     joins_shards = len({(run, value) for run, _, value in shards}) > len({run for run, _, _ in shards})
-    in_runs = {(row["run_id"], _values(row, names)) for row in rows}
+    seeded = (row for row in rows if row["sweep"].keys() & names)  # unlike a task that prepares the data
+    in_runs = {(row["run_id"], _values(row, names)) for row in seeded}
     adds_seeds = len(in_runs) == len({value for _, value in in_runs})  # no two runs have one value
     left_out = {*names, *(name for name in variables if _is_made_of(name, names, rows, origins))}
     groups: dict[object, dict[object, list[Row]]] = {}
@@ -156,7 +157,7 @@ def _groups(
         }
         row = row | {"shard": None} if joins_shards else row  # each shard of an array may choose its seed
         place = (
-            row["job_name" if joins_runs or adds_seeds else "run_id"],
+            row["job_name" if joins_runs or (adds_seeds and row["sweep"].keys() & names) else "run_id"],
             row["shard"],
             row["item"],
             *row["tasks"],
