@@ -59,7 +59,7 @@ class Mentions:
 
     def __init__(self, files: Callable[[], Files]) -> None:
         self._list = files
-        self._links: dict[str, list[str]] = {}
+        self._links: dict[str, list[tuple[bytes, str]]] = {}
 
     @cached_property
     def _files(self) -> Files:
@@ -82,19 +82,33 @@ class Mentions:
                 found[command].append(name)
         return found
 
-    def _named_in(self, data: bytes) -> set[str]:
-        data = _OUTPUTS.sub(b"", data)
-        return {name for word in set(_WORD.findall(data)) for name in self._by_word.get(word, ())}
+    @cached_property
+    def _by_part(self) -> dict[bytes, list[tuple[bytes, str]]]:
+        """`exp_base.yaml` is under `exp_` and `_base`, each with the rest: a program may join the two."""
+        found: dict[bytes, list[tuple[bytes, str]]] = defaultdict(list)
+        for word, names in self._by_word.items():
+            for start, end in (each.span() for each in re.finditer(rb"(?<=[^_-])[_-](?=[^_-])", word)):
+                found[word[:end]] += [(word[end:], name) for name in names]
+                found[word[start:]] += [(word[:start], name) for name in names]
+        return found
+
+    def _named_in(self, data: bytes) -> list[tuple[bytes, str]]:
+        """Each file with the word that its name still lacks, if any."""
+        words = set(_WORD.findall(_OUTPUTS.sub(b"", data)))
+        parts = (each for each in words if each.strip(b"_-") != each and not each.startswith(b"--"))
+        built = (each for part in parts for each in self._by_part.get(part, ()))
+        found = {(b"", name) for word in words for name in self._by_word.get(word, ())}
+        return sorted(found | {(b"" if rest in words else rest, name) for rest, name in built})
 
     def reached_from(self, text: str, most: float = inf) -> set[str]:
         """The files that the text names, those that they name, and so on. It errs towards too many."""
         found: set[str] = set()
-        pending = sorted(self._named_in(os.fsencode(text)))
-        for name in pending:  # the loop appends to it
-            if name not in found and len(found) < most:
+        given, pending = {b"", *_WORD.findall(os.fsencode(text))}, self._named_in(os.fsencode(text))
+        for rest, name in pending:  # the loop appends to it
+            if rest in given and name not in found and len(found) < most:
                 found.add(name)
                 if name not in self._links:
-                    self._links[name] = sorted(self._named_in(self._files[name]()))
+                    self._links[name] = self._named_in(self._files[name]())
                 pending += self._links[name]
         return found
 

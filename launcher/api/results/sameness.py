@@ -43,6 +43,7 @@ class Part(NamedTuple):
     text: str
     places: int = 0
     is_hashed: bool = False
+    is_swept: bool = False  # a run with other points lacks it
 
 
 Definition = dict[str, Part]
@@ -78,8 +79,9 @@ class Experiments:
                 }
                 found |= {key: Part(each, is_hashed=True) for key, each in read_imports(attempt).items()}
                 found |= dict(_seen_by_reuse(run, task.name, attempt))
-            texts = readers.reached_files(task.name).items()
-            found |= {f"{FILE}{task.name} {name}": Part(os.fsdecode(data)) for name, data in texts}
+            swept = readers.swept_files(task.name)
+            for name, data in (readers.reached_files(task.name) | swept).items():
+                found[f"{FILE}{task.name} {name}"] = Part(os.fsdecode(data), is_swept=name in swept)
         attempts = (each for name in wanted for each in _first_attempt(run, name))
         for path in {path for each in attempts for path in read_written_files(each)}:
             for key in [key for key in found if key[0] == OUTSIDE and files.is_within(path, key)]:
@@ -117,11 +119,14 @@ class Experiments:
         return {key: Part(text, places(key)) for key, text in texts.items()}
 
     def differences(self, one: Definition, other: Definition, swaps: Mapping[str, str]) -> list[str]:
-        """The keys that differ by more than `swaps`, which has for values in the one those in the other."""
+        """The keys that differ by more than `swaps`, which has for values in the one those in the other.
+
+        If only one has a path outside or an import, its name differs somewhere else.
+        """
         return [
             key
-            for key in dict.fromkeys([*one, *other])
-            if not key.startswith((OUTSIDE, IMPORT)) or (key in one and key in other)  # else its name differs
+            for key, part in (one | other).items()
+            if (key in one and key in other) or not (part.is_swept or key.startswith((OUTSIDE, IMPORT)))
             if key.rstrip("/") not in self._averaged
             if key not in one or key not in other or not self._swaps_to(key, one[key], other[key].text, swaps)
         ]
