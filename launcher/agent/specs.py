@@ -231,6 +231,8 @@ class TaskSpec(NamedTuple):
     mounts: List[MountSpec]
     named_files: List[str]  # the full paths in its keys, as the target has them
     caches: List[str]  # those in the cache that only its code names; such a folder is no input
+    project_paths: List[str]  # the project's data that it names; each may have a wildcard
+    before: List[str]  # if it names any, the tasks with no shards that it builds on
     starts_afresh: bool
     stale_shards: List[int]  # these do so even if the task does not
     sight: Optional[SightSpec]

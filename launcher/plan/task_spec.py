@@ -32,13 +32,15 @@ from launcher.plan.links import tasks_before
 from launcher.plan.private import credential_names, secret_names
 from launcher.plan.sandbox import describe_sandbox, mount_source, outside_path
 from launcher.plan.steps import Step
-from launcher.plan.work.paths import cache_paths, named_paths
+from launcher.plan.work.paths import cache_paths, named_paths, project_paths
 from launcher.store.paths import cache_folder, code_store, launcher_home, reuse_index
 
 
 def describe_task(plan: Plan, job: Job) -> TaskSpec:
     task, wants, stall = job.task, job.task.resources, job.task.stall
-    work = plan.work_of(task.name)
+    work, in_code = plan.work_of(task.name), plan.paths_in_code.get(task.name, ())
+    in_project = project_paths(task, in_code)
+    before = tasks_before(plan.links, task.name) if in_project and task.name in plan.links else ()
     return TaskSpec(
         run_id=plan.run_id,
         submission=plan.submission,
@@ -66,8 +68,10 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         code=str(plan.code_copy(task)),
         shared_folders=_shared_folders(plan, job),
         mounts=_describe_mounts(plan, job),
-        named_files=named_paths(task, plan.cluster, plan.target, plan.paths_in_code.get(task.name, ())),
-        caches=cache_paths(plan.paths_in_code.get(task.name, ()), plan.target),
+        named_files=named_paths(task, plan.cluster, plan.target, in_code),
+        caches=cache_paths(in_code, plan.target),
+        project_paths=in_project,
+        before=[name for name in before if len(plan.links[name].all_shards) == 1],
         starts_afresh=task.name in plan.afresh,
         stale_shards=plan.stale.get(task.name, []),
         sight=_describe_sight(plan, job) if task.name in plan.reusable else None,

@@ -16,7 +16,7 @@ def foreign_files(*folders):
 def test_each_task_has_its_own_copy_of_the_project_as_it_was(project):
     project.write("note.txt", "as submitted")
     project.write("windows.sh", b'\xef\xbb\xbfset -e\r\ncp note.txt "$SANDBOX_OUTPUT/"\r\n')
-    hold = f"echo scribbled > note.txt; {AWAIT_GO}"
+    hold = f"echo false > windows.sh; {AWAIT_GO}"
     status = project.detach(
         {
             "a": {"inline": hold},
@@ -34,12 +34,12 @@ def test_each_task_has_its_own_copy_of_the_project_as_it_was(project):
 
 @pytest.mark.on("host", "docker", "hold")
 def test_a_task_finds_nothing_of_the_one_before_in_its_working_folder(project):
-    project.write("lib/note.txt", "as submitted")
+    project.write("lib/note.py", "as submitted")
     look = '{ stat -c "%n %a" . lib lib/*; cat lib/*; } > "$SANDBOX_OUTPUT/seen"'
     deeds = [
         "true",
         "touch lib/new.txt",
-        "echo AS SUBMITTED > lib/note.txt",
+        "echo AS SUBMITTED > lib/note.py",
         "chmod 700 .",
         "rm -r lib",
         "true",
@@ -47,6 +47,22 @@ def test_a_task_finds_nothing_of_the_one_before_in_its_working_folder(project):
     tasks = {f"t{number}": {"inline": f"{look}; {deed}"} for number, deed in enumerate(deeds)}
     status = project.run(tasks | {"last": {"inline": look, "slurm_config": {"array": "0-0"}}})
     assert {status.read(f"{name}/seen") for name in (*tasks, "last/0")} == {status.read("t0/seen")}
+
+
+@pytest.mark.on("host", "docker", "ssh")
+def test_no_task_reads_the_projects_old_copy_of_what_an_earlier_one_rewrote(project):
+    for name in ("results/n.txt", "same.txt", "config.yaml"):
+        project.write(name, "old\n")
+    project.write("train.py", "open('results/n.txt').read()")
+    tasks = {
+        "prepare": {"inline": "echo new | tee results/n.txt config.yaml; echo old > same.txt"},
+        "same": {"inline": "cat same.txt"},
+        "edit": {"inline": "sed -i s/old/own/ config.yaml"},
+        "train": {"script": "train.py", "retries": 1},
+    }
+    status = project.run(tasks, expect=1)
+    assert [task["state"] for task in status["tasks"]] == ["succeeded"] * 3 + ["failed"]
+    assert "old results/n.txt, which prepare rewrote" in status.task("train")["reason"]
 
 
 @pytest.mark.on("host")

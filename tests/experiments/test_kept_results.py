@@ -256,6 +256,41 @@ def test_no_result_is_kept_whose_file_outside_the_run_was_overwritten(project, p
     assert "has changed since" in project.launcher("resume", last.id, "--rerun", "score").stderr
 
 
+@pytest.mark.on("docker")
+@pytest.mark.parametrize(
+    ("mount", "model"),
+    [
+        ("data:/nemo_run/code/kept", "kept/model"),
+        ("data:/nemo_run/code/kept", "$SANDBOX_CODE/kept/model"),
+        ("data:/scratchspace/kept", "$SANDBOX_SCRATCH/kept/model"),
+        ("<job_dir>/kept:/kept", "/kept/model"),
+        ("data:/unused", "/cache/model"),
+    ],
+)
+def test_an_overwritten_file_is_noticed_however_a_container_reaches_it(project, mount, model):
+    project.write("data/other", "")
+    tasks = {"train": {"inline": f"echo <<global_vars.lr>> > {model}"}, "score": {"inline": f"cat {model}"}}
+    first = project.run(
+        tasks, global_vars={"lr": 1}, defaults={"slurm_config": {"container_mounts": [mount]}}
+    )
+    project.launcher("run", "p.yaml", "--only", "train", "lr=2")
+    assert "has been overwritten" in project.launcher("resume", first.id, "--rerun", "score", expect=2).stderr
+
+
+@pytest.mark.parametrize("swept", [False, True])
+def test_a_mean_sees_an_edit_of_a_file_whose_name_the_program_builds(here, swept):
+    here.write("t.sh", f"set $(cat configs/exp_$1.yaml); {ACC}")
+    task, runs = {"script": "t.sh", "args": ["base --seed <<global_vars.seed>>"]}, []
+    if swept:
+        task |= {"args": ["<<sweep.c>> --seed <<global_vars.seed>>"], "sweep": {"c": ["base"]}}
+    for seed, (base, other) in enumerate(["11", "12", "92"]):
+        here.write("configs/exp_base.yaml", base)
+        here.write("configs/exp_other.yaml", other)
+        runs.append(here.run({"t": task}, global_vars={"seed": seed}).id)
+    rows = launcher.compare_runs(runs, mean_over="seed")
+    assert [(row["count"], row["metrics"]["acc"]) for row in rows] == [(2, 1), (1, 9)]
+
+
 def test_a_file_that_one_task_hands_to_the_next_keeps_no_seeds_apart(here):
     model = here.folder / "model"
     score = f"""echo "{{\\"n\\": $(cat {model})}}" > "$SANDBOX_OUTPUT/metrics.json" """
@@ -299,11 +334,9 @@ def test_where_takes_a_name_that_two_tasks_have_only_with_its_task(here):
 def test_means_join_added_seeds_and_one_that_lacks_a_seed_comes_last(here):
     here.write("t.sh", ACC)
     task = {"script": "t.sh", "args": ["<<sweep.acc>>"], "environment": {"S": "<<sweep.seed>>"}}
-    runs = [here.run({"t": task | {"sweep": {"acc": [1, 2], "seed": [seed]}}}) for seed in (1, 2)]
-    assert [row["count"] for row in launcher.compare_runs([each.id for each in runs], mean_over="seed")] == [
-        2,
-        2,
-    ]
+    sweeps = ({"t": task | {"sweep": {"acc": [1, 2], "seed": [seed]}}} for seed in (1, 2))
+    runs = [here.run({"prepare": {"inline": "true"}} | each).id for each in sweeps]
+    assert [row["count"] for row in launcher.compare_runs(runs, mean_over="seed")] == [1, 2, 2, 1]
     here.write("t.sh", f"[[ $1$S != 12 ]] || set NaN; {ACC}")
     run = here.run({"t": task | {"sweep": {"acc": [1, 2], "seed": [1, 2]}}})
     assert [row["metrics"]["acc"] for row in launcher.compare_runs(run.id, mean_over="seed", sort="acc")] == [

@@ -19,7 +19,14 @@ from launcher.api.submit.readers import own_files
 from launcher.model.pipeline import Resolution, Task, word_text
 from launcher.plan.links import shards_of
 from launcher.plan.sandbox import Bind, outside_path
-from launcher.plan.work.paths import data_paths_in, is_contained, own_texts, paths_in_cache, users_mounts
+from launcher.plan.work.paths import (
+    IN_PROJECT,
+    data_paths_in,
+    is_contained,
+    own_texts,
+    paths_in_own_folders,
+    users_mounts,
+)
 from launcher.plan.work.values import is_a_setting
 from launcher.store.contents import variables_read_in
 from launcher.store.mentions import Files, Mentions, in_archive, on_disk
@@ -89,6 +96,8 @@ class ProjectSearch:
         self._cluster, self._code, self._files = resolution.cluster, resolution.pipeline.code, files
         self._root, self._top = self._code.root, set(names(self._code.root))
         self._tasks = resolution.pipeline.running
+        targets = (each.target for task in self._tasks for each in task.resources.container_mounts)
+        self._top |= {each.removeprefix(f"{CODE}/").partition("/")[0] for each in targets}
         sources = (*pinned.sources, *filter(None, (each.file for each in resolution.origins.values())))
         if files or not pinned.snapshot:
             found = on_disk({name: source for name, source in files.items() if name.endswith(_CODE)})
@@ -104,7 +113,7 @@ class ProjectSearch:
         return (f"{name} {warning}" for warning, name in found.items())
 
     def full_paths(self) -> dict[str, set[str]]:
-        """By task, those that its files name, or that a link of the project leads it to."""
+        """By task, those that its keys and files name, or that a link of the project leads it to."""
         return {
             task.name: {path for each in self._said_by(task) for path in each.full_paths}
             for task in self._tasks
@@ -149,10 +158,10 @@ class ProjectSearch:
 
     def _search(self, text: str, word: re.Pattern[str] = _WORD) -> _Said:
         def paths_in(text: str) -> set[str]:
-            tops = ((path, path.partition("/")[0]) for path in set(word.findall(text)))
-            return {path for path, top in tops if top in self._top and not _NO_INPUT.fullmatch(top)}
+            return {path for path in word.findall(text) if path.partition("/")[0] in self._top}
 
-        paths = paths_in(text) and paths_in(_KEY_OF_A_DICT.sub("", text))
+        named = paths_in(text) and paths_in(_KEY_OF_A_DICT.sub("", text))
+        paths = {path for path in named if not _NO_INPUT.fullmatch(path.partition("/")[0])}
         paths |= {*(_BESIDE.findall(text) if "../" in text else ()), *[".env"] * ("dotenv" in text)}
         linked = (
             os.path.realpath(f"{self._root}/{each.partition('*')[0]}") for each in paths if each[0] != "."
@@ -163,7 +172,8 @@ class ProjectSearch:
         return _Said(
             set(map(os.path.normpath, paths)),
             data_paths_in(text)
-            | paths_in_cache(text)
+            | paths_in_own_folders(text)
+            | {IN_PROJECT + each for each in map(os.path.normpath, named) if not _NO_INPUT.fullmatch(each)}
             | data_paths_in(
                 "\n".join(each for each in values if os.path.isabs(each) and os.path.exists(each))
             )

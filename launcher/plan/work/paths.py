@@ -7,7 +7,7 @@ from pathlib import Path
 
 from launcher.agent.files import is_within
 from launcher.agent.reuse.inputs import NO_DATA, OPTIONAL
-from launcher.agent.specs import SCRATCH
+from launcher.agent.specs import CODE, SCRATCH
 from launcher.model import sweeps
 from launcher.model.pipeline import Cluster, Program, Task, word_text
 from launcher.plan.images import image_file_path, is_image_file
@@ -33,9 +33,22 @@ _WHOLE_WORD = re.compile(_UNQUOTED.pattern.replace("=,:", ""))  # as in /data/da
 _ONE_PATH = re.compile(r"~?/[^\n$*?\[{%]*|~?/\S*")  # an argument or a value, which may have spaces
 _QUOTED = re.compile(r"""(["'])(~?/[^"'\n]*)\1""")
 _NOT_LITERAL = re.compile(r"[$*?\[{%]")
-_CACHE = "$SANDBOX_CACHE/"
+IN_PROJECT, _IN_CACHE = "$SANDBOX_CODE/", "$SANDBOX_CACHE/"
+# How a text may name one of the launcher's folders, and how the paths in it begin here.
+_FOLDERS = {
+    "SANDBOX_CODE": IN_PROJECT,
+    CODE: IN_PROJECT,
+    "SANDBOX_SCRATCH": f"{SCRATCH}/",
+    "SANDBOX_CACHE": _IN_CACHE,
+    "/cache": _IN_CACHE,
+    "HF_HOME": f"{_IN_CACHE}huggingface/",
+}
 # As bash or Python joins a name to it.
-_IN_CACHE = re.compile(r"""SANDBOX_CACHE["'\])}]*(?:/| *[/,+] *f?["']/?)(\w(?:[\w./-]*\w)?)""")
+_IN_FOLDER = re.compile(
+    rf"""(?<![\w.)}}~-])({"|".join(_FOLDERS)})["'\])}}]*(?:/| *[/,+] *f?["']/?)(\w(?:[\w./-]*\w)?)"""
+)
+_EDIT_IN_PLACE = re.compile(r"\b(sed|perl|yq)\b.* (-\w*i\b|--in-?place)")
+_SCRIPTS = (".py", ".sh")
 _MOST_NAMED = 20  # each shard looks at them
 _KERNELS = ("/dev/", "/proc/", "/sys/")
 
@@ -87,14 +100,25 @@ def data_paths_in(source: str) -> set[str]:
     return {path for path in paths_in(lines) if not NO_DATA.match(f"{path}/")}
 
 
-def paths_in_cache(text: str) -> set[str]:
-    return {_CACHE + each for each in _IN_CACHE.findall(text)}
+def paths_in_own_folders(text: str) -> set[str]:
+    """In the launcher's, however the text spells those."""
+    has_any = any(each in text for each in _FOLDERS)  # much quicker than the search
+    return {_FOLDERS[folder] + rest for folder, rest in _IN_FOLDER.findall(text)} if has_any else set()
+
+
+def _below(prefix: str, paths: Iterable[str]) -> list[str]:
+    return [each.removeprefix(prefix) for each in sorted(paths) if each.startswith(prefix)]
 
 
 def cache_paths(paths: Iterable[str], target: Target) -> list[str]:
-    """Those that came from `paths_in_cache`, as the target has them."""
-    names = (each.removeprefix(_CACHE) for each in sorted(paths) if each.startswith(_CACHE))
-    return [f"{cache_folder(Path(target.base))}/{name}" for name in names]
+    """Those that are in the cache, as the target has them."""
+    return [f"{cache_folder(Path(target.base))}/{name}" for name in _below(_IN_CACHE, paths)]
+
+
+def project_paths(task: Task, paths: Iterable[str]) -> list[str]:
+    """Those that are data of the project. A task that edits a file in place counts on having its own copy."""
+    data = [each for each in _below(IN_PROJECT, paths) if not each.endswith(_SCRIPTS)]
+    return [] if _EDIT_IN_PLACE.search(task.inline or "") else data[:_MOST_NAMED]
 
 
 def is_contained(program: Program, cluster: Cluster) -> bool:
@@ -113,6 +137,22 @@ def users_mounts(program: Program) -> tuple[Bind, ...]:
     return tuple(Bind(each.source, each.target) for each in mounts if each.base is None)
 
 
+def mounts_on_target(program: Program, cluster: Cluster, target: Target) -> tuple[Bind, ...] | None:
+    """Those that outlast the run. None if it has no container."""
+    if not is_contained(program, cluster):
+        return None
+    wants, home, job_dir = program.resources, target.home, target.job_dir or target.base
+    binds = [Bind(home, home)] * wants.mount_home + [
+        Bind(
+            os.path.normpath(f"{job_dir}/{each.source}" if each.base else expand_home(each.source, home)),
+            each.target,
+        )
+        for each in wants.container_mounts
+        if each.base in (None, "job_dir")
+    ]
+    return tuple(binds)
+
+
 def own_texts(program: Program) -> list[str]:
     """Its command, and the values of its variables that are written out."""
     values = (each.text for each in program.environment.values() if each.kind == "lit")
@@ -123,11 +163,14 @@ def named_paths(task: Task, cluster: Cluster, target: Target, in_code: Collectio
     """The paths outside the run that its keys name, and then those `in_code`, as the target has them."""
 
     def placed(paths: Collection[str], program: Program) -> list[str]:
-        full = (expand_home(each, target.home) for each in sorted(paths) if "<<" not in each)
-        return [
-            *filter(None, (path_on_target(each, program, cluster) for each in full)),
-            *cache_paths(paths, target),
-        ]
+        mounts = mounts_on_target(program, cluster, target)
+        spelled = (expand_home(each, target.home) for each in sorted(paths) if "<<" not in each)
+        full = [each for each in spelled if os.path.isabs(each)]
+        if mounts is None:
+            return [*(each for each in full if not is_within(each, SCRATCH)), *cache_paths(paths, target)]
+        # A mount in the project is reached by a relative path too.
+        full += [f"{CODE}/{re.sub(r'/?[^/]*[*].*', '', each)}" for each in _below(IN_PROJECT, paths)]
+        return [*filter(None, (outside_path(each, mounts) for each in full)), *cache_paths(paths, target)]
 
     found: list[str] = []
     for program in (task, *task.services):
@@ -135,7 +178,7 @@ def named_paths(task: Task, cluster: Cluster, target: Target, in_code: Collectio
         if image and cluster.runs_containers and is_image_file(image):
             found.append(expand_home(image_file_path(image, cluster), target.home))
         for text in (each for each in own_texts(program) if "/" in each):
-            found += placed(data_paths_in(text) | paths_in_cache(text), program)
+            found += placed(data_paths_in(text) | paths_in_own_folders(text), program)
     return [*dict.fromkeys([*found, *placed(in_code, task)])][:_MOST_NAMED]
 
 
@@ -161,25 +204,12 @@ class Inputs:
         inside = (self.on_target(path, each) for path in ignored for each in programs)
         self.ignored = sorted({*map(os.path.normpath, ignored), *filter(None, inside)})
         self.required = set(self._listed)
-        self._found = {bind.source for each in programs for bind in self._mounts(each) or ()}
-
-    def _mounts(self, program: Program) -> tuple[Bind, ...] | None:
-        """None if it has no container."""
-        if not is_contained(program, self._cluster):
-            return None
-        wants, home, job_dir = program.resources, self._target.home, self._target.job_dir or self._target.base
-        binds = [Bind(home, home)] * wants.mount_home + [
-            Bind(
-                os.path.normpath(f"{job_dir}/{each.source}" if each.base else expand_home(each.source, home)),
-                each.target,
-            )
-            for each in wants.container_mounts
-            if each.base in (None, "job_dir")
-        ]
-        return tuple(binds)
+        binds = (bind for each in programs for bind in mounts_on_target(each, cluster, target) or ())
+        self._found = {bind.source for bind in binds}
 
     def on_target(self, path: str, program: Program) -> str | None:
-        path, mounts = expand_home(path, self._target.home), self._mounts(program)
+        path = expand_home(path, self._target.home)
+        mounts = mounts_on_target(program, self._cluster, self._target)
         return path if mounts is None else outside_path(path, mounts)
 
     def add(self, paths: Iterable[str]) -> None:
