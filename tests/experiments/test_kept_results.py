@@ -532,6 +532,7 @@ def test_who_wrote_a_file_is_still_known_after_a_second_from(project):
     second = project.json("run", "p.yaml", "--only", "score", "--from", first.id)
     third = project.json("run", "p.yaml", "--only", "predict,score", "--from", second.id, "k=2")
     assert [run.read("score/seen").split() for run in (second, third)] == [["1", "1"], ["2", "2"]]
+    assert f"diff {first.id} {second.id}` too" in project.launcher("diff", second.id, third.id).stderr
 
 
 def test_the_only_copy_of_a_converted_checkpoint_is_not_left_out(project):

@@ -39,6 +39,13 @@ def diff_runs(a: OneRun, b: OneRun) -> dict[str, Any]:
         if any(each.overrides for each in run.record.submissions[1:])
     ]
     notes += [f"the shell's {name} differed, and a task reads it" for name in _differing_variables(runs)]
+    firsts = [run.record.submissions[0] for run in runs]
+    sources = [
+        each.started_from if each.inherited else run.run_id for each, run in zip(firsts, runs, strict=True)
+    ]
+    if taken and sources[0] != sources[1]:
+        names = ", ".join(dict.fromkeys(name for each in firsts for name in each.inherited))
+        notes.append(f"{names} came from another run; see `launcher diff {sources[0]} {sources[1]}` too")
     patch = ""
     try:
         if runs[0].record.latest.code_hash != runs[1].record.latest.code_hash:

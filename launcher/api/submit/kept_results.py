@@ -36,9 +36,13 @@ def refuse_missed_gates(
 
 
 def check_outside_files(
-    ready: Ready, job_folder: str, kept: Collection[str], fix: str, notify: Notify
+    ready: Ready, job_folder: str, own: Collection[str], inherited: Collection[str], notify: Notify
 ) -> None:
-    """Refuses if, say, a checkpoint in a fixed folder is a later run's by now. Warns of changed data."""
+    """Refuses if, say, a checkpoint in a fixed folder is a later run's by now. Warns of changed data.
+
+    The tasks whose results are kept are the run's `own`, or `inherited` with --from.
+    """
+    kept = {name: f"add `--rerun {name}`" for name in own} | {name: f"run {name} too" for name in inherited}
     resolution, run_id = ready.resolution, os.path.basename(job_folder)
     named = {task.name: ready.named_paths(task) for task in resolution.every_task}
     if not any(named.values()):
@@ -48,9 +52,7 @@ def check_outside_files(
     for task, path, _ in (each for each in changes if each.by_another_run):
         raise InputError(
             f"{path}, which {task} wrote in run {run_id}, has been overwritten by another run; "
-            f"{fix.format(task)}, and keep such files in $SANDBOX_OUTPUT"
+            f"{kept[task]}, and keep such files in $SANDBOX_OUTPUT"
         )
     for task, path, _ in changes[:5]:
-        notify(
-            f"warning: {path} has changed since a result of {task} was made; to redo that, {fix.format(task)}"
-        )
+        notify(f"warning: {path} has changed since a result of {task} was made; to redo that, {kept[task]}")

@@ -186,7 +186,7 @@ def resume_run(
             "`launcher rerun` starts it anew"
         )
     with_results = [name for name, each in staying.items() if each]
-    check_outside_files(ready, record.job_folder, with_results, "add `--rerun {}`", choices.notify)
+    check_outside_files(ready, record.job_folder, with_results, (), choices.notify)
     with hold_run(record.folder) as lock:
         if load_run(record.run_id).latest.number != record.latest.number:
             raise InputError(f"run {record.run_id} has just been resumed by another command")

@@ -90,10 +90,12 @@ def submit_together(resolutions: Sequence[Resolution], choices: Choices) -> list
 
 
 def submit_new(ready: Ready, choices: Choices, basis: Basis) -> Launched:
-    if basis.source and (kept := [*basis.inherited, *basis.starts]):
+    if basis.source and (basis.inherited or basis.starts):
         from launcher.api.submit.kept_results import check_outside_files
 
-        check_outside_files(ready, basis.source.record.job_folder, kept, "run {} too", choices.notify)
+        check_outside_files(
+            ready, basis.source.record.job_folder, basis.starts, basis.inherited, choices.notify
+        )
     folder = create_run_folder()
     with hold_run(folder) as lock:
         try:
