@@ -160,6 +160,7 @@ class ShardSpec(NamedTuple):
     name: str  # such as `shard 1 (lr=0.3)`
     gates: List[GateSpec]
     key: Optional[WorkKey]
+    named_files: List[str] = []  # noqa: RUF012  # the full paths that its swept values make
 
 
 class AwaitedSpec(NamedTuple):
@@ -230,6 +231,7 @@ class TaskSpec(NamedTuple):
     shared_folders: List[str]
     mounts: List[MountSpec]
     named_files: List[str]  # the full paths in its keys, as the target has them
+    has_swept_files: bool  # its shards have more
     caches: List[str]  # those in the cache that only its code names; such a folder is no input
     project_paths: List[str]  # the project's data that it names; each may have a wildcard
     before: List[str]  # if it names any, the tasks with no shards that it builds on

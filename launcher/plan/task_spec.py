@@ -32,7 +32,13 @@ from launcher.plan.links import tasks_before
 from launcher.plan.private import credential_names, secret_names
 from launcher.plan.sandbox import describe_sandbox, mount_source, outside_path
 from launcher.plan.steps import Step
-from launcher.plan.work.paths import cache_paths, named_paths, project_paths
+from launcher.plan.work.paths import (
+    cache_paths,
+    named_paths,
+    project_paths,
+    swept_paths,
+    texts_with_swept_paths,
+)
 from launcher.store.paths import cache_folder, code_store, launcher_home, reuse_index
 
 
@@ -69,6 +75,7 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         shared_folders=_shared_folders(plan, job),
         mounts=_describe_mounts(plan, job),
         named_files=named_paths(task, plan.cluster, plan.target, in_code),
+        has_swept_files=bool(texts_with_swept_paths(task)),
         caches=cache_paths(in_code, plan.target),
         project_paths=in_project,
         before=[name for name in before if len(plan.links[name].all_shards) == 1],
@@ -246,11 +253,12 @@ def _describe_reuse(plan: Plan, task: str, work: Work) -> ReuseSpec:
 
 
 def _has_shard_files(plan: Plan, task: Task) -> bool:
-    """For reuse, for gates that differ by point, and for a later task that names a shard that failed."""
+    """For reuse, for gates and paths that differ by point, and for a later task that names a failed shard."""
     if plan.work_of(task.name):
         return True
     return bool(task.sweep) and (
         "<<sweep." in repr(task.gates)
+        or bool(texts_with_swept_paths(task))
         or task.allow_to_fail
         or any(link.when != "success" for link in plan.links.values())
     )
@@ -262,12 +270,13 @@ def render_shard_files(plan: Plan, job: Job) -> dict[Path, str]:
         return {}
     fingerprints, own_needs = (work.fingerprints(), dict(work.shard_needs)) if work else ({}, {})
     pieces: dict[str, dict[int, ShardSpec]] = defaultdict(dict)
+    paths = swept_paths(task, plan.cluster, plan.target)
     for shard in job.shards:
         key = None
         if work:
             key = WorkKey(fingerprints[shard], own_needs.get(shard, work.needs_digest), work.inputs_of(shard))
         gates = describe_gates(task, sweeps.point(task.sweep, shard))
-        spec = ShardSpec(sweeps.shard_name(task.sweep, shard), gates, key)
+        spec = ShardSpec(sweeps.shard_name(task.sweep, shard), gates, key, paths.get(shard, []))
         pieces[shard_file(str(plan.files.root), task.name, shard)][shard] = spec
     files = {Path(path): f"{wire.dumps(shards)}\n" for path, shards in pieces.items()}
     if work:

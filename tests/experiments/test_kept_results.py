@@ -277,6 +277,28 @@ def test_an_overwritten_file_is_noticed_however_a_container_reaches_it(project, 
     assert "has been overwritten" in project.launcher("resume", first.id, "--rerun", "score", expect=2).stderr
 
 
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_path_that_a_swept_value_makes_is_watched_like_any_other(here, is_whole):
+    folder = here.write("../kept/a.txt", "1").parent
+    here.write("../kept/b.txt", "1")
+    here.write("t.sh", f'echo $2 > "$1.model"; set $(cat "$1"); {ACC}')
+    path, values = f"{folder}/<<sweep.data>>.txt", ["a", "b"]
+    if is_whole:
+        path, values = "<<sweep.data>>", [f"{folder}/{each}.txt" for each in values]
+    train = {
+        "script": "t.sh",
+        "args": [f"{path} <<global_vars.seed>> {path}.model"],
+        "sweep": {"data": values},
+    }
+    tasks = {"train": train, "score": {"inline": f"cat {path}.model", "needs_each": ["train"]}}
+    runs = [here.run(tasks, global_vars={"seed": 1}).id, here.json("run", "p.yaml", "seed=2").id]
+    here.write("../kept/b.txt", "9")
+    runs.append(here.json("run", "p.yaml", "seed=3").id)
+    rows = launcher.compare_runs(runs, mean_over="seed")
+    assert [(row["count"], row["metrics"]["acc"]) for row in rows[-2:]] == [(2, 1), (1, 9)]
+    assert "has been overwritten" in here.launcher("resume", runs[0], "--rerun", "score", expect=2).stderr
+
+
 @pytest.mark.parametrize("swept", [False, True])
 def test_a_mean_sees_an_edit_of_a_file_whose_name_the_program_builds(here, swept):
     here.write("t.sh", f"set $(cat configs/exp_$1.yaml); {ACC}")

@@ -25,11 +25,13 @@ def note_named_files(attempt: Attempt) -> None:
     written: Dict[str, List[int]] = {}
     with suppress(OSError):
         began, give_up_at = os.stat(attempt.path("started")).st_mtime_ns, time.monotonic() + PATIENCE
-        for path in takewhile(lambda _: time.monotonic() < give_up_at, attempt.task.named_files):
+        task, point = attempt.task, attempt.item.source if attempt.item else attempt.shard
+        named = [*(task.shard(point).named_files if task.has_swept_files else ()), *task.named_files]
+        for path in takewhile(lambda _: time.monotonic() < give_up_at, named):
             times = _times_in(path)
             fresh = [each for each, moment in times.items() if moment >= began]
             written.update((each, ending_of(each)) for each in fresh if not is_log(each))
-            if times and not fresh and (path in times or path not in attempt.task.caches):
+            if times and not fresh and (path in times or path not in task.caches):
                 states[path] = _state(path, times)
         for name, found in (("named.json", states), ("wrote.json", written)):
             if found:

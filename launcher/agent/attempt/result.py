@@ -45,7 +45,7 @@ def finish(
     if _may_have_left(attempt, "params.json"):
         _keep_params(attempt, credentials)
     list_outputs(attempt)
-    if attempt.task.named_files:
+    if attempt.task.named_files or attempt.task.has_swept_files:
         from .named_files import note_named_files
 
         note_named_files(attempt)

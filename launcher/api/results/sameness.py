@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from launcher.agent import files
@@ -19,6 +20,7 @@ from launcher.model.options import is_numeric, options_in, other_words
 from launcher.model.pipeline import Program, Task, word_text
 from launcher.model.work import parse_work
 from launcher.plan.work.counted import counted_settings
+from launcher.plan.work.paths import texts_with_swept_paths
 from launcher.plan.work.values import hashed
 from launcher.store.attempts import (
     IMPORT,
@@ -65,6 +67,10 @@ class Experiments:
         wanted = tasks | ancestors(needs, *tasks.intersection(needs))
         wanted |= {each for name in wanted for each in first.inherited_needs.get(name, ())}
         found: Definition = {}
+        swept = {task.name for task in pipeline.tasks if texts_with_swept_paths(task)}
+        noted = [
+            each for name in sorted(wanted) for each in _attempts(run, name, None if name in swept else 1)
+        ]
         for task in (each for each in pipeline.tasks if each.name in wanted and not each.skip):
             for program in (task, *task.services):
                 own = self._settings(program, task, feeds.of(task.name)) | dict(
@@ -73,19 +79,18 @@ class Experiments:
                 found |= {f"{program.name}.{key}": part for key, part in own.items()}
             shell = values_read(run, readers, task.name)
             found |= {key: Part(digest, is_hashed=True) for key, digest in shell.items()}
-            for attempt in _first_attempt(run, task.name):
-                found |= {
-                    path: Part(each, is_hashed=True) for path, each in read_named_files(attempt).items()
-                }
+            for attempt in _attempts(run, task.name):
                 found |= {key: Part(each, is_hashed=True) for key, each in read_imports(attempt).items()}
                 found |= dict(_seen_by_reuse(run, task.name, attempt))
-            swept = readers.swept_files(task.name)
-            for name, data in (readers.reached_files(task.name) | swept).items():
-                found[f"{FILE}{task.name} {name}"] = Part(os.fsdecode(data), is_swept=name in swept)
-        attempts = (each for name in wanted for each in _first_attempt(run, name))
-        for path in {path for each in attempts for path in read_written_files(each)}:
-            for key in [key for key in found if key[0] == OUTSIDE and files.is_within(path, key)]:
-                del found[key]  # one task hands it to another
+            of_points = readers.swept_files(task.name)
+            for name, data in (readers.reached_files(task.name) | of_points).items():
+                found[f"{FILE}{task.name} {name}"] = Part(os.fsdecode(data), is_swept=name in of_points)
+        found |= {
+            path: Part(each, is_hashed=True) for at in noted for path, each in read_named_files(at).items()
+        }
+        for path in {PurePosixPath(path) for each in noted for path in read_written_files(each)}:
+            for key in (f"{each}{end}" for each in (path, *path.parents) for end in ("", "/")):
+                found.pop(key, None)  # one task hands it to another
         inherited, continued = wanted.intersection(first.inherited), wanted.intersection(first.continued)
         source = self._source(first.started_from) if inherited or continued else None
         if inherited and source:
@@ -167,7 +172,7 @@ def _surroundings(run: RunRecord, task: Task, program: Program) -> Iterator[tupl
         if value.kind == "host" and value.text in values:
             yield f"environment.{name}", Part(values[value.text], is_hashed=True)
     is_shared = program is not task and program.name in task.uses
-    for attempt in _first_attempt(run, program.name if is_shared else task.name):
+    for attempt in _attempts(run, program.name if is_shared else task.name):
         pins = read_packages(attempt, None if program is task else f"{program.name}.0")
         yield from ((name, Part(version)) for name, _, version in (pin.partition("==") for pin in pins))
 
@@ -185,7 +190,7 @@ def _seen_by_reuse(run: RunRecord, task: str, attempt: Attempt) -> Iterator[tupl
                 yield f"{path}/", Part(digest, is_hashed=True)
 
 
-def _first_attempt(run: RunRecord, task: str) -> Iterator[Attempt]:
-    """The newest one of its first shard, if it has one."""
+def _attempts(run: RunRecord, task: str, most: int | None = 1) -> Iterator[Attempt]:
+    """The newest one of each of its first shards."""
     records = run.folder.task_records(task)
-    return filter(None, (latest_attempt(records / str(shard)) for shard in files.numbers(records)[:1]))
+    return filter(None, (latest_attempt(records / str(shard)) for shard in files.numbers(records)[:most]))

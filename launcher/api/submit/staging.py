@@ -20,7 +20,7 @@ from launcher.model.options import is_same, last_values, text_of
 from launcher.model.pipeline import Pipeline, Resolution, Task, word_text
 from launcher.plan.jobs import Plan, Target
 from launcher.plan.packages import pip_arguments
-from launcher.plan.work.paths import named_paths
+from launcher.plan.work.paths import named_paths, swept_paths
 from launcher.store.contents import contents_of
 from launcher.store.files import link_or_copy, write_atomically
 from launcher.store.given_secrets import save_secrets
@@ -54,7 +54,9 @@ class Ready(NamedTuple):
     paths_in_code: dict[str, set[str]] = {}  # noqa: RUF012  # by task; known only with `shipped`
 
     def named_paths(self, task: Task) -> list[str]:
-        return named_paths(task, self.resolution.cluster, self.target, self.paths_in_code.get(task.name, ()))
+        cluster, in_code = self.resolution.cluster, self.paths_in_code.get(task.name, ())
+        swept = (path for each in swept_paths(task, cluster, self.target).values() for path in each)
+        return [*named_paths(task, cluster, self.target, in_code), *swept]
 
 
 def stage_files(

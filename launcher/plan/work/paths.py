@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from launcher.agent.files import is_within
@@ -48,6 +49,7 @@ _IN_FOLDER = re.compile(
     rf"""(?<![\w.)}}~-])({"|".join(_FOLDERS)})["'\])}}]*(?:/| *[/,+] *f?["']/?)(\w(?:[\w./-]*\w)?)"""
 )
 _EDIT_IN_PLACE = re.compile(r"\b(sed|perl|yq)\b.* (-\w*i\b|--in-?place)")
+_IS_SWEPT = re.compile(f"(?!{SCRATCH}/).*_SWEPT_")
 _SCRIPTS = (".py", ".sh")
 _MOST_NAMED = 20  # each shard looks at them
 _KERNELS = ("/dev/", "/proc/", "/sys/")
@@ -161,25 +163,57 @@ def own_texts(program: Program) -> list[str]:
 
 def named_paths(task: Task, cluster: Cluster, target: Target, in_code: Collection[str] = ()) -> list[str]:
     """The paths outside the run that its keys name, and then those `in_code`, as the target has them."""
-
-    def placed(paths: Collection[str], program: Program) -> list[str]:
-        mounts = mounts_on_target(program, cluster, target)
-        spelled = (expand_home(each, target.home) for each in sorted(paths) if "<<" not in each)
-        full = [each for each in spelled if os.path.isabs(each)]
-        if mounts is None:
-            return [*(each for each in full if not is_within(each, SCRATCH)), *cache_paths(paths, target)]
-        # A mount in the project is reached by a relative path too.
-        full += [f"{CODE}/{re.sub(r'/?[^/]*[*].*', '', each)}" for each in _below(IN_PROJECT, paths)]
-        return [*filter(None, (outside_path(each, mounts) for each in full)), *cache_paths(paths, target)]
-
     found: list[str] = []
     for program in (task, *task.services):
         image = program.resources.container
         if image and cluster.runs_containers and is_image_file(image):
             found.append(expand_home(image_file_path(image, cluster), target.home))
-        for text in (each for each in own_texts(program) if "/" in each):
-            found += placed(data_paths_in(text) | paths_in_own_folders(text), program)
-    return [*dict.fromkeys([*found, *placed(in_code, task)])][:_MOST_NAMED]
+        for text in own_texts(program):
+            found += _placed(_data_named_in(text), program, cluster, target)
+    return [*dict.fromkeys([*found, *_placed(in_code, task, cluster, target)])][:_MOST_NAMED]
+
+
+def swept_paths(task: Task, cluster: Cluster, target: Target) -> dict[int, list[str]]:
+    """By shard, those that the values of its point make. It is empty for most sweeps."""
+    placed = cache(lambda text, at: _placed(_data_named_in(text), programs[at], cluster, target))
+    programs, texts = (task, *task.services), texts_with_swept_paths(task)
+    points = (
+        (shard, sweeps.point(task.sweep, shard)) for shard in range(sweeps.size(task.sweep) * bool(texts))
+    )
+    return {
+        shard: [path for at, text in texts for path in placed(sweeps.fill(text, point), at)][:_MOST_NAMED]
+        for shard, point in points
+    }
+
+
+def texts_with_swept_paths(task: Task) -> list[tuple[int, str]]:
+    """Each with its program's place: the task's is 0, and its services follow."""
+    axes = sweeps.axes(task.sweep).items()
+    whole = [
+        f"<<sweep.{name}>>" for name, axis in axes if any(each[:1] in "/~" for each in axis.values if each)
+    ]
+    return [
+        (at, text)
+        for at, program in enumerate((task, *task.services) if axes else ())
+        for text in (*whole, *(each for each in own_texts(program) if "<<sweep." in each))
+        if any(each in text for each in whole)
+        or any(map(_IS_SWEPT.match, _data_named_in(sweeps.PLACEHOLDER.sub("_SWEPT_", text))))
+    ]
+
+
+def _data_named_in(text: str) -> set[str]:
+    return data_paths_in(text) | paths_in_own_folders(text) if "/" in text else set()
+
+
+def _placed(paths: Collection[str], program: Program, cluster: Cluster, target: Target) -> list[str]:
+    mounts = mounts_on_target(program, cluster, target) if paths else None
+    spelled = (expand_home(each, target.home) for each in sorted(paths) if "<<" not in each)
+    full = [each for each in spelled if os.path.isabs(each)]
+    if mounts is None:
+        return [*(each for each in full if not is_within(each, SCRATCH)), *cache_paths(paths, target)]
+    # A mount in the project is reached by a relative path too.
+    full += [f"{CODE}/{re.sub(r'/?[^/]*[*].*', '', each)}" for each in _below(IN_PROJECT, paths)]
+    return [*filter(None, (outside_path(each, mounts) for each in full)), *cache_paths(paths, target)]
 
 
 def listed_inputs(task: Task) -> list[str]:
