@@ -104,8 +104,10 @@ class ContainerNode:
         )
 
     def send(self, data: bytes) -> None:
+        socket = getattr(self._input, "_sock", self._input)  # None once `wait` has closed it
         with contextlib.suppress(OSError):
-            getattr(self._input, "_sock", self._input).sendall(data)
+            if socket is not None:
+                socket.sendall(data)
 
     def wait(self) -> int:
         status = 1
