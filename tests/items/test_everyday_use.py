@@ -285,3 +285,16 @@ def test_the_mark_of_an_item_that_a_crash_left_half_overwritten_does_not_count(p
     }
     run = project.run({"train": {"inline": train, "retries": 1}, "score": score}, expect=None)
     assert "never seen complete: best" in run.task("score")["reason"]
+
+
+def test_resume_drops_the_scores_of_deleted_items_only_if_asked(project):
+    train = f"{SAVE}save ckpt-1 1; {after('scored-1')}save ckpt-2 2; rm -r ckpt-1"
+    tasks = {"base": {"inline": "true"}} | with_keys(
+        train={"inline": train, "needs": []}, score={"needs": ["base"]}
+    )
+    run = project.run(tasks)
+    said = project.launcher("resume", run.id, "--rerun", "base", expect=2).stderr
+    assert "1 of its items, which train has deleted (ckpt-1)" in said
+    assert values(project, run) == [("ckpt-1", 1), ("ckpt-2", 2)]
+    project.launcher("resume", run.id, "--rerun", "base", "--rerun", "score")
+    assert values(project, run) == [("ckpt-2", 2)]

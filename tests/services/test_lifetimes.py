@@ -186,3 +186,19 @@ def test_resume_changes_what_it_serves_only_if_no_user_has_succeeded(project):
     project.json("resume", status.id, "llm.args=[x]", "b.inline=true", "--rerun", "a")
     rows = project.json("results", status.id)
     assert "services.llm.args" in str(rows)
+
+
+@pytest.mark.on("host")
+def test_resume_keeps_its_files_only_while_the_files_that_it_names_are_the_same(project):
+    model, data = project.write("../model", "old"), project.write("../data", "old")
+    build = (
+        f'[[ -e $SANDBOX_OUTPUT/engine ]] || echo $(cat {model}) $SANDBOX_ATTEMPT > "$SANDBOX_OUTPUT/engine"'
+    )
+    llm = {"inline": f"{build}; exec python3 server.py"}
+    run = project.run({"a": user(f"grep new {data}")}, services={"llm": llm}, expect=1)
+    assert "keeps its files" not in project.launcher("resume", run.id, expect=1).stderr
+    assert run.read("llm/engine") == "old 1"
+    model.write_text("new")
+    data.write_text("new")
+    assert f"a keeps its files from before {data} changed" in project.launcher("resume", run.id).stderr
+    assert run.read("llm/engine") == "new 3"

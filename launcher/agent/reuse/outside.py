@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
-from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from .. import files
 from ..attempt.named_files import ending_of, state_now
@@ -87,17 +87,30 @@ class Change(NamedTuple):
 
 def changes_since(job_folder: str, tasks: List[str], wanted: List[str]) -> List[Change]:
     """Of the files that the successful shards of these tasks read, or wrote at a `wanted` path."""
+    attempts = ((task, each) for task in tasks for each in _attempts(job_folder, task))
+    kept = ((task, each) for task, each in attempts if field(f"{each}/result", "state") == "succeeded")
+    return _changes(job_folder, kept, wanted)
+
+
+def changes_for_shards(job_folder: str, shards: Dict[str, List[int]]) -> List[Change]:
+    """Of the files that these shards read, however they ended."""
+    records = ((task, shard_records(job_folder, task, each)) for task in shards for each in shards[task])
+    return _changes(job_folder, ((task, newest_attempt(each)) for task, each in records), [])
+
+
+def missing(paths: List[str]) -> List[str]:
+    return [path for path in paths if not files.exists(path)]
+
+
+def _changes(job_folder: str, attempts: Iterable[Tuple[str, str]], wanted: List[str]) -> List[Change]:
     overwrites, was_written, found = Overwrites(), lru_cache(None)(_was_written), set()
     state_of, is_of_another_run = lru_cache(None)(state_now), lru_cache(None)(_is_of_another_run)
-    for task in tasks:
-        for attempt in _attempts(job_folder, task):
-            if field(f"{attempt}/result", "state") != "succeeded":
-                continue
-            states = json.loads(files.read(f"{attempt}/named.json") or "{}")
-            changed = (path for path in states if state_of(path) != states[path])
-            found |= {Change(task, each, False) for each in changed if not was_written(each, job_folder)}
-            output = overwrites.of(job_folder, attempt, wanted)
-            found |= {Change(task, output, is_of_another_run(output, job_folder))} if output else set()
+    for task, attempt in attempts:
+        states = json.loads(files.read(f"{attempt}/named.json") or "{}")
+        changed = (path for path in states if state_of(path) != states[path])
+        found |= {Change(task, each, False) for each in changed if not was_written(each, job_folder)}
+        output = overwrites.of(job_folder, attempt, wanted)
+        found |= {Change(task, output, is_of_another_run(output, job_folder))} if output else set()
     return sorted(found)
 
 

@@ -1,17 +1,19 @@
 """A result that `resume` or `--from` keeps must pass today's gates, and still have its files."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from launcher.agent.attempt.gates import first_miss
-from launcher.agent.reuse.outside import changes_since
+from launcher.agent.reuse.outside import changes_for_shards, changes_since, missing
 from launcher.api.submit.earlier import Source
 from launcher.api.submit.staging import Ready
 from launcher.backends import get_backend
 from launcher.errors import InputError, Notify
 from launcher.model import sweeps
 from launcher.model.pipeline import Pipeline, Task
+from launcher.model.states import State
 from launcher.plan.task_spec import describe_gates
+from launcher.state.tasks import TaskState
 
 
 def refuse_missed_gates(
@@ -56,3 +58,39 @@ def check_outside_files(
         )
     for task, path, _ in changes[:5]:
         notify(f"warning: {path} has changed since a result of {task} was made; to redo that, {kept[task]}")
+
+
+def check_unfinished_files(
+    ready: Ready, job_folder: str, going_on: Mapping[str, list[int]], notify: Notify
+) -> list[str]:
+    """`going_on` has the shards that find their old files. Returns the shared services that must not."""
+    tasks = [task for task in ready.resolution.pipeline.tasks if ready.named_paths(task)]
+    servers = {name for task in tasks for name in task.uses}
+    shards = {
+        name: going_on[name] for name in (*servers, *(each.name for each in tasks)) if going_on.get(name)
+    }
+    changes = ready.backend.transport.ask_patiently(changes_for_shards, job_folder, shards) if shards else []
+    for task, path, _ in [each for each in changes if each.task not in servers][:5]:
+        notify(f"note: {task} keeps its files from before {path} changed; `--rerun {task}` starts it empty")
+    return [each.task for each in changes if each.task in servers]
+
+
+def refuse_lost_scores(
+    ready: Ready, job_folder: str, tasks: Sequence[TaskState], redone: Collection[str]
+) -> None:
+    """`redone` would start again unasked. An item that its producer has deleted cannot be scored again."""
+    has_shards = {task.name: task.has_shards for task in ready.resolution.every_task}
+    for task in (each for each in tasks if each.record.name in redone and each.record.producer):
+        name, producer = task.record.name, str(task.record.producer)
+        scored = {
+            f"{job_folder}/scratch/{producer}{f'/{item.source}' * has_shards[producer]}/{item.name}": shard
+            for shard, item in task.items.items()
+            if task.shards[shard].verdict.state is State.SUCCEEDED
+        }
+        if gone := ready.backend.transport.ask_patiently(missing, [*scored]):
+            shown = ", ".join(task.point_name(scored[path]) for path in gone[:5])
+            raise InputError(
+                f"{name} would start again, and lose the results "
+                f"for {len(gone)} of its items, which {producer} has deleted ({shown}). Save them with "
+                f"`launcher results {os.path.basename(job_folder)} --csv`, and add `--rerun {name}`"
+            )

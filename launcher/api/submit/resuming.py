@@ -14,7 +14,12 @@ from launcher.api.submit import earlier
 from launcher.api.submit.basis import Basis
 from launcher.api.submit.changes import former_settings
 from launcher.api.submit.inherited_shell import compare_shell
-from launcher.api.submit.kept_results import check_outside_files, refuse_missed_gates
+from launcher.api.submit.kept_results import (
+    check_outside_files,
+    check_unfinished_files,
+    refuse_lost_scores,
+    refuse_missed_gates,
+)
 from launcher.api.submit.labelling import Kept
 from launcher.api.submit.outdated import not_yet_afresh, outdated_shards, stale_services, stale_shards
 from launcher.api.submit.pinned import Pinned
@@ -117,7 +122,6 @@ def resume_run(
         submissions=record.submissions,
         done=done,
         afresh=afresh,
-        stale=stale,
         emptied=emptied,
         to_judge=to_judge,
         kept=kept,
@@ -129,7 +133,12 @@ def resume_run(
     basis = basis._replace(versions=versions_to_keep(earlier.Source(record, tasks), pipeline, current_code))
     shards = {task.name: () if task.skip else basis.still_to_do(task) for task in pipeline.tasks}
     is_changed = bool(overrides or current_code or outdated)
-    basis = basis._replace(stale=stale | stale_services(pipeline, shards, is_changed=is_changed))
+    stale |= stale_services(pipeline, shards, is_changed=is_changed)
+    going_on = {
+        name: sorted({*shards[name]}.intersection(attempted[name]).difference(stale.get(name, ())))
+        for name in shards
+        if name not in afresh
+    } | {name: [0] for task in pipeline.tasks if shards[task.name] for name in task.uses if name not in stale}
     if not to_judge and not _has_work(shards, tasks, stored, pipeline):
         if changed or state not in ("succeeded", "skipped"):
             raise InputError(
@@ -170,9 +179,7 @@ def resume_run(
     )
     compare_shell(record, left, before.readers, choices.notify, is_rerun=False)
     for name, former in former_settings(stored, left, before.readers).items():
-        if name not in afresh and {*shards[name]}.intersection(attempted[name]).difference(
-            stale.get(name, ())
-        ):
+        if going_on.get(name):
             choices.notify(
                 f"note: {name} keeps the files that it wrote with {former}; `--rerun {name}` starts it empty"
             )
@@ -188,12 +195,21 @@ def resume_run(
         )
     with_results = [name for name, each in staying.items() if each]
     check_outside_files(ready, record.job_folder, with_results, (), choices.notify)
+    stale |= {
+        name: [0] for name in check_unfinished_files(ready, record.job_folder, going_on, choices.notify)
+    }
+    unasked = {
+        task.name
+        for task in running
+        if task.for_each and task.name in again - {*rerun} and task.for_each.task not in outdated
+    }
+    refuse_lost_scores(ready, record.job_folder, tasks, unasked)
     with hold_run(record.folder) as lock:
         if load_run(record.run_id).latest.number != record.latest.number:
             raise InputError(f"run {record.run_id} has just been resumed by another command")
         # An earlier resume that was killed may have left this submission's folder behind.
         shutil.rmtree(record.folder.submission(record.latest.number + 1).root, ignore_errors=True)
-        plan, resumed = stage(ready, record.folder, choices, basis)
+        plan, resumed = stage(ready, record.folder, choices, basis._replace(stale=stale))
         return launch(ready, plan, resumed, lock, choices)
 
 
