@@ -297,7 +297,7 @@ def test_a_path_that_a_swept_value_makes_is_watched_like_any_other(here, is_whol
     here.write("../kept/b.txt", "9")
     runs.append(here.json("run", "p.yaml", "seed=3").id)
     rows = launcher.compare_runs(runs, mean_over="seed")
-    assert [(row["count"], row["metrics"]["acc"]) for row in rows[-2:]] == [(2, 1), (1, 9)]
+    assert [(row["count"], row["metrics"]["acc"]) for row in rows] == [(3, 1), (2, 1), (1, 9)]
     assert "has been overwritten" in here.launcher("resume", runs[0], "--rerun", "score", expect=2).stderr
 
 
@@ -659,3 +659,21 @@ def test_a_resumed_run_is_read_whole_with_no_copy_of_its_records_and_not_resumed
     assert (row["state"], row["metrics"]) == ("succeeded", {"acc": 2})
     shutil.rmtree(run.scratch.parent)
     assert "no longer has" in project.launcher("resume", run.id, "--rerun", "t", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "reported"),
+    [
+        ("--split-key <<global_vars.seed>>", "split_key"),
+        ("--seed <<global_vars.seed>>", "random_state"),
+        ("first <<global_vars.seed>> <<global_vars.name>>", "seed"),
+    ],
+)
+def test_a_mean_finds_its_seed_under_another_name_and_in_other_variables(here, words, reported):
+    here.write("t.sh", f"""echo '{{"{reported}": '$2'}}' > "$SANDBOX_OUTPUT/params.json"; set $2; {ACC}""")
+    variables = {"seed": 1, "name": "s<<global_vars.seed>>/r<<global_vars.seed>>"}
+    runs = [here.run({"t": {"inline": f"bash t.sh {words}"}}, global_vars=variables).id]
+    runs.append(here.json("run", "p.yaml", "seed=3").id)
+    assert [
+        (row["count"], row["metrics"]["acc"]) for row in launcher.compare_runs(runs, mean_over="seed")
+    ] == [(2, 2)]

@@ -29,7 +29,7 @@ class Layout(NamedTuple):
 
 
 def wide_rows(runs: Iterable[Status]) -> list[Row]:
-    """The items of `results --wide --json`. Tasks with the same sweep point share a row."""
+    """Tasks with the same sweep point share a row. Its `shards` has the shard of each."""
     rows, variables = [], set()
     for run in runs:
         rows += _rows_of(run)
@@ -163,7 +163,7 @@ def _rows_of(run: Status) -> list[Row]:
         if line.metric:
             row["metrics"][key] = line.value
             row["unfinished"] += [key] * (not line.is_final)
-    return [row for rows in places.values() for row in rows if row.pop("shards")]
+    return [row for rows in places.values() for row in rows]
 
 
 def _may_share(row: Row, line: Measurement) -> bool:

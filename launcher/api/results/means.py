@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -29,6 +29,7 @@ from launcher.store.attempts import IMPORT
 from launcher.store.runs import RunRecord
 
 _FOUND = (OUTSIDE, IMPORT)  # how the name of a path or module begins, whose changes --mean-over can ignore
+_SEED = re.compile("seed|random_state|rng")
 MOST_LABELS = 5  # another image may differ in hundreds of packages
 Sample = list[Row]
 """The rows that have one value of what is averaged over."""
@@ -40,7 +41,7 @@ class _Origin(NamedTuple):
     code_hash: str
     run_ids: set[str]
     typed: set[str]  # the last names of its overrides' keys
-    definition: Callable[[frozenset[str]], Definition]  # of some of its tasks
+    definition: Callable[[Mapping[str, int | None]], Definition]  # of some of its shards
 
 
 def compared(
@@ -52,6 +53,8 @@ def compared(
         rows = means.of(wide_rows(means.noting(documents)))
     else:
         rows = wide_rows(documents)
+    for row in rows:
+        del row["shards"]  # it is no field of `results --wide --json`
     return sorted_rows(rows, sort) if sort is not None and rows else rows
 
 
@@ -104,7 +107,7 @@ class _Means:
         return [[*each.values()] for each in experiments.values()]
 
     def _definition(self, row: Row) -> Definition:
-        return self._experiments.definition(row["run_id"], frozenset(row["tasks"]))
+        return self._experiments.definition(row["run_id"], row["shards"])
 
     def _differences(self, one: Row, other: Row) -> list[str]:
         pairs = zip(_values(one, self._names), _values(other, self._names), strict=True)
@@ -238,12 +241,14 @@ def _is_derived(param: str, names: Sequence[str], rows: list[Row], origins: dict
 def _may_follow(param: str, name: str, row: Row, origin: _Origin) -> bool:
     """A number that a program only reports may be any setting, unless it is named like `data_seed`."""
     own, averaged = (each.rpartition(".")[2].lower().replace("-", "_") for each in (param, name))
-    if averaged in own or not is_numeric(text_of(row["params"][param])):
+    is_alike = averaged in own or all(map(_SEED.search, (own, averaged)))
+    if is_alike or not is_numeric(text_of(row["params"][param])):
         return True
-    args = (
-        part.text for key, part in origin.definition(frozenset(row["tasks"])).items() if key.endswith(".args")
+    parts = origin.definition(row["shards"]).items()
+    commands = (
+        part.text.lower().replace("-", "_") for key, part in parts if key.endswith((".args", ".inline"))
     )
-    return any(own in re.findall(r"\w+", text.lower().replace("-", "_")) for text in args)
+    return any(re.search(rf"(?<![a-z0-9])(?<![a-z0-9]_){re.escape(own)}\b", text) for text in commands)
 
 
 def _final_number(row: Row, metric: str) -> float | None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from launcher.api.submit.inherited_shell import values_read
 from launcher.api.submit.labelling import Earlier
 from launcher.config.merge.feeds import is_under
 from launcher.errors import InputError
+from launcher.model import sweeps
 from launcher.model.graph import ancestors
 from launcher.model.labels import Feed
 from launcher.model.options import is_numeric, options_in, other_words
@@ -51,27 +53,51 @@ class Part(NamedTuple):
 Definition = dict[str, Part]
 
 
+class _Common(NamedTuple):
+    """What all rows of some tasks have."""
+
+    parts: Definition
+    by_point: list[str]  # the tasks of which a row has only its own point's files
+    handed_on: set[str]  # the outside paths that one task writes for another
+
+
 class Experiments:
     def __init__(self, runs: Iterable[RunRecord], averaged: Sequence[str]) -> None:
         self._runs, self._averaged = {run.run_id: run for run in runs}, averaged
         names = "|".join(re.escape(name.rpartition(".")[2]) for name in averaged)
         self._introduced = re.compile(rf"(?i)({names})\w*\W{{0,4}}$")
-        self.definition = cache(self._definition)
+        self._common, self._stored = cache(self._find_common), cache(lambda each: Earlier(self._runs[each]))
+        self._of_shard = cache(self._find_of_shard)
 
-    def _definition(self, run_id: str, tasks: frozenset[str]) -> Definition:
-        """Of these tasks and all that they build on, also in the runs of --from and --continue."""
+    def definition(self, run_id: str, shards: Mapping[str, int | None]) -> Definition:
+        """Of these shards and all that they build on, also in the runs of --from and --continue."""
+        whole = frozenset(task for task, shard in shards.items() if shard is None)
+        common = self._common(run_id, frozenset(shards), whole)
+        own = (self._of_shard(run_id, task, shards[task] or 0).items() for task in common.by_point)
+        return common.parts | {key: part for each in own for key, part in each if key not in common.handed_on}
+
+    def _find_of_shard(self, run_id: str, name: str, shard: int) -> Definition:
+        """The files that its point of the sweep leads to."""
+        stored = self._stored(run_id)
+        found = _swept_files(stored, name, sweeps.point(stored.readers.tasks[name].sweep, shard).values())
+        attempt = latest_attempt(self._runs[run_id].folder.task_records(name) / str(shard))
+        return found | _named_files([attempt] if attempt else [])
+
+    def _find_common(self, run_id: str, tasks: frozenset[str], whole: frozenset[str]) -> _Common:
         run = self._runs[run_id]
-        stored, first = Earlier(run), run.submissions[0]
+        stored, first = self._stored(run_id), run.submissions[0]
         pipeline, readers, feeds = stored.pipeline, stored.readers, stored.labels.feeds
         needs = pipeline.needs
         wanted = tasks | ancestors(needs, *tasks.intersection(needs))
         wanted |= {each for name in wanted for each in first.inherited_needs.get(name, ())}
         found: Definition = {}
         swept = {task.name for task in pipeline.tasks if texts_with_swept_paths(task)}
-        noted = [
-            each for name in sorted(wanted) for each in _attempts(run, name, None if name in swept else 1)
-        ]
-        for task in (each for each in pipeline.tasks if each.name in wanted and not each.skip):
+        noted = {name: [*_attempts(run, name, None if name in swept else 1)] for name in sorted(wanted)}
+        running = [task for task in pipeline.tasks if task.name in wanted and not task.skip]
+        whole |= {need for task in running for need in task.needs if need not in task.needs_each}
+        by_point = [each.name for each in running if each.sweep and not each.for_each]
+        by_point = [name for name in by_point if name in tasks and name not in whole]
+        for task in running:
             for program in (task, *task.services):
                 own = self._settings(program, task, feeds.of(task.name)) | dict(
                     _surroundings(run, task, program)
@@ -82,26 +108,30 @@ class Experiments:
             for attempt in _attempts(run, task.name):
                 found |= {key: Part(each, is_hashed=True) for key, each in read_imports(attempt).items()}
                 found |= dict(_seen_by_reuse(run, task.name, attempt))
-            of_points = readers.swept_files(task.name)
-            for name, data in (readers.reached_files(task.name) | of_points).items():
-                found[f"{FILE}{task.name} {name}"] = Part(os.fsdecode(data), is_swept=name in of_points)
-        found |= {
-            path: Part(each, is_hashed=True) for at in noted for path, each in read_named_files(at).items()
+            for name, data in readers.reached_files(task.name).items():
+                found[f"{FILE}{task.name} {name}"] = Part(os.fsdecode(data))
+            if task.name not in by_point:
+                values = (value for axis in sweeps.axes(task.sweep).values() for value in axis.values)
+                found |= _swept_files(stored, task.name, values)
+        found |= _named_files(each for name in noted if name not in by_point for each in noted[name])
+        written = {
+            PurePosixPath(path) for each in chain(*noted.values()) for path in read_written_files(each)
         }
-        for path in {PurePosixPath(path) for each in noted for path in read_written_files(each)}:
-            for key in (f"{each}{end}" for each in (path, *path.parents) for end in ("", "/")):
-                found.pop(key, None)  # one task hands it to another
+        handed_on = {
+            f"{each}{end}" for path in written for each in (path, *path.parents) for end in ("", "/")
+        }
+        found = {key: part for key, part in found.items() if key not in handed_on}
         inherited, continued = wanted.intersection(first.inherited), wanted.intersection(first.continued)
         source = self._source(first.started_from) if inherited or continued else None
         if inherited and source:
-            found |= self.definition(source.run_id, inherited)
+            found |= self.definition(source.run_id, dict.fromkeys(inherited))
         if continued:
             before = {"run": Part(str(first.started_from))}
             if source:
                 variables = {name: Part(text) for name, text in load_pipeline(source).global_vars.items()}
-                before = self.definition(source.run_id, continued) | variables
+                before = self.definition(source.run_id, dict.fromkeys(continued)) | variables
             found |= {BEFORE + key: part for key, part in before.items()}
-        return found
+        return _Common(found, by_point, handed_on)
 
     def _source(self, run_id: str | None) -> RunRecord | None:
         with suppress(InputError):  # it may have been deleted
@@ -160,6 +190,17 @@ class Experiments:
             count += sum(each is not None for each in found.groups())
             is_named &= word not in swaps or bool(self._introduced.search(before))
         return len(mine) == len(theirs) and (is_named or count <= one.places)
+
+
+def _swept_files(stored: Earlier, task: str, values: Iterable[str]) -> Definition:
+    found = stored.readers.swept_files(task, values).items()
+    return {f"{FILE}{task} {name}": Part(os.fsdecode(data), is_swept=True) for name, data in found}
+
+
+def _named_files(attempts: Iterable[Attempt]) -> Definition:
+    return {
+        path: Part(each, is_hashed=True) for at in attempts for path, each in read_named_files(at).items()
+    }
 
 
 def _surroundings(run: RunRecord, task: Task, program: Program) -> Iterator[tuple[str, Part]]:

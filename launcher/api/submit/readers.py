@@ -100,9 +100,8 @@ class Readers:
         """The same, with those that they may import or open."""
         return self._mentions.contents(self._mentions.reached_from(self._texts[task]))
 
-    def swept_files(self, task: str) -> dict[str, bytes]:
-        """Those that only a swept value leads to."""
-        values = (value for axis in sweeps.axes(self.tasks[task].sweep).values() for value in axis.values)
+    def swept_files(self, task: str, values: Iterable[str]) -> dict[str, bytes]:
+        """Those that only these swept values lead to."""
         reached = self._mentions.reached_from("\n".join([self._texts[task], *values]))
         return self._mentions.contents(reached - self._mentions.reached_from(self._texts[task]))
 

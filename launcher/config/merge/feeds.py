@@ -1,7 +1,9 @@
 """Traces which variables and overrides end up in a task, from the nodes that its settings were read from."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 
 from launcher.config.merge.settings import Layer, Setting
 from launcher.config.syntax.nodes import Effect, Node, Source
@@ -43,6 +45,14 @@ def with_sources(names: Iterable[str], declared: dict[str, Node]) -> set[str]:
             found.add(name)
             pending += variables_in(declared[name]) if name in declared else ()
     return found
+
+
+def _uses_of(names: list[str], declared: dict[str, Node]) -> Counter[str]:
+    """How often each variable is filled in for these, also by way of others."""
+    pending = list(names)
+    for name in islice(pending, len(names) + 100):  # the loop appends to it, in a circle without end
+        pending += variables_in(declared[name]) if name in declared else ()
+    return Counter(pending) | Counter(with_sources(names, declared))
 
 
 def names_in(node: Node, declared: dict[str, Node]) -> set[str]:
@@ -127,10 +137,7 @@ class Tracer:
             parts = {f"{key}.{number}": word for number, word in enumerate(words_in(node))}
         for place, part in parts.items():
             if names := variables_in(part):
-                yield (
-                    place,
-                    tuple(sorted(each for name in names for each in with_sources([name], self.declared))),
-                )
+                yield place, tuple(sorted(_uses_of(names, self.declared).elements()))
 
 
 def note_override(overrides: dict[str, str], key: str, text: str) -> None:

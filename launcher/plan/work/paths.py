@@ -195,10 +195,15 @@ def texts_with_swept_paths(task: Task) -> list[tuple[int, str]]:
     return [
         (at, text)
         for at, program in enumerate((task, *task.services) if axes else ())
-        for text in (*whole, *(each for each in own_texts(program) if "<<sweep." in each))
+        for text in (*whole, *(each for each in _lines_of(program) if "<<sweep." in each))
         if any(each in text for each in whole)
         or any(map(_IS_SWEPT.match, _data_named_in(sweeps.PLACEHOLDER.sub("_SWEPT_", text))))
     ]
+
+
+def _lines_of(program: Program) -> list[str]:
+    """So that a long script is not searched again for each point."""
+    return [line for text in own_texts(program) for line in text.split("\n")]
 
 
 def _data_named_in(text: str) -> set[str]:
