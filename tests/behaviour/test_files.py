@@ -49,7 +49,7 @@ def test_a_task_finds_nothing_of_the_one_before_in_its_working_folder(project):
     assert {status.read(f"{name}/seen") for name in (*tasks, "last/0")} == {status.read("t0/seen")}
 
 
-@pytest.mark.on("host", "docker", "ssh")
+@pytest.mark.on("host", "docker", "ssh", "hosts")
 def test_no_task_reads_the_projects_old_copy_of_what_an_earlier_one_rewrote(project):
     for name in ("results/n.txt", "same.txt", "config.yaml"):
         project.write(name, "old\n")
@@ -58,11 +58,17 @@ def test_no_task_reads_the_projects_old_copy_of_what_an_earlier_one_rewrote(proj
         "prepare": {"inline": "echo new | tee results/n.txt config.yaml; echo old > same.txt"},
         "same": {"inline": "cat same.txt"},
         "edit": {"inline": "sed -i s/old/own/ config.yaml"},
+        "own": {"script": "own.sh"},
         "train": {"script": "train.py", "retries": 1},
+        "slow": {"inline": "cat config.yaml; sleep 600", "needs": ["prepare"]},
     }
+    project.write(
+        "own.sh", "set -e; echo results; echo own > results/n.txt; cat results/n.txt; sed -i 1d config.yaml"
+    )
     status = project.run(tasks, expect=1)
-    assert [task["state"] for task in status["tasks"]] == ["succeeded"] * 3 + ["failed"]
-    assert "old results/n.txt, which prepare rewrote" in status.task("train")["reason"]
+    assert [task["state"] for task in status["tasks"]] == ["succeeded"] * 4 + ["failed"] * 2
+    assert "it read the project's old results/n.txt" in status.task("train")["reason"]
+    assert project.json("resume", status.id, "slow.skip=true", expect=1).states["train"] == "failed"
 
 
 @pytest.mark.on("host")

@@ -245,10 +245,13 @@ def test_two_users_share_a_job_dir_with_pinned_requirements_and_images(project, 
 @pytest.mark.on("host", "ssh")
 def test_a_service_that_may_be_sent_a_credential_has_a_private_log(project, shared):
     project.profile(job_dir=str(shared))
-    service = {"inline": "echo request; sleep 600", "ready": {"command": "true"}}
+    sent = '"$SANDBOX_SCRATCH/request"'
+    logging = f"until cat {sent} 2>/dev/null; do sleep 0.1; done; touch {sent}-$SANDBOX_SERVICE; sleep 600"
+    service = {"inline": logging, "ready": {"command": "true"}}
     own = {"inherits": service, "apart": service | {"inherit": False}}
     task = {
-        "inline": "echo done",
+        "inline": f"""echo "key $KEY, $KEY" > new; mv new {sent}
+            until [[ -e {sent}-apart && -e {sent}-common ]]; do sleep 0.1; done; echo done""",
         "environment": {"KEY": "host:MY_TOKEN"},
         "services": own,
         "uses": ["common"],
@@ -257,6 +260,7 @@ def test_a_service_that_may_be_sent_a_credential_has_a_private_log(project, shar
     logs = {log.parent.name: log for log in (shared / run.id).glob("records/**/services/*/rank-0.log")}
     readable = {name: bool(log.stat().st_mode & 0o044) for name, log in logs.items()}
     assert readable == {"inherits.0": True, "apart.0": False, "common.0": False}
+    assert {logs[name].read_text() for name in ("apart.0", "common.0")} == {f"key {'*' * 13}, {'*' * 13}\n"}
     logs["apart.0"].chmod(0)  # as a teammate finds it
     assert (
         "done"

@@ -4,7 +4,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Dict, List, NamedTuple, Optional
+from typing import Dict, List, NamedTuple, Optional, Set
 
 from .. import files
 from ..records import Fields, describe_exit, read_record, record_bytes, write_record
@@ -28,7 +28,19 @@ class ScratchView(ABC):
         """Moves what the task wrote in it to the scratch folder. Raises OSError."""
 
 
-class ItemCare(ABC):
+class Guard(ABC):
+    """Fails an attempt whose result cannot count, whatever its command says."""
+
+    @abstractmethod
+    def tick(self) -> None:
+        """While the command runs. It is called often."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """After the command has succeeded."""
+
+
+class ItemCare(Guard):
     """What an attempt of a task with `for_each` does for its item."""
 
     source: int  # the producer's shard, whose point of the sweep it has
@@ -40,14 +52,6 @@ class ItemCare(ABC):
     @abstractmethod
     def hand_over(self) -> bool:
         """Tells the ranks its name. False if the attempt has failed."""
-
-    @abstractmethod
-    def tick(self) -> None:
-        """Fails the attempt once its result can no longer count."""
-
-    @abstractmethod
-    def check(self) -> None:
-        """Fails the attempt if the item has changed."""
 
     @abstractmethod
     def release(self) -> None:
@@ -64,6 +68,8 @@ class Attempt:
         self.code = f"{task.code}/{shard}" if task.is_array else task.code
         self.views: Optional[ScratchView] = None  # while a task with `reuse` runs
         self.item: Optional[ItemCare] = None
+        self.guards: List[Guard] = []
+        self.sent_to_services: Set[str] = set()  # the credentials that its services' clients have
         self.served_inputs: List[Dict[str, str]] = []  # their digests when each shared service started
         self.servers: List[Attempt] = []  # of those services
 

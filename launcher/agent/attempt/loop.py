@@ -42,6 +42,7 @@ def run_attempt(
         attempt.item = ShardItem(attempt, task.items)
         if attempt.item.is_dropped():
             return Result(None, False)
+        attempt.guards.append(attempt.item)
     end, command = StepEnd(attempt.command, 1), attempt.command
     # Now, since a cancel deletes their file.
     given = driver.variables(command) if command.credentials or command.secret_values else {}
@@ -62,6 +63,8 @@ def run_attempt(
             is_ready = False
     with ExitStack() as beside:
         if is_ready and driver.prepare(attempt):
+            for each in (attempt, *attempt.servers):
+                each.sent_to_services.update(given.get(name, "") for name in command.credentials)
             if task.followers:
                 from ..items.watch import watching
 
@@ -71,6 +74,10 @@ def run_attempt(
                 driver.explain(end)
             if driver.tie:
                 driver.tie.end(driver)
+        if attempt.sent_to_services and len(task.steps) > 1:
+            from .service_logs import blank_out_credentials
+
+            blank_out_credentials(attempt)
         return finish(attempt, end, spares, command.to_mask(given))
 
 
@@ -103,8 +110,8 @@ class _Supervision:
                 self._stop_then_kill()
                 continue
             self._mind_clock()
-            if self._attempt.item:
-                self._attempt.item.tick()
+            for guard in self._attempt.guards:
+                guard.tick()
             if stall and not self._is_warned:  # saving a checkpoint may print nothing
                 stall.tick()
         return self._first_end

@@ -1,40 +1,84 @@
-"""Finds a project file that a task names, and that an earlier task has rewritten in its own working folder.
+"""Fails a task that reads a project file which an earlier task has rewritten in its own working folder.
 
-Typed one after the other, the second command would read the new file. As a task, it would read the project's.
+Typed one after the other, the second command would read the new file. As a task, it reads the project's.
+Naming a file is not reading it, so the file's access time decides.
 """
 
 import filecmp
 import glob
 import os
 import re
+import time
 from contextlib import suppress
 from itertools import chain, islice
-from typing import Optional
+from typing import Container, Dict, Iterator, Tuple
 
 from .. import files
-from ..records import field, newest_attempt
-from .folder import Attempt
+from ..records import HOST, field, newest_attempt
+from .folder import Attempt, Guard
 from .named_files import MOST_LISTED, is_log
 
 BUILT = re.compile(r"\.(py|so|o|ipynb)$|\.egg-info/")  # an install or a build rewrites these
+LOOK_EVERY = 5  # seconds
 
 
-def why_outdated(attempt: Attempt) -> Optional[str]:
+class OldCopies(Guard):
+    def __init__(self, attempt: Attempt, own: Container[str]) -> None:
+        """`own` are the files that its earlier attempts wrote."""
+        self._attempt, self._look_at = attempt, time.monotonic() + LOOK_EVERY
+        self._watched: Dict[str, Tuple[os.stat_result, str]] = {}
+        for path, writer in dict(_rewritten(attempt)).items():
+            if path not in own:
+                with suppress(OSError):
+                    self._watch(path, writer)
+
+    def _watch(self, path: str, writer: str) -> None:
+        copy = f"{self._attempt.code}/{path}"
+        old = (
+            f"the project's old {path}, which {writer} rewrote only in its own working folder; "
+            f"write that file to $SANDBOX_OUTPUT, and read it from $SANDBOX_SCRATCH/{writer}"
+        )
+        _mark_unread(copy)
+        files.read(copy, 1)
+        if (files.status(copy) or os.stat(copy)).st_atime_ns:
+            self._watched[copy] = _mark_unread(copy), f"it read {old}"
+        else:  # mounted with noatime
+            self._attempt.tell(f"warning: it may read {old}")
+
+    def tick(self) -> None:
+        if time.monotonic() >= self._look_at:
+            self._look_at = time.monotonic() + LOOK_EVERY
+            self.check()
+
+    def check(self) -> None:
+        for copy, (before, reason) in self._watched.items():
+            now = files.status(copy)
+            if now and now.st_ino == before.st_ino and now.st_atime_ns >= before.st_ctime_ns:
+                is_own = before.st_mtime_ns != now.st_mtime_ns <= now.st_atime_ns  # it wrote, and then read
+                if not is_own:
+                    self._attempt.fail("setup", reason, exit_code=1, final=1, host=HOST)
+                    return
+
+
+def _mark_unread(path: str) -> os.stat_result:
+    """An NFS server learns of a read only if the file is not in the client's cache."""
+    with open(path, "rb") as file:
+        os.utime(file.fileno(), ns=(0, os.fstat(file.fileno()).st_mtime_ns))
+        if hasattr(os, "posix_fadvise"):  # a Mac has none
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return os.fstat(file.fileno())
+
+
+def _rewritten(attempt: Attempt) -> Iterator[Tuple[str, str]]:
+    """The files that the task names, each with the earlier task that has another version."""
     task = attempt.task
     for name in task.before:
         folder = field(f"{newest_attempt(task.records_of(name, 0))}/result", "code_folder")
         for pattern in task.project_paths if folder else ():
-            path = _first_changed(str(folder), attempt.code, pattern)
-            if path:
-                return (
-                    f"it would read the project's old {path}, which {name} rewrote only in its own working "
-                    f"folder; write that file to $SANDBOX_OUTPUT, and read it from $SANDBOX_SCRATCH/{name}. "
-                    "If it does not read the file, list it in code.exclude"
-                )
-    return None
+            yield from ((path, name) for path in _changed(str(folder), attempt.code, pattern))
 
 
-def _first_changed(theirs: str, ours: str, pattern: str) -> Optional[str]:
+def _changed(theirs: str, ours: str, pattern: str) -> Iterator[str]:
     files.refresh(theirs)
     top = f"{glob.escape(theirs)}/{pattern}"
     for found in islice(chain(glob.iglob(top), glob.iglob(f"{top}/**", recursive=True)), MOST_LISTED):
@@ -42,5 +86,4 @@ def _first_changed(theirs: str, ours: str, pattern: str) -> Optional[str]:
         with suppress(OSError):  # the project has no such file
             is_data = os.path.isfile(found) and not BUILT.search(path) and not is_log(found)
             if is_data and not filecmp.cmp(found, f"{ours}/{path}", shallow=False):
-                return path
-    return None
+                yield path

@@ -35,8 +35,9 @@ def finish(
     if not attempt.has_failed() and not (is_clean and _all_ranks_succeeded(attempt)):
         attempt.fail_for(end)
     _close_views(attempt)
-    if attempt.item and not attempt.has_failed():
-        attempt.item.check()
+    for guard in attempt.guards:
+        if not attempt.has_failed():
+            guard.check()
     if not attempt.has_failed():
         _keep_linked_files(attempt)
     files.refresh(attempt.output)

@@ -71,13 +71,12 @@ def _prepare(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
     except OSError as error:
         attempt.tell(str(error))
         raise SetupError("the project cannot be unpacked") from None
-    if attempt.task.before and not has_old_copy:
-        from .old_copies import why_outdated
+    if attempt.task.before:
+        from .old_copies import OldCopies
 
-        reason = why_outdated(attempt)
-        if reason:
-            workdir.delete_copy(attempt.code)  # so that a retry is refused too
-            raise SetupError(reason)
+        with suppress(OSError, ValueError):
+            own = workdir.find_changes(attempt).written if has_old_copy else set()
+            attempt.guards.append(OldCopies(attempt, own))
     goes_on = bool(attempt.number > 1 or attempt.task.reuse)  # nothing else asks
     with suppress(OSError, ValueError):
         goes_on = goes_on and workdir.has_leftovers(attempt, has_old_copy=has_old_copy)
