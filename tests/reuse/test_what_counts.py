@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from launcher.agent.reuse.inputs import OPENED_FILES
-from launcher.plan.work.paths import data_paths_in, paths_in
+from launcher.plan.work.path_search import data_paths_in, paths_in
 from tests.reuse.conftest import origins, reusable
 from tests.support.index import make_wheel
 

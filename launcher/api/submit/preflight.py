@@ -15,7 +15,8 @@ from launcher.model.sweeps import spellings
 from launcher.plan.images import image_file_path, is_image_file
 from launcher.plan.jobs import Target, programs_of
 from launcher.plan.sandbox import outside_path
-from launcher.plan.work.paths import listed_inputs, path_on_target, users_mounts
+from launcher.plan.work.inputs import listed_inputs
+from launcher.plan.work.paths import path_on_target, users_mounts
 from launcher.store.files import format_size
 from launcher.store.snapshot import Snapshot
 

@@ -19,14 +19,8 @@ from launcher.api.submit.readers import own_files
 from launcher.model.pipeline import Resolution, Task, word_text
 from launcher.plan.links import shards_of
 from launcher.plan.sandbox import Bind, outside_path
-from launcher.plan.work.paths import (
-    IN_PROJECT,
-    data_paths_in,
-    is_contained,
-    own_texts,
-    paths_in_own_folders,
-    users_mounts,
-)
+from launcher.plan.work.path_search import IN_PROJECT, data_paths_in, paths_in_own_folders
+from launcher.plan.work.paths import is_contained, own_texts, users_mounts
 from launcher.plan.work.values import is_a_setting
 from launcher.store.contents import variables_read_in
 from launcher.store.mentions import Files, Mentions, in_archive, on_disk

@@ -20,8 +20,10 @@ from launcher.plan.packages import pip_arguments
 from launcher.plan.sandbox import expand_home
 from launcher.plan.work import values
 from launcher.plan.work.counted import counted_settings
+from launcher.plan.work.inputs import Inputs
 from launcher.plan.work.packages import describe_packages
-from launcher.plan.work.paths import Inputs, is_contained, path_on_target, paths_in
+from launcher.plan.work.path_search import paths_in
+from launcher.plan.work.paths import is_contained, path_on_target
 from launcher.plan.work.project import Project
 from launcher.sandbox.packages.requirements import decode
 from launcher.store.contents import variables_named_in

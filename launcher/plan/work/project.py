@@ -8,7 +8,7 @@ from pathlib import Path
 
 from launcher.model import locks, sweeps
 from launcher.model.pipeline import Task
-from launcher.plan.work.paths import data_paths_in
+from launcher.plan.work.path_search import data_paths_in
 from launcher.sandbox.packages.requirements import decode
 from launcher.store.contents import Content, read_content
 from launcher.store.mentions import run_by
