@@ -7,6 +7,7 @@ from typing import Any
 
 from common.ready.fields import expanding, key_environment, literal_options, one_cpu_process, require
 from launcher import SandboxTask, TypedTask
+from launcher.model.secrets import hidden
 
 
 @dataclass(kw_only=True)
@@ -39,7 +40,7 @@ class _Selection:
                 "artifacts",
                 f"has {pattern!r}; give a glob under the task's output folder, such as `**/*.png`",
             )
-        return literal_options(
+        return _without_secrets(
             task=tasks,
             skip_failed=self.skip_failed or None,
             metric=self.metrics,
@@ -51,6 +52,11 @@ class _Selection:
             run_name=self.run_name or None,
             description=self.description or None,
         )
+
+
+def _without_secrets(**options: Any) -> list[str]:
+    """For what is exported. A rank would put each secret's value in the place of its name."""
+    return [hidden(each) for each in literal_options(**options)]
 
 
 def _check_tags(place: str, tags: dict[str, str]) -> None:
@@ -73,7 +79,7 @@ class MlflowExport(_Selection, TypedTask):
     def build(self) -> SandboxTask:
         self._check()
         is_sqlite = self.tracking_uri.startswith("sqlite:")
-        options = literal_options(
+        options = _without_secrets(
             experiment=self.experiment,
             tag=[f"{name}={value}" for name, value in self.tags.items()],
             skip_existing=self.skip_existing or None,
@@ -122,7 +128,7 @@ class WandbExport(_Selection, TypedTask):
     def build(self) -> SandboxTask:
         self._check()
         key = key_environment(self.api_key_env, "WANDB_API_KEY") if self.api_key_env else {}
-        options = literal_options(
+        options = _without_secrets(
             project=self.project,
             entity=self.entity or None,
             group=self.group or None,

@@ -41,7 +41,7 @@ _MODEL_TOKENS = _words(
 )
 _PLAIN = (
     r"(?i:true|false|yes|no|on|off|none|null|empty|dummy|auto|~|\?\?\?)|-?[0-9]{0,3}|-?[0-9]*\.[0-9]+"
-    r"|<.*>|\[\w+\]|\$\{?[A-Z][A-Z0-9_]*\}?"
+    r"|\*+|<.*>|\[\w+\]|\$\{?[A-Z][A-Z0-9_]*\}?"
 )
 _HINT = r"(?i)token|key|secret|pass|pwd|pat\b|auth|credential|webhook|bearer|sig(nature)?=|://[^/\s]*@"
 _ISSUED = r"hf_|sk-|gh[pousr]_|github_pat_|nvapi-|glpat-"  # how the tokens of well-known issuers begin

@@ -53,6 +53,34 @@ def test_bad_config_is_refused(ready, change, message):
     assert message in said and "secret" not in said
 
 
+@pytest.mark.on("host")
+def test_no_secret_is_among_what_is_exported(project):
+    project.write(
+        "common/scripts/export_to_mlflow.py",
+        "import os, sys; open(os.environ['SANDBOX_OUTPUT'] + '/got', 'w').write(str(sys.argv))",
+    )
+    config = {
+        "tracking_uri": "sqlite:////unused",
+        "experiment": "e",
+        "tasks": ["a"],
+        "parameters": {
+            "url": "<<global_vars.url>>",
+            "api_key": "${oc.env:MY_TOKEN}",
+            "password": "hunter3",
+            "n": 5,
+        },
+        "tags": {"url": "<<global_vars.url>>"},
+        "description": "run with --api-key hunter4",
+    }
+    export = {"_target_": "common.ready.MlflowExport", "config": config, "reqs": []}
+    variables = {"url": "https://me:hunter1@localhost/v1"}
+    run = project.run(
+        {"a": {"inline": "true"}, "b": export}, global_vars=variables, env={"MY_TOKEN": "hunter2"}
+    )
+    got = run.read("b/got")
+    assert "hunter" not in got and "--tag=url=https://me:***@localhost/v1" in got and '"n": 5' in got
+
+
 def test_the_key_is_a_secret_that_an_offline_export_does_not_ask_for(ready):
     online = ready.resolve("WandbExport", WANDB | {"offline": False}).environment
     assert online["WANDB_API_KEY"].kind == "host"
