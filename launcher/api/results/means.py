@@ -244,11 +244,17 @@ def _may_follow(param: str, name: str, row: Row, origin: _Origin) -> bool:
     is_alike = averaged in own or all(map(_SEED.search, (own, averaged)))
     if is_alike or not is_numeric(text_of(row["params"][param])):
         return True
-    parts = origin.definition(row["shards"]).items()
-    commands = (
-        part.text.lower().replace("-", "_") for key, part in parts if key.endswith((".args", ".inline"))
+    seed = "|".join(map(re.escape, (text_of(row["params"][param]), f"<<sweep.{averaged}>>")))
+    option = rf"__{re.escape(own)}[ =][\"']?({seed}|\$\{{?sandbox_(var|sweep)_{re.escape(averaged)})"
+    texts = {
+        key: part.text.lower().replace("-", "_")
+        for key, part in origin.definition(row["shards"]).items()
+        if key.endswith((".args", ".inline"))
+    }
+    return any(
+        own in re.findall(r"\w+", text) if key.endswith(".args") else re.search(option, text)
+        for key, text in texts.items()
     )
-    return any(re.search(rf"(?<![a-z0-9])(?<![a-z0-9]_){re.escape(own)}\b", text) for text in commands)
 
 
 def _final_number(row: Row, metric: str) -> float | None:
