@@ -57,6 +57,7 @@ class StepData(Struct, kw_only=True):
     provenance: Path
     project: str | None  # with no container: the live project, which the shell's Python may lead to
     homes: list[str]  # in a container: where the host's home folder is mounted
+    mounted_home: str | None  # with `mount_home`
     gpus: int
     gpu_offsets: Sequence[int]  # its first GPU on each of its nodes, if it shares them with other steps
     cpus: int  # for each rank; see `Step` for this and the next two fields

@@ -146,6 +146,7 @@ def _step_data(plan: Plan, job: Job, number: int, sandbox: Sandbox, sweep: list[
         items=view.items,
         project=None if sandbox.image or plan.is_live else plan.project,
         homes=_homes(plan, sandbox),
+        mounted_home=plan.target.home if wants.mount_home else None,
         provenance=view.files.provenance,
         gpus=wants.gpus_per_node or 0,
         gpu_offsets=() if plan.target.is_one_machine else step.gpu_offsets,

@@ -47,7 +47,8 @@ class PyxisRuntime(SlurmRuntime):
         setup = ["export ENROOT_LOGIN_SHELL=n"]  # a login shell would overwrite the image's PATH
         setup += [f"export {name}={quote(value)}" for name, value in sandbox.hook_variables.items()]
         setup.append(f"sb_default_driver_capabilities {quote(sandbox.image)}")
-        mounts = []
+        # enroot would give it the node's, which other tasks write to. The task's own mounts come after it.
+        mounts = ["tmpfs:/dev/shm:x-create=dir+nosuid+nodev+mode=1777"]
         for position, bind in enumerate(sandbox.binds):
             source = "./" if bind.source == "." else bind.source
             if UNWRITABLE.search(source):

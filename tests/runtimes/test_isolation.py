@@ -1,5 +1,6 @@
 """What a runtime isolates, what it refuses, and that its containers go however a task ends."""
 
+import glob
 import os
 import shutil
 import signal
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import eventually, processes_of
+from tests.support.project import awaiting, eventually, processes_of
 
 on = pytest.mark.on
 UNPACKED = {"sandbox": {"unpack": True}}
@@ -160,3 +161,27 @@ def test_a_slow_removal_changes_no_exit_code(tiny):
     )
     assert (status.task("a")["exit_code"], status.task("a")["reason"]) == (143, "time limit")
     assert leftovers(status.id) == []
+
+
+@pytest.mark.on("docker", "pyxis", "enroot", "apptainer")
+@pytest.mark.parametrize("unpack", [False, True])
+def test_shared_memory_is_a_tasks_own_and_a_mount_can_replace_it_or_tmp(project, unpack):
+    folders = {target: project.write(f"../{target[-3:]}/keep", "").parent for target in ("/tmp", "/dev/shm")}
+    mark = f"/dev/shm/{project.folder.name}"
+    tasks = {
+        "ranks": {
+            "inline": f"touch {mark}-$RANK; {awaiting(f'{mark}-$((1 - RANK))')}",
+            "slurm_config": {"ntasks_per_node": 2},
+        },
+        "later": {"inline": f"test ! -e {mark}-0"},
+        "mounts": {
+            "inline": "touch /tmp/made /dev/shm/made",
+            "slurm_config": {
+                "container_mounts": [f"{source}:{target}" for target, source in folders.items()]
+            },
+        },
+    }
+    status = project.run(tasks, defaults={"sandbox": {"unpack": unpack}})
+    assert all((each / "made").exists() for each in folders.values())
+    assert not glob.glob(f"{mark}*")
+    eventually(lambda: not glob.glob(f"/dev/shm/*{status.id}*"), "its shared memory to go")

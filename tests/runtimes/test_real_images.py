@@ -202,3 +202,15 @@ def test_the_container_goes_where_only_a_writer_gets_an_exclusive_lock(tiny, pro
     (temporary := project.folder / "tmp").mkdir()
     project.run({"a": {"inline": "true"}}, env={"TMPDIR": str(temporary)})
     assert not list(temporary.glob("sandbox-enroot-*"))
+
+
+@on("docker", "pyxis", "enroot", "apptainer")
+@pytest.mark.parametrize("unpack", [False, True])
+def test_an_images_home_holds_unless_yours_is_mounted(project, unpack):
+    inline = 'echo "$HOME" > "$SANDBOX_OUTPUT/home"'
+    tasks = {
+        "a": in_image(project, "MAMBA", inline),
+        "b": in_image(project, "MAMBA", inline, {"mount_home": True}),
+    }
+    status = project.run(tasks, defaults={"sandbox": {"unpack": unpack}})
+    assert (status.read("a/home"), status.read("b/home")) == ("/opt/home", os.path.expanduser("~"))

@@ -7,8 +7,10 @@ RUN useradd --create-home --uid 57439 mambauser \
     && printf '#!/bin/sh\necho "$CONDA_PREFIX"\n' >/opt/conda/bin/env-tool \
     && printf '#!/bin/bash\nexport CONDA_PREFIX=/opt/conda PATH=/opt/conda/bin:$PATH\nexec "$@"\n' >/opt/activate \
     && chmod 755 /opt/conda/bin/env-tool /opt/activate \
-    && chown -R mambauser: /opt/conda
+    && chown -R mambauser: /opt/conda \
+    && mkdir -m 777 /opt/home
 
+ENV HOME=/opt/home
 USER mambauser
 WORKDIR /home/mambauser
 ENTRYPOINT ["/opt/activate"]

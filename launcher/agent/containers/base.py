@@ -7,6 +7,7 @@ from typing import Dict, List, NamedTuple, Optional, Sequence
 
 MACHINE = os.uname().nodename
 NODE_MOUNT = "/.sandbox/node"
+SHARED_MEMORY = "/dev/shm"
 
 
 class Mount(NamedTuple):
@@ -63,6 +64,7 @@ class Tool(ABC):
 
     def __init__(self, folder: str) -> None:
         self.folder, self.name = folder, os.path.basename(folder)
+        self.shared_memory = f"{SHARED_MEMORY}/{self.name}"  # the container's own, as under Docker
         self.lock = -1  # the descriptor by which this process is one of its users
 
     @property

@@ -58,10 +58,7 @@ def joined(tool: Tool, create: Callable[[], None]) -> Iterator[None]:
     janitor = _start_janitor(tool)
     lock = _share_lock(f"{tool.folder}.lock")
     try:
-        with suppress(FileExistsError):
-            os.mkdir(tool.folder, 0o700)
-        if os.path.islink(tool.folder) or not files.is_own(tool.folder):
-            raise ContainerError(f"{tool.folder} cannot be made")
+        _make_own_folder(tool.folder)
         with _share_lock(f"{tool.folder}/users"):
             with files.open_lock(f"{tool.folder}/setup") as setup:
                 fcntl.flock(setup, fcntl.LOCK_EX)
@@ -75,6 +72,13 @@ def joined(tool: Tool, create: Callable[[], None]) -> Iterator[None]:
         _remove_if_unused(tool, 0)
         with suppress(OSError):  # it may have been killed
             os.write(janitor, b"finished")
+
+
+def _make_own_folder(path: str) -> None:
+    with suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+    if os.path.islink(path) or not files.is_own(path):
+        raise ContainerError(f"{path} cannot be made")
 
 
 def _share_lock(path: str) -> BinaryIO:
@@ -107,6 +111,8 @@ def create(tool: Tool, spec: ContainerSpec, kept: Optional[str], library: str) -
     if not files.exists(spec.image):
         raise ContainerError(f"the image {spec.image} does not exist on {MACHINE}")
     for position, mount in enumerate(spec.mounts):
+        if mount.source == tool.shared_memory:
+            _make_own_folder(mount.source)
         os.symlink(os.path.join(os.getcwd(), mount.source), tool.source_link(position))
     if not (kept or spec.unpack):
         _try_to_mount(tool, spec, library)
@@ -182,18 +188,18 @@ def _remove_if_unused(tool: Tool, patience: float) -> None:
         if is_unused:
             holder.stop(tool.folder)
         if is_unused and tool.remove():  # if not, a later prune finds the container by its lock
-            _delete(tool.folder)
+            _delete(tool.folder, *filter(files.is_own, [tool.shared_memory]))
             os.unlink(path)
 
 
-def _delete(folder: str) -> None:
+def _delete(*folders: str) -> None:
     """Raises OSError. rm manages a tree of any depth, and goes on past what it cannot delete."""
-    if not commands.run(["rm", "-rf", "--", folder]).ok:  # an image may hold read-only folders
+    if not commands.run(["rm", "-rf", "--", *folders]).ok:  # an image may hold read-only folders
         commands.run(
-            ["find", folder, "-type", "d", "!", "-perm", "-u+rwx", "-exec", "chmod", "u+rwx", "{}", ";"]
+            ["find", *folders, "-type", "d", "!", "-perm", "-u+rwx", "-exec", "chmod", "u+rwx", "{}", ";"]
         )
-        if not commands.run(["rm", "-rf", "--", folder]).ok:
-            raise OSError(f"{folder} cannot be deleted")
+        if not commands.run(["rm", "-rf", "--", *folders]).ok:
+            raise OSError(f"{folders[0]} cannot be deleted")
 
 
 def prune(tool: str) -> None:

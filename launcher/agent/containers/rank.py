@@ -11,7 +11,7 @@ from typing import Callable, Iterable, List, Optional
 from .. import commands, files
 from ..specs import KEPT_IMAGE
 from . import holder, node
-from .base import MACHINE, NODE_MOUNT, ContainerError, ContainerSpec, Mount, Tool
+from .base import MACHINE, NODE_MOUNT, SHARED_MEMORY, ContainerError, ContainerSpec, Mount, Tool
 from .node import STOPS, folder_prefix, joined, tool_named
 
 ENTER = "/.sandbox/library/sandbox/containers/enter.sh"
@@ -63,7 +63,7 @@ def _run(library: str, spec: ContainerSpec, command: List[str], signals: _Signal
     if not commands.has(tool.program):
         raise ContainerError(f"there is no {spec.tool} on {MACHINE}; choose another --runtime")
     os.environ.update(spec.hook_variables or {})
-    spec = _for_this_node(spec, tool.folder)
+    spec = _for_this_node(spec, tool)
     kept: Optional[str] = prefix + os.environ.get(KEPT_IMAGE, "")
     if not spec.read_only or kept == prefix or not files.is_own(f"{kept}/ready"):
         kept = None
@@ -71,13 +71,15 @@ def _run(library: str, spec: ContainerSpec, command: List[str], signals: _Signal
         return 143 if signals.held else _enter(tool, spec, command, signals)
 
 
-def _for_this_node(spec: ContainerSpec, folder: str) -> ContainerSpec:
-    own = [Mount(f"{folder}/node", NODE_MOUNT), Mount(f"{folder}/tmp", "/tmp")]
+def _for_this_node(spec: ContainerSpec, tool: Tool) -> ContainerSpec:
+    own = [Mount(f"{tool.folder}/node", NODE_MOUNT), Mount(f"{tool.folder}/tmp", "/tmp")]
+    own += [Mount(tool.shared_memory, SHARED_MEMORY)] if os.access(SHARED_MEMORY, os.W_OK) else []
     pmix = os.environ.get("PMIX_SERVER_TMPDIR", "")
     own += [Mount(pmix, pmix)] if os.path.isdir(pmix) else []
     # "all" is safe, because Slurm hides the GPUs of other jobs.
     has_gpus = os.environ.get("SLURM_JOB_ID") and os.path.exists("/dev/nvidiactl")
     gpus = ("all" if has_gpus else "") if spec.gpus is None else spec.gpus
+    own = [each for each in own if each.target not in (mount.target for mount in spec.mounts)]
     return spec._replace(mounts=[*own, *spec.mounts], gpus=gpus)
 
 

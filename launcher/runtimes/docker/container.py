@@ -79,14 +79,17 @@ class ContainerNode:
                 file = node.log.with_name(f".{name}-{node.number}")
                 file.write_text(text)
                 binds.append(Bind(str(file), f"/etc/{name}", read_only=True))
-        environment = sandbox.hook_variables | {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
+        image = self._engine.client.inspect_image(sandbox.image)["Config"]
+        environment = sandbox.hook_variables | {"USER": user.name, "LOGNAME": user.name}
+        if not any(each.startswith("HOME=/") for each in image.get("Env") or ()):
+            environment["HOME"] = user.home
         if not node.gpus:  # CUDA images request all GPUs, and some engines would grant that
             environment["NVIDIA_VISIBLE_DEVICES"] = "void"
         elif self._engine.shows_every_gpu:
             environment |= node.gpu_variables
         words = node.command(sandbox)
         if sandbox.isolation.entrypoint:
-            words[:0] = self._engine.client.inspect_image(sandbox.image)["Config"].get("Entrypoint") or []
+            words[:0] = image.get("Entrypoint") or []
         program, *arguments = words
         return self._engine.create(
             sandbox.image,

@@ -81,8 +81,19 @@ sb_export_shard() {
   export SLURM_ARRAY_TASK_MIN=$sb_first_shard SLURM_ARRAY_TASK_MAX=$sb_last_shard
 }
 
+# Docker applies an image's ENV HOME, and so does pyxis. enroot and Apptainer are given the caller's.
+sb_take_images_home() {
+  local sb_line sb_script=/.singularity.d/env/10-docker2singularity.sh
+  [[ ! -r /etc/environment ]] || while IFS= read -r sb_line; do
+    [[ $sb_line != HOME=/* ]] || HOME=${sb_line#HOME=}
+  done </etc/environment
+  # shellcheck source=/dev/null
+  [[ ! -r $sb_script ]] || HOME=$(sb_line=$HOME && unset HOME && source "$sb_script" && echo "${HOME:-$sb_line}")
+}
+
 sb_ensure_home() {
   [[ $sb_in_container ]] || return 0
+  if [[ $sb_mounted_home ]]; then export HOME=$sb_mounted_home; else sb_take_images_home; fi
   # Python would import the host's ~/.local ahead of the image's packages, and `pip install --user` would write there.
   for sb_value in "${sb_homes[@]}"; do
     [[ $HOME -ef $sb_value ]] && export PYTHONUSERBASE=${PYTHONUSERBASE:-$sb_node_dir/user-base}
