@@ -128,6 +128,7 @@ class Uncounted(NamedTuple):
     own: List[str]
     runs: str  # the parent of the job folders
     variables: List[str]  # that the user ignored; their values may be paths
+    mounts: Dict[str, str]  # the source of each target; a link or a manifest has the container's paths
 
 
 class ReuseSpec(NamedTuple):

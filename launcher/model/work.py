@@ -37,6 +37,7 @@ class Work(Struct, frozen=True, kw_only=True, dict=True):
     other_variables: dict[str, str]  # they may explain why a setting changed
     ignored_variables: tuple[str, ...] = ()
     ignored_paths: tuple[str, ...] = ()
+    mounts: dict[str, str] = {}  # the source of each target, for the paths that its inputs hold
     ignored_names: tuple[str, ...] = ()  # of variables, global or not
     names_scratch: bool = False  # its keys or code name $SANDBOX_SCRATCH
     may_be_root: bool = False

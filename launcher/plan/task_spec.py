@@ -243,7 +243,11 @@ def uncounted(work: Work, target: Target) -> Uncounted:
         base / "images/names",
     ]
     return Uncounted(
-        [*work.ignored_paths], [*map(str, own), str(launcher_home())], target.runs, [*work.ignored_names]
+        [*work.ignored_paths],
+        [*map(str, own), str(launcher_home())],
+        target.runs,
+        [*work.ignored_names],
+        work.mounts,
     )
 
 

@@ -405,3 +405,15 @@ def test_diff_shows_the_values_that_a_run_took_over_with_from(project):
     settings = {each["key"]: each["b"] for each in project.json("diff", plain.id, scored.id)["settings"]}
     assert settings["global_vars.lr"] == "5"
     assert not [key for key in settings if key.startswith("train.")]
+
+
+@pytest.mark.on("docker")
+def test_saved_paths_follow_a_task_into_and_out_of_a_container(project):
+    train = """cd "$SANDBOX_OUTPUT"; touch steps
+        if [[ -e last ]]; then printf x >> last; printf y >> "$(< path)"; else ln -s "$PWD/steps" last; echo "$PWD/steps" > path; fi"""
+    score = 'cat "$SANDBOX_SCRATCH/train/last" > "$SANDBOX_OUTPUT/seen"'
+    run = project.run({"train": {"inline": train}, "score": {"inline": score}})
+    for words in (["--runtime", "host"], []):
+        run = project.json("run", "p.yaml", "--continue", run.id, *words)
+    run = project.json("run", "p.yaml", "--only", "score", "--from", run.id, "--runtime", "host")
+    assert run.read("score/seen") == "xyxy"

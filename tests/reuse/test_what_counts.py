@@ -522,3 +522,30 @@ def test_configparser_is_given_its_file_since_it_would_ignore_a_withheld_one(pro
         "t.py", "import configparser\nassert configparser.ConfigParser().read(f'conf/{chr(97)}.ini')"
     )
     assert project.run({"a": {"script": "t.py", "reuse": {"code": ["t.py"]}}}).states == {"a": "succeeded"}
+
+
+@pytest.mark.on("docker")
+def test_a_link_or_a_manifest_with_a_containers_path_leads_through_the_mounts(project):
+    data = project.write("../data/raw/x", "1")
+    root = project.write("../data/list.json", '{"file": "/data/raw/x"}').parent
+    (root / "subset").mkdir()
+    for link in ("subset/x", "link"):
+        (root / link).symlink_to("/data/raw/x")
+    inputs = {"manifest": "/data/list.json", "folder": "/data/subset", "link": "/data/other"}
+    (root / "other").touch()
+    tasks = {
+        name: {
+            "inline": "cat /data/link" if name == "link" else "true",
+            "reuse": {"inputs": [path]},
+            "needs": [],
+        }
+        for name, path in inputs.items()
+    }
+    project.pipeline(tasks, defaults={"slurm_config": {"container_mounts": [f"{root}:/data:ro"]}})
+
+    def reused():
+        return [bool(task["reused_from"]) for task in project.json("run", "p.yaml")["tasks"]]
+
+    assert (reused(), reused()) == ([False] * 3, [True] * 3)
+    data.write_text("22")
+    assert reused() == [False] * 3

@@ -46,14 +46,15 @@ class InputDigests:
 
     def __init__(self, patience: float = PATIENCE) -> None:
         self._patience = patience
-        self._known: Dict[Tuple[str, ...], str] = {}
+        self._known: Dict[Tuple[str, str], str] = {}
         self.roots: Set[str] = set()  # what the inputs so far stood for
 
     def of(self, inputs: List[str], uncounted: Uncounted) -> List[str]:
+        view = repr((uncounted.ignored, uncounted.mounts))
         for text in inputs:
-            if (text, *uncounted.ignored) not in self._known:
-                self._known[(text, *uncounted.ignored)] = self._digest(text, uncounted)
-        return [self._known[(text, *uncounted.ignored)] for text in inputs]
+            if (text, view) not in self._known:
+                self._known[text, view] = self._digest(text, uncounted)
+        return [self._known[text, view] for text in inputs]
 
     def _digest(self, text: str, uncounted: Uncounted) -> str:
         kind, path = split_input(text)
@@ -86,20 +87,39 @@ def roots_of(text: str, uncounted: Uncounted) -> List[str]:
     kind, path = split_input(text)
     if kind == PACKAGES:
         return _packages_folders(path)
+    if os.path.islink(path) and _followed(path, uncounted.mounts) != os.path.realpath(path):
+        path = _followed(path, uncounted.mounts)
     if not os.path.exists(path):
         return _files_with_stem(path) if kind == OPTIONAL else []
-    named = _named_in(path) if kind in ("", OPTIONAL) and os.path.isfile(path) else []
+    named = _named_in(path, uncounted.mounts) if kind in ("", OPTIONAL) and os.path.isfile(path) else []
     return [path, *(each for each in named if not files.is_within(each, *uncounted.ignored, *uncounted.own))]
 
 
-def _named_in(path: str) -> List[str]:
+def _outside(path: str, mounts: Dict[str, str]) -> str:
+    """Where a container's path is on this machine."""
+    target = max((each for each in mounts if files.is_within(path, each)), key=len, default=None)
+    return path if target is None else mounts[target] + path[len(target) :]
+
+
+def _followed(link: str, mounts: Dict[str, str]) -> str:
+    """Where it leads for the task. One that was made in a container has that container's path."""
+    for _ in range(files.MOST_HOPS):
+        if not os.path.islink(link):
+            break
+        aim = os.readlink(link)
+        link = _outside(aim, mounts) if os.path.isabs(aim) else os.path.join(os.path.dirname(link), aim)
+    return os.path.realpath(link)
+
+
+def _named_in(path: str, mounts: Dict[str, str]) -> List[str]:
     """The data that a file of settings, a script or a manifest names. A manifest names no folders."""
     may_be_folder = path.endswith(SETTINGS)
     if not (may_be_folder or path.endswith(MANIFESTS)) or not os.access(path, os.R_OK):
         return []
     with files.open_afresh(path) as file:
         named = set(map(os.fsdecode, NAMED_PATH.findall(file.read(MOST_SEARCHED))))
-    data = [each for each in sorted(named) if not NO_DATA.match(f"{each}/")][:MOST_NAMED]
+    data = [_outside(each, mounts) for each in sorted(named) if not NO_DATA.match(f"{each}/")][:MOST_NAMED]
+    data = [each if os.path.exists(each) else _followed(each, mounts) for each in data]
     return [each for each in data if os.path.isfile(each) or (may_be_folder and os.path.isdir(each))]
 
 
@@ -137,7 +157,7 @@ class _Listing:
         self._ignored = tuple(f"{spelling}/" for each in uncounted.ignored for spelling in _spellings(each))
         self._skipped = {each[:-1] for each in self._ignored}.union(*map(_spellings, uncounted.own))
         self._runs = os.path.realpath(uncounted.runs)
-        self._to_open = OPENED_FILES
+        self._to_open, self._mounts = OPENED_FILES, uncounted.mounts
 
     def lines(self, path: str, name: str, above: FrozenSet[str] = frozenset()) -> Iterator[str]:
         """`path` has no links in it, and `name` is what the task would call it."""
@@ -161,7 +181,7 @@ class _Listing:
                 yield from self.lines(entry.path, inner, above)
             else:
                 yield f"{inner} -> {os.readlink(entry.path)}\0"
-                real = os.path.realpath(entry.path)
+                real = _followed(entry.path, self._mounts)
                 if not f"{real}/".startswith(self._ignored):
                     yield from self.lines(real, inner, above)
 

@@ -146,6 +146,9 @@ class _Lookup:
                 files.delete_tree(f"{new}/{name}")
             self.started = copy_starts(source, added, self._job, on_host, self._query.dry_run)
             if not self._query.dry_run:
+                for name in filter(source.crossing.__contains__, files.names(new)):
+                    crossing = saved_paths.Crossing(self._job, source.crossing[name])
+                    saved_paths.repoint(f"{new}/{name}", crossing, everywhere=False)
                 loose.note_inherited(self._job, rest)
         except OSError as error:
             raise GiveUp(f"{old} cannot be copied: {error}") from None

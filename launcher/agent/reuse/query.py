@@ -60,6 +60,7 @@ class Source(NamedTuple):
     arrays: List[str]  # among `starts`
     is_repeated: bool
     is_own: bool
+    crossing: Dict[str, bool]  # tasks that have gained or lost a container; true if they are on the host now
 
 
 class Query(NamedTuple):

@@ -10,7 +10,7 @@ import stat
 import zlib
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import IO, TYPE_CHECKING, Iterator, List, Match, NamedTuple, Optional, Sequence
+from typing import IO, TYPE_CHECKING, Iterator, List, Match, NamedTuple, Optional, Sequence, Union
 
 from .. import files
 from ..specs import HOST_VIEW, SCRATCH
@@ -57,6 +57,25 @@ class Move(NamedTuple):
         return re.sub(os.fsencode(rf"(?:({SCRATCH})|{in_job})(/([\w.-]+)/(\d+))?(?![\w-]|\.\w)"), moved, data)
 
 
+class Crossing(NamedTuple):
+    """For the outputs of a task that ran in a container and now has none, or the other way round."""
+
+    old_job: str  # the one that they are in
+    is_on_host: bool
+
+    def apply(self, data: bytes) -> bytes:
+        outside, inside = os.fsencode(f"{self.old_job}/scratch"), SCRATCH.encode()
+        old, new = (inside, outside) if self.is_on_host else (outside, inside)
+        return (
+            re.sub(rb"(?<![\w.-])%s(?![\w-]|\.\w)" % re.escape(old), lambda _: new, data)
+            if old in data
+            else data
+        )
+
+
+Change = Union[Move, Crossing]
+
+
 def files_to_rewrite(folder: str, move: Move, ignored: Sequence[str]) -> List[str]:
     """Their paths from `folder`. Raises CannotMove."""
     found = []
@@ -73,7 +92,7 @@ def files_to_rewrite(folder: str, move: Move, ignored: Sequence[str]) -> List[st
     return found
 
 
-def repoint(path: str, move: Move, *, everywhere: bool) -> None:
+def repoint(path: str, move: Change, *, everywhere: bool) -> None:
     """The links and paths in a copied file or folder. Raises CannotMove.
 
     Unless `everywhere`, it passes over files that cannot be rewritten, and large ones but for lists of paths.
@@ -89,7 +108,7 @@ def repoint(path: str, move: Move, *, everywhere: bool) -> None:
             raise CannotMove(each)
 
 
-def _lists_paths(path: str, move: Move) -> bool:
+def _lists_paths(path: str, move: Change) -> bool:
     """Text that has a path at one of its ends. Copying a checkpoint for a path in it would take minutes."""
     ends = _ends(path)
     return b"\0" not in ends and _has_path(ends, move)
@@ -106,7 +125,7 @@ def _files(folder: str) -> "Iterator[tuple[str, os.DirEntry[str]]]":
             yield path, entry
 
 
-def _has_path(data: bytes, move: Move) -> bool:
+def _has_path(data: bytes, move: Change) -> bool:
     """Also in wide characters, as NumPy stores text."""
     return any(move.apply(each) != each for each in (data, data.replace(b"\0", b"")))
 
@@ -133,7 +152,7 @@ def _open_zip(file: IO[bytes]) -> "Optional[zipfile.ZipFile]":
     return None
 
 
-def _names_a_path(path: str, move: Move) -> bool:
+def _names_a_path(path: str, move: Change) -> bool:
     with files.open_afresh(path) as file:
         archive = _open_zip(file)
         if archive:
@@ -144,14 +163,14 @@ def _names_a_path(path: str, move: Move) -> bool:
         return any(_has_path(piece, move) for piece in _pieces(file))
 
 
-def _copy_moved(path: str, target: IO[bytes], move: Move) -> bool:
+def _copy_moved(path: str, target: IO[bytes], move: Change) -> bool:
     """False if it has a path that cannot be changed."""
     with files.open_afresh(path) as file:
         archive = _open_zip(file)
         return _copy_zip(archive, target, move) if archive else _copy_pieces(file, target, move)
 
 
-def _copy_pieces(source: IO[bytes], target: IO[bytes], move: Move) -> bool:
+def _copy_pieces(source: IO[bytes], target: IO[bytes], move: Change) -> bool:
     is_pickle = None
     for piece in _pieces(source):
         is_pickle, moved = piece.startswith(PICKLE) if is_pickle is None else is_pickle, move.apply(piece)
@@ -165,7 +184,7 @@ def _copy_pieces(source: IO[bytes], target: IO[bytes], move: Move) -> bool:
     return True
 
 
-def _copy_zip(archive: "zipfile.ZipFile", target: IO[bytes], move: Move) -> bool:
+def _copy_zip(archive: "zipfile.ZipFile", target: IO[bytes], move: Change) -> bool:
     """With its tensors aligned as torch.save leaves them, because they may be mapped into memory."""
     import shutil
     import zipfile
@@ -185,7 +204,7 @@ def _copy_zip(archive: "zipfile.ZipFile", target: IO[bytes], move: Move) -> bool
     return False
 
 
-def rewrite(path: str, move: Move) -> bool:
+def rewrite(path: str, move: Change) -> bool:
     """A copy, which keeps its mode and time. False if it has a path that cannot be changed."""
     found, draft = os.stat(path), files.draft_name(path)
     try:
@@ -206,7 +225,7 @@ def rewrite(path: str, move: Move) -> bool:
     return True
 
 
-def repoint_links(path: str, move: Move) -> bool:
+def repoint_links(path: str, move: Change) -> bool:
     """Absolute links that would still lead into the earlier run. True if there were any."""
     inner = [entry.path for _, entry in files.walk(path) if entry.is_symlink()] if os.path.isdir(path) else []
     has_changed = False

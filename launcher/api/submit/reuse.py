@@ -28,7 +28,7 @@ from launcher.plan.links import make_links, shards_of
 from launcher.plan.task_spec import describe_gates, uncounted
 from launcher.store.origins import MadeBy, parse_made_by
 from launcher.store.paths import reuse_index
-from launcher.store.runs import Inherited
+from launcher.store.runs import Inherited, RunRecord, load_pipeline
 
 
 class Decision(NamedTuple):
@@ -105,6 +105,13 @@ class _Search:
                 graph[name] |= {need: False for need in apart if need in reads}
         return graph
 
+    def _crossing(self, origin: RunRecord, taken: set[str]) -> dict[str, bool]:
+        had_none = {task.name: not origin.latest.container_of(task) for task in load_pipeline(origin).tasks}
+        has_none = {not self._ready.target.container_of(task) for task in self._pipeline.running}
+        own = {task.name: {not self._ready.target.container_of(task)} for task in self._pipeline.running}
+        views = {name: own.get(name, has_none) for name in taken & had_none.keys()}  # of those who read it
+        return {name: not had_none[name] for name in views if views[name] == {not had_none[name]}}
+
     def ask(self, dry_run: bool) -> query.Answer:
         from launcher.agent.reuse import lookup  # most runs ask nothing
 
@@ -133,6 +140,7 @@ class _Search:
                 arrays=[name for name in basis.starts if self._tasks[name].has_shards],
                 is_repeated=origin.is_repeated,
                 is_own=not origin.record.visit,
+                crossing=self._crossing(origin.record, {*results, *basis.starts}),
             )
             emptied = set() if origin.is_repeated else {*source.left_out} - {*results, *basis.starts}
         emptied.update(each.name for each in self._pipeline.services if emptied)

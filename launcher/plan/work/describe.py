@@ -139,6 +139,7 @@ class _Description:
             point_inputs={shard: own for shard in shards if (own := self._inputs.of_point(points[shard]))},
             ignored_names=tuple(each for each in self._ignored if each[0] not in "/~$"),
             ignored_paths=tuple(self._inputs.ignored),
+            mounts=self._inputs.mounts,
             shards=tuple(
                 (shard, point | ({"shard number": str(shard)} if has_numbers else {}))
                 for shard, point in points.items()

@@ -36,7 +36,8 @@ class Inputs:
         inside = (self.on_target(path, each) for path in ignored for each in programs)
         self.ignored = sorted({*map(os.path.normpath, ignored), *filter(None, inside)})
         self.required = set(self._listed)
-        binds = (bind for each in programs for bind in mounts_on_target(each, cluster, target) or ())
+        binds = [bind for each in programs for bind in mounts_on_target(each, cluster, target) or ()]
+        self.mounts = {bind.target: bind.source for bind in reversed(binds)}
         self._found = {bind.source for bind in binds}
 
     def on_target(self, path: str, program: Program) -> str | None:
