@@ -357,3 +357,17 @@ def test_a_version_from_git_is_the_one_at_submission(project, index, settings, k
     }
     assert project.run({"a": task}).read("a/said") == "1.4 1.4"
     assert (project.root / "app/_version.py").read_text() == "__version__ = 'stale'"
+
+
+@pytest.mark.on("docker")
+def test_the_images_copy_never_stands_in_for_the_locked_project(project, index):
+    use_uv(project, index)
+    project.write(
+        "pyproject.toml", f'[project]\nname = "wheel"\nversion = "9"\nrequires-python = ">=3.8"{BUILD}'
+    )
+    package = project.write("python/wheel/__init__.py", "print('mine')").parent
+    uv(project, "lock")
+    task = {"reqs_file": "uv.lock", "inline": 'python -c "import wheel" > "$SANDBOX_OUTPUT/said"'}
+    assert project.run({"a": task}).read("a/said") == "mine"
+    package.rename(package.with_name("lib"))
+    assert "have no package of wheel" in project.run({"a": task}, expect=1).stderr

@@ -6,6 +6,8 @@ from typing import Any
 
 from launcher.api.locks.pylock import decode_toml
 
+_NO_SOURCES = ("test", "tests", "docs", "examples", "build", "dist")
+
 
 def read_pyproject(folder: Path) -> dict[str, Any]:
     file = folder / "pyproject.toml"
@@ -43,5 +45,10 @@ def _import_roots(folder: Path, name: str, settings: dict[str, Any]) -> list[str
     ]
     if roots := [each for each in dict.fromkeys(named) if each is not None]:
         return roots
-    is_flat = (folder / name.replace("-", "_") / "__init__.py").exists() or not (folder / "src").is_dir()
-    return ["."] if is_flat else ["src"]
+    package = f"{name.replace('-', '_')}/__init__.py"
+    below = (path.parts[-3] for path in sorted(folder.glob(f"*/{package}")))  # as setup.py or maturin may say
+    found = [each for each in below if each not in _NO_SOURCES and each[0] != "."]
+    if (folder / package).exists():
+        return ["."]
+    usual = "src" if (folder / "src").is_dir() else "."
+    return [*found, usual] if len(found) == 1 and usual not in found else [usual]

@@ -70,9 +70,8 @@ class Step:
         output.say(f"note: {_summary(installer, was_prepared=prepared is not None)}")
         if self._locked:
             self._locked.link_projects(overlay)
-        put_rivals_behind(
-            overlay.site, self._requirements.content + (self._locked.pins if self._locked else [])
-        )
+        pins, projects = (self._locked.pins, self._locked.project_names) if self._locked else ([], [])
+        put_rivals_behind(overlay, self._requirements.content + pins, projects)
         if os.environ["SANDBOX_NODE"] == "0":
             packages = distributions([overlay.site, *overlay.layers])
             if self._held:

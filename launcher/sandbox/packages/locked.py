@@ -8,6 +8,7 @@ import sys
 
 from .installer import Installer
 from .overlay import Overlay, distributions
+from .precedence import has_any, modules_of
 from .request import Request, write_lines
 from .requirements import read_text
 
@@ -22,6 +23,7 @@ class Locked:
         self.manifest = json.loads(read_text(manifest))
         self.wanted = self.manifest["install"]
         self.pins: list[str] = self.wanted["pins"]  # the task's other `reqs` must not change them
+        self.project_names: list[str] = [each["name"] for each in self.manifest["projects"]]
         # It leaves out the editable projects, so that an edit of one installs nothing.
         self.identity = json.dumps(self.wanted, sort_keys=True)
 
@@ -79,6 +81,13 @@ class Locked:
         write_lines(os.path.join(overlay.site, "sandbox_projects.pth"), lines)
         for project in projects:
             name, version, groups = project["name"], project["version"], project["entry_points"]
+            modules = modules_of(overlay.layers, {name}, {name})
+            if has_any(overlay.layers, modules) and not has_any(paths, modules):
+                sys.exit(
+                    f"launcher: the project's folders have no package of {name}, so the copy that "
+                    f"{sys.executable} has would run; keep it in a folder of its own name, or use "
+                    "`reqs: -e .` and no lock file"
+                )
             info = os.path.join(overlay.site, f"{name.replace('-', '_')}-{version}.dist-info")
             os.makedirs(info, exist_ok=True)
             write_lines(f"{info}/METADATA", ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"])

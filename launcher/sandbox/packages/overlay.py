@@ -61,14 +61,17 @@ def python_body(path: str, interpreter: str) -> "bytes | None":
             if not first.startswith(b"#!/") or b"python" not in first:
                 return None
             named = os.fsdecode(first[2:].split()[0])
-            # Every venv's python is a link to the same file, so the folder has to match too.
-            if os.path.samefile(named, interpreter) and os.path.samefile(
-                os.path.dirname(named), os.path.dirname(interpreter)
-            ):
+            if os.path.samefile(named, interpreter) and _venv_of(named) == _venv_of(interpreter):
                 return file.read()
     except OSError:
         pass
     return None
+
+
+def _venv_of(python: str) -> "str | None":
+    """Every venv's python is a link to the same file."""
+    root = os.path.dirname(os.path.realpath(os.path.dirname(python)))
+    return root if os.path.exists(f"{root}/pyvenv.cfg") else None
 
 
 def make_environment(root: str) -> str:

@@ -1,41 +1,78 @@
-"""A package that `reqs` name is imported also if the image's or the shell's PYTHONPATH has another copy."""
+"""A package that `reqs` name is imported also if the image, or an inherited PYTHONPATH, has another copy."""
 
 import glob
 import os
 import re
+from typing import Iterable
 
+from .overlay import Overlay
 from .request import Line, normal_name, write_lines
 from .requirements import read_text
 
 _MOVE = """import sys
-for folder in {rivals!a}[::-1]:
-    if folder in sys.path and {site!a} in sys.path:
+for folder in {rivals!a}:
+    if folder in sys.path:
         sys.path.remove(folder)
-        sys.path.insert(sys.path.index({site!a}) + 1, folder)"""
+        behind = [at for at, each in enumerate(sys.path) if each in {layers!a}]
+        sys.path.insert(min(behind + [len(sys.path)]), folder)
+sys.meta_path.sort(key=lambda finder: getattr(finder, "__module__", "") not in {finders!a})"""
 
 
-def put_rivals_behind(site: str, words: "list[str]") -> None:
-    """Other folders keep their place, since an image may put its own fork of a dependency there."""
-    project, inherited = os.environ["SANDBOX_PROJECT"], os.environ["SANDBOX_INHERITED_PATH"]
-    if not inherited or os.environ.get("PYTHONPATH") != inherited:  # what the task itself sets wins
-        return
-    modules = _modules_of(site, {Line(word).name for word in words})
-    rivals = [
-        os.path.abspath(folder)
-        for folder in inherited.split(os.pathsep)
-        if os.path.isabs(folder) and not (project and f"{folder}/".startswith(f"{project}/"))
-        if any(os.path.exists(f"{folder}/{name}") for name in modules)
-    ]
-    if rivals:
-        code = _MOVE.format(rivals=rivals, site=os.path.abspath(site))
+def put_rivals_behind(overlay: Overlay, words: "list[str]", projects: "list[str]") -> None:
+    """Other folders keep their place, since an image may put its own fork of a dependency there.
+
+    `projects` are the names of a lock file's own.
+    """
+    site, inherited = overlay.site, _inherited_folders()
+    by_path = glob.glob(f"{glob.escape(site)}/*.dist-info/direct_url.json") if inherited else ()
+    own = {*projects, *map(_distribution_of, by_path)}
+    modules = modules_of([site], own | {Line(word).name for word in words}, own) if inherited else ()
+    rivals = [folder for folder in inherited if has_any([folder], modules)]
+    finders = _outranked_finders(site, [*inherited, *overlay.layers])
+    if rivals or finders:
+        code = _MOVE.format(rivals=rivals, layers=overlay.layers, finders=finders)
         write_lines(f"{site}/zz_sandbox_order.pth", [f"import sys; exec({code!a}, {{}})"])
 
 
-def _modules_of(site: str, wanted: "set[str]") -> "set[str]":
-    return {
+def _inherited_folders() -> "list[str]":
+    project, inherited = os.environ["SANDBOX_PROJECT"], os.environ["SANDBOX_INHERITED_PATH"]
+    if os.environ.get("PYTHONPATH") != inherited:  # what the task itself sets wins
+        return []
+    return [
+        os.path.abspath(folder)
+        for folder in inherited.split(os.pathsep)
+        if os.path.isabs(folder) and not (project and f"{folder}/".startswith(f"{project}/"))
+    ]
+
+
+def _outranked_finders(site: str, folders: "list[str]") -> "list[str]":
+    """setuptools serves an editable install by a finder, which Python asks only after all of `sys.path`."""
+    return [
+        os.path.basename(path)[: -len(".py")]
+        for path in glob.glob(f"{glob.escape(site)}/__editable___*_finder.py")
+        if has_any(folders, _files_of(re.findall(r"'([\w.]+)': '/", read_text(path))))
+    ]
+
+
+def has_any(folders: "list[str]", modules: Iterable[str]) -> bool:
+    return any(os.path.exists(f"{folder}/{name}") for name in modules for folder in folders)
+
+
+def modules_of(sites: "list[str]", wanted: "set[str]", unlisted: "set[str]") -> "set[str]":
+    """The files by which these packages are imported. Of an `unlisted` one, its name counts too."""
+    return _files_of(name.replace("-", "_") for name in unlisted) | {
         line.partition(",")[0]
+        for site in sites
         for record in glob.glob(f"{glob.escape(site)}/*.dist-info/RECORD")
-        if normal_name(os.path.basename(os.path.dirname(record)).partition("-")[0]) in wanted
+        if _distribution_of(record) in wanted
         for line in read_text(record).splitlines()
-        if re.match(r"(\w+/\w+/__init__|\w+/__init__|\w+)\.py,", line)
+        if re.match(r"(\w+/\w+/__init__|\w+/__init__|\w+)\.py,", line) and not re.match("_+editable", line)
     }
+
+
+def _files_of(modules: Iterable[str]) -> "set[str]":
+    return {name.replace(".", "/") + ending for name in modules for ending in (".py", "/__init__.py")}
+
+
+def _distribution_of(record: str) -> str:
+    return normal_name(os.path.basename(os.path.dirname(record)).partition("-")[0])
