@@ -185,3 +185,12 @@ def test_shared_memory_is_a_tasks_own_and_a_mount_can_replace_it_or_tmp(project,
     assert all((each / "made").exists() for each in folders.values())
     assert not glob.glob(f"{mark}*")
     eventually(lambda: not glob.glob(f"/dev/shm/*{status.id}*"), "its shared memory to go")
+
+
+@pytest.mark.on("docker")
+def test_a_secret_in_inline_is_in_no_file_and_a_mounted_temporary_folder_is_left_clean(project):
+    temporary = project.write("../tmp/keep", "").parent
+    inline = ': ${oc.env:MY_TOKEN}; ls /var/tmp/sandbox-*; if grep -rl "hunter"2 /var/tmp; then exit 9; fi'
+    task = {"inline": inline, "slurm_config": {"container_mounts": [f"{temporary}:/var/tmp"]}}
+    project.run({"a": task}, env={"MY_TOKEN": "hunter2hunter2"})
+    assert [each.name for each in temporary.iterdir()] == ["keep"]

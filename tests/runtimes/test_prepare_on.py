@@ -110,3 +110,18 @@ def test_check_names_a_prepare_on_that_is_no_partition(project):
     said = project.launcher("check", "p.yaml", expect=3).stdout
     assert "(prepare_on): invalid partition" in said
     assert "It asks for" not in said
+
+
+@pytest.mark.on("slurm")
+def test_a_token_in_a_requirements_url_is_not_cached(project, index):
+    project.profile(prepare_on="login")
+    url = index.url.replace("/simple", "/files/greeter-1.0-py3-none-any.whl")
+    project.write("private.txt", f"greeter @ {url}?token=${{KEY}}")
+    task = {
+        "reqs_file": "private.txt",
+        "environment": index.environment | {"KEY": "host:KEY"},
+        "inline": "greeter",
+    }
+    project.run({"a": task}, env={"KEY": "hunter2hunter2"})
+    cached = b"".join(each.read_bytes() for each in project.home.glob("cache/reqs/*/*.tar"))
+    assert url.encode() in cached and b"hunter2" not in cached

@@ -97,7 +97,7 @@ class Index:
         self._server.server_close()
 
     def _answer(self, path):
-        name = path.rstrip("/").rpartition("/")[2]
+        name = path.partition("?")[0].rstrip("/").rpartition("/")[2]
         if name in self.wheels:
             self.downloads.append(name)
             if self.hold_from is not None and len(self.downloads) >= self.hold_from:

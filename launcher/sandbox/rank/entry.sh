@@ -92,7 +92,9 @@ sb_join_node_dir() {
 # The last rank to leave deletes the folder. No later rank needs it, because the barrier waits until all have joined.
 sb_leave_node_dir() {
   # A folder in the container's own file system is removed with the container.
-  [[ -O $sb_node_dir && (! $sb_in_container || $sb_node_dir == "$sb_container_dir"/*) ]] || return 0
+  [[ -O $sb_node_dir ]] || return 0
+  [[ ! $sb_in_container || $sb_node_dir == "$sb_container_dir"/* || $(</proc/self/mountinfo) == *" ${sb_node_dir%/*} "* ]] ||
+    return 0
   ((sb_ranks_per_node == 1)) && LC_ALL=C rm -rf -- "$sb_node_dir" && return
   rm -f -- "$sb_node_dir/here-$sb_local_rank"
   sb_count_files "$sb_node_dir" 'here-*'
@@ -151,9 +153,12 @@ sb_prepare_node() {
 
 # The script is named after the task, because bash starts error messages with that name: "train (inline): line 2: ...".
 sb_exec_inline() {
-  local sb_file="${sb_service:-$sb_task} (inline)"
+  local sb_file="${sb_service:-$sb_task} (inline)" sb_text sb_first=''
   ((sb_world_size > 1)) && sb_file="${sb_file%)}, rank $sb_rank)"
-  printf 'BASH_ARGV0=%q; cd -- %q; %s\n' "$sb_node_dir/$sb_file" "$PWD" "$sb_inline" >"$sb_node_dir/$sb_file" ||
+  for sb_text in "${sb_texts[@]}"; do # a secret must not stay on the disk, and bash has the file open
+    [[ $sb_inline != *"$sb_text"* ]] || printf -v sb_first 'rm -f -- %q || :; ' "$sb_file"
+  done
+  printf '%sBASH_ARGV0=%q; cd -- %q; %s\n' "$sb_first" "$sb_node_dir/$sb_file" "$PWD" "$sb_inline" >"$sb_node_dir/$sb_file" ||
     sb_fail_rank setup 1 "the temporary folder $sb_node_dir cannot be written"
   cd -- "$sb_node_dir" && exec "$BASH" -e -o pipefail -- "$sb_file"
 }
