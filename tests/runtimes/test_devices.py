@@ -35,6 +35,7 @@ def test_a_container_is_told_its_gpus_where_the_engine_cannot_hide_the_others(
     engine, asked = engine_like(KernelVersion=kernel), {}
     engine.client.create_container = lambda image, **options: asked.update(options) or {"Id": "made"}
     engine.client.attach_socket = engine.client.start = lambda *_, **__: None
+    engine.client.inspect_image = lambda image: {"Config": {}}
     sandbox = Sandbox(
         run_id="run",
         runtime="docker",

@@ -206,11 +206,19 @@ def test_the_container_goes_where_only_a_writer_gets_an_exclusive_lock(tiny, pro
 
 @on("docker", "pyxis", "enroot", "apptainer")
 @pytest.mark.parametrize("unpack", [False, True])
-def test_an_images_home_holds_unless_yours_is_mounted(project, unpack):
-    inline = 'echo "$HOME" > "$SANDBOX_OUTPUT/home"'
+def test_an_images_variables_hold_and_so_does_its_home_unless_yours_is_mounted(project, unpack):
+    inline = f'echo "$HOME" > "$SANDBOX_OUTPUT/home"; {SAVE_ENVIRONMENT}'
     tasks = {
         "a": in_image(project, "MAMBA", inline),
         "b": in_image(project, "MAMBA", inline, {"mount_home": True}),
     }
     status = project.run(tasks, defaults={"sandbox": {"unpack": unpack}})
     assert (status.read("a/home"), status.read("b/home")) == ("/opt/home", os.path.expanduser("~"))
+    assert environment_of(status, "a")["AWKWARD"] == '{"rpath": "$ORIGIN/`lib`"}'
+
+
+@on("docker")
+def test_ranks_that_mpi_cannot_join_are_refused(project):
+    project.pipeline({"a": in_image(project, "MPI", "true", {"ntasks_per_node": 2, "mpi": "pmix"})})
+    assert "only Slurm can join ranks by MPI" in project.launcher("run", "p.yaml", expect=2).stderr
+    project.launcher("run", "p.yaml", "a.slurm_config.mpi=none")

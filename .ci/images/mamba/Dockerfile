@@ -10,7 +10,7 @@ RUN useradd --create-home --uid 57439 mambauser \
     && chown -R mambauser: /opt/conda \
     && mkdir -m 777 /opt/home
 
-ENV HOME=/opt/home
+ENV HOME=/opt/home AWKWARD='{"rpath": "$ORIGIN/`lib`"}'
 USER mambauser
 WORKDIR /home/mambauser
 ENTRYPOINT ["/opt/activate"]

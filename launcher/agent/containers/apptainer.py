@@ -8,6 +8,7 @@ import glob
 import os
 import re
 import shlex
+from contextlib import suppress
 from typing import Iterator, List, Optional
 
 from .. import commands, files
@@ -21,6 +22,7 @@ DRIVER_FOLDERS = (
     "vulkan/implicit_layer.d",
 )
 SITE_BIND = re.compile(r'(?m)^\s*bind path\s*=\s*([^:,"\s]+)(?::([^:,"\s]+))?')
+DOCKERS_VARIABLES = "/.singularity.d/env/10-docker2singularity.sh"
 SQUASHFS = (".sqsh", ".squashfs")
 
 
@@ -57,6 +59,8 @@ class Apptainer(Tool):
             self._root = f"/proc/{holder.pid_of(self.folder)}/root{os.path.realpath(self._root)}"
         if spec.image.endswith(SQUASHFS):
             self._adopt_enroot_environment()
+        elif b"\\" in files.read(self._in_image(DOCKERS_VARIABLES)):
+            self._mend_environment(spec.image)
         if spec.gpus:
             self._copy_driver_files()
             self._make_mount_point(Mount(os.devnull, "/usr/bin/nvidia-smi"))
@@ -118,10 +122,23 @@ class Apptainer(Tool):
     def _adopt_enroot_environment(self) -> None:
         """A .sqsh image has its ENV in /etc/environment, which Apptainer ignores."""
         text = os.fsdecode(files.read(self._in_image("/etc/environment")))
-        pairs = re.findall(r"^([A-Za-z_]\w*)=(.*)", text, re.MULTILINE | re.ASCII)
-        if pairs:
-            script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in pairs)
-            path = self._in_image("/.singularity.d/env/10-enroot.sh")
+        self._set_variables("/.singularity.d/env/10-enroot.sh", text.split("\n"))
+
+    def _mend_environment(self, image: str) -> None:
+        """Apptainer may escape a `$` or a quote of the image's ENV twice. The file has the original too."""
+        import json
+
+        listed = commands.run([self.program, "sif", "list", image]).output
+        for part in re.findall(r"(?m)^(\d+) .*\|JSON\.Generic", listed):
+            with suppress(ValueError, LookupError, TypeError):
+                settings = json.loads(commands.run([self.program, "sif", "dump", part, image]).output)
+                self._set_variables(DOCKERS_VARIABLES, settings["Env"])
+
+    def _set_variables(self, script_path: str, variables: List[str]) -> None:
+        pairs = filter(None, (re.fullmatch(r"(?as)([A-Za-z_]\w*)=(.*)", each) for each in variables))
+        script = "".join(f"export {each[1]}={shlex.quote(each[2])}\n" for each in pairs)
+        if script:
+            path = self._in_image(script_path)
             files.make_folder(os.path.dirname(path))
             files.publish(path, os.fsencode(script))
 

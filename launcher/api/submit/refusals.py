@@ -38,6 +38,17 @@ def refusals(resolution: Resolution, backend: Backend, container_runtime: str | 
     for key, program in programs_of(resolution.pipeline):
         for field, message in get_runtime(runtime_name(program, container_runtime)).refusals(program):
             yield resolution.problem(f"{key}.{field}", message)
+        wants = program.resources
+        if (
+            wants.mpi not in (None, "none")
+            and wants.nodes * wants.ntasks_per_node > 1
+            and not backend.uses_slurm
+        ):
+            yield resolution.problem(
+                f"{key}.slurm_config.mpi",
+                "only Slurm can join ranks by MPI, so here each would be a world of its own; use a Slurm "
+                "cluster or one rank, or set `mpi: none` if the program does not use MPI",
+            )
         for gate in program.gates if isinstance(program, Task) else ():
             if gate.file.startswith("/") and not gate.file.startswith(f"{SCRATCH}/"):
                 message = f"a gate cannot read {gate.file}; name a file under $SANDBOX_OUTPUT instead"

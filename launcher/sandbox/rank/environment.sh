@@ -83,12 +83,12 @@ sb_export_shard() {
 
 # Docker applies an image's ENV HOME, and so does pyxis. enroot and Apptainer are given the caller's.
 sb_take_images_home() {
-  local sb_line sb_script=/.singularity.d/env/10-docker2singularity.sh
-  [[ ! -r /etc/environment ]] || while IFS= read -r sb_line; do
-    [[ $sb_line != HOME=/* ]] || HOME=${sb_line#HOME=}
-  done </etc/environment
-  # shellcheck source=/dev/null
-  [[ ! -r $sb_script ]] || HOME=$(sb_line=$HOME && unset HOME && source "$sb_script" && echo "${HOME:-$sb_line}")
+  local sb_line sb_file sb_setting='^(export )?HOME=("[$][{]HOME:-)?"?(/[^"]*)'
+  for sb_file in /etc/environment /.singularity.d/env/10-docker2singularity.sh; do
+    [[ ! -r $sb_file ]] || while IFS= read -r sb_line; do
+      [[ ! $sb_line =~ $sb_setting ]] || HOME=${BASH_REMATCH[3]}
+    done <"$sb_file"
+  done
 }
 
 sb_ensure_home() {
