@@ -161,6 +161,13 @@ def test_results_hides_a_credential_that_an_earlier_release_stored(project):
 
 
 @pytest.mark.on("host")
+def test_the_password_of_a_secret_url_is_masked_on_its_own(project):
+    task = {"inline": 'echo "$DB"; echo "${DB:8:7}"', "environment": {"DB": "host:DB"}}
+    status = project.run({"a": task}, env={"DB": "db://me:hunter2@localhost/x"})
+    assert project.logs(status.id).split() == ["***", "***"]
+
+
+@pytest.mark.on("host")
 def test_a_log_is_masked_in_a_sandbox_with_no_python(project):
     project.stand_in("python3", "exit 127")
     task = {"inline": 'echo "one $A two"; printf %s "$A"', "environment": {"A": "host:A"}}

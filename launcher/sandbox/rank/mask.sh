@@ -17,6 +17,7 @@ sb_list_masked_texts() {
       for sb_text in "${sb_line//\'/"$sb_traced"}" "$sb_doubled" "${sb_doubled//\"/"$sb_escaped"}"; do
         [[ $sb_text == "$sb_line" ]] || sb_texts+=("$sb_text")
       done
+      [[ ! $sb_line =~ ://[^/:@]*:([^/@]{6,})@ ]] || sb_texts+=("${BASH_REMATCH[1]}") # a URL's password
     done
   done
 }
