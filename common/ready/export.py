@@ -79,9 +79,9 @@ class MlflowExport(_Selection, TypedTask):
     def build(self) -> SandboxTask:
         self._check()
         is_sqlite = self.tracking_uri.startswith("sqlite:")
-        options = _without_secrets(
+        options = literal_options(
             experiment=self.experiment,
-            tag=[f"{name}={value}" for name, value in self.tags.items()],
+            tag=[hidden(f"{name}={value}") for name, value in self.tags.items()],
             skip_existing=self.skip_existing or None,
         )
         return SandboxTask(
@@ -128,12 +128,12 @@ class WandbExport(_Selection, TypedTask):
     def build(self) -> SandboxTask:
         self._check()
         key = key_environment(self.api_key_env, "WANDB_API_KEY") if self.api_key_env else {}
-        options = _without_secrets(
+        options = literal_options(
             project=self.project,
             entity=self.entity or None,
             group=self.group or None,
             job_type=self.job_type or None,
-            tag=self.tags,
+            tag=[*map(hidden, self.tags)],
             single_run=self.single_run or None,
             run_id=self.run_id or None,
         )

@@ -37,7 +37,7 @@ _MODEL_TOKENS = _words(
     "eos bos pad unk sep cls mask stop start end eot eod eom first last next new per special image video "
     "audio think thinking reasoning answer prefix suffix placeholder instance class trigger label target "
     "decoder padding boundary control split step good bad positive negative yes true false input output "
-    "initializer modifier concept sos blank sentinel separator delimiter"
+    "initializer modifier concept sos blank sentinel separator delimiter lang language src tgt task"
 )
 _PLAIN = (
     r"(?i:true|false|yes|no|on|off|none|null|empty|dummy|auto|~|\?\?\?)|-?[0-9]{0,3}|-?[0-9]*\.[0-9]+"

@@ -417,3 +417,4 @@ def test_saved_paths_follow_a_task_into_and_out_of_a_container(project):
         run = project.json("run", "p.yaml", "--continue", run.id, *words)
     run = project.json("run", "p.yaml", "--only", "score", "--from", run.id, "--runtime", "host")
     assert run.read("score/seen") == "xyxy"
+    assert project.json("run", "p.yaml", "--only", "score", "--from", run.id).read("score/seen") == "xyxy"

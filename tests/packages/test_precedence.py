@@ -30,7 +30,14 @@ def write_wheel(project, version):
 def test_an_editable_install_by_setuptools_beats_the_images_copy(project):
     project.write("pyproject.toml", SETUPTOOLS)
     project.write("wheel/__init__.py", "VERSION = 'mine'")
-    task = {"reqs": "--no-build-isolation --no-index -e .", "inline": SHOW.format("wheel")}
+    project.write("tools/wheel.py", "VERSION = 'beside'")
+    beside = project.write("tools/run.py", "import wheel; assert wheel.VERSION == 'beside'").relative_to(
+        project.root
+    )
+    task = {
+        "reqs": "--no-build-isolation --no-index -e .",
+        "inline": f"python {beside}; {SHOW.format('wheel')}",
+    }
     assert project.run({"a": task}).read("a/said") == "mine"
 
 

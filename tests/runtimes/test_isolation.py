@@ -173,7 +173,11 @@ def test_shared_memory_is_a_tasks_own_and_a_mount_can_replace_it_or_tmp(project,
             "inline": f"touch {mark}-$RANK; {awaiting(f'{mark}-$((1 - RANK))')}",
             "slurm_config": {"ntasks_per_node": 2},
         },
-        "later": {"inline": f"test ! -e {mark}-0"},
+        "later": {
+            "inline": f"test ! -e {mark}-0 -a -e /dev/shm/data/keep",
+            "slurm_config": {"container_mounts": [f"{folders['/tmp']}:/dev/shm/data"]},
+            "sandbox": {"read_only": True},
+        },
         "mounts": {
             "inline": "touch /tmp/made /dev/shm/made",
             "slurm_config": {

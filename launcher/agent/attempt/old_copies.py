@@ -41,7 +41,7 @@ class OldCopies(Guard):
         _mark_unread(copy)
         files.read(copy, 1)
         if (files.status(copy) or os.stat(copy)).st_atime_ns:
-            self._watched[copy] = _mark_unread(copy), f"it read {old}"
+            self._watched[copy] = _mark_unread(copy), old
         else:  # mounted with noatime
             self._attempt.tell(f"warning: it may read {old}")
 
@@ -51,13 +51,17 @@ class OldCopies(Guard):
             self.check()
 
     def check(self) -> None:
-        for copy, (before, reason) in self._watched.items():
+        for copy, (before, old) in list(self._watched.items()):
             now = files.status(copy)
-            if now and now.st_ino == before.st_ino and now.st_atime_ns >= before.st_ctime_ns:
-                is_own = before.st_mtime_ns != now.st_mtime_ns <= now.st_atime_ns  # it wrote, and then read
-                if not is_own:
-                    self._attempt.fail("setup", reason, exit_code=1, final=1, host=HOST)
+            if now and now.st_ino == before.st_ino:
+                if now.st_atime_ns < before.st_ctime_ns:
+                    continue
+                if now.st_mtime_ns == before.st_mtime_ns or now.st_atime_ns < now.st_mtime_ns:
+                    self._attempt.fail("setup", f"it read {old}", exit_code=1, final=1, host=HOST)
                     return
+            # It has replaced the file, or read it again after writing, and so hidden any earlier read.
+            self._attempt.tell(f"warning: it may have read {old}")
+            del self._watched[copy]
 
 
 def _mark_unread(path: str) -> os.stat_result:

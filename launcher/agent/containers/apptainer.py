@@ -13,7 +13,7 @@ from typing import Iterator, List, Optional
 
 from .. import commands, files
 from . import holder
-from .base import ContainerError, ContainerSpec, Launch, Mount, Tool
+from .base import SHARED_MEMORY, ContainerError, ContainerSpec, Launch, Mount, Tool
 
 DRIVER_FOLDERS = (
     "glvnd/egl_vendor.d",
@@ -108,6 +108,8 @@ class Apptainer(Tool):
                 found, rest = "" if target.startswith("/") else found, [*target.split("/"), *rest]
             else:
                 found += f"/{part}"
+        if found.startswith(f"{SHARED_MEMORY}/"):
+            return self.shared_memory + found[len(SHARED_MEMORY) :]
         return (self.folder if found.startswith("/tmp/") else self._root) + found
 
     def _make_mount_point(self, mount: Mount) -> None:

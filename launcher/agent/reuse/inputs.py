@@ -118,7 +118,8 @@ def _named_in(path: str, mounts: Dict[str, str]) -> List[str]:
         return []
     with files.open_afresh(path) as file:
         named = set(map(os.fsdecode, NAMED_PATH.findall(file.read(MOST_SEARCHED))))
-    data = [_outside(each, mounts) for each in sorted(named) if not NO_DATA.match(f"{each}/")][:MOST_NAMED]
+    data = [each for each in sorted(named) if not NO_DATA.match(f"{each}/")][:MOST_NAMED]
+    data = sorted({*data, *(_outside(each, mounts) for each in data)})  # a service may have other mounts
     data = [each if os.path.exists(each) else _followed(each, mounts) for each in data]
     return [each for each in data if os.path.isfile(each) or (may_be_folder and os.path.isdir(each))]
 
@@ -181,9 +182,11 @@ class _Listing:
                 yield from self.lines(entry.path, inner, above)
             else:
                 yield f"{inner} -> {os.readlink(entry.path)}\0"
-                real = _followed(entry.path, self._mounts)
-                if not f"{real}/".startswith(self._ignored):
-                    yield from self.lines(real, inner, above)
+                for real in dict.fromkeys(
+                    (os.path.realpath(entry.path), _followed(entry.path, self._mounts))
+                ):
+                    if not f"{real}/".startswith(self._ignored):
+                        yield from self.lines(real, inner, above)
 
     def _counts(self, folder: str, entry: "os.DirEntry[str]") -> bool:
         name = entry.name

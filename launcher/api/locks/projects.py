@@ -45,10 +45,12 @@ def _import_roots(folder: Path, name: str, settings: dict[str, Any]) -> list[str
     ]
     if roots := [each for each in dict.fromkeys(named) if each is not None]:
         return roots
-    package = f"{name.replace('-', '_')}/__init__.py"
-    below = (path.parts[-3] for path in sorted(folder.glob(f"*/{package}")))  # as setup.py or maturin may say
-    found = [each for each in below if each not in _NO_SOURCES and each[0] != "."]
-    if (folder / package).exists():
+    package = name.replace("-", "_")
+    if (folder / package / "__init__.py").exists():
         return ["."]
     usual = "src" if (folder / "src").is_dir() else "."
-    return [*found, usual] if len(found) == 1 and usual not in found else [usual]
+    if any((folder / usual).glob(f"{package}/*.py")) or (folder / usual / f"{package}.py").exists():
+        return [usual]
+    below = (path.parts[-3] for path in folder.glob(f"*/{package}/__init__.py"))  # as setup.py may say
+    found = [each for each in below if each not in _NO_SOURCES and each[0] != "."]
+    return [*found, usual] if len(found) == 1 else [usual]

@@ -106,11 +106,20 @@ class _Search:
         return graph
 
     def _crossing(self, origin: RunRecord, taken: set[str]) -> dict[str, bool]:
-        had_none = {task.name: not origin.latest.container_of(task) for task in load_pipeline(origin).tasks}
-        has_none = {not self._ready.target.container_of(task) for task in self._pipeline.running}
-        own = {task.name: {not self._ready.target.container_of(task)} for task in self._pipeline.running}
-        views = {name: own.get(name, has_none) for name in taken & had_none.keys()}  # of those who read it
-        return {name: not had_none[name] for name in views if views[name] == {not had_none[name]}}
+        """Saved paths get the form that the tasks which run now can see, or else their own task's."""
+        tasks, running = self._ready.resolution.every_task, {task.name for task in self._pipeline.running}
+        on_host = {task.name: not self._ready.target.container_of(task) for task in tasks}
+        readers = {on_host[name] for name in running}
+        wanted = {
+            name: on_host[name] if name in running or len(readers) != 1 else any(readers)
+            for name in taken & on_host.keys()
+        }
+        # What that run took from another may have either form.
+        made = (
+            each for each in load_pipeline(origin).tasks if each.name not in origin.submissions[0].inherited
+        )
+        before = {task.name: not origin.latest.container_of(task) for task in made}
+        return {name: each for name, each in wanted.items() if each != before.get(name)}
 
     def ask(self, dry_run: bool) -> query.Answer:
         from launcher.agent.reuse import lookup  # most runs ask nothing

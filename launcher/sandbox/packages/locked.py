@@ -82,7 +82,8 @@ class Locked:
         for project in projects:
             name, version, groups = project["name"], project["version"], project["entry_points"]
             modules = modules_of(overlay.layers, {name}, {name})
-            if has_any(overlay.layers, modules) and not has_any(paths, modules):
+            is_in_image = any(each.startswith(f"{name}==") for each in distributions(overlay.layers))
+            if is_in_image and has_any(overlay.layers, modules) and not has_any(paths, modules):
                 sys.exit(
                     f"launcher: the project's folders have no package of {name}, so the copy that "
                     f"{sys.executable} has would run; keep it in a folder of its own name, or use "

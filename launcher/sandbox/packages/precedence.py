@@ -15,7 +15,17 @@ for folder in {rivals!a}:
         sys.path.remove(folder)
         behind = [at for at, each in enumerate(sys.path) if each in {layers!a}]
         sys.path.insert(min(behind + [len(sys.path)]), folder)
-sys.meta_path.sort(key=lambda finder: getattr(finder, "__module__", "") not in {finders!a})"""
+class Editable:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name in {finders!a}:
+            from importlib.machinery import PathFinder
+            origin = getattr(PathFinder.find_spec(name, path), "origin", None) or ""
+            for finder in sys.meta_path if origin.startswith({outranked!a}) else ():
+                if getattr(finder, "__module__", "") == {finders!a}[name]:
+                    return finder.find_spec(name, path)
+if {finders!a}:
+    sys.meta_path.insert(0, Editable)"""
 
 
 def put_rivals_behind(overlay: Overlay, words: "list[str]", projects: "list[str]") -> None:
@@ -28,9 +38,10 @@ def put_rivals_behind(overlay: Overlay, words: "list[str]", projects: "list[str]
     own = {*projects, *map(_distribution_of, by_path)}
     modules = modules_of([site], own | {Line(word).name for word in words}, own) if inherited else ()
     rivals = [folder for folder in inherited if has_any([folder], modules)]
-    finders = _outranked_finders(site, [*inherited, *overlay.layers])
+    outranked = tuple(f"{folder}/" for folder in (*inherited, *overlay.layers))
+    finders = _finders_of_rivalled_modules(site, [*outranked])
     if rivals or finders:
-        code = _MOVE.format(rivals=rivals, layers=overlay.layers, finders=finders)
+        code = _MOVE.format(rivals=rivals, layers=overlay.layers, finders=finders, outranked=outranked)
         write_lines(f"{site}/zz_sandbox_order.pth", [f"import sys; exec({code!a}, {{}})"])
 
 
@@ -45,13 +56,14 @@ def _inherited_folders() -> "list[str]":
     ]
 
 
-def _outranked_finders(site: str, folders: "list[str]") -> "list[str]":
+def _finders_of_rivalled_modules(site: str, folders: "list[str]") -> "dict[str, str]":
     """setuptools serves an editable install by a finder, which Python asks only after all of `sys.path`."""
-    return [
-        os.path.basename(path)[: -len(".py")]
+    return {
+        module: os.path.basename(path)[: -len(".py")]
         for path in glob.glob(f"{glob.escape(site)}/__editable___*_finder.py")
-        if has_any(folders, _files_of(re.findall(r"'([\w.]+)': '/", read_text(path))))
-    ]
+        for module in re.findall(r"'([\w.]+)': '/", read_text(path))
+        if has_any(folders, _files_of([module]))
+    }
 
 
 def has_any(folders: "list[str]", modules: Iterable[str]) -> bool:

@@ -156,7 +156,7 @@ sb_exec_inline() {
   local sb_file="${sb_service:-$sb_task} (inline)" sb_text sb_first=''
   ((sb_world_size > 1)) && sb_file="${sb_file%)}, rank $sb_rank)"
   for sb_text in "${sb_texts[@]}"; do # a secret must not stay on the disk, and bash has the file open
-    [[ $sb_inline != *"$sb_text"* ]] || printf -v sb_first 'rm -f -- %q || :; ' "$sb_file"
+    [[ $sb_inline != *"$sb_text"* || $sb_inline =~ \$\{?0|BASH_SOURCE ]] || printf -v sb_first 'rm -f -- %q || :; ' "$sb_file"
   done
   printf '%sBASH_ARGV0=%q; cd -- %q; %s\n' "$sb_first" "$sb_node_dir/$sb_file" "$PWD" "$sb_inline" >"$sb_node_dir/$sb_file" ||
     sb_fail_rank setup 1 "the temporary folder $sb_node_dir cannot be written"

@@ -14,7 +14,7 @@ sb_list_old_named_files() {
     done
     sb_path=$sb_word${sb_rest//[\"\']/}
     [[ -f $sb_path && $sb_path -ot $sb_attempt_dir/started && $sb_path != *.py && $sb_path != *.sh ]] || continue
-    [[ $sb_path == */bin/* ]] || printf '%s\0' "$sb_path"
+    [[ -x $sb_path || $sb_path == /proc/* || $sb_path == /sys/* ]] || printf '%s\0' "$sb_path"
   done
 }
 
@@ -25,7 +25,7 @@ sb_find_old_marks() { # sets sb_old_marks, and sb_old_state if the check passes 
   while IFS= read -r -d '' path; do sb_old_marks+=("$path"); done < <(sb_list_old_named_files)
   ((${#sb_old_marks[@]})) || return 0
   # A check that takes longer is waiting for the service.
-  read -r -t 5 verdict < <(sb_probe_service /dev/null && echo passes)
+  read -r -t 1 verdict < <(sb_probe_service /dev/null && echo passes)
   [[ $verdict ]] || return 0
   sb_old_state=$(sb_state_of_old_marks)
   echo "launcher: the ready check passes before $sb_service has started, so it waits for a new ${sb_old_marks[0]}" >&2
