@@ -205,3 +205,34 @@ def test_a_new_release_leaves_nothing_of_the_last_runs_versions(project, index):
     index.add("app", "2.0")
     status = project.run({"a": task})
     assert status.read("a/said") == "app 2.0" and "greeter==1.0" not in status.task("a")["packages"]
+
+
+@pytest.mark.on("host")
+@pytest.mark.parametrize("reqs", ["-e {}#egg=cloned", "--no-cache-dir {}", "./top"])
+def test_a_rerun_gets_the_commit_however_it_was_asked_for_and_a_mean_sees_another(project, index, reqs):
+    cloned = project.folder / "cloned"
+    write_source(cloned, "first")
+    commit(cloned)
+    url = f"git+file://localhost{cloned}"
+    write_source(project.root / "top", requires=[f"cloned @ {url}"])
+    inline = (
+        """python -c 'import cloned; print(cloned.VERSION)' > "$SANDBOX_OUTPUT/said" # <<global_vars.seed>>"""
+    )
+    task = {"reqs": reqs.format(url), "environment": index.environment, "inline": inline}
+    first = project.run({"a": task}, global_vars={"seed": 1})
+    write_source(cloned, "later")
+    commit(cloned)
+    assert project.json("rerun", first.id).read("a/said") == "first"
+    later = project.json("run", "p.yaml", "seed=2")
+    assert later.read("a/said") == "later"
+    assert [row["count"] for row in project.json("results", first.id, later.id, "--mean-over", "seed")] == [
+        1,
+        1,
+    ]
+
+
+@pytest.mark.on("host")
+def test_a_rerun_says_that_it_cannot_hold_a_url(project, index):
+    url = index.url.replace("/simple", "/files/greeter-1.0-py3-none-any.whl")
+    first = project.run({"a": {"reqs": url, "environment": index.environment, "inline": "true"}})
+    assert "a installs a URL or an outside path" in project.launcher("rerun", first.id).stderr

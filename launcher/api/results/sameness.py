@@ -28,10 +28,12 @@ from launcher.store.attempts import (
     IMPORT,
     Attempt,
     latest_attempt,
+    read_commits,
     read_imports,
     read_named_files,
     read_packages,
     read_written_files,
+    step_folder,
 )
 from launcher.store.files import read_fields
 from launcher.store.preparations import image_digests
@@ -214,6 +216,9 @@ def _surroundings(run: RunRecord, task: Task, program: Program) -> Iterator[tupl
     is_shared = program is not task and program.name in task.uses
     for attempt in _attempts(run, program.name if is_shared else task.name):
         pins = read_packages(attempt, None if program is task else f"{program.name}.0")
+        commits = read_commits(step_folder(attempt.path, None if program is task else f"{program.name}.0"))
+        if commits:
+            yield "git_requirements", Part(" ".join(sorted(each[:7] for each in commits.values())))
         yield from ((name, Part(version)) for name, _, version in (pin.partition("==") for pin in pins))
 
 

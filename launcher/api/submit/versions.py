@@ -20,6 +20,7 @@ from launcher.store.runs import load_pipeline
 Held = dict[str, list[dict[str, Any]]]
 """By TASK or TASK.SERVICE: the `pins` and git `commits` for each spelling of pip's `words`."""
 _NAMES_A_FILE = re.compile(r"(^| )(-r|-c|-e|--requirement|--constraint|\.)|/|\.whl")
+_UNSHIPPED = re.compile(r"(://|^/|^\.\./).*\.(whl|zip|tgz|tar\.gz)$|^\.\./")
 
 
 class Recorded(NamedTuple):
@@ -63,6 +64,10 @@ def recorded_versions(source: Source, pipeline: Pipeline) -> Recorded:
                             f"run {run.run_id} has no record of the git commits that {program.name} installed"
                         )
         found.names.add(program.name)
+        if any(map(_UNSHIPPED.search, pip_arguments(program))):
+            found.gaps.append(
+                f"{program.name} installs a URL or an outside path, with the content that it has now"
+            )
         found.held[folder if step is None else f"{folder}.{program.name}"] = list(entries.values())
         if any(_words(program, task, shard) not in entries for shard in shards_of(task)):
             found.gaps.append(

@@ -5,9 +5,7 @@ import re
 from typing import NamedTuple
 
 from . import output, shared
-from .keys import digest_of
-from .request import location, normal_name
-from .with_pip import url_of
+from .request import normal_name
 
 FILE = "versions.json"
 # An image may have a package whose version pip cannot read, such as Debian's 1.2ubuntu3.
@@ -31,17 +29,6 @@ def read_held(step_dir: str, image: str, words: "list[str]") -> "Held | None":
         if is_own and each["words"] == words:
             return Held(each["run"], list(filter(_PIN.match, each["pins"])), each["commits"])
     return None
-
-
-def installed_commits(site: str) -> "dict[str, str]":
-    sources = (
-        shared.read(f"{site}/{name}/direct_url.json") for name in os.listdir(site) if name.endswith("-info")
-    )
-    return {
-        digest_of(location(url_of(source), ".")): source["vcs_info"]["commit_id"]
-        for source in sources
-        if source and "vcs_info" in source
-    }
 
 
 def warn_of_differences(held: Held, packages: "list[str]") -> None:

@@ -9,7 +9,8 @@ import sys
 
 from . import bytecode, output, shared
 from .ahead import compile_ahead
-from .held import installed_commits, read_held, warn_of_differences
+from .commits import by_repository, git_urls
+from .held import read_held, warn_of_differences
 from .installer import DamagedEntry, Installer
 from .keys import Keys, digest_of
 from .locked import Locked
@@ -76,8 +77,9 @@ class Step:
             packages = distributions([overlay.site, *overlay.layers])
             if self._held:
                 warn_of_differences(self._held, packages)
-            if any("git+" in word for word in self._requirements.content):
-                shared.write(os.path.join(self._step_dir, "commits.json"), installed_commits(overlay.site))
+            commits = by_repository(git_urls(overlay))
+            if commits or any("git+" in word for word in self._requirements.content):
+                shared.write(os.path.join(self._step_dir, "commits.json"), commits)
             draft = write_lines(os.path.join(self._step_dir, ".packages"), packages)
             os.replace(draft, os.path.join(self._step_dir, "packages.txt"))
             bytecode.order(self._node_dir, installer.entries)

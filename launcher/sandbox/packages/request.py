@@ -73,14 +73,14 @@ class Line(NamedTuple):
         return bool(_GIT.match(self.target))
 
     def at(self, commit: str) -> "Line":
-        return Line(_GIT.sub(rf"\g<repository>@{commit}", self.text), self.file, self.hashes)
+        return self._replace(text=_GIT.sub(rf"\g<repository>@{commit}", self.text))
 
 
 class Request:
-    """Paths start at `folder`. With an `unknown` word, only pip can read it, from the original `words`."""
+    """Paths start at `folder`. With an `unread` word, only pip can read it, from the original `words`."""
 
     def __init__(self, words: "list[str]", folder: str) -> None:
-        self.words, self.folder, self.unknown = words, folder, ""
+        self.words, self.folder, self.unread, self._cloning = words, folder, "", ""
         self.arguments: list[tuple[str, str]] = []  # options without their dashes; a flag has no value
         self.file_options: list[tuple[str, str]] = []
         self.lines: list[Line] = []
@@ -89,7 +89,7 @@ class Request:
         try:
             self._scan(words, "", self.lines, depth=0)
         except (OSError, ValueError):  # pip reports the error, or downloads the file
-            self.unknown = "a requirements file"
+            self.unread = "a requirements file"
 
     def only(self, lines: "list[Line]") -> "Request":
         """With the same indexes, for lines that are already resolved."""
@@ -101,6 +101,11 @@ class Request:
         part = copy.copy(self)
         part.held = [*self.held, *pins]
         return part
+
+    @property
+    def unknown(self) -> str:
+        """A word that only pip can serve."""
+        return self.unread or self._cloning
 
     @property
     def has_hashes(self) -> bool:
@@ -130,7 +135,7 @@ class Request:
             option, value = split_option(word)
             name = _LONG.get(option, option)[2:]
             if not file and re.search(r"\$\{|\s#|\n|\s-", word):  # in a file, it would mean something else
-                self.unknown = word
+                self.unread = word
             elif not word.startswith("-"):
                 lines.append(Line(word))
             elif name in ("requirement", "constraint"):
@@ -139,7 +144,7 @@ class Request:
             elif name == "editable":
                 lines.append(Line(value or next(remaining, ""), file, is_editable=True))
                 if re.match(r"(?!file:).*://", lines[-1].target):  # pip keeps a clone of it
-                    self.unknown = option
+                    self._cloning = option
             elif name in _VALUES:
                 value = value or next(remaining, "")
                 beside = os.path.join(os.path.dirname(file), value)
@@ -148,7 +153,7 @@ class Request:
             elif not value and (name in _FLAGS or (name in _ARGUMENT_FLAGS and not file)):
                 options.append((name, ""))
             else:
-                self.unknown = option
+                self.unread = option
 
     def _read(self, file: str, lines: "list[Line]", depth: int) -> None:
         if depth > 20:
@@ -157,7 +162,7 @@ class Request:
             if not requirement:
                 self._scan(shlex.split(rest), file, lines, depth)
             elif rest and (lines is not self.lines or not re.fullmatch(r"(--hash[= ]\S+\s*)+", rest)):
-                self.unknown = rest.split()[0].partition("=")[0]
+                self.unread = rest.split()[0].partition("=")[0]
             else:
                 lines.append(Line(requirement, file, rest))
 

@@ -9,6 +9,7 @@ import os
 from typing import NamedTuple
 
 from . import output, shared
+from .commits import by_repository, correct_commits, git_urls
 from .installer import Installer, options_of
 from .keys import digest_of
 from .overlay import distributions
@@ -35,6 +36,7 @@ class Agreement:
     def __init__(self, installer: Installer, request: Request, number: int, step_dir: str, is_pinned: bool):
         self._installer, self._request, self._step_dir = installer, request, step_dir
         keys = installer.keys
+        self._held_commits: dict[str, str] = {}
         self._direct = [line for line in request.lines if line.target]
         has_files = request.has_files
         self._task = [keys.of_task(has_files=has_files), number]
@@ -45,7 +47,7 @@ class Agreement:
 
     def hold(self, pins: "list[str]", commits: "dict[str, str]") -> None:
         """To the versions of an earlier run."""
-        self._request = self._held_to(Versions("", pins, commits, False))
+        self._request, self._held_commits = self._held_to(Versions("", pins, commits, False)), commits
 
     def install(self, *, is_outvoted: bool) -> None:
         """Raises Outvoted."""
@@ -60,6 +62,7 @@ class Agreement:
         own = agreed or (self._read(self._lasting) if self._lasting else None)
         own = own or self._resolve(may_guess=not is_outvoted)
         self._install(own)
+        correct_commits(self._installer, self._request, {**own.commits, **self._held_commits})
         if not agreed:
             self._publish(own)
             if self._lasting:
@@ -106,11 +109,7 @@ class Agreement:
 
     def _versions(self, found: Found) -> Versions:
         named = {self._repository(line.target) for line in self._direct}
-        commits = {
-            self._repository(url): url.partition("#")[0].rpartition("@")[2]
-            for url in found.urls
-            if url.startswith("git+")
-        }
+        commits = by_repository(found.urls)
         pins = (
             f"{normal_name(name)}=={rest}" for name, _, rest in (pin.partition("==") for pin in found.pins)
         )
@@ -119,7 +118,8 @@ class Agreement:
         )
 
     def _at_commit(self, line: Line, versions: Versions) -> Line:
-        commit = line.is_git and versions.commits.get(self._repository(line.target))
+        target = line.target.partition("#")[0] if line.is_editable else line.target  # it is cloned whole
+        commit = line.is_git and versions.commits.get(self._repository(target))
         return line.at(commit) if commit else line
 
     def _held_to(self, versions: Versions) -> Request:
@@ -165,10 +165,17 @@ class Agreement:
         request = self._held_to(agreed) if agreed else self._request
         identity = None if is_outvoted else self._lasting
         self._installer.add_layer(identity, lambda: self._installer.install_with_pip(request))
+        correct_commits(
+            self._installer, request, {**(agreed.commits if agreed else {}), **self._held_commits}
+        )
         added = [name for name in os.listdir(site) if name.endswith("-info") and name not in before]
         sources = {name: shared.read(f"{site}/{name}/direct_url.json") for name in added}
         pins = distributions([site], among={name for name, source in sources.items() if not source})
-        own = self._versions(Found(pins, [url_of(source) for source in sources.values() if source]))
+        urls = [
+            *(url_of(source) for source in sources.values() if source),
+            *git_urls(self._installer.overlay),
+        ]
+        own = self._versions(Found(pins, urls))
         if not agreed:
             self._publish(own)
         elif identity and own.pins != agreed.pins:

@@ -61,7 +61,7 @@ class Pip:
 
     def install(self, request: Request, *flags: str) -> None:
         self._overlay.ensure_pip()
-        if request.unknown:
+        if request.unread:
             words = [*request.constraint_arguments(self._lists, []), *request.words]
         else:
             in_file = [
