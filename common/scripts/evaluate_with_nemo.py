@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import hashlib
+import itertools
 import json
 import math
 import os
@@ -22,6 +23,8 @@ import yaml
 VARIABLE = re.compile(r"\$(\{)?(SANDBOX_\w+)(?(1)\})", re.ASCII)
 OUTPUT = Path(os.environ["SANDBOX_OUTPUT"])
 PORTS = range(20000, 32768)  # below those that Linux gives to outgoing connections
+CREDENTIAL = re.compile(r"(?i)key|token|secret|passw|auth|credential")
+MOST_BELOW = 5000  # files in the subfolders of a path that a service names
 REPORTS = (".yml", ".yaml", ".json", ".html")
 WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".nemo", ".onnx", ".engine", ".distcp")
 
@@ -143,9 +146,10 @@ def values_named(value: Any, name: str) -> "Iterator[Any]":
 
 def weights_named_in(text: str) -> "Iterator[tuple[str, int, int]]":
     """The name, size and time of the weights at each path that this sandbox can see."""
-    for path in map(Path, sorted(set(re.findall(r"/[\w./@+-]+", text)))):
+    for path in map(Path, sorted(set(re.findall(r"/[\w./@+=-]+", text)))):
         with contextlib.suppress(OSError):
-            for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+            below = itertools.chain(path.glob("*"), itertools.islice(path.glob("*/*"), MOST_BELOW))
+            for file in sorted(below) if path.is_dir() else [path]:
                 if file.suffix in WEIGHTS:
                     yield str(file), file.stat().st_size, file.stat().st_mtime_ns
 
@@ -179,7 +183,7 @@ def find_secrets(config: Any) -> "list[str]":
     for name, each in task["environment"].items():
         if each["kind"] != "host":
             found += filled(each["text"], os.environ.get(name, ""))
-        elif re.search(r"(?i)key|token|secret|passw|auth|credential", name + each["text"]):
+        elif CREDENTIAL.search(name + each["text"]):
             found.append(os.environ.get(name, ""))
     return sorted((each for each in found if len(each) >= 6), key=len, reverse=True)
 
@@ -194,6 +198,14 @@ def mask(files: "list[Path]", secrets: "list[str]") -> None:
             file.write_bytes(masked)
 
 
+def outside_values(service: Any, task: Any) -> "Iterator[str]":
+    """Its `host:` and `runtime:` values. One that the task lacks may be new in any submission."""
+    for name, each in service["environment"].items():
+        if each["kind"] != "lit" and not CREDENTIAL.search(name + each["text"]):
+            is_shared = task["environment"].get(name) == each
+            yield os.environ.get(name, "") if is_shared else os.environ["SANDBOX_PROVENANCE"]
+
+
 def who_answers(written_config: Any) -> str:
     """A digest of what decides the replies, apart from the requests. No port is part of it."""
     run, task = read_submission()
@@ -206,7 +218,10 @@ def who_answers(written_config: Any) -> str:
     servers += [word for word in map(word_text, task["args"]) if re.match(r"--pre-cmd=\s*\S", word)]
     point = {name: value for name, value in os.environ.items() if name.startswith("SANDBOX_SWEEP_")}
     text = re.sub(r"<<sweep\.(\w+)>>", r"${SANDBOX_SWEEP_\1}", json.dumps(servers, ensure_ascii=False))
-    weights = list(weights_named_in(os.path.expandvars(text)))
+    scripts = [Path(each["script"]) for each in task["services"] if each["script"]]
+    text += "".join(each.read_text(errors="replace") for each in scripts if each.is_file())
+    given = [each for service in task["services"] for each in outside_values(service, task)]
+    weights = [*weights_named_in(" ".join([os.path.expandvars(text), *given])), *given]
     served = [servers, weights, run["global_vars"], run["code_hash"]] if servers else []
     # After --continue the model has been trained further, even where no path shows it.
     facts = [list(values_named(written_config, "url")), point, served, os.environ["SANDBOX_RUN_ID"]]

@@ -83,6 +83,8 @@ def export(
     if old and ((old.params and old.params != result.parameters) or old.metrics.keys() - result.metrics):
         # MLflow never changes a parameter or drops a metric. The old run stays true of its own attempt.
         client.set_tag(found[0].info.run_id, IDENTITY_TAG, f"{identity} (replaced)")
+        if old.params == result.parameters:  # or a search for the best run could find the superseded number
+            client.set_terminated(found[0].info.run_id, "KILLED")
         found = []
     if found and options.skip_existing and found[0].info.status == "FINISHED":
         print(f"{result.name}: MLflow run {found[0].info.run_id} exists, and is left as it is")
