@@ -108,7 +108,7 @@ class UseSpec(NamedTuple):
 class SightSpec(NamedTuple):
     """What a task with `reuse` may read. `upstream` is true where a shard reads only its twin.
 
-    `files` lists the files of the snapshot that it gets, and `all_files` every one.
+    `files` lists the files of the snapshot that it gets, and `all_files` every one, after its size.
     """
 
     upstream: Dict[str, bool]

@@ -96,6 +96,15 @@ def test_background_children_end_with_their_task(project):
     project.assert_nothing_left(status.id)
 
 
+def test_a_reader_of_a_pipe_finishes_its_file_after_the_command(project):
+    inline = """sleep 600 | cat &
+        seq 3 | tee >(sleep 1; xargs -n 1 sh -c 'sleep 0.1; echo $0' > "$SANDBOX_OUTPUT/all" 2>&1) > /dev/null"""
+    status = project.run({"a": {"inline": inline}})
+    assert status.read("a/all").split() == ["1", "2", "3"]
+    assert "warning" not in project.logs(status.id)
+    project.assert_nothing_left(status.id)
+
+
 def test_independent_tasks_run_side_by_side(project):
     def meeting(other):
         inline = 'touch "$SANDBOX_OUTPUT/here"; ' + awaiting(f"$SANDBOX_SCRATCH/{other}/here")

@@ -161,9 +161,12 @@ def test_results_hides_a_credential_that_an_earlier_release_stored(project):
 
 
 @pytest.mark.on("host")
-def test_the_password_of_a_secret_url_is_masked_on_its_own(project):
-    task = {"inline": 'echo "$DB"; echo "${DB:8:7}"', "environment": {"DB": "host:DB"}}
-    status = project.run({"a": task}, env={"DB": "db://me:hunter2@localhost/x"})
+@pytest.mark.parametrize(
+    ("value", "length"), [("db://me:hunter2@localhost/x", 7), ('{"key":"hunter2", "type": "public"}', 7)]
+)
+def test_the_password_or_key_in_a_secret_is_masked_on_its_own(project, value, length):
+    task = {"inline": f'echo "$DB"; echo "${{DB:8:{length}}}"', "environment": {"DB": "host:DB"}}
+    status = project.run({"a": task}, env={"DB": value})
     assert project.logs(status.id).split() == ["***", "***"]
 
 

@@ -1,5 +1,6 @@
 """Whether a task fits in a shared allocation, and its wait for room there."""
 
+import os
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ import pytest
 
 from launcher.agent.allocation.room import Size, room_of
 from tests.holds.test_sharing import BEGIN, WAIT, meet, task
-from tests.support.project import eventually, output_of
+from tests.support.project import AWAIT_GO, eventually, output_of
 
 SERVICE = {"s": {"inline": "sleep 300", "ready": {"command": "true"}, "slurm_config": {"mem": "100M"}}}
 SMALL = task("true", cpus_per_task=1, mem="200M") | {"services": SERVICE}
@@ -142,3 +143,16 @@ def test_a_task_goes_on_waiting_for_room_while_squeue_fails(project):
 def test_the_sizes_of_an_allocations_nodes(details, nodes, types):
     room = room_of(f"JobId=1\n NumNodes=3 NumCPUs=12 TRES=cpu=12,mem=300M,gres/gpu=6\n {details}\n")
     assert (room.nodes, room.gpu_types) == ([Size(1, *each) for each in nodes], types)
+
+
+@pytest.mark.on("slurm")
+def test_a_run_goes_on_if_its_launcher_died_just_after_handing_it_to_the_hold(project):
+    inline = f'touch "$SANDBOX_OUTPUT/up"; {AWAIT_GO}'
+    run = project.detach({"a": {"inline": inline}}, "--in", project.start_hold()["name"])
+    project.await_output(run, "a/up")
+    ledger = run.scratch.parent / "records/jobs-1"
+    ledger.write_text(ledger.read_text().replace("submitted\n", ""))
+    os.utime(ledger, (1, 1))
+    assert project.json("status", run.id)["state"] == "running"
+    (run.scratch / "go").touch()
+    project.json("wait", run.id)

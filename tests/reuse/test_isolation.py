@@ -160,3 +160,19 @@ def test_a_linked_folder_outside_the_project_counts_as_an_input(project):
     assert project.run(tasks).task("a")["reused_from"] == first.id
     (data / "more").touch()
     assert project.run(tasks).task("a")["rerun_because"] == f"{data} changed"
+
+
+@pytest.mark.on("host", "docker")
+def test_a_withheld_file_has_its_size_and_a_task_that_goes_on_without_it_is_not_reused(project):
+    project.write("data.txt", "12345")
+    program = """
+        import contextlib, os
+        print(os.path.getsize("data.txt"), file=open(os.environ["SANDBOX_OUTPUT"] + "/size", "w"))
+        with contextlib.suppress(OSError):
+            open("data.txt")
+    """
+    project.write("score.py", program)
+    tasks = {"a": {"script": "score.py", "reuse": {"code": ["*.py"]}}}
+    first = project.run(tasks)
+    assert first.read("a/size") == "5" and "warning: it went on without data.txt" in first.stderr
+    assert project.run(tasks).task("a")["reused_from"] is None

@@ -15,6 +15,7 @@ from ..specs import ATTEMPT_TO_SCRATCH, CONTAINER_VIEW, HOST_VIEW, SightSpec
 WRITE_ONLY = "/proc/sys/vm/compact_memory"  # root ignores a file's mode, but not that of a kernel setting
 # A view is made for each attempt, so it shows only so much of what is withheld.
 MOST_TASKS, MOST_SHARDS, MOST_ENTRIES = 25, 3, 50
+TRIED = "withheld-reads"  # the placeholders that its Python programs tried to read
 MOST_LINKED = 10_000
 TOO_MANY = (
     f"needs over {MOST_LINKED:,} files from other tasks, and only a container can keep so many apart from "
@@ -22,13 +23,13 @@ TOO_MANY = (
 )
 
 
-def make_placeholder(path: str, sight: SightSpec) -> None:
+def make_placeholder(path: str, size: int, sight: SightSpec) -> None:
     if (sight.may_be_root or os.geteuid() == 0) and os.path.exists(WRITE_ONLY):
         os.symlink(WRITE_ONLY, path)
         return
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0)
     try:
-        os.ftruncate(descriptor, 1)  # so that it does not look empty
+        os.ftruncate(descriptor, size)  # a program may measure it; it takes no room
     finally:
         os.close(descriptor)
 
@@ -36,13 +37,14 @@ def make_placeholder(path: str, sight: SightSpec) -> None:
 def withhold_project_files(folder: str, sight: SightSpec) -> None:
     assert sight.files and sight.all_files
     given, made = {b"", *files.read(sight.files).split(b"\0")}, {folder}
-    for name in files.read(sight.all_files).split(b"\0"):
+    for entry in files.read(sight.all_files).split(b"\0"):
+        size, _, name = entry.partition(b" ")
         if name not in given:
             path = f"{folder}/{os.fsdecode(name)}"
             if os.path.dirname(path) not in made:
                 made.add(os.path.dirname(path))
                 files.make_folder(os.path.dirname(path))
-            make_placeholder(path, sight)
+            make_placeholder(path, int(size), sight)
 
 
 class Views(ScratchView):
@@ -61,6 +63,7 @@ class Views(ScratchView):
     def make(self) -> None:
         """Raises OSError."""
         sight, task = self._sight, self._attempt.task
+        files.write(self._attempt.path(TRIED), b"", 0o664)
         if sight.in_container:
             view = self._attempt.path(CONTAINER_VIEW)
             for name in self._given:  # a task that was allowed to fail may have no folder
@@ -103,7 +106,8 @@ class Views(ScratchView):
                 if os.path.isdir(f"{self._scratch}/{path}"):
                     files.make_folder(f"{view}/{path}")
                 else:
-                    make_placeholder(f"{view}/{path}", self._sight)
+                    found = files.status(f"{self._scratch}/{path}")
+                    make_placeholder(f"{view}/{path}", found.st_size if found else 0, self._sight)
 
     def _withheld_in(self, top: str) -> Iterator[str]:
         """The nearest first. Of a task's shards, a few that have written something stand for all."""
@@ -118,7 +122,15 @@ class Views(ScratchView):
                 written = (each for each in shards if files.names(f"{self._scratch}/{each}"))
                 pending += [*islice(written, MOST_SHARDS), *(each for each in inner if each not in shards)]
 
+    def _note_failed_reads(self) -> None:
+        """A program that catches the error goes on without the file, and may give another number."""
+        path = os.fsdecode(files.read(self._attempt.path(TRIED)).partition(b"\0")[0])
+        if path and not self._attempt.has_failed():
+            self.obstacle = f"went on without {path}, which `reuse` withholds; add it to reuse.code or needs"
+            self._attempt.tell(f"warning: it {self.obstacle}")
+
     def close(self) -> None:
+        self._note_failed_reads()
         with suppress(OSError):
             files.delete_tree(self._attempt.path(CONTAINER_VIEW))
         if not self._made:

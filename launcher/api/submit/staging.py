@@ -71,7 +71,9 @@ def stage_files(
         if each.work:
             files.work_file(name).write_text(json.dumps(msgspec.to_builtins(each.work)))
     if any(plan.work_of(job.task.name) for job in plan.jobs):
-        files.all_code.write_bytes(b"".join(os.fsencode(name) + b"\0" for name in contents_of(snapshot)))
+        files.all_code.write_bytes(
+            b"".join(os.fsencode(f"{each.size} {name}\0") for name, each in contents_of(snapshot).items())
+        )
     link_or_copy(snapshot.archive, files.code_archive)
     files.pipeline_json.write_bytes(msgspec.json.encode(replace(pipeline, secrets={})))
     save_secrets(folder.root, pipeline.secrets)

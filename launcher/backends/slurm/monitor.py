@@ -98,6 +98,8 @@ class SlurmMonitor(Monitor):
 
     def _read_ledger(self) -> None:
         ledger = read_ledger(self.folder.ledger(self.run.latest.number))
+        if not ledger.is_complete and files.exists(f"{self.folder.runner(self.run.latest.number)}.began"):
+            ledger = ledger._replace(is_complete=True)  # the launcher died just after it handed the run over
         pieces: dict[str, list[Piece]] = {}
         for piece in ledger.pieces:
             pieces.setdefault(piece.task, []).append(piece)

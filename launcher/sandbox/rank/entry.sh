@@ -339,6 +339,9 @@ sb_await_orphan
 sb_start_bystander
 sb_count_oom_kills
 sb_run_worker
+if [[ ! $sb_service && ! $sb_stopped ]] && ((sb_status == 0)) && kill -0 -- "-$sb_worker" 2>/dev/null; then
+  source "$sb_lib/rank/readers.sh" && sb_await_readers
+fi
 
 exec >/dev/null 2>&1
 sb_was_warned=

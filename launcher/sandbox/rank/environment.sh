@@ -173,7 +173,8 @@ sb_export_python_hook() {
   [[ ! -d $sb_project ]] || { export SANDBOX_LIVE_PROJECT=$sb_project && sb_lead_path_to_copy; }
   [[ $sb_in_container || ! -e $sb_attempt_dir/counted ]] || export SANDBOX_COUNTED=$sb_attempt_dir/counted
   [[ $sb_in_container ]] || ((sb_rank)) || export SANDBOX_IMPORTS=$sb_attempt_dir/imports
-  [[ $SANDBOX_STACK_FOLDER$SANDBOX_LIVE_PROJECT$SANDBOX_COUNTED$SANDBOX_IMPORTS ]] || return 0
+  [[ ! -e $sb_attempt_dir/withheld-reads ]] || export SANDBOX_WITHHELD=$sb_attempt_dir/withheld-reads
+  [[ $SANDBOX_STACK_FOLDER$SANDBOX_LIVE_PROJECT$SANDBOX_COUNTED$SANDBOX_IMPORTS$SANDBOX_WITHHELD ]] || return 0
   export PYTHONPATH=$sb_lib/rank/hook${PYTHONPATH:+:$PYTHONPATH}
 }
 

@@ -5,6 +5,7 @@
 # by chance.
 sb_list_masked_texts() {
   local sb_name sb_rest sb_line sb_text sb_traced="'\\''" sb_escaped='\"' sb_doubled
+  local sb_field='"([^"]*)": *"([^"]{6,})"(.*)'
   sb_texts=()
   for sb_name in "${sb_masked[@]}"; do
     sb_rest=${!sb_name}$'\n'
@@ -18,6 +19,10 @@ sb_list_masked_texts() {
         [[ $sb_text == "$sb_line" ]] || sb_texts+=("$sb_text")
       done
       [[ ! $sb_line =~ ://[^/:@]*:([^/@]{6,})@ ]] || sb_texts+=("${BASH_REMATCH[1]}") # a URL's password
+      while [[ $sb_line =~ $sb_field ]]; do # of a secret that is JSON
+        sb_text=${BASH_REMATCH[2]} sb_line=${BASH_REMATCH[3]}
+        if ((${#sb_text} >= 40)) || [[ ${BASH_REMATCH[1],,} =~ (key|secret|token|password)$ ]]; then sb_texts+=("$sb_text"); fi
+      done
     done
   done
 }

@@ -69,6 +69,9 @@ if "SANDBOX_STACK_FOLDER" in os.environ:
 if __name__ == "sitecustomize" and "SANDBOX_COUNTED" in os.environ and hasattr(sys, "addaudithook"):  # 3.8
     __import__("sandbox_reads").watch(os.environ["SANDBOX_COUNTED"])
 
+if __name__ == "sitecustomize" and "SANDBOX_WITHHELD" in os.environ and hasattr(sys, "addaudithook"):
+    __import__("sandbox_withheld").watch(os.environ["SANDBOX_WITHHELD"])
+
 if __name__ == "sitecustomize" and "SANDBOX_IMPORTS" in os.environ:
     __import__("sandbox_imports").note_at_exit(os.environ["SANDBOX_IMPORTS"])
 
