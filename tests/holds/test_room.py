@@ -147,7 +147,7 @@ def test_the_sizes_of_an_allocations_nodes(details, nodes, types):
 
 @pytest.mark.on("slurm")
 def test_a_run_goes_on_if_its_launcher_died_just_after_handing_it_to_the_hold(project):
-    inline = f'touch "$SANDBOX_OUTPUT/up"; {AWAIT_GO}'
+    inline = f'echo up > "$SANDBOX_OUTPUT/up"; {AWAIT_GO}'
     run = project.detach({"a": {"inline": inline}}, "--in", project.start_hold()["name"])
     project.await_output(run, "a/up")
     ledger = run.scratch.parent / "records/jobs-1"

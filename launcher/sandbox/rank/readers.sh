@@ -2,28 +2,37 @@
 # Bash does not wait for the `gzip` in `tee >(gzip >FILE)`, so killing what a command leaves would cut FILE short.
 # A leftover that reads from a pipe ends by itself once its writers are gone.
 
-# Kills the other leftovers. Sets sb_readers, with their children, and sb_readers_ticks to their CPU time.
+# Kills the rest of the command's process group. Sets sb_reader to one that is left, and sb_readers_ticks to a number
+# that changes while they work. It goes by the group, since a process has no environment while it is inside exec.
 sb_keep_only_readers() {
-  local pid line fields
-  sb_readers=' ' sb_readers_ticks=0
-  sb_find_rank_processes zx
-  while read -r pid; do # by number, so that a parent comes first
-    read -r line <"/proc/$pid/stat" || continue
+  local pid above line fields parents=() ticks=()
+  while IFS= read -r line; do
+    pid=${line%% *}
     read -r -a fields <<<"${line##*) }"
-    if [[ -p /proc/$pid/fd/0 || $sb_readers == *" ${fields[1]} "* ]]; then
-      sb_readers+="$pid " sb_readers_ticks=$((sb_readers_ticks + pid + fields[11] + fields[12]))
+    parents[pid]=${fields[1]} ticks[pid]=$((fields[11] + fields[12]))
+    [[ ! -p /proc/$pid/fd/0 ]] || sb_is_reader[pid]=1
+  done < <(LC_ALL=C PATH=$sb_tools_path grep -ahsE "\) [^ZX] [0-9]+ $sb_worker " /proc/[0-9]*/stat)
+  sb_reader='' sb_readers_ticks=0
+  for pid in "${!parents[@]}"; do
+    above=$pid
+    until [[ ${sb_is_reader[above]} || ! ${parents[above]} ]]; do above=${parents[above]}; done
+    if [[ ${sb_is_reader[above]} ]]; then
+      sb_is_reader[pid]=1 sb_reader=$pid sb_readers_ticks=$((sb_readers_ticks + pid + ticks[pid]))
     else
       kill -KILL "$pid"
     fi
-  done < <(printf '%s\n' "${sb_pids[@]}" | sort -n)
+  done
 } 2>/dev/null
 
 sb_await_readers() {
-  local began=$SECONDS worked=$SECONDS ticks name sb_readers sb_readers_ticks
-  while sb_keep_only_readers; [[ $sb_readers != ' ' && ! $sb_stopped ]]; do
-    [[ $sb_readers_ticks == "$ticks" ]] || ticks=$sb_readers_ticks worked=$SECONDS
+  local began=$SECONDS worked=$SECONDS seen name sb_reader sb_readers_ticks sb_is_reader=()
+  until [[ $sb_stopped ]]; do
+    sb_keep_only_readers
+    [[ $sb_reader ]] || sb_keep_only_readers # again, for what was forked meanwhile
+    [[ $sb_reader ]] || return 0
+    [[ $sb_readers_ticks == "$seen" ]] || seen=$sb_readers_ticks worked=$SECONDS
     if ((SECONDS - worked > 5 || SECONDS - began > 120)); then
-      read -r name _ <<<"$sb_readers" && read -r name <"/proc/$name/comm"
+      read -r name <"/proc/$sb_reader/comm"
       echo "launcher: warning: $name was still reading from a pipe after the command, and is killed; its output may be cut short"
       return
     fi
