@@ -97,8 +97,9 @@ def test_background_children_end_with_their_task(project):
 
 
 def test_a_reader_of_a_pipe_finishes_its_file_after_the_command(project):
+    """With many an exec, during which a process has no environment to be known by."""
     inline = """sleep 600 | cat &
-        seq 3 | tee >(sleep 1; xargs -n 1 sh -c 'sleep 0.1; echo $0' > "$SANDBOX_OUTPUT/all" 2>&1) > /dev/null"""
+        seq 3 | tee >(sleep 0.5; exec $(printf 'env %.0s' {1..200}) xargs -n 1 sh -c 'sleep 0.1; echo $0' > "$SANDBOX_OUTPUT/all" 2>&1) > /dev/null"""
     status = project.run({"a": {"inline": inline}})
     assert status.read("a/all").split() == ["1", "2", "3"]
     assert "warning" not in project.logs(status.id)
