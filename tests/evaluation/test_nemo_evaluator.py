@@ -82,6 +82,7 @@ def test_a_resume_keeps_the_cached_replies_only_for_the_same_model(project):
     (status.scratch / "weights").mkdir()
     (status.scratch / "weights/model.safetensors").write_text("new")
     assert asked_again() == 4
+    assert asked_again("a.services.llm.args.0=--model=other") == 4
     assert asked_again("a.services.llm.args.0=--model=$SANDBOX_SCRATCH/lr=0.1") == 4
     (status.scratch / "lr=0.1/weights").mkdir(parents=True)
     (status.scratch / "lr=0.1/weights/0.distcp").write_text("new")

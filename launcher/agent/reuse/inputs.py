@@ -182,9 +182,9 @@ class _Listing:
                 yield from self.lines(entry.path, inner, above)
             else:
                 yield f"{inner} -> {os.readlink(entry.path)}\0"
-                for real in dict.fromkeys(
-                    (os.path.realpath(entry.path), _followed(entry.path, self._mounts))
-                ):
+                here = os.path.realpath(entry.path)
+                for_task = _followed(entry.path, self._mounts) if self._mounts else here
+                for real in dict.fromkeys((here, for_task)):
                     if not f"{real}/".startswith(self._ignored):
                         yield from self.lines(real, inner, above)
 

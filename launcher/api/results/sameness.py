@@ -215,8 +215,8 @@ def _surroundings(run: RunRecord, task: Task, program: Program) -> Iterator[tupl
             yield f"environment.{name}", Part(values[value.text], is_hashed=True)
     is_shared = program is not task and program.name in task.uses
     for attempt in _attempts(run, program.name if is_shared else task.name):
-        pins = read_packages(attempt, None if program is task else f"{program.name}.0")
-        commits = read_commits(step_folder(attempt.path, None if program is task else f"{program.name}.0"))
+        step = None if program is task else f"{program.name}.0"
+        pins, commits = read_packages(attempt, step), read_commits(step_folder(attempt.path, step))
         if commits:
             yield "git_requirements", Part(" ".join(sorted(each[:7] for each in commits.values())))
         yield from ((name, Part(version)) for name, _, version in (pin.partition("==") for pin in pins))

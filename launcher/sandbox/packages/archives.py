@@ -5,7 +5,6 @@ is replaced later (see bytecode.py).
 """
 
 import contextlib
-import glob
 import os
 import shutil
 import subprocess
@@ -86,9 +85,9 @@ def unpack(root: str, archives: "list[str]") -> None:
             raise OSError(str(error)) from None
 
 
-def _drop_queries(site: str) -> None:
+def _drop_queries(overlay: Overlay) -> None:
     """An installer records the URL of a package without its password, but with a token in its query."""
-    for path in glob.glob(f"{glob.escape(site)}/*-info/direct_url.json"):
+    for path in overlay.source_records():
         source = shared.read(path)
         if source and "?" in source.get("url", ""):
             os.unlink(path)  # it may be a hard link
@@ -97,7 +96,7 @@ def _drop_queries(site: str) -> None:
 
 def store(entry: str, overlay: Overlay, before: "dict[str, tuple[int, int, int]]") -> bool:
     """False if another host was quicker."""
-    _drop_queries(overlay.site)
+    _drop_queries(overlay)
     after = listing(overlay.root)
     changed = sorted(path for path, stamp in after.items() if before.get(path) != stamp)
     files = [path for path in changed if not path.endswith("/")]

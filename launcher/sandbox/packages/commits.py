@@ -25,7 +25,7 @@ def _git(folder: str, *words: str) -> str:
 
 
 def _built_from_git(overlay: Overlay) -> "list[str]":
-    sources = map(shared.read, glob.glob(f"{glob.escape(overlay.site)}/*-info/direct_url.json"))
+    sources = map(shared.read, overlay.source_records())
     return [url for url in map(url_of, filter(None, sources)) if url.startswith("git+")]
 
 

@@ -79,11 +79,11 @@ class Locked:
         paths = [*(path for project in projects for path in project["paths"]), *self.manifest["paths"]]
         lines = [f"import sys; sys.path.append({os.path.abspath(path)!a})" for path in paths]
         write_lines(os.path.join(overlay.site, "sandbox_projects.pth"), lines)
+        in_image = {each.partition("==")[0] for each in distributions(overlay.layers)} if projects else set()
         for project in projects:
             name, version, groups = project["name"], project["version"], project["entry_points"]
-            modules = modules_of(overlay.layers, {name}, {name})
-            is_in_image = any(each.startswith(f"{name}==") for each in distributions(overlay.layers))
-            if is_in_image and has_any(overlay.layers, modules) and not has_any(paths, modules):
+            modules = modules_of(overlay.layers, {name}, {name}) if name in in_image else set()
+            if has_any(overlay.layers, modules) and not has_any(paths, modules):
                 sys.exit(
                     f"launcher: the project's folders have no package of {name}, so the copy that "
                     f"{sys.executable} has would run; keep it in a folder of its own name, or use "

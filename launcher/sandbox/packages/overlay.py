@@ -104,6 +104,10 @@ class Overlay:
         folders = dict.fromkeys([*first, self.site, *sys.path])
         return [each for each in folders if os.path.isdir(each) and os.access(each, os.R_OK)]
 
+    def source_records(self) -> "list[str]":
+        """The direct_url.json of each package that came from a URL or a path."""
+        return glob.glob(f"{glob.escape(self.site)}/*-info/direct_url.json")
+
     def write_script(self, name: str, body: bytes) -> None:
         path = os.path.join(self.bin, name)
         if os.path.lexists(path):  # it may be a link to a file that must not change

@@ -34,7 +34,7 @@ def put_rivals_behind(overlay: Overlay, words: "list[str]", projects: "list[str]
     `projects` are the names of a lock file's own.
     """
     site, inherited = overlay.site, _inherited_folders()
-    by_path = glob.glob(f"{glob.escape(site)}/*.dist-info/direct_url.json") if inherited else ()
+    by_path = overlay.source_records() if inherited else ()
     own = {*projects, *map(_distribution_of, by_path)}
     modules = modules_of([site], own | {Line(word).name for word in words}, own) if inherited else ()
     rivals = [folder for folder in inherited if has_any([folder], modules)]
