@@ -20,6 +20,7 @@ SHORTEST_TOKEN = 12
 STALE_METRICS = ".metrics-are-stale"  # in an output folder: an earlier attempt wrote its metrics.json
 MAX_METRICS_BYTES = 8 << 20
 CODE_LINK = ".code"  # in an attempt's folder, it leads to the shard's working folder
+REWROTE = "rewrote.json"  # in an attempt's folder: the size and checksum of each project file that it changed
 WENT_ON = "went-on"  # in an attempt's folder: it began with files of the one before
 ATTEMPT_TO_SCRATCH = "../../../../../scratch"
 # In an attempt's folder: the scratch folder of a task with `reuse`.
@@ -235,7 +236,10 @@ class TaskSpec(NamedTuple):
     has_swept_files: bool  # its shards have more
     caches: List[str]  # those in the cache that only its code names; such a folder is no input
     project_paths: List[str]  # the project's data that it names; each may have a wildcard
-    before: List[str]  # if it names any, the tasks with no shards that it builds on
+    before: Dict[
+        str, List[int]
+    ]  # if it names any, the tasks that it builds on: some shards, or none for a twin
+    rewritten: Dict[str, Dict[str, List[int]]]  # and the REWROTE of those that came from another run
     starts_afresh: bool
     stale_shards: List[int]  # these do so even if the task does not
     sight: Optional[SightSpec]

@@ -113,8 +113,9 @@ class Plan(Struct, frozen=True, kw_only=True, dict=True):
     version: str = ""  # the project's commit and code hash, for stored results
     linked: tuple[str, ...] = ()  # tasks whose outputs share hard links with another run
     afresh: tuple[str, ...] = ()  # tasks that must start with an empty output folder
-    paths_in_code: dict[str, set[str]] = {}  # the full paths that each task's files name
     stale: dict[str, list[int]] = {}  # single shards that must
+    rewritten: dict[str, dict[str, dict[str, list[int]]]] = {}  # by reader and writer; see `Inherited`
+    paths_in_code: dict[str, set[str]] = {}  # the full paths that each task's files name
     old_work: tuple[str, ...] = ()  # paths in the scratch folder that go to replaced/ before the jobs start
     continued: tuple[str, ...] = ()  # tasks that began with the outputs of another run
     items: dict[str, Source] = {}  # by the task that has `for_each`

@@ -41,12 +41,14 @@ from launcher.plan.work.paths import (
 )
 from launcher.store.paths import cache_folder, code_store, launcher_home, reuse_index
 
+_SAMPLED_SHARDS = 4  # that stand for all, since each costs every later shard a look at its records
+
 
 def describe_task(plan: Plan, job: Job) -> TaskSpec:
     task, wants, stall = job.task, job.task.resources, job.task.stall
     work, in_code = plan.work_of(task.name), plan.paths_in_code.get(task.name, ())
     in_project = project_paths(task, in_code)
-    before = tasks_before(plan.links, task.name) if in_project and task.name in plan.links else ()
+    before = tasks_before(plan.links, task.name) if in_project and task.name in plan.links else {}
     return TaskSpec(
         run_id=plan.run_id,
         submission=plan.submission,
@@ -78,7 +80,11 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         has_swept_files=bool(texts_with_swept_paths(task)),
         caches=cache_paths(in_code, plan.target),
         project_paths=in_project,
-        before=[name for name in before if len(plan.links[name].all_shards) == 1],
+        before={
+            name: [] if is_twin else [*plan.links[name].all_shards[:_SAMPLED_SHARDS]]
+            for name, is_twin in before.items()
+        },
+        rewritten=plan.rewritten.get(task.name, {}) if in_project else {},
         starts_afresh=task.name in plan.afresh,
         stale_shards=plan.stale.get(task.name, []),
         sight=_describe_sight(plan, job) if task.name in plan.reusable else None,

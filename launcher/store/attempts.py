@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from launcher.agent import files
-from launcher.agent.specs import COMMAND, MAX_METRICS_BYTES, PRUNED
+from launcher.agent.specs import COMMAND, MAX_METRICS_BYTES, PRUNED, REWROTE
 from launcher.model.states import Cause
 from launcher.store.files import read_fields
 
@@ -169,6 +169,10 @@ def read_named_files(attempt: Attempt) -> dict[str, str]:
 
 def read_written_files(attempt: Attempt) -> set[str]:
     return set(parse_metrics(files.read(attempt.path / "wrote.json")))
+
+
+def read_rewritten_files(attempt: Attempt) -> dict[str, list[int]]:
+    return parse_metrics(files.read(attempt.path / REWROTE))
 
 
 def _is_too_large(attempt: Attempt) -> bool:

@@ -68,6 +68,7 @@ class Inherited(Struct, frozen=True):
     is_array: bool = False
     pruned: tuple[int, ...] = ()
     params: dict[str, list[tuple[str, str, Any]]] = {}  # by shard; see `Lineage`
+    rewrote: dict[str, list[int]] = {}  # project files; see agent/attempt/old_copies.py
 
 
 class EarlierSettings(Struct, frozen=True, omit_defaults=True):

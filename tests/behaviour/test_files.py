@@ -71,6 +71,26 @@ def test_no_task_reads_the_projects_old_copy_of_what_an_earlier_one_rewrote(proj
     assert project.json("resume", status.id, "slow.skip=true", expect=1).states["train"] == "failed"
 
 
+@pytest.mark.on("host", "ssh")
+@pytest.mark.parametrize("way", ["reuse", "from", "twin", "shards"])
+def test_an_old_copy_is_refused_however_the_earlier_result_came_about(project, way):
+    project.write("model.txt", "old\n")
+    train = {"inline": "echo new > model.txt", "reuse": way == "reuse"}
+    train |= {"slurm_config": {"array": "7-8"}} if way in ("twin", "shards") else {}
+    tasks = {"train": train, "score": {"inline": "cat model.txt", "needs_each": ["train"] * (way == "twin")}}
+    if way == "twin":
+        train["inline"] = "((SANDBOX_SHARD == 7)) || echo new > model.txt"
+    words = []
+    if way in ("reuse", "from"):
+        first = project.run(tasks, "--only=train")
+        words = ["--only=score", f"--from={first.id}"] * (way == "from")
+    status = project.run(tasks, *words, expect=1)
+    assert "it read the project's old model.txt, which train" in status.task("score")["reason"]
+    assert way != "reuse" or status.task("train")["reused_from"] == first.id
+    assert way != "twin" or "1 of 2" in status.task("score")["reason"]
+    assert project.json("resume", status.id, expect=1).states["score"] == "failed"
+
+
 @pytest.mark.on("host")
 def test_a_resumed_shard_that_edited_a_file_leaves_the_next_one_the_whole_project(project):
     project.write("lib/note.txt", "as submitted")

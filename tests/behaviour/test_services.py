@@ -53,14 +53,16 @@ def test_ranks_share_the_replicas_of_a_service_that_stops_cleanly(project):
 
 def test_a_file_from_an_earlier_attempt_does_not_make_a_service_ready(project):
     def service(mark, check):
-        loading = f'sleep 1; touch "$SANDBOX_OUTPUT/$SANDBOX_SERVICE-$SANDBOX_ATTEMPT"; echo up > {mark}'
+        loading = f'sleep 1; touch "$SANDBOX_OUTPUT/$SANDBOX_SERVICE-$SANDBOX_ATTEMPT"; echo up >{mark}'
         return {"inline": f"{loading}; sleep 600", "ready": {"command": check.format(mark)}}
 
     services = {
         "plain": service("ready.txt", "test -e {}"),
         "quoted": service('"${SANDBOX_OUTPUT}/is $SANDBOX_SERVICE"', "grep -q 'up' {} && true"),
+        "log": service(">server.log", "grep -q up server.log"),
         "settings": {"inline": "sleep 600", "ready": {"command": "test -e p.yaml && test -e ready.txt"}},
     }
+    services["log"]["inline"] = f"sleep 0.5; echo loading >> server.log; {services['log']['inline']}"
     inline = 'ls "$SANDBOX_OUTPUT" > "$SANDBOX_OUTPUT/seen"; ((SANDBOX_ATTEMPT == 2))'
     tasks = {
         name: {
@@ -69,10 +71,11 @@ def test_a_file_from_an_earlier_attempt_does_not_make_a_service_ready(project):
             "retries": 1,
             "needs": [],
         }
-        for name, own in {"a": ["plain", "settings"], "b": ["quoted"]}.items()
+        for name, own in {"a": ["plain", "settings"], "b": ["quoted"], "c": ["log"]}.items()
     }
     status = project.run(tasks)
     assert "plain-2" in status.read("a/seen") and "quoted-2" in status.read("b/seen")
+    assert "log-2" in status.read("c/seen")
 
 
 def test_a_service_that_dies_or_is_never_ready_fails_its_task_by_name(project):

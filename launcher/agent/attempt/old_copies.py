@@ -4,22 +4,25 @@ Typed one after the other, the second command would read the new file. As a task
 Naming a file is not reading it, so the file's access time decides.
 """
 
-import filecmp
-import glob
+import json
 import os
 import re
 import time
+import zlib
 from contextlib import suppress
-from itertools import chain, islice
+from fnmatch import fnmatchcase
+from itertools import islice
 from typing import Container, Dict, Iterator, Tuple
 
 from .. import files
-from ..records import HOST, field, newest_attempt
+from ..records import HOST, newest_attempt
+from ..specs import REWROTE
 from .folder import Attempt, Guard
-from .named_files import MOST_LISTED, is_log
+from .named_files import MOST_HASHED, MOST_LISTED, is_log
 
 BUILT = re.compile(r"\.(py|so|o|ipynb)$|\.egg-info/")  # an install or a build rewrites these
 LOOK_EVERY = 5  # seconds
+MOST_NOTED = 2000  # files
 
 
 class OldCopies(Guard):
@@ -73,21 +76,42 @@ def _mark_unread(path: str) -> os.stat_result:
         return os.fstat(file.fileno())
 
 
+def note_rewritten(attempt: Attempt, sizes: Dict[str, int]) -> None:
+    """`sizes` are those of the project's own files. The record is reused along with the result."""
+    marks = {}
+    for path in islice(sorted(each for each in sizes if not BUILT.search(each)), MOST_NOTED):
+        copy = f"{attempt.code}/{path}"
+        with suppress(OSError):
+            if os.path.isfile(copy) and not is_log(copy):
+                size = os.path.getsize(copy)
+                marks[path] = (
+                    [size, _checksum(copy)] if size <= MOST_HASHED or size == sizes[path] else [size]
+                )
+    if marks:
+        files.publish(attempt.path(REWROTE), json.dumps(marks).encode())
+
+
+def _checksum(path: str) -> int:
+    total = 0
+    with open(path, "rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            total = zlib.crc32(block, total)
+    return total
+
+
 def _rewritten(attempt: Attempt) -> Iterator[Tuple[str, str]]:
     """The files that the task names, each with the earlier task that has another version."""
     task = attempt.task
-    for name in task.before:
-        folder = field(f"{newest_attempt(task.records_of(name, 0))}/result", "code_folder")
-        for pattern in task.project_paths if folder else ():
-            yield from ((path, name) for path in _changed(str(folder), attempt.code, pattern))
-
-
-def _changed(theirs: str, ours: str, pattern: str) -> Iterator[str]:
-    files.refresh(theirs)
-    top = f"{glob.escape(theirs)}/{pattern}"
-    for found in islice(chain(glob.iglob(top), glob.iglob(f"{top}/**", recursive=True)), MOST_LISTED):
-        path = os.path.relpath(found, theirs)
-        with suppress(OSError):  # the project has no such file
-            is_data = os.path.isfile(found) and not BUILT.search(path) and not is_log(found)
-            if is_data and not filecmp.cmp(found, f"{ours}/{path}", shallow=False):
-                yield path
+    writers = list(task.rewritten.items())
+    for name, shards in task.before.items():
+        for shard in shards or [attempt.shard]:
+            record = files.read(f"{newest_attempt(task.records_of(name, shard))}/{REWROTE}")
+            writers.append((name, json.loads(record.decode() or "{}")))
+    patterns = [each + below for each in task.project_paths for below in ("", "/*")]
+    for name, marks in writers:
+        named = (path for path in marks if any(fnmatchcase(path, each) for each in patterns))
+        for path in islice(named, MOST_LISTED):
+            copy, (size, *checksum) = f"{attempt.code}/{path}", marks[path]
+            with suppress(OSError):  # the project has no such file
+                if os.path.getsize(copy) != size or (checksum and checksum != [_checksum(copy)]):
+                    yield path, name

@@ -71,17 +71,16 @@ def _prepare(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
     except OSError as error:
         attempt.tell(str(error))
         raise SetupError("the project cannot be unpacked") from None
-    if attempt.task.before:
-        from .old_copies import OldCopies
-
-        with suppress(OSError, ValueError):
-            own = workdir.find_changes(attempt).written if has_old_copy else set()
-            attempt.guards.append(OldCopies(attempt, own))
     goes_on = bool(attempt.number > 1 or attempt.task.reuse)  # nothing else asks
     with suppress(OSError, ValueError):
-        goes_on = goes_on and workdir.has_leftovers(attempt, has_old_copy=has_old_copy)
+        own = workdir.find_changes(attempt).written if has_old_copy else set()
+        goes_on = goes_on and (bool(own) or _has_outputs(attempt))
         if goes_on and attempt.number > 1:
             files.touch(attempt.path(WENT_ON))
+        if attempt.task.before or attempt.task.rewritten:
+            from .old_copies import OldCopies
+
+            attempt.guards.append(OldCopies(attempt, own))
     if attempt.task.sight:
         from ..reuse.withheld import Views
 
@@ -101,6 +100,10 @@ def _prepare(attempt: Attempt, spares: Optional[workdir.Spares]) -> None:
         from ..reuse.reads import list_what_counts
 
         list_what_counts(attempt, roots)
+
+
+def _has_outputs(attempt: Attempt) -> bool:
+    return not all(entry.is_dir(follow_symlinks=False) for _, entry in files.walk(attempt.output))
 
 
 def _set_old_files_aside(attempt: Attempt) -> None:

@@ -155,18 +155,17 @@ def find_changes(attempt: Attempt, *, afresh: bool = True) -> Changes:
     return Changes(before, now, written)
 
 
-def has_leftovers(attempt: Attempt, *, has_old_copy: bool) -> bool:
-    """Before its command: whether its output or working folder has a file. Raises OSError or ValueError."""
-    has_outputs = not all(entry.is_dir(follow_symlinks=False) for _, entry in files.walk(attempt.output))
-    return has_outputs or (has_old_copy and bool(find_changes(attempt).written))
-
-
 def tidy(attempt: Attempt, spares: Optional[Spares], *, afresh: bool, may_resume: bool = False) -> int:
     """Deletes what the shard did not write, and returns how many files it did."""
     folder = attempt.code
     try:
         before, now, written = find_changes(attempt, afresh=afresh)
         count = sum(not _is_folder(now[path]) for path in written)
+        sizes = {path: before[path][1] for path in written & before.keys() if not _is_folder(before[path])}
+        if sizes and not may_resume:
+            from .old_copies import note_rewritten
+
+            note_rewritten(attempt, sizes)
         if may_resume and not before.keys() <= now.keys():
             return count  # stays whole, or its next attempt would get back what it deleted
         if not (spares and all(now.get(path) == mark for path, mark in before.items())):

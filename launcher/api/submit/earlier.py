@@ -12,6 +12,7 @@ from launcher.model.names import split_names
 from launcher.model.pipeline import Pipeline, Resolution
 from launcher.model.states import State
 from launcher.state.tasks import TaskState
+from launcher.store.attempts import read_rewritten_files
 from launcher.store.origins import MadeBy, made_by
 from launcher.store.runs import Inherited, RunRecord, load_pipeline
 
@@ -85,6 +86,7 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     arrays = {task.name for task in record.tasks if task.shards is not None}
     lineages = ParamsReader(record, source.tasks).lineages
     pruned = {task.record.name: tuple(task.pruned) for task in whole}
+    rewrote = {task.record.name: _rewritten_files(task) for task in whole}
     found = record.submissions[0].inherited | {
         name: Inherited(
             Results({number: each.result for number, each in shards.items()}).text(),
@@ -97,6 +99,7 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
                 for n, each in lineages[name].items()
                 if n in shards
             },
+            rewrote[name],
         )
         for name, shards in succeeded(record, whole).items()
     }
@@ -122,6 +125,11 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     if problems:
         raise InputError(problems)
     return {name: each for name, each in found.items() if name not in running}
+
+
+def _rewritten_files(task: TaskState) -> dict[str, list[int]]:
+    attempts = filter(None, (shard.attempt for shard in task.shards.values()))
+    return {path: mark for each in attempts for path, mark in read_rewritten_files(each).items()}
 
 
 def pruned_with(inherited: Mapping[str, Inherited], resolution: Resolution) -> dict[str, set[int]]:

@@ -164,6 +164,10 @@ def stage(ready: Ready, folder: RunFolder, choices: Choices, basis: Basis) -> tu
         linked=tuple(sorted({*decision.linked, *(before[-1].linked if before else ())} - {*basis.afresh})),
         afresh=basis.afresh,
         paths_in_code=ready.paths_in_code,
+        rewritten={
+            task: {name: marks for name in names if (marks := basis.inherited[name].rewrote)}
+            for task, names in basis.inherited_needs.items()
+        },
         stale=dict(basis.stale),
         old_work=(*_outdated_folders(pipeline, basis, decision), *decision.old_work),
         continued=tuple(before[0].continued if before else decision.continued),

@@ -69,13 +69,14 @@ sb_confirm_service() { # FILE, for what the probe says
 # The probe and its deadline are separate processes, since a probe can hang.
 sb_watch_readiness() {
   local ready=$sb_attempt_dir/services/$sb_step.ready since=$SECONDS said=$sb_node_dir/probe.txt
-  local sb_old_marks=() sb_old_state=''
+  local sb_old_marks=() sb_old_words=() sb_old_sums=() sb_old_state='' probe=sb_probe_service
   if [[ $sb_ready_kind == command ]]; then
     said=$sb_step_dir/probe.txt # for `launcher why`
     source "$sb_lib/rank/old_marks.sh" && sb_find_old_marks
+    [[ ! $sb_old_state ]] || probe=sb_probe_for_news
   fi
   ( {
-    until { [[ ! $sb_old_state ]] || sb_old_mark_has_changed >"$said"; } && sb_probe_service "$said"; do
+    until "$probe" "$said"; do
       sb_keep_probe_error "$said"
       if ((SECONDS - since < 10)); then sleep 0.1; else sleep 1; fi
     done
