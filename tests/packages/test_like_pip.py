@@ -125,3 +125,31 @@ def test_a_repository_and_a_folder_with_a_space_get_what_pip_installs(project, i
     project.write("r.txt", f"cloned @ git+file://localhost{project.folder}/cloned\n-e './my code/pkg'")
     found = compare(project, "-r r.txt", index.environment | {"PATH": os.environ["PATH"]}, "uv")
     assert (found["cloned"], found["greeter"], found["pkg"]) == ("first", "1.0", "1.0")
+
+
+@pytest.mark.on("host")
+@pytest.mark.parametrize("option", ["", "--no-compile"])
+def test_a_fork_is_installed_although_the_python_has_its_version(project, index, option):
+    """pip alone would keep the copy that is there."""
+    names, has = ["wheel_file", "by_url", "cloned", "indirect"], project.folder / "has"
+    for name in names:
+        write_source(project.folder / name, "fork")
+        commit(project.folder / name)
+        project.write(has / f"{name}.py", "VERSION = 'old'")
+        about = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n"
+        project.write(has / f"{name}-1.0.dist-info/METADATA", about)
+    index.add("by_url", "1.0", source="VERSION = 'fork'")
+    write_source(
+        project.root / "parent", requires=[f"indirect @ git+file://localhost{project.folder}/indirect"]
+    )
+    reqs = [
+        f"{project.folder}/wheel_file/wheel_file-1.0-py3-none-any.whl",
+        index.url.replace("simple", "files/by_url-1.0-py3-none-any.whl"),
+        f"git+file://localhost{project.folder}/cloned",
+        "./parent",
+        option,
+    ]
+    show = f"import {', '.join(names)}; print({', '.join(f'{name}.VERSION' for name in names)})"
+    task = {"reqs": " ".join(reqs), "inline": f'python -c "{show}" > "$SANDBOX_OUTPUT/got"'}
+    status = project.run({"a": task | {"environment": index.environment}}, env={"PYTHONPATH": str(has)})
+    assert status.read("a/got").split() == ["fork"] * 4

@@ -86,7 +86,6 @@ class Overlay:
         self.root = root = os.path.join(node_dir, "overlay")
         self.bin = os.path.join(root, "bin")
         self.python = os.path.join(self.bin, "python")
-        self.pip = os.path.join(self.bin, "pip")
         self.site = make_environment(root)
         self._pip_package = ""
         self.layers = image_site_folders()

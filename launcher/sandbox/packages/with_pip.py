@@ -12,6 +12,8 @@ from .overlay import Overlay
 from .request import Request
 from .requirements import read_text
 
+_RUN_PIP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "run_pip.py")
+
 
 class Found(NamedTuple):
     """What a resolver would install: `NAME==VERSION` from an index, and the rest by URL."""
@@ -70,7 +72,7 @@ class Pip:
             ]
             lines = [shlex.quote(each) for each in _options(in_file)]
             words = [*_options(request.arguments), *request.as_arguments(self._lists, lines, shlex.quote)]
-        command = [self._overlay.python, self._overlay.pip, "install", *flags, *words]
+        command = [self._overlay.python, _RUN_PIP, "install", *flags, *words]
         output.require(output.run(command, request.folder, self._environment(request)))
 
     def _environment(self, request: Request) -> "dict[str, str]":
