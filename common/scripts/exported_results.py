@@ -104,11 +104,19 @@ def chosen_files(folder: Path, options: argparse.Namespace) -> list[Path]:
     matches = [match for pattern in options.artifact for match in folder.glob(pattern)]
     paths = {path for match in matches for path in (match.rglob("*") if match.is_dir() else [match])}
     files = (path.relative_to(folder) for path in paths if path.is_file())
-    return sorted(
+    chosen = {
         file
         for file in files
         if not any(fnmatchcase(part, each) for part in file.parts for each in options.exclude)
+    }
+    listed = folder / ".files-with-secrets"  # launcher/agent/attempt/leaks.py writes it
+    unsafe = (
+        {(folder / each).resolve() for each in json.loads(listed.read_bytes())} if listed.exists() else ()
     )
+    for file in sorted(each for each in chosen if (folder / each).resolve() in unsafe):
+        print(f"{folder / file} holds a credential, so it is not uploaded")
+        chosen.remove(file)
+    return sorted(chosen - {Path(listed.name)})
 
 
 def points_of(task: str, provenance: dict[str, Any]) -> dict[str, dict[str, str]]:

@@ -422,3 +422,24 @@ def test_a_variable_does_not_hide_the_fixed_option_of_a_baseline(project):
     runs = [project.run(tasks | {"export": {"inline": "true"}}, global_vars={"lr": lr}).id for lr in (1, 2)]
     rows = csv.DictReader(io.StringIO(project.launcher("results", *runs, "--csv").stdout))
     assert {row["params.lr"] for row in rows if row["task"] == "train"} == {"9"}
+
+
+@pytest.mark.on("host", "docker", "ssh")
+def test_an_output_that_holds_a_credential_is_private_and_not_exported(project):
+    add_exporter(project)
+    choose = """
+        import argparse, json, os, pathlib, exported_results
+        folder = pathlib.Path(os.environ["SANDBOX_SCRATCH"], "a")
+        files = exported_results.chosen_files(folder, argparse.Namespace(artifact=["**/*"], exclude=[]))
+        pathlib.Path(os.environ["SANDBOX_OUTPUT"], "sent").write_text(" ".join(map(str, files)))
+    """
+    project.write(EXPORTER, choose)
+    save = """cd "$SANDBOX_OUTPUT"; mkdir .hydra; echo "key: $HF_TOKEN" > .hydra/config.yaml
+        ln -s .hydra/config.yaml link; echo "$OPENAI_API_KEY $TEAM" > plain.txt"""
+    environment = {"HF_TOKEN": "host:T", "OPENAI_API_KEY": "not-needed", "TEAM": "host:TEAM"}
+    tasks = {"a": {"inline": save, "environment": environment}, "export": {"script": EXPORTER}}
+    status = project.run(tasks, env={"T": "hf_0123456789abcdef", "TEAM": "the-evaluation-team"})
+    assert status.read("export/sent") == "plain.txt"
+    assert ".hydra/config.yaml holds a credential" in project.logs(status.id, "export")
+    modes = [(status.scratch / "a" / name).stat().st_mode & 0o040 for name in ("link", "plain.txt")]
+    assert modes == [0, 0o040]

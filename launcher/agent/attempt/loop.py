@@ -78,7 +78,7 @@ def run_attempt(
             from .service_logs import blank_out_credentials
 
             blank_out_credentials(attempt)
-        return finish(attempt, end, spares, command.to_mask(given))
+        return finish(attempt, end, spares, given)
 
 
 class _Supervision:

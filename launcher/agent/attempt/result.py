@@ -1,15 +1,15 @@
 """The end of an attempt: checking the ranks' records and the gates, and writing `result`."""
 
 import os
-import re
 from contextlib import suppress
-from typing import List, NamedTuple, Optional
+from typing import Dict, List, NamedTuple, Optional
 
 from .. import files
 from ..records import HOST, written_by
-from ..specs import COMMAND, MAX_METRICS_BYTES, PRUNED, SHORTEST_SECRET, STALE_METRICS
+from ..specs import COMMAND, MAX_METRICS_BYTES, PRUNED, STALE_METRICS
 from . import links, workdir
 from .folder import Attempt, StepEnd
+from .leaks import guard_outputs, read_masked
 from .listing import list_outputs
 from .retry import Next, SiteFault, find_site_fault, plan_next
 from .setup import move_aside
@@ -27,10 +27,9 @@ class Result(NamedTuple):
     site_fault: Optional[SiteFault] = None
 
 
-def finish(
-    attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares], credentials: List[str]
-) -> Result:
-    """`end` is that of the step that ended first."""
+def finish(attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares], given: Dict[str, str]) -> Result:
+    """`end` is that of the step that ended first. `given` has the command's secrets."""
+    credentials = attempt.command.to_mask(given)
     is_clean = end.step.name == COMMAND and end.status == 0
     if not attempt.has_failed() and not (is_clean and _all_ranks_succeeded(attempt)):
         attempt.fail_for(end)
@@ -45,6 +44,8 @@ def finish(
         _keep_metrics(attempt, credentials)
     if _may_have_left(attempt, "params.json"):
         _keep_params(attempt, credentials)
+    if attempt.command.credentials:
+        guard_outputs(attempt, [given.get(name, "") for name in attempt.command.credentials])
     list_outputs(attempt)
     if attempt.task.named_files or attempt.task.has_swept_files:
         from .named_files import note_named_files
@@ -154,7 +155,7 @@ def _keep_metrics(attempt: Attempt, credentials: List[str]) -> None:
         with suppress(OSError):
             os.unlink(marker)
         if credentials and found.st_size <= MAX_METRICS_BYTES:
-            files.publish(attempt.path("metrics.json"), _read_masked(path, credentials))
+            files.publish(attempt.path("metrics.json"), read_masked(path, credentials))
         else:
             files.publish_copy(path, attempt.path("metrics.json"))
     except OSError:
@@ -167,39 +168,10 @@ def _keep_params(attempt: Attempt, credentials: List[str]) -> None:
     found = written_by(attempt.folder, path, MOST_PARAMS)
     try:
         if found:
-            data = _read_masked(path, credentials)
+            data = read_masked(path, credentials)
             files.publish(attempt.path("params.json"), data, mode=found.st_mode & 0o644)
     except OSError:
         attempt.note_full_disk()
-
-
-def _read_masked(path: str, credentials: List[str]) -> bytes:
-    """A file that has one becomes private."""
-    data = files.read(path)
-    masked = _masked(data, credentials)
-    if masked != data:
-        with suppress(OSError):
-            os.chmod(path, 0o600)
-    return masked
-
-
-def _masked(data: bytes, credentials: List[str]) -> bytes:
-    """A program may report its arguments or variables. Only JSON's strings change, so that no number does."""
-    spellings = {os.fsencode(spelling) for each in credentials for spelling in _in_json(each)}
-    for secret in sorted(spellings, key=len, reverse=True):
-        if len(secret) >= SHORTEST_SECRET and secret in data:
-            parts = re.split(rb'("[^"\\]*(?:\\.[^"\\]*)*")', data)
-            parts[1::2] = (each.replace(secret, b"***") for each in parts[1::2])
-            data = b"".join(parts)
-    return data
-
-
-def _in_json(secret: str) -> List[str]:
-    """How JSON may spell it. Of one that is JSON itself, also its long texts, which may be parsed out."""
-    import json
-
-    inner = re.findall(r'"((?:[^"\\]|\\.){40,}?)"(?=\s*[,}])', secret) if secret.startswith("{") else []
-    return [*inner, *(json.dumps(secret, ensure_ascii=escapes)[1:-1] for escapes in (True, False))]
 
 
 def _check_gates(attempt: Attempt) -> None:
