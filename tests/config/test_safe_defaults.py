@@ -112,3 +112,19 @@ def test_default_gates_on_resume_join_a_tasks_own_and_no_override_is_ignored(fol
     assert [gate.metric for gate in task.gates] == [("a",), ("b",)]
     with pytest.raises(InputError, match="reaches none"):
         amend(stored, ["defaults.environment.X=1"], finished={"a"})
+
+
+@pytest.mark.parametrize("opening", ["", ">", ">-"])
+def test_commands_that_yaml_would_join_are_refused(folder, opening):
+    def pipeline(*lines):
+        return f"pipeline:\n tasks:\n  a:\n   inline: {opening}\n" + "".join(
+            f"    {each}\n" for each in lines
+        )
+
+    for first in ("echo 'starting now'", "set -x", "python prepare.py"):
+        refusal = folder.refusal(pipeline(first, "python train.py"))
+        assert refusal.startswith(("p.yaml:4", "p.yaml:5")) and "write `inline: |`" in refusal
+    for first in ("echo a &&", "cd x;", "uv run", "A=1", "python wrap.py --", 'echo "open', "echo a\n"):
+        second = "python train.py" + '"' * first.count('"')
+        assert second in folder.tasks(pipeline(first, second))["a"].inline
+    assert folder.tasks(pipeline("python train.py", "--lr 3"))["a"].inline.strip() == "python train.py --lr 3"

@@ -1,6 +1,7 @@
 """YAML files to nodes. Built from the parser's events, so nothing is typed, and limits stop it early."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
 import yaml
@@ -14,6 +15,11 @@ MAX_FILE_BYTES = 10 << 20
 LITERAL_TAG = "!literal"
 _TOO_DEEP = f"over the limit of {MAX_DEPTH} levels of nesting; flatten it"
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
+_BEGINS = r"(python3?|echo|printf|set|export|source|cd|mkdir|cp|pip)"
+_WHOLE_COMMAND = re.compile(
+    _BEGINS + r""" ([^'"]|'[^']*'|"[^"]*")*(?<![;&|({\\-])(?<!\bdo)(?<!then)(?<!else)"""
+)
+_COMMAND = re.compile(rf"({_BEGINS}|bash|torchrun|accelerate) ")
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -174,8 +180,10 @@ class _Builder:
             if isinstance(node.value, list):
                 node.value.append(child)
             else:  # the child is a key
-                value, height_of_value = self._read(self.parser.get_event(), depth + 1)
+                value, height_of_value = self._read(following := self.parser.get_event(), depth + 1)
                 height = max(height, height_of_value)
+                if child.value == "inline":
+                    self._check_folding(following, value)
                 self._add_entry(node.entries(), merged, child, value)
             tallest = max(tallest, height)
         if merged:
@@ -183,6 +191,22 @@ class _Builder:
         if start.flow_style:
             node.span = (start.start_mark.index, event.end_mark.index)
         return node, tallest + 1
+
+    def _check_folding(self, event: Any, node: Node) -> None:
+        """Joined to the line before, a command becomes that one's arguments, and never runs."""
+        if not isinstance(node.value, str) or getattr(event, "style", "*") not in ("", None, ">"):
+            return
+        written = self.source.text[event.start_mark.index : event.end_mark.index]
+        lines = [line.strip() for line in written.splitlines()]
+        for first, second in pairwise(lines):
+            if (
+                _WHOLE_COMMAND.fullmatch(first)
+                and _COMMAND.match(second)
+                and f"{first} {second}" in event.value
+            ):
+                message = f"YAML joins these lines, so `{second.split()[0]}` would be a mere argument"
+                self.report.add(node, f"{message}; write `inline: |` for several commands, or use one line")
+                return
 
     def _add_entry(self, entries: dict[str, Node], merged: dict[str, Node], key: Node, node: Node) -> None:
         if not isinstance(key.value, str):
