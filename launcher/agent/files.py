@@ -83,6 +83,16 @@ def read(path: AnyPath, last: Optional[int] = None) -> bytes:
         return b""
 
 
+def checksum(path: str) -> int:
+    import zlib
+
+    total = 0
+    with open(path, "rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            total = zlib.crc32(block, total)
+    return total
+
+
 def text(path: AnyPath, last: Optional[int] = None) -> str:
     return read(path, last).decode(errors="replace")
 

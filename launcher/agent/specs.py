@@ -230,6 +230,7 @@ class TaskSpec(NamedTuple):
     risky: Dict[str, bool]  # tasks before it that may have crashed, or may build on a crash; True for a twin
     may_be_unwanted: bool  # the scheduler may start it although `when` rules it out
     code: str  # its working folder; for an array, the parent of those of its shards
+    file_times: str  # see attempt/file_times.py; the user's id completes the name
     shared_folders: List[str]
     mounts: List[MountSpec]
     named_files: List[str]  # the full paths in its keys, as the target has them

@@ -74,6 +74,7 @@ def describe_task(plan: Plan, job: Job) -> TaskSpec:
         risky=plan.risky.get(task.name, {}),
         may_be_unwanted=job.may_be_unwanted,
         code=str(plan.code_copy(task)),
+        file_times=f"{plan.cache}/.file-times",
         shared_folders=_shared_folders(plan, job),
         mounts=_describe_mounts(plan, job),
         named_files=named_paths(task, plan.cluster, plan.target, in_code),

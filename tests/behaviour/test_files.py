@@ -91,12 +91,36 @@ def test_an_old_copy_is_refused_however_the_earlier_result_came_about(project, w
     assert project.json("resume", status.id, expect=1).states["score"] == "failed"
 
 
+@pytest.mark.on("host", "docker", "ssh", "hosts")
+def test_a_kept_build_is_redone_exactly_when_its_source_differs(project):
+    built = '"$SANDBOX_CACHE/built"'
+    inline = f"""
+        if [[ kernel.c -nt {built} ]]; then cp kernel.c {built}; printf 'built ' > "$SANDBOX_OUTPUT/did"; fi
+        cat {built} >> "$SANDBOX_OUTPUT/did"
+    """
+
+    def run(version, other="same"):
+        os.utime(project.write("kernel.c", version), ({"A": 1e9, "B": 1e9 + 1}.get(version, 1.5e9),) * 2)
+        os.utime(project.write("other.txt", other), (1e8, 1e8))
+        return project.json("run", "p.yaml")
+
+    project.pipeline({"a": {"inline": inline}})
+    os.utime(project.root / "p.yaml", (1e8, 1e8))
+    runs = [run("A"), run("B"), run("A"), run("A", "edited"), run("C"), run("D")]  # these two in one second
+    runs.append(project.json("rerun", runs[1].id))
+    did = ", ".join(each.read("a/did") for each in runs)
+    assert did == "built A, built B, built A, A, built C, built D, built B"
+
+
 @pytest.mark.on("host")
 def test_a_resumed_shard_that_edited_a_file_leaves_the_next_one_the_whole_project(project):
     project.write("lib/note.txt", "as submitted")
     first = "((SANDBOX_ATTEMPT > 1)) || { ((SANDBOX_SHARD)) || echo edited > lib/note.txt; exit 1; }"
     look = 'cp lib/note.txt "$SANDBOX_OUTPUT"'
-    tasks = {"a": {"inline": f"{first}; {look}", "slurm_config": {"array": "0-1%1"}}, "b": {"inline": look}}
+    tasks = {"a": {"inline": f"{first}; {look}", "slurm_config": {"array": "0-1%1"}}}
+    tasks["b"] = {
+        "inline": 'cp "$(echo bil | rev)/note.txt" "$SANDBOX_OUTPUT"'
+    }  # by name, it would be refused
     status = project.json("resume", project.run(tasks, expect=1).id)
     seen = [status.read(f"{name}/note.txt") for name in ("a/0", "a/1", "b")]
     assert seen == ["edited", "as submitted", "as submitted"]

@@ -8,7 +8,6 @@ import json
 import os
 import re
 import time
-import zlib
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -85,18 +84,10 @@ def note_rewritten(attempt: Attempt, sizes: Dict[str, int]) -> None:
             if os.path.isfile(copy) and not is_log(copy):
                 size = os.path.getsize(copy)
                 marks[path] = (
-                    [size, _checksum(copy)] if size <= MOST_HASHED or size == sizes[path] else [size]
+                    [size, files.checksum(copy)] if size <= MOST_HASHED or size == sizes[path] else [size]
                 )
     if marks:
         files.publish(attempt.path(REWROTE), json.dumps(marks).encode())
-
-
-def _checksum(path: str) -> int:
-    total = 0
-    with open(path, "rb") as file:
-        for block in iter(lambda: file.read(1 << 20), b""):
-            total = zlib.crc32(block, total)
-    return total
 
 
 def _rewritten(attempt: Attempt) -> Iterator[Tuple[str, str]]:
@@ -113,5 +104,5 @@ def _rewritten(attempt: Attempt) -> Iterator[Tuple[str, str]]:
         for path in islice(named, MOST_LISTED):
             copy, (size, *checksum) = f"{attempt.code}/{path}", marks[path]
             with suppress(OSError):  # the project has no such file
-                if os.path.getsize(copy) != size or (checksum and checksum != [_checksum(copy)]):
+                if os.path.getsize(copy) != size or (checksum and checksum != [files.checksum(copy)]):
                     yield path, name

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Container, Dict, List, NamedTuple, Optional, Set
 
 from .. import commands, files
+from .file_times import renew_changed
 from .folder import Attempt
 
 Listing = Dict[str, List[int]]
@@ -81,18 +82,28 @@ def provide(attempt: Attempt, spares: Optional[Spares]) -> bool:
     files.delete_tree(draft)
     files.make_folder(draft)
     _unpack(attempt, draft)
+    listing = _renew_times(attempt, draft)
     if is_there:
         own = _list(folder)
         # These marks match no file, so a copy that has its own in the project's place is not handed on.
-        displaced = {path: [0] * len(mark) for path, mark in _list(draft).items() if path in own}
+        displaced = {path: [0] * len(mark) for path, mark in listing.items() if path in own}
         _add_missing(draft, folder)
         files.delete_tree(draft)
+        listing = {**{path: mark for path, mark in _list(folder).items() if path not in own}, **displaced}
     else:
-        own = displaced = {}
         os.rename(draft, folder)
-    listing = {path: mark for path, mark in _list(folder).items() if path not in own}
-    files.publish(f"{folder}.listing", json.dumps({**listing, **displaced}).encode())
+    files.publish(f"{folder}.listing", json.dumps(listing).encode())
     return is_there
+
+
+def _renew_times(attempt: Attempt, folder: str) -> Listing:
+    listing, sight = _list(folder), attempt.task.sight
+    given = os.fsdecode(files.read(sight.files)).split("\0") if sight and sight.files else listing
+    stats = {path: listing[path][1:3] for path in given if path in listing and not _is_folder(listing[path])}
+    began = os.stat(attempt.path("started")).st_mtime_ns  # a later time means that the attempt wrote a file
+    for path in renew_changed(folder, stats, f"{attempt.task.file_times}-{os.getuid()}", began):
+        listing[path] = _mark(os.lstat(f"{folder}/{path}"))
+    return listing
 
 
 def _unpack(attempt: Attempt, folder: str) -> None:
@@ -120,16 +131,16 @@ def _add_missing(source: str, target: str) -> None:
 
 
 def _list(folder: str, *, afresh: bool = False) -> Listing:
-    listing = {}
-    for path, entry in files.walk(folder):
-        found = files.status_of(entry) if afresh else entry.stat(follow_symlinks=False)
-        is_folder = stat.S_ISDIR(found.st_mode)
-        listing[path] = (
-            [found.st_mode]
-            if is_folder
-            else [found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
-        )
-    return listing
+    return {
+        path: _mark(files.status_of(entry) if afresh else entry.stat(follow_symlinks=False))
+        for path, entry in files.walk(folder)
+    }
+
+
+def _mark(found: os.stat_result) -> List[int]:
+    if stat.S_ISDIR(found.st_mode):
+        return [found.st_mode]
+    return [found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
 
 
 def _is_folder(mark: List[int]) -> bool:
