@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from launcher.errors import InputError, Mistake, clip
 from launcher.model.options import is_numeric
-from launcher.model.secrets import masked
+from launcher.model.secrets import is_secret, masked
 
 MAX_RUNS = 1_000
 _TOKEN = re.compile(r"""\\.|(?<![^,\[({:\s])(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|.""", re.DOTALL)
@@ -19,23 +19,29 @@ def combinations(overrides: Sequence[str], words: Sequence[str]) -> list[tuple[l
     """The overrides and words of each run. The last one varies fastest."""
     choices = [_spellings(each, is_word=False) for each in overrides]
     for before, word in zip(("", *words), words, strict=False):
-        is_value = bool(re.fullmatch(r"--?[A-Za-z][\w.-]*", before))
-        choices.append(_spellings(word, is_word=True, is_value=is_value))
+        option = before if re.fullmatch(r"--?[A-Za-z][\w.-]*", before) else ""
+        choices.append(_spellings(word, is_word=True, option=option))
     if (count := math.prod(map(len, choices))) > MAX_RUNS:
         raise InputError(f"-m: {count:,} combinations are over the limit of {MAX_RUNS:,} runs; use a `sweep`")
     size = len(overrides)
     return [(list(each[:size]), list(each[size:])) for each in itertools.product(*choices)]
 
 
-def _spellings(text: str, *, is_word: bool, is_value: bool = False) -> list[str]:
+def _spellings(text: str, *, is_word: bool, option: str = "") -> list[str]:
     key = re.match(r"[^=,\s]+=", text)
-    if not key and not is_value:
+    if not key and not option:
         return [text]
     start = key[0] if key else ""
     try:
         values = _values(text[len(start) :])
     except Mistake as mistake:
         raise InputError(f"-m: {clip(masked(text))}: {mistake}") from None
+    name = (start[:-1] or option).lstrip("-+").rpartition(".")[2]
+    if len(values) > 1 and all(is_secret(name, value) for value in values):
+        raise InputError(
+            f"-m: {name} is a credential's name, so its values are hidden, and no result could be told from "
+            "another; rename it, or put the value in quotes if it is one"
+        )
     # A program that takes key=value reads quotes and escapes itself.
     is_parsed = is_word and key is not None and not start.startswith("-")
     return [start + (value if is_parsed else _unquoted(value)) for value in values]

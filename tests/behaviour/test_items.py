@@ -1,9 +1,11 @@
 """`for_each`, wherever it runs."""
 
+import csv
+
 import pytest
 
 from tests.support.items import MARKED, SAVE, SCORE, after, attempts, rows, values
-from tests.support.project import eventually
+from tests.support.project import awaiting, eventually
 
 pytestmark = pytest.mark.on("local-backend", "slurm-backend", "hold", "strict-hold", "pyxis-hold")
 
@@ -115,6 +117,20 @@ def test_names_are_data_and_items_carry_their_point(project):
     ]
     assert ",'=1+1," in project.launcher("results", run.id, "--csv").stdout
     assert not list(project.folder.rglob("pwned"))
+
+
+@pytest.mark.on("host")
+def test_the_csv_names_the_shard_that_made_each_item(project):
+    scored = awaiting("$SANDBOX_SCRATCH/score/0/metrics.json")
+    train = f'((SANDBOX_SHARD)) || {{ {scored}; }}; echo $SANDBOX_SHARD > "$SANDBOX_OUTPUT/ckpt"'
+    score = """echo "{\\"fold\\": $(cat "$SANDBOX_ITEM")}" > "$SANDBOX_OUTPUT/metrics.json" """
+    tasks = {
+        "train": {"inline": train, "slurm_config": {"array": "0-1"}},
+        "score": {"inline": score, "for_each": {"task": "train", "files": "ckpt"}},
+    }
+    table = csv.DictReader(project.launcher("results", project.run(tasks).id, "--csv").stdout.splitlines())
+    found = {(each["shard"], each["item_shard"], each["value"]) for each in table if each["metric"]}
+    assert found == {("0", "1", "1"), ("1", "0", "0")}
 
 
 def _order(name):

@@ -1,5 +1,6 @@
 """`launcher prune` stops points of a sweep, and nothing else."""
 
+import csv
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,8 @@ def test_pruned_points_are_skipped_and_later_tasks_see_only_the_others(project):
         ({"lr": "0.1"}, ["train.loss"]),
     ]
     assert "(unfinished)" in project.launcher("results", run.id).stdout
+    table = csv.DictReader(project.launcher("results", run.id, "--wide", "--csv").stdout.splitlines())
+    assert {row["sweep.lr"]: row["unfinished"] for row in table}["0.1"] == "train.loss"
     assert "already ended" in project.launcher("prune", run.id, "train", "1", expect=2).stderr
     again = project.json("run", "p.yaml", "pick.environment.PASS=1", "--only", "score,pick", "--from", run.id)
     assert states(project, again.id) == followers

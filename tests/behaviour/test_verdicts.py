@@ -1,5 +1,7 @@
 """The time-limit signal and gates cannot turn unfinished or bad work into a success."""
 
+import json
+
 import pytest
 
 TRAINER = """
@@ -84,6 +86,19 @@ def test_an_inherited_baseline_has_only_the_files_of_its_last_attempt(project):
         status = project.json("run", "p.yaml", "--only", "cand", "--from", run_id, expect=1)
         run_id = status.id
         assert [gate["passed"] for gate in status.task("cand")["gates"]] == [False, True]
+
+
+@pytest.mark.on("host", "ssh")
+def test_each_shard_is_compared_with_its_own_inherited_baseline(project):
+    gates = [{"metric": "a", "baseline": "base", "max_drop": 0}]
+    base = {"inline": emit("<<sweep.s>>", "metrics.json"), "sweep": {"s": [1, 3]}}
+    cand = {"inline": emit(2, "metrics.json"), "gates": gates, "needs_each": ["base"]}
+    first = project.run({"base": base, "cand": cand}, "--only=base")
+    status = project.json("run", "p.yaml", "--only=cand", f"--from={first.id}", expect=1)
+    (run,) = json.loads(project.launcher("results", status.id, "--json").stdout)
+    verdicts = [gate for each in run["results"] for gate in each["gates"]]
+    assert [(each["baseline_value"], each["passed"]) for each in verdicts] == [(1, True), (3, False)]
+    assert "--from RUN" in project.launcher("run", "p.yaml", "--only=cand", expect=2).stderr
 
 
 @pytest.mark.on("host")

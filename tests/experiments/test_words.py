@@ -111,3 +111,11 @@ def test_multirun_checks_all_runs_first_and_fails_if_one_does(project):
         for lr, state in (("ok", "succeeded"), ("bad", "failed"))
     ]
     assert "n=3" in project.launcher("run", "p.yaml", "-m", "n=3").stdout
+
+
+def test_values_that_would_be_hidden_cannot_be_varied():
+    for overrides, words in (([], ["--token", "cls,meanpool"]), (["a.environment.HF_TOKEN=abc1,abc2"], [])):
+        with pytest.raises(launcher.InputError, match="is a credential's name") as refusal:
+            combinations(overrides, words)
+        assert "meanpool" not in str(refusal.value) and "abc" not in str(refusal.value)
+    assert len(combinations([], ["--pool-token", "cls,mean", "--max-tokens=1,2", "--api-key", "'a,b'"])) == 4

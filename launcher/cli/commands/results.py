@@ -10,7 +10,7 @@ from launcher.api.results.collect import collect_results, mixed_versions, open_r
 from launcher.api.results.columns import Columns, columns_of
 from launcher.api.results.fetch import NothingMatches, fetch_outputs, tasks_to_fetch
 from launcher.api.results.measurements import measurements
-from launcher.api.results.spreadsheet import csv_rows
+from launcher.api.results.spreadsheet import csv_rows, item_fields_of
 from launcher.api.run import Run, Status
 from launcher.api.selection import Selection
 from launcher.cli.options import RUN_HELP, json_option, runs_argument, selection_options
@@ -134,8 +134,7 @@ def results(
     elif as_json:
         print_json(documents)
     elif as_csv:
-        with_items = any(task.producer for run in runs for task in run.record.tasks)
-        print_csv(csv_rows(documents, columns, with_items))
+        print_csv(csv_rows(documents, columns, item_fields_of(runs)))
     else:
         for lines in in_batches(measurements(documents)):
             print_measurements(lines, mixed, columns, with_run=len(runs) > 1 or not names)

@@ -429,9 +429,12 @@ class Resolver:
                 self.report.add(_flag("only", name), unknown("task", name, tasks))
         if not kept or self.report.problems:
             return tuple(tasks.values())
-        # A producer stays, as a skipped task, so that its items can come from --from.
-        producers = {each.task for name in kept if (each := tasks[name].for_each)} - kept.keys()
-        kept |= dict.fromkeys(producers)
+        # A producer or a baseline with shards stays, as a skipped task, so that those can come from --from.
+        sources = {each.task for name in kept if (each := tasks[name].for_each)}
+        for task in map(tasks.__getitem__, kept):
+            sources |= {gate.baseline for gate in task.gates if gate.baseline in task.needs_each}
+        sources -= kept.keys()
+        kept |= dict.fromkeys(sorted(sources))
         every = {name: each.needs for group in (tasks, self.services) for name, each in group.items()}
         kept |= dict.fromkeys(self.services)
         needs = graph.needs_among(every, kept)
@@ -441,7 +444,7 @@ class Resolver:
             replace(
                 tasks[name],
                 needs=parents,
-                skip=tasks[name].skip or name in producers,
+                skip=tasks[name].skip or name in sources,
                 services=(*tasks[name].own_services, *map(self.services.__getitem__, tasks[name].uses)),
                 needs_each=tuple(filter(kept.__contains__, tasks[name].needs_each)),
             )
