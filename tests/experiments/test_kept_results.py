@@ -677,3 +677,12 @@ def test_a_mean_finds_its_seed_under_another_name_and_in_other_variables(here, w
     assert [
         (row["count"], row["metrics"]["acc"]) for row in launcher.compare_runs(runs, mean_over="seed")
     ] == [(2, 2)]
+
+
+def test_a_scorers_own_fixed_seed_does_not_keep_trainings_apart(project):
+    project.write("train.sh", """echo "{\\"a\\": $2}" > "$SANDBOX_OUTPUT/metrics.json" """)
+    project.write("score.sh", "true")
+    train = {"script": "train.sh", "args": ["--seed", "<<sweep.seed>>"], "sweep": {"seed": [1, 2, 6]}}
+    score = {"script": "score.sh", "args": ["--seed", "0"], "needs_each": ["train"]}
+    (mean,) = project.json("results", project.run({"train": train, "score": score}).id, "--mean-over", "seed")
+    assert (mean["count"], mean["metrics"]) == (3, {"a": 3})

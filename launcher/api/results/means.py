@@ -224,6 +224,9 @@ def _is_derived(param: str, names: Sequence[str], rows: list[Row], origins: dict
         pattern = rf"(?<![\d.]){re.escape(text_of(part))}(?!\.?\d)"
         return is_same(part, text) if is_numeric(text) else bool(re.search(pattern, text))
 
+    def averaged(name: str, row: Row) -> Any:  # it is no parameter if a task has another value of that option
+        return (row["differs"] | row["sweep"] | row["params"]).get(name)
+
     having = [row for row in rows if param in row["params"]]
     added = (text.split() for row in having for key, text in row["overrides"].items() if key.endswith(ADDED))
     if any(
@@ -231,8 +234,8 @@ def _is_derived(param: str, names: Sequence[str], rows: list[Row], origins: dict
     ):
         return False
     return all(any(is_in(each, row) for each in origins[row["run_id"]].run_ids) for row in having) or any(
-        len({text_of(row["params"].get(name)) for row in having}) > 1
-        and all(name in row["params"] and is_in(row["params"][name], row) for row in having)
+        len({text_of(averaged(name, row)) for row in having}) > 1
+        and all(averaged(name, row) is not None and is_in(averaged(name, row), row) for row in having)
         and all(_may_follow(param, name, row, origins[row["run_id"]]) for row in having)
         for name in names
     )
