@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import launcher
+from tests.support.project import awaiting
 
 pytestmark = pytest.mark.on("host")
 
@@ -686,3 +687,64 @@ def test_a_scorers_own_fixed_seed_does_not_keep_trainings_apart(project):
     score = {"script": "score.sh", "args": ["--seed", "0"], "needs_each": ["train"]}
     (mean,) = project.json("results", project.run({"train": train, "score": score}).id, "--mean-over", "seed")
     assert (mean["count"], mean["metrics"]) == (3, {"a": 3})
+
+
+@pytest.mark.parametrize(
+    ("write", "read"),
+    [
+        ("seq $n > $SANDBOX_CACHE/rows", "cat $SANDBOX_CACHE/rows"),
+        ("bash with_stem.sh $SANDBOX_CACHE/corpus $n", "bash read_stem.sh $SANDBOX_CACHE/corpus_text"),
+        ("bash classes.sh $SANDBOX_CACHE/images $n", "cat $SANDBOX_CACHE/images/*/7"),
+    ],
+    ids=["grown", "stem", "folders"],
+)
+def test_data_that_another_run_has_prepared_anew_is_not_taken_for_the_old(project, write, read):
+    project.write("with_stem.sh", "echo $2 > $1_text.bin")
+    project.write("read_stem.sh", "cat $1.bin")
+    project.write("classes.sh", "mkdir -p $1/{1..250}; for each in $1/*; do echo $2 > $each/7; done")
+    tasks = {
+        "prepare": {"inline": f"n=<<global_vars.n>>; {write}", "reuse": True},
+        "train": {"inline": f'{read} | tail -n 1 > "$SANDBOX_OUTPUT/got"'},
+    }
+    first = project.run(tasks, global_vars={"n": 3})
+    assert project.json("run", "p.yaml").task("prepare")["reused_from"] == first.id
+    project.launcher("run", "p.yaml", "n=5")
+    refusal = project.launcher("run", "p.yaml", "--only=train", f"--from={first.id}", expect=2)
+    assert "has been overwritten" in refusal.stderr
+    project.launcher("run", "p.yaml", "--only=prepare")
+    assert project.json("run", "p.yaml").read("train/got") == "3"
+
+
+def test_an_overwrite_counts_while_the_first_run_still_goes_on(project):
+    go = project.folder / "go"
+    tasks = {
+        "prepare": {"inline": "echo <<global_vars.v>> > $SANDBOX_CACHE/data", "reuse": True},
+        "train": {"inline": f'cp $SANDBOX_CACHE/data "$SANDBOX_OUTPUT"; {awaiting(go)}'},
+    }
+    first = project.detach(tasks, global_vars={"v": "A"})
+    project.await_output(first, "train/data")
+    project.launcher("run", "p.yaml", "--only=prepare", "v=B")
+    go.touch()
+    project.launcher("wait", first.id)
+    assert "has been overwritten" in project.launcher("resume", first.id, "--rerun=train", expect=2).stderr
+    assert project.json("run", "p.yaml").read("train/data") == "A"
+
+
+def test_a_table_that_every_run_adds_to_is_not_overwritten(project):
+    tasks = {
+        "train": {"inline": "echo row >> $SANDBOX_CACHE/results.csv"},
+        "report": {"inline": 'wc -l < $SANDBOX_CACHE/results.csv > "$SANDBOX_OUTPUT/rows"'},
+    }
+    first = project.run(tasks)
+    project.launcher("run", "p.yaml")
+    assert project.json("resume", first.id, "--rerun=report").read("report/rows") == "2"
+
+
+def test_current_code_is_refused_in_another_checkout(project):
+    run = project.run({"a": {"inline": "test -e mended"}}, expect=1)
+    first, project.root = project.root, shutil.copytree(project.root, project.folder / "worktree")
+    project.write("mended", "")
+    assert f"would ship {first}" in project.launcher("resume", run.id, "--current-code", expect=2).stderr
+    project.root = first
+    project.write("mended", "")
+    project.launcher("resume", run.id, "--current-code")

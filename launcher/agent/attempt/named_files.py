@@ -10,7 +10,7 @@ import zlib
 from contextlib import suppress
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import Dict, List, Optional
+from typing import Dict, Iterator, List, Optional
 
 from .. import files
 from .folder import Attempt
@@ -30,7 +30,7 @@ def note_named_files(attempt: Attempt) -> None:
         for path in takewhile(lambda _: time.monotonic() < give_up_at, named):
             times = _times_in(path)
             fresh = [each for each, moment in times.items() if moment >= began]
-            written.update((each, ending_of(each)) for each in fresh if not is_log(each))
+            written.update((each, [*ending_of(each), times[each]]) for each in fresh if not is_log(each))
             if times and not fresh and (path in times or path not in task.caches):
                 states[path] = _state(path, times)
         for name, found in (("named.json", states), ("wrote.json", written)):
@@ -45,10 +45,19 @@ def is_log(path: str) -> bool:
     )
 
 
+def names_for(path: str) -> Iterator[str]:
+    """How a task may name it: in full, by a folder, or by a stem, as corpus stands for corpus_text.bin."""
+    stems = re.finditer(r"(?<=[^/])(/|$|[._-](?=[^/]*$))", path)
+    return (path[: each.start()] for each in stems)
+
+
 def _times_in(top: str) -> Dict[str, int]:
-    """When that file was last written, or the nearest files in that folder."""
+    """When that file was last written, or the nearest files in that folder, or those with that stem."""
     times, pending = {}, [top]
-    files.status(top)  # past NFS's cache
+    if not files.status(top):  # past NFS's cache
+        with suppress(OSError), os.scandir(os.path.dirname(top)) as entries:
+            alike = (each for each in islice(entries, 50 * MOST_LISTED) if each.path.startswith(top))
+            pending = [each.path for each in alike if top in names_for(each.path) and each.is_file()]
     for path in islice(pending, MOST_LISTED):  # the loop appends to it
         with suppress(OSError):
             found = os.stat(path)
@@ -58,6 +67,8 @@ def _times_in(top: str) -> Dict[str, int]:
                 with os.scandir(path) as entries:
                     inner = (each.path for each in entries if each.name != "__pycache__")
                     pending += islice(inner, MOST_LISTED)
+    for path in pending[1:6] if len(pending) >= MOST_LISTED and not times else ():  # so many folders
+        times = times or _times_in(path)
     return times
 
 

@@ -4,46 +4,63 @@ import json
 import os
 import re
 import stat
-from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain
-from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Tuple
 
 from .. import files
-from ..attempt.named_files import ending_of, state_now
+from ..attempt.named_files import ending_of, names_for, state_now
 from ..records import field, newest_attempt
 from ..specs import RUN_ID, shard_records
 
 MOST_RUNS = 200  # the newest, among which the writer of a file is looked for
+_TABLE = re.compile(r"(result|score|metric|summar|history|leaderboard|report|runs)[^/]*$", re.IGNORECASE)
 
 
 class Overwrites:
-    """Finds a file that a task left outside its run for other tasks, and that was replaced after the run."""
+    """Finds a file that a task left outside its run for other tasks, and that something else has changed."""
 
     def __init__(self) -> None:
-        self._survey = lru_cache(None)(_survey)
+        self._noted = lru_cache(None)(_noted)
 
     def of(self, job_folder: str, attempt: str, wanted: List[str]) -> Optional[str]:
-        """`wanted` are the paths that the other tasks name. A file that only grows is a log."""
-        for path, ending in _written_by(attempt).items() if wanted else ():
-            found = files.is_within(path, *wanted) and files.status(path)
-            if found:
-                end, logs = self._survey(job_folder)
-                is_log = path in logs or (found.st_size > ending[0] and ending_of(path, ending[0]) == ending)
-                if found.st_mtime_ns > end and not is_log:
-                    return path
+        """`wanted` are the paths that the other tasks name."""
+        named = set(wanted)
+        for path, mark in _written_by(attempt).items() if named else ():
+            found = None if named.isdisjoint(names_for(path)) else files.status(path)
+            if not found or mark[2:] == [found.st_mtime_ns]:
+                continue
+            own = self._noted(job_folder).get(path, {})
+            is_table = len(set(own.values())) > 1 or _TABLE.search(path)
+            if is_table and found.st_size > mark[0] and ending_of(path, mark[0]) == mark[:2]:
+                continue  # each task or run adds its lines
+            if found.st_mtime_ns > max(own, default=0) or self.is_of_another_run(path, job_folder):
+                return path
         return None
 
+    def was_written(self, path: str, job_folder: str) -> bool:
+        """By the run itself."""
+        return any(each.startswith(path) and path in names_for(each) for each in self._noted(job_folder))
 
-def _survey(job_folder: str) -> Tuple[int, Set[str]]:
-    """When the run ended, and the files that several of its tasks wrote, which are logs too."""
-    tasks = [[*_attempts(job_folder, task)] for task in files.names(f"{job_folder}/records/tasks")]
-    results = filter(None, (files.status(f"{each}/result") for each in chain(*tasks)))
-    writers = Counter(path for task in tasks for path in set(chain(*map(_written_by, task))))
-    return max((each.st_mtime_ns for each in results), default=0), {
-        path for path in writers if writers[path] > 1
-    }
+    def is_of_another_run(self, path: str, job_folder: str) -> bool:
+        """A reused result has the notes of the run that made it."""
+        runs, written_at = os.path.dirname(job_folder), _written_at(path)
+        own = self._noted(job_folder).get(path, {})
+        others = sorted(name for name in files.names(runs) if re.fullmatch(RUN_ID, name))
+        notes = (self._noted(f"{runs}/{other}").get(path, ()) for other in reversed(others[-MOST_RUNS:]))
+        return any(moment >= written_at and moment not in own for each in notes for moment in each)
+
+
+def _noted(job_folder: str) -> Dict[str, Dict[int, str]]:
+    """By file, when a task of the run found it new, and which."""
+    found: Dict[str, Dict[int, str]] = {}
+    with suppress(OSError):  # it may be a teammate's
+        for task in files.names(f"{job_folder}/records/tasks"):
+            for attempt in _attempts(job_folder, task):
+                moment = _written_at(f"{attempt}/wrote.json")
+                for path in _written_by(attempt) if moment else ():
+                    found.setdefault(path, {})[moment] = task
+    return found
 
 
 def _written_by(attempt: str) -> Dict[str, List[int]]:
@@ -55,28 +72,6 @@ def _written_at(path: str) -> int:
         found = os.stat(path)
         return found.st_mtime_ns if stat.S_ISREG(found.st_mode) else 0
     return 0
-
-
-def _is_of_another_run(path: str, job_folder: str) -> bool:
-    runs, own = os.path.split(job_folder)
-    others = sorted(name for name in files.names(runs) if re.fullmatch(RUN_ID, name) and name != own)
-    for other in reversed(others[-MOST_RUNS:]):
-        with suppress(OSError):  # it may be a teammate's
-            for each in _all_attempts(f"{runs}/{other}"):
-                if path in _written_by(each) and _written_at(f"{each}/wrote.json") >= _written_at(path):
-                    return True
-    return False
-
-
-def _was_written(path: str, job_folder: str) -> bool:
-    """By the run itself."""
-    return any(files.is_within(each, path) for at in _all_attempts(job_folder) for each in _written_by(at))
-
-
-def _all_attempts(job_folder: str) -> Iterator[str]:
-    return (
-        each for task in files.names(f"{job_folder}/records/tasks") for each in _attempts(job_folder, task)
-    )
 
 
 class Change(NamedTuple):
@@ -103,14 +98,15 @@ def missing(paths: List[str]) -> List[str]:
 
 
 def _changes(job_folder: str, attempts: Iterable[Tuple[str, str]], wanted: List[str]) -> List[Change]:
-    overwrites, was_written, found = Overwrites(), lru_cache(None)(_was_written), set()
-    state_of, is_of_another_run = lru_cache(None)(state_now), lru_cache(None)(_is_of_another_run)
+    overwrites, state_of, found = Overwrites(), lru_cache(None)(state_now), set()
     for task, attempt in attempts:
         states = json.loads(files.read(f"{attempt}/named.json") or "{}")
         changed = (path for path in states if state_of(path) != states[path])
-        found |= {Change(task, each, False) for each in changed if not was_written(each, job_folder)}
+        found |= {
+            Change(task, each, False) for each in changed if not overwrites.was_written(each, job_folder)
+        }
         output = overwrites.of(job_folder, attempt, wanted)
-        found |= {Change(task, output, is_of_another_run(output, job_folder))} if output else set()
+        found |= {Change(task, output, overwrites.is_of_another_run(output, job_folder))} if output else set()
     return sorted(found)
 
 

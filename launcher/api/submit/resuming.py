@@ -66,6 +66,8 @@ def resume_run(
         choices.notify(f"run {record.run_id} has nothing left to do")
         return None
     _require_ended(monitor)
+    if current_code:
+        _refuse_other_checkout(record, pipeline.code.root)
     refuse_missed_gates(source, before.with_secrets, pipeline.tasks, remaining.staying, "add `--rerun {}`")
     resolution = before.placed(remaining.amended, allocation)
     left = replace(
@@ -107,6 +109,18 @@ def _require_ended(monitor: Monitor) -> None:
         raise InputError(
             f"run {record.run_id} is busy: another command is resuming it, or its tasks are still stopping; "
             f"see `launcher status {record.run_id}`"
+        )
+
+
+def _refuse_other_checkout(record: RunRecord, root: str) -> None:
+    """In a second clone or worktree, the user means the code that is here."""
+    own = [
+        os.path.relpath(each, root) for each in record.submissions[0].sources if files.is_within(each, root)
+    ]
+    if own and os.path.isfile(own[0]) and os.getcwd() != os.path.realpath(root):
+        raise InputError(
+            f"--current-code would ship {root}, the run's project, and not this folder; "
+            f"go there, or start a new run here with --continue {record.run_id}"
         )
 
 

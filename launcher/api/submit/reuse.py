@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from launcher.agent.attempt.named_files import names_for
 from launcher.agent.items.book import watch_record
 from launcher.agent.reuse import query
 from launcher.agent.reuse.results import Results, parse_results
@@ -260,7 +261,7 @@ class _Search:
             for path in self._ready.named_paths(task):
                 namers[path].add(name)
         for path, tasks in namers.items():
-            above = (namers.get(str(each), ()) for each in Path(path).parents)
+            above = (namers.get(each, ()) for each in names_for(path))
             every = tasks.union(*above)
             for name in every if len(every) > 1 else ():
                 found[name].add(path)
