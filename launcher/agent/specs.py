@@ -237,9 +237,8 @@ class TaskSpec(NamedTuple):
     has_swept_files: bool  # its shards have more
     caches: List[str]  # those in the cache that only its code names; such a folder is no input
     project_paths: List[str]  # the project's data that it names; each may have a wildcard
-    before: Dict[
-        str, List[int]
-    ]  # if it names any, the tasks that it builds on: some shards, or none for a twin
+    # If it names any, some shards of each task that it builds on. An empty list stands for its twin.
+    before: Dict[str, List[int]]
     rewritten: Dict[str, Dict[str, List[int]]]  # and the REWROTE of those that came from another run
     starts_afresh: bool
     stale_shards: List[int]  # these do so even if the task does not

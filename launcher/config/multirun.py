@@ -36,8 +36,8 @@ def _spellings(text: str, *, is_word: bool, option: str = "") -> list[str]:
         values = _values(text[len(start) :])
     except Mistake as mistake:
         raise InputError(f"-m: {clip(masked(text))}: {mistake}") from None
-    name = (start[:-1] or option).lstrip("-+").rpartition(".")[2]
-    if len(values) > 1 and all(is_secret(name, value) for value in values):
+    name = (start[:-1] or option).lstrip("-+")
+    if sum(is_secret(name, value) for value in values) > 1:
         raise InputError(
             f"-m: {name} is a credential's name, so its values are hidden, and no result could be told from "
             "another; rename it, or put the value in quotes if it is one"

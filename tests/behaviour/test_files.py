@@ -89,6 +89,9 @@ def test_an_old_copy_is_refused_however_the_earlier_result_came_about(project, w
     assert way != "reuse" or status.task("train")["reused_from"] == first.id
     assert way != "twin" or "1 of 2" in status.task("score")["reason"]
     assert project.json("resume", status.id, expect=1).states["score"] == "failed"
+    if way == "from":
+        project.write("model.txt", "edited\n")
+        project.run(tasks, *words)
 
 
 @pytest.mark.on("host", "docker", "ssh", "hosts")
@@ -110,6 +113,18 @@ def test_a_kept_build_is_redone_exactly_when_its_source_differs(project):
     runs.append(project.json("rerun", runs[1].id))
     did = ", ".join(each.read("a/did") for each in runs)
     assert did == "built A, built B, built A, A, built C, built D, built B"
+
+
+@pytest.mark.on("host")
+def test_a_resumed_task_builds_again_and_a_generated_file_stays_newer_than_its_source(project):
+    build = '[[ ! k.c -nt $SANDBOX_CACHE/built ]] || cp k.c "$SANDBOX_CACHE/built"'
+    check = '[[ ! -e made.c || made.c -nt k.c ]]; cp "$SANDBOX_CACHE/built" "$SANDBOX_OUTPUT"'
+    os.utime(project.write("k.c", "A"), (1e9, 1e9))
+    first = project.run({"a": {"inline": f"{build}; {check}; ((SANDBOX_ATTEMPT > 1))"}}, expect=1)
+    os.utime(project.write("k.c", "B"), (1.1e9, 1.1e9))
+    os.utime(project.write("made.c", ""), (1.2e9, 1.2e9))
+    assert project.run({"a": {"inline": f"{build}; {check}"}}).read("a/built") == "B"
+    assert project.json("resume", first.id).read("a/built") == "A"
 
 
 @pytest.mark.on("host")

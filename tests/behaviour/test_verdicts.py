@@ -86,6 +86,7 @@ def test_an_inherited_baseline_has_only_the_files_of_its_last_attempt(project):
         status = project.json("run", "p.yaml", "--only", "cand", "--from", run_id, expect=1)
         run_id = status.id
         assert [gate["passed"] for gate in status.task("cand")["gates"]] == [False, True]
+    assert project.json("resume", run_id, "cand.gates=[]").states["cand"] == "succeeded"
 
 
 @pytest.mark.on("host", "ssh")

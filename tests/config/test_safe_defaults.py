@@ -121,10 +121,24 @@ def test_commands_that_yaml_would_join_are_refused(folder, opening):
             f"    {each}\n" for each in lines
         )
 
-    for first in ("echo 'starting now'", "set -x", "python prepare.py"):
+    for first in (
+        "echo 'starting now'",
+        "set -x",
+        "cd a && bash b.sh",
+        "torchrun a.py",
+        "python a.py\n    --lr 3",
+    ):
         refusal = folder.refusal(pipeline(first, "python train.py"))
         assert refusal.startswith(("p.yaml:4", "p.yaml:5")) and "write `inline: |`" in refusal
-    for first in ("echo a &&", "cd x;", "uv run", "A=1", "python wrap.py --", 'echo "open', "echo a\n"):
+    for first in (
+        "echo a &&",
+        "cd x;",
+        "cd x && uv run",
+        "cd x; A=1",
+        "python wrap.py --",
+        'echo "open',
+        "echo a\n",
+    ):
         second = "python train.py" + '"' * first.count('"')
         assert second in folder.tasks(pipeline(first, second))["a"].inline
     assert folder.tasks(pipeline("python train.py", "--lr 3"))["a"].inline.strip() == "python train.py --lr 3"

@@ -436,9 +436,18 @@ def test_an_output_that_holds_a_credential_is_private_and_not_exported(project):
     project.write(EXPORTER, choose)
     save = """cd "$SANDBOX_OUTPUT"; mkdir .hydra; echo "key: $HF_TOKEN" > .hydra/config.yaml
         ln -s .hydra/config.yaml link; echo "$OPENAI_API_KEY $TEAM" > plain.txt"""
-    environment = {"HF_TOKEN": "host:T", "OPENAI_API_KEY": "not-needed", "TEAM": "host:TEAM"}
+    environment = {"HF_TOKEN": "host:T", "OPENAI_API_KEY": "token-abc123", "TEAM": "host:TEAM"}
     tasks = {"a": {"inline": save, "environment": environment}, "export": {"script": EXPORTER}}
-    status = project.run(tasks, env={"T": "hf_0123456789abcdef", "TEAM": "the-evaluation-team"})
+    tasks["a"]["services"] = {
+        "llm": {
+            "inline": 'echo "$API_KEY" > "$SANDBOX_OUTPUT/server.txt"; sleep 600',
+            "environment": {"API_KEY": "host:K"},
+            "ready": {"command": 'test -s "$SANDBOX_OUTPUT/server.txt"'},
+        }
+    }
+    status = project.run(
+        tasks, env={"K": "Zx81kkqPw0aaB3", "T": "hf_0123456789abcdef", "TEAM": "the-evaluation-team"}
+    )
     assert status.read("export/sent") == "plain.txt"
     assert ".hydra/config.yaml holds a credential" in project.logs(status.id, "export")
     modes = [(status.scratch / "a" / name).stat().st_mode & 0o040 for name in ("link", "plain.txt")]

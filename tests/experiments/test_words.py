@@ -114,7 +114,10 @@ def test_multirun_checks_all_runs_first_and_fails_if_one_does(project):
 
 
 def test_values_that_would_be_hidden_cannot_be_varied():
-    for overrides, words in (([], ["--token", "cls,meanpool"]), (["a.environment.HF_TOKEN=abc1,abc2"], [])):
+    for overrides, words in (
+        ([], ["--token", "none,cls,meanpool"]),
+        (["a.environment.HF_TOKEN=abc1,abc2"], []),
+    ):
         with pytest.raises(launcher.InputError, match="is a credential's name") as refusal:
             combinations(overrides, words)
         assert "meanpool" not in str(refusal.value) and "abc" not in str(refusal.value)

@@ -2,54 +2,67 @@
 
 make and ninja go by that. With a file's own time, a kept build folder would pass for current after
 an undo, in a `rerun`, or if an earlier run in the queue did its build after the edit.
+One ledger serves all projects, because containers have each of them at the same path.
 """
 
 import json
 import os
 from contextlib import suppress
-from typing import Any, Dict, List
+from typing import Dict, List, NamedTuple
 
 from .. import files
 
 MOST_KNOWN = 100_000  # files, of all projects; then it starts afresh
+MOST_READ = 1 << 20  # bytes; a larger file is known by its size and time
+
+
+class Version(NamedTuple):
+    size: int
+    content: int
+    mtime: int  # its own
+    given: int  # what tasks see
 
 
 def renew_changed(folder: str, stats: Dict[str, List[int]], ledger: str, began: int) -> List[str]:
-    """`stats` has the size and mtime of each file. Returns those that got another, before `began`.
+    """`stats` has the size and mtime of each file. Returns those that got another, before `began`."""
+    known: Dict[str, Version] = {}
+    with suppress(ValueError, TypeError, AttributeError):  # any task can write there
+        known = {path: Version(*each) for path, each in json.loads(files.read(ledger).decode()).items()}
+    news = _other_versions(folder, stats, known)
+    changed = {path for path in news.keys() & known.keys() if news[path][:2] != known[path][:2]}
+    if changed:  # what was made from them afterwards has to stay newer
+        oldest = min(news[path].mtime for path in changed)
+        changed |= {path for path, each in news.items() if each.mtime > oldest - (path not in known)}
+    moments = sorted({news[path].mtime for path in changed}, reverse=True)
+    renewed = {moment: began - 1000 * rank for rank, moment in enumerate(moments, 1)}
+    news.update((path, news[path]._replace(given=renewed[news[path].mtime])) for path in changed)
+    if news:
+        known = {path: each for path, each in known.items() if len(known) < MOST_KNOWN or path in stats}
+        known.update(news)
+        with suppress(OSError):
+            files.publish(ledger, json.dumps(known).encode(), mode=0o600)
+    touched = [path for path, (_, mtime) in stats.items() if known[path].given != mtime]
+    for path in touched:
+        os.utime(f"{folder}/{path}", ns=(known[path].given,) * 2, follow_symlinks=False)
+    return touched
 
-    The ledger has, by path: those two, a checksum or None, and the mtime that tasks get.
-    It is for all projects, because containers have each of them at the same path.
-    """
-    known: Dict[str, List[Any]] = {}
-    with suppress(ValueError):
-        known = json.loads(files.read(ledger).decode())
-    news: Dict[str, List[Any]] = {}
-    renewed = []
-    newest = max((mtime for _, mtime in stats.values()), default=0)
+
+def _other_versions(
+    folder: str, stats: Dict[str, List[int]], known: Dict[str, Version]
+) -> Dict[str, Version]:
+    """Times in a snapshot are whole seconds, so its newest files may have changed again in theirs."""
+    found, newest = {}, max((mtime for _, mtime in stats.values()), default=0)
     for path, (size, mtime) in stats.items():
         last = known.get(path)
-        # Times in a snapshot are whole seconds, so the newest files may have changed again in theirs.
-        is_racy = mtime == newest or (last and last[2] is not None)
-        mark = [size, mtime, _checksum(f"{folder}/{path}") if is_racy and size < 1 << 20 else None]
-        if not last or last[:3] != mark:
-            news[path] = [*mark, mtime]
-    # In their own order, since one may be built from another.
-    ranks = {
-        mtime: rank for rank, mtime in enumerate(sorted({stats[path][1] for path in news}, reverse=True), 1)
-    }
-    for path in news.keys() & known.keys():
-        news[path][3] = began - 1000 * ranks[stats[path][1]]
-    for path, (_, mtime) in stats.items():
-        given = (news.get(path) or known[path])[3]
-        if given != mtime:
-            os.utime(f"{folder}/{path}", ns=(given, given), follow_symlinks=False)
-            renewed.append(path)
-    if news:
-        kept = {path: each for path, each in known.items() if len(known) < MOST_KNOWN or path in stats}
-        with suppress(OSError):
-            files.publish(ledger, json.dumps({**kept, **news}).encode(), mode=0o600)
-    return renewed
-
-
-def _checksum(path: str) -> int:
-    return 0 if os.path.islink(path) else files.checksum(path)
+        if (
+            last
+            and last.size == size
+            and (mtime == last.given != last.mtime or mtime == last.mtime != newest)
+        ):
+            continue
+        copy = f"{folder}/{path}"
+        content = mtime if size > MOST_READ or os.path.islink(copy) else files.checksum(copy)
+        version = Version(size, content, mtime, last.given if last else mtime)
+        if version != last:
+            found[path] = version
+    return found

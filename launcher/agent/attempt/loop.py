@@ -45,7 +45,12 @@ def run_attempt(
         attempt.guards.append(attempt.item)
     end, command = StepEnd(attempt.command, 1), attempt.command
     # Now, since a cancel deletes their file.
-    given = driver.variables(command) if command.credentials or command.secret_values else {}
+    given = {
+        name: value
+        for step in reversed(task.steps)
+        if step.credentials or step.secret_values
+        for name, value in driver.variables(step).items()
+    }
     is_ready = setup.begin(attempt, job, restart, spares)
     if is_ready and (task.risky or task.items):
         from .crashes import note_crash_before

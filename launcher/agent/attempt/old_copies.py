@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
-from typing import Container, Dict, Iterator, Tuple
+from typing import Container, Dict, Iterable, Iterator, List, Tuple
 
 from .. import files
 from ..records import HOST, newest_attempt
@@ -90,14 +90,22 @@ def note_rewritten(attempt: Attempt, sizes: Dict[str, int]) -> None:
         files.publish(attempt.path(REWROTE), json.dumps(marks).encode())
 
 
+def agreed_marks(of_shards: Iterable[Dict[str, List[int]]]) -> Dict[str, List[int]]:
+    """A file of which each shard makes its own version is a template."""
+    versions: Dict[str, List[List[int]]] = {}
+    for path, mark in (each for marks in of_shards for each in marks.items()):
+        versions.setdefault(path, []).append(mark)
+    return {path: marks[0] for path, marks in versions.items() if marks.count(marks[0]) == len(marks)}
+
+
 def _rewritten(attempt: Attempt) -> Iterator[Tuple[str, str]]:
     """The files that the task names, each with the earlier task that has another version."""
     task = attempt.task
     writers = list(task.rewritten.items())
     for name, shards in task.before.items():
-        for shard in shards or [attempt.shard]:
-            record = files.read(f"{newest_attempt(task.records_of(name, shard))}/{REWROTE}")
-            writers.append((name, json.loads(record.decode() or "{}")))
+        folders = (newest_attempt(task.records_of(name, shard)) for shard in shards or [attempt.shard])
+        records = (files.read(f"{each}/{REWROTE}").decode() or "{}" for each in folders)
+        writers.append((name, agreed_marks(map(json.loads, records))))
     patterns = [each + below for each in task.project_paths for below in ("", "/*")]
     for name, marks in writers:
         named = (path for path in marks if any(fnmatchcase(path, each) for each in patterns))

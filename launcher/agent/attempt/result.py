@@ -28,7 +28,7 @@ class Result(NamedTuple):
 
 
 def finish(attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares], given: Dict[str, str]) -> Result:
-    """`end` is that of the step that ended first. `given` has the command's secrets."""
+    """`end` is that of the step that ended first. `given` has the secrets of its steps."""
     credentials = attempt.command.to_mask(given)
     is_clean = end.step.name == COMMAND and end.status == 0
     if not attempt.has_failed() and not (is_clean and _all_ranks_succeeded(attempt)):
@@ -44,8 +44,7 @@ def finish(attempt: Attempt, end: StepEnd, spares: Optional[workdir.Spares], giv
         _keep_metrics(attempt, credentials)
     if _may_have_left(attempt, "params.json"):
         _keep_params(attempt, credentials)
-    if attempt.command.credentials:
-        guard_outputs(attempt, [given.get(name, "") for name in attempt.command.credentials])
+    guard_outputs(attempt, (given.get(name, "") for step in attempt.task.steps for name in step.credentials))
     list_outputs(attempt)
     if attempt.task.named_files or attempt.task.has_swept_files:
         from .named_files import note_named_files

@@ -74,15 +74,15 @@ def delete_copy(folder: str) -> None:
 def provide(attempt: Attempt, spares: Optional[Spares]) -> bool:
     """Makes the copy whole. True if an earlier attempt has left it. Raises OSError."""
     folder, is_there = attempt.code, files.exists(attempt.code)
-    if is_there and os.path.exists(f"{folder}.listing"):
-        return True
-    if not is_there and spares and spares.take(attempt):
-        return False
+    if os.path.exists(f"{folder}.listing") if is_there else spares and spares.take(attempt):
+        _catch_up_on_times(attempt)
+        return is_there
     draft = f"{folder}.draft"
     files.delete_tree(draft)
     files.make_folder(draft)
     _unpack(attempt, draft)
-    listing = _renew_times(attempt, draft)
+    listing = _list(draft)
+    _renew_times(attempt, draft, listing, listing)
     if is_there:
         own = _list(folder)
         # These marks match no file, so a copy that has its own in the project's place is not handed on.
@@ -96,14 +96,29 @@ def provide(attempt: Attempt, spares: Optional[Spares]) -> bool:
     return is_there
 
 
-def _renew_times(attempt: Attempt, folder: str) -> Listing:
-    listing, sight = _list(folder), attempt.task.sight
+def _ledger(attempt: Attempt) -> str:
+    return f"{attempt.task.file_times}-{os.getuid()}"
+
+
+def _renew_times(attempt: Attempt, folder: str, listing: Listing, untouched: Container[str]) -> None:
+    sight = attempt.task.sight
     given = os.fsdecode(files.read(sight.files)).split("\0") if sight and sight.files else listing
-    stats = {path: listing[path][1:3] for path in given if path in listing and not _is_folder(listing[path])}
+    stats = {
+        path: listing[path][1:3] for path in given if path in untouched and not _is_folder(listing[path])
+    }
     began = os.stat(attempt.path("started")).st_mtime_ns  # a later time means that the attempt wrote a file
-    for path in renew_changed(folder, stats, f"{attempt.task.file_times}-{os.getuid()}", began):
+    for path in renew_changed(folder, stats, _ledger(attempt), began):
         listing[path] = _mark(os.lstat(f"{folder}/{path}"))
-    return listing
+
+
+def _catch_up_on_times(attempt: Attempt) -> None:
+    """Another version of the project may have run since this copy was made."""
+    path, ledger = f"{attempt.code}.listing", files.status(_ledger(attempt))
+    if ledger and ledger.st_mtime_ns >= os.stat(path).st_mtime_ns:
+        with suppress(ValueError):
+            before, now, written = find_changes(attempt)
+            _renew_times(attempt, attempt.code, before, (before.keys() & now.keys()) - written)
+            files.publish(path, json.dumps(before).encode())
 
 
 def _unpack(attempt: Attempt, folder: str) -> None:

@@ -31,10 +31,12 @@ class Overwrites:
             if not found or mark[2:] == [found.st_mtime_ns]:
                 continue
             own = self._noted(job_folder).get(path, {})
-            is_table = len(set(own.values())) > 1 or _TABLE.search(path)
+            is_shared = len(set(own.values())) > 1  # mostly a log, which the user may empty
+            is_table = is_shared or _TABLE.search(path)
             if is_table and found.st_size > mark[0] and ending_of(path, mark[0]) == mark[:2]:
                 continue  # each task or run adds its lines
-            if found.st_mtime_ns > max(own, default=0) or self.is_of_another_run(path, job_folder):
+            is_later = found.st_mtime_ns > max(own, default=0)
+            if (is_later and not is_shared) or self.is_of_another_run(path, job_folder):
                 return path
         return None
 

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from launcher.agent import files
+from launcher.agent.attempt.old_copies import agreed_marks
 from launcher.agent.reuse.results import Results
 from launcher.api.results.params import ParamsReader
 from launcher.config.mistakes import unknown
@@ -86,7 +88,9 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     arrays = {task.name for task in record.tasks if task.shards is not None}
     lineages = ParamsReader(record, source.tasks).lineages
     pruned = {task.record.name: tuple(task.pruned) for task in whole}
-    rewrote = {task.record.name: _rewritten_files(task) for task in whole}
+    rewrote = {
+        task.record.name: _rewritten_files(record, task, resolution.pipeline.code.root) for task in whole
+    }
     found = record.submissions[0].inherited | {
         name: Inherited(
             Results({number: each.result for number, each in shards.items()}).text(),
@@ -127,9 +131,12 @@ def inheritance(source: Source, resolution: Resolution) -> dict[str, Inherited]:
     return {name: each for name, each in found.items() if name not in running}
 
 
-def _rewritten_files(task: TaskState) -> dict[str, list[int]]:
+def _rewritten_files(run: RunRecord, task: TaskState, project: str) -> dict[str, list[int]]:
+    """Without those that the user has edited since."""
     attempts = filter(None, (shard.attempt for shard in task.shards.values()))
-    return {path: mark for each in attempts for path, mark in read_rewritten_files(each).items()}
+    marks = agreed_marks(map(read_rewritten_files, attempts))
+    found = {path: files.status(f"{project}/{path}") for path in marks}
+    return {path: marks[path] for path, each in found.items() if each and each.st_mtime <= run.latest.created}
 
 
 def pruned_with(inherited: Mapping[str, Inherited], resolution: Resolution) -> dict[str, set[int]]:

@@ -429,10 +429,10 @@ class Resolver:
                 self.report.add(_flag("only", name), unknown("task", name, tasks))
         if not kept or self.report.problems:
             return tuple(tasks.values())
-        # A producer or a baseline with shards stays, as a skipped task, so that those can come from --from.
+        # A producer or a baseline stays, as a skipped task, so that its outputs can come from --from.
         sources = {each.task for name in kept if (each := tasks[name].for_each)}
         for task in map(tasks.__getitem__, kept):
-            sources |= {gate.baseline for gate in task.gates if gate.baseline in task.needs_each}
+            sources |= {gate.baseline for gate in task.gates if gate.baseline}
         sources -= kept.keys()
         kept |= dict.fromkeys(sorted(sources))
         every = {name: each.needs for group in (tasks, self.services) for name, each in group.items()}
@@ -445,6 +445,7 @@ class Resolver:
                 tasks[name],
                 needs=parents,
                 skip=tasks[name].skip or name in sources,
+                gates=() if name in sources else tasks[name].gates,
                 services=(*tasks[name].own_services, *map(self.services.__getitem__, tasks[name].uses)),
                 needs_each=tuple(filter(kept.__contains__, tasks[name].needs_each)),
             )

@@ -1,13 +1,13 @@
 """YAML files to nodes. Built from the parser's events, so nothing is typed, and limits stop it early."""
 
 import re
-from itertools import pairwise
 from typing import Any
 
 import yaml
 from msgspec.structs import replace
 
 from launcher.config.mistakes import Report
+from launcher.config.syntax.folding import swallowed_command
 from launcher.config.syntax.nodes import MAX_DEPTH, MAX_NODES, Node, Source
 from launcher.errors import Mistake, clip, quoted
 
@@ -15,11 +15,6 @@ MAX_FILE_BYTES = 10 << 20
 LITERAL_TAG = "!literal"
 _TOO_DEEP = f"over the limit of {MAX_DEPTH} levels of nesting; flatten it"
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
-_BEGINS = r"(python3?|echo|printf|set|export|source|cd|mkdir|cp|pip)"
-_WHOLE_COMMAND = re.compile(
-    _BEGINS + r""" ([^'"]|'[^']*'|"[^"]*")*(?<![;&|({\\-])(?<!\bdo)(?<!then)(?<!else)"""
-)
-_COMMAND = re.compile(rf"({_BEGINS}|bash|torchrun|accelerate) ")
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -193,20 +188,12 @@ class _Builder:
         return node, tallest + 1
 
     def _check_folding(self, event: Any, node: Node) -> None:
-        """Joined to the line before, a command becomes that one's arguments, and never runs."""
         if not isinstance(node.value, str) or getattr(event, "style", "*") not in ("", None, ">"):
             return
         written = self.source.text[event.start_mark.index : event.end_mark.index]
-        lines = [line.strip() for line in written.splitlines()]
-        for first, second in pairwise(lines):
-            if (
-                _WHOLE_COMMAND.fullmatch(first)
-                and _COMMAND.match(second)
-                and f"{first} {second}" in event.value
-            ):
-                message = f"YAML joins these lines, so `{second.split()[0]}` would be a mere argument"
-                self.report.add(node, f"{message}; write `inline: |` for several commands, or use one line")
-                return
+        if word := swallowed_command(written, node.value):
+            message = f"YAML joins these lines, so `{word}` would be a mere argument"
+            self.report.add(node, f"{message}; write `inline: |` for several commands, or use one line")
 
     def _add_entry(self, entries: dict[str, Node], merged: dict[str, Node], key: Node, node: Node) -> None:
         if not isinstance(key.value, str):

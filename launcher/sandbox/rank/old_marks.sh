@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # tests/sandbox/test_variables.py checks the sb_* variables
 # A `ready.command` such as `test -e ready.txt` may pass on a file that an earlier attempt or run left.
 # If it passes before the service has started, it counts only once such a file has changed.
-# If the service only adds to the file, as to a log, the check must pass on what it has added.
+# If the service only adds to the file, as to a log, a `grep` must pass on what it has added.
 
 sb_list_old_named_files() { # each with the word that names it
   local sb_text=$sb_ready_target sb_typed sb_word sb_path sb_rest
@@ -41,7 +41,7 @@ sb_probe_for_news() { # FILE, for what the probe says
     echo "the service has not written ${sb_old_marks[0]}, which was there before it started" >"$1"
     return 1
   fi
-  PATH=$sb_tools_path sb_aim_at_additions 2>/dev/null
+  [[ $sb_ready_target != *grep* ]] || PATH=$sb_tools_path sb_aim_at_additions 2>/dev/null
   sb_probe_service "$1"
 }
 
@@ -53,7 +53,7 @@ sb_aim_at_additions() { # changes sb_ready_target
       unset 'sb_old_sums[index]' # it was written anew
     elif ((size)) && tail -c "+$((size + 1))" -- "$path" >"$added" && [[ -s $added ]]; then
       printf -v added %q "$added"
-      for end in ' ' $'\n' ';' '|' ')'; do
+      for end in ' ' $'\n' ';' '|' ')' '>' '&'; do
         sb_ready_target=${sb_ready_target//"${sb_old_words[index]}$end"/"$added$end"}
       done
     fi
