@@ -111,3 +111,21 @@ def test_a_gate_cannot_compare_a_file_with_itself(project, file):
     cand = {"inline": emit(0.1, "m.json"), "gates": gates, "sweep": {"up": ["../../scratch", "../.."]}}
     project.pipeline({"base": {"inline": emit(0.9, "m.json")}, "cand": cand})
     assert "name a file inside it" in project.launcher("run", "p.yaml", expect=2).stderr
+
+
+@pytest.mark.on("host", "docker", "pyxis")
+def test_a_script_gets_the_options_of_its_first_line(project, index):
+    firsts = {
+        "/bin/bash": 0,
+        "/bin/bash -l": 0,
+        "/bin/sh -eu": 3,
+        "/bin/bash --login -le": 3,
+        "/usr/bin/env -S bash -euxo pipefail": 2,
+        "/bin/bash -o pipefail -e": 2,
+    }
+    tasks = {}
+    for number, first in enumerate(firsts):
+        project.write(f"{number}.sh", f"#!{first}\n(exit 2) | true\n(exit 3)\n! shopt -q login_shell\n")
+        tasks[f"t{number}"] = {"script": f"{number}.sh", "needs": []}
+    tasks["t2"] |= {"reqs": "greeter", "environment": index.environment}
+    assert [task["exit_code"] for task in project.run(tasks, expect=1)["tasks"]] == [*firsts.values()]

@@ -4,7 +4,7 @@ import pytest
 
 from launcher.config.amend import History, amend, amend_run
 from launcher.errors import InputError
-from launcher.model.pipeline import Readiness, Reuse
+from launcher.model.pipeline import Readiness, Reuse, word_text
 
 
 def test_a_task_needs_the_last_one_before_it_that_is_no_side_branch(folder):
@@ -142,3 +142,19 @@ def test_commands_that_yaml_would_join_are_refused(folder, opening):
         second = "python train.py" + '"' * first.count('"')
         assert second in folder.tasks(pipeline(first, second))["a"].inline
     assert folder.tasks(pipeline("python train.py", "--lr 3"))["a"].inline.strip() == "python train.py --lr 3"
+
+
+def test_a_comment_swallows_no_option_and_is_no_argument(folder):
+    start = "pipeline:\n tasks:\n  a:\n"
+    for lines in (
+        ["train", "# --debug", "--lr 3"],
+        ["# it's a baseline", "train"],
+        ["train # why", "--lr 3"],
+    ):
+        assert "part of a comment" in folder.refusal(start + "\n    ".join(["   inline: >", *lines]))
+    for lines in (["train ${#X} '#'", "--lr 3", "# the end"], ["# why", "", "train"], ["say 'a # b", "c'"]):
+        assert folder.tasks(start + "\n    ".join(["   inline: > # fine", *lines]))
+    folder.write("t.sh", "")
+    assert "starts no comment" in folder.refusal(f"{start}   script: t.sh\n   args: |\n    --a\n    # --b 5")
+    task = folder.task("""script: t.sh, args: ["--sep '#' -c #fff ~/a '~/b' c~/"]""")
+    assert [*map(word_text, task.args)] == ["--sep", "#", "-c", "#fff", "$HOME/a", "~/b", "c~/"]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import chain, starmap
 
 from launcher.errors import Problem, clip
 from launcher.model import sweeps
@@ -26,6 +27,8 @@ _ACTIVATES = _START + (
 )
 # It makes or leaves the environment, or first asks whether there is one.
 _MAY_BE_MEANT = r"-m ?venv|virtualenv|uv (venv|sync)|(conda|mamba) (env )?create|deactivate| -[def] \S*env\b"
+# A lone & with nothing after it but the ends of blocks, and remarks.
+_ENDS_IN_BACKGROUND = r"(?<![&>|<\\])&(?:[\s;]|(?:done|fi|disown)\b|echo [^\n;&|`(]*+)*+\Z"
 _RANK_TEST = r"(?:\[|\(\(|\btest |\bcase ).*(?:RANK|PROCID|LOCALID|NODEID|SANDBOX_NODE\b)"
 
 
@@ -46,7 +49,9 @@ def sbatch_scripts(resolution: Resolution) -> Iterator[Problem]:
         named = [program.script] if program.script else re.findall(_CALLED, program.inline or "")
         paths = [path for each in named for path in sweeps.spellings(each, task.sweep)]
         texts = [("inline", program.inline or ""), *((path, read(path)) for path in paths)]
-        if message := next(filter(None, (_complaint(name, text, program) for name, text in texts)), None):
+        own = texts[1:] if program.script else texts[:1]  # what `inline` calls may start a server for it
+        complaints = chain((_complaint(*each, program) for each in texts), starmap(_left_running, own))
+        if message := next(filter(None, complaints), None):
             yield resolution.problem(f"{key}.{field}", message)
 
 
@@ -55,6 +60,16 @@ def _every_rank_calls_srun(text: str) -> bool:
     return any(
         re.match(r"(?:time |exec )?srun", call[0]) or not re.search(_RANK_TEST, text[: call.end()])
         for call in re.finditer(_SRUN, text)
+    )
+
+
+def _left_running(name: str, text: str) -> str | None:
+    end = re.sub(r"(?m)(^|\s)#.*", "", text[-2000:])
+    if name.endswith(".py") or re.search(r"\bwait\b", text) or not re.search(_ENDS_IN_BACKGROUND, end):
+        return None
+    return (
+        f"{name} ends while a command runs in the background, which would then be killed unfinished; "
+        'remove the &, or `wait "$pid"` for each such command. To get your terminal back, pass --detach'
     )
 
 

@@ -45,6 +45,7 @@ _SHELL_VARIABLE = r"\$\{?[A-Z][A-Z0-9_]+\}?"
 _TYPESET_OPTION = r"^[\u2013\u2014]-?[A-Za-z]|^--?[\w-]+\xa0"
 _QUOTED = r"""(?s)'[^']*'|"(?:[^"\\]|\\.)*+"|\\."""
 _MISSING_WORD = r"([\w.+-]+=)?\?\?\?"
+_COMMENT = r"(?<!\S)#( +\S|-)"
 _REQUIREMENT_OPERATORS = ("==", "!=", "<=", ">=", "~=", "<", ">", "@", ";", ",")
 
 
@@ -79,6 +80,8 @@ def read_args(reader: Reader, node: Node) -> tuple[Word, ...]:
             raise Mistake(
                 "??? must be overridden; give this item a value, or quote it if it is meant as text"
             )
+        if "#" in text and not item.verbatim and re.search(_COMMENT, re.sub(_QUOTED, "_", text)):
+            raise Mistake("# starts no comment inside an item; remove it and what follows, or quote it")
         return [
             map_text(word, lambda part: check_fits_exec(reader.variables.expand(part, item)))
             for word in words

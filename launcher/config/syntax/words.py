@@ -24,6 +24,9 @@ def split_words(text: str, *, references: bool = True) -> list[Word]:
     while scanner.position < len(text):
         if text[scanner.position] in _BLANKS:
             scanner.position += 1
+        elif references and text.startswith("~/", scanner.position):
+            scanner.position += 1
+            words.append(_joined([EnvReference("HOME", braced=False), *scanner.read_until(_BLANKS)]))
         elif parts := scanner.read_until(_BLANKS):
             words.append(_joined(parts))
     return words

@@ -7,7 +7,7 @@ import yaml
 from msgspec.structs import replace
 
 from launcher.config.mistakes import Report
-from launcher.config.syntax.folding import swallowed_command
+from launcher.config.syntax.folding import folding_mistake
 from launcher.config.syntax.nodes import MAX_DEPTH, MAX_NODES, Node, Source
 from launcher.errors import Mistake, clip, quoted
 
@@ -191,9 +191,8 @@ class _Builder:
         if not isinstance(node.value, str) or getattr(event, "style", "*") not in ("", None, ">"):
             return
         written = self.source.text[event.start_mark.index : event.end_mark.index]
-        if word := swallowed_command(written, node.value):
-            message = f"YAML joins these lines, so `{word}` would be a mere argument"
-            self.report.add(node, f"{message}; write `inline: |` for several commands, or use one line")
+        if mistake := folding_mistake(written, node.value):
+            self.report.add(node, f"YAML joins these lines, so {mistake}")
 
     def _add_entry(self, entries: dict[str, Node], merged: dict[str, Node], key: Node, node: Node) -> None:
         if not isinstance(key.value, str):

@@ -163,6 +163,20 @@ sb_exec_inline() {
   cd -- "$sb_node_dir" && exec "$BASH" -e -o pipefail -- "$sb_file"
 }
 
+# With the options of its #! line. Not as a login shell, whose profile would replace the task's variables.
+sb_exec_script() {
+  local sb_line sb_words sb_options=() sb_first='^#!.*[/ ](ba)?sh ' sb_option='^ *([-+][aeEuxvflCBhT]*)([oO] +[a-z_]+)?( .*)?$'
+  { IFS= read -r -n 200 sb_line <"$sb_script"; } 2>/dev/null
+  [[ $sb_line =~ $sb_first ]] && sb_line=${sb_line#"${BASH_REMATCH[0]}"} || sb_line=
+  sb_line=${sb_line//--login/}
+  while [[ $sb_line =~ $sb_option ]]; do
+    sb_line=${BASH_REMATCH[3]}
+    read -r -a sb_words <<<"${BASH_REMATCH[1]//l/}${BASH_REMATCH[2]}"
+    [[ ${sb_words[0]} == [-+] ]] || sb_options+=("${sb_words[@]}")
+  done
+  exec "$BASH" "${sb_options[@]}" -- "$sb_script" "${sb_arguments[@]}"
+}
+
 sb_export_command_environment() {
   if [[ $sb_has_barrier ]]; then
     sb_export_master_address
@@ -197,7 +211,7 @@ sb_become_command() {
   case $sb_script in
     '') sb_exec_inline ;;
     *.py) exec python -- "$sb_script" "${sb_arguments[@]}" ;;
-    *) exec "$BASH" -- "$sb_script" "${sb_arguments[@]}" ;;
+    *) sb_exec_script ;;
   esac
 }
 
