@@ -83,7 +83,11 @@ def _describe_task(task: TaskState, monitor: Monitor, with_metrics: bool) -> dic
     attempts = {number: shard.attempt for number, shard in task.shards.items() if shard.attempt}
     counting = ((number, counting_attempt(monitor.run, shard)) for number, shard in task.shards.items())
     ended = {number: attempt for number, attempt in counting if attempt and attempt.ended and with_metrics}
-    metrics = {str(number): found for number, attempt in ended.items() if (found := read_metrics(attempt))}
+    metrics = {
+        str(number): found
+        for number, attempt in ended.items()
+        if (found := read_metrics(attempt, monitor.run.folder.root))
+    }
     unshown = (attempt for number, attempt in ended.items() if str(number) not in metrics)
     is_array = task.record.shards is not None
     counts = Counter(shard.verdict.state for shard in task.shards.values())

@@ -6,13 +6,16 @@
 import json
 import os
 from collections.abc import Container
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from launcher.agent.specs import SHORTEST_SECRET
-from launcher.model.secrets import is_secret
+from launcher.agent.specs import SHORTEST_SECRET, SHORTEST_TOKEN
+from launcher.model.secrets import MASK, hidden, is_secret
 from launcher.store.files import write_atomically
 
 _NAME = "given-secrets.json"
+_MAY_HOLD = (str, dict, list)
 
 
 def save_secrets(folder: Path, secrets: dict[str, str]) -> None:
@@ -35,3 +38,19 @@ def known_secrets(folder: Path, variables: Container[str] = ()) -> list[str]:
         *(each for name, each in os.environ.items() if name in variables or is_secret(name, each)),
     }
     return sorted((each for each in values if len(each) >= SHORTEST_SECRET), key=len, reverse=True)
+
+
+def without_credentials(metrics: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A task masks only its own, and only at its end. It may report the settings of what it scored."""
+    known = cache(lambda: known_secrets(folder))
+
+    def shown(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: shown(key, each) if type(each) in _MAY_HOLD else each for key, each in value.items()}
+        if isinstance(value, list):
+            return [shown(name, each) if type(each) in _MAY_HOLD else each for each in value]
+        if len(value) < SHORTEST_TOKEN:
+            return value
+        return MASK if is_secret(name, value) else hidden(value, known())
+
+    return dict(shown("", metrics))

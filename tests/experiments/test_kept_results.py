@@ -748,3 +748,34 @@ def test_current_code_is_refused_in_another_checkout(project):
     project.root = first
     project.write("mended", "")
     project.launcher("resume", run.id, "--current-code")
+
+
+def test_parameters_that_only_a_fresh_start_writes_last_while_the_settings_do(project):
+    inline = """cd "$SANDBOX_OUTPUT"; [[ -e params.json ]] || echo "{\\"drawn\\": $N}" > params.json
+        ((SANDBOX_ATTEMPT >= NEEDED))"""
+
+    def drawn(run):
+        return project.json("results", run.id, "--wide")[0]["params"].get("drawn")
+
+    task = {"inline": inline, "environment": {"N": 7, "NEEDED": 2}}
+    assert drawn(project.run({"a": task | {"retries": 1}})) == 7
+    assert drawn(project.json("resume", project.run({"a": task}, expect=1).id)) == 7
+    assert drawn(project.json("resume", project.run({"a": task}, expect=1).id, "a.environment.N=8")) is None
+
+
+def test_no_report_has_a_credential_from_live_metrics_or_another_tasks_files(project):
+    token, go = "hf_abcdefghijklmnop123", project.folder / "go"
+    report = """printf '{"top_token": "the", "config": {"hub_token": "%s", "argv": ["x --token %s"]}}' $HF_TOKEN $HF_TOKEN"""
+    train = f'{report} > "$SANDBOX_OUTPUT/m"; mv "$SANDBOX_OUTPUT"/{{m,metrics.json}}; {awaiting(go)}'
+    tasks = {
+        "train": {"inline": train, "environment": {"HF_TOKEN": "host:HF_TOKEN"}},
+        "score": {"inline": 'cp "$SANDBOX_SCRATCH/train/metrics.json" "$SANDBOX_OUTPUT"'},
+    }
+    run = project.detach(tasks, env={"HF_TOKEN": token})
+    project.await_output(run, "train/metrics.json")
+    for _ in ("running", "over"):
+        for command in ("results", "status"):
+            said = project.launcher(command, run.id, "--json").stdout
+            assert token not in said and '"top_token": "the"' in said
+        go.touch()
+        project.launcher("wait", run.id)

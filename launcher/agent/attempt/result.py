@@ -164,7 +164,8 @@ def _keep_metrics(attempt: Attempt, credentials: List[str]) -> None:
 def _keep_params(attempt: Attempt, credentials: List[str]) -> None:
     """With the file's own mode, since a program may have written a credential among them."""
     path = links.seen_from_outside(f"{attempt.output}/params.json", attempt.task.scratch)
-    found = written_by(attempt.folder, path, MOST_PARAMS)
+    first = attempt.of_this_submission()[:1] or [attempt]  # a program may write it only on a fresh start
+    found = written_by(first[0].folder, path, MOST_PARAMS)
     try:
         if found:
             data = read_masked(path, credentials)

@@ -9,7 +9,7 @@ from launcher.api.live.ranks import live_shards
 from launcher.api.results.params import Params, ParamsReader, Place, Values
 from launcher.errors import TargetError
 from launcher.state.tasks import TaskState
-from launcher.store.attempts import parse_metrics
+from launcher.store.attempts import parse_metrics, shown_metrics
 from launcher.store.runs import RunRecord
 from launcher.transport.base import Transport
 
@@ -34,7 +34,7 @@ def read_moment(
         with suppress(TargetError):  # the states are known without it
             for shard, news in zip(shards, ask_for_news(run, transport(), shards), strict=True):
                 place = shard.task.name, shard.number
-                metrics[place] = parse_metrics(os.fsencode(news.metrics))
+                metrics[place] = shown_metrics(os.fsencode(news.metrics), run.folder.root)
                 reported[place] = parse_metrics(os.fsencode(news.params))
     reader = ParamsReader(run, tasks, reported)
     return Moment(tasks, reader, reader.read(), metrics, is_final)

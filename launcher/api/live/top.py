@@ -8,7 +8,7 @@ from launcher.agent import files
 from launcher.agent.login.live import News, read_news
 from launcher.agent.specs import COMMAND
 from launcher.api.live.ranks import LiveShard
-from launcher.store.attempts import parse_metrics, step_folder
+from launcher.store.attempts import shown_metrics, step_folder
 from launcher.store.files import read_fields
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord
@@ -34,7 +34,7 @@ def _read_news(
 ) -> Iterator[tuple[LiveShard, Samples, dict[str, Any]]]:
     """Each shard with its ranks' newest samples and its metrics."""
     for shard, news in zip(shards, ask_for_news(run, transport, shards), strict=True):
-        yield shard, _samples(news), parse_metrics(os.fsencode(news.metrics))
+        yield shard, _samples(news), shown_metrics(os.fsencode(news.metrics), run.folder.root)
 
 
 def _samples(news: News) -> Samples:

@@ -65,7 +65,11 @@ def collect_results(run: Run, columns: Columns, selection: Selection | None = No
             attempt = counting_attempt(run.record, shard)
             ended = attempt if attempt and attempt.ended and state not in LIVE else None
             origin = made_by(run.record, name, number, ended)
-            metrics = read_metrics(ended) if ended else run.moment.current.get((name, number), {})
+            metrics = (
+                read_metrics(ended, run.record.folder.root)
+                if ended
+                else run.moment.current.get((name, number), {})
+            )
             results.append(
                 {
                     "task": name,

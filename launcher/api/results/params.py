@@ -189,7 +189,11 @@ class ParamsReader:
         if attempt and submission > 1 and (former := self._began_with(name, attempt)):
             found[name, BEGAN_WITH] = former
         has_ended = attempt and attempt.ended and shard.verdict.state not in LIVE
-        reported = read_params(attempt) if attempt and has_ended else self._current.get((name, number), {})
+        reported = (
+            self._params_file(name, attempt)
+            if attempt and has_ended
+            else self._current.get((name, number), {})
+        )
         for key, value in flattened(reported):
             if (name, key) not in found:
                 self._reported.add(key)
@@ -207,6 +211,24 @@ class ParamsReader:
             name for name in tasks if tasks[name].skip and files.numbers(self._run.folder.task_records(name))
         ]
         return descendants({name: task.needs for name, task in tasks.items()}, ran) if ran else {}
+
+    def _params_file(self, name: str, last: Attempt) -> Values:
+        """An earlier one counts if it went on from those files, with the same settings and code."""
+        attempt, submissions = last, self._run.submissions
+        while (
+            not (found := read_params(attempt))
+            and attempt.number > 1
+            and files.exists(attempt.path / WENT_ON)
+        ):
+            before = read_attempt(attempt.path.with_name(str(attempt.number - 1)))
+            if not (before and before.submission) or self._formers(before.submission, last.submission).get(
+                name
+            ):
+                break
+            if submissions[before.submission - 1].code_hash != submissions[last.submission - 1].code_hash:
+                break
+            attempt = before
+        return found
 
     def _began_with(self, name: str, last: Attempt) -> str:
         """The other settings that went into its files, before a `resume` changed them."""
