@@ -116,6 +116,8 @@ def takers(pipeline: Pipeline, feeds: Feeds) -> list[str]:
         for task in pipeline.tasks
         if task.script and not task.script.startswith("common/") and places.get(task.name) == ""
     ]
-    if "elsewhere" in places.values() or not (marked or len(scripts) == 1):
+    others = {feed.words for name, feed in feeds.tasks.items() if name not in places}
+    left_out = others - {"", "nowhere"}  # the task that takes them does not run
+    if "elsewhere" in places.values() or (left_out and not marked) or not (marked or len(scripts) == 1):
         raise InputError("it is not clear where the words after -- belong; write TASK.args+='WORDS'")
     return marked or scripts

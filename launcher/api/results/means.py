@@ -18,7 +18,7 @@ from launcher.api.results.compare import (
 )
 from launcher.api.results.measurements import is_number
 from launcher.api.results.params import AFTER_CRASH, BEGAN_WITH, CODE, CONTINUED, plain_overrides, shown_hash
-from launcher.api.results.sameness import BEFORE, FILE, OUTSIDE, Definition, Experiments
+from launcher.api.results.sameness import BEFORE, DELETED, FILE, OUTSIDE, Definition, Experiments
 from launcher.api.run import Run, Status
 from launcher.config.mistakes import unknown
 from launcher.errors import InputError, clip
@@ -28,7 +28,7 @@ from launcher.model.secrets import hidden
 from launcher.store.attempts import IMPORT
 from launcher.store.runs import RunRecord
 
-_FOUND = (OUTSIDE, IMPORT)  # how the name of a path or module begins, whose changes --mean-over can ignore
+_FOUND = (OUTSIDE, IMPORT, DELETED)  # how the name of a column begins, whose changes --mean-over can ignore
 _SEED = re.compile("seed|random_state|rng")
 MOST_LABELS = 5  # another image may differ in hundreds of packages
 Sample = list[Row]
@@ -115,11 +115,11 @@ class _Means:
         return self._experiments.differences(self._definition(one), self._definition(other), swaps)
 
     def _label(self, row: Row, key: str) -> tuple[str, Any]:
+        part = self._definition(row).get(key)
         if key.startswith(FILE):
-            return CODE, self._origins[row["run_id"]].code_hash
+            return CODE, part.code_hash if part else self._origins[row["run_id"]].code_hash
         if key.startswith(BEFORE):
             return "continued_like", row["run_id"]
-        part = self._definition(row).get(key)
         if part and part.is_hashed and not key.startswith(IMPORT):
             return key, shown_hash(part.text)
         return key, part and clip(hidden(part.text.removeprefix("lit:")))

@@ -9,6 +9,8 @@ from itertools import chain
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from launcher.agent import files
 from launcher.agent.reuse.inputs import OPTIONAL, split_input
 from launcher.api.submit.inherited_shell import values_read
@@ -41,6 +43,7 @@ from launcher.store.runs import RunRecord, load_pipeline, load_run
 from launcher.store.salt import private_salt
 
 FILE, BEFORE, OUTSIDE = "file ", "continued from ", "/"  # how a key may begin
+DELETED = "from_deleted_run"  # the key for inherited results of which nothing else is known
 
 
 class Part(NamedTuple):
@@ -50,6 +53,7 @@ class Part(NamedTuple):
     places: int = 0
     is_hashed: bool = False
     is_swept: bool = False  # a run with other points lacks it
+    code_hash: str = ""  # of a file: the version of the project that it is from
 
 
 Definition = dict[str, Part]
@@ -69,7 +73,7 @@ class Experiments:
         names = "|".join(re.escape(name.rpartition(".")[2]) for name in averaged)
         self._introduced = re.compile(rf"(?i)({names})\w*\W{{0,4}}$")
         self._common, self._stored = cache(self._find_common), cache(lambda each: Earlier(self._runs[each]))
-        self._of_shard = cache(self._find_of_shard)
+        self._of_shard, self._until = cache(self._find_of_shard), cache(self._read_until)
 
     def definition(self, run_id: str, shards: Mapping[str, int | None]) -> Definition:
         """Of these shards and all that they build on, also in the runs of --from and --continue."""
@@ -81,9 +85,22 @@ class Experiments:
     def _find_of_shard(self, run_id: str, name: str, shard: int) -> Definition:
         """The files that its point of the sweep leads to."""
         stored = self._stored(run_id)
-        found = _swept_files(stored, name, sweeps.point(stored.readers.tasks[name].sweep, shard).values())
         attempt = latest_attempt(self._runs[run_id].folder.task_records(name) / str(shard))
-        return found | _named_files([attempt] if attempt else [])
+        values = sweeps.point(stored.readers.tasks[name].sweep, shard).values()
+        return _swept_files(self._as_for(run_id, attempt), name, values) | _named_files(
+            filter(None, [attempt])
+        )
+
+    def _as_for(self, run_id: str, attempt: Attempt | None) -> Earlier:
+        """With the code that this attempt ran, which `resume --current-code` may have replaced since."""
+        submissions = self._runs[run_id].submissions
+        if attempt and submissions[attempt.submission - 1].code_hash != submissions[-1].code_hash:
+            return self._until(run_id, attempt.submission)
+        return self._stored(run_id)
+
+    def _read_until(self, run_id: str, submission: int) -> Earlier:
+        run = self._runs[run_id]
+        return Earlier(replace(run, submissions=run.submissions[:submission]))
 
     def _find_common(self, run_id: str, tasks: frozenset[str], whole: frozenset[str]) -> _Common:
         run = self._runs[run_id]
@@ -110,11 +127,11 @@ class Experiments:
             for attempt in _attempts(run, task.name):
                 found |= {key: Part(each, is_hashed=True) for key, each in read_imports(attempt).items()}
                 found |= dict(_seen_by_reuse(run, task.name, attempt))
-            for name, data in readers.reached_files(task.name).items():
-                found[f"{FILE}{task.name} {name}"] = Part(os.fsdecode(data))
+            then = self._as_for(run_id, next(_attempts(run, task.name), None))
+            found |= _files(then, task.name, then.readers.reached_files(task.name))
             if task.name not in by_point:
                 values = (value for axis in sweeps.axes(task.sweep).values() for value in axis.values)
-                found |= _swept_files(stored, task.name, values)
+                found |= _swept_files(then, task.name, values)
         found |= _named_files(each for name in noted if name not in by_point for each in noted[name])
         written = {
             PurePosixPath(path) for each in chain(*noted.values()) for path in read_written_files(each)
@@ -127,6 +144,8 @@ class Experiments:
         source = self._source(first.started_from) if inherited or continued else None
         if inherited and source:
             found |= self.definition(source.run_id, dict.fromkeys(inherited))
+        elif inherited:
+            found[DELETED] = Part(str(first.started_from))
         if continued:
             before = {"run": Part(str(first.started_from))}
             if source:
@@ -195,8 +214,17 @@ class Experiments:
 
 
 def _swept_files(stored: Earlier, task: str, values: Iterable[str]) -> Definition:
-    found = stored.readers.swept_files(task, values).items()
-    return {f"{FILE}{task} {name}": Part(os.fsdecode(data), is_swept=True) for name, data in found}
+    return _files(stored, task, stored.readers.swept_files(task, values), is_swept=True)
+
+
+def _files(
+    stored: Earlier, task: str, contents: Mapping[str, bytes], *, is_swept: bool = False
+) -> Definition:
+    code_hash = stored.run.latest.code_hash[:7]
+    return {
+        f"{FILE}{task} {name}": Part(os.fsdecode(data), is_swept=is_swept, code_hash=code_hash)
+        for name, data in contents.items()
+    }
 
 
 def _named_files(attempts: Iterable[Attempt]) -> Definition:
