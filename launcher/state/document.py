@@ -22,6 +22,7 @@ from launcher.store.attempts import (
 )
 from launcher.store.files import read_fields
 from launcher.store.final_status import Status
+from launcher.store.given_secrets import secrets_on_demand
 from launcher.store.labels import note_and_overrides
 from launcher.store.origins import VERSION_FIELDS, made_by
 from launcher.store.paths import RunFolder
@@ -81,12 +82,11 @@ def task_span(task: TaskState) -> tuple[float | None, float | None]:
 
 def _describe_task(task: TaskState, monitor: Monitor, with_metrics: bool) -> dict[str, Any]:
     attempts = {number: shard.attempt for number, shard in task.shards.items() if shard.attempt}
+    known = secrets_on_demand(monitor.run.folder.root)
     counting = ((number, counting_attempt(monitor.run, shard)) for number, shard in task.shards.items())
     ended = {number: attempt for number, attempt in counting if attempt and attempt.ended and with_metrics}
     metrics = {
-        str(number): found
-        for number, attempt in ended.items()
-        if (found := read_metrics(attempt, monitor.run.folder.root))
+        str(number): found for number, attempt in ended.items() if (found := read_metrics(attempt, known))
     }
     unshown = (attempt for number, attempt in ended.items() if str(number) not in metrics)
     is_array = task.record.shards is not None

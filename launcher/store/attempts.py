@@ -13,7 +13,7 @@ from launcher.agent import files
 from launcher.agent.specs import COMMAND, MAX_METRICS_BYTES, PRUNED, REWROTE
 from launcher.model.states import Cause
 from launcher.store.files import read_fields
-from launcher.store.given_secrets import without_credentials
+from launcher.store.given_secrets import Known, without_credentials
 
 IMPORT = "import "
 _LONG_TEXT = rb'[:,[]\s*"[^"]{12,}+(?!"\s*:)|\\"'  # in JSON, and not a key
@@ -156,14 +156,14 @@ def failed_step_folder(attempt: Attempt, failure: Failure) -> Path:
     return step_folder(Path(os.path.normpath(attempt.path / (failure.server or ""))), failure.step)
 
 
-def read_metrics(attempt: Attempt, run_folder: Path) -> dict[str, Any]:
+def read_metrics(attempt: Attempt, known: Known) -> dict[str, Any]:
     data = b"" if _is_too_large(attempt) else files.read(f"{attempt.path}/metrics.json")
-    return shown_metrics(data, run_folder)
+    return shown_metrics(data, known)
 
 
-def shown_metrics(data: bytes, run_folder: Path) -> dict[str, Any]:
+def shown_metrics(data: bytes, known: Known) -> dict[str, Any]:
     has_text = re.search(_LONG_TEXT, data)  # most have only numbers, and some a great many
-    return without_credentials(parse_metrics(data), run_folder) if has_text else parse_metrics(data)
+    return without_credentials(parse_metrics(data), known) if has_text else parse_metrics(data)
 
 
 def read_params(attempt: Attempt) -> dict[str, Any]:

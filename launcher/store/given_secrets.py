@@ -5,16 +5,19 @@
 
 import json
 import os
-from collections.abc import Container
+import re
+from collections.abc import Callable, Container
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from launcher.agent.specs import SHORTEST_SECRET, SHORTEST_TOKEN
-from launcher.model.secrets import MASK, hidden, is_secret
+from launcher.model.secrets import MASK, hidden, is_credential, is_secret
 from launcher.store.files import write_atomically
 
 _NAME = "given-secrets.json"
+_KEY = r"(?a)(?=.*[A-Za-z])[\w.+/=-]+"
+Known = Callable[[], list[str]]
 _MAY_HOLD = (str, dict, list)
 
 
@@ -40,9 +43,12 @@ def known_secrets(folder: Path, variables: Container[str] = ()) -> list[str]:
     return sorted((each for each in values if len(each) >= SHORTEST_SECRET), key=len, reverse=True)
 
 
-def without_credentials(metrics: dict[str, Any], folder: Path) -> dict[str, Any]:
+def secrets_on_demand(folder: Path) -> Known:
+    return cache(lambda: known_secrets(folder))
+
+
+def without_credentials(metrics: dict[str, Any], known: Known) -> dict[str, Any]:
     """A task masks only its own, and only at its end. It may report the settings of what it scored."""
-    known = cache(lambda: known_secrets(folder))
 
     def shown(name: str, value: Any) -> Any:
         if isinstance(value, dict):
@@ -51,6 +57,7 @@ def without_credentials(metrics: dict[str, Any], folder: Path) -> dict[str, Any]
             return [shown(name, each) if type(each) in _MAY_HOLD else each for each in value]
         if len(value) < SHORTEST_TOKEN:
             return value
-        return MASK if is_secret(name, value) else hidden(value, known())
+        is_key = is_credential(name) and re.fullmatch(_KEY, value) and is_secret(name, value)
+        return MASK if is_key else hidden(value, known())
 
     return dict(shown("", metrics))

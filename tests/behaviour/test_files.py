@@ -83,6 +83,7 @@ def test_an_old_copy_is_refused_however_the_earlier_result_came_about(project, w
     words = []
     if way in ("reuse", "from"):
         first = project.run(tasks, "--only=train")
+        project.write("model.txt", "old\n")
         words = ["--only=score", f"--from={first.id}"] * (way == "from")
     status = project.run(tasks, *words, expect=1)
     assert "it read the project's old model.txt, which train" in status.task("score")["reason"]
@@ -125,6 +126,18 @@ def test_a_resumed_task_builds_again_and_a_generated_file_stays_newer_than_its_s
     os.utime(project.write("made.c", ""), (1.2e9, 1.2e9))
     assert project.run({"a": {"inline": f"{build}; {check}"}}).read("a/built") == "B"
     assert project.json("resume", first.id).read("a/built") == "A"
+
+
+@pytest.mark.on("host")
+def test_a_finished_step_is_still_up_to_date_on_resume(project):
+    os.utime(project.write("train.py", "A"), (1e9, 1e9))
+    inline = (
+        "[[ ckpt -nt train.py ]] || echo $SANDBOX_ATTEMPT > ckpt; ((SANDBOX_ATTEMPT > 1)); grep -x 1 ckpt"
+    )
+    first = project.run({"a": {"inline": inline}}, expect=1)
+    project.write("train.py", "another project's")
+    project.run({"a": {"inline": "true"}})
+    project.launcher("resume", first.id)
 
 
 @pytest.mark.on("host")

@@ -122,6 +122,8 @@ def test_a_script_gets_the_options_of_its_first_line(project, index):
         "/bin/bash --login -le": 3,
         "/usr/bin/env -S bash -euxo pipefail": 2,
         "/bin/bash -o pipefail -e": 2,
+        "/bin/dash\t-ep": 3,
+        "/usr/bin/env -S bash --norc -e": 3,
     }
     tasks = {}
     for number, first in enumerate(firsts):

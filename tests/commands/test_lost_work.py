@@ -150,8 +150,14 @@ def test_a_script_for_sbatch_is_refused(project):
 
 def test_work_in_the_background_is_not_killed_unseen(project):
     project.write("loop.sh", "for seed in 1 2; do\n  train $seed &  # each\ndone\necho started\n")
-    for task in ({"inline": "nohup train > log 2>&1 &"}, {"script": "loop.sh"}):
+    for task in (
+        {"inline": "nohup train > log 2>&1 &"},
+        {"inline": "train --wait &\npid=$!"},
+        {"script": "loop.sh"},
+    ):
         assert "in the background" in project.run({"a": task}, expect=2).stderr
     project.write("serve.sh", "sleep 600 &\n")
-    run = project.run({"a": {"inline": "bash serve.sh; sleep 0.1; echo 'a &' >&2 # &"}})
+    run = project.run(
+        {"a": {"inline": "bash serve.sh; sleep 0.1; sleep 0 & echo 'a #1'; sleep 0.1; echo 'a &' >&2 # &"}}
+    )
     assert "what it left running is killed (sleep)" in project.logs(run.id, "a")

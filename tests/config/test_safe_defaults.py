@@ -134,6 +134,8 @@ def test_commands_that_yaml_would_join_are_refused(folder, opening):
         "echo a &&",
         "cd x;",
         "cd x && uv run",
+        "A=$(python a.py)",
+        "bash env.sh",
         "cd x; A=1",
         "python wrap.py --",
         'echo "open',

@@ -730,14 +730,21 @@ def test_an_overwrite_counts_while_the_first_run_still_goes_on(project):
     assert project.json("run", "p.yaml").read("train/data") == "A"
 
 
-def test_a_table_that_every_run_adds_to_is_not_overwritten(project):
-    tasks = {
-        "train": {"inline": "echo row >> $SANDBOX_CACHE/results.csv"},
-        "report": {"inline": 'wc -l < $SANDBOX_CACHE/results.csv > "$SANDBOX_OUTPUT/rows"'},
-    }
-    first = project.run(tasks)
+@pytest.mark.parametrize(
+    ("train", "report"),
+    [
+        ("echo row >> $SANDBOX_CACHE/results.txt", "cat $SANDBOX_CACHE/results.txt"),
+        ("echo row >> $SANDBOX_CACHE/experiments.csv", "cat $SANDBOX_CACHE/experiments.csv"),
+        ("echo $RANDOM > $SANDBOX_CACHE/state", "echo $RANDOM > $SANDBOX_CACHE/state"),
+        ("seq 100 > $SANDBOX_CACHE/same", "cat $SANDBOX_CACHE/same"),
+        ("mkdir -p $SANDBOX_CACHE/a; echo $RANDOM > $SANDBOX_CACHE/a_stats", "ls $SANDBOX_CACHE/a"),
+    ],
+    ids=["results", "table", "tracker", "identical", "no stem"],
+)
+def test_what_another_run_does_to_these_files_is_no_overwrite(project, train, report):
+    first = project.run({"train": {"inline": train}, "report": {"inline": report}})
     project.launcher("run", "p.yaml")
-    assert project.json("resume", first.id, "--rerun=report").read("report/rows") == "2"
+    assert project.json("resume", first.id, "--rerun=report").task("train")["attempts"] == 1
 
 
 def test_current_code_is_refused_in_another_checkout(project):
@@ -765,8 +772,9 @@ def test_parameters_that_only_a_fresh_start_writes_last_while_the_settings_do(pr
 
 def test_no_report_has_a_credential_from_live_metrics_or_another_tasks_files(project):
     token, go = "hf_abcdefghijklmnop123", project.folder / "go"
-    report = """printf '{"top_token": "the", "config": {"hub_token": "%s", "argv": ["x --token %s"]}}' $HF_TOKEN $HF_TOKEN"""
-    train = f'{report} > "$SANDBOX_OUTPUT/m"; mv "$SANDBOX_OUTPUT"/{{m,metrics.json}}; {awaiting(go)}'
+    report = """printf '{"top_token": "the", "best_key": "checkpoint-12000-ema-weights", "config": {"hub_token": "%s", "argv": ["x --token %s"]}}' $HF_TOKEN $HF_TOKEN"""
+    project.write("report.sh", report)
+    train = f'bash report.sh > "$SANDBOX_OUTPUT/m"; mv "$SANDBOX_OUTPUT"/{{m,metrics.json}}; {awaiting(go)}'
     tasks = {
         "train": {"inline": train, "environment": {"HF_TOKEN": "host:HF_TOKEN"}},
         "score": {"inline": 'cp "$SANDBOX_SCRATCH/train/metrics.json" "$SANDBOX_OUTPUT"'},
@@ -776,6 +784,43 @@ def test_no_report_has_a_credential_from_live_metrics_or_another_tasks_files(pro
     for _ in ("running", "over"):
         for command in ("results", "status"):
             said = project.launcher(command, run.id, "--json").stdout
-            assert token not in said and '"top_token": "the"' in said
+            assert token not in said and '"top_token": "the"' in said and "12000-ema" in said
         go.touch()
         project.launcher("wait", run.id)
+
+
+def two_trainers(here):
+    """Each with two seeds, whose scores are 1 and 9."""
+    here.write("score.sh", f"set $(cat $SANDBOX_SCRATCH/train/model); {ACC}")
+    train = {"script": "train.sh", "args": ["--seed <<global_vars.seed>>", "<<args>>"]}
+    here.pipeline({"train": train, "score": {"script": "score.sh"}}, global_vars={"seed": 0})
+    for score in (1, 9):
+        here.write("train.sh", f"echo {score} > $SANDBOX_OUTPUT/model")
+        yield from (here.json("run", "p.yaml", f"seed={seed}").id for seed in (3, 4))
+
+
+def means_of(runs, *names):
+    rows = launcher.compare_runs(runs, mean_over=["seed", *names])
+    return sorted((row["metrics"]["acc"], row["count"]) for row in rows)
+
+
+def test_scoring_again_with_new_code_keeps_two_trainers_apart(here):
+    runs = [*two_trainers(here)]
+    here.write("score.sh", f"set $(cat $SANDBOX_SCRATCH/train/model); {ACC} # mended")
+    for run in runs:
+        here.launcher("resume", run, "--rerun=score", "--current-code")
+    assert means_of(runs) == [(1, 2), (9, 2)]
+    assert len({row["params"]["code_hash"] for row in launcher.compare_runs(runs, mean_over="seed")}) == 2
+
+
+def test_results_from_deleted_runs_are_averaged_only_on_request(here):
+    sources = [*two_trainers(here)]
+    runs = [
+        here.json("run", "p.yaml", "--only=score", f"--from={each}", f"seed={seed}").id
+        for each, seed in zip(sources, (3, 4, 3, 4), strict=True)
+    ]
+    assert means_of(runs) == [(1, 2), (9, 2)]
+    assert "where the words" in here.launcher("rerun", runs[0], "--", "--lr", "5", expect=2).stderr
+    here.launcher("gc", *sources)
+    assert means_of(runs) == [(1, 1), (1, 1), (9, 1), (9, 1)]
+    assert means_of(runs[:2], "from_deleted_run") == [(1, 2)]

@@ -12,6 +12,7 @@ from typing import Dict, List, NamedTuple
 
 from .. import files
 
+COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hip", ".pyx", ".rs", ".f90")
 MOST_KNOWN = 100_000  # files, of all projects; then it starts afresh
 MOST_READ = 1 << 20  # bytes; a larger file is known by its size and time
 

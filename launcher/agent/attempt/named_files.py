@@ -30,7 +30,7 @@ def note_named_files(attempt: Attempt) -> None:
         for path in takewhile(lambda _: time.monotonic() < give_up_at, named):
             times = _times_in(path)
             fresh = [each for each, moment in times.items() if moment >= began]
-            written.update((each, [*ending_of(each), times[each]]) for each in fresh if not is_log(each))
+            written.update((each, mark_of(each, give_up_at)) for each in fresh if not is_log(each))
             if times and not fresh and (path in times or path not in task.caches):
                 states[path] = _state(path, times)
         for name, found in (("named.json", states), ("wrote.json", written)):
@@ -90,6 +90,15 @@ def _is_public(path: str) -> bool:
     return bool(real.stat().st_mode & stat.S_IRGRP) and all(
         each.stat().st_mode & 0o011 for each in real.parents
     )
+
+
+def mark_of(path: str, give_up_at: float = float("inf")) -> List[int]:
+    """Its ending and mtime, and if it is small, a checksum that is too short to guess it by."""
+    size, ending = ending_of(path)
+    with suppress(OSError):
+        is_read = size <= MOST_HASHED and time.monotonic() < give_up_at
+        return [size, ending, os.stat(path).st_mtime_ns, *([files.checksum(path) >> 16] if is_read else [])]
+    return [size, ending]
 
 
 def ending_of(path: str, size: Optional[int] = None) -> List[int]:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Container, Dict, List, NamedTuple, Optional, Set
 
 from .. import commands, files
-from .file_times import renew_changed
+from .file_times import COMPILED, renew_changed
 from .folder import Attempt
 
 Listing = Dict[str, List[int]]
@@ -106,6 +106,8 @@ def _renew_times(attempt: Attempt, folder: str, listing: Listing, untouched: Con
     stats = {
         path: listing[path][1:3] for path in given if path in untouched and not _is_folder(listing[path])
     }
+    if attempt.number > 1:  # or make would redo the steps that it has finished, such as a training
+        stats = {path: each for path, each in stats.items() if path.endswith(COMPILED)}
     began = os.stat(attempt.path("started")).st_mtime_ns  # a later time means that the attempt wrote a file
     for path in renew_changed(folder, stats, _ledger(attempt), began):
         listing[path] = _mark(os.lstat(f"{folder}/{path}"))

@@ -6,15 +6,19 @@ import re
 import stat
 from contextlib import suppress
 from functools import lru_cache
-from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from .. import files
-from ..attempt.named_files import ending_of, names_for, state_now
+from ..attempt.named_files import ending_of, mark_of, names_for, state_now
 from ..records import field, newest_attempt
 from ..specs import RUN_ID, shard_records
 
 MOST_RUNS = 200  # the newest, among which the writer of a file is looked for
-_TABLE = re.compile(r"(result|score|metric|summar|history|leaderboard|report|runs)[^/]*$", re.IGNORECASE)
+FEW_ROWS = 8192  # bytes
+_RESULTS = re.compile(r"(?i)(result|score|metric|summar|history|leaderboard|report|runs)[^/]*$")
+_DATABASE = re.compile(r"\.(db|sqlite3?)(-\w+)?$")
+Notes = Dict[int, Tuple[str, List[int]]]
+"""By when a task found a file new: that task, and the file's mtime if it is on record."""
 
 
 class Overwrites:
@@ -27,16 +31,14 @@ class Overwrites:
         """`wanted` are the paths that the other tasks name."""
         named = set(wanted)
         for path, mark in _written_by(attempt).items() if named else ():
-            found = None if named.isdisjoint(names_for(path)) else files.status(path)
-            if not found or mark[2:] == [found.st_mtime_ns]:
+            found = _is_named(path, named) and files.status(path)
+            if not found or _is_as_noted(path, found, mark):
                 continue
-            own = self._noted(job_folder).get(path, {})
-            is_shared = len(set(own.values())) > 1  # mostly a log, which the user may empty
-            is_table = is_shared or _TABLE.search(path)
-            if is_table and found.st_size > mark[0] and ending_of(path, mark[0]) == mark[:2]:
-                continue  # each task or run adds its lines
-            is_later = found.st_mtime_ns > max(own, default=0)
-            if (is_later and not is_shared) or self.is_of_another_run(path, job_folder):
+            notes = self._noted(job_folder).get(path, {})
+            is_later = found.st_mtime_ns > max(notes, default=0)
+            if not _is_common(path, found, mark, notes) and (
+                is_later or self.is_of_another_run(path, job_folder)
+            ):
                 return path
         return None
 
@@ -53,15 +55,43 @@ class Overwrites:
         return any(moment >= written_at and moment not in own for each in notes for moment in each)
 
 
-def _noted(job_folder: str) -> Dict[str, Dict[int, str]]:
-    """By file, when a task of the run found it new, and which."""
-    found: Dict[str, Dict[int, str]] = {}
+def _is_named(path: str, named: Set[str]) -> bool:
+    """What exists is no stem."""
+    return any(
+        files.is_within(path, each) or not os.path.exists(each)
+        for each in named.intersection(names_for(path))
+    )
+
+
+def _is_as_noted(path: str, found: os.stat_result, mark: List[int]) -> bool:
+    if mark[2:3] == [found.st_mtime_ns]:
+        return True
+    return bool(mark[3:]) and found.st_size == mark[0] and mark_of(path)[3:] == mark[3:]
+
+
+def _is_common(path: str, found: os.stat_result, mark: List[int], notes: Notes) -> bool:
+    """Whether it is a log, table or database, to which every task or run adds.
+
+    A task also notes what another run wrote while it ran.
+    """
+    if len({task for task, mtime in notes.values() if mtime != [found.st_mtime_ns]}) > 1:
+        return True
+    is_shared, growth = len({task for task, _ in notes.values()}) > 1, found.st_size - mark[0]
+    has_rows = _RESULTS.search(path) or (path.endswith((".csv", ".tsv", ".md")) and growth < FEW_ROWS)
+    if growth > 0 and has_rows and ending_of(path, mark[0]) == mark[:2]:
+        return True
+    return is_shared and bool(_DATABASE.search(path))
+
+
+def _noted(job_folder: str) -> Dict[str, Notes]:
+    """By file."""
+    found: Dict[str, Notes] = {}
     with suppress(OSError):  # it may be a teammate's
         for task in files.names(f"{job_folder}/records/tasks"):
             for attempt in _attempts(job_folder, task):
                 moment = _written_at(f"{attempt}/wrote.json")
-                for path in _written_by(attempt) if moment else ():
-                    found.setdefault(path, {})[moment] = task
+                for path, mark in _written_by(attempt).items() if moment else ():
+                    found.setdefault(path, {})[moment] = task, mark[2:3]
     return found
 
 

@@ -10,6 +10,7 @@ from launcher.api.results.params import Params, ParamsReader, Place, Values
 from launcher.errors import TargetError
 from launcher.state.tasks import TaskState
 from launcher.store.attempts import parse_metrics, shown_metrics
+from launcher.store.given_secrets import secrets_on_demand
 from launcher.store.runs import RunRecord
 from launcher.transport.base import Transport
 
@@ -27,14 +28,14 @@ class Moment(NamedTuple):
 def read_moment(
     run: RunRecord, tasks: list[TaskState], is_final: bool, transport: Callable[[], Transport]
 ) -> Moment:
-    metrics, reported = {}, {}
+    metrics, reported, known = {}, {}, secrets_on_demand(run.folder.root)
     if not is_final and (shards := live_shards(run, tasks)):
         from launcher.api.live.top import ask_for_news
 
         with suppress(TargetError):  # the states are known without it
             for shard, news in zip(shards, ask_for_news(run, transport(), shards), strict=True):
                 place = shard.task.name, shard.number
-                metrics[place] = shown_metrics(os.fsencode(news.metrics), run.folder.root)
+                metrics[place] = shown_metrics(os.fsencode(news.metrics), known)
                 reported[place] = parse_metrics(os.fsencode(news.params))
     reader = ParamsReader(run, tasks, reported)
     return Moment(tasks, reader, reader.read(), metrics, is_final)

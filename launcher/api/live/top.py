@@ -10,6 +10,7 @@ from launcher.agent.specs import COMMAND
 from launcher.api.live.ranks import LiveShard
 from launcher.store.attempts import shown_metrics, step_folder
 from launcher.store.files import read_fields
+from launcher.store.given_secrets import secrets_on_demand
 from launcher.store.paths import RunFolder
 from launcher.store.runs import RunRecord
 from launcher.store.samples import Sample, parse_sample
@@ -33,8 +34,9 @@ def _read_news(
     run: RunRecord, transport: Transport, shards: list[LiveShard]
 ) -> Iterator[tuple[LiveShard, Samples, dict[str, Any]]]:
     """Each shard with its ranks' newest samples and its metrics."""
+    known = secrets_on_demand(run.folder.root)
     for shard, news in zip(shards, ask_for_news(run, transport, shards), strict=True):
-        yield shard, _samples(news), shown_metrics(os.fsencode(news.metrics), run.folder.root)
+        yield shard, _samples(news), shown_metrics(os.fsencode(news.metrics), known)
 
 
 def _samples(news: News) -> Samples:

@@ -14,6 +14,7 @@ from launcher.errors import InputError, Notify
 from launcher.model.states import LIVE
 from launcher.state.tasks import counting_attempt
 from launcher.store.attempts import read_gates, read_metrics, unread_metrics
+from launcher.store.given_secrets import secrets_on_demand
 from launcher.store.labels import load_labels
 from launcher.store.origins import UNKNOWN, made_by
 
@@ -45,7 +46,7 @@ def collect_results(run: Run, columns: Columns, selection: Selection | None = No
     """
     tasks, status, pipeline = run.moment.tasks, run.status(), shown_pipeline(run)
     array_sources = {task.name for task in pipeline.tasks if task.resources.array}
-    results = []
+    results, known = [], secrets_on_demand(run.record.folder.root)
     for task, described in zip(tasks, status["tasks"], strict=True):
         name, is_array = task.record.name, task.record.shards is not None and bool(task.shards)
         shards = shards_to_show(task)
@@ -65,11 +66,7 @@ def collect_results(run: Run, columns: Columns, selection: Selection | None = No
             attempt = counting_attempt(run.record, shard)
             ended = attempt if attempt and attempt.ended and state not in LIVE else None
             origin = made_by(run.record, name, number, ended)
-            metrics = (
-                read_metrics(ended, run.record.folder.root)
-                if ended
-                else run.moment.current.get((name, number), {})
-            )
+            metrics = read_metrics(ended, known) if ended else run.moment.current.get((name, number), {})
             results.append(
                 {
                     "task": name,

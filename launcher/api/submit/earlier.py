@@ -1,6 +1,7 @@
 """`--from RUN` and `--rerun TASK`: which earlier outputs a submission takes, and which tasks it repeats."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from launcher.agent import files
@@ -135,8 +136,17 @@ def _rewritten_files(run: RunRecord, task: TaskState, project: str) -> dict[str,
     """Without those that the user has edited since."""
     attempts = filter(None, (shard.attempt for shard in task.shards.values()))
     marks = agreed_marks(map(read_rewritten_files, attempts))
-    found = {path: files.status(f"{project}/{path}") for path in marks}
-    return {path: marks[path] for path, each in found.items() if each and each.st_mtime <= run.latest.created}
+    if not marks:
+        return {}
+    import tarfile
+
+    unedited = {}
+    with suppress(OSError, tarfile.TarError), tarfile.open(run.files.code_archive) as archive:
+        for member in (each for each in archive if each.name in marks):
+            then = archive.extractfile(member) if member.isfile() else None
+            if then and then.read() == files.read(f"{project}/{member.name}"):
+                unedited[member.name] = marks[member.name]
+    return unedited
 
 
 def pruned_with(inherited: Mapping[str, Inherited], resolution: Resolution) -> dict[str, set[int]]:

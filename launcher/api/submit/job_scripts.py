@@ -28,7 +28,8 @@ _ACTIVATES = _START + (
 # It makes or leaves the environment, or first asks whether there is one.
 _MAY_BE_MEANT = r"-m ?venv|virtualenv|uv (venv|sync)|(conda|mamba) (env )?create|deactivate| -[def] \S*env\b"
 # A lone & with nothing after it but the ends of blocks, and remarks.
-_ENDS_IN_BACKGROUND = r"(?<![&>|<\\])&(?:[\s;]|(?:done|fi|disown)\b|echo [^\n;&|`(]*+)*+\Z"
+_ENDS_IN_BACKGROUND = r"(?<![&>|<\\])&(?:[\s;]|(?:done|fi|disown)\b|\w+=\$!|echo [^\n;&|`(]*+)*+\Z"
+_QUOTE_OR_COMMENT = r"""(?<!\S)#.*|'[^'\n]*'|"[^"\n]*\""""
 _RANK_TEST = r"(?:\[|\(\(|\btest |\bcase ).*(?:RANK|PROCID|LOCALID|NODEID|SANDBOX_NODE\b)"
 
 
@@ -64,8 +65,14 @@ def _every_rank_calls_srun(text: str) -> bool:
 
 
 def _left_running(name: str, text: str) -> str | None:
-    end = re.sub(r"(?m)(^|\s)#.*", "", text[-2000:])
-    if name.endswith(".py") or re.search(r"\bwait\b", text) or not re.search(_ENDS_IN_BACKGROUND, end):
+    if name.endswith(".py") or "&" not in text:
+        return None
+    bare = re.sub(_QUOTE_OR_COMMENT, lambda found: "" if found[0][0] == "#" else "_", text)
+    if (
+        re.search(r"(?<![\w-])wait\b", bare)
+        or "trap" in bare
+        or not re.search(_ENDS_IN_BACKGROUND, bare[-2000:])
+    ):
         return None
     return (
         f"{name} ends while a command runs in the background, which would then be killed unfinished; "

@@ -117,7 +117,9 @@ def _refuse_other_checkout(record: RunRecord, root: str) -> None:
     own = [
         os.path.relpath(each, root) for each in record.submissions[0].sources if files.is_within(each, root)
     ]
-    if own and os.path.isfile(own[0]) and os.getcwd() != os.path.realpath(root):
+    here, project = os.getcwd(), os.path.realpath(root)
+    is_a_part = here == project or (files.is_within(here, project) and not os.path.exists(".git"))
+    if own and os.path.isfile(own[0]) and not is_a_part:
         raise InputError(
             f"--current-code would ship {root}, the run's project, and not this folder; "
             f"go there, or start a new run here with --continue {record.run_id}"

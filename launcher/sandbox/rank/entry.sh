@@ -165,14 +165,16 @@ sb_exec_inline() {
 
 # With the options of its #! line. Not as a login shell, whose profile would replace the task's variables.
 sb_exec_script() {
-  local sb_line sb_words sb_options=() sb_first='^#!.*[/ ](ba)?sh ' sb_option='^ *([-+][aeEuxvflCBhT]*)([oO] +[a-z_]+)?( .*)?$'
+  local sb_line sb_words=() sb_word sb_options=() sb_first='^#!.*[/[:blank:]](ba|da)?sh[[:blank:]]([^#]*)' sb_last=''
   { IFS= read -r -n 200 sb_line <"$sb_script"; } 2>/dev/null
-  [[ $sb_line =~ $sb_first ]] && sb_line=${sb_line#"${BASH_REMATCH[0]}"} || sb_line=
-  sb_line=${sb_line//--login/}
-  while [[ $sb_line =~ $sb_option ]]; do
-    sb_line=${BASH_REMATCH[3]}
-    read -r -a sb_words <<<"${BASH_REMATCH[1]//l/}${BASH_REMATCH[2]}"
-    [[ ${sb_words[0]} == [-+] ]] || sb_options+=("${sb_words[@]}")
+  [[ ! $sb_line =~ $sb_first ]] || read -r -a sb_words <<<"${BASH_REMATCH[2]}"
+  for sb_word in "${sb_words[@]}"; do
+    if [[ $sb_last == *[oO] ]]; then
+      sb_options+=("$sb_last" "$sb_word") sb_last=''
+    elif [[ $sb_word =~ ^[-+][[:alpha:]]+$ ]]; then
+      sb_last=${sb_word:0:1}${sb_word//[^aeEuxvfCBhToO]/}
+      [[ $sb_last == *[-+oO] ]] || sb_options+=("$sb_last")
+    fi
   done
   exec "$BASH" "${sb_options[@]}" -- "$sb_script" "${sb_arguments[@]}"
 }

@@ -20,7 +20,8 @@ sb_keep_only_readers() {
     if [[ ${sb_is_reader[above]} ]]; then
       sb_is_reader[pid]=1 sb_reader=$pid sb_readers_ticks=$((sb_readers_ticks + pid + ticks[pid]))
     else
-      sb_killed[pid]=${names[pid]}
+      # Python's own helpers end a moment after it.
+      PATH=$sb_tools_path grep -qaEv 'from multiprocessing\.(resource_tracker|forkserver)' "/proc/$pid/cmdline" && sb_killed[pid]=${names[pid]}
       kill -KILL "$pid"
     fi
   done
