@@ -92,7 +92,8 @@ def test_background_children_end_with_their_task(project):
     status = project.run(
         {"a": {"inline": "sleep 600 &\n(setsid sleep 600 &)\necho one\necho two > /dev/stderr"}}
     )
-    assert project.logs(status.id, "a", "--rank=0") == "one\ntwo\n"
+    said, _, note = project.logs(status.id, "a", "--rank=0").partition("launcher: note: ")
+    assert said == "one\ntwo\n" and "what it left running is killed" in note
     project.assert_nothing_left(status.id)
 
 
