@@ -157,7 +157,8 @@ def test_forward_under_nohup_outlives_the_terminal(project, running):
 def test_exec_on_a_terminal_is_bash(project, running):
     status = running({"a": {"inline": HOLD}})
     ours, theirs = pty.openpty()
-    shell = project.start("exec", status.id, "a", stdin=theirs, stdout=theirs, stderr=theirs)
+    terminal = {"TERM": "xterm"}  # on a dumb one, bash shows only the end of a long prompt
+    shell = project.start("exec", status.id, "a", env=terminal, stdin=theirs, stdout=theirs, stderr=theirs)
     os.close(theirs)
     seen = b""
     while b"(a) " not in seen:
