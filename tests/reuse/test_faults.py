@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import os
 import random
 import shutil
 
 import pytest
 
+from launcher.agent.reuse import loose
 from tests.reuse.conftest import LARGE, as_root, files_of, origins, reusable
 from tests.support.project import COMMAND, Status
 
@@ -146,3 +148,16 @@ def test_a_disk_that_is_really_full_stores_nothing_and_harms_nothing(project):
     assert done.returncode == 0, done.stderr
     first, last = (json.loads((project.folder / f"{name}.json").read_text()) for name in ("first", "last"))
     assert origins(last) == {"a": first["run_id"], "b": None}
+
+
+def test_a_task_that_starts_during_the_look_is_no_stray_writer(tmp_path, monkeypatch):
+    def list_and_then_start(folder):
+        names = os.listdir(folder)
+        for each in ("records/tasks/late", "scratch/late"):
+            (tmp_path / each).mkdir(exist_ok=True)
+        return names
+
+    for each in ("records/tasks", "scratch/stray"):
+        (tmp_path / each).mkdir(parents=True)
+    monkeypatch.setattr(loose.files, "names", list_and_then_start)
+    assert loose.loose_names(str(tmp_path)) == ["stray"]

@@ -51,6 +51,16 @@ def test_a_child_that_bash_loses_neither_hangs_the_wait_nor_succeeds(tmp_path):
     run_side_by_side(FLOODED_ROUNDS, tmp_path)
 
 
+def test_a_signal_while_a_child_is_collected_does_not_end_the_shell(tmp_path):
+    script = """
+        source "$0"
+        trap 'sb_interrupted=1' WINCH
+        (while kill -WINCH $$; do :; done) 2>/dev/null &
+        for _ in {1..50}; do sb_collect 1; done
+    """
+    run_side_by_side(script, tmp_path)
+
+
 def run_side_by_side(script, folder):
     command = ["bash", "-c", script, REPOSITORY / "launcher/sandbox/lib/processes.sh", folder]
     shells = [subprocess.Popen(command) for _ in range(6)]

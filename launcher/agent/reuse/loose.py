@@ -54,8 +54,9 @@ class Writers:
 
 
 def loose_names(job_folder: str) -> List[str]:
-    tasks = files.names(f"{job_folder}/records/tasks")
-    return sorted(set(files.names(f"{job_folder}/scratch")).difference(tasks))
+    """In this order, since a task that starts meanwhile makes its records before its output folder."""
+    names = set(files.names(f"{job_folder}/scratch"))
+    return sorted(names.difference(files.names(f"{job_folder}/records/tasks")))
 
 
 def written_by(job_folder: str, tasks: Dict[str, List[str]]) -> List[str]:

@@ -36,7 +36,8 @@ sb_discard() { # PID
 # bash loses the exit code, lists the child as running, and would wait forever. That case is reported as 143.
 # Checking for it starts a process, so a caller that has had no signal passes `undisturbed`.
 sb_collect() { # PID [undisturbed]
-  if [[ ! $2 && $'\n'$(jobs -pr)$'\n' == *$'\n'"$1"$'\n'* ]]; then
+  # shellcheck disable=SC2006  # bash 5.2 exits with a syntax error if a trap runs while it expands $(...)
+  if [[ ! $2 && $'\n'`jobs -pr`$'\n' == *$'\n'"$1"$'\n'* ]]; then
     sb_status=143
     return
   fi
